@@ -17,18 +17,20 @@ from workbench.errors import (
     TaskError,
     WorkbenchError,
 )
-from workbench.modes import RW, R, W
+from workbench.modes import RW, Commute, R, Reduce, W
 from workbench.runs.run import Run, load
 
 __all__ = [
     "RW",
     "Codelet",
+    "Commute",
     "CompileError",
     "DataError",
     "DeadlockError",
     "Handle",
     "NoWorkerError",
     "R",
+    "Reduce",
     "Run",
     "RunFileError",
     "Runtime",

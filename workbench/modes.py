@@ -1,5 +1,7 @@
 """Access modes: how a task uses an argument."""
 
+import re
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -7,19 +9,47 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 
+_OPERATIONS = ("sum", "min", "max")
+
 
 class Mode(IntEnum):
-    """Read, write, or both. The values are bits, so the union of two modes is their `|`."""
+    """The values are bits: reading, writing, in any order, and into a private copy."""
 
     R = 1
     W = 2
     RW = 3
+    Commute = 7
+    Reduce = 15
 
     def __init__(self, bits: int) -> None:
-        self.reads, self.writes = bool(bits & 1), bool(bits & 2)
+        self.reads, self.writes, self.commutes = bool(bits & 1), bool(bits & 2), bool(bits & 4)
+
+    def __call__(self, *how: Any) -> "Reducer":
+        """`wb.Reduce("min")`, `("max")`, `("sum")`, or `(init, merge)` with two codelets."""
+        if self is not Mode.Reduce:
+            raise TypeError(f"{self!r} takes no arguments. Only wb.Reduce does.")
+        given = tuple(how[0]) if len(how) == 1 and isinstance(how[0], tuple | list) else how
+        if len(given) == 1 and given[0] in _OPERATIONS:
+            return Reducer(given[0])
+        if len(given) == 2 and all(hasattr(part, "add_variant") for part in given):
+            return Reducer(given)
+        raise ValueError(
+            f"wb.Reduce takes 'sum', 'min', 'max', or two codelets (init, merge), not {how!r}."
+        )
 
     def __repr__(self) -> str:
         return f"wb.{self.name}"
+
+
+@dataclass(frozen=True)
+class Reducer:
+    """`Reduce`, with how its private copies are combined: a name, or the two codelets."""
+
+    how: str | tuple[Any, ...] = "sum"
+
+    def __repr__(self) -> str:
+        parts = [repr(self.how)] if isinstance(self.how, str) else [c.name for c in self.how]
+        return f"wb.Reduce({', '.join(parts)})"
 
 
 if TYPE_CHECKING:
@@ -27,14 +57,24 @@ if TYPE_CHECKING:
     R: TypeAlias = Array
     W: TypeAlias = Array
     RW: TypeAlias = Array
+    Commute: TypeAlias = Array
+    Reduce: TypeAlias = Any
 else:
-    R, W, RW = Mode.R, Mode.W, Mode.RW
+    R, W, RW, Commute, Reduce = Mode
 
 
-def as_mode(value: object) -> Mode:
-    """Return the mode that a user gave as `wb.RW` or as `"RW"`."""
-    if isinstance(value, Mode):
-        return value
-    if isinstance(value, str) and value.upper() in Mode.__members__:
-        return Mode[value.upper()]
-    raise ValueError(f"{value!r} is not an access mode. Use wb.R, wb.W or wb.RW.")
+def as_declared(value: object) -> Mode | Reducer:
+    """Return the mode that a user gave as `wb.RW` or as `"RW"`. `Reduce` is always a `Reducer`."""
+    if isinstance(value, str):
+        if found := re.fullmatch(r"reduce\(['\"]?(\w+)['\"]?\)", value, re.I):
+            return Mode.Reduce(found[1])
+        value = next((mode for mode in Mode if mode.name.upper() == value.upper()), value)
+    if isinstance(value, Mode | Reducer):
+        return Reducer() if value is Mode.Reduce else value
+    raise ValueError(
+        f"{value!r} is not an access mode. Use wb.R, wb.W, wb.RW, wb.Commute or wb.Reduce."
+    )
+
+
+def split(declared: Mode | Reducer) -> tuple[Mode, Reducer | None]:
+    return (Mode.Reduce, declared) if isinstance(declared, Reducer) else (declared, None)

@@ -81,7 +81,7 @@ def test_every_task_reads_what_program_order_says(seed):
     machine.run = run
     for number in range(80):
         box = tuple(tuple(sorted(chance.sample(range(9), 2))) for _ in range(2))
-        area, mode = model.Area(array, box, chance.random() < 0.5), chance.choice(list(Mode))
+        area, mode = model.Area(array, box, chance.random() < 0.5), chance.choice(list(Mode)[:3])
         expected[number] = oracle[slices(box)].copy()
         if mode.writes:
             oracle[slices(box)] = 100 + number

@@ -12,7 +12,7 @@ from workbench.codelets.source import Source, quote
 from workbench.codelets.variant import ArrayType, Usage, Variant
 from workbench.drivers.base import SOURCE_NAME, BuildError, Device, Kernel
 from workbench.errors import CompileError
-from workbench.modes import Mode
+from workbench.modes import Mode, Reducer, split
 
 # A kernel is renamed, since names such as `dot`, `step` and `norm` belong to built-in functions.
 _SUFFIX = "__codelet"
@@ -33,7 +33,7 @@ class CVariant(Variant):
         source: Source,
         name: str | None,
         label: str | None,
-        modes: Mapping[str, Mode],
+        modes: Mapping[str, Mode | Reducer],
         rules: LaunchRules,
         checked_at_once: bool,
     ) -> None:
@@ -52,14 +52,14 @@ class CVariant(Variant):
     def _line_of(self, position: int) -> int:
         return self._text.count("\n", 0, position) + 1
 
-    def _parameter(self, c: CParameter, modes: Mapping[str, Mode]) -> Parameter:
+    def _parameter(self, c: CParameter, modes: Mapping[str, Mode | Reducer]) -> Parameter:
         line = self._line_of(c.span[0])
         if not c.pointer:
             if c.dtype is None or c.dtype.names:
                 reason = f"The scalar {c.name!r} has the type `{c.type}`. Use a plain numeric type."
                 raise self.error(reason, line)
             return Parameter(c.name, dtype=c.dtype, spelling=c.type)
-        mode = modes.get(c.name, Mode.R if c.const else Mode.RW)
+        mode, reducer = split(modes.get(c.name, Mode.R if c.const else Mode.RW))
         if c.const and mode.writes:
             raise self.error(f"{c.name!r} is const, but its given mode is {mode!r}.", line)
         written_at = None if c.written is None else self._line_of(c.written)
@@ -71,6 +71,7 @@ class CVariant(Variant):
             spelling=c.type,
             const=c.const,
             written_at=written_at,
+            reducer=reducer,
         )
 
     def mismatch(self, usage: Usage) -> str | None:

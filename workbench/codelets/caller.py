@@ -87,8 +87,12 @@ class Caller:
                 reusable = False
         return tuple(key) if reusable else None, handles
 
+    def recipe(self, values: Sequence[Any], options: Options, executor: Executor) -> Recipe:
+        """Return how to run a call in which every array is a handle."""
+        return Recipe(self._plan(values, options, executor), values, options.rules)
+
     def _submit_anew(self, values: Sequence[Any], options: Options, executor: Executor) -> Task:
-        recipe = Recipe(self._plan(values, options, executor), values, options.rules)
+        recipe = self.recipe(values, options, executor)
         listed = (v if p.is_list else [v] for v, p in zip(values, self.parameters, strict=True))
         handles = [item for items in listed for item in items if isinstance(item, Handle)]
         task = submit(recipe, handles, options)

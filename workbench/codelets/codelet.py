@@ -13,7 +13,7 @@ from workbench.codelets.launch import LaunchRules, Rule
 from workbench.codelets.options import Options, as_tasks
 from workbench.codelets.parameters import Misfit, Parameter, filled, merge
 from workbench.codelets.variant import Variant
-from workbench.dispatch.task import Task
+from workbench.dispatch.task import Tag, Task
 from workbench.errors import CompileError
 
 _DEFAULTS = Options()
@@ -57,7 +57,7 @@ class Codelet:
         task = caller.try_quickly(options, *args) if simple else None
         task = task or caller.submit(options, args, kwargs)
         if options.tag is not None or options.iteration is not None:
-            task._page.marks[task._index] = (options.tag, options.iteration)
+            task._mark(options.tag, options.iteration)
         return task
 
     def options(
@@ -65,7 +65,7 @@ class Codelet:
         *,
         on: str | None = None,
         priority: int = 0,
-        after: Task | Iterable[Task] | None = None,
+        after: Task | Tag | Iterable[Task | Tag] | None = None,
         tag: str | int | None = None,
         flops: float | None = None,
         iteration: int | None = None,
@@ -76,8 +76,9 @@ class Codelet:
         """Return a function that calls the codelet with these options.
 
         `on` is a kind (`"cpu"`, `"cuda"`, `"opencl"`) or one worker (`"cuda:0"`). Of the tasks that
-        are ready, those of higher `priority` go first. The task waits for those in `after`, and is
-        cancelled if one does not succeed. `tag`, `flops` and `iteration` are kept in recordings.
+        are ready, those of higher `priority` go first. The task waits for the tasks and tags in
+        `after`, and is cancelled if one does not succeed. A `tag` names this task, also for calls
+        and waits that came before it. `flops` and `iteration` are kept in recordings.
         `threads`, `block` and `shared` replace those of a `cuda` or `opencl` variant.
         """
         rules = LaunchRules(threads, block, shared)

@@ -14,7 +14,7 @@ from workbench.codelets.source import Source
 from workbench.codelets.variant import KIND_OF_TARGET, Usage, Variant
 from workbench.dispatch.runtimes import open_runtimes
 from workbench.drivers.detection import detect
-from workbench.modes import Mode, as_mode
+from workbench.modes import Mode, Reducer, as_declared
 
 
 def make_variant(
@@ -61,13 +61,13 @@ def make_variant(
     return variant
 
 
-def _parse_modes(modes: Mapping[str, object] | str | None) -> dict[str, Mode]:
+def _parse_modes(modes: Mapping[str, object] | str | None) -> dict[str, Mode | Reducer]:
     if isinstance(modes, str):
         pairs = [item.partition("=") for item in re.split(r"[,\s]+", modes.strip())]
         if not all(name and mode for name, _, mode in pairs):
             raise ValueError(f"Modes are written like `y=W,z=RW`, not `{modes}`.")
         modes = {name: mode for name, _, mode in pairs}
-    return {name: as_mode(mode) for name, mode in (modes or {}).items()}
+    return {name: as_declared(mode) for name, mode in (modes or {}).items()}
 
 
 def check_on_devices(variant: CVariant, parameters: Sequence[Parameter]) -> None:

@@ -18,7 +18,7 @@ from workbench.codelets.snapshot import Snapshot, walk_code
 from workbench.codelets.source import Source, quote
 from workbench.codelets.variant import Variant
 from workbench.errors import CompileError
-from workbench.modes import Mode
+from workbench.modes import Mode, Reducer, as_declared, split
 
 RETURNS_A_VALUE = "A kernel cannot return a value. Write results to a wb.W or wb.RW argument."
 
@@ -30,7 +30,7 @@ class FunctionVariant(Variant):
         given: Any,
         name: str | None,
         label: str | None,
-        modes: Mapping[str, Mode],
+        modes: Mapping[str, Mode | Reducer],
     ) -> None:
         function = getattr(given, "py_func", given)
         if not isinstance(function, types.FunctionType):
@@ -62,7 +62,10 @@ class FunctionVariant(Variant):
         self._function: Callable[..., object] | None = None
 
     def _parameter(
-        self, function: types.FunctionType, declared: inspect.Parameter, modes: Mapping[str, Mode]
+        self,
+        function: types.FunctionType,
+        declared: inspect.Parameter,
+        modes: Mapping[str, Mode | Reducer],
     ) -> Parameter:
         name, annotation = declared.name, declared.annotation
         if declared.kind in (declared.VAR_POSITIONAL, declared.VAR_KEYWORD):
@@ -74,15 +77,17 @@ class FunctionVariant(Variant):
                 raise self.error(
                     f"The annotation of {name!r} cannot be evaluated: {error}."
                 ) from None
-        is_list = typing.get_origin(annotation) is list and isinstance(annotation.__args__[0], Mode)
-        annotated = annotation.__args__[0] if is_list else annotation
-        mode = modes.get(name, annotated)
-        if isinstance(annotated, Mode) and mode is not annotated:
+        inner = annotation.__args__[0] if typing.get_origin(annotation) is list else annotation
+        annotated = as_declared(inner) if isinstance(inner, Mode | Reducer) else None
+        given = modes.get(name, annotated)
+        if annotated and given != annotated:
             raise self.error(
-                f"{name!r} is annotated {annotated!r}, but its given mode is {mode!r}."
+                f"{name!r} is annotated {annotated!r}, but its given mode is {given!r}."
             )
-        if isinstance(mode, Mode):
-            return Parameter(name, mode, explicit=True, is_list=is_list, default=declared.default)
+        if given:
+            mode, reducer = split(given)
+            is_list = annotated is not None and inner is not annotation
+            return Parameter(name, mode, True, is_list, default=declared.default, reducer=reducer)
         spelling = None if annotation is NO_DEFAULT else annotation
         return Parameter(
             name, dtype=declared_dtype(annotation), spelling=spelling, default=declared.default
@@ -196,4 +201,6 @@ def define(source: Source, namespace: dict[str, Any], name: str | None) -> types
 
 def has_modes(function: object) -> bool:
     annotations = getattr(function, "__annotations__", {}).values()
-    return any(re.search(r"\b(R|W|RW)\b", repr(annotation)) for annotation in annotations)
+    return any(
+        re.search(r"\b(R|W|RW|Commute|Reduce)\b", repr(annotation)) for annotation in annotations
+    )

@@ -20,7 +20,7 @@ from workbench.codelets.snapshot import Snapshot
 from workbench.codelets.variant import ArrayType, Usage
 from workbench.engine import records
 from workbench.errors import CompileError
-from workbench.modes import Mode
+from workbench.modes import Mode, Reducer
 from workbench.native import cached, compile_function, digest
 
 _OWN_CODE = [
@@ -51,7 +51,7 @@ class Entry:
 
 class NumbaVariant(FunctionVariant):
     def __init__(
-        self, given: Any, name: str | None, label: str | None, modes: Mapping[str, Mode]
+        self, given: Any, name: str | None, label: str | None, modes: Mapping[str, Mode | Reducer]
     ) -> None:
         super().__init__("numba", given, name, label, modes)
 

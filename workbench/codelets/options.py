@@ -36,7 +36,7 @@ def _integer(what: str, value: object) -> int:
     return int(value)
 
 
-def as_tasks(after: Task | Iterable[Task] | None) -> tuple[Task, ...]:
+def as_tasks(after: object) -> tuple[Task, ...]:
     if after is None:
         return ()
     tasks = tuple(after) if isinstance(after, Iterable) else (after,)

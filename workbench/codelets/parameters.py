@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.data.handle import Handle
-from workbench.modes import Mode
+from workbench.modes import Mode, Reducer
 
 NO_DEFAULT: Any = _Inspected.empty
 _FILLED = re.compile(r"(?P<array>.+)_(?:size|(?P<what>shape|offset|stride)(?P<axis>\d+))")
@@ -32,6 +32,11 @@ class Parameter:
     const: bool = False
     # The line of an assignment to it, if one is plain to see.
     written_at: int | None = None
+    reducer: Reducer | None = None
+
+    @property
+    def declared(self) -> Mode | Reducer | None:
+        return self.reducer or self.mode
 
     @property
     def is_open(self) -> bool:
@@ -119,11 +124,13 @@ def _check(index: int, own: Parameter, merged: dict[str, Parameter], arrays: lis
         agreed.is_list,
     ):
         raise Misfit(index, f"{name!r} is {_sort(own)} here, but {_sort(agreed)} in the codelet.")
-    elif agreed.mode and own.mode and (own.explicit or own.const) and own.mode != agreed.mode:
-        said = f"{own.mode!r}" if own.explicit else "const"
+    elif (
+        agreed.mode and own.mode and (own.explicit or own.const) and own.declared != agreed.declared
+    ):
+        said = f"{own.declared!r}" if own.explicit else "const"
         raise Misfit(
             index,
-            f"{name!r} is {said} here, but {agreed.mode!r} in the codelet. Make them agree, or "
+            f"{name!r} is {said} here, but {agreed.declared!r} in the codelet. Make them agree, or "
             "change the mode in the variant that declared it.",
         )
     elif agreed.mode is Mode.R and own.written_at:

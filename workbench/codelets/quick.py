@@ -67,9 +67,8 @@ def make_shortcut(plan: Plan) -> Shortcut | None:
     argument = dict(zip(usage.parameters, _names(len(usage.parameters)), strict=True))
     words, formats = [], ""
     for name, parameter in usage.parameters.items():
-        if parameter.is_list or (
-            parameter.mode is None and isinstance(usage.types[name], ArrayType)
-        ):
+        is_scalar_handle = parameter.mode is None and isinstance(usage.types[name], ArrayType)
+        if parameter.is_list or parameter.reducer or is_scalar_handle:
             return None
         if parameter.mode:
             words += [f"{argument[name]}._address", str(int(parameter.mode))]

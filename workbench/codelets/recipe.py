@@ -14,7 +14,7 @@ from workbench.codelets.launch import LaunchRules
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.plan import Plan
 from workbench.codelets.scalars import PYTHON_TYPES, by_value, convert
-from workbench.core.model import HOST
+from workbench.core.model import HOST, Form
 from workbench.data.handle import Handle
 from workbench.dispatch.holds import read_only
 from workbench.dispatch.jobs import Launcher
@@ -31,7 +31,7 @@ from workbench.drivers.base import (
 )
 from workbench.engine.records import WORD
 from workbench.errors import NoWorkerError
-from workbench.modes import Array, Mode
+from workbench.modes import Array, Mode, Reducer
 from workbench.units import format_bytes
 
 _Getter: TypeAlias = Callable[[Sequence[Any]], object]
@@ -45,6 +45,10 @@ class Recipe:
         arguments = _Arguments(plan, values)
         self.plan = plan
         self.modes = [mode for _, mode in arguments.handles]
+        # By the index of each access whose mode is `Reduce`.
+        self.reducers = arguments.reducers
+        # For each node whose variant wants other layouts, the form of each access there.
+        self.forms: dict[int, Sequence[Form | None]] = {}
         self.scalars = arguments.packed_scalars()
         self.call: Callable[[Sequence[Array]], None] | None = None
         self.launchers: dict[int, Launcher] = {}
@@ -76,6 +80,7 @@ class _Arguments:
         self._plan = plan
         self._values = dict(zip(plan.usage.parameters, values, strict=True))
         self.handles: list[tuple[Handle, Mode]] = []
+        self.reducers: dict[int, Reducer] = {}
         # Where each parameter's handles are among those: an index, or for a list a slice.
         self._places: dict[str, int | slice] = {}
         for name, parameter in plan.usage.parameters.items():
@@ -89,6 +94,8 @@ class _Arguments:
             else:
                 for dtype, spelling in plan.scalar_types.get(name, {}).items():
                     self._scalar(name, dtype, spelling)
+            if parameter.reducer:
+                self.reducers |= dict.fromkeys(range(at, len(self.handles)), parameter.reducer)
         for handle, mode in self.handles:
             if mode.writes and not handle._store.writable:
                 raise read_only(handle)
@@ -174,9 +181,9 @@ class _Arguments:
     def _elements(self) -> int:
         """Return the default number of threads."""
         for handle, mode in self.handles:
-            if mode.writes:
+            if mode.writes and mode is not Mode.Reduce:
                 return handle.size
-        return max((handle.size for handle, _ in self.handles), default=1)
+        return max((handle.size for handle, mode in self.handles if mode is Mode.R), default=1)
 
 
 def _launch(

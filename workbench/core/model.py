@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from workbench.boxes import Box
 from workbench.modes import Mode
@@ -39,6 +39,27 @@ class Area:
     array: Layout
     box: Box
     packed: bool
+
+
+@dataclass(frozen=True)
+class Converter:
+    """A codelet that changes a layout on one node."""
+
+    work: Any
+    # For whoever runs it: the label of its rows in the log, and its launcher. That gets two
+    # buffers: the usual layout's, and a tuple of the form's.
+    label: int
+    launcher: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """Another layout for areas of one shape and dtype. It takes a buffer for each of `sizes`."""
+
+    name: str
+    sizes: tuple[int, ...]
+    # For each node that may hold it, the conversions into this form and out of it.
+    converters: dict[int, tuple[Converter, Converter]]
 
 
 @dataclass(eq=False, slots=True)

@@ -13,7 +13,7 @@ import numpy as np
 from workbench.boxes import Box, whole
 from workbench.data.store import Region, Store
 from workbench.errors import DataError
-from workbench.modes import Array, Mode, as_mode
+from workbench.modes import Array, Mode, as_declared
 
 
 class Keeper(Protocol):
@@ -159,7 +159,10 @@ class Handle:
 
         Tasks that conflict with it wait until the block ends.
         """
-        return self._keeper.acquire(self, as_mode(mode))
+        declared = as_declared(mode)
+        if not isinstance(declared, Mode) or declared.commutes:
+            raise ValueError(f"{declared!r} is for tasks. Acquire with wb.R, wb.W or wb.RW.")
+        return self._keeper.acquire(self, declared)
 
     def unregister(self) -> Array:
         """Wait for the tasks on this array, and give it back, up to date and writable."""

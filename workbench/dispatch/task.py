@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from workbench.engine.records import CANCELLED, DONE, FAILED
 
 if TYPE_CHECKING:
     from workbench.dispatch.executor import Executor
     from workbench.dispatch.pages import Page
+
+Tag: TypeAlias = str | int
 
 _STATES = ("pending", "running", "done", "failed", "cancelled")
 
@@ -52,6 +54,9 @@ class Task:
             yield from asyncio.sleep(pause).__await__()
             pause = min(2 * pause, 0.02)
         self.wait()
+
+    def _mark(self, tag: Tag | None, iteration: int | None) -> None:
+        self._page.marks[self._index] = (tag, iteration)
 
     def _name(self) -> str:
         return self._executor.log.labels[self._column("label")].name
