@@ -26,6 +26,14 @@ class Rectangles:
     offsets: list[tuple[int, int]]
 
 
+def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    strides = []
+    for length in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= length
+    return tuple(reversed(strides))
+
+
 def _axes(source: Array | Window, target: Array | Window) -> tuple[int, list[tuple[int, int, int]]]:
     """Return the longest run of bytes, and the length and two strides of each axis around it."""
     axes = [(source.dtype.itemsize, 1, 1)]
