@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from workbench.boxes import Box
 from workbench.core.model import Lane
 from workbench.modes import Array
 
@@ -56,6 +57,18 @@ class Fence(Protocol):
         """
 
 
+class Adopted(Protocol):
+    """Another library's array, where it lies on a device."""
+
+    # The whole array. Its buffer keeps the array alive.
+    window: Window
+    address: int
+    writable: bool
+
+    def read(self, box: Box) -> Array:
+        """Return a copy of `box` on the host. This blocks, and outlives the driver."""
+
+
 class Driver(Protocol):
     """One runtime's queues and memory on a device.
 
@@ -63,11 +76,28 @@ class Driver(Protocol):
     that thread, and returns no later than the operation ends.
     """
 
-    def allocate(self, nbytes: int) -> Buffer: ...
+    def allocate(self, nbytes: int) -> Buffer:
+        """Return a buffer, or raise `MemoryError`. One thread allocates and frees."""
 
-    def free(self, buffer: Buffer) -> None: ...
+    def free(self, buffer: Buffer) -> None:
+        """Take back a buffer that no operation uses."""
 
-    def copy(self, source: Array | Window, target: Array | Window, lane: Lane) -> Fence: ...
+    def adopt(self, obj: object) -> Adopted:
+        """Use an array in place. Later operations follow the work that is enqueued to make it."""
+
+    def offset(self, buffer: Buffer, nbytes: int) -> Buffer:
+        """Return the part of an adopted buffer that begins `nbytes` into it."""
+
+    def pin(self, array: Array) -> bool:
+        """Make copies of a host array faster until `unpin`, and say whether this call did."""
+
+    def unpin(self, array: Array) -> None: ...
+
+    def copy(self, source: Array | Window, target: Array | Window, lane: Lane) -> Fence:
+        """Enqueue a copy. Its target may be on another device that this one `reaches`."""
+
+    def copy_now(self, source: Array | Window, target: Array | Window) -> None:
+        """Copy to or from the host and wait, on any thread and in no order with the lanes."""
 
     def launch(self, kernel: Kernel, args: Sequence[object], geometry: Geometry) -> Fence:
         """Run a kernel on buffers and NumPy scalars."""
@@ -87,6 +117,8 @@ class Device(Protocol):
     kind: str
     name: str
     hardware: str
+    # What it can be chosen by, for messages.
+    description: str
     capacity: int
     largest_buffer: int
     largest_block: int
@@ -96,10 +128,20 @@ class Device(Protocol):
     # Equal for devices that are the same hardware: its name, and which of that name it is.
     identity: str
 
-    def compile(self, source: str, name: str) -> Kernel:
+    def answering(self, text: str) -> "Device | None":
+        """Return this hardware if `text`, in lower case, is its type or in one of its names."""
+
+    def free_bytes(self) -> int:
+        """Return how much of its memory is free now, as nearly as can be known."""
+
+    def reaches(self, other: "Device") -> bool:
+        """Say whether its drivers can copy straight into the buffers of `other`."""
+
+    def compile(self, source: str, name: str, options: Sequence[str] = ()) -> Kernel:
         """Return the kernel `name`, or raise `BuildError`."""
 
-    def open(self) -> Driver: ...
+    def open(self, limit: int | None = None) -> Driver:
+        """Return a driver that keeps freed buffers only while it holds under `limit` bytes."""
 
 
 @dataclass(frozen=True)

@@ -72,19 +72,28 @@ def choose(wanted: Sequence[str] | None, cpus: int | None = None) -> list[Device
             continue
         if kind not in KINDS:
             raise ValueError(
-                f"devices= has {name!r}. Give kinds ('cuda', 'opencl') or names ('cuda:0')."
+                f"devices= has {name!r}. Give kinds ('cuda', 'opencl'), names ('cuda:0'), types "
+                "('opencl:gpu') or part of a maker's or a device's name ('opencl:nvidia')."
             )
         devices, problems = detect(kind, cpus)
-        matching = [device for device in devices if name in (kind, device.name)]
+        matching = devices if name == kind else _matching(devices, name)
         if wanted is not None and not matching:
-            present = f"There is only {', '.join(device.name for device in devices)}."
-            why = present if devices else " ".join(map(str, problems))
-            raise NoWorkerError(f"This machine has no device {name!r}. {why}")
+            present = ", ".join(f"{device.name} ({device.description})" for device in devices)
+            why = [f"There is only {present}."] * bool(devices) + list(map(str, problems))
+            raise NoWorkerError(f"This machine has no device {name!r}. {' '.join(why)}")
         # A CPU device would only take cores from the CPU workers that feed a GPU.
         has_gpu = any(
             not device.cores for device in (*matching, *(chosen.values() if wanted is None else ()))
         )
         for device in matching:
-            if name == device.name or not (device.cores and has_gpu):
+            if name != kind or not (device.cores and has_gpu):
                 chosen.setdefault(device.identity, device)
     return list(chosen.values())
+
+
+def _matching(devices: list[Device], name: str) -> list[Device]:
+    text = name.partition(":")[2].strip().lower()
+    # A short number is an index. A long one is a model, as in "opencl:4090".
+    if not text or (text.isdigit() and len(text) < 3):
+        return [device for device in devices if device.name == name]
+    return [found for device in devices if (found := device.answering(text))]

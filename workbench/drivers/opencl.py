@@ -1,35 +1,25 @@
 """OpenCL devices, through PyOpenCL."""
 
-import ctypes
+import contextlib
 import re
 import threading
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import pyopencl as cl
 
-from workbench.clock import now
-from workbench.core.model import Lane
-from workbench.drivers import pocl
-from workbench.drivers.base import (
-    SOURCE_NAME,
-    Buffer,
-    BuildError,
-    Device,
-    Ended,
-    Fence,
-    Geometry,
-    Kernel,
-    Problem,
-    SharedMemory,
-    Window,
-    numbered,
-)
-from workbench.drivers.rectangles import Rectangles, rectangles, stage
-from workbench.modes import Array
+from workbench.drivers import build_options, cpu, nvml, pocl
+from workbench.drivers.base import SOURCE_NAME, BuildError, Device, Kernel, Problem, numbered
+from workbench.drivers.opencl_driver import OpenCLDriver
 
+_TYPES = {
+    "gpu": cl.device_type.GPU,
+    "cpu": cl.device_type.CPU,
+    "accelerator": cl.device_type.ACCELERATOR,
+}
+_POCL = "Portable Computing"
 _INSTALL = (
     "Install your GPU's OpenCL driver, or `pip install pocl-binary-distribution` for the CPU."
 )
@@ -45,23 +35,40 @@ def detect(cpu_threads: int) -> tuple[list[Device], list[Problem]]:
             return [], [Problem("opencl", f"No OpenCL driver is installed ({error}).", _INSTALL)]
         for platform in platforms:
             try:
-                found = [OpenCLDevice(device) for device in platform.get_devices()]
+                found = _devices_of(platform)
             except cl.Error as error:
                 cause = f"The OpenCL driver {platform.name!r} does not work ({error})."
                 problems.append(Problem("opencl", cause, "Reinstall it, or remove it."))
                 continue
-            if "Portable Computing" in platform.name and (problem := pocl.provide_linker()):
+            if _POCL in platform.name and (problem := pocl.provide_linker()):
                 problems.append(problem)
             else:
                 devices += found
-    unique: dict[str, Device] = {}
+    unique: dict[str, OpenCLDevice] = {}
     for device in sorted(devices, key=lambda device: device.cores > 0):
-        unique.setdefault(device.identity, device)
-    for index, kept in enumerate(unique.values()):
-        kept.name = f"opencl:{index}"
+        first = unique.setdefault(device.identity, device)
+        device.name = f"opencl:{list(unique).index(device.identity)}"
+        first.listings.append(device)
     if not unique and not problems:
         problems.append(Problem("opencl", "No OpenCL driver lists a device.", _INSTALL))
     return list(unique.values()), problems
+
+
+def _devices_of(platform: Any) -> list["OpenCLDevice"]:
+    # Devices with memory of their own get a context each. In a shared one, a copy would move all
+    # of the target's buffer to the source's device and back, under the target's other copies.
+    devices = platform.get_devices()
+    shared = Context([device for device in devices if _uses_host_memory(device)])
+    return [
+        OpenCLDevice(device, shared if device in shared.devices else Context([device]))
+        for device in devices
+    ]
+
+
+def _uses_host_memory(device: Any) -> bool:
+    with contextlib.suppress(cl.Error):  # OpenCL 2.0 deprecates the question.
+        return bool(device.host_unified_memory)
+    return False
 
 
 def _identity(device: Any) -> str:
@@ -72,16 +79,30 @@ def _identity(device: Any) -> str:
     return f"{device.name.strip()} #{namesakes.index(device)}"
 
 
+class Context:
+    """Devices that can use each other's buffers. OpenCL's context is made at its first use."""
+
+    def __init__(self, devices: list[Any]) -> None:
+        self.devices = devices
+        self._handle: Any = None
+        self.building = threading.RLock()
+        # A kernel holds its arguments until it is enqueued, and runtimes share kernels.
+        self.launching = threading.Lock()
+
+    @property
+    def handle(self) -> Any:
+        with self.building:
+            self._handle = self._handle or cl.Context(self.devices)
+            return self._handle
+
+
 class OpenCLDevice:
     kind = "opencl"
 
-    def __init__(self, device: Any) -> None:
-        self._device = device
-        self._context: Any = None
-        self._kernels: dict[tuple[str, str], Kernel] = {}
-        self._building = threading.RLock()
-        # A kernel holds its arguments until it is enqueued, and runtimes share kernels.
-        self.launching = threading.Lock()
+    def __init__(self, device: Any, context: Context) -> None:
+        self._device, self._context = device, context
+        self._kernels: dict[tuple[str, ...], Kernel] = {}
+        self._drivers: weakref.WeakSet[OpenCLDriver] = weakref.WeakSet()
         self.name = "opencl"
         self.hardware: str = device.name.strip()
         self.capacity: int = device.global_mem_size
@@ -90,144 +111,62 @@ class OpenCLDevice:
         self.doubles = "cl_khr_fp64" in device.extensions
         self.cores: int = device.max_compute_units if device.type & cl.device_type.CPU else 0
         self.identity = _identity(device)
-        # PoCL crashes when two threads enqueue on one buffer at once. A GPU's copies may block, so
-        # they must not hold the lock.
-        self.copying: AbstractContextManager[object] = (
-            self.launching if self.cores else nullcontext()
-        )
+        platform = device.platform.name.strip()
+        self._names = [self.hardware, device.vendor.strip(), platform]
+        self._names += ["PoCL"] if _POCL in platform else []
+        types = [name for name, bit in _TYPES.items() if device.type & bit]
+        self.description = ", ".join([*types, *self._names])
+        # The same hardware as each platform lists it, if this is the first of them.
+        self.listings: list[OpenCLDevice] = []
 
-    @property
-    def context(self) -> Any:
-        with self._building:
-            self._context = self._context or cl.Context([self._device])
-            return self._context
+    def answering(self, text: str) -> Device | None:
+        return next((device for device in (self, *self.listings) if device._answers(text)), None)
 
-    def compile(self, source: str, name: str) -> Kernel:
-        with self._building:
-            if (source, name) not in self._kernels:
-                try:
-                    # Warnings would go to the terminal, where nobody looks for them.
-                    with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                        program = cl.Program(self.context, numbered(source)).build(["-w"])
-                    self._kernels[source, name] = cl.Kernel(program, name)
-                except cl.Error as error:
-                    # NVIDIA's compiler takes no notice of `#line`, which is the first line.
-                    log = re.sub(
-                        r"<kernel>:(\d+)", lambda at: f"{SOURCE_NAME}:{int(at[1]) - 1}", str(error)
-                    )
-                    raise BuildError(log) from None
-            return self._kernels[source, name]
+    def _answers(self, text: str) -> bool:
+        if text in _TYPES:
+            return bool(self._device.type & _TYPES[text])
+        return any(text in name.lower() for name in self._names)
 
-    def open(self) -> "OpenCLDriver":
-        return OpenCLDriver(self)
+    def free_bytes(self) -> int:
+        known = [self.capacity - sum(driver.pool.held_bytes for driver in self._drivers)]
+        extensions = self._device.extensions
+        with contextlib.suppress(cl.Error):
+            if self.cores or _uses_host_memory(self._device):
+                known.append(cpu.available_bytes())
+            elif "cl_amd_device_attribute_query" in extensions:
+                known.append(self._device.global_free_memory_amd[0] * 1024)
+            elif "cl_nv_device_attribute_query" in extensions:
+                free = nvml.free_bytes(self.hardware, self._device.pci_bus_id_nv)
+                known += [] if free is None else [free]
+        return max(min(known), 0)
 
+    def reaches(self, other: Device) -> bool:
+        return isinstance(other, OpenCLDevice) and other._context is self._context
 
-class _Events:
-    """A fence on the first and last event of an operation."""
+    def compile(self, source: str, name: str, options: Sequence[str] = ()) -> Kernel:
+        key = (source, name, *options)
+        with self._context.building:
+            if key not in self._kernels:
+                self._kernels[key] = self._build(source, name, options)
+            return self._kernels[key]
 
-    def __init__(self, enqueued: int, events: Sequence[Any], keep: object = None) -> None:
-        self._enqueued = enqueued
-        # PyOpenCL waits for a copy when its event is dropped, so all are kept to the end.
-        self._events = events
-        self._keep = keep
-
-    def poll(self) -> tuple[int, int] | None:
-        status = self._events[-1].command_execution_status
-        if status < 0:
-            raise RuntimeError(
-                f"the OpenCL driver reported {cl.status_code.to_string(status, '%d')}"
+    def _build(self, source: str, name: str, options: Sequence[str]) -> Kernel:
+        words, lines = build_options.for_opencl(options)
+        try:
+            program = cl.Program(self._context.handle, "".join([*lines, numbered(source)]))
+            # Warnings would go to the terminal, where nobody looks for them.
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                return cl.Kernel(program.build(["-w", *words], [self._device]), name)
+        except cl.Error as error:
+            # NVIDIA's compiler takes no notice of `#line`, which is the last line that was added.
+            log = re.sub(
+                r"<kernel>:(\d+)",
+                lambda at: f"{SOURCE_NAME}:{max(int(at[1]) - len(lines) - 1, 1)}",
+                str(error),
             )
-        if status != cl.command_execution_status.COMPLETE:
-            return None
-        first, last = self._events[0].profile, self._events[-1].profile
-        # The device has a clock of its own. The moment of queueing is known on both.
-        length = max(last.end - first.start, 0)
-        start = min(self._enqueued + max(first.start - first.queued, 0), now() - length)
-        return start, start + length
+            raise BuildError(log) from None
 
-
-class OpenCLDriver:
-    def __init__(self, device: OpenCLDevice) -> None:
-        self._device = device
-        timed = cl.command_queue_properties.PROFILING_ENABLE
-        self._queues = {lane: cl.CommandQueue(device.context, properties=timed) for lane in Lane}
-
-    def allocate(self, nbytes: int) -> Buffer:
-        return cl.Buffer(self._device.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
-
-    def free(self, buffer: Buffer) -> None:
-        buffer.release()
-
-    def copy(self, source: Array | Window, target: Array | Window, lane: Lane) -> Fence:
-        queue, began = self._queues[lane], now()
-        source, target, scatter = stage(source, target)
-        plan = rectangles(source, target)
-        with self._device.copying:
-            enqueued = now()
-            events = [_copy_rectangle(queue, source, target, plan, *pair) for pair in plan.offsets]
-            queue.flush()
-        if scatter is None:
-            return _Events(enqueued, events, keep=(source, target))
-        cl.wait_for_events(events)
-        scatter()
-        return Ended(began, now())
-
-    def launch(self, kernel: Kernel, args: Sequence[object], geometry: Geometry) -> Fence:
-        queue, threads, block = self._queues[Lane.KERNELS], geometry.threads, geometry.block
-        if block:
-            threads = tuple(-(-n // size) * size for n, size in zip(threads, block, strict=True))
-        with self._device.launching:
-            for index, arg in enumerate(args):
-                local = isinstance(arg, SharedMemory)
-                kernel.set_arg(index, cl.LocalMemory(geometry.shared) if local else arg)
-            enqueued = now()
-            event = cl.enqueue_nd_range_kernel(queue, kernel, threads, block)
-            queue.flush()
-        return _Events(enqueued, [event])
-
-    def call(self, function: Callable[..., None], args: Sequence[object]) -> Fence:
-        raise TypeError("an OpenCL device runs only `opencl` variants")
-
-    def flush_prints(self) -> None:
-        """OpenCL writes a kernel's output by the time that its event completes."""
-
-    def close(self) -> None:
-        self._queues.clear()
-
-
-def _copy_rectangle(
-    queue: Any,
-    source: Array | Window,
-    target: Array | Window,
-    plan: Rectangles,
-    source_offset: int,
-    target_offset: int,
-) -> Any:
-    def end(data: Array | Window, offset: int, pitch: int) -> tuple[Any, int, tuple[int, int]]:
-        if isinstance(data, Window):
-            row, column = divmod(data.offset + offset, pitch)
-            return data.buffer, data.offset + offset, (column, row)
-        span = ctypes.c_char * ((plan.rows - 1) * pitch + plan.width)
-        return span.from_address(data.ctypes.data + offset), 0, (0, 0)
-
-    origin, source_at, source_corner = end(source, source_offset, plan.source_pitch)
-    destination, target_at, target_corner = end(target, target_offset, plan.target_pitch)
-    options: dict[str, object]
-    if isinstance(source, Window) and isinstance(target, Window):
-        options = {"src_offset": source_at, "dst_offset": target_at, "byte_count": plan.width}
-        sides = ("src", "dst")
-    elif isinstance(source, Window):
-        options, sides = {"src_offset": source_at}, ("buffer", "host")
-    else:
-        options, sides = {"dst_offset": target_at}, ("host", "buffer")
-    if plan.rows > 1:
-        options = {
-            f"{sides[0]}_origin": source_corner,
-            f"{sides[1]}_origin": target_corner,
-            f"{sides[0]}_pitches": (plan.source_pitch,),
-            f"{sides[1]}_pitches": (plan.target_pitch,),
-            "region": (plan.width, plan.rows),
-        }
-    if "host" in sides:
-        options["is_blocking"] = False
-    return cl.enqueue_copy(queue, destination, origin, **options)
+    def open(self, limit: int | None = None) -> OpenCLDriver:
+        driver = OpenCLDriver(self._device, self._context.handle, self._context.launching, limit)
+        self._drivers.add(driver)
+        return driver

@@ -1,0 +1,88 @@
+"""Calls straight into NVIDIA's driver, for what CuPy does too slowly or not at all."""
+
+import contextlib
+import ctypes
+import functools
+from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
+
+NOT_READY = 600
+_PORTABLE = 1
+_DEVICE_ORDINAL = 9
+
+
+class _Library:
+    """CuPy's calls let go of the GIL, and a busy notebook then keeps it for 5 ms.
+
+    Those that every operation makes take microseconds, so here they keep it. A failure is only a
+    status: unlike the CUDA runtime, the driver leaves no error for a later call to find.
+    """
+
+    def __init__(self) -> None:
+        quick, self.slow = ctypes.PyDLL("libcuda.so.1"), ctypes.CDLL("libcuda.so.1")
+        self.launch, self.record = quick.cuLaunchKernel, quick.cuEventRecord
+        self.query, self.elapsed = quick.cuEventQuery, quick.cuEventElapsedTime
+        self.push, self.pop = quick.cuCtxPushCurrent_v2, quick.cuCtxPopCurrent_v2
+        self.launch.argtypes = [c_void_p, *[c_uint] * 7, *[c_void_p] * 3]
+        self.record.argtypes, self.query.argtypes = [c_void_p] * 2, [c_void_p]
+        self.elapsed.argtypes = [c_void_p] * 3
+
+
+library = functools.cache(_Library)
+
+
+def check(status: int) -> None:
+    if status:
+        name, text = ctypes.c_char_p(b"CUDA error %d" % status), ctypes.c_char_p()
+        library().slow.cuGetErrorName(status, byref(name))
+        library().slow.cuGetErrorString(status, byref(text))
+        raise RuntimeError(b": ".join(filter(None, (name.value, text.value))).decode())
+
+
+class Context:
+    """A device's primary context. A `with` block leaves the thread's own as it found it."""
+
+    def __init__(self, index: int) -> None:
+        self._library = library()
+        self.index, self._handle, device = index, c_void_p(), c_int()
+        check(self._library.slow.cuInit(0))
+        check(self._library.slow.cuDeviceGet(byref(device), index))
+        check(self._library.slow.cuDevicePrimaryCtxRetain(byref(self._handle), device))
+        self._popped = byref(c_void_p())
+        self._peers = {index}
+
+    def __enter__(self) -> None:
+        check(self._library.push(self._handle))
+
+    def __exit__(self, *exception: object) -> None:
+        self._library.pop(self._popped)
+
+    def connect(self, other: "Context") -> None:
+        """Ask for peer access. Where it is refused, CUDA itself copies through the host."""
+        if other.index not in self._peers:
+            self._peers.add(other.index)
+            for near, far in ((self, other), (other, self)):
+                with near:
+                    self._library.slow.cuCtxEnablePeerAccess(far._handle, 0)
+
+    def pin(self, address: int, nbytes: int) -> bool:
+        with contextlib.suppress(RuntimeError), self:
+            register = self._library.slow.cuMemHostRegister_v2
+            return not register(c_void_p(address), c_size_t(nbytes), _PORTABLE)
+        return False
+
+    def unpin(self, address: int) -> None:
+        with contextlib.suppress(RuntimeError), self:
+            self._library.slow.cuMemHostUnregister(c_void_p(address))
+
+
+context = functools.cache(Context)
+
+
+def device_of(address: int) -> int | None:
+    """Return the index of the device that `address` is on, if CUDA knows it."""
+    try:
+        get = library().slow.cuPointerGetAttribute
+    except OSError:
+        return None
+    index = c_int()
+    return None if get(byref(index), _DEVICE_ORDINAL, c_void_p(address)) else index.value

@@ -1,0 +1,214 @@
+"""One runtime's queues and memory on an OpenCL device."""
+
+import ctypes
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import pyopencl as cl
+
+from workbench.clock import now
+from workbench.core.model import Lane
+from workbench.drivers import cpu
+from workbench.drivers.base import (
+    Adopted,
+    Buffer,
+    Ended,
+    Fence,
+    Geometry,
+    Kernel,
+    SharedMemory,
+    Window,
+)
+from workbench.drivers.pool import Pool
+from workbench.drivers.rectangles import Rectangles, rectangles, stage
+from workbench.modes import Array
+from workbench.units import format_bytes
+
+# Freed memory beyond this share of a GPU goes back, for other libraries and processes.
+_CACHE_SHARE = 8
+# A CPU device's memory is the host's, and cheap to get again.
+_HOST_CACHE_BYTES = 64 * 2**20
+# Asking what the host has left takes longer than making a smaller buffer.
+_CHECKED_BYTES = 16 * 2**20
+_NO_ROOM = (
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_RESOURCES,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+    cl.status_code.INVALID_BUFFER_SIZE,
+)
+_NO_ADOPTION = "An OpenCL device cannot use another library's array. Add 'cuda' to `devices=`."
+
+
+class _Events:
+    """A fence on the first and last event of an operation."""
+
+    def __init__(self, enqueued: int, events: Sequence[Any], keep: object = None) -> None:
+        self._enqueued = enqueued
+        # PyOpenCL waits for a copy when its event is dropped, so all are kept to the end.
+        self._events = events
+        self._keep = keep
+
+    def poll(self) -> tuple[int, int] | None:
+        status = self._events[-1].command_execution_status
+        if status < 0:
+            raise RuntimeError(
+                f"the OpenCL driver reported {cl.status_code.to_string(status, '%d')}"
+            )
+        if status != cl.command_execution_status.COMPLETE:
+            return None
+        first, last = self._events[0].profile, self._events[-1].profile
+        # The device has a clock of its own. The moment of queueing is known on both.
+        length = max(last.end - first.start, 0)
+        start = min(self._enqueued + max(first.start - first.queued, 0), now() - length)
+        return start, start + length
+
+
+class OpenCLDriver:
+    def __init__(
+        self, device: Any, context: Any, launching: threading.Lock, limit: int | None
+    ) -> None:
+        self._context, self._launching = context, launching
+        self._on_host = bool(device.type & cl.device_type.CPU)
+        self._capacity: int = device.global_mem_size
+        # PoCL crashes when two threads enqueue on one buffer at once. A GPU's copies may block, so
+        # they must not hold the lock.
+        self._copying: AbstractContextManager[object] = (
+            launching if self._on_host else nullcontext()
+        )
+        timed = cl.command_queue_properties.PROFILING_ENABLE
+        self._queues = {lane: cl.CommandQueue(context, device, timed) for lane in Lane}
+        self._side_queue = cl.CommandQueue(context, device)
+        self._idle_queue = cl.CommandQueue(context, device)
+        self.pool = Pool(
+            self._create,
+            cl.Buffer.release,
+            limit=limit,
+            most_cached=_HOST_CACHE_BYTES if self._on_host else self._capacity // _CACHE_SHARE,
+            largest=device.max_mem_alloc_size,
+        )
+
+    def allocate(self, nbytes: int) -> Buffer:
+        return self.pool.allocate(nbytes)
+
+    def _create(self, nbytes: int) -> Buffer:
+        """Make a buffer that has its memory. Left alone, drivers get that at its first use."""
+        room = self._capacity - self.pool.held_bytes
+        if self._on_host and nbytes >= _CHECKED_BYTES:
+            # The host promises memory that it does not have, and later kills the process.
+            room = min(room, cpu.available_bytes())
+        if nbytes > room:
+            raise MemoryError(f"{format_bytes(room)} is free")
+        flags = cl.mem_flags.READ_WRITE
+        try:
+            if self._on_host:
+                return cl.Buffer(self._context, flags | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+            buffer = cl.Buffer(self._context, flags, nbytes)
+            undefined = cl.mem_migration_flags.CONTENT_UNDEFINED
+            cl.enqueue_migrate_mem_objects(self._idle_queue, [buffer], undefined).wait()
+            return buffer
+        except cl.Error as error:
+            if error.code not in _NO_ROOM:
+                raise
+            raise MemoryError(str(error)) from None
+
+    def free(self, buffer: Buffer) -> None:
+        self.pool.free(buffer)
+
+    def adopt(self, obj: object) -> Adopted:
+        raise TypeError(_NO_ADOPTION)
+
+    def offset(self, buffer: Buffer, nbytes: int) -> Buffer:
+        raise TypeError(_NO_ADOPTION)
+
+    def pin(self, array: Array) -> bool:
+        return False
+
+    def unpin(self, array: Array) -> None:
+        """OpenCL cannot pin memory that it did not allocate."""
+
+    def copy(self, source: Array | Window, target: Array | Window, lane: Lane) -> Fence:
+        return self._copy(source, target, self._queues[lane], wait=False)
+
+    def copy_now(self, source: Array | Window, target: Array | Window) -> None:
+        if 0 not in source.shape:
+            self._copy(source, target, self._side_queue, wait=True)
+
+    def _copy(
+        self, source: Array | Window, target: Array | Window, queue: Any, *, wait: bool
+    ) -> Fence:
+        began = now()
+        source, target, scatter = stage(source, target)
+        plan = rectangles(source, target)
+        with self._copying:
+            enqueued = now()
+            events = [_copy_rectangle(queue, source, target, plan, *pair) for pair in plan.offsets]
+            queue.flush()
+        if not (wait or scatter):
+            return _Events(enqueued, events, keep=(source, target))
+        cl.wait_for_events(events)
+        if scatter:
+            scatter()
+        return Ended(began, now())
+
+    def launch(self, kernel: Kernel, args: Sequence[object], geometry: Geometry) -> Fence:
+        queue, threads, block = self._queues[Lane.KERNELS], geometry.threads, geometry.block
+        if block:
+            threads = tuple(-(-n // size) * size for n, size in zip(threads, block, strict=True))
+        with self._launching:
+            for index, arg in enumerate(args):
+                local = isinstance(arg, SharedMemory)
+                kernel.set_arg(index, cl.LocalMemory(geometry.shared) if local else arg)
+            enqueued = now()
+            event = cl.enqueue_nd_range_kernel(queue, kernel, threads, block)
+            queue.flush()
+        return _Events(enqueued, [event])
+
+    def call(self, function: Callable[..., None], args: Sequence[object]) -> Fence:
+        raise TypeError("an OpenCL device runs only `opencl` variants")
+
+    def flush_prints(self) -> None:
+        """OpenCL writes a kernel's output by the time that its event completes."""
+
+    def close(self) -> None:
+        self._queues.clear()
+        self.pool.close()
+
+
+def _copy_rectangle(
+    queue: Any,
+    source: Array | Window,
+    target: Array | Window,
+    plan: Rectangles,
+    source_offset: int,
+    target_offset: int,
+) -> Any:
+    def end(data: Array | Window, offset: int, pitch: int) -> tuple[Any, int, tuple[int, int]]:
+        if isinstance(data, Window):
+            row, column = divmod(data.offset + offset, pitch)
+            return data.buffer, data.offset + offset, (column, row)
+        span = ctypes.c_char * ((plan.rows - 1) * pitch + plan.width)
+        return span.from_address(data.ctypes.data + offset), 0, (0, 0)
+
+    origin, source_at, source_corner = end(source, source_offset, plan.source_pitch)
+    destination, target_at, target_corner = end(target, target_offset, plan.target_pitch)
+    options: dict[str, object]
+    if isinstance(source, Window) and isinstance(target, Window):
+        options = {"src_offset": source_at, "dst_offset": target_at, "byte_count": plan.width}
+        sides = ("src", "dst")
+    elif isinstance(source, Window):
+        options, sides = {"src_offset": source_at}, ("buffer", "host")
+    else:
+        options, sides = {"dst_offset": target_at}, ("host", "buffer")
+    if plan.rows > 1:
+        options = {
+            f"{sides[0]}_origin": source_corner,
+            f"{sides[1]}_origin": target_corner,
+            f"{sides[0]}_pitches": (plan.source_pitch,),
+            f"{sides[1]}_pitches": (plan.target_pitch,),
+            "region": (plan.width, plan.rows),
+        }
+    if "host" in sides:
+        options["is_blocking"] = False
+    return cl.enqueue_copy(queue, destination, origin, **options)
