@@ -38,7 +38,7 @@ class CVariant(Variant):
         checked_at_once: bool,
     ) -> None:
         super().__init__(target, name or "a codelet", (), source.filename, 1, label)
-        self._text, self.rules, self.checked_at_once = source.text, rules, checked_at_once
+        self.text, self.rules, self.checked_at_once = source.text, rules, checked_at_once
         try:
             self.kernel = find_kernel(source.text, target, name)
         except ParseError as error:
@@ -49,8 +49,11 @@ class CVariant(Variant):
         self.prints = "printf" in code
         self.needs_doubles = re.search(r"\bdouble\d*\b", code) is not None
 
+    def behaviour(self) -> tuple[object, bool]:
+        return (self.kernel.name, self.rules), True
+
     def _line_of(self, position: int) -> int:
-        return self._text.count("\n", 0, position) + 1
+        return self.text.count("\n", 0, position) + 1
 
     def _parameter(self, c: CParameter, modes: Mapping[str, Mode | Reducer]) -> Parameter:
         line = self._line_of(c.span[0])
@@ -117,12 +120,12 @@ class CVariant(Variant):
                 # A 0-d handle stands for this scalar, so the kernel reads it where it lies.
                 held = _C_NAMES.get(given.dtype.str[1:], c.type)
                 space = "__global " if self.target == "opencl" else ""
-                breaks = "\n" * self._text.count("\n", *c.span)
+                breaks = "\n" * self.text.count("\n", *c.span)
                 edits.append((*c.span, f"{space}const {held}* {c.name}__at{breaks}"))
                 edits.append(
                     (self.kernel.body, self.kernel.body, f" {c.type} {c.name} = *{c.name}__at;")
                 )
-        text = self._text
+        text = self.text
         for start, stop, replacement in sorted(edits, reverse=True):
             text = text[:start] + replacement + text[stop:]
         return text

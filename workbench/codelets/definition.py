@@ -55,6 +55,8 @@ def make_variant(
                 variant.check_names()
         else:
             variant = FunctionVariant(target, function, name, label, given_modes)
+        if isinstance(given, Source):  # The cell may also build objects that the function uses.
+            variant.text = given.text
     arrays = [parameter.name for parameter in variant.parameters if parameter.mode]
     if unknown := [name for name in given_modes if name not in arrays]:
         raise variant.error(f"A mode is given for {unknown[0]!r}, but its arrays are {arrays}.")

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from workbench.codelets.fingerprints import fingerprint
 from workbench.codelets.parameters import NO_DEFAULT, Parameter
 from workbench.codelets.scalars import declared_dtype
 from workbench.codelets.snapshot import Snapshot, walk_code
@@ -137,6 +138,10 @@ class FunctionVariant(Variant):
                 written.setdefault(element[1], line)
         # A name that is bound to something else, such as a copy, says nothing of the argument.
         return {name: line for name, line in written.items() if not stores.get(name)}
+
+    def behaviour(self) -> tuple[object, bool]:
+        self.snapshot.complete()
+        return fingerprint(self.snapshot)
 
     def call(self, *values: object) -> None:
         """Run the function on a value for each of its parameters."""

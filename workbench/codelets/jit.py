@@ -13,6 +13,7 @@ import numpy as np
 from numba.core.errors import NumbaError
 
 from workbench.codelets import arguments_in_numba
+from workbench.codelets.fingerprints import fingerprint
 from workbench.codelets.functions import RETURNS_A_VALUE, FunctionVariant
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.scalars import natural_dtype
@@ -65,7 +66,7 @@ class NumbaVariant(FunctionVariant):
     def compile(self, usage: Usage) -> Entry:
         self.check_names()
         writer = _EntryWriter(self, usage)
-        parts, persists = self.snapshot.fingerprint()
+        parts, persists = fingerprint(self.snapshot)
         persists &= not any(_uses_objects(m.code) for m in self.snapshot.family.values())
         key = digest(_OWN_CODE, parts, writer.source, repr(writer.names))
         (result,), may_call_blas = cached(key, lambda: self._build(key, writer), persist=persists)

@@ -54,6 +54,11 @@ class LaunchRules(NamedTuple):
         pairs = zip(self, base, strict=True)
         return LaunchRules(*(theirs if ours is None else ours for ours, theirs in pairs))
 
+    def names(self) -> list[str]:
+        """Return the names in the expressions, once they are known to be well formed."""
+        texts = [part for rule in self for part in _parts(rule) if isinstance(part, str)]
+        return sorted({name for text in texts for name in _compile(text).co_names})
+
     def problem(self, is_known: Callable[[str], bool]) -> str | None:
         """Return what is wrong with an expression, as far as can be told without a call."""
         for setting, rule in self._asdict().items():

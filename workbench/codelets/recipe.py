@@ -1,7 +1,7 @@
 """How each variant is run for a call, and for any other with the same shapes and scalars."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -9,12 +9,14 @@ import numpy as np
 
 from workbench.clock import now
 from workbench.codelets.c_variant import CVariant
+from workbench.codelets.footprints import footprint
 from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.plan import Plan
 from workbench.codelets.scalars import PYTHON_TYPES, by_value, convert
 from workbench.core.model import HOST, Form
+from workbench.core.models import Work
 from workbench.data.handle import Handle
 from workbench.dispatch.holds import read_only
 from workbench.dispatch.jobs import Launcher
@@ -52,19 +54,21 @@ class Recipe:
         self.scalars = arguments.packed_scalars()
         self.call: Callable[[Sequence[Array]], None] | None = None
         self.launchers: dict[int, Launcher] = {}
-        self.choices: dict[int, Hashable] = {}
-        forms = tuple((handle.dtype.str, handle.shape) for handle, _ in arguments.handles)
-        largest = max((handle.nbytes for handle, _ in arguments.handles), default=0)
+        self.choices: dict[int, Work] = {}
+        shapes = footprint(*[(handle.dtype, handle.shape) for handle, _ in arguments.handles])
+        sizes = [handle.nbytes for handle, _ in arguments.handles]
+        largest = max(sizes, default=0)
         for node, variant in plan.variants.items():
             if node != HOST and largest > plan.executor.devices[node - 1].largest_buffer:
                 continue
-            self.choices[node] = (variant, forms)
+            launch = ""
             if isinstance(variant, CVariant):
-                self.launchers[node] = arguments.c_launcher(variant, node, rules)
+                self.launchers[node], launch = arguments.c_launcher(variant, node, rules)
             elif isinstance(variant, FunctionVariant) and node != HOST:
                 self.launchers[node] = arguments.cupy_launcher(variant)
             elif isinstance(variant, FunctionVariant) and plan.entry is None:
                 self.call = partial(_call_on_host, variant, arguments.getters(variant))
+            self.choices[node] = Work(variant.key, shapes + launch, sum(sizes))
         if not self.choices:
             limit = max(plan.executor.devices[node - 1].largest_buffer for node in plan.variants)
             raise NoWorkerError(
@@ -158,10 +162,17 @@ class _Arguments:
         ]
         return partial(_call_on_device, variant, self.getters(variant), layouts)
 
-    def c_launcher(self, variant: CVariant, node: int, rules: LaunchRules) -> Launcher:
+    def c_launcher(
+        self, variant: CVariant, node: int, options: LaunchRules
+    ) -> tuple[Launcher, str]:
+        """Return the launcher, and what its launch adds to the footprint."""
         largest_block = self._plan.executor.devices[node - 1].largest_block
-        rules = rules.overriding(variant.rules) if rules else variant.rules
+        rules = options.overriding(variant.rules) if options else variant.rules
         geometry = rules.geometry(self._lookup, self._elements(), largest_block)
+        used = [(name, self._values.get(name)) for name in rules.names()] if rules else []
+        words = "".join(f" {name}={n}" for name, n in used if isinstance(n, int | np.integer))
+        if options:
+            words += f" <{geometry.threads} {geometry.block} {geometry.shared}>".replace(", ", ",")
         args: list[Any] = []
         for c in variant.kernel.parameters:
             if c.local:
@@ -175,8 +186,8 @@ class _Arguments:
             elif c.dtype is not None:
                 args.append(self._scalar(c.name, c.dtype, c.type))
         if not math.prod(geometry.threads):
-            return _launch_nothing
-        return partial(_launch, self._plan.kernels[node], args, geometry)
+            return _launch_nothing, words
+        return partial(_launch, self._plan.kernels[node], args, geometry), words
 
     def _elements(self) -> int:
         """Return the default number of threads."""

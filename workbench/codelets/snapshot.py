@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import builtins
 import dis
-import enum
-import hashlib
 import inspect
 import sys
 import types
@@ -34,7 +32,7 @@ def _names(code: types.CodeType, *operations: str) -> list[str]:
     return list(dict.fromkeys(i.argval for i in instructions if i.opname in operations))
 
 
-def _in_library(value: object) -> bool:
+def in_library(value: object) -> bool:
     name = (
         value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", "")
     )
@@ -58,7 +56,7 @@ def _like(model: tuple[Any, ...], items: list[object]) -> object:
     return getattr(model, "_make", tuple)(items)
 
 
-class _Module:
+class Module:
     """The attributes of a user's module that a function may use."""
 
     def __init__(self, name: str) -> None:
@@ -75,7 +73,7 @@ class Snapshot:
         # The function and all the helpers that it reaches, in the order in which they were met.
         self.family = {} if family is None else family
         self.family[function] = self
-        self._for_numba = for_numba
+        self.for_numba = for_numba
         self.jitted = function if hasattr(function, "py_func") else None
         self.function: types.FunctionType = getattr(function, "py_func", function)
         self.code = self.function.__code__
@@ -112,16 +110,16 @@ class Snapshot:
     def _freeze(self, value: Any, modules: tuple[object, ...]) -> object:
         if self._is_helper(value):
             return self.family.get(value) or Snapshot(
-                value, for_numba=self._for_numba, family=self.family
+                value, for_numba=self.for_numba, family=self.family
             )
-        if not self._for_numba:
+        if not self.for_numba:
             return value
         if isinstance(value, np.ndarray):
             return value.copy()
         if isinstance(value, tuple):
             return _like(value, [self._freeze(item, modules) for item in value])
-        if isinstance(value, types.ModuleType) and not _in_library(value) and value not in modules:
-            module = _Module(value.__name__)
+        if isinstance(value, types.ModuleType) and not in_library(value) and value not in modules:
+            module = Module(value.__name__)
             for name in self._attributes:
                 if name in vars(value):
                     module.attributes[name] = self._freeze(vars(value)[name], (*modules, value))
@@ -129,7 +127,7 @@ class Snapshot:
         return value
 
     def _is_helper(self, value: Any) -> bool:
-        if not self._for_numba:
+        if not self.for_numba:
             # Behind a decorator, the user's function has other globals than its wrapper.
             own = (
                 self.function.__globals__,
@@ -140,7 +138,7 @@ class Snapshot:
             )
         if isinstance(value, CPUDispatcher):
             return True
-        if not isinstance(value, types.FunctionType) or _in_library(value):
+        if not isinstance(value, types.FunctionType) or in_library(value):
             return False
         cpu_target.typing_context.refresh()
         # numba has other code for a function that was given to `overload`.
@@ -172,11 +170,11 @@ class Snapshot:
             built[member] = (function, finish(member, function))
 
         def thaw(value: object) -> object:
-            if isinstance(value, _Module):
+            if isinstance(value, Module):
                 module = types.ModuleType(value.name)
                 vars(module).update({name: thaw(item) for name, item in value.attributes.items()})
                 return module
-            if isinstance(value, tuple) and self._for_numba:
+            if isinstance(value, tuple) and self.for_numba:
                 return _like(value, [thaw(item) for item in value])
             return built[value][1] if isinstance(value, Snapshot) else value
 
@@ -189,68 +187,11 @@ class Snapshot:
                     cell.cell_contents = thaw(value)
         return built[self][1]
 
-    def fingerprint(self) -> tuple[list[object], bool]:
-        """Return all that decides the compiled code, and whether it means the same after a restart.
-
-        File names and first lines are left out, since every run of a cell changes them.
-        """
-        members = list(self.family.values())
-        opaque = []
-
-        def describe(value: Any) -> object:
-            if isinstance(value, Snapshot):
-                return ("helper", members.index(value))
-            if isinstance(value, _Module):
-                return describe(tuple(value.attributes.items()))
-            if isinstance(value, types.CodeType):
-                shape = (value.co_argcount, value.co_kwonlyargcount, value.co_flags & 0x2F)
-                names = (value.co_names, value.co_varnames, value.co_freevars, value.co_cellvars)
-                tables = (value.co_code, value.co_linetable, value.co_exceptiontable)
-                return (shape, names, tables, describe(value.co_consts))
-            if isinstance(value, tuple):
-                return (type(value).__name__, getattr(value, "_fields", ()), *map(describe, value))
-            if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
-                return (value.dtype.descr, value.shape, _checksum(value.tobytes()))
-            if isinstance(value, enum.Enum):
-                return (type(value).__name__, value.name, describe(value.value))
-            if isinstance(value, frozenset):
-                return sorted(map(repr, value))
-            if value is None or value is ... or isinstance(value, _PLAIN):
-                return repr(value)
-            if isinstance(value, types.ModuleType) and _in_library(value):
-                return (value.__name__, getattr(value, "__version__", None))
-            if type(value).__module__.startswith("numba.core.types"):
-                return (repr(value), repr(getattr(value, "sig", None)))
-            if _is_published(value):
-                return (value.__module__, value.__name__)
-            opaque.append(value)
-            return id(value)
-
-        parts: list[object] = []
-        for member in members:
-            jitted = member.jitted
-            options = jitted and (jitted.targetoptions, jitted.locals, member.signatures())
-            bound = (*member._globals.items(), *member._cells)
-            parts += [describe((member.code, member.function.__defaults__, bound)), repr(options)]
-        _kept_alive.extend(opaque)
-        return parts, not opaque
+    def bound(self) -> tuple[object, ...]:
+        """Return its globals, each with its name, and then the values of its closure."""
+        return (*self._globals.items(), *self._cells)
 
     def signatures(self) -> list[Any]:
         """Return the only signatures that a helper accepts, if `njit` was given some."""
         fixed = self.jitted is not None and not self.jitted._can_compile
         return list(self.jitted.nopython_signatures) if self.jitted and fixed else []
-
-
-_PLAIN = (bool, int, float, complex, str, bytes, np.dtype)
-# An object that is known only by its address must keep that address.
-_kept_alive: list[object] = []
-
-
-def _is_published(value: Any) -> bool:
-    """Say whether `value` is a library's own function or class, and not one made with it."""
-    module = sys.modules.get(str(getattr(value, "__module__", "")))
-    return _in_library(value) and getattr(module, getattr(value, "__name__", ""), None) is value
-
-
-def _checksum(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()

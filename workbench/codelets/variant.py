@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.codelets.footprints import short_hash
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.source import quote
 from workbench.errors import CompileError
@@ -47,6 +49,8 @@ class Variant:
     label: str | None = None
     # Whether it may write to the C library's standard output.
     prints: bool = False
+    # The cell or string that defined it, if one did.
+    text: str = ""
 
     @property
     def kind(self) -> str:
@@ -55,6 +59,17 @@ class Variant:
     @property
     def title(self) -> str:
         return f"{self.target} variant" + (f" {self.label!r}" if self.label else "")
+
+    @cached_property
+    def key(self) -> str:
+        """The name under which its durations are learned. With `~`, only for this process."""
+        parts, lasting = self.behaviour()
+        declared = [(p.name, p.declared, p.dtype) for p in self.parameters]
+        return ("" if lasting else "~") + short_hash(self.target, self.text, declared, parts)
+
+    def behaviour(self) -> tuple[object, bool]:
+        """Return what decides it beside its text, and whether that outlasts a restart."""
+        raise NotImplementedError
 
     def find_line(self, error: BaseException) -> tuple[str, int]:
         """Return the user's own line that is nearest to where `error` was raised."""
