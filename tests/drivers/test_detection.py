@@ -4,10 +4,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from workbench.drivers import detection
-from workbench.drivers.cpu import usable_cores
+from workbench.drivers import detection, pocl
+from workbench.drivers.cpu import available_bytes, usable_cores
+from workbench.errors import NoWorkerError
 
 DEVICES = "from workbench.cli import main; main(['devices', '--json'])"
+
+
+def write_control_groups(root, files):
+    contents = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in {**contents, "proc/self/cgroup": "0::/jobs/mine"}.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text + "\n")
 
 
 @pytest.mark.parametrize(
@@ -24,11 +32,82 @@ DEVICES = "from workbench.cli import main; main(['devices', '--json'])"
 )
 def test_cores_respect_affinity_and_quota(tmp_path, monkeypatch, files, cores):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(8)), raising=False)
-    contents = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in {**contents, "proc/self/cgroup": "0::/jobs/mine"}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
+    write_control_groups(tmp_path, files)
     assert usable_cores(tmp_path) == cores
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"memory.max": "900", "memory.current": "700", "memory.stat": "inactive_file 100"},
+        {
+            "memory.max": "max",
+            "memory.current": "9",
+            "jobs/memory.max": "400",
+            "jobs/memory.current": "100",
+        },
+        {
+            "memory/memory.limit_in_bytes": "900",
+            "memory/memory.usage_in_bytes": "700",
+            "memory/memory.stat": "active_file 1\ntotal_active_file 100",
+        },
+    ],
+)
+def test_available_memory_respects_the_container(tmp_path, files):
+    write_control_groups(tmp_path, files)
+    assert available_bytes(tmp_path) == 300
+
+
+@pytest.fixture
+def platforms(monkeypatch):
+    """A machine with a GPU, an accelerator and a CPU that two platforms list."""
+    import pyopencl as cl
+
+    def platform(name, vendor, hardware, kind):
+        made = SimpleNamespace(name=name, get_devices=lambda: [device])
+        sizes = (
+            "global_mem_size",
+            "max_mem_alloc_size",
+            "max_work_group_size",
+            "max_compute_units",
+        )
+        device = SimpleNamespace(name=hardware, vendor=vendor, platform=made, type=kind)
+        vars(device).update(dict.fromkeys(sizes, 8), extensions="", host_unified_memory=False)
+        return made
+
+    listed = [
+        platform("Intel(R) OpenCL", "Intel", "Xeon", cl.device_type.CPU),
+        platform("Portable Computing Language", "GenuineIntel", "cpu-Xeon", cl.device_type.CPU),
+        platform("NVIDIA CUDA", "NVIDIA Corporation", "GeForce RTX 4090", cl.device_type.GPU),
+        platform("Xilinx", "Xilinx", "Alveo", cl.device_type.ACCELERATOR),
+    ]
+    monkeypatch.setattr(cl, "get_platforms", lambda: listed)
+    monkeypatch.setattr(pocl, "provide_linker", lambda: None)
+    monkeypatch.setattr(detection, "_found", {})
+
+
+@pytest.mark.parametrize(
+    ("wanted", "chosen"),
+    [
+        ("opencl", ["0 GeForce RTX 4090", "1 Alveo"]),
+        ("opencl:gpu", ["0 GeForce RTX 4090"]),
+        ("opencl:nVidia", ["0 GeForce RTX 4090"]),
+        ("opencl:4090", ["0 GeForce RTX 4090"]),
+        ("opencl:accelerator", ["1 Alveo"]),
+        ("opencl:2", ["2 Xeon"]),
+        ("opencl:pocl", ["2 cpu-Xeon"]),
+        ("opencl:gpu opencl:CPU opencl:pocl", ["0 GeForce RTX 4090", "2 Xeon"]),
+    ],
+)
+def test_opencl_devices_are_chosen_by_type_platform_or_name(platforms, wanted, chosen):
+    devices = detection.choose(wanted.split())
+    assert [f"{d.name.removeprefix('opencl:')} {d.hardware}" for d in devices] == chosen
+
+
+@pytest.mark.parametrize("wanted", ["opencl:radeon", "opencl:4", "opencl:"])
+def test_a_choice_that_nothing_matches_lists_what_there_is(platforms, wanted):
+    with pytest.raises(NoWorkerError, match=r"opencl:0 \(gpu, GeForce.*opencl:2 \(cpu, Xeon"):
+        detection.choose([wanted])
 
 
 @pytest.mark.parametrize(
