@@ -76,6 +76,19 @@ def test_a_cell_that_fails_binds_no_plain_function_and_a_second_kernel_is_notice
     assert "Give one a cell of its own" in notebook.run(cell)
 
 
+def test_a_file_with_include_folders_and_build_options(notebook):
+    folder = notebook.terminal.parent
+    (folder / "headers").mkdir()
+    (folder / "headers" / "sum.h").write_text("#define SUM (A + B + C)")
+    source = '#include "sum.h"\n__kernel void k(__global double* y) { y[0] = SUM; }'
+    (folder / "k.cl").write_text(source)
+    for options, total in [("-DA=1 -D B=2 -cl-mad-enable -DC=3", 6), ('"-DA -DB" -DC="2 + 3"', 7)]:
+        line = f"%%codelet opencl --file k.cl --build-options {options} --include headers --name f"
+        assert notebook.run(line) == ""
+        assert notebook.run("y = np.zeros(1); f(y); print(y)") == f"[{total}.]\n"
+    assert "only comments" in notebook.run(f"{line}\n#define A 1")
+
+
 def test_name_and_modes(notebook):
     notebook.run("%%codelet opencl --name put --modes y=W\n__kernel void k(__global int* y) {}")
     assert "<Codelet put(y: W): opencl>" in notebook.run("put")

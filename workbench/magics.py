@@ -1,8 +1,10 @@
 """The IPython magics. They are thin wrappers on the public functions."""
 
 import argparse
+import re
 import shlex
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -10,6 +12,7 @@ from IPython.core.error import UsageError
 from IPython.display import display
 
 import workbench as wb
+from workbench.codelets.c_conditions import without_comments
 from workbench.codelets.definition import make_variant
 from workbench.codelets.functions import has_modes
 from workbench.codelets.source import Source
@@ -22,23 +25,49 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}\n{self.format_usage()}")
 
 
+# These take all words up to the next option, so `--threads n + 1` needs no quotes.
+_PHRASES = ("--modes", "--threads", "--block", "--shared", "--layouts")
+_OPTIONS = ("--name", "--label", "--file", "--include", "--build-options", *_PHRASES)
+
+
 def _parse_codelet_line(line: str) -> dict[str, Any]:
     parser = _Parser("%%codelet", add_help=False)
     parser.add_argument("target", nargs="?", default="numba", choices=KIND_OF_TARGET)
     parser.add_argument("--name")
     parser.add_argument("--label")
-    # These take all words up to the next option, so `--threads n + 1` needs no quotes.
-    for option in ("--modes", "--threads", "--block", "--shared"):
+    parser.add_argument("--file", type=Path)
+    parser.add_argument("--include", nargs="+", action="extend")
+    parser.add_argument("--build-options", action="append")
+    for option in _PHRASES:
         parser.add_argument(option, nargs="+", action="extend")
     try:
         words = shlex.split(line, comments=True)
     except ValueError as error:
         parser.error(str(error))
-    settings = vars(parser.parse_args(words))
-    return {
-        key: " ".join(value) if isinstance(value, list) else value
-        for key, value in settings.items()
-    }
+    settings = vars(parser.parse_args(list(_attach_build_options(words))))
+    for key in (option.removeprefix("--") for option in _PHRASES):
+        settings[key] = settings[key] and " ".join(settings[key])
+    return settings
+
+
+def _attach_build_options(words: list[str]) -> Iterator[str]:
+    """Write each build option as `--build-options=-DN`, or argparse would take it for its own."""
+    inside = False
+    for word in words:
+        option, _, value = word.partition("=")
+        if option in _OPTIONS:
+            inside = option == "--build-options"
+            word = value if inside else word
+        if inside:
+            yield from (f"--build-options={part}" for part in re.split(r"\s+(?=-)", word) if part)
+        else:
+            yield word
+
+
+def _allow_empty_body(lines: list[str]) -> list[str]:
+    """IPython refuses a cell magic with no body, and `--file` needs none."""
+    is_alone = len(lines) == 1 and re.match(r"%%codelet\s.*--file\b", lines[0])
+    return [*lines, "\n"] if is_alone else lines
 
 
 class _Magics:
@@ -48,14 +77,21 @@ class _Magics:
     def codelet(self, line: str, cell: str) -> None:
         """Define a variant of the codelet that has the name of the cell's kernel.
 
-        %%codelet [numba|python|cuda|opencl|cupy] [--name N] [--modes y=W] [--threads EXPR]
-                  [--block 16,16] [--shared EXPR] [--label L]
+        %%codelet [numba|python|cuda|opencl|cupy|numba-cuda] [--name N] [--modes y=W]
+                  [--threads EXPR] [--block 16,16] [--shared EXPR] [--label L] [--layouts p=soa]
+                  [--file PATH] [--include FOLDER ...] [--build-options -DN=4 ...]
         """
         settings = _parse_codelet_line(line)
         target, name = settings.pop("target"), settings.pop("name")
         if name is not None and not name.isidentifier():
             raise UsageError(f"--name {name!r} cannot be a Python name.")
-        source = self._source(cell)
+        file = settings.pop("file")
+        settings.pop("layouts")
+        if file and without_comments(cell).strip():
+            raise UsageError(
+                "With --file, the cell holds only comments. Move its code to the file."
+            )
+        source = file or self._source(cell)
         namespace = self._shell.user_ns
         namespace.setdefault("wb", wb)
         before, made = dict(namespace), False
@@ -133,6 +169,7 @@ def install(shell: Any) -> None:
     shell.register_magic_function(magics.record, "cell", "record")
     shell.register_magic_function(magics.replay, "line", "replay")
     shell.register_magic_function(magics.workbench, "line", "workbench")
+    shell.input_transformers_cleanup.append(_allow_empty_body)
     shell.events.register("post_run_cell", magics.show_failures)
     # The frames of a compile error are all ours. Its message has the user's line.
     wb.CompileError._render_traceback_ = _show_message_only  # type: ignore[attr-defined]

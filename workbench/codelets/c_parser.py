@@ -1,25 +1,20 @@
 """Finding a kernel and its parameters in CUDA or OpenCL source, with no compiler."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from workbench.codelets.c_conditions import blank, live_code
 from workbench.codelets.c_types import Types
 
-_COMMENT_OR_STRING = re.compile(
-    r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])+'""", re.S
-)
 _DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.M)
 _ATTRIBUTE = re.compile(
     r"\b(?:__attribute__|__launch_bounds__)\s*\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 )
 _MARKERS = {"cuda": r"\b__global__\b", "opencl": r"\b(?:__)?kernel\b(?!\s*\()"}
-_PREDEFINED = {
-    "cuda": {"__CUDACC__", "__CUDACC_RTC__", "__CUDA_ARCH__", "__cplusplus"},
-    "opencl": {"__OPENCL_VERSION__", "__OPENCL_C_VERSION__", "cl_khr_fp64"},
-}
 
 
 class ParseError(Exception):
@@ -53,47 +48,12 @@ class CKernel:
     parameters: list[CParameter]
 
 
-def _blank(match: re.Match[str]) -> str:
-    return re.sub(r"[^\n]", " ", match[0])
-
-
-def live_code(source: str, target: str) -> str:
-    """Return `source` with spaces for comments, strings and dead branches, so positions hold."""
-    defined = set(_PREDEFINED[target])
-    # For each open `#if`: whether this branch counts, and whether an earlier one surely did.
-    branches: list[tuple[bool, bool]] = []
-    lines = []
-    for line in _COMMENT_OR_STRING.sub(_blank, source).splitlines(keepends=True):
-        found = re.match(r"\s*#\s*(\w+)\s*(.*)", line)
-        word, rest = found.groups() if found else ("", "")
-        taken = branches.pop()[1] if branches and word in ("elif", "else", "endif") else False
-        if word in ("if", "ifdef", "ifndef", "elif", "else"):
-            holds = _holds(word, rest.strip(), defined)
-            branches.append((not taken and holds is not False, taken or holds is True))
-        if not all(counts for counts, _ in branches):
-            line = re.sub(r"[^\n]", " ", line)
-        elif word in ("define", "undef"):
-            (defined.update if word == "define" else defined.difference_update)(
-                re.findall(r"^\w+", rest)
-            )
-        lines.append(line)
-    return "".join(lines)
-
-
-def _holds(directive: str, condition: str, defined: set[str]) -> bool | None:
-    """Return the value of a condition, or None unless it is a plain one."""
-    condition = {"ifdef": "defined {}", "ifndef": "!defined {}", "else": "1"}.get(
-        directive, "{}"
-    ).format(condition)
-    if test := re.fullmatch(r"(!?)\s*defined\b\s*\(?\s*(\w+)\s*\)?", condition):
-        return (test[2] in defined) != bool(test[1])
-    return int(condition) != 0 if condition.isdigit() else None
-
-
-def find_kernel(source: str, target: str, wanted: str | None) -> CKernel:
-    """Return the only kernel, or the one named `wanted`."""
+def find_kernel(
+    source: str, target: str, wanted: str | None, in_header: Callable[[int], bool]
+) -> CKernel:
+    """Return the kernel named `wanted`, or else the only one. Those in headers come second."""
     plain = live_code(source, target)
-    text = _ATTRIBUTE.sub(_blank, _DIRECTIVE.sub(_blank, plain))
+    text = _ATTRIBUTE.sub(blank, _DIRECTIVE.sub(blank, plain))
     header = re.compile(_MARKERS[target] + r"[\w\s]*?\b(\w+)\s*\(([^(){};]*)\)\s*\{")
     found = {match[1]: match for match in header.finditer(text)}
     if not found:
@@ -101,6 +61,8 @@ def find_kernel(source: str, target: str, wanted: str | None) -> CKernel:
         example = "__global__ void" if target == "cuda" else "__kernel void"
         reason = f"No kernel was found. One begins `{example} name(parameters) {{`."
         raise ParseError(reason, marker.start() if marker else len(text) - len(text.lstrip()))
+    if wanted not in found:
+        found = {name: at for name, at in found.items() if not in_header(at.start())} or found
     if wanted not in found and len(found) > 1:
         raise ParseError(f"There are several kernels: {', '.join(found)}. Choose one by its name.")
     match = found.get(wanted or "") or next(iter(found.values()))

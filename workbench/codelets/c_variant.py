@@ -4,8 +4,10 @@ import contextlib
 import re
 from collections.abc import Mapping
 
-from workbench.codelets.c_parser import CParameter, ParseError, find_kernel, live_code
+from workbench.codelets.c_conditions import live_code
+from workbench.codelets.c_parser import CParameter, ParseError, find_kernel
 from workbench.codelets.c_types import points_to
+from workbench.codelets.c_unit import Unit
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.source import Source, quote
@@ -31,6 +33,7 @@ class CVariant(Variant):
         self,
         target: str,
         source: Source,
+        unit: Unit,
         name: str | None,
         label: str | None,
         modes: Mapping[str, Mode | Reducer],
@@ -38,19 +41,26 @@ class CVariant(Variant):
         checked_at_once: bool,
     ) -> None:
         super().__init__(target, name or "a codelet", (), source.filename, 1, label)
-        self.text, self.rules, self.checked_at_once = source.text, rules, checked_at_once
+        self._unit, self.text = unit, unit.text
+        self.rules, self.checked_at_once = rules, checked_at_once
         try:
-            self.kernel = find_kernel(source.text, target, name)
+            self.kernel = find_kernel(self.text, target, name, self._in_header)
         except ParseError as error:
-            raise self.error(str(error), self._line_of(error.position)) from None
+            raise self.error(f"{error}{unit.advice()}", self._line_of(error.position)) from None
         self.name, self.line = name or self.kernel.name, self._line_of(self.kernel.start)
         self.parameters = [self._parameter(c, modes) for c in self.kernel.parameters if not c.local]
-        code = live_code(source.text, target)
+        code = live_code(self.text, target)
         self.prints = "printf" in code
         self.needs_doubles = re.search(r"\bdouble\d*\b", code) is not None
 
     def behaviour(self) -> tuple[object, bool]:
-        return (self.kernel.name, self.rules), True
+        return (self.kernel.name, self.rules, self._unit.options), True
+
+    def place(self, line: int) -> tuple[str, int]:
+        return self._unit.origin(line)
+
+    def _in_header(self, position: int) -> bool:
+        return self.place(self._line_of(position))[0] != self.filename
 
     def _line_of(self, position: int) -> int:
         return self.text.count("\n", 0, position) + 1
@@ -60,7 +70,7 @@ class CVariant(Variant):
         if not c.pointer:
             if c.dtype is None or c.dtype.names:
                 reason = f"The scalar {c.name!r} has the type `{c.type}`. Use a plain numeric type."
-                raise self.error(reason, line)
+                raise self.error(reason + self._unit.advice(), line)
             return Parameter(c.name, dtype=c.dtype, spelling=c.type)
         mode, reducer = split(modes.get(c.name, Mode.R if c.const else Mode.RW))
         if c.const and mode.writes:
@@ -86,7 +96,8 @@ class CVariant(Variant):
                 if own.dtype is None:
                     return (
                         f"{said} `{own.spelling}*`. That can be checked only for a numeric type or "
-                        "a plain struct of them, declared once in the same source."
+                        "a plain struct of them, declared once in the source or its headers."
+                        + self._unit.advice()
                     )
                 return (
                     f"{said} `{own.spelling}*`, which is {own.dtype}. Convert the array, or add a "
@@ -97,13 +108,16 @@ class CVariant(Variant):
     def compile(self, device: Device, usage: Usage) -> Kernel:
         """Compile for `device`. `usage` may leave out the types, to check the source alone."""
         name, source = self.kernel.name + _SUFFIX, self._adapted(usage, constant=True)
+        options = tuple(self._unit.options)
         try:
-            return device.compile(source, name)
+            return device.compile(source, name, options)
         except BuildError as error:
             log, hint = str(error), ""
+            if any(header in log for header in self._unit.missing):
+                hint = self._unit.advice()
         if (as_written := self._adapted(usage, constant=False)) != source:
             with contextlib.suppress(BuildError):
-                device.compile(as_written, name)
+                device.compile(as_written, name, options)
                 hint = "\nA pointer whose mode is wb.R is const. To write it, declare it wb.RW."
         raise self._explain(log, device, hint)
 
@@ -137,7 +151,7 @@ class CVariant(Variant):
         first, *others = found[:5]
         lines = [_message(first)]
         for match in others:
-            lines += [quote(self.filename, int(match["line"])), _message(match)]
+            lines += [quote(*self.place(int(match["line"]))), _message(match)]
         return self.error("\n".join(lines) + hint, int(first["line"]))
 
 

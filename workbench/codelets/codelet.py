@@ -1,11 +1,13 @@
 """The public codelet: a name, its variants, and the ways to call it."""
 
 import functools
+import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypedDict, Unpack, overload
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias, TypedDict, Unpack, overload
 
+from workbench.codelets.c_unit import Folders
 from workbench.codelets.c_variant import CVariant
 from workbench.codelets.caller import Caller
 from workbench.codelets.definition import check_on_devices, make_variant
@@ -17,6 +19,7 @@ from workbench.dispatch.task import Tag, Task
 from workbench.errors import CompileError
 
 _DEFAULTS = Options()
+_Code: TypeAlias = Callable[..., Any] | str | os.PathLike[str]
 
 
 class VariantSettings(TypedDict, total=False):
@@ -28,6 +31,8 @@ class VariantSettings(TypedDict, total=False):
     block: Rule
     shared: Rule
     check: bool
+    include: Folders | None
+    build_options: str | Sequence[str] | None
 
 
 class Codelet:
@@ -94,7 +99,8 @@ class Codelet:
         `"opencl"` for C source. `modes`, such as `{"y": wb.W}`, says what `const` cannot. `threads`
         (the total per axis, x first), `block` and `shared` (bytes) are numbers, or expressions over
         scalars and names such as `y_shape0`. With `check=False`, C source is not compiled until it
-        is called, so defining it loads no driver.
+        is called, so defining it loads no driver. C source may be a `pathlib.Path`, with headers
+        in its own folder or in those of `include`, and `build_options` such as `"-DN=4"`.
         """
         namespace = dict(sys._getframe(1).f_globals)
         variant = make_variant(target, source_or_function, self.name, namespace, **settings)
@@ -174,7 +180,7 @@ def _merge(variants: list[Variant], blame: Variant) -> tuple[Parameter, ...]:
 
 @overload
 def codelet(
-    source_or_function: Callable[..., Any] | str,
+    source_or_function: _Code,
     /,
     *,
     target: str = ...,
@@ -186,17 +192,17 @@ def codelet(
 @overload
 def codelet(
     *, target: str = ..., name: str | None = ..., **settings: Unpack[VariantSettings]
-) -> Callable[[Callable[..., Any] | str], Codelet]: ...
+) -> Callable[[_Code], Codelet]: ...
 
 
 def codelet(
-    source_or_function: Callable[..., Any] | str | None = None,
+    source_or_function: _Code | None = None,
     /,
     *,
     target: str = "numba",
     name: str | None = None,
     **settings: Unpack[VariantSettings],
-) -> Codelet | Callable[[Callable[..., Any] | str], Codelet]:
+) -> Codelet | Callable[[_Code], Codelet]:
     """Make a codelet from its first variant: `@wb.codelet`, or `@wb.codelet(target="python")`.
 
     For C, pass the source: `wb.codelet(source, target="cuda")`. The settings are those of
@@ -204,7 +210,7 @@ def codelet(
     """
     caller_globals = sys._getframe(1).f_globals
 
-    def make(given: Callable[..., Any] | str) -> Codelet:
+    def make(given: _Code) -> Codelet:
         made = Codelet(make_variant(target, given, name, dict(caller_globals), **settings))
         if callable(given):
             made.__doc__, made.__module__ = given.__doc__, given.__module__

@@ -1,10 +1,12 @@
 """From what a user wrote to a variant."""
 
+import os
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from workbench.codelets.c_unit import Folders, Unit
 from workbench.codelets.c_variant import CVariant
 from workbench.codelets.functions import FunctionVariant, define
 from workbench.codelets.jit import NumbaVariant
@@ -29,8 +31,10 @@ def make_variant(
     block: Rule = None,
     shared: Rule = None,
     check: bool = True,
+    include: Folders | None = None,
+    build_options: str | Sequence[str] | None = None,
 ) -> Variant:
-    """`given` is a function, text or a `Source`. Python source is run in `namespace`."""
+    """`given` is a function, text, a path or a `Source`. Python source runs in `namespace`."""
     if target not in KIND_OF_TARGET:
         raise ValueError(f"There is no target {target!r}. Use one of {', '.join(KIND_OF_TARGET)}.")
     if isinstance(given, str):
@@ -38,12 +42,25 @@ def make_variant(
     rules, given_modes = LaunchRules(threads, block, shared), _parse_modes(modes)
     variant: Variant
     if target in ("cuda", "opencl"):
+        if isinstance(given, os.PathLike):
+            given = Source.read(given)
         if not isinstance(given, Source):
             raise TypeError(
-                f"A {target} variant is C source in a string, not {type(given).__name__}."
+                f"A {target} variant is C source in a string or at a `pathlib.Path`, not "
+                f"{type(given).__name__}."
             )
-        variant = CVariant(target, given, name, label, given_modes, rules, check)
+        if re.fullmatch(r"\S+\.(cu|cl)", given.text):
+            raise TypeError(
+                f"A string is the source itself. For a file, give Path({given.text!r})."
+            )
+        unit = Unit(given, include or (), build_options or ())
+        variant = CVariant(target, given, unit, name, label, given_modes, rules, check)
     else:
+        if include or build_options or isinstance(given, os.PathLike):
+            raise TypeError(
+                f"Files, include and build_options are for cuda and opencl. A {target} variant is "
+                "a function or its source: import it from its file."
+            )
         if rules:
             raise ValueError(
                 f"threads, block and shared are for cuda and opencl, not for {target}."

@@ -2,8 +2,10 @@
 
 import itertools
 import linecache
+import os
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 _numbers = itertools.count(2)
 
@@ -14,6 +16,23 @@ class Source:
 
     filename: str
     text: str
+    path: Path | None = None
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent if self.path else Path.cwd()
+
+    @classmethod
+    def read(cls, file: os.PathLike[str]) -> "Source":
+        path = Path(file).expanduser().resolve()
+        if not path.is_file():
+            raise FileNotFoundError(
+                f"There is no source file {path}. Check its name: a relative path starts from "
+                f"{Path.cwd()}."
+            )
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        linecache.cache[str(path)] = (len(text), None, text.split("\n"), str(path))
+        return cls(str(path), text, path)
 
     @classmethod
     def named(cls, name: str, text: str) -> "Source":

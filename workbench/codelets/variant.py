@@ -71,9 +71,13 @@ class Variant:
         """Return what decides it beside its text, and whether that outlasts a restart."""
         raise NotImplementedError
 
+    def place(self, line: int) -> tuple[str, int]:
+        """Return where the user wrote a line of this variant."""
+        return self.filename, line
+
     def find_line(self, error: BaseException) -> tuple[str, int]:
         """Return the user's own line that is nearest to where `error` was raised."""
-        return self.filename, self.line
+        return self.place(self.line)
 
     def locate(self, error: BaseException) -> str:
         return f"in its {self.title}. {quote(*self.find_line(error))}"
@@ -81,5 +85,5 @@ class Variant:
     def error(
         self, reason: str, line: int | None = None, filename: str | None = None
     ) -> CompileError:
-        place = quote(filename or self.filename, line or self.line)
+        place = quote(filename, line) if filename else quote(*self.place(line or self.line))
         return CompileError(f"The {self.title} of {self.name} cannot be used. {place}\n{reason}")

@@ -1,0 +1,133 @@
+"""C source with its headers and `-D` options written into it.
+
+The compiler, the parser and the caches then all see one text, which is fixed when the variant is
+defined. Lines are traced back here, since not every compiler heeds `#line`.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from workbench.codelets.c_conditions import directive, without_comments
+from workbench.codelets.footprints import short_hash
+from workbench.codelets.source import Source
+
+Folders: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+_INCLUDE = re.compile(r'\s*#\s*include\s*(?:"([^"]+)"|<([^>]+)>)')
+_GUARD = re.compile(r"\s*#\s*ifndef\s+(\w+)\s*#\s*define\s+\1\b.*#\s*endif\s*", re.S)
+_ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.M)
+
+
+class Unit:
+    """`text` is for the compiler, with `options`. `missing` has the headers that were not found."""
+
+    def __init__(self, source: Source, include: Folders, options: str | Sequence[str]) -> None:
+        self.options: list[str] = []
+        self.missing: list[str] = []
+        self._lines: list[str] = []
+        # The file and line from which each line came.
+        self._origins: list[tuple[str, int]] = []
+        given = [include] if isinstance(include, str | os.PathLike) else include
+        self._folders = [_folder(folder) for folder in given]
+        # For each header that counts only once, the conditions under which it has been written.
+        self._written: dict[Path, list[tuple[int, ...]]] = {}
+        self._take_options(shlex.split(options) if isinstance(options, str) else options)
+        self._write(source, (), ())
+        self.text = "\n".join(self._lines)
+
+    def origin(self, line: int) -> tuple[str, int]:
+        return self._origins[min(max(line, 1), len(self._origins)) - 1]
+
+    def advice(self) -> str:
+        """Return what to add to an error that a missing header may have caused."""
+        if not self.missing:
+            return ""
+        return (
+            f"\n{', '.join(self.missing)} was not found beside the source or in an include folder. "
+            "Give its folder with `include=` or `--include`."
+        )
+
+    def _take_options(self, options: Iterable[str]) -> None:
+        words = iter(options)
+        for word in words:
+            if not isinstance(word, str):
+                raise TypeError(f"build_options are strings such as '-DN=4', not {word!r}.")
+            if word[:2] not in ("-D", "-U", "-I"):
+                self.options.append(word)
+                continue
+            value = word[2:].strip() or next(words, "")
+            if not value:
+                raise ValueError(f"The build option {word} needs a value, as in {word}NAME.")
+            name, equals, meaning = value.partition("=")
+            if word[1] == "I":
+                self._folders.append(_folder(value))
+            elif word[1] == "U":
+                self._add(f"#undef {name}", "build options", 0)
+            else:
+                self._add(f"#define {name} {meaning if equals else 1}", "build options", 0)
+
+    def _add(self, text: str, filename: str, line: int) -> None:
+        self._lines.append(text)
+        self._origins.append((filename, line))
+
+    def _write(self, source: Source, within: tuple[Path, ...], outer: tuple[int, ...]) -> None:
+        """`within` are the files that are being written, and `outer` the open conditions."""
+        code = without_comments(source.text)
+        once = _ONCE.search(code)
+        own_guard = int(bool(_GUARD.fullmatch(code)))
+        if source.path:
+            written = self._written.setdefault(source.path, [])
+            if any(outer[: len(earlier)] == earlier for earlier in written):
+                return
+            if within.count(source.path) > 1:  # Headers that include each other have guards.
+                return
+            if once or own_guard:
+                written.append(outer)
+            within = (*within, source.path)
+        if once:
+            guard = f"ONCE_{short_hash(source.text)}"
+            self._add(f"#ifndef {guard}", source.filename, 1)
+            self._add(f"#define {guard}", source.filename, 1)
+        branches: list[int] = []
+        pairs = zip(source.text.split("\n"), code.split("\n"), strict=True)
+        for number, (line, bare) in enumerate(pairs, start=1):
+            word, rest = directive(bare)
+            if word in ("elif", "else", "endif"):
+                del branches[-1:]
+            if word in ("if", "ifdef", "ifndef", "elif", "else"):
+                branches.append(len(self._lines))
+            if word == "include" and (found := self._find(line, source)):
+                header, line = found
+                self._write(Source.read(header), within, (*outer, *branches[own_guard:]))
+            elif (word, rest) == ("pragma", "once"):
+                line = _ONCE.sub("", line)
+            self._add(line, source.filename, number)
+        if once:
+            self._add("#endif", source.filename, 1)
+
+    def _find(self, line: str, source: Source) -> tuple[Path, str] | None:
+        """Return the header that `line` includes and the rest of it, unless the compiler must."""
+        named = _INCLUDE.match(line)
+        if not named:  # A macro names the header.
+            self.options += [f"-I{folder}" for folder in (source.folder, *self._folders)]
+            return None
+        for folder in [source.folder, *self._folders] if named[1] else self._folders:
+            if (path := folder / (named[1] or named[2])).is_file():
+                return path, line[named.end() :]
+        if named[1] and named[1] not in self.missing:
+            self.missing.append(named[1])
+        return None
+
+
+def _folder(given: str | os.PathLike[str]) -> Path:
+    folder = Path(given).expanduser().resolve()
+    if not folder.is_dir():
+        raise FileNotFoundError(
+            f"The include folder {folder} does not exist. Give the folder that has the headers: "
+            f"a relative path starts from {Path.cwd()}."
+        )
+    return folder
