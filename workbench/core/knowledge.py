@@ -12,7 +12,7 @@ MIN_SECONDS, MAX_SECONDS = 1e-9, 1e9
 
 _SHAPES_PER_PROFILE = 64
 _LINKS = 64
-_BUDGET_BYTES = 512 * 1024
+_BUDGET_BYTES = 256 * 1024
 _BYTES_PER_RECORD = 160
 
 # A footprint and its size.
@@ -46,9 +46,12 @@ class Knowledge:
         for key, records in reversed(list(self.durations.items())):
             latest = dict(list(records.items())[-_SHAPES_PER_PROFILE:])
             needed = _BYTES_PER_RECORD + sum(len(text) + _BYTES_PER_RECORD for text, _ in latest)
-            if needed <= room:
-                kept.append((key, latest))
-                room -= needed
+            if needed > _BUDGET_BYTES // 2:
+                continue
+            room -= needed
+            if room < 0:
+                break
+            kept.append((key, latest))
         return Knowledge(dict(reversed(kept)), dict(list(self.links.items())[-_LINKS:]))
 
     def to_data(self) -> dict[str, Any]:
@@ -63,8 +66,8 @@ class Knowledge:
                         {
                             "footprint": footprint,
                             "size": size,
-                            "bound": _rounded(record.bound),
-                            "samples": [_rounded(seconds) for seconds in record.samples],
+                            "bound": record.bound,
+                            "samples": list(record.samples),
                             "retries": record.retries,
                         }
                         for (footprint, size), record in records.items()
@@ -76,7 +79,7 @@ class Knowledge:
                 {
                     "source": source,
                     "target": target,
-                    "transfers": [[nbytes, _rounded(seconds)] for nbytes, seconds in transfers],
+                    "transfers": [list(transfer) for transfer in transfers],
                 }
                 for (source, target), transfers in self.links.items()
             ],
@@ -107,7 +110,8 @@ class Knowledge:
         return cls(durations, links)
 
 
-def _rounded(seconds: float) -> float:
+def rounded(seconds: float) -> float:
+    """Drop the digits that are only noise, and would double the file."""
     return float(f"{seconds:.4g}")
 
 

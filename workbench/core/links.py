@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 from statistics import median
 
-from workbench.core.knowledge import Transfer
+from workbench.core.knowledge import Transfer, rounded
 
 DEFAULT_LATENCY = 50e-6
 DEFAULT_SECONDS_PER_BYTE = 1 / 5e9
@@ -55,7 +55,11 @@ class Link:
                 bands[index] = band
             elif unsaved := self._unsaved.get(index):
                 bands[index] += band[-unsaved:]
-        return tuple(sample for _, band in sorted(bands.items()) for sample in band[-_PER_BAND:])
+        return tuple(
+            (nbytes, rounded(seconds))
+            for _, band in sorted(bands.items())
+            for nbytes, seconds in band[-_PER_BAND:]
+        )
 
     def mark_saved(self) -> None:
         self._unsaved.clear()

@@ -107,7 +107,7 @@ class Models:
         # A clock too coarse to see a transfer says nothing of the link.
         if MIN_SECONDS <= seconds <= MAX_SECONDS:
             link = self._links.get((source, target)) or self._add_link(source, target)
-            link.record(nbytes, seconds)
+            link.record(int(nbytes), seconds)
 
     def to_data(self) -> dict[str, Any]:
         """Return all that means something in another process, as JSON would hold it."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
-from workbench.core.knowledge import Record, Shape
+from workbench.core.knowledge import Record, Shape, rounded
 from workbench.core.regression import Point, Regression
 from workbench.core.timing import WINDOW, Timing
 
@@ -208,7 +208,9 @@ class Profile:
                 bound, samples = min(bound, theirs.bound), [*theirs.samples, *fresh]
                 if footprint.saved is not None and retries == footprint.saved[2]:
                     retries = theirs.retries
-            merged[shape] = Record(bound, tuple(samples[-WINDOW:]), retries)
+            record = Record(rounded(bound), tuple(map(rounded, samples[-WINDOW:])), retries)
+            # JSON cannot hold a size that NumPy computed.
+            merged[shape[0], int(shape[1])] = record
         return merged
 
     def mark_saved(self) -> None:

@@ -8,7 +8,6 @@ import uuid
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from pathlib import Path
 
 from workbench.core.knowledge import Knowledge, NewerFormatError
@@ -21,6 +20,9 @@ _LOCK_POLL_SECONDS = 0.005
 
 class ModelStore:
     """The models' file. Models are only a cache, so no trouble with it stops a computation."""
+
+    # What any runtime last read or wrote. It goes by content, since times and inodes can repeat.
+    _latest: tuple[bytes | None, Knowledge] = None, Knowledge()
 
     def __init__(self) -> None:
         chosen = os.environ.get("WORKBENCH_MODELS_DIR")
@@ -51,15 +53,22 @@ class ModelStore:
             return
         with suppress(OSError, NewerFormatError), self._locked():
             merged = models.merged_into(self._read_or_set_aside()).trimmed()
+            content = json.dumps(merged.to_data(), separators=(",", ":")).encode()
             with replacing(self.path) as file:
-                file.write(json.dumps(merged.to_data(), separators=(",", ":")).encode())
+                file.write(content)
+            ModelStore._latest = content, merged
             models.mark_saved()
 
     def _read(self) -> Knowledge:
         try:
-            return _parsed(self.path.read_bytes())
+            content = self.path.read_bytes()
         except FileNotFoundError:
             return Knowledge()
+        known, knowledge = ModelStore._latest
+        if content != known:
+            knowledge = _parse(content)
+            ModelStore._latest = content, knowledge
+        return knowledge
 
     def _read_or_set_aside(self) -> Knowledge:
         try:
@@ -96,9 +105,7 @@ class ModelStore:
                 fcntl.flock(lock, fcntl.LOCK_UN)
 
 
-# Keyed by content, since a file's times and inode can repeat.
-@lru_cache(maxsize=1)
-def _parsed(content: bytes) -> Knowledge:
+def _parse(content: bytes) -> Knowledge:
     try:
         return Knowledge.from_data(json.loads(content))
     except RecursionError:
