@@ -43,6 +43,20 @@ def test_a_cpu_device_takes_only_what_the_host_has(monkeypatch, open_driver):
         open_driver(device).allocate(2**26)
 
 
+def test_a_cpu_device_gets_its_memory_at_the_call(script):
+    result = script("""
+        import psutil, resource
+        from workbench.drivers.detection import choose
+        driver = choose(["opencl:cpu"])[0].open()
+        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**26, -1))
+        try:
+            driver.allocate(2**28)
+        except MemoryError:
+            print("refused")
+    """)
+    assert result.stdout.strip() == "refused", result.stderr
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["cuda:0", "opencl:gpu"])
 def test_a_gpu_that_others_have_filled_refuses_at_the_call(name, gpu, cuda, open_driver):

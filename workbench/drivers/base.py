@@ -91,7 +91,8 @@ class Driver(Protocol):
     def pin(self, array: Array) -> bool:
         """Make copies of a host array faster until `unpin`, and say whether this call did."""
 
-    def unpin(self, array: Array) -> None: ...
+    def unpin(self, array: Array) -> None:
+        """Undo `pin`, on any thread. CUDA first waits for all that is enqueued on the device."""
 
     def copy(self, source: Array | Window, target: Array | Window, lane: Lane) -> Fence:
         """Enqueue a copy. Its target may be on another device that this one `reaches`."""

@@ -12,38 +12,40 @@ _WITH_VALUE = ("-I", "-D", "-U")
 _AWKWARD = re.compile(r"""[\s"'\\]""")
 
 
-def joined(options: Sequence[str]) -> tuple[str, ...]:
-    """Return the options with "-I", "folder" and "-I folder" both as "-Ifolder"."""
-    result: list[str] = []
-    for option in options:
-        if result and result[-1] in _WITH_VALUE:
-            result[-1] += option
-        else:
-            result.append(option[:2] + option[2:].lstrip() if option[:2] in _WITH_VALUE else option)
-    return tuple(result)
+def split(options: Sequence[str]) -> tuple[list[str], str]:
+    """Return the options for a compiler, and the macros among them as lines to precede a source.
 
-
-def for_opencl(options: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Return options with no spaces in their values, and lines to put before the source.
-
-    OpenCL takes its options as one string, and drivers disagree about quotes in it.
+    As an option, a macro such as `T` would break the compiler's own headers, and OpenCL drivers
+    would cut its value at a space.
     """
+    joined: list[str] = []
+    for option in options:
+        if joined and joined[-1] in _WITH_VALUE:
+            joined[-1] += option
+        else:
+            joined.append(option)
     words, lines = [], []
-    for option in joined(options):
-        flag, value = option[:2], option[2:]
-        if flag == "-I":
-            folder = Path(value).absolute()
-            words += ["-I", str(_link_to(folder) if _AWKWARD.search(str(folder)) else folder)]
-        elif flag == "-D" and _AWKWARD.search(value):
+    for option in joined:
+        flag, value = option[:2], option[2:].lstrip()
+        if flag == "-D":
             name, equals, body = value.partition("=")
-            lines.append(f"#define {name} {body if equals else 1}\n")
+            lines.append(
+                f"#undef {name.partition('(')[0]}\n#define {name} {body if equals else 1}\n"
+            )
+        elif flag == "-U":
+            lines.append(f"#undef {value}\n")
+        elif flag == "-I":
+            words.append(f"-I{_plain_path(Path(value).absolute())}")
         else:
             words.append(option)
-    return words, lines
+    return words, "".join(lines)
 
 
 @functools.cache
-def _link_to(folder: Path) -> Path:
+def _plain_path(folder: Path) -> Path:
+    """Return a path to `folder` that needs no quotes, which OpenCL drivers disagree about."""
+    if not _AWKWARD.search(str(folder)):
+        return folder
     parent = Path(tempfile.mkdtemp(prefix="workbench-include-"))
     atexit.register(shutil.rmtree, parent, ignore_errors=True)
     (parent / "folder").symlink_to(folder)

@@ -52,10 +52,11 @@ class CudaDevice:
     def compile(self, source: str, name: str, options: Sequence[str] = ()) -> Kernel:
         key = (source, name, *options)
         if key not in self._kernels:
-            if not any(option.startswith(("-std", "--std")) for option in options):
-                options = ("--std=c++17", *options)
+            words, macros = build_options.split(options)
+            if not any(word.startswith(("-std", "--std")) for word in words):
+                words.append("--std=c++17")
             with libcuda.context(self.index):
-                kernel = cupy.RawKernel(numbered(source), name, build_options.joined(options))
+                kernel = cupy.RawKernel(macros + numbered(source), name, tuple(words))
                 try:
                     kernel.compile()
                 except (

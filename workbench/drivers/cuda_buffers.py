@@ -48,9 +48,14 @@ def create(context: Context, nbytes: int) -> CudaBuffer:
         return CudaBuffer(address, context, _pointer(address, nbytes, None, context))
 
 
-def release(buffer: CudaBuffer) -> None:
+def release(buffer: CudaBuffer, idle_stream: Any) -> None:
     with buffer.context:
-        runtime.free(buffer.address)
+        try:
+            # A plain free would wait for every kernel on the device.
+            runtime.freeAsync(buffer.address, idle_stream.ptr)
+        except runtime.CUDARuntimeError:  # Some virtual GPUs have no other.
+            runtime.free(buffer.address)
+        idle_stream.synchronize()
 
 
 def prepare_copy(

@@ -53,13 +53,6 @@ class CudaDriver:
     def __init__(self, index: int, capacity: int, limit: int | None) -> None:
         self.calls = libcuda.library()
         self._context = libcuda.context(index)
-        self._pool = Pool(
-            self._create,
-            cuda_buffers.release,
-            limit=limit,
-            most_cached=capacity // _CACHE_SHARE,
-            largest=capacity,
-        )
         self._pins = Pins(self._context)
         self._timers: list[_Timer] = []
         self._spare_timers: list[_Timer] = []
@@ -70,6 +63,13 @@ class CudaDriver:
             self._idle_stream = cupy.cuda.Stream(non_blocking=True)
             self._anchor = cupy.cuda.Event()
             self._set_anchor()
+        self._pool = Pool(
+            self._create,
+            functools.partial(cuda_buffers.release, idle_stream=self._idle_stream),
+            limit=limit,
+            most_cached=capacity // _CACHE_SHARE,
+            largest=capacity,
+        )
 
     def _set_anchor(self) -> None:
         self._anchor.record(self._idle_stream)
@@ -200,6 +200,8 @@ class CudaDriver:
     def close(self) -> None:
         self._pins.close()
         with self._context:
+            for stream in self._streams.values():
+                stream.synchronize()
             while self._timers:
                 timer = self._timers.pop()
                 runtime.eventDestroy(timer.start)

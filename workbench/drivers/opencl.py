@@ -151,17 +151,18 @@ class OpenCLDevice:
             return self._kernels[key]
 
     def _build(self, source: str, name: str, options: Sequence[str]) -> Kernel:
-        words, lines = build_options.for_opencl(options)
+        words, macros = build_options.split(options)
         try:
-            program = cl.Program(self._context.handle, "".join([*lines, numbered(source)]))
+            program = cl.Program(self._context.handle, macros + numbered(source))
             # Warnings would go to the terminal, where nobody looks for them.
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
                 return cl.Kernel(program.build(["-w", *words], [self._device]), name)
         except cl.Error as error:
             # NVIDIA's compiler takes no notice of `#line`, which is the last line that was added.
+            added = macros.count("\n") + 1
             log = re.sub(
                 r"<kernel>:(\d+)",
-                lambda at: f"{SOURCE_NAME}:{max(int(at[1]) - len(lines) - 1, 1)}",
+                lambda at: f"{SOURCE_NAME}:{max(int(at[1]) - added, 1)}",
                 str(error),
             )
             raise BuildError(log) from None
