@@ -72,6 +72,8 @@ class Context:
 
     def unpin(self, address: int) -> None:
         with contextlib.suppress(RuntimeError), self:
+            # Unpinning waits for the device too, but meanwhile blocks other threads' launches.
+            self._library.slow.cuCtxSynchronize()
             self._library.slow.cuMemHostUnregister(c_void_p(address))
 
 
