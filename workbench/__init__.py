@@ -4,6 +4,9 @@ from typing import Any
 
 from workbench.api import dashboard, empty, register, wait
 from workbench.codelets.codelet import Codelet, codelet
+from workbench.codelets.layouts import Layout
+from workbench.data.composite import CompositeHandle
+from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
 from workbench.dispatch.recording import record
 from workbench.dispatch.runtimes import Runtime, runtime
@@ -25,9 +28,12 @@ __all__ = [
     "Codelet",
     "Commute",
     "CompileError",
+    "CompositeHandle",
     "DataError",
+    "DataType",
     "DeadlockError",
     "Handle",
+    "Layout",
     "NoWorkerError",
     "R",
     "Reduce",

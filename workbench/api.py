@@ -1,24 +1,45 @@
 """The functions that act on the current runtime."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from workbench.data.composite import CompositeHandle, register_composite
+from workbench.data.csr import Csr, is_sparse
+from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
 from workbench.dispatch.runtimes import open_runtimes, runtime
 from workbench.modes import Array
 
 
-def register(array: Array, name: str | None = None) -> Handle:
+@overload
+def register(array: Array, name: str | None = None) -> Handle: ...
+
+
+@overload
+def register(array: DataType, name: str | None = None) -> CompositeHandle: ...
+
+
+@overload
+def register(array: object, name: str | None = None) -> Any: ...
+
+
+def register(array: object, name: str | None = None) -> Any:
     """Return a handle on `array`, which stays where it is and is not copied.
 
     The array is read-only until it is given back, up to date: by `unregister`, by dropping the
     handle or by closing the runtime. NumPy cannot lock its base or earlier views of it, so leave
     those alone until then.
+
+    A SciPy CSR matrix or a `wb.DataType` gives a `CompositeHandle`, and lends all its arrays.
     """
-    return runtime()._executor.custody.register(array, name)
+    custody = runtime()._executor.custody
+    value = Csr(array) if is_sparse(array) else array
+    if isinstance(value, DataType):
+        return register_composite(array, value, name, custody)
+    return custody.register(array, name)
 
 
 def empty(

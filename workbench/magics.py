@@ -86,7 +86,6 @@ class _Magics:
         if name is not None and not name.isidentifier():
             raise UsageError(f"--name {name!r} cannot be a Python name.")
         file = settings.pop("file")
-        settings.pop("layouts")
         if file and without_comments(cell).strip():
             raise UsageError(
                 "With --file, the cell holds only comments. Move its code to the file."

@@ -8,6 +8,9 @@ import numpy as np
 
 from workbench.codelets.parameters import NO_DEFAULT, Parameter
 from workbench.data.arrays import check_array
+from workbench.data.composite import CompositeHandle
+from workbench.data.csr import is_sparse
+from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
 from workbench.data.loans import view_key
 from workbench.dispatch.custody import Custody
@@ -35,9 +38,18 @@ def bind(
     if missing := [name for name, value in zip(names, values, strict=True) if value is NO_DEFAULT]:
         raise TypeError(
             f"{usage} takes {plural(len(names), 'argument')}, but got {len(args) + len(kwargs)}. "
-            f"Missing: {', '.join(missing)}."
+            f"Missing: {', '.join(missing)}.{_advice_on_buffers(names, args)}"
         )
     return values
+
+
+def _advice_on_buffers(names: Sequence[str], args: Sequence[Any]) -> str:
+    """A codelet that is only C does not know that `a_data` and `a_indptr` are one argument."""
+    for name, value in zip(names, args, strict=False):
+        for key in value._handles if isinstance(value, CompositeHandle) else ():
+            if (group := name.removesuffix(f"_{key}")) != name:
+                return f" To pass {value.name!r} for all of {group}_…, give `modes` for {group!r}."
+    return ""
 
 
 @dataclass(eq=False)
@@ -66,6 +78,10 @@ class PlainArrays:
 
     def add(self, codelet: str, parameter: Parameter, values: list[Any], index: int) -> None:
         what = f"{parameter.name!r} of {codelet}"
+        if isinstance(values[index], CompositeHandle):
+            raise TypeError(f"{what} is a list, which takes plain arrays. Make a call for each.")
+        if isinstance(values[index], DataType) or is_sparse(values[index]):
+            raise TypeError(f"{what} must be a handle. Make one with `wb.register`.")
         if not isinstance(values[index], np.ndarray):
             raise TypeError(
                 f"{what} must be a handle or a NumPy array, not {type(values[index]).__name__}."

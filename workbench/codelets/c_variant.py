@@ -2,16 +2,17 @@
 
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from workbench.codelets.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.c_conditions import live_code
+from workbench.codelets.c_groups import grouped, prefix_among
 from workbench.codelets.c_parser import CParameter, ParseError, find_kernel
 from workbench.codelets.c_types import points_to
 from workbench.codelets.c_unit import Unit
-from workbench.codelets.launch import LaunchRules
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.source import Source, quote
-from workbench.codelets.variant import ArrayType, Usage, Variant
+from workbench.codelets.variant import Variant
 from workbench.drivers.base import SOURCE_NAME, BuildError, Device, Kernel
 from workbench.errors import CompileError
 from workbench.modes import Mode, Reducer, split
@@ -37,12 +38,11 @@ class CVariant(Variant):
         name: str | None,
         label: str | None,
         modes: Mapping[str, Mode | Reducer],
-        rules: LaunchRules,
         checked_at_once: bool,
     ) -> None:
         super().__init__(target, name or "a codelet", (), source.filename, 1, label)
         self._unit, self.text = unit, unit.text
-        self.rules, self.checked_at_once = rules, checked_at_once
+        self._modes, self.checked_at_once = modes, checked_at_once
         try:
             self.kernel = find_kernel(self.text, target, name, self._in_header)
         except ParseError as error:
@@ -51,10 +51,10 @@ class CVariant(Variant):
         self.parameters = [self._parameter(c, modes) for c in self.kernel.parameters if not c.local]
         code = live_code(self.text, target)
         self.prints = "printf" in code
-        self.needs_doubles = re.search(r"\bdouble\d*\b", code) is not None
+        self._needs_doubles = re.search(r"\bdouble\d*\b", code) is not None
 
     def behaviour(self) -> tuple[object, bool]:
-        return (self.kernel.name, self.rules, self._unit.options), True
+        return (self.kernel.name, self._modes, self._unit.options), True
 
     def place(self, line: int) -> tuple[str, int]:
         return self._unit.origin(line)
@@ -87,23 +87,71 @@ class CVariant(Variant):
             reducer=reducer,
         )
 
-    def mismatch(self, usage: Usage) -> str | None:
-        """Return why the arrays of a call do not suit this variant's pointers, if they do not."""
-        for own in self.parameters:
-            given = usage.types[own.name].dtype if own.mode else None
-            if given is not None and not points_to(own.spelling, own.dtype, given):
-                said = f"{own.name!r} is {given}, but the {self.title} of {self.name} takes"
-                if own.dtype is None:
-                    return (
-                        f"{said} `{own.spelling}*`. That can be checked only for a numeric type or "
-                        "a plain struct of them, declared once in the source or its headers."
-                        + self._unit.advice()
-                    )
-                return (
-                    f"{said} `{own.spelling}*`, which is {own.dtype}. Convert the array, or add a "
-                    "variant for this type under a label."
-                )
+    def declared(self, others: Sequence[Sequence[Parameter]] = ()) -> Sequence[Parameter]:
+        return grouped(self.parameters, self._modes, self.layouts, others)
+
+    def owner(self, pointer: str, usage: Usage) -> tuple[str, str | None]:
+        """Return the argument that a pointer belongs to, and the part of it that it is."""
+        if pointer in usage.parameters:
+            return pointer, None
+        own = {parameter.name for parameter in self.parameters}
+        groups = [name for name, p in usage.parameters.items() if p.mode and name not in own]
+        name = prefix_among(groups, pointer) or pointer
+        return name, pointer[len(name) + 1 :]
+
+    def _reads(self, pointer: str, usage: Usage) -> bool:
+        """Say whether a pointer may only be read."""
+        name, part = self.owner(pointer, usage)
+        fixed = getattr(usage.types.get(name), "read_only", ())
+        return usage.parameters[name].mode is Mode.R or part in fixed
+
+    def lack(self, device: Device | None) -> str | None:
+        if device and self._needs_doubles and not device.doubles:
+            return f"{device.name} has no double precision, which it uses."
         return None
+
+    def mismatch(self, usage: Usage) -> str | None:
+        if reason := super().mismatch(usage):
+            return reason
+        usage = self.sees(usage)
+        pointers = [parameter for parameter in self.parameters if parameter.mode]
+        reasons = [self._pointer_mismatch(pointer, usage) for pointer in pointers]
+        for name, given in usage.types.items():
+            if isinstance(given, Parts) and usage.parameters[name].mode is Mode.W:
+                written = {pointer.name for pointer in pointers if not pointer.const}
+                wanted = [f"{name}_{key}" for key in given.names if key not in given.read_only]
+                if left := [pointer for pointer in wanted if pointer not in written]:
+                    reasons.append(
+                        f"{name!r} is wb.W, so all of it must be written, but the {self.title} of "
+                        f"{self.name} cannot write {', '.join(left)}. Add that, or use wb.RW."
+                    )
+        return next(filter(None, reasons), None)
+
+    def _pointer_mismatch(self, own: Parameter, usage: Usage) -> str | None:
+        name, part = self.owner(own.name, usage)
+        given, takes = usage.types[name], f"the {self.title} of {self.name} takes"
+        if isinstance(given, Parts):
+            if part not in given.names:
+                offered = ", ".join(f"{name}_{key}" for key in given.names)
+                return f"{name!r} comes as the pointers {offered}, but {takes} {own.name}."
+            given = given.arrays[given.names.index(part)]
+        elif part is not None:
+            return (
+                f"{name!r} is one array, but {takes} {own.name}. Pass data that has this buffer, "
+                f"or for a field give the variant layouts={{{name!r}: 'soa'}}."
+            )
+        if points_to(own.spelling, own.dtype, given.dtype):
+            return None
+        said = f"{own.name!r} is {given.dtype}, but {takes} `{own.spelling}*`"
+        if own.dtype is None:
+            return (
+                f"{said}. That can be checked only for a numeric type or a plain struct of them, "
+                f"declared once in the source or its headers.{self._unit.advice()}"
+            )
+        return (
+            f"{said}, which is {own.dtype}. Convert the array, or add a variant for this type "
+            "under a label."
+        )
 
     def compile(self, device: Device, usage: Usage) -> Kernel:
         """Compile for `device`. `usage` may leave out the types, to check the source alone."""
@@ -118,7 +166,10 @@ class CVariant(Variant):
         if (as_written := self._adapted(usage, constant=False)) != source:
             with contextlib.suppress(BuildError):
                 device.compile(as_written, name, options)
-                hint = "\nA pointer whose mode is wb.R is const. To write it, declare it wb.RW."
+                hint = (
+                    "\nA pointer whose mode is wb.R is const. To write it, declare it wb.RW. "
+                    "A read_only buffer, such as a sparse matrix's indices, is never written."
+                )
         raise self._explain(log, device, hint)
 
     def _adapted(self, usage: Usage, *, constant: bool) -> str:
@@ -127,8 +178,8 @@ class CVariant(Variant):
         if self.target == "cuda" and not self.kernel.has_linkage:
             edits.append((self.kernel.start, self.kernel.start, 'extern "C" '))
         for c in self.kernel.parameters:
-            agreed, given = usage.parameters.get(c.name), usage.types.get(c.name)
-            if constant and c.pointer and not c.const and agreed and agreed.mode is Mode.R:
+            given = usage.types.get(c.name)
+            if constant and c.pointer and not (c.const or c.local) and self._reads(c.name, usage):
                 edits.append((c.span[0], c.span[0], "const "))
             elif not c.pointer and isinstance(given, ArrayType):
                 # A 0-d handle stands for this scalar, so the kernel reads it where it lies.

@@ -1,26 +1,31 @@
 """Calling one state of a codelet. Defining a variant makes a new one, with nothing remembered."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import itertools
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from workbench.codelets.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.binding import PlainArrays, bind
-from workbench.codelets.c_variant import CVariant
 from workbench.codelets.call import submit
+from workbench.codelets.layouts import Layout
 from workbench.codelets.options import Options
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.plan import Plan
 from workbench.codelets.quick import Shortcut, make_entrance, make_shortcut
 from workbench.codelets.recipe import Recipe
-from workbench.codelets.variant import ArrayType, Usage, Variant
+from workbench.codelets.variant import Variant
+from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle, Tiles
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.runtimes import runtime
 from workbench.dispatch.task import Task
 from workbench.dispatch.waiting import refuse_in_kernel
 from workbench.errors import DataError
+from workbench.modes import Mode
 
+_serials = itertools.count()
 _RECIPES_KEPT = 1024
 _NUMBERS = frozenset({int, float, bool, *(np.dtype(code).type for code in "?bhilBHILfd")})
 
@@ -30,10 +35,12 @@ class Caller:
         self, name: str, parameters: Sequence[Parameter], variants: Sequence[Variant]
     ) -> None:
         self.name, self.parameters, self.variants = name, parameters, variants
-        self.arity = len(parameters)
+        self.arity, self.serial = len(parameters), next(_serials)
         texts = [p.name for variant in variants for p in variant.parameters]
-        texts += [str(variant.rules) for variant in variants if isinstance(variant, CVariant)]
-        self._uses_offsets = any("_offset" in text for text in texts)
+        texts += [str(variant.rules) for variant in variants]
+        self.uses_offsets = any("_offset" in text for text in texts)
+        own = [way for v in variants for way in v.layouts.values() if isinstance(way, Layout)]
+        self._converters = [codelet for way in own for codelet in (way._pack, way._unpack)]
         # These are for the runtime of the last call.
         self._executor: Executor | None = None
         self._plans: dict[Hashable, Plan] = {}
@@ -71,18 +78,23 @@ class Caller:
         key: list[object] = [options.on]
         handles = []
         reusable = not options.rules
+        for codelet in self._converters:
+            key.append(codelet._caller.serial)
         for value in values:
             kind = type(value)
             if kind is Handle and value._used:
                 handles.append(value)
                 key += (
                     value._kind,
-                    value._box if self._uses_offsets else None,
+                    value._box if self.uses_offsets else None,
                     value._axes,
                     value._shape,
                 )
             elif kind in _NUMBERS:
                 key += (kind, value or repr(value))  # 0.0 equals -0.0.
+            elif kind is CompositeHandle:
+                handles += value._handles.values()
+                key.append(value._serial)
             else:
                 reusable = False
         return tuple(key) if reusable else None, handles
@@ -93,8 +105,7 @@ class Caller:
 
     def _submit_anew(self, values: Sequence[Any], options: Options, executor: Executor) -> Task:
         recipe = self.recipe(values, options, executor)
-        listed = (v if p.is_list else [v] for v, p in zip(values, self.parameters, strict=True))
-        handles = [item for items in listed for item in items if isinstance(item, Handle)]
+        handles = [h for v, p in zip(values, self.parameters, strict=True) for h in _handles(v, p)]
         task = submit(recipe, handles, options)
         if (key := self._likeness(values, options)[0]) is not None:
             if len(self._recipes) >= _RECIPES_KEPT:
@@ -121,6 +132,9 @@ class Caller:
                     )
                 values[index] = list(value)
                 places = [(values[index], at) for at in range(len(value))]
+            elif isinstance(value, CompositeHandle):
+                self._check_composite(value, parameter, executor)
+                continue
             elif parameter.mode:
                 places = [(values, index)]
             elif isinstance(value, Handle | np.ndarray):
@@ -141,11 +155,20 @@ class Caller:
                     plain = plain or PlainArrays(executor.custody)
                     plain.add(self.name, parameter, holder, at)
                 elif holder[at]._keeper is not executor.custody:
-                    raise DataError(
-                        f"{holder[at].name!r} belongs to another runtime. Use it there, or "
-                        "register its array (or its `read()`) with the current one."
-                    )
+                    raise _foreign(holder[at].name)
         return plain
+
+    def _check_composite(
+        self, value: CompositeHandle, parameter: Parameter, executor: Executor
+    ) -> None:
+        if parameter.mode in (None, Mode.Reduce):
+            what = "a scalar" if parameter.mode is None else "reduced"
+            raise TypeError(
+                f"{parameter.name!r} of {self.name} is {what}, so it cannot be {value!r}. Check "
+                "the order of the arguments, or give the parameter a mode such as wb.R or wb.RW."
+            )
+        if value._keeper is not executor.custody:
+            raise _foreign(value.name)
 
     def _plan(self, values: Sequence[Any], options: Options, executor: Executor) -> Plan:
         if executor is not self._executor:
@@ -164,7 +187,22 @@ class Caller:
         return plan
 
 
+def _foreign(name: str) -> DataError:
+    return DataError(
+        f"{name!r} belongs to another runtime. Use it there, or register its array (or its "
+        "`read()`) with the current one."
+    )
+
+
+def _handles(value: Any, parameter: Parameter) -> Iterable[Handle]:
+    if isinstance(value, CompositeHandle):
+        return value._handles.values()
+    return value if parameter.is_list else [value] if isinstance(value, Handle) else []
+
+
 def _type_of(value: Any, parameter: Parameter) -> object:
+    if isinstance(value, CompositeHandle):
+        return Parts.of(value)
     if parameter.is_list:
         return tuple(dict.fromkeys(ArrayType(item.dtype, item.ndim) for item in value))
     return ArrayType(value.dtype, value.ndim) if isinstance(value, Handle) else type(value)

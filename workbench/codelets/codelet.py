@@ -27,6 +27,7 @@ class VariantSettings(TypedDict, total=False):
 
     label: str | None
     modes: Mapping[str, object] | str | None
+    layouts: Mapping[str, object] | str | None
     threads: Rule
     block: Rule
     shared: Rule
@@ -84,7 +85,7 @@ class Codelet:
         are ready, those of higher `priority` go first. The task waits for the tasks and tags in
         `after`, and is cancelled if one does not succeed. A `tag` names this task, also for calls
         and waits that came before it. `flops` and `iteration` are kept in recordings.
-        `threads`, `block` and `shared` replace those of a `cuda` or `opencl` variant.
+        `threads`, `block` and `shared` replace those of a `cuda`, `opencl` or `numba-cuda` variant.
         """
         rules = LaunchRules(threads, block, shared)
         options = Options(on, priority, as_tasks(after), flops or 0.0, rules, tag, iteration)
@@ -95,8 +96,9 @@ class Codelet:
     ) -> "Codelet":
         """Define the variant for `target`, in place of any with the same `label`.
 
-        `target` is `"numba"`, `"python"` or `"cupy"` for a function or its source, and `"cuda"` or
-        `"opencl"` for C source. `modes`, such as `{"y": wb.W}`, says what `const` cannot. `threads`
+        `target` is `"numba"`, `"python"`, `"cupy"` or `"numba-cuda"` for a function or its source,
+        and `"cuda"` or `"opencl"` for C source. `modes`, such as `{"y": wb.W}`, says what `const`
+        cannot. `layouts`, such as `{"p": "soa"}`, says how a device wants its arrays. `threads`
         (the total per axis, x first), `block` and `shared` (bytes) are numbers, or expressions over
         scalars and names such as `y_shape0`. With `check=False`, C source is not compiled until it
         is called, so defining it loads no driver. C source may be a `pathlib.Path`, with headers
@@ -130,7 +132,7 @@ class Codelet:
     def _declarers(self) -> list[Variant]:
         """Return the variants that gave the parameters their order, and their modes."""
         active = [variant for variant in self._defined.values() if variant in self._active]
-        explicit = [v for v in active if any(parameter.explicit for parameter in v.parameters)]
+        explicit = [v for v in active if any(parameter.explicit for parameter in v.declared())]
         return [*active[:1], *explicit[:1]]
 
     def _fit_around(
@@ -162,8 +164,9 @@ def _describe(parameter: Parameter) -> str:
 
 
 def _merge(variants: list[Variant], blame: Variant) -> tuple[Parameter, ...]:
+    alone = [variant.declared() for variant in variants]
     try:
-        parameters = merge([variant.parameters for variant in variants])
+        parameters = merge([variant.declared(alone) for variant in variants])
     except Misfit as misfit:
         culprit = variants[misfit.index]
         if culprit is blame:
@@ -171,10 +174,15 @@ def _merge(variants: list[Variant], blame: Variant) -> tuple[Parameter, ...]:
         raise blame.error(f"With it, the {culprit.title} would not fit: {misfit}") from None
     arrays = [parameter.name for parameter in parameters if parameter.mode]
     scalars = [parameter.name for parameter in parameters if not parameter.mode]
-    if isinstance(blame, CVariant) and (
-        problem := blame.rules.problem(lambda name: name in scalars or bool(filled(name, arrays)))
-    ):
+    if problem := blame.rules.problem(lambda name: name in scalars or bool(filled(name, arrays))):
         raise blame.error(problem)
+    plain = [p.name for p in parameters if p.mode and not p.is_list and not p.reducer]
+    for variant in variants:
+        if unfit := [name for name in variant.layouts if name not in plain]:
+            raise blame.error(
+                f"The {variant.title} gives a layout for {unfit[0]!r}, but only {plain} can have "
+                "one: arrays that are neither lists nor reduced."
+            )
     return parameters
 
 

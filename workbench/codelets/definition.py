@@ -6,14 +6,17 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from workbench.codelets.argument_types import Usage
 from workbench.codelets.c_unit import Folders, Unit
 from workbench.codelets.c_variant import CVariant
 from workbench.codelets.functions import FunctionVariant, define
 from workbench.codelets.jit import NumbaVariant
 from workbench.codelets.launch import LaunchRules, Rule
+from workbench.codelets.layouts import parse_layouts
+from workbench.codelets.numba_cuda import NumbaCudaVariant
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.source import Source
-from workbench.codelets.variant import KIND_OF_TARGET, Usage, Variant
+from workbench.codelets.variant import KIND_OF_TARGET, Variant
 from workbench.dispatch.runtimes import open_runtimes
 from workbench.drivers.detection import detect
 from workbench.modes import Mode, Reducer, as_declared
@@ -27,6 +30,7 @@ def make_variant(
     *,
     label: str | None = None,
     modes: Mapping[str, object] | str | None = None,
+    layouts: Mapping[str, object] | str | None = None,
     threads: Rule = None,
     block: Rule = None,
     shared: Rule = None,
@@ -54,29 +58,36 @@ def make_variant(
                 f"A string is the source itself. For a file, give Path({given.text!r})."
             )
         unit = Unit(given, include or (), build_options or ())
-        variant = CVariant(target, given, unit, name, label, given_modes, rules, check)
+        variant = CVariant(target, given, unit, name, label, given_modes, check)
     else:
         if include or build_options or isinstance(given, os.PathLike):
             raise TypeError(
                 f"Files, include and build_options are for cuda and opencl. A {target} variant is "
                 "a function or its source: import it from its file."
             )
-        if rules:
+        if rules and target != "numba-cuda":
             raise ValueError(
-                f"threads, block and shared are for cuda and opencl, not for {target}."
+                f"threads, block and shared are for cuda, opencl and numba-cuda, not for {target}."
             )
         function = define(given, namespace, name) if isinstance(given, Source) else given
-        if target == "numba":
-            variant = NumbaVariant(function, name, label, given_modes)
+        if target.startswith("numba"):
+            kind = NumbaVariant if target == "numba" else NumbaCudaVariant
+            variant = kind(function, name, label, given_modes)
             if isinstance(given, Source):  # A decorated function's module may not be complete yet.
                 variant.check_names()
         else:
             variant = FunctionVariant(target, function, name, label, given_modes)
         if isinstance(given, Source):  # The cell may also build objects that the function uses.
             variant.text = given.text
-    arrays = [parameter.name for parameter in variant.parameters if parameter.mode]
+    variant.rules, variant.layouts = rules, parse_layouts(layouts, namespace)
+    if variant.layouts and variant.kind == "cpu":
+        raise ValueError(f"layouts are for devices. A {target} variant sees arrays as they are.")
+    declared = variant.declared()
+    arrays = [parameter.name for parameter in declared if parameter.mode]
     if unknown := [name for name in given_modes if name not in arrays]:
         raise variant.error(f"A mode is given for {unknown[0]!r}, but its arrays are {arrays}.")
+    if any(p.const and p.mode and p.mode.writes for p in declared):
+        raise variant.error("All the pointers of an argument are const, but its given mode writes.")
     return variant
 
 
@@ -94,5 +105,5 @@ def check_on_devices(variant: CVariant, parameters: Sequence[Parameter]) -> None
     devices = open_runtimes[-1]._executor.devices if open_runtimes else detect(variant.kind)[0]
     usage = Usage({parameter.name: parameter for parameter in parameters}, {})
     for device in devices:
-        if device.kind == variant.kind and (device.doubles or not variant.needs_doubles):
+        if device.kind == variant.kind and not variant.lack(device):
             variant.compile(device, usage)

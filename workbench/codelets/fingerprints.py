@@ -61,7 +61,7 @@ class _Describer:
             return repr(value)
         if isinstance(value, types.ModuleType) and (in_library(value) or not self._compiled):
             return (value.__name__, vars(value).get("__version__"))
-        if type(value).__module__.startswith("numba.core.types"):
+        if type(value).__module__.startswith(("numba.core.types", "numba.cuda.types")):
             return (repr(value), repr(getattr(value, "sig", None)))
         if not self._compiled:
             return self._loosely(value)

@@ -1,4 +1,4 @@
-"""Variants that are Python functions: `python` and `cupy`, and the base of `numba`."""
+"""Variants that are Python functions: `python` and `cupy`, and the base of the compiled ones."""
 
 import ast
 import inspect
@@ -42,9 +42,8 @@ class FunctionVariant(Variant):
         super().__init__(
             target, name or function.__name__, (), code.co_filename, code.co_firstlineno, label
         )
-        self.snapshot = Snapshot(
-            given if target == "numba" else function, for_numba=target == "numba"
-        )
+        compiled = target.startswith("numba")
+        self.snapshot = Snapshot(given if compiled else function, for_numba=compiled)
         self.prints = any(
             "printf" in constant
             for inner in walk_code(code)
@@ -55,7 +54,7 @@ class FunctionVariant(Variant):
             inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
         ):
             raise self.error("A kernel is a plain function, with no `yield` or `async`.")
-        declared = inspect.signature(function, follow_wrapped=target != "numba").parameters.values()
+        declared = inspect.signature(function, follow_wrapped=not compiled).parameters.values()
         self._keyword_only = sum(each.kind is each.KEYWORD_ONLY for each in declared)
         self.parameters = [self._parameter(function, each, modes) for each in declared]
         written = self._examine_source(function)

@@ -1,7 +1,6 @@
 """`numba` variants: compiled for each set of argument types, and called by the engine."""
 
 import re
-import traceback
 import types
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,31 +9,25 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core.errors import NumbaError
 
-from workbench.codelets import arguments_in_numba
+from workbench.codelets import arguments_in_numba, compiled
+from workbench.codelets.argument_types import ArrayType, Parts, Usage
+from workbench.codelets.compiled import CompiledVariant
 from workbench.codelets.fingerprints import fingerprint
-from workbench.codelets.functions import RETURNS_A_VALUE, FunctionVariant
+from workbench.codelets.functions import RETURNS_A_VALUE
 from workbench.codelets.parameters import Parameter
-from workbench.codelets.scalars import natural_dtype
 from workbench.codelets.snapshot import Snapshot
-from workbench.codelets.variant import ArrayType, Usage
 from workbench.engine import records
-from workbench.errors import CompileError
 from workbench.modes import Mode, Reducer
 from workbench.native import cached, compile_function, digest
 
 _OWN_CODE = [
     Path(module).read_bytes()
-    for module in (__file__, arguments_in_numba.__file__, records.__file__)
+    for module in (__file__, compiled.__file__, arguments_in_numba.__file__, records.__file__)
 ]
 _BLAS = re.compile(
     r'declare [^@\n]*@"?(numba_(xx|ez_|raw_)|\w*(gemm|gemv|syrk|trsm|potrf|getrf|blas|lapack))'
 )
-# Compiled code knows each function as a file of its own that begins at line 1. It can then serve
-# every run of a cell, and errors are translated back.
-_STAND_IN = "<function {}>"
-_STAND_IN_PLACE = re.compile(r'<function (\d+)>(?:", line | \()(\d+)')
 _INT64 = np.dtype(np.int64)
 
 
@@ -50,18 +43,11 @@ class Entry:
     may_call_blas: bool
 
 
-class NumbaVariant(FunctionVariant):
+class NumbaVariant(CompiledVariant):
     def __init__(
         self, given: Any, name: str | None, label: str | None, modes: Mapping[str, Mode | Reducer]
     ) -> None:
         super().__init__("numba", given, name, label, modes)
-
-    def check_names(self) -> None:
-        self.snapshot.complete()
-        if undefined := self.snapshot.undefined():
-            name, filename, line = undefined
-            reason = f"The name {name!r} is not defined. Define or import it before the variant."
-            raise self.error(reason, line, filename)
 
     def compile(self, usage: Usage) -> Entry:
         self.check_names()
@@ -74,15 +60,10 @@ class NumbaVariant(FunctionVariant):
         return Entry(address, writer.scalars, may_call_blas)
 
     def _build(self, key: str, writer: "_EntryWriter") -> tuple[Sequence[Any], bool]:
-        members = list(self.snapshot.family.values())
         fixed = []
 
         def jit(member: Snapshot, function: types.FunctionType) -> Any:
-            index = members.index(member)
-            function.__code__ = _relocated(
-                member.code, _STAND_IN.format(index), member.code.co_firstlineno
-            )
-            _rename(function, f"{key}_{index}")
+            _rename(function, f"{key}_{self._relocate(member, function)}")
             options = (
                 {**member.jitted.targetoptions, "locals": member.jitted.locals}
                 if member.jitted
@@ -114,45 +95,6 @@ class NumbaVariant(FunctionVariant):
             raise self.error(RETURNS_A_VALUE)
         library = result.library
         return [result], library.has_dynamic_globals or bool(_BLAS.search(library.get_llvm_str()))
-
-    def _real_place(self, index: int, line: int) -> tuple[str, int]:
-        code = list(self.snapshot.family.values())[index].code
-        return code.co_filename, code.co_firstlineno + line - 1
-
-    def _explain(self, error: Exception) -> CompileError:
-        text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
-        found = _STAND_IN_PLACE.search(text)
-        filename, line = self._real_place(int(found[1]), int(found[2])) if found else (None, None)
-        if re.search(r"setitem>\) found for signature:\s+>>> setitem\(readonly array", text) or (
-            "Cannot modify readonly array" in text
-        ):
-            reason = "It writes to an array that is read-only: a wb.R argument, or a global."
-            return self.error(f"{reason} Declare it wb.RW or wb.W.", line, filename)
-        # numba goes on to list every candidate and every caller.
-        reason = re.split(r"\n\s*(?:There are \d+ candidate|File \"|During: )", text)[0]
-        reason = re.sub(r"Failed in nopython mode pipeline.*\n|_[0-9a-f]{32}_\d+", "", reason)
-        reason = re.sub(r"\n\s*\n", "\n", reason).strip()
-        if not isinstance(error, NumbaError):
-            reason = f"{type(error).__name__}: {reason}"
-        remedy = "For code that numba cannot compile, use the `python` target."
-        if "readonly array" in reason and "Known signatures" in reason:
-            remedy = "A wb.R array is read-only. Leave the helper's signature out, and it will do."
-        return self.error(f"{reason}\n{remedy}", line, filename)
-
-    def find_line(self, error: BaseException) -> tuple[str, int]:
-        for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-            if found := re.fullmatch(_STAND_IN.format(r"(\d+)"), frame.f_code.co_filename):
-                return self._real_place(int(found[1]), line)
-        return self.filename, self.line
-
-
-def _relocated(code: types.CodeType, filename: str, first: int) -> types.CodeType:
-    constants = [
-        _relocated(constant, filename, first) if isinstance(constant, types.CodeType) else constant
-        for constant in code.co_consts
-    ]
-    line = code.co_firstlineno - first + 1
-    return code.replace(co_filename=filename, co_firstlineno=line, co_consts=tuple(constants))
 
 
 def _rename(function: types.FunctionType, suffix: str) -> None:
@@ -199,6 +141,8 @@ class _EntryWriter:
             array = self._array(name, element, parameter.mode, "at + i")
             count = f"count = {self._scalar(name, _INT64)}"
             return [count, f"{name}_ = [{array} for i in range(count)]", "at += count"]
+        if isinstance(given, Parts):
+            return self._unpack_parts(parameter, given)
         dtype = (own and own.dtype) or parameter.dtype
         if isinstance(given, ArrayType):
             value = self._array(name, given, parameter.mode, "at")
@@ -207,23 +151,21 @@ class _EntryWriter:
             return [f"{name}_ = {value}", "at += 1"]
         if own is None:
             return []
-        dtype = dtype or natural_dtype(given)
-        if dtype is None:
-            raise TypeError(
-                f"{name!r} of {self._variant.name} is a {given.__name__}, but numba takes numbers "
-                "and arrays. For other values, use the `python` target."
-            )
+        dtype = self._variant.scalar_dtype(name, dtype, given)
         return [f"{name}_ = {self._scalar(name, dtype)}"]
 
+    def _unpack_parts(self, parameter: Parameter, given: Parts) -> list[str]:
+        name, items = parameter.name, []
+        for index, (key, array) in enumerate(zip(given.names, given.arrays, strict=True)):
+            mode = Mode.R if key in given.read_only else parameter.mode
+            items.append(f"{key}={self._array(name, array, mode, f'at + {index}')}")
+        lengths = [self._scalar(f"{name}_shape{axis}", _INT64) for axis in range(given.ndim or 0)]
+        items.append(f"shape=({''.join(f'{length}, ' for length in lengths)})")
+        self.names[f"{name}_class"] = given.tuple_class()
+        return [f"{name}_ = {name}_class({', '.join(items)})", f"at += {len(given.names)}"]
+
     def _type(self, name: str, dtype: np.dtype[Any], *array: Any) -> str:
-        try:
-            if dtype == np.float16:
-                raise NotImplementedError
-            kind = numba.from_dtype(dtype)
-        except (NumbaError, NotImplementedError):
-            raise TypeError(
-                f"numba has no {dtype}, which {name!r} is. Convert it, or use the `python` target."
-            ) from None
+        kind = self._variant.numba_type(name, dtype)
         key = f"type{len(self.names)}"
         self.names[key] = (
             numba.types.Array(kind, array[0], "C", readonly=array[1]) if array else kind

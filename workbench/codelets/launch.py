@@ -1,4 +1,4 @@
-"""How many threads a `cuda` or `opencl` variant is launched with."""
+"""How many threads a `cuda`, `opencl` or `numba-cuda` variant is launched with."""
 
 import functools
 import math

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle
 from workbench.modes import Mode, Reducer
 
@@ -52,7 +53,7 @@ class Filled:
     what: str
     axis: int
 
-    def value(self, handle: Handle) -> int:
+    def value(self, handle: Handle | CompositeHandle) -> int:
         if self.what == "size":
             return handle.size
         if self.axis >= handle.ndim:
@@ -112,10 +113,16 @@ def _check(index: int, own: Parameter, merged: dict[str, Parameter], arrays: lis
     if agreed is None:
         automatic = None if own.mode else filled(name, arrays)
         if automatic is None:
+            whole = next((array for array in arrays if name.startswith(f"{array}_")), None)
+            advice = (
+                f" For a field of {whole!r}, give layouts={{{whole!r}: 'soa'}}, and for a buffer "
+                "of a `wb.DataType`, define that class first."
+            )
             raise Misfit(
                 index,
                 f"the codelet has no parameter {name!r}, only {', '.join(merged) or 'none'}. "
-                "Names such as x_size, x_shape0 and x_offset0 are filled in.",
+                "Names such as x_size, x_shape0 and x_offset0 are filled in."
+                + (advice if own.mode and whole else ""),
             )
         if automatic.what == "stride":
             raise Misfit(index, f"the name {name!r} is reserved. Arrays are dense: use the shape.")

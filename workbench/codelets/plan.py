@@ -1,16 +1,18 @@
 """What is worked out once for all calls with the same types: who can run them, and how."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from workbench.codelets.argument_types import ArrayType, Usage
 from workbench.codelets.c_variant import CVariant
 from workbench.codelets.jit import Entry, NumbaVariant
+from workbench.codelets.numba_cuda import NumbaCudaVariant
 from workbench.codelets.parameters import Filled, filled
 from workbench.codelets.scalars import can_stand_for
-from workbench.codelets.variant import ArrayType, Usage, Variant
+from workbench.codelets.variant import Variant
 from workbench.core.model import HOST
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.jobs import Label
@@ -49,7 +51,10 @@ class Plan:
             import scipy.linalg  # noqa: F401  Its BLAS can be limited only once it is loaded.
         self.may_call_blas = self.entry.may_call_blas if self.entry else host is not None
         self.prints = any(v.prints for node, v in self.variants.items() if node != HOST)
-        self.label = executor.log.add_label(Label(name, partial(_locate, self.variants)))
+
+    @cached_property
+    def label(self) -> int:
+        return self.executor.log.add_label(Label(self.name, partial(_locate, self.variants)))
 
     def _choose(self, variants: Sequence[Variant], on: str | None) -> None:
         executor, reasons = self.executor, []
@@ -69,19 +74,22 @@ class Plan:
                     node, device, [v for v in newest if v.kind == device.kind]
                 )
         if not self.variants:
-            raise NoWorkerError(" ".join([*self._what_is_missing(variants, on), *reasons]))
+            wanted = [v for v in variants if on is None or on.startswith(v.kind)]
+            reasons += filter(None, (variant.lack(None) for variant in wanted))
+            said = [*self._what_is_missing(variants, on), *dict.fromkeys(reasons)]
+            raise NoWorkerError(" ".join(said))
 
     def _choose_for(self, node: int, device: Device, variants: Sequence[Variant]) -> list[str]:
         mismatches, reasons = [], []
         for variant in variants:
-            if isinstance(variant, CVariant):
-                if mismatch := variant.mismatch(self.usage):
-                    mismatches.append(mismatch)
-                    continue
-                if variant.needs_doubles and not device.doubles:
-                    reasons.append(f"{device.name} has no double precision, which it uses.")
-                    continue
-                self.kernels[node] = variant.compile(device, self.usage)
+            if mismatch := variant.mismatch(self.usage):
+                mismatches.append(mismatch)
+                continue
+            if lack := variant.lack(device):
+                reasons.append(lack)
+                continue
+            if isinstance(variant, CVariant | NumbaCudaVariant):
+                self.kernels[node] = variant.compile(device, variant.sees(self.usage))
             self.variants[node] = variant
             return []
         if mismatches and not reasons:

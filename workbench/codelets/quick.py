@@ -9,9 +9,9 @@ import struct
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
+from workbench.codelets.argument_types import ArrayType, Parts
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.plan import Plan
-from workbench.codelets.variant import ArrayType
 from workbench.dispatch.runtimes import open_runtimes
 from workbench.dispatch.submission import request_format
 from workbench.dispatch.task import Task
@@ -63,6 +63,8 @@ def make_shortcut(plan: Plan) -> Shortcut | None:
     """Return the function that submits calls of `plan`, if they can take the quick way."""
     entry, usage, executor = plan.entry, plan.usage, plan.executor
     if entry is None or len(plan.variants) > 1 or plan.may_call_blas:
+        return None
+    if any(isinstance(given, Parts) for given in usage.types.values()):
         return None
     argument = dict(zip(usage.parameters, _names(len(usage.parameters)), strict=True))
     words, formats = [], ""

@@ -138,6 +138,8 @@ class Snapshot:
             )
         if isinstance(value, CPUDispatcher):
             return True
+        if type(value).__name__ == "CUDADispatcher":  # Asked by name, to leave numba.cuda unloaded.
+            return not in_library(value.py_func)
         if not isinstance(value, types.FunctionType) or in_library(value):
             return False
         cpu_target.typing_context.refresh()

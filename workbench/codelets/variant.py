@@ -1,15 +1,16 @@
 """What all variants have in common."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
 
-import numpy as np
-
+from workbench.codelets.argument_types import Usage
 from workbench.codelets.footprints import short_hash
+from workbench.codelets.launch import LaunchRules
+from workbench.codelets.layouts import AnyLayout, unsuitable
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.source import quote
+from workbench.drivers.base import Device
 from workbench.errors import CompileError
 
 KIND_OF_TARGET = {
@@ -17,24 +18,9 @@ KIND_OF_TARGET = {
     "python": "cpu",
     "cuda": "cuda",
     "cupy": "cuda",
+    "numba-cuda": "cuda",
     "opencl": "opencl",
 }
-
-
-class ArrayType(NamedTuple):
-    """What decides the code for a handle. A scalar parameter has one if a 0-d handle is given."""
-
-    dtype: np.dtype[Any]
-    ndim: int
-
-
-@dataclass(frozen=True)
-class Usage:
-    """A codelet's parameters, and the type of the argument that a call gave for each."""
-
-    parameters: Mapping[str, Parameter]
-    # For a handle an `ArrayType`, for a list a tuple of the distinct ones, and else its class.
-    types: Mapping[str, Any]
 
 
 @dataclass(eq=False)
@@ -51,6 +37,8 @@ class Variant:
     prints: bool = False
     # The cell or string that defined it, if one did.
     text: str = ""
+    rules: LaunchRules = field(default_factory=LaunchRules)
+    layouts: Mapping[str, AnyLayout] = field(default_factory=dict)
 
     @property
     def kind(self) -> str:
@@ -65,11 +53,35 @@ class Variant:
         """The name under which its durations are learned. With `~`, only for this process."""
         parts, lasting = self.behaviour()
         declared = [(p.name, p.declared, p.dtype) for p in self.parameters]
-        return ("" if lasting else "~") + short_hash(self.target, self.text, declared, parts)
+        settings = (self.target, self.rules, sorted(self.layouts.items()))
+        return ("" if lasting else "~") + short_hash(settings, self.text, declared, parts)
 
     def behaviour(self) -> tuple[object, bool]:
         """Return what decides it beside its text, and whether that outlasts a restart."""
         raise NotImplementedError
+
+    def declared(self, others: Sequence[Sequence[Parameter]] = ()) -> Sequence[Parameter]:
+        """Return its parameters as callers pass them, given those of the other variants."""
+        return self.parameters
+
+    def lack(self, device: Device | None) -> str | None:
+        """Return what it needs and the device or the machine does not have, if anything."""
+        return None
+
+    def mismatch(self, usage: Usage) -> str | None:
+        """Return why the arrays of a call do not suit it, if they do not."""
+        for name, layout in self.layouts.items():
+            if reason := unsuitable(layout, usage.types[name]):
+                return (
+                    f"The {self.title} of {self.name} takes {name!r} as {layout!r}, but {reason}. "
+                    "Add a variant for this argument under a label."
+                )
+        return None
+
+    def sees(self, usage: Usage) -> Usage:
+        """Return the types of a call as they are in its layouts."""
+        changed = {name: way._type_for(usage.types[name]) for name, way in self.layouts.items()}
+        return Usage(usage.parameters, {**usage.types, **changed})
 
     def place(self, line: int) -> tuple[str, int]:
         """Return where the user wrote a line of this variant."""

@@ -1,0 +1,199 @@
+"""The functions that run a variant, given a buffer or an array for each of a task's accesses."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from workbench.clock import now
+from workbench.codelets.arguments import Arguments, Slot
+from workbench.codelets.c_variant import CVariant
+from workbench.codelets.functions import FunctionVariant
+from workbench.codelets.launch import LaunchRules
+from workbench.codelets.numba_cuda import CudaEntry, NumbaCudaVariant
+from workbench.codelets.parameters import Parameter
+from workbench.codelets.scalars import PYTHON_TYPES, by_value
+from workbench.data.composite import CompositeHandle
+from workbench.dispatch.jobs import Launcher
+from workbench.drivers.base import (
+    Buffer,
+    Driver,
+    Ended,
+    Fence,
+    Geometry,
+    Kernel,
+    SharedMemory,
+    Window,
+)
+from workbench.drivers.rectangles import dense_strides
+from workbench.modes import Array
+
+_Getter: TypeAlias = Callable[[Sequence[Any]], object]
+"""Gives one argument of a Python function, from the task's arrays."""
+
+
+def make_call(arguments: Arguments, variant: FunctionVariant) -> Callable[[Sequence[Array]], None]:
+    return partial(_call, variant, _getters(arguments, variant, lambda slot: slot.access))
+
+
+def make_launcher(arguments: Arguments, node: int, options: LaunchRules) -> tuple[Launcher, str]:
+    """Return the launcher for a device, and what its launch adds to the footprint."""
+    plan = arguments.plan
+    variant = plan.variants[node]
+    if isinstance(variant, FunctionVariant) and variant.target == "cupy":
+        return _cupy_launcher(arguments, variant), ""
+    rules = options.overriding(variant.rules) if options else variant.rules
+    largest_block = plan.executor.devices[node - 1].largest_block
+    geometry = rules.geometry(arguments.lookup, arguments.elements(), largest_block)
+    launcher: Launcher
+    if isinstance(variant, CVariant):
+        args = _c_arguments(arguments, variant, geometry)
+        launcher = partial(_launch, plan.kernels[node], args, geometry)
+    else:
+        assert isinstance(variant, NumbaCudaVariant)
+        launcher = _numba_launcher(arguments, variant, plan.kernels[node], geometry)
+    used = [(name, arguments.values.get(name)) for name in rules.names()] if rules else []
+    words = "".join(f" {name}={n}" for name, n in used if isinstance(n, int | np.integer))
+    if options:
+        words += f" <{geometry.threads} {geometry.block} {geometry.shared}>".replace(", ", ",")
+    return launcher if math.prod(geometry.threads) else launch_nothing, words
+
+
+def launch_nothing(driver: Driver, buffers: Sequence[Buffer]) -> Fence:
+    return Ended(now(), now())
+
+
+def _c_arguments(arguments: Arguments, variant: CVariant, geometry: Geometry) -> list[Any]:
+    args: list[Any] = []
+    for c in variant.kernel.parameters:
+        if c.local:
+            if not geometry.shared:
+                raise ValueError(f"The __local parameter {c.name!r} needs a size. Give `shared`.")
+            args.append(SharedMemory())
+        elif c.name in arguments.places and c.name not in variant.layouts:
+            args.append(arguments.places[c.name])
+        elif c.pointer:
+            name, part = variant.owner(c.name, arguments.plan.usage)
+            slots: Any = arguments.slots(name, variant)
+            args.append(slots if part is None else slots[part])
+        elif c.dtype is not None:
+            args.append(arguments.scalar(c.name, c.dtype, c.type))
+    return args
+
+
+def _launch(
+    kernel: Kernel,
+    args: Sequence[Any],
+    geometry: Geometry,
+    driver: Driver,
+    buffers: Sequence[Buffer],
+) -> Fence:
+    # An `int` is the index of a buffer, and anything but a slot is passed as it is.
+    values = [
+        buffers[a] if type(a) is int else a.pick(buffers) if type(a) is Slot else a for a in args
+    ]
+    return driver.launch(kernel, values, geometry)
+
+
+def _cupy_launcher(arguments: Arguments, variant: FunctionVariant) -> Launcher:
+    slots: list[Slot] = []
+
+    def index(slot: Slot) -> int:
+        slots.append(slot)
+        return len(slots) - 1
+
+    call = partial(_call, variant, _getters(arguments, variant, index))
+    return partial(_call_on_device, call, slots)
+
+
+def _numba_launcher(
+    arguments: Arguments, variant: NumbaCudaVariant, entry: CudaEntry, geometry: Geometry
+) -> Launcher:
+    slots: list[Slot] = []
+    for name in entry.arrays:
+        found: Any = arguments.slots(name, variant)
+        slots += found.values() if isinstance(found, dict) else [found]
+    scalars = [arguments.scalar(name, dtype) for name, dtype in entry.scalars]
+    launch = partial(entry.launch, geometry, [(s.shape, s.dtype) for s in slots], scalars)
+    # Only their addresses are wanted, and CuPy can hold bytes whatever the dtype is.
+    plain = [Slot(slot.access, slot.part, np.dtype(np.uint8), (1,)) for slot in slots]
+    return partial(_call_on_device, launch, plain)
+
+
+def _call_on_device(
+    function: Callable[[Sequence[Any]], None],
+    slots: Sequence[Slot],
+    driver: Driver,
+    buffers: Sequence[Buffer],
+) -> Fence:
+    windows = [
+        Window(s.pick(buffers), 0, s.shape, dense_strides(s.shape, s.dtype.itemsize), s.dtype)
+        for s in slots
+    ]
+    return driver.call(function, [windows])
+
+
+def _call(variant: FunctionVariant, getters: Sequence[_Getter], arrays: Sequence[Any]) -> None:
+    variant.call(*[get(arrays) for get in getters])
+
+
+def _getters(
+    arguments: Arguments, variant: FunctionVariant, index: Callable[[Slot], int]
+) -> list[_Getter]:
+    """`index` says where among the arrays a slot will be."""
+    getters: list[_Getter] = []
+    on_host = variant.kind == "cpu"
+    for own in variant.parameters:
+        agreed = arguments.plan.usage.parameters.get(own.name, own)
+        declared = own if own.dtype is not None else agreed
+        if own.name not in arguments.places:
+            getters.append(partial(_constant, _python_scalar(arguments, declared)))
+            continue
+        value, slots = arguments.values[own.name], arguments.slots(own.name, variant)
+        if isinstance(slots, dict):
+            build: Any = dict
+            if isinstance(value, CompositeHandle):
+                build = value._hollow._on_host if on_host else value._hollow._on_cuda
+            getters.append(partial(_parts, build, {key: index(s) for key, s in slots.items()}))
+        elif isinstance(slots, list):
+            getters.append(partial(_items, [index(slot) for slot in slots]))
+        elif agreed.mode is None and on_host:
+            getters.append(partial(_scalar_in, index(slots), declared))
+        else:
+            getters.append(partial(_item, index(slots)))
+    return getters
+
+
+def _python_scalar(arguments: Arguments, declared: Parameter) -> object:
+    if declared.dtype is None:
+        return by_value(arguments.lookup(declared.name))
+    return _as_declared(
+        arguments.scalar(declared.name, declared.dtype, declared.spelling), declared
+    )
+
+
+def _constant(value: object, arrays: Sequence[Any]) -> object:
+    return value
+
+
+def _item(place: int, arrays: Sequence[Any]) -> object:
+    return arrays[place]
+
+
+def _items(places: Sequence[int], arrays: Sequence[Any]) -> object:
+    return [arrays[place] for place in places]
+
+
+def _parts(build: Callable[..., object], places: dict[str, int], arrays: Sequence[Any]) -> object:
+    return build({key: arrays[place] for key, place in places.items()})
+
+
+def _scalar_in(place: int, declared: Parameter, arrays: Any) -> object:
+    value = arrays[place][()]
+    return value if declared.dtype is None else _as_declared(declared.dtype.type(value), declared)
+
+
+def _as_declared(value: np.generic, declared: Parameter) -> object:
+    return value.item() if declared.spelling in PYTHON_TYPES else value

@@ -1,0 +1,65 @@
+"""The kernels that take an array of structures apart into its fields, and put it together.
+
+They move bits, so they suit any dtype on any device.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+KERNEL = "convert"
+_WORDS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 8: "unsigned long"}
+
+
+class Span(NamedTuple):
+    """Some bytes of each element."""
+
+    offset: int
+    length: int
+
+
+@functools.lru_cache(maxsize=256)
+def spans(dtype: np.dtype[Any]) -> tuple[Span, ...]:
+    """Return what each buffer holds: the fields in order, and then any gaps between them.
+
+    Gaps are kept, since in a view such as `array[["x", "y"]]` they are the other fields.
+    """
+    fields: Any = dtype.fields
+    own = [Span(fields[name][1], fields[name][0].itemsize) for name in dtype.names or ()]
+    gaps, end = [], 0
+    for offset, length in sorted([*own, Span(dtype.itemsize, 0)]):
+        if offset < end and length:
+            raise TypeError(
+                f"The fields of {dtype} overlap, so they cannot be kept apart. Use a view that has "
+                "only some of them."
+            )
+        gaps += [Span(end, offset - end)] * (offset > end)
+        end = max(end, offset + length)
+    return (*own, *gaps)
+
+
+def source(dtype: np.dtype[Any], kind: str, *, apart: bool) -> str:
+    """Return a kernel on the structures, a buffer for each span, and the number of elements."""
+    if kind == "cuda":
+        head, space = 'extern "C" __global__', ""
+        index = "blockIdx.x * (long long)blockDim.x + threadIdx.x"
+    else:
+        head, space, index = "__kernel", "__global ", "get_global_id(0)"
+    # CUDA's `long` has 32 bits on Windows.
+    words = _WORDS | {8: "unsigned long long"} if kind == "cuda" else _WORDS
+    parameters, moves = [f"{space}unsigned char* whole"], []
+    for number, (offset, length) in enumerate(spans(dtype)):
+        # The widest word that is aligned in every element.
+        width = math.gcd(dtype.itemsize, offset, length, 8)
+        pointer, count = f"{space}{words[width]}*", length // width
+        parameters.append(f"{pointer} part{number}")
+        inside = f"(({pointer})(whole + i * {dtype.itemsize} + {offset}))[k]"
+        outside = f"part{number}[i * {count} + k]"
+        move = f"{outside} = {inside}" if apart else f"{inside} = {outside}"
+        moves.append(f"    for (int k = 0; k < {count}; k++) {move};\n")
+    return (
+        f"{head} void {KERNEL}({', '.join(parameters)}, {words[8]} count) {{\n"
+        f"    {words[8]} i = {index};\n    if (i >= count) return;\n{''.join(moves)}}}"
+    )
