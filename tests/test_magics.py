@@ -89,6 +89,15 @@ def test_a_file_with_include_folders_and_build_options(notebook):
     assert "only comments" in notebook.run(f"{line}\n#define A 1")
 
 
+def test_a_layout_is_soa_or_a_variable(notebook):
+    notebook.run("%%codelet cuda\n__global__ void cast(const float* a, float* b) {}")
+    notebook.run("same = wb.Layout('f4', cast, cast)")
+    cell = "%%codelet cuda --layouts p=soa, q={}\n__global__ void laid(int* p_x, float* q) {{}}"
+    assert "not 'absent'" in notebook.run(cell.format("absent"))
+    assert notebook.run(cell.format("same")) == ""
+    assert "<Codelet laid(p: RW, q: RW): cuda>" in notebook.run("laid")
+
+
 def test_name_and_modes(notebook):
     notebook.run("%%codelet opencl --name put --modes y=W\n__kernel void k(__global int* y) {}")
     assert "<Codelet put(y: W): opencl>" in notebook.run("put")

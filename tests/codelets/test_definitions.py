@@ -331,3 +331,11 @@ def test_a_bad_cache_only_costs_a_compilation(cpu, tmp_path, monkeypatch, troubl
     if trouble == "damaged":
         (folder / "native" / key).write_bytes((folder / "native" / key).read_bytes()[:-50])
     assert result_of(wb.codelet(source)) == len(trouble)
+
+
+def test_compiling_does_not_keep_the_handles_of_the_first_call(cpu, tmp_path, monkeypatch):
+    monkeypatch.setenv("WORKBENCH_CACHE_DIR", str(tmp_path))
+    array = np.ones(3)
+    wb.codelet("def only_here(y: wb.RW): y[0:1] *= 0.25")(wb.register(array))
+    wb.wait()
+    assert array.flags.writeable and array[0] == 0.25

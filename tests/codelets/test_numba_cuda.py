@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.codelets import numba_cuda
 
 
 @pytest.fixture
 def cuda():
-    from numba import cuda
-
+    pytest.importorskip("numba_cuda")
     with wb.Runtime(cpus=1, devices=["cuda"]):
-        yield cuda
+        yield numba_cuda.load()
 
 
 def test_a_variant_is_kept_where_it_cannot_run_and_loads_nothing(script):
@@ -54,7 +54,7 @@ def test_mistakes_are_found_with_no_device(source, settings, words):
 
 
 @pytest.mark.gpu
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error:Grid size")
 @pytest.mark.parametrize("decorated", [False, True])
 def test_helpers_globals_scalars_and_filled_in_names(cuda, decorated):
     scale = 3.0

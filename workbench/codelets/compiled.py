@@ -1,8 +1,11 @@
 """What the variants that numba compiles have in common, for the CPU or for CUDA."""
 
+import contextlib
+import gc
 import re
 import traceback
 import types
+from collections.abc import Iterator
 from typing import Any
 
 import numba
@@ -58,13 +61,23 @@ class CompiledVariant(FunctionVariant):
         function.__code__ = _relocated(code, _STAND_IN.format(index), code.co_firstlineno)
         return index
 
+    @contextlib.contextmanager
+    def _compiling(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise self._explain(error) from None
+        # numba leaves cycles of exceptions and frames. They lead to the call's handles, and would
+        # keep the arrays of dropped ones from coming back.
+        gc.collect()
+
     def _real_place(self, index: int, line: int) -> tuple[str, int]:
         code = list(self.snapshot.family.values())[index].code
         return code.co_filename, code.co_firstlineno + line - 1
 
     def _explain(self, error: Exception) -> CompileError:
         text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
-        found = _STAND_IN_PLACE.search(text)
+        found = _STAND_IN_PLACE.search(text) or _STAND_IN_PLACE.search(_places_at_work(error))
         filename, line = self._real_place(int(found[1]), int(found[2])) if found else (None, None)
         if re.search(r"setitem>\) found for signature:\s+>>> setitem\(readonly array", text) or (
             "Cannot modify readonly array" in text
@@ -89,6 +102,12 @@ class CompiledVariant(FunctionVariant):
             if found := re.fullmatch(_STAND_IN.format(r"(\d+)"), frame.f_code.co_filename):
                 return self._real_place(int(found[1]), line)
         return self.filename, self.line
+
+
+def _places_at_work(error: Exception) -> str:
+    """Return the places that the compiler was at. Some errors of numba-cuda name none."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return " ".join(str(getattr(f.f_locals.get("self"), "loc", "")) for f in reversed(frames))
 
 
 def _relocated(code: types.CodeType, filename: str, first: int) -> types.CodeType:

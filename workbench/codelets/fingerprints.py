@@ -23,9 +23,10 @@ def fingerprint(snapshot: Snapshot) -> tuple[list[object], bool]:
     describer = _Describer(snapshot)
     parts: list[object] = []
     for member in describer.members:
-        function, jitted = member.function, member.jitted
+        function = member.function
         defaults = (function.__defaults__, *(function.__kwdefaults__ or {}).items())
-        options = jitted and (jitted.targetoptions, jitted.locals, member.signatures())
+        given = {k: sorted(v) if isinstance(v, set) else v for k, v in member.options().items()}
+        options = (given, member.signatures())
         parts += [describer.describe((member.code, defaults, member.bound())), repr(options)]
     _kept_alive.extend(describer.opaque)
     return parts, not describer.opaque

@@ -64,11 +64,7 @@ class NumbaVariant(CompiledVariant):
 
         def jit(member: Snapshot, function: types.FunctionType) -> Any:
             _rename(function, f"{key}_{self._relocate(member, function)}")
-            options = (
-                {**member.jitted.targetoptions, "locals": member.jitted.locals}
-                if member.jitted
-                else {}
-            )
+            options = member.options()
             # The workers fill the cores, and some of numba's thread pools abort if two use them.
             for unwanted in ("nopython", "parallel"):
                 options.pop(unwanted, None)
@@ -83,14 +79,12 @@ class NumbaVariant(CompiledVariant):
         }
         exec(writer.source, namespace)
         _rename(namespace["entry"], key)
-        try:
+        with self._compiling():
             for dispatcher, signatures in reversed(fixed):
                 for signature in signatures:
                     dispatcher.compile(signature)
                 dispatcher.disable_compile(bool(signatures))
             result = compile_function(namespace["entry"], [numba.int64] * 2, no_cfunc_wrapper=True)
-        except Exception as error:
-            raise self._explain(error) from None
         if any(s.return_type != numba.none for s in namespace["kernel"].nopython_signatures):
             raise self.error(RETURNS_A_VALUE)
         library = result.library

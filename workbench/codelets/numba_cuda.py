@@ -1,5 +1,6 @@
 """`numba-cuda` variants. Neither numba.cuda nor CuPy is imported until one is compiled."""
 
+import functools
 import importlib.util
 import threading
 import types
@@ -23,6 +24,21 @@ _INT64 = np.dtype(np.int64)
 _FOR_FUNCTIONS = ("fastmath", "lineinfo", "inline", "forceinline")
 _FOR_KERNELS = ("fastmath", "lineinfo", "link", "lto", "max_registers", "launch_bounds")
 _configuring = threading.Lock()
+
+
+@functools.cache
+def load() -> Any:
+    """Return `numba.cuda`, ready to compile."""
+    from numba import cuda
+
+    # numba-cuda 0.30 registers `np.row_stack` at its first compilation, and NumPy 2.5 has none.
+    if not hasattr(np, "row_stack"):
+        vars(np)["row_stack"] = lambda tup: np.vstack(tup)
+        try:
+            importlib.import_module("numba.cuda.np.arrayobj")
+        finally:
+            del vars(np)["row_stack"]
+    return cuda
 
 
 @dataclass(frozen=True)
@@ -100,9 +116,7 @@ class NumbaCudaVariant(CompiledVariant):
         return self._entries[key]
 
     def _build(self, writer: "_EntryWriter") -> Any:
-        from numba import cuda
-
-        helpers = []
+        cuda, helpers = load(), []
 
         def jit(member: Snapshot, function: types.FunctionType) -> Any:
             self._relocate(member, function)
@@ -113,22 +127,20 @@ class NumbaCudaVariant(CompiledVariant):
 
         namespace = {**writer.names, "__name__": __name__, "kernel": self.snapshot.rebuild(jit)}
         exec(writer.source(), namespace)
-        try:
+        with self._compiling():
             for dispatcher, signatures in reversed(helpers):
                 for signature in signatures:
                     dispatcher.compile_device(signature.args, signature.return_type)
                 dispatcher.disable_compile(bool(signatures))
             options = _options(self.snapshot, _FOR_KERNELS)
             entry = cuda.jit(numba.void(*writer.signature()), **options)(namespace["entry"])
-        except Exception as error:
-            raise self._explain(error) from None
         if any(s.return_type != numba.none for s in namespace["kernel"].nopython_signatures):
             raise self.error(RETURNS_A_VALUE)
         return entry
 
 
 def _options(member: Snapshot, wanted: Sequence[str]) -> dict[str, Any]:
-    given = member.jitted.targetoptions if member.jitted else {}
+    given = member.options()
     return {name: given[name] for name in wanted if given.get(name) is not None}
 
 

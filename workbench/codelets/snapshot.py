@@ -193,6 +193,12 @@ class Snapshot:
         """Return its globals, each with its name, and then the values of its closure."""
         return (*self._globals.items(), *self._cells)
 
+    def options(self) -> dict[str, Any]:
+        """Return the keywords that numba's decorator was given, if the function has one."""
+        if self.jitted is None:
+            return {}
+        return {**self.jitted.targetoptions, "locals": getattr(self.jitted, "locals", {})}
+
     def signatures(self) -> list[Any]:
         """Return the only signatures that a helper accepts, if `njit` was given some."""
         fixed = self.jitted is not None and not self.jitted._can_compile
