@@ -145,7 +145,7 @@ class Dispatcher:
         if job.kind == records.KERNEL and (job.error or job.cause):
             self._settle(job, HOST, job.error, None)
         else:
-            self._engine.run_on_host(job.address)
+            self._engine.run_on_host(job.address, job.priority)
 
     def _finish_on_host(self, token: int, seconds: float | None) -> None:
         if launch := self._on_host.pop(token, None):

@@ -12,6 +12,7 @@ from workbench.runs import trace
 from workbench.runs.trace import Table
 
 ROW = np.dtype([(name, "f8" if name == "flops" else "i8") for name in records.Row.FIELDS])
+_MODE_BITS = 2**records.NOTE_ROW_SHIFT - 1
 _NOTES_PER_PAGE = 12 * records.PAGE_ROWS
 
 
@@ -44,7 +45,7 @@ def join(dtype: np.dtype[Any], parts: Iterable[Table]) -> Table:
 def read_notes(page: Page) -> tuple[Table, Table]:
     """Return a page's edges, each once, and its accesses."""
     notes = page.notes[: page.record.notes_size]
-    is_edge = notes & 3 == 0
+    is_edge = notes & _MODE_BITS == 0
     tables = []
     for chosen, dtype, columns in (
         (np.unique(notes[is_edge]), trace.EDGE, ("after", "before")),
@@ -52,7 +53,7 @@ def read_notes(page: Page) -> tuple[Table, Table]:
     ):
         serials = page.rows["serial"][(chosen >> records.NOTE_ROW_SHIFT) % records.PAGE_ROWS]
         table = np.empty(len(chosen), dtype)
-        values = (serials, chosen >> records.NOTE_VALUE_SHIFT, chosen & 3)
+        values = (serials, chosen >> records.NOTE_VALUE_SHIFT, chosen & _MODE_BITS)
         for column, value in zip(columns, values, strict=False):
             table[column] = value
         tables.append(table)

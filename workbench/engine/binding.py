@@ -51,7 +51,7 @@ class Engine:
 
     def __init__(self, cpus: int, workers: int) -> None:
         functions = _load()
-        self.state = State.new(clock=CLOCK, budget=cpus)
+        self.state = State.new(clock=CLOCK, budget=cpus, direct=1, by_priority=1)
 
         def bound(name: str) -> Callable[..., int]:
             return functools.partial(functions[name], self.state.address)
@@ -62,6 +62,11 @@ class Engine:
         self.wait_for_mail = bound("wait_for_mail")
         self.poke = bound("poke")
         self.issue = bound("issue")
+        self.obstacle_of = bound("obstacle_of")
+        self.park = bound("park")
+        self.cancel = bound("cancel")
+        self.announce = bound("announce")
+        self.open_gate = bound("open_gate")
         self.mark_running = bound("mark_running")
         self.run_on_host = bound("run_on_host")
         self.settle = bound("settle")
@@ -80,7 +85,7 @@ class Engine:
         bound("start")()
         self.workers = [Worker.new(index=index) for index in range(workers)]
         for worker in self.workers[:cpus]:
-            functions["add_worker"](worker.address)
+            bound("add_worker")(worker.address)
 
     def collect_mail(self) -> list[list[int]]:
         """Return the oldest letters for the dispatcher, each a kind, token, task and value."""

@@ -6,6 +6,7 @@ from workbench.engine.lifecycle import (
     wake_workers,
 )
 from workbench.engine.records import (
+    ABANDONED,
     MAIL_WORDS,
     RUNNING,
     State,
@@ -59,17 +60,48 @@ def poke(engine_at: int) -> int:
     return 0
 
 
+def obstacle_of(engine_at: int, task_at: int) -> int:
+    """Return why a task that was offered has since been cancelled, or 0."""
+    engine = State(engine_at)
+    lock(engine)
+    cause = _late_obstacle(engine, Task(task_at))
+    unlock(engine)
+    return cause
+
+
+@compiled
+def _late_obstacle(engine: State, task: Task) -> int:
+    return ABANDONED if engine.abandoning and not task.cause else task.cause
+
+
 def issue(engine_at: int, task_at: int) -> int:
-    """Note that a task is enqueued on a device, so that its successors can queue up behind it."""
+    """Note that a task goes to a device, so that its successors can queue up behind it.
+
+    If it has been cancelled since it was offered, return why instead.
+    """
     engine, task = State(engine_at), Task(task_at)
     lock(engine)
-    task.issued = 1
-    for index in range(task.successors.size):
-        edge = load(task.successors.data, index)
-        if not edge & 1:
-            successor = Task(edge)
-            successor.unissued -= 1
-            advance(engine, successor)
+    cause = _late_obstacle(engine, task)
+    task.started = cause == 0
+    if task.started and not task.commutes:
+        task.issued = 1
+        for index in range(task.successors.size):
+            edge = load(task.successors.data, index)
+            if not edge & 1:
+                successor = Task(edge)
+                successor.unissued -= 1
+                advance(engine, successor)
+    unlock(engine)
+    return cause
+
+
+def park(engine_at: int, tasks: int) -> int:
+    """Say how many offered tasks cannot start. The next letter makes that 0 again."""
+    engine = State(engine_at)
+    lock(engine)
+    if engine.mail.size == 0 and engine.parked != tasks:
+        engine.parked = tasks
+        engine.changes += 1
     unlock(engine)
     return 0
 
@@ -92,11 +124,12 @@ def _hand_back(engine: State, task: Task) -> None:
     unlock(engine)
 
 
-def run_on_host(engine_at: int, task_at: int) -> int:
+def run_on_host(engine_at: int, task_at: int, priority: int) -> int:
     """Take back a dispatched task whose data is now on the host."""
-    engine = State(engine_at)
+    engine, task = State(engine_at), Task(task_at)
     lock(engine)
-    _hand_back(engine, Task(task_at))
+    task.priority = priority
+    _hand_back(engine, task)
     return 0
 
 

@@ -7,6 +7,8 @@ from workbench.engine.dispatching import (
     collect_mail,
     issue,
     mark_running,
+    obstacle_of,
+    park,
     poke,
     run_on_host,
     settle,
@@ -30,10 +32,13 @@ from workbench.engine.records import (
     State,
     Task,
     Vector,
+    Worker,
 )
 from workbench.engine.requests import region_of
+from workbench.engine.steering import announce, cancel, open_gate
 from workbench.engine.submission import admit
 from workbench.engine.sync import (
+    free_bell,
     lock,
     notify_all,
     unlock,
@@ -45,7 +50,7 @@ from workbench.engine.worker_loop import add_worker, work
 
 def start(engine_at: int) -> int:
     engine = State(engine_at)
-    engine.ready, engine.mail = new_vector(), new_vector()
+    engine.ready, engine.mail, engine.workers = new_vector(), new_vector(), new_vector()
     engine.has_work = Condition(calloc(4, CONDITION_BYTES))
     engine.has_mail = Condition(engine.has_work.address + CONDITION_BYTES)
     engine.progress = Condition(engine.has_work.address + 2 * CONDITION_BYTES)
@@ -68,6 +73,9 @@ def cut_piece(engine_at: int, piece_at: int, fragment_at: int) -> int:
     fragment.writer, fragment.writer_serial = piece.writer, piece.writer_serial
     fragment.written, fragment.poison = piece.written, piece.poison
     fragment.place, fragment.shared = piece.place, piece.shared
+    fragment.commuting, fragment.any_direct = piece.commuting, piece.any_direct
+    fragment.owner, fragment.reducing = piece.owner, piece.reducing
+    fragment.spoiled_by_peer = piece.spoiled_by_peer
     if piece.readers:
         fragment.readers = new_vector()
         for at in range(piece.readers.size):
@@ -107,11 +115,15 @@ def end_sweep(engine_at: int, task_at: int, poison: int) -> int:
     """End a sweep or a release. If its data did not come home, `poison` says why."""
     engine, task = State(engine_at), Task(task_at)
     lock(engine)
-    piece = region_of(task.request, 0).root.first
-    while piece and task.request.kind == RELEASE:
-        free_vector(piece.readers)
-        piece.readers, piece.writer = Vector(0), Task(0)
-        piece = piece.next
+    root = region_of(task.request, 0).root
+    if task.request.kind == RELEASE:
+        free_vector(root.contenders)
+        piece, root.contenders = root.first, Vector(0)
+        while piece:
+            free_vector(piece.readers)
+            free_vector(piece.contenders)
+            piece.readers, piece.contenders, piece.writer = Vector(0), Vector(0), Task(0)
+            piece = piece.next
     task.failed, task.cause = poison, poison
     end_later(engine, task)
     end_settled(engine)
@@ -174,6 +186,12 @@ def free_memory(engine_at: int) -> int:
         free_vector(task.successors)
         free(task.address)
     engine.holds = Task(0)
+    for index in range(engine.workers.size):
+        worker = Worker(load(engine.workers.data, index))
+        free_bell(worker.bell)
+        free_vector(worker.ready)
+        free_vector(worker.local)
+    free_vector(engine.workers)
     free_vector(engine.ready)
     free_vector(engine.mail)
     free(engine.has_work.address)
@@ -190,10 +208,15 @@ ENTRY_POINTS: tuple[Callable[..., int], ...] = (
     collect_mail,
     wait_for_mail,
     poke,
+    obstacle_of,
     issue,
+    park,
     mark_running,
     run_on_host,
     settle,
+    cancel,
+    announce,
+    open_gate,
     end_hold,
     end_sweep,
     is_in_use,

@@ -6,26 +6,32 @@ hands it back. Either way tasks end in the order of their dependencies, and pois
 so it follows program order even when a device reports a fault late.
 """
 
-from workbench.engine.containers import append, push_ready
+from workbench.engine.containers import append, pop_ready, push_ready
+from workbench.engine.poison import close_groups, find_cause, obstacle, set_poison
 from workbench.engine.records import (
-    ABANDONED,
     CANCELLED,
+    COMMUTES,
     DONE,
+    ENDED,
     FAILED,
     FINISHED,
+    GATE,
     GRANTED,
     HELD,
     HOLD,
+    JOIN,
     KERNEL,
     OFFERED,
-    READS,
+    RELEASE,
     SWEEP,
-    WRITES,
+    Piece,
     State,
     Task,
+    Vector,
 )
 from workbench.engine.requests import first_piece, mode_of, next_piece, region_of
 from workbench.engine.sync import notify_all, notify_one
+from workbench.engine.turns import set_owner, take_turn
 from workbench.engine.unsafe import compiled, load
 
 
@@ -33,47 +39,8 @@ from workbench.engine.unsafe import compiled, load
 def post(engine: State, kind: int, task: Task, value: int) -> None:
     for word in (kind, task.request.token, task.address, value):
         append(engine.mail, word)
+    engine.parked = 0
     notify_all(engine, engine.has_mail)
-
-
-@compiled
-def find_cause(engine: State, task: Task) -> int:
-    """Return the failure that keeps `task` from running, or 0."""
-    request = task.request
-    if task.cause:
-        return task.cause
-    if engine.any_poison:
-        for access in range(request.accesses):
-            if mode_of(request, access) & READS:
-                region = region_of(request, access)
-                piece, run = first_piece(region)
-                while piece:
-                    if piece.poison:
-                        return piece.poison
-                    piece, run = next_piece(region, piece, run)
-    return 0
-
-
-@compiled
-def obstacle(engine: State, task: Task) -> int:
-    """Return why `task` must not start, or 0."""
-    cause = find_cause(engine, task)
-    return ABANDONED if engine.abandoning and not cause else cause
-
-
-@compiled
-def _set_poison(engine: State, task: Task, cause: int) -> None:
-    engine.any_poison |= cause
-    if not engine.any_poison:
-        return
-    request = task.request
-    for access in range(request.accesses):
-        if mode_of(request, access) & WRITES:
-            region = region_of(request, access)
-            piece, run = first_piece(region)
-            while piece:
-                piece.poison = cause
-                piece, run = next_piece(region, piece, run)
 
 
 @compiled
@@ -81,7 +48,7 @@ def wake_workers(engine: State) -> None:
     """Wake as many workers as there are ready tasks that nobody is coming for."""
     while (
         engine.has_work.first
-        and engine.waking < engine.ready.size
+        and engine.waking < engine.ready.size + engine.local_tasks
         and engine.waking + engine.running < engine.budget
     ):
         notify_one(engine, engine.has_work)
@@ -112,16 +79,17 @@ def advance(engine: State, task: Task) -> None:
     """Move `task` on if it can, after one of its counters fell. Follow with `end_settled`."""
     if task.dispatched and not task.offered:
         # Poison may yet be cleared by a predecessor that is still on a device.
-        if task.unissued == 0 and (task.unfinished == 1 or not find_cause(engine, task)):
+        ahead = task.unissued == 0 and not task.commutes and not find_cause(engine, task)
+        if ahead or (task.unfinished == 1 and take_turn(task)):
             task.offered = 1
             engine.active += 1
             post(engine, OFFERED, task, obstacle(engine, task))
         return
-    if task.unfinished:
+    if task.unfinished or not take_turn(task):
         return
     engine.active += 1 - task.dispatched
     request = task.request
-    if request.kind >= SWEEP:
+    if request.kind == SWEEP or request.kind == RELEASE:
         post(engine, GRANTED, task, 0)
     elif task.settled:
         end_later(engine, task)
@@ -132,6 +100,9 @@ def advance(engine: State, task: Task) -> None:
     elif request.worker:
         push_ready(request.worker.ready, task)
         wake_all_workers(engine)
+    elif engine.stealing and engine.releaser:
+        push_ready(engine.releaser.local, task)
+        engine.local_tasks += 1
     else:
         push_ready(engine.ready, task)
 
@@ -164,7 +135,27 @@ def _judge(engine: State, task: Task) -> None:
     else:
         row.status = DONE
     engine.ended += 1
-    _set_poison(engine, task, row.cause)
+    set_poison(engine, task, row.cause)
+
+
+@compiled
+def _hand_on(engine: State, piece: Piece, contenders: Vector) -> None:
+    while not piece.owner and contenders and contenders.size:
+        advance(engine, pop_ready(contenders))
+
+
+@compiled
+def _end_turn(engine: State, task: Task) -> None:
+    set_owner(task, Task(0))
+    request = task.request
+    for access in range(request.accesses):
+        if mode_of(request, access) & COMMUTES:
+            region = region_of(request, access)
+            piece, run = first_piece(region)
+            while piece:
+                _hand_on(engine, piece, piece.contenders)
+                _hand_on(engine, piece, region.root.contenders)
+                piece, run = next_piece(region, piece, run)
 
 
 @compiled
@@ -175,7 +166,15 @@ def _end(engine: State, task: Task) -> None:
     else:
         row.status = DONE
         if task.failed:
-            _set_poison(engine, task, task.cause)
+            set_poison(engine, task, task.cause)
+        elif request.kind == JOIN:
+            close_groups(task)
+        elif request.kind == GATE:
+            row.cause = task.cause
+    if task.commutes:
+        _end_turn(engine, task)
+    if task.announced:
+        post(engine, ENDED, task, task.serial)
     # A worker drops the job of a direct task that it runs. The dispatcher drops all others.
     ran_directly = request.kind == KERNEL and not task.dispatched and row.status != CANCELLED
     if request.token and not ran_directly and not task.issued:

@@ -50,8 +50,9 @@ def _field(index: int) -> property:
 
 WORD = 8
 
-# Access modes, as in `modes.Mode`.
-READS, WRITES = 1, 2
+# Access modes, as in `modes.Mode`. With ANY_COPY the region is all the private copies of a
+# reduction, and the task is given one of them when its turn comes.
+READS, WRITES, COMMUTES, ANY_COPY = 1, 2, 4, 8
 
 # Request.kind
 KERNEL = 0
@@ -59,6 +60,10 @@ HOLD = 1  # Gives the host array to a Python thread until it lets go.
 # The dispatcher completes these two. Each brings a whole array home and frees its other copies.
 SWEEP = 2
 RELEASE = 3  # Nothing can use the array afterwards.
+HINT = 4  # Tells the dispatcher, in its turn, where data will be needed or that it will not.
+# Stands between a group of readers and one of commuting tasks, so that they need no edge per pair.
+JOIN = 5
+GATE = 6  # Stands for the task of a tag until that is submitted.
 
 # Row.status. The first five are `runs.trace.Outcome`.
 PENDING, RUNNING, DONE, FAILED, CANCELLED, HELD = range(6)
@@ -67,24 +72,27 @@ PENDING, RUNNING, DONE, FAILED, CANCELLED, HELD = range(6)
 ABANDONED = -1
 # Piece.poison of new data that an `acquire` block set out to write, and did not.
 HALF_WRITTEN = -2
+# Row.cause after `task.cancel()`, and after waiting for a tag that never came or closed a circle.
+WITHDRAWN, NEVER_TAGGED, CIRCULAR = -3, -4, -5
 
 # Piece.place, unless it is the `Region.copy` of a packed tile.
 HOME, AWAY = 0, -1
 
 # What `submit` returns in place of a row's index.
 PAGE_FULL, NEEDS_DISPATCHER, GIVEN_BACK, UNWRITTEN, OVERLAP, CLOSED = range(-1, -7, -1)
+NEEDS_JOIN, NEEDS_MERGE, MIXED_MODES = range(-7, -10, -1)
 
 # What `work` returns.
-STOPPED, STEP_OUT, RAISED = range(3)
+STOPPED, STEP_OUT, RAISED, STEPPED, IDLE = range(5)
 
 # Mail for the dispatcher: a kind, a token, a task and a value.
-OFFERED, FINISHED, GRANTED = range(3)
+OFFERED, FINISHED, GRANTED, ENDED = range(4)
 MAIL_WORDS = 4
 
 # A note in the log is one word: a value, then its row, then a mode. Mode 0 makes the value a
 # predecessor, and any other a region.
 PAGE_ROWS = 4096
-NOTE_ROW_SHIFT, NOTE_VALUE_SHIFT = 2, 14
+NOTE_ROW_SHIFT, NOTE_VALUE_SHIFT = 4, 16
 
 
 class Vector(Record):
@@ -116,10 +124,22 @@ class Piece(Record):
     # A task's record is reused once it ends, so each mention of one also has its serial number.
     writer: Task
     writer_serial: int
+    # The tasks since the writer, in no order among themselves. They all read, or all commute.
     readers: Vector
+    commuting: int
+    any_direct: int
+    # The commuting task whose turn it is, and a heap of those that wait for theirs.
+    owner: Task
+    contenders: Vector
+    # If this is a private copy of a reduction, its region. If it is the result of one that has yet
+    # to be merged, `reducing` is set.
+    private_copy: Region
+    reducing: int
     written: int
     # The serial number of the failed task that spoiled this data, or 0.
     poison: int
+    # If a commuting task did that, its serial number for as long as others of its group may run.
+    spoiled_by_peer: int
     # The host copy that will be valid when the tasks submitted so far have run, and whether
     # others may be valid too. These decide, in program order, who may take the direct path.
     place: int
@@ -135,6 +155,8 @@ class Root(Record):
 
     given_back: int
     first: Piece
+    # Tasks that wait for any of its private copies.
+    contenders: Vector
 
 
 class Region(Record):
@@ -214,8 +236,14 @@ class Task(Record):
     unissued: int
     dispatched: int
     offered: int
+    started: int
     issued: int
     watched: int
+    # Whether its end is to be posted, for a callback.
+    announced: int
+    commutes: int
+    has_turn: int
+    visit: int
     # Nothing is left to run: it ran on a device, or was given up.
     settled: int
     # For a hold or a sweep, `failed` means that `cause` becomes the poison of what it writes.
@@ -230,6 +258,8 @@ class Worker(Record):
     bell: Bell
     # Tasks that only this worker may run.
     ready: Vector
+    # Tasks that this worker made ready, which others may steal.
+    local: Vector
     # The task with which it stepped out to Python, and that task's details.
     task: Task
     token: int
@@ -247,6 +277,13 @@ class State(Record):
     lock: int
     clock: int
     closed: int
+    # Settings: whether any task may take the direct path, whether priorities count, whether a
+    # worker keeps the tasks that it makes ready, and the two modes for finding faults.
+    direct: int
+    by_priority: int
+    stealing: int
+    dry: int
+    stepping: int
     page: Page
     serial: int
     visits: int
@@ -254,6 +291,8 @@ class State(Record):
     pending: int
     active: int
     running: int
+    # The active tasks that the dispatcher cannot start until the user does something.
+    parked: int
     # Counts every change that a waiting thread or a view could notice.
     changes: int
     ended: int
@@ -261,6 +300,10 @@ class State(Record):
     budget: int
     waking: int
     ready: Vector
+    workers: Vector
+    # The worker that is ending a task, and how many tasks are in all workers' `local` heaps.
+    releaser: Worker
+    local_tasks: int
     spare: Task
     holds: Task
     ending: Task

@@ -1,12 +1,17 @@
 """Reading the words that follow a request and a region."""
 
 from workbench.engine.records import REGION_BYTES, REQUEST_BYTES, WORD, Piece, Region, Request, Row
-from workbench.engine.unsafe import compiled, load
+from workbench.engine.unsafe import compiled, load, store
 
 
 @compiled
 def region_of(request: Request, access: int) -> Region:
     return Region(load(request.address + REQUEST_BYTES, 2 * access))
+
+
+@compiled
+def set_region(request: Request, access: int, region: Region) -> None:
+    store(request.address + REQUEST_BYTES, 2 * access, region.address)
 
 
 @compiled

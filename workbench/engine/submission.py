@@ -1,13 +1,19 @@
 """Turning a request into a task, with the dependencies that its accesses imply."""
 
 from workbench.engine.containers import append, new_vector, reserve
-from workbench.engine.lifecycle import advance, wake_workers
+from workbench.engine.lifecycle import advance, end_settled, wake_workers
 from workbench.engine.records import (
     AWAY,
     CLOSED,
+    COMMUTES,
+    GATE,
     GIVEN_BACK,
     HOLD,
+    JOIN,
+    MIXED_MODES,
     NEEDS_DISPATCHER,
+    NEEDS_JOIN,
+    NEEDS_MERGE,
     NOTE_ROW_SHIFT,
     NOTE_VALUE_SHIFT,
     OVERLAP,
@@ -16,13 +22,13 @@ from workbench.engine.records import (
     READS,
     RELEASE,
     ROW_BYTES,
-    SWEEP,
     TASK_BYTES,
     UNWRITTEN,
     WORD,
     WRITES,
     Page,
     Piece,
+    Region,
     Request,
     Row,
     State,
@@ -45,10 +51,45 @@ _DIRECT, _DISPATCHED = 0, 1
 
 
 @compiled
+def _stays_in_place(request: Request, region: Region, piece: Piece) -> bool:
+    return request.host_only != 0 and piece.place == region.copy
+
+
+@compiled
+def _needs_join(request: Request, region: Region, mode: int, piece: Piece) -> bool:
+    if not mode & COMMUTES:
+        return piece.commuting != 0 and not mode & WRITES
+    if not piece.commuting:
+        return piece.readers.address != 0 and piece.readers.size != 0
+    # A task that moves the data must not overtake one that expects it where it is.
+    return piece.any_direct != 0 and not _stays_in_place(request, region, piece)
+
+
+@compiled
+def _check(engine: State, request: Request, region: Region, mode: int, piece: Piece) -> int:
+    """Return why `request` cannot use `piece` now, or 0."""
+    if piece.reducing:
+        return NEEDS_MERGE
+    if mode & READS and not piece.written and request.kind <= HOLD:
+        return UNWRITTEN
+    if piece.visit != engine.visits:
+        piece.visit, piece.visit_box, piece.visit_mode = engine.visits, region.box, mode
+    elif piece.visit_box != region.box:
+        piece.visit_box = -1
+    if piece.visit_box < 0 and (piece.visit_mode | mode) & WRITES:
+        return OVERLAP
+    if (piece.visit_mode ^ mode) & COMMUTES:
+        return MIXED_MODES
+    piece.visit_mode |= mode
+    return NEEDS_JOIN if _needs_join(request, region, mode, piece) else 0
+
+
+@compiled
 def _examine(engine: State, request: Request) -> int:
     """Return the path that `request` takes, or why it is refused. No history is changed."""
     engine.visits += 1
-    path = _DIRECT if request.host_only and request.kind < SWEEP else _DISPATCHED
+    may_go_directly = engine.direct and request.host_only and request.kind <= HOLD
+    path = _DIRECT if may_go_directly or request.kind >= JOIN else _DISPATCHED
     notes = request.accesses + request.afters
     for access in range(request.accesses):
         region, mode = region_of(request, access), mode_of(request, access)
@@ -57,19 +98,14 @@ def _examine(engine: State, request: Request) -> int:
             return GIVEN_BACK
         piece, run = first_piece(region)
         while piece:
-            if mode & READS and not piece.written and request.kind < SWEEP:
-                return UNWRITTEN
-            if piece.visit != engine.visits:
-                piece.visit, piece.visit_box, piece.visit_mode = engine.visits, region.box, 0
-            elif piece.visit_box != region.box:
-                piece.visit_box = -1
-            piece.visit_mode |= mode
-            if piece.visit_box < 0 and piece.visit_mode & WRITES:
-                return OVERLAP
-            if piece.place != region.copy or (mode & WRITES and piece.shared):
-                path = _DISPATCHED
+            if request.kind != JOIN:
+                refusal = _check(engine, request, region, mode, piece)
+                if refusal:
+                    return refusal
+                if piece.place != region.copy or (mode & WRITES and piece.shared):
+                    path = _DISPATCHED
             notes += 1
-            if mode & WRITES and piece.readers:
+            if piece.readers and (request.kind == JOIN or mode & (WRITES | COMMUTES) == WRITES):
                 notes += piece.readers.size >> 1
             piece, run = next_piece(region, piece, run)
     if path == _DISPATCHED and not request.token:
@@ -99,10 +135,11 @@ def _new_task(engine: State, request: Request) -> Task:
         store(task.storage.data, index, load(request.address, index))
     task.request = Request(task.storage.data)
     engine.serial += 1
-    task.serial, task.priority = engine.serial, request.priority
+    task.serial, task.priority = engine.serial, request.priority * engine.by_priority
     task.successors.size = 0
-    task.unissued = task.offered = task.issued = task.watched = 0
-    task.settled = task.failed = task.cause = 0
+    task.unissued = task.offered = task.started = task.issued = task.watched = task.announced = 0
+    task.commutes = task.has_turn = task.failed = task.cause = 0
+    task.settled = request.kind >= JOIN
 
     page = request.page
     row = task.row = Row(page.rows + page.size * ROW_BYTES)
@@ -148,9 +185,7 @@ def _forget_ended(readers: Vector) -> None:
 
 
 @compiled
-def _read(task: Task, piece: Piece) -> None:
-    if piece.writer_serial == task.serial:
-        return
+def _join_group(task: Task, piece: Piece) -> None:
     if not piece.readers:
         piece.readers = new_vector()
     readers = piece.readers
@@ -158,18 +193,40 @@ def _read(task: Task, piece: Piece) -> None:
         _forget_ended(readers)
     append(readers, task.address)
     append(readers, task.serial)
-    piece.shared |= task.dispatched
 
 
 @compiled
-def _write(task: Task, piece: Piece, place: int) -> None:
+def _follow_group(task: Task, piece: Piece) -> None:
     readers = piece.readers
     if readers:
         for at in range(0, readers.size, 2):
             _depend(task, Task(load(readers.data, at)), load(readers.data, at + 1), 0)
         readers.size = 0
     piece.writer, piece.writer_serial = task, task.serial
-    piece.place, piece.shared = place, 0
+    piece.commuting = piece.any_direct = 0
+
+
+@compiled
+def _use(task: Task, region: Region, mode: int, piece: Piece) -> None:
+    request = task.request
+    _depend(task, piece.writer, piece.writer_serial, 0)
+    if request.kind == JOIN:
+        if piece.commuting or mode & COMMUTES:
+            _follow_group(task, piece)
+    elif mode & COMMUTES:
+        _join_group(task, piece)
+        task.commutes = piece.commuting = 1
+        piece.any_direct |= 1 - task.dispatched
+        if not _stays_in_place(request, region, piece):
+            piece.place = AWAY
+        piece.shared = 0
+    elif mode & WRITES:
+        _follow_group(task, piece)
+        piece.place, piece.shared = region.copy if request.host_only else AWAY, 0
+        piece.written |= request.kind <= HOLD
+    elif piece.writer_serial != task.serial:
+        _join_group(task, piece)
+        piece.shared |= task.dispatched
 
 
 @compiled
@@ -181,7 +238,7 @@ def admit(engine: State, request: Request) -> int:
     if path < 0:
         return path
     task, page = _new_task(engine, request), request.page
-    task.dispatched = task.unfinished = path
+    task.dispatched, task.unfinished = path, path + (request.kind == GATE)
     for index in range(request.afters):
         row = after_row(request, index)
         _depend(task, row.task, row.serial, 1)
@@ -189,15 +246,11 @@ def admit(engine: State, request: Request) -> int:
             task.cause = row.cause
     for access in range(request.accesses):
         region, mode = region_of(request, access), mode_of(request, access)
-        _note(page, region.id, mode)
+        if request.kind <= RELEASE:
+            _note(page, region.id, mode)
         piece, run = first_piece(region)
         while piece:
-            _depend(task, piece.writer, piece.writer_serial, 0)
-            if mode & WRITES:
-                _write(task, piece, region.copy if request.host_only else AWAY)
-                piece.written |= request.kind < SWEEP
-            else:
-                _read(task, piece)
+            _use(task, region, mode, piece)
             piece, run = next_piece(region, piece, run)
     if request.kind == HOLD:
         task.next_hold, engine.holds = engine.holds, task
@@ -208,5 +261,6 @@ def admit(engine: State, request: Request) -> int:
     engine.pending += 1
     engine.changes += 1
     advance(engine, task)
+    end_settled(engine)
     wake_workers(engine)
     return page.size - 1

@@ -36,6 +36,6 @@ def wait_for_level(engine_at: int, level: int, timeout_us: int) -> int:
 @compiled
 def _verdict(engine: State, reached: bool) -> int:
     # 0 while something is moving. When nothing is, a negative number that names this standstill.
-    result = 1 if reached else 0 if engine.active else -1 - engine.changes
+    result = 1 if reached else 0 if engine.active > engine.parked else -1 - engine.changes
     unlock(engine)
     return result

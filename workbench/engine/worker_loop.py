@@ -1,27 +1,25 @@
 """The loop in which a CPU worker lives."""
 
-from workbench.engine.containers import goes_before, new_vector, pop_ready
-from workbench.engine.lifecycle import (
-    end_later,
-    end_settled,
-    obstacle,
-    wake_workers,
-)
+from workbench.engine.containers import append, goes_before, new_vector, pop_ready
+from workbench.engine.lifecycle import end_later, end_settled, wake_workers
+from workbench.engine.poison import obstacle
 from workbench.engine.records import (
     ERROR_INFO_OFFSET,
+    IDLE,
     RAISED,
     REQUEST_BYTES,
     RUNNING,
     STEP_OUT,
+    STEPPED,
     STOPPED,
     State,
     Task,
+    Vector,
     Worker,
 )
 from workbench.engine.requests import scalars_of
 from workbench.engine.sync import (
     FOREVER,
-    free_bell,
     lock,
     new_bell,
     unlock,
@@ -36,22 +34,43 @@ _RETURNED, _RETURNED_NONE = 0, -2
 
 
 @compiled
+def _first(heap: Vector) -> Task:
+    return Task(load(heap.data, 0))
+
+
+@compiled
+def _common_heap(engine: State, worker: Worker) -> Vector:
+    """Return where `worker` looks for a task that any worker could run."""
+    heap, own = engine.ready, worker.local
+    if own.size and (heap.size == 0 or _first(own).priority >= _first(heap).priority):
+        return own
+    victim = worker.index
+    while heap.size == 0 and engine.local_tasks:
+        victim = (victim + 1) % engine.workers.size
+        heap = Worker(load(engine.workers.data, victim)).local
+    return heap
+
+
+@compiled
 def _take(engine: State, worker: Worker) -> Task:
     """Return the next task for `worker`, waiting for one. Return none when the engine closes."""
     while not engine.closed:
-        heap = engine.ready if engine.running < engine.budget else worker.ready
-        if worker.ready.size and (
-            heap.size == 0
-            or goes_before(Task(load(worker.ready.data, 0)), Task(load(heap.data, 0)))
-        ):
-            heap = worker.ready
+        pinned = worker.ready
+        heap = _common_heap(engine, worker) if engine.running < engine.budget else pinned
+        if pinned.size and (heap.size == 0 or goes_before(_first(pinned), _first(heap))):
+            heap = pinned
         if heap.size == 0:
+            if engine.stepping:
+                break
             if wait(engine, engine.has_work, worker.bell, _WATCH_NS, FOREVER):
                 engine.waking -= 1
             continue
         task = pop_ready(heap)
+        if heap.address != pinned.address and heap.address != engine.ready.address:
+            engine.local_tasks -= 1
         task.cause = obstacle(engine, task)
         if not task.cause:
+            task.started = 1
             return task
         end_later(engine, task)
         end_settled(engine)
@@ -59,10 +78,11 @@ def _take(engine: State, worker: Worker) -> Task:
 
 
 def work(engine_at: int, worker_at: int, failed: int) -> int:
-    """Run tasks until one needs Python. `failed` tells how the last such task went."""
+    """Run tasks until one needs Python. `failed` tells how the last such task went.
+
+    A stepping engine runs one task at most, and does not wait for it.
+    """
     engine, worker = State(engine_at), Worker(worker_at)
-    if not worker.bell:
-        worker.bell = new_bell()
     task = worker.task
     while True:
         end = read_clock(engine.clock)
@@ -72,13 +92,17 @@ def work(engine_at: int, worker_at: int, failed: int) -> int:
             worker.tasks += 1
             worker.busy += end - task.row.start
             engine.running -= 1
+            engine.releaser = worker
             end_later(engine, task)
             end_settled(engine)
+            engine.releaser, worker.task = Worker(0), Task(0)
+            if engine.stepping:
+                unlock(engine)
+                return STEPPED
         task = worker.task = _take(engine, worker)
         if not task:
             unlock(engine)
-            free_bell(worker.bell)
-            return STOPPED
+            return STOPPED if engine.closed else IDLE
         engine.running += 1
         engine.changes += 1
         wake_workers(engine)
@@ -89,6 +113,9 @@ def work(engine_at: int, worker_at: int, failed: int) -> int:
         row.start, row.worker, row.status = read_clock(engine.clock), worker.index, RUNNING
         if not request.entry:
             return STEP_OUT
+        failed = 0
+        if engine.dry:
+            continue
         worker.error_code = call_variant(
             request.entry,
             worker.address + ERROR_INFO_OFFSET,
@@ -97,9 +124,10 @@ def work(engine_at: int, worker_at: int, failed: int) -> int:
         )
         if worker.error_code != _RETURNED and worker.error_code != _RETURNED_NONE:
             return RAISED
-        failed = 0
 
 
-def add_worker(worker_at: int) -> int:
-    Worker(worker_at).ready = new_vector()
+def add_worker(engine_at: int, worker_at: int) -> int:
+    worker = Worker(worker_at)
+    worker.bell, worker.ready, worker.local = new_bell(), new_vector(), new_vector()
+    append(State(engine_at).workers, worker_at)
     return 0

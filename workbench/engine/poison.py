@@ -1,0 +1,61 @@
+"""What a failure spoils, and which tasks that keeps from running. Callers hold the lock.
+
+Commuting tasks have no order, so one that fails spoils the data only for what follows their whole
+group. Anything else would make cancellation depend on timing.
+"""
+
+from workbench.engine.records import ABANDONED, COMMUTES, READS, WRITES, State, Task
+from workbench.engine.requests import first_piece, mode_of, next_piece, region_of
+from workbench.engine.unsafe import compiled
+
+
+@compiled
+def find_cause(engine: State, task: Task) -> int:
+    """Return the failure that keeps `task` from running, or 0."""
+    request = task.request
+    if task.cause:
+        return task.cause
+    if engine.any_poison:
+        for access in range(request.accesses):
+            region, mode = region_of(request, access), mode_of(request, access)
+            piece, run = first_piece(region)
+            while piece and mode & READS:
+                if piece.poison and not (mode & COMMUTES and piece.spoiled_by_peer):
+                    return piece.poison
+                piece, run = next_piece(region, piece, run)
+    return 0
+
+
+@compiled
+def obstacle(engine: State, task: Task) -> int:
+    """Return why `task` must not start, or 0."""
+    cause = find_cause(engine, task)
+    return ABANDONED if engine.abandoning and not cause else cause
+
+
+@compiled
+def set_poison(engine: State, task: Task, cause: int) -> None:
+    engine.any_poison |= cause
+    if not engine.any_poison:
+        return
+    request = task.request
+    for access in range(request.accesses):
+        region, mode = region_of(request, access), mode_of(request, access)
+        piece, run = first_piece(region)
+        while piece and mode & WRITES:
+            if not mode & COMMUTES:
+                piece.poison, piece.spoiled_by_peer = cause, 0
+            elif cause and (not piece.poison or task.serial < piece.spoiled_by_peer):
+                piece.poison, piece.spoiled_by_peer = cause, task.serial
+            piece, run = next_piece(region, piece, run)
+
+
+@compiled
+def close_groups(join: Task) -> None:
+    """Make the poison left by commuting tasks before `join` count for all that follow it."""
+    region = region_of(join.request, 0)
+    piece, run = first_piece(region)
+    while piece:
+        if piece.spoiled_by_peer < join.serial:
+            piece.spoiled_by_peer = 0
+        piece, run = next_piece(region, piece, run)

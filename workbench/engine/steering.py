@@ -1,0 +1,69 @@
+"""The entry points that act on one submitted task: cancelling, callbacks and tags."""
+
+from workbench.engine.containers import append
+from workbench.engine.lifecycle import advance, end_settled, wake_workers
+from workbench.engine.records import CANCELLED, PENDING, WITHDRAWN, Row, State, Task
+from workbench.engine.sync import lock, unlock
+from workbench.engine.unsafe import compiled, load
+
+
+def cancel(engine_at: int, row_at: int) -> int:
+    """Keep a task from running unless it has started, and say whether it will not run."""
+    engine, row = State(engine_at), Row(row_at)
+    lock(engine)
+    stopped = row.status == CANCELLED
+    if row.status == PENDING and not engine.closed and not row.task.started:
+        stopped = True
+        if not row.task.cause:
+            row.task.cause = WITHDRAWN
+    unlock(engine)
+    return stopped
+
+
+def announce(engine_at: int, row_at: int) -> int:
+    """Have the end of a task posted. Return 0 if it has ended already."""
+    engine, row = State(engine_at), Row(row_at)
+    lock(engine)
+    pending = row.task.address != 0 and not engine.closed
+    if pending:
+        row.task.announced = 1
+    unlock(engine)
+    return pending
+
+
+@compiled
+def _leads_to(engine: State, first: Task, goal: Task) -> bool:
+    engine.visits += 1
+    stack, first.next = first, Task(0)
+    while stack:
+        task, stack = stack, stack.next
+        if task.address == goal.address:
+            return True
+        for index in range(task.successors.size):
+            successor = Task(load(task.successors.data, index) & ~1)
+            if successor.visit != engine.visits:
+                successor.visit, successor.next = engine.visits, stack
+                stack = successor
+    return False
+
+
+def open_gate(engine_at: int, gate_row_at: int, row_at: int, cause: int) -> int:
+    """Let a gate end with the task of `row_at`, or with no row, at once and with `cause`.
+
+    Return 0, and change nothing, if that task itself waits for the gate.
+    """
+    engine, gate, row = State(engine_at), Row(gate_row_at).task, Row(row_at)
+    lock(engine)
+    if engine.closed or (row and row.task and _leads_to(engine, gate, row.task)):
+        unlock(engine)
+        return engine.closed
+    if row and row.task:
+        append(row.task.successors, gate.address | 1)
+    else:
+        gate.cause, gate.unfinished = row.cause if row else cause, 0
+        advance(engine, gate)
+        end_settled(engine)
+        wake_workers(engine)
+    engine.changes += 1
+    unlock(engine)
+    return 1
