@@ -38,6 +38,11 @@ def require(kind):
 
 
 @pytest.fixture(autouse=True)
+def _start_with_no_models(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORKBENCH_MODELS_DIR", str(tmp_path.with_name(f"{tmp_path.name}-models")))
+
+
+@pytest.fixture(autouse=True)
 def _close_what_a_test_left_open():
     before = open_runtimes[:]
     yield

@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from workbench.boxes import Partition, coalesce, slices
+from workbench.boxes import Partition, coalesce, overlap, slices
 
 
 def counts(shape, boxes):
@@ -19,7 +19,9 @@ def test_pieces_cover_a_region_exactly_and_inherit_its_state(shape):
     partition, oracle = Partition(shape, [0], list), np.zeros(shape, int)
     for step in range(1, 200):
         box = tuple(tuple(sorted(chance.randint(0, n) for _ in range(2))) for n in shape)
+        apart = {piece.box for piece in partition if not overlap(piece.box, box)}
         pieces = partition.cover(box)
+        assert apart <= {piece.box for piece in partition}
         wanted = counts(shape, [box])
         np.testing.assert_array_equal(counts(shape, [piece.box for piece in pieces]), wanted)
         np.testing.assert_array_equal(counts(shape, coalesce(p.box for p in pieces)), wanted)

@@ -5,6 +5,7 @@ from typing import Any
 from workbench.api import dashboard, empty, register, wait
 from workbench.codelets.codelet import Codelet, codelet
 from workbench.codelets.layouts import Layout
+from workbench.core.policies import Option, Policy
 from workbench.data.composite import CompositeHandle
 from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
@@ -15,9 +16,11 @@ from workbench.errors import (
     CompileError,
     DataError,
     DeadlockError,
+    DiskFullError,
     NoWorkerError,
     RunFileError,
     TaskError,
+    TaskTooLargeError,
     WorkbenchError,
 )
 from workbench.modes import RW, Commute, R, Reduce, W
@@ -32,9 +35,12 @@ __all__ = [
     "DataError",
     "DataType",
     "DeadlockError",
+    "DiskFullError",
     "Handle",
     "Layout",
     "NoWorkerError",
+    "Option",
+    "Policy",
     "R",
     "Reduce",
     "Run",
@@ -42,6 +48,7 @@ __all__ = [
     "Runtime",
     "Task",
     "TaskError",
+    "TaskTooLargeError",
     "W",
     "WorkbenchError",
     "codelet",

@@ -6,6 +6,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
+from workbench.codelets.options import as_tag
 from workbench.data.composite import CompositeHandle, register_composite
 from workbench.data.csr import Csr, is_sparse
 from workbench.data.data_types import DataType
@@ -34,6 +35,8 @@ def register(array: object, name: str | None = None) -> Any:
     those alone until then.
 
     A SciPy CSR matrix or a `wb.DataType` gives a `CompositeHandle`, and lends all its arrays.
+    A CuPy array, or any with DLPack or the CUDA array interface, stays on its GPU, and cannot be
+    locked.
     """
     custody = runtime()._executor.custody
     value = Csr(array) if is_sparse(array) else array
@@ -49,9 +52,14 @@ def empty(
     return runtime()._executor.custody.empty(shape, dtype, name)
 
 
-def wait() -> None:
-    """Wait for all tasks. Raise one `TaskError` for the failures not yet raised or shown."""
-    if open_runtimes:
+def wait(*, tag: str | int | None = None) -> None:
+    """Wait for all tasks. Raise one `TaskError` for the failures not yet raised or shown.
+
+    With `tag`, wait only for the task that has it, which another thread may have yet to submit.
+    """
+    if tag is not None:
+        runtime()._executor.tags.wait(as_tag(tag))
+    elif open_runtimes:
         executor = runtime()._executor
         executor.wait()
         if failure := executor.failures.take_unreported():

@@ -92,7 +92,7 @@ class Partition(Generic[T]):
         self.cuts = 0
 
     def cover(self, box: Box) -> list[Piece[T]]:
-        """Return the pieces that make up `box`, cutting those that stick out of it."""
+        """Return the pieces that make up `box`, cutting only those that stick out of it."""
         if not box:
             return [self._first]
         found: list[Piece[T]] = []
@@ -100,12 +100,14 @@ class Partition(Generic[T]):
         while pending:
             node = pending.pop()
             start, stop = box[node.axis]
-            self._cut(node, start)
-            self._cut(node, stop)
+            self._cut(node, start, box)
+            self._cut(node, stop, box)
             first = max(bisect_right(node.starts, start) - 1, 0)
             for index in range(first, bisect_left(node.starts, stop)):
                 child = node.children[index]
                 if isinstance(child, Piece):
+                    if not overlap(child.box, box):
+                        continue
                     axis = _axis_sticking_out(child.box, box)
                     if axis is None:
                         found.append(child)
@@ -123,13 +125,13 @@ class Partition(Generic[T]):
             else:
                 pending.extend(node.children)
 
-    def _cut(self, node: _Slices[T], position: int) -> None:
+    def _cut(self, node: _Slices[T], position: int, box: Box) -> None:
         index = max(bisect_right(node.starts, position) - 1, 0)
         piece = node.children[index]
         if not isinstance(piece, Piece):
             return
         start, stop = piece.box[node.axis]
-        if start < position < stop:
+        if start < position < stop and overlap(piece.box, box):
             rest = Piece(
                 _with_span(piece.box, node.axis, (position, stop)), self._clone(piece.state)
             )

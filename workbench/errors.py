@@ -27,6 +27,23 @@ class NoWorkerError(WorkbenchError, ValueError):
     """No worker of this runtime can run the call."""
 
 
+class TaskTooLargeError(NoWorkerError):
+    """The data of a call is more than any node that could run it may hold."""
+
+
+class DiskFullError(TaskError):
+    """Tasks have no room on the host, since nothing more can be spilled. They are still pending."""
+
+    @classmethod
+    def because_of(cls, cause: BaseException) -> "DiskFullError":
+        error = cls(
+            f"Tasks cannot go on, because the disk is full: {getattr(cause, 'strerror', cause)} "
+            "Nothing is lost, and they go on at the next wait."
+        )
+        error.__cause__ = cause
+        return error
+
+
 class DataError(WorkbenchError, ValueError):
     """A handle or an array cannot be used in this way."""
 

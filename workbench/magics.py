@@ -156,6 +156,8 @@ class _Magics:
         for runtime in open_runtimes[:]:
             if failure := runtime._executor.failures.take_unreported():
                 print(f"TaskError: {failure}", file=sys.stderr)
+            if cause := runtime._executor.obstruction():
+                print(f"DiskFullError: {wb.DiskFullError.because_of(cause)}", file=sys.stderr)
 
 
 def _show_message_only(error: BaseException) -> list[str]:

@@ -88,7 +88,7 @@ def test_a_device_that_fails_to_take_data_loses_nothing(accelerator, add, monkey
     copy.add_variant(accelerator, cuda if accelerator == "cuda" else opencl, threads=1)
     x, y = wb.register(np.ones(1)), wb.register(np.zeros(1))
     with monkeypatch.context() as patch:
-        patch.setattr(wb.runtime()._executor._dispatcher._drivers[1], failing, refuse)
+        patch.setattr(wb.runtime()._executor.drivers[1], failing, refuse)
         copy.options(on=accelerator)(x, y)
         add.options(on=accelerator)(1, y)
         with pytest.raises(wb.TaskError, match="out of resources") as caught:
@@ -108,7 +108,7 @@ def test_data_that_cannot_come_home_is_an_error_and_never_stale(accelerator, add
     for handle in (y, z):
         add.options(on=accelerator)(1, handle).wait()
     with monkeypatch.context() as patch:
-        patch.setattr(wb.runtime()._executor._dispatcher._drivers[1], "copy", refuse)
+        patch.setattr(wb.runtime()._executor.drivers[1], "copy", refuse)
         for use in (y.read, z.unregister, z.read):
             with pytest.raises(wb.TaskError, match="the device is gone"):
                 use()

@@ -1,52 +1,105 @@
 """Submitting a recipe on some handles."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from workbench.boxes import overlap
 from workbench.codelets.binding import overlap_error
 from workbench.codelets.options import Options
 from workbench.codelets.recipe import Recipe
+from workbench.core.models import Work
 from workbench.data.handle import Handle
 from workbench.dispatch import blas
 from workbench.dispatch.holds import given_back, unwritten
 from workbench.dispatch.jobs import Job
+from workbench.dispatch.pages import Page
+from workbench.dispatch.sizes import fitting
 from workbench.dispatch.submission import Refusal
 from workbench.dispatch.task import Task
 from workbench.engine import records
+from workbench.errors import DataError
 from workbench.modes import Mode
 
 
 def submit(recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
-    plan = recipe.plan
-    executor = plan.executor
-    after = []
-    for task in options.after:
-        if task._executor is not executor:
-            raise ValueError("after= names a task of another runtime. Wait for that task instead.")
-        after.append(task._page.row_address(task._index))
+    plan, choices = recipe.plan, with_room(recipe, handles)
+    if recipe.forms:
+        _check_layouts(recipe, handles)
     job = Job(
         [handle._region() for handle in handles],
         recipe.modes,
-        recipe.choices,
+        choices,
         label=plan.label,
         priority=options.priority,
         call=recipe.call,
         launchers=recipe.launchers,
+        forms=recipe.forms,
         prints=plan.prints,
     )
+    if not recipe.reducers:
+        return _submit_job(job, recipe, handles, options)
+    # A reduction calls codelets of its own, so it is above this module.
+    from workbench.codelets.reductions import use_private_copies
+
+    with plan.executor.submitter.reducing:
+        use_private_copies(job, recipe, handles, options)
+        return _submit_job(job, recipe, handles, options)
+
+
+def with_room(recipe: Recipe, handles: Sequence[Handle]) -> Mapping[int, Work]:
+    """Return the recipe's choices that can hold the call's data. Raise if none can."""
+    plan, choices = recipe.plan, recipe.choices
+    machine = plan.executor.machine
+    if not recipe.forms and next(iter(choices.values())).size <= machine.least_limit:
+        return choices
+    return fitting(machine, plan.name, choices, handles, recipe.forms, recipe.reducers)
+
+
+def _submit_job(job: Job, recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
+    plan = recipe.plan
+    executor = plan.executor
     if plan.may_call_blas:
         blas.limit.impose(executor.engine)
     try:
+        rows = _rows_before(recipe, options) if options.after else ()
+        after = [page.row_address(index) for page, index in rows]
         entry = plan.entry.address if plan.entry else 0
         page, index = executor.submitter.submit(
             job, entry, recipe.scalars, after, options.flops, plan.worker
         )
-    except Refusal as refusal:
-        raise _explain(refusal, handles, recipe.modes) from None
+    except BaseException as error:
+        executor.tags.drop_needless_gates()
+        if isinstance(error, Refusal):
+            raise _explain(error, handles, recipe.modes) from None
+        raise
     if plan.may_call_blas:  # An idle dispatcher may have lifted it in between.
         blas.limit.impose(executor.engine)
     return Task(executor, page, index)
+
+
+def _rows_before(recipe: Recipe, options: Options) -> list[tuple[Page, int]]:
+    executor = recipe.plan.executor
+    rows: list[tuple[Page, int]] = []
+    for earlier in options.after:
+        if not isinstance(earlier, Task):
+            rows += filter(None, [executor.tags.row(earlier)])
+        elif earlier._executor is executor:
+            rows.append((earlier._page, earlier._index))
+        else:
+            raise ValueError("after= names a task of another runtime. Wait for that task instead.")
+    return rows
+
+
+def _check_layouts(recipe: Recipe, handles: Sequence[Handle]) -> None:
+    for forms in recipe.forms.values():
+        uses = itertools.combinations(zip(handles, recipe.modes, forms, strict=True), 2)
+        for (a, first, one), (b, second, other) in uses:
+            same = a._store is b._store and a._box == b._box
+            if same and one is not other and (first.writes or second.writes):
+                raise DataError(
+                    f"{a.name!r} is given twice in different layouts, and is written. Ask for the "
+                    "same layout for both parameters, or pass a copy."
+                )
 
 
 def _explain(refusal: Refusal, handles: Sequence[Handle], modes: Sequence[Mode]) -> Exception:

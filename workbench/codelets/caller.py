@@ -21,7 +21,7 @@ from workbench.data.handle import Handle, Tiles
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.runtimes import runtime
 from workbench.dispatch.task import Task
-from workbench.dispatch.waiting import refuse_in_kernel
+from workbench.dispatch.threads import refuse_in_kernel
 from workbench.errors import DataError
 from workbench.modes import Mode
 

@@ -5,17 +5,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from workbench.codelets.launch import LaunchRules
-from workbench.dispatch.task import Task
+from workbench.dispatch.task import Tag, Task
 
 
 @dataclass(slots=True)
 class Options:
     on: str | None = None
     priority: int = 0
-    after: tuple[Task, ...] = ()
+    after: tuple[Task | Tag, ...] = ()
     flops: float = 0.0
     rules: LaunchRules = LaunchRules()  # noqa: RUF009
-    tag: str | int | None = None
+    tag: Tag | None = None
     iteration: int | None = None
 
     def __post_init__(self) -> None:
@@ -24,8 +24,8 @@ class Options:
         self.priority = _integer("priority= is", self.priority)
         if not isinstance(self.flops, (float, int, numbers.Real)):
             raise TypeError(f"flops= is a number, not {self.flops!r}.")
-        if self.tag is not None and not isinstance(self.tag, str):
-            self.tag = _integer("tag= is a string or", self.tag)
+        if self.tag is not None:
+            self.tag = as_tag(self.tag)
         if self.iteration is not None:
             self.iteration = _integer("iteration= is", self.iteration)
 
@@ -36,12 +36,16 @@ def _integer(what: str, value: object) -> int:
     return int(value)
 
 
-def as_tasks(after: object) -> tuple[Task, ...]:
+def as_tag(tag: object) -> Tag:
+    return tag if isinstance(tag, str) else _integer("tag= is a string or", tag)
+
+
+def as_tasks(after: object) -> tuple[Task | Tag, ...]:
     if after is None:
         return ()
-    tasks = tuple(after) if isinstance(after, Iterable) else (after,)
-    if not all(isinstance(task, Task) for task in tasks):
+    given = tuple(after) if isinstance(after, Iterable) and not isinstance(after, str) else (after,)
+    if not all(isinstance(item, Task | str | numbers.Integral) for item in given):
         raise TypeError(
-            f"after= takes a task that a call returned, or a list of them, not {after!r}."
+            f"after= takes a task that a call returned, a tag, or a list of them, not {after!r}."
         )
-    return tasks
+    return tuple(item if isinstance(item, Task) else as_tag(item) for item in given)

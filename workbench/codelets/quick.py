@@ -15,7 +15,7 @@ from workbench.codelets.plan import Plan
 from workbench.dispatch.runtimes import open_runtimes
 from workbench.dispatch.submission import request_format
 from workbench.dispatch.task import Task
-from workbench.dispatch.waiting import this_thread
+from workbench.dispatch.threads import this_thread
 from workbench.engine import records
 
 Shortcut: TypeAlias = Callable[..., Task | None]

@@ -2,12 +2,17 @@
 
 The state is that after every operation planned so far. An operation waits for those planned before
 it on the same pieces, which makes the plan come true.
+
+A copy in another form is opaque, so it is valid as a whole or not at all. It may also be less exact
+than what it was converted from, so it never takes the place of a copy in the usual layout.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from workbench.boxes import Box, Partition, Piece, coalesce, contains, volume, whole
-from workbench.core.model import HOST, Area, Copy, Lane, Layout, Operation, Queue, Transfer
+from workbench.core.model import HOST, Area, ArraySpec, Converter, Copy, Form, Operation, Transfer
+from workbench.core.ordering import read_from, wait_for
+from workbench.core.routes import Routes
 
 
 @dataclass(slots=True)
@@ -27,126 +32,207 @@ class _State:
         self.users.append(operation)
 
 
-def wait_for(operation: Operation, earlier: Operation) -> None:
-    """Hold `operation` back until `earlier` is done, or is ahead of it in the same queue."""
-    in_line = earlier.issued and earlier.queue is not None and earlier.queue == operation.queue
-    if not (earlier.done or in_line or earlier is operation):
-        operation.blockers += 1
-        earlier.followers.append(operation)
+_Pieces = list[Piece[_State]]
 
 
-def _read_from(operation: Operation, filler: Operation | None) -> None:
-    if filler is not None and (filler.error or not filler.done):
-        operation.inputs.append(filler)
-        wait_for(operation, filler)
+@dataclass(slots=True)
+class Shortfall:
+    """What a task's inputs would take to be ready on one node."""
 
-
-def _queue(source: Copy, target: Copy) -> Queue:
-    if source.node == target.node:
-        return (source.node, Lane.KERNELS)
-    if source.node == HOST:
-        return (target.node, Lane.COPIES_IN)
-    return (source.node, Lane.COPIES_OUT)
+    # The bytes to fetch, by the node that has them.
+    missing: dict[int, int] = field(default_factory=dict)
+    conversions: list[tuple[int, Converter]] = field(default_factory=list)
+    # When the last of them will have been computed.
+    exists: float = 0.0
 
 
 class Coherence:
     """The copies of one array."""
 
-    def __init__(self, array: Layout) -> None:
-        self.array = array
+    def __init__(self, array: ArraySpec, routes: Routes) -> None:
+        self.array, self._routes = array, routes
         box = whole(array.shape)
-        self.home = Copy(array, HOST, box, volume(box) * array.itemsize)
-        self.copies: dict[tuple[int, Box], Copy] = {}
+        self.home = Copy(array, array.home, box, volume(box) * array.itemsize)
+        self.copies: dict[tuple[int, Box, Form | None], Copy] = {}
+        self._has_forms = False
         self._partition = Partition(array.shape, _State({self.home: None}, []), _State.clone)
-        self._covers: dict[Area, tuple[int, list[Piece[_State]]]] = {}
+        self._covers: dict[Box, tuple[int, _Pieces]] = {}
 
-    def find(self, area: Area, node: int) -> Copy | None:
+    def find(self, area: Area, node: int, form: Form | None = None) -> Copy | None:
         """Return the copy that a task on `node` uses for `area`, if there is one yet."""
-        if node == HOST and not area.packed:
+        if node == self.home.node and not area.packed and form is None:
             return self.home
-        return self.copies.get((node, area.box))
+        return self.copies.get((node, area.box, form))
 
-    def create(self, area: Area, node: int) -> Copy:
-        copy = Copy(self.array, node, area.box, volume(area.box) * self.array.itemsize, area)
-        self.copies[node, area.box] = copy
+    def size(self, area: Area, form: Form | None = None) -> int:
+        return sum(form.sizes) if form else volume(area.box) * self.array.itemsize
+
+    def create(self, area: Area, node: int, form: Form | None = None) -> Copy:
+        """Add a copy that is valid nowhere. For a form, its twin must be there."""
+        copy = Copy(self.array, node, area.box, self.size(area, form), area, form)
+        if form:
+            copy.twin, self._has_forms = self.find(area, node), True
+            assert copy.twin is not None
+            copy.twin.twins += 1
+        self.copies[node, area.box, form] = copy
         return copy
 
-    def pieces(self, area: Area) -> list[Piece[_State]]:
-        cuts, pieces = self._covers.get(area, (-1, []))
+    def remove(self, copy: Copy) -> None:
+        """Forget a copy that has no `unsaved` pieces."""
+        for piece in self._pieces(copy.box):
+            filler = piece.state.holders.pop(copy, None)
+            if not piece.state.holders:  # It was spoiled, and whoever reads it must learn so.
+                piece.state.holders[self.home] = filler
+        if copy.twin:
+            copy.twin.twins -= 1
+        del self.copies[copy.node, copy.box, copy.form]
+
+    def _pieces(self, box: Box) -> _Pieces:
+        cuts, pieces = self._covers.get(box, (-1, []))
         if cuts != self._partition.cuts:
-            pieces = self._partition.cover(area.box)
-            self._covers[area] = (self._partition.cuts, pieces)
+            pieces = self._partition.cover(box)
+            self._covers[box] = (self._partition.cuts, pieces)
         return pieces
 
-    def absent(self, area: Area, node: int) -> tuple[dict[int, int], float]:
-        """Return the bytes that `node` lacks, by a node that has them, and when they will exist."""
-        lacking: dict[int, int] = {}
-        exists = 0.0
-        for piece in self.pieces(area):
-            holder, filler = _nearest(piece.state, node)
+    def holders(self, box: Box) -> list[Copy]:
+        """Return the copies that are valid anywhere in `box`."""
+        return list({copy: None for piece in self._pieces(box) for copy in piece.state.holders})
+
+    def unsaved(self, copy: Copy) -> _Pieces:
+        """Return the pieces that would be lost with `copy`."""
+        return [piece for piece in self._pieces(copy.box) if _depends_on(piece.state, copy)]
+
+    def add_shortfall(self, area: Area, node: int, form: Form | None, total: Shortfall) -> None:
+        pieces = self._pieces(area.box)
+        alike = self._alike(pieces, area.box, node, form) if form else None
+        if form and pieces and not alike:
+            total.conversions.append((node, form.converters[node][0]))
+        unpacked: set[Copy] = set()
+        for piece in pieces:
+            holder = alike or self._nearest(piece.state, node)
+            filler = piece.state.holders[holder]
             if filler is not None and not filler.done:
-                exists = max(exists, filler.expected_end)
+                total.exists = max(total.exists, filler.expected_end)
+            if holder.form and not alike and holder not in unpacked:
+                unpacked.add(holder)
+                total.conversions.append((holder.node, holder.form.converters[holder.node][1]))
             if holder.node != node:
                 nbytes = volume(piece.box) * self.array.itemsize
-                lacking[holder.node] = lacking.get(holder.node, 0) + nbytes
-        return lacking, exists
+                total.missing[holder.node] = total.missing.get(holder.node, 0) + nbytes
 
-    def read(self, area: Area, copy: Copy, reader: Operation) -> list[Transfer]:
-        """Make `copy` valid over `area` for `reader`, and return the transfers that this takes."""
-        pieces = self.pieces(area)
+    def read(self, copy: Copy, box: Box, reader: Operation) -> list[Transfer]:
+        """Make `copy` valid over `box` for `reader`, and return the transfers that this takes."""
+        pieces = self._pieces(box)
         stale = [piece for piece in pieces if copy not in piece.state.holders]
-        transfers = self._fetch(stale, copy) if stale else []
+        transfers = [] if not stale else self._pack(copy) if copy.form else self.fetch(stale, copy)
         for piece in pieces:
-            _read_from(reader, piece.state.holders[copy])
+            read_from(reader, piece.state.holders[copy])
             piece.state.add_user(reader)
         return transfers
 
-    def write(self, area: Area, copy: Copy, writer: Operation) -> None:
-        """Make `copy` the only valid one over `area`."""
-        for piece in self.pieces(area):
+    def copy_out(self, area: Area, reader: Operation) -> list[Transfer]:
+        """Fill a buffer on the host that is the user's, and never serves as a copy."""
+        target = Copy(self.array, HOST, area.box, self.size(area), area)
+        transfers = self.read(target, area.box, reader)
+        for piece in self._pieces(area.box):
+            del piece.state.holders[target]
+        return transfers
+
+    def write(self, copy: Copy, box: Box, writer: Operation) -> list[Transfer]:
+        """Make `copy` the only valid one over `box`. Return what must be converted first."""
+        transfers = []
+        for other in self.holders(box) if self._has_forms else ():
+            if other.form and not contains(box, other.box):
+                rest = self._pieces(other.box)
+                transfers += self._unpack(rest, other.node)
+                for piece in rest:
+                    del piece.state.holders[other]
+        for piece in self._pieces(box):
             for user in piece.state.users:
                 wait_for(writer, user)
             piece.state = _State({copy: writer}, [writer])
+        return transfers
 
     def forget(self, failed: Transfer) -> None:
         """Withdraw the copy that a transfer did not fill, so that the next reader tries again."""
-        for piece in self._partition.cover(failed.box):
+        for piece in self._pieces(failed.box):
             holders = piece.state.holders
             if holders.get(failed.target) is failed and len(holders) > 1:
                 del holders[failed.target]
 
-    def _fetch(self, pieces: list[Piece[_State]], target: Copy) -> list[Transfer]:
-        transfers = []
-        if target.node != HOST:
-            # One device reaches another through the host.
-            far = [
-                p
-                for p in pieces
-                if _nearest(p.state, target.node)[0].node not in (HOST, target.node)
-            ]
-            transfers = self._fetch(far, self.home)
-        groups: dict[tuple[Copy, Operation | None], list[Piece[_State]]] = {}
+    def fetch(self, pieces: _Pieces, target: Copy) -> list[Transfer]:
+        """Make `target`, which has the usual layout, valid over `pieces`."""
+        transfers = self._unpack(pieces, target.node) if self._has_forms else []
+        pieces = [piece for piece in pieces if target not in piece.state.holders]
+        if HOST == self.home.node != target.node:
+            sources = ((p, self._nearest(p.state, target.node).node) for p in pieces)
+            far = [p for p, node in sources if not self._routes.is_direct(node, target.node)]
+            transfers += self.fetch(far, self.home) if far else ()
+        groups: dict[tuple[Copy, Operation | None], list[Box]] = {}
         for piece in pieces:
-            source, filler = _nearest(piece.state, target.node)
-            if filler is not None and filler.done and not filler.error:
-                filler = None
-            groups.setdefault((source, filler), []).append(piece)
-        for (source, filler), group in groups.items():
-            for box in coalesce(piece.box for piece in group):
-                nbytes = volume(box) * self.array.itemsize
-                transfer = Transfer(
-                    queue=_queue(source, target),
-                    source=source,
-                    target=target,
-                    box=box,
-                    nbytes=nbytes,
-                )
-                _read_from(transfer, filler)
-                for piece in self._partition.cover(box):
-                    piece.state.holders[target] = transfer
-                    piece.state.add_user(transfer)
-                transfers.append(transfer)
+            source = self._nearest(piece.state, target.node)
+            filler = piece.state.holders[source]
+            settled = filler is None or (filler.done and not filler.error)
+            groups.setdefault((source, None if settled else filler), []).append(piece.box)
+        for (source, _), boxes in groups.items():
+            transfers += [self._move(source, target, box) for box in coalesce(boxes)]
         return transfers
+
+    def _pack(self, copy: Copy) -> list[Transfer]:
+        assert copy.form is not None and copy.twin is not None
+        pieces = self._pieces(copy.box)
+        if alike := self._alike(pieces, copy.box, copy.node, copy.form):
+            return [self._move(alike, copy, copy.box)]
+        transfers = self.fetch(pieces, copy.twin)
+        converter = copy.form.converters[copy.node][0]
+        return [*transfers, self._move(copy.twin, copy, copy.box, converter)]
+
+    def _unpack(self, pieces: _Pieces, near: int) -> list[Transfer]:
+        """See that each piece is valid somewhere in the usual layout."""
+        transfers = []
+        for piece in pieces:
+            source = self._nearest(piece.state, near)
+            if source.form and source.twin:
+                converter = source.form.converters[source.node][1]
+                transfers.append(self._move(source, source.twin, source.box, converter))
+        return transfers
+
+    def _move(
+        self, source: Copy, target: Copy, box: Box, converter: Converter | None = None
+    ) -> Transfer:
+        transfer = Transfer(
+            queue=self._routes.queue(source.node, target.node),
+            copies=[source, target],
+            box=box,
+            nbytes=target.nbytes if target.form else volume(box) * self.array.itemsize,
+            converter=converter,
+            staged=not self._routes.is_direct(source.node, target.node),
+        )
+        for piece in self._pieces(box):
+            filler = piece.state.holders[source]
+            if filler not in transfer.inputs:
+                read_from(transfer, filler)
+            if filler is not None:
+                transfer.expected_end = max(transfer.expected_end, filler.expected_end)
+            piece.state.holders[target] = transfer
+            piece.state.add_user(transfer)
+        return transfer
+
+    def _nearest(self, state: _State, node: int) -> Copy:
+        """Return the best source for `node`, in the usual layout if there is one.
+
+        Of equals the newest is preferred, since it tends to hold the neighbouring pieces too.
+        """
+        holders, distance = state.holders, self._routes.distance[node]
+        if len(holders) == 1:
+            return next(iter(holders))
+        return min(reversed(holders), key=lambda copy: (copy.form is not None, distance[copy.node]))
+
+    def _alike(self, pieces: _Pieces, box: Box, node: int, form: Form) -> Copy | None:
+        """Return the nearest valid copy of just this box in this form."""
+        holders = pieces[0].state.holders if pieces else ()
+        found = (copy for copy in holders if copy.form is form and copy.box == box)
+        return min(found, key=lambda copy: self._routes.distance[node][copy.node], default=None)
 
     def check(self) -> None:
         """Assert the invariants."""
@@ -155,18 +241,24 @@ class Coherence:
         for piece in pieces:
             assert piece.state.holders, f"{piece.box} is valid nowhere"
             for copy in piece.state.holders:
-                assert copy.home or self.copies[copy.node, copy.box] is copy
+                assert copy.home or self.copies[copy.node, copy.box, copy.form] is copy
                 assert contains(copy.box, piece.box), (copy, piece.box)
+        for copy in self.copies.values():
+            if copy.twin and copy.area:
+                assert self.find(copy.area, copy.node) is copy.twin
+                valid = {copy in piece.state.holders for piece in self._pieces(copy.box)}
+                assert len(valid) <= 1, f"{copy} is valid only in part"
 
 
-def _nearest(state: _State, node: int) -> tuple[Copy, Operation | None]:
-    """Return the best source for `node`: a copy on it, or else on the host, or else any.
-
-    The newest is preferred, since it tends to hold the neighbouring pieces too.
-    """
-    holders = state.holders
-    if len(holders) == 1:
-        return next(iter(holders.items()))
-    return min(
-        reversed(holders.items()), key=lambda item: (item[0].node != node, item[0].node != HOST)
+def _depends_on(state: _State, copy: Copy) -> bool:
+    if copy not in state.holders:
+        return False
+    own = state.holders[copy]
+    if own is not None and own.done and own.error:
+        return False
+    return not any(
+        other is not copy
+        and (copy.form or not other.form)
+        and (filler is None or (filler.done and not filler.error))
+        for other, filler in state.holders.items()
     )

@@ -1,244 +1,294 @@
 """The state machine: events go in, and commands come out."""
 
-import heapq
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 
-from workbench.boxes import volume
-from workbench.core.coherence import Coherence
-from workbench.core.costs import Costs
-from workbench.core.model import (
-    HOST,
-    Allocate,
+from workbench.core import ordering
+from workbench.core.estimates import Estimates
+from workbench.core.loads import Load
+from workbench.core.memory import Memory
+from workbench.core.messages import (
+    Allocated,
     Command,
+    Dropped,
     Event,
     Finished,
-    Free,
+    Offered,
+    Switched,
+)
+from workbench.core.model import (
+    HOST,
     Lane,
     Launch,
-    Layout,
     Node,
-    Offered,
     Operation,
+    Placement,
+    Purpose,
     Task,
     Transfer,
 )
-from workbench.core.policies import Option, Policy
-
-# A device is given enough work to ride out a dispatcher that is waiting for the GIL. The rest stays
-# here, where a task of higher priority can still overtake it.
-_DEPTH_SECONDS = 0.025
-_MIN_DEPTH, _MAX_DEPTH = 2, 512
-_UNKNOWN_SECONDS = 1e-3
-
-_Heap = list[tuple[int, int, Task, float]]
-
-
-@dataclass
-class _Load:
-    """The work given to one node."""
-
-    node: Node
-    queued: _Heap = field(default_factory=list)
-    queued_seconds: float = 0.0
-    launched: int = 0
-    launched_seconds: float = 0.0
-    used: int = 0
-
-    @property
-    def backlog(self) -> float:
-        return (self.queued_seconds + self.launched_seconds) / self.node.workers
-
-    @property
-    def has_room(self) -> bool:
-        shallow = self.launched < _MAX_DEPTH and self.launched_seconds < _DEPTH_SECONDS
-        return shallow or self.launched < _MIN_DEPTH
+from workbench.core.models import Models
+from workbench.core.placement import Placer
+from workbench.core.policies import Policy, is_built_in
 
 
 class Core:
-    """Places tasks on nodes and keeps their data coherent."""
+    """Places tasks on nodes, finds room for their data, and keeps it coherent."""
 
-    def __init__(self, nodes: Sequence[Node], policy: Policy) -> None:
-        self.policy = policy
-        self.costs = Costs()
-        self._loads = [_Load(node) for node in nodes]
-        self._arrays: dict[Layout, Coherence] = {}
-        # Tasks that wait for their durations to be measured, and the tasks that measure them.
-        self._unmeasured: dict[Hashable, _Heap] = {}
-        self._trials: dict[Task, int] = {}
+    def __init__(self, nodes: Sequence[Node], policy: Policy, models: Models) -> None:
+        self.nodes, self.models = nodes, models
+        self.loads = [Load(node) for node in nodes]
+        # Why a node's next task has no room and will get none unaided: the disk is full.
+        self.obstruction: BaseException | None = None
         self._commands: list[Command] = []
+        self.memory = Memory(nodes, self._commands)
+        estimates = Estimates(self.loads, self.memory, models)
+        self._placer = Placer(self.loads, estimates, models, policy, self._commands)
+        # Arrays that go home once their write-backs have ended, which are allowed to fail.
+        self._homing: list[Placement] = []
         self._now = 0.0
 
+    @property
+    def policy(self) -> Policy:
+        return self._placer.policy
+
+    def waiting(self) -> Iterator[Task]:
+        """Yield the tasks that were offered and are not yet launched."""
+        for placements in (self._placer.waiting(), *(load.queue for load in self.loads)):
+            yield from (placement.task for placement in placements)
+
+    def count_waiting(self) -> int:
+        return self._placer.count_waiting() + sum(len(load.queue) for load in self.loads)
+
     def handle(self, event: Event, now: float) -> list[Command]:
-        self._now = now
-        if isinstance(event, Offered):
-            self._offer(event.task)
-        elif isinstance(event, Finished):
+        for load in self.loads:
+            if load.launched or load.queue:
+                load.pass_time(now - self._now)
+        self._now = self._placer.now = now
+        if isinstance(event, Finished):
             self._finish(event.operation, event.seconds)
-        elif coherence := self._arrays.pop(event.array, None):
-            for copy in coherence.copies.values():
-                self._loads[copy.node].used -= copy.nbytes
-                self._commands.append(Free(copy))
-        commands, self._commands = self._commands, []
+        elif isinstance(event, Offered):
+            self._offer(event.tasks)
+        elif isinstance(event, Allocated):
+            self._allocated(event)
+        elif isinstance(event, Dropped):
+            self.memory.drop(event.array)
+        elif isinstance(event, Switched):
+            self._placer.policy = event.policy
+            self._offer([placement.task for placement in self._placer.reconsider()])
+        else:
+            self._retry()
+        self._pump()
+        commands = self._commands.copy()
+        self._commands.clear()
+        for command in commands:
+            if isinstance(command, Launch) and command.task.purpose is Purpose.KERNEL:
+                self.loads[command.node].issued += 1
         return commands
 
     def check(self) -> None:
         """Assert the invariants."""
-        used = [0] * len(self._loads)
-        for coherence in self._arrays.values():
-            coherence.check()
-            for copy in coherence.copies.values():
-                used[copy.node] += copy.nbytes
-        assert used == [load.used for load in self._loads]
-        assert all(load.launched or not load.queued for load in self._loads), "a node has stalled"
-        assert self._trials or not self._unmeasured, "nothing is measuring these tasks"
+        self.memory.check()
+        self._placer.check()
+        for load, room in zip(self.loads, self.memory.rooms, strict=True):
+            moving = load.launched or load.allocating or room.is_busy or room.saving
+            assert moving or self.obstruction or not load.queue, f"{load.node.name} has stalled"
+            assert 0 <= load.issued <= load.launched
 
-    def _coherence(self, array: Layout) -> Coherence:
-        return self._arrays.get(array) or self._arrays.setdefault(array, Coherence(array))
-
-    def _offer(self, task: Task) -> None:
-        if len(task.choices) > 1:
-            fitting = {node: key for node, key in task.choices.items() if self._fits(task, node)}
-            task.choices = fitting or task.choices
-        if len(task.choices) == 1 or task.cancelled:
-            self._place(task, min(task.choices))
-            return
-        group = tuple(task.choices.items())
-        heapq.heappush(self._unmeasured.setdefault(group, []), (-task.priority, task.id, task, 0.0))
-        self._place_group(group)
-
-    def _place_group(self, group: Hashable) -> None:
-        """Place waiting tasks of one kind: by the policy, or else one per worker as trials."""
-        waiting = self._unmeasured[group]
-        while waiting:
-            task = waiting[0][2]
-            if all(self.costs.knows(node, key) for node, key in task.choices.items()):
-                node = self.policy.choose([self._option(task, node) for node in task.choices]).node
-            elif free := [node for node in task.choices if self._takes_trial(task, node)]:
-                node = min(free, key=lambda node: self.costs.samples(node, task.choices[node]))
-                self._trials[task] = node
+    def _offer(self, tasks: Sequence[Task]) -> None:
+        kernels = []
+        for task in tasks:
+            if task.purpose is Purpose.KERNEL and not task.cancelled:
+                kernels.append(self._placer.rank(task))
             else:
-                return
-            heapq.heappop(waiting)
-            self._place(task, node)
-        del self._unmeasured[group]
+                self._run_errand(Placement(task, 0.0))
+        for placement in sorted(kernels):
+            self._placer.place(placement)
 
-    def _takes_trial(self, task: Task, node: int) -> bool:
-        key = task.choices[node]
-        busy = sum(on == node and other.choices[on] == key for other, on in self._trials.items())
-        return busy < self._loads[node].node.workers
-
-    def _fits(self, task: Task, node: int) -> bool:
-        needed = sum(
-            volume(area.box) * area.array.itemsize
-            for area, _ in task.accesses
-            if self._coherence(area.array).find(area, node) is None
-        )
-        return node == HOST or self._loads[node].used + needed <= self._loads[node].node.capacity
-
-    def _option(self, task: Task, node: int) -> Option:
-        transfer, exists = 0.0, self._now
-        for area, mode in task.accesses:
-            if mode.reads:
-                lacking, when = self._coherence(area.array).absent(area, node)
-                exists = max(exists, when)
-                transfer += sum(self.costs.transfer(at, node, size) for at, size in lacking.items())
-        backlog = self._loads[node].backlog
-        if self._loads[node].node.shares_cores:
-            # It is no way around the host's queue, since it takes the cores that serve that queue.
-            backlog = max(backlog, self._loads[HOST].backlog)
-        return Option(node, backlog, exists - self._now, transfer, self._estimate(task, node))
-
-    def _estimate(self, task: Task, node: int) -> float:
-        if task.cancelled or task.choices[node] is None:
-            return 0.0
-        seconds = self.costs.duration(node, task.choices[node])
-        return _UNKNOWN_SECONDS if seconds is None else seconds
-
-    def _place(self, task: Task, node: int) -> None:
-        load, estimate = self._loads[node], self._estimate(task, node)
-        if node == HOST or (load.has_room and not load.queued):
-            self._launch(task, node, estimate)
+    def _run_errand(self, placement: Placement) -> None:
+        """Launch a task that runs no kernel. It joins a queue only if it needs room."""
+        task = placement.task
+        node, purpose = min(task.choices), task.purpose
+        if purpose is Purpose.RETIRE:
+            self.memory.retire(task.accesses[0][0])
+            self._launch(placement, node, with_data=False)
+        elif task.cancelled and (node != HOST or self.nodes[HOST].limit is not None):
+            # Otherwise it takes over what it writes, since the direct path relies on that.
+            self._launch(placement, node, with_data=False)
+        elif purpose is Purpose.HOMING and self.memory.is_saving(task.accesses[0][0].array):
+            self._homing.append(placement)
+        elif (
+            purpose in (Purpose.HOMING, Purpose.READ) or not self.memory.working_set(task, node)[1]
+        ):
+            self._launch(placement, node)
         else:
-            heapq.heappush(load.queued, (-task.priority, task.id, task, estimate))
-            load.queued_seconds += estimate
+            placement.rank = float("-inf") if purpose is Purpose.HOLD else 0.0
+            self.loads[node].put(placement)
 
-    def _launch(self, task: Task, node: int, estimate: float) -> None:
-        load = self._loads[node]
-        load.launched += 1
-        load.launched_seconds += estimate
+    def _retry(self) -> None:
+        for room in self.memory.rooms:
+            room.stuck.clear()
+        cancelled = []
+        for load in self.loads:
+            queue = [load.take(0) for _ in range(len(load.queue))]
+            for placement in queue:
+                if placement.task.cancelled:
+                    cancelled.append(placement.task)
+                else:
+                    load.put(placement)
+        self._offer([*cancelled, *(placement.task for placement in self._placer.reconsider())])
+
+    def _pump(self) -> None:
+        """Launch all that the nodes have the time and the memory for."""
+        self.obstruction, moved = None, True
+        while moved:
+            self._placer.feed_idle_nodes()
+            moved = False
+            for node, load in enumerate(self.loads):
+                while load.queue and not load.allocating and self._has_time(node):
+                    outcome = self._start_next(node)
+                    if outcome is None:
+                        break
+                    moved |= outcome
+
+    def _has_time(self, node: int) -> bool:
+        # The engine has a queue for the CPU workers. Tasks wait here instead only if their order is
+        # ours to choose, if another node may yet take them, or so as not to hold memory early.
+        policy = self._placer.policy
+        unlimited = node == HOST and self.nodes[HOST].limit is None
+        if unlimited and is_built_in(policy) and not policy.steals:
+            return True
+        load = self.loads[node]
+        return load.queue[0].task.purpose is Purpose.HOLD or load.has_room(deep=node != HOST)
+
+    def _start_next(self, node: int) -> bool | None:
+        """Reserve a task's whole working set, or return None. True means it went elsewhere."""
+        load, index = self.loads[node], self._placer.next_on(node)
+        task = load.queue[index].task
+        present, wanted = self.memory.working_set(task, node)
+        gently = task.purpose is Purpose.PREFETCH
+        if wanted and not self.memory.make_room(node, present, wanted, self._now, gently=gently):
+            room = self.memory.rooms[node]
+            if room.saving or room.is_busy:
+                return None
+            error = next(iter(room.stuck.values()), None)
+            if isinstance(error, OSError) and not gently:
+                self.obstruction = error
+                return None
+            error = error or MemoryError(f"The task's data does not fit on {load.node.name}.")
+            room.stuck.clear()
+            self._give_up(load.take(index), node, error)
+            return True
+        placement = load.take(index)
+        if wanted:
+            self.memory.create(node, wanted)
+        if wanted and node != HOST:
+            load.allocating = placement
+        else:
+            self._launch(placement, node)
+        return False
+
+    def _allocated(self, answer: Allocated) -> None:
+        node, load = answer.node, self.loads[answer.node]
+        placement, load.allocating = load.allocating, None
+        assert placement is not None
+        if not answer.refused:
+            self._launch(placement, node)
+            return
+        present, _ = self.memory.working_set(placement.task, node)
+        if self.memory.take_back(answer.refused, present, self._now):
+            load.put(placement)
+        else:
+            self._give_up(placement, node, answer.error)
+
+    def _give_up(self, placement: Placement, node: int, error: BaseException | None) -> None:
+        """Send a task that can get no room on `node` to another, or else let it fail."""
+        task = placement.task
+        if len(task.choices) == 1:
+            self._launch(placement, node, with_data=False, error=error)
+            return
+        task.choices = {other: work for other, work in task.choices.items() if other != node}
+        self._placer.note_end(task)
+        self._placer.place(placement)
+
+    def _launch(
+        self,
+        placement: Placement,
+        node: int,
+        *,
+        with_data: bool = True,
+        error: BaseException | None = None,
+    ) -> None:
+        task, load = placement.task, self.loads[node]
         launch = Launch(
-            queue=None if node == HOST else (node, Lane.KERNELS),
-            task=task,
-            node=node,
-            copies=[],
-            estimate=estimate,
-            expected_end=self._now + load.launched_seconds / load.node.workers,
+            queue=None, copies=[], task=task, node=node, placement=placement, error=error
         )
-        written, transfers = [], []
-        for area, mode in task.accesses:
-            coherence = self._coherence(area.array)
-            copy = coherence.find(area, node)
-            if copy is None:
-                copy = coherence.create(area, node)
-                load.used += copy.nbytes
-                self._commands.append(Allocate(copy))
-            launch.copies.append(copy)
-            if mode.reads and not task.cancelled:
-                transfers += coherence.read(area, copy, launch)
-            if mode.writes:
-                written.append((coherence, area, copy))
-        # Writes come last, since the same data may be given twice with different modes.
-        for coherence, area, copy in written:
-            coherence.write(area, copy, launch)
-        for operation in (*transfers, launch):
-            self._issue_if_free(operation)
+        if task.purpose is Purpose.KERNEL:
+            load.launched += 1
+            load.launched_seconds += placement.estimate
+            launch.queue = None if node == HOST else (node, Lane.KERNELS)
+            launch.expected_end = self._now + max(
+                load.launched_seconds / load.node.workers, placement.estimate
+            )
+        for operation in (*(self._plan(launch) if with_data else ()), launch):
+            ordering.start(operation, self._commands)
 
-    def _issue_if_free(self, first: Operation) -> None:
-        free = [] if first.blockers or first.issued else [first]
-        while free:
-            operation = free.pop()
-            operation.issued = True
-            self._commands.append(operation)
-            if operation.followers and operation.queue is not None:
-                followers, operation.followers = operation.followers, []
-                for follower in followers:
-                    if follower.queue != operation.queue:
-                        operation.followers.append(follower)
-                        continue
-                    follower.blockers -= 1
-                    if not follower.blockers:
-                        free.append(follower)
+    def _plan(self, launch: Launch) -> list[Transfer]:
+        """Give `launch` its copies, and return the transfers that it waits for."""
+        task, room = launch.task, self.memory.rooms[launch.node]
+        written, transfers = [], []
+        for area, mode, form in task.uses_on(launch.node):
+            coherence = self.memory.of(area.array)
+            if task.purpose is Purpose.READ:
+                return coherence.copy_out(area, launch)
+            homing = task.purpose is Purpose.HOMING
+            copy = coherence.home if homing else coherence.find(area, launch.node, form)
+            assert copy is not None
+            launch.copies.append(copy)
+            if copy.twin:
+                room.touch(copy.twin)
+            room.touch(copy)
+            if task.purpose is Purpose.PREFETCH and not copy.home:
+                room.prefetched.add(copy)
+            if mode.reads and not task.cancelled:
+                transfers += coherence.read(copy, area.box, launch)
+            if mode.writes:
+                written.append((coherence, copy, area.box))
+        # Writes come last, since the same data may be given twice with different modes.
+        for coherence, copy, box in written:
+            transfers += coherence.write(copy, box, launch)
+        return transfers
 
     def _finish(self, operation: Operation, seconds: float | None) -> None:
-        operation.done = True
-        operation.inputs.clear()
-        for follower in operation.followers:
-            follower.blockers -= 1
-            self._issue_if_free(follower)
-        operation.followers.clear()
-        if isinstance(operation, Launch):
+        ordering.finish(operation, self._commands)
+        if isinstance(operation, Transfer):
+            self._finish_transfer(operation, seconds)
+        elif isinstance(operation, Launch):
             self._finish_launch(operation, seconds)
-        elif isinstance(operation, Transfer):
-            source, target = operation.source, operation.target
-            if operation.error and source.array in self._arrays:
-                self._arrays[source.array].forget(operation)
-            elif seconds is not None:
-                self.costs.record_transfer(source.node, target.node, operation.nbytes, seconds)
+
+    def _finish_transfer(self, transfer: Transfer, seconds: float | None) -> None:
+        source, target = (self.nodes[copy.node].make for copy in transfer.copies)
+        self.memory.note_end(transfer)
+        if seconds is not None and not transfer.error:
+            if transfer.converter:
+                self.models.record_duration(source, transfer.converter.work, seconds)
+            elif not transfer.staged and transfer.source.node != transfer.target.node:
+                self.models.record_transfer(source, target, transfer.nbytes, seconds)
+        if transfer.saves:
+            waiting, self._homing = self._homing, []
+            for placement in waiting:
+                self._run_errand(placement)
 
     def _finish_launch(self, launch: Launch, seconds: float | None) -> None:
-        task, load = launch.task, self._loads[launch.node]
-        if launch.node == HOST:
-            # The engine overwrites host data unseen, so it alone knows what is still spoiled.
+        task, load = launch.task, self.loads[launch.node]
+        if launch.error and (launch.node == HOST or any(m.commutes for _, m in task.accesses)):
+            # Nothing was queued behind it, and the engine alone knows what is spoiled for whom.
             launch.error = None
-        if seconds is not None and task.choices[launch.node] is not None:
-            self.costs.record_duration(launch.node, task.choices[launch.node], seconds)
+        if task.purpose is not Purpose.KERNEL:
+            return
+        if seconds is not None and (work := task.choices[launch.node]):
+            self.models.record_duration(load.node.make, work, seconds)
         load.launched -= 1
-        load.launched_seconds = load.launched_seconds - launch.estimate if load.launched else 0.0
-        while load.queued and load.has_room:
-            _, _, following, estimate = heapq.heappop(load.queued)
-            load.queued_seconds = load.queued_seconds - estimate if load.queued else 0.0
-            self._launch(following, launch.node, estimate)
-        if self._trials.pop(task, None) is not None:
-            for group in list(self._unmeasured):
-                self._place_group(group)
+        load.issued -= 1
+        remaining = load.launched_seconds - launch.placement.estimate
+        load.launched_seconds = remaining if load.launched else 0.0
+        self._placer.note_end(task)

@@ -1,14 +1,17 @@
-"""What the core talks about: nodes, tasks and copies, and the events and commands on them."""
+"""What the core talks about: nodes, tasks and copies, and the operations on them."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import IntEnum, auto
+from enum import Enum, IntEnum, auto
 from typing import Any, TypeAlias
 
 from workbench.boxes import Box
+from workbench.core.models import Work
+from workbench.core.policies import Option
 from workbench.modes import Mode
+from workbench.runs.trace import Reason
 
 HOST = 0
 """The index of the host among the nodes."""
@@ -16,27 +19,37 @@ HOST = 0
 
 @dataclass(frozen=True)
 class Node:
+    """A memory node. The disk is the one with no workers."""
+
     name: str
     workers: int
-    capacity: int
-    # Whether its worker runs on the host's cores, as a CPU OpenCL device does.
-    shares_cores: bool = False
+    # The most that its copies may take, or None. An array's home is not among them.
+    limit: int | None
+    # What its kernels and links are timed under. Nodes of the same make share their timings.
+    make: str
+    # The host's cores that its worker takes, as a CPU OpenCL device does.
+    cores: int = 0
+    # The seconds that a task there costs beside its kernel.
+    overhead: float = 0.0
+    # The devices that it copies to without the host.
+    peers: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
-    """A registered array."""
+class ArraySpec:
+    """A registered array, and the node on which it lies as a whole."""
 
     id: int
     shape: tuple[int, ...]
     itemsize: int
+    home: int = HOST
 
 
 @dataclass(frozen=True, eq=False)
 class Area:
-    """A box of an array. `packed` means that on the host it needs a dense copy of its own."""
+    """A box of an array. `packed` means that even on its home node it needs a copy of its own."""
 
-    array: Layout
+    array: ArraySpec
     box: Box
     packed: bool
 
@@ -45,7 +58,7 @@ class Area:
 class Converter:
     """A codelet that changes a layout on one node."""
 
-    work: Any
+    work: Work
     # For whoever runs it: the label of its rows in the log, and its launcher. That gets two
     # buffers: the usual layout's, and a tuple of the form's.
     label: int
@@ -62,30 +75,59 @@ class Form:
     converters: dict[int, tuple[Converter, Converter]]
 
 
+class Purpose(Enum):
+    KERNEL = auto()
+    # The user has the host's copy for a while.
+    HOLD = auto()
+    # The user gets a copy to keep. It takes no room, so data can be read whatever else is full.
+    READ = auto()
+    # The array goes to its home.
+    HOMING = auto()
+    PREFETCH = auto()
+    # The data will not be used soon: it is written back, and is the first to be evicted.
+    RETIRE = auto()
+
+
 @dataclass(eq=False, slots=True)
 class Task:
     """A task whose predecessors have ended or are enqueued."""
 
     id: int
     accesses: Sequence[tuple[Area, Mode]]
-    # The nodes that can run it, each with the key under which its durations are learned there,
-    # or None if it runs no kernel.
-    choices: dict[int, Hashable]
+    # The nodes that can run it, each with what it is timed as there, or None if it runs no kernel.
+    choices: Mapping[int, Work | None]
     priority: int = 0
-    # A cancelled task runs no kernel and needs no input, but still takes over what it writes.
+    # A cancelled task runs no kernel and needs no input.
     cancelled: bool = False
+    purpose: Purpose = Purpose.KERNEL
+    name: str = ""
+    # For the nodes whose variant wants other layouts, the form of each access there.
+    forms: Mapping[int, Sequence[Form | None]] | None = None
+
+    def uses_on(self, node: int) -> list[tuple[Area, Mode, Form | None]]:
+        if self.forms and node in self.forms:
+            pairs = zip(self.accesses, self.forms[node], strict=True)
+            return [(area, mode, form) for (area, mode), form in pairs]
+        return [(area, mode, None) for area, mode in self.accesses]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Copy:
     """A buffer for one box on one node. The array itself is the `home` copy."""
 
-    array: Layout
+    array: ArraySpec
     node: int
     box: Box
     nbytes: int
     # What it was made for, or None for the array itself.
     area: Area | None = None
+    # A copy in another form is converted from and to its twin on the same node. The twin stays for
+    # as long as it does, so that evicting it never needs more memory.
+    form: Form | None = None
+    twin: Copy | None = None
+    twins: int = 0
+    # The operations that use it and have not finished.
+    pins: int = 0
 
     @property
     def home(self) -> bool:
@@ -107,8 +149,9 @@ Queue: TypeAlias = tuple[int, Lane]
 class Operation:
     """A command that takes time. Whoever carries it out answers with `Finished`."""
 
-    # None for a task on the host, where the engine chooses the order.
+    # None for a task on the host, where the engine chooses the order, and for a hint.
     queue: Queue | None
+    copies: list[Copy]
     # The operations that produce what this one reads. If one failed, so does this.
     inputs: list[Operation] = field(default_factory=list)
     error: BaseException | None = None
@@ -127,51 +170,43 @@ class Operation:
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Transfer(Operation):
-    source: Copy
-    target: Copy
+    """Fill `box` of the second copy from the first. With a `converter`, their layouts differ."""
+
     box: Box
     nbytes: int
+    converter: Converter | None = None
+    # Whether it passes through a temporary buffer on the host, for want of a direct way.
+    staged: bool = False
+    # If it is a write-back, the copy that it lets go. It may then fail and lose nothing.
+    saves: Copy | None = None
+
+    @property
+    def source(self) -> Copy:
+        return self.copies[0]
+
+    @property
+    def target(self) -> Copy:
+        return self.copies[1]
+
+
+@dataclass(eq=False, slots=True)
+class Placement:
+    """A task, what was compared to choose its node, and the time that it adds to that node."""
+
+    task: Task
+    rank: float
+    reason: Reason = Reason.CHOSEN
+    options: Sequence[Option] = ()
+    estimate: float = 0.0
+
+    def __lt__(self, other: Placement) -> bool:
+        return (self.rank, self.task.id) < (other.rank, other.task.id)
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Launch(Operation):
-    """Run `task` on `node`, with one copy for each of its accesses."""
+    """Run a task on `node`, with one copy for each access, or with none if it is not to run."""
 
     task: Task
     node: int
-    copies: list[Copy]
-    estimate: float
-
-
-@dataclass(slots=True)
-class Allocate:
-    copy: Copy
-
-
-@dataclass(slots=True)
-class Free:
-    copy: Copy
-
-
-@dataclass(slots=True)
-class Offered:
-    task: Task
-
-
-@dataclass(slots=True)
-class Finished:
-    """`seconds` is None when the operation did no real work."""
-
-    operation: Operation
-    seconds: float | None
-
-
-@dataclass(slots=True)
-class Dropped:
-    """No operation on this array is left, and no copy is needed but the array itself."""
-
-    array: Layout
-
-
-Event: TypeAlias = Offered | Finished | Dropped
-Command: TypeAlias = Allocate | Free | Operation
+    placement: Placement

@@ -156,6 +156,16 @@ class CompositeHandle:
             }
             yield self._hollow._on_host(arrays)
 
+    def prefetch(self, node: str) -> None:
+        """As `Handle.prefetch`, for each of its buffers."""
+        for handle in self._handles.values():
+            handle.prefetch(node)
+
+    def wont_use(self) -> None:
+        """As `Handle.wont_use`, for each of its buffers."""
+        for handle in self._handles.values():
+            handle.wont_use()
+
     def unregister(self) -> Any:
         """Wait for the tasks on this object, and give it back, up to date and writable."""
         if self._given is None:

@@ -25,6 +25,12 @@ class Keeper(Protocol):
     @property
     def acquire(self) -> Callable[[Handle, Mode], AbstractContextManager[Array]]: ...
 
+    @property
+    def prefetch(self) -> Callable[[Handle, str], None]: ...
+
+    @property
+    def wont_use(self) -> Callable[[Handle], None]: ...
+
     def region(self, handle: Handle) -> Region: ...
 
     def kind(self, store: Store, ndim: int) -> int: ...
@@ -163,6 +169,14 @@ class Handle:
         if not isinstance(declared, Mode) or declared.commutes:
             raise ValueError(f"{declared!r} is for tasks. Acquire with wb.R, wb.W or wb.RW.")
         return self._keeper.acquire(self, declared)
+
+    def prefetch(self, node: str) -> None:
+        """Start a copy to `node`, such as `"cuda:0"`, once the tasks that write this have run."""
+        self._keeper.prefetch(self, node)
+
+    def wont_use(self) -> None:
+        """Say that after the tasks so far, this data may be written back and evicted first."""
+        self._keeper.wont_use(self)
 
     def unregister(self) -> Array:
         """Wait for the tasks on this array, and give it back, up to date and writable."""

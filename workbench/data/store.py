@@ -5,13 +5,13 @@ import math
 import threading
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, cast
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, cast
 
 import numpy as np
 
-from workbench.boxes import Box, Partition, slices, whole
-from workbench.core.model import Area, Layout
+from workbench.boxes import Box, Partition, extent, slices, whole
+from workbench.core.model import HOST, Area, ArraySpec
 from workbench.data.latch import Latch
 from workbench.engine import records
 from workbench.modes import Array
@@ -36,8 +36,20 @@ class Region:
     record: records.Region
 
 
+class Elsewhere(Protocol):
+    """A home that is not on the host."""
+
+    @property
+    def node(self) -> int: ...
+
+    def holds_densely(self, box: Box) -> bool:
+        """Say whether a kernel there can use `box` where it lies."""
+
+    def read(self, box: Box) -> Array: ...
+
+
 class Store:
-    """One array: its home on the host, and its history piece by piece."""
+    """One array: its home, and its history piece by piece."""
 
     def __init__(
         self,
@@ -47,11 +59,15 @@ class Store:
         contents: Array | None,
         cut_piece: Callable[[int, int], int],
         on_first_use: Callable[["Store"], None],
+        elsewhere: Elsewhere | None,
+        *,
+        written: bool,
     ) -> None:
         self.id = next(_array_ids)
         self.name = name or f"array {self.id}"
         self.shape, self.dtype = shape, dtype
-        self.layout = Layout(self.id, shape, dtype.itemsize)
+        self.spec = ArraySpec(self.id, shape, dtype.itemsize, elsewhere.node if elsewhere else HOST)
+        self.elsewhere, self.nbytes = elsewhere, math.prod(shape) * dtype.itemsize
         self.writable = contents is None or contents.flags.writeable
         self._home, self._on_first_use = contents, on_first_use
         self._used = False
@@ -61,7 +77,7 @@ class Store:
         # The box of each region, by its id, for the log.
         self.boxes: dict[int, Box] = {}
 
-        first = records.Piece.new(written=int(contents is not None))
+        first = records.Piece.new(written=int(written))
         self.root = records.Root.new(first=first.address)
         self._pieces = [first]
         self._cut_piece = cut_piece
@@ -70,7 +86,7 @@ class Store:
         self._dense: dict[Box, tuple[int, Area, Array]] = {}
         self._packed: weakref.WeakKeyDictionary[Area, Array] = weakref.WeakKeyDictionary()
         self._users: weakref.WeakKeyDictionary[object, Box] = weakref.WeakKeyDictionary()
-        self._allowance = _UNUSED_SHARE * math.prod(shape) * dtype.itemsize + _UNUSED_BYTES
+        self._allowance = _UNUSED_SHARE * self.nbytes + _UNUSED_BYTES
         self._grown = 0
         self._lock = threading.RLock()
 
@@ -94,6 +110,34 @@ class Store:
         view: Array = self.home[slices(box)]
         return view
 
+    def read_home(self, box: Box) -> Array:
+        return self.elsewhere.read(box) if self.elsewhere else self.view(box).copy()
+
+    def is_packed(self, box: Box) -> bool:
+        """Say whether kernels on the home's node need `box` in a copy of its own."""
+        if self.elsewhere:
+            return not self.elsewhere.holds_densely(box)
+        flags = self.view(box).flags
+        return not (flags.c_contiguous and flags.aligned)
+
+    def outlet(self, box: Box, shape: tuple[int, ...], user: object) -> Region:
+        """Return a region whose copy on the host is a new array, for the user to keep."""
+        area, values = Area(self.spec, box, packed=True), np.empty(shape, self.dtype)
+        with self._lock:
+            self._packed[area] = values.reshape(extent(box))
+            region = self.region(box, shape, user, dense=False)
+        return replace(region, area=area, writable=values, readable=values)
+
+    def is_reducing(self, box: Box) -> bool:
+        with self._lock:
+            return any(piece.state.reducing for piece in self._partition.cover(box))
+
+    def set_piece_field(self, box: Box, field: str, value: int) -> None:
+        """Set one of the fields of `records.Piece` that the engine only reads, all over `box`."""
+        with self._lock:
+            for piece in self._partition.cover(box):
+                setattr(piece.state, field, value)
+
     def packed(self, area: Area) -> Array:
         return self._packed[area]
 
@@ -107,28 +151,32 @@ class Store:
             self._users[user] = box
             return self._regions[key]
 
-    def sweep(self, submit: Callable[[list[Region]], None]) -> None:
+    def sweep(self, submit: Callable[[list[Region]], bool]) -> None:
         """Forget the regions that no handle has, if they are many.
 
-        `submit` must keep them until the tasks so far have ended, and then free their copies.
+        `submit` must keep them until the tasks so far have ended, and then free their copies,
+        or else return False.
         """
         if self._grown < self._allowance:
             return
         with self._lock:
             self._grown, live = 0, set(self._users.values())
             unused = {key: region for key, region in self._regions.items() if key[0] not in live}
-            if 2 * sum(_weight(region, key[2]) for key, region in unused.items()) > self._allowance:
-                submit(list(unused.values()))
+            weight = sum(_weight(region, key[2]) for key, region in unused.items())
+            if 2 * weight > self._allowance and submit(list(unused.values())):
                 for key in unused:
                     self._dense.pop(key[0], None)
                     del self._regions[key]
 
     def whole(self) -> Region:
         """Return a region for ordering alone, which needs no memory."""
-        box, nothing = whole(self.shape), np.empty(0)
         with self._lock:
-            record = self._make_record(box, self.shape)
-        return Region(self, Area(self.layout, box, packed=False), nothing, nothing, record)
+            return self._without_memory(whole(self.shape), self.shape)
+
+    def _without_memory(self, box: Box, shape: tuple[int, ...]) -> Region:
+        # Of an array elsewhere, no copy on the host is this region's, whichever is valid.
+        record = self._make_record(box, shape, copy=next(_ids) if self.elsewhere else records.HOME)
+        return Region(self, Area(self.spec, box, packed=False), np.empty(0), np.empty(0), record)
 
     def state(self, box: Box) -> tuple[int, bool]:
         """Return the poison in `box`, once no task is left, and whether all of it has a writer."""
@@ -153,23 +201,25 @@ class Store:
         return fragment
 
     def _make_region(self, box: Box, shape: tuple[int, ...], dense: bool) -> Region:
-        view = self.view(box)
+        if not dense and self.elsewhere:
+            return self._without_memory(box, shape)
         if not dense:
-            box_id, area, host = 0, Area(self.layout, box, packed=False), view
+            box_id, area, host = 0, Area(self.spec, box, packed=False), self.view(box)
         else:
             if box not in self._dense:
-                packed = not (view.flags.c_contiguous and view.flags.aligned)
+                area = Area(self.spec, box, self.is_packed(box))
                 # Untouched, a packed copy takes addresses but no memory.
-                host = np.empty(view.shape, self.dtype) if packed else view
-                area = Area(self.layout, box, packed)
+                apart = area.packed or self.elsewhere
+                host = np.empty(extent(box), self.dtype) if apart else self.view(box)
                 self._dense[box], self._packed[area] = (next(_ids), area, host), host
             box_id, area, host = self._dense[box]
-        if not area.packed:
+        at_home = not (area.packed or self.elsewhere)
+        if at_home:
             self.use_home()
         writable = host.reshape(shape)
         readable = writable.view()
         readable.flags.writeable = False
-        copy = box_id if area.packed else records.HOME
+        copy = records.HOME if at_home else box_id
         record = self._make_record(box, shape, data=host.ctypes.data, copy=copy, box=box_id)
         return Region(self, area, writable, readable, record)
 

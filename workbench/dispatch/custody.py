@@ -5,20 +5,26 @@ import itertools
 import operator
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from workbench.core.model import HOST
+from workbench.core.model import HOST, Purpose
 from workbench.data.arrays import check_array, check_dtype
 from workbench.data.handle import Handle
 from workbench.data.loans import Loans, view_key
 from workbench.data.store import Region, Store
+from workbench.dispatch.hints import Hints
 from workbench.dispatch.holds import Holds
+from workbench.dispatch.homes import DeviceHome, DiskHome
 from workbench.dispatch.jobs import Job
 from workbench.dispatch.log import Log
+from workbench.dispatch.machine import Machine
 from workbench.dispatch.submission import Refusal, Submitter
-from workbench.dispatch.waiting import Waiting, refuse_in_kernel, this_thread
+from workbench.dispatch.threads import refuse_in_kernel, this_thread
+from workbench.dispatch.waiting import Waiting
+from workbench.drivers.base import Driver
+from workbench.drivers.foreign import locate
 from workbench.engine import records
 from workbench.engine.binding import Engine
 from workbench.errors import DataError
@@ -36,7 +42,9 @@ class Custody:
 
     def __init__(
         self,
+        machine: Machine,
         engine: Engine,
+        drivers: dict[int, Driver],
         log: Log,
         submitter: Submitter,
         waiting: Waiting,
@@ -45,7 +53,10 @@ class Custody:
     ) -> None:
         self._engine, self._log, self._submitter = engine, log, submitter
         self._waiting, self._holds, self._run_soon = waiting, holds, run_soon
+        self._machine, self._drivers = machine, drivers
         self.read, self.acquire = holds.read, holds.acquire
+        hints = Hints(machine, submitter)
+        self.prefetch, self.wont_use = hints.prefetch, hints.wont_use
         self.stores: dict[int, Store] = {}
         # Stores whose handle is gone, and which are not yet released.
         self._dropped: set[Store] = set()
@@ -58,23 +69,48 @@ class Custody:
     def region(self, handle: Handle) -> Region:
         store = handle._store
 
-        def submit_sweep(unused: list[Region]) -> None:
-            job = Job([store.whole()], [Mode.RW], {HOST: None}, records.SWEEP, swept=unused)
-            with contextlib.suppress(Refusal):  # It has been given back, as the call will find.
+        def submit_sweep(unused: list[Region]) -> bool:
+            job = _homing(store, Mode.RW, records.SWEEP)
+            job.swept = unused
+            with contextlib.suppress(Refusal):  # It is being reduced, or has been given back.
                 self._submitter.submit(job)
+                return True
+            return False
 
         region = store.region(handle._box, handle.shape, handle, dense=True)
-        # A sweep waits for all use of the array, which an open `acquire` block would prevent.
-        if not self._waiting.holders:
+        # A sweep waits for all use of the array, which `acquire` or a missing tag could prevent.
+        if not self._waiting.may_be_blocked:
             store.sweep(submit_sweep)
         return region
 
     def register(self, data: object, name: str | None = None) -> Handle:
-        array = check_array(data, "The data to register")
+        place = None if isinstance(data, np.ndarray) else locate(data)
+        if place not in (None, "host"):
+            home = self._adopt_on_device(data, str(place))
+            window = home.adopted.window
+            return self._lend(
+                home.stand_in(), lambda: self._adopt(window.shape, window.dtype, name, None, home)
+            )
+        given: Any = data
+        array = check_array(np.from_dlpack(given) if place else data, "The data to register")
+        return self._lend(
+            array, lambda: self._adopt(array.shape, array.dtype, name, array.view(np.ndarray))
+        )
+
+    def _adopt_on_device(self, data: object, place: str) -> DeviceHome:
+        node = self._machine.find(place)
+        if node is None:
+            raise DataError(
+                f"This array lies on {place}, which the runtime does not use. Start one with "
+                f"`devices=[{place!r}]`, or copy the array to the host."
+            )
+        return DeviceHome(node, self._drivers[node].adopt(data), data)
+
+    def _lend(self, array: Array, make: Callable[[], Handle]) -> Handle:
         while (handle := self.find(array)) is None:
             with _loans.lock:
                 if not _loans.overlapping(array):
-                    handle = self._adopt(array.shape, array.dtype, name, array.view(np.ndarray))
+                    handle = make()
                     handle._store.lent = array
                     _loans.add(array, (handle._store, weakref.ref(handle), self))
                     # NumPy cannot unlock an array on foreign memory, so such a one is left open.
@@ -114,31 +150,47 @@ class Custody:
         if any(length < 0 for length in lengths):
             raise ValueError(f"A shape cannot have a negative length: {shape}.")
         check_dtype(np.dtype(dtype), "The new array")
-        return self._adopt(lengths + np.dtype(dtype).shape, np.dtype(dtype).base, name, None)
+        lengths, base, home = lengths + np.dtype(dtype).shape, np.dtype(dtype).base, None
+        if disk := self._machine.disk:
+            home = DiskHome(len(self._machine.nodes) - 1, disk.array(lengths, base))
+        return self._adopt(lengths, base, name, None, home)
 
     def _adopt(
-        self, shape: tuple[int, ...], dtype: np.dtype[Any], name: str | None, data: Array | None
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        name: str | None,
+        data: Array | None,
+        home: DiskHome | DeviceHome | None = None,
     ) -> Handle:
         refuse_in_kernel("register data")
         if name is not None and not isinstance(name, str):
             raise TypeError(f"A handle's name is a string, not {type(name).__name__}.")
-        store = Store(shape, dtype, name, data, self._engine.cut_piece, self._note_home)
+        written = data is not None or isinstance(home, DeviceHome)
+        cut_piece = self._engine.cut_piece
+        store = Store(shape, dtype, name, data, cut_piece, self._note_home, home, written=written)
+        if isinstance(home, DeviceHome):
+            store.writable = home.adopted.writable
         self._log.note_registration(store)
         self.stores[store.id] = store
-        if data is not None:
+        if written:
             store.use_home()
         handle = Handle(self, store)
         weakref.finalize(handle, self._drop, store).atexit = False
         return handle
 
     def _note_home(self, store: Store) -> None:
-        self._log.note_allocation(HOST, store.id, store.home.nbytes)
+        self._log.note_allocation(store.spec.home, store.id, store.nbytes)
 
     def unregister(self, handle: Handle) -> Array:
         refuse_in_kernel("unregister a handle")
         store = handle._store
         self.give_back(store)
         self._holds.check_given_back(handle)
+        if isinstance(store.elsewhere, DeviceHome):
+            return cast(Array, store.elsewhere.original)
+        if store.elsewhere:
+            return store.read_home(handle._box)
         return store.home if store.lent is None else store.lent
 
     def give_back(self, store: Store) -> None:
@@ -151,9 +203,9 @@ class Custody:
         self._dropped.add(store)
         idle = store.lent is not None and not self._engine.is_in_use(store.root.address)
         self._run_soon(lambda: self.release(store))
-        if idle and not this_thread.is_ours:
+        if idle and not this_thread.is_ours and not self._engine.state.stepping:
             # With no task to wait for, the user has the array back when `del` returns.
-            limit = _FINALIZER_SECONDS + store.home.nbytes / _FINALIZER_BYTES_PER_SECOND
+            limit = _FINALIZER_SECONDS + store.nbytes / _FINALIZER_BYTES_PER_SECOND
             store.given_back.wait(limit)
 
     def release(self, store: Store) -> None:
@@ -161,7 +213,7 @@ class Custody:
         if not store.root.given_back:
             mode = Mode.W if store.lent is None and store in self._dropped else Mode.RW
             with contextlib.suppress(Refusal):  # Another thread came first.
-                self._submitter.submit(Job([store.whole()], [mode], {HOST: None}, records.RELEASE))
+                self._submitter.submit(_homing(store, mode, records.RELEASE))
 
     def finish_release(self, store: Store) -> None:
         """Unlock the array of a store that no task will use again."""
@@ -172,6 +224,8 @@ class Custody:
         store.forget_regions()
         del self.stores[store.id]
         self._log.note_release(store.id)
+        if store in self._dropped and isinstance(store.elsewhere, DiskHome):
+            store.elsewhere.file.discard()
         self._dropped.discard(store)
 
     def release_dropped(self) -> None:
@@ -182,3 +236,7 @@ class Custody:
     def release_all(self) -> None:
         for store in list(self.stores.values()):
             self.release(store)
+
+
+def _homing(store: Store, mode: Mode, kind: int) -> Job:
+    return Job([store.whole()], [mode], {HOST: None}, kind, Purpose.HOMING)

@@ -1,28 +1,37 @@
 """The parts of one runtime, put together and taken apart."""
 
+import contextlib
 import ctypes
 import sys
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 
+from workbench.clock import now
 from workbench.core.core import Core
-from workbench.core.model import Node
-from workbench.core.policies import Policy
+from workbench.core.messages import Switched
+from workbench.core.models import Models
+from workbench.core.policies import Eager, Policy, is_built_in
+from workbench.data.latch import Latch
 from workbench.dispatch import blas
+from workbench.dispatch.callbacks import Callbacks
+from workbench.dispatch.commands import Commands
 from workbench.dispatch.custody import Custody
 from workbench.dispatch.dispatcher import Dispatcher
 from workbench.dispatch.failures import Failures
 from workbench.dispatch.holds import Holds
 from workbench.dispatch.log import Log
+from workbench.dispatch.machine import Machine
+from workbench.dispatch.model_store import ModelStore
+from workbench.dispatch.stepping import Stepper
 from workbench.dispatch.submission import Submitter
-from workbench.dispatch.waiting import Waiting, refuse_in_kernel
-from workbench.dispatch.workers import start_worker
-from workbench.drivers import cpu
-from workbench.drivers.base import Device
+from workbench.dispatch.tags import Tags
+from workbench.dispatch.threads import refuse_in_kernel, start_thread
+from workbench.dispatch.waiting import Waiting
+from workbench.dispatch.workers import CpuWorker
 from workbench.engine.binding import Engine
-from workbench.errors import DeadlockError
-from workbench.runs.trace import NodeInfo, WorkerInfo
+from workbench.errors import DeadlockError, DiskFullError
 from workbench.units import plural
 
 # Closing waits without limit, unless the user has pressed Ctrl-C on these tasks before. Then it
@@ -32,39 +41,102 @@ _QUIET_SECONDS = 3.0
 
 
 class Executor:
-    def __init__(self, cpus: int, devices: Sequence[Device], policy: Policy) -> None:
-        self.cpus, self.devices = cpus, tuple(devices)
-        self.closing = False
-        nodes = [NodeInfo("host", cpu.processor_name(), cpu.memory_bytes())]
-        nodes += [NodeInfo(device.name, device.hardware, device.capacity) for device in devices]
-        workers = [WorkerInfo(f"cpu:{index}", 0) for index in range(cpus)]
-        workers += [WorkerInfo(device.name, node) for node, device in enumerate(devices, start=1)]
-        places = [Node("host", max(cpus, 1), nodes[0].capacity)]
-        places += [Node(device.name, 1, device.capacity, device.cores > 0) for device in devices]
-        core = Core(places, policy)
+    """`cores` has the core, or None, that each CPU worker is bound to."""
 
-        self.engine = engine = Engine(cpus, len(workers))
-        self.log = log = Log(engine, nodes, workers)
+    def __init__(
+        self, machine: Machine, policy: Policy, cores: Sequence[int | None], mode: str | None
+    ) -> None:
+        self.machine, self.cpus, self.devices = machine, machine.cpus, machine.devices
+        self.closing, self.began, self.ended = False, now(), 0
+        self.drivers = {
+            node: device.open(machine.nodes[node].limit)
+            for node, device in enumerate(machine.devices, start=1)
+        }
+        # Kernels that are skipped say nothing of their cost.
+        self._model_store = None if mode == "dry" else ModelStore()
+        models = self._model_store.load() if self._model_store else Models()
+        self.core = core = Core(machine.nodes, policy, models)
+
+        self.engine = engine = Engine(machine.cpus, len(machine.workers))
+        engine.state.dry, engine.state.stepping = mode == "dry", mode == "step"
+        self._set_up_engine(policy)
+        self.log = log = Log(engine, machine.infos, machine.workers)
         self.failures = failures = Failures()
-        self.waiting = waiting = Waiting(engine)
+        self.callbacks = Callbacks(engine, failures)
+        self.tags = Tags(self)
+        self.waiting = waiting = Waiting(engine, self)
         self.submitter = submitter = Submitter(engine, log, waiting)
-        holds = Holds(engine, submitter, waiting, failures)
         self.custody: Custody = Custody(
-            engine, log, submitter, waiting, holds, lambda errand: self._dispatcher.run_soon(errand)
+            *(machine, engine, self.drivers, log, submitter, waiting),
+            Holds(machine, engine, submitter, waiting, failures),
+            lambda errand: self._dispatcher.run_soon(errand),
+        )
+        self._commands = Commands(
+            machine, engine, core, self.drivers, submitter, self.custody.stores, log, failures
         )
         self._dispatcher: Dispatcher = Dispatcher(
-            *(engine, core, devices, submitter.jobs, self.custody.stores),
-            *(log, failures, self.custody.finish_release),
+            *(engine, core, self._commands, submitter.jobs, log, failures),
+            on_released=self.custody.finish_release,
+            on_ended=self.callbacks.note_end,
+            save_models=self._save_models,
         )
-        self._workers = [
-            start_worker(i, engine, submitter.jobs, log, failures) for i in range(cpus)
-        ]
+        workers = [CpuWorker(i, engine, submitter.jobs, log, failures) for i in range(self.cpus)]
+        self.stepper: Stepper | None = None
+        self._threads: list[threading.Thread] = []
+        if mode == "step":
+            self.stepper = Stepper(self._dispatcher, self._commands, workers, self.callbacks)
+            return
+        self._dispatcher.start()
+        for worker, bound in zip(workers, cores, strict=True):
+            self._threads.append(start_thread(worker.name, partial(worker.serve, bound)))
+
+    def switch(self, policy: Policy) -> None:
+        self._dispatcher.run_soon(partial(self._commands.send, Switched(policy)))
+        self._set_up_engine(policy)
+
+    def _set_up_engine(self, policy: Policy) -> None:
+        state = self.engine.state
+        state.direct = is_built_in(policy) and self.machine.disk is None
+        state.by_priority = type(policy) is not Eager
+        state.stealing = is_built_in(policy) and policy.steals
+
+    def _save_models(self) -> None:
+        if self._model_store:
+            self._model_store.save(self.core.models)
+
+    def advance(self) -> bool:
+        return self.stepper is not None and self.stepper.advance() is not None
+
+    def missing_tags(self) -> Collection[object]:
+        return self.tags.missing()
+
+    def is_calling_back(self) -> bool:
+        return self.callbacks.are_due()
+
+    def obstruction(self) -> BaseException | None:
+        return self._dispatcher.obstruction
+
+    def retry(self) -> None:
+        # Handles that were dropped may free the disk.
+        self.custody.release_dropped()
+        begun = Latch()
+        self._dispatcher.run_soon(self._dispatcher.retry)
+        self._dispatcher.run_soon(begun.set)
+        while not (begun.is_set or self.engine.state.closed or self.advance()):
+            begun.wait(0.05)
 
     def wait(self) -> None:
-        """Wait for all tasks. Their failures are left for the caller to report."""
+        """Wait for all tasks and callbacks. Their failures are left for the caller to report."""
         refuse_in_kernel("wait for tasks")
-        self.custody.release_dropped()
-        self.waiting.for_all()
+        while True:
+            calls = self.callbacks.calls
+            self.submitter.merge_reductions()
+            self.custody.release_dropped()
+            self.waiting.for_all()
+            if callback := self.callbacks.unfinished():
+                self.waiting.for_event(callback)
+            elif calls == self.callbacks.calls:  # Otherwise one may have submitted more.
+                break
         blas.limit.lift_if_idle(self.engine)
 
     def check_closable(self) -> None:
@@ -72,25 +144,43 @@ class Executor:
         if threading.get_ident() in self.waiting.holding_threads():
             raise DeadlockError("A runtime cannot close inside `acquire`. Leave that block first.")
 
+    def finish_callbacks(self) -> None:
+        """Let the callbacks run while they can still submit tasks."""
+        if self.callbacks.unfinished() and not self._has_interrupted_tasks():
+            with contextlib.suppress(DeadlockError, DiskFullError):  # Closing reports these.
+                self.wait()
+
     def close(self, *, abandon: bool, exiting: bool = False) -> None:
         """Bring the data home and stop. With `abandon`, tasks that have not started are dropped."""
         self.closing = True
+        reason, known = "after Ctrl-C", self.waiting.has_reported_obstruction
         try:
+            self.tags.abandon()
+            self.submitter.merge_reductions()
             self.custody.release_all()
             patient = not abandon and not self._has_interrupted_tasks()
-            if exiting and patient and not self.waiting.for_level(0, _QUIET_SECONDS):
+            if exiting and patient and not self._ends_quietly():
                 print("Waiting for the last tasks. Ctrl-C abandons them.", file=sys.stderr)
             if not abandon and not self._is_stuck_since_interrupt():
                 self._drain()
+        except DiskFullError:
+            reason = "with its disk full"
+            if not known:
+                raise
         finally:
             state, cancelled = self.engine.state, self.engine.state.cancelled
             state.abandoning = 1
+            if self.machine.disk:
+                self.retry()
             if self.waiting.for_level(0, _PATIENCE_FOR_RUNNING):
                 self._stop()
                 if state.cancelled > cancelled and not abandon:
-                    _warn(f"{plural(state.cancelled - cancelled, 'task')} did not run.")
+                    _warn(reason, f"{plural(state.cancelled - cancelled, 'task')} did not run.")
             else:
                 self._leave_running(exiting)
+
+    def _ends_quietly(self) -> bool:
+        return self.waiting.for_level(0, _QUIET_SECONDS) or self.obstruction() is not None
 
     def _has_interrupted_tasks(self) -> bool:
         return self.log.has_pending(up_to=self.waiting.interrupted_at)
@@ -110,11 +200,17 @@ class Executor:
 
     def _stop(self) -> None:
         self.engine.close()
-        for thread in (*self._workers, *self._dispatcher.threads()):
+        self.ended = now()
+        for thread in self._threads:
             thread.join()
+        self._dispatcher.join()
+        self.callbacks.stop()
+        self._save_models()
         blas.limit.lift_if_idle(self.engine)
         self.engine.free_memory()
-        self._dispatcher.close_drivers()
+        for driver in self.drivers.values():
+            with contextlib.suppress(Exception):  # The tasks of a dead device have reported it.
+                driver.close()
 
     def _leave_running(self, exiting: bool) -> None:
         # If the process exits first, nothing that the kernel uses may be freed under it.
@@ -127,13 +223,13 @@ class Executor:
             self._stop()
             ctypes.pythonapi.Py_DecRef(ctypes.py_object(self))
 
-        threading.Thread(target=finish, name="workbench closer", daemon=True).start()
+        start_thread("closer", finish, ours=False)
         _warn(
+            "after Ctrl-C",
             "A kernel is still running, and the arrays that it uses stay read-only until it ends. "
-            "Tasks that had not started are cancelled."
+            "Tasks that had not started are cancelled.",
         )
 
 
-def _warn(consequence: str) -> None:
-    message = f"The runtime was closed after Ctrl-C. {consequence}"
-    warnings.warn(message, RuntimeWarning, stacklevel=2)
+def _warn(reason: str, consequence: str) -> None:
+    warnings.warn(f"The runtime was closed {reason}. {consequence}", RuntimeWarning, stacklevel=2)

@@ -3,7 +3,7 @@
 import threading
 import traceback
 
-from workbench.engine.records import ABANDONED, HALF_WRITTEN
+from workbench.engine.records import ABANDONED, CIRCULAR, HALF_WRITTEN, WITHDRAWN
 from workbench.errors import TaskError
 from workbench.units import plural
 
@@ -11,7 +11,11 @@ _LISTED = 5
 _OTHER_CAUSES = {
     ABANDONED: "The runtime was closed before it could run.",
     HALF_WRITTEN: "It was an `acquire` block, which ended early. Write the data again.",
+    WITHDRAWN: "`cancel()` was called on that task, or on one that it depends on.",
+    CIRCULAR: "It waited for a tag whose task waits for it in turn.",
 }
+# Failures that belong to no task are numbered from here, and so come last.
+_ASIDE = 2**62
 
 
 class Failures:
@@ -30,6 +34,11 @@ class Failures:
             self._all[serial] = error
             self._unreported.add(serial)
         return error
+
+    def record_aside(self, what: str, cause: BaseException) -> None:
+        """Record a failure of the user's code that is no kernel, and poisons nothing."""
+        with self._lock:
+            self.record(_ASIDE + len(self._all), what, cause)
 
     def explain(self, cause: int, consequence: str = "") -> TaskError:
         """Return the error for someone who ran into the failure `cause`, or its consequence."""

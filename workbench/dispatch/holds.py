@@ -4,13 +4,17 @@ import contextlib
 from collections.abc import Generator
 from typing import Any
 
-from workbench.core.model import HOST
+from workbench.core.model import HOST, Purpose
 from workbench.data.handle import Handle
+from workbench.data.store import Region
 from workbench.dispatch.blocks import Block, end_of_block, linger
 from workbench.dispatch.failures import Failures
 from workbench.dispatch.jobs import Job
+from workbench.dispatch.machine import Machine
+from workbench.dispatch.sizes import check_fits
 from workbench.dispatch.submission import Refusal, Submitter
-from workbench.dispatch.waiting import Waiting, caller, refuse_in_kernel
+from workbench.dispatch.threads import caller, refuse_in_kernel
+from workbench.dispatch.waiting import Waiting
 from workbench.engine import records
 from workbench.engine.binding import Engine
 from workbench.errors import DataError, TaskError
@@ -40,22 +44,35 @@ def read_only(handle: Handle) -> DataError:
 
 class Holds:
     def __init__(
-        self, engine: Engine, submitter: Submitter, waiting: Waiting, failures: Failures
+        self,
+        machine: Machine,
+        engine: Engine,
+        submitter: Submitter,
+        waiting: Waiting,
+        failures: Failures,
     ) -> None:
-        self._engine, self._submitter = engine, submitter
+        self._machine, self._engine, self._submitter = machine, engine, submitter
         self._waiting, self._failures = waiting, failures
 
     def read(self, handle: Handle) -> Array:
-        with contextlib.suppress(GivenBackError), self.acquire(handle, Mode.R) as array:
-            return array.copy()
-        self._waiting.for_event(handle._store.given_back)
+        store = handle._store
+        with contextlib.suppress(GivenBackError):
+            if store.elsewhere is None:
+                with self.acquire(handle, Mode.R) as array:
+                    return array.copy()
+            outlet = store.outlet(handle._box, handle.shape, handle)
+            with Block(self._hold(handle, Mode.R, outlet)):
+                return outlet.writable
+        self._waiting.for_event(store.given_back)
         if not self.check_given_back(handle):
             raise unwritten(handle)
-        return handle._store.view(handle._box).reshape(handle.shape).copy()
+        return store.read_home(handle._box).reshape(handle.shape)
 
     def acquire(self, handle: Handle, mode: Mode) -> Block[Array]:
         if mode.writes and not handle._store.writable:
             raise read_only(handle)
+        if handle._store.elsewhere:
+            check_fits(self._machine, handle, HOST, "Acquiring")
         return Block(self._hold(handle, mode))
 
     def check_given_back(self, handle: Handle) -> bool:
@@ -69,10 +86,14 @@ class Holds:
         consequence = f"{handle.name!r} was spoiled by a task that did not succeed."
         return self._failures.explain(cause, consequence)
 
-    def _hold(self, handle: Handle, mode: Mode) -> Generator[Any, Any, None]:
+    def _hold(
+        self, handle: Handle, mode: Mode, outlet: Region | None = None
+    ) -> Generator[Any, Any, None]:
         refuse_in_kernel("read or acquire a handle")
-        region = handle._store.region(handle._box, handle.shape, handle, dense=False)
-        job = Job([region], [mode], {HOST: None}, records.HOLD)
+        store, purpose = handle._store, Purpose.READ if outlet else Purpose.HOLD
+        dense = store.elsewhere is not None
+        region = outlet or store.region(handle._box, handle.shape, handle, dense=dense)
+        job = Job([region], [mode], {HOST: None}, records.HOLD, purpose)
         # What the data's poison becomes when the hold ends, or None if it stays as it is.
         is_new = mode is Mode.W and not handle._store.state(handle._box)[1]
         poison = records.HALF_WRITTEN if is_new else None

@@ -1,11 +1,14 @@
 """What Python keeps of a task that the engine cannot run alone."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from workbench.core.model import Form, Purpose
+from workbench.core.models import Work
 from workbench.data.store import Region
 from workbench.drivers.base import Buffer, Driver, Fence
+from workbench.engine import records
 from workbench.engine.records import KERNEL
 from workbench.modes import Array, Mode
 
@@ -27,17 +30,21 @@ class Label:
 
 @dataclass(eq=False, slots=True)
 class Job:
-    regions: Sequence[Region]
+    regions: list[Region]
     modes: Sequence[Mode]
     # As in `core.model.Task`.
-    choices: dict[int, Hashable]
+    choices: Mapping[int, Work | None]
     kind: int = KERNEL
+    purpose: Purpose = Purpose.KERNEL
     label: int = -1
     priority: int = 0
     # Runs a `python` variant on the regions' arrays.
     call: Callable[[Sequence[Array]], None] | None = None
     launchers: dict[int, Launcher] = field(default_factory=dict)
+    forms: Mapping[int, Sequence[Form | None]] | None = None
     prints: bool = False
+    # For each access that may use any private copy of a reduction: those copies, by their records.
+    private_copies: Mapping[int, Mapping[int, Region]] | None = None
     # The regions that a sweep keeps alive for the tasks before it.
     swept: Sequence[Region] = ()
     token: int = 0
@@ -47,3 +54,12 @@ class Job:
     cause: int = 0
     # Why its data did not reach the host.
     error: BaseException | None = None
+
+    def serial(self) -> int:
+        """Return the serial number of a job that the dispatcher has, and has not handed back."""
+        return records.Task(self.address).serial
+
+    def take_private_copies(self, task_address: int) -> None:
+        """Learn from the engine which copies it has given the task."""
+        for access, copies in self.private_copies.items() if self.private_copies else ():
+            self.regions[access] = copies[records.region_address(task_address, access)]

@@ -1,13 +1,12 @@
 """A queue of operations and the thread that feeds it to a driver, so that nothing else blocks."""
 
-import threading
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from queue import SimpleQueue
 
 from workbench.core.model import Operation
-from workbench.dispatch.waiting import this_thread
+from workbench.dispatch.threads import start_thread
 from workbench.drivers.base import Fence
 
 
@@ -25,14 +24,15 @@ class Flight:
     times: tuple[int, int] | None = None
 
 
-class LaneThread:
-    def __init__(self, name: str, poke: Callable[[], object]) -> None:
+class Feeder:
+    """Without `threaded`, whoever drives the runtime calls `feed_one`."""
+
+    def __init__(self, name: str, poke: Callable[[], object], *, threaded: bool) -> None:
         # The dispatcher's side: the flights that have not ended, oldest first.
         self.flights: deque[Flight] = deque()
         self._todo: SimpleQueue[Flight | None] = SimpleQueue()
         self._poke = poke
-        self.thread = threading.Thread(target=self._feed, name=f"workbench {name}", daemon=True)
-        self.thread.start()
+        self.thread = start_thread(name, self._feed) if threaded else None
 
     def put(self, flight: Flight) -> None:
         self.flights.append(flight)
@@ -55,11 +55,10 @@ class LaneThread:
         self._todo.put(None)
 
     def _feed(self) -> None:
-        this_thread.is_ours = True
-        while self._feed_one():
+        while self.feed_one():
             pass
 
-    def _feed_one(self) -> bool:
+    def feed_one(self) -> bool:
         flight = self._todo.get()
         if flight is None:
             return False

@@ -12,10 +12,10 @@ import numpy as np
 
 from workbench.boxes import Box
 from workbench.clock import now
-from workbench.core.model import HOST
+from workbench.core.model import Launch
 from workbench.data.store import Region, Store
-from workbench.dispatch.jobs import Label
-from workbench.dispatch.pages import ROW, Page, join, read_notes, task_table
+from workbench.dispatch.jobs import Job, Label
+from workbench.dispatch.pages import ROW, Page, estimate_table, join, read_notes, task_table
 from workbench.engine import records
 from workbench.engine.binding import Engine
 from workbench.runs import trace
@@ -54,7 +54,7 @@ class Log:
     ) -> None:
         self.nodes, self.workers = tuple(nodes), tuple(workers)
         self.labels: list[Label] = []
-        self.transfer_count = self.bytes_transferred = 0
+        self.transfer_count = self.bytes_transferred = self.evictions = self.disk_peak = 0
         self._engine = engine
         self._began = now()
         self._lock = threading.RLock()
@@ -99,9 +99,23 @@ class Log:
 
     def note_release(self, array_id: int) -> None:
         with self._lock:
-            held = self._contents[HOST, self._arrays[array_id]]
-            self.note_allocation(HOST, array_id, -held)
+            for node in range(len(self.nodes)):
+                self.note_contents(node, array_id, 0)
             del self._arrays[array_id]
+
+    def note_contents(self, node: int, array_id: int, nbytes: int) -> None:
+        with self._lock:
+            held = self._contents[node, self._arrays[array_id]]
+            self.note_allocation(node, array_id, nbytes - held)
+
+    def note_placement(self, job: Job, launch: Launch) -> None:
+        serial, placement = job.serial(), launch.placement
+        self.find(serial)[0].placements[serial] = (launch.node, placement.reason, placement.options)
+
+    def find(self, serial: int) -> tuple[Page, int]:
+        """Return the page and index of a task that is pending, or has only just ended."""
+        page = next(page for page in reversed(self._pages) if 0 < page.first_serial() <= serial)
+        return page, serial - page.first_serial()
 
     def note_allocation(self, node: int, array_id: int, nbytes: int) -> None:
         with self._lock:
@@ -195,6 +209,9 @@ class Log:
         return Trace(
             tags={task: tag for task, (tag, _) in marks.items() if tag is not None},
             iterations=np.array(iterations, trace.ITERATION),
+            estimates=estimate_table(
+                recording.pages if with_notes else (), [node.name for node in self.nodes], first
+            ),
             nodes=self.nodes,
             workers=self.workers,
             codelets=tuple(codelets),

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from workbench.core.policies import Option
 from workbench.engine import records
 from workbench.runs import trace
-from workbench.runs.trace import Table
+from workbench.runs.trace import Reason, Table
 
 ROW = np.dtype([(name, "f8" if name == "flops" else "i8") for name in records.Row.FIELDS])
 _MODE_BITS = 2**records.NOTE_ROW_SHIFT - 1
@@ -19,7 +20,7 @@ _NOTES_PER_PAGE = 12 * records.PAGE_ROWS
 class Page:
     """Up to `PAGE_ROWS` consecutive tasks: a row each, and notes of their edges and accesses."""
 
-    __slots__ = ("address", "marks", "notes", "record", "rows")
+    __slots__ = ("address", "late_edges", "marks", "notes", "placements", "record", "rows")
 
     def __init__(self, notes: int = 0) -> None:
         self.rows = np.zeros(records.PAGE_ROWS, ROW)
@@ -30,9 +31,16 @@ class Page:
         self.address = self.record.address
         # The tag and the iteration of the few rows that have either.
         self.marks: dict[int, tuple[str | int | None, int | None]] = {}
+        # Edges into gates, which are known only once their tags have a task.
+        self.late_edges: list[tuple[int, int]] = []
+        # By serial number, for the tasks that had a choice: the node, why, and what was compared.
+        self.placements: dict[int, tuple[int, Reason, Sequence[Option]]] = {}
 
     def row_address(self, index: int) -> int:
         return self.record.rows + index * records.ROW_BYTES
+
+    def first_serial(self) -> int:
+        return int(self.rows["serial"][0])
 
     def used_rows(self) -> Table:
         return self.rows[: self.record.size]
@@ -57,7 +65,18 @@ def read_notes(page: Page) -> tuple[Table, Table]:
         for column, value in zip(columns, values, strict=False):
             table[column] = value
         tables.append(table)
-    return tables[0], tables[1]
+    return join(trace.EDGE, [tables[0], np.array(page.late_edges[:], trace.EDGE)]), tables[1]
+
+
+def estimate_table(pages: Sequence[Page], nodes: Sequence[str], first: int) -> Table:
+    rows = [
+        (serial, nodes.index(option.node), reason * (option.node == nodes[node]), *option[1:])
+        for page in pages
+        for serial, (node, reason, options) in sorted(page.placements.copy().items())
+        if serial >= first
+        for option in options
+    ]
+    return np.array(rows, trace.ESTIMATE)
 
 
 def task_table(rows: Table, began: int, codelet_of_label: list[int]) -> Table:

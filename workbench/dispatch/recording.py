@@ -34,6 +34,7 @@ def record() -> Iterator[Run]:
 
 
 def _wait_for(recording: Recording, executor: Executor) -> None:
+    executor.submitter.merge_reductions()
     for page, size in [(page, page.record.size) for page in reversed(recording.pages)]:
         rows = page.rows[:size]
         unfinished = (rows["status"] < DONE) & (rows["serial"] >= recording.first_serial)

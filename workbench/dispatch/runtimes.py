@@ -7,15 +7,20 @@ import threading
 import traceback
 from collections.abc import Sequence
 from types import TracebackType
-from typing import Self
+from typing import Self, TypeAlias
 
-from workbench.core.policies import POLICIES
+from workbench.core.policies import DEFAULT, POLICIES, Policy
+from workbench.dispatch.cores import cores_for_workers
 from workbench.dispatch.executor import Executor
+from workbench.dispatch.machine import Limits, Machine
 from workbench.dispatch.statistics import Statistics, measure
-from workbench.drivers.cpu import usable_cores
+from workbench.dispatch.task import Task
+from workbench.dispatch.threads import refuse_in_kernel
 from workbench.drivers.detection import choose
-from workbench.errors import TaskError, WorkbenchError
+from workbench.errors import DiskFullError, TaskError, WorkbenchError
 from workbench.units import plural
+
+Scheduler: TypeAlias = str | Policy | type[Policy]
 
 # The open runtimes. The last is the current one, for all threads.
 open_runtimes: list["Runtime"] = []
@@ -29,8 +34,16 @@ class Runtime:
     block closes it.
 
     `cpus` is the number of CPU workers: by default, one for each core that the process may use.
-    `devices` lists kinds (`"cuda"`, `"opencl"`) or names (`"cuda:0"`); by default all are used,
-    and `[]` is none. `scheduler` is `"dmda"`, which places a task where it will finish first.
+    `bind` is True to bind each to a core, or a list of cores. `devices` lists kinds (`"cuda"`,
+    `"opencl"`) or names (`"cuda:0"`, `"opencl:gpu"`); by default all are used, and `[]` is none.
+
+    `scheduler` is `"dmdas"`, `"dmda"`, `"lws"`, `"prio"`, `"eager"` or a `wb.Policy`.
+
+    `memory_limit` is bytes or text such as `"512MiB"` for each device, or a dict by node. Under a
+    limit on `"host"`, handles from `wb.empty` spill to `spill_folder`.
+
+    With `mode="step"` nothing runs in the background: `step()` and waits run the tasks on their own
+    thread. With `mode="dry"` kernels are skipped, to time the runtime alone.
     """
 
     def __init__(
@@ -38,18 +51,44 @@ class Runtime:
         *,
         cpus: int | None = None,
         devices: Sequence[str] | None = None,
-        scheduler: str | None = None,
+        scheduler: Scheduler | None = None,
+        memory_limit: Limits = None,
+        spill_folder: str | os.PathLike[str] | None = None,
+        bind: bool | Sequence[int] = False,
+        mode: str | None = None,
     ) -> None:
         if cpus is not None and (isinstance(cpus, bool) or not hasattr(cpus, "__index__")):
             raise TypeError(f"cpus= is a whole number of workers, not {cpus!r}.")
         if cpus is not None and cpus < (0 if devices else 1):
             raise ValueError(f"cpus= must be at least 1, or 0 with some devices=, not {cpus}.")
-        policy = POLICIES.get(scheduler or "dmda")
-        if policy is None:
-            raise ValueError(f"There is no scheduler {scheduler!r}. Use one of {list(POLICIES)}.")
-        workers = usable_cores() if cpus is None else int(cpus)
-        self._executor = Executor(workers, choose(devices, workers), policy())
+        if mode not in (None, "step", "dry"):
+            raise ValueError(f"There is no mode {mode!r}. Use 'step' or 'dry', or leave it out.")
+        policy = _as_policy(scheduler)
+        cores = cores_for_workers(None if cpus is None else int(cpus), bind)
+        machine = Machine(len(cores), choose(devices, len(cores)), memory_limit, spill_folder)
+        self._executor, self._policy = Executor(machine, policy, cores, mode), policy
         open_runtimes.append(self)
+
+    @property
+    def scheduler(self) -> Scheduler:
+        """The scheduler's name, or the user's policy. Set it to switch, for the tasks to come."""
+        names = {kind: name for name, kind in POLICIES.items()}
+        return names.get(type(self._policy), self._policy)
+
+    @scheduler.setter
+    def scheduler(self, scheduler: Scheduler) -> None:
+        self._policy = _as_policy(scheduler)
+        self._executor.switch(self._policy)
+
+    def step(self) -> Task | None:
+        """With `mode="step"`, run one task on this thread and return it, or None if none can."""
+        refuse_in_kernel("run tasks")
+        executor, serial = self._executor, None
+        if executor.stepper is None:
+            raise WorkbenchError("Only `wb.Runtime(mode='step')` can go step by step. Make one.")
+        while not executor.engine.state.closed and (serial := executor.stepper.advance()) == 0:
+            pass
+        return Task(executor, *executor.log.find(serial)) if serial else None
 
     def statistics(self) -> Statistics:
         """Return the totals so far: tasks, transfers, and figures per worker and node."""
@@ -64,13 +103,24 @@ class Runtime:
             raise failure
 
     def _close(self, *, abandon: bool, exiting: bool = False) -> TaskError | None:
+        if self in open_runtimes and not exiting:
+            self._executor.check_closable()
+        try:
+            if self in open_runtimes and not abandon:
+                self._executor.finish_callbacks()
+        except KeyboardInterrupt:
+            self._close(abandon=True, exiting=exiting)
+            raise
         with _starting:
             if self not in open_runtimes:
                 return None
-            if not exiting:
-                self._executor.check_closable()
             open_runtimes.remove(self)
-        self._executor.close(abandon=abandon, exiting=exiting)
+        try:
+            self._executor.close(abandon=abandon, exiting=exiting)
+        except DiskFullError as error:
+            self._executor.failures.record_aside(
+                "Some tasks did not run.", error.__cause__ or error
+            )
         return self._executor.failures.take_unreported()
 
     def __enter__(self) -> Self:
@@ -92,6 +142,18 @@ class Runtime:
         executor = self._executor
         parts = [plural(executor.cpus, "CPU worker"), *(device.name for device in executor.devices)]
         return f"<Runtime{' (closed)' if executor.closing else ''}: {', '.join(parts)}>"
+
+
+def _as_policy(scheduler: Scheduler | None) -> Policy:
+    if isinstance(scheduler, str) and scheduler not in POLICIES:
+        raise ValueError(f"There is no scheduler {scheduler!r}. Use one of {list(POLICIES)}.")
+    given = POLICIES[scheduler] if isinstance(scheduler, str) else scheduler or DEFAULT
+    policy = given() if isinstance(given, type) and issubclass(given, Policy) else given
+    if not isinstance(policy, Policy):
+        raise TypeError(
+            f"A scheduler is one of {list(POLICIES)} or a subclass of wb.Policy, not {scheduler!r}."
+        )
+    return policy
 
 
 def runtime() -> Runtime:

@@ -4,21 +4,30 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 
+from workbench.clock import now
 from workbench.dispatch.executor import Executor
 
 
 @dataclass(frozen=True)
 class WorkerStatistics:
+    """Its time is spent executing (busy), with nothing to do but wait for data, or idle."""
+
     node: str
     tasks: int
     busy_seconds: float
+    fetching_seconds: float = 0.0
+    idle_seconds: float = 0.0
 
 
 @dataclass(frozen=True)
 class NodeStatistics:
+    """`bytes_used` includes registered arrays that lie there. `limit` and `peak_bytes` do not."""
+
     bytes_used: int
     capacity: int
     is_gpu: bool
+    limit: int | None = None
+    peak_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -30,20 +39,27 @@ class Statistics:
     bytes_transferred: int
     workers: Mapping[str, WorkerStatistics]
     nodes: Mapping[str, NodeStatistics]
-    # There are no memory limits, so no copy is ever evicted.
     evictions: int = 0
 
 
 def measure(executor: Executor) -> Statistics:
     log = executor.log
-    workers = {
-        info.name: WorkerStatistics(log.nodes[info.node].name, worker.tasks, worker.busy * 1e-9)
-        for info, worker in zip(log.workers, executor.engine.workers, strict=True)
-    }
+    elapsed, workers = ((executor.ended or now()) - executor.began) * 1e-9, {}
+    for info, worker in zip(log.workers, executor.engine.workers, strict=True):
+        load, busy = executor.core.loads[info.node], worker.busy * 1e-9
+        rest = max(elapsed - busy, 0.0)
+        # The CPU workers share one queue, so they share its waits.
+        fetching = min(load.fetching_seconds / load.node.workers, rest)
+        workers[info.name] = WorkerStatistics(
+            load.node.name, worker.tasks, busy, fetching, rest - fetching
+        )
     gpus = [device.name for device in executor.devices if not device.cores]
+    peaks = [room.peak for room in executor.core.memory.rooms]
+    if executor.machine.disk:
+        peaks[-1] = log.disk_peak
     nodes = {
-        node.name: NodeStatistics(used, node.capacity, node.name in gpus)
-        for node, used in zip(log.nodes, log.used(), strict=True)
+        node.name: NodeStatistics(used, node.capacity, node.name in gpus, node.limit, peak)
+        for node, used, peak in zip(log.nodes, log.used(), peaks, strict=True)
     }
     return Statistics(
         tasks=sum(worker.tasks for worker in workers.values()),
@@ -51,4 +67,5 @@ def measure(executor: Executor) -> Statistics:
         bytes_transferred=log.bytes_transferred,
         workers=MappingProxyType(workers),
         nodes=MappingProxyType(nodes),
+        evictions=log.evictions,
     )

@@ -1,16 +1,24 @@
 """Handing requests to the engine."""
 
+import contextlib
 import functools
 import itertools
 import struct
+import threading
 from collections.abc import Sequence
+from typing import Protocol
 
+from workbench.boxes import Box, overlap
+from workbench.core.model import HOST
+from workbench.data.store import Store
 from workbench.dispatch.jobs import Job
 from workbench.dispatch.log import Log
 from workbench.dispatch.pages import Page
+from workbench.dispatch.threads import this_thread, uninterrupted
 from workbench.dispatch.waiting import Waiting
 from workbench.engine import records
 from workbench.engine.binding import Engine
+from workbench.modes import Mode
 
 # The submitter is held back at this many pending tasks, so that memory stays bounded, unless none
 # ends for a while: they may be waiting for something that the submitter has yet to do.
@@ -25,6 +33,10 @@ class Refusal(Exception):
         self.code, self.access = code, access
 
 
+class OpenReduction(Protocol):
+    def merge(self) -> None: ...
+
+
 @functools.cache
 def request_format(accesses: int) -> str:
     """Return the `struct` format of a request up to its scalars."""
@@ -36,6 +48,9 @@ class Submitter:
     def __init__(self, engine: Engine, log: Log, waiting: Waiting) -> None:
         self._engine, self._log, self._waiting = engine, log, waiting
         self.jobs: dict[int, Job] = {}
+        # The reductions whose private copies have yet to be merged, and the lock for them.
+        self.reductions: dict[Store, dict[Box, OpenReduction]] = {}
+        self.reducing = threading.RLock()
         self._tokens = itertools.count(1)
 
     def keep(self, job: Job) -> int:
@@ -58,15 +73,15 @@ class Submitter:
         The other arguments are for kernels, and are those of `records.Request`.
         """
         engine = self._engine
-        host_only = not job.launchers
-        if not job.token and not (entry and host_only):
+        host_only = HOST in job.choices and not job.launchers and job.kind != records.HINT
+        if not job.token and not (entry and host_only) and job.kind < records.JOIN:
             self.keep(job)
-        accesses: list[int] = []
-        for region, mode in zip(job.regions, job.modes, strict=True):
-            accesses += (region.record.address, mode)
         tail = scalars + struct.pack(f"{len(after)}q", *after) if after else scalars
         while True:
             page = self._log.page
+            accesses: list[int] = []
+            for region, mode in zip(job.regions, job.modes, strict=True):
+                accesses += (region.record.address, mode)
             head = struct.pack(
                 request_format(len(job.regions)),
                 engine.state.address, job.kind, entry, job.label, host_only, job.token,
@@ -77,12 +92,55 @@ class Submitter:
             result = engine.submit(head + tail)
             if result >= 0:
                 return page, result
-            if result == records.NEEDS_DISPATCHER:
-                self.keep(job)
-            elif result == records.PAGE_FULL:
+            if result == records.PAGE_FULL:
                 if job.kind == records.KERNEL and engine.state.pending > _MOST_PENDING:
-                    self._waiting.for_level(_MOST_PENDING, _PATIENCE_SECONDS)
+                    self._throttle()
                 self._log.turn_page(page)
-            else:
+                continue
+            access, code = divmod(-result, records.REFUSALS)
+            try:
+                if not self._remedy(job, -code, access):
+                    raise Refusal(-code, access)
+            except Exception:
                 self.jobs.pop(job.token, None)
-                raise Refusal(result, engine.state.refused_access)
+                raise
+
+    def _throttle(self) -> None:
+        if not this_thread.is_ours:
+            self._waiting.for_level(_MOST_PENDING, _PATIENCE_SECONDS)
+
+    def _remedy(self, job: Job, refusal: int, access: int) -> bool:
+        """Do what the engine asks for before it takes `job`, and say whether there is any such."""
+        if refusal == records.NEEDS_DISPATCHER:
+            self.keep(job)
+        elif refusal == records.NEEDS_JOIN:
+            self.submit(Job([job.regions[access]], [job.modes[access]], {}, records.JOIN))
+        elif refusal == records.NEEDS_MERGE and job.kind != records.SWEEP:
+            self.merge_reductions(job.regions[access].store, job.regions[access].area.box)
+        elif refusal == records.MIXED_MODES:
+            # Data that is also given with another mode is used in program order.
+            job.modes = [Mode.RW if mode is Mode.Commute else mode for mode in job.modes]
+        else:
+            return False
+        return True
+
+    def merge_reductions(self, store: Store | None = None, box: Box = ()) -> None:
+        """Submit the merges of the open reductions that overlap `box` of `store`, or of all."""
+        with self.reducing:
+            for each in list(self.reductions) if store is None else [store]:
+                found = self.reductions.get(each, {})
+                for other in [box] if store and box in found else list(found):
+                    if other in found and (store is None or overlap(box, other)):
+                        with uninterrupted():
+                            found.pop(other).merge()
+                if not found:
+                    self.reductions.pop(each, None)
+
+    def note_task(self, label: int, worker: records.Worker, start: int, end: int) -> None:
+        """Give a row to work that the runtime did of its own accord, so that it shows as a task."""
+        job = Job([], [], {}, label=label)
+        with contextlib.suppress(Refusal):
+            page, index = self.submit(job)
+            del self.jobs[job.token]
+            page.rows["submitted"][index] = start
+            self._engine.settle(int(page.rows["task"][index]), worker.address, start, end, 0, 0)

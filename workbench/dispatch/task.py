@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from workbench.engine.records import CANCELLED, DONE, FAILED
+from workbench.core.policies import Option
+from workbench.engine.records import CANCELLED, DONE, FAILED, WITHDRAWN
 
 if TYPE_CHECKING:
     from workbench.dispatch.executor import Executor
@@ -36,27 +37,60 @@ class Task:
         index = self._column("worker")
         return None if index < 0 else self._executor.log.workers[index].name
 
+    @property
+    def estimates(self) -> tuple[Option, ...]:
+        """What the scheduler compared when it placed the task, or nothing if it had no choice."""
+        placement = self._page.placements.get(self._column("serial"))
+        return tuple(placement[2]) if placement else ()
+
+    def done(self) -> bool:
+        """Say whether the task has ended, in whatever way."""
+        return self._column("status") >= DONE
+
+    def cancel(self) -> bool:
+        """Keep the task from running, unless it has started or is already queued on a device.
+
+        Return whether it will not run. It then poisons what it would have written.
+        """
+        stopped = bool(self._executor.engine.cancel(self._page.row_address(self._index)))
+        self._executor.tags.drop_needless_gates()
+        return stopped
+
+    def add_done_callback(self, function: Callable[[Task], object]) -> None:
+        """Call `function(task)` when the task has ended, in whatever way, or now if it has.
+
+        Callbacks run one at a time, on a thread of their own, and may submit tasks.
+        """
+        if not callable(function):
+            raise TypeError(f"A callback is a function that takes the task, not {function!r}.")
+        self._executor.callbacks.add(self, function)
+
     def wait(self) -> None:
         """Return when the task has ended. Raise `TaskError` if it failed or was cancelled."""
-        if self._column("status") < DONE:
+        if not self.done():
             self._executor.waiting.for_row(self._page.row_address(self._index))
         status, cause = self._column("status"), self._column("cause")
         if status == FAILED:
             raise self._executor.failures.explain(cause)
         if status == CANCELLED:
-            consequence = f"The task {self._name()} was cancelled, because of an earlier one."
+            why = "" if cause == WITHDRAWN else ", because of an earlier one"
+            consequence = f"The task {self._name()} was cancelled{why}."
             raise self._executor.failures.explain(cause, consequence)
 
     def __await__(self) -> Generator[Any, None, None]:
         pause = 1e-4
-        while self._column("status") < DONE and not self._executor.engine.state.closed:
-            self._executor.waiting.check_awaited(self._page.row_address(self._index))
-            yield from asyncio.sleep(pause).__await__()
+        if self._executor.obstruction():
+            self._executor.retry()
+        while not self.done() and not self._executor.engine.state.closed:
+            moved = self._executor.waiting.poll_awaited(self._page.row_address(self._index))
+            yield from asyncio.sleep(0 if moved else pause).__await__()
             pause = min(2 * pause, 0.02)
         self.wait()
 
     def _mark(self, tag: Tag | None, iteration: int | None) -> None:
         self._page.marks[self._index] = (tag, iteration)
+        if tag is not None:
+            self._executor.tags.define(tag, self)
 
     def _name(self) -> str:
         return self._executor.log.labels[self._column("label")].name

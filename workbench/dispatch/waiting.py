@@ -1,63 +1,74 @@
 """Waits that an interrupt ends at once, and that raise when they could never end."""
 
-import asyncio
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Collection
 from functools import partial
+from typing import Protocol
 
 from workbench.data.latch import Latch
+from workbench.dispatch.threads import caller, refuse_in_kernel, users_threads
 from workbench.engine.binding import Engine
-from workbench.errors import DeadlockError, WorkbenchError
+from workbench.errors import DeadlockError, DiskFullError, WorkbenchError
 
 # A signal that another thread receives is noticed only between sleeps.
 _SLEEP_US = 50_000
 _REACHED = 1
+# How long a missing tag is waited for when only a daemon thread, or none, could still give it. A
+# thread that was just started needs a moment to show.
+_DAEMON_SECONDS, _START_SECONDS = 3.0, 0.1
 _NEVER_ENDS = (
     "This wait would never end: it is for a task or data that waits for an open `acquire` block. "
     "Leave that block first."
 )
 
 
-class _Thread(threading.local):
-    is_ours = False
+class Surroundings(Protocol):
+    """What else decides whether a wait can end."""
 
+    def advance(self) -> bool:
+        """If the waiting thread must drive the runtime, move it on, and say whether it moved."""
 
-this_thread = _Thread()
+    def missing_tags(self) -> Collection[object]: ...
 
+    def is_calling_back(self) -> bool: ...
 
-def refuse_in_kernel(action: str) -> None:
-    if this_thread.is_ours:
-        raise DeadlockError(
-            f"A kernel cannot {action}. Do that in the code that calls the codelet, and pass the "
-            "data as arguments."
-        )
+    def obstruction(self) -> BaseException | None:
+        """Return why tasks have no room, if the disk is full."""
 
-
-def caller() -> tuple[int, object]:
-    """Return this thread, and the asyncio task that it is running, if any."""
-    try:
-        return threading.get_ident(), asyncio.current_task()
-    except RuntimeError:
-        return threading.get_ident(), None
+    def retry(self) -> None:
+        """Have the obstructed tasks try again, and return when they have begun to."""
 
 
 class Waiting:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, surroundings: Surroundings) -> None:
+        self._engine, self._surroundings = engine, surroundings
         # The thread behind each hold, and its asyncio task if it has one, by the hold's token.
         self.holders: dict[int, tuple[int, object]] = {}
-        self._stuck: dict[int, int] = {}
+        # The standstill at which each waiting thread is, and since when.
+        self._stuck: dict[int, tuple[int, float]] = {}
         # The last task that had been submitted when Ctrl-C last ended a wait.
         self.interrupted_at = 0
+        self.has_reported_obstruction = False
 
     def holding_threads(self) -> set[int]:
         return {thread for thread, _ in self.holders.copy().values()}
 
-    def check_awaited(self, row_address: int) -> None:
-        """Raise if the calling coroutine awaits a task that only it could let run."""
+    @property
+    def may_be_blocked(self) -> bool:
+        """Say whether some tasks wait for the user, so that an extra dependency could deadlock."""
+        return bool(self.holders or self._surroundings.missing_tags())
+
+    def poll_awaited(self, row_address: int) -> bool:
+        """Say whether an awaited task should be polled again at once. Raise if it cannot end."""
+        if self._surroundings.advance():
+            return True
         verdict, holders = self._engine.wait_for_row(row_address, 0), self.holders.copy().values()
-        if set(holders) == {caller()} and self._still_stands(verdict):
-            raise DeadlockError(_NEVER_ENDS)
+        if self._still_stands(verdict):
+            self._check_obstruction()
+            if set(holders) == {caller()} and not self._surroundings.missing_tags():
+                raise DeadlockError(_NEVER_ENDS)
+        return False
 
     def for_row(self, row_address: int) -> None:
         self._until(partial(self._engine.wait_for_row, row_address))
@@ -66,7 +77,7 @@ class Waiting:
         self._until(partial(self._engine.wait_for_level, 0))
 
     def for_event(self, event: Latch) -> None:
-        """Wait for something that the dispatcher does when a task ends."""
+        """Wait for something that another thread does."""
 
         def sleep(microseconds: int) -> int:
             verdict = self._engine.wait_for_level(-1, 0)
@@ -77,21 +88,27 @@ class Waiting:
 
     def for_level(self, level: int, patience: float) -> bool:
         """Wait until at most `level` tasks are pending, or none ends for `patience` seconds."""
-        state = self._engine.state
+        state, sleep = self._engine.state, partial(self._engine.wait_for_level, level)
         while True:
             ended = state.ended
             for _ in range(max(1, round(patience * 1e6 / _SLEEP_US))):
-                verdict = self._engine.wait_for_level(level, _SLEEP_US)
-                if verdict:
+                if verdict := self._pass_time(sleep):
                     return verdict == _REACHED
             if state.ended == ended:
                 return False
+
+    def _pass_time(self, sleep: Callable[[int], int]) -> int:
+        while self._engine.state.stepping and sleep(0) != _REACHED and self._surroundings.advance():
+            pass
+        return sleep(_SLEEP_US)
 
     def _until(self, sleep: Callable[[int], int]) -> None:
         refuse_in_kernel("wait for tasks or data")
         me = threading.get_ident()
         try:
-            while (verdict := sleep(_SLEEP_US)) != _REACHED:
+            if self._surroundings.obstruction():
+                self._surroundings.retry()
+            while (verdict := self._pass_time(sleep)) != _REACHED:
                 if self._engine.state.closed:
                     raise WorkbenchError("The runtime was closed before this task could end.")
                 if verdict < 0:
@@ -103,13 +120,37 @@ class Waiting:
             self._stuck.pop(me, None)
 
     def _check_standstill(self, me: int, standstill: int) -> None:
-        # With no task moving, only the end of an `acquire` block can help. It will not come if
-        # every thread inside such a block is itself waiting at this same standstill.
-        self._stuck[me] = standstill
-        holders = self.holding_threads()
-        all_stuck = all(self._stuck.get(holder) == standstill for holder in holders)
-        if me in holders and all_stuck and self._still_stands(standstill):
-            raise DeadlockError(_NEVER_ENDS)
+        # With no task moving, only the end of an `acquire` block or a task with a missing tag can
+        # help. Neither will come from a thread that is itself waiting at this same standstill.
+        if self._stuck.get(me, (0, 0))[0] != standstill:
+            self._stuck[me] = (standstill, time.monotonic())
+        stuck = {thread for thread, (at, _) in self._stuck.copy().items() if at == standstill}
+        holders, tags = self.holding_threads(), list(self._surroundings.missing_tags())
+        if self._surroundings.is_calling_back() or not self._still_stands(standstill):
+            return
+        if self._engine.state.parked:
+            self._check_obstruction()
+        if not holders <= stuck:
+            return
+        if tags:
+            others = users_threads(besides=stuck)
+            patience = _DAEMON_SECONDS if others else _START_SECONDS
+            waited = time.monotonic() - self._stuck[me][1]
+            if all(thread.daemon for thread in others) and waited > patience:
+                raise DeadlockError(
+                    f"This wait would never end: no task has the tag {tags[0]!r}. Submit one "
+                    f"first, with `.options(tag={tags[0]!r})`."
+                )
+        elif me in holders:
+            crowded = " Its data leaves no room under the host's limit." * bool(
+                self._engine.state.parked
+            )
+            raise DeadlockError(_NEVER_ENDS + crowded)
+
+    def _check_obstruction(self) -> None:
+        if error := self._surroundings.obstruction():
+            self.has_reported_obstruction = True
+            raise DiskFullError.because_of(error)
 
     def _still_stands(self, standstill: int) -> bool:
         return standstill == -1 - self._engine.state.changes

@@ -1,55 +1,60 @@
 """The CPU workers. They live in the engine, and step out only to run Python or report a failure."""
 
-import threading
+import os
 
 from workbench.core.model import HOST
 from workbench.dispatch import blas
 from workbench.dispatch.failures import Failures
 from workbench.dispatch.jobs import Job
 from workbench.dispatch.log import Log
-from workbench.dispatch.waiting import this_thread
 from workbench.engine import records
 from workbench.engine.binding import Engine
 from workbench.engine.exceptions import recover
 
 
-def start_worker(
-    index: int, engine: Engine, jobs: dict[int, Job], log: Log, failures: Failures
-) -> threading.Thread:
-    worker = engine.workers[index]
-    name = log.workers[index].name
+class CpuWorker:
+    def __init__(
+        self, index: int, engine: Engine, jobs: dict[int, Job], log: Log, failures: Failures
+    ) -> None:
+        self._engine, self._jobs, self._log, self._failures = engine, jobs, log, failures
+        self.record, self.name = engine.workers[index], log.workers[index].name
+        # What the task in hand has raised.
+        self.error: BaseException | None = None
 
-    def step(failed: bool) -> bool | None:
+    def serve(self, core: int | None) -> None:
+        if core is not None:
+            os.sched_setaffinity(0, [core])
+        blas.limit.confine_this_thread()
+        while self.work() != records.STOPPED:
+            pass
+
+    def work(self) -> int:
+        """Run tasks until one has needed Python, or the engine says to stop, and return which."""
+        worker, failed, self.error = self.record, self.error is not None, None
         try:
-            outcome = engine.work(worker.address, failed)
-            if outcome == records.STOPPED:
-                return None
-            if outcome == records.RAISED:
-                error = recover(worker.error_code, worker.error_info)
-            else:
-                job = jobs[worker.token]
-                if not job.address:  # Otherwise the dispatcher has it too, and will drop it.
-                    del jobs[worker.token]
-                assert job.call is not None
-                # Each call gets views of its own, whose shape or flags it may change.
-                pairs = zip(job.regions, job.modes, strict=True)
-                job.call([(r.writable if mode.writes else r.readable).view() for r, mode in pairs])
-                return False
+            outcome = self._engine.work(worker.address, failed)
+            if outcome == records.STEP_OUT:
+                self._call(self._jobs[worker.token])
+            if outcome != records.RAISED:
+                return outcome
+            error = recover(worker.error_code, worker.error_info)
         except BaseException as raised:
+            if not worker.task:  # Ctrl-C, on a caller that goes step by step.
+                raise
             # Compiled code that calls back into Python can leave its error pending.
             pending = isinstance(raised, SystemError) and raised.__cause__
             error = pending or raised
-        what = log.labels[worker.label].describe_failure(name, HOST, error)
-        failures.record(worker.serial, what, error)
-        return True
+        self.error = error
+        what = self._log.labels[worker.label].describe_failure(self.name, HOST, error)
+        self._failures.record(worker.serial, what, error)
+        return records.RAISED
 
-    def serve() -> None:
-        this_thread.is_ours = True
-        blas.limit.confine_this_thread()
-        failed: bool | None = False
-        while failed is not None:
-            failed = step(failed)
-
-    thread = threading.Thread(target=serve, name=f"workbench {name}", daemon=True)
-    thread.start()
-    return thread
+    def _call(self, job: Job) -> None:
+        if not job.address:  # Otherwise the dispatcher has it too, and will drop it.
+            del self._jobs[job.token]
+            job.take_private_copies(self.record.task)  # type: ignore[arg-type]
+        assert job.call is not None
+        if not self._engine.state.dry:
+            # Each call gets views of its own, whose shape or flags it may change.
+            pairs = zip(job.regions, job.modes, strict=True)
+            job.call([(r.writable if mode.writes else r.readable).view() for r, mode in pairs])

@@ -66,6 +66,7 @@ class Engine:
         self.park = bound("park")
         self.cancel = bound("cancel")
         self.announce = bound("announce")
+        self.is_awaited = bound("is_awaited")
         self.open_gate = bound("open_gate")
         self.mark_running = bound("mark_running")
         self.run_on_host = bound("run_on_host")

@@ -35,7 +35,7 @@ from workbench.engine.records import (
     Worker,
 )
 from workbench.engine.requests import region_of
-from workbench.engine.steering import announce, cancel, open_gate
+from workbench.engine.steering import announce, cancel, is_awaited, open_gate
 from workbench.engine.submission import admit
 from workbench.engine.sync import (
     free_bell,
@@ -216,6 +216,7 @@ ENTRY_POINTS: tuple[Callable[..., int], ...] = (
     settle,
     cancel,
     announce,
+    is_awaited,
     open_gate,
     end_hold,
     end_sweep,

@@ -72,15 +72,16 @@ PENDING, RUNNING, DONE, FAILED, CANCELLED, HELD = range(6)
 ABANDONED = -1
 # Piece.poison of new data that an `acquire` block set out to write, and did not.
 HALF_WRITTEN = -2
-# Row.cause after `task.cancel()`, and after waiting for a tag that never came or closed a circle.
-WITHDRAWN, NEVER_TAGGED, CIRCULAR = -3, -4, -5
+# Row.cause after `task.cancel()`, and after waiting for a tag whose task waits in turn.
+WITHDRAWN, CIRCULAR = -3, -4
 
 # Piece.place, unless it is the `Region.copy` of a packed tile.
 HOME, AWAY = 0, -1
 
-# What `submit` returns in place of a row's index.
+# What `submit` returns in place of a row's index, less REFUSALS times the access at fault.
 PAGE_FULL, NEEDS_DISPATCHER, GIVEN_BACK, UNWRITTEN, OVERLAP, CLOSED = range(-1, -7, -1)
 NEEDS_JOIN, NEEDS_MERGE, MIXED_MODES = range(-7, -10, -1)
+REFUSALS = 16
 
 # What `work` returns.
 STOPPED, STEP_OUT, RAISED, STEPPED, IDLE = range(5)
@@ -320,8 +321,7 @@ class State(Record):
     drained: Condition
     drain_level: int
     to_ring: Bell
-    # Why the last request was refused.
-    refused_access: int
+    # The notes of the last request that found its page full.
     notes_needed: int
 
 
@@ -333,3 +333,9 @@ VECTOR_BYTES = Vector.WORDS * WORD
 BELL_BYTES = Bell.WORDS * WORD
 CONDITION_BYTES = Condition.WORDS * WORD
 ERROR_INFO_OFFSET = list(Worker.FIELDS).index("error_info") * WORD
+
+
+def region_address(task_address: int, access: int) -> int:
+    """For Python: return the region of one access of a task."""
+    request: Any = Task(task_address).request
+    return ctypes.c_int64.from_address(request + REQUEST_BYTES + 2 * access * WORD).value

@@ -20,6 +20,7 @@ from workbench.engine.records import (
     PAGE_FULL,
     PAGE_ROWS,
     READS,
+    REFUSALS,
     RELEASE,
     ROW_BYTES,
     TASK_BYTES,
@@ -93,15 +94,14 @@ def _examine(engine: State, request: Request) -> int:
     notes = request.accesses + request.afters
     for access in range(request.accesses):
         region, mode = region_of(request, access), mode_of(request, access)
-        engine.refused_access = access
         if region.root.given_back:
-            return GIVEN_BACK
+            return GIVEN_BACK - REFUSALS * access
         piece, run = first_piece(region)
         while piece:
             if request.kind != JOIN:
                 refusal = _check(engine, request, region, mode, piece)
                 if refusal:
-                    return refusal
+                    return refusal - REFUSALS * access
                 if piece.place != region.copy or (mode & WRITES and piece.shared):
                     path = _DISPATCHED
             notes += 1

@@ -20,6 +20,15 @@ class Outcome(IntEnum):
     CANCELLED = 4
 
 
+class Reason(IntEnum):
+    """Why a task went to a node."""
+
+    CHOSEN = 1  # By the policy.
+    TRIAL = 2  # To be timed there.
+    IDLE = 3  # The node was the first to have nothing to do.
+    STOLEN = 4
+
+
 # Times are seconds since the trace began, and NaN for what has not happened. `worker` is -1 for a
 # task that never started. `codelet` is -1 for a row that only synchronises, such as a `read()`:
 # it is no task, but its edges hold.
@@ -37,7 +46,7 @@ TASK = np.dtype(
     ]
 )
 EDGE = np.dtype([("before", "<i8"), ("after", "<i8")])
-# `mode` is 1 for R, 2 for W and 3 for RW.
+# `mode` is a `modes.Mode`.
 ACCESS = np.dtype([("task", "<i8"), ("region", "<i8"), ("mode", "<i1")])
 ITERATION = np.dtype([("task", "<i8"), ("iteration", "<i8")])
 TRANSFER = np.dtype(
@@ -53,6 +62,21 @@ TRANSFER = np.dtype(
 # In order of time. `bytes` is negative for a free. What a node held when the trace began comes
 # first, at time 0, so a running sum gives its contents at any instant.
 ALLOCATION = np.dtype([("time", "<f8"), ("node", "<i2"), ("array", "<i8"), ("bytes", "<i8")])
+# A row for each node that was compared for a task, as in `wb.Option`. `reason` is a `Reason` for
+# the node that got it, and 0 for the others.
+ESTIMATE = np.dtype(
+    [
+        ("task", "<i8"),
+        ("node", "<i2"),
+        ("reason", "<i1"),
+        ("worker_free", "<f4"),
+        ("inputs_exist", "<f4"),
+        ("transfer", "<f4"),
+        ("conversion", "<f4"),
+        ("duration", "<f4"),
+        ("missing_bytes", "<i8"),
+    ]
+)
 
 TABLES = {
     "tasks": TASK,
@@ -61,16 +85,18 @@ TABLES = {
     "iterations": ITERATION,
     "transfers": TRANSFER,
     "allocations": ALLOCATION,
+    "estimates": ESTIMATE,
 }
 
 
 @dataclass(frozen=True)
 class NodeInfo:
-    """A memory node, such as `cuda:0`, with its hardware's name and its size in bytes."""
+    """A memory node, such as `cuda:0`, with its hardware's name and its size and limit in bytes."""
 
     name: str
     hardware: str
     capacity: int
+    limit: int | None = None
 
 
 @dataclass(frozen=True)
@@ -115,3 +141,4 @@ class Trace:
     allocations: Table
     tags: Mapping[int, str | int] = field(default_factory=dict)
     iterations: Table = field(default_factory=lambda: np.empty(0, ITERATION))
+    estimates: Table = field(default_factory=lambda: np.empty(0, ESTIMATE))

@@ -13,7 +13,9 @@ from workbench.errors import RunFileError
 from workbench.files import replacing
 from workbench.runs.trace import TABLES, ArrayInfo, NodeInfo, RegionInfo, Table, Trace, WorkerInfo
 
-FORMAT, VERSION = "wbrun", 1
+FORMAT, VERSION = "wbrun", 2
+# The version that each table came with, if not the first.
+_SINCE = {"estimates": 2}
 # A small archive can unpack to far more than any run that fits in memory.
 _LARGEST_BYTES = 8 * 2**30
 
@@ -73,10 +75,7 @@ def _read_archive(archive: zipfile.ZipFile, path: Path) -> Trace:
         )
     trace = Trace(
         duration=float(header["duration"]),
-        nodes=tuple(
-            NodeInfo(str(node["name"]), str(node["hardware"]), int(node["capacity"]))
-            for node in header["nodes"]
-        ),
+        nodes=tuple(map(_read_node, header["nodes"])),
         workers=tuple(WorkerInfo(str(w["name"]), int(w["node"])) for w in header["workers"]),
         codelets=tuple(map(str, header["codelets"])),
         tags={int(task): tag for task, tag in header["tags"].items()},
@@ -88,10 +87,19 @@ def _read_archive(archive: zipfile.ZipFile, path: Path) -> Trace:
             int(key): RegionInfo(region["array"], tuple((a, b) for a, b in region["box"]))
             for key, region in header["regions"].items()
         },
-        **{name: _read_table(archive, name, dtype) for name, dtype in TABLES.items()},
+        **{
+            name: _read_table(archive, name, dtype)
+            for name, dtype in TABLES.items()
+            if header["version"] >= _SINCE.get(name, 1)
+        },
     )
     _check_references(trace)
     return trace
+
+
+def _read_node(node: dict[str, Any]) -> NodeInfo:
+    limit = None if node.get("limit") is None else int(node["limit"])
+    return NodeInfo(str(node["name"]), str(node["hardware"]), int(node["capacity"]), limit)
 
 
 def _read_table(archive: zipfile.ZipFile, name: str, dtype: np.dtype[Any]) -> Table:
@@ -117,6 +125,7 @@ def _check_references(trace: Trace) -> None:
         ("node", trace.transfers["source"], nodes),
         ("node", trace.transfers["target"], nodes),
         ("node", trace.allocations["node"], nodes),
+        ("node", trace.estimates["node"], nodes),
         ("array", trace.transfers["array"], arrays),
         ("array", trace.allocations["array"], arrays),
     ]

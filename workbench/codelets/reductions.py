@@ -1,0 +1,168 @@
+"""`wb.Reduce`: private copies for the tasks, and the tree that merges them when the result is used.
+
+There are at most as many copies as workers that can run the tasks. The first tasks each start one,
+and later ones take whichever is free. The copies are rows of an ordinary array on which the tasks
+commute, so memory limits, failures and recordings treat them like any other data.
+"""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+from workbench.boxes import overlap
+from workbench.codelets import call
+from workbench.codelets.binding import bind
+from workbench.codelets.codelet import Codelet
+from workbench.codelets.options import Options
+from workbench.codelets.recipe import Recipe
+from workbench.codelets.reducers import codelets_of
+from workbench.data.handle import Handle
+from workbench.data.store import Region
+from workbench.dispatch.executor import Executor
+from workbench.dispatch.holds import given_back, unwritten
+from workbench.dispatch.jobs import Job
+from workbench.dispatch.threads import uninterrupted
+from workbench.errors import DataError, NoWorkerError
+from workbench.modes import Mode, Reducer
+
+# Small copies are kept this far apart, so that no two workers write to one line of the cache.
+_CACHE_LINES_BYTES = 128
+
+
+@dataclass(eq=False)
+class _Copies:
+    """The private copies for the tasks that one set of workers can run."""
+
+    array: Handle
+    start: Recipe
+    merge: Recipe
+    options: Options
+    started: list[Handle] = field(default_factory=list)
+    # All of them as one region, and each by its record, once there are no more to start.
+    together: tuple[Region, dict[int, Region]] | None = None
+
+
+class _Reduction:
+    def __init__(self, executor: Executor, target: Handle, reducer: Reducer) -> None:
+        self.target, self.reducer = target, reducer
+        self._executor = executor
+        self._start, self._merge = codelets_of(reducer, target)
+        self._copies: dict[Hashable, _Copies] = {}
+
+    def give_copy(self, job: Job, access: int, recipe: Recipe, options: Options) -> Mode:
+        """Point an access of `job` at a private copy, and return the mode to use it with."""
+        key = (recipe.plan.worker, *job.choices)
+        copies = self._copies.get(key) or self._copies.setdefault(
+            key, self._make(job, recipe, options)
+        )
+        count = copies.array.shape[0]
+        if len(copies.started) < count:
+            copy = copies.array[len(copies.started), 0]
+            call.submit(copies.start, [copy], copies.options)
+            copies.started.append(copy)
+        elif count > 1:
+            copies.together = copies.together or _join(copies)
+            job.regions[access], by_record = copies.together
+            job.private_copies = {**(job.private_copies or {}), access: by_record}
+            return Mode.Reduce
+        job.regions[access] = copies.started[-1]._region()
+        # One worker runs its tasks in order anyway, and a device then needs no wait between them.
+        return Mode.Commute if count > 1 else Mode.RW
+
+    def _make(self, job: Job, recipe: Recipe, options: Options) -> _Copies:
+        target, machine = self.target, self._executor.machine
+        workers = sum(machine.nodes[node].workers for node in job.choices)
+        count = 1 if recipe.plan.worker or not target.size else workers
+        spacing = -(-_CACHE_LINES_BYTES // max(target.nbytes, 1))
+        array = self._executor.custody.empty(
+            (count, spacing, *target.shape), target.dtype, f"private copies of {target.name}"
+        )
+        on = options.on or (None if job.launchers else "cpu")
+        first = array[0, 0]
+        start = self._recipe(self._start, on, first)
+        merge = self._recipe(self._merge, on, target, first)
+        return _Copies(array, start, merge, Options(priority=options.priority))
+
+    def _recipe(self, codelet: Codelet, on: str | None, *handles: Handle) -> Recipe:
+        """The first handle is the one written. It runs beside the tasks, if it can."""
+        caller = codelet._caller
+        arrays = sorted((p for p in caller.parameters if p.mode), key=lambda p: p.mode is Mode.R)
+        given = {p.name: handle for p, handle in zip(arrays, handles, strict=True)}
+        values = bind(codelet.name, caller.parameters, (), given)
+        try:
+            recipe = caller.recipe(values, Options(on), self._executor)
+            call.with_room(recipe, [value for value in values if isinstance(value, Handle)])
+        except NoWorkerError:
+            if on is None:
+                raise
+            return self._recipe(codelet, None, *handles)
+        return recipe
+
+    def merge(self) -> None:
+        self.target._store.set_piece_field(self.target._box, "reducing", 0)
+        for copies in self._copies.values():
+            left = copies.started
+            while len(left) > 1:
+                for into, other in zip(left[::2], left[1::2], strict=False):
+                    _merge(copies, into, other)
+                left = left[::2]
+            for last in left:
+                _merge(copies, self.target, last)
+
+
+def _merge(copies: _Copies, into: Handle, other: Handle) -> None:
+    handles = [into if mode.writes else other for mode in copies.merge.modes]
+    call.submit(copies.merge, handles, copies.options)
+
+
+def _join(copies: _Copies) -> tuple[Region, dict[int, Region]]:
+    store, each = copies.array._store, [copy._region() for copy in copies.started]
+    for region in each:
+        store.set_piece_field(region.area.box, "private_copy", region.record.address)
+    column = copies.array[:, 0]
+    together = store.region(column._box, column.shape, copies.array, dense=False)
+    return together, {region.record.address: region for region in each}
+
+
+def use_private_copies(
+    job: Job, recipe: Recipe, handles: Sequence[Handle], options: Options
+) -> None:
+    """Replace the accesses of `job` that reduce. The caller holds the submitter's lock for it."""
+    _check_arguments(recipe, handles)
+    modes = job.modes = list(job.modes)
+    for access, reducer in recipe.reducers.items():
+        reduction = _open(recipe.plan.executor, handles[access], reducer)
+        modes[access] = reduction.give_copy(job, access, recipe, options)
+
+
+def _open(executor: Executor, target: Handle, reducer: Reducer) -> _Reduction:
+    submitter, store, box = executor.submitter, target._store, target._box
+    found = submitter.reductions.get(store, {}).get(box)
+    if isinstance(found, _Reduction) and (found.reducer, found.target.shape) == (
+        reducer,
+        target.shape,
+    ):
+        return found
+    if store.root.given_back:
+        raise given_back(target)
+    if not store.state(box)[1]:
+        raise unwritten(target)
+    reduction = _Reduction(executor, target, reducer)
+    if found or store.is_reducing(box):
+        submitter.merge_reductions(store, box)
+    with uninterrupted():
+        submitter.reductions.setdefault(store, {})[box] = reduction
+        store.set_piece_field(box, "reducing", 1)
+    return reduction
+
+
+def _check_arguments(recipe: Recipe, handles: Sequence[Handle]) -> None:
+    for access, reducer in recipe.reducers.items():
+        target = handles[access]
+        for index, other in enumerate(handles):
+            if other._store is target._store and overlap(other._box, target._box):
+                alike = other._box == target._box and other.shape == target.shape
+                if not alike or recipe.reducers.get(index) != reducer:
+                    raise DataError(
+                        f"{target.name!r} is reduced, and the same call uses {other.name!r} in "
+                        "another way. A task sees only its own share of a reduction: pass a copy."
+                    )

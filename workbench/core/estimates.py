@@ -1,0 +1,71 @@
+"""What a task would cost on each node."""
+
+from collections.abc import Sequence
+
+from workbench.core.coherence import Shortfall
+from workbench.core.loads import Load
+from workbench.core.memory import Memory, size
+from workbench.core.model import HOST, Task
+from workbench.core.models import Models, Work
+from workbench.core.policies import Option
+
+_UNKNOWN_SECONDS = 1e-3
+
+
+class Estimates:
+    def __init__(self, loads: Sequence[Load], memory: Memory, models: Models) -> None:
+        self._loads, self._memory, self._models = loads, memory, models
+        self._nodes = [load.node for load in loads]
+        self._on_cores = [load for load in loads if load.node.cores]
+
+    def measured(self, node: int, work: Work | None) -> float | None:
+        return 0.0 if work is None else self._models.duration(self._nodes[node].make, work)
+
+    def duration(self, node: int, work: Work | None) -> float:
+        seconds = self.measured(node, work)
+        return self._nodes[node].overhead + (_UNKNOWN_SECONDS if seconds is None else seconds)
+
+    def shortfall(self, task: Task, node: int) -> Shortfall:
+        total = Shortfall()
+        for area, mode, form in task.uses_on(node):
+            if mode.reads:
+                self._memory.of(area.array).add_shortfall(area, node, form, total)
+        return total
+
+    def option(self, task: Task, node: int, now: float) -> Option:
+        lack, duration = self.shortfall(task, node), self.duration(node, task.choices[node])
+        transfer = sum(self._moving(at, node, nbytes) for at, nbytes in lack.missing.items())
+        conversion = sum(self.duration(at, converter.work) for at, converter in lack.conversions)
+        room = self._memory.rooms[node]
+        if room.limit is not None and node != HOST and 2 * room.used > room.limit:
+            needed = size(self._memory.working_set(task, node)[1])
+            if room.used + needed > room.limit:  # About half of what is evicted must be saved.
+                transfer += self._moving(node, HOST, needed // 2)
+        return Option(
+            self._nodes[node].name,
+            self._worker_free(task, node, duration),
+            max(lack.exists - now, 0.0),
+            float(transfer),
+            float(conversion),
+            duration,
+            sum(lack.missing.values()),
+        )
+
+    def _moving(self, source: int, target: int, nbytes: int) -> float:
+        legs = self._memory.routes.legs(source, target)
+        return sum(self._models.transfer(*leg, nbytes) for leg in legs)
+
+    def _worker_free(self, task: Task, node: int, duration: float) -> float:
+        load, host = self._loads[node], self._loads[HOST]
+        if node != HOST and not load.node.cores:
+            return load.backlog(load.node.workers)
+        taken = sum(other.node.cores for other in self._on_cores if other.tasks)
+        on_host = host.backlog(max(host.node.workers - taken, 1))
+        if node == HOST:
+            return on_host
+        # A device on the host's cores is no way around the host's queue. Nor is it any gain to a
+        # busy host, unless it beats all the workers that must stand back for it.
+        if on_host and HOST in task.choices:
+            there = self.duration(HOST, task.choices[HOST])
+            on_host += there if duration * load.node.cores > there else 0.0
+        return max(load.backlog(load.node.workers), on_host)

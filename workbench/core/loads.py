@@ -1,0 +1,64 @@
+"""The work that one node has been given."""
+
+import heapq
+from dataclasses import dataclass, field
+
+from workbench.core.model import Node, Placement
+
+# A device is given enough work to ride out a dispatcher that is waiting for the GIL, and its data
+# is fetched meanwhile. The rest stays here, where a task of higher priority can still overtake it.
+DEPTH_SECONDS = 0.025
+_MAX_DEPTH = 512
+_TASKS_PER_WORKER = 2
+
+
+@dataclass
+class Load:
+    node: Node
+    # A heap of the tasks that wait, their estimates, and how many of them could run elsewhere.
+    queue: list[Placement] = field(default_factory=list)
+    queued_seconds: float = 0.0
+    movable: int = 0
+    # The kernels whose data is reserved, and those of them that wait for no data.
+    launched: int = 0
+    launched_seconds: float = 0.0
+    issued: int = 0
+    # The task whose buffers are being allocated.
+    allocating: Placement | None = None
+    # The time that workers have stood idle while a task's data was on its way, summed.
+    fetching_seconds: float = 0.0
+
+    @property
+    def tasks(self) -> int:
+        return self.launched + len(self.queue) + (self.allocating is not None)
+
+    def backlog(self, workers: int) -> float:
+        """Return the seconds until one of this many workers is free."""
+        if self.tasks < workers:
+            return 0.0
+        return (self.queued_seconds + self.launched_seconds) / workers
+
+    def has_room(self, *, deep: bool) -> bool:
+        if self.launched < _TASKS_PER_WORKER * self.node.workers:
+            return True
+        return deep and self.launched < _MAX_DEPTH and self.launched_seconds < DEPTH_SECONDS
+
+    def put(self, placement: Placement) -> None:
+        heapq.heappush(self.queue, placement)
+        self.queued_seconds += placement.estimate
+        self.movable += len(placement.task.choices) > 1
+
+    def take(self, index: int) -> Placement:
+        if index == 0:
+            placement = heapq.heappop(self.queue)
+        else:
+            placement = self.queue.pop(index)
+            if index < len(self.queue):
+                heapq.heapify(self.queue)
+        self.queued_seconds = self.queued_seconds - placement.estimate if self.queue else 0.0
+        self.movable -= len(placement.task.choices) > 1
+        return placement
+
+    def pass_time(self, seconds: float) -> None:
+        if (idle := self.node.workers - self.issued) > 0:
+            self.fetching_seconds += seconds * min(idle, self.tasks - self.issued)

@@ -1,0 +1,235 @@
+"""The copies on each node, and making room for more within its limit."""
+
+from collections import OrderedDict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
+
+from workbench.core import ordering
+from workbench.core.coherence import Coherence
+from workbench.core.messages import Allocate, Command, Free
+from workbench.core.model import HOST, Area, ArraySpec, Copy, Form, Node, Task, Transfer
+from workbench.core.routes import Routes
+
+# Victims are chosen among this many of the least recently used, or half of all if that is fewer.
+# Among all, the copies that are only read would always go first, however much they are used.
+_CANDIDATES = 16
+# After a device has refused memory, this long passes before it is asked for more again.
+_SHORTAGE_SECONDS = 1.0
+
+Wanted = dict[tuple[Coherence, object, Form | None], Area]
+"""The copies that a task lacks on a node. A twin comes before the copy that needs it."""
+
+
+class _Worth(IntEnum):
+    INVALID = auto()
+    SHARED = auto()
+    MODIFIED = auto()
+
+
+@dataclass
+class Room:
+    """The memory of one node."""
+
+    limit: int | None
+    used: int = 0
+    peak: int = 0
+    # The least recently used first.
+    copies: OrderedDict[Copy, None] = field(default_factory=OrderedDict)
+    # Fetched at the user's wish and not used since; and declared to be of no more use.
+    prefetched: set[Copy] = field(default_factory=set)
+    retired: set[Copy] = field(default_factory=set)
+    # The number of write-backs under way for each copy, and the error of those that failed.
+    saving: dict[Copy, int] = field(default_factory=dict)
+    stuck: dict[Copy, BaseException] = field(default_factory=dict)
+    # What the device really had to give when it last refused, and until when that is believed.
+    ceiling: int = 0
+    short_until: float = float("-inf")
+
+    def touch(self, copy: Copy) -> None:
+        if copy in self.copies:
+            self.copies.move_to_end(copy)
+            self.prefetched.discard(copy)
+            self.retired.discard(copy)
+
+    @property
+    def is_busy(self) -> bool:
+        """Say whether waiting may free anything."""
+        return any(copy.pins for copy in reversed(self.copies))
+
+
+class Memory:
+    def __init__(self, nodes: Sequence[Node], commands: list[Command]) -> None:
+        self.routes = Routes(nodes)
+        self.rooms = [Room(node.limit) for node in nodes]
+        self._nodes, self._commands = nodes, commands
+        self._arrays: dict[ArraySpec, Coherence] = {}
+
+    def of(self, array: ArraySpec) -> Coherence:
+        known = self._arrays.get(array)
+        return known or self._arrays.setdefault(array, Coherence(array, self.routes))
+
+    def working_set(self, task: Task, node: int) -> tuple[list[Copy], Wanted]:
+        """Return the copies that `task` needs on `node`: those that exist, and the others."""
+        present, wanted = [], Wanted()
+        for area, _, form in task.uses_on(node):
+            coherence = self.of(area.array)
+            for layout in (None, form) if form else (None,):
+                if copy := coherence.find(area, node, layout):
+                    present.append(copy)
+                else:
+                    wanted[coherence, area.box, layout] = area
+        return present, wanted
+
+    def make_room(
+        self, node: int, present: Collection[Copy], wanted: Wanted, now: float, *, gently: bool
+    ) -> bool:
+        """Evict until `wanted` fits, or else start the write-backs that it takes and say so.
+
+        `gently` spares the copies that were prefetched.
+        """
+        room, needed = self.rooms[node], size(wanted)
+        if room.limit is None:
+            return True
+        limit = room.limit
+        if now < room.short_until:
+            limit = min(limit, max(room.ceiling, needed + _own_bytes(present)))
+        kept = {*present, *room.prefetched} if gently else present
+        while (excess := room.used + needed - limit) > 0:
+            before = room.used
+            saving = sum(copy.nbytes for copy in room.saving)
+            for copy in self._victims(room, excess, kept):
+                if excess <= 0:
+                    break
+                # Its worth may have grown, if the last victim was the other copy of some piece.
+                if not self._arrays[copy.array].unsaved(copy):
+                    self._remove(copy, evicted=True)
+                    excess -= copy.nbytes
+                elif saving < excess:
+                    self._save(copy)
+                    saving += copy.nbytes
+            if room.used == before:
+                return False
+        return True
+
+    def _victims(self, room: Room, excess: int, kept: Collection[Copy]) -> list[Copy]:
+        found: list[tuple[_Worth, Copy]] = []
+        enough = min(_CANDIDATES, (len(room.copies) + 1) // 2)
+        for copy in room.copies:
+            if excess <= 0 and (len(found) >= enough or found[0][1] in room.retired):
+                break
+            if copy.pins or copy.twins or copy in kept or copy in room.saving:
+                continue
+            coherence = self._arrays[copy.array]
+            if coherence.unsaved(copy):
+                if copy in room.stuck:
+                    continue
+                worth = _Worth.MODIFIED
+            else:
+                worth = _Worth.SHARED if copy in coherence.holders(copy.box) else _Worth.INVALID
+            found.append((worth, copy))
+            excess -= copy.nbytes
+        found.sort(key=lambda victim: (victim[1] in room.prefetched, victim[0]))
+        return [copy for _, copy in found]
+
+    def create(self, node: int, wanted: Wanted) -> list[Copy]:
+        room = self.rooms[node]
+        copies = [
+            coherence.create(area, node, form) for (coherence, _, form), area in wanted.items()
+        ]
+        room.copies.update(dict.fromkeys(copies))
+        room.used += sum(copy.nbytes for copy in copies)
+        room.peak = max(room.peak, room.used)
+        self._commands.append(Allocate(node, copies))
+        return copies
+
+    def take_back(self, refused: Sequence[Copy], present: Collection[Copy], now: float) -> bool:
+        """Forget copies that got no buffer. Say whether others could be evicted in their favour."""
+        room = self.rooms[refused[0].node]
+        for copy in reversed(refused):
+            self._remove(copy, evicted=False)
+        room.ceiling, room.short_until = room.used, now + _SHORTAGE_SECONDS
+        return not room.copies.keys() <= set(present)
+
+    def retire(self, area: Area) -> None:
+        for copy in self.of(area.array).holders(area.box):
+            room = self.rooms[copy.node]
+            if room.limit is not None and not copy.home:
+                for retired in filter(None, (copy.twin, copy)):
+                    if not retired.home:
+                        room.copies.move_to_end(retired, last=False)
+                        room.retired.add(retired)
+                        room.prefetched.discard(retired)
+                self._save(copy)
+
+    def _save(self, copy: Copy) -> None:
+        coherence, room = self._arrays[copy.array], self.rooms[copy.node]
+        if pieces := coherence.unsaved(copy):
+            for transfer in coherence.fetch(pieces, self._shelter(copy)):
+                transfer.saves = copy
+                room.saving[copy] = room.saving.get(copy, 0) + 1
+                ordering.start(transfer, self._commands)
+
+    def _shelter(self, copy: Copy) -> Copy:
+        """Return where to write `copy` back to: its home, or the host if that spares the disk."""
+        coherence, area, host = self._arrays[copy.array], copy.area, self.rooms[HOST]
+        if area is None or copy.node == HOST or self._nodes[coherence.home.node].workers:
+            return coherence.home
+        if found := coherence.find(area, HOST):
+            return found
+        if host.limit is None or host.used + coherence.size(area) <= host.limit:
+            return self.create(HOST, {(coherence, area.box, None): area})[0]
+        return coherence.home
+
+    def note_end(self, transfer: Transfer) -> None:
+        if transfer.error:
+            self._arrays[transfer.source.array].forget(transfer)
+        if copy := transfer.saves:
+            room = self.rooms[copy.node]
+            room.saving[copy] -= 1
+            if not room.saving[copy]:
+                del room.saving[copy]
+            if transfer.error:
+                room.stuck[copy] = transfer.error
+
+    def is_saving(self, array: ArraySpec) -> bool:
+        return any(copy.array is array for room in self.rooms for copy in room.saving)
+
+    def drop(self, array: ArraySpec) -> None:
+        if coherence := self._arrays.pop(array, None):
+            for copy in coherence.copies.values():
+                self._free(copy, evicted=False)
+
+    def _remove(self, copy: Copy, *, evicted: bool) -> None:
+        self._arrays[copy.array].remove(copy)
+        self._free(copy, evicted=evicted)
+
+    def _free(self, copy: Copy, *, evicted: bool) -> None:
+        room = self.rooms[copy.node]
+        room.used -= copy.nbytes
+        del room.copies[copy]
+        room.prefetched.discard(copy)
+        room.retired.discard(copy)
+        room.stuck.pop(copy, None)
+        self._commands.append(Free(copy, evicted))
+
+    def check(self) -> None:
+        """Assert the invariants."""
+        copies: list[set[Copy]] = [set() for _ in self.rooms]
+        for coherence in self._arrays.values():
+            coherence.check()
+            for copy in coherence.copies.values():
+                copies[copy.node].add(copy)
+        for room, held in zip(self.rooms, copies, strict=True):
+            assert held == room.copies.keys() and room.used == sum(copy.nbytes for copy in held)
+            assert held >= {*room.prefetched, *room.retired, *room.saving, *room.stuck}
+            assert room.limit is None or room.peak <= room.limit, "a node has exceeded its limit"
+            assert all(copy.pins >= 0 for copy in held)
+
+
+def size(wanted: Wanted) -> int:
+    return sum(coherence.size(area, form) for (coherence, _, form), area in wanted.items())
+
+
+def _own_bytes(present: Collection[Copy]) -> int:
+    return sum(copy.nbytes for copy in set(present) if not copy.home)

@@ -1,0 +1,75 @@
+"""The events that go into the core, and the commands that come out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from workbench.core.model import ArraySpec, Copy, Operation, Task
+from workbench.core.policies import Policy
+
+
+@dataclass(slots=True)
+class Offered:
+    """Tasks that became ready together. None depends on another."""
+
+    tasks: Sequence[Task]
+
+
+@dataclass(slots=True)
+class Finished:
+    """`seconds` is None when the operation did no real work."""
+
+    operation: Operation
+    seconds: float | None
+
+
+@dataclass(slots=True)
+class Allocated:
+    """The answer to `Allocate`, with the copies that got no buffer, and why."""
+
+    node: int
+    refused: Sequence[Copy] = ()
+    error: BaseException | None = None
+
+
+@dataclass(slots=True)
+class Dropped:
+    """No operation on this array is left, and no copy is needed but the array itself."""
+
+    array: ArraySpec
+
+
+@dataclass(slots=True)
+class Switched:
+    policy: Policy
+
+
+@dataclass(slots=True)
+class Retried:
+    """Write-backs that failed may succeed now, and waiting tasks may have been cancelled."""
+
+
+@dataclass(slots=True)
+class Allocate:
+    """Give buffers to copies on one node. For a device, answer with `Allocated`."""
+
+    node: int
+    copies: Sequence[Copy]
+
+
+@dataclass(slots=True)
+class Free:
+    copy: Copy
+    evicted: bool = False
+
+
+@dataclass(slots=True)
+class PolicyFailed:
+    """The policy raised. The default one has taken its place."""
+
+    policy: Policy
+    error: Exception
+
+
+Event: TypeAlias = Offered | Finished | Allocated | Dropped | Switched | Retried
+Command: TypeAlias = Operation | Allocate | Free | PolicyFailed

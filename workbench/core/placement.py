@@ -1,0 +1,211 @@
+"""Which node's queue a task joins: as the policy says, or to be timed, or to feed an idle node."""
+
+import heapq
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from workbench.core.estimates import Estimates
+from workbench.core.loads import DEPTH_SECONDS, Load
+from workbench.core.messages import Command, PolicyFailed
+from workbench.core.model import Placement, Task
+from workbench.core.models import Models, Work
+from workbench.core.policies import DEFAULT, Option, Policy, is_built_in
+from workbench.runs.trace import Reason
+
+# How far down its queue a node looks for a task whose data it has.
+_LOOK_AHEAD = 15
+
+
+class _Trial(NamedTuple):
+    node: int
+    variant: str
+    began: float
+
+
+class Placer:
+    def __init__(
+        self,
+        loads: Sequence[Load],
+        estimates: Estimates,
+        models: Models,
+        policy: Policy,
+        commands: list[Command],
+    ) -> None:
+        self.policy, self.now = policy, 0.0
+        self._loads, self._estimates, self._models = loads, estimates, models
+        self._commands = commands
+        # Heaps of the tasks that any idle node may take, by those nodes; and of the tasks that wait
+        # for their variants to be timed, by those variants.
+        self._pool: dict[tuple[int, ...], list[Placement]] = {}
+        self._held: dict[Hashable, list[Placement]] = {}
+        self._trials: dict[Task, _Trial] = {}
+
+    def waiting(self) -> Iterator[Placement]:
+        for heap in (*self._pool.values(), *self._held.values()):
+            yield from heap
+
+    def count_waiting(self) -> int:
+        return sum(map(len, (*self._pool.values(), *self._held.values())))
+
+    def rank(self, task: Task) -> Placement:
+        try:
+            return Placement(task, float(self.policy.rank(task)))
+        except Exception as error:
+            self._dismiss_policy(error)
+            return self.rank(task)
+
+    def place(self, placement: Placement) -> None:
+        task = placement.task
+        if len(task.choices) == 1 and is_built_in(self.policy):
+            self._assign(placement, next(iter(task.choices)))
+        elif not self._try_to_place(placement):
+            variants = tuple((node, work and work.variant) for node, work in task.choices.items())
+            heapq.heappush(self._held.setdefault(variants, []), placement)
+
+    def reconsider(self) -> list[Placement]:
+        """Take out all the tasks that have no node yet, in order."""
+        waiting = sorted(self.waiting())
+        self._pool.clear()
+        self._held.clear()
+        return waiting
+
+    def note_end(self, task: Task) -> None:
+        """Place the tasks that were held, now that more is known or a node has time."""
+        self._trials.pop(task, None)
+        for variants, heap in list(self._held.items()):
+            while heap and self._try_to_place(heap[0]):
+                heapq.heappop(heap)
+            if not heap:
+                del self._held[variants]
+
+    def _try_to_place(self, placement: Placement) -> bool:
+        task = placement.task
+        nodes = usable = list(task.choices)
+        candidates = self._candidates(task)
+        wanted = self._models.trials(candidates) if self.policy.calibrates and nodes[1:] else []
+        for index in wanted:
+            node, variant = nodes[index], candidates[index][1].variant
+            if len(self._trials_of(node, variant)) < self._loads[node].node.workers:
+                self._trials[task] = _Trial(node, variant, self.now)
+                self._compare(placement, nodes)
+                self._assign(placement, node, Reason.TRIAL)
+                return True
+        unknown = [i for i in wanted if self._models.duration(*candidates[i]) is None]
+        if unknown:
+            running = (
+                t for i in unknown for t in self._trials_of(nodes[i], candidates[i][1].variant)
+            )
+            taken = self.now - min(trial.began for trial in running)
+            usable = [node for node in nodes if self._is_safe_bet(task, node, taken)]
+            if not usable:
+                return False
+        self._compare(placement, usable)
+        chosen = self._ask(task, placement.options)
+        if chosen is None:
+            heapq.heappush(self._pool.setdefault(tuple(nodes), []), placement)
+        else:
+            self._assign(placement, usable[chosen])
+        return True
+
+    def _candidates(self, task: Task) -> list[tuple[str, Work]]:
+        return [(self._loads[node].node.make, work) for node, work in task.choices.items() if work]
+
+    def _trials_of(self, node: int, variant: str) -> list[_Trial]:
+        return [trial for trial in self._trials.values() if trial[:2] == (node, variant)]
+
+    def _is_safe_bet(self, task: Task, node: int, rival_seconds: float) -> bool:
+        """Say whether a node may take a task while a rival's first one has yet to end."""
+        seconds, load = self._estimates.measured(node, task.choices[node]), self._loads[node]
+        if seconds is None or seconds > max(2 * rival_seconds, DEPTH_SECONDS):
+            return False
+        return load.backlog(load.node.workers) < DEPTH_SECONDS
+
+    def _compare(self, placement: Placement, nodes: Sequence[int]) -> None:
+        placement.options = tuple(
+            self._estimates.option(placement.task, n, self.now) for n in nodes
+        )
+
+    def _ask(self, task: Task, options: Sequence[Option]) -> int | None:
+        try:
+            chosen = self.policy.choose(task, options)
+            if chosen is not None and chosen not in options:
+                raise TypeError(f"choose() must return one of its options or None, not {chosen!r}.")
+            return None if chosen is None else options.index(chosen)
+        except Exception as error:
+            self._dismiss_policy(error)
+            return self._ask(task, options)
+
+    def _dismiss_policy(self, error: Exception) -> None:
+        if is_built_in(self.policy):
+            raise error
+        self._commands.append(PolicyFailed(self.policy, error))
+        self.policy = DEFAULT()
+
+    def _assign(self, placement: Placement, node: int, reason: Reason = Reason.CHOSEN) -> None:
+        task, load = placement.task, self._loads[node]
+        placement.reason = reason
+        option = next((o for o in placement.options if o.node == load.node.name), None)
+        if option is None:
+            placement.estimate = self._estimates.duration(node, task.choices[node])
+        else:  # Copies overlap kernels, so the slower of the two sets the pace.
+            placement.estimate = max(option.duration + option.conversion, option.transfer)
+            if len(task.choices) > 1:
+                self._models.note_placement(self._candidates(task), list(task.choices).index(node))
+        load.put(placement)
+
+    def feed_idle_nodes(self) -> None:
+        """Give each idle worker a task from the pool or a busy node, and then one to go on with."""
+        if not self._pool and not self.policy.steals:
+            return
+        for tasks_per_worker in (1, 2):
+            for node, load in enumerate(self._loads):
+                while load.tasks < tasks_per_worker * load.node.workers:
+                    if placement := self._from_pool(node):
+                        self._assign(placement, node, Reason.IDLE)
+                    elif tasks_per_worker == 1 and (placement := self._steal(node)):
+                        self._assign(placement, node, Reason.STOLEN)
+                    else:
+                        break
+
+    def _from_pool(self, node: int) -> Placement | None:
+        open_to_it = [nodes for nodes in self._pool if node in nodes]
+        if not open_to_it:
+            return None
+        nodes = min(open_to_it, key=lambda nodes: self._pool[nodes][0])
+        placement = heapq.heappop(self._pool[nodes])
+        if not self._pool[nodes]:
+            del self._pool[nodes]
+        return placement
+
+    def _steal(self, thief: int) -> Placement | None:
+        if not self.policy.steals:
+            return None
+        victims = [load for load in self._loads if load.movable and load.tasks > load.node.workers]
+        for load in sorted(victims, key=lambda load: -load.queued_seconds):
+            # From the far end, which its owner would reach last.
+            for index in reversed(range(len(load.queue))):
+                task = load.queue[index].task
+                if thief in task.choices and task not in self._trials:
+                    return load.take(index)
+        return None
+
+    def next_on(self, node: int) -> int:
+        """Return the index in the queue of `node` of the task that it should start next."""
+        queue = self._loads[node].queue
+        best, least = 0, float("inf")
+        if len(queue) == 1 or not self.policy.resident_first:
+            return best
+        for index, placement in enumerate(queue[:_LOOK_AHEAD]):
+            if placement.rank == queue[0].rank:
+                missing = sum(self._estimates.shortfall(placement.task, node).missing.values())
+                if not missing:
+                    return index
+                if missing < least:
+                    best, least = index, missing
+        return best
+
+    def check(self) -> None:
+        """Assert the invariants."""
+        assert self._trials or not self._held, "nothing is timing these tasks"
+        for nodes in self._pool:
+            assert all(self._loads[node].tasks for node in nodes), "a node idles beside the pool"

@@ -1,0 +1,37 @@
+"""The ways between memory nodes."""
+
+import itertools
+from collections.abc import Sequence
+
+from workbench.core.model import HOST, Lane, Node, Queue
+
+
+class Routes:
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._nodes = nodes
+        indices = range(len(nodes))
+        # By target and then source: the lower, the better a source it is.
+        self.distance = [[self._distance(a, b) for a in indices] for b in indices]
+
+    def _distance(self, source: int, target: int) -> int:
+        if source == target:
+            return 0
+        if not self._nodes[source].workers:
+            return 4
+        return 2 if source == HOST else 1 if self.is_direct(source, target) else 3
+
+    def is_direct(self, source: int, target: int) -> bool:
+        return source in (HOST, target) or target in (HOST, *self._nodes[source].peers)
+
+    def queue(self, source: int, target: int) -> Queue:
+        if source == target:
+            return (source, Lane.KERNELS)
+        if source == HOST or (target != HOST and not self._nodes[source].workers):
+            return (target, Lane.COPIES_IN)
+        return (source, Lane.COPIES_OUT)
+
+    def legs(self, source: int, target: int) -> list[tuple[str, str]]:
+        """Return the links that data takes, each as the makes of its two ends."""
+        stops = (source, target) if self.is_direct(source, target) else (source, HOST, target)
+        makes = [self._nodes[stop].make for stop in stops]
+        return list(itertools.pairwise(makes))

@@ -1,0 +1,183 @@
+"""Carrying out the core's commands, and telling it how they went."""
+
+import contextlib
+import itertools
+from collections import deque
+from functools import partial
+
+from workbench.clock import now
+from workbench.core import messages
+from workbench.core.core import Core
+from workbench.core.model import HOST, Launch, Operation, Transfer
+from workbench.core.policies import is_built_in
+from workbench.data.store import Store
+from workbench.dispatch.buffers import Buffers
+from workbench.dispatch.failures import Failures
+from workbench.dispatch.flights import FOREVER, Flights
+from workbench.dispatch.homes import DiskHome
+from workbench.dispatch.jobs import Job
+from workbench.dispatch.lanes import Flight
+from workbench.dispatch.log import Log
+from workbench.dispatch.machine import Machine
+from workbench.dispatch.movers import Movers
+from workbench.dispatch.pinning import Pinning
+from workbench.dispatch.submission import Submitter
+from workbench.drivers.base import Driver
+from workbench.drivers.prints import diversion
+from workbench.engine import records
+from workbench.engine.binding import Engine
+from workbench.errors import TaskError
+
+
+class Commands:
+    def __init__(
+        self,
+        machine: Machine,
+        engine: Engine,
+        core: Core,
+        drivers: dict[int, Driver],
+        submitter: Submitter,
+        stores: dict[int, Store],
+        log: Log,
+        failures: Failures,
+    ) -> None:
+        self._machine, self._engine, self._core, self._drivers = machine, engine, core, drivers
+        self._submitter, self._jobs, self._stores = submitter, submitter.jobs, stores
+        self._log, self._failures = log, failures
+        self._buffers = Buffers(drivers, stores, log)
+        self._pinning = Pinning(self._buffers, tiles=machine.disk is None)
+        self._movers = Movers(drivers, stores, self._buffers, self._pinning)
+        self.flights = Flights(machine, engine, self._note_lead, self._land)
+        self._on_host: dict[int, Launch] = {}
+        self._order = itertools.count(1)
+        # The serial number of the task that a device last ran, for a caller who goes step by step.
+        self.last_run = 0
+
+    def send(self, first: messages.Event) -> None:
+        events = deque([first])
+        while events:
+            for command in self._core.handle(events.popleft(), now() * 1e-9):
+                if isinstance(command, Launch):
+                    if answer := self._start(command):
+                        events.append(answer)
+                elif isinstance(command, Transfer):
+                    self.flights.put(command, self._movers.mover(command))
+                elif isinstance(command, messages.Allocate):
+                    allocated = self._buffers.allocate(command.node, command.copies)
+                    if command.node != HOST:
+                        events.append(allocated)
+                elif isinstance(command, messages.Free):
+                    self._buffers.free(command.copy, evicted=command.evicted)
+                elif isinstance(command, messages.PolicyFailed):
+                    name = type(command.policy).__name__
+                    what = f"The scheduler {name} failed, and the default one has taken its place."
+                    self._failures.record_aside(what, command.error)
+
+    def finish_on_host(self, token: int, seconds: float | None) -> None:
+        if launch := self._on_host.pop(token, None):
+            self.send(messages.Finished(launch, seconds))
+
+    def drop(self, store: Store) -> None:
+        """Free all of an array but its home."""
+        self._pinning.forget(store.id)
+        self._pinning.unpin(idle=not self.flights)
+        self.send(messages.Dropped(store.spec))
+
+    def poll(self) -> int:
+        """Land what has ended, and return how many microseconds may pass until the next poll."""
+        pause = self.flights.poll()
+        if pause == FOREVER:
+            self._pinning.unpin(idle=not self.flights)
+        return pause
+
+    def _start(self, launch: Launch) -> messages.Finished | None:
+        job = self._jobs[launch.task.id]
+        if job.kind == records.HINT:  # If it has failed, the task that needs the data will say so.
+            self._engine.settle(job.address, 0, 0, 0, False, 0)
+            return messages.Finished(launch, None)
+        if launch.placement.options:
+            self._log.note_placement(job, launch)
+        if launch.node == HOST:
+            self._start_on_host(job, launch)
+        else:
+            self._start_on_device(job, launch)
+        return None
+
+    def _start_on_host(self, job: Job, launch: Launch) -> None:
+        self._on_host[job.token] = launch
+        # A `TaskError` comes from a failed task, and the engine knows what that has poisoned.
+        errors = (operation.error for operation in (launch, *launch.inputs))
+        job.error = next((e for e in errors if e and not isinstance(e, TaskError)), None)
+        if job.kind == records.KERNEL and (job.error or job.cause):
+            self._settle(job, HOST, job.error, None)
+        elif is_built_in(self._core.policy):
+            self._engine.run_on_host(job.address, job.priority * self._engine.state.by_priority)
+        else:
+            self._engine.run_on_host(job.address, -next(self._order))
+
+    def _start_on_device(self, job: Job, launch: Launch) -> None:
+        enqueue = None
+        if not job.cause and not launch.error:
+            job.cause = self._engine.issue(job.address)
+        if not job.cause and not launch.error:
+            pairs = zip(launch.copies, job.regions, strict=True)
+            buffers = [self._buffers.on_device(copy, region.area.box) for copy, region in pairs]
+            enqueue = partial(job.launchers[launch.node], self._drivers[launch.node], buffers)
+        if job.prints:
+            diversion.begin()
+        self.flights.put(launch, enqueue)
+
+    def _note_lead(self, operation: Operation) -> None:
+        if isinstance(operation, Launch) and not (job := self._jobs[operation.task.id]).cause:
+            self._engine.mark_running(job.address, self._machine.worker_of(operation.node))
+
+    def _land(self, flight: Flight) -> None:
+        operation, times = flight.operation, flight.times
+        inherited = operation.inherited_error()
+        operation.error = inherited or operation.error
+        if isinstance(operation, Launch):
+            job = self._jobs.pop(operation.task.id)
+            if job.prints:
+                with contextlib.suppress(Exception):  # A dead device has nothing more to say.
+                    self._drivers[operation.node].flush_prints()
+                diversion.end()
+            if isinstance(inherited, TaskError):
+                self._settle(job, operation.node, None, None)
+            else:
+                operation.error = self._settle(job, operation.node, operation.error, times)
+        elif isinstance(operation, Transfer) and times:
+            self._note_transfer(operation, *times)
+        self.send(messages.Finished(operation, (times[1] - times[0]) * 1e-9 if times else None))
+
+    def _note_transfer(self, transfer: Transfer, start: int, end: int) -> None:
+        source, target = transfer.copies
+        array = source.array.id
+        if transfer.converter:
+            worker = self._engine.workers[self._machine.worker_of(source.node)]
+            self._submitter.note_task(transfer.converter.label, worker, start, end)
+        elif transfer.staged:
+            self._log.note_transfer(array, source.node, HOST, transfer.nbytes, start, end)
+            self._log.note_transfer(array, HOST, target.node, transfer.nbytes, start, end)
+        elif source.node != target.node:
+            self._log.note_transfer(array, source.node, target.node, transfer.nbytes, start, end)
+        disk, home = self._machine.disk, self._stores[array].elsewhere
+        if target.home and disk and isinstance(home, DiskHome):
+            self._log.note_contents(target.node, array, home.file.stored)
+            self._log.disk_peak = max(self._log.disk_peak, disk.used)
+
+    def _settle(
+        self, job: Job, node: int, error: BaseException | None, times: tuple[int, int] | None
+    ) -> TaskError | None:
+        """End a kernel's task. It ran if it has `times` or an `error`, and else is cancelled."""
+        failure, worker = None, 0
+        if error and not job.cause:
+            place = self._log.nodes[node].name
+            what = self._log.labels[job.label].describe_failure(place, node, error)
+            failure = self._failures.record(job.serial(), what, error)
+        if node != HOST and (times or failure):
+            worker = self._engine.workers[self._machine.worker_of(node)].address
+            if self._engine.state.stepping:
+                self.last_run = job.serial()
+        start, end = times or (now(), now())
+        self._engine.settle(job.address, worker, start, end, failure is not None, job.cause)
+        return failure

@@ -1,0 +1,41 @@
+"""`prefetch` and `wont_use`, which take their turn among the tasks."""
+
+from workbench.core.model import HOST, Purpose
+from workbench.data.handle import Handle
+from workbench.dispatch.holds import given_back
+from workbench.dispatch.jobs import Job
+from workbench.dispatch.machine import Machine
+from workbench.dispatch.sizes import check_fits
+from workbench.dispatch.submission import Refusal, Submitter
+from workbench.dispatch.threads import refuse_in_kernel
+from workbench.engine.records import HINT
+from workbench.modes import Mode
+
+
+class Hints:
+    def __init__(self, machine: Machine, submitter: Submitter) -> None:
+        self._machine, self._submitter = machine, submitter
+
+    def prefetch(self, handle: Handle, name: str) -> None:
+        node = self._machine.find(name)
+        if node is None:
+            names = ["host", *(device.name for device in self._machine.devices)]
+            raise ValueError(f"Data cannot be prefetched to {name!r}. Use one of {names}.")
+        check_fits(self._machine, handle, node, "Prefetching")
+        self._submit(handle, Mode.R, node, Purpose.PREFETCH)
+
+    def wont_use(self, handle: Handle) -> None:
+        if any(node.limit is not None for node in self._machine.nodes):
+            # As a write, it follows the earlier readers too.
+            self._submit(handle, Mode.RW, HOST, Purpose.RETIRE)
+
+    def _submit(self, handle: Handle, mode: Mode, node: int, purpose: Purpose) -> None:
+        refuse_in_kernel("move data")
+        if handle._store.root.given_back:
+            raise given_back(handle)
+        dense = purpose is Purpose.PREFETCH
+        region = handle._store.region(handle._box, handle.shape, handle, dense=dense)
+        try:
+            self._submitter.submit(Job([region], [mode], {node: None}, HINT, purpose))
+        except Refusal:
+            raise given_back(handle) from None

@@ -1,0 +1,65 @@
+"""Whether the data of a call fits on a node, which is known before it is submitted."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from workbench.core.model import Form
+from workbench.core.models import Work
+from workbench.data.handle import Handle
+from workbench.dispatch.machine import Machine
+from workbench.errors import TaskTooLargeError
+from workbench.units import format_bytes
+
+
+def fitting(
+    machine: Machine,
+    name: str,
+    choices: Mapping[int, Work],
+    handles: Sequence[Handle],
+    forms: Mapping[int, Sequence[Form | None]],
+    private: Collection[int],
+) -> Mapping[int, Work]:
+    """Return the choices that have room. The accesses in `private` get copies of their own."""
+    needs = {}
+    for node in choices:
+        buffers: dict[object, int] = {}
+        for index, handle in enumerate(handles):
+            store, box = handle._store, handle._box
+            if index in private:
+                buffers[index] = handle.nbytes
+            elif _needs_copy(handle, node):
+                buffers[store, box] = handle.nbytes
+            if node in forms and (form := forms[node][index]):
+                buffers[store, box, form] = sum(form.sizes)
+        needs[node] = sum(buffers.values())
+    kept = {node: work for node, work in choices.items() if _fits(machine, node, needs[node])}
+    if not kept:
+        raise _too_large(machine, name, needs, max(handles, key=lambda handle: handle.nbytes))
+    return kept
+
+
+def check_fits(machine: Machine, handle: Handle, node: int, action: str) -> None:
+    if not _fits(machine, node, handle.nbytes) and _needs_copy(handle, node):
+        raise _too_large(machine, f"{action} {handle.name!r}", {node: handle.nbytes}, handle)
+
+
+def _needs_copy(handle: Handle, node: int) -> bool:
+    return node != handle._store.spec.home or handle._store.is_packed(handle._box)
+
+
+def _fits(machine: Machine, node: int, nbytes: int) -> bool:
+    limit = machine.nodes[node].limit
+    return limit is None or nbytes <= limit
+
+
+def _too_large(
+    machine: Machine, what: str, needs: Mapping[int, int], largest: Handle
+) -> TaskTooLargeError:
+    figures = [
+        f"{format_bytes(nbytes)} on {machine.nodes[node].name}, whose limit is "
+        f"{format_bytes(machine.nodes[node].limit or 0)}"
+        for node, nbytes in needs.items()
+    ]
+    return TaskTooLargeError(
+        f"{what} needs at once {', or '.join(figures)}. Cut {largest.name!r} "
+        f"({format_bytes(largest.nbytes)}) into smaller tiles, or raise `memory_limit`."
+    )

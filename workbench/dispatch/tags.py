@@ -1,0 +1,124 @@
+"""Tags: names for tasks, which can be waited for before their task exists."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from workbench.data.latch import Latch
+from workbench.dispatch.jobs import Job
+from workbench.dispatch.pages import Page
+from workbench.dispatch.task import Tag, Task
+from workbench.dispatch.threads import uninterrupted
+from workbench.engine import records
+from workbench.errors import DeadlockError
+
+if TYPE_CHECKING:
+    from workbench.dispatch.executor import Executor
+
+_FEWEST_TO_TIDY = 1024
+
+
+class Tags:
+    """A tag means the latest task that was given it, or if there is none yet, the next."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+        self._lock = threading.RLock()
+        self._tasks: dict[Tag, Task] = {}
+        # A task keeps its page of the log alive, so of one that succeeded only the tag is kept.
+        self._done: set[Tag] = set()
+        self._tidy_at = _FEWEST_TO_TIDY
+        # For the tags that have no task yet: the rows that stand for them, and who waits for them.
+        self._gates: dict[Tag, tuple[Page, int]] = {}
+        self._awaited: dict[Latch, Tag] = {}
+
+    def missing(self) -> Collection[Tag]:
+        if not (self._gates or self._awaited):
+            return ()
+        return [*self._awaited.copy().values(), *self._gates.copy()]
+
+    def row(self, tag: Tag) -> tuple[Page, int] | None:
+        """Return the row to depend on for `tag`, or None if its task has succeeded."""
+        with self._lock:
+            if task := self._tasks.get(tag):
+                return task._page, task._index
+            if tag not in self._gates and tag not in self._done:
+                with uninterrupted():
+                    self._gates[tag] = self._executor.submitter.submit(
+                        Job([], [], {}, records.GATE)
+                    )
+            return self._gates.get(tag)
+
+    def define(self, tag: Tag, task: Task) -> None:
+        with self._lock:
+            self._tasks[tag] = task
+            self._done.discard(tag)
+            if len(self._tasks) >= self._tidy_at:
+                self._tidy()
+            for latch in [latch for latch, awaited in self._awaited.items() if awaited == tag]:
+                del self._awaited[latch]
+                latch.set()
+            if tag in self._gates:
+                with uninterrupted():
+                    self._open(tag, task)
+
+    def _open(self, tag: Tag, task: Task) -> None:
+        engine, (page, index) = self._executor.engine, self._gates[tag]
+        gate = page.row_address(index)
+        opened = engine.open_gate(gate, task._page.row_address(task._index), 0)
+        if opened:
+            page.late_edges.append((task._column("serial"), int(page.rows["serial"][index])))
+        else:
+            engine.open_gate(gate, 0, records.CIRCULAR)
+        del self._gates[tag]
+        if not opened:
+            raise DeadlockError(
+                f"The task with the tag {tag!r} must itself wait for one that waits for that tag. "
+                "The tasks that waited for it are cancelled. Check `after=`, and the order of the "
+                "calls on their data."
+            )
+
+    def drop_needless_gates(self) -> None:
+        """Stop waiting for the tags that no task needs, since it was refused or cancelled."""
+        if not self._gates:
+            return
+        with self._lock, uninterrupted():
+            for tag, (page, index) in list(self._gates.items()):
+                if not self._executor.engine.is_awaited(page.row_address(index)):
+                    self._executor.engine.open_gate(page.row_address(index), 0, 0)
+                    del self._gates[tag]
+
+    def _tidy(self) -> None:
+        for tag, task in list(self._tasks.items()):
+            if task._column("status") == records.DONE:
+                self._done.add(tag)
+                del self._tasks[tag]
+        self._tidy_at = max(2 * len(self._tasks), _FEWEST_TO_TIDY)
+
+    def wait(self, tag: Tag) -> None:
+        latch = Latch()
+        try:
+            with self._lock:
+                if tag in self._tasks or tag in self._done:
+                    latch.set()
+                else:
+                    self._awaited[latch] = tag
+            self._executor.waiting.for_event(latch)
+        finally:
+            with self._lock:
+                self._awaited.pop(latch, None)
+        if task := self._tasks.get(tag):
+            task.wait()
+
+    def abandon(self) -> None:
+        """Cancel the tasks that wait for a tag, since none can be given any more."""
+        with self._lock:
+            while self._gates:
+                tag, (page, index) = self._gates.popitem()
+                cause = DeadlockError(f"Submit a task with `.options(tag={tag!r})` before closing.")
+                what = f"Tasks that waited for the tag {tag!r} did not run, since no task had it."
+                serial = int(page.rows["serial"][index])
+                self._executor.failures.record(serial, what, cause)
+                self._executor.engine.open_gate(page.row_address(index), 0, serial)

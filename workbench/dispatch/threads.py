@@ -1,0 +1,83 @@
+"""The runtime's own threads, and what it needs to know of the others."""
+
+import asyncio
+import contextlib
+import signal
+import sys
+import threading
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from workbench.errors import DeadlockError
+
+_PREFIX = "workbench "
+
+
+class _Thread(threading.local):
+    # Whether it runs kernels or the runtime's own code, and so may neither submit nor wait.
+    is_ours = False
+
+
+this_thread = _Thread()
+
+
+def start_thread(name: str, body: Callable[[], None], *, ours: bool = True) -> threading.Thread:
+    def run() -> None:
+        this_thread.is_ours = ours
+        body()
+
+    thread = threading.Thread(target=run, name=_PREFIX + name, daemon=True)
+    thread.start()
+    return thread
+
+
+def refuse_in_kernel(action: str) -> None:
+    if this_thread.is_ours:
+        raise DeadlockError(
+            f"A kernel cannot {action}. Do that in the code that calls the codelet, and pass the "
+            "data as arguments."
+        )
+
+
+def caller() -> tuple[int, object]:
+    """Return this thread, and the asyncio task that it is running, if any."""
+    try:
+        return threading.get_ident(), asyncio.current_task()
+    except RuntimeError:
+        return threading.get_ident(), None
+
+
+def users_threads(besides: Collection[int]) -> list[threading.Thread]:
+    """Return the threads that might yet submit a task."""
+    frames = sys._current_frames()
+
+    def is_idle_in_pool(thread: threading.Thread) -> bool:
+        frame = frames.get(thread.ident or 0)
+        return frame is not None and frame.f_globals.get("__name__") == "concurrent.futures.thread"
+
+    return [
+        thread
+        for thread in threading.enumerate()
+        if thread.ident not in besides
+        and thread.is_alive()
+        and not thread.name.startswith(_PREFIX)
+        and type(thread).__module__.partition(".")[0] not in ("IPython", "ipykernel")
+        and not is_idle_in_pool(thread)
+    ]
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C until the end of a short block whose steps must all happen."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    caught: list[tuple[Any, ...]] = []
+    try:
+        signal.signal(signal.SIGINT, lambda *arguments: caught.append(arguments))
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if caught:
+            handler(*caught[0])
