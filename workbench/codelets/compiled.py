@@ -82,8 +82,11 @@ class CompiledVariant(FunctionVariant):
         if re.search(r"setitem>\) found for signature:\s+>>> setitem\(readonly array", text) or (
             "Cannot modify readonly array" in text
         ):
-            reason = "It writes to an array that is read-only: a wb.R argument, or a global."
-            return self.error(f"{reason} Declare it wb.RW or wb.W.", line, filename)
+            reason = (
+                "It writes to an array that is read-only: a wb.R argument, a global, or a buffer "
+                "such as a sparse matrix's indices. To write an argument, declare it wb.RW or wb.W."
+            )
+            return self.error(reason, line, filename)
         # numba goes on to list every candidate and every caller.
         reason = re.split(r"\n\s*(?:There are \d+ candidate|File \"|During: )", text)[0]
         reason = re.sub(
