@@ -9,6 +9,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = [
     "README.md",
     *(f"docs/{name}.md" for name in ("codelets", "data", "runtime", "runs", "kernels")),
+    "docs/data-types.md",
+    "docs/layouts.md",
 ]
 
 
