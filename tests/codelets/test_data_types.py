@@ -145,8 +145,8 @@ def test_python_on_the_gpu_takes_a_matrix(target):
     }[target]
     k, given, x = wb.codelet(source, target=target), matrix(), np.arange(7.0)
     with wb.Runtime(devices=["cuda"]):
-        y = wb.empty(11)
-        for part, ys in zip(wb.register(given).tiles(4), y.tiles(4), strict=True):
+        a, y = wb.register(given), wb.empty(11)
+        for part, ys in zip(a.tiles(4), y.tiles(4), strict=True):
             k(part, x, ys)
         np.testing.assert_allclose(y.read(), given @ x)
 
@@ -237,6 +237,19 @@ def test_a_users_type_on_every_device(device, c_codelet):
     result = c.read()
     assert (type(result), result.unit, repr(c)) == (Cloud, "km", "<Handle c: Cloud, shape (5, 3)>")
     assert result.weights.tolist() == (1 + 2 * cloud().points[:, 2]).tolist()
+
+
+@pytest.mark.gpu
+def test_cupy_gets_a_users_type_around_its_arrays():
+    @wb.codelet(target="cupy")
+    def weigh(c: wb.W):
+        assert type(c) is Cloud and c.unit == "km" and c.points.device.id == 0
+        c.weights[:] = c.points.sum(axis=1)
+
+    with wb.Runtime(devices=["cuda:0"]):
+        c = wb.register(cloud())
+        weigh(c)
+        assert (c.read().weights == cloud().points.sum(axis=1)).all()
 
 
 def test_acquire_lends_the_object_with_its_read_only_buffers_locked(cpu):

@@ -46,15 +46,18 @@ def step(c_codelet):
 
 
 @pytest.mark.parametrize(
-    "devices", [["opencl"], pytest.param(["opencl", "cuda"], marks=pytest.mark.gpu)], ids="+".join
+    "devices",
+    [["opencl"], pytest.param(["cuda", "opencl:cpu"], marks=pytest.mark.gpu)],
+    ids="+".join,
 )
 def test_a_particle_step_alternates_between_devices_and_matches_numpy(step, devices):
     expected, random = particles(), np.random.default_rng(1)
+    kinds = ["cpu", *(name.partition(":")[0] for name in devices)]
     with wb.Runtime(cpus=2, devices=devices):
         p = wb.register(particles())
         for turn in range(30):
             rows = slice(*sorted(random.integers(102, size=2))) if turn % 2 else slice(None)
-            step.options(on=str(random.choice(["cpu", *devices])))(p[rows], 0.1)
+            step.options(on=str(random.choice(kinds)))(p[rows], 0.1)
             step_in_numpy(expected[rows], 0.1)
         assert_alike(p.read(), expected)
 
