@@ -13,7 +13,7 @@ from workbench.drivers.detection import detect
 
 
 def pytest_addoption(parser):
-    parser.addoption("--programs", type=int, default=25, help="random programs per configuration")
+    parser.addoption("--programs", type=int, default=18, help="random programs per configuration")
     parser.addoption("--program-cpus", type=int, default=3, help="CPU workers for random programs")
 
 

@@ -4,16 +4,39 @@ For a long run: `pytest tests/test_sequential_equivalence.py --programs 1000 --t
 """
 
 import random
+import types
 
 import numpy as np
 import pytest
 
 import workbench as wb
+from tests.drivers.twins import add_twin
+from workbench.core.core import Core
+from workbench.core.policies import POLICIES
 from workbench.data import store
 from workbench.drivers.detection import KINDS, detect
 
 P = 1_000_003
 STEPS = 120
+RECORD = np.dtype([("u", "i8"), ("v", "i4")])
+# The most that any task needs, and less, which refuses some.
+LIMITS = [2880, 1000]
+
+
+class AtRandom(wb.Policy):
+    steals = resident_first = True
+
+    def __init__(self):
+        self.random = random.Random(0)
+
+    def choose(self, task, options):
+        return self.random.choice([None, *options])
+
+    def rank(self, task):
+        return self.random.random()
+
+
+SCHEDULERS = [*POLICIES, AtRandom]
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +63,34 @@ def codelets():
         out += sum(part.sum() for part in parts)
         out %= P
 
+    @wb.codelet
+    def bump(k: int, a: wb.R, out: wb.Commute):
+        x, z = a.ravel(), out.reshape(-1)
+        for i in range(z.size):
+            z[i] = (z[i] + x[i % x.size] + k) % P
+
+    @wb.codelet
+    def tally(a: wb.R, out: wb.Reduce):
+        x, z = a.ravel(), out.reshape(-1)
+        for i in range(z.size):
+            z[i] += x[i % x.size] % 1000
+
+    @wb.codelet(target="python")
+    def least(a: wb.R, out: wb.Reduce("min")):
+        np.minimum(out, np.resize(a, out.shape), out=out)
+
+    @wb.codelet
+    def stir(k: int, a: wb.R, out: wb.RW):
+        x, z = a.ravel(), out.reshape(-1)
+        for i in range(z.size):
+            z[i] = (2 * z[i] + x[i % x.size] + k) % P
+
+    @wb.codelet
+    def swirl(k: int, p: wb.RW):
+        for i in range(p.size):
+            p[i].u = (3 * p[i].u + p[i].v + k) % P
+            p[i].v += 1
+
     def fail_on_gpu(a, out):
         out[...] = -1
         raise ValueError("planted")
@@ -50,14 +101,50 @@ def codelets():
 
     fail.add_variant("cupy", fail_on_gpu)
     gather.add_variant("cupy", gather_on_gpu)
-    return mix, fill, fail, gather
+    made = (mix, fill, fail, gather, bump, tally, least, stir, swirl)
+    return types.SimpleNamespace(**{codelet.name: codelet for codelet in made})
 
 
 @pytest.fixture
 def all_variants(codelets, c_codelet):
-    mix, fill, fail, _ = codelets
-    sizes = "long a_size, long out_size"
+    mix, fill, fail = codelets.mix, codelets.fill, codelets.fail
+    sizes, casts = "long a_size, long out_size", {}
+    for name, source, result in [("narrow", "long", "int"), ("widen", "int", "long")]:
+        header, body = (
+            f"{name}(const {source}* a, {result}* b, long b_size)",
+            "if (i < b_size) b[i] = a[i];",
+        )
+        casts[name] = c_codelet("opencl", header, body, modes="b=W")
+        c_codelet("cuda", header, body, into=casts[name])
+    narrow = wb.Layout(np.int32, casts["narrow"], casts["widen"])
     for target in ("opencl", "cuda"):
+        c_codelet(
+            target,
+            f"bump(long k, const long* a, long* out, {sizes})",
+            f"if (i < out_size) out[i] = (out[i] + a[i % a_size] + k) % {P};",
+            into=codelets.bump,
+        )
+        c_codelet(
+            target,
+            f"tally(const long* a, long* out, {sizes})",
+            "if (i < out_size) out[i] += a[i % a_size] % 1000;",
+            into=codelets.tally,
+            threads="out_size",
+        )
+        c_codelet(
+            target,
+            f"stir(long k, const int* a, int* out, {sizes})",
+            f"if (i < out_size) out[i] = (2 * out[i] + a[i % a_size] + k) % {P};",
+            into=codelets.stir,
+            layouts={"a": narrow, "out": narrow},
+        )
+        c_codelet(
+            target,
+            "swirl(long k, long* p_u, int* p_v, long p_size)",
+            f"if (i < p_size) {{ p_u[i] = (3 * p_u[i] + p_v[i] + k) % {P}; p_v[i] += 1; }}",
+            into=codelets.swirl,
+            layouts={"p": "soa"},
+        )
         c_codelet(
             target,
             f"mix(long k, const long* a, const long* b, long* out, long b_size, {sizes})",
@@ -94,25 +181,35 @@ class Part:
 
 
 class Program:
-    def __init__(self, seed, codelets, kinds):
+    def __init__(self, seed, codelets, kinds, limit):
         self.random = random.Random(seed)
-        self.mix, self.fill, self.fail, self.gather = codelets
-        self.kinds = kinds
+        self.codelets, self.kinds, self.limit = codelets, kinds, limit
         self.failure_rate = self.random.choice([0, 0, 0.03])
-        self.tasks, self.failures = [], 0
+        self.tasks, self.tags = [], {}
         self.arrays, self.roots = [], []
         numbers = np.random.default_rng(seed)
         for shape in [(24,), (9, 11), (9, 11), (4, 5, 6)]:
             array = numbers.integers(0, P, shape)
             if self.random.random() < 0.3:
                 array = self.random.choice([np.asfortranarray(array), array[::-1]])
-            self.arrays.append(array)
-            self.roots.append(Part(wb.register(array), array.copy(), np.zeros(shape, bool)))
+            self.roots.append(Part(self.make_handle(array), array.copy(), np.zeros(shape, bool)))
+        records = np.zeros(16, RECORD)
+        self.records = Part(self.make_handle(records), records.copy(), np.zeros(16, bool))
         self.parts = [*self.roots]
         for root in self.roots:
             for tile in root.handle.tiles([self.random.randint(3, n) for n in root.values.shape]):
                 index = tuple(slice(a, a + n) for a, n in zip(tile.offset, tile.shape, strict=True))
                 self.parts.append(Part(tile, root.values[index], root.poison[index]))
+
+    def make_handle(self, array):
+        if self.random.random() < 0.5:
+            self.arrays.append(array)
+            return wb.register(array)
+        self.arrays.append(None)
+        handle = wb.empty(array.shape, array.dtype)
+        with handle.acquire(wb.W) as view:
+            view[...] = array
+        return handle
 
     def part(self, ndim=None):
         """Return an old region or a new one, with `ndim` axes or else one or two."""
@@ -139,47 +236,98 @@ class Program:
             self.overwrite_on_host(self.part())
         elif choice < 0.14 and self.tasks:
             self.check_task(*self.random.choice(self.tasks))
+        elif choice < 0.17:
+            self.part().handle.wont_use()
+        elif choice < 0.2:
+            self.part().handle.prefetch(self.random.choice(["host", *self.kinds]))
+        elif choice < 0.21:
+            wb.runtime().scheduler = self.random.choice(SCHEDULERS)
+        elif choice < 0.28:
+            self.swirl()
+        elif choice < 0.38:
+            self.in_any_order()
         else:
             self.submit()
 
+    def somewhere(self):
+        return self.random.choice([None, None, "cpu", "cpu", *self.kinds, *self.kinds])
+
+    def swirl(self):
+        start = self.random.choice([0, 0, 4, 8])
+        part, k = self.records[(slice(start, start + self.random.choice([8, 16])),)], 5
+        self.codelets.swirl.options(on=self.somewhere())(k, part.handle)
+        part.values["u"] = (3 * part.values["u"] + part.values["v"] + k) % P
+        part.values["v"] += 1
+
+    def in_any_order(self):
+        """Submit a few commuting or reducing tasks. They do not cancel each other, so stop there."""
+        out, c = self.part(), self.codelets
+        codelet, on = self.random.choice([c.bump, c.bump, c.tally, c.least]), self.somewhere()
+        for _ in range(self.random.randint(1, 6)):
+            on = self.somewhere() if self.random.random() < 0.3 else on
+            a = self.part(out.values.ndim)
+            if out.poison.any() or np.shares_memory(a.values, out.values):
+                continue
+            x = np.resize(a.values, out.values.shape)
+            if codelet is c.bump:
+                self.call(codelet, on, [7, a.handle], [a], out, (out.values + x + 7) % P)
+                out = self.part(out.values.ndim) if self.random.random() < 0.2 else out
+            elif codelet is c.tally:
+                self.call(codelet, on, [a.handle], [a], out, out.values + x % 1000)
+            else:
+                self.call(codelet, None, [a.handle], [a], out, np.minimum(out.values, x))
+
     def submit(self):
         # Inputs have the output's number of axes, which keeps the compilations few.
-        out = self.part()
+        out, c = self.part(), self.codelets
         a, b = self.part(out.values.ndim), self.part(out.values.ndim)
         if self.random.random() < 0.1:
             a = out
         k = self.part(0) if out.values.ndim == 1 and self.random.random() < 0.3 else None
         scalar, k_value = (k.handle, int(k.values)) if k else [self.random.randrange(P)] * 2
         x, y = (np.resize(part.values, out.values.shape) for part in (a, b))
-        on = self.random.choice([None, "cpu", "cpu", *self.kinds, *self.kinds])
-        choice, fails = self.random.random(), self.random.random() < self.failure_rate
-        if fails:
-            codelet, args, inputs, result = self.fail, [a.handle], [a, out], -1
-        elif choice < 0.55:
-            codelet, args, inputs = self.mix, [scalar, a.handle, b.handle], [k, a, b, out]
+        on, choice = self.somewhere(), self.random.random()
+        if self.random.random() < self.failure_rate:
+            codelet, args, inputs, result = c.fail, [a.handle], [a, out], -1
+        elif choice < 0.4:
+            codelet, args, inputs = c.mix, [scalar, a.handle, b.handle], [k, a, b, out]
             result = (3 * out.values + x + 5 * y + k_value) % P
+        elif choice < 0.6 and (a is out or not np.shares_memory(a.values, out.values)):
+            codelet, args, inputs = c.stir, [3, a.handle], [a, out]
+            result = (2 * out.values + x + 3) % P
         elif choice < 0.9:
-            codelet, args, inputs = self.fill, [scalar, a.handle], [k, a]
+            codelet, args, inputs = c.fill, [scalar, a.handle], [k, a]
             result = (x + 7 * np.arange(x.size).reshape(x.shape) + k_value) % P
-            if choice < 0.6:
+            if choice < 0.65:
                 args[1], inputs[1] = a.values.copy(), None
         else:
-            codelet, args, inputs = self.gather, [[a.handle, b.handle]], [a, b, out]
+            codelet, args, inputs = c.gather, [[a.handle, b.handle]], [a, b, out]
             on = on if on in ("cpu", "cuda") else None
             result = (out.values + a.values.sum() + b.values.sum()) % P
-        inputs = [part for part in inputs if part]
-        after = self.random.sample(
-            self.tasks, min(len(self.tasks), self.random.choice([0] * 9 + [2]))
+        self.call(codelet, on, args, [part for part in inputs if part], out, result)
+
+    def call(self, codelet, on, args, inputs, out, result):
+        known = [*self.tasks, *self.tags.items()]
+        after = self.random.sample(known, min(len(known), self.random.choice([0] * 9 + [2])))
+        tag = self.random.choice([None] * 9 + ["a", "b", 3])
+        call = codelet.options(
+            on=on, priority=self.random.randint(-2, 2), after=[t for t, _ in after], tag=tag
         )
-        options = {"on": on, "priority": self.random.randint(-2, 2), "after": [t for t, _ in after]}
-        call = codelet.options(**options)
         if any(out.clashes_with(part) for part in inputs):
-            with pytest.raises(ValueError, match="overlap"):
+            with pytest.raises(ValueError, match=r"overlap|needs at once"):
                 call(*args, out.handle)
             return
+        try:
+            task = call(*args, out.handle)
+        except wb.TaskTooLargeError:
+            assert self.limit == LIMITS[-1]
+            return
         cancelled = any(part.poison.any() for part in inputs) or any(o != "done" for _, o in after)
-        outcome = "cancelled" if cancelled else "failed" if fails else "done"
-        self.tasks.append((call(*args, out.handle), outcome))
+        cancelled |= self.random.random() < self.failure_rate and task.cancel()
+        outcome = "cancelled" if cancelled else "failed" if codelet.name == "fail" else "done"
+        self.tasks.append((task, outcome))
+        if tag is not None:
+            self.tags[tag] = outcome
         out.values[...], out.poison[...] = result, outcome != "done"
 
     def overwrite_on_host(self, part):
@@ -206,39 +354,71 @@ class Program:
             assert ("was cancelled" in str(caught.value)) == (outcome == "cancelled")
 
 
+@pytest.fixture
+def checked_core(monkeypatch):
+    """Check the core's invariants after every event. A broken one closes the runtime."""
+    handle = Core.handle
+
+    def checked(core, event, now):
+        commands = handle(core, event, now)
+        core.check()
+        return commands
+
+    monkeypatch.setattr(Core, "handle", checked)
+
+
 @pytest.mark.parametrize(
     "devices",
     [
         [],
         ["opencl"],
+        ["opencl:0", "twin"],
+        ["opencl:0", "direct twin"],
         pytest.param(["cuda"], marks=pytest.mark.gpu),
+        pytest.param(["cuda:0", "direct twin"], marks=pytest.mark.gpu),
         # Beside a GPU, this is the CPU's OpenCL device, so data goes from one device to another.
         pytest.param(["cuda", "opencl:1"], marks=pytest.mark.gpu),
     ],
     ids=lambda devices: "+".join(["cpu", *devices]),
 )
+@pytest.mark.usefixtures("checked_core")
 def test_random_programs_equal_running_them_in_order(devices, all_variants, request, monkeypatch):
     present = [name for kind in KINDS for d in detect(kind)[0] for name in (d.kind, d.name)]
-    if not set(devices) <= set(present):
+    if not {name for name in devices if "twin" not in name} <= set(present):
         pytest.skip(f"needs {devices}")
-    outcomes = set()
+    if devices and "twin" in devices[-1]:
+        kind = devices[0].partition(":")[0]
+        devices = [devices[0], add_twin(monkeypatch, kind, direct="direct" in devices[-1])]
+    outcomes, evictions = set(), 0
     for seed in range(request.config.getoption("--programs")):
         print("seed", seed)
         # Every other program sweeps away the regions that it has dropped, after a few of them.
         monkeypatch.setattr(store, "_UNUSED_BYTES", 10_000 if seed % 2 else 2**26)
+        chance = random.Random(-seed)
+        limit = chance.choice([None, *LIMITS])
+        limited = ["cuda", "opencl", "host"][: chance.choice([2, 3])]
         with wb.Runtime(
-            cpus=request.config.getoption("--program-cpus"), devices=devices
+            cpus=request.config.getoption("--program-cpus"),
+            devices=devices,
+            scheduler=SCHEDULERS[seed % len(SCHEDULERS)],
+            memory_limit=dict.fromkeys(limited, limit),
+            mode="step" if seed % 7 == 6 else None,
         ) as runtime:
-            program = Program(seed, all_variants, devices)
+            program = Program(seed, all_variants, devices, limit)
             for _ in range(STEPS):
                 program.step()
             for task, outcome in program.tasks:
                 program.check_task(task, outcome)
                 outcomes.add(outcome)
             # Every failure has been raised by now, so closing must find none left.
-        for array, root in zip(program.arrays, program.roots, strict=True):
-            assert array.flags.writeable
-            np.testing.assert_array_equal(array[~root.poison], root.values[~root.poison])
+        for array, root in zip(program.arrays, [*program.roots, program.records], strict=True):
+            if array is not None:
+                assert array.flags.writeable
+                np.testing.assert_array_equal(array[~root.poison], root.values[~root.poison])
             program.check(root)
-        assert not any(node.bytes_used for node in runtime.statistics().nodes.values())
+        statistics = runtime.statistics()
+        assert not any(node.bytes_used for node in statistics.nodes.values())
+        assert all(n.peak_bytes <= n.limit for n in statistics.nodes.values() if n.limit)
+        evictions += statistics.evictions
     assert outcomes == {"done", "failed", "cancelled"}
+    assert evictions
