@@ -3,13 +3,14 @@
 import contextlib
 import itertools
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 
 from workbench.clock import now
 from workbench.core import messages
 from workbench.core.core import Core
 from workbench.core.model import HOST, Launch, Operation, Transfer
-from workbench.core.policies import is_built_in
+from workbench.core.policies import Policy, is_built_in
 from workbench.data.store import Store
 from workbench.dispatch.buffers import Buffers
 from workbench.dispatch.failures import Failures
@@ -22,7 +23,7 @@ from workbench.dispatch.machine import Machine
 from workbench.dispatch.movers import Movers
 from workbench.dispatch.pinning import Pinning
 from workbench.dispatch.submission import Submitter
-from workbench.drivers.base import Driver
+from workbench.drivers.base import Driver, Ended, Fence
 from workbench.drivers.prints import diversion
 from workbench.engine import records
 from workbench.engine.binding import Engine
@@ -40,10 +41,12 @@ class Commands:
         stores: dict[int, Store],
         log: Log,
         failures: Failures,
+        *,
+        on_policy_failed: Callable[[Policy], None],
     ) -> None:
         self._machine, self._engine, self._core, self._drivers = machine, engine, core, drivers
         self._submitter, self._jobs, self._stores = submitter, submitter.jobs, stores
-        self._log, self._failures = log, failures
+        self._log, self._failures, self._on_policy_failed = log, failures, on_policy_failed
         self._buffers = Buffers(drivers, stores, log)
         self._pinning = Pinning(self._buffers, tiles=machine.disk is None)
         self._movers = Movers(drivers, stores, self._buffers, self._pinning)
@@ -72,6 +75,7 @@ class Commands:
                     name = type(command.policy).__name__
                     what = f"The scheduler {name} failed, and the default one has taken its place."
                     self._failures.record_aside(what, command.error)
+                    self._on_policy_failed(command.policy)
 
     def finish_on_host(self, token: int, seconds: float | None) -> None:
         if launch := self._on_host.pop(token, None):
@@ -116,13 +120,15 @@ class Commands:
             self._engine.run_on_host(job.address, -next(self._order))
 
     def _start_on_device(self, job: Job, launch: Launch) -> None:
-        enqueue = None
+        enqueue: Callable[[], Fence] | None = None
         if not job.cause and not launch.error:
             job.cause = self._engine.issue(job.address)
         if not job.cause and not launch.error:
             pairs = zip(launch.copies, job.regions, strict=True)
             buffers = [self._buffers.on_device(copy, region.area.box) for copy, region in pairs]
             enqueue = partial(job.launchers[launch.node], self._drivers[launch.node], buffers)
+            if self._engine.state.dry:
+                enqueue = _skip
         if job.prints:
             diversion.begin()
         self.flights.put(launch, enqueue)
@@ -181,3 +187,7 @@ class Commands:
         start, end = times or (now(), now())
         self._engine.settle(job.address, worker, start, end, failure is not None, job.cause)
         return failure
+
+
+def _skip() -> Fence:
+    return Ended(now(), now())

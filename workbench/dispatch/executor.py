@@ -72,7 +72,8 @@ class Executor:
             lambda errand: self._dispatcher.run_soon(errand),
         )
         self._commands = Commands(
-            machine, engine, core, self.drivers, submitter, self.custody.stores, log, failures
+            *(machine, engine, core, self.drivers, submitter, self.custody.stores, log, failures),
+            on_policy_failed=self._replace_policy,
         )
         self._dispatcher: Dispatcher = Dispatcher(
             *(engine, core, self._commands, submitter.jobs, log, failures),
@@ -94,8 +95,12 @@ class Executor:
         self._dispatcher.run_soon(partial(self._commands.send, Switched(policy)))
         self._set_up_engine(policy)
 
+    def _replace_policy(self, failed: Policy) -> None:
+        if self.policy is failed:
+            self._set_up_engine(self.core.policy)
+
     def _set_up_engine(self, policy: Policy) -> None:
-        state = self.engine.state
+        self.policy, state = policy, self.engine.state
         state.direct = is_built_in(policy) and self.machine.disk is None
         state.by_priority = type(policy) is not Eager
         state.stealing = is_built_in(policy) and policy.steals

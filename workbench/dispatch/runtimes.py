@@ -66,19 +66,18 @@ class Runtime:
         policy = _as_policy(scheduler)
         cores = cores_for_workers(None if cpus is None else int(cpus), bind)
         machine = Machine(len(cores), choose(devices, len(cores)), memory_limit, spill_folder)
-        self._executor, self._policy = Executor(machine, policy, cores, mode), policy
+        self._executor = Executor(machine, policy, cores, mode)
         open_runtimes.append(self)
 
     @property
     def scheduler(self) -> Scheduler:
         """The scheduler's name, or the user's policy. Set it to switch, for the tasks to come."""
         names = {kind: name for name, kind in POLICIES.items()}
-        return names.get(type(self._policy), self._policy)
+        return names.get(type(self._executor.policy), self._executor.policy)
 
     @scheduler.setter
     def scheduler(self, scheduler: Scheduler) -> None:
-        self._policy = _as_policy(scheduler)
-        self._executor.switch(self._policy)
+        self._executor.switch(_as_policy(scheduler))
 
     def step(self) -> Task | None:
         """With `mode="step"`, run one task on this thread and return it, or None if none can."""
