@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import background, gpu_launch, granularity, on_starpu, overhead
+from benchmarks import background, gpu_launch, granularity, hybrid, on_starpu, overhead
 from benchmarks.method import FEWEST_ROUNDS, Settings, WrongResult
 from benchmarks.report import HEADING, Row, hardware
 from workbench.drivers.cpu import usable_cores
@@ -18,6 +18,8 @@ _BENCHMARKS = {
     "granularity": granularity.run,
     "background": background.run,
     "gpu-launch": gpu_launch.run,
+    "hybrid": hybrid.run,
+    "schedulers": hybrid.run_schedulers,
 }
 
 

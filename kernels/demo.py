@@ -74,15 +74,17 @@ def run(readings: int | None = None, devices: list[str] | None = None) -> Result
     )
 
 
-def _with_tasks(days: NDArray[np.float64], values: NDArray[np.float64]) -> float:
+def _with_tasks(
+    days: NDArray[np.float64], values: NDArray[np.float64], on: str | None = None
+) -> float:
     n = len(days)
     tile = 1024 if n > 10_000 else 512
     matrix = wb.empty((n, n), name="K")
     times, tiles = wb.register(days.copy(), name="days").tiles(tile), matrix.tiles(tile)
     for j in range(len(times)):
         for i in range(j, len(times)):
-            covariance(times[i], times[j], tiles[i, j], *_MODEL)
-    return log_likelihood(cholesky(matrix, tile=tile), values)
+            covariance.options(on=on)(times[i], times[j], tiles[i, j], *_MODEL)
+    return log_likelihood(cholesky(matrix, tile=tile, on=on), values)
 
 
 def _with_scipy(days: NDArray[np.float64], values: NDArray[np.float64]) -> float:

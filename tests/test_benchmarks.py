@@ -5,7 +5,17 @@ import json
 import pytest
 
 import workbench as wb
-from benchmarks import background, cli, gpu_launch, on_dask, on_starpu, on_workbench, overhead
+from benchmarks import (
+    background,
+    cli,
+    gpu_launch,
+    hybrid,
+    likelihood,
+    on_dask,
+    on_starpu,
+    on_workbench,
+    overhead,
+)
 from benchmarks.granularity import metg
 from benchmarks.method import Settings, WrongResult, alternate
 from benchmarks.peers import compare
@@ -43,6 +53,17 @@ def test_the_launch_workload_is_checked(opencl):
     assert gpu_launch.microseconds_per_task(wb.codelet(INCREMENT % 1, target="opencl"), 20) > 0
     with pytest.raises(WrongResult):
         gpu_launch.microseconds_per_task(wb.codelet(INCREMENT % 2, target="opencl"), 20)
+
+
+def test_the_likelihood_matches_scipy_on_each_kind_and_under_each_scheduler(monkeypatch, tmp_path):
+    monkeypatch.setattr(likelihood, "readings", lambda: 2100)
+    settings = Settings(2, 1, tmp_path)
+    rows = [*hybrid.run(settings), *hybrid.run_schedulers(settings)]
+    assert [row.peer for row in rows[1:6]] == ["no models", "eager", "prio", "lws", "dmda"]
+    assert "alone" in rows[0].peer and all(row.ratio > 0 for row in rows)
+    monkeypatch.setattr(likelihood.demo, "_with_tasks", lambda *args: 1.0)
+    with pytest.raises(WrongResult):
+        likelihood.seconds(2100)
 
 
 def test_dask_matches_the_oracle():

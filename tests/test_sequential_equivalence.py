@@ -260,7 +260,7 @@ class Program:
         part.values["v"] += 1
 
     def in_any_order(self):
-        """Submit a few commuting or reducing tasks. They do not cancel each other, so stop there."""
+        """Submit a few commuting or reducing tasks, but none after one that is cancelled."""
         out, c = self.part(), self.codelets
         codelet, on = self.random.choice([c.bump, c.bump, c.tally, c.least]), self.somewhere()
         for _ in range(self.random.randint(1, 6)):

@@ -77,7 +77,7 @@ def test_prefetched_data_is_there_for_its_task_and_retired_data_is_home(kind, ad
             wb.wait()
         assert (y.read() == 2).all()
         assert (runtime.statistics().transfers, runtime.statistics().tasks) == (2, 2)
-        with pytest.raises(ValueError, match="'moon'.*host"):
+        with pytest.raises(ValueError, match=r"'moon'.*host"):
             y.prefetch("moon")
 
 

@@ -31,7 +31,8 @@ with wb.Runtime(cpus=2, devices=[kind], scheduler="dmda"):
     x, y = wb.register(np.zeros(1)), wb.register(np.zeros(1))
     tasks = [(first(10**4, 3 * 10**6, x), second(3 * 10**6, 10**4, y)) for _ in range(COUNT)]
     assert x.read() == y.read() == 2
-    print(sum(a.worker.startswith("cpu") for a, _ in tasks), sum(b.worker.startswith(kind) for _, b in tasks))
+    print(sum(a.worker.startswith("cpu") for a, _ in tasks))
+    print(sum(b.worker.startswith(kind) for _, b in tasks))
 """
 
 

@@ -58,7 +58,7 @@ def test_spilled_data_is_read_whole_also_after_closing(tmp_path, fill):
         y = wb.empty((8, TILE), name="y")
         for row in range(8):
             fill(row, y[row])
-        assert (y.read().T == range(8)).all()
+        assert (range(8) == y.read().T).all()
         assert runtime.statistics().nodes["disk"].bytes_used == 6 * TILE_BYTES
         with y[0].acquire() as row:
             row += 10
@@ -95,11 +95,11 @@ def test_a_device_spills_past_the_host(accelerator, tmp_path, add, fill):
 
 def test_a_full_disk_stops_the_tasks_until_there_is_room_and_loses_nothing(tmp_path, fill, add):
     with limited(1, tmp_path, disk=3):
-        ballast, y = wb.empty((2, TILE)), wb.empty((4, TILE))
+        ballast, y = wb.empty((2, TILE)), wb.empty((3, TILE))
         for handle in (ballast[0], ballast[1], y[0], y[1]):
             fill(7, handle).wait()
         del handle
-        fill(7, y[2]), fill(7, y[3]), add(1, y[0])
+        fill(7, y[2]), add(1, y[0])
         for _ in range(2):
             with pytest.raises(wb.DiskFullError, match=f"(?s){tmp_path}.*Nothing is lost"):
                 wb.wait()
@@ -108,7 +108,7 @@ def test_a_full_disk_stops_the_tasks_until_there_is_room_and_loses_nothing(tmp_p
             y.read()
         del ballast
         wb.wait()
-    assert y.read()[:, 0].tolist() == [8, 7, 7, 7]
+    assert y.read()[:, 0].tolist() == [8, 7, 7]
 
 
 @pytest.mark.parametrize("told", [True, False])

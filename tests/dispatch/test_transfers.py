@@ -130,3 +130,22 @@ def test_closing_frees_the_gpu_memory(add):
     during, after = use(2**25)
     # The driver keeps a few MiB of its own for streams.
     assert before - after < 2**24 < 2**27 < before - during
+
+
+@pytest.mark.parametrize("size", [0, 4])
+def test_a_region_with_no_elements_lives_until_its_task_has_run(device, gate, c_codelet, size):
+    @wb.codelet
+    def count(x: wb.R, y: wb.RW, s: wb.Reduce):
+        y[0] += 1 + x.size
+
+    header = "count(const double* x, double* y, double* s, long x_size)"
+    if device != "cpu":
+        c_codelet(device, header, "y[0] += 1 + x_size;", into=count, threads=1, block=1)
+    y = wb.register(np.zeros(1))
+    gate.hold(y)
+    count.options(on=device)(wb.register(np.zeros(size))[:0], y, wb.register(np.zeros(size))[:0])
+    wb.runtime()._executor.submitter.merge_reductions()
+    wb.runtime()._executor.custody.release_dropped()
+    assert len(wb.runtime()._executor.custody.stores) >= 3
+    gate.open()
+    assert y.read() == 1

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.runs.trace import TABLES, Outcome
+from workbench.runs.trace import TABLES, Outcome, Reason
 
 VERSION_1 = Path(__file__).with_name("version-1.wbrun")
 
@@ -56,6 +56,23 @@ def test_a_saved_run_loads_whole(run, tmp_path):
 
 def test_a_file_of_version_1_still_opens():
     check_the_three_tasks(wb.load(VERSION_1))
+
+
+def test_a_file_of_version_2_still_opens():
+    trace = wb.load(VERSION_1.with_name("version-2.wbrun"))._trace
+    assert [(node.name, node.limit) for node in trace.nodes] == [
+        ("host", 4096),
+        ("opencl:0", 1024),
+        ("disk", None),
+    ]
+    assert trace.accesses["mode"].tolist() == [wb.Commute] * 2
+    assert trace.estimates[["node", "reason", "missing_bytes"]].tolist() == [
+        (0, Reason.TRIAL, 0),
+        (1, 0, 64),
+        (0, 0, 0),
+        (1, Reason.TRIAL, 64),
+    ]
+    assert set(trace.estimates["task"]) == set(trace.tasks["id"])
 
 
 def test_a_recording_outlasts_the_bounded_log(cpu, add):

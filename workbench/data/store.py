@@ -10,7 +10,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from workbench.boxes import Box, Partition, extent, slices, whole
+from workbench.boxes import Box, Partition, extent, slices, volume, whole
 from workbench.core.model import HOST, Area, ArraySpec
 from workbench.data.latch import Latch
 from workbench.engine import records
@@ -80,6 +80,7 @@ class Store:
         first = records.Piece.new(written=int(written))
         self.root = records.Root.new(first=first.address)
         self._pieces = [first]
+        self._hollow_pieces: dict[Box, records.Piece] = {}
         self._cut_piece = cut_piece
         self._partition = Partition(shape, first, self._clone)
         self._regions: dict[tuple[Box, tuple[int, ...], bool], Region] = {}
@@ -130,13 +131,13 @@ class Store:
 
     def is_reducing(self, box: Box) -> bool:
         with self._lock:
-            return any(piece.state.reducing for piece in self._partition.cover(box))
+            return any(piece.reducing for piece in self._cover(box))
 
     def set_piece_field(self, box: Box, field: str, value: int) -> None:
         """Set one of the fields of `records.Piece` that the engine only reads, all over `box`."""
         with self._lock:
-            for piece in self._partition.cover(box):
-                setattr(piece.state, field, value)
+            for piece in self._cover(box):
+                setattr(piece, field, value)
 
     def packed(self, area: Area) -> Array:
         return self._packed[area]
@@ -171,17 +172,23 @@ class Store:
     def whole(self) -> Region:
         """Return a region for ordering alone, which needs no memory."""
         with self._lock:
-            return self._without_memory(whole(self.shape), self.shape)
+            box = whole(self.shape)
+            pieces = dict.fromkeys([*self._cover(box), *self._hollow_pieces.values()])
+            return self._without_memory(box, self.shape, list(pieces))
 
-    def _without_memory(self, box: Box, shape: tuple[int, ...]) -> Region:
+    def _without_memory(
+        self, box: Box, shape: tuple[int, ...], pieces: list[records.Piece]
+    ) -> Region:
         # Of an array elsewhere, no copy on the host is this region's, whichever is valid.
-        record = self._make_record(box, shape, copy=next(_ids) if self.elsewhere else records.HOME)
+        record = self._make_record(
+            box, shape, pieces, copy=next(_ids) if self.elsewhere else records.HOME
+        )
         return Region(self, Area(self.spec, box, packed=False), np.empty(0), np.empty(0), record)
 
     def state(self, box: Box) -> tuple[int, bool]:
         """Return the poison in `box`, once no task is left, and whether all of it has a writer."""
         with self._lock:
-            pieces = [piece.state for piece in self._partition.cover(box)]
+            pieces = self._cover(box)
         poison = next((piece.poison for piece in pieces if piece.poison), 0)
         return poison, all(piece.written for piece in pieces)
 
@@ -194,6 +201,17 @@ class Store:
             self._dense.clear()
             self._packed.clear()
 
+    def _cover(self, box: Box) -> list[records.Piece]:
+        if volume(box):
+            return [piece.state for piece in self._partition.cover(box)]
+        # A region with no elements has a piece all the same, so that its tasks end before the
+        # array's buffers are freed.
+        if box not in self._hollow_pieces:
+            first = cast(int, self.root.first)
+            self._pieces.append(piece := records.Piece.new(written=1, next=first))
+            self.root.first, self._hollow_pieces[box] = piece.address, piece  # type: ignore[assignment]
+        return [self._hollow_pieces[box]]
+
     def _clone(self, piece: records.Piece) -> records.Piece:
         fragment = records.Piece.new()
         self._pieces.append(fragment)
@@ -202,7 +220,7 @@ class Store:
 
     def _make_region(self, box: Box, shape: tuple[int, ...], dense: bool) -> Region:
         if not dense and self.elsewhere:
-            return self._without_memory(box, shape)
+            return self._without_memory(box, shape, self._cover(box))
         if not dense:
             box_id, area, host = 0, Area(self.spec, box, packed=False), self.view(box)
         else:
@@ -220,11 +238,14 @@ class Store:
         readable = writable.view()
         readable.flags.writeable = False
         copy = records.HOME if at_home else box_id
-        record = self._make_record(box, shape, data=host.ctypes.data, copy=copy, box=box_id)
+        record = self._make_record(
+            box, shape, self._cover(box), data=host.ctypes.data, copy=copy, box=box_id
+        )
         return Region(self, area, writable, readable, record)
 
-    def _make_record(self, box: Box, shape: tuple[int, ...], /, **fields: int) -> records.Region:
-        pieces = [piece.state for piece in self._partition.cover(box)]
+    def _make_record(
+        self, box: Box, shape: tuple[int, ...], pieces: list[records.Piece], /, **fields: int
+    ) -> records.Region:
         runs = [word for piece in pieces for word in (piece.address, cast(int, piece.next))]
         record = records.Region.new(
             *shape,

@@ -171,3 +171,5 @@ class Dispatcher:
         self._engine.end_sweep(job.address, poison)
         if job.kind == records.RELEASE:
             store.given_back.set()
+            if self._core.obstruction:  # Its space on the disk may be free now.
+                self._commands.send(messages.Retried())

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Sequence
 from typing import Protocol
 
-from workbench.boxes import Box, overlap
+from workbench.boxes import Box, overlap, volume
 from workbench.core.model import HOST
 from workbench.data.store import Store
 from workbench.dispatch.jobs import Job
@@ -129,8 +129,9 @@ class Submitter:
         with self.reducing:
             for each in list(self.reductions) if store is None else [store]:
                 found = self.reductions.get(each, {})
-                for other in [box] if store and box in found else list(found):
-                    if other in found and (store is None or overlap(box, other)):
+                # Open reductions do not overlap each other, so an exact match is the only one.
+                for other in [box] if store and volume(box) and box in found else list(found):
+                    if store is None or overlap(box, other) or not volume(other):
                         with uninterrupted():
                             found.pop(other).merge()
                 if not found:

@@ -79,10 +79,7 @@ class Task:
 
     def __await__(self) -> Generator[Any, None, None]:
         pause = 1e-4
-        if self._executor.obstruction():
-            self._executor.retry()
-        while not self.done() and not self._executor.engine.state.closed:
-            moved = self._executor.waiting.poll_awaited(self._page.row_address(self._index))
+        for moved in self._executor.waiting.polls(self._page.row_address(self._index)):
             yield from asyncio.sleep(0 if moved else pause).__await__()
             pause = min(2 * pause, 0.02)
         self.wait()

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Protocol
 
@@ -59,16 +59,19 @@ class Waiting:
         """Say whether some tasks wait for the user, so that an extra dependency could deadlock."""
         return bool(self.holders or self._surroundings.missing_tags())
 
-    def poll_awaited(self, row_address: int) -> bool:
-        """Say whether an awaited task should be polled again at once. Raise if it cannot end."""
-        if self._surroundings.advance():
-            return True
-        verdict, holders = self._engine.wait_for_row(row_address, 0), self.holders.copy().values()
-        if self._still_stands(verdict):
-            self._check_obstruction()
-            if set(holders) == {caller()} and not self._surroundings.missing_tags():
-                raise DeadlockError(_NEVER_ENDS)
-        return False
+    def polls(self, row_address: int) -> Iterator[bool]:
+        """Until a task has ended, yield whether to look again at once. Raise if it cannot end."""
+        refuse_in_kernel("wait for tasks or data")
+        retried_at = -1
+        while (verdict := self._engine.wait_for_row(row_address, 0)) != _REACHED:
+            if self._engine.state.closed:
+                return
+            if verdict < 0:
+                retried_at = self._check_obstruction(verdict, retried_at)
+                alone = set(self.holders.copy().values()) == {caller()}
+                if alone and not self._surroundings.missing_tags() and self._still_stands(verdict):
+                    raise DeadlockError(_NEVER_ENDS)
+            yield self._surroundings.advance()
 
     def for_row(self, row_address: int) -> None:
         self._until(partial(self._engine.wait_for_row, row_address))
@@ -104,14 +107,13 @@ class Waiting:
 
     def _until(self, sleep: Callable[[int], int]) -> None:
         refuse_in_kernel("wait for tasks or data")
-        me = threading.get_ident()
+        me, retried_at = threading.get_ident(), -1
         try:
-            if self._surroundings.obstruction():
-                self._surroundings.retry()
             while (verdict := self._pass_time(sleep)) != _REACHED:
                 if self._engine.state.closed:
                     raise WorkbenchError("The runtime was closed before this task could end.")
                 if verdict < 0:
+                    retried_at = self._check_obstruction(verdict, retried_at)
                     self._check_standstill(me, verdict)
         except KeyboardInterrupt:
             self.interrupted_at = self._engine.state.serial
@@ -128,8 +130,6 @@ class Waiting:
         holders, tags = self.holding_threads(), list(self._surroundings.missing_tags())
         if self._surroundings.is_calling_back() or not self._still_stands(standstill):
             return
-        if self._engine.state.parked:
-            self._check_obstruction()
         if not holders <= stuck:
             return
         if tags:
@@ -147,10 +147,20 @@ class Waiting:
             )
             raise DeadlockError(_NEVER_ENDS + crowded)
 
-    def _check_obstruction(self) -> None:
-        if error := self._surroundings.obstruction():
+    def _check_obstruction(self, standstill: int, retried_at: int) -> int:
+        """Give a full disk one more try, and raise if no task has ended since the last.
+
+        Return the count of ended tasks at that try.
+        """
+        error, state = self._surroundings.obstruction(), self._engine.state
+        if error is None or not state.parked or not self._still_stands(standstill):
+            return retried_at
+        if state.ended == retried_at:
             self.has_reported_obstruction = True
             raise DiskFullError.because_of(error)
+        retried_at = state.ended
+        self._surroundings.retry()
+        return retried_at
 
     def _still_stands(self, standstill: int) -> bool:
         return standstill == -1 - self._engine.state.changes

@@ -1,0 +1,34 @@
+"""The tour's likelihood, in a runtime of its own for each trial."""
+
+import functools
+import time
+from typing import Any
+
+import workbench as wb
+from benchmarks.method import OURS, check
+from workbench.drivers.detection import choose
+from workbench.kernels import demo
+
+
+def readings() -> int:
+    """Return as many as the tour takes on this machine."""
+    has_gpu = any(not device.cores for device in choose(None))
+    return len(demo.temperatures()[0]) if has_gpu else demo._READINGS_WITHOUT_GPU
+
+
+@functools.cache
+def _problem(count: int) -> tuple[Any, Any, float]:
+    days, celsius = (column[:count] for column in demo.temperatures())
+    values = celsius - celsius.mean()
+    return days, values, demo._with_scipy(days, values)
+
+
+def seconds(count: int, on: str | None = None, **settings: Any) -> float:
+    """`settings` are those of the runtime, whose start and end are not timed."""
+    days, values, expected = _problem(count)
+    with wb.Runtime(**settings):
+        start = time.perf_counter()
+        result = demo._with_tasks(days, values, on)
+        elapsed = time.perf_counter() - start
+    check(OURS, result, expected, tolerance=1e-9)
+    return elapsed
