@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from unittest import mock
 
@@ -41,12 +41,16 @@ def run(settings: Settings) -> Iterator[Row]:
     yield from rows.values()
 
 
+def _under(scheduler: str, trial: Callable[..., float]) -> dict[str, Trial]:
+    return {scheduler: partial(trial, scheduler=scheduler)}
+
+
 def run_schedulers(settings: Settings) -> Iterator[Row]:
     count = likelihood.readings()
     others = [name for name, policy in POLICIES.items() if policy is not DEFAULT]
     for figure, limit in (("seconds", None), ("seconds, 1/4 of the memory", 2 * count**2)):
         trial = partial(likelihood.seconds, count, cpus=settings.workers, memory_limit=limit)
-        peers = {name: partial(dict, {name: partial(trial, scheduler=name)}) for name in others}
+        peers = {name: partial(_under, name, trial) for name in others}
         with _no_models():
             rows = compare("schedulers", figure, settings, trial, peers)
         yield from rows.values()

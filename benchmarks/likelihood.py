@@ -1,19 +1,22 @@
 """The tour's likelihood, in a runtime of its own for each trial."""
 
 import functools
+import importlib
 import time
 from typing import Any
 
 import workbench as wb
 from benchmarks.method import OURS, check
 from workbench.drivers.detection import choose
-from workbench.kernels import demo
+
+# Its folder is apart from the package's, so a type checker cannot follow this import.
+demo: Any = importlib.import_module("workbench.kernels.demo")
 
 
 def readings() -> int:
     """Return as many as the tour takes on this machine."""
     has_gpu = any(not device.cores for device in choose(None))
-    return len(demo.temperatures()[0]) if has_gpu else demo._READINGS_WITHOUT_GPU
+    return len(demo.temperatures()[0]) if has_gpu else int(demo._READINGS_WITHOUT_GPU)
 
 
 @functools.cache
