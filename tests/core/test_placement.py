@@ -45,6 +45,20 @@ def test_a_slightly_faster_device_is_not_worth_a_long_transfer():
     assert other.duration < host.duration and host.finish < other.finish
 
 
+@pytest.mark.parametrize(("mode", "helped"), [(Mode.W, True), (Mode.RW, False)])
+def test_a_slow_node_helps_out_only_if_the_data_need_not_go_to_it(mode, helped):
+    machine = Machine(by_node(0.005, 0.001), TWO, models=knowing(cpu=0.005, a=0.001))
+    machine.core.models.trials = lambda candidates: []
+    tasks = [independent_task(number, [1], elements=10**6) for number in range(100)]
+    machine.offer(*tasks)
+    machine.finish()
+    machine.offer(
+        *(model.Task(t.id, [(t.accesses[0][0], mode)], {0: WORK, 1: WORK}) for t in tasks)
+    )
+    machine.finish()
+    assert (0 in machine.placed()) == helped
+
+
 @pytest.mark.parametrize("policy", POLICIES)
 def test_every_policy_shares_much_work_by_speed(policy):
     machine = Machine(by_node(0.04, 0.01), TWO, policy, knowing(cpu=0.04, a=0.01))

@@ -53,7 +53,8 @@ class Estimates:
 
     def _moving(self, source: int, target: int, nbytes: int) -> float:
         legs = self._memory.routes.legs(source, target)
-        return sum(self._models.transfer(*leg, nbytes) for leg in legs)
+        overhead = self._nodes[source].overhead + self._nodes[target].overhead
+        return overhead + sum([self._models.transfer(*leg, nbytes) for leg in legs])
 
     def _worker_free(self, task: Task, node: int, duration: float) -> float:
         load, host = self._loads[node], self._loads[HOST]

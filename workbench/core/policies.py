@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 
+_DOUBTFUL_SLOWDOWN, _MOST_RELUCTANCE = 10, 4
+
+
 class Option(NamedTuple):
     """What it would mean to run a task on one node. Times are estimates, in seconds."""
 
@@ -60,11 +63,29 @@ class Policy:
 
     def choose(self, task: ReadyTask, options: Sequence[Option]) -> Option | None:
         """Return one of `options`, or None to leave the task to the first node that is idle."""
-        return min(options, key=lambda option: option.finish)
+        best = min(options, key=_own_time)
+        return min(options, key=lambda option: option.finish + _reluctance(option, best))
 
     def rank(self, task: ReadyTask) -> float:
         """Of the tasks that wait for a node, the lowest rank goes first, and then the oldest."""
         return -task.priority
+
+
+def _own_time(option: Option) -> float:
+    return option.transfer + option.conversion + option.duration
+
+
+def _reluctance(option: Option, best: Option) -> float:
+    """Return how much earlier a node must finish a task that another would do with less effort."""
+    if option.duration <= best.duration:
+        return 0.0
+    # Taking the data away and bringing it back would keep the better node busier than the task.
+    if 2 * (option.transfer - best.transfer) > best.duration:
+        return float("inf")
+    # On a node that is r times slower, a task saves 1/r of its time, and yet all of that time may
+    # hold up its successors.
+    slowdown = option.duration / max(best.duration, 1e-9)
+    return option.duration * min((slowdown - 1) / _DOUBTFUL_SLOWDOWN, _MOST_RELUCTANCE)
 
 
 class EarliestFinish(Policy):
