@@ -95,7 +95,7 @@ def test_a_device_takes_its_tasks_in_the_policys_order(policy, order):
 def test_only_dmdas_starts_first_what_has_its_data(policy, second):
     machine = Machine(by_node(1.0, 1.0), TWO, policy, knowing(a=1.0))
     tasks = [independent_task(number, [1], mode=Mode.R) for number in range(4)]
-    tasks[3].accesses = tasks[0].accesses
+    tasks[3] = model.Task(3, tasks[0].accesses, {1: WORK})
     machine.offer(*tasks)
     machine.finish()
     assert list(machine.launches)[1] == second
@@ -103,9 +103,8 @@ def test_only_dmdas_starts_first_what_has_its_data(policy, second):
 
 def test_lws_follows_the_data_until_another_node_is_idle():
     machine = Machine(by_node(1.0, 1.0), TWO, "lws", knowing(cpu=1.0, a=1.0))
-    tasks = [independent_task(number, [0, 1], mode=Mode.R) for number in range(13)]
-    for task in tasks:
-        task.accesses = tasks[0].accesses
+    accesses = independent_task(0, [], mode=Mode.R).accesses
+    tasks = [model.Task(number, accesses, {0: WORK, 1: WORK}) for number in range(13)]
     machine.offer(model.Task(99, [(tasks[0].accesses[0][0], Mode.W)], {1: WORK}))
     machine.finish()
     machine.offer(tasks[0])

@@ -78,6 +78,8 @@ class Core:
         else:
             self._retry()
         self._pump()
+        if not self._commands:
+            return []
         commands = self._commands.copy()
         self._commands.clear()
         for command in commands:
@@ -165,8 +167,11 @@ class Core:
         load, index = self.loads[node], self._placer.next_on(node)
         task = load.queue[index].task
         present, wanted = self.memory.working_set(task, node)
+        if not wanted:
+            self._launch(load.take(index), node)
+            return False
         gently = task.purpose is Purpose.PREFETCH
-        if wanted and not self.memory.make_room(node, present, wanted, self._now, gently=gently):
+        if not self.memory.make_room(node, present, wanted, self._now, gently=gently):
             room = self.memory.rooms[node]
             if room.saving or room.is_busy:
                 return None
@@ -179,12 +184,11 @@ class Core:
             self._give_up(load.take(index), node, error)
             return True
         placement = load.take(index)
-        if wanted:
-            self.memory.create(node, wanted)
-        if wanted and node != HOST:
-            load.allocating = placement
-        else:
+        self.memory.create(node, wanted)
+        if node == HOST:
             self._launch(placement, node)
+        else:
+            load.allocating = placement
         return False
 
     def _allocated(self, answer: Allocated) -> None:
@@ -285,7 +289,8 @@ class Core:
             launch.error = None
         if task.purpose is not Purpose.KERNEL:
             return
-        if seconds is not None and (work := task.choices[launch.node]):
+        work = task.choices[launch.node]
+        if seconds is not None and work and load.is_worth_timing(work, seconds):
             self.models.record_duration(load.node.make, work, seconds)
         load.launched -= 1
         load.issued -= 1

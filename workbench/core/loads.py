@@ -4,12 +4,14 @@ import heapq
 from dataclasses import dataclass, field
 
 from workbench.core.model import Node, Placement
+from workbench.core.models import Work
 
 # A device is given enough work to ride out a dispatcher that is waiting for the GIL, and its data
 # is fetched meanwhile. The rest stays here, where a task of higher priority can still overtake it.
 DEPTH_SECONDS = 0.025
 _MAX_DEPTH = 512
 _TASKS_PER_WORKER = 2
+_TINY_SECONDS, _ONE_IN = 1e-4, 16
 
 
 @dataclass
@@ -27,6 +29,8 @@ class Load:
     allocating: Placement | None = None
     # The time that workers have stood idle while a task's data was on its way, summed.
     fetching_seconds: float = 0.0
+    # The last work that was timed here, and how many times in a row.
+    _streak: tuple[Work | None, int] = (None, 0)
 
     @property
     def tasks(self) -> int:
@@ -58,6 +62,12 @@ class Load:
         self.queued_seconds = self.queued_seconds - placement.estimate if self.queue else 0.0
         self.movable -= len(placement.task.choices) > 1
         return placement
+
+    def is_worth_timing(self, work: Work, seconds: float) -> bool:
+        """Of a long run of tiny tasks, a few say enough, and learning costs as much as they do."""
+        last, count = self._streak
+        self._streak = (work, count + 1 if work == last and seconds < _TINY_SECONDS else 0)
+        return self._streak[1] < _ONE_IN or not self._streak[1] % _ONE_IN
 
     def pass_time(self, seconds: float) -> None:
         if (idle := self.node.workers - self.issued) > 0:

@@ -49,8 +49,9 @@ class Room:
     def touch(self, copy: Copy) -> None:
         if copy in self.copies:
             self.copies.move_to_end(copy)
-            self.prefetched.discard(copy)
-            self.retired.discard(copy)
+            if self.prefetched or self.retired:
+                self.prefetched.discard(copy)
+                self.retired.discard(copy)
 
     @property
     def is_busy(self) -> bool:

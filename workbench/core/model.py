@@ -103,12 +103,16 @@ class Task:
     name: str = ""
     # For the nodes whose variant wants other layouts, the form of each access there.
     forms: Mapping[int, Sequence[Form | None]] | None = None
+    _uses: list[tuple[Area, Mode, Form | None]] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._uses = [(area, mode, None) for area, mode in self.accesses]
 
     def uses_on(self, node: int) -> list[tuple[Area, Mode, Form | None]]:
         if self.forms and node in self.forms:
             pairs = zip(self.accesses, self.forms[node], strict=True)
             return [(area, mode, form) for (area, mode), form in pairs]
-        return [(area, mode, None) for area, mode in self.accesses]
+        return self._uses
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)

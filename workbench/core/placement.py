@@ -72,7 +72,7 @@ class Placer:
     def note_end(self, task: Task) -> None:
         """Place the tasks that were held, now that more is known or a node has time."""
         self._trials.pop(task, None)
-        for variants, heap in list(self._held.items()):
+        for variants, heap in list(self._held.items()) if self._held else ():
             while heap and self._try_to_place(heap[0]):
                 heapq.heappop(heap)
             if not heap:
@@ -144,13 +144,15 @@ class Placer:
     def _assign(self, placement: Placement, node: int, reason: Reason = Reason.CHOSEN) -> None:
         task, load = placement.task, self._loads[node]
         placement.reason = reason
-        option = next((o for o in placement.options if o.node == load.node.name), None)
-        if option is None:
+        for option in placement.options:
+            if option.node == load.node.name:
+                # Copies overlap kernels, so the slower of the two sets the pace.
+                placement.estimate = max(option.duration + option.conversion, option.transfer)
+                break
+        else:
             placement.estimate = self._estimates.duration(node, task.choices[node])
-        else:  # Copies overlap kernels, so the slower of the two sets the pace.
-            placement.estimate = max(option.duration + option.conversion, option.transfer)
-            if len(task.choices) > 1:
-                self._models.note_placement(self._candidates(task), list(task.choices).index(node))
+        if len(task.choices) > 1:
+            self._models.note_placement(self._candidates(task), list(task.choices).index(node))
         load.put(placement)
 
     def feed_idle_nodes(self) -> None:

@@ -90,7 +90,7 @@ class Commands:
     def poll(self) -> int:
         """Land what has ended, and return how many microseconds may pass until the next poll."""
         pause = self.flights.poll()
-        if pause == FOREVER:
+        if pause == FOREVER and self._pinning.needless:
             self._pinning.unpin(idle=not self.flights)
         return pause
 

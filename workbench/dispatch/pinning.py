@@ -19,7 +19,7 @@ class Pinning:
         self._buffers, self._tiles = buffers, tiles
         self._traffic: dict[int, WeakKeyDictionary[Copy, int]] = {}
         self._pinned: dict[int, dict[tuple[Copy, Driver], Array]] = {}
-        self._needless: list[tuple[Driver, Array]] = []
+        self.needless: list[tuple[Driver, Array]] = []
 
     def note(self, transfer: Transfer, driver: Driver) -> Array | None:
         """Return the array that `driver` should pin before this transfer, if any."""
@@ -37,11 +37,11 @@ class Pinning:
 
     def forget(self, array_id: int) -> None:
         self._traffic.pop(array_id, None)
-        self._needless += [(d, array) for (_, d), array in self._pinned.pop(array_id, {}).items()]
+        self.needless += [(d, array) for (_, d), array in self._pinned.pop(array_id, {}).items()]
 
     def unpin(self, *, idle: bool) -> None:
         """Unpin what was forgotten. That waits for the whole device, so it is put off."""
-        if self._needless and (idle or sum(a.nbytes for _, a in self._needless) > _NEEDLESS_BYTES):
-            while self._needless:
-                driver, array = self._needless.pop()
+        if self.needless and (idle or sum(a.nbytes for _, a in self.needless) > _NEEDLESS_BYTES):
+            while self.needless:
+                driver, array = self.needless.pop()
                 driver.unpin(array)
