@@ -48,10 +48,18 @@ class NumbaVariant(CompiledVariant):
         self, given: Any, name: str | None, label: str | None, modes: Mapping[str, Mode | Reducer]
     ) -> None:
         super().__init__("numba", given, name, label, modes)
+        # Every runtime asks again, and the key of the code takes milliseconds to work out.
+        self._entries: dict[tuple[object, ...], Entry] = {}
 
     def compile(self, usage: Usage) -> Entry:
-        self.check_names()
         writer = _EntryWriter(self, usage)
+        key = (writer.source, repr(writer.names), *writer.scalars)
+        if key not in self._entries:
+            self._entries[key] = self._compile(writer)
+        return self._entries[key]
+
+    def _compile(self, writer: "_EntryWriter") -> Entry:
+        self.check_names()
         parts, persists = fingerprint(self.snapshot)
         persists &= not any(_uses_objects(m.code) for m in self.snapshot.family.values())
         key = digest(_OWN_CODE, parts, writer.source, repr(writer.names))

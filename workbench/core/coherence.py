@@ -7,7 +7,8 @@ A copy in another form is opaque, so it is valid as a whole or not at all. It ma
 than what it was converted from, so it never takes the place of a copy in the usual layout.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from workbench.boxes import Box, Partition, Piece, coalesce, contains, volume, whole
 from workbench.core.model import HOST, Area, ArraySpec, Converter, Copy, Form, Operation, Transfer
@@ -35,15 +36,24 @@ class _State:
 _Pieces = list[Piece[_State]]
 
 
-@dataclass(slots=True)
 class Shortfall:
     """What a task's inputs would take to be ready on one node."""
 
-    # The bytes to fetch, by the node that has them.
-    missing: dict[int, int] = field(default_factory=dict)
-    conversions: list[tuple[int, Converter]] = field(default_factory=list)
-    # When the last of them will have been computed.
-    exists: float = 0.0
+    __slots__ = ("conversions", "exists", "missing", "node")
+
+    def __init__(self, node: int) -> None:
+        self.node = node
+        # The bytes to fetch, by the node that has them.
+        self.missing: dict[int, int] = {}
+        self.conversions: list[tuple[int, Converter]] = []
+        # When the last of them will have been computed.
+        self.exists = 0.0
+
+    def add(self, holder: Copy, filler: Operation | None, nbytes: int) -> None:
+        if filler is not None and not filler.done and filler.expected_end > self.exists:
+            self.exists = filler.expected_end
+        if holder.node != self.node:
+            self.missing[holder.node] = self.missing.get(holder.node, 0) + nbytes
 
 
 class Coherence:
@@ -65,7 +75,7 @@ class Coherence:
         return self.copies.get((node, area.box, form))
 
     def size(self, area: Area, form: Form | None = None) -> int:
-        return sum(form.sizes) if form else volume(area.box) * self.array.itemsize
+        return sum(form.sizes) if form else area.elements * self.array.itemsize
 
     def create(self, area: Area, node: int, form: Form | None = None) -> Copy:
         """Add a copy that is valid nowhere. For a form, its twin must be there."""
@@ -102,23 +112,34 @@ class Coherence:
         """Return the pieces that would be lost with `copy`."""
         return [piece for piece in self._pieces(copy.box) if _depends_on(piece.state, copy)]
 
-    def add_shortfall(self, area: Area, node: int, form: Form | None, total: Shortfall) -> None:
+    def add_shortfalls(self, area: Area, totals: Sequence[Shortfall], form: Form | None) -> None:
+        """Add what reading `area` would take to the total of each node."""
         pieces = self._pieces(area.box)
-        alike = self._alike(pieces, area.box, node, form) if form else None
-        if form and pieces and not alike:
-            total.conversions.append((node, form.converters[node][0]))
-        unpacked: set[Copy] = set()
+        if form or self._has_forms:
+            for total in totals:
+                self._add_with_conversions(area.box, pieces, form, total)
+            return
         for piece in pieces:
-            holder = alike or self._nearest(piece.state, node)
-            filler = piece.state.holders[holder]
-            if filler is not None and not filler.done:
-                total.exists = max(total.exists, filler.expected_end)
-            if holder.form and not alike and holder not in unpacked:
-                unpacked.add(holder)
+            state = piece.state
+            nbytes = (
+                area.elements if len(pieces) == 1 else volume(piece.box)
+            ) * self.array.itemsize
+            for total in totals:
+                holder = self._nearest(state, total.node)
+                total.add(holder, state.holders[holder], nbytes)
+
+    def _add_with_conversions(
+        self, box: Box, pieces: _Pieces, form: Form | None, total: Shortfall
+    ) -> None:
+        alike = self._alike(pieces, box, total.node, form) if form else None
+        if form and pieces and not alike:
+            total.conversions.append((total.node, form.converters[total.node][0]))
+        holders = [alike or self._nearest(piece.state, total.node) for piece in pieces]
+        for piece, holder in zip(pieces, holders, strict=True):
+            total.add(holder, piece.state.holders[holder], volume(piece.box) * self.array.itemsize)
+        for holder in () if alike else dict.fromkeys(holders):
+            if holder.form:
                 total.conversions.append((holder.node, holder.form.converters[holder.node][1]))
-            if holder.node != node:
-                nbytes = volume(piece.box) * self.array.itemsize
-                total.missing[holder.node] = total.missing.get(holder.node, 0) + nbytes
 
     def read(self, copy: Copy, box: Box, reader: Operation) -> list[Transfer]:
         """Make `copy` valid over `box` for `reader`, and return the transfers that this takes."""

@@ -25,40 +25,41 @@ class Estimates:
         seconds = self.measured(node, work)
         return self._nodes[node].overhead + (_UNKNOWN_SECONDS if seconds is None else seconds)
 
-    def shortfall(self, task: Task, node: int) -> Shortfall:
-        total = Shortfall()
-        for area, mode, form in task.uses_on(node):
-            if mode.reads:
-                self._memory.of(area.array).add_shortfall(area, node, form, total)
-        return total
+    def shortfalls(self, task: Task, nodes: Sequence[int]) -> list[Shortfall]:
+        totals = [Shortfall(node) for node in nodes]
+        for alike in [[total] for total in totals] if task.forms else [totals]:
+            for area, mode, form in task.uses_on(alike[0].node):
+                if mode.reads:
+                    self._memory.of(area.array).add_shortfalls(area, alike, form)
+        return totals
 
-    def option(self, task: Task, node: int, now: float) -> Option:
-        lack, duration = self.shortfall(task, node), self.duration(node, task.choices[node])
-        transfer = sum(self._moving(at, node, nbytes) for at, nbytes in lack.missing.items())
-        conversion = sum(self.duration(at, converter.work) for at, converter in lack.conversions)
-        room = self._memory.rooms[node]
+    def options(self, task: Task, nodes: Sequence[int], now: float) -> list[Option]:
+        return [self._option(task, lack, now) for lack in self.shortfalls(task, nodes)]
+
+    def _option(self, task: Task, lack: Shortfall, now: float) -> Option:
+        node, transfer, conversion, missing = lack.node, 0.0, 0.0, 0
+        duration, room = self.duration(node, task.choices[node]), self._memory.rooms[node]
+        for source, nbytes in lack.missing.items():
+            transfer += self._moving(source, node, nbytes)
+            missing += nbytes
+        for place, converter in lack.conversions:
+            conversion += self.duration(place, converter.work)
         if room.limit is not None and node != HOST and 2 * room.used > room.limit:
             needed = size(self._memory.working_set(task, node)[1])
             if room.used + needed > room.limit:  # About half of what is evicted must be saved.
                 transfer += self._moving(node, HOST, needed // 2)
-        return Option(
-            self._nodes[node].name,
-            self._worker_free(task, node, duration),
-            max(lack.exists - now, 0.0),
-            float(transfer),
-            float(conversion),
-            duration,
-            sum(lack.missing.values()),
-        )
+        free, exists = self._worker_free(task, node, duration), max(lack.exists - now, 0.0)
+        return Option(self._nodes[node].name, free, exists, transfer, conversion, duration, missing)
 
     def _moving(self, source: int, target: int, nbytes: int) -> float:
-        legs = self._memory.routes.legs(source, target)
-        overhead = self._nodes[source].overhead + self._nodes[target].overhead
-        return overhead + sum([self._models.transfer(*leg, nbytes) for leg in legs])
+        seconds = self._nodes[source].overhead + self._nodes[target].overhead
+        for first, second in self._memory.routes.legs[source][target]:
+            seconds += self._models.transfer(first, second, nbytes)
+        return seconds
 
     def _worker_free(self, task: Task, node: int, duration: float) -> float:
         load, host = self._loads[node], self._loads[HOST]
-        if node != HOST and not load.node.cores:
+        if not (self._on_cores if node == HOST else load.node.cores):
             return load.backlog(load.node.workers)
         taken = sum(other.node.cores for other in self._on_cores if other.tasks)
         on_host = host.backlog(max(host.node.workers - taken, 1))

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
+from functools import cached_property
 from typing import Any, TypeAlias
 
-from workbench.boxes import Box
+from workbench.boxes import Box, volume
 from workbench.core.models import Work
 from workbench.core.policies import Option
 from workbench.modes import Mode
@@ -52,6 +53,10 @@ class Area:
     array: ArraySpec
     box: Box
     packed: bool
+
+    @cached_property
+    def elements(self) -> int:
+        return volume(self.box)
 
 
 @dataclass(frozen=True)

@@ -87,11 +87,12 @@ class Placer:
             node, variant = nodes[index], candidates[index][1].variant
             if len(self._trials_of(node, variant)) < self._loads[node].node.workers:
                 self._trials[task] = _Trial(node, variant, self.now)
-                self._compare(placement, nodes)
+                placement.options = self._estimates.options(task, nodes, self.now)
                 self._assign(placement, node, Reason.TRIAL)
                 return True
-        unknown = [i for i in wanted if self._models.duration(*candidates[i]) is None]
-        if unknown:
+        if unknown := wanted and [
+            i for i in wanted if self._models.duration(*candidates[i]) is None
+        ]:
             running = (
                 t for i in unknown for t in self._trials_of(nodes[i], candidates[i][1].variant)
             )
@@ -99,7 +100,7 @@ class Placer:
             usable = [node for node in nodes if self._is_safe_bet(task, node, taken)]
             if not usable:
                 return False
-        self._compare(placement, usable)
+        placement.options = self._estimates.options(task, usable, self.now)
         chosen = self._ask(task, placement.options)
         if chosen is None:
             heapq.heappush(self._pool.setdefault(tuple(nodes), []), placement)
@@ -120,14 +121,9 @@ class Placer:
             return False
         return load.backlog(load.node.workers) < DEPTH_SECONDS
 
-    def _compare(self, placement: Placement, nodes: Sequence[int]) -> None:
-        placement.options = tuple(
-            self._estimates.option(placement.task, n, self.now) for n in nodes
-        )
-
     def _ask(self, task: Task, options: Sequence[Option]) -> int | None:
         try:
-            chosen = self.policy.choose(task, options)
+            chosen = self.policy.choose(task, tuple(options))
             if chosen is not None and chosen not in options:
                 raise TypeError(f"choose() must return one of its options or None, not {chosen!r}.")
             return None if chosen is None else options.index(chosen)
@@ -199,7 +195,9 @@ class Placer:
             return best
         for index, placement in enumerate(queue[:_LOOK_AHEAD]):
             if placement.rank == queue[0].rank:
-                missing = sum(self._estimates.shortfall(placement.task, node).missing.values())
+                missing = sum(
+                    self._estimates.shortfalls(placement.task, [node])[0].missing.values()
+                )
                 if not missing:
                     return index
                 if missing < least:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-
 _DOUBTFUL_SLOWDOWN, _MOST_RELUCTANCE = 10, 4
 
 

@@ -12,6 +12,8 @@ class Routes:
         indices = range(len(nodes))
         # By target and then source: the lower, the better a source it is.
         self.distance = [[self._distance(a, b) for a in indices] for b in indices]
+        # By source and then target: the links that data takes, each as the makes of its two ends.
+        self.legs = [[self._legs(a, b) for b in indices] for a in indices]
 
     def _distance(self, source: int, target: int) -> int:
         if source == target:
@@ -30,8 +32,7 @@ class Routes:
             return (target, Lane.COPIES_IN)
         return (source, Lane.COPIES_OUT)
 
-    def legs(self, source: int, target: int) -> list[tuple[str, str]]:
-        """Return the links that data takes, each as the makes of its two ends."""
+    def _legs(self, source: int, target: int) -> list[tuple[str, str]]:
         stops = (source, target) if self.is_direct(source, target) else (source, HOST, target)
         makes = [self._nodes[stop].make for stop in stops]
         return list(itertools.pairwise(makes))

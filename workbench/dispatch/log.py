@@ -114,8 +114,10 @@ class Log:
 
     def find(self, serial: int) -> tuple[Page, int]:
         """Return the page and index of a task that is pending, or has only just ended."""
-        page = next(page for page in reversed(self._pages) if 0 < page.first_serial() <= serial)
-        return page, serial - page.first_serial()
+        for page in reversed(self._pages):
+            if 0 < (first := page.first_serial()) <= serial:
+                return page, serial - first
+        raise KeyError(serial)
 
     def note_allocation(self, node: int, array_id: int, nbytes: int) -> None:
         with self._lock:

@@ -20,7 +20,16 @@ _NOTES_PER_PAGE = 12 * records.PAGE_ROWS
 class Page:
     """Up to `PAGE_ROWS` consecutive tasks: a row each, and notes of their edges and accesses."""
 
-    __slots__ = ("address", "late_edges", "marks", "notes", "placements", "record", "rows")
+    __slots__ = (
+        "_first_row",
+        "address",
+        "late_edges",
+        "marks",
+        "notes",
+        "placements",
+        "record",
+        "rows",
+    )
 
     def __init__(self, notes: int = 0) -> None:
         self.rows = np.zeros(records.PAGE_ROWS, ROW)
@@ -28,7 +37,7 @@ class Page:
         self.record = records.Page.new(
             rows=self.rows.ctypes.data, notes=self.notes.ctypes.data, notes_capacity=len(self.notes)
         )
-        self.address = self.record.address
+        self.address, self._first_row = self.record.address, records.Row(self.record.rows)
         # The tag and the iteration of the few rows that have either.
         self.marks: dict[int, tuple[str | int | None, int | None]] = {}
         # Edges into gates, which are known only once their tags have a task.
@@ -40,7 +49,7 @@ class Page:
         return self.record.rows + index * records.ROW_BYTES
 
     def first_serial(self) -> int:
-        return int(self.rows["serial"][0])
+        return self._first_row.serial
 
     def used_rows(self) -> Table:
         return self.rows[: self.record.size]
