@@ -130,6 +130,30 @@ def test_a_device_on_the_hosts_cores_must_beat_all_that_it_takes(cores, seconds,
     assert fewest <= machine.placed().count(1) <= most
 
 
+def test_short_tasks_follow_a_clear_choice_but_only_while_their_data_is_there():
+    machine = Machine(by_node(0.001, 0.0001), TWO, models=knowing(cpu=0.001, a=0.0001))
+    machine.core.models.trials = lambda candidates: []
+    there = independent_task(0, [1], elements=10**6)
+    machine.offer(there)
+    for number in range(1, 20):
+        machine.finish()
+        machine.offer(model.Task(number, [(there.accesses[0][0], Mode.RW)], {0: WORK, 1: WORK}))
+    machine.offer(independent_task(20, [0, 1], elements=10**6, mode=Mode.R))
+    machine.finish()
+    assert machine.placed() == [1] * 20 + [0]
+    compared = [n for n, op in machine.launches.items() if op.placement.reason is Reason.CHOSEN]
+    assert compared == [0, 1, 17, 20]
+
+
+def test_a_device_whose_first_timings_were_far_too_long_gets_its_work_back():
+    stalls = iter([0.03] * 3)
+    machine = Machine(lambda op: next(stalls, 1e-4) if op.node else 1e-3, TWO)
+    for number in range(200):
+        machine.offer(independent_task(number, [0, 1]))
+        machine.finish()
+    assert machine.placed()[100:].count(1) > 95
+
+
 def test_switching_places_the_tasks_that_had_no_node_yet():
     class OnDevice(Policy):
         def choose(self, task, options):

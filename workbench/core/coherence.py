@@ -112,6 +112,13 @@ class Coherence:
         """Return the pieces that would be lost with `copy`."""
         return [piece for piece in self._pieces(copy.box) if _depends_on(piece.state, copy)]
 
+    def is_valid(self, area: Area, node: int, form: Form | None) -> bool:
+        copy = self.find(area, node, form)
+        for piece in self._pieces(area.box):  # noqa: SIM110  A generator would double the cost.
+            if copy not in piece.state.holders:
+                return False
+        return True
+
     def add_shortfalls(self, area: Area, totals: Sequence[Shortfall], form: Form | None) -> None:
         """Add what reading `area` would take to the total of each node."""
         pieces = self._pieces(area.box)

@@ -33,6 +33,13 @@ class Estimates:
                     self._memory.of(area.array).add_shortfalls(area, alike, form)
         return totals
 
+    def is_resident(self, task: Task, node: int) -> bool:
+        """Say whether all that `task` reads is on `node`, in the layout that it wants."""
+        for area, mode, form in task.uses_on(node):
+            if mode.reads and not self._memory.of(area.array).is_valid(area, node, form):
+                return False
+        return True
+
     def options(self, task: Task, nodes: Sequence[int], now: float) -> list[Option]:
         return [self._option(task, lack, now) for lack in self.shortfalls(task, nodes)]
 

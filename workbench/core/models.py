@@ -70,8 +70,8 @@ class Models:
                     needs.append((True, 0, price, index))
         return [need[-1] for need in sorted(needs)] if needs else []
 
-    def note_placement(self, candidates: Candidates, chosen: int) -> None:
-        """Count a task towards the re-tries of the candidates that did not get it."""
+    def note_placement(self, candidates: Candidates, chosen: int, tasks: int = 1) -> None:
+        """Count tasks towards the re-tries of the candidates that did not get them."""
         device, work = candidates[chosen]
         profile, shape = self._use(device, work), work[1:]
         profile.placed_timing(shape).note_chosen()
@@ -93,7 +93,7 @@ class Models:
             timing = profile.placed_timing(shape)
             # One that lost to its queue or its transfers would gain nothing from a new sample.
             if (profile.duration(shape) or 0.0) > spent:
-                timing.note_passed_over(spent)
+                timing.note_passed_over(spent, tasks)
 
     def transfer(self, source: str, target: str, nbytes: int) -> float:
         link = self._links.get((source, target))

@@ -10,6 +10,7 @@ from workbench.core.messages import Command, PolicyFailed
 from workbench.core.model import Placement, Task
 from workbench.core.models import Models, Work
 from workbench.core.policies import DEFAULT, Option, Policy, is_built_in
+from workbench.core.precedents import USES, Precedents
 from workbench.runs.trace import Reason
 
 # How far down its queue a node looks for a task whose data it has.
@@ -39,6 +40,7 @@ class Placer:
         self._pool: dict[tuple[int, ...], list[Placement]] = {}
         self._held: dict[Hashable, list[Placement]] = {}
         self._trials: dict[Task, _Trial] = {}
+        self._precedents = Precedents()
 
     def waiting(self) -> Iterator[Placement]:
         for heap in (*self._pool.values(), *self._held.values()):
@@ -58,7 +60,7 @@ class Placer:
         task = placement.task
         if len(task.choices) == 1 and is_built_in(self.policy):
             self._assign(placement, next(iter(task.choices)))
-        elif not self._try_to_place(placement):
+        elif not self._follow_precedent(placement) and not self._try_to_place(placement):
             variants = tuple((node, work and work.variant) for node, work in task.choices.items())
             heapq.heappush(self._held.setdefault(variants, []), placement)
 
@@ -77,6 +79,26 @@ class Placer:
                 heapq.heappop(heap)
             if not heap:
                 del self._held[variants]
+
+    def _follow_precedent(self, placement: Placement) -> bool:
+        task = placement.task
+        precedent = self._precedents.find(task) if self._goes_by_finish else None
+        if precedent is None:
+            return False
+        if precedent.uses == USES or not self._estimates.is_resident(task, precedent.node):
+            self._precedents.forget(task)
+            if precedent.uses:
+                self._models.note_placement(precedent.candidates, precedent.index, precedent.uses)
+            return False
+        precedent.uses += 1
+        placement.reason, placement.options = Reason.REPEATED, precedent.options
+        placement.estimate = precedent.options[precedent.index].duration
+        self._loads[precedent.node].put(placement)
+        return True
+
+    @property
+    def _goes_by_finish(self) -> bool:
+        return type(self.policy).choose is Policy.choose
 
     def _try_to_place(self, placement: Placement) -> bool:
         task = placement.task
@@ -106,6 +128,8 @@ class Placer:
             heapq.heappush(self._pool.setdefault(tuple(nodes), []), placement)
         else:
             self._assign(placement, usable[chosen])
+            if self._goes_by_finish and not wanted:
+                self._precedents.note(task, candidates, placement.options, chosen)
         return True
 
     def _candidates(self, task: Task) -> list[tuple[str, Work]]:

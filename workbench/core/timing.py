@@ -105,9 +105,9 @@ class Timing:
         affordable = self._free_retries > 0 or (measured and price <= _EARLY_SECONDS)
         return affordable or price <= _EARLY_SHARE * self._elsewhere
 
-    def note_passed_over(self, seconds_elsewhere: float) -> None:
-        self._passed += 1
-        self._elsewhere += seconds_elsewhere
+    def note_passed_over(self, seconds_elsewhere: float, tasks: int) -> None:
+        self._passed += tasks
+        self._elsewhere += seconds_elsewhere * tasks
 
     def note_chosen(self) -> None:
         self._retrying = self._passed >= _PAUSES[self.retries]

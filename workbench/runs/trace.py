@@ -27,6 +27,7 @@ class Reason(IntEnum):
     TRIAL = 2  # To be timed there.
     IDLE = 3  # The node was the first to have nothing to do.
     STOLEN = 4
+    REPEATED = 5  # It has its data where a like task just went. The estimates are that task's.
 
 
 # Times are seconds since the trace began, and NaN for what has not happened. `worker` is -1 for a
