@@ -8,9 +8,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [
     "README.md",
-    *(f"docs/{name}.md" for name in ("codelets", "data", "runtime", "runs", "kernels")),
-    "docs/data-types.md",
-    "docs/layouts.md",
+    *(f"docs/{p.name}" for p in sorted(ROOT.glob("docs/*.md")) if "```python" in p.read_text()),
 ]
 
 
