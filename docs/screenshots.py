@@ -10,6 +10,7 @@ sys.path.insert(0, str(DOCS.parent / "tests" / "widgets"))
 from lab import jupyterlab  # noqa: E402
 
 SETUP = """
+import os
 import workbench as wb
 from workbench.kernels import cholesky, covariance, demo, log_likelihood
 
@@ -25,8 +26,12 @@ def fit(n, tile=512):
 
 runtime = wb.Runtime(devices=["opencl"])
 """
-# The first run compiles. The picture is of a new runtime, which has yet to measure its devices.
-WARM_UP = "fit(3072); runtime.close(); wb.Runtime(devices=['opencl'])"
+# The first run compiles. The picture is of a runtime that has yet to measure its devices.
+WARM_UP = """
+fit(3072); runtime.close()
+os.environ["WORKBENCH_MODELS_DIR"] = "no-models"
+wb.Runtime(devices=["opencl"])
+"""
 
 # The run goes on while a picture is taken, so hold the page still at one moment late in it.
 FREEZE = """() => {

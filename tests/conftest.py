@@ -37,6 +37,11 @@ def require(kind):
         pytest.skip(" ".join(map(str, problems)))
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _leave_the_users_models_alone(tmp_path_factory):
+    os.environ["WORKBENCH_MODELS_DIR"] = str(tmp_path_factory.mktemp("models"))
+
+
 @pytest.fixture(autouse=True)
 def _start_with_no_models(tmp_path, monkeypatch):
     monkeypatch.setenv("WORKBENCH_MODELS_DIR", str(tmp_path.with_name(f"{tmp_path.name}-models")))

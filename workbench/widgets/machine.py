@@ -87,7 +87,8 @@ def nodes_at(trace: Trace, time: float) -> list[Node]:
             Node(
                 name=info.name,
                 hardware=info.hardware,
-                capacity=info.capacity,
+                # The host's limit leaves out the registered arrays, so it is no bound on its use.
+                capacity=info.limit if index and info.limit else info.capacity,
                 used=int(held.sum()),
                 contents=contents,
             )
