@@ -22,7 +22,7 @@ class Program:
         self.chance = chance = random.Random(seed)
         limit, spills = chance.choice([1, 1, 2, 100]) * WORKING_SET, chance.random() < 0.5
         peers = frozenset({1, 2} if chance.random() < 0.5 else ())
-        nodes = [model.Node("host", 2, limit if spills else None, "cpu")]
+        nodes = [model.Node("host", 2, chance.choice([limit, 256]) if spills else None, "cpu")]
         nodes += [device(name, limit, peers=peers) for name in "ab"]
         nodes += [model.Node("disk", 0, None, "disk")] * spills
         policy = list(POLICIES)[seed % len(POLICIES)]
@@ -103,6 +103,7 @@ class Program:
         )
 
     def advance(self):
+        assert len(self.machine.transfers) < 10_000, "data is going round in circles"
         if self.machine.due:
             self.machine.step()
         else:

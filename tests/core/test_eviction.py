@@ -1,9 +1,14 @@
 """Which copies make room, on a virtual clock."""
 
+import random
+
+import pytest
+
 from tests.core.machine import HOST, WORK, Machine, device
 from workbench.boxes import whole
 from workbench.core import model
 from workbench.core.model import Purpose
+from workbench.errors import TaskError
 from workbench.modes import Mode
 
 
@@ -87,3 +92,29 @@ def test_a_task_leaves_a_device_that_has_no_memory_at_all_or_else_fails():
     tiles.has_memory = lambda copy: False
     assert [tiles.use(tile, nodes=[1, 0]).node for tile in range(5)] == [0] * 5
     assert isinstance(tiles.use(0).error, MemoryError)
+
+
+def test_a_write_back_behind_a_failed_task_does_not_keep_its_copy_for_ever():
+    tiles = Tiles(1)
+    tiles.offer(model.Task(0, [(tiles.areas[0], Mode.W)], {1: WORK}))
+    tiles.launches[0].error = TaskError("planted")
+    tiles.use(0, Mode.RW, nodes=[0], purpose=Purpose.RETIRE)
+    assert not tiles.core.memory.rooms[1].stuck
+    tiles.use(0, Mode.W)
+    assert not tiles.use(1).error
+    assert tiles.written_back() == [0]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_two_full_nodes_do_not_hand_a_copy_back_and_forth(seed):
+    chance = random.Random(seed)
+    nodes = [model.Node("host", 2, 32, "cpu"), device("a", 32), model.Node("disk", 0, None, "disk")]
+    machine = Machine(lambda operation: chance.random(), nodes)
+    for number in range(30):
+        array = model.ArraySpec(number, (chance.randint(1, 4),), 8, home=2)
+        area = model.Area(array, whole(array.shape), True)
+        machine.offer(model.Task(number, [(area, Mode.W)], {chance.randrange(2): WORK}))
+    while machine.due:
+        machine.step()
+        assert len(machine.transfers) <= 60
+    assert len(machine.launches) == 30

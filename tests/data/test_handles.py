@@ -1,6 +1,7 @@
 import contextlib
 import copy
 import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -236,3 +237,19 @@ def test_a_handle_belongs_to_its_runtime(cpu, add):
         assert y.read().tolist() == [2, 2]
     add(1, y)
     assert y.read().tolist() == [3, 3]
+
+
+def test_a_dropped_handle_frees_its_memory_without_the_garbage_collector(cpu, add):
+    y = wb.empty(8)
+    with y.acquire(wb.W):
+        home = weakref.ref(y._store.home)
+    add(1, y[2:]).wait()
+    gc.collect()
+    try:
+        gc.disable()
+        del y
+        wb.wait()
+        add(1, np.zeros(1))
+        assert home() is None
+    finally:
+        gc.enable()

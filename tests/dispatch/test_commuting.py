@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.codelets import reductions
 
 
 @pytest.fixture
@@ -210,3 +211,73 @@ def test_wrong_reductions_are_refused_at_the_call(cpu, accumulate, add):
     with pytest.raises(ValueError, match="is for tasks"):
         y.acquire(wb.Commute)
     assert y.read().tolist() == [1] * 4
+
+
+def test_no_thread_sees_a_reduction_before_all_of_it_is_merged(cpu, accumulate, monkeypatch):
+    reduce, one, y = accumulate(wb.Reduce), wb.register(np.ones(1)), wb.register(np.zeros(1))
+    seen, merge = [], reductions._merge
+    reader = threading.Thread(target=lambda: seen.append(y.read()[0]))
+
+    def slowly(*args):
+        if not reader.ident:
+            reader.start()
+            reader.join(0.2)
+        merge(*args)
+
+    monkeypatch.setattr(reductions, "_merge", slowly)
+    for _ in range(5):
+        reduce(one, y)
+    assert y.read() == 5
+    reader.join()
+    assert seen == [5]
+
+
+def test_dropping_a_reduced_handle_gives_its_array_back_merged(cpu, accumulate):
+    array, reduce = np.ones(1), accumulate(wb.Reduce)
+    reduce(np.ones(3), y := wb.register(array)).wait()
+    store = y._store
+    del y
+    assert store.given_back.wait(30)
+    assert array == 4 and array.flags.writeable
+
+
+@pytest.mark.parametrize("cpus", [1, 3])
+def test_a_handle_that_is_reduced_twice_in_a_call_is_one_buffer(cpus):
+    @wb.codelet(target="python")
+    def both(a: wb.Reduce, b: wb.Reduce):
+        assert a.ctypes.data == b.ctypes.data
+        a += 1
+        b += 10
+
+    with wb.Runtime(cpus=cpus, devices=[]):
+        y = wb.register(np.zeros(1))
+        both.options(after="last")(y, y)
+        for _ in range(5):
+            both(y, y)
+        both.options(tag="last")(y, y)
+    assert y.read() == 77
+
+
+def test_a_kernel_with_only_a_reduced_array_gets_a_thread_for_each_element(accelerator, c_codelet):
+    more = c_codelet(
+        accelerator, "more(double* y, long y_size)", "if (i < y_size) y[i] += 1;", modes="y=Reduce"
+    )
+    more(y := wb.register(np.zeros(600)))
+    assert (y.read() == 1).all()
+
+
+def test_a_loop_of_large_reductions_starts_one_round_of_copies_at_a_time(
+    cpu, gate, accumulate, add
+):
+    reduce, one, y = (
+        accumulate(wb.Reduce).options(on="cpu"),
+        np.ones(1),
+        wb.register(np.zeros(2**17)),
+    )
+    gate.hold(y)
+    for _ in range(10):
+        reduce(one, y), add.options(on="cpu")(1, y)
+    add.options(on="cpu", priority=-1)(1, np.zeros(1))
+    assert cpu.statistics().tasks == 1
+    gate.open()
+    assert y.read()[0] == 20

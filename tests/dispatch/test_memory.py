@@ -185,3 +185,12 @@ def test_a_limit_is_bytes_or_text_for_all_or_by_node(given, limit):
 def test_a_wrong_limit_is_refused(settings, error, words):
     with pytest.raises(error, match=words):
         wb.Runtime(devices=[], **settings)
+
+
+def test_a_hint_inside_acquire_holds_up_no_reader(opencl):
+    look = wb.codelet(lambda x: None, target="python", modes="x=R")
+    x = wb.register(np.zeros(1))
+    with x.acquire(wb.R):
+        x.wont_use()
+        look(x).wait()
+    assert opencl.statistics().tasks == 1

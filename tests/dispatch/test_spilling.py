@@ -1,5 +1,7 @@
 """A limit on the host, and the disk."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -151,3 +153,12 @@ def test_waiting_for_room_that_only_the_caller_holds_raises(tmp_path, fill):
             with pytest.raises(wb.DeadlockError, match="no room"):
                 task.wait()
         assert (x.read()[0], y.read()[0]) == (1, 2)
+
+
+def test_what_read_returns_is_the_users_alone(tmp_path, fill):
+    with limited(1, tmp_path):
+        fill(1, y := wb.empty(TILE))
+        values = weakref.ref(y.read())
+        wb.wait()
+        fill(1, wb.empty(1)).wait()
+        assert values() is None

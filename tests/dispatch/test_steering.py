@@ -122,7 +122,9 @@ def test_a_callback_that_raises_is_reported_and_spoils_nothing(cpu, gate):
     task = gate.hold(y)
     task.add_done_callback(broken), task.add_done_callback(seen.append)
     gate.open()
-    with pytest.raises(wb.TaskError, match=r"(?s)callback broken of hold failed.*planted"):
+    with pytest.raises(
+        wb.TaskError, match=r"(?s)callback broken of hold failed.*steering.py, line.*planted"
+    ):
         wb.wait()
     assert seen == [task] and y.read() == 0
     with pytest.raises(TypeError, match="function"):
@@ -136,6 +138,7 @@ def test_a_task_that_has_not_started_can_be_cancelled(device, gate, add):
     waiting.add_done_callback(ended.append)
     gate.entered.wait()
     assert (running.cancel(), waiting.cancel()) == (False, True)
+    assert waiting.done() and "cancelled" in repr(waiting) and not following.done()
     gate.open()
     wb.wait()
     for wait in (waiting.wait, following.wait, x.read):
@@ -154,3 +157,14 @@ def test_cancelling_says_truly_which_tasks_will_not_run(device, add):
     for tile, was_stopped in zip(tiles, stopped, strict=True):
         assert was_stopped or tile.read() == 1
     assert not array[stopped].any()
+
+
+def test_a_callback_that_waits_for_an_acquire_block_does_not_hide_a_deadlock(cpu, gate, add):
+    x, y = handles(2)
+    with y.acquire():
+        blocked = add(1, y)
+        gate.hold(x).add_done_callback(lambda task: blocked.wait())
+        gate.open()
+        with pytest.raises(wb.DeadlockError, match="acquire"):
+            blocked.wait()
+    assert y.read() == 1

@@ -81,6 +81,16 @@ def test_only_a_stepping_runtime_steps(cpu):
         wb.Runtime(mode="wet")
 
 
+def test_a_dry_run_leaves_registered_arrays_as_they_were(kind, c_codelet):
+    zero, array = wb.codelet("def zero(y: wb.W): y[:] = 0"), np.full((4, 4), 7.0)
+    with wb.Runtime(cpus=2, devices=[kind], mode="dry"):
+        if kind != "cpu":
+            c_codelet(kind, "zero(double* y)", "y[0] = 0;", into=zero)
+        for tile in wb.register(array).tiles(2):
+            zero.options(on=kind)(tile)
+    assert (array == 7).all()
+
+
 def test_a_dry_run_does_all_but_the_kernels_and_learns_nothing(kind, add):
     fail = wb.codelet("def fail(y: wb.RW): raise ValueError", target="python")
     with wb.Runtime(cpus=2, devices=[kind], mode="dry") as runtime:

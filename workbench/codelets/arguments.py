@@ -132,4 +132,5 @@ class Arguments:
         for array, mode in self.arrays:
             if mode.writes and mode is not Mode.Reduce:
                 return int(array.size)
-        return max((array.size for array, mode in self.arrays if mode is Mode.R), default=1)
+        read = [array.size for array, mode in self.arrays if mode is Mode.R]
+        return int(max(read or [array.size for array, _ in self.arrays], default=1))

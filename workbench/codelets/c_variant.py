@@ -11,11 +11,12 @@ from workbench.codelets.c_parser import CParameter, ParseError, find_kernel
 from workbench.codelets.c_types import points_to
 from workbench.codelets.c_unit import Unit
 from workbench.codelets.parameters import Parameter
-from workbench.codelets.source import Source, quote
+from workbench.codelets.source import Source
 from workbench.codelets.variant import Variant
 from workbench.drivers.base import SOURCE_NAME, BuildError, Device, Kernel
 from workbench.errors import CompileError
 from workbench.modes import Mode, Reducer, split
+from workbench.places import quote
 
 # A kernel is renamed, since names such as `dot`, `step` and `norm` belong to built-in functions.
 _SUFFIX = "__codelet"

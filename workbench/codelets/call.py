@@ -1,5 +1,6 @@
 """Submitting a recipe on some handles."""
 
+import contextlib
 import itertools
 from collections.abc import Mapping, Sequence
 
@@ -19,6 +20,8 @@ from workbench.dispatch.task import Task
 from workbench.engine import records
 from workbench.errors import DataError
 from workbench.modes import Mode
+
+_NO_LOCK = contextlib.nullcontext()
 
 
 def submit(recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
@@ -61,17 +64,15 @@ def _submit_job(job: Job, recipe: Recipe, handles: Sequence[Handle], options: Op
     if plan.may_call_blas:
         blas.limit.impose(executor.engine)
     try:
-        rows = _rows_before(recipe, options) if options.after else ()
-        after = [page.row_address(index) for page, index in rows]
         entry = plan.entry.address if plan.entry else 0
-        page, index = executor.submitter.submit(
-            job, entry, recipe.scalars, after, options.flops, plan.worker
-        )
-    except BaseException as error:
-        executor.tags.drop_needless_gates()
-        if isinstance(error, Refusal):
-            raise _explain(error, handles, recipe.modes) from None
-        raise
+        with executor.tags.lock if options.after else _NO_LOCK:
+            rows = _rows_before(recipe, options) if options.after else []
+            after = [page.row_address(index) for page, index in rows]
+            page, index = executor.submitter.submit(
+                job, entry, recipe.scalars, after, options.flops, plan.worker
+            )
+    except Refusal as refusal:
+        raise _explain(refusal, handles, recipe.modes) from None
     if plan.may_call_blas:  # An idle dispatcher may have lifted it in between.
         blas.limit.impose(executor.engine)
     return Task(executor, page, index)

@@ -16,10 +16,11 @@ from workbench.codelets.fingerprints import fingerprint
 from workbench.codelets.parameters import NO_DEFAULT, Parameter
 from workbench.codelets.scalars import declared_dtype
 from workbench.codelets.snapshot import Snapshot, walk_code
-from workbench.codelets.source import Source, quote
+from workbench.codelets.source import Source
 from workbench.codelets.variant import Variant
 from workbench.errors import CompileError
 from workbench.modes import Mode, Reducer, as_declared, split
+from workbench.places import quote
 
 RETURNS_A_VALUE = "A kernel cannot return a value. Write results to a wb.W or wb.RW argument."
 

@@ -6,7 +6,7 @@ commute, so memory limits, failures and recordings treat them like any other dat
 """
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from workbench.boxes import overlap
 from workbench.codelets import call
@@ -20,12 +20,15 @@ from workbench.data.store import Region
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.holds import given_back, unwritten
 from workbench.dispatch.jobs import Job
+from workbench.dispatch.task import Task
 from workbench.dispatch.threads import uninterrupted
+from workbench.engine.records import JOIN
 from workbench.errors import DataError, NoWorkerError
 from workbench.modes import Mode, Reducer
 
 # Small copies are kept this far apart, so that no two workers write to one line of the cache.
 _CACHE_LINES_BYTES = 128
+_LARGE_BYTES = 2**20
 
 
 @dataclass(eq=False)
@@ -43,10 +46,19 @@ class _Copies:
 
 class _Reduction:
     def __init__(self, executor: Executor, target: Handle, reducer: Reducer) -> None:
-        self.target, self.reducer = target, reducer
+        # The user's own handle must be free to go, which merges this and gives the array back.
+        self.target = Handle(target._keeper, target._store, None, target._box, target._axes)
+        self.target._region()
+        self.reducer = reducer
         self._executor = executor
         self._start, self._merge = codelets_of(reducer, target)
         self._copies: dict[Hashable, _Copies] = {}
+        self._after: tuple[Task, ...] = ()
+
+    def follow_last_writer(self) -> None:
+        """Otherwise the copies of all the rounds of a loop could be started at once."""
+        join = Job([self.target._region()], [Mode.R], {}, JOIN)
+        self._after = (Task(self._executor, *self._executor.submitter.submit(join)),)
 
     def give_copy(self, job: Job, access: int, recipe: Recipe, options: Options) -> Mode:
         """Point an access of `job` at a private copy, and return the mode to use it with."""
@@ -57,7 +69,7 @@ class _Reduction:
         count = copies.array.shape[0]
         if len(copies.started) < count:
             copy = copies.array[len(copies.started), 0]
-            call.submit(copies.start, [copy], copies.options)
+            call.submit(copies.start, [copy], replace(copies.options, after=self._after))
             copies.started.append(copy)
         elif count > 1:
             copies.together = copies.together or _join(copies)
@@ -65,8 +77,8 @@ class _Reduction:
             job.private_copies = {**(job.private_copies or {}), access: by_record}
             return Mode.Reduce
         job.regions[access] = copies.started[-1]._region()
-        # One worker runs its tasks in order anyway, and a device then needs no wait between them.
-        return Mode.Commute if count > 1 else Mode.RW
+        # A lone device takes its tasks in order, and then needs no wait on the host between them.
+        return Mode.RW if count == 1 and job.launchers else Mode.Commute
 
     def _make(self, job: Job, recipe: Recipe, options: Options) -> _Copies:
         target, machine = self.target, self._executor.machine
@@ -98,7 +110,6 @@ class _Reduction:
         return recipe
 
     def merge(self) -> None:
-        self.target._store.set_piece_field(self.target._box, "reducing", 0)
         for copies in self._copies.values():
             left = copies.started
             while len(left) > 1:
@@ -129,9 +140,16 @@ def use_private_copies(
     """Replace the accesses of `job` that reduce. The caller holds the submitter's lock for it."""
     _check_arguments(recipe, handles)
     modes = job.modes = list(job.modes)
+    firsts: dict[_Reduction, int] = {}
     for access, reducer in recipe.reducers.items():
         reduction = _open(recipe.plan.executor, handles[access], reducer)
-        modes[access] = reduction.give_copy(job, access, recipe, options)
+        first = firsts.setdefault(reduction, access)
+        if first == access:
+            modes[access] = reduction.give_copy(job, access, recipe, options)
+        else:  # The same data given twice is one buffer.
+            job.regions[access], modes[access] = job.regions[first], modes[first]
+            if job.private_copies and first in job.private_copies:
+                job.private_copies = {**job.private_copies, access: job.private_copies[first]}
 
 
 def _open(executor: Executor, target: Handle, reducer: Reducer) -> _Reduction:
@@ -149,6 +167,8 @@ def _open(executor: Executor, target: Handle, reducer: Reducer) -> _Reduction:
     reduction = _Reduction(executor, target, reducer)
     if found or store.is_reducing(box):
         submitter.merge_reductions(store, box)
+    if target.nbytes >= _LARGE_BYTES:
+        reduction.follow_last_writer()
     with uninterrupted():
         submitter.reductions.setdefault(store, {})[box] = reduction
         store.set_piece_field(box, "reducing", 1)

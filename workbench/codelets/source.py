@@ -3,7 +3,6 @@
 import itertools
 import linecache
 import os
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,17 +41,3 @@ class Source:
             name = f"{name} #{next(_numbers)}"
         linecache.cache[name] = (len(text), None, lines, name)
         return cls(name, text)
-
-
-def place(filename: str, line: int | None = None) -> str:
-    """Return a place as the user knows it, such as `Cell In[3], line 2`."""
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    cell = shell and shell.compile.format_code_name(filename)
-    name = " ".join(cell) if cell else filename
-    return f"{name}, line {line}" if line else name
-
-
-def quote(filename: str, line: int | None) -> str:
-    """Return the place of a line, and its text below."""
-    text = linecache.getline(filename, line).strip() if line else ""
-    return f"{place(filename, line)}:" + (f"\n    {text}" if text else "")

@@ -9,9 +9,9 @@ from workbench.codelets.footprints import short_hash
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.layouts import AnyLayout, unsuitable
 from workbench.codelets.parameters import Parameter
-from workbench.codelets.source import quote
 from workbench.drivers.base import Device
 from workbench.errors import CompileError
+from workbench.places import quote
 
 KIND_OF_TARGET = {
     "numba": "cpu",

@@ -53,12 +53,10 @@ class Load:
         self.movable += len(placement.task.choices) > 1
 
     def take(self, index: int) -> Placement:
-        if index == 0:
-            placement = heapq.heappop(self.queue)
-        else:
-            placement = self.queue.pop(index)
-            if index < len(self.queue):
-                heapq.heapify(self.queue)
+        queue, placement = self.queue, self.queue[index]
+        while index:  # Its ancestors each move down a level, which leaves the root to be removed.
+            queue[index], index = queue[(index - 1) // 2], (index - 1) // 2
+        heapq.heappop(queue)
         self.queued_seconds = self.queued_seconds - placement.estimate if self.queue else 0.0
         self.movable -= len(placement.task.choices) > 1
         return placement

@@ -10,6 +10,7 @@ from workbench.core.coherence import Coherence
 from workbench.core.messages import Allocate, Command, Free
 from workbench.core.model import HOST, Area, ArraySpec, Copy, Form, Node, Task, Transfer
 from workbench.core.routes import Routes
+from workbench.errors import TaskError
 
 # Victims are chosen among this many of the least recently used, or half of all if that is fewer.
 # Among all, the copies that are only read would always go first, however much they are used.
@@ -39,6 +40,8 @@ class Room:
     # Fetched at the user's wish and not used since; and declared to be of no more use.
     prefetched: set[Copy] = field(default_factory=set)
     retired: set[Copy] = field(default_factory=set)
+    # Evicted as soon as they are written back, unless they are used first.
+    leaving: set[Copy] = field(default_factory=set)
     # The number of write-backs under way for each copy, and the error of those that failed.
     saving: dict[Copy, int] = field(default_factory=dict)
     stuck: dict[Copy, BaseException] = field(default_factory=dict)
@@ -49,9 +52,14 @@ class Room:
     def touch(self, copy: Copy) -> None:
         if copy in self.copies:
             self.copies.move_to_end(copy)
-            if self.prefetched or self.retired:
-                self.prefetched.discard(copy)
-                self.retired.discard(copy)
+            if self.prefetched or self.retired or self.leaving or self.stuck:
+                self.unmark(copy)
+
+    def unmark(self, copy: Copy) -> None:
+        self.prefetched.discard(copy)
+        self.retired.discard(copy)
+        self.leaving.discard(copy)
+        self.stuck.pop(copy, None)
 
     @property
     def is_busy(self) -> bool:
@@ -95,6 +103,7 @@ class Memory:
         limit = room.limit
         if now < room.short_until:
             limit = min(limit, max(room.ceiling, needed + _own_bytes(present)))
+        room.leaving.difference_update(present)
         kept = {*present, *room.prefetched} if gently else present
         while (excess := room.used + needed - limit) > 0:
             before = room.used
@@ -108,6 +117,7 @@ class Memory:
                     excess -= copy.nbytes
                 elif saving < excess:
                     self._save(copy)
+                    room.leaving.add(copy)
                     saving += copy.nbytes
             if room.used == before:
                 return False
@@ -190,8 +200,13 @@ class Memory:
             room.saving[copy] -= 1
             if not room.saving[copy]:
                 del room.saving[copy]
-            if transfer.error:
+            # One that only passed on a task's failure had nothing to save.
+            if transfer.error and not isinstance(transfer.error, TaskError):
                 room.stuck[copy] = transfer.error
+            # It goes at once, or the node that it was saved to could evict that copy as shared.
+            busy = copy.pins or copy.twins or copy in room.saving
+            if not busy and copy in room.leaving and not self._arrays[copy.array].unsaved(copy):
+                self._remove(copy, evicted=True)
 
     def is_saving(self, array: ArraySpec) -> bool:
         return any(copy.array is array for room in self.rooms for copy in room.saving)
@@ -209,9 +224,7 @@ class Memory:
         room = self.rooms[copy.node]
         room.used -= copy.nbytes
         del room.copies[copy]
-        room.prefetched.discard(copy)
-        room.retired.discard(copy)
-        room.stuck.pop(copy, None)
+        room.unmark(copy)
         self._commands.append(Free(copy, evicted))
 
     def check(self) -> None:
@@ -223,7 +236,13 @@ class Memory:
                 copies[copy.node].add(copy)
         for room, held in zip(self.rooms, copies, strict=True):
             assert held == room.copies.keys() and room.used == sum(copy.nbytes for copy in held)
-            assert held >= {*room.prefetched, *room.retired, *room.saving, *room.stuck}
+            assert held >= {
+                *room.prefetched,
+                *room.retired,
+                *room.leaving,
+                *room.saving,
+                *room.stuck,
+            }
             assert room.limit is None or room.peak <= room.limit, "a node has exceeded its limit"
             assert all(copy.pins >= 0 for copy in held)
 

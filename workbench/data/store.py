@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol, cast
 
 import numpy as np
@@ -81,8 +82,8 @@ class Store:
         self.root = records.Root.new(first=first.address)
         self._pieces = [first]
         self._hollow_pieces: dict[Box, records.Piece] = {}
-        self._cut_piece = cut_piece
-        self._partition = Partition(shape, first, self._clone)
+        # A method here would make a cycle, and the data would wait for the garbage collector.
+        self._partition = Partition(shape, first, partial(_clone, self._pieces, cut_piece))
         self._regions: dict[tuple[Box, tuple[int, ...], bool], Region] = {}
         self._dense: dict[Box, tuple[int, Area, Array]] = {}
         self._packed: weakref.WeakKeyDictionary[Area, Array] = weakref.WeakKeyDictionary()
@@ -128,6 +129,10 @@ class Store:
             self._packed[area] = values.reshape(extent(box))
             region = self.region(box, shape, user, dense=False)
         return replace(region, area=area, writable=values, readable=values)
+
+    def close_outlet(self, outlet: Region) -> None:
+        with self._lock:
+            self._packed.pop(outlet.area, None)
 
     def is_reducing(self, box: Box) -> bool:
         with self._lock:
@@ -212,12 +217,6 @@ class Store:
             self.root.first, self._hollow_pieces[box] = piece.address, piece  # type: ignore[assignment]
         return [self._hollow_pieces[box]]
 
-    def _clone(self, piece: records.Piece) -> records.Piece:
-        fragment = records.Piece.new()
-        self._pieces.append(fragment)
-        self._cut_piece(piece.address, fragment.address)
-        return fragment
-
     def _make_region(self, box: Box, shape: tuple[int, ...], dense: bool) -> Region:
         if not dense and self.elsewhere:
             return self._without_memory(box, shape, self._cover(box))
@@ -258,6 +257,14 @@ class Store:
         )
         self.boxes[record.id] = box
         return record
+
+
+def _clone(
+    kept: list[records.Piece], cut_piece: Callable[[int, int], int], piece: records.Piece
+) -> records.Piece:
+    kept.append(fragment := records.Piece.new())
+    cut_piece(piece.address, fragment.address)
+    return fragment
 
 
 def _weight(region: Region, dense: bool) -> int:

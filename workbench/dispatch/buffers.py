@@ -60,7 +60,7 @@ class Buffers:
 
     def free(self, copy: Copy, *, evicted: bool) -> None:
         if copy.node == HOST:
-            if evicted:
+            if self._log.nodes[HOST].limit is not None:
                 _give_pages_back(self.on_host(copy))
         elif (buffer := self._buffers.pop(copy, None)) is not None:
             for part in buffer if copy.form else [buffer]:

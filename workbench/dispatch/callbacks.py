@@ -1,7 +1,7 @@
 """The functions to call when tasks end. They run one at a time, on a thread of their own."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from queue import Empty, SimpleQueue
 
 from workbench.data.latch import Latch
@@ -9,6 +9,7 @@ from workbench.dispatch.failures import Failures
 from workbench.dispatch.task import Task
 from workbench.dispatch.threads import start_thread, uninterrupted
 from workbench.engine.binding import Engine
+from workbench.engine.records import DONE
 
 
 class Callbacks:
@@ -43,11 +44,11 @@ class Callbacks:
             latches = (latch for _, _, latch in self._pending.values())
             return None if self._caller == threading.get_ident() else next(latches, None)
 
-    def are_due(self) -> bool:
-        """Say whether another thread is running a callback, or is about to."""
+    def are_due(self, stuck: Collection[int]) -> bool:
+        """Say whether a callback is running or about to, unless its thread is among `stuck`."""
         with self._lock:
             tasks = [task for task, _, _ in self._pending.values()]
-        return self._caller != threading.get_ident() and any(task.done() for task in tasks)
+        return self._caller not in stuck and any(task._column("status") >= DONE for task in tasks)
 
     def run_next(self, *, block: bool) -> bool:
         try:
@@ -57,9 +58,15 @@ class Callbacks:
         if serial is None:
             return False
         outer, self._caller = self._caller, threading.get_ident()
-        while step := self._next_function(serial):
-            self._call(*step)
-        self._caller = outer
+        try:
+            while step := self._next_function(serial):
+                self._call(*step)
+        except KeyboardInterrupt:  # On a caller that goes step by step.
+            if serial in self._pending:
+                self._ended.put(serial)
+            raise
+        finally:
+            self._caller = outer
         return True
 
     def _next_function(self, serial: int) -> tuple[Callable[[Task], object], Task] | None:
@@ -76,7 +83,10 @@ class Callbacks:
         try:
             function(task)
         except BaseException as error:
-            if isinstance(error, KeyboardInterrupt) and self._caller is None:
+            if (
+                isinstance(error, KeyboardInterrupt)
+                and threading.current_thread() is not self._thread
+            ):
                 raise
             name = getattr(function, "__name__", repr(function))
             self._failures.record_aside(f"The callback {name} of {task._name()} failed.", error)

@@ -110,8 +110,8 @@ class Commands:
     def _start_on_host(self, job: Job, launch: Launch) -> None:
         self._on_host[job.token] = launch
         # A `TaskError` comes from a failed task, and the engine knows what that has poisoned.
-        errors = (operation.error for operation in (launch, *launch.inputs))
-        job.error = next((e for e in errors if e and not isinstance(e, TaskError)), None)
+        errors = (e for source in launch.inputs if (e := source.error))
+        job.error = launch.error or next((e for e in errors if not isinstance(e, TaskError)), None)
         if job.kind == records.KERNEL and (job.error or job.cause):
             self._settle(job, HOST, job.error, None)
         elif is_built_in(self._core.policy):

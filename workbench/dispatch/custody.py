@@ -55,7 +55,7 @@ class Custody:
         self._waiting, self._holds, self._run_soon = waiting, holds, run_soon
         self._machine, self._drivers = machine, drivers
         self.read, self.acquire = holds.read, holds.acquire
-        hints = Hints(machine, submitter)
+        hints = Hints(machine, submitter, waiting)
         self.prefetch, self.wont_use = hints.prefetch, hints.wont_use
         self.stores: dict[int, Store] = {}
         # Stores whose handle is gone, and which are not yet released.
@@ -202,6 +202,7 @@ class Custody:
             return
         self._dropped.add(store)
         idle = store.lent is not None and not self._engine.is_in_use(store.root.address)
+        idle &= not (store in self._submitter.reductions and self._engine.state.pending)
         self._run_soon(lambda: self.release(store))
         if idle and not this_thread.is_ours and not self._engine.state.stepping:
             # With no task to wait for, the user has the array back when `del` returns.

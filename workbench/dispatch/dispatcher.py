@@ -144,6 +144,10 @@ class Dispatcher:
         job.take_private_copies(address)
         # A hold may be given up before it has written, so its data must always be there.
         modes = [Mode(job.modes[0] | Mode.R)] if job.kind == records.HOLD else job.modes
+        if self._engine.state.dry and job.kind == records.KERNEL:
+            # Nothing will be written, so the user's values must be in the buffer that comes back.
+            pairs = zip(job.regions, modes, strict=True)
+            modes = [m if r.store.lent is None else Mode(m | Mode.R) for r, m in pairs]
         accesses = [(region.area, mode) for region, mode in zip(job.regions, modes, strict=True)]
         job.cause = cause if job.kind == records.KERNEL else 0
         name = self._log.labels[job.label].name if job.label >= 0 else ""

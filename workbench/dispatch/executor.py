@@ -112,11 +112,8 @@ class Executor:
     def advance(self) -> bool:
         return self.stepper is not None and self.stepper.advance() is not None
 
-    def missing_tags(self) -> Collection[object]:
-        return self.tags.missing()
-
-    def is_calling_back(self) -> bool:
-        return self.callbacks.are_due()
+    def is_calling_back(self, stuck: Collection[int]) -> bool:
+        return self.callbacks.are_due(stuck)
 
     def obstruction(self) -> BaseException | None:
         return self._dispatcher.obstruction

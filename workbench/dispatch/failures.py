@@ -5,6 +5,7 @@ import traceback
 
 from workbench.engine.records import ABANDONED, CIRCULAR, HALF_WRITTEN, WITHDRAWN
 from workbench.errors import TaskError
+from workbench.places import where_raised
 from workbench.units import plural
 
 _LISTED = 5
@@ -38,7 +39,7 @@ class Failures:
     def record_aside(self, what: str, cause: BaseException) -> None:
         """Record a failure of the user's code that is no kernel, and poisons nothing."""
         with self._lock:
-            self.record(_ASIDE + len(self._all), what, cause)
+            self.record(_ASIDE + len(self._all), f"{what} {where_raised(cause)}".strip(), cause)
 
     def explain(self, cause: int, consequence: str = "") -> TaskError:
         """Return the error for someone who ran into the failure `cause`, or its consequence."""

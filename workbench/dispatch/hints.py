@@ -8,13 +8,14 @@ from workbench.dispatch.machine import Machine
 from workbench.dispatch.sizes import check_fits
 from workbench.dispatch.submission import Refusal, Submitter
 from workbench.dispatch.threads import refuse_in_kernel
+from workbench.dispatch.waiting import Waiting
 from workbench.engine.records import HINT
 from workbench.modes import Mode
 
 
 class Hints:
-    def __init__(self, machine: Machine, submitter: Submitter) -> None:
-        self._machine, self._submitter = machine, submitter
+    def __init__(self, machine: Machine, submitter: Submitter, waiting: Waiting) -> None:
+        self._machine, self._submitter, self._waiting = machine, submitter, waiting
 
     def prefetch(self, handle: Handle, name: str) -> None:
         node = self._machine.find(name)
@@ -26,8 +27,9 @@ class Hints:
 
     def wont_use(self, handle: Handle) -> None:
         if any(node.limit is not None for node in self._machine.nodes):
-            # As a write, it follows the earlier readers too.
-            self._submit(handle, Mode.RW, HOST, Purpose.RETIRE)
+            # As a write it follows the earlier readers too, unless one may be waiting for the user.
+            mode = Mode.R if self._waiting.may_be_blocked else Mode.RW
+            self._submit(handle, mode, HOST, Purpose.RETIRE)
 
     def _submit(self, handle: Handle, mode: Mode, node: int, purpose: Purpose) -> None:
         refuse_in_kernel("move data")

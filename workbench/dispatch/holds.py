@@ -62,6 +62,7 @@ class Holds:
                     return array.copy()
             outlet = store.outlet(handle._box, handle.shape, handle)
             with Block(self._hold(handle, Mode.R, outlet)):
+                store.close_outlet(outlet)
                 return outlet.writable
         self._waiting.for_event(store.given_back)
         if not self.check_given_back(handle):

@@ -29,6 +29,7 @@ class Page:
         "placements",
         "record",
         "rows",
+        "withdrawn",
     )
 
     def __init__(self, notes: int = 0) -> None:
@@ -40,6 +41,8 @@ class Page:
         self.address, self._first_row = self.record.address, records.Row(self.record.rows)
         # The tag and the iteration of the few rows that have either.
         self.marks: dict[int, tuple[str | int | None, int | None]] = {}
+        # The rows for which `cancel` has said yes.
+        self.withdrawn: set[int] = set()
         # Edges into gates, which are known only once their tags have a task.
         self.late_edges: list[tuple[int, int]] = []
         # By serial number, for the tasks that had a choice: the node, why, and what was compared.

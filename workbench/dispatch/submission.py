@@ -51,6 +51,7 @@ class Submitter:
         # The reductions whose private copies have yet to be merged, and the lock for them.
         self.reductions: dict[Store, dict[Box, OpenReduction]] = {}
         self.reducing = threading.RLock()
+        self._merger = 0
         self._tokens = itertools.count(1)
 
     def keep(self, job: Job) -> int:
@@ -77,11 +78,12 @@ class Submitter:
         if not job.token and not (entry and host_only) and job.kind < records.JOIN:
             self.keep(job)
         tail = scalars + struct.pack(f"{len(after)}q", *after) if after else scalars
+        merging = records.MERGING if self._merger and self._merger == threading.get_ident() else 0
         while True:
             page = self._log.page
             accesses: list[int] = []
             for region, mode in zip(job.regions, job.modes, strict=True):
-                accesses += (region.record.address, mode)
+                accesses += (region.record.address, mode | merging)
             head = struct.pack(
                 request_format(len(job.regions)),
                 engine.state.address, job.kind, entry, job.label, host_only, job.token,
@@ -132,10 +134,19 @@ class Submitter:
                 # Open reductions do not overlap each other, so an exact match is the only one.
                 for other in [box] if store and volume(box) and box in found else list(found):
                     if store is None or overlap(box, other) or not volume(other):
-                        with uninterrupted():
-                            found.pop(other).merge()
+                        self._merge(each, other)
                 if not found:
                     self.reductions.pop(each, None)
+
+    def _merge(self, store: Store, box: Box) -> None:
+        with uninterrupted():
+            try:
+                self._merger = threading.get_ident()
+                self.reductions[store].pop(box).merge()
+            finally:
+                # Until now, other threads that want the result are refused, and wait for the lock.
+                self._merger = 0
+                store.set_piece_field(box, "reducing", 0)
 
     def note_task(self, label: int, worker: records.Worker, start: int, end: int) -> None:
         """Give a row to work that the runtime did of its own accord, so that it shows as a task."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from workbench.data.latch import Latch
@@ -25,7 +24,7 @@ class Tags:
 
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._tasks: dict[Tag, Task] = {}
         # A task keeps its page of the log alive, so of one that succeeded only the tag is kept.
         self._done: set[Tag] = set()
@@ -34,14 +33,25 @@ class Tags:
         self._gates: dict[Tag, tuple[Page, int]] = {}
         self._awaited: dict[Latch, Tag] = {}
 
-    def missing(self) -> Collection[Tag]:
-        if not (self._gates or self._awaited):
-            return ()
-        return [*self._awaited.copy().values(), *self._gates.copy()]
+    def any_missing(self) -> bool:
+        return bool(self._gates or self._awaited)
+
+    def missing(self) -> Tag | None:
+        """Return a tag that is waited for and has no task, after dropping the gates of no use."""
+        with self.lock, uninterrupted():
+            # The calls that made them may have been refused, or their tasks cancelled.
+            for tag, (page, index) in list(self._gates.items()):
+                if not self._executor.engine.is_awaited(page.row_address(index)):
+                    self._executor.engine.open_gate(page.row_address(index), 0, 0)
+                    del self._gates[tag]
+            return next(iter([*self._awaited.values(), *self._gates]), None)
 
     def row(self, tag: Tag) -> tuple[Page, int] | None:
-        """Return the row to depend on for `tag`, or None if its task has succeeded."""
-        with self._lock:
+        """Return the row to depend on for `tag`, or None if its task has succeeded.
+
+        The caller holds `lock` until its task is submitted, or the gate would seem of no use.
+        """
+        with self.lock:
             if task := self._tasks.get(tag):
                 return task._page, task._index
             if tag not in self._gates and tag not in self._done:
@@ -52,7 +62,7 @@ class Tags:
             return self._gates.get(tag)
 
     def define(self, tag: Tag, task: Task) -> None:
-        with self._lock:
+        with self.lock:
             self._tasks[tag] = task
             self._done.discard(tag)
             if len(self._tasks) >= self._tidy_at:
@@ -80,16 +90,6 @@ class Tags:
                 "calls on their data."
             )
 
-    def drop_needless_gates(self) -> None:
-        """Stop waiting for the tags that no task needs, since it was refused or cancelled."""
-        if not self._gates:
-            return
-        with self._lock, uninterrupted():
-            for tag, (page, index) in list(self._gates.items()):
-                if not self._executor.engine.is_awaited(page.row_address(index)):
-                    self._executor.engine.open_gate(page.row_address(index), 0, 0)
-                    del self._gates[tag]
-
     def _tidy(self) -> None:
         for tag, task in list(self._tasks.items()):
             if task._column("status") == records.DONE:
@@ -100,21 +100,22 @@ class Tags:
     def wait(self, tag: Tag) -> None:
         latch = Latch()
         try:
-            with self._lock:
+            with self.lock:
                 if tag in self._tasks or tag in self._done:
                     latch.set()
                 else:
                     self._awaited[latch] = tag
             self._executor.waiting.for_event(latch)
         finally:
-            with self._lock:
+            with self.lock:
                 self._awaited.pop(latch, None)
         if task := self._tasks.get(tag):
             task.wait()
 
     def abandon(self) -> None:
         """Cancel the tasks that wait for a tag, since none can be given any more."""
-        with self._lock:
+        with self.lock:
+            self.missing()
             while self._gates:
                 tag, (page, index) = self._gates.popitem()
                 cause = DeadlockError(f"Submit a task with `.options(tag={tag!r})` before closing.")

@@ -45,7 +45,11 @@ class Task:
 
     def done(self) -> bool:
         """Say whether the task has ended, in whatever way."""
-        return self._column("status") >= DONE
+        return self._status() >= DONE
+
+    def _status(self) -> int:
+        # In the engine, a cancelled task keeps its place until those before it have ended.
+        return CANCELLED if self._index in self._page.withdrawn else self._column("status")
 
     def cancel(self) -> bool:
         """Keep the task from running, unless it has started or is already queued on a device.
@@ -53,7 +57,8 @@ class Task:
         Return whether it will not run. It then poisons what it would have written.
         """
         stopped = bool(self._executor.engine.cancel(self._page.row_address(self._index)))
-        self._executor.tags.drop_needless_gates()
+        if stopped:
+            self._page.withdrawn.add(self._index)
         return stopped
 
     def add_done_callback(self, function: Callable[[Task], object]) -> None:
@@ -69,7 +74,7 @@ class Task:
         """Return when the task has ended. Raise `TaskError` if it failed or was cancelled."""
         if not self.done():
             self._executor.waiting.for_row(self._page.row_address(self._index))
-        status, cause = self._column("status"), self._column("cause")
+        status, cause = self._status(), self._column("cause") or WITHDRAWN
         if status == FAILED:
             raise self._executor.failures.explain(cause)
         if status == CANCELLED:
@@ -80,6 +85,8 @@ class Task:
     def __await__(self) -> Generator[Any, None, None]:
         pause = 1e-4
         for moved in self._executor.waiting.polls(self._page.row_address(self._index)):
+            if self.done():
+                break
             yield from asyncio.sleep(0 if moved else pause).__await__()
             pause = min(2 * pause, 0.02)
         self.wait()
@@ -94,4 +101,4 @@ class Task:
 
     def __repr__(self) -> str:
         place = f" on {self.worker}" if self.worker else ""
-        return f"<Task {self._name()}: {_STATES[self._column('status')]}{place}>"
+        return f"<Task {self._name()}: {_STATES[self._status()]}{place}>"

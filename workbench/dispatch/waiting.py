@@ -23,15 +23,23 @@ _NEVER_ENDS = (
 )
 
 
+class _Tags(Protocol):
+    def any_missing(self) -> bool: ...
+
+    def missing(self) -> object: ...
+
+
 class Surroundings(Protocol):
     """What else decides whether a wait can end."""
 
     def advance(self) -> bool:
         """If the waiting thread must drive the runtime, move it on, and say whether it moved."""
 
-    def missing_tags(self) -> Collection[object]: ...
+    @property
+    def tags(self) -> _Tags: ...
 
-    def is_calling_back(self) -> bool: ...
+    def is_calling_back(self, stuck: Collection[int]) -> bool:
+        """Say whether a callback is due or running, on a thread that is not among `stuck`."""
 
     def obstruction(self) -> BaseException | None:
         """Return why tasks have no room, if the disk is full."""
@@ -57,7 +65,7 @@ class Waiting:
     @property
     def may_be_blocked(self) -> bool:
         """Say whether some tasks wait for the user, so that an extra dependency could deadlock."""
-        return bool(self.holders or self._surroundings.missing_tags())
+        return bool(self.holders) or self._surroundings.tags.any_missing()
 
     def polls(self, row_address: int) -> Iterator[bool]:
         """Until a task has ended, yield whether to look again at once. Raise if it cannot end."""
@@ -69,7 +77,7 @@ class Waiting:
             if verdict < 0:
                 retried_at = self._check_obstruction(verdict, retried_at)
                 alone = set(self.holders.copy().values()) == {caller()}
-                if alone and not self._surroundings.missing_tags() and self._still_stands(verdict):
+                if self._missing_tag() is None and alone and self._still_stands(verdict):
                     raise DeadlockError(_NEVER_ENDS)
             yield self._surroundings.advance()
 
@@ -127,25 +135,29 @@ class Waiting:
         if self._stuck.get(me, (0, 0))[0] != standstill:
             self._stuck[me] = (standstill, time.monotonic())
         stuck = {thread for thread, (at, _) in self._stuck.copy().items() if at == standstill}
-        holders, tags = self.holding_threads(), list(self._surroundings.missing_tags())
-        if self._surroundings.is_calling_back() or not self._still_stands(standstill):
+        holders, tag = self.holding_threads(), self._missing_tag()
+        if self._surroundings.is_calling_back(stuck) or not self._still_stands(standstill):
             return
         if not holders <= stuck:
             return
-        if tags:
+        if tag is not None:
             others = users_threads(besides=stuck)
             patience = _DAEMON_SECONDS if others else _START_SECONDS
             waited = time.monotonic() - self._stuck[me][1]
             if all(thread.daemon for thread in others) and waited > patience:
                 raise DeadlockError(
-                    f"This wait would never end: no task has the tag {tags[0]!r}. Submit one "
-                    f"first, with `.options(tag={tags[0]!r})`."
+                    f"This wait would never end: no task has the tag {tag!r}. Submit one "
+                    f"first, with `.options(tag={tag!r})`."
                 )
         elif me in holders:
             crowded = " Its data leaves no room under the host's limit." * bool(
                 self._engine.state.parked
             )
             raise DeadlockError(_NEVER_ENDS + crowded)
+
+    def _missing_tag(self) -> object:
+        tags = self._surroundings.tags
+        return tags.missing() if tags.any_missing() else None
 
     def _check_obstruction(self, standstill: int, retried_at: int) -> int:
         """Give a full disk one more try, and raise if no task has ended since the last.

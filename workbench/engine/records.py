@@ -53,6 +53,8 @@ WORD = 8
 # Access modes, as in `modes.Mode`. With ANY_COPY the region is all the private copies of a
 # reduction, and the task is given one of them when its turn comes.
 READS, WRITES, COMMUTES, ANY_COPY = 1, 2, 4, 8
+# Beside a mode: the task merges a reduction, and so may use its result before any other.
+MERGING = 16
 
 # Request.kind
 KERNEL = 0

@@ -35,9 +35,9 @@ def is_awaited(engine_at: int, row_at: int) -> int:
     """Say whether a task that has yet to end holds back any that is still to run."""
     engine, found = State(engine_at), False
     lock(engine)
-    successors = Row(row_at).task.successors
-    for index in range(0 if engine.closed else successors.size):
-        found |= Task(load(successors.data, index) & ~1).cause != WITHDRAWN
+    task = Row(row_at).task
+    for index in range(0 if engine.closed else task.successors.size):
+        found |= Task(load(task.successors.data, index) & ~1).cause != WITHDRAWN
     unlock(engine)
     return found
 

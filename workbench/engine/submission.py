@@ -10,6 +10,7 @@ from workbench.engine.records import (
     GIVEN_BACK,
     HOLD,
     JOIN,
+    MERGING,
     MIXED_MODES,
     NEEDS_DISPATCHER,
     NEEDS_JOIN,
@@ -69,7 +70,7 @@ def _needs_join(request: Request, region: Region, mode: int, piece: Piece) -> bo
 @compiled
 def _check(engine: State, request: Request, region: Region, mode: int, piece: Piece) -> int:
     """Return why `request` cannot use `piece` now, or 0."""
-    if piece.reducing:
+    if piece.reducing and not mode & MERGING:
         return NEEDS_MERGE
     if mode & READS and not piece.written and request.kind <= HOLD:
         return UNWRITTEN
@@ -247,7 +248,7 @@ def admit(engine: State, request: Request) -> int:
     for access in range(request.accesses):
         region, mode = region_of(request, access), mode_of(request, access)
         if request.kind <= RELEASE:
-            _note(page, region.id, mode)
+            _note(page, region.id, mode & ~MERGING)
         piece, run = first_piece(region)
         while piece:
             _use(task, region, mode, piece)
