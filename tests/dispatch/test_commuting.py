@@ -281,3 +281,13 @@ def test_a_loop_of_large_reductions_starts_one_round_of_copies_at_a_time(
     assert cpu.statistics().tasks == 1
     gate.open()
     assert y.read()[0] == 20
+
+
+def test_a_read_of_other_elements_does_not_put_commuting_tasks_in_order(cpu, gate, accumulate):
+    commute, late, y = accumulate(wb.Commute), wb.register(np.ones(1)), wb.register(np.zeros(3))
+    y[2:].read()
+    gate.hold(late)
+    commute(late, y[:2])
+    commute(np.ones(2), y[1:]).wait()
+    gate.open()
+    assert y.read().tolist() == [1, 2, 0]

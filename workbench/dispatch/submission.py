@@ -115,8 +115,9 @@ class Submitter:
         """Do what the engine asks for before it takes `job`, and say whether there is any such."""
         if refusal == records.NEEDS_DISPATCHER:
             self.keep(job)
-        elif refusal == records.NEEDS_JOIN:
-            self.submit(Job([job.regions[access]], [job.modes[access]], {}, records.JOIN))
+        elif refusal in (records.JOIN_READERS, records.JOIN_COMMUTERS):
+            mode = Mode.Commute if refusal == records.JOIN_READERS else Mode.R
+            self.submit(Job([job.regions[access]], [mode], {}, records.JOIN))
         elif refusal == records.NEEDS_MERGE and job.kind != records.SWEEP:
             self.merge_reductions(job.regions[access].store, job.regions[access].area.box)
         elif refusal == records.MIXED_MODES:

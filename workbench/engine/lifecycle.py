@@ -100,7 +100,7 @@ def advance(engine: State, task: Task) -> None:
     elif request.worker:
         push_ready(request.worker.ready, task)
         wake_all_workers(engine)
-    elif engine.stealing and engine.releaser:
+    elif engine.releaser:
         push_ready(engine.releaser.local, task)
         engine.local_tasks += 1
     else:
@@ -167,7 +167,7 @@ def _end(engine: State, task: Task) -> None:
         row.status = DONE
         if task.failed:
             set_poison(engine, task, task.cause)
-        elif request.kind == JOIN:
+        elif request.kind == JOIN and not mode_of(request, 0) & COMMUTES:
             close_groups(task)
         elif request.kind == GATE:
             row.cause = task.cause

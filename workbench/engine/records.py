@@ -64,6 +64,7 @@ SWEEP = 2
 RELEASE = 3  # Nothing can use the array afterwards.
 HINT = 4  # Tells the dispatcher, in its turn, where data will be needed or that it will not.
 # Stands between a group of readers and one of commuting tasks, so that they need no edge per pair.
+# With a commuting mode it ends the groups of readers in its region, and else the commuting ones.
 JOIN = 5
 GATE = 6  # Stands for the task of a tag until that is submitted.
 
@@ -82,7 +83,7 @@ HOME, AWAY = 0, -1
 
 # What `submit` returns in place of a row's index, less REFUSALS times the access at fault.
 PAGE_FULL, NEEDS_DISPATCHER, GIVEN_BACK, UNWRITTEN, OVERLAP, CLOSED = range(-1, -7, -1)
-NEEDS_JOIN, NEEDS_MERGE, MIXED_MODES = range(-7, -10, -1)
+JOIN_READERS, JOIN_COMMUTERS, NEEDS_MERGE, MIXED_MODES = range(-7, -11, -1)
 REFUSALS = 16
 
 # What `work` returns.
@@ -225,34 +226,35 @@ class Request(Record):
 class Task(Record):
     """A request on its way."""
 
+    # What every task uses comes first, so that a worker fetches few lines of the cache.
     serial: int
     priority: int
     request: Request
-    storage: Vector
     row: Row
     # Addresses of tasks. Bit 0 marks an `after=` edge.
     successors: Vector
-    newest_successor: int
     # Predecessors that have not ended, plus one while the dispatcher has the task.
     unfinished: int
     # Predecessors that have neither ended nor been enqueued on a device.
     unissued: int
     dispatched: int
-    offered: int
-    started: int
-    issued: int
-    watched: int
-    # Whether its end is to be posted, for a callback.
-    announced: int
     commutes: int
-    has_turn: int
-    visit: int
     # Nothing is left to run: it ran on a device, or was given up.
     settled: int
     # For a hold or a sweep, `failed` means that `cause` becomes the poison of what it writes.
     failed: int
     cause: int
+    started: int
+    issued: int
+    # Who is to hear of its end: a thread that waits, and a callback.
+    watched: int
+    announced: int
     next: Task
+    storage: Vector
+    newest_successor: int
+    offered: int
+    has_turn: int
+    visit: int
     next_hold: Task
 
 
@@ -304,7 +306,7 @@ class State(Record):
     waking: int
     ready: Vector
     workers: Vector
-    # The worker that is ending a task, and how many tasks are in all workers' `local` heaps.
+    # When stealing, the worker that is ending a task, and the tasks in all the `local` heaps.
     releaser: Worker
     local_tasks: int
     spare: Task

@@ -10,10 +10,11 @@ from workbench.engine.records import (
     GIVEN_BACK,
     HOLD,
     JOIN,
+    JOIN_COMMUTERS,
+    JOIN_READERS,
     MERGING,
     MIXED_MODES,
     NEEDS_DISPATCHER,
-    NEEDS_JOIN,
     NEEDS_MERGE,
     NOTE_ROW_SHIFT,
     NOTE_VALUE_SHIFT,
@@ -58,13 +59,14 @@ def _stays_in_place(request: Request, region: Region, piece: Piece) -> bool:
 
 
 @compiled
-def _needs_join(request: Request, region: Region, mode: int, piece: Piece) -> bool:
-    if not mode & COMMUTES:
-        return piece.commuting != 0 and not mode & WRITES
+def _join_needed(request: Request, region: Region, mode: int, piece: Piece) -> int:
     if not piece.commuting:
-        return piece.readers.address != 0 and piece.readers.size != 0
-    # A task that moves the data must not overtake one that expects it where it is.
-    return piece.any_direct != 0 and not _stays_in_place(request, region, piece)
+        return JOIN_READERS if mode & COMMUTES and piece.readers and piece.readers.size else 0
+    if mode & COMMUTES:
+        # A task that moves the data must not overtake one that expects it where it is.
+        moves = not _stays_in_place(request, region, piece)
+        return JOIN_COMMUTERS if piece.any_direct and moves else 0
+    return 0 if mode & WRITES else JOIN_COMMUTERS
 
 
 @compiled
@@ -83,7 +85,7 @@ def _check(engine: State, request: Request, region: Region, mode: int, piece: Pi
     if (piece.visit_mode ^ mode) & COMMUTES:
         return MIXED_MODES
     piece.visit_mode |= mode
-    return NEEDS_JOIN if _needs_join(request, region, mode, piece) else 0
+    return _join_needed(request, region, mode, piece)
 
 
 @compiled
@@ -212,7 +214,7 @@ def _use(task: Task, region: Region, mode: int, piece: Piece) -> None:
     request = task.request
     _depend(task, piece.writer, piece.writer_serial, 0)
     if request.kind == JOIN:
-        if piece.commuting or mode & COMMUTES:
+        if (piece.commuting == 0) == (mode & COMMUTES != 0):
             _follow_group(task, piece)
     elif mode & COMMUTES:
         _join_group(task, piece)

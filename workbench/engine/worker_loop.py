@@ -83,19 +83,23 @@ def work(engine_at: int, worker_at: int, failed: int) -> int:
     A stepping engine runs one task at most, and does not wait for it.
     """
     engine, worker = State(engine_at), Worker(worker_at)
-    task = worker.task
+    # These share a line of the cache with the lock, so they are read once.
+    task, clock, dry = worker.task, engine.clock, engine.dry
     while True:
-        end = read_clock(engine.clock)
+        end = read_clock(clock)
         lock(engine)
         if task:
             task.failed, task.row.end = failed, end
             worker.tasks += 1
             worker.busy += end - task.row.start
             engine.running -= 1
-            engine.releaser = worker
+            if engine.stealing:
+                engine.releaser = worker
             end_later(engine, task)
             end_settled(engine)
-            engine.releaser, worker.task = Worker(0), Task(0)
+            worker.task = Task(0)
+            if engine.releaser:
+                engine.releaser = Worker(0)
             if engine.stepping:
                 unlock(engine)
                 return STEPPED
@@ -110,11 +114,11 @@ def work(engine_at: int, worker_at: int, failed: int) -> int:
 
         request, row = task.request, task.row
         worker.token, worker.serial, worker.label = request.token, task.serial, request.label
-        row.start, row.worker, row.status = read_clock(engine.clock), worker.index, RUNNING
+        row.start, row.worker, row.status = read_clock(clock), worker.index, RUNNING
         if not request.entry:
             return STEP_OUT
         failed = 0
-        if engine.dry:
+        if dry:
             continue
         worker.error_code = call_variant(
             request.entry,
