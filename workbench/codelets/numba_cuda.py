@@ -60,7 +60,7 @@ class CudaEntry:
         import cupy
         from numba import cuda
 
-        from workbench.drivers.cuda_driver import _dimensions
+        from workbench.drivers.cuda_driver import dimensions
 
         # With no stream in their description, numba has none to wait for.
         arrays = [
@@ -69,7 +69,7 @@ class CudaEntry:
             )
             for b, (shape, dtype) in zip(buffers, outlines, strict=True)
         ]
-        sizes, stream = _dimensions(geometry), cupy.cuda.get_current_stream().ptr
+        sizes, stream = dimensions(geometry), cupy.cuda.get_current_stream().ptr
         with _configuring:
             # Small tasks are no mistake here, and numba would warn of each.
             warns, cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = (

@@ -14,6 +14,7 @@ from workbench.boxes import Box, Partition, Piece, coalesce, contains, volume, w
 from workbench.core.model import HOST, Area, ArraySpec, Converter, Copy, Form, Operation, Transfer
 from workbench.core.ordering import read_from, wait_for
 from workbench.core.routes import Routes
+from workbench.core.shortfall import Shortfall
 
 
 @dataclass(slots=True)
@@ -34,26 +35,6 @@ class _State:
 
 
 _Pieces = list[Piece[_State]]
-
-
-class Shortfall:
-    """What a task's inputs would take to be ready on one node."""
-
-    __slots__ = ("conversions", "exists", "missing", "node")
-
-    def __init__(self, node: int) -> None:
-        self.node = node
-        # The bytes to fetch, by the node that has them.
-        self.missing: dict[int, int] = {}
-        self.conversions: list[tuple[int, Converter]] = []
-        # When the last of them will have been computed.
-        self.exists = 0.0
-
-    def add(self, holder: Copy, filler: Operation | None, nbytes: int) -> None:
-        if filler is not None and not filler.done and filler.expected_end > self.exists:
-            self.exists = filler.expected_end
-        if holder.node != self.node:
-            self.missing[holder.node] = self.missing.get(holder.node, 0) + nbytes
 
 
 class Coherence:

@@ -28,6 +28,7 @@ from workbench.core.model import (
 )
 from workbench.core.models import Models
 from workbench.core.placement import Placer
+from workbench.core.planning import plan
 from workbench.core.policies import Policy, is_built_in
 
 
@@ -45,7 +46,7 @@ class Core:
         self._placer = Placer(self.loads, estimates, models, policy, self._commands)
         # Arrays that go home once their write-backs have ended, which are allowed to fail.
         self._homing: list[Placement] = []
-        self._now = 0.0
+        self._now, self._has_moved_a_task = 0.0, False
 
     @property
     def policy(self) -> Policy:
@@ -141,16 +142,14 @@ class Core:
 
     def _pump(self) -> None:
         """Launch all that the nodes have the time and the memory for."""
-        self.obstruction, moved = None, True
-        while moved:
+        self.obstruction, self._has_moved_a_task = None, True
+        while self._has_moved_a_task:
+            self._has_moved_a_task = False
             self._placer.feed_idle_nodes()
-            moved = False
             for node, load in enumerate(self.loads):
                 while load.queue and not load.allocating and self._has_time(node):
-                    outcome = self._start_next(node)
-                    if outcome is None:
+                    if not self._start_next(node):
                         break
-                    moved |= outcome
 
     def _has_time(self, node: int) -> bool:
         # The engine has a queue for the CPU workers. Tasks wait here instead only if their order is
@@ -162,34 +161,35 @@ class Core:
         load = self.loads[node]
         return load.queue[0].task.purpose is Purpose.HOLD or load.has_room(deep=node != HOST)
 
-    def _start_next(self, node: int) -> bool | None:
-        """Reserve a task's whole working set, or return None. True means it went elsewhere."""
+    def _start_next(self, node: int) -> bool:
+        """Reserve the whole working set of a node's next task, or say that it must wait."""
         load, index = self.loads[node], self._placer.next_on(node)
         task = load.queue[index].task
         present, wanted = self.memory.working_set(task, node)
-        if not wanted:
-            self._launch(load.take(index), node)
-            return False
         gently = task.purpose is Purpose.PREFETCH
-        if not self.memory.make_room(node, present, wanted, self._now, gently=gently):
-            room = self.memory.rooms[node]
-            if room.saving or room.is_busy:
-                return None
-            error = next(iter(room.stuck.values()), None)
-            if isinstance(error, OSError) and not gently:
-                self.obstruction = error
-                return None
-            error = error or MemoryError(f"The task's data does not fit on {load.node.name}.")
-            room.stuck.clear()
-            self._give_up(load.take(index), node, error)
-            return True
-        placement = load.take(index)
-        self.memory.create(node, wanted)
-        if node == HOST:
-            self._launch(placement, node)
+        if wanted:
+            if not self.memory.make_room(node, present, wanted, self._now, gently=gently):
+                return self._do_without_room(node, index, gently=gently)
+            self.memory.create(node, wanted)
+        if wanted and node != HOST:
+            load.allocating = load.take(index)
         else:
-            load.allocating = placement
-        return False
+            self._launch(load.take(index), node)
+        return True
+
+    def _do_without_room(self, node: int, index: int, *, gently: bool) -> bool:
+        """Give up on a task for which no room will come, and say whether it was one."""
+        load, room = self.loads[node], self.memory.rooms[node]
+        if room.saving or room.is_busy:
+            return False
+        error = next(iter(room.stuck.values()), None)
+        if isinstance(error, OSError) and not gently:
+            self.obstruction = error
+            return False
+        room.stuck.clear()
+        error = error or MemoryError(f"The task's data does not fit on {load.node.name}.")
+        self._give_up(load.take(index), node, error)
+        return True
 
     def _allocated(self, answer: Allocated) -> None:
         node, load = answer.node, self.loads[answer.node]
@@ -213,6 +213,7 @@ class Core:
         task.choices = {other: work for other, work in task.choices.items() if other != node}
         self._placer.note_end(task)
         self._placer.place(placement)
+        self._has_moved_a_task = True
 
     def _launch(
         self,
@@ -233,34 +234,8 @@ class Core:
             launch.expected_end = self._now + max(
                 load.launched_seconds / load.node.workers, placement.estimate
             )
-        for operation in (*(self._plan(launch) if with_data else ()), launch):
+        for operation in (*(plan(launch, self.memory) if with_data else ()), launch):
             ordering.start(operation, self._commands)
-
-    def _plan(self, launch: Launch) -> list[Transfer]:
-        """Give `launch` its copies, and return the transfers that it waits for."""
-        task, room = launch.task, self.memory.rooms[launch.node]
-        written, transfers = [], []
-        for area, mode, form in task.uses_on(launch.node):
-            coherence = self.memory.of(area.array)
-            if task.purpose is Purpose.READ:
-                return coherence.copy_out(area, launch)
-            homing = task.purpose is Purpose.HOMING
-            copy = coherence.home if homing else coherence.find(area, launch.node, form)
-            assert copy is not None
-            launch.copies.append(copy)
-            if copy.twin:
-                room.touch(copy.twin)
-            room.touch(copy)
-            if task.purpose is Purpose.PREFETCH and not copy.home:
-                room.prefetched.add(copy)
-            if mode.reads and not task.cancelled:
-                transfers += coherence.read(copy, area.box, launch)
-            if mode.writes:
-                written.append((coherence, copy, area.box))
-        # Writes come last, since the same data may be given twice with different modes.
-        for coherence, copy, box in written:
-            transfers += coherence.write(copy, box, launch)
-        return transfers
 
     def _finish(self, operation: Operation, seconds: float | None) -> None:
         ordering.finish(operation, self._commands)

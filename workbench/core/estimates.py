@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from workbench.core.coherence import Shortfall
 from workbench.core.loads import Load
 from workbench.core.memory import Memory, size
 from workbench.core.model import HOST, Task
 from workbench.core.models import Models, Work
 from workbench.core.policies import Option
+from workbench.core.shortfall import Shortfall
 
 _UNKNOWN_SECONDS = 1e-3
 

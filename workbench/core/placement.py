@@ -112,16 +112,8 @@ class Placer:
                 placement.options = self._estimates.options(task, nodes, self.now)
                 self._assign(placement, node, Reason.TRIAL)
                 return True
-        if unknown := wanted and [
-            i for i in wanted if self._models.duration(*candidates[i]) is None
-        ]:
-            running = (
-                t for i in unknown for t in self._trials_of(nodes[i], candidates[i][1].variant)
-            )
-            taken = self.now - min(trial.began for trial in running)
-            usable = [node for node in nodes if self._is_safe_bet(task, node, taken)]
-            if not usable:
-                return False
+        if wanted and not (usable := self._usable_meanwhile(task, [nodes[i] for i in wanted])):
+            return False
         placement.options = self._estimates.options(task, usable, self.now)
         chosen = self._ask(task, placement.options)
         if chosen is None:
@@ -138,12 +130,25 @@ class Placer:
     def _trials_of(self, node: int, variant: str) -> list[_Trial]:
         return [trial for trial in self._trials.values() if trial[:2] == (node, variant)]
 
-    def _is_safe_bet(self, task: Task, node: int, rival_seconds: float) -> bool:
-        """Say whether a node may take a task while a rival's first one has yet to end."""
-        seconds, load = self._estimates.measured(node, task.choices[node]), self._loads[node]
-        if seconds is None or seconds > max(2 * rival_seconds, DEPTH_SECONDS):
-            return False
-        return load.backlog(load.node.workers) < DEPTH_SECONDS
+    def _usable_meanwhile(self, task: Task, on_trial: Sequence[int]) -> list[int]:
+        """Return the nodes that may take `task` while these are busy with their trials."""
+        starts = [
+            trial.began
+            for node, work in task.choices.items()
+            if work and node in on_trial and self._estimates.measured(node, work) is None
+            for trial in self._trials_of(node, work.variant)
+        ]
+        if not starts:
+            return list(task.choices)
+        # Nothing is known of some node, but that its first task has taken this long so far.
+        longest = max(2 * (self.now - min(starts)), DEPTH_SECONDS)
+        return [
+            node
+            for node, work in task.choices.items()
+            if (seconds := self._estimates.measured(node, work)) is not None
+            and seconds <= longest
+            and self._loads[node].backlog(self._loads[node].node.workers) < DEPTH_SECONDS
+        ]
 
     def _ask(self, task: Task, options: Sequence[Option]) -> int | None:
         try:
@@ -219,9 +224,8 @@ class Placer:
             return best
         for index, placement in enumerate(queue[:_LOOK_AHEAD]):
             if placement.rank == queue[0].rank:
-                missing = sum(
-                    self._estimates.shortfalls(placement.task, [node])[0].missing.values()
-                )
+                (lack,) = self._estimates.shortfalls(placement.task, [node])
+                missing = sum(lack.missing.values())
                 if not missing:
                     return index
                 if missing < least:

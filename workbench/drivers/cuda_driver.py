@@ -168,7 +168,7 @@ class CudaDriver:
         values = b"".join([_as_bytes(arg).ljust(_SLOT) for arg in args])
         first = ctypes.c_void_p.from_buffer(ctypes.c_char_p(values)).value or 0
         pointers = struct.pack(f"{len(args)}P", *range(first, first + len(values), _SLOT))
-        sizes = _dimensions(geometry)
+        sizes = dimensions(geometry)
         with self._context:
             timer = self._timer()
             if geometry.shared > _PLAIN_SHARED_BYTES:
@@ -211,7 +211,7 @@ class CudaDriver:
 
 
 @functools.lru_cache(maxsize=1024)
-def _dimensions(geometry: Geometry) -> tuple[int, ...]:
+def dimensions(geometry: Geometry) -> tuple[int, ...]:
     """Return the three sizes of the grid, and the three of a block."""
     block = geometry.block or _DEFAULT_BLOCKS[len(geometry.threads)]
     grid = [math.ceil(count / size) for count, size in zip(geometry.threads, block, strict=True)]

@@ -1,32 +1,21 @@
 """Turning a request into a task, with the dependencies that its accesses imply."""
 
 from workbench.engine.containers import append, new_vector, reserve
+from workbench.engine.examining import examine, stays_in_place
 from workbench.engine.lifecycle import advance, end_settled, wake_workers
 from workbench.engine.records import (
     AWAY,
     CLOSED,
     COMMUTES,
     GATE,
-    GIVEN_BACK,
     HOLD,
     JOIN,
-    JOIN_COMMUTERS,
-    JOIN_READERS,
     MERGING,
-    MIXED_MODES,
-    NEEDS_DISPATCHER,
-    NEEDS_MERGE,
     NOTE_ROW_SHIFT,
     NOTE_VALUE_SHIFT,
-    OVERLAP,
-    PAGE_FULL,
-    PAGE_ROWS,
-    READS,
-    REFUSALS,
     RELEASE,
     ROW_BYTES,
     TASK_BYTES,
-    UNWRITTEN,
     WORD,
     WRITES,
     Page,
@@ -50,78 +39,6 @@ from workbench.engine.unsafe import calloc, compiled, load, read_clock, store
 
 # Readers that have ended matter only to the log, which keeps the edges of about this many.
 _READERS_KEPT = 8192
-_DIRECT, _DISPATCHED = 0, 1
-
-
-@compiled
-def _stays_in_place(request: Request, region: Region, piece: Piece) -> bool:
-    return request.host_only != 0 and piece.place == region.copy
-
-
-@compiled
-def _join_needed(request: Request, region: Region, mode: int, piece: Piece) -> int:
-    if not piece.commuting:
-        return JOIN_READERS if mode & COMMUTES and piece.readers and piece.readers.size else 0
-    if mode & COMMUTES:
-        # A task that moves the data must not overtake one that expects it where it is.
-        moves = not _stays_in_place(request, region, piece)
-        return JOIN_COMMUTERS if piece.any_direct and moves else 0
-    return 0 if mode & WRITES else JOIN_COMMUTERS
-
-
-@compiled
-def _check(engine: State, request: Request, region: Region, mode: int, piece: Piece) -> int:
-    """Return why `request` cannot use `piece` now, or 0."""
-    if piece.reducing and not mode & MERGING:
-        return NEEDS_MERGE
-    if mode & READS and not piece.written and request.kind <= HOLD:
-        return UNWRITTEN
-    if piece.visit != engine.visits:
-        piece.visit, piece.visit_box, piece.visit_mode = engine.visits, region.box, mode
-    elif piece.visit_box != region.box:
-        piece.visit_box = -1
-    if piece.visit_box < 0 and (piece.visit_mode | mode) & WRITES:
-        return OVERLAP
-    if (piece.visit_mode ^ mode) & COMMUTES:
-        return MIXED_MODES
-    piece.visit_mode |= mode
-    return _join_needed(request, region, mode, piece)
-
-
-@compiled
-def _examine(engine: State, request: Request) -> int:
-    """Return the path that `request` takes, or why it is refused. No history is changed."""
-    engine.visits += 1
-    may_go_directly = engine.direct and request.host_only and request.kind <= HOLD
-    path = _DIRECT if may_go_directly or request.kind >= JOIN else _DISPATCHED
-    notes = request.accesses + request.afters
-    for access in range(request.accesses):
-        region, mode = region_of(request, access), mode_of(request, access)
-        if region.root.given_back:
-            return GIVEN_BACK - REFUSALS * access
-        piece, run = first_piece(region)
-        while piece:
-            if request.kind != JOIN:
-                refusal = _check(engine, request, region, mode, piece)
-                if refusal:
-                    return refusal - REFUSALS * access
-                if piece.place != region.copy or (mode & WRITES and piece.shared):
-                    path = _DISPATCHED
-            notes += 1
-            if piece.readers and (request.kind == JOIN or mode & (WRITES | COMMUTES) == WRITES):
-                notes += piece.readers.size >> 1
-            piece, run = next_piece(region, piece, run)
-    if path == _DISPATCHED and not request.token:
-        return NEEDS_DISPATCHER
-    page = request.page
-    if (
-        page.address != engine.page.address
-        or page.size == PAGE_ROWS
-        or page.notes_size + notes > page.notes_capacity
-    ):
-        engine.notes_needed = notes
-        return PAGE_FULL
-    return path
 
 
 @compiled
@@ -220,7 +137,7 @@ def _use(task: Task, region: Region, mode: int, piece: Piece) -> None:
         _join_group(task, piece)
         task.commutes = piece.commuting = 1
         piece.any_direct |= 1 - task.dispatched
-        if not _stays_in_place(request, region, piece):
+        if not stays_in_place(request, region, piece):
             piece.place = AWAY
         piece.shared = 0
     elif mode & WRITES:
@@ -237,7 +154,7 @@ def admit(engine: State, request: Request) -> int:
     """Add `request` to the graph and return its row on its page, or refuse it whole."""
     if engine.closed:
         return CLOSED
-    path = _examine(engine, request)
+    path = examine(engine, request)
     if path < 0:
         return path
     task, page = _new_task(engine, request), request.page
