@@ -51,7 +51,7 @@ class Engine:
 
     def __init__(self, cpus: int, workers: int) -> None:
         functions = _load()
-        self.state = State.new(clock=CLOCK, budget=cpus, direct=1, by_priority=1)
+        self.state = State.aligned(clock=CLOCK, budget=cpus, direct=1, by_priority=1)
 
         def bound(name: str) -> Callable[..., int]:
             return functools.partial(functions[name], self.state.address)
@@ -84,7 +84,7 @@ class Engine:
         self._letters = (ctypes.c_int64 * (_LETTERS * MAIL_WORDS))()
 
         bound("start")()
-        self.workers = [Worker.new(index=index) for index in range(workers)]
+        self.workers = [Worker.aligned(index=index) for index in range(workers)]
         for worker in self.workers[:cpus]:
             bound("add_worker")(worker.address)
 

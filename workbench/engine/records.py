@@ -37,6 +37,18 @@ class Record:
         record.address = ctypes.addressof(record._words)
         return record
 
+    @classmethod
+    def aligned(cls, **fields: int) -> Self:
+        """As `new`, on lines of the cache that hold nothing else."""
+        memory = (ctypes.c_char * (cls.WORDS * WORD + 2 * _LINE_BYTES))()
+        record = cls.__new__(cls)
+        skip = -ctypes.addressof(memory) % _LINE_BYTES
+        record._words = (ctypes.c_int64 * cls.WORDS).from_buffer(memory, skip)
+        record.address = ctypes.addressof(record._words)
+        for name, value in fields.items():
+            setattr(record, name, value)
+        return record
+
 
 def _field(index: int) -> property:
     def get(record: Record) -> Any:
@@ -48,7 +60,7 @@ def _field(index: int) -> property:
     return property(get, put)
 
 
-WORD = 8
+WORD, _LINE_BYTES = 8, 64
 
 # Access modes, as in `modes.Mode`. With ANY_COPY the region is all the private copies of a
 # reduction, and the task is given one of them when its turn comes.
@@ -277,11 +289,49 @@ class Worker(Record):
 
 
 class State(Record):
-    """The engine. Everything in it, and all that it points to, is guarded by `lock`."""
+    """The engine. Everything in it, and all that it points to, is guarded by `lock`.
 
+    The fields are in groups of eight, a line of the cache each, by how often they change.
+    """
+
+    # Threads spin on the lock, so its neighbours are those that a direct task never touches.
     lock: int
+    mail: Vector
+    mail_read: int
+    poked: int
+    holds: Task
+    cancelled: int
+    # The active tasks that the dispatcher cannot start until the user does something.
+    parked: int
+    # The notes of the last request that found its page full.
+    notes_needed: int
+
+    # Tasks that have not ended; those of them that wait for no other; those on a CPU now.
+    pending: int
+    active: int
+    running: int
+    # Counts every change that a waiting thread or a view could notice.
+    changes: int
+    waking: int
+    spare: Task
+    ending: Task
+    to_ring: Bell
+
+    serial: int
+    visits: int
+    ended: int
+    drain_level: int
+    # When stealing, the worker that is ending a task, and the tasks in all the `local` heaps.
+    releaser: Worker
+    local_tasks: int
+    page: Page
+    budget: int
+
+    # The rest hardly ever changes.
     clock: int
     closed: int
+    abandoning: int
+    any_poison: int
     # Settings: whether any task may take the direct path, whether priorities count, whether a
     # worker keeps the tasks that it makes ready, and the two modes for finding faults.
     direct: int
@@ -289,44 +339,14 @@ class State(Record):
     stealing: int
     dry: int
     stepping: int
-    page: Page
-    serial: int
-    visits: int
-    # Tasks that have not ended; those of them that wait for no other; those on a CPU now.
-    pending: int
-    active: int
-    running: int
-    # The active tasks that the dispatcher cannot start until the user does something.
-    parked: int
-    # Counts every change that a waiting thread or a view could notice.
-    changes: int
-    ended: int
-    cancelled: int
-    budget: int
-    waking: int
     ready: Vector
     workers: Vector
-    # When stealing, the worker that is ending a task, and the tasks in all the `local` heaps.
-    releaser: Worker
-    local_tasks: int
-    spare: Task
-    holds: Task
-    ending: Task
-    any_poison: int
-    abandoning: int
-    mail: Vector
-    mail_read: int
-    poked: int
     has_work: Condition
     has_mail: Condition
     # `progress` is for threads that wait for one row, and `drained` for those that wait until
     # no more than `drain_level` tasks are pending.
     progress: Condition
     drained: Condition
-    drain_level: int
-    to_ring: Bell
-    # The notes of the last request that found its page full.
-    notes_needed: int
 
 
 REQUEST_BYTES = Request.WORDS * WORD
