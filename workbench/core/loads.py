@@ -45,7 +45,8 @@ class Load:
     def has_room(self, *, deep: bool) -> bool:
         if self.launched < _TASKS_PER_WORKER * self.node.workers:
             return True
-        return deep and self.launched < _MAX_DEPTH and self.launched_seconds < DEPTH_SECONDS
+        kernels = self.launched_seconds - self.launched * self.node.overhead
+        return deep and self.launched < _MAX_DEPTH and kernels < DEPTH_SECONDS
 
     def put(self, placement: Placement) -> None:
         heapq.heappush(self.queue, placement)
