@@ -154,6 +154,14 @@ def test_a_device_whose_first_timings_were_far_too_long_gets_its_work_back():
     assert machine.placed()[100:].count(1) > 95
 
 
+def test_a_slow_first_run_does_not_send_a_flood_of_tasks_elsewhere():
+    firsts = iter([0.2] * 2)
+    machine = Machine(lambda op: 0.05 if op.node else next(firsts, 0.002), TWO)
+    machine.offer(*(independent_task(number, [0, 1]) for number in range(100)))
+    machine.finish()
+    assert machine.placed().count(1) < 10
+
+
 def test_switching_places_the_tasks_that_had_no_node_yet():
     class OnDevice(Policy):
         def choose(self, task, options):

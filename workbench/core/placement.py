@@ -118,6 +118,12 @@ class Placer:
         chosen = self._ask(task, placement.options)
         if chosen is None:
             heapq.heappush(self._pool.setdefault(tuple(nodes), []), placement)
+        elif (
+            wanted
+            and self._goes_by_finish
+            and placement.options[chosen].worker_free > DEPTH_SECONDS
+        ):
+            return False  # The trials under way may yet change the choice, and nothing is idle.
         else:
             self._assign(placement, usable[chosen])
             if self._goes_by_finish and not wanted:
