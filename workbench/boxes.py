@@ -38,6 +38,11 @@ def slices(box: Box, within: Box | None = None) -> Any:
     return (*(slice(a - zero, b - zero) for (a, b), zero in zip(box, origin, strict=True)), ...)
 
 
+def byte_offset(box: Box, strides: tuple[int, ...]) -> int:
+    """Return how far the first element of `box` lies from that of an array with these strides."""
+    return sum(start * stride for (start, _), stride in zip(box, strides, strict=True))
+
+
 def coalesce(boxes: Iterable[Box]) -> list[Box]:
     """Return the same elements in fewer boxes, by joining neighbours along each axis."""
     result = list(boxes)

@@ -15,6 +15,7 @@ from workbench.codelets.launch import LaunchRules, Rule
 from workbench.codelets.layouts import parse_layouts
 from workbench.codelets.numba_cuda import NumbaCudaVariant
 from workbench.codelets.parameters import Parameter
+from workbench.codelets.settings import parse_pairs
 from workbench.codelets.source import Source
 from workbench.codelets.variant import KIND_OF_TARGET, Variant
 from workbench.dispatch.runtimes import open_runtimes
@@ -93,10 +94,7 @@ def make_variant(
 
 def _parse_modes(modes: Mapping[str, object] | str | None) -> dict[str, Mode | Reducer]:
     if isinstance(modes, str):
-        pairs = [item.partition("=") for item in re.split(r"[,\s]+", modes.strip())]
-        if not all(name and mode for name, _, mode in pairs):
-            raise ValueError(f"Modes are written like `y=W,z=RW`, not `{modes}`.")
-        modes = {name: mode for name, _, mode in pairs}
+        modes = parse_pairs(modes, "Modes", "y=W,z=RW")
     return {name: as_declared(mode) for name, mode in (modes or {}).items()}
 
 

@@ -1,6 +1,5 @@
 """The ways in which a variant for a device may ask to have an array laid out."""
 
-import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from workbench.codelets.argument_types import ArrayType, Parts
+from workbench.codelets.settings import parse_pairs
 from workbench.data.arrays import check_dtype
 from workbench.modes import Mode
 
@@ -71,10 +71,8 @@ def parse_layouts(
 ) -> dict[str, AnyLayout]:
     """In text such as `p=soa, q=narrow`, any name but `soa` is a variable of `namespace`."""
     if isinstance(given, str):
-        pairs = [item.partition("=") for item in re.split(r"[,\s]+", given.strip())]
-        if not all(name and word for name, _, word in pairs):
-            raise ValueError(f"Layouts are written like `p=soa,q=my_layout`, not `{given}`.")
-        given = {name: w if w == "soa" else namespace.get(w, w) for name, _, w in pairs}
+        words = parse_pairs(given, "Layouts", "p=soa,q=my_layout")
+        given = {name: w if w == "soa" else namespace.get(w, w) for name, w in words.items()}
     layouts: dict[str, AnyLayout] = {}
     for name, layout in (given or {}).items():
         if not isinstance(layout, Layout) and not (isinstance(layout, str) and layout == "soa"):

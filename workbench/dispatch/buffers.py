@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.boxes import Box, extent, slices
+from workbench.boxes import Box, byte_offset, extent, slices
 from workbench.core.messages import Allocated
 from workbench.core.model import HOST, Copy
 from workbench.data.store import Store
@@ -91,16 +91,15 @@ class Buffers:
 
     def parts(self, copy: Copy, box: Box) -> Sequence[Array | Window]:
         """Return one end of a transfer: a box of a copy, or each buffer of one in another form."""
-        index = slices(box, copy.box)
         if copy.node == HOST:
-            return [self.on_host(copy)[index]]
+            return [self.on_host(copy)[slices(box, copy.box)]]
         if copy.form:
             pairs = zip(self._buffers[copy], copy.form.sizes, strict=True)
             return [Window(buffer, 0, (size,), (1,), _BYTE) for buffer, size in pairs if size]
         dtype = self._stores[copy.array.id].dtype
         buffer = self._device_home(copy).adopted.window.buffer if copy.home else self._buffers[copy]
         strides = dense_strides(extent(copy.box), dtype.itemsize)
-        offset = sum(span.start * stride for span, stride in zip(index[:-1], strides, strict=True))
+        offset = byte_offset(box, strides) - byte_offset(copy.box, strides)
         return [Window(buffer, offset, extent(box), strides, dtype)]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.boxes import Box, extent
+from workbench.boxes import Box, byte_offset, extent
 from workbench.drivers.base import Adopted
 from workbench.drivers.disk import DiskArray
 from workbench.modes import Array
@@ -35,8 +35,7 @@ class DeviceHome:
     original: object
 
     def offset(self, box: Box) -> int:
-        steps = zip(box, self.adopted.window.strides, strict=True)
-        return sum(start * stride for (start, _), stride in steps)
+        return byte_offset(box, self.adopted.window.strides)
 
     def holds_densely(self, box: Box) -> bool:
         lengths, shape = extent(box), self.adopted.window.shape

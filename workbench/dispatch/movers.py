@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from workbench.boxes import Box, extent, volume, whole
+from workbench.boxes import Box, byte_offset, extent, volume, whole
 from workbench.clock import now
 from workbench.core.model import HOST, Copy, Lane, Transfer
 from workbench.data.store import Store
@@ -134,6 +134,6 @@ def _slabs(box: Box, itemsize: int) -> Iterator[Box]:
 
 
 def _move_on_device(driver: Driver, window: Window, writing: bool, box: Box, values: Array) -> None:
-    offset = sum(start * stride for (start, _), stride in zip(box, window.strides, strict=True))
+    offset = byte_offset(box, window.strides)
     part = replace(window, offset=window.offset + offset, shape=extent(box))
     driver.copy_now(*((values, part) if writing else (part, values)))

@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from workbench.boxes import Box, extent
+from workbench.boxes import Box, byte_offset, extent
 from workbench.drivers.base import Window
 from workbench.drivers.foreign import Export
 from workbench.drivers.libcuda import Context
@@ -110,7 +110,7 @@ class AdoptedArray:
 
     def read(self, box: Box) -> Array:
         whole, result = self.window, np.empty(extent(box), self.window.dtype)
-        offset = sum(start * stride for (start, _), stride in zip(box, whole.strides, strict=True))
+        offset = byte_offset(box, whole.strides)
         part = Window(whole.buffer, offset, result.shape, whole.strides, whole.dtype)
         with whole.buffer.context:
             # The caller's own stream outlives the driver's.

@@ -16,7 +16,17 @@ from typing import Any
 import numpy as np
 import psutil
 
-from workbench.boxes import Box, Partition, coalesce, contains, extent, slices, volume, whole
+from workbench.boxes import (
+    Box,
+    Partition,
+    byte_offset,
+    coalesce,
+    contains,
+    extent,
+    slices,
+    volume,
+    whole,
+)
 from workbench.drivers.rectangles import dense_strides
 from workbench.drivers.sparse_file import SparseFile
 from workbench.modes import Array
@@ -179,8 +189,7 @@ class DiskArray:
             raise
 
     def _offset(self, box: Box) -> int:
-        steps = zip(box, self._strides, strict=True)
-        return self._claim.offset + sum(start * stride for (start, _), stride in steps)
+        return self._claim.offset + byte_offset(box, self._strides)
 
     def _bytes(self, boxes: list[Box]) -> int:
         return sum(map(volume, boxes)) * self.dtype.itemsize
