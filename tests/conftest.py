@@ -4,6 +4,7 @@ import sys
 import textwrap
 import threading
 import types
+from pathlib import Path
 
 import pytest
 
@@ -151,3 +152,12 @@ def gate():
 
     yield types.SimpleNamespace(hold=hold, open=opened.set, entered=entered)
     opened.set()
+
+
+@pytest.fixture(scope="session")
+def starpu_data():
+    """The folder of StarPU's traces and machines, which lies beside the project."""
+    folder = Path(__file__).parents[2] / "shared" / "starpu-data"
+    if not folder.is_dir():
+        pytest.skip(f"needs StarPU's files in {folder}")
+    return folder

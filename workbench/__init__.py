@@ -9,7 +9,6 @@ from workbench.core.policies import Option, Policy
 from workbench.data.composite import CompositeHandle
 from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
-from workbench.dispatch.recording import record
 from workbench.dispatch.runtimes import Runtime, runtime
 from workbench.dispatch.task import Task
 from workbench.errors import (
@@ -18,13 +17,16 @@ from workbench.errors import (
     DeadlockError,
     DiskFullError,
     NoWorkerError,
+    RerunError,
     RunFileError,
     TaskError,
     TaskTooLargeError,
     WorkbenchError,
 )
+from workbench.machines.machine import Machine
 from workbench.modes import RW, Commute, R, Reduce, W
-from workbench.runs.run import Run, load
+from workbench.recording import record
+from workbench.run import Run, compare, load
 
 __all__ = [
     "RW",
@@ -38,11 +40,13 @@ __all__ = [
     "DiskFullError",
     "Handle",
     "Layout",
+    "Machine",
     "NoWorkerError",
     "Option",
     "Policy",
     "R",
     "Reduce",
+    "RerunError",
     "Run",
     "RunFileError",
     "Runtime",
@@ -52,6 +56,7 @@ __all__ = [
     "W",
     "WorkbenchError",
     "codelet",
+    "compare",
     "dashboard",
     "empty",
     "load",

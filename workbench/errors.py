@@ -53,4 +53,8 @@ class DeadlockError(WorkbenchError, RuntimeError):
 
 
 class RunFileError(WorkbenchError, ValueError):
-    """A file is not a run that this version can read."""
+    """A file is not a run, or a machine, that this version can read."""
+
+
+class RerunError(WorkbenchError):
+    """A run cannot be run again, or its results differ from the recorded ones."""

@@ -3,13 +3,14 @@
 import numpy as np
 
 from workbench.runs import trace as tables
-from workbench.runs.trace import ArrayInfo, NodeInfo, Outcome, Trace, WorkerInfo
+from workbench.runs.descriptions import ArrayInfo, NodeInfo, WorkerInfo
+from workbench.runs.trace import Outcome, Trace
 
 NAN = float("nan")
 
 
 def task(start, end, *, worker=0, codelet=0, outcome=Outcome.DONE, submitted=0.0):
-    return (0, codelet, worker, outcome, 0, submitted, start, end, NAN)
+    return (0, codelet, worker, outcome, 0, submitted, start, end, NAN, -1)
 
 
 def make_trace(duration, tasks=(), transfers=(), allocations=(), *, cpus=1, codelets=None):
@@ -30,8 +31,8 @@ def make_trace(duration, tasks=(), transfers=(), allocations=(), *, cpus=1, code
         tasks=rows,
         edges=np.zeros(0, tables.EDGE),
         accesses=np.zeros(0, tables.ACCESS),
-        transfers=np.array(list(transfers), tables.TRANSFER),
-        allocations=np.array(list(allocations), tables.ALLOCATION),
+        transfers=np.array([(*row, -1) for row in transfers], tables.TRANSFER),
+        allocations=np.array([(*row, -1, False) for row in allocations], tables.ALLOCATION),
     )
 
 

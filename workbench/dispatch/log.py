@@ -19,7 +19,8 @@ from workbench.dispatch.pages import ROW, Page, estimate_table, join, read_notes
 from workbench.engine import records
 from workbench.engine.binding import Engine
 from workbench.runs import trace
-from workbench.runs.trace import ArrayInfo, NodeInfo, RegionInfo, Trace, WorkerInfo
+from workbench.runs.descriptions import ArrayInfo, NodeInfo, RegionInfo, WorkerInfo
+from workbench.runs.trace import Trace
 
 _PAGES_KEPT = 6
 _TRANSFERS_KEPT = 20_000
@@ -229,14 +230,22 @@ class Log:
             accesses=accesses,
             transfers=np.array(
                 [
-                    (array.id, source, target, nbytes, max(seconds(start), 0), max(seconds(end), 0))
+                    (
+                        array.id,
+                        source,
+                        target,
+                        nbytes,
+                        max(seconds(start), 0),
+                        max(seconds(end), 0),
+                        -1,
+                    )
                     for array, source, target, nbytes, start, end in recording.transfers
                 ],
                 trace.TRANSFER,
             ),
             allocations=np.array(
                 [
-                    (seconds(time), node, array.id, n)
+                    (seconds(time), node, array.id, n, -1, False)
                     for time, node, array, n in recording.allocations
                 ],
                 trace.ALLOCATION,

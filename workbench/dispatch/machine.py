@@ -11,7 +11,7 @@ from workbench.drivers import cpu
 from workbench.drivers.base import Device
 from workbench.drivers.disk import Disk
 from workbench.files import cache_folder
-from workbench.runs.trace import NodeInfo, WorkerInfo
+from workbench.runs.descriptions import NodeInfo, WorkerInfo
 
 Limit: TypeAlias = int | float | str
 Limits: TypeAlias = Limit | Mapping[str, Limit | None] | None

@@ -98,7 +98,7 @@ def task_table(rows: Table, began: int, codelet_of_label: list[int]) -> Table:
     tasks["id"], tasks["priority"], tasks["flops"] = rows["serial"], rows["priority"], rows["flops"]
     tasks["codelet"] = np.array([*codelet_of_label, -1])[rows["label"]]
     tasks["worker"] = np.where(started, rows["worker"], -1)
-    tasks["outcome"] = status
+    tasks["outcome"], tasks["recipe"] = status, -1
     tasks["submitted"] = (rows["submitted"] - began) * 1e-9
     tasks["start"] = np.where(started, (rows["start"] - began) * 1e-9, np.nan)
     tasks["end"] = np.where(

@@ -1,34 +1,29 @@
-"""`wb.record()`."""
+"""Recording all that happens during a `with` block."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.log import Recording
-from workbench.dispatch.runtimes import runtime
 from workbench.engine.records import DONE
-from workbench.runs.run import Run
+from workbench.runs.trace import Trace
 
 
 @contextlib.contextmanager
-def record() -> Iterator[Run]:
-    """Record the tasks submitted in a `with` block. Leaving the block waits for them.
-
-    If any failed, that raises `TaskError`, and the run is complete all the same.
-    """
-    executor, run = runtime()._executor, Run()
+def recorded(executor: Executor, deliver: Callable[[Trace], None]) -> Iterator[None]:
+    """Leaving the block waits for its tasks, delivers their trace, and then raises failures."""
     recording = executor.log.start_recording()
     try:
         try:
-            yield run
+            yield
         except Exception:
             _wait_for(recording, executor)
             raise
         _wait_for(recording, executor)
     finally:
-        run._finished = executor.log.end_recording(recording)
+        deliver(executor.log.end_recording(recording))
     if failure := executor.failures.take_unreported(recording.first_serial):
         raise failure
 

@@ -1,1 +1,1 @@
-"""Runs: what happened, as columns of numbers, and the files that keep it."""
+"""What happened, as columns of numbers."""

@@ -1,11 +1,23 @@
-"""The tables of a run. The live view, a recording and a loaded file all come as a `Trace`."""
+"""The tables of a run. The live view, a recording, a file and a prediction are all a `Trace`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from workbench.runs.descriptions import (
+    ArrayInfo,
+    Calibration,
+    FormInfo,
+    NodeInfo,
+    RecipeInfo,
+    RegionInfo,
+    VariantInfo,
+    WorkerInfo,
+)
 
 Table = NDArray[np.void]
 
@@ -30,9 +42,25 @@ class Reason(IntEnum):
     REPEATED = 5  # It has its data where a like task just went. The estimates are that task's.
 
 
-# Times are seconds since the trace began, and NaN for what has not happened. `worker` is -1 for a
-# task that never started. `codelet` is -1 for a row that only synchronises, such as a `read()`:
-# it is no task, but its edges hold.
+class Errand(IntEnum):
+    """What a row does that is no call of the user's."""
+
+    HOLD = 1  # `acquire` or `read`: the user has the host's copy for a while.
+    READ = 2  # `read` of an array whose home is not the host. It leaves no copy.
+    HOMING = 3  # The array goes home, and its other copies are freed.
+    PREFETCH = 4
+    RETIRE = 5  # `wont_use`.
+    CONVERSION = 6  # A change of layout. It alone has a codelet and a worker.
+
+
+# Two modes that only StarPU's traces have, beside those of `modes.Mode`. Neither shares any data:
+# a buffer with no contents, and the worker's own share of a reduction.
+SCRATCH, OWN_SHARE = 16, 32
+
+# Rows are in program order. Ids are distinct, but only those of our own runs rise. Times are
+# seconds since the trace began, and NaN for what has not happened. `worker` is -1 for a task that
+# never started. `codelet` is -1 for a row that only synchronises, such as a `read()`: it is no task
+# and has no start or end, but its edges hold. `flops` is 0 where none were given.
 TASK = np.dtype(
     [
         ("id", "<i8"),
@@ -44,12 +72,18 @@ TASK = np.dtype(
         ("start", "<f8"),
         ("end", "<f8"),
         ("flops", "<f8"),
+        ("recipe", "<i4"),
     ]
 )
+# Each pair once, with both ends among the tasks, and with no cycle. `before` may be the later row.
 EDGE = np.dtype([("before", "<i8"), ("after", "<i8")])
-# `mode` is a `modes.Mode`.
+# In the order of the tasks' rows, and then of their arguments. `mode` has the bits of `modes.Mode`.
 ACCESS = np.dtype([("task", "<i8"), ("region", "<i8"), ("mode", "<i1")])
 ITERATION = np.dtype([("task", "<i8"), ("iteration", "<i8")])
+# StarPU's `SubmitOrder`. With no rows here, it is the place among the tasks' rows, from 1.
+ORDER = np.dtype([("task", "<i8"), ("order", "<i8")])
+# `errand` is an `Errand`, and `node` is where a prefetch goes. A hold lasted until `end`.
+ERRAND = np.dtype([("task", "<i8"), ("errand", "<i1"), ("node", "<i2"), ("end", "<f8")])
 TRANSFER = np.dtype(
     [
         ("array", "<i8"),
@@ -58,11 +92,25 @@ TRANSFER = np.dtype(
         ("bytes", "<i8"),
         ("start", "<f8"),
         ("end", "<f8"),
+        ("region", "<i8"),
     ]
 )
 # In order of time. `bytes` is negative for a free. What a node held when the trace began comes
-# first, at time 0, so a running sum gives its contents at any instant.
-ALLOCATION = np.dtype([("time", "<f8"), ("node", "<i2"), ("array", "<i8"), ("bytes", "<i8")])
+# first, at time 0, so a running sum gives its contents at any instant. `region` is -1 for those
+# rows, and for an array's home.
+ALLOCATION = np.dtype(
+    [
+        ("time", "<f8"),
+        ("node", "<i2"),
+        ("array", "<i8"),
+        ("bytes", "<i8"),
+        ("region", "<i8"),
+        ("evicted", "?"),
+    ]
+)
+# Where data was valid when the trace began: on `node`, in the copy made for the region `copy`, or
+# with -1 in the array's home. What no row covers was valid in its home alone.
+HOLDING = np.dtype([("region", "<i8"), ("node", "<i2"), ("copy", "<i8")])
 # A row for each node that was compared for a task, as in `wb.Option`. `reason` is a `Reason` for
 # the node that got it, and 0 for the others.
 ESTIMATE = np.dtype(
@@ -78,51 +126,35 @@ ESTIMATE = np.dtype(
         ("missing_bytes", "<i8"),
     ]
 )
+# When the program stood still, in order: until `task` had ended, or with -1 until no more than
+# `pending` rows were left. It had submitted `rows` rows by then.
+WAIT = np.dtype(
+    [("start", "<f8"), ("end", "<f8"), ("rows", "<i8"), ("task", "<i8"), ("pending", "<i8")]
+)
+# When a call stood still to compile its variants.
+COMPILATION = np.dtype([("start", "<f8"), ("end", "<f8"), ("codelet", "<i4")])
 
 TABLES = {
     "tasks": TASK,
     "edges": EDGE,
     "accesses": ACCESS,
     "iterations": ITERATION,
+    "orders": ORDER,
+    "errands": ERRAND,
     "transfers": TRANSFER,
+    "packings": TRANSFER,
     "allocations": ALLOCATION,
+    "holdings": HOLDING,
     "estimates": ESTIMATE,
+    "waits": WAIT,
+    "compilations": COMPILATION,
 }
+UNKNOWN = {"recipe": -1, "region": -1, "evicted": False}
+"""The values that stand for "not recorded", in the columns that may have them."""
 
 
-@dataclass(frozen=True)
-class NodeInfo:
-    """A memory node, such as `cuda:0`, with its hardware's name and its size and limit in bytes."""
-
-    name: str
-    hardware: str
-    capacity: int
-    limit: int | None = None
-
-
-@dataclass(frozen=True)
-class WorkerInfo:
-    """A worker, such as `cpu:1`, and the index of its node."""
-
-    name: str
-    node: int
-
-
-@dataclass(frozen=True)
-class ArrayInfo:
-    """Registered data."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
-
-
-@dataclass(frozen=True)
-class RegionInfo:
-    """The part of an array that a task used: a start and a stop on each axis."""
-
-    array: int
-    box: tuple[tuple[int, int], ...]
+def _no_rows(dtype: np.dtype[Any]) -> Any:
+    return field(default_factory=lambda: np.empty(0, dtype))
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,10 +168,29 @@ class Trace:
     arrays: Mapping[int, ArrayInfo]
     regions: Mapping[int, RegionInfo]
     tasks: Table
-    edges: Table
-    accesses: Table
-    transfers: Table
-    allocations: Table
+    edges: Table = _no_rows(EDGE)
+    accesses: Table = _no_rows(ACCESS)
+    transfers: Table = _no_rows(TRANSFER)
+    allocations: Table = _no_rows(ALLOCATION)
     tags: Mapping[int, str | int] = field(default_factory=dict)
-    iterations: Table = field(default_factory=lambda: np.empty(0, ITERATION))
-    estimates: Table = field(default_factory=lambda: np.empty(0, ESTIMATE))
+    iterations: Table = _no_rows(ITERATION)
+    orders: Table = _no_rows(ORDER)
+    errands: Table = _no_rows(ERRAND)
+    # Copies within one node, between an array and its packed tiles.
+    packings: Table = _no_rows(TRANSFER)
+    holdings: Table = _no_rows(HOLDING)
+    estimates: Table = _no_rows(ESTIMATE)
+    waits: Table = _no_rows(WAIT)
+    compilations: Table = _no_rows(COMPILATION)
+    recipes: tuple[RecipeInfo, ...] = ()
+    forms: tuple[FormInfo, ...] = ()
+    variants: tuple[VariantInfo, ...] = ()
+    calibration: Calibration = field(default_factory=Calibration)
+    # A built-in scheduler's name, the name of a user's class, or "" if it is not known.
+    scheduler: str = ""
+    predicted: bool = False
+    # It began as one of StarPU's traces. Those list no transfers or allocations, and their edges
+    # alone order the tasks, whatever data they share.
+    from_starpu: bool = False
+    # What running it again takes, by name. Nothing else looks inside.
+    attachments: Mapping[str, bytes | memoryview] = field(default_factory=dict)

@@ -11,11 +11,14 @@ import numpy as np
 
 from workbench.errors import RunFileError
 from workbench.files import replacing
-from workbench.runs.trace import TABLES, ArrayInfo, NodeInfo, RegionInfo, Table, Trace, WorkerInfo
+from workbench.runs.descriptions import ArrayInfo, NodeInfo, RegionInfo, WorkerInfo
+from workbench.runs.trace import TABLES, UNKNOWN, Table, Trace
 
 FORMAT, VERSION = "wbrun", 2
 # The version that each table came with, if not the first.
-_SINCE = {"estimates": 2}
+_SINCE = {"estimates": 2} | dict.fromkeys(
+    ["orders", "errands", "packings", "holdings", "waits", "compilations"], 3
+)
 # A small archive can unpack to far more than any run that fits in memory.
 _LARGEST_BYTES = 8 * 2**30
 
@@ -106,13 +109,14 @@ def _read_table(archive: zipfile.ZipFile, name: str, dtype: np.dtype[Any]) -> Ta
     columns = {
         column: np.frombuffer(archive.read(f"{name}/{column}"), dtype[column])
         for column in dtype.names or ()
+        if column not in UNKNOWN or f"{name}/{column}" in archive.namelist()
     }
     lengths = {len(values) for values in columns.values()}
     if len(lengths) > 1:
         raise ValueError(f"the columns of its {name} differ in length")
     table = np.empty(lengths.pop(), dtype)
-    for column, values in columns.items():
-        table[column] = values
+    for column in dtype.names or ():
+        table[column] = columns.get(column, UNKNOWN.get(column))
     return table
 
 

@@ -1,0 +1,1 @@
+"""What happened in a run, and why it took so long."""

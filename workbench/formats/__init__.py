@@ -1,0 +1,1 @@
+"""The files that keep a run, and those that other tools read."""

@@ -1,0 +1,1 @@
+"""Descriptions of machines, on which runs are predicted."""

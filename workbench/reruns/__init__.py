@@ -1,0 +1,1 @@
+"""Running a recorded run again, for real."""

@@ -1,0 +1,178 @@
+"""What the tables of a run refer to: the machine, the data and the codelets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class NodeInfo:
+    """A memory node, such as `cuda:0`, with its hardware's name and its size and limit in bytes.
+
+    A `capacity` of 0 is not known. The disk is the node named "disk", and comes last.
+    """
+
+    name: str
+    hardware: str
+    capacity: int
+    limit: int | None = None
+    # The host's cores that its worker takes, as a CPU OpenCL device does.
+    cores: int = 0
+    # How many times faster it is than the durations of its make say.
+    speed: float = 1.0
+
+    @property
+    def kind(self) -> str:
+        return "cpu" if self.name == "host" else self.name.partition(":")[0]
+
+    @property
+    def make(self) -> str:
+        """What its durations are kept under. Nodes of one make share them."""
+        return f"{self.kind} {self.hardware}" + (f" x{self.cores}" if self.cores else "")
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    """A worker, such as `cpu:1`, the index of its node, and its `WorkerId` if StarPU gave one."""
+
+    name: str
+    node: int
+    number: int | None = None
+
+
+@dataclass(frozen=True)
+class LinkInfo:
+    """The way from one node to another, in seconds and in bytes per second.
+
+    From the host to itself, it is the packing of tiles. Devices with no link go through the host.
+    """
+
+    source: int
+    target: int
+    latency: float
+    bandwidth: float
+    # The indices of the buses that it shares with other links.
+    buses: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class BusInfo:
+    """Bandwidth that all the transfers on some links share."""
+
+    name: str
+    bandwidth: float
+
+
+@dataclass(frozen=True)
+class Duration:
+    """How long a make of node takes for a variant, or one of StarPU's models, on `size` bytes."""
+
+    make: str
+    model: str
+    footprint: str
+    size: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Costs:
+    """What the runtime itself takes, in seconds."""
+
+    # A CPU worker, between two tasks.
+    task: float = 0.0
+    # The dispatcher, for each task or transfer that passes through it.
+    dispatch: float = 0.0
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """All that has been measured on a machine."""
+
+    links: tuple[LinkInfo, ...] = ()
+    buses: tuple[BusInfo, ...] = ()
+    durations: tuple[Duration, ...] = ()
+    costs: Costs = Costs()
+
+
+@dataclass(frozen=True)
+class ArrayInfo:
+    """Registered data, and the node on which it lies as a whole."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    itemsize: int = 1
+    home: int = 0
+    # Whether no task had written any of it yet, as after `wb.empty`.
+    blank: bool = False
+
+
+@dataclass(frozen=True)
+class RegionInfo:
+    """Part of an array: a start and a stop on each axis. Several ids may name the same part."""
+
+    array: int
+    box: tuple[tuple[int, int], ...]
+    # Whether a kernel needs it in a copy of its own even on the array's home node.
+    packed: bool = False
+
+
+@dataclass(frozen=True)
+class VariantInfo:
+    """One implementation of a codelet. `model` is what its durations are kept under."""
+
+    codelet: int
+    target: str
+    label: str
+    model: str
+    source: str
+
+
+@dataclass(frozen=True)
+class WorkInfo:
+    """What a kind of node would run for a task. The kind "" stands for any.
+
+    `forms` is empty, or has for each access the index of the form that it wants, or -1.
+    """
+
+    kind: str
+    model: str
+    footprint: str
+    forms: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class RecipeInfo:
+    """What the calls of a codelet on like arguments, of `size` bytes, have in common."""
+
+    works: tuple[WorkInfo, ...]
+    size: int
+    # The kind, node or worker that they were bound to, or "".
+    on: str = ""
+
+
+@dataclass(frozen=True)
+class ConverterInfo:
+    """The codelets and recipes that change a layout on a kind of node: into a form, and back."""
+
+    kind: str
+    codelets: tuple[int, int]
+    recipes: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class FormInfo:
+    """Another layout for regions of one shape and dtype. It takes a buffer for each of `sizes`."""
+
+    name: str
+    sizes: tuple[int, ...]
+    converters: tuple[ConverterInfo, ...]
+
+
+def worker_numbers(nodes: Sequence[NodeInfo], workers: Sequence[WorkerInfo]) -> list[int]:
+    """Return each worker's `WorkerId`: as given, or else CUDA first, other devices, and the CPU."""
+    given = [worker.number for worker in workers if worker.number is not None]
+    if len(given) == len(workers):
+        return given
+    ranks = [{"cuda": 0, "cpu": 2}.get(nodes[worker.node].kind, 1) for worker in workers]
+    order = sorted(range(len(workers)), key=ranks.__getitem__)
+    return sorted(range(len(workers)), key=order.__getitem__)

@@ -1,0 +1,25 @@
+"""What overrides the scheduler in a simulation. Tasks are named by their ids."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """Fetch access number `buffer` of `task` to `node`, once the tasks `after` have ended."""
+
+    task: int
+    buffer: int
+    node: int
+    after: tuple[int, ...]
+
+
+@dataclass
+class Directives:
+    priorities: dict[int, int] = field(default_factory=dict)
+    # The workers that may run a task, by their numbers in `worker_numbers`.
+    workers: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    # For a task with one worker, its turn there, from 1.
+    turns: dict[int, int] = field(default_factory=dict)
+    # More edges, each as the task before and the one after.
+    edges: list[tuple[int, int]] = field(default_factory=list)
+    prefetches: list[Prefetch] = field(default_factory=list)

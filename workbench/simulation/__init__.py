@@ -1,0 +1,1 @@
+"""Predicting a run: the real core and policies on a virtual clock."""
