@@ -1,18 +1,103 @@
-"""Which format a file has."""
+"""Which format a file has: by its content when it is read, and by its name when it is written."""
 
+import gzip
+import importlib
+import re
+import zlib
 from pathlib import Path
 
-from workbench.formats import wbrun
+from workbench.errors import RunFileError
 from workbench.runs.trace import Trace
+
+# Each module has a `write(trace, path)`, and is loaded only when it is needed.
+_WRITERS = {
+    ".wbrun": "wbrun",
+    ".rec": "tasks_rec",
+    ".rec.gz": "tasks_rec",
+    ".json": "chrome_trace",
+    ".dot": "graphviz",
+    ".gv": "graphviz",
+    ".csv": "spreadsheet",
+    ".html": "page",
+}
+_ZIP, _GZIP, _BYTE_ORDER_MARK = b"PK", b"\x1f\x8b", b"\xef\xbb\xbf"
+_HEAD_BYTES = 4096
+# How the exports that cannot be read back begin.
+_EXPORTS = {
+    "JSON": rb"[{\[]",
+    "a Graphviz graph": rb"(strict\s+)?digraph\b",
+    "a CSV table": rb"id,\w+,",
+    "a web page": rb"(?i)<(!doctype html|html)",
+}
+_RECORDS = rb"(?m)^(JobId|SubmitOrder|Name|Control|%rec):"
 
 
 def read(path: Path) -> Trace:
-    return wbrun.read(path)
+    """Read a `.wbrun` file or a `tasks.rec`, whatever its name, or the `tasks.rec` in a folder."""
+    path = _in_folder(path) if path.is_dir() else path
+    if not path.exists():
+        raise FileNotFoundError(
+            f"There is no file {str(path)!r}. Give a .wbrun file or StarPU's tasks.rec."
+        )
+    trace: Trace = importlib.import_module(f"{__package__}.{_reader(path)}").read(path)
+    return trace
 
 
 def write(trace: Trace, path: Path) -> None:
-    if path.suffix != ".wbrun":
-        raise ValueError(f"A run is saved as a .wbrun file. Try {path.stem + '.wbrun'!r}.")
+    """Write the format that the name ends in. No reader sees half of the file."""
+    importlib.import_module(f"{__package__}.{writer(path)}").write(trace, path)
+
+
+def writer(path: Path) -> str:
+    """Return the name of the module that writes `path`, or raise if it cannot be written."""
+    name = path.name.lower()
+    module = next((module for end, module in _WRITERS.items() if name.endswith(end)), None)
+    if module is None:
+        raise ValueError(
+            f"The name {path.name!r} does not say what to write. End it in .wbrun, .rec or "
+            ".rec.gz (StarPU), .json (Perfetto), .dot or .gv (Graphviz), .csv or .html, as in "
+            f"{(path.stem or 'run') + '.wbrun'!r}."
+        )
+    if path.is_dir():
+        raise IsADirectoryError(f"{str(path)!r} is a folder. Give the name of a file.")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {str(path.parent)!r}. Create it first.")
-    wbrun.write(trace, path)
+    return module
+
+
+def _in_folder(folder: Path) -> Path:
+    for name in ("tasks.rec", "tasks.rec.gz"):
+        if (folder / name).is_file():
+            return folder / name
+    raise RunFileError(
+        f"{folder} is a folder with no tasks.rec in it. Give a .wbrun file or StarPU's tasks.rec."
+    )
+
+
+def _reader(path: Path) -> str:
+    if not path.is_file():
+        return "tasks_rec"  # A pipe can be read only once, and an archive cannot come through one.
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if head.startswith(_ZIP):
+        return "wbrun"
+    if head.startswith(_GZIP):
+        try:
+            with gzip.open(path) as unpacked:
+                head = unpacked.read(_HEAD_BYTES)
+        except (OSError, EOFError, zlib.error):
+            return "tasks_rec"  # It says where the damage is.
+        if head.startswith(_ZIP):
+            raise RunFileError(
+                f"{path} is an archive inside a gzip file. A .wbrun file is compressed already, "
+                "so unpack it with `gunzip` and keep it that way."
+            )
+    head = head.removeprefix(_BYTE_ORDER_MARK).lstrip()
+    for what, beginning in _EXPORTS.items():
+        if re.match(beginning, head):
+            raise RunFileError(
+                f"{path} is {what}, which a run can be exported to but not read from. "
+                "Give a .wbrun file or StarPU's tasks.rec."
+            )
+    # Where the content says nothing, the name chooses whose complaint the user gets.
+    return "wbrun" if path.suffix == ".wbrun" and not re.search(_RECORDS, head) else "tasks_rec"
