@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 from workbench.codelets.c_conditions import directive, without_comments
-from workbench.codelets.footprints import short_hash
 from workbench.codelets.source import Source
+from workbench.core.footprints import short_hash
 
 Folders: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 

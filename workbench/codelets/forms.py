@@ -12,12 +12,12 @@ import numpy as np
 from workbench.codelets import soa
 from workbench.codelets.argument_types import ArrayType, Usage
 from workbench.codelets.arguments import Arguments, Outline
-from workbench.codelets.footprints import footprint, short_hash
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.launchers import launch_nothing, make_launcher
 from workbench.codelets.layouts import AnyLayout, Layout
 from workbench.codelets.plan import Plan
 from workbench.codelets.variant import Variant
+from workbench.core.footprints import footprint, short_hash
 from workbench.core.model import Converter, Form
 from workbench.core.models import Work
 from workbench.data.handle import Handle

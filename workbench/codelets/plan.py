@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.clock import now
 from workbench.codelets.argument_types import ArrayType, Usage
 from workbench.codelets.c_variant import CVariant
 from workbench.codelets.jit import Entry, NumbaVariant
@@ -33,6 +34,7 @@ class Plan:
         executor: Executor,
     ) -> None:
         self.name, self.usage, self.executor = name, usage, executor
+        self._all, self._on, began = variants, on, now()
         self.variants: dict[int, Variant] = {}
         self.kernels: dict[int, Kernel] = {}
         self.entry: Entry | None = None
@@ -51,10 +53,16 @@ class Plan:
             import scipy.linalg  # noqa: F401  Its BLAS can be limited only once it is loaded.
         self.may_call_blas = self.entry.may_call_blas if self.entry else host is not None
         self.prints = any(v.prints for node, v in self.variants.items() if node != HOST)
+        executor.log.note_compilation(began, name)
 
     @cached_property
     def label(self) -> int:
-        return self.executor.log.add_label(Label(self.name, partial(_locate, self.variants)))
+        suitable = [variant for variant in self._all if not variant.mismatch(self.usage)]
+        by_kind = {variant.kind: variant for variant in [*suitable, *self.variants.values()]}
+        locate = partial(_locate, self.variants)
+        return self.executor.log.add_label(
+            Label(self.name, locate, list(by_kind.values()), self._on or "")
+        )
 
     def _choose(self, variants: Sequence[Variant], on: str | None) -> None:
         executor, reasons = self.executor, []

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from workbench.codelets.arguments import Arguments
-from workbench.codelets.footprints import footprint
 from workbench.codelets.forms import Unconvertible, form_on
 from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.launchers import make_call, make_launcher
 from workbench.codelets.plan import Plan
+from workbench.core.footprints import footprint
 from workbench.core.model import HOST, Form
 from workbench.core.models import Work
 from workbench.data.composite import CompositeHandle

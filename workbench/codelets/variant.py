@@ -1,14 +1,18 @@
 """What all variants have in common."""
 
+import inspect
+import linecache
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from tokenize import TokenError
 
 from workbench.codelets.argument_types import Usage
-from workbench.codelets.footprints import short_hash
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.layouts import AnyLayout, unsuitable
 from workbench.codelets.parameters import Parameter
+from workbench.core.footprints import short_hash
 from workbench.drivers.base import Device
 from workbench.errors import CompileError
 from workbench.places import quote
@@ -47,6 +51,17 @@ class Variant:
     @property
     def title(self) -> str:
         return f"{self.target} variant" + (f" {self.label!r}" if self.label else "")
+
+    @property
+    def source(self) -> str:
+        """Its text, or that of its function as the file now has it, or "" if there is none."""
+        try:
+            return self.text or textwrap.dedent("".join(inspect.getblock(self._lines())))
+        except (SyntaxError, TokenError):
+            return ""
+
+    def _lines(self) -> list[str]:
+        return linecache.getlines(self.filename)[self.line - 1 :]
 
     @cached_property
     def key(self) -> str:

@@ -89,6 +89,16 @@ class Coherence:
         """Return the copies that are valid anywhere in `box`."""
         return list({copy: None for piece in self._pieces(box) for copy in piece.state.holders})
 
+    def holdings(self) -> list[tuple[Box, int, Box | None]]:
+        """Return each valid copy of the pieces that have left home: piece, node and copy's box."""
+        found = (
+            (piece.box, copy.node, None if copy.home else copy.box)
+            for piece in self._partition
+            if list(piece.state.holders) != [self.home]
+            for copy in piece.state.holders
+        )
+        return list(dict.fromkeys(found))
+
     def unsaved(self, copy: Copy) -> _Pieces:
         """Return the pieces that would be lost with `copy`."""
         return [piece for piece in self._pieces(copy.box) if _depends_on(piece.state, copy)]

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 
+from workbench.boxes import Box
 from workbench.core import ordering
 from workbench.core.coherence import Coherence
 from workbench.core.messages import Allocate, Command, Free
@@ -207,6 +208,14 @@ class Memory:
             busy = copy.pins or copy.twins or copy in room.saving
             if not busy and copy in room.leaving and not self._arrays[copy.array].unsaved(copy):
                 self._remove(copy, evicted=True)
+
+    def holdings(self) -> list[tuple[int, Box, int, Box | None]]:
+        """Return `Coherence.holdings` of every array, after its id."""
+        return [
+            (array.id, *holding)
+            for array, coherence in self._arrays.items()
+            for holding in coherence.holdings()
+        ]
 
     def is_saving(self, array: ArraySpec) -> bool:
         return any(copy.array is array for room in self.rooms for copy in room.saving)

@@ -1,7 +1,7 @@
 """What tasks and transfers are expected to cost, and what is worth measuring next."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 from workbench.core.knowledge import MAX_SECONDS, MIN_SECONDS, Knowledge
@@ -102,6 +102,22 @@ class Models:
                 return DEFAULT_LATENCY + nbytes * DEFAULT_SECONDS_PER_BYTE
             link = self._add_link(source, target)
         return link.seconds(nbytes)
+
+    def link(self, source: str, target: str) -> tuple[float, float]:
+        """Return the latency and the seconds per byte."""
+        latency = self.transfer(source, target, 0)
+        return latency, max(self.transfer(source, target, 2**40) - latency, MIN_SECONDS) / 2**40
+
+    def known(self, devices: Collection[str]) -> list[tuple[str, Work]]:
+        """Return all the work that has been timed on these kinds of device."""
+        shapes: dict[tuple[str, str], Iterable[tuple[str, int]]] = {**self._stored.durations}
+        shapes.update({key: profile.footprints for key, profile in self._profiles.items()})
+        return [
+            (device, Work(variant, *shape))
+            for (device, variant), known in shapes.items()
+            if device in devices
+            for shape in known
+        ]
 
     def record_transfer(self, source: str, target: str, nbytes: int, seconds: float) -> None:
         # A clock too coarse to see a transfer says nothing of the link.

@@ -1,7 +1,7 @@
 """Scheduling policies. A policy chooses a node and an order, and the core does the rest."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 _DOUBTFUL_SLOWDOWN, _MOST_RELUCTANCE = 10, 4
 
@@ -128,9 +128,27 @@ POLICIES: dict[str, type[Policy]] = {
     "dmdas": EarliestFinishSorted,
 }
 DEFAULT = EarliestFinishSorted
-_BUILT_IN = frozenset(POLICIES.values())
+_BUILT_IN = {kind: name for name, kind in POLICIES.items()}
+
+Scheduler: TypeAlias = str | Policy | type[Policy]
 
 
 def is_built_in(policy: Policy) -> bool:
     """Say whether the engine knows the policy too, so that CPU tasks need not come to the core."""
     return type(policy) in _BUILT_IN
+
+
+def name_of(policy: Policy) -> str:
+    return _BUILT_IN.get(type(policy), type(policy).__name__)
+
+
+def as_policy(scheduler: Scheduler | None) -> Policy:
+    if isinstance(scheduler, str) and scheduler not in POLICIES:
+        raise ValueError(f"There is no scheduler {scheduler!r}. Use one of {list(POLICIES)}.")
+    given = POLICIES[scheduler] if isinstance(scheduler, str) else scheduler or DEFAULT
+    policy = given() if isinstance(given, type) and issubclass(given, Policy) else given
+    if not isinstance(policy, Policy):
+        raise TypeError(
+            f"A scheduler is one of {list(POLICIES)} or a subclass of wb.Policy, not {scheduler!r}."
+        )
+    return policy

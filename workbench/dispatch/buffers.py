@@ -35,7 +35,7 @@ class Buffers:
                     self._buffers[copy] = self._allocate(copy)
             except Exception as error:
                 return Allocated(node, copies[index:], self._refusal(copy, error))
-            self._log.note_allocation(node, copy.array.id, copy.nbytes)
+            self._log.note_allocation(node, copy.array.id, copy.nbytes, copy.box)
         return Allocated(node)
 
     def _allocate(self, copy: Copy) -> Buffer:
@@ -67,7 +67,7 @@ class Buffers:
                 self._drivers[copy.node].free(part)
         else:
             return
-        self._log.note_allocation(copy.node, copy.array.id, -copy.nbytes)
+        self._log.note_allocation(copy.node, copy.array.id, -copy.nbytes, copy.box, evicted)
         self._log.evictions += evicted
 
     def on_host(self, copy: Copy) -> Array:

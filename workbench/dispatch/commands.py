@@ -19,7 +19,7 @@ from workbench.dispatch.homes import DiskHome
 from workbench.dispatch.jobs import Job
 from workbench.dispatch.lanes import Flight
 from workbench.dispatch.log import Log
-from workbench.dispatch.machine import Machine
+from workbench.dispatch.machine import Topology
 from workbench.dispatch.movers import Movers
 from workbench.dispatch.pinning import Pinning
 from workbench.dispatch.submission import Submitter
@@ -33,7 +33,7 @@ from workbench.errors import TaskError
 class Commands:
     def __init__(
         self,
-        machine: Machine,
+        machine: Topology,
         engine: Engine,
         core: Core,
         drivers: dict[int, Driver],
@@ -55,11 +55,14 @@ class Commands:
         self._order = itertools.count(1)
         # The serial number of the task that a device last ran, for a caller who goes step by step.
         self.last_run = 0
+        # The tasks and transfers that the core has issued.
+        self.operations = 0
 
     def send(self, first: messages.Event) -> None:
         events = deque([first])
         while events:
             for command in self._core.handle(events.popleft(), now() * 1e-9):
+                self.operations += isinstance(command, Operation)
                 if isinstance(command, Launch):
                     if answer := self._start(command):
                         events.append(answer)
@@ -160,12 +163,11 @@ class Commands:
         array = source.array.id
         if transfer.converter:
             worker = self._engine.workers[self._machine.worker_of(source.node)]
-            self._submitter.note_task(transfer.converter.label, worker, start, end)
-        elif transfer.staged:
-            self._log.note_transfer(array, source.node, HOST, transfer.nbytes, start, end)
-            self._log.note_transfer(array, HOST, target.node, transfer.nbytes, start, end)
-        elif source.node != target.node:
-            self._log.note_transfer(array, source.node, target.node, transfer.nbytes, start, end)
+            self._submitter.note_conversion(transfer.converter, source.node, worker, start, end)
+        else:
+            stops = [source.node, *[HOST] * transfer.staged, target.node]
+            for leg in itertools.pairwise(stops):
+                self._log.note_transfer(array, transfer.box, *leg, transfer.nbytes, start, end)
         disk, home = self._machine.disk, self._stores[array].elsewhere
         if target.home and disk and isinstance(home, DiskHome):
             self._log.note_contents(target.node, array, home.file.stored)

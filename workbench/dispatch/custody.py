@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from workbench.clock import now
 from workbench.core.model import HOST, Purpose
 from workbench.data.arrays import check_array, check_dtype
 from workbench.data.handle import Handle
@@ -19,12 +20,13 @@ from workbench.dispatch.holds import Holds
 from workbench.dispatch.homes import DeviceHome, DiskHome
 from workbench.dispatch.jobs import Job
 from workbench.dispatch.log import Log
-from workbench.dispatch.machine import Machine
+from workbench.dispatch.machine import Topology
 from workbench.dispatch.submission import Refusal, Submitter
 from workbench.dispatch.threads import refuse_in_kernel, this_thread
 from workbench.dispatch.waiting import Waiting
 from workbench.drivers.base import Driver
 from workbench.drivers.foreign import locate
+from workbench.drivers.rectangles import dense_strides
 from workbench.engine import records
 from workbench.engine.binding import Engine
 from workbench.errors import DataError
@@ -42,7 +44,7 @@ class Custody:
 
     def __init__(
         self,
-        machine: Machine,
+        machine: Topology,
         engine: Engine,
         drivers: dict[int, Driver],
         log: Log,
@@ -171,7 +173,9 @@ class Custody:
         store = Store(shape, dtype, name, data, cut_piece, self._note_home, home, written=written)
         if isinstance(home, DeviceHome):
             store.writable = home.adopted.writable
-        self._log.note_registration(store)
+        strides = dense_strides(shape, dtype.itemsize) if data is None else data.strides
+        usable = not isinstance(home, DiskHome) and (data is None or data.flags.aligned)
+        self._log.note_registration(store, strides if usable else None, written=written)
         self.stores[store.id] = store
         if written:
             store.use_home()
@@ -194,8 +198,10 @@ class Custody:
         return store.home if store.lent is None else store.lent
 
     def give_back(self, store: Store) -> None:
-        self.release(store)
+        began, serial = now(), self.release(store)
         self._waiting.for_event(store.given_back)
+        if serial:
+            self._log.note_wait(began, task=serial)
 
     def _drop(self, store: Store) -> None:
         if store.root.given_back or self._engine.state.closed:
@@ -209,12 +215,17 @@ class Custody:
             limit = _FINALIZER_SECONDS + store.nbytes / _FINALIZER_BYTES_PER_SECOND
             store.given_back.wait(limit)
 
-    def release(self, store: Store) -> None:
-        """Submit the last use of `store`, which brings the data home if anyone can still see it."""
+    def release(self, store: Store) -> int | None:
+        """Submit the last use of `store`, which brings the data home if anyone can still see it.
+
+        Return its serial number, unless it had been submitted before.
+        """
         if not store.root.given_back:
             mode = Mode.W if store.lent is None and store in self._dropped else Mode.RW
             with contextlib.suppress(Refusal):  # Another thread came first.
-                self._submitter.submit(_homing(store, mode, records.RELEASE))
+                page, index = self._submitter.submit(_homing(store, mode, records.RELEASE))
+                return page.first_serial() + index
+        return None
 
     def finish_release(self, store: Store) -> None:
         """Unlock the array of a store that no task will use again."""

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from queue import SimpleQueue
 
+from workbench.clock import now
 from workbench.core import messages, model
 from workbench.core.core import Core
 from workbench.data.store import Store
@@ -48,6 +49,8 @@ class Dispatcher:
         self._saved_at, self._has_learned, self._is_quiet = time.monotonic(), False, False
         self._errands: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._thread: threading.Thread | None = None
+        # The nanoseconds of the steps that had something to do.
+        self.busy = 0
 
     def start(self) -> None:
         self._thread = start_thread("dispatcher", self._serve)
@@ -66,7 +69,10 @@ class Dispatcher:
         engine = self._engine
         try:
             while not engine.state.closed:
-                if pause := self.step():
+                began = now()
+                if not (pause := self.step()):
+                    self.busy += now() - began
+                else:
                     engine.wait_for_mail(self._shorten(pause))
         except BaseException:
             # A fault of ours. Closing the engine ends every wait with an error and not a hang.

@@ -5,8 +5,9 @@ import ctypes
 import sys
 import threading
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from typing import TypeVar
 
 from workbench.clock import now
 from workbench.core.core import Core
@@ -22,7 +23,7 @@ from workbench.dispatch.dispatcher import Dispatcher
 from workbench.dispatch.failures import Failures
 from workbench.dispatch.holds import Holds
 from workbench.dispatch.log import Log
-from workbench.dispatch.machine import Machine
+from workbench.dispatch.machine import Topology
 from workbench.dispatch.model_store import ModelStore
 from workbench.dispatch.stepping import Stepper
 from workbench.dispatch.submission import Submitter
@@ -38,13 +39,16 @@ from workbench.units import plural
 # gives up when none has ended for this long, and then on those still running.
 _PATIENCE_AFTER_INTERRUPT, _PATIENCE_FOR_RUNNING = 4.0, 1.0
 _QUIET_SECONDS = 3.0
+_PATIENCE_FOR_AN_ANSWER = 2.0
+
+_T = TypeVar("_T")
 
 
 class Executor:
     """`cores` has the core, or None, that each CPU worker is bound to."""
 
     def __init__(
-        self, machine: Machine, policy: Policy, cores: Sequence[int | None], mode: str | None
+        self, machine: Topology, policy: Policy, cores: Sequence[int | None], mode: str | None
     ) -> None:
         self.machine, self.cpus, self.devices = machine, machine.cpus, machine.devices
         self.closing, self.began, self.ended = False, now(), 0
@@ -64,12 +68,12 @@ class Executor:
         self.failures = failures = Failures()
         self.callbacks = Callbacks(engine, failures)
         self.tags = Tags(self)
-        self.waiting = waiting = Waiting(engine, self)
+        self.waiting = waiting = Waiting(engine, log, self)
         self.submitter = submitter = Submitter(engine, log, waiting)
         self.custody: Custody = Custody(
             *(machine, engine, self.drivers, log, submitter, waiting),
             Holds(machine, engine, submitter, waiting, failures),
-            lambda errand: self._dispatcher.run_soon(errand),
+            self.run_soon,
         )
         self._commands = Commands(
             *(machine, engine, core, self.drivers, submitter, self.custody.stores, log, failures),
@@ -108,6 +112,22 @@ class Executor:
     def _save_models(self) -> None:
         if self._model_store:
             self._model_store.save(self.core.models)
+
+    def consult(self, question: Callable[[], _T]) -> _T | None:
+        """Ask something of the core on its own thread. Return None if that thread is held up."""
+        if self.stepper or self.engine.state.closed:
+            return question()
+        answers, done = list[_T](), Latch()
+        self.run_soon(lambda: answers.append(question()))
+        self.run_soon(done.set)
+        return answers[0] if done.wait(_PATIENCE_FOR_AN_ANSWER) else None
+
+    def effort(self) -> tuple[float, int]:
+        """Return the seconds that the dispatcher has worked, and on how many operations."""
+        return self._dispatcher.busy * 1e-9, self._commands.operations
+
+    def run_soon(self, errand: Callable[[], object]) -> None:
+        self._dispatcher.run_soon(errand)
 
     def advance(self) -> bool:
         return self.stepper is not None and self.stepper.advance() is not None

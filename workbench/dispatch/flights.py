@@ -6,7 +6,7 @@ from collections.abc import Callable
 from workbench.clock import now
 from workbench.core.model import HOST, Lane, Operation, Queue
 from workbench.dispatch.lanes import Feeder, Flight
-from workbench.dispatch.machine import Machine
+from workbench.dispatch.machine import Topology
 from workbench.drivers.base import Fence
 from workbench.engine.binding import Engine
 
@@ -20,7 +20,7 @@ _PAUSE_SHARE = 16
 class Flights:
     def __init__(
         self,
-        machine: Machine,
+        machine: Topology,
         engine: Engine,
         on_lead: Callable[[Operation], None],
         on_landing: Callable[[Flight], None],

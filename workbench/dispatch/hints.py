@@ -4,7 +4,7 @@ from workbench.core.model import HOST, Purpose
 from workbench.data.handle import Handle
 from workbench.dispatch.holds import given_back
 from workbench.dispatch.jobs import Job
-from workbench.dispatch.machine import Machine
+from workbench.dispatch.machine import Topology
 from workbench.dispatch.sizes import check_fits
 from workbench.dispatch.submission import Refusal, Submitter
 from workbench.dispatch.threads import refuse_in_kernel
@@ -14,7 +14,7 @@ from workbench.modes import Mode
 
 
 class Hints:
-    def __init__(self, machine: Machine, submitter: Submitter, waiting: Waiting) -> None:
+    def __init__(self, machine: Topology, submitter: Submitter, waiting: Waiting) -> None:
         self._machine, self._submitter, self._waiting = machine, submitter, waiting
 
     def prefetch(self, handle: Handle, name: str) -> None:

@@ -4,13 +4,14 @@ import contextlib
 from collections.abc import Generator
 from typing import Any
 
+from workbench.clock import now
 from workbench.core.model import HOST, Purpose
 from workbench.data.handle import Handle
 from workbench.data.store import Region
 from workbench.dispatch.blocks import Block, end_of_block, linger
 from workbench.dispatch.failures import Failures
 from workbench.dispatch.jobs import Job
-from workbench.dispatch.machine import Machine
+from workbench.dispatch.machine import Topology
 from workbench.dispatch.sizes import check_fits
 from workbench.dispatch.submission import Refusal, Submitter
 from workbench.dispatch.threads import caller, refuse_in_kernel
@@ -45,7 +46,7 @@ def read_only(handle: Handle) -> DataError:
 class Holds:
     def __init__(
         self,
-        machine: Machine,
+        machine: Topology,
         engine: Engine,
         submitter: Submitter,
         waiting: Waiting,
@@ -117,6 +118,7 @@ class Holds:
                 raise self._failures.explain(poison)
             lent = (region.writable if mode.writes else region.readable).view()
             yield lent
+            page.hold_ends[index] = now()
             if not (yield from end_of_block()):
                 poison = 0
         finally:

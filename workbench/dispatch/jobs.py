@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from workbench.core.model import Form, Purpose
 from workbench.core.models import Work
@@ -16,6 +16,22 @@ Launcher: TypeAlias = Callable[[Driver, Sequence[Buffer]], Fence]
 """Enqueues a variant, given a buffer for each of the task's accesses."""
 
 
+class Described(Protocol):
+    """What a run keeps of a variant."""
+
+    target: str
+    label: str | None
+
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def source(self) -> str: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Label:
     """Names the tasks of one codelet, in the log and in errors."""
@@ -23,6 +39,9 @@ class Label:
     name: str
     # Says in which variant and at which line an error on a node arose.
     locate: Callable[[int, BaseException], str]
+    # The variant for each kind of device, present or not, and what the calls were bound to.
+    variants: Sequence[Described] = ()
+    on: str = ""
 
     def describe_failure(self, place: str, node: int, error: BaseException) -> str:
         return f"The task {self.name} failed on {place}, {self.locate(node, error)}"

@@ -22,7 +22,7 @@ _DEVICE_TASK_SECONDS = 50e-6
 _SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.I)
 
 
-class Machine:
+class Topology:
     """The nodes are the host, the devices in their order, and with a limit on the host the disk."""
 
     def __init__(
@@ -35,8 +35,8 @@ class Machine:
         self.cpus, self.devices = cpus, tuple(devices)
         limits = _by_node(memory_limit, devices)
         processor = cpu.processor_name()
-        self.nodes = [Node("host", max(cpus, 1), limits.get("host"), f"cpu {processor}")]
         self.infos = [NodeInfo("host", processor, cpu.memory_bytes(), limits.get("host"))]
+        self.nodes = [Node("host", max(cpus, 1), limits.get("host"), self.infos[0].make)]
         self.workers = [WorkerInfo(f"cpu:{index}", HOST) for index in range(cpus)]
         for device in devices:
             limit = limits.get(device.name) or int(_SHARE_OF_FREE * device.free_bytes())
@@ -44,8 +44,8 @@ class Machine:
         self.disk: Disk | None = None
         if "host" in limits:
             self.disk = disk = Disk(_spill_folder(spill_folder), limits.get("disk"))
-            self.nodes.append(Node("disk", 0, None, f"disk {disk.hardware}"))
             self.infos.append(NodeInfo("disk", disk.hardware, disk.capacity, limits.get("disk")))
+            self.nodes.append(Node("disk", 0, None, self.infos[-1].make))
         elif spill_folder is not None or "disk" in limits:
             raise ValueError(
                 "Data spills to the disk only under a limit on the host. Add one, as in "
@@ -58,12 +58,12 @@ class Machine:
     def _add_device(self, device: Device, limit: int) -> None:
         numbered = enumerate(self.devices, start=1)
         peers = frozenset(node for node, other in numbered if device.reaches(other))
-        make = f"{device.kind} {device.hardware}" + (f" x{device.cores}" if device.cores else "")
+        info = NodeInfo(device.name, device.hardware, device.capacity, limit, device.cores)
         self.workers.append(WorkerInfo(device.name, len(self.nodes)))
         self.nodes.append(
-            Node(device.name, 1, limit, make, device.cores, _DEVICE_TASK_SECONDS, peers)
+            Node(device.name, 1, limit, info.make, device.cores, _DEVICE_TASK_SECONDS, peers)
         )
-        self.infos.append(NodeInfo(device.name, device.hardware, device.capacity, limit))
+        self.infos.append(info)
 
     def worker_of(self, node: int) -> int:
         """Return the index of a device's worker."""

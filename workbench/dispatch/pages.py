@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from workbench.core.model import Form
+from workbench.core.models import Work
 from workbench.core.policies import Option
 from workbench.engine import records
 from workbench.runs import trace
-from workbench.runs.trace import Reason, Table
+from workbench.runs.descriptions import NodeInfo
+from workbench.runs.trace import Errand, Reason, Table
 
 ROW = np.dtype([(name, "f8" if name == "flops" else "i8") for name in records.Row.FIELDS])
 _MODE_BITS = 2**records.NOTE_ROW_SHIFT - 1
 _NOTES_PER_PAGE = 12 * records.PAGE_ROWS
+
+# The node that a task went to, why, and what was compared.
+_Placement: TypeAlias = tuple[int, Reason, Sequence[Option]]
+_Job: TypeAlias = tuple[int, Mapping[int, Work | None], Mapping[int, Sequence[Form | None]] | None]
 
 
 class Page:
@@ -23,6 +30,9 @@ class Page:
     __slots__ = (
         "_first_row",
         "address",
+        "errands",
+        "hold_ends",
+        "jobs",
         "late_edges",
         "marks",
         "notes",
@@ -45,8 +55,13 @@ class Page:
         self.withdrawn: set[int] = set()
         # Edges into gates, which are known only once their tags have a task.
         self.late_edges: list[tuple[int, int]] = []
-        # By serial number, for the tasks that had a choice: the node, why, and what was compared.
-        self.placements: dict[int, tuple[int, Reason, Sequence[Option]]] = {}
+        # For the rows that had a choice of nodes.
+        self.placements: dict[int, _Placement] = {}
+        # The rest is noted only for recordings. A kernel's label, choices and forms; what another
+        # row does, on which node, and for a hint to which region in which mode; when a hold ended.
+        self.jobs: dict[int, _Job] = {}
+        self.errands: dict[int, tuple[Errand, int, tuple[int, int] | None]] = {}
+        self.hold_ends: dict[int, int] = {}
 
     def row_address(self, index: int) -> int:
         return self.record.rows + index * records.ROW_BYTES
@@ -62,7 +77,20 @@ def join(dtype: np.dtype[Any], parts: Iterable[Table]) -> Table:
     return np.concatenate([np.empty(0, dtype), *parts])
 
 
-def read_notes(page: Page) -> tuple[Table, Table]:
+def edges_and_accesses(pages: Sequence[Page], first: int, count: int) -> tuple[Table, Table]:
+    """Return those of the `count` rows from the serial number `first` on."""
+
+    def among(serials: Any) -> Any:
+        return (serials >= first) & (serials < first + count)
+
+    all_edges, all_accesses = [], []
+    for edges, accesses in map(_read_notes, pages):
+        all_edges.append(edges[among(edges["before"]) & among(edges["after"])])
+        all_accesses.append(accesses[among(accesses["task"])])
+    return join(trace.EDGE, all_edges), join(trace.ACCESS, all_accesses)
+
+
+def _read_notes(page: Page) -> tuple[Table, Table]:
     """Return a page's edges, each once, and its accesses."""
     notes = page.notes[: page.record.notes_size]
     is_edge = notes & _MODE_BITS == 0
@@ -80,12 +108,13 @@ def read_notes(page: Page) -> tuple[Table, Table]:
     return join(trace.EDGE, [tables[0], np.array(page.late_edges[:], trace.EDGE)]), tables[1]
 
 
-def estimate_table(pages: Sequence[Page], nodes: Sequence[str], first: int) -> Table:
+def estimate_table(
+    placements: Sequence[tuple[int, _Placement]], nodes: Sequence[NodeInfo]
+) -> Table:
+    names = [node.name for node in nodes]
     rows = [
-        (serial, nodes.index(option.node), reason * (option.node == nodes[node]), *option[1:])
-        for page in pages
-        for serial, (node, reason, options) in sorted(page.placements.copy().items())
-        if serial >= first
+        (serial, names.index(option.node), reason * (option.node == names[node]), *option[1:])
+        for serial, (node, reason, options) in placements
         for option in options
     ]
     return np.array(rows, trace.ESTIMATE)

@@ -7,20 +7,22 @@ import threading
 import traceback
 from collections.abc import Sequence
 from types import TracebackType
-from typing import Self, TypeAlias
+from typing import Self
 
-from workbench.core.policies import DEFAULT, POLICIES, Policy
+from workbench.core.policies import Scheduler as Scheduler
+from workbench.core.policies import as_policy, is_built_in, name_of
+from workbench.dispatch.calibration import calibration
 from workbench.dispatch.cores import cores_for_workers
 from workbench.dispatch.executor import Executor
-from workbench.dispatch.machine import Limits, Machine
+from workbench.dispatch.machine import Limits, Topology
 from workbench.dispatch.statistics import Statistics, measure
 from workbench.dispatch.task import Task
 from workbench.dispatch.threads import refuse_in_kernel
 from workbench.drivers.detection import choose
 from workbench.errors import DiskFullError, TaskError, WorkbenchError
+from workbench.machines.machine import Machine
+from workbench.runs.descriptions import Calibration, Costs
 from workbench.units import plural
-
-Scheduler: TypeAlias = str | Policy | type[Policy]
 
 # The open runtimes. The last is the current one, for all threads.
 open_runtimes: list["Runtime"] = []
@@ -63,21 +65,32 @@ class Runtime:
             raise ValueError(f"cpus= must be at least 1, or 0 with some devices=, not {cpus}.")
         if mode not in (None, "step", "dry"):
             raise ValueError(f"There is no mode {mode!r}. Use 'step' or 'dry', or leave it out.")
-        policy = _as_policy(scheduler)
+        policy = as_policy(scheduler)
         cores = cores_for_workers(None if cpus is None else int(cpus), bind)
-        machine = Machine(len(cores), choose(devices, len(cores)), memory_limit, spill_folder)
+        machine = Topology(len(cores), choose(devices, len(cores)), memory_limit, spill_folder)
         self._executor = Executor(machine, policy, cores, mode)
         open_runtimes.append(self)
 
     @property
     def scheduler(self) -> Scheduler:
         """The scheduler's name, or the user's policy. Set it to switch, for the tasks to come."""
-        names = {kind: name for name, kind in POLICIES.items()}
-        return names.get(type(self._executor.policy), self._executor.policy)
+        policy = self._executor.policy
+        return name_of(policy) if is_built_in(policy) else policy
 
     @scheduler.setter
     def scheduler(self, scheduler: Scheduler) -> None:
-        self._executor.switch(_as_policy(scheduler))
+        self._executor.switch(as_policy(scheduler))
+
+    @property
+    def machine(self) -> Machine:
+        """A description of its nodes and workers, with all the durations that it has learned."""
+        executor, core = self._executor, self._executor.core
+        makes, (seconds, operations) = {node.make for node in core.nodes}, executor.effort()
+        costs = Costs(dispatch=seconds / operations if operations else 0.0)
+        measured = executor.consult(
+            lambda: calibration(core.nodes, core.models, core.models.known(makes), costs)
+        )
+        return Machine(executor.log.nodes, executor.log.workers, measured or Calibration())
 
     def step(self) -> Task | None:
         """With `mode="step"`, run one task on this thread and return it, or None if none can."""
@@ -141,18 +154,6 @@ class Runtime:
         executor = self._executor
         parts = [plural(executor.cpus, "CPU worker"), *(device.name for device in executor.devices)]
         return f"<Runtime{' (closed)' if executor.closing else ''}: {', '.join(parts)}>"
-
-
-def _as_policy(scheduler: Scheduler | None) -> Policy:
-    if isinstance(scheduler, str) and scheduler not in POLICIES:
-        raise ValueError(f"There is no scheduler {scheduler!r}. Use one of {list(POLICIES)}.")
-    given = POLICIES[scheduler] if isinstance(scheduler, str) else scheduler or DEFAULT
-    policy = given() if isinstance(given, type) and issubclass(given, Policy) else given
-    if not isinstance(policy, Policy):
-        raise TypeError(
-            f"A scheduler is one of {list(POLICIES)} or a subclass of wb.Policy, not {scheduler!r}."
-        )
-    return policy
 
 
 def runtime() -> Runtime:

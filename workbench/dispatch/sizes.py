@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping, Sequence
 from workbench.core.model import Form
 from workbench.core.models import Work
 from workbench.data.handle import Handle
-from workbench.dispatch.machine import Machine
+from workbench.dispatch.machine import Topology
 from workbench.errors import TaskTooLargeError
 from workbench.units import format_bytes
 
 
 def fitting(
-    machine: Machine,
+    machine: Topology,
     name: str,
     choices: Mapping[int, Work],
     handles: Sequence[Handle],
@@ -37,7 +37,7 @@ def fitting(
     return kept
 
 
-def check_fits(machine: Machine, handle: Handle, node: int, action: str) -> None:
+def check_fits(machine: Topology, handle: Handle, node: int, action: str) -> None:
     if not _fits(machine, node, handle.nbytes) and _needs_copy(handle, node):
         raise _too_large(machine, f"{action} {handle.name!r}", {node: handle.nbytes}, handle)
 
@@ -46,13 +46,13 @@ def _needs_copy(handle: Handle, node: int) -> bool:
     return node != handle._store.spec.home or handle._store.is_packed(handle._box)
 
 
-def _fits(machine: Machine, node: int, nbytes: int) -> bool:
+def _fits(machine: Topology, node: int, nbytes: int) -> bool:
     limit = machine.nodes[node].limit
     return limit is None or nbytes <= limit
 
 
 def _too_large(
-    machine: Machine, what: str, needs: Mapping[int, int], largest: Handle
+    machine: Topology, what: str, needs: Mapping[int, int], largest: Handle
 ) -> TaskTooLargeError:
     figures = [
         f"{format_bytes(nbytes)} on {machine.nodes[node].name}, whose limit is "

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from workbench.boxes import Box, overlap, volume
-from workbench.core.model import HOST
+from workbench.clock import now
+from workbench.core.model import HOST, Converter
 from workbench.data.store import Store
 from workbench.dispatch.jobs import Job
 from workbench.dispatch.log import Log
@@ -19,6 +20,7 @@ from workbench.dispatch.waiting import Waiting
 from workbench.engine import records
 from workbench.engine.binding import Engine
 from workbench.modes import Mode
+from workbench.runs.trace import Errand
 
 # The submitter is held back at this many pending tasks, so that memory stays bounded, unless none
 # ends for a while: they may be waiting for something that the submitter has yet to do.
@@ -93,6 +95,8 @@ class Submitter:
             )  # fmt: skip
             result = engine.submit(head + tail)
             if result >= 0:
+                if self._log.recordings:
+                    _note(job, page, result)
                 return page, result
             if result == records.PAGE_FULL:
                 if job.kind == records.KERNEL and engine.state.pending > _MOST_PENDING:
@@ -109,7 +113,9 @@ class Submitter:
 
     def _throttle(self) -> None:
         if not this_thread.is_ours:
+            began = now()
             self._waiting.for_level(_MOST_PENDING, _PATIENCE_SECONDS)
+            self._log.note_wait(began, pending=_MOST_PENDING)
 
     def _remedy(self, job: Job, refusal: int, access: int) -> bool:
         """Do what the engine asks for before it takes `job`, and say whether there is any such."""
@@ -149,11 +155,25 @@ class Submitter:
                 self._merger = 0
                 store.set_piece_field(box, "reducing", 0)
 
-    def note_task(self, label: int, worker: records.Worker, start: int, end: int) -> None:
-        """Give a row to work that the runtime did of its own accord, so that it shows as a task."""
-        job = Job([], [], {}, label=label)
+    def note_conversion(
+        self, converter: Converter, node: int, worker: records.Worker, start: int, end: int
+    ) -> None:
+        """Give a row to a change of layout, so that it shows as a task."""
+        job = Job([], [], {}, label=converter.label)
         with contextlib.suppress(Refusal):
             page, index = self.submit(job)
             del self.jobs[job.token]
             page.rows["submitted"][index] = start
+            page.jobs[index] = (job.label, {node: converter.work}, None)
+            page.errands[index] = (Errand.CONVERSION, node, None)
             self._engine.settle(int(page.rows["task"][index]), worker.address, start, end, 0, 0)
+
+
+def _note(job: Job, page: Page, index: int) -> None:
+    if not job.choices:
+        return
+    if job.kind == records.KERNEL:
+        page.jobs[index] = (job.label, job.choices, job.forms)
+    else:
+        access = (job.regions[0].record.id, job.modes[0]) if job.kind == records.HINT else None
+        page.errands[index] = (Errand[job.purpose.name], min(job.choices), access)

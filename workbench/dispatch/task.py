@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from workbench.clock import now
 from workbench.core.policies import Option
 from workbench.engine.records import CANCELLED, DONE, FAILED, WITHDRAWN
 
@@ -40,7 +41,7 @@ class Task:
     @property
     def estimates(self) -> tuple[Option, ...]:
         """What the scheduler compared when it placed the task, or nothing if it had no choice."""
-        placement = self._page.placements.get(self._column("serial"))
+        placement = self._page.placements.get(self._index)
         return tuple(placement[2]) if placement else ()
 
     def done(self) -> bool:
@@ -74,6 +75,8 @@ class Task:
         """Return when the task has ended. Raise `TaskError` if it failed or was cancelled."""
         if not self.done():
             self._executor.waiting.for_row(self._page.row_address(self._index))
+        elif self._executor.log.recordings:  # On a slower machine it would have had to wait.
+            self._executor.log.note_wait(now(), task=self._column("serial"))
         status, cause = self._status(), self._column("cause") or WITHDRAWN
         if status == FAILED:
             raise self._executor.failures.explain(cause)
@@ -83,12 +86,13 @@ class Task:
             raise self._executor.failures.explain(cause, consequence)
 
     def __await__(self) -> Generator[Any, None, None]:
-        pause = 1e-4
+        pause, began = 1e-4, now()
         for moved in self._executor.waiting.polls(self._page.row_address(self._index)):
             if self.done():
                 break
             yield from asyncio.sleep(0 if moved else pause).__await__()
             pause = min(2 * pause, 0.02)
+        self._executor.log.note_wait(began, task=self._column("serial"))
         self.wait()
 
     def _mark(self, tag: Tag | None, iteration: int | None) -> None:

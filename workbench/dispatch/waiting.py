@@ -6,9 +6,12 @@ from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Protocol
 
+from workbench.clock import now
 from workbench.data.latch import Latch
+from workbench.dispatch.log import Log
 from workbench.dispatch.threads import caller, refuse_in_kernel, users_threads
 from workbench.engine.binding import Engine
+from workbench.engine.records import Row
 from workbench.errors import DeadlockError, DiskFullError, WorkbenchError
 
 # A signal that another thread receives is noticed only between sleeps.
@@ -49,8 +52,8 @@ class Surroundings(Protocol):
 
 
 class Waiting:
-    def __init__(self, engine: Engine, surroundings: Surroundings) -> None:
-        self._engine, self._surroundings = engine, surroundings
+    def __init__(self, engine: Engine, log: Log, surroundings: Surroundings) -> None:
+        self._engine, self._log, self._surroundings = engine, log, surroundings
         # The thread behind each hold, and its asyncio task if it has one, by the hold's token.
         self.holders: dict[int, tuple[int, object]] = {}
         # The standstill at which each waiting thread is, and since when.
@@ -82,10 +85,15 @@ class Waiting:
             yield self._surroundings.advance()
 
     def for_row(self, row_address: int) -> None:
+        began = now()
         self._until(partial(self._engine.wait_for_row, row_address))
+        if self._log.recordings:
+            self._log.note_wait(began, task=Row(row_address).serial)
 
     def for_all(self) -> None:
+        began = now()
         self._until(partial(self._engine.wait_for_level, 0))
+        self._log.note_wait(began)
 
     def for_event(self, event: Latch) -> None:
         """Wait for something that another thread does."""

@@ -1,0 +1,42 @@
+"""What a runtime has measured, as a machine's description keeps it."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from workbench.core.model import HOST, Node
+from workbench.core.models import Models, Work
+from workbench.runs.descriptions import (
+    Calibration,
+    Costs,
+    Duration,
+    LinkInfo,
+    NodeInfo,
+    RecipeInfo,
+)
+
+
+def calibration(
+    nodes: Sequence[Node], models: Models, works: Iterable[tuple[str, Work]], costs: Costs
+) -> Calibration:
+    """`works` are the makes of node and the work whose durations are wanted, if they are known."""
+    links = []
+    for source, target in itertools.permutations(range(len(nodes)), 2):
+        if HOST in (source, target) or target in nodes[source].peers:
+            latency, seconds_per_byte = models.link(nodes[source].make, nodes[target].make)
+            links.append(LinkInfo(source, target, latency, 1 / seconds_per_byte))
+    durations = [
+        Duration(make, *work, seconds)
+        for make, work in dict.fromkeys(works)
+        if (seconds := models.duration(make, work)) is not None
+    ]
+    return Calibration(tuple(links), (), tuple(durations), costs)
+
+
+def works_of(recipes: Sequence[RecipeInfo], nodes: Sequence[NodeInfo]) -> list[tuple[str, Work]]:
+    return [
+        (node.make, Work(work.model, work.footprint, recipe.size))
+        for recipe in recipes
+        for work in recipe.works
+        for node in nodes
+        if node.kind == work.kind
+    ]

@@ -1,0 +1,163 @@
+"""Turning what the log has noted into the tables of a run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from workbench.boxes import Box
+from workbench.clock import now
+from workbench.dispatch import pages
+from workbench.dispatch.jobs import Label
+from workbench.dispatch.notes import LoggedArray, Recording
+from workbench.dispatch.recipes import Recipes
+from workbench.runs import trace
+from workbench.runs.descriptions import NodeInfo, RegionInfo, WorkerInfo
+from workbench.runs.trace import Table, Trace
+
+
+class Tracer:
+    def __init__(
+        self,
+        recording: Recording,
+        nodes: tuple[NodeInfo, ...],
+        workers: tuple[WorkerInfo, ...],
+        labels: Sequence[Label],
+    ) -> None:
+        self._recording, self._nodes, self._workers = recording, nodes, workers
+        words = np.concatenate([page.used_rows().view(np.int64) for page in recording.pages])
+        rows, first = words.view(pages.ROW), recording.first_serial
+        self._rows = rows[rows["serial"] >= first] if first else rows
+        # After the rows, so that each of them has its label.
+        self._labels = list(labels)
+        self._codelets = tuple(dict.fromkeys(label.name for label in self._labels))
+        self._regions: dict[int, RegionInfo] = {}
+        self._region_ids: dict[tuple[int, Box], int] = {}
+        self._last_region = 0
+
+    def outline(self) -> Trace:
+        """Return what a live view needs."""
+        return self._trace(with_regions=False)
+
+    def whole(self) -> Trace:
+        recording, first = self._recording, self._recording.first_serial
+        edges, accesses = pages.edges_and_accesses(recording.pages, first, len(self._rows))
+        errands, hinted = self._errands()
+        if len(hinted):
+            accesses = pages.join(trace.ACCESS, [accesses, hinted])
+            accesses = accesses[np.argsort(accesses["task"], kind="stable")]
+        self._describe_regions(accesses)
+        outline, arrays = self._trace(with_regions=True), {a.id: a for a in recording.arrays}
+        recipes = Recipes(self._labels, self._codelets, self._nodes)
+        outline.tasks["recipe"] = recipes.of_rows(self._rows, recording.pages, accesses, outline)
+        marks = self._noted("marks")
+        iterations = [(task, number) for task, (_, number) in marks if number is not None]
+        holdings = [
+            (self._region(arrays[array], box), node, self._region(arrays[array], copy))
+            for array, box, node, copy in recording.holdings
+            if array in arrays
+        ]
+        waits = [
+            (self._seconds(start), self._seconds(end), serial - first + 1, task, pending)
+            for start, end, serial, task, pending in recording.waits
+            if task < 0 or task >= first
+        ]
+        compilations = [
+            (self._seconds(start), self._seconds(end), self._codelets.index(name))
+            for start, end, name in recording.compilations
+            if name in self._codelets
+        ]
+        return replace(
+            outline,
+            edges=edges,
+            accesses=accesses,
+            errands=errands,
+            tags={task: tag for task, (tag, _) in marks if tag is not None},
+            iterations=np.array(iterations, trace.ITERATION),
+            estimates=pages.estimate_table(self._noted("placements"), self._nodes),
+            packings=self._transfers(within_a_node=True, with_regions=True),
+            holdings=np.array(holdings, trace.HOLDING),
+            waits=np.array(waits, trace.WAIT),
+            compilations=np.array(compilations, trace.COMPILATION),
+            recipes=tuple(recipes.infos),
+            forms=tuple(recipes.forms),
+            variants=tuple(recipes.variants),
+        )
+
+    def _trace(self, *, with_regions: bool) -> Trace:
+        recording = self._recording
+        codelet_of_label = [self._codelets.index(label.name) for label in self._labels]
+        arrays = dict.fromkeys([*recording.arrays, *(moved[0] for moved in recording.transfers)])
+        allocations = [
+            (self._seconds(time), node, array.id, nbytes, self._region(array, box), evicted)
+            for time, node, array, nbytes, box, evicted in recording.allocations
+        ]
+        return Trace(
+            nodes=self._nodes,
+            workers=self._workers,
+            codelets=self._codelets,
+            arrays={
+                array.id: replace(array.info, blank=False)
+                if array.info.blank and array in recording.filled
+                else array.info
+                for array in arrays
+            },
+            regions=self._regions,
+            tasks=pages.task_table(self._rows, recording.began, codelet_of_label),
+            transfers=self._transfers(within_a_node=False, with_regions=with_regions),
+            allocations=np.array(allocations, trace.ALLOCATION),
+            duration=self._seconds(now()),
+        )
+
+    def _seconds(self, nanoseconds: int) -> float:
+        return max(nanoseconds - self._recording.began, 0) * 1e-9
+
+    def _noted(self, what: str) -> list[tuple[int, Any]]:
+        """Return the serial number and the note of each row that has one in a page's `what`."""
+        first = self._recording.first_serial
+        return [
+            (serial, note)
+            for page in self._recording.pages
+            for index, note in sorted(getattr(page, what).copy().items())
+            if first <= (serial := page.first_serial() + index) < first + len(self._rows)
+        ]
+
+    def _errands(self) -> tuple[Table, Table]:
+        """Return the errands, and the accesses of the hints, which the engine does not note."""
+        noted, ends = self._noted("errands"), dict(self._noted("hold_ends"))
+        errands = [
+            (task, errand, node, self._seconds(ends[task]) if task in ends else np.nan)
+            for task, (errand, node, _) in noted
+        ]
+        hinted = [(task, *access) for task, (_, _, access) in noted if access]
+        return np.array(errands, trace.ERRAND), np.array(hinted, trace.ACCESS)
+
+    def _describe_regions(self, accesses: Table) -> None:
+        used = set(np.unique(accesses["region"]).tolist())
+        for array in self._recording.arrays:
+            for region, box in dict(array.boxes).items():
+                if region in used:
+                    self._regions[region] = RegionInfo(array.id, box, array.is_packed(box))
+                    self._region_ids[array.id, box] = region
+        self._last_region = max(used, default=0)
+
+    def _region(self, array: LoggedArray, box: Box | None) -> int:
+        if box is None:
+            return -1
+        if (array.id, box) not in self._region_ids:
+            self._last_region += 1
+            self._region_ids[array.id, box] = self._last_region
+            self._regions[self._last_region] = RegionInfo(array.id, box, array.is_packed(box))
+        return self._region_ids[array.id, box]
+
+    def _transfers(self, *, within_a_node: bool, with_regions: bool) -> Table:
+        rows = [
+            (
+                *(array.id, source, target, nbytes, self._seconds(start), self._seconds(end)),
+                self._region(array, box) if with_regions else -1,
+            )
+            for array, source, target, nbytes, start, end, box in self._recording.transfers
+            if (source == target) == within_a_node
+        ]
+        return np.array(rows, trace.TRANSFER)
