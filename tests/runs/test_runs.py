@@ -100,8 +100,8 @@ def test_an_empty_recording_saves_and_loads(cpu, tmp_path):
         pass
     run.save(tmp_path / "empty.wbrun")
     assert wb.load(tmp_path / "empty.wbrun").makespan == 0
-    with pytest.raises(ValueError, match=r"empty\.wbrun"):
-        run.save(tmp_path / "empty.csv")
+    with pytest.raises(ValueError, match=r"\.wbrun"):
+        run.save(tmp_path / "empty.xyz")
     with pytest.raises(FileNotFoundError, match="no folder"):
         run.save(tmp_path / "missing" / "empty.wbrun")
 

@@ -1,9 +1,10 @@
-"""The `.wbrun` format, which docs/runs.md describes."""
+"""The `.wbrun` format, which docs/wbrun.md describes."""
 
 import json
+import struct
 import zipfile
 import zlib
-from dataclasses import asdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,128 +12,134 @@ import numpy as np
 
 from workbench.errors import RunFileError
 from workbench.files import replacing
-from workbench.runs.descriptions import ArrayInfo, NodeInfo, RegionInfo, WorkerInfo
-from workbench.runs.trace import TABLES, UNKNOWN, Table, Trace
+from workbench.formats import wbrun_columns, wbrun_data, wbrun_old
+from workbench.formats.wbrun_archive import Reader, TooLargeError, Writer
+from workbench.runs import codec
+from workbench.runs.codec import Field
+from workbench.runs.descriptions import ArrayInfo
+from workbench.runs.machine_checks import check_distinct, require
+from workbench.runs.trace import TABLES, Table, Trace
+from workbench.runs.trace_checks import check_trace
 
-FORMAT, VERSION = "wbrun", 2
-# The version that each table came with, if not the first.
-_SINCE = {"estimates": 2} | dict.fromkeys(
-    ["orders", "errands", "packings", "holdings", "waits", "compilations"], 3
+FORMAT, VERSION = "wbrun", 3
+
+_TABLES = TABLES | wbrun_data.TABLES
+_HEADER = codec.record(
+    {
+        **{
+            name: field
+            for name, field in codec.fields_of(Trace).items()
+            if name not in (*_TABLES, "attachments")
+        },
+        "array_patterns": Field(tuple[ArrayInfo, ...]),
+        "array_names": Field(tuple[str, ...]),
+        "attachments": Field(tuple[str, ...]),
+        "rows": Field(Mapping[str, int]),
+    }
 )
-# A small archive can unpack to far more than any run that fits in memory.
-_LARGEST_BYTES = 8 * 2**30
+# `zipfile` has a `RuntimeError` for encryption, and an `OSError` for a seek before the start.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, struct.error),
+    *(EOFError, OSError, OverflowError, RuntimeError, ValueError),
+)
 
 
 def write(trace: Trace, path: Path) -> None:
-    header = {
-        "format": FORMAT,
-        "version": VERSION,
-        "duration": trace.duration,
-        "nodes": [asdict(node) for node in trace.nodes],
-        "workers": [asdict(worker) for worker in trace.workers],
-        "codelets": trace.codelets,
-        "tags": dict(trace.tags),
-        "arrays": {key: asdict(array) for key, array in trace.arrays.items()},
-        "regions": {key: asdict(region) for key, region in trace.regions.items()},
-    }
-    with (
-        replacing(path) as file,
-        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-    ):
-        archive.writestr("run.json", json.dumps(header))
-        for name, dtype in TABLES.items():
-            for column in dtype.names or ():
-                archive.writestr(f"{name}/{column}", getattr(trace, name)[column].tobytes())
+    try:
+        with replacing(path) as file, Writer(file) as archive:
+            _write_archive(trace, archive)
+    except TooLargeError as error:
+        raise ValueError(
+            f"The run was not saved: its file {error}, the most that is read. Record it in parts."
+        ) from None
 
 
 def read(path: Path) -> Trace:
     with path.open("rb") as file:
         try:
-            with zipfile.ZipFile(file) as archive:
-                return _read_archive(archive, path)
+            with Reader(file) as archive:
+                trace = _read_archive(archive, path)
+            check_trace(trace)
         except RunFileError:
             raise
+        except TooLargeError as error:
+            raise RunFileError(f"{path} {error}, the most that is read. Record less.") from None
         except _DAMAGE as error:
+            file.seek(0)
+            cut = isinstance(error, EOFError) or "not a zip file" in str(error)
+            cause = "it is cut short" if cut and file.read(2) == b"PK" else error
             raise RunFileError(
-                f"{path} is not a .wbrun file, or is damaged ({error}). Give a file that "
+                f"{path} is not a .wbrun file, or is damaged: {cause}. Give a file that "
                 "`run.save` wrote, or copy it again."
             ) from error
-
-
-_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
-    *(AttributeError, KeyError, OverflowError, TypeError, ValueError),
-)
-
-
-def _read_archive(archive: zipfile.ZipFile, path: Path) -> Trace:
-    if sum(member.file_size for member in archive.infolist()) > _LARGEST_BYTES:
-        raise RunFileError(f"{path} unpacks to over 8 GiB, the most that is read. Record less.")
-    header = json.loads(archive.read("run.json"))
-    if header["format"] != FORMAT:
-        raise ValueError(f"its format is {header['format']!r}")
-    if header["version"] > VERSION:
-        raise RunFileError(
-            f"{path} has format version {header['version']}, and this workbench reads up to "
-            f"{VERSION}. Upgrade codelet-workbench."
-        )
-    trace = Trace(
-        duration=float(header["duration"]),
-        nodes=tuple(map(_read_node, header["nodes"])),
-        workers=tuple(WorkerInfo(str(w["name"]), int(w["node"])) for w in header["workers"]),
-        codelets=tuple(map(str, header["codelets"])),
-        tags={int(task): tag for task, tag in header["tags"].items()},
-        arrays={
-            int(key): ArrayInfo(str(array["name"]), tuple(array["shape"]), str(array["dtype"]))
-            for key, array in header["arrays"].items()
-        },
-        regions={
-            int(key): RegionInfo(region["array"], tuple((a, b) for a, b in region["box"]))
-            for key, region in header["regions"].items()
-        },
-        **{
-            name: _read_table(archive, name, dtype)
-            for name, dtype in TABLES.items()
-            if header["version"] >= _SINCE.get(name, 1)
-        },
-    )
-    _check_references(trace)
     return trace
 
 
-def _read_node(node: dict[str, Any]) -> NodeInfo:
-    limit = None if node.get("limit") is None else int(node["limit"])
-    return NodeInfo(str(node["name"]), str(node["hardware"]), int(node["capacity"]), limit)
+def _write_archive(trace: Trace, archive: Writer) -> None:
+    tables = {name: getattr(trace, name) for name in TABLES}
+    tables["arrays"], patterns, names = wbrun_data.split_arrays(trace.arrays)
+    tables["regions"], tables["spans"] = wbrun_data.split_regions(trace.regions)
+    rows = {name: len(table) for name, table in tables.items() if len(table)}
+    fields = vars(trace) | {"array_patterns": patterns, "array_names": names, "rows": rows}
+    header = {"format": FORMAT, "version": VERSION, **_HEADER.encode(fields)}
+    text = json.dumps(header, separators=(",", ":"), allow_nan=False).encode()
+    archive.budget.spend_on_header(len(text))
+    archive.budget.spend(_bytes_in_memory(rows))
+    archive.add("run.json", [text], len(text))
+    for name in rows:
+        for column in _TABLES[name].names or ():
+            values = tables[name][column].astype(_TABLES[name][column], copy=False)
+            archive.add(f"{name}/{column}", wbrun_columns.encode(values), values.nbytes)
+    for index, data in enumerate(trace.attachments.values()):
+        archive.add_opaque(f"attachments/{index}", data)
 
 
-def _read_table(archive: zipfile.ZipFile, name: str, dtype: np.dtype[Any]) -> Table:
-    columns = {
-        column: np.frombuffer(archive.read(f"{name}/{column}"), dtype[column])
-        for column in dtype.names or ()
-        if column not in UNKNOWN or f"{name}/{column}" in archive.namelist()
-    }
-    lengths = {len(values) for values in columns.values()}
-    if len(lengths) > 1:
-        raise ValueError(f"the columns of its {name} differ in length")
-    table = np.empty(lengths.pop(), dtype)
-    for column in dtype.names or ():
-        table[column] = columns.get(column, UNKNOWN.get(column))
+def _read_archive(archive: Reader, path: Path) -> Trace:
+    archive.budget.spend_on_header(archive.size("run.json"))
+    header = codec.parse(archive.whole("run.json"))
+    require(
+        isinstance(header, dict) and header.pop("format", None) == FORMAT,
+        "its run.json is of another format",
+    )
+    version = header.pop("version", None)
+    require(type(version) is int and version >= 1, f"its version is {version!r:.40}")
+    if version > VERSION:
+        raise RunFileError(
+            f"{path} has format version {version!r:.40}, and this workbench reads up to "
+            f"{VERSION}. Upgrade codelet-workbench."
+        )
+    if version < 3:
+        return wbrun_old.read(archive, header, version)
+    return _read_members(archive, _HEADER.decode(header))
+
+
+def _read_members(archive: Reader, fields: dict[str, Any]) -> Trace:
+    rows, names = fields.pop("rows"), fields.pop("attachments")
+    for name, count in rows.items():
+        require(name in _TABLES and count > 0, f"it claims {count} rows of {name!r:.40}")
+    check_distinct("attachment", names)
+    members = {name: f"attachments/{index}" for index, name in enumerate(names)}
+    archive.budget.spend(_bytes_in_memory(rows) + sum(map(archive.inflated_size, members.values())))
+    tables = {name: _read_table(archive, name, rows.get(name, 0)) for name in _TABLES}
+    patterns, array_names = fields.pop("array_patterns"), fields.pop("array_names")
+    return Trace(
+        arrays=wbrun_data.join_arrays(tables.pop("arrays"), patterns, array_names),
+        regions=wbrun_data.join_regions(tables.pop("regions"), tables.pop("spans")),
+        attachments={name: archive.whole(member) for name, member in members.items()},
+        **(fields | tables),
+    )
+
+
+def _read_table(archive: Reader, name: str, count: int) -> Table:
+    table = np.empty(count, _TABLES[name])
+    for column in _TABLES[name].names or () if count else ():
+        with archive.member(f"{name}/{column}") as member:
+            wbrun_columns.decode(member, table[column])
     return table
 
 
-def _check_references(trace: Trace) -> None:
-    nodes, arrays = range(len(trace.nodes)), list(trace.arrays)
-    references: list[tuple[str, Any, Any]] = [
-        ("codelet", trace.tasks["codelet"], range(-1, len(trace.codelets))),
-        ("worker", trace.tasks["worker"], range(-1, len(trace.workers))),
-        ("node", [worker.node for worker in trace.workers], nodes),
-        ("node", trace.transfers["source"], nodes),
-        ("node", trace.transfers["target"], nodes),
-        ("node", trace.allocations["node"], nodes),
-        ("node", trace.estimates["node"], nodes),
-        ("array", trace.transfers["array"], arrays),
-        ("array", trace.allocations["array"], arrays),
-    ]
-    for what, used, known in references:
-        if not np.isin(used, known).all():
-            raise ValueError(f"it refers to a {what} that it does not describe")
+def _bytes_in_memory(rows: Mapping[str, int]) -> int:
+    return sum(
+        count * (TABLES[name].itemsize if name in TABLES else wbrun_data.OBJECT_BYTES)
+        for name, count in rows.items()
+    )
