@@ -1,0 +1,180 @@
+"""The syntax of GNU recutils' files: `Field: value` lines, with a blank line between records.
+
+A trace has some twenty lines a task, so NumPy sorts them out, a block of records at a time.
+"""
+
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.errors import RunFileError
+from workbench.units import format_bytes
+
+LARGEST_FILE = 2 * 2**30
+LARGEST_RECORD = 32 * 2**20
+LONGEST_RECORD = 10**6  # In lines.
+# Traces pack 10 to 50 times. Past the size of a record, more than this is no trace.
+TIGHTEST_PACKING = 200
+CUT_SHORT = "The file seems to be cut short. Copy or write it again."
+
+_BLOCK = 2**20
+_WHOLE_RECORDS = re.compile(rb".*\n[ \t]*\n", re.DOTALL)
+_NAME = re.compile(rb"[A-Za-z%][\w.-]*")
+_FOLD = re.compile(rb"\\\n|(\n)\+ ?")
+_FIRST_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
+
+Indices = NDArray[np.intp]
+
+
+def mistake(path: Path, line: Any, problem: str) -> RunFileError:
+    return RunFileError(f"{path}, line {line}: {problem}")
+
+
+def shown(text: bytes) -> str:
+    return repr(text[:60].decode(errors="replace").strip() + "…" * (len(text) > 60))
+
+
+class Block:
+    """Some whole records. `fields` has, by name in lower case, the numbers of their fields."""
+
+    def __init__(self, path: Path, text: bytes, first_line: int) -> None:
+        self._path = path
+        # The last lines of a file, if no blank one follows them.
+        self.unclosed = not _WHOLE_RECORDS.fullmatch(text)
+        self._cut_line = not text.endswith(b"\n")
+        self._text = text + b"\n" * self._cut_line + bytes(16)
+        self._bytes = np.frombuffer(self._text, np.uint8)
+        ends = np.flatnonzero(self._bytes == ord("\n"))
+        starts = np.concatenate([[0], ends[:-1] + 1])
+        self.next_line = first_line + len(ends)
+
+        for line in np.flatnonzero(np.isin(self._bytes[starts], list(b" \t"))).tolist():
+            if (
+                not self._follows_backslash(starts[line])
+                or text[starts[line] : ends[line]].isspace()
+            ):
+                starts[line] = ends[line] - len(text[starts[line] : ends[line]].lstrip())
+        lines, last_lines, record = self._find_fields(starts, ends)
+        self._starts, self._ends = starts[lines], ends[last_lines]
+        self._folded = bool((lines != last_lines).any())
+        self.lines: Indices = lines + first_line
+        self.fields = self._group_by_name()
+
+        described = [fields for name, fields in self.fields.items() if name.startswith("%")]
+        if described:
+            keep = ~np.isin(record, record[np.concatenate(described)])
+            self.fields = {name: fields[keep[fields]] for name, fields in self.fields.items()}
+        else:
+            keep = np.ones(len(record), bool)
+        opens = (np.diff(record, prepend=-1) > 0) & keep
+        # The record of each field, and the first line of each record.
+        self.records: Indices = np.cumsum(opens) - 1
+        self.record_lines: Indices = self.lines[opens]
+
+    def values(self, fields: Indices) -> list[bytes]:
+        text, spans = self._text, (self._colons[fields] + 1, self._ends[fields])
+        values = [text[start:end] for start, end in zip(*(s.tolist() for s in spans), strict=True)]
+        return [_FOLD.sub(rb"\1", value) for value in values] if self._folded else values
+
+    def mistake(self, field: Any, problem: str, remedy: str) -> RunFileError:
+        line = self.lines[field]
+        cut = self._cut_line and line == self.next_line - 1 and line > 1
+        return mistake(self._path, line, f"{problem} {CUT_SHORT if cut else remedy}")
+
+    def _follows_backslash(self, starts: Any) -> Any:
+        return self._bytes[starts - 2] == ord("\\")
+
+    def _find_fields(self, starts: Indices, ends: Indices) -> tuple[Indices, Indices, Indices]:
+        """Return each field's first and last line, and how many blank lines come before it."""
+        first = self._bytes[starts]
+        blank, comment = starts == ends, first == ord("#")
+        open_above = np.concatenate([[False], ~(blank | comment)[:-1]])
+        continues = open_above & ~blank & ((first == ord("+")) | self._follows_backslash(starts))
+        heads = np.flatnonzero(~continues)
+        tails = np.append(heads[1:], len(starts)) - 1
+        is_field = ~(blank | comment)[heads]
+        lines = heads[is_field]
+        return lines, tails[is_field], np.cumsum(blank)[lines]
+
+    def _group_by_name(self) -> dict[str, Indices]:
+        starts = self._starts
+        if not len(starts):
+            return {}
+        colons = np.append(np.flatnonzero(self._bytes == ord(":")), len(self._text))
+        self._colons = colons[np.searchsorted(colons, starts)]
+        lengths = np.where(self._colons < self._ends, self._colons - starts, 0)
+        # Sixteen bytes tell apart all the names that matter. They are mixed into one number.
+        words = np.ndarray((len(self._text) - 7,), "<u8", self._text, strides=(1,))
+        keys = (words[starts] & _FIRST_BYTES[lengths.clip(0, 8)]) * np.uint64(0x9E3779B97F4A7C15)
+        keys += words[starts + 8] & _FIRST_BYTES[(lengths - 8).clip(0, 8)]
+        order = np.argsort(keys)
+        groups = np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
+        found: dict[str, Indices] = {}
+        for fields in sorted(map(np.sort, groups), key=lambda fields: fields[0]):
+            start = starts[fields[0]]
+            name = self._text[start : start + lengths[fields[0]]]
+            if not _NAME.fullmatch(name):
+                raise self.mistake(
+                    fields[0],
+                    f"{shown(self._text[start : self._ends[fields[0]]])} is not `Field: value`.",
+                    "Give one of StarPU's .rec files, or mend the line.",
+                )
+            key = name.decode().lower()
+            found[key] = np.union1d(found[key], fields) if key in found else fields
+        return found
+
+
+def blocks(path: Path) -> Iterator[Block]:
+    """Yield the records of a file, which may be packed with gzip."""
+    with path.open("rb") as file:
+        size = path.stat().st_size
+        if size > LARGEST_FILE:
+            raise _too_large(f"{path} has {format_bytes(size)}, more than", LARGEST_FILE)
+        source = _unpacking(file, path, size) if file.peek(2).startswith(b"\x1f\x8b") else file
+        text = io.TextIOWrapper(source, "utf-8-sig", "backslashreplace")
+        rest, line = b"", 1
+        while more := text.read(max(_BLOCK, min(len(rest), LARGEST_RECORD + 1 - len(rest)))):
+            if "\0" in more:
+                line += rest.count(b"\n") + more.count("\n", 0, more.index("\0"))
+                raise mistake(path, line, "this is binary data. Give a .rec file in UTF-8.")
+            rest += more.encode()
+            if whole := _WHOLE_RECORDS.match(rest):
+                block = Block(path, whole[0], line)
+                rest, line = rest[whole.end() :], block.next_line
+                yield block
+            elif len(rest) > LARGEST_RECORD or rest.count(b"\n") > LONGEST_RECORD:
+                raise mistake(
+                    path,
+                    line,
+                    f"this record is past the limit of {format_bytes(LARGEST_RECORD)} or "
+                    f"{LONGEST_RECORD:,} lines. Give a .rec file, with a blank line after each.",
+                )
+        if rest:
+            yield Block(path, rest, line)
+
+
+def _unpacking(file: io.BufferedReader, path: Path, size: int) -> Any:
+    """Return the contents, after a quick pass to see that they are whole and not too large."""
+    limit = min(LARGEST_FILE, LARGEST_RECORD + TIGHTEST_PACKING * size)
+    contents = gzip.GzipFile(fileobj=file)
+    try:
+        while contents.read(_BLOCK):
+            if contents.tell() > limit:
+                raise _too_large(f"{path}, of {format_bytes(size)}, unpacks to more than", limit)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise RunFileError(
+            f"{path} is a gzip file that is cut short or damaged ({error}). Copy it again."
+        ) from error
+    contents.seek(0)
+    return contents
+
+
+def _too_large(problem: str, limit: int) -> RunFileError:
+    return RunFileError(f"{problem} the limit of {format_bytes(limit)}. Trace a shorter run.")
