@@ -97,17 +97,7 @@ def _write_archive(trace: Trace, archive: Writer) -> None:
 def _read_archive(archive: Reader, path: Path) -> Trace:
     archive.budget.spend_on_header(archive.size("run.json"))
     header = codec.parse(archive.whole("run.json"))
-    require(
-        isinstance(header, dict) and header.pop("format", None) == FORMAT,
-        "its run.json is of another format",
-    )
-    version = header.pop("version", None)
-    require(type(version) is int and version >= 1, f"its version is {version!r:.40}")
-    if version > VERSION:
-        raise RunFileError(
-            f"{path} has format version {version!r:.40}, and this workbench reads up to "
-            f"{VERSION}. Upgrade codelet-workbench."
-        )
+    version = codec.take_version(header, FORMAT, VERSION, path)
     if version < 3:
         return wbrun_old.read(archive, header, version)
     return _read_members(archive, _HEADER.decode(header))
@@ -120,13 +110,13 @@ def _read_members(archive: Reader, fields: dict[str, Any]) -> Trace:
     check_distinct("attachment", names)
     members = {name: f"attachments/{index}" for index, name in enumerate(names)}
     archive.budget.spend(_bytes_in_memory(rows) + sum(map(archive.inflated_size, members.values())))
-    tables = {name: _read_table(archive, name, rows.get(name, 0)) for name in _TABLES}
+    fields |= {name: _read_table(archive, name, rows.get(name, 0)) for name in _TABLES}
     patterns, array_names = fields.pop("array_patterns"), fields.pop("array_names")
     return Trace(
-        arrays=wbrun_data.join_arrays(tables.pop("arrays"), patterns, array_names),
-        regions=wbrun_data.join_regions(tables.pop("regions"), tables.pop("spans")),
+        arrays=wbrun_data.join_arrays(fields.pop("arrays"), patterns, array_names),
+        regions=wbrun_data.join_regions(fields.pop("regions"), fields.pop("spans")),
         attachments={name: archive.whole(member) for name, member in members.items()},
-        **(fields | tables),
+        **fields,
     )
 
 

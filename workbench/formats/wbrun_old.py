@@ -21,7 +21,9 @@ _LONGEST_DTYPE = 10_000
 def read(archive: Reader, header: dict[str, Any], version: int) -> Trace:
     rows = {name: _count_rows(archive, name) for name in _TABLES[version]}
     archive.budget.spend(sum(count * TABLES[name].itemsize for name, count in rows.items()))
-    tables = {name: _read_table(archive, name, count) for name, count in rows.items()}
+    tables: dict[str, Any] = {
+        name: _read_table(archive, name, count) for name, count in rows.items()
+    }
     trace = Trace(**_HEADER.decode(header), **tables)
     itemsizes = {dtype: _itemsize(dtype) for dtype in {a.dtype for a in trace.arrays.values()}}
     arrays = {key: replace(a, itemsize=itemsizes[a.dtype]) for key, a in trace.arrays.items()}

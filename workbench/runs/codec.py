@@ -12,7 +12,10 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from itertools import repeat
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, get_args, get_origin, get_type_hints
+
+from workbench.errors import RunFileError
 
 _KEY = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
@@ -44,6 +47,21 @@ def parse(text: bytes) -> Any:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except RecursionError:
         raise ValueError("its JSON is nested too deeply") from None
+
+
+def take_version(header: Any, name: str, latest: int, path: Path) -> int:
+    """Remove `format` and `version` from a file's parsed header, and return the version."""
+    if not isinstance(header, dict) or header.pop("format", None) != name:
+        raise ValueError(f"its format is not {name!r}")
+    version = header.pop("version", None)
+    if type(version) is not int or version < 1:
+        raise ValueError(f"its version is {reprlib.repr(version)}")
+    if version > latest:
+        raise RunFileError(
+            f"{path} has format version {reprlib.repr(version)}, and this workbench reads up to "
+            f"{latest}. Upgrade codelet-workbench."
+        )
+    return version
 
 
 def fields_of(cls: Any) -> dict[str, Field]:

@@ -59,6 +59,7 @@ def _check_calibration(calibration: Calibration, nodes: int) -> None:
         check_distinct(f"bus, on {what},", link.buses)
         for index in link.buses:
             require(0 <= index < len(calibration.buses), f"{what} uses bus {index}, which it lacks")
+    check_distinct("bus", (bus.name for bus in calibration.buses))
     for bus in calibration.buses:
         _check_rate(f"the bandwidth of the bus {bus.name!r:.80}", bus.bandwidth)
     for duration in calibration.durations:

@@ -1,0 +1,82 @@
+"""A machine as text and as HTML."""
+
+from html import escape
+
+from workbench.machines.parts import Parts
+from workbench.units import format_bytes, format_seconds, plural
+
+Rows = list[list[str]]
+
+
+def headline(parts: Parts) -> str:
+    devices = [parts.nodes[index].name for index in parts.devices()]
+    return ", ".join([plural(parts.cpus(), "CPU"), *devices])
+
+
+def text(parts: Parts) -> str:
+    rows = _rows(parts)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join([f"Machine: {headline(parts)}", *lines, *_notes(parts)])
+
+
+def html(parts: Parts) -> str:
+    def line(tag: str, cells: list[str]) -> str:
+        return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+    head, *body = _rows(parts)
+    return (
+        f"<div><b>Machine: {escape(headline(parts))}</b><table><thead>{line('th', head)}</thead>"
+        f"<tbody>{''.join(line('td', row) for row in body)}</tbody></table>"
+        f"{'<br>'.join(map(escape, _notes(parts)))}</div>"
+    )
+
+
+def _rows(parts: Parts) -> Rows:
+    """Return a head and a row for each node, without the columns that say nothing."""
+    links = {
+        (link.source, link.target): f"{_rate(link.bandwidth)} + {format_seconds(link.latency)}"
+        for link in parts.calibration.links
+        if link.source != link.target
+    }
+    head = ["node", "hardware", "workers", "speed", "memory", "limit", "from host", "to host"]
+    body = [
+        [
+            node.name,
+            node.hardware,
+            str(sum(worker.node == index for worker in parts.workers)),
+            "" if node.speed == 1 else f"×{node.speed:g}",
+            format_bytes(node.capacity) if node.capacity else "",
+            "" if node.limit is None else format_bytes(node.limit),
+            links.get((0, index), ""),
+            links.get((index, 0), ""),
+        ]
+        for index, node in enumerate(parts.nodes)
+    ]
+    columns = [column for column in zip(head, *body, strict=True) if any(column[1:])]
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _notes(parts: Parts) -> list[str]:
+    calibration, notes = parts.calibration, []
+    if peers := [link.bandwidth for link in calibration.links if link.source and link.target]:
+        notes.append(f"{plural(len(peers), 'link')} between devices: {_span(peers)}")
+    if buses := [bus.bandwidth for bus in calibration.buses]:
+        notes.append(f"{len(buses)} shared bus{'es' * (len(buses) > 1)}: {_span(buses)}")
+    models = {duration.model for duration in calibration.durations}
+    return [
+        *notes,
+        f"{plural(len(calibration.durations), 'duration')} of {plural(len(models), 'model')}",
+    ]
+
+
+def _span(rates: list[float]) -> str:
+    return " to ".join(dict.fromkeys([_rate(min(rates)), _rate(max(rates))]))
+
+
+def _rate(rate: float) -> str:
+    for unit in ("B/s", "kB/s", "MB/s", "GB/s"):
+        if rate < 999.5:
+            return f"{rate:.3g} {unit}"
+        rate /= 1000
+    return f"{rate:.3g} TB/s"

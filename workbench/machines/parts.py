@@ -1,0 +1,31 @@
+"""What a machine is made of."""
+
+from typing import NamedTuple
+
+from workbench.runs.descriptions import Calibration, NodeInfo, WorkerInfo
+
+# The bus that all devices share, however few there are. The name is StarPU's.
+HOST_BUS = "Host"
+
+
+class Parts(NamedTuple):
+    nodes: tuple[NodeInfo, ...]
+    workers: tuple[WorkerInfo, ...]
+    calibration: Calibration
+
+    def devices(self) -> list[int]:
+        """Return the nodes that are neither the host nor the disk."""
+        return [index for index, node in enumerate(self.nodes) if index and node.kind != "disk"]
+
+    def cpus(self) -> int:
+        return sum(worker.node == 0 for worker in self.workers)
+
+    def find(self, name: object, option: str) -> list[int]:
+        """Return the node of this name, or all those of this kind."""
+        found = [index for index, node in enumerate(self.nodes) if name in (node.name, node.kind)]
+        if not found:
+            raise ValueError(
+                f"{option}= names {name!r}, which this machine lacks. Use the name or the kind of "
+                f"one of {[node.name for node in self.nodes]}."
+            )
+        return found
