@@ -17,6 +17,9 @@ from workbench.runs.trace import Reason
 HOST = 0
 """The index of the host among the nodes."""
 
+DEVICE_TASK_SECONDS = 50e-6
+"""What the dispatcher and a driver spend on a task, beyond what one on a CPU costs them."""
+
 
 @dataclass(frozen=True)
 class Node:

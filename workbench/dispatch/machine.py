@@ -1,25 +1,17 @@
 """The memory nodes and workers of a runtime, from what the user asked for."""
 
 import os
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeAlias
 
-from workbench.core.model import HOST, Node
+from workbench.core.model import DEVICE_TASK_SECONDS, HOST, Node
 from workbench.drivers import cpu
 from workbench.drivers.base import Device
 from workbench.drivers.disk import Disk
 from workbench.files import cache_folder
+from workbench.limits import SHARE_OF_FREE, limits_by_node
+from workbench.limits import Limits as Limits
 from workbench.runs.descriptions import NodeInfo, WorkerInfo
-
-Limit: TypeAlias = int | float | str
-Limits: TypeAlias = Limit | Mapping[str, Limit | None] | None
-
-_SHARE_OF_FREE = 0.9
-# What the dispatcher and a driver spend on a task, beyond what one on a CPU costs them.
-_DEVICE_TASK_SECONDS = 50e-6
-_SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.I)
 
 
 class Topology:
@@ -33,13 +25,13 @@ class Topology:
         spill_folder: str | os.PathLike[str] | None,
     ) -> None:
         self.cpus, self.devices = cpus, tuple(devices)
-        limits = _by_node(memory_limit, devices)
+        limits = {n: v for n, v in limits_by_node(memory_limit, devices).items() if v is not None}
         processor = cpu.processor_name()
         self.infos = [NodeInfo("host", processor, cpu.memory_bytes(), limits.get("host"))]
         self.nodes = [Node("host", max(cpus, 1), limits.get("host"), self.infos[0].make)]
         self.workers = [WorkerInfo(f"cpu:{index}", HOST) for index in range(cpus)]
         for device in devices:
-            limit = limits.get(device.name) or int(_SHARE_OF_FREE * device.free_bytes())
+            limit = limits.get(device.name) or int(SHARE_OF_FREE * device.free_bytes())
             self._add_device(device, min(limit, device.capacity))
         self.disk: Disk | None = None
         if "host" in limits:
@@ -61,7 +53,7 @@ class Topology:
         info = NodeInfo(device.name, device.hardware, device.capacity, limit, device.cores)
         self.workers.append(WorkerInfo(device.name, len(self.nodes)))
         self.nodes.append(
-            Node(device.name, 1, limit, info.make, device.cores, _DEVICE_TASK_SECONDS, peers)
+            Node(device.name, 1, limit, info.make, device.cores, DEVICE_TASK_SECONDS, peers)
         )
         self.infos.append(info)
 
@@ -75,43 +67,6 @@ class Topology:
             return HOST
         numbered = enumerate(self.devices, start=1)
         return next((node for node, device in numbered if name in (device.name, device.kind)), None)
-
-
-def _by_node(given: Limits, devices: Sequence[Device]) -> dict[str, int]:
-    if given is None:
-        return {}
-    if not isinstance(given, Mapping):
-        return dict.fromkeys([device.name for device in devices], _as_bytes(given))
-    names = ["host", *(device.name for device in devices), "disk"]
-    for key in given:
-        # A kind may be absent, so that one setting serves every machine.
-        if key not in (*names, "cuda", "opencl"):
-            raise ValueError(
-                f"memory_limit= names {key!r}, which is no memory node here. Use a kind of device, "
-                f"or one of {names}."
-            )
-    limits = {key: _as_bytes(value) for key, value in given.items() if value is not None}
-    for device in devices:
-        if device.name not in given and device.kind in limits:
-            limits[device.name] = limits[device.kind]
-    return limits
-
-
-def _as_bytes(given: object) -> int:
-    problem = f"A memory limit is a number of bytes, or text such as '512MiB', not {given!r}."
-    if isinstance(given, str):
-        found = _SIZE.fullmatch(given)
-        if not found:
-            raise ValueError(problem)
-        power = " kmgt".index((found[2] or " ").lower())
-        count = float(found[1]) * (1024 if found[3] else 1000) ** power
-    elif isinstance(given, bool) or not hasattr(given, "__float__"):
-        raise TypeError(problem)
-    else:
-        count = float(given)
-    if not 1 <= count < 2**63:
-        raise ValueError(problem)
-    return int(count)
 
 
 def _spill_folder(given: str | os.PathLike[str] | None) -> Path:

@@ -79,6 +79,8 @@ class Costs:
 
     # A CPU worker, between two tasks.
     task: float = 0.0
+    # From when a task is ready until a worker that was idle starts it.
+    wake: float = 0.0
     # The dispatcher, for each task or transfer that passes through it.
     dispatch: float = 0.0
 

@@ -1,0 +1,58 @@
+"""The argument `memory_limit`, of a runtime and of a simulation."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Protocol, TypeAlias
+
+Limit: TypeAlias = int | float | str
+Limits: TypeAlias = Limit | Mapping[str, Limit | None] | None
+
+# What a device is limited to, unless the user says.
+SHARE_OF_FREE = 0.9
+_SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.I)
+
+
+class _Device(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def kind(self) -> str: ...
+
+
+def limits_by_node(given: Limits, devices: Sequence[_Device]) -> dict[str, int | None]:
+    """Return the bytes for each node that is given a limit, or None to have no limit of ours."""
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        return dict.fromkeys([device.name for device in devices], _as_bytes(given))
+    names = ["host", *(device.name for device in devices), "disk"]
+    for key in given:
+        # A kind may be absent, so that one setting serves every machine.
+        if key not in (*names, "cuda", "opencl", *(device.kind for device in devices)):
+            raise ValueError(
+                f"memory_limit= names {key!r}, which is no memory node here. Use a kind of device, "
+                f"or one of {names}."
+            )
+    limits = {key: None if value is None else _as_bytes(value) for key, value in given.items()}
+    for device in devices:
+        if device.name not in given and device.kind in limits:
+            limits[device.name] = limits[device.kind]
+    return limits
+
+
+def _as_bytes(given: object) -> int:
+    problem = f"A memory limit is a number of bytes, or text such as '512MiB', not {given!r}."
+    if isinstance(given, str):
+        found = _SIZE.fullmatch(given)
+        if not found:
+            raise ValueError(problem)
+        power = " kmgt".index((found[2] or " ").lower())
+        count = float(found[1]) * (1024 if found[3] else 1000) ** power
+    elif isinstance(given, bool) or not hasattr(given, "__float__"):
+        raise TypeError(problem)
+    else:
+        count = float(given)
+    if not 1 <= count < 2**63:
+        raise ValueError(problem)
+    return int(count)

@@ -1,0 +1,136 @@
+"""Between the engine and the real core. It does one thing at a time, and each takes time."""
+
+import itertools
+from collections import deque
+
+from workbench.core import messages
+from workbench.core.core import Core
+from workbench.core.model import HOST, Launch, Operation, Purpose, Task, Transfer
+from workbench.core.policies import Policy, is_built_in, name_of
+from workbench.errors import WorkbenchError
+from workbench.modes import Mode
+from workbench.runs.trace import Errand
+from workbench.simulation.clock import Clock
+from workbench.simulation.devices import Devices
+from workbench.simulation.engine import Engine
+from workbench.simulation.notes import Notes
+from workbench.simulation.program import Program
+
+
+class Dispatcher:
+    def __init__(
+        self, program: Program, policy: Policy, engine: Engine, clock: Clock, notes: Notes
+    ) -> None:
+        self._program, self._engine, self._clock, self._notes = program, engine, clock, notes
+        self.core = Core(program.platform.nodes, policy, program.durations)
+        self._landed: list[Operation] = []
+        self.devices = Devices(program, clock, notes, self._landed.append)
+        self._on_host: dict[int, Launch] = {}
+        self._order = None if is_built_in(policy) else itertools.count()
+        self._cost, self._free_at = program.platform.costs.dispatch, 0.0
+        self._codelets = program.trace.tasks["codelet"].copy().data
+
+    def restore(self) -> None:
+        """Put the data where the run found it, in no time."""
+        data = self._program.data
+        for region, mode, node in data.held():
+            area, limit = data.area(region), self._program.platform.nodes[node].limit
+            if limit is None or area.elements * area.array.itemsize <= limit:
+                task = Task(-1, [(area, mode)], {node: None}, purpose=Purpose.HOLD)
+                operations = deque(self._ask(messages.Offered([task])))
+                while operations:
+                    operations += self._ask(messages.Finished(operations.popleft(), None))
+        self._notes.note_beginning(self.core.memory)
+
+    def step(self) -> None:
+        engine, now = self._engine, self._clock.now
+        if now < self._free_at or not (engine.offered or engine.finished or self._landed):
+            return
+        self._free_at = now
+        finished, offered, landed = engine.finished, engine.offered, self._landed[:]
+        engine.finished, engine.offered = [], []
+        self._landed.clear()
+        for row in finished:
+            if launch := self._on_host.pop(row, None):
+                self._send(messages.Finished(launch, None))
+                if launch.task.purpose is Purpose.HOMING:
+                    self._send(messages.Dropped(launch.task.accesses[0][0].array))
+                    self._notes.homings[row] = now
+        for operation in landed:
+            if isinstance(operation, Launch):
+                engine.settle(operation.task.id)
+            self._send(messages.Finished(operation, None))
+        if offered:
+            self._send(messages.Offered([self._task(row) for row in offered]))
+        self._clock.at(self._free_at, _wake)
+
+    def _task(self, row: int) -> Task:
+        program = self._program
+        data, choice = program.data, program.choices[row]
+        if choice is None:
+            errand, node = program.errands[row]
+            ((region, mode),) = program.accesses(row)
+            mode = Mode(mode | Mode.R) if errand is Errand.HOLD else mode
+            accesses = [(data.area(region, errand), mode)]
+            return Task(row, accesses, {node: None}, purpose=Purpose[errand.name])
+        accesses, forms = [], choice.forms
+        for region, mode in data.accesses(row):
+            if mode is not Mode.Reduce:
+                accesses.append((data.area(region), mode))
+            elif area := self._engine.turns.private_copy(row, region):
+                accesses.append((area, mode))
+            else:
+                forms = None
+        name = program.trace.codelets[self._codelets[row]]
+        return Task(row, accesses, choice.nodes, program.priorities[row], name=name, forms=forms)
+
+    def _ask(self, first: messages.Event) -> list[Operation]:
+        events, operations, now = deque([first]), [], self._clock.now
+        while events:
+            for command in self.core.handle(events.popleft(), now):
+                if isinstance(command, Operation):
+                    operations.append(command)
+                elif isinstance(command, messages.Allocate):
+                    self._notes.note_copies(now, command.copies, 1, evicted=False)
+                    if command.node != HOST:
+                        events.append(messages.Allocated(command.node))
+                elif isinstance(command, messages.Free):
+                    self._notes.note_copies(now, [command.copy], -1, evicted=command.evicted)
+                else:
+                    raise WorkbenchError(
+                        f"The scheduler {name_of(command.policy)} failed in the simulation, with "
+                        f"{command.error!r}. Mend it, or use another."
+                    ) from command.error
+        return operations
+
+    def _send(self, event: messages.Event) -> None:
+        for operation in self._ask(event):
+            if self._cost:
+                self._free_at += self._cost
+                self._clock.at(self._free_at, self._start, operation)
+            else:
+                self._start(operation)
+
+    def _start(self, operation: Operation) -> None:
+        if isinstance(operation, Transfer):
+            self.devices.put(operation)
+            return
+        assert isinstance(operation, Launch)
+        task, engine = operation.task, self._engine
+        if operation.error and task.purpose is Purpose.KERNEL:
+            raise WorkbenchError(f"{task.name}: {operation.error} Raise `memory_limit`.")
+        if operation.placement.options:
+            self._notes.placements.append((task.id, operation.node, operation.placement))
+        if task.purpose is not Purpose.KERNEL:
+            self._on_host[task.id] = operation
+            engine.settle(task.id)
+        elif operation.node == HOST:
+            self._on_host[task.id] = operation
+            engine.run_on_host(task.id, next(self._order) if self._order else None)
+        else:
+            engine.issue(task.id)
+            self.devices.put(operation)
+
+
+def _wake(_: None) -> None:
+    """The clock has the dispatcher look at its mail after every event."""

@@ -1,0 +1,87 @@
+"""How long each task takes on each node, and the models that tell the scheduler so."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from workbench.core.knowledge import MIN_SECONDS
+from workbench.core.models import Candidates, Models, Work
+from workbench.core.regression import Point, Regression
+from workbench.runs.descriptions import Duration
+from workbench.runs.trace import Trace
+from workbench.simulation.measured import has_run, nodes_of_tasks, work_for
+from workbench.simulation.platform import Platform
+
+
+class _Table:
+    def __init__(self, durations: Iterable[Duration], *, by_size: bool) -> None:
+        self._by_size = by_size
+        self._known: dict[tuple[str, str], dict[str, Duration]] = {}
+        self._curves: dict[tuple[str, str], Regression] = {}
+        for duration in durations:
+            model = self._known.setdefault((duration.make, duration.model), {})
+            model[duration.footprint] = duration
+
+    def seconds(self, make: str, work: Work) -> float | None:
+        key = (make, work.variant)
+        known = self._known.get(key, {})
+        if work.footprint in known:
+            return known[work.footprint].seconds
+        if not known or not self._by_size:
+            return None
+        if key not in self._curves:
+            times = {max(d.size, 1): max(d.seconds, MIN_SECONDS) for d in known.values()}
+            self._curves[key] = Regression([Point(*point, 1) for point in sorted(times.items())])
+        return self._curves[key].predict(max(work.size, 1))
+
+
+class Durations(Models):
+    """Models that know all that they ever will, so nothing is tried or learned.
+
+    A task takes what it took in the run, on a node of the same make. Elsewhere it takes the mean
+    of its likes in the run, or else what the machine's models say.
+    """
+
+    def __init__(self, trace: Trace, in_run: Iterable[Duration], platform: Platform) -> None:
+        super().__init__()
+        self._trace, self._platform = trace, platform
+        # StarPU's models hold only for the footprints that they have seen.
+        table = _Table([*platform.calibration.durations, *in_run], by_size=not trace.from_starpu)
+        self._expected: dict[tuple[str, Work], float] = {}
+        # For each recipe, the nodes on which its duration is known.
+        self.works: list[dict[int, Work]] = [{} for _ in trace.recipes]
+        for recipe, works in zip(trace.recipes, self.works, strict=True):
+            for index, node in enumerate(platform.infos):
+                if platform.crews[index] and (info := work_for(recipe, node.kind)):
+                    work = Work(info.model, info.footprint, recipe.size)
+                    if (seconds := table.seconds(node.make, work)) is not None:
+                        works[index], self._expected[node.name, work] = work, seconds / node.speed
+        names = [node.name for node in platform.infos]
+        self._ways = {
+            (names[a], names[b]): (link.latency, link.bandwidth)
+            for (a, b), link in platform.links.items()
+        }
+
+    def on(self, node: int) -> "memoryview[float]":
+        """Return the seconds that each task would take on `node`."""
+        trace, info = self._trace, self._platform.infos[node]
+        usual = [self._expected[info.name, w[node]] if node in w else np.nan for w in self.works]
+        ran_on = nodes_of_tasks(trace)
+        speeds = np.array([n.speed if n.make == info.make else 0 for n in trace.nodes])[ran_on]
+        own = (trace.tasks["end"] - trace.tasks["start"]) * speeds / info.speed
+        others = np.array([*usual, np.nan])[trace.tasks["recipe"]]
+        seconds: memoryview[float] = np.where(has_run(trace) & (speeds > 0), own, others).data
+        return seconds
+
+    def duration(self, device: str, work: Work) -> float | None:
+        return self._expected.get((device, work))
+
+    def transfer(self, source: str, target: str, nbytes: int) -> float:
+        latency, bandwidth = self._ways[source, target]
+        return latency + nbytes / bandwidth
+
+    def trials(self, candidates: Candidates) -> list[int]:
+        return []
+
+    def note_placement(self, candidates: Candidates, chosen: int, tasks: int = 1) -> None:
+        """With no trials, there is nothing to count towards."""

@@ -1,0 +1,71 @@
+"""Bytes on their way. The transfers on a bus share its bandwidth fairly."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from workbench.runs.descriptions import LinkInfo
+from workbench.simulation.clock import Clock
+from workbench.simulation.platform import Platform
+
+
+@dataclass(eq=False, slots=True)
+class _Flow:
+    link: LinkInfo
+    left: float
+    arrive: Callable[[None], None]
+    rate: float = 0.0
+    end: float = 0.0
+
+
+class Links:
+    def __init__(self, platform: Platform, clock: Clock) -> None:
+        self._links, self._buses, self._clock = platform.links, platform.calibration.buses, clock
+        self._flows: list[_Flow] = []
+        self._shared_at, self._version = 0.0, 0
+
+    def send(self, source: int, target: int, nbytes: int, arrive: Callable[[None], None]) -> None:
+        """A link's own queue sends one transfer at a time, so only buses are shared here."""
+        link, clock = self._links[source, target], self._clock
+        if link.buses:
+            clock.at(clock.now + link.latency, self._begin, _Flow(link, nbytes, arrive))
+        else:
+            clock.at(clock.now + link.latency + nbytes / link.bandwidth, arrive)
+
+    def _begin(self, flow: _Flow) -> None:
+        self._flows.append(flow)
+        self._share()
+
+    def _end(self, version: int) -> None:
+        if version == self._version:
+            ended = [flow for flow in self._flows if flow.end <= self._clock.now]
+            self._flows = [flow for flow in self._flows if flow not in ended]
+            self._share()
+            for flow in ended:
+                flow.arrive(None)
+
+    def _share(self) -> None:
+        """Give out the bandwidth again: the most constrained flows first, and then what is left."""
+        now = self._clock.now
+        for flow in self._flows:
+            flow.left = max(flow.left - flow.rate * (now - self._shared_at), 0.0)
+        self._shared_at, self._version = now, self._version + 1
+        open_flows = self._flows[:]
+        users: dict[int, int] = {}
+        for flow in open_flows:
+            for bus in flow.link.buses:
+                users[bus] = users.get(bus, 0) + 1
+        room = {bus: self._buses[bus].bandwidth for bus in users}
+
+        def fair_rate(flow: _Flow) -> float:
+            return min(flow.link.bandwidth, *[room[bus] / users[bus] for bus in flow.link.buses])
+
+        while open_flows:
+            flow = min(open_flows, key=fair_rate)
+            flow.rate = fair_rate(flow)
+            flow.end = now + flow.left / flow.rate
+            open_flows.remove(flow)
+            for bus in flow.link.buses:
+                room[bus] -= flow.rate
+                users[bus] -= 1
+        if self._flows:
+            self._clock.at(min(flow.end for flow in self._flows), self._end, self._version)

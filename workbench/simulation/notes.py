@@ -1,0 +1,54 @@
+"""What a simulation writes down as it goes."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from workbench.boxes import Box
+from workbench.core.memory import Memory
+from workbench.core.model import Copy, Placement, Transfer
+
+
+class Notes:
+    """Tasks are named by their rows."""
+
+    def __init__(self, rows: int) -> None:
+        self.worker: memoryview[int] = np.full(rows, -1, np.int16).data
+        self.submitted, self.start, self.end = (_times(rows) for _ in range(3))
+        self.hold_ends: dict[int, float] = {}
+        self.homings: dict[int, float] = {}
+        self.placements: list[tuple[int, int, Placement]] = []
+        # As the columns of the tables, with a box for a region.
+        self.transfers: list[tuple[int, int, int, int, float, float, Box]] = []
+        self.allocations: list[tuple[float, int, int, int, Box, bool]] = []
+        self.holdings: list[tuple[int, Box, int, Box | None]] = []
+        self.waits: list[tuple[float, float, int, int, int]] = []
+        # The transfers that filled an array's home, by their places among all.
+        self.homecomings: list[int] = []
+        # A codelet, a recipe, a worker, a start and an end.
+        self.conversions: list[tuple[int, int, int, float, float]] = []
+        # From each instant of the recorded run on, how much later the program is.
+        self.delays: list[tuple[float, float]] = [(0.0, 0.0)]
+
+    def note_beginning(self, memory: Memory) -> None:
+        self.holdings = memory.holdings()
+        self.allocations.clear()
+        for room in memory.rooms:
+            self.note_copies(0.0, room.copies, 1, evicted=False)
+
+    def note_copies(self, now: float, copies: Iterable[Copy], sign: int, *, evicted: bool) -> None:
+        for copy in copies:
+            nbytes = sign * copy.nbytes
+            self.allocations.append((now, copy.node, copy.array.id, nbytes, copy.box, evicted))
+
+    def note_transfer(
+        self, transfer: Transfer, source: int, target: int, start: float, end: float
+    ) -> None:
+        if transfer.target.home and target == transfer.target.node:
+            self.homecomings.append(len(self.transfers))
+        array = transfer.source.array.id
+        self.transfers.append((array, source, target, transfer.nbytes, start, end, transfer.box))
+
+
+def _times(rows: int) -> "memoryview[float]":
+    return np.full(rows, np.nan).data  # type: ignore[return-value]

@@ -1,0 +1,111 @@
+"""What overrides the scheduler: the run's own placement and order, and a `sched.rec`."""
+
+import itertools
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+
+from workbench.errors import NoWorkerError
+from workbench.runs.descriptions import worker_numbers
+from workbench.runs.directives import Directives
+from workbench.runs.graph import CycleError, Graph
+from workbench.runs.trace import EDGE, Trace
+from workbench.simulation.measured import has_run
+from workbench.simulation.platform import Platform
+
+
+@dataclass
+class Orders:
+    """Tasks are named by their rows, and workers and nodes by their indices on the platform."""
+
+    workers: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    # The task whose turn on its worker comes next.
+    followers: dict[int, int] = field(default_factory=dict)
+    # A region, the node to fetch it to, and the tasks to wait for.
+    prefetches: list[tuple[int, int, list[int]]] = field(default_factory=list)
+
+
+def directed(trace: Trace, directives: Directives) -> Trace:
+    """Return the trace with the priorities and edges that `directives` give."""
+    tasks, edges = trace.tasks, trace.edges
+    if directives.priorities:
+        tasks = tasks.copy()
+        rows = Graph(tasks, edges[:0]).rows(np.array(list(directives.priorities)))
+        tasks["priority"][rows] = list(directives.priorities.values())
+    if directives.edges:
+        edges = np.unique(np.concatenate([edges, np.array(directives.edges, EDGE)]))
+    return replace(trace, tasks=tasks, edges=edges)
+
+
+def orders_for(
+    trace: Trace, platform: Platform, fixed: bool | Literal["workers"], directives: Directives
+) -> Orders:
+    graph, orders = Graph(trace.tasks, trace.edges), Orders()
+    numbered = {n: i for i, n in enumerate(worker_numbers(platform.infos, platform.workers))}
+
+    named = directives.workers or directives.prefetches
+    rows = {task: row for row, task in enumerate(graph.ids.tolist())} if named else {}
+    queues: dict[int, list[int]] = {}
+    if fixed:
+        order = graph.order()
+        order = order[has_run(trace)[order]]
+        order = order[np.argsort(trace.tasks["start"][order], kind="stable")]
+        used = np.unique(trace.tasks["worker"][order]).tolist()
+        same = {index: (_same_worker(trace, index, platform, numbered),) for index in used}
+        for task, worker in zip(order.tolist(), trace.tasks["worker"][order].tolist(), strict=True):
+            orders.workers[task] = same[worker]
+            if fixed is True and int(graph.ids[task]) not in directives.workers:
+                queues.setdefault(worker, []).append(task)
+    for task, numbers in directives.workers.items():
+        orders.workers[rows[task]] = tuple(_numbered(n, numbered, "sched.rec") for n in numbers)
+    ran = has_run(trace)
+    for task in sorted(directives.turns, key=directives.turns.__getitem__):
+        if ran[rows[task]]:
+            queues.setdefault(-1 - directives.workers[task][0], []).append(rows[task])
+    for queue in queues.values():
+        orders.followers.update(itertools.pairwise(queue))
+    for prefetch in directives.prefetches:
+        if not 0 <= prefetch.node < len(platform.infos) or prefetch.node == platform.disk:
+            names = ", ".join(f"{i} ({node.name})" for i, node in enumerate(platform.infos))
+            raise ValueError(
+                f"sched.rec prefetches to MemoryNode {prefetch.node}, and the machine has {names}. "
+                "Change the file, or give the machine that it was written for."
+            )
+        region = trace.accesses["region"][trace.accesses["task"] == prefetch.task][prefetch.buffer]
+        orders.prefetches.append((int(region), prefetch.node, [rows[t] for t in prefetch.after]))
+    if orders.followers or directives.edges:
+        _check_order(trace, graph, orders)
+    return orders
+
+
+def _same_worker(trace: Trace, index: int, platform: Platform, numbered: dict[int, int]) -> int:
+    worker, names = trace.workers[index], [worker.name for worker in platform.workers]
+    if trace.from_starpu:
+        return _numbered(worker_numbers(trace.nodes, trace.workers)[index], numbered, "The trace")
+    if worker.name not in names:
+        raise NoWorkerError(
+            f"Tasks ran on {worker.name}, and the machine's workers are {', '.join(names)}. Give "
+            "a machine that has it, or let the scheduler place the tasks."
+        )
+    return names.index(worker.name)
+
+
+def _numbered(number: int, numbered: dict[int, int], who: str) -> int:
+    if number not in numbered:
+        raise NoWorkerError(
+            f"{who} names worker {number}, and the machine's go from {min(numbered)} to "
+            f"{max(numbered)}. Give a machine that has it, or let the scheduler place the tasks."
+        )
+    return numbered[number]
+
+
+def _check_order(trace: Trace, graph: Graph, orders: Orders) -> None:
+    turns = [(graph.ids[row], graph.ids[follower]) for row, follower in orders.followers.items()]
+    try:
+        Graph(trace.tasks, np.concatenate([trace.edges, np.array(turns, EDGE)])).order()
+    except CycleError as error:
+        raise ValueError(
+            f"With these turns on the workers and these dependencies, {error} (by their ids). "
+            "Change `Workerorder` or `DependsOn` in sched.rec, or fix only the workers."
+        ) from None

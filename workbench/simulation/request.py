@@ -1,0 +1,82 @@
+"""`run.simulate`: from its arguments to the predicted run."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from workbench.core.policies import POLICIES, Policy, Scheduler, as_policy, name_of
+from workbench.errors import WorkbenchError
+from workbench.formats import sched_rec as sched_files
+from workbench.limits import Limits
+from workbench.machines.machine import Machine
+from workbench.runs.directives import Directives
+from workbench.runs.trace import Trace
+from workbench.simulation.clock import Clock
+from workbench.simulation.dispatcher import Dispatcher
+from workbench.simulation.durations import Durations
+from workbench.simulation.engine import Engine
+from workbench.simulation.measured import durations_in, machine_of, with_recipes
+from workbench.simulation.notes import Notes
+from workbench.simulation.orders import directed, orders_for
+from workbench.simulation.platform import Platform
+from workbench.simulation.prediction import Prediction, without_conversions
+from workbench.simulation.program import Program
+from workbench.simulation.submitter import Submitter
+
+
+def predict(
+    trace: Trace,
+    scheduler: Scheduler | None,
+    machine: Machine | str | os.PathLike[str] | None,
+    memory_limit: Limits,
+    fixed: bool | Literal["workers"],
+    sched_rec: str | os.PathLike[str] | None,
+) -> Trace:
+    if fixed is not True and fixed is not False and fixed != "workers":
+        raise ValueError(f"fixed= is True, False or 'workers', not {fixed!r}.")
+    if not isinstance(machine, Machine | str | os.PathLike | None):
+        raise TypeError(
+            f"machine= is a wb.Machine, its file or a StarPU folder, not {machine!r:.80}. Try "
+            "`run.machine.edited(...)` or `wb.runtime().machine`."
+        )
+    same = trace.scheduler if trace.scheduler in POLICIES else None
+    policy = as_policy(same if scheduler is None else scheduler)
+    directives = Directives()
+    if sched_rec is not None:
+        directives = sched_files.read(Path(sched_rec).expanduser(), trace)
+    trace = with_recipes(trace)
+    own = machine_of(trace)
+    if machine is not None and not isinstance(machine, Machine):
+        machine = Machine.load(machine)
+    platform = Platform(machine or own, memory_limit, own._calibration.costs)
+    in_run = durations_in(trace)
+    trace = directed(without_conversions(trace), directives)
+    orders = orders_for(trace, platform, fixed, directives)
+    return _simulate(Program(trace, platform, Durations(trace, in_run, platform), orders), policy)
+
+
+def _simulate(program: Program, policy: Policy) -> Trace:
+    clock, notes = Clock(), Notes(len(program))
+    engine = Engine(program, policy, clock, notes)
+    dispatcher = Dispatcher(program, policy, engine, clock, notes)
+    submitter, cpus = Submitter(program, engine, clock, notes), engine.cpus
+    cores, shares_cores = cpus.budget, any(node.cores for node in program.platform.infos)
+
+    def decide() -> None:
+        dispatcher.step()
+        if not clock.is_due_now():
+            if shares_cores:
+                cpus.budget = max(cores - dispatcher.devices.cores_taken(), 1)
+            cpus.take_tasks()
+
+    dispatcher.restore()
+    clock.run(decide)
+    # A wait may have ended through a thread or a callback that the run knows nothing of.
+    while submitter.stop_waiting():
+        clock.run(decide)
+    if left := engine.reached.count(False):
+        raise WorkbenchError(
+            f"The simulation came to a stop with {left:,} tasks left, which have no room for their "
+            "data. Raise `memory_limit`."
+        )
+    return Prediction(program, notes).trace(name_of(policy), clock.now)
