@@ -1,0 +1,215 @@
+"""The bottleneck of a run, in words. No sentence uses the words of another cause."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from workbench.analysis.display import format_rate, printable
+from workbench.analysis.evictions import Churn
+from workbench.analysis.intervals import covered
+from workbench.analysis.losses import Losses
+from workbench.analysis.schedule import Schedule
+from workbench.analysis.stalls import Cause
+from workbench.analysis.summary import Summary
+from workbench.modes import Mode
+from workbench.runs.trace import Trace
+from workbench.units import format_bytes, format_seconds, plural
+
+_BOTTLENECKS = {
+    "submission": [Cause.PROGRAM],
+    "small tasks": [Cause.OVERHEAD],
+    "critical path": [Cause.DEPENDENCY, Cause.WAIT],
+    "transfers": [Cause.DATA],
+    "imbalance": [Cause.QUEUE, Cause.STRAGGLER],
+    "compilation": [Cause.COMPILING],
+}
+# A run is compute-bound if it lost less than this part of its time to any one cause, and to all.
+_ONE_LOSS, _ALL_LOSSES = 0.15, 0.3
+# Moving data is down to eviction if that caused this part of all the bytes moved.
+_THRASH = 1 / 3
+
+
+class Explanation(str):
+    """The text, with `bottleneck` for programs.
+
+    That is "submission", "small tasks", "critical path", "transfers", "eviction", "imbalance" or
+    "compilation"; "computation" if the workers were busy, and "none" if no task ran.
+    """
+
+    bottleneck: str
+
+    def __new__(cls, text: str, bottleneck: str) -> Self:
+        explanation = super().__new__(cls, text)
+        explanation.bottleneck = bottleneck
+        return explanation
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.bottleneck)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def explain(trace: Trace, summary: Summary) -> Explanation:
+    tasks = Schedule(trace)
+    if not len(tasks):
+        return Explanation("No task ran, so there is nothing to explain.", "none")
+    losses = Losses(trace, tasks)
+    lost = {name: float(losses.seconds[causes].sum()) for name, causes in _BOTTLENECKS.items()}
+    bottleneck = max(lost, key=lost.__getitem__)
+    words = _Words(trace, summary, tasks, losses, lost[bottleneck])
+    if (
+        lost[bottleneck] <= _ONE_LOSS * losses.span
+        and sum(lost.values()) <= _ALL_LOSSES * losses.span
+    ):
+        bottleneck = "computation"
+    elif bottleneck == "transfers" and Churn(trace).share > _THRASH:
+        bottleneck = "eviction"
+    return Explanation(getattr(words, bottleneck.replace(" ", "_"))(), bottleneck)
+
+
+class _Words:
+    """A method for each bottleneck."""
+
+    def __init__(
+        self, trace: Trace, summary: Summary, tasks: Schedule, losses: Losses, lost: float
+    ) -> None:
+        self._trace, self._summary, self._tasks, self._losses = trace, summary, tasks, losses
+        self._cost = f"{format_seconds(lost)} of {format_seconds(losses.span)}"
+        estimates = trace.scheduler in ("dmda", "dmdas")
+        self._or_scheduler = "" if estimates else ', or try `scheduler="dmdas"`'
+
+    def submission(self) -> str:
+        calls = self._tasks.submitted
+        pace = (calls.max() - calls.min()) / max(len(calls) - 1, 1)
+        return (
+            f"Submission is too slow, which cost {self._cost}: the workers waited for the program, "
+            f"which called a task of {format_seconds(self._losses.durations.mean())} every "
+            f"{format_seconds(pace)} on average. Move the work between the calls, or inside "
+            "`acquire`, out of the loop or into a codelet, or give each call more to do."
+        )
+
+    def small_tasks(self) -> str:
+        count, each = len(self._tasks), self._losses.durations.mean()
+        enough = 10 ** max(-3, np.ceil(np.log10(max(2 * each, 1e-9))))
+        return (
+            f"The tasks are too small: {plural(count, 'task')} took {format_seconds(each)} each on "
+            f"average, and the runtime's overhead cost {self._cost}. Use larger tiles, so that a "
+            f"task takes about {format_seconds(enough)} or more."
+        )
+
+    def critical_path(self) -> str:
+        summary, tasks, seconds = self._summary, self._tasks, self._losses.seconds
+        if seconds[Cause.WAIT] > seconds[Cause.DEPENDENCY]:
+            stops = plural(int((self._losses.waits["end"] <= tasks.called.max()).sum()), "time")
+            return (
+                f"The critical path runs through the program, which stopped {stops} for results "
+                f"while workers were idle, and that cost {self._cost}. Call more tasks before each "
+                "`wait()` or `read()`, and pass handles in place of arrays and values."
+            )
+        commutes = (self._trace.accesses["mode"] == Mode.Commute).any()
+        if commutes and summary.critical_path < seconds[Cause.DEPENDENCY]:
+            return (
+                "The critical path runs through tasks that commute, and so take turns on their "
+                f"data, which cost {self._cost}. Use `wb.Reduce`, or split that data."
+            )
+        on_it = np.isin(tasks.id, summary.critical_tasks)
+        name = self._codelet(np.bincount(tasks.codelet, on_it * self._losses.durations).argmax())
+        late = summary.critical_path < 0.8 * summary.makespan
+        return (
+            f"The critical path left workers idle, which cost {self._cost}: its "
+            f"{plural(len(summary.critical_tasks), 'task')} took "
+            f"{format_seconds(summary.critical_path)}, where all the work shared evenly would take "
+            f"{format_seconds(summary.work_bound)}. Split the data into more tiles that do not "
+            f"depend on each other, or speed up {name}{' or raise its `priority`' * late}."
+        )
+
+    def transfers(self) -> str:
+        trace, links, changes = self._trace, self._summary.links, self._tasks.conversions
+        moving, packing, converting = (
+            covered(table["start"], table["end"])
+            for table in (trace.transfers, trace.packings, changes)
+        )
+        start = f"Waiting for transfers cost {self._cost}"
+        if converting > max(moving, packing):
+            return (
+                f"{start}: data changed its layout {plural(len(changes), 'time')}. Give the "
+                "variants that follow each other the same layout."
+            )
+        if not links or packing > moving:
+            return (
+                f"{start}: {format_bytes(trace.packings['bytes'].sum())} were copied between "
+                "arrays and their packed tiles. Keep to one tiling, or tile along the first axis "
+                "only, which needs no copy."
+            )
+        (source, target), link = max(links.items(), key=lambda item: item[1].busy)
+        return (
+            f"{start}: {format_bytes(self._summary.bytes_transferred)} moved, and the link from "
+            f"{printable(source)} to {printable(target)} was busy for {format_seconds(link.busy)}. "
+            "Keep the tasks that share data on one node with `options(on=...)`, read results less "
+            f"often, or `prefetch` inputs early{self._or_scheduler}."
+        )
+
+    def eviction(self) -> str:
+        churn = Churn(self._trace)
+        index = int((churn.fetched_again + churn.written_back).argmax())
+        node, again = self._trace.nodes[index], churn.fetched_again[index]
+        room = "" if node.limit is None else f", limited to {format_bytes(node.limit)},"
+        return (
+            f"Eviction{' thrash' * bool(again)} cost {self._cost}: {printable(node.name)}{room} "
+            f"had {plural(int(churn.evictions[index]), 'eviction')}, wrote back "
+            f"{format_bytes(churn.written_back[index])} and fetched {format_bytes(again)} again. "
+            "Raise `memory_limit`, or order the tasks so that they finish with one tile before the "
+            "next, and then call its `wont_use()`."
+        )
+
+    def imbalance(self) -> str:
+        trace, tasks, losses = self._trace, self._tasks, self._losses
+        start = f"Load imbalance cost {self._cost}"
+        if losses.seconds[Cause.STRAGGLER] > losses.seconds[Cause.QUEUE]:
+            task, usual = losses.straggler, np.quantile(losses.durations, 0.5, method="lower")
+            seconds, worker = losses.durations[task], trace.workers[tasks.worker[task]].name
+            against = f", against a median of {format_seconds(usual)}" * bool(seconds > 2 * usual)
+            return (
+                f"{start}: other workers had finished while {printable(worker)} ran a task of "
+                f"{self._codelet(tasks.codelet[task])} for {format_seconds(seconds)}{against}. "
+                "Split the work into more tasks of an even size, or start the long ones first with "
+                f"`priority`{self._or_scheduler}."
+            )
+        useful = [worker.name for worker in trace.workers if losses.shares[worker.node] > 0]
+        loads = sorted((self._summary.workers[name].busy, printable(name)) for name in useful)
+        (least, idlest), (most, busiest) = loads[0], loads[-1]
+        bound = any(recipe.on for recipe in trace.recipes)
+        advice = "Bind fewer tasks with `on=`" if bound else "Add variants for the idle devices"
+        return (
+            f"{start}: ready tasks queued for one worker while others were idle, and {busiest} "
+            f"worked for {format_seconds(most)} but {idlest} for {format_seconds(least)}. "
+            f"{advice}, or use more tiles{self._or_scheduler}."
+        )
+
+    def compilation(self) -> str:
+        calls, stalls = self._trace.compilations, self._losses.stalls
+        cold, count = (stalls.cause == Cause.COMPILING) * stalls.seconds, len(self._trace.codelets)
+        spent = np.bincount(self._tasks.codelet, cold, count)
+        spent += np.bincount(calls["codelet"], calls["end"] - calls["start"], count)
+        return (
+            f"Compilation cost {self._cost}, and the first use of {self._codelet(spent.argmax())} "
+            "took the longest. It happens once, so record the run again, or first call each "
+            "codelet on data of the same types and shapes."
+        )
+
+    def computation(self) -> str:
+        summary, losses = self._summary, self._losses
+        name, codelet = max(summary.codelets.items(), key=lambda item: item[1].busy)
+        busy = 1 - losses.seconds.sum() / losses.span if losses.span else 1
+        total = sum(codelet.busy for codelet in summary.codelets.values())
+        rate = f" at {format_rate(codelet.gflops)} GFLOP/s a worker" if codelet.gflops else ""
+        return (
+            f"The run is compute-bound: the workers that suit it were busy for {busy:.0%} of "
+            f"{format_seconds(losses.span)}, and `{printable(name)}` took "
+            f"{codelet.busy / total if total else 1:.0%} of their time{rate}. Speed up that "
+            "codelet, or see with `simulate(machine=...)` what more workers would give."
+        )
+
+    def _codelet(self, index: Any) -> str:
+        return f"`{printable(self._trace.codelets[index])}`"

@@ -1,0 +1,81 @@
+"""Which buffers hold one piece of an array, and what each event makes of that."""
+
+from typing import NamedTuple, TypeAlias
+
+from workbench.analysis.copy_events import HOME, Event
+
+STATES = ("absent", "arriving", "shared", "modified")
+ABSENT, ARRIVING, SHARED, MODIFIED = range(len(STATES))
+
+Buffers: TypeAlias = tuple[tuple[int, int], ...]
+"""Each as its node and the part that it holds. One may occur twice, in two layouts."""
+
+
+class Holders(NamedTuple):
+    """A transfer names its node and its part but not its buffer, so that is learned from use."""
+
+    home: int
+    valid: Buffers = ()
+    # Transfers under way, and those that have landed in a buffer that has not been used since.
+    arriving: Buffers = ()
+    landed: Buffers = ()
+    allocated: Buffers = ()
+
+    def states(self) -> dict[int, int]:
+        """Return the state on each node where the piece is not absent."""
+        nodes = {node for node, _ in self.valid + self.landed}
+        states = dict.fromkeys((node for node, _ in self.arriving), ARRIVING)
+        return states | dict.fromkeys(nodes, MODIFIED if len(nodes) == 1 else SHARED)
+
+    def after(self, event: int, node: int, part: int) -> "Holders":
+        home, valid, arriving, landed, allocated = self
+        buffer = (node, part)
+        match event:
+            case Event.BEGIN | Event.WRITE:
+                valid, arriving, landed = (buffer,), (), ()
+            case Event.READ if buffer not in valid:
+                here = [other for other in landed if other[0] == node]
+                filled = buffer if buffer in here or not here else here[-1]
+                valid, landed = (*valid, buffer), _without(landed, filled)
+            case Event.DEPART:
+                arriving = (*arriving, buffer)
+            case Event.LAND if buffer in arriving:
+                arriving, landed = _without(arriving, buffer), (*landed, buffer)
+            case Event.COPY:
+                landed = (*landed, buffer)
+            case Event.FORGET:
+                valid = ()
+            case Event.HOLD:
+                valid, allocated = (*valid, buffer), allocated + (buffer,) * (part != HOME)
+            case Event.ALLOCATE:
+                allocated = (*allocated, buffer)
+            case Event.FREE | Event.EVICT:
+                return self._without_buffer(buffer, evicted=event == Event.EVICT)
+            case Event.CLEAR:
+                return Holders(home, *(_elsewhere(buffers, node) for buffers in self[1:]))
+        return Holders(home, valid, arriving, landed, allocated)
+
+    def _without_buffer(self, buffer: tuple[int, int], *, evicted: bool) -> "Holders":
+        home, valid, arriving, landed, allocated = self
+        node, allocated = buffer[0], _without(allocated, buffer)
+        if buffer not in allocated:
+            if node != home and buffer not in valid:
+                landed = _without(landed, buffer)
+            if node != home and allocated == _elsewhere(allocated, node):
+                landed = _elsewhere(landed, node)
+            valid = _without(valid, buffer)
+        # Eviction loses nothing. If no transfer saved the piece, a failed task had spoiled it.
+        if evicted and (self.valid or self.landed) and not (valid or landed):
+            valid = ((home, HOME),)
+        return Holders(home, valid, arriving, landed, allocated)
+
+
+def _without(buffers: Buffers, buffer: tuple[int, int]) -> Buffers:
+    if buffer not in buffers:
+        return buffers
+    index = buffers.index(buffer)
+    return buffers[:index] + buffers[index + 1 :]
+
+
+def _elsewhere(buffers: Buffers, node: int) -> Buffers:
+    return tuple(buffer for buffer in buffers if buffer[0] != node)
