@@ -46,10 +46,10 @@ def read(path: Path, trace: Trace) -> Directives:
     return reader.directives
 
 
-def _refuse_tasks(records: Records, block: Block) -> None:
-    if len(ids := block.fields.get("jobid", np.empty(0, np.intp))) and "footprint" in block.fields:
+def _refuse_tasks(block: Block) -> None:
+    if (ran := block.have("JobId") & (block.have("WorkerId") | block.have("Footprint"))).any():
         problem = "this seems to be a tasks.rec. Give a sched.rec, which has no JobId."
-        raise mistake(records.path, block.lines[ids[0]], problem)
+        raise mistake(block.path, block.record_lines[ran.argmax()], problem)
 
 
 class _Reader:

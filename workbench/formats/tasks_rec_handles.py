@@ -1,13 +1,13 @@
 """The buffers in a `tasks.rec`. Each handle becomes an array of bytes with one region."""
 
-from functools import cache
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.formats.recutils import Records, spans
-from workbench.formats.recutils_text import CUT_SHORT
+from workbench.formats.recutils import Records, distinct, spans
 from workbench.modes import Mode
 from workbench.runs.descriptions import ArrayInfo, RegionInfo
 from workbench.runs.graph import Rows
@@ -48,42 +48,38 @@ def read_buffers(
         _size_hints(addresses, sizes, hinted)
     accesses["region"], uses = distinct(addresses, sizes, prefer=~hinted)
 
-    @cache
-    def shapes(parameters: int) -> list[str]:
-        words = texts[parameters].split()
-        return words[0].split("_") if len(words) == 1 else words
-
-    @cache
-    def extent(size: int) -> tuple[tuple[int], tuple[tuple[int, int]]]:
-        return (size,), ((0, size),)
-
     users = np.searchsorted(firsts, uses, "right") - 1
-    described = records.take_each("Parameters", 0)[rows[users]]
-    columns = addresses[uses], sizes[uses], described, uses - firsts[users]
-    arrays, regions = {}, {}
-    for key, (address, size, parameters, place) in enumerate(
-        zip(*(c.data for c in columns), strict=True)
-    ):
-        shape = [word for word in shapes(parameters)[place : place + 1] if word != NO_SHAPE]
-        arrays[key] = ArrayInfo(" ".join([f"{address:x}", *shape]), extent(size)[0], "uint8")
-        regions[key] = RegionInfo(key, extent(size)[1])
+    parameters = records.take_each("Parameters", 0)[rows[users]]
+    names = _names(addresses[uses], texts, parameters, uses - firsts[users])
+    arrays, regions = _describe(names, sizes[uses].tolist())
     return Buffers(arrays, regions, accesses, totals.clip(max=2**62).astype(np.int64))
 
 
-def distinct(*columns: NDArray[Any], prefer: Mask | None = None) -> tuple[Rows, Rows]:
-    """Number the distinct rows of `columns` as they first occur. Return those, and one of each.
+def _names(
+    addresses: NDArray[np.uint64], texts: list[str], parameters: Rows, places: Rows
+) -> Iterator[str]:
+    """Yield each address, with the shape at its place in a task's Parameters if there is one."""
 
-    That one is the first, among the rows that `prefer` marks if there are any.
-    """
-    order = np.lexsort(columns if prefer is None else (~prefer, *columns))
-    new = np.arange(len(order)) == 0
-    for column in columns:
-        values = column[order]
-        new[1:] |= values[1:] != values[:-1]
-    firsts = order[new]
-    numbers = np.empty(len(order), np.intp)
-    numbers[order] = np.argsort(np.argsort(firsts))[np.cumsum(new) - 1]
-    return numbers, np.sort(firsts)
+    @lru_cache
+    def shapes(text: int) -> list[str]:
+        words = texts[text].split()
+        return words[0].split("_") if len(words) == 1 else words
+
+    for address, text, place in zip(addresses.data, parameters.data, places.data, strict=True):
+        shape = "".join(shapes(text)[place : place + 1])
+        yield f"{address:x}" if shape in ("", NO_SHAPE) else f"{address:x} {shape}"
+
+
+def _describe(
+    names: Iterable[str], sizes: list[int]
+) -> tuple[dict[int, ArrayInfo], dict[int, RegionInfo]]:
+    # There may be a million handles, but of few sizes.
+    extents = {size: ((size,), ((0, size),)) for size in set(sizes)}
+    arrays, regions = {}, {}
+    for key, (name, size) in enumerate(zip(names, sizes, strict=True)):
+        shape, box = extents[size]
+        arrays[key], regions[key] = ArrayInfo(name, shape, "uint8"), RegionInfo(key, box)
+    return arrays, regions
 
 
 def _one_for_each(
@@ -94,11 +90,10 @@ def _one_for_each(
     listed = np.bincount(owners, minlength=len(records))
     if (wrong := is_task & (listed != handles)).any():
         record = wrong.argmax()
-        cut = records.unclosed and record == len(records) - 1
         raise records.mistake(
             record,
             f"the record has {handles[record]} in Handles but {listed[record]} in {name}. "
-            + (CUT_SHORT if cut else "Give one for each handle."),
+            + records.remedy(record, "Give one for each handle."),
         )
     return values[spans((np.cumsum(listed) - listed)[rows], (listed * is_task)[rows])]
 

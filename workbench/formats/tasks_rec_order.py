@@ -3,19 +3,52 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.formats.recutils import LARGEST, Records
+from workbench.formats.recutils import Records
 from workbench.runs.graph import CycleError, Graph, Rows, rows_of
 from workbench.runs.trace import EDGE, Table
 
 Integers = NDArray[np.int64]
 
 
-def read_ids(records: Records, orders: Integers) -> Integers:
+def arrange(
+    records: Records, orders: Integers, submitted: NDArray[np.float64]
+) -> tuple[Integers, Rows, Table]:
+    """Return each record's id, the record for each row, and the edges.
+
+    Neither the rows nor the edges depend on the order of the records in the file.
+    """
+    after, awaited = records.take("DependsOn")
+    ids = _ids(records, orders, awaited)
+    before = rows_of(ids, awaited)
+    before, after = before[before >= 0], after[before >= 0]
+
+    rows = _by_submission(ids, orders, submitted)
+    graph = Graph(np.arange(len(rows)).view([("id", np.intp)]), _edges(rows, before, after))
+    try:
+        order = graph.order()
+    except CycleError as error:
+        cycle = rows[error.ids]
+        lines = ", ".join(map(str, records.lines[cycle[:8]])) + ", …" * (len(cycle) > 8)
+        raise records.mistake(
+            cycle.min(),
+            f"the dependencies form a cycle: {CycleError(ids[cycle].tolist())} (the records at "
+            f"lines {lines}). Remove one of these from DependsOn.",
+        ) from None
+    loose = (orders[rows] < 0) & np.isnan(submitted[rows])
+    if loose.any() and not loose.all():
+        rows = rows[_after_predecessors(graph, order, loose)]
+    edges = _edges(rows, before, after)
+    for end in ("before", "after"):
+        edges[end] = ids[rows][edges[end]]
+    return ids, rows, edges
+
+
+def _ids(records: Records, orders: Integers, awaited: Integers) -> Integers:
     ids = records.take_each("JobId", -1)
     # A hint needs no JobId, since nothing waits for it.
     if len(hints := np.flatnonzero(ids < 0)):
-        first = int(ids.max()) + 1 if ids.max() < LARGEST - len(hints) else 0
-        unused = np.setdiff1d(first + np.arange(len(hints) if first else len(ids)), ids)
+        # The lowest that no record has or waits for.
+        unused = np.setdiff1d(np.arange(len(ids) + len(awaited)) + 1, np.append(ids, awaited))
         ids[hints[np.argsort(orders[hints], kind="stable")]] = unused[: len(hints)]
     by_id = np.argsort(ids, kind="stable")
     if len(again := np.flatnonzero(np.diff(ids[by_id]) == 0)):
@@ -26,33 +59,6 @@ def read_ids(records: Records, orders: Integers) -> Integers:
             f"{records.lines[earlier]}. Give each record its own, and each run its own file.",
         )
     return ids
-
-
-def arrange(
-    records: Records, ids: Integers, orders: Integers, submitted: NDArray[np.float64]
-) -> tuple[Rows, Table]:
-    """Return the record for each row, and the edges. Neither depends on the order in the file."""
-    after, awaited = records.take("DependsOn")
-    before = rows_of(ids, awaited)
-    before, after = before[before >= 0], after[before >= 0]
-
-    rows = _by_submission(ids, orders, submitted)
-    graph = _graph(ids, rows, before, after)
-    try:
-        order = graph.order()
-    except CycleError as error:
-        cycle = rows_of(ids, np.array(error.ids))
-        lines = ", ".join(map(str, records.lines[cycle[:8]])) + ", …" * (len(cycle) > 8)
-        raise records.mistake(
-            cycle.min(),
-            f"the dependencies form a cycle: {error} (the records at lines {lines}). "
-            "Remove one of these from DependsOn.",
-        ) from None
-    loose = (orders[rows] < 0) & np.isnan(submitted[rows])
-    if loose.any() and not loose.all():
-        rows = rows[_after_predecessors(graph, order, loose)]
-        graph = _graph(ids, rows, before, after)
-    return rows, _edges(graph.ids, graph.before, graph.after)
 
 
 def _by_submission(ids: Integers, orders: Integers, submitted: NDArray[np.float64]) -> Rows:
@@ -76,18 +82,11 @@ def _after_predecessors(graph: Graph, order: Rows, loose: NDArray[np.bool_]) -> 
     return np.lexsort((depths, places))
 
 
-def _graph(ids: Integers, rows: Rows, before: Rows, after: NDArray[np.int32]) -> Graph:
-    """Return the graph with `rows` in that order, and each edge once."""
+def _edges(rows: Rows, before: Rows, after: NDArray[np.int32]) -> Table:
+    """Return the edges between records as edges between their rows, in order and each once."""
     row_of = np.argsort(rows)
     pairs = np.sort(row_of[after] * len(rows) + row_of[before])
-    later, earlier = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], len(rows))
-    # It has no edges to look up, since their rows are known.
-    graph = Graph(ids[rows].view([("id", ids.dtype)]), np.empty(0, EDGE))
-    graph.before, graph.after = earlier, later
-    return graph
-
-
-def _edges(ids: Integers, before: Rows, after: Rows) -> Table:
-    edges = np.empty(len(before), EDGE)
-    edges["before"], edges["after"] = ids[before], ids[after]
+    pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+    edges = np.empty(len(pairs), EDGE)
+    edges["after"], edges["before"] = np.divmod(pairs, len(rows))
     return edges

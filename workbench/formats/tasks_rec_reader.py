@@ -9,16 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.errors import RunFileError
-from workbench.formats.recutils import Codes, Records, unquoted
-from workbench.formats.recutils_text import CUT_SHORT
+from workbench.formats.recutils import Codes, Records, distinct, unquoted
 from workbench.formats.tasks_rec_fields import read_records
-from workbench.formats.tasks_rec_handles import Mask, distinct, read_buffers
-from workbench.formats.tasks_rec_order import arrange, read_ids
+from workbench.formats.tasks_rec_handles import Mask, read_buffers
+from workbench.formats.tasks_rec_order import arrange
 from workbench.runs.descriptions import NodeInfo, RecipeInfo, WorkerInfo, WorkInfo
 from workbench.runs.graph import Rows
+from workbench.runs.machine_checks import MOST_NODES, MOST_WORKERS
 from workbench.runs.trace import ERRAND, ITERATION, ORDER, TASK, Errand, Outcome, Table, Trace
-
-MOST_WORKERS = int(np.iinfo(TASK["worker"]).max)
 
 
 def read(path: Path) -> Trace:
@@ -29,8 +27,7 @@ def read(path: Path) -> Trace:
     nodes, workers, worker_of = _machine(records, numbers, is_task)
     orders = records.take_each("SubmitOrder", -1).clip(min=-1)
     submitted = records.take_each("SubmitTime", np.nan)
-    ids = read_ids(records, orders)
-    rows, edges = arrange(records, ids, orders, submitted)
+    ids, rows, edges = arrange(records, orders, submitted)
 
     tasks = np.empty(len(rows), TASK)
     tasks["id"], tasks["worker"] = ids[rows], worker_of[rows]
@@ -73,16 +70,13 @@ def _machine(
 ) -> tuple[tuple[NodeInfo, ...], tuple[WorkerInfo, ...], Rows]:
     """Return the nodes, the workers, and the worker of each record or -1."""
     known = np.unique(numbers[is_task])
-    if len(known) > MOST_WORKERS:
-        raise RunFileError(
-            f"{records.path} has {len(known):,} workers, more than the limit of "
-            f"{MOST_WORKERS:,}. Check its WorkerId fields."
-        )
+    _check_count(records, len(known), MOST_WORKERS, "workers", "WorkerId")
     worker_of = np.where(is_task, np.searchsorted(known, numbers), -1)
-    # A GPU's task can keep its data on the host, but no core's task has it on a GPU.
+    # Should a worker's records disagree, the highest counts, whatever their order.
     memories = np.zeros(len(known), np.int64)
     np.maximum.at(memories, worker_of[is_task], records.take_each("MemoryNode", 0)[is_task])
     used = np.union1d(memories, [0])
+    _check_count(records, len(used), MOST_NODES, "memory nodes", "MemoryNode")
     nodes = [NodeInfo(f"device:{memory - 1}" if memory else "host", "", 0) for memory in used]
 
     homes = np.searchsorted(used, memories).tolist()
@@ -95,6 +89,14 @@ def _machine(
     return tuple(nodes), tuple(workers), worker_of
 
 
+def _check_count(records: Records, count: int, most: int, what: str, field: str) -> None:
+    if count > most:
+        raise RunFileError(
+            f"{records.path} has {count:,} {what}, more than the limit of {most:,}. "
+            f"Check its {field} fields."
+        )
+
+
 def _fill_times(
     tasks: Table, records: Records, rows: Rows, submitted: NDArray[np.float64], is_task: Mask
 ) -> float:
@@ -105,11 +107,10 @@ def _fill_times(
     start[np.isnan(start) & ~np.isnan(end)] = 0
     if (backwards := end < start).any():
         record = backwards.argmax()
-        cut = records.unclosed and record == len(records) - 1
         raise records.mistake(
             record,
             f"the task ends at {end[record]} ms, before it starts at {start[record]} ms. "
-            + (CUT_SHORT if cut else "Mend its EndTime or StartTime."),
+            + records.remedy(record, "Mend its EndTime or StartTime."),
         )
     times = np.concatenate([submitted, start, end])
     times = times[~np.isnan(times)]
