@@ -168,8 +168,8 @@ def blocks(path: Path) -> Iterator[Block]:
     with path.open("rb") as file:
         size = path.stat().st_size
         if size > LARGEST_FILE:
-            raise _too_large(f"{path} has {format_bytes(size)}, more than", LARGEST_FILE)
-        source = _unpacking(file, path, size) if file.peek(2).startswith(b"\x1f\x8b") else file
+            raise _too_large(f"{path} has {format_bytes(size)}, more than")
+        source = _unpacking(file, path) if file.peek(2).startswith(b"\x1f\x8b") else file
         text = io.TextIOWrapper(source, "utf-8-sig", "backslashreplace")
         rest, line, total = b"", 1, 0
         while more := text.read(max(_BLOCK, min(len(rest), LARGEST_RECORD + 1 - len(rest)))):
@@ -177,7 +177,7 @@ def blocks(path: Path) -> Iterator[Block]:
                 line += rest.count(b"\n") + more.count("\n", 0, more.index("\0"))
                 raise mistake(path, line, "this is binary data. Give a .rec file in UTF-8.")
             if (total := total + len(more)) > LARGEST_FILE:  # A pipe has no size beforehand.
-                raise _too_large(f"{path} has more than", LARGEST_FILE)
+                raise _too_large(f"{path} has more than")
             rest += more.encode()
             if whole := _WHOLE_RECORDS.match(rest):
                 block = Block(path, whole[0], line)
@@ -194,16 +194,20 @@ def blocks(path: Path) -> Iterator[Block]:
             yield Block(path, rest, line)
 
 
-def _unpacking(file: io.BufferedReader, path: Path, size: int) -> Any:
+def _unpacking(file: io.BufferedReader, path: Path) -> Any:
     """Return the contents, after a quick pass to see that they are whole and not too large."""
     if not file.seekable():
         raise RunFileError(f"{path} is a pipe of gzip data. Put `gunzip` in it, or give the file.")
-    limit = min(LARGEST_FILE, LARGEST_RECORD + TIGHTEST_PACKING * size)
     contents = gzip.GzipFile(fileobj=file)
     try:
         while contents.read(_BLOCK):
-            if contents.tell() > limit:
-                raise _too_large(f"{path}, of {format_bytes(size)}, unpacks to more than", limit)
+            if contents.tell() > LARGEST_FILE:
+                raise _too_large(f"{path} unpacks to more than")
+            if contents.tell() > LARGEST_RECORD + TIGHTEST_PACKING * file.tell():
+                raise RunFileError(
+                    f"{path} unpacks to more than the limit of {TIGHTEST_PACKING} times its size. "
+                    "If it is a trace, unpack it with `gunzip` first."
+                )
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise RunFileError(
             f"{path} is a gzip file that is cut short or damaged ({error}). Copy it again."
@@ -212,5 +216,7 @@ def _unpacking(file: io.BufferedReader, path: Path, size: int) -> Any:
     return contents
 
 
-def _too_large(problem: str, limit: int) -> RunFileError:
-    return RunFileError(f"{problem} the limit of {format_bytes(limit)}. Trace a shorter run.")
+def _too_large(problem: str) -> RunFileError:
+    return RunFileError(
+        f"{problem} the limit of {format_bytes(LARGEST_FILE)}. Trace a shorter run."
+    )

@@ -77,9 +77,6 @@ class _Writer:
         self.orders = self._by_row(trace.orders, "order")
         self.iterations = self._by_row(trace.iterations, "iteration")
         self.ran = (tasks["worker"] >= 0) & (tasks["codelet"] >= 0)
-        # The reader gave this time to the rows that had none. Without it, they keep their places.
-        assumed = (np.diff(tasks["submitted"], prepend=0) == 0) & (self.orders == _NONE)
-        self.submitted = np.where(assumed & ~self.ran, np.nan, tasks["submitted"])
 
         self.kinds, names, footprints = labels.work_lines(trace, self.ran)
         self.names, self.footprints = _texts(names), _texts(footprints)
@@ -118,7 +115,7 @@ class _Writer:
         yield _lines("DependsOn: %s\n", awaited, np.diff(edge_cuts) > 0)
         yield _texts(map(labels.tag_lines, map(self.trace.tags.get, tasks["id"].tolist())))
         yield self.workers[np.where(ran, tasks["worker"], -1)]
-        submitted, start, end = self.submitted[rows], tasks["start"], tasks["end"]
+        submitted, start, end = tasks["submitted"], tasks["start"], tasks["end"]
         yield _lines("SubmitTime: %.9f\n", submitted * 1000, np.isfinite(submitted))
         yield _lines("StartTime: %.9f\n", start * 1000, ran & np.isfinite(start))
         yield _lines("EndTime: %.9f\n", end * 1000, ran & np.isfinite(end - start))
