@@ -42,8 +42,8 @@ class CVariant(Variant):
         checked_at_once: bool,
     ) -> None:
         super().__init__(target, name or "a codelet", (), source.filename, 1, label)
-        self._unit, self.text = unit, unit.text
-        self._modes, self.checked_at_once = modes, checked_at_once
+        self.unit, self.text = unit, unit.text
+        self.given_modes, self.checked_at_once = modes, checked_at_once
         try:
             self.kernel = find_kernel(self.text, target, name, self._in_header)
         except ParseError as error:
@@ -55,10 +55,10 @@ class CVariant(Variant):
         self._needs_doubles = re.search(r"\bdouble\d*\b", code) is not None
 
     def behaviour(self) -> tuple[object, bool]:
-        return (self.kernel.name, self._modes, self._unit.options), True
+        return (self.kernel.name, self.given_modes, self.unit.options), True
 
     def place(self, line: int) -> tuple[str, int]:
-        return self._unit.origin(line)
+        return self.unit.origin(line)
 
     def _in_header(self, position: int) -> bool:
         return self.place(self._line_of(position))[0] != self.filename
@@ -71,7 +71,7 @@ class CVariant(Variant):
         if not c.pointer:
             if c.dtype is None or c.dtype.names:
                 reason = f"The scalar {c.name!r} has the type `{c.type}`. Use a plain numeric type."
-                raise self.error(reason + self._unit.advice(), line)
+                raise self.error(reason + self.unit.advice(), line)
             return Parameter(c.name, dtype=c.dtype, spelling=c.type)
         mode, reducer = split(modes.get(c.name, Mode.R if c.const else Mode.RW))
         if c.const and mode.writes:
@@ -89,7 +89,7 @@ class CVariant(Variant):
         )
 
     def declared(self, others: Sequence[Sequence[Parameter]] = ()) -> Sequence[Parameter]:
-        return grouped(self.parameters, self._modes, self.layouts, others)
+        return grouped(self.parameters, self.given_modes, self.layouts, others)
 
     def owner(self, pointer: str, usage: Usage) -> tuple[str, str | None]:
         """Return the argument that a pointer belongs to, and the part of it that it is."""
@@ -147,7 +147,7 @@ class CVariant(Variant):
         if own.dtype is None:
             return (
                 f"{said}. That can be checked only for a numeric type or a plain struct of them, "
-                f"declared once in the source or its headers.{self._unit.advice()}"
+                f"declared once in the source or its headers.{self.unit.advice()}"
             )
         return (
             f"{said}, which is {own.dtype}. Convert the array, or add a variant for this type "
@@ -157,13 +157,13 @@ class CVariant(Variant):
     def compile(self, device: Device, usage: Usage) -> Kernel:
         """Compile for `device`. `usage` may leave out the types, to check the source alone."""
         name, source = self.kernel.name + _SUFFIX, self._adapted(usage, constant=True)
-        options = tuple(self._unit.options)
+        options = tuple(self.unit.options)
         try:
             return device.compile(source, name, options)
         except BuildError as error:
             log, hint = str(error), ""
-            if any(header in log for header in self._unit.missing):
-                hint = self._unit.advice()
+            if any(header in log for header in self.unit.missing):
+                hint = self.unit.advice()
         if (as_written := self._adapted(usage, constant=False)) != source:
             with contextlib.suppress(BuildError):
                 device.compile(as_written, name, options)

@@ -16,6 +16,7 @@ from workbench.codelets.plan import Plan
 from workbench.codelets.quick import Shortcut, make_entrance, make_shortcut
 from workbench.codelets.recipe import Recipe
 from workbench.codelets.variant import Variant
+from workbench.data import observers
 from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle, Tiles
 from workbench.dispatch.executor import Executor
@@ -31,9 +32,16 @@ _NUMBERS = frozenset({int, float, bool, *(np.dtype(code).type for code in "?bhil
 
 
 class Caller:
+    """Its calls go to the current runtime, or to the one that it is `pinned` to."""
+
     def __init__(
-        self, name: str, parameters: Sequence[Parameter], variants: Sequence[Variant]
+        self,
+        name: str,
+        parameters: Sequence[Parameter],
+        variants: Sequence[Variant],
+        pinned: Executor | None = None,
     ) -> None:
+        self._pinned = pinned
         self.name, self.parameters, self.variants = name, parameters, variants
         self.arity, self.serial = len(parameters), next(_serials)
         texts = [p.name for variant in variants for p in variant.parameters]
@@ -46,15 +54,17 @@ class Caller:
         self._plans: dict[Hashable, Plan] = {}
         self._recipes: dict[Hashable, Recipe] = {}
         self._shortcuts: dict[Hashable, Shortcut] = {}
-        self.try_quickly = make_entrance(parameters, self._shortcuts)
+        self.try_quickly = make_entrance(parameters, self._shortcuts, self.serial)
 
     def submit(self, options: Options, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Task:
         refuse_in_kernel("submit tasks")
-        executor = runtime()._executor
+        executor = self._pinned or runtime()._executor
         values = bind(self.name, self.parameters, args, kwargs)
         key, handles = self._likeness(values, options)
         recipe = self._recipes.get(key)
         if recipe is not None and recipe.plan.executor is executor:
+            if observers.observers:
+                return self._submit_observed(recipe, handles, values, options)
             return submit(recipe, handles, options)
         plain = self._find_plain_arrays(values, executor)
         if plain is None:
@@ -101,23 +111,54 @@ class Caller:
 
     def recipe(self, values: Sequence[Any], options: Options, executor: Executor) -> Recipe:
         """Return how to run a call in which every array is a handle."""
-        return Recipe(self._plan(values, options, executor), values, options.rules)
+        return Recipe(self.plan(values, options, executor), values, options.rules)
 
     def _submit_anew(self, values: Sequence[Any], options: Options, executor: Executor) -> Task:
         recipe = self.recipe(values, options, executor)
         handles = [h for v, p in zip(values, self.parameters, strict=True) for h in _handles(v, p)]
-        task = submit(recipe, handles, options)
+        if observers.observers:
+            task = self._submit_observed(recipe, handles, values, options)
+        else:
+            task = submit(recipe, handles, options)
         if (key := self._likeness(values, options)[0]) is not None:
             if len(self._recipes) >= _RECIPES_KEPT:
                 self._recipes.clear()
             self._recipes[key] = recipe
         if recipe.plan.shortcut:
-            pairs = zip(values, self.parameters, strict=True)
-            kinds: list[object] = [
-                value._kind if parameter.mode else type(value) for value, parameter in pairs
-            ]
-            self._shortcuts[(options.on, *kinds)] = recipe.plan.shortcut
+            self._shortcuts[(options.on, *self._kinds(values))] = recipe.plan.shortcut
         return task
+
+    def _kinds(self, values: Sequence[Any]) -> list[object]:
+        pairs = zip(values, self.parameters, strict=True)
+        return [value._kind if parameter.mode else type(value) for value, parameter in pairs]
+
+    def _submit_observed(
+        self, recipe: Recipe, handles: Sequence[Handle], values: Sequence[Any], options: Options
+    ) -> Task:
+        """Submit while this runtime, or another, is being recorded."""
+        keeper = recipe.plan.executor.custody
+        notes = [
+            each.calling(self, values, options) for each in observers.observers.get(keeper, ())
+        ]
+        task = submit(recipe, handles, options)
+        for note in notes:
+            note(task)
+        if recipe.plan.shortcut:
+            key = (self.serial, options.on, *self._kinds(values))
+            with observers.changing:
+                wanted = observers.observers and key not in observers.shortcuts
+                if wanted and (shortcut := self._observed_shortcut(recipe.plan, values, options)):
+                    observers.shortcuts[key] = shortcut
+        return task
+
+    def _observed_shortcut(
+        self, plan: Plan, values: Sequence[Any], options: Options
+    ) -> Shortcut | None:
+        watching = observers.observers.get(plan.executor.custody, ())
+        if not watching:
+            return plan.shortcut
+        notes = len(watching) == 1 and watching[0].quick_notes(self, values, options)
+        return make_shortcut(plan, notes) if notes else None
 
     def _find_plain_arrays(self, values: list[Any], executor: Executor) -> PlainArrays | None:
         """Check the sort of each value, and put lists and 0-d arrays in their usual form."""
@@ -170,7 +211,7 @@ class Caller:
         if value._keeper is not executor.custody:
             raise _foreign(value.name)
 
-    def _plan(self, values: Sequence[Any], options: Options, executor: Executor) -> Plan:
+    def plan(self, values: Sequence[Any], options: Options, executor: Executor) -> Plan:
         if executor is not self._executor:
             self._executor = executor
             self._plans.clear()
@@ -183,7 +224,7 @@ class Caller:
             parameters = {parameter.name: parameter for parameter in self.parameters}
             usage = Usage(parameters, dict(zip(parameters, types, strict=True)))
             plan = self._plans[key] = Plan(self.name, self.variants, usage, options.on, executor)
-            plan.shortcut = make_shortcut(plan)
+            plan.shortcut = make_shortcut(plan, pinned=self._pinned is not None)
         return plan
 
 

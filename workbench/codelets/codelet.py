@@ -47,6 +47,14 @@ class Codelet:
         self._caller: Caller
         self._add(first)
 
+    @classmethod
+    def _of(cls, caller: Caller) -> "Codelet":
+        """Return a codelet whose variants are known to fit each other."""
+        made = cls.__new__(cls)
+        made.name, made._caller, made._active = caller.name, caller, list(caller.variants)
+        made._defined = {(variant.target, variant.label): variant for variant in caller.variants}
+        return made
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Task:
         caller = self._caller
         if (

@@ -56,7 +56,7 @@ class FunctionVariant(Variant):
         ):
             raise self.error("A kernel is a plain function, with no `yield` or `async`.")
         declared = inspect.signature(function, follow_wrapped=not compiled).parameters.values()
-        self._keyword_only = sum(each.kind is each.KEYWORD_ONLY for each in declared)
+        self.keyword_only = sum(each.kind is each.KEYWORD_ONLY for each in declared)
         self.parameters = [self._parameter(function, each, modes) for each in declared]
         written = self._examine_source(function)
         self.parameters = [replace(p, written_at=written.get(p.name)) for p in self.parameters]
@@ -148,7 +148,7 @@ class FunctionVariant(Variant):
         if self._function is None:
             self.snapshot.complete()
             self._function = self.snapshot.rebuild()
-        split = len(values) - self._keyword_only
+        split = len(values) - self.keyword_only
         named = {p.name: v for p, v in zip(self.parameters[split:], values[split:], strict=True)}
         if self._function(*values[:split], **named) is not None:
             raise TypeError(RETURNS_A_VALUE)

@@ -21,8 +21,8 @@ from workbench.modes import Mode, Reducer
 
 _INT64 = np.dtype(np.int64)
 # What carries over from `@cuda.jit(...)`. `debug` does not, since it waits for every launch.
-_FOR_FUNCTIONS = ("fastmath", "lineinfo", "inline", "forceinline")
-_FOR_KERNELS = ("fastmath", "lineinfo", "link", "lto", "max_registers", "launch_bounds")
+FOR_FUNCTIONS = ("fastmath", "lineinfo", "inline", "forceinline")
+FOR_KERNELS = ("fastmath", "lineinfo", "link", "lto", "max_registers", "launch_bounds")
 _configuring = threading.Lock()
 
 
@@ -120,7 +120,7 @@ class NumbaCudaVariant(CompiledVariant):
 
         def jit(member: Snapshot, function: types.FunctionType) -> Any:
             self._relocate(member, function)
-            dispatcher = cuda.jit(device=True, **_options(member, _FOR_FUNCTIONS))(function)
+            dispatcher = cuda.jit(device=True, **_options(member, FOR_FUNCTIONS))(function)
             if member is not self.snapshot:
                 helpers.append((dispatcher, member.signatures()))
             return dispatcher
@@ -132,7 +132,7 @@ class NumbaCudaVariant(CompiledVariant):
                 for signature in signatures:
                     dispatcher.compile_device(signature.args, signature.return_type)
                 dispatcher.disable_compile(bool(signatures))
-            options = _options(self.snapshot, _FOR_KERNELS)
+            options = _options(self.snapshot, FOR_KERNELS)
             entry = cuda.jit(numba.void(*writer.signature()), **options)(namespace["entry"])
         if any(s.return_type != numba.none for s in namespace["kernel"].nopython_signatures):
             raise self.error(RETURNS_A_VALUE)

@@ -7,11 +7,14 @@ the messages.
 
 import struct
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from workbench.codelets.argument_types import ArrayType, Parts
+from workbench.codelets.launch import LaunchRules
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.plan import Plan
+from workbench.data import observers
+from workbench.dispatch.pages import Page
 from workbench.dispatch.runtimes import open_runtimes
 from workbench.dispatch.submission import request_format
 from workbench.dispatch.task import Task
@@ -26,41 +29,76 @@ _EXACT_CLASSES = {"f": (int, float), "i": (int,), "u": (int,)}
 
 _SHORTCUT = """
 def shortcut(options, {names}):
-    if this_thread.is_ours or not open_runtimes or open_runtimes[-1]._executor is not executor:
+    if this_thread.is_ours{unless_current}:
         return None
     page = log.page
     try:
+        {prepare}
         index = submit(pack(head, options.priority, options.flops, {worker}, page.address, {words}))
-    except (error, OverflowError):
+    except (error, OverflowError, KeyError):
         return None
-    return Task(executor, page, index) if index >= 0 else None
+    if index < 0:
+        return None
+    {note}
+    return Task(executor, page, index)
 """
+_UNLESS_CURRENT = " or not open_runtimes or open_runtimes[-1]._executor is not executor"
+# A page or a handle that the recording has yet to see takes the general way.
+_PREPARE = """if options.rules != no_rules:
+            return None
+        first, words = firsts[page], words_of(options.priority, options.flops, {})"""
+_NOTE = "append(stamp(first + index, words))"
 _ENTRANCE = """
 def entrance(options, {names}):
     try:
-        shortcut = shortcuts[options.on, {key}]
+        if observers:
+            shortcut = while_recording[serial, options.on, {key}]
+        else:
+            shortcut = shortcuts[options.on, {key}]
     except (AttributeError, KeyError):
         return None
     return shortcut(options, {names})
 """
 
 
+class Notes(NamedTuple):
+    """What a shortcut needs to add its calls to a recording."""
+
+    # The serial number of each page's first row.
+    firsts: dict[Page, int]
+    # The recording's numbers for the regions that it has seen read, and written, by their ids.
+    read: dict[int, int]
+    written: dict[int, int]
+    # Of a priority, flops and the arguments.
+    format: str
+    # Takes those words, after the task's serial number.
+    append: Callable[[bytes], None]
+
+
 def _names(count: int) -> list[str]:
     return [f"a{index}" for index in range(count)]
 
 
-def make_entrance(parameters: Sequence[Parameter], shortcuts: dict[Hashable, Shortcut]) -> Shortcut:
+def make_entrance(
+    parameters: Sequence[Parameter], shortcuts: dict[Hashable, Shortcut], serial: int
+) -> Shortcut:
     """Return a function of the options and arguments that tries the shortcut for their `key`."""
     names = _names(len(parameters))
     key = [f"{a}._kind" if p.mode else f"type({a})" for a, p in zip(names, parameters, strict=True)]
-    namespace: dict[str, Any] = {"shortcuts": shortcuts}
+    namespace: dict[str, Any] = {"shortcuts": shortcuts, "serial": serial}
+    namespace |= {"observers": observers.observers, "while_recording": observers.shortcuts}
     exec(_ENTRANCE.format(names=", ".join(names), key=", ".join(key)), namespace)
     entrance: Shortcut = namespace["entrance"]
     return entrance
 
 
-def make_shortcut(plan: Plan) -> Shortcut | None:
-    """Return the function that submits calls of `plan`, if they can take the quick way."""
+def make_shortcut(
+    plan: Plan, notes: Notes | None = None, *, pinned: bool = False
+) -> Shortcut | None:
+    """Return the function that submits calls of `plan`, if they can take the quick way.
+
+    With `pinned`, it does so whichever runtime is current.
+    """
     entry, usage, executor = plan.entry, plan.usage, plan.executor
     if entry is None or len(plan.variants) > 1 or plan.may_call_blas:
         return None
@@ -99,7 +137,27 @@ def make_shortcut(plan: Plan) -> Shortcut | None:
         "this_thread": this_thread,
         "Task": Task,
     }
-    names = ", ".join(argument.values())
-    exec(_SHORTCUT.format(names=names, worker=plan.worker, words=", ".join(words)), namespace)
+    prepare = note = ""
+    if notes:
+        words_of = struct.Struct(f"={notes.format}")
+        namespace |= {**notes._asdict(), "no_rules": LaunchRules()}
+        namespace |= {"words_of": words_of.pack, "stamp": struct.Struct(f"=q{words_of.size}s").pack}
+        noted = [_noted(argument[name], parameter) for name, parameter in usage.parameters.items()]
+        prepare, note = _PREPARE.format(", ".join(noted)), _NOTE
+    source = _SHORTCUT.format(
+        names=", ".join(argument.values()),
+        unless_current="" if pinned else _UNLESS_CURRENT,
+        worker=plan.worker,
+        words=", ".join(words),
+        prepare=prepare,
+        note=note,
+    )
+    exec(source, namespace)
     shortcut: Any = namespace["shortcut"]
     return shortcut  # type: ignore[no-any-return]
+
+
+def _noted(argument: str, parameter: Parameter) -> str:
+    if parameter.mode is None:
+        return argument
+    return f"{'written' if parameter.mode.writes else 'read'}[{argument}._id]"

@@ -17,7 +17,7 @@ from numba.core.registry import CPUDispatcher, cpu_target
 # What these hold does not change within a version, so they are used as they are.
 _LIBRARIES = {"numba", "numpy", "scipy"}
 _STANDARD_FOLDER = str(Path(dis.__file__).parent)
-_UNBOUND: Any = object()
+UNBOUND: Any = object()
 
 
 def walk_code(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -48,7 +48,7 @@ def _content(cell: types.CellType) -> object:
     try:
         return cell.cell_contents
     except ValueError:
-        return _UNBOUND
+        return UNBOUND
 
 
 def _like(model: tuple[Any, ...], items: list[object]) -> object:
@@ -77,20 +77,20 @@ class Snapshot:
         self.jitted = function if hasattr(function, "py_func") else None
         self.function: types.FunctionType = getattr(function, "py_func", function)
         self.code = self.function.__code__
-        self._attributes = _names(self.code, "LOAD_ATTR", "LOAD_METHOD")
+        self.attributes = _names(self.code, "LOAD_ATTR", "LOAD_METHOD")
         self._global_names = _names(self.code, "LOAD_GLOBAL", "LOAD_NAME")
-        self._globals: dict[str, object] = {}
-        self._cells = [_UNBOUND] * len(self.code.co_freevars)
+        self.globals: dict[str, object] = {}
+        self.cells = [UNBOUND] * len(self.code.co_freevars)
         self._bind()
 
     def _bind(self) -> None:
         available = self.function.__globals__
         for name in self._global_names:
-            if name not in self._globals and name in available:
-                self._globals[name] = self._freeze(available[name], ())
+            if name not in self.globals and name in available:
+                self.globals[name] = self._freeze(available[name], ())
         for index, cell in enumerate(self.function.__closure__ or ()):
-            if self._cells[index] is _UNBOUND:
-                self._cells[index] = self._freeze(_content(cell), ())
+            if self.cells[index] is UNBOUND:
+                self.cells[index] = self._freeze(_content(cell), ())
 
     def complete(self) -> None:
         """Bind the names that did not exist yet, such as a helper further down in a module."""
@@ -103,7 +103,7 @@ class Snapshot:
             for code in walk_code(member.code):
                 for step in dis.get_instructions(code):
                     name = step.argval if step.opname == "LOAD_GLOBAL" else None
-                    if name and name not in member._globals and not hasattr(builtins, name):
+                    if name and name not in member.globals and not hasattr(builtins, name):
                         return name, code.co_filename, step.positions and step.positions.lineno
         return None
 
@@ -120,7 +120,7 @@ class Snapshot:
             return _like(value, [self._freeze(item, modules) for item in value])
         if isinstance(value, types.ModuleType) and not in_library(value) and value not in modules:
             module = Module(value.__name__)
-            for name in self._attributes:
+            for name in self.attributes:
                 if name in vars(value):
                     module.attributes[name] = self._freeze(vars(value)[name], (*modules, value))
             return module
@@ -182,16 +182,16 @@ class Snapshot:
 
         for member, (function, _) in built.items():
             function.__globals__.update(
-                {name: thaw(value) for name, value in member._globals.items()}
+                {name: thaw(value) for name, value in member.globals.items()}
             )
-            for cell, value in zip(function.__closure__ or (), member._cells, strict=True):
-                if value is not _UNBOUND and _content(cell) is _UNBOUND:
+            for cell, value in zip(function.__closure__ or (), member.cells, strict=True):
+                if value is not UNBOUND and _content(cell) is UNBOUND:
                     cell.cell_contents = thaw(value)
         return built[self][1]
 
     def bound(self) -> tuple[object, ...]:
         """Return its globals, each with its name, and then the values of its closure."""
-        return (*self._globals.items(), *self._cells)
+        return (*self.globals.items(), *self.cells)
 
     def options(self) -> dict[str, Any]:
         """Return the keywords that numba's decorator was given, if the function has one."""

@@ -23,6 +23,7 @@ _serials = itertools.count(1)
 _registered: weakref.WeakValueDictionary[int, CompositeHandle] = weakref.WeakValueDictionary()
 # A loop takes the same parts again and again, and their new buffers should stay on the devices.
 _PARTS_KEPT = 1024
+_OUTLINE = ("hollow", "whole_name", "first_row", "shape", "size", "footprint", "description")
 
 
 class Registry(Protocol):
@@ -138,6 +139,21 @@ class CompositeHandle:
                     "tasks write to it would be lost. Slice it, or name it in `read_only`."
                 )
         return CompositeHandle(self._keeper, value, handles, self._whole_name, first_row=first)
+
+    def _outline(self) -> dict[str, Any]:
+        """Return all that a call needs of it beside its handles. That holds none of its arrays."""
+        return {name: getattr(self, f"_{name}") for name in _OUTLINE}
+
+    @classmethod
+    def _around(
+        cls, outline: dict[str, Any], keeper: Registry, handles: dict[str, Handle]
+    ) -> CompositeHandle:
+        """Return a handle for calls alone, like the one that gave `outline`."""
+        twin = cls.__new__(cls)
+        vars(twin).update({f"_{name}": outline[name] for name in _OUTLINE})
+        twin._keeper, twin._value, twin._handles = keeper, twin._hollow, handles
+        twin._given, twin._serial = None, next(_serials)
+        return twin
 
     def read(self) -> Any:
         """Wait for the tasks that write this data, and return a copy of it, of its own type."""

@@ -6,14 +6,17 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NoReturn, Protocol, SupportsIndex
+from typing import Any, NoReturn, Protocol, SupportsIndex, TypeVar
 
 import numpy as np
 
 from workbench.boxes import Box, whole
+from workbench.data.observers import Action, observers
 from workbench.data.store import Region, Store
 from workbench.errors import DataError
 from workbench.modes import Array, Mode, as_declared
+
+T = TypeVar("T")
 
 
 class Keeper(Protocol):
@@ -41,13 +44,14 @@ class Keeper(Protocol):
 class Handle:
     """Registered data, or a region of it. `wb.register` and `wb.empty` make them."""
 
-    # `_kind` and `_address` are all that a quick call reads. They exist once a task has used the
-    # handle, so that tiles which no task uses cost nothing.
+    # `_kind`, `_address` and `_id` are all that a quick call reads. They exist once a task has used
+    # the handle, so that tiles which no task uses cost nothing.
     __slots__ = (
         "__weakref__",
         "_address",
         "_axes",
         "_box",
+        "_id",
         "_keeper",
         "_kind",
         "_parent",
@@ -57,6 +61,7 @@ class Handle:
     )
     _kind: int
     _address: int
+    _id: int
 
     def __init__(
         self,
@@ -158,7 +163,7 @@ class Handle:
 
     def read(self) -> Array:
         """Wait for the tasks that write this data, and return a copy of it."""
-        return self._keeper.read(self)
+        return self._do("read", self._keeper.read)
 
     def acquire(self, mode: object = Mode.RW) -> AbstractContextManager[Array]:
         """Use the host's array in a `with` block, as a task with this mode would.
@@ -168,15 +173,18 @@ class Handle:
         declared = as_declared(mode)
         if not isinstance(declared, Mode) or declared.commutes:
             raise ValueError(f"{declared!r} is for tasks. Acquire with wb.R, wb.W or wb.RW.")
-        return self._keeper.acquire(self, declared)
+        block = self._keeper.acquire(self, declared)
+        for observer in observers.get(self._keeper, ()):
+            block = observer.acquiring(self, declared, block)
+        return block
 
     def prefetch(self, node: str) -> None:
         """Start a copy to `node`, such as `"cuda:0"`, once the tasks that write this have run."""
-        self._keeper.prefetch(self, node)
+        self._do("prefetch", self._keeper.prefetch, node)
 
     def wont_use(self) -> None:
         """Say that after the tasks so far, this data may be written back and evicted first."""
-        self._keeper.wont_use(self)
+        self._do("wont_use", self._keeper.wont_use)
 
     def unregister(self) -> Array:
         """Wait for the tasks on this array, and give it back, up to date and writable."""
@@ -184,7 +192,15 @@ class Handle:
             raise DataError(
                 f"{self.name} is a region. Unregister the handle of the whole array instead."
             )
-        return self._keeper.unregister(self)
+        return self._do("unregister", self._keeper.unregister)
+
+    def _do(self, action: Action, act: Callable[..., T], *details: str) -> T:
+        """Act, and tell the open recordings."""
+        notes = [each.using(self, action, *details) for each in observers.get(self._keeper, ())]
+        result = act(self, *details)
+        for note in notes:
+            note(result)
+        return result
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -206,7 +222,7 @@ class Handle:
         """Return the dense region that kernels see."""
         if self._used is None:
             region = self._keeper.region(self)
-            self._address = region.record.address
+            self._address, self._id = region.record.address, region.record.id
             self._kind = self._keeper.kind(self._store, self.ndim)
             self._used = region
         return self._used

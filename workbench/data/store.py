@@ -11,7 +11,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from workbench.boxes import Box, Partition, extent, slices, volume, whole
+from workbench.boxes import Box, Partition, coalesce, extent, slices, volume, whole
 from workbench.core.model import HOST, Area, ArraySpec
 from workbench.data.latch import Latch
 from workbench.engine import records
@@ -75,6 +75,9 @@ class Store:
         # The user's array, to be unlocked at the end. None if the data is ours alone.
         self.lent: Array | None = None
         self.given_back = Latch()
+        self.began_blank = not written
+        # These are called when the data is home for good, even if its handle was dropped.
+        self.on_release: list[Callable[[Store], None]] = []
         # The box of each region, by its id, for the log.
         self.boxes: dict[int, Box] = {}
 
@@ -196,6 +199,18 @@ class Store:
             pieces = self._cover(box)
         poison = next((piece.poison for piece in pieces if piece.poison), 0)
         return poison, all(piece.written for piece in pieces)
+
+    def survey(self) -> tuple[list[Box], list[Box], bool]:
+        """Return the boxes with values and the poisoned ones, once no writer is left.
+
+        Also say whether the home is known to be up to date.
+        """
+        with self._lock:
+            written = [piece for piece in self._partition if piece.state.written]
+        sound = coalesce(piece.box for piece in written if not piece.state.poison)
+        poisoned = coalesce(piece.box for piece in written if piece.state.poison)
+        at_home = all(p.state.place == records.HOME and not p.state.reducing for p in written)
+        return sound, poisoned, at_home and not self.elsewhere
 
     def forget_regions(self) -> None:
         """Free the packed copies, once the data is home for good."""

@@ -1,0 +1,55 @@
+"""The open recordings, which are told what the program does with its handles and codelets."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from workbench.modes import Array, Mode
+
+if TYPE_CHECKING:
+    from workbench.data.handle import Handle
+
+Action = Literal["read", "acquire", "prefetch", "wont_use", "unregister", "drop"]
+
+
+class Observer(Protocol):
+    def calling(self, caller: Any, values: Any, options: Any) -> Callable[[Any], None]:
+        """Prepare for a call, and return what to give its task if it is not refused."""
+
+    def quick_notes(self, caller: Any, values: Any, options: Any) -> Any:
+        """Return the `Notes` with which calls like this one can take the quick way, or None."""
+
+    def using(self, handle: Handle, action: Action, detail: str = "") -> Callable[..., None]:
+        """Prepare for an action, and return what to call when it is done, with any values."""
+
+    def acquiring(
+        self, handle: Handle, mode: Mode, block: AbstractContextManager[Array]
+    ) -> AbstractContextManager[Array]:
+        """Return `block`, wrapped so that what it writes is seen."""
+
+
+observers: dict[object, tuple[Observer, ...]] = {}
+"""By the keeper of the runtime that they record. It is empty while nothing is recorded."""
+
+shortcuts: dict[Hashable, Callable[..., Any]] = {}
+"""The quick ways of all codelets, for as long as the same recordings are open."""
+
+changing = threading.RLock()
+
+
+def attach(keeper: object, observer: Observer) -> None:
+    with changing:
+        observers[keeper] = (*observers.get(keeper, ()), observer)
+        shortcuts.clear()
+
+
+def detach(keeper: object, observer: Observer) -> None:
+    with changing:
+        if others := tuple(other for other in observers.get(keeper, ()) if other is not observer):
+            observers[keeper] = others
+        else:
+            observers.pop(keeper, None)
+        shortcuts.clear()
