@@ -221,7 +221,8 @@ class Custody:
         Return its serial number, unless it had been submitted before.
         """
         if not store.root.given_back:
-            mode = Mode.W if store.lent is None and store in self._dropped else Mode.RW
+            unseen = store.lent is None and store in self._dropped and not store.on_release
+            mode = Mode.W if unseen else Mode.RW
             with contextlib.suppress(Refusal):  # Another thread came first.
                 page, index = self._submitter.submit(_homing(store, mode, records.RELEASE))
                 return page.first_serial() + index
@@ -229,6 +230,8 @@ class Custody:
 
     def finish_release(self, store: Store) -> None:
         """Unlock the array of a store that no task will use again."""
+        for watcher in store.on_release[:]:
+            watcher(store)
         # An interrupted `register` may not have got as far as the loan.
         with _loans.lock, contextlib.suppress(ValueError):  # The user may have locked its base.
             if store.lent is not None and _loans.remove(store.lent, lambda loan: loan[0] is store):
