@@ -2,18 +2,46 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 
+from workbench.data import observers
 from workbench.dispatch.recording import recorded
 from workbench.dispatch.runtimes import runtime
+from workbench.errors import TaskError
+from workbench.reruns import storage
+from workbench.reruns.journal import Journal
 from workbench.run import Run
+from workbench.runs.trace import Trace
 
 
 @contextlib.contextmanager
-def record() -> Iterator[Run]:
+def record(*, data: bool = False) -> Iterator[Run]:
     """Record the tasks submitted in a `with` block. Leaving the block waits for them.
 
     If any failed, that raises `TaskError`, and the run is complete all the same.
+
+    With `data=True` the run also keeps copies of the inputs and outputs, and the codelets' code.
+    `rerun` then starts from those inputs, checks the outputs, and works from a saved file.
     """
-    run = Run()
-    with recorded(runtime()._executor, run._finish):
-        yield run
+    if not isinstance(data, bool):
+        raise TypeError(f"data= is True or False, not {data!r}.")
+    run, executor = Run(), runtime()._executor
+    journal, interrupted = Journal(executor, data=data), True
+    traces: list[Trace] = []
+    try:
+        with recorded(executor, traces.append):
+            observers.attach(executor.custody, journal)
+            yield run
+        interrupted = False
+    except TaskError:
+        interrupted = False
+        raise
+    finally:
+        try:
+            for trace in traces:
+                run._finish(trace)
+                run._calls = journal.finish(trace, interrupted=interrupted)
+        finally:
+            observers.detach(executor.custody, journal)
+        if data and traces:
+            run._finish(replace(traces[0], attachments=storage.store(run._calls)))
