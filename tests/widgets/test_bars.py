@@ -3,7 +3,7 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 
-from workbench.widgets.bars import merge
+from workbench.views.bars import merge
 
 
 def merge_one_by_one(intervals, origin, width):

@@ -1,7 +1,7 @@
 import pytest
 
 from workbench.runs.trace import Outcome
-from workbench.widgets.machine import counts_at, links_at, nodes_at
+from workbench.views.machine import counts_at, links_at, nodes_at
 
 from .traces import NAN, make_trace, task
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from workbench.runs.trace import Outcome
-from workbench.widgets.timeline import latest_burst, timeline
+from workbench.views.timeline import latest_burst, timeline
 
 from .traces import NAN, dense_trace, make_trace, task
 

@@ -8,9 +8,9 @@ from typing import Any, Protocol
 import traitlets
 
 from workbench.runs.trace import Trace
-from workbench.widgets.machine import machine_at
+from workbench.views.machine import machine_at
+from workbench.views.timeline import latest_burst, timeline
 from workbench.widgets.sampler import SAMPLER
-from workbench.widgets.timeline import latest_burst, timeline
 from workbench.widgets.view import View
 
 SMOOTHING_SECONDS = 1.0

@@ -1,19 +1,15 @@
 // The Bokeh figure under the timeline: lanes, bars, axes and a cursor.
 
-import { formatInstant, formatShare } from "./format.js";
+import { formatInstant } from "../views/format.js";
+import { BORDER, FAILURE, FONT_SIZE, Lanes, busyLabel } from "../views/lanes.js";
 
-const FONT_SIZE = 11;
-const BORDER = { top: 4, bottom: 26, right: 70 };
-const BAR_HEIGHT = 0.76; // Of a lane.
-const FAILURE = "#e3001b";
+const QUAD_FIELDS = ["left", "right", "top", "bottom", "fill", "line"];
 
-export class LanePlot {
+export class LanePlot extends Lanes {
   /** `onZoom` is called when the user, and not `setRange`, changes the range. */
   constructor(Bokeh, host, onZoom) {
+    super(host);
     this.Bokeh = Bokeh;
-    this.host = host;
-    this.lanes = [];
-    this.border = { ...BORDER, left: 0 };
     this.x = new Bokeh.Range1d({ start: 0, end: 1, min_interval: 1e-7 });
     this.y = new Bokeh.Range1d({ start: 1, end: 0 });
     const drag = new Bokeh.BoxZoomTool({ dimensions: "width" });
@@ -76,9 +72,7 @@ export class LanePlot {
         formatInstant(tick, this.x.end, all[1] - all[0] || this.x.end - this.x.start),
       ),
       axis("left", this.laneTicker, (tick) => lane(tick)?.name ?? ""),
-      axis("right", this.laneTicker, (tick) =>
-        lane(tick)?.busy == null ? "" : `${formatShare(lane(tick).busy)} busy`,
-      ),
+      axis("right", this.laneTicker, (tick) => busyLabel(lane(tick))),
     ];
     this.grid = new Grid({ dimension: 0, ticker: this.timeTicker, grid_line_alpha: 0.12 });
     this.figure.add_layout(this.grid);
@@ -86,7 +80,7 @@ export class LanePlot {
 
   addQuads(style) {
     const sides = ["left", "right", "top", "bottom"];
-    const data = Object.fromEntries([...sides, "fill", "line"].map((name) => [name, []]));
+    const data = Object.fromEntries(QUAD_FIELDS.map((name) => [name, []]));
     const fields = Object.fromEntries(sides.map((field) => [field, { field }]));
     const glyph = new this.Bokeh.Quad({ ...fields, ...style });
     return this.figure.add_glyph(glyph, new this.Bokeh.ColumnDataSource({ data }));
@@ -103,12 +97,9 @@ export class LanePlot {
     if (index >= 0) this.Bokeh.documents.splice(index, 1);
   }
 
-  /** A canvas cannot use CSS variables, so copy the page's colours into the figure. */
   matchTheme() {
-    const style = getComputedStyle(this.host);
-    const ink = style.color || "black";
-    this.paper = style.backgroundColor || "white";
-    this.font = style.fontFamily || "sans-serif";
+    super.matchTheme();
+    const { ink } = this;
     for (const axis of this.axes) {
       axis.setv({ major_label_text_color: ink, major_label_text_alpha: 0.8, major_label_text_font: this.font });
     }
@@ -125,61 +116,22 @@ export class LanePlot {
     this.settingRange = false;
   }
 
-  get pixelSeconds() {
-    const width = this.host.clientWidth - this.border.left - this.border.right;
-    return (this.x.end - this.x.start) / Math.max(width, 100);
-  }
-
-  /** The lane and the time at a point of the host element, or null outside the lanes. */
-  locate(x, y) {
-    const time = this.x.start + (x - this.border.left) * this.pixelSeconds;
-    const lane = Math.floor((y - this.border.top) / this.laneHeight);
-    return time < this.x.start || time > this.x.end ? null : { lane, time };
+  setCursor(time) {
+    this.cursor.location = time;
   }
 
   setLanes(lanes) {
-    this.lanes = lanes;
-    const ruler = new OffscreenCanvas(1, 1).getContext("2d");
-    ruler.font = `${FONT_SIZE}px ${this.font}`;
-    const widest = Math.max(...lanes.map((lane) => ruler.measureText(lane.name).width));
-    this.border.left = Math.ceil(Math.max(widest, 64)) + 14;
-    this.laneHeight = lanes.length > 24 ? 14 : lanes.length > 10 ? 18 : 28;
-    this.figure.setv({
-      min_border_left: this.border.left,
-      height: lanes.length * this.laneHeight + BORDER.top + BORDER.bottom,
-    });
-    this.timeTicker.desired_num_ticks = this.host.clientWidth > 900 ? 7 : 4;
+    super.setLanes(lanes);
+    this.figure.setv({ min_border_left: this.border.left, height: this.height });
+    this.timeTicker.desired_num_ticks = this.tickCount;
     this.y.start = Math.max(lanes.length, 1);
     this.laneTicker.ticks = lanes.map((_, lane) => lane + 0.5);
   }
 
   setBars(bars) {
-    const [start, end] = this.range;
-    const pixel = this.pixelSeconds;
-    // An outline parts wide neighbours, and keeps the thinnest bar visible.
-    const isWide = (bar) => bar.count === 1 && bar.end - bar.start > 4 * pixel;
-    const inset = (bar) => (isWide(bar) ? 0 : 1 / this.laneHeight);
-    const fill = (renderer, rows) => {
-      renderer.data_source.data = {
-        // A canvas loses precision on shapes that reach far outside it.
-        left: rows.map((bar) => Math.max(bar.start, start - 4 * pixel)),
-        right: rows.map((bar) => Math.min(bar.end, end + 4 * pixel)),
-        top: rows.map((bar) => bar.lane + 0.5 + BAR_HEIGHT * (0.5 - fullness(bar)) + inset(bar)),
-        bottom: rows.map((bar) => bar.lane + 0.5 + BAR_HEIGHT * 0.5 - inset(bar)),
-        fill: rows.map((bar) => bar.colour),
-        line: rows.map((bar) => (isWide(bar) ? this.paper : bar.colour)),
-      };
-    };
-    const visible = bars.filter((bar) => bar.end >= start && bar.start <= end);
-    const track = (_, lane) => ({ lane, start, end, count: 1, colour: this.paper });
-    fill(this.tracks, this.lanes.map(track));
-    fill(this.bars, visible);
-    fill(this.failures, visible.filter((bar) => bar.failed));
+    for (const [renderer, boxes] of Object.entries(this.boxes(bars))) {
+      const column = (name) => [name, boxes.map((box) => box[name])];
+      this[renderer].data_source.data = Object.fromEntries(QUAD_FIELDS.map(column));
+    }
   }
-}
-
-/** A merged bar is as tall as it is busy, so that gaps too narrow to draw still show. */
-function fullness(bar) {
-  if (bar.count === 1 || bar.failed) return 1;
-  return Math.min(Math.max(bar.busy / (bar.end - bar.start) || 0, 0.2), 1);
 }

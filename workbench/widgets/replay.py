@@ -6,8 +6,8 @@ from typing import Any
 import traitlets
 
 from workbench.runs.trace import Trace
-from workbench.widgets.machine import counts_at, machine_at
-from workbench.widgets.timeline import timeline, whole
+from workbench.views.machine import counts_at, machine_at
+from workbench.views.timeline import timeline, whole
 from workbench.widgets.view import View
 
 # Traffic is averaged over this share of the time on show.
@@ -18,18 +18,21 @@ class Player(View):
     """Shows a trace at `time`, in seconds. The slider sets it, and so can Python."""
 
     time = traitlets.Float(0.0).tag(sync=True)
+    _predicted = traitlets.Bool(False).tag(sync=True)
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         super().__init__()
+        self._predicted = trace.predicted
         self.overview = timeline(trace, whole(trace))
         self._show_instant()
 
     def __repr__(self) -> str:
         tasks = sum(counts_at(self._trace, math.inf).values())
         return (
-            f"<Player: {tasks:,} tasks on {len(self._trace.workers)} workers in "
-            f"{self._trace.duration:.3g} s. Run this cell in Jupyter to play it.>"
+            f"<Player{' (predicted)' * self._predicted}: {tasks:,} tasks on "
+            f"{len(self._trace.workers)} workers in {self._trace.duration:.3g} s. "
+            "Run this cell in Jupyter to play it.>"
         )
 
     @traitlets.validate("time")

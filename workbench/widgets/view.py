@@ -7,8 +7,9 @@ import anywidget
 import traitlets
 
 from workbench.runs.trace import Trace
-from workbench.widgets import assets
-from workbench.widgets.timeline import Timeline, Window, timeline
+from workbench.views import assets
+from workbench.views.timeline import Timeline, Window, timeline
+from workbench.widgets.library import library_id
 
 
 class View(anywidget.AnyWidget):
@@ -17,8 +18,8 @@ class View(anywidget.AnyWidget):
     Pictures are state and not messages, so that a reloaded page finds them again.
     """
 
-    _esm = assets.script()
-    _css = assets.stylesheet()
+    _esm = assets.script("workbench.widgets", "bokeh", "plot", "widget")
+    _css = assets.text("view.css")
     _library = traitlets.Unicode().tag(sync=True)
 
     machine: Any = traitlets.Dict(allow_none=True, default_value=None).tag(sync=True)
@@ -28,7 +29,7 @@ class View(anywidget.AnyWidget):
     detail: Any = traitlets.Dict(allow_none=True, default_value=None).tag(sync=True)
 
     def __init__(self) -> None:
-        super().__init__(_library=assets.library_id())
+        super().__init__(_library=library_id())
 
     @traitlets.validate("zoom")
     def _check_zoom(self, proposal: Any) -> list[float] | None:

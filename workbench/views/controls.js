@@ -3,6 +3,8 @@
 import { button, div, element } from "./dom.js";
 
 const SWEEP_SECONDS = 10; // How long the range on show takes to play, however long it is.
+const SPEEDS = [0.1, 0.25, 0.5, 1, 2, 4, 10];
+const REAL_TIME = "real";
 const SLIDER_STEPS = 1000;
 const SEND_EVERY_MS = 80;
 
@@ -22,7 +24,17 @@ export class PlayerControls {
       this.draw();
       this.send();
     });
-    this.element = div("wb-controls", this.toggle, this.slider);
+    const speeds = SPEEDS.map((speed) => new Option(`${speed}×`, speed, speed === 1, speed === 1));
+    this.speed = element("select", "wb-button wb-speed", ...speeds, new Option(REAL_TIME));
+    this.speed.setAttribute("aria-label", "Speed");
+    this.speed.title = `At 1× the range on show takes ${SWEEP_SECONDS} seconds. "real" is the run's own pace.`;
+    this.element = div("wb-controls", this.toggle, this.slider, this.speed);
+  }
+
+  /** The seconds of the run that pass in one of ours. */
+  get pace() {
+    const [start, end] = this.plot.range;
+    return this.speed.value === REAL_TIME ? 1 : (this.speed.value * (end - start)) / SWEEP_SECONDS;
   }
 
   remove() {
@@ -31,7 +43,7 @@ export class PlayerControls {
 
   /** Follows a time that Python, or another view of this player, has set. */
   follow() {
-    if (!this.playing) this.time = this.model.get("time");
+    if (!this.playing || this.model.isLocal) this.time = this.model.get("time");
     this.draw();
   }
 
@@ -41,8 +53,8 @@ export class PlayerControls {
     this.playing = true;
     let [last, sent] = [performance.now(), 0];
     const step = () => {
-      const [now, [start, end]] = [performance.now(), this.plot.range];
-      this.time = Math.min(this.time + ((end - start) * (now - last)) / 1000 / SWEEP_SECONDS, end);
+      const [now, [, end]] = [performance.now(), this.plot.range];
+      this.time = Math.min(this.time + (this.pace * (now - last)) / 1000, end);
       last = now;
       if (this.time === end) return this.pause();
       if (now - sent >= SEND_EVERY_MS) {
@@ -73,7 +85,7 @@ export class PlayerControls {
     if (this.toggle.textContent !== label) this.toggle.textContent = label;
     this.toggle.classList.toggle("wb-playing", this.playing);
     this.slider.value = (SLIDER_STEPS * (this.time - start)) / (end - start);
-    this.plot.cursor.location = this.time;
+    this.plot.setCursor(this.time);
     // The slider lies under the lanes, so that its thumb is under the cursor.
     this.element.style.setProperty("--left", `${this.plot.border.left}px`);
     this.element.style.setProperty("--right", `${this.plot.border.right}px`);

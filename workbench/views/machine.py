@@ -5,7 +5,7 @@ from typing import TypedDict
 import numpy as np
 
 from workbench.runs.trace import Outcome, Trace
-from workbench.widgets.bars import sum_by
+from workbench.views.bars import sum_by
 
 LISTED_ARRAYS = 5
 
@@ -49,9 +49,20 @@ def machine_at(trace: Trace, time: float, *, smoothing: float) -> Machine:
     return Machine(
         time=time,
         counts=counts_at(trace, time),
-        nodes=nodes_at(trace, time),
+        nodes=nodes_at(trace, time) if records_memory(trace) else [],
         links=links_at(trace, time, smoothing),
     )
+
+
+def records_memory(trace: Trace) -> bool:
+    """Whether no rows mean that nothing was held or moved. StarPU's traces just do not say."""
+    return not trace.from_starpu or bool(len(trace.allocations) or len(trace.transfers))
+
+
+def capacity_of(trace: Trace, node: int) -> int:
+    info = trace.nodes[node]
+    # The host's limit leaves out the registered arrays, so it is no bound on its use.
+    return info.limit if node and info.limit else info.capacity
 
 
 def counts_at(trace: Trace, time: float) -> dict[str, int]:
@@ -87,8 +98,7 @@ def nodes_at(trace: Trace, time: float) -> list[Node]:
             Node(
                 name=info.name,
                 hardware=info.hardware,
-                # The host's limit leaves out the registered arrays, so it is no bound on its use.
-                capacity=info.limit if index and info.limit else info.capacity,
+                capacity=capacity_of(trace, index),
                 used=int(held.sum()),
                 contents=contents,
             )
@@ -126,6 +136,8 @@ def links_at(trace: Trace, time: float, smoothing: float) -> list[Link]:
 
 def links_of(trace: Trace) -> list[tuple[int, int]]:
     """List each device's links with the host, used or not, and then any other that was used."""
+    if not records_memory(trace):
+        return []
     nodes = len(trace.nodes)
     links = [link for device in range(1, nodes) for link in ((0, device), (device, 0))]
     codes = trace.transfers["source"].astype(np.intp) * nodes + trace.transfers["target"]
@@ -138,7 +150,12 @@ def array_name(trace: Trace, array: int) -> str:
     return info.name if info and info.name else f"array {array}"
 
 
-def _content(trace: Trace, array: int, held: int) -> Content:
+def array_detail(trace: Trace, array: int) -> str:
     info = trace.arrays.get(array)
-    detail = f"{' × '.join(map(str, info.shape))} {info.dtype}".strip() if info else ""
-    return Content(name=array_name(trace, array), detail=detail, bytes=held)
+    if info is None or trace.from_starpu:  # StarPU's handles have a size, but no shape or type.
+        return ""
+    return f"{' × '.join(map(str, info.shape))} {info.dtype}".strip()
+
+
+def _content(trace: Trace, array: int, held: int) -> Content:
+    return Content(name=array_name(trace, array), detail=array_detail(trace, array), bytes=held)

@@ -1,10 +1,10 @@
-// Reads the binary columns that timeline.py packs.
+// Reads the binary columns that timeline.py packs. The exported page adds the last two.
 
-const COLUMN_TYPES = {
+export const COLUMN_TYPES = {
   lane: Uint16Array,
   start: Float32Array,
   end: Float32Array,
-  kind: Uint16Array,
+  kind: Uint32Array,
   count: Uint32Array,
   busy: Float32Array,
   id: Float64Array,
@@ -12,6 +12,8 @@ const COLUMN_TYPES = {
   running: Uint8Array,
   array: Float64Array,
   bytes: Float64Array,
+  row: Uint32Array,
+  critical: Uint8Array,
 };
 
 /** Returns an object per bar, with its times measured from `origin`. */

@@ -42,6 +42,7 @@ export function describeBar(bar, timeline, pixelSeconds) {
     : transferFacts(bar, timeline.arrays[bar.array]);
   facts.push(["start", formatInstant(bar.start, bar.end, pixelSeconds)]);
   facts.push(["on", timeline.lanes[bar.lane].name]);
+  if (bar.isTask && bar.count === 1) facts.push(...(timeline.moreFacts?.(bar) ?? []));
   return [
     div("", swatch(bar.colour), element("b", "", title)),
     div("wb-facts", ...facts.flatMap(([name, value]) => [span("wb-muted", name), span("", value)])),

@@ -3,15 +3,20 @@
 import { readBars } from "./columns.js";
 import { button, div, span, swatch } from "./dom.js";
 import { formatCount, formatSeconds } from "./format.js";
-import { LanePlot } from "./plot.js";
 import { barAt, describeBar } from "./tooltip.js";
 
 const TRANSFER_COLOUR = "#8b949e";
 const ZOOM_DELAY_MS = 60;
+const LEGEND_ENTRIES = 20;
+
+function longest(codelets, count) {
+  if (codelets.length <= count) return codelets;
+  return [...codelets].sort((a, b) => b.seconds - a.seconds).slice(0, count);
+}
 
 export class TimelinePanel {
   /** `onDraw` is called whenever the range on show may have changed. */
-  constructor(Bokeh, model, hint, onDraw) {
+  constructor(makePlot, model, hint, onDraw) {
     this.model = model;
     this.onDraw = onDraw;
     this.zoomed = false;
@@ -30,7 +35,7 @@ export class TimelinePanel {
       div("wb-legend-row", this.legend, this.hint, this.reset),
       div("wb-plot", this.canvas, this.tooltip),
     );
-    this.plot = new LanePlot(Bokeh, this.canvas, () => this.onZoom());
+    this.plot = makePlot(this.canvas, () => this.onZoom());
     this.canvas.addEventListener("dblclick", () => this.showAll());
     this.canvas.addEventListener("pointermove", (event) => this.hover(event.buttons ? null : event));
     this.canvas.addEventListener("pointerleave", () => this.hover(null));
@@ -43,10 +48,12 @@ export class TimelinePanel {
 
   onZoom() {
     this.zoomed = true;
-    this.draw();
     clearTimeout(this.zoomTimer);
     const askForDetail = () => this.sendZoom(this.plot.range.map((time) => time + this.origin));
-    this.zoomTimer = setTimeout(askForDetail, ZOOM_DELAY_MS);
+    // A kernel would be flooded by every step of a zoom.
+    if (this.model.isLocal) askForDetail();
+    else this.zoomTimer = setTimeout(askForDetail, ZOOM_DELAY_MS);
+    this.draw();
   }
 
   showAll() {
@@ -106,14 +113,17 @@ export class TimelinePanel {
     const entry = (mark, name, figures) =>
       span("wb-entry", mark, span("wb-clipped", name), span("wb-muted", figures));
     const { codelets, lanes } = this.shown;
-    const entries = codelets.map(({ colour, name, count, seconds }) =>
+    const listed = longest(codelets, LEGEND_ENTRIES);
+    const entries = listed.map(({ colour, name, count, seconds }) =>
       entry(swatch(colour), name, `${formatCount(count)}× · ${formatSeconds(seconds)}`),
     );
+    const unlisted = codelets.length - listed.length;
+    if (unlisted) entries.push(span("wb-muted", `and ${formatCount(unlisted)} more`));
     if (this.bars.some((bar) => !bar.isTask)) entries.push(entry(swatch(TRANSFER_COLOUR), "transfer", ""));
     if (this.bars.some((bar) => bar.failed)) entries.push(entry(span("wb-swatch wb-hatched"), "failed", ""));
     this.legend.replaceChildren(...(entries.length ? entries : [span("wb-muted", "No tasks to show")]));
     this.reset.hidden = !this.zoomed;
-    this.hint.hidden = this.zoomed || !this.bars.length;
+    this.hint.hidden = (this.zoomed && !this.model.isLocal) || !this.bars.length;
     const tasks = formatCount(codelets.reduce((sum, each) => sum + each.count, 0), "task");
     this.canvas.setAttribute("aria-label", `Timeline of ${tasks} in ${formatCount(lanes.length, "lane")}`);
   }

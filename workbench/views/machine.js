@@ -43,7 +43,7 @@ function drawNode(node, largest) {
       clipped("wb-muted", node.hardware),
       span("wb-use", element("b", "", formatBytes(node.used)), span("wb-muted", limit)),
     ),
-    meter("wb-meter", node.capacity > 0 ? node.used / node.capacity : 0),
+    node.capacity > 0 ? meter("wb-meter", node.used / node.capacity) : div("wb-meter wb-unbounded"),
     div("wb-contents", ...(contents.length ? contents : [span("wb-muted", "Holds no data")])),
   );
   card.dataset.node = node.name;
@@ -69,6 +69,7 @@ function drawLink(link, nodes) {
 
 /** The host on the left, and to its right a row for each other node and the links to it. */
 export function drawMachine({ nodes, links }) {
+  if (!nodes.length) return div("wb-muted", "This trace records no memory or transfers. A simulation of it has both.");
   // One scale for all nodes, so that an array's copies can be compared.
   const largest = Math.max(1, ...nodes.flatMap((node) => node.contents.map((each) => each.bytes)));
   const [host, ...devices] = nodes.map((node) => drawNode(node, largest));

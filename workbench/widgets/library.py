@@ -1,37 +1,11 @@
-"""The code that the browser needs, read from installed packages and never from the network."""
+"""BokehJS, read from the installed package and never from the network."""
 
 import functools
 import gzip
-import re
 from importlib.resources import files
 
 import ipywidgets
 import traitlets
-
-# Each module comes after those that it imports.
-MODULES = (
-    "format",
-    "dom",
-    "columns",
-    "bokeh",
-    "machine",
-    "tooltip",
-    "plot",
-    "timeline",
-    "controls",
-    "view",
-)
-
-
-def script() -> str:
-    """Join our modules into one, since a widget's script has no address to import others from."""
-    here = files(__package__)
-    joined = "\n".join((here / f"{name}.js").read_text("utf-8") for name in MODULES)
-    return re.sub(r'^import .* from "\./\w+\.js";\n', "", joined, flags=re.MULTILINE)
-
-
-def stylesheet() -> str:
-    return (files(__package__) / "view.css").read_text("utf-8")
 
 
 class _Library(ipywidgets.Widget):  # type: ignore[misc]

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.runs.trace import Outcome, Table, Trace
-from workbench.widgets.bars import Bars, Floats, Indices, merge, sum_by
-from workbench.widgets.colours import CODELET_COLOURS
-from workbench.widgets.machine import array_name, links_of
+from workbench.views.bars import Bars, Floats, Indices, merge, sum_by
+from workbench.views.colours import CODELET_COLOURS
+from workbench.views.machine import array_name, links_of
 
 Window = tuple[float, float]
 
@@ -55,12 +55,12 @@ def whole(trace: Trace) -> Window:
 def latest_burst(trace: Trace) -> Window:
     """Return the window of the last tasks that ran without a long gap, and their transfers."""
     tasks = trace.tasks
-    ran = _ran(tasks)
+    ran = started(tasks)
     moved = ~np.isnan(trace.transfers["start"])
     if not ran.any() and not moved.any():
         return trace.duration, trace.duration + 1.0
     starts = np.concatenate([tasks["start"][ran], trace.transfers["start"][moved]])
-    ends = np.concatenate([_ends(tasks, trace)[ran], _ends(trace.transfers, trace)[moved]])
+    ends = np.concatenate([ends_of(tasks, trace)[ran], ends_of(trace.transfers, trace)[moved]])
     # Sorted apart, a start later than the end before it is a moment when nothing was going on.
     starts.sort()
     ends.sort()
@@ -79,7 +79,7 @@ def timeline(trace: Trace, window: Window) -> Timeline:
     columns = min(COLUMNS, MAX_CELLS // max(workers + len(links), 1))
 
     tasks = trace.tasks
-    rows, start, end = _within(window, tasks, trace, _ran(tasks))
+    rows, start, end = _within(window, tasks, trace, started(tasks))
     worker, codelet = (tasks[name][rows].astype(np.intp) for name in ("worker", "codelet"))
     outcome = tasks["outcome"][rows]
     bars = merge(worker, start, end, codelet, window=window, columns=columns)
@@ -141,13 +141,13 @@ def _legend(trace: Trace, codelet: Indices, seconds: Floats) -> list[Codelet]:
     ]
 
 
-def _ran(tasks: Table) -> NDArray[np.bool_]:
+def started(tasks: Table) -> NDArray[np.bool_]:
     ran: NDArray[np.bool_] = ~np.isnan(tasks["start"])
     ran &= (tasks["codelet"] >= 0) & (tasks["worker"] >= 0)
     return ran
 
 
-def _ends(table: Table, trace: Trace) -> Floats:
+def ends_of(table: Table, trace: Trace) -> Floats:
     """Return each row's end, which is the present for one still going on."""
     ends: Floats = np.where(np.isnan(table["end"]), trace.duration, table["end"])
     np.fmax(ends, table["start"], out=ends)
@@ -155,11 +155,11 @@ def _ends(table: Table, trace: Trace) -> Floats:
 
 
 def _within(
-    window: Window, table: Table, trace: Trace, started: NDArray[np.bool_]
+    window: Window, table: Table, trace: Trace, begun: NDArray[np.bool_]
 ) -> tuple[Indices, Floats, Floats]:
     """Return the indices, starts and ends of the rows that overlap `window`."""
-    start, end = table["start"], _ends(table, trace)
-    rows = np.flatnonzero(started & (start <= window[1]) & (end >= window[0]))
+    start, end = table["start"], ends_of(table, trace)
+    rows = np.flatnonzero(begun & (start <= window[1]) & (end >= window[0]))
     return rows, start[rows], end[rows]
 
 
@@ -169,7 +169,7 @@ def _pack(bars: Bars, window: Window) -> dict[str, bytes]:
         # Measured from the window's start, single precision is far finer than a pixel.
         "start": _bytes(bars.start - window[0], "<f4"),
         "end": _bytes(bars.end - window[0], "<f4"),
-        "kind": _bytes(bars.kind, "<u2"),
+        "kind": _bytes(bars.kind, "<u4"),
         "count": _bytes(bars.count, "<u4"),
         "busy": _bytes(bars.busy, "<f4"),
     }

@@ -1,6 +1,5 @@
-// The widget: puts the panels together and redraws them when the kernel's state changes.
+// Puts the panels together, and redraws them when the model's state changes.
 
-import { loadBokeh } from "./bokeh.js";
 import { PlayerControls } from "./controls.js";
 import { div, element, span } from "./dom.js";
 import { formatInstant, formatSeconds } from "./format.js";
@@ -18,7 +17,8 @@ function drawClock(model, plot) {
   const [start, end] = plot.range;
   const now = formatInstant(model.get("machine").time, end, (end - start) / 200);
   const total = formatSeconds(model.get("overview").end);
-  return [element("b", "wb-clock", now), span("wb-muted", ` of ${total}`)];
+  const mark = model.get("_predicted") ? span("wb-predicted", "Predicted") : "";
+  return [element("b", "wb-clock", now), span("wb-muted", ` of ${total}`), mark];
 }
 
 /** Calls `draw` once before the next paint, however often it is asked. A hidden tab never does. */
@@ -34,14 +34,15 @@ function oncePerFrame(draw) {
   return request;
 }
 
-async function renderView(model, el) {
+/** Returns a function that removes the view. `makePlot` makes the `Lanes` under the timeline. */
+export async function renderView(model, el, makePlot) {
   const isPlayer = model.get("time") !== undefined;
   const [status, counts, problem, machine] = ["status", "counts", "problem", "nodes"].map((name) => div(`wb-${name}`));
   const root = div(`wb-view ${isPlayer ? "wb-player" : "wb-dashboard"}`, div("wb-header", status, counts), problem, machine);
   el.append(root);
 
-  const hint = isPlayer ? "Drag to zoom" : "Latest activity · drag to zoom";
-  const timeline = new TimelinePanel(await loadBokeh(model), model, hint, () => controls?.draw());
+  const hint = model.get("hint") ?? (isPlayer ? "Drag to zoom" : "Latest activity · drag to zoom");
+  const timeline = new TimelinePanel(makePlot, model, hint, () => controls?.draw());
   const controls = isPlayer ? new PlayerControls(model, timeline.plot) : null;
   root.append(timeline.element, controls?.element ?? "");
 
@@ -78,23 +79,3 @@ async function renderView(model, el) {
     timeline.remove();
   };
 }
-
-export default () => {
-  let views = 0;
-  return {
-    async render({ model, el }) {
-      // The kernel samples only for a dashboard that is on the page.
-      const report = (change) => {
-        views += change;
-        const showing = model.get("_showing");
-        if (showing !== undefined) model.send({ visible: views > 0, showing });
-      };
-      const remove = await renderView(model, el);
-      report(+1);
-      return () => {
-        remove();
-        report(-1);
-      };
-    },
-  };
-};

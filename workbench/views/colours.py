@@ -25,21 +25,21 @@ class Colours:
 
     def __init__(self) -> None:
         self._given: dict[str, str] = {}
+        self._uses = Counter[str]()
         self._lock = threading.Lock()
 
     def of(self, names: Sequence[str]) -> list[str]:
         """Return the colours of names that are shown together."""
         with self._lock:
+            here = Counter(self._given.get(name) for name in names)
             for name in names:
                 if name not in self._given:
-                    self._given[name] = self._rarest(names)
+                    # Once the palette is used up, repeat a colour from another view first.
+                    colour = min(PALETTE, key=lambda each: (here[each], self._uses[each]))
+                    self._given[name] = colour
+                    here[colour] += 1
+                    self._uses[colour] += 1
             return [self._given[name] for name in names]
-
-    def _rarest(self, neighbours: Sequence[str]) -> str:
-        # Once the palette is used up, repeat a colour from another view before one from this.
-        here = Counter(self._given.get(name) for name in neighbours)
-        anywhere = Counter(self._given.values())
-        return min(PALETTE, key=lambda colour: (here[colour], anywhere[colour]))
 
 
 CODELET_COLOURS = Colours()

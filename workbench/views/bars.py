@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
+# A trace of StarPU's may name every task differently, and a table of bars by kinds is then huge.
+_FEW_KINDS = 256
+
 
 @dataclass(frozen=True)
 class Bars:
@@ -47,8 +50,8 @@ def merge(
 ) -> Bars:
     """Cut `window` into columns, and merge the narrow intervals that share a lane and a column.
 
-    An interval at least one column wide keeps a bar of its own. Nothing is sorted, so the cost
-    is linear.
+    An interval at least one column wide keeps a bar of its own. Unless there are very many
+    kinds, nothing is sorted, so the cost is linear.
     """
     width = (window[1] - window[0]) / columns
     length = end - start
@@ -65,19 +68,31 @@ def merge(
     member = np.empty(size, np.intp)
     member[bar_of] = np.arange(len(bar_of))
 
-    dense_kind, kinds = _renumber(kind)
-    # Every interval weighs something, so that one of no length still gives its bar a kind.
-    share = sum_by(bar_of * len(kinds) + dense_kind, length + 1e-15, size * len(kinds))
     return Bars(
         lane=lane[member],
         start=first,
         end=last,
-        kind=kinds[share.reshape(size, -1).argmax(axis=1)] if size else kinds,
+        kind=_dominant(bar_of, size, kind, length),
         count=np.bincount(bar_of, minlength=size),
         busy=sum_by(bar_of, length, size),
         member=member,
         bar_of=bar_of,
     )
+
+
+def _dominant(bar_of: Indices, bars: int, kind: Indices, length: Floats) -> Indices:
+    """Return the kind that takes the most time in each bar."""
+    dense_kind, kinds = _renumber(kind)
+    if not bars:
+        return kinds
+    # Every interval weighs something, so that one of no length still gives its bar a kind.
+    pair, weight = bar_of * len(kinds) + dense_kind, length + 1e-15
+    if len(kinds) <= _FEW_KINDS:
+        return kinds[sum_by(pair, weight, bars * len(kinds)).reshape(bars, -1).argmax(axis=1)]
+    pairs, which = np.unique(pair, return_inverse=True)
+    bar, dense_kind = np.divmod(pairs, len(kinds))
+    order = np.lexsort((-sum_by(which, weight, len(pairs)), bar))
+    return kinds[dense_kind[order[np.searchsorted(bar, np.arange(bars))]]]
 
 
 def _renumber(values: Indices) -> tuple[Indices, Indices]:
