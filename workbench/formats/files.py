@@ -30,22 +30,26 @@ _EXPORTS = {
     "a web page": rb"(?i)<(!doctype html|html)",
 }
 _RECORDS = rb"(?m)^(JobId|SubmitOrder|Name|Control|%rec):"
+_REMEDY = "Give a .wbrun file or StarPU's tasks.rec."
 
 
 def read(path: Path) -> Trace:
     """Read a `.wbrun` file or a `tasks.rec`, whatever its name, or the `tasks.rec` in a folder."""
-    path = _in_folder(path) if path.is_dir() else path
-    if not path.exists():
-        raise FileNotFoundError(
-            f"There is no file {str(path)!r}. Give a .wbrun file or StarPU's tasks.rec."
-        )
+    path = find(path)
     trace: Trace = importlib.import_module(f"{__package__}.{_reader(path)}").read(path)
     return trace
 
 
 def write(trace: Trace, path: Path) -> None:
     """Write the format that the name ends in. No reader sees half of the file."""
-    importlib.import_module(f"{__package__}.{writer(path)}").write(trace, path)
+    module = importlib.import_module(f"{__package__}.{writer(path)}")
+    try:
+        module.write(trace, path)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        # It would name the draft, of which the user knows nothing.
+        raise type(error)(error.errno, error.strerror, str(path)) from error
 
 
 def writer(path: Path) -> str:
@@ -65,13 +69,16 @@ def writer(path: Path) -> str:
     return module
 
 
-def _in_folder(folder: Path) -> Path:
+def find(path: Path) -> Path:
+    """Return the file that `read` would read."""
+    if not path.exists():
+        raise FileNotFoundError(f"There is no file {str(path)!r}. {_REMEDY}")
+    if not path.is_dir():
+        return path
     for name in ("tasks.rec", "tasks.rec.gz"):
-        if (folder / name).is_file():
-            return folder / name
-    raise RunFileError(
-        f"{folder} is a folder with no tasks.rec in it. Give a .wbrun file or StarPU's tasks.rec."
-    )
+        if (path / name).is_file():
+            return path / name
+    raise RunFileError(f"{path} is a folder with no tasks.rec in it. {_REMEDY}")
 
 
 def _reader(path: Path) -> str:
@@ -96,8 +103,7 @@ def _reader(path: Path) -> str:
     for what, beginning in _EXPORTS.items():
         if re.match(beginning, head):
             raise RunFileError(
-                f"{path} is {what}, which a run can be exported to but not read from. "
-                "Give a .wbrun file or StarPU's tasks.rec."
+                f"{path} is {what}, which a run can be exported to but not read from. {_REMEDY}"
             )
     # Where the content says nothing, the name chooses whose complaint the user gets.
     return "wbrun" if path.suffix == ".wbrun" and not re.search(_RECORDS, head) else "tasks_rec"

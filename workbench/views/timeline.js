@@ -98,9 +98,12 @@ export class TimelinePanel {
       this.plot.setRange(0, length, [0, length]);
     }
     this.shown = this.finest();
-    const colours = new Map(this.shown.codelets.map((each) => [each.index, each.colour]));
+    const codelets = new Map(this.shown.codelets.map((each) => [each.index, each]));
     this.bars = readBars(this.shown, this.origin);
-    for (const bar of this.bars) bar.colour = bar.isTask ? colours.get(bar.kind) : TRANSFER_COLOUR;
+    for (const bar of this.bars) {
+      const codelet = bar.isTask ? codelets.get(bar.kind) : null;
+      [bar.name, bar.colour] = [codelet?.name, codelet?.colour ?? TRANSFER_COLOUR];
+    }
     this.plot.matchTheme();
     this.plot.setLanes(this.shown.lanes);
     this.plot.setBars(this.bars);
@@ -123,7 +126,7 @@ export class TimelinePanel {
     if (this.bars.some((bar) => bar.failed)) entries.push(entry(span("wb-swatch wb-hatched"), "failed", ""));
     this.legend.replaceChildren(...(entries.length ? entries : [span("wb-muted", "No tasks to show")]));
     this.reset.hidden = !this.zoomed;
-    this.hint.hidden = (this.zoomed && !this.model.isLocal) || !this.bars.length;
+    this.hint.hidden = this.zoomed || !this.bars.length;
     const tasks = formatCount(codelets.reduce((sum, each) => sum + each.count, 0), "task");
     this.canvas.setAttribute("aria-label", `Timeline of ${tasks} in ${formatCount(lanes.length, "lane")}`);
   }

@@ -1,5 +1,6 @@
 """The timeline of a trace: which stretch of time to show, and the bars to draw in it."""
 
+from itertools import zip_longest
 from typing import TypedDict
 
 import numpy as np
@@ -86,13 +87,9 @@ def timeline(trace: Trace, window: Window) -> Timeline:
     seconds = np.minimum(end, window[1]) - np.maximum(start, window[0])
     busy = sum_by(worker, seconds, workers) / (window[1] - window[0])
 
+    shares = [min(share, 1.0) for share in busy.tolist()]
     lanes = [
-        Lane(name=info.name, busy=min(float(share), 1.0))
-        for info, share in zip(trace.workers, busy, strict=True)
-    ]
-    lanes += [
-        Lane(name=f"{trace.nodes[source].name} → {trace.nodes[target].name}", busy=None)
-        for source, target in links
+        Lane(name=name, busy=share) for name, share in zip_longest(lane_names(trace, links), shares)
     ]
     transfers, arrays = _transfers(trace, links, window, columns)
     return Timeline(
@@ -111,16 +108,28 @@ def timeline(trace: Trace, window: Window) -> Timeline:
     )
 
 
+def lane_names(trace: Trace, links: list[tuple[int, int]]) -> list[str]:
+    nodes = [node.name for node in trace.nodes]
+    between = (f"{nodes[source]} → {nodes[target]}" for source, target in links)
+    return [*(worker.name for worker in trace.workers), *between]
+
+
+def link_lanes(trace: Trace, links: list[tuple[int, int]]) -> Indices:
+    """Return the lane of each transfer."""
+    lane_of = np.zeros((len(trace.nodes),) * 2, np.intp)
+    for lane, link in enumerate(links, len(trace.workers)):
+        lane_of[link] = lane
+    lanes: Indices = lane_of[trace.transfers["source"], trace.transfers["target"]]
+    return lanes
+
+
 def _transfers(
     trace: Trace, links: list[tuple[int, int]], window: Window, columns: int
 ) -> tuple[dict[str, bytes], dict[str, str]]:
     """Return the bars of the links' lanes, and the names of the arrays in them."""
     table = trace.transfers
     rows, start, end = _within(window, table, trace, ~np.isnan(table["start"]))
-    lane_of = np.zeros((len(trace.nodes),) * 2, np.intp)
-    for lane, link in enumerate(links, len(trace.workers)):
-        lane_of[link] = lane
-    lanes = lane_of[table["source"][rows], table["target"][rows]]
+    lanes = link_lanes(trace, links)[rows]
     bars = merge(lanes, start, end, np.zeros_like(lanes), window=window, columns=columns)
     array = table["array"][rows[bars.member]]
     packed = _pack(bars, window) | {

@@ -38,7 +38,7 @@ function transferFacts(bar, name) {
 
 export function describeBar(bar, timeline, pixelSeconds) {
   const [title, ...facts] = bar.isTask
-    ? taskFacts(bar, timeline.codelets.find((codelet) => codelet.index === bar.kind).name)
+    ? taskFacts(bar, bar.name)
     : transferFacts(bar, timeline.arrays[bar.array]);
   facts.push(["start", formatInstant(bar.start, bar.end, pixelSeconds)]);
   facts.push(["on", timeline.lanes[bar.lane].name]);

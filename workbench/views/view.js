@@ -13,9 +13,9 @@ function drawLiveStatus(model) {
   return [span(`wb-lamp wb-lamp-${status}`), element("b", "", STATUS_TEXT[status])];
 }
 
-function drawClock(model, plot) {
+function drawClock(model, time, plot) {
   const [start, end] = plot.range;
-  const now = formatInstant(model.get("machine").time, end, (end - start) / 200);
+  const now = formatInstant(time, end, (end - start) / 200);
   const total = formatSeconds(model.get("overview").end);
   const mark = model.get("_predicted") ? span("wb-predicted", "Predicted") : "";
   return [element("b", "wb-clock", now), span("wb-muted", ` of ${total}`), mark];
@@ -41,7 +41,7 @@ export async function renderView(model, el, makePlot) {
   const root = div(`wb-view ${isPlayer ? "wb-player" : "wb-dashboard"}`, div("wb-header", status, counts), problem, machine);
   el.append(root);
 
-  const hint = model.get("hint") ?? (isPlayer ? "Drag to zoom" : "Latest activity · drag to zoom");
+  const hint = isPlayer ? "Drag to zoom" : "Latest activity · drag to zoom";
   const timeline = new TimelinePanel(makePlot, model, hint, () => controls?.draw());
   const controls = isPlayer ? new PlayerControls(model, timeline.plot) : null;
   root.append(timeline.element, controls?.element ?? "");
@@ -52,7 +52,7 @@ export async function renderView(model, el, makePlot) {
     problem.textContent = model.get("problem") ? `Not up to date. ${model.get("problem")}` : "";
     if (!isPlayer) status.replaceChildren(...drawLiveStatus(model));
     if (!state) return;
-    if (isPlayer) status.replaceChildren(...drawClock(model, timeline.plot));
+    if (isPlayer) status.replaceChildren(...drawClock(model, state.time, timeline.plot));
     counts.replaceChildren(...drawCounts(state.counts, model.get("forgotten")));
     machine.replaceChildren(drawMachine(state));
     // Never shrink, or the notebook below would jump as arrays come and go.

@@ -1,0 +1,45 @@
+"""One HTML file that plays a run, with no kernel and no network.
+
+It is the notebook's player, with a script in place of the kernel and a canvas in place of Bokeh.
+"""
+
+import html
+from pathlib import Path
+from string import Template
+
+from workbench.analysis.display import printable
+from workbench.analysis.explanation import explain
+from workbench.analysis.summary import Summary, summarise
+from workbench.formats.labels import text_file, title
+from workbench.formats.page.payload import payload
+from workbench.runs.trace import Trace
+from workbench.units import format_seconds, plural
+from workbench.views import assets
+
+_MODULES = ("unpack", "bars", "instants", "model", "canvas", "gestures", "page")
+
+
+def write(trace: Trace, path: Path) -> None:
+    summary = summarise(trace)
+    fields = {
+        "title": _text(title(trace)),
+        "subtitle": _text(_subtitle(summary)),
+        "explanation": _text(str(explain(trace, summary))),
+        "summary": summary._repr_html_(),
+        "style": assets.text("view.css") + assets.text("page.css", __name__),
+        "script": assets.script(__name__, *_MODULES),
+    }
+    before, after = assets.text("page.html", __name__).split("$payload")
+    with text_file(path) as file:
+        file.write(Template(before).substitute(fields))
+        file.writelines(payload(trace, summary))
+        file.write(Template(after).substitute(fields))
+
+
+def _subtitle(summary: Summary) -> str:
+    tasks, workers = plural(summary.tasks, "task"), plural(len(summary.workers), "worker")
+    return f"{tasks} on {workers} in {format_seconds(summary.makespan)}"
+
+
+def _text(text: str) -> str:
+    return html.escape(printable(text))
