@@ -117,6 +117,7 @@ def test_zooming_parts_the_bars_of_a_large_run_and_panning_moves_along_them(show
             point(page, 0, share)
             if facts := tooltip(page):
                 return int(facts[2].removesuffix(", done"))
+        raise AssertionError("there is no bar near the middle")
 
     point(page, 0, 0.5)
     assert re.fullmatch(r"8\d tasks, mostly scale", tooltip(page)[0])

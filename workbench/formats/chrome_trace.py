@@ -35,9 +35,9 @@ class _Slices(NamedTuple):
 
 
 def write(trace: Trace, path: Path) -> None:
-    about = {"title": labels.encodable(labels.title(trace)), "predicted": trace.predicted}
+    about = f'{{"title":{_string(labels.title(trace))},"predicted":{json.dumps(trace.predicted)}}}'
     with labels.text_file(path) as file:
-        file.write(f'{{"displayTimeUnit":"ns","otherData":{json.dumps(about)},"traceEvents":[\n')
+        file.write(f'{{"displayTimeUnit":"ns","otherData":{about},"traceEvents":[\n')
         events = _Events(trace).all()
         file.write(next(events))
         file.writelines(f",\n{event}" for event in events)
