@@ -114,7 +114,7 @@ def test_replay_takes_another_machine_and_its_memory_limits(workbench, starpu_da
     ],
 )
 def test_an_error_is_one_line_on_stderr(words, cause, workbench, capsys, tmp_path):
-    (tmp_path / "bad.rec").write_text("Name: a\nJobId: one\n")
+    (tmp_path / "bad.rec").write_text(CROWDED.replace("JobId: 1", "JobId: one"))
     assert main(words.split()) == 1
     printed = capsys.readouterr()
     assert (printed.out, printed.err.count("\n")) == ("", 1)

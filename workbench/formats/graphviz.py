@@ -17,6 +17,8 @@ from workbench.views.colours import CODELET_COLOURS
 
 _LONGEST_LINE = 200  # Graphviz refuses a string of over 16 KiB, and a box far wider than the page.
 _LISTED_ARGUMENTS = 8
+# A backslash would begin an escape such as \N, and an ampersand an HTML entity.
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "&": "&amp;"})
 _STYLES = {
     Outcome.FAILED: ', color="#e3001b", fontcolor="#e3001b", peripheries=2',
     Outcome.CANCELLED: ', style="rounded,dashed"',
@@ -72,8 +74,8 @@ def _nodes(trace: Trace, critical: NDArray[np.bool_]) -> Iterator[str]:
             facts += rf"\ntag {_lines([str(tag)])}"
         if len(data) > _LISTED_ARGUMENTS:
             data[_LISTED_ARGUMENTS:] = [f"and {len(data) - _LISTED_ARGUMENTS:,} more"]
-        # Graphviz undoes the escapes of a tooltip twice.
-        tooltip = _lines(list(map(_escape, data)))
+        # Graphviz reads the backslashes of a tooltip twice.
+        tooltip = _lines([_one_line(each).replace("\\", r"\\") for each in data])
         style = f", {_CRITICAL}" * bold + _STYLES.get(outcome, "")
         yield (
             rf'  {task} [label="{names[codelet]}\n{facts}", tooltip="{tooltip}", '
@@ -84,14 +86,11 @@ def _nodes(trace: Trace, critical: NDArray[np.bool_]) -> Iterator[str]:
 def _lines(lines: list[str]) -> str:
     """Return the inside of a quoted string that shows these lines as they are."""
     clipped = (f"{line[:_LONGEST_LINE]}…" if len(line) > _LONGEST_LINE else line for line in lines)
-    return r"\n".join(_escape(line).replace('"', r"\"") for line in clipped)
+    return r"\n".join(_one_line(line).translate(_ESCAPES) for line in clipped)
 
 
-def _escape(text: str) -> str:
-    # A backslash would begin an escape such as \N, and an ampersand an HTML entity.
-    return (
-        (text if text.isprintable() else printable(text)).replace("\\", r"\\").replace("&", "&amp;")
-    )
+def _one_line(text: str) -> str:
+    return text if text.isprintable() else printable(text)
 
 
 def _paler(colour: str) -> str:
