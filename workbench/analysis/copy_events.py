@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from workbench.analysis.parts import Parts
 from workbench.analysis.paths import Indices
-from workbench.analysis.schedule import previous_alike
+from workbench.analysis.schedule import last_awaited, previous_alike
 from workbench.boxes import contains, volume
 from workbench.modes import Mode
-from workbench.runs.graph import rows_of
+from workbench.runs.graph import Graph, rows_of
 from workbench.runs.trace import OWN_SHARE, SCRATCH, Errand, Table, Trace
 
 HOME = -1
@@ -29,6 +29,7 @@ class Event(IntEnum):
     CLEAR = auto()  # The node has none of the array left.
     READ = auto()
     WRITE = auto()
+    WANT = auto()  # A prefetch is due.
     DEPART = auto()
     COPY = auto()  # A transfer that took no time.
 
@@ -166,12 +167,20 @@ def _uses(trace: Trace, parts: Parts, homes: Indices) -> Table:
     granted = np.append(trace.waits["end"], np.inf)[rows_of(trace.waits["task"], holds["task"])]
     rows = rows_of(ids, holds["task"])
     time[rows], node[rows] = np.minimum(granted, holds["end"]), 0
+    held, wanted = np.zeros((2, len(tasks)), bool)
+    held[rows] = True
+    if len(hints := errands[errands["errand"] == Errand.PREFETCH]):
+        ready, _ = last_awaited(trace, Graph(tasks, trace.edges), np.isfinite(tasks["end"]))
+        rows = rows_of(ids, hints["task"])
+        time[rows] = np.fmax(ready[rows], tasks["submitted"][rows])
+        node[rows], wanted[rows] = hints["node"], True
 
     rows, mode = rows_of(ids, accesses["task"]), accesses["mode"]
     # Which of a reduction's private copies a task took is not known.
     shares = (mode != Mode.Reduce) & (mode & (SCRATCH | OWN_SHARE) == 0)
     part, node = np.where(shares, parts.of(accesses["region"]), -1), node[rows]
     home = np.append(homes[parts.array], -1)[part]
-    at_home = (node == home) & ~parts.are_packed(accesses["region"])
+    at_home = (node == home) & (held[rows] | ~parts.are_packed(accesses["region"]))
     event = np.where(mode & Mode.W, np.int8(Event.WRITE), np.int8(Event.READ))
+    event[wanted[rows]] = Event.WANT
     return _events(time[rows], event, part, node, np.where(at_home, HOME, part))

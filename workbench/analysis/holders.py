@@ -20,6 +20,8 @@ class Holders(NamedTuple):
     arriving: Buffers = ()
     landed: Buffers = ()
     allocated: Buffers = ()
+    # Those that a prefetch is about to fill.
+    wanted: Buffers = ()
 
     def states(self) -> dict[int, int]:
         """Return the state on each node where the piece is not absent."""
@@ -28,21 +30,21 @@ class Holders(NamedTuple):
         return states | dict.fromkeys(nodes, MODIFIED if len(nodes) == 1 else SHARED)
 
     def after(self, event: int, node: int, part: int) -> "Holders":
-        home, valid, arriving, landed, allocated = self
+        home, valid, arriving, landed, allocated, wanted = self
         buffer = (node, part)
         match event:
             case Event.BEGIN | Event.WRITE:
-                valid, arriving, landed = (buffer,), (), ()
+                valid, arriving, landed, wanted = (buffer,), (), (), ()
             case Event.READ if buffer not in valid:
                 here = [other for other in landed if other[0] == node]
                 filled = buffer if buffer in here or not here else here[-1]
                 valid, landed = (*valid, buffer), _without(landed, filled)
             case Event.DEPART:
                 arriving = (*arriving, buffer)
-            case Event.LAND if buffer in arriving:
-                arriving, landed = _without(arriving, buffer), (*landed, buffer)
-            case Event.COPY:
-                landed = (*landed, buffer)
+            case Event.LAND | Event.COPY if event == Event.COPY or buffer in arriving:
+                return self._with_landing(buffer)
+            case Event.WANT if buffer not in valid + wanted:
+                wanted = (*wanted, buffer)
             case Event.FORGET:
                 valid = ()
             case Event.HOLD:
@@ -53,21 +55,32 @@ class Holders(NamedTuple):
                 return self._without_buffer(buffer, evicted=event == Event.EVICT)
             case Event.CLEAR:
                 return Holders(home, *(_elsewhere(buffers, node) for buffers in self[1:]))
-        return Holders(home, valid, arriving, landed, allocated)
+        return Holders(home, valid, arriving, landed, allocated, wanted)
+
+    def _with_landing(self, moved: tuple[int, int]) -> "Holders":
+        node, landed = moved[0], self._replace(arriving=_without(self.arriving, moved))
+        for buffer in self.wanted:
+            exists = buffer in self.allocated or buffer[1] == HOME
+            if buffer[0] == node and exists and buffer not in self.valid:
+                wanted = _without(self.wanted, buffer)
+                return landed._replace(valid=(*self.valid, buffer), wanted=wanted)
+        return landed._replace(landed=(*self.landed, moved))
 
     def _without_buffer(self, buffer: tuple[int, int], *, evicted: bool) -> "Holders":
-        home, valid, arriving, landed, allocated = self
+        home, valid, _, landed, allocated, _ = self
         node, allocated = buffer[0], _without(allocated, buffer)
         if buffer not in allocated:
-            if node != home and buffer not in valid:
-                landed = _without(landed, buffer)
-            if node != home and allocated == _elsewhere(allocated, node):
+            # What landed is lost if it had no other buffer to land in.
+            others = (other for other in allocated if other[0] == node and other not in valid)
+            if node != home and not any(others):
                 landed = _elsewhere(landed, node)
+            elif node != home and buffer not in valid:
+                landed = _without(landed, buffer)
             valid = _without(valid, buffer)
         # Eviction loses nothing. If no transfer saved the piece, a failed task had spoiled it.
         if evicted and (self.valid or self.landed) and not (valid or landed):
             valid = ((home, HOME),)
-        return Holders(home, valid, arriving, landed, allocated)
+        return self._replace(valid=valid, landed=landed, allocated=allocated)
 
 
 def _without(buffers: Buffers, buffer: tuple[int, int]) -> Buffers:

@@ -46,7 +46,7 @@ class Schedule:
 
         index = np.full(len(tasks) + 1, -1)
         index[rows] = np.arange(len(rows))
-        ready, awaited = _last_awaited(trace, graph, ran)
+        ready, awaited = last_awaited(trace, graph, ran)
         self.predecessor: Indices = index[awaited[rows]]
         self.ready: Times = ready[rows].clip(self.begin, self.start)
         # When the program let it go: by its call, or by leaving an `acquire` block.
@@ -107,7 +107,7 @@ def previous_alike(keys: NDArray[Any]) -> Indices:
     return previous
 
 
-def _last_awaited(trace: Trace, graph: Graph, ran: NDArray[np.bool_]) -> tuple[Times, Indices]:
+def last_awaited(trace: Trace, graph: Graph, ran: NDArray[np.bool_]) -> tuple[Times, Indices]:
     """Return when the last predecessor of each row ended, and which task that was.
 
     The rows that did not run pass theirs on. The task is -1 if it was the end of a hold.

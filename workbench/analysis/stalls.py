@@ -47,6 +47,9 @@ class Stalls:
         compiling = Level(trace.compilations["start"], trace.compilations["end"])
         cold |= compiling.between(self.start, self.end) > self.seconds / 2
         moving = (fetching > 0) | (packing > _PACKING_SHARE * self.seconds)
+        # The rest of what a codelet's first use takes, such as loading its code.
+        compiled = np.isin(tasks.codelet, trace.compilations["codelet"])
+        cold |= compiled & (previous_alike(tasks.codelet) < 0) & ~moving
         self.cause = np.select([cold, moving], [Cause.COMPILING, Cause.DATA], Cause.OVERHEAD)
 
 

@@ -1,0 +1,173 @@
+import random
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from workbench.boxes import slices
+from workbench.clock import now
+
+SHAPE = (8, 8)
+
+
+@pytest.fixture
+def codelets(c_codelet):
+    @wb.codelet(target="python")
+    def fill(y: wb.W):
+        y[:] = 1
+
+    @wb.codelet(target="python")
+    def mix(x: wb.R, y: wb.RW):
+        y += x.flat[0]
+
+    c_codelet("opencl", "fill(double* y)", "y[0] = 1;", into=fill, threads="1")
+    c_codelet("opencl", "mix(const double* x, double* y)", "y[0] += x[0];", into=mix, threads="1")
+    return fill, mix
+
+
+def story(run, name):
+    rows = run.copy_states
+    return [(row["node"], row["state"]) for row in rows[rows["data"] == name]]
+
+
+def valid_by_node(memories, name):
+    masks = {node: np.zeros(SHAPE, bool) for node in memories}
+    for node, memory in memories.items():
+        for copy in memory.copies:
+            if copy.data == name and copy.state != "arriving":
+                masks[node][slices(copy.box)] = True
+    return masks
+
+
+def held_by_the_core(runtime, handles):
+    """Return the time, each node's bytes, and where each array is valid, once all is still."""
+    executor = runtime._executor
+    wb.wait()
+    while executor.consult(lambda: bool(executor._commands.flights)):
+        executor.advance()
+    names, found = list(runtime.statistics().nodes), {}
+    for handle in handles:
+        found[handle.name] = masks = {node: np.zeros(SHAPE, bool) for node in names}
+        for piece in executor.core.memory.of(handle._store.spec)._partition:
+            for copy in piece.state.holders:
+                masks[names[copy.node]][slices(piece.box)] = True
+    used = {name: node.bytes_used for name, node in runtime.statistics().nodes.items()}
+    return (now() - executor.log.recordings[0].began) * 1e-9, used, found
+
+
+def play(chance, handles, codelets, steps):
+    def region(handle):
+        spans = (chance.choice([(0, 4), (4, 8), (3, 5), (0, 8)][: 4 - axis]) for axis in (0, 1))
+        return handle[tuple(slice(*span) for span in spans)]
+
+    for _ in range(steps):
+        x, y = (region(handle) for handle in chance.sample(handles, 2))
+        fill, mix = (codelet.options(on=chance.choice(["cpu", "opencl"])) for codelet in codelets)
+        step = chance.choice(["mix"] * 6 + ["fill", "read", "acquire", "prefetch", "wont_use"])
+        if step == "mix":
+            mix(x, y)
+        elif step == "fill":
+            fill(y)
+        elif step == "acquire":
+            with y.acquire(wb.RW):
+                pass
+        elif step == "prefetch":
+            y.prefetch("opencl:0")
+        else:
+            getattr(y, step)()
+
+
+LIMITS = [None, 700, {"opencl": 700, "host": 900}]
+
+
+@pytest.mark.parametrize("limit", LIMITS, ids=["roomy", "evicting", "spilling"])
+@pytest.mark.parametrize("seed", range(2))
+def test_random_programs_have_the_copies_that_the_runtime_has(opencl, codelets, limit, seed):
+    chance = random.Random(seed)
+    with wb.Runtime(cpus=2, devices=["opencl"], memory_limit=limit, mode="step") as runtime:
+        handles = [wb.register(np.zeros(SHAPE), name="a"), wb.empty(SHAPE, name="b")]
+        codelets[0].options(on="cpu")(handles[1])
+        play(chance, handles, codelets, 10 * seed)
+        wb.wait()
+        with wb.record() as run:
+            truths = []
+            for _ in range(25):
+                play(chance, handles, codelets, chance.randint(1, 6))
+                truths.append(held_by_the_core(runtime, handles))
+    for time, used, arrays in truths:
+        memories = run.memory_at(time)
+        assert {node: memory.bytes_used for node, memory in memories.items()} == used
+        for name, masks in arrays.items():
+            np.testing.assert_equal(valid_by_node(memories, name), masks)
+            holders = sum(masks.values())
+            for copy in (c for memory in memories.values() for c in memory.copies):
+                if copy.data == name:
+                    assert ((holders[slices(copy.box)] == 1) == (copy.state == "modified")).all()
+
+
+def test_a_tile_arrives_is_shared_and_then_modified(opencl, codelets):
+    _, mix = codelets
+    with wb.record() as run:
+        x, y = wb.register(np.ones(SHAPE), name="x"), wb.empty(SHAPE, name="y")
+        codelets[0].options(on="opencl")(y)
+        mix.options(on="opencl")(x, y)
+        mix.options(on="opencl")(y, x)
+        x.unregister()
+    there = [("opencl:0", "arriving"), ("host", "shared"), ("opencl:0", "shared")]
+    written = [("host", "absent"), ("opencl:0", "modified")]
+    back = [("host", "arriving"), ("host", "shared"), ("opencl:0", "shared")]
+    freed = [("host", "modified"), ("opencl:0", "absent"), ("host", "absent")]
+    assert story(run, "x") == [("host", "modified"), *there, *written, *back, *freed]
+    assert story(run, "y") == [("opencl:0", "modified")]
+    [fetch] = run.transfers[run.transfers["target"] == "opencl:0"]
+    memory = run.memory_at((fetch["start"] + fetch["end"]) / 2)["opencl:0"]
+    assert ("x", ((0, 8), (0, 8)), "arriving") in memory.copies
+    assert run.memory_at(-1)["host"].bytes_used == 0
+
+
+def test_tiles_of_an_empty_array_appear_as_they_are_written(cpu, codelets):
+    y = wb.empty(SHAPE, name="y")
+    with wb.record() as run:
+        for tile in [y[:4, :4], y[4:, 4:], y[:4, :4]]:
+            codelets[0](tile).wait()
+    boxes = [[c.box for c in run.memory_at(end)["host"].copies] for end in run.tasks["end"]]
+    first, second = ((0, 4), (0, 4)), ((4, 8), (4, 8))
+    assert boxes == [[first], [first, second], [first, second]]
+    assert len(run.copy_states) == 2
+
+
+@pytest.mark.parametrize("limit", [None, 700])
+def test_a_predicted_task_finds_its_data_on_its_node(opencl, codelets, limit):
+    chance, calls = random.Random(0), []
+    handles = [wb.register(np.zeros(SHAPE), name=name) for name in "abc"]
+    with wb.record() as run:
+        for _ in range(40):
+            x, y = chance.sample(handles, 2)
+            index = np.s_[chance.randint(0, 3) : chance.randint(4, 8), 2:6]
+            codelets[1].options(on=chance.choice(["cpu", "opencl"]))(x[index], y[index])
+            calls.append((x.name, y.name, index))
+    predicted = run.simulate(memory_limit=limit)
+    for row, (x, y, index) in zip(predicted.tasks, calls, strict=True):
+        # Just before its start, so that the task's own use is no evidence.
+        memory = predicted.memory_at(np.nextafter(row["start"], 0))[row["node"]]
+        for name in (x, y):
+            mask = np.zeros(SHAPE, bool)
+            for copy in memory.copies:
+                mask[slices(copy.box)] |= copy.data == name
+            assert mask[index].all()
+
+
+def test_starpus_reads_make_copies_though_it_lists_no_transfers(starpu_data):
+    run = wb.load(starpu_data / "cases" / "dot-product-opencl" / "tasks.rec")
+    first = run.tasks[run.tasks["node"] != "host"][0]
+    before, after = (run.memory_at(time)[first["node"]] for time in (0, first["start"]))
+    assert (before.bytes_used, after.bytes_used) == (0, 2 * 4096)
+    assert [copy.state for copy in after.copies] == ["shared", "shared"]
+
+
+@pytest.mark.parametrize(("time", "error"), [("1", TypeError), (float("nan"), ValueError)])
+def test_an_instant_must_be_a_number(cpu, time, error):
+    with wb.record() as run:
+        pass
+    with pytest.raises(error, match="number of seconds"):
+        run.memory_at(time)
