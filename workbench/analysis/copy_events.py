@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from workbench.analysis.parts import Parts
 from workbench.analysis.paths import Indices
 from workbench.analysis.schedule import last_awaited, previous_alike
-from workbench.boxes import contains, volume
+from workbench.boxes import Box, contains, overlap
 from workbench.modes import Mode
 from workbench.runs.graph import Graph, rows_of
 from workbench.runs.trace import OWN_SHARE, SCRATCH, Errand, Table, Trace
@@ -147,13 +147,14 @@ def _for_the_user(trace: Trace, parts: Parts, moves: Table, moved: Indices) -> l
     found = []
     for part, (first, last) in zip(parts.of(accesses["region"]), windows, strict=True):
         # They are its last, and earlier ones in the window are for the tasks that it waited for.
-        missing = volume(parts.boxes[part])
+        filled: list[Box] = []
         for move in inbound[first:last][::-1].tolist():
             box = parts.boxes[moved[move]]
             alike = parts.array[moved[move]] == parts.array[part]
-            if missing > 0 and alike and contains(parts.boxes[part], box):
+            inside = alike and contains(parts.boxes[part], box)
+            if inside and not any(overlap(box, other) for other in filled):
                 found.append(move)
-                missing -= volume(box)
+                filled.append(box)
     return found
 
 

@@ -76,6 +76,10 @@ class Holders(NamedTuple):
                 landed = _elsewhere(landed, node)
             elif node != home and buffer not in valid:
                 landed = _without(landed, buffer)
+            # A device writes back to the host's buffer for the same part, if the home is a disk.
+            shelter, saved = (0, buffer[1]), _elsewhere(landed, 0) != landed
+            if saved and home and buffer in valid and shelter in allocated and shelter not in valid:
+                valid, landed = (*valid, shelter), _elsewhere(landed, 0)
             valid = _without(valid, buffer)
         # Eviction loses nothing. If no transfer saved the piece, a failed task had spoiled it.
         if evicted and (self.valid or self.landed) and not (valid or landed):
