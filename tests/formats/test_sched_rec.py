@@ -125,3 +125,14 @@ def test_any_file_gives_sound_directives_or_a_message(read, records, at, noise):
     turns = [(*found.workers[job], turn) for job, turn in found.turns.items()]
     assert len(set(turns)) == len(turns) and all(len(turn) == 2 for turn in turns)
     assert all(p.task in (11, 13, 15) and p.buffer < 2 for p in found.prefetches)
+
+
+def test_a_replay_follows_the_file(tmp_path):
+    run = load(
+        tmp_path, *(task(job, SubmitOrder=job - 10, WorkerId=job % 2) for job in (11, 12, 13))
+    )
+    turns = [record(SubmitOrder=4 - n, SpecificWorker=1, Workerorder=n) for n in (1, 2, 3)]
+    (tmp_path / "sched.rec").write_text("".join(turns))
+    tasks = run.simulate(sched_rec=tmp_path / "sched.rec")._trace.tasks
+    assert tasks["id"][tasks["start"].argsort()].tolist() == [13, 12, 11]
+    assert tasks["worker"].tolist() == [1, 1, 1]

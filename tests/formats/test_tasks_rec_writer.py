@@ -193,3 +193,12 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         run.save(tmp_path / "tasks.rec")
     assert [path.read_text() for path in tmp_path.iterdir()] == [task(1)]
+
+
+@pytest.mark.parametrize("case", ["cholesky-implicit", "lu"])
+def test_a_copy_replays_on_a_real_machine_as_the_original_does(starpu_data, tmp_path, case):
+    run, machine = wb.load(starpu_data / "cases" / case), starpu_data / "machines" / "attila"
+    predicted = run.simulate(machine=machine, scheduler="dmdas")
+    copy = wb.load(saved(run, tmp_path)).simulate(machine=machine, scheduler="dmdas")
+    assert figures(copy) == figures(predicted)
+    assert figures(wb.load(saved(predicted, tmp_path))) == figures(predicted)

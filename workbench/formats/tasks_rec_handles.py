@@ -1,6 +1,6 @@
 """The buffers in a `tasks.rec`. Each handle becomes an array of bytes with one region."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -18,8 +18,9 @@ Mask = NDArray[np.bool_]
 
 
 class Buffers(NamedTuple):
-    arrays: dict[int, ArrayInfo]
-    regions: dict[int, RegionInfo]
+    # Of each handle.
+    names: Iterator[str]
+    sizes: NDArray[np.int64]
     accesses: Table
     # For each row, the sum of its sizes.
     totals: NDArray[np.int64]
@@ -51,8 +52,7 @@ def read_buffers(
     users = np.searchsorted(firsts, uses, "right") - 1
     parameters = records.take_each("Parameters", 0)[rows[users]]
     names = _names(addresses[uses], texts, parameters, uses - firsts[users])
-    arrays, regions = _describe(names, sizes[uses].tolist())
-    return Buffers(arrays, regions, accesses, totals.clip(max=2**62).astype(np.int64))
+    return Buffers(names, sizes[uses], accesses, totals.clip(max=2**62).astype(np.int64))
 
 
 def _names(
@@ -70,13 +70,11 @@ def _names(
         yield f"{address:x}" if shape in ("", NO_SHAPE) else f"{address:x} {shape}"
 
 
-def _describe(
-    names: Iterable[str], sizes: list[int]
-) -> tuple[dict[int, ArrayInfo], dict[int, RegionInfo]]:
+def describe(buffers: Buffers) -> tuple[dict[int, ArrayInfo], dict[int, RegionInfo]]:
     # There may be a million handles, but of few sizes.
-    extents = {size: ((size,), ((0, size),)) for size in set(sizes)}
+    extents = {size: ((size,), ((0, size),)) for size in set(buffers.sizes.data)}
     arrays, regions = {}, {}
-    for key, (name, size) in enumerate(zip(names, sizes, strict=True)):
+    for key, (name, size) in enumerate(zip(buffers.names, buffers.sizes.data, strict=True)):
         shape, box = extents[size]
         arrays[key], regions[key] = ArrayInfo(name, shape, "uint8"), RegionInfo(key, box)
     return arrays, regions

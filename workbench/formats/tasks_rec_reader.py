@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from workbench.errors import RunFileError
 from workbench.formats.recutils import Codes, Records, distinct, unquoted
 from workbench.formats.tasks_rec_fields import read_records
-from workbench.formats.tasks_rec_handles import Mask, read_buffers
+from workbench.formats.tasks_rec_handles import Buffers, Mask, describe, read_buffers
 from workbench.formats.tasks_rec_order import arrange
 from workbench.runs.descriptions import NodeInfo, RecipeInfo, WorkerInfo, WorkInfo
 from workbench.runs.graph import Rows
@@ -20,6 +21,13 @@ from workbench.runs.trace import ERRAND, ITERATION, ORDER, TASK, Errand, Outcome
 
 
 def read(path: Path) -> Trace:
+    # The handles can take more memory than all the rest, so they wait until the records are freed.
+    trace, buffers = _read_tables(path)
+    arrays, regions = describe(buffers)
+    return replace(trace, arrays=arrays, regions=regions)
+
+
+def _read_tables(path: Path) -> tuple[Trace, Buffers]:
     records, texts = read_records(path)
     is_hint = np.array([text == "WontUse" for text in texts])[records.take_each("Control", 0)]
     numbers = records.take_each("WorkerId", -1)
@@ -37,13 +45,13 @@ def read(path: Path) -> Trace:
     buffers = read_buffers(records, texts, rows, tasks, is_task, is_hint)
     codelets, recipes = _fill_work(tasks, records, texts, rows, buffers.totals)
     iterations = records.take_each("Iteration", -(2**63))[rows]
-    return Trace(
+    trace = Trace(
         duration=duration,
         nodes=nodes,
         workers=workers,
         codelets=codelets,
-        arrays=buffers.arrays,
-        regions=buffers.regions,
+        arrays={},
+        regions={},
         tasks=tasks,
         edges=edges,
         accesses=buffers.accesses,
@@ -56,6 +64,7 @@ def read(path: Path) -> Trace:
         predicted=texts[records.take("Predicted").values.max(initial=0)] == "yes",
         from_starpu=True,
     )
+    return trace, buffers
 
 
 def _table(dtype: np.dtype[Any], chosen: Mask, *columns: Any) -> Table:
