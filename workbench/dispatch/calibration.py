@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from workbench.core.model import HOST, Node
 from workbench.core.models import Models, Work
+from workbench.drivers.cpu import usable_cores
 from workbench.runs.descriptions import (
     Calibration,
     Costs,
@@ -29,7 +30,8 @@ def calibration(
         for make, work in dict.fromkeys(works)
         if (seconds := models.duration(make, work)) is not None
     ]
-    return Calibration(tuple(links), (), tuple(durations), costs)
+    spare_cores = max(usable_cores() - nodes[HOST].workers, 0)
+    return Calibration(tuple(links), (), tuple(durations), costs, spare_cores)
 
 
 def works_of(recipes: Sequence[RecipeInfo], nodes: Sequence[NodeInfo]) -> list[tuple[str, Work]]:

@@ -83,6 +83,10 @@ class Costs:
     wake: float = 0.0
     # The dispatcher, for each task or transfer that passes through it.
     dispatch: float = 0.0
+    # A device, between two tasks that were both in its queue.
+    launch: float = 0.0
+    # More for each byte of a region's first transfer, whose pages are not yet mapped or pinned.
+    first_transfer: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,8 @@ class Calibration:
     buses: tuple[BusInfo, ...] = ()
     durations: tuple[Duration, ...] = ()
     costs: Costs = Costs()
+    # The cores that the runtime may use beyond one for each CPU worker.
+    spare_cores: int = 0
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class Cpus:
         self._crew, self._costs = program.platform.crews[HOST], program.platform.costs
         self._seconds, self._stealing = program.durations.on(HOST), stealing
         # How many may work at once. A device on the host's cores lowers it.
-        self.budget = len(self._crew)
+        self.budget = self.crew_size = len(self._crew)
         # The one that became idle last is asked first.
         self._idle = self._crew[::-1]
         self._since = dict.fromkeys(self._crew, -1.0)
@@ -40,6 +40,19 @@ class Cpus:
         self._bound_to: dict[int, list[_Heap]] = {worker: [] for worker in self._crew}
         self._releaser: int | None = None
         self._ready = 0
+        # The task of each worker that has one.
+        self._tasks: dict[int, int] = {}
+
+    @property
+    def running(self) -> int:
+        return len(self._tasks)
+
+    def hold_up(self, seconds: float) -> None:
+        """Make a running task take longer, a different one each time."""
+        for worker in self._tasks:
+            row = self._tasks[worker] = self._tasks.pop(worker)
+            self._notes.end[row] += seconds
+            return
 
     def put(self, row: int, rank: float) -> None:
         workers = self._choices[row].workers  # type: ignore[union-attr]
@@ -64,7 +77,7 @@ class Cpus:
 
     def _heap_for(self, worker: int) -> _Heap:
         heap = self._common
-        if len(self._crew) - len(self._idle) >= self.budget:
+        if len(self._tasks) >= self.budget:
             heap = []
         elif self._stealing:
             own = self._local[worker]
@@ -84,10 +97,15 @@ class Cpus:
         start = now + (self._costs.task if self._since[worker] == now else self._costs.wake)
         end = start + self._seconds[row]
         notes.worker[row], notes.start[row], notes.end[row] = worker, start, end
+        self._tasks[worker] = row
         self._clock.at(end, self._finish, row)
 
     def _finish(self, row: int) -> None:
-        worker = self._notes.worker[row]
+        worker, end = self._notes.worker[row], self._notes.end[row]
+        if end > self._clock.now:
+            self._clock.at(end, self._finish, row)
+            return
+        del self._tasks[worker]
         self._idle.append(worker)
         self._since[worker] = self._clock.now
         self._releaser = worker if self._stealing else None

@@ -2,116 +2,150 @@
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 
-from workbench.core.model import HOST, Lane, Launch, Operation, Queue, Transfer
+from workbench.boxes import Box
+from workbench.core.model import HOST, ArraySpec, Lane, Launch, Operation, Queue, Transfer
 from workbench.simulation.clock import Clock
 from workbench.simulation.links import Links
+from workbench.simulation.measured import is_on_cores
 from workbench.simulation.notes import Notes
 from workbench.simulation.program import Program
+from workbench.simulation.threads import Threads
+
+
+@dataclass(slots=True)
+class _Lane:
+    # A queue of copies has a worker of its own, numbered -1, unless the device is on the host's
+    # cores. Such a one copies with the threads that run its kernels.
+    free: list[int]
+    waiting: deque[Operation] = field(default_factory=deque)
+    operations: int = 0
+    # When its thread is awake.
+    awake_at: float = 0.0
 
 
 class Devices:
     def __init__(
-        self, program: Program, clock: Clock, notes: Notes, on_end: Callable[[Operation], None]
+        self,
+        program: Program,
+        clock: Clock,
+        notes: Notes,
+        threads: Threads,
+        on_end: Callable[[Operation], None],
     ) -> None:
         self._program, self._clock, self._notes, self._on_end = program, clock, notes, on_end
-        platform = program.platform
-        self._links = Links(platform, clock)
-        self._queues: dict[Queue, deque[Operation]] = {}
-        # The free workers of each queue of kernels. Every other queue has one of its own.
-        self._free: dict[Queue, list[int]] = {}
+        self._threads, self._costs = threads, program.platform.costs
+        self._links, self._infos = Links(program.platform, clock), program.platform.infos
+        self._lanes: dict[Queue, _Lane] = {}
+        for node, (info, crew) in enumerate(zip(self._infos, program.platform.crews, strict=True)):
+            workers = crew[:] if node != HOST else [-1]
+            for kind in Lane:
+                shared = kind is Lane.KERNELS or info.cores
+                self._lanes[node, kind] = _Lane(workers if shared else [-1])
         self._seconds: dict[int, memoryview[float]] = {}
-        # The tasks that were issued and have yet to end, and the queues that wait for each.
-        self._running: dict[int, list[Queue]] = {}
-        self._on_cores = [(i, node.cores) for i, node in enumerate(platform.infos) if node.cores]
-        self._kernels = [0] * len(platform.infos)
-
-    def cores_taken(self) -> int:
-        return sum(cores for node, cores in self._on_cores if self._kernels[node])
+        # The tasks that were issued and have yet to end, and the lanes that wait for each.
+        self._running: dict[int, list[_Lane]] = {}
+        self._moved: set[tuple[ArraySpec, Box]] = set()
 
     def put(self, operation: Operation) -> None:
-        queue = operation.queue
-        assert queue is not None
-        if queue not in self._queues:
-            node, lane = queue
-            runs_kernels = lane is Lane.KERNELS and node != HOST
-            self._free[queue] = self._program.platform.crews[node][:] if runs_kernels else [-1]
-            self._queues[queue] = deque()
-            if runs_kernels:
-                self._seconds[node] = self._program.durations.on(node)
+        assert operation.queue is not None
+        node, kind = operation.queue
+        lane = self._lanes[node, kind]
         if isinstance(operation, Launch):
             self._running[operation.task.id] = []
-            self._kernels[operation.node] += 1
-        self._queues[queue].append(operation)
-        self._feed(queue)
+            if node not in self._seconds:
+                self._seconds[node] = self._program.durations.on(node)
+        if not lane.operations:
+            lane.awake_at = self._clock.now + self._threads.waking()
+            if kind is Lane.KERNELS:
+                self._threads.take_cores(self._infos[node].cores)
+        lane.operations += 1
+        lane.waiting.append(operation)
+        self._feed(lane)
 
-    def _feed(self, queue: Queue) -> None:
-        waiting, free = self._queues[queue], self._free[queue]
+    def _feed(self, lane: _Lane) -> None:
+        waiting, free = lane.waiting, lane.free
         while waiting and free:
             operation = waiting[0]
-            worker = (
-                self._worker_for(operation, queue) if isinstance(operation, Launch) else free[0]
-            )
+            worker = self._worker_for(operation, lane) if isinstance(operation, Launch) else free[0]
             if worker is None:
                 return
             waiting.popleft()
             free.remove(worker)
+            # A driver lets go of the GIL in each of its calls.
+            start = max(self._clock.now, lane.awake_at) + self._costs.launch
+            start += self._threads.yielding(2)
             if isinstance(operation, Launch):
-                self._run(operation, worker)
+                self._run(operation, worker, start)
             elif isinstance(operation, Transfer) and operation.converter:
-                self._convert(operation, worker)
+                self._convert(operation, worker, start)
             elif isinstance(operation, Transfer):
                 stops = [operation.source.node, *[HOST] * operation.staged, operation.target.node]
-                self._move(operation, worker, stops)
+                self._clock.at(start, self._move, (operation, worker, stops))
 
-    def _worker_for(self, launch: Launch, queue: Queue) -> int | None:
+    def _worker_for(self, launch: Launch, lane: _Lane) -> int | None:
         row, (starts, predecessors) = launch.task.id, self._program.predecessors
         # The core knows only of data. An edge that has none holds all the same.
         for earlier in predecessors.data[starts[row] : starts[row + 1]]:
             if earlier in self._running:
-                self._running[earlier].append(queue)
+                self._running[earlier].append(lane)
                 return None
         allowed = self._program.choices[row].workers  # type: ignore[union-attr]
-        return next((w for w in self._free[queue] if allowed is None or w in allowed), None)
+        return next((w for w in lane.free if allowed is None or w in allowed), None)
 
-    def _run(self, launch: Launch, worker: int) -> None:
-        row, now, notes = launch.task.id, self._clock.now, self._notes
-        end = now + self._seconds[launch.node][row]
-        notes.worker[row], notes.start[row], notes.end[row] = worker, now, end
+    def _run(self, launch: Launch, worker: int, start: float) -> None:
+        row, notes = launch.task.id, self._notes
+        end = start + self._seconds[launch.node][row]
+        notes.worker[row], notes.start[row], notes.end[row] = worker, start, end
         self._clock.at(end, self._end_kernel, launch)
 
     def _end_kernel(self, launch: Launch) -> None:
-        self._kernels[launch.node] -= 1
         waiting = self._running.pop(launch.task.id)
         self._end((launch, self._notes.worker[launch.task.id]))
-        for queue in waiting:
-            self._feed(queue)
+        for lane in waiting:
+            self._feed(lane)
 
-    def _convert(self, transfer: Transfer, worker: int) -> None:
-        converter, now, program = transfer.converter, self._clock.now, self._program
+    def _convert(self, transfer: Transfer, worker: int, start: float) -> None:
+        converter, name = transfer.converter, self._infos[transfer.source.node].name
         assert converter is not None
-        name = program.platform.infos[transfer.source.node].name
-        end = now + (program.durations.duration(name, converter.work) or 0.0)
-        self._notes.conversions.append((converter.label, converter.launcher, worker, now, end))
+        end = start + (self._program.durations.duration(name, converter.work) or 0.0)
+        self._notes.conversions.append((converter.label, converter.launcher, worker, start, end))
         self._clock.at(end, self._end, (transfer, worker))
 
-    def _move(self, transfer: Transfer, worker: int, stops: list[int]) -> None:
-        arrive = partial(self._arrive, transfer, worker, stops, self._clock.now)
-        self._links.send(stops[0], stops[1], transfer.nbytes, arrive)
+    def _move(self, journey: tuple[Transfer, int, list[int]]) -> None:
+        transfer, _, (source, target, *_) = journey
+        delay, region = 0.0, (transfer.source.array, transfer.box)
+        if self._costs.first_transfer and region not in self._moved:
+            self._moved.add(region)
+            delay = self._costs.first_transfer * transfer.nbytes
+        arrive = partial(self._arrive, journey, self._clock.now, delay)
+        self._links.send(source, target, transfer.nbytes, delay, arrive)
 
     def _arrive(
-        self, transfer: Transfer, worker: int, stops: list[int], start: float, _: None
+        self, journey: tuple[Transfer, int, list[int]], start: float, delay: float, _: None
     ) -> None:
-        self._notes.note_transfer(transfer, stops[0], stops[1], start, self._clock.now)
-        if len(stops) > 2:
-            self._move(transfer, worker, stops[1:])
+        (transfer, worker, (source, target, *further)), now = journey, self._clock.now
+        self._notes.note_transfer(transfer, source, target, start, now)
+        if not all(is_on_cores(self._infos[node]) for node in (source, target)):
+            self._threads.compute(delay)
+        elif not self._lanes[source or target, Lane.KERNELS].operations or source == target:
+            self._threads.compute(now - start)
+        if further:
+            self._move((transfer, worker, [target, *further]))
         else:
             self._end((transfer, worker))
 
     def _end(self, ended: tuple[Operation, int]) -> None:
         operation, worker = ended
         assert operation.queue is not None
-        self._free[operation.queue].append(worker)
+        node, kind = operation.queue
+        lane = self._lanes[node, kind]
+        lane.free.append(worker)
+        lane.operations -= 1
+        if kind is Lane.KERNELS and not lane.operations:
+            self._threads.take_cores(-self._infos[node].cores)
         self._on_end(operation)
-        self._feed(operation.queue)
+        for other in reversed(Lane) if self._infos[node].cores else [kind]:
+            self._feed(self._lanes[node, other])

@@ -15,16 +15,24 @@ from workbench.simulation.devices import Devices
 from workbench.simulation.engine import Engine
 from workbench.simulation.notes import Notes
 from workbench.simulation.program import Program
+from workbench.simulation.threads import Threads
 
 
 class Dispatcher:
     def __init__(
-        self, program: Program, policy: Policy, engine: Engine, clock: Clock, notes: Notes
+        self,
+        program: Program,
+        policy: Policy,
+        engine: Engine,
+        threads: Threads,
+        clock: Clock,
+        notes: Notes,
     ) -> None:
         self._program, self._engine, self._clock, self._notes = program, engine, clock, notes
+        self._threads, self._is_asleep = threads, True
         self.core = Core(program.platform.nodes, policy, program.durations)
         self._landed: list[Operation] = []
-        self.devices = Devices(program, clock, notes, self._landed.append)
+        self._devices = Devices(program, clock, notes, threads, self._landed.append)
         self._on_host: dict[int, Launch] = {}
         self._order = None if is_built_in(policy) else itertools.count()
         self._cost, self._free_at = program.platform.costs.dispatch, 0.0
@@ -44,9 +52,16 @@ class Dispatcher:
 
     def step(self) -> None:
         engine, now = self._engine, self._clock.now
-        if now < self._free_at or not (engine.offered or engine.finished or self._landed):
+        if now < self._free_at:
             return
-        self._free_at = now
+        was_asleep = self._is_asleep
+        self._is_asleep = not (engine.offered or engine.finished or self._landed)
+        if self._is_asleep:
+            return
+        self._free_at = now + (self._threads.waking() if was_asleep else 0.0)
+        if self._free_at > now:
+            self._clock.at(self._free_at, _wake)
+            return
         finished, offered, landed = engine.finished, engine.offered, self._landed[:]
         engine.finished, engine.offered = [], []
         self._landed.clear()
@@ -107,13 +122,14 @@ class Dispatcher:
         for operation in self._ask(event):
             if self._cost:
                 self._free_at += self._cost
+                self._threads.compute(self._cost)
                 self._clock.at(self._free_at, self._start, operation)
             else:
                 self._start(operation)
 
     def _start(self, operation: Operation) -> None:
         if isinstance(operation, Transfer):
-            self.devices.put(operation)
+            self._devices.put(operation)
             return
         assert isinstance(operation, Launch)
         task, engine = operation.task, self._engine
@@ -129,7 +145,7 @@ class Dispatcher:
             engine.run_on_host(task.id, next(self._order) if self._order else None)
         else:
             engine.issue(task.id)
-            self.devices.put(operation)
+            self._devices.put(operation)
 
 
 def _wake(_: None) -> None:

@@ -9,7 +9,8 @@ from workbench.core.models import Candidates, Models, Work
 from workbench.core.regression import Point, Regression
 from workbench.runs.descriptions import Duration
 from workbench.runs.trace import Trace
-from workbench.simulation.measured import has_run, nodes_of_tasks, work_for
+from workbench.simulation.measured import has_run, nodes_of_tasks, own_seconds, work_for
+from workbench.simulation.notes import floats
 from workbench.simulation.platform import Platform
 
 
@@ -45,6 +46,7 @@ class Durations(Models):
     def __init__(self, trace: Trace, in_run: Iterable[Duration], platform: Platform) -> None:
         super().__init__()
         self._trace, self._platform = trace, platform
+        self._own = own_seconds(trace)
         # StarPU's models hold only for the footprints that they have seen.
         table = _Table([*platform.calibration.durations, *in_run], by_size=not trace.from_starpu)
         self._expected: dict[tuple[str, Work], float] = {}
@@ -66,12 +68,10 @@ class Durations(Models):
         """Return the seconds that each task would take on `node`."""
         trace, info = self._trace, self._platform.infos[node]
         usual = [self._expected[info.name, w[node]] if node in w else np.nan for w in self.works]
-        ran_on = nodes_of_tasks(trace)
-        speeds = np.array([n.speed if n.make == info.make else 0 for n in trace.nodes])[ran_on]
-        own = (trace.tasks["end"] - trace.tasks["start"]) * speeds / info.speed
+        alike = np.take([other.make == info.make for other in trace.nodes], nodes_of_tasks(trace))
+        own = self._own / info.speed
         others = np.array([*usual, np.nan])[trace.tasks["recipe"]]
-        seconds: memoryview[float] = np.where(has_run(trace) & (speeds > 0), own, others).data
-        return seconds
+        return floats(np.where(has_run(trace) & alike, own, others))
 
     def duration(self, device: str, work: Work) -> float | None:
         return self._expected.get((device, work))

@@ -23,13 +23,16 @@ class Links:
         self._flows: list[_Flow] = []
         self._shared_at, self._version = 0.0, 0
 
-    def send(self, source: int, target: int, nbytes: int, arrive: Callable[[None], None]) -> None:
+    def send(
+        self, source: int, target: int, nbytes: int, delay: float, arrive: Callable[[None], None]
+    ) -> None:
         """A link's own queue sends one transfer at a time, so only buses are shared here."""
         link, clock = self._links[source, target], self._clock
+        start = clock.now + delay + link.latency
         if link.buses:
-            clock.at(clock.now + link.latency, self._begin, _Flow(link, nbytes, arrive))
+            clock.at(start, self._begin, _Flow(link, nbytes, arrive))
         else:
-            clock.at(clock.now + link.latency + nbytes / link.bandwidth, arrive)
+            clock.at(start + nbytes / link.bandwidth, arrive)
 
     def _begin(self, flow: _Flow) -> None:
         self._flows.append(flow)

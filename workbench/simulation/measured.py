@@ -9,12 +9,16 @@ from numpy.typing import NDArray
 from workbench.core.links import DEFAULT_LATENCY, DEFAULT_SECONDS_PER_BYTE
 from workbench.core.model import DEVICE_TASK_SECONDS, HOST
 from workbench.machines.machine import Machine
-from workbench.runs.descriptions import Costs, Duration, LinkInfo, RecipeInfo, WorkInfo
+from workbench.runs.descriptions import Costs, Duration, LinkInfo, NodeInfo, RecipeInfo, WorkInfo
 from workbench.runs.graph import Graph, grouped
 from workbench.runs.trace import Outcome, Trace
 
 # A task this many times longer than its likes has compiled, or has been held up.
 _STALL = 5
+# A longer gap before a task is a wait for something, and no cost of starting it.
+_LONGEST_GAP = 300e-6
+# Smaller transfers show a link's latency and not its bandwidth.
+_TELLING_BYTES = 2**16
 
 
 def with_recipes(trace: Trace) -> Trace:
@@ -53,13 +57,23 @@ def machine_of(trace: Trace) -> Machine:
     measured = replace(known, durations=tuple(durations.values()))
     # A prediction knows nothing of its machine that it was not told.
     if not trace.predicted:
-        measured = replace(measured, links=_links(trace), costs=_costs(trace))
+        links, first_transfer = _links(trace)
+        measured = replace(measured, links=links, costs=_costs(trace, first_transfer))
     return Machine(trace.nodes, trace.workers, measured)
+
+
+def own_seconds(trace: Trace) -> NDArray[np.float64]:
+    """Return what each task would have taken undisturbed, on its node at a speed of 1."""
+    share = undisturbed_share(trace)
+    factors = [node.speed * (share if is_on_cores(node) else 1) for node in trace.nodes]
+    seconds: NDArray[np.float64] = trace.tasks["end"] - trace.tasks["start"]
+    seconds *= np.take(factors, nodes_of_tasks(trace))
+    return seconds
 
 
 def durations_in(trace: Trace) -> list[Duration]:
     """Return the mean duration of each kind of task on each make of node that ran it."""
-    tasks, nodes = trace.tasks, nodes_of_tasks(trace)
+    tasks, nodes, seconds = trace.tasks, nodes_of_tasks(trace), own_seconds(trace)
     rows = np.flatnonzero(has_run(trace))
     keys = tasks["recipe"][rows].astype(np.intp) * len(trace.nodes) + nodes[rows]
     found, kinds = np.unique(keys, return_inverse=True)
@@ -72,7 +86,7 @@ def durations_in(trace: Trace) -> list[Duration]:
             done = own[tasks["outcome"][own] == Outcome.DONE]
             own = done if len(done) else own
             entry = alike.setdefault((node.make, work.model, work.footprint), (recipe.size, []))
-            entry[1].append((tasks["end"][own] - tasks["start"][own]) * node.speed)
+            entry[1].append(seconds[own])
     return [
         Duration(*key, size, _usual(np.concatenate(parts))) for key, (size, parts) in alike.items()
     ]
@@ -89,28 +103,41 @@ def default_link(source: int, target: int) -> LinkInfo:
     return LinkInfo(source, target, DEFAULT_LATENCY, 1 / DEFAULT_SECONDS_PER_BYTE)
 
 
-def _links(trace: Trace) -> tuple[LinkInfo, ...]:
-    """Return the links of the models, each as fast on the whole as it was in this run."""
+def _links(trace: Trace) -> tuple[tuple[LinkInfo, ...], float]:
+    """Return the links, and the seconds more for each byte of a region's first transfer.
+
+    They are those of the models, each as fast on the whole as it was in this run.
+    """
     links = {(link.source, link.target): link for link in trace.calibration.links}
     for node in range(len(trace.nodes)):
         for pair in ((HOST, node), (node, HOST)):
             links.setdefault(pair, default_link(*pair))
     moved = np.concatenate([trace.transfers, trace.packings])
-    moved = moved[moved["end"] > moved["start"]]
+    moved = np.sort(moved[moved["end"] > moved["start"]], order="start")
+    first = np.zeros(len(moved), bool)
+    first[np.unique(moved["region"], return_index=True)[1]] = True
+    first &= (moved["region"] >= 0) & (moved["bytes"] >= _TELLING_BYTES)
+    seconds, lost = moved["end"] - moved["start"], 0.0
     for (source, target), link in links.items():
-        own = moved[(moved["source"] == source) & (moved["target"] == target)]
-        seconds = own["end"] - own["start"]
-        if not len(own):
-            continue
-        latency = min(link.latency, float(seconds.min()))
-        flowing = float(seconds.sum()) - latency * len(own)
-        if own["bytes"].sum() / link.bandwidth > latency * len(own) and flowing > 0:
-            bandwidth = int(own["bytes"].sum()) / flowing
-            links[source, target] = replace(link, latency=latency, bandwidth=bandwidth)
-    return tuple(links.values())
+        here = (moved["source"] == source) & (moved["target"] == target)
+        link = links[source, target] = _fitted(
+            link, moved["bytes"][here & ~first], seconds[here & ~first]
+        )
+        usual = link.latency + moved["bytes"][here & first] / link.bandwidth
+        lost += float((seconds[here & first] - usual).sum())
+    return tuple(links.values()), max(lost, 0.0) / max(int(moved["bytes"][first].sum()), 1)
 
 
-def _costs(trace: Trace) -> Costs:
+def _fitted(link: LinkInfo, nbytes: NDArray[np.int64], seconds: NDArray[np.float64]) -> LinkInfo:
+    large = nbytes >= _TELLING_BYTES
+    if not large.any():
+        return link
+    latency = min(link.latency, float(seconds.min()) / 2)
+    bandwidth = int(nbytes[large].sum()) / float((seconds[large] - latency).sum())
+    return replace(link, latency=latency, bandwidth=bandwidth)
+
+
+def _costs(trace: Trace, first_transfer: float) -> Costs:
     """Those of StarPU's runtime are not ours, so its traces replay at no cost."""
     if trace.from_starpu:
         return Costs()
@@ -119,18 +146,52 @@ def _costs(trace: Trace) -> Costs:
     # Where a row that only synchronises comes before, it is not known when a task was ready.
     with np.errstate(invalid="ignore"):
         np.maximum.at(ready, graph.after, tasks["end"][graph.before])
-    rows = np.flatnonzero(has_run(trace) & (nodes_of_tasks(trace) == HOST))
+    rows = np.flatnonzero(has_run(trace))
     rows = rows[np.lexsort((tasks["start"][rows], tasks["worker"][rows]))]
     last, rows = rows[:-1], rows[1:]
     start, free, ready = tasks["start"][rows], tasks["end"][last], ready[rows]
-    direct = (tasks["worker"][rows] == tasks["worker"][last]) & (start >= np.maximum(free, ready))
-    placed = np.isin(tasks["id"][rows], trace.estimates["task"])
+    follows = (tasks["worker"][rows] == tasks["worker"][last]) & (start >= free)
+    on_host = nodes_of_tasks(trace)[rows] == HOST
+    # Any other task may have waited for the dispatcher, or for its data.
+    direct = follows & on_host & ~np.isin(tasks["id"][rows], trace.estimates["task"])
     return Costs(
-        task=_median((start - free)[direct & (ready <= free) & ~(placed & (ready == free))]),
-        wake=_median((start - ready)[direct & (ready > free) & ~placed]),
+        task=_usual_gap((start - free)[direct & (ready <= free)]),
+        wake=_usual_gap((start - ready)[direct & (ready > free) & (start >= ready)]),
         dispatch=trace.calibration.costs.dispatch or DEVICE_TASK_SECONDS,
+        launch=_usual_gap((start - free)[follows & ~on_host]),
+        first_transfer=first_transfer,
     )
 
 
-def _median(seconds: NDArray[np.float64]) -> float:
-    return float(np.median(seconds)) if len(seconds) else 0.0
+def _usual_gap(seconds: NDArray[np.float64]) -> float:
+    short = seconds[seconds < _LONGEST_GAP]
+    return float(np.median(short)) if len(short) else 0.0
+
+
+def is_on_cores(node: NodeInfo) -> bool:
+    return node.kind == "cpu" or node.cores > 0
+
+
+def undisturbed_share(trace: Trace) -> float:
+    """Return how much of the time of the tasks on the host's cores was their own.
+
+    While every core was busy, they paid for the dispatcher and for the copies.
+    """
+    tasks, nodes, known = trace.tasks, nodes_of_tasks(trace), trace.calibration
+    widths = np.array([*(node.cores or node.kind == "cpu" for node in trace.nodes), 0], int)
+    moved = np.concatenate([trace.transfers, trace.packings])
+    copies = moved[(widths[moved["source"]] > 0) & (widths[moved["target"]] > 0)]
+    dispatched = has_run(trace) & ((nodes != HOST) | np.isin(tasks["id"], trace.estimates["task"]))
+    times = np.concatenate([copies["end"], moved["start"], tasks["start"][dispatched]])
+    on_cores = has_run(trace) & (widths[nodes] > 0)
+    if not (len(times) and on_cores.any() and known.costs.dispatch):
+        return 1.0
+    taken = np.full(len(times), known.costs.dispatch)
+    taken[: len(copies)] = copies["end"] - copies["start"]
+    starts, ends = (
+        np.repeat(tasks[c][on_cores], widths[nodes][on_cores]) for c in ("start", "end")
+    )
+    running = np.searchsorted(np.sort(starts), times) - np.searchsorted(np.sort(ends), times)
+    cores = sum(worker.node == HOST for worker in trace.workers) + known.spare_cores
+    lost, busy = float(taken[running >= cores].sum()), float((ends - starts).sum())
+    return max(1 - lost / busy, 0.5) if busy else 1.0

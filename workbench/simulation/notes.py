@@ -1,8 +1,10 @@
 """What a simulation writes down as it goes."""
 
 from collections.abc import Iterable
+from typing import cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workbench.boxes import Box
 from workbench.core.memory import Memory
@@ -14,7 +16,7 @@ class Notes:
 
     def __init__(self, rows: int) -> None:
         self.worker: memoryview[int] = np.full(rows, -1, np.int16).data
-        self.submitted, self.start, self.end = (_times(rows) for _ in range(3))
+        self.submitted, self.start, self.end = (floats(np.full(rows, np.nan)) for _ in range(3))
         self.hold_ends: dict[int, float] = {}
         self.homings: dict[int, float] = {}
         self.placements: list[tuple[int, int, Placement]] = []
@@ -50,5 +52,6 @@ class Notes:
         self.transfers.append((array, source, target, transfer.nbytes, start, end, transfer.box))
 
 
-def _times(rows: int) -> "memoryview[float]":
-    return np.full(rows, np.nan).data  # type: ignore[return-value]
+def floats(array: NDArray[np.float64]) -> "memoryview[float]":
+    """Python indexes such a view several times faster than the array."""
+    return cast("memoryview[float]", array.data)

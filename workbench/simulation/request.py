@@ -22,6 +22,7 @@ from workbench.simulation.platform import Platform
 from workbench.simulation.prediction import Prediction, without_conversions
 from workbench.simulation.program import Program
 from workbench.simulation.submitter import Submitter
+from workbench.simulation.threads import Threads
 
 
 def predict(
@@ -58,16 +59,14 @@ def predict(
 def _simulate(program: Program, policy: Policy) -> Trace:
     clock, notes = Clock(), Notes(len(program))
     engine = Engine(program, policy, clock, notes)
-    dispatcher = Dispatcher(program, policy, engine, clock, notes)
-    submitter, cpus = Submitter(program, engine, clock, notes), engine.cpus
-    cores, shares_cores = cpus.budget, any(node.cores for node in program.platform.infos)
+    submitter = Submitter(program, engine, clock, notes)
+    threads = Threads(program.platform, clock, engine.cpus, submitter.runs_until)
+    dispatcher = Dispatcher(program, policy, engine, threads, clock, notes)
 
     def decide() -> None:
         dispatcher.step()
         if not clock.is_due_now():
-            if shares_cores:
-                cpus.budget = max(cores - dispatcher.devices.cores_taken(), 1)
-            cpus.take_tasks()
+            engine.cpus.take_tasks()
 
     dispatcher.restore()
     clock.run(decide)

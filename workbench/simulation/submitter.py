@@ -1,5 +1,6 @@
 """The user's program. It takes as long between two calls as it did, but its waits are redone."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +10,9 @@ from workbench.simulation.clock import Clock
 from workbench.simulation.engine import Engine
 from workbench.simulation.notes import Notes
 from workbench.simulation.program import Program
+
+# In a longer gap between two calls, the program probably slept or had lost the GIL.
+_BUSY_GAP_SECONDS = 1e-3
 
 
 class Submitter:
@@ -21,8 +25,17 @@ class Submitter:
         # How much later than in the run the program is.
         self._delay = 0.0
         self._awaited = (-1, 0)
+        # The rows that begin a burst of calls, and the row that the program is about to submit.
+        gaps = np.flatnonzero(np.diff(self._times) > _BUSY_GAP_SECONDS) + 1
+        self._bursts = sorted({0, *gaps.tolist(), *trace.waits["rows"].tolist(), program.shown})
+        self._row = 0
         self._steps = self._run()
         clock.at(0.0, self._go_on)
+
+    def runs_until(self) -> float:
+        """Return until when the program keeps the GIL, unless it is made to give it up."""
+        burst = self._bursts[bisect_left(self._bursts, self._row)]
+        return float(self._times[burst - 1]) + self._delay if burst > self._row else 0.0
 
     def _go_on(self, _: None) -> None:
         if (time := next(self._steps, None)) is not None:
@@ -61,7 +74,7 @@ class Submitter:
                     yield time
                 submitted[row] = clock.now
                 submit(row)
-                row += 1
+                self._row = row = row + 1
             if isinstance(pause, tuple):
                 yield from self._wait(row, end, *pause)
             elif pause >= 0:

@@ -1,0 +1,47 @@
+"""What the runtime's own threads must wait for, and take from the workers: a core, and the GIL."""
+
+from collections.abc import Callable
+
+from workbench.simulation.clock import Clock
+from workbench.simulation.cpus import Cpus
+from workbench.simulation.platform import Platform
+
+# The mean wait of a thread that is woken while every core is busy: half of Linux's time slice.
+_FOR_A_CORE = 1.4e-3
+# CPython's switch interval.
+_FOR_THE_GIL = 5e-3
+
+
+class Threads:
+    """On a machine whose runtime costs nothing, as StarPU's are, they never wait."""
+
+    def __init__(
+        self, platform: Platform, clock: Clock, cpus: Cpus, program_runs_until: Callable[[], float]
+    ) -> None:
+        self._clock, self._cpus, self._are_real = clock, cpus, platform.costs.dispatch > 0
+        self._cores = cpus.crew_size + platform.calibration.spare_cores
+        self._program_runs_until = program_runs_until
+        self._taken = 0
+
+    def take_cores(self, cores: int) -> None:
+        """A device on the host's cores has work, or with a negative number has none left."""
+        self._taken += cores
+        self._cpus.budget = max(self._cpus.crew_size - self._taken, 1)
+
+    def _is_crowded(self) -> bool:
+        return self._are_real and self._cpus.running + self._taken >= self._cores
+
+    def waking(self) -> float:
+        """Return how long a sleeping thread takes to run again."""
+        return self.yielding(1) + _FOR_A_CORE * self._is_crowded()
+
+    def yielding(self, times: int) -> float:
+        """Return how long a thread loses if it lets go of the GIL so many times."""
+        if not self._are_real:
+            return 0.0
+        return min(max(self._program_runs_until() - self._clock.now, 0.0), times * _FOR_THE_GIL)
+
+    def compute(self, seconds: float) -> None:
+        """With no core free, what a thread does is done at the cost of a worker."""
+        if self._is_crowded():
+            self._cpus.hold_up(seconds)
