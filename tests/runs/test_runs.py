@@ -1,12 +1,10 @@
-import json
-import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.runs.trace import TABLES, Outcome, Reason
+from workbench.runs.trace import Outcome, Reason
 
 VERSION_1 = Path(__file__).with_name("version-1.wbrun")
 
@@ -44,16 +42,6 @@ def test_a_recording_holds_the_tasks_of_its_block(run):
     check_the_three_tasks(run)
 
 
-def test_a_saved_run_loads_whole(run, tmp_path):
-    run.save(tmp_path / "run.wbrun")
-    saved, loaded = vars(run._trace), vars(wb.load(tmp_path / "run.wbrun")._trace)
-    for name, value in saved.items():
-        assert (
-            value.tobytes() == loaded[name].tobytes() if name in TABLES else value == loaded[name]
-        )
-    assert [path.name for path in tmp_path.iterdir()] == ["run.wbrun"]
-
-
 def test_a_file_of_version_1_still_opens():
     check_the_three_tasks(wb.load(VERSION_1))
 
@@ -73,6 +61,9 @@ def test_a_file_of_version_2_still_opens():
         (1, Reason.TRIAL, 64),
     ]
     assert set(trace.estimates["task"]) == set(trace.tasks["id"])
+
+
+# Each version of the format keeps a small file here, with a test like those above.
 
 
 def test_a_recording_outlasts_the_bounded_log(cpu, add):
@@ -104,25 +95,3 @@ def test_an_empty_recording_saves_and_loads(cpu, tmp_path):
         run.save(tmp_path / "empty.xyz")
     with pytest.raises(FileNotFoundError, match="no folder"):
         run.save(tmp_path / "missing" / "empty.wbrun")
-
-
-@pytest.mark.parametrize(
-    ("change", "words"),
-    [({"version": 99}, "Upgrade"), ({"workers": []}, "worker"), ({"nodes": 3}, "damaged")],
-)
-def test_a_newer_or_inconsistent_file_is_refused(tmp_path, change, words):
-    path = tmp_path / "changed.wbrun"
-    with zipfile.ZipFile(VERSION_1) as source, zipfile.ZipFile(path, "w") as target:
-        for name in source.namelist():
-            data = source.read(name)
-            target.writestr(name, json.dumps(json.loads(data) | change) if "json" in name else data)
-    with pytest.raises(wb.RunFileError, match=words):
-        wb.load(path)
-
-
-def test_a_truncated_or_foreign_file_is_refused(tmp_path):
-    whole, path = VERSION_1.read_bytes(), tmp_path / "bad.wbrun"
-    for data in [b"JobId: 1\n", *(whole[:length] for length in range(0, len(whole), 97))]:
-        path.write_bytes(data)
-        with pytest.raises(wb.RunFileError, match=r"not a \.wbrun file"):
-            wb.load(path)

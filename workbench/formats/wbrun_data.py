@@ -1,6 +1,6 @@
 """A run's arrays and regions as columns, since there can be one of each for every task."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from operator import attrgetter
 from typing import Any
@@ -21,6 +21,7 @@ TABLES = {
 }
 # About what a row takes once it is Python objects.
 OBJECT_BYTES = 200
+_ROWS_AT_ONCE = 4096
 
 _all_but_name = attrgetter(*list(fields_of(ArrayInfo))[1:])
 
@@ -60,12 +61,16 @@ def join_regions(table: Table, spans: Table) -> dict[int, RegionInfo]:
     require(table["axes"].sum() == len(spans), "its regions' axes and spans differ in number")
     # Tiles have few distinct spans, and share one object for each.
     shared: dict[tuple[int, int], tuple[int, int]] = {}
-    pairs = zip(map(int, spans["start"]), map(int, spans["stop"]), strict=True)
-    remaining = (shared.setdefault(span, span) for span in pairs)
-    rows = zip(*(table[name].tolist() for name in ("id", "array", "packed", "axes")), strict=True)
+    remaining = (shared.setdefault(span, span) for span in _rows(spans))
     regions = {
         key: RegionInfo(array, tuple(islice(remaining, axes)), packed)
-        for key, array, packed, axes in rows
+        for key, array, packed, axes in _rows(table)
     }
     require(len(regions) == len(table), "two of its regions have the same id")
     return regions
+
+
+def _rows(table: Table) -> Iterator[Any]:
+    """Yield the rows as tuples, without the memory that all of them at once would take."""
+    for first in range(0, len(table), _ROWS_AT_ONCE):
+        yield from table[first : first + _ROWS_AT_ONCE].tolist()
