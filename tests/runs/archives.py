@@ -68,7 +68,7 @@ def full_trace():
             (info.LinkInfo(0, 1, 1e-5, 1e9, (0,)), info.LinkInfo(1, 0, 0.0, 2e9, (0,))),
             (info.BusInfo("Host", 2e9),),
             (info.Duration("cpu Chip", "fill", "2x8", 128, 0.1),),
-            info.Costs(1e-6, 2e-5),
+            info.Costs(task=1e-6, dispatch=2e-5),
         ),
         scheduler="dmda",
         predicted=True,

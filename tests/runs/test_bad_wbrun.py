@@ -67,6 +67,7 @@ def check_refused(path, words):
         ("variants 0 codelet", 2, "codelet 2"),
         ("recipes 1 works 0 forms", [1, -1], "form 1"),
         ("recipes 1 works 0 forms", [0], "other accesses than its recipe"),
+        ("recipes 1 works", [], "no work"),
         ("forms 0 converters 0 recipes", [0], "a list of 2"),
         ("rows tasks", 6, "fewer rows"),
         ("rows tasks", 4, "more rows"),
@@ -85,6 +86,7 @@ def test_a_wrong_header_is_refused_with_the_cause(good, bad, place, value, words
     ("table", "column", "value", "words"),
     [
         ("tasks", "id", 8, "same id"),
+        ("tasks", "id", -1, "negative id"),
         ("tasks", "worker", 3, "worker 3"),
         ("tasks", "worker", -1, "on no worker"),
         ("tasks", "codelet", -2, "codelet -2"),

@@ -57,12 +57,14 @@ def _check_codelets(trace: Trace) -> None:
     _check_known("a recipe", "form", forms, range(-1, len(trace.forms)))
     _check_known("a form", "codelet", [i for c in converters for i in c.codelets], codelets)
     _check_known("a form", "recipe", [i for c in converters for i in c.recipes], recipes)
+    require(all(recipe.works for recipe in trace.recipes), "a recipe has no work")
     require(all(recipe.size >= 0 for recipe in trace.recipes), "a recipe has a negative size")
     require(all(n >= 0 for f in trace.forms for n in f.sizes), "a form has a negative size")
 
 
 def _check_references(trace: Trace) -> None:
     ids, nodes = np.ascontiguousarray(trace.tasks["id"]), range(len(trace.nodes))
+    require((ids >= 0).all(), "a task has a negative id")
     require(_are_distinct(ids), "two of its tasks have the same id")
     arrays, regions = _keys(trace.arrays), _keys(trace.regions)
     regions_or_none = np.append(regions, -1)
