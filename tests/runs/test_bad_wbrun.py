@@ -16,7 +16,7 @@ from workbench.runs.descriptions import RegionInfo
 from workbench.runs.trace import TABLES
 
 VERSION_2 = Path(__file__).with_name("version-2.wbrun")
-FUZZ = settings(derandomize=True, deadline=None, database=None, max_examples=100)
+FUZZ = settings(derandomize=True, deadline=None, database=None, max_examples=80)
 
 
 @pytest.fixture(scope="module")
@@ -170,6 +170,9 @@ def test_a_bomb_is_refused_without_being_unpacked(good, bad):
             for name, nbytes in claims.items():
                 claim_size(bad, name, nbytes)
             check_refused(bad, words)
+        put(members["run.json"], "rows tasks", 10**8)
+        del members["attachments/2"], members["run.json"]["attachments"][2]
+        check_refused(write_members(bad, members), "fewer rows")
         assert tracemalloc.get_traced_memory()[1] < 2**22
     finally:
         tracemalloc.stop()

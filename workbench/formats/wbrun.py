@@ -121,8 +121,12 @@ def _read_members(archive: Reader, fields: dict[str, Any]) -> Trace:
 
 
 def _read_table(archive: Reader, name: str, count: int) -> Table:
+    columns = (_TABLES[name].names or ()) if count else ()
+    # A row takes a byte at least, so a false count is seen before it takes memory.
+    is_there = all(archive.size(f"{name}/{column}") > count for column in columns)
+    require(is_there, f"{name} has fewer rows than its header says")
     table = np.empty(count, _TABLES[name])
-    for column in _TABLES[name].names or () if count else ():
+    for column in columns:
         with archive.member(f"{name}/{column}") as member:
             wbrun_columns.decode(member, table[column])
     return table
