@@ -4,12 +4,16 @@ import uuid
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import workbench as wb
+from workbench.analysis.losses import Losses
+from workbench.analysis.schedule import Schedule
 from workbench.runs.descriptions import NodeInfo
 from workbench.runs.trace import Errand
 
-from .paper import GPU, paper_run, sync, task
+from .paper import GPU, NAN, paper_run, sync, task
 
 WORDS = {
     "submission": "submi",
@@ -143,6 +147,19 @@ def test_sweeps_over_more_than_fits_are_eviction(opencl, poke):
     check(run, "eviction", "thrash", "opencl:0", "20 MiB", "memory_limit")
 
 
+def test_packing_a_tiling_anew_for_each_task_is_transfers(cpu):
+    @wb.codelet
+    def corner(y: wb.RW):
+        y[0, 0] += 1
+
+    y = wb.register(np.ones((2048, 2048)))
+    for count in (1, 5):
+        with wb.record() as run:
+            for tile in [y[:, :1500], y[:, 500:]] * count:
+                corner(tile)
+    check(run, "transfers", "packed tiles")
+
+
 def test_the_first_call_of_a_new_kernel_is_compilation(device, c_codelet):
     # No cache has seen this constant.
     constant = float(uuid.uuid4().int % 2**50)
@@ -198,6 +215,15 @@ def test_a_pause_is_blamed_on_what_the_program_did_in_it():
     check(paper_run(tasks, compilations=[(2, 9, 1)]), "compilation", "7 s of 10 s", "`b`")
 
 
+@pytest.mark.parametrize(
+    ("count", "pace", "bottleneck"),
+    [(50, 1e-5, "small tasks"), (2000, 3e-4, "small tasks"), (2000, 2e-3, "submission")],
+)
+def test_the_pace_of_calls_tells_the_runtimes_cost_from_the_programs(count, pace, bottleneck):
+    tasks = [task(i * pace, i * pace + 1e-6, called=i * pace) for i in range(count)]
+    check(paper_run(tasks), bottleneck)
+
+
 def test_a_late_call_costs_nothing_while_the_workers_are_busy():
     tasks = [task(i // 2, i // 2 + 1, i % 2, called=i // 2) for i in range(20)]
     check(paper_run(tasks), "computation")
@@ -237,6 +263,38 @@ def test_a_device_that_stalls_for_data_is_seen_though_the_cpus_end_last():
     fetches = [(0, 0, 1, 100, i, i + 0.9, -1) for i in range(40)]
     run = paper_run(on_cpu + on_gpu, cpus=1, device=GPU, transfers=fetches)
     check(run, "transfers", "from host to cuda:0", "36 s")
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(st.data())
+def test_every_second_of_any_schedule_is_either_work_or_a_loss(data):
+    tasks, edges, free = [], [], [0, 0, 0]
+    for row in range(data.draw(st.integers(1, 8))):
+        worker, delay, length, called = (data.draw(st.integers(0, n)) for n in (2, 2, 3, 9))
+        before = data.draw(st.sets(st.integers(0, row - 1))) if row else ()
+        start = max(free[worker], called, *(tasks[other][7] for other in before)) + delay
+        free[worker] = start + length
+        tasks.append(task(start, start + length, worker, codelet=row % 2, called=called))
+        edges += [(other, row) for other in before]
+    pauses = sorted(data.draw(st.sets(st.integers(0, 9), max_size=4)))
+    waits = [(a, b, 0, -1, 0) for a, b in zip(pauses[::2], pauses[1::2], strict=False)]
+    run = paper_run(tasks, edges, cpus=3, waits=waits)
+    losses = Losses(run._trace, Schedule(run._trace))
+    assert (losses.seconds > -1e-9).all()
+    assert losses.seconds.sum() + run.summary().work / 3 == pytest.approx(losses.span)
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.data())
+def test_a_trace_whose_times_contradict_its_edges_is_still_explained(data):
+    times = st.sampled_from([0, 1e-6, 1, 2, 7, NAN])
+    drawn = data.draw(st.lists(st.tuples(times, times, times, st.integers(-1, 2)), max_size=6))
+    tasks = [
+        task(a, a + b, worker, called=c) if worker >= 0 else sync(c) for a, b, c, worker in drawn
+    ]
+    edges = [(b, a) for b in range(len(tasks)) for a in range(b) if data.draw(st.booleans())]
+    text = paper_run(tasks, edges, device=GPU, from_starpu=data.draw(st.booleans())).explain()
+    assert text.bottleneck in [*WORDS, "none"] and "nan" not in text and "inf" not in text
 
 
 def test_an_explanation_is_text_that_shows_without_quotes():

@@ -76,8 +76,9 @@ class _Words:
     ) -> None:
         self._trace, self._summary, self._tasks, self._losses = trace, summary, tasks, losses
         self._cost = f"{format_seconds(lost)} of {format_seconds(losses.span)}"
-        estimates = trace.scheduler in ("dmda", "dmdas")
-        self._or_scheduler = "" if estimates else ', or try `scheduler="dmdas"`'
+        self._has_choice = np.count_nonzero(losses.shares) > 1
+        settled = trace.scheduler in ("dmda", "dmdas") or not self._has_choice
+        self._or_scheduler = "" if settled else ', or try `scheduler="dmdas"`'
 
     def submission(self) -> str:
         calls = self._tasks.submitted
@@ -85,8 +86,8 @@ class _Words:
         return (
             f"Submission is too slow, which cost {self._cost}: the workers waited for the program, "
             f"which called a task of {format_seconds(self._losses.durations.mean())} every "
-            f"{format_seconds(pace)} on average. Move the work between the calls, or inside "
-            "`acquire`, out of the loop or into a codelet, or give each call more to do."
+            f"{format_seconds(pace)} on average. Register and slice before the loop, move other "
+            "work between the calls or inside `acquire` into a codelet, or use larger tiles."
         )
 
     def small_tasks(self) -> str:
@@ -116,12 +117,13 @@ class _Words:
         on_it = np.isin(tasks.id, summary.critical_tasks)
         name = self._codelet(np.bincount(tasks.codelet, on_it * self._losses.durations).argmax())
         late = summary.critical_path < 0.8 * summary.makespan
+        other = self._or_scheduler or ", or raise its `priority`" * late
         return (
             f"The critical path left workers idle, which cost {self._cost}: its "
             f"{plural(len(summary.critical_tasks), 'task')} took "
             f"{format_seconds(summary.critical_path)}, where all the work shared evenly would take "
             f"{format_seconds(summary.work_bound)}. Split the data into more tiles that do not "
-            f"depend on each other, or speed up {name}{' or raise its `priority`' * late}."
+            f"depend on each other, or speed up {name}{other}."
         )
 
     def transfers(self) -> str:
@@ -179,8 +181,12 @@ class _Words:
         useful = [worker.name for worker in trace.workers if losses.shares[worker.node] > 0]
         loads = sorted((self._summary.workers[name].busy, printable(name)) for name in useful)
         (least, idlest), (most, busiest) = loads[0], loads[-1]
-        bound = any(recipe.on for recipe in trace.recipes)
-        advice = "Bind fewer tasks with `on=`" if bound else "Add variants for the idle devices"
+        if any(recipe.on for recipe in trace.recipes):
+            advice = "Bind fewer tasks with `on=`"
+        elif self._has_choice:
+            advice = "Give each codelet a variant for every device"
+        else:  # The workers of one node share a queue, so the idle ones had no core.
+            advice = "Keep other programs off the cores"
         return (
             f"{start}: ready tasks queued for one worker while others were idle, and {busiest} "
             f"worked for {format_seconds(most)} but {idlest} for {format_seconds(least)}. "

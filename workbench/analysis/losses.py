@@ -26,6 +26,8 @@ _TINY = 20e-6
 # Calls that are further apart than this have the program's own work between them. Those that are
 # closer go at the runtime's pace, which on a busy machine may be several times its usual one.
 _SLOWEST_CALL, _PACE_MARGIN = 150e-6, 5
+# A call that slices a new region is slower. Among this many tiny tasks, that is taken to be why.
+_SLOWEST_SLICING, _SWARM = 600e-6, 1000
 _STRAGGLER_RATIO = 2
 
 
@@ -147,7 +149,9 @@ class Losses:
         times = np.sort(tasks.submitted)
         calls = np.searchsorted(times, [starts, ends], "right")
         pace = float(np.median(np.diff(times))) if len(times) > 1 else 0.0
-        each = pace * _PACE_MARGIN if pace < _SLOWEST_CALL else _SLOWEST_CALL / 3
+        swarm = len(tasks) >= _SWARM and np.median(self.durations) < _TINY
+        slowest = _SLOWEST_SLICING if swarm else _SLOWEST_CALL
+        each = pace * _PACE_MARGIN if pace < slowest else _SLOWEST_CALL / 3
         calling = min((calls[1] - calls[0]).sum() * each / max(length - compiling, 1e-12), 1)
         causes = [Cause.COMPILING, Cause.OVERHEAD, Cause.PROGRAM]
         self.seconds[causes] += lost - rest, rest * calling, rest * (1 - calling)

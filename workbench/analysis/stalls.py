@@ -13,9 +13,8 @@ from workbench.runs.trace import TRANSFER, Table, Trace
 
 # A first launch on a device has compiled if it took this much longer than its likes.
 _WARM_UP_SECONDS, _WARM_UP_RATIO = 10e-3, 4
-# Packing is to blame for a stall if it is this large and fills this much of it. Otherwise the
-# dispatcher is.
-_PACKING_BYTES, _PACKING_SHARE = 2**16, 0.25
+# Packing a smaller tile takes less time than dispatching that does, so it counts as overhead.
+_PACKING_BYTES = 2**18
 # The time of a `python` variant includes its wait for the GIL. With this median and mean, that
 # wait is all of it.
 _GIL_MEDIAN, _GIL_MEAN = 50e-6, 1e-3
@@ -37,16 +36,14 @@ class Stalls:
 
     def __init__(self, trace: Trace, tasks: Schedule, kinds: Indices) -> None:
         self.moves = _moves(trace, tasks)
-        across = self.moves["source"] != self.moves["target"]
-        fetching, packing = (_moving(trace, tasks, self.moves[own]) for own in (across, ~across))
-        warm_up, cold = _warm_ups(trace, tasks, kinds, fetching + packing)
-        tasks.find_hidden_edges((fetching + packing == 0) & ~cold)
+        fetching = _moving(trace, tasks, self.moves)
+        moving, (warm_up, cold) = fetching > 0, _warm_ups(trace, tasks, kinds, fetching)
+        tasks.find_hidden_edges(~moving & ~cold)
         self.start = tasks.available()
         self.end: Times = np.where(_all_overhead(trace, tasks), tasks.end, tasks.start + warm_up)
         self.seconds = self.end - self.start
         compiling = Level(trace.compilations["start"], trace.compilations["end"])
         cold |= compiling.between(self.start, self.end) > self.seconds / 2
-        moving = (fetching > 0) | (packing > _PACKING_SHARE * self.seconds)
         # The rest of what a codelet's first use takes, such as loading its code.
         compiled = np.isin(tasks.codelet, trace.compilations["codelet"])
         cold |= compiled & (previous_alike(tasks.codelet) < 0) & ~moving
