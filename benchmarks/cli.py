@@ -8,7 +8,16 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import background, gpu_launch, granularity, hybrid, on_starpu, overhead
+from benchmarks import (
+    background,
+    gpu_launch,
+    granularity,
+    growth,
+    hybrid,
+    on_starpu,
+    overhead,
+    prediction,
+)
 from benchmarks.method import FEWEST_ROUNDS, Settings, WrongResult
 from benchmarks.report import HEADING, Row, hardware
 from workbench.drivers.cpu import usable_cores
@@ -20,6 +29,8 @@ _BENCHMARKS = {
     "gpu-launch": gpu_launch.run,
     "hybrid": hybrid.run,
     "schedulers": hybrid.run_schedulers,
+    "prediction": prediction.run,
+    "growth": growth.run,
 }
 
 

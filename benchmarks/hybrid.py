@@ -16,7 +16,7 @@ from workbench.drivers.detection import choose
 
 
 @contextlib.contextmanager
-def _no_models() -> Iterator[None]:
+def no_models() -> Iterator[None]:
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, WORKBENCH_MODELS_DIR=folder),
@@ -25,7 +25,7 @@ def _no_models() -> Iterator[None]:
 
 
 def _uncalibrated(trial: Trial) -> float:
-    with _no_models():
+    with no_models():
         return trial()
 
 
@@ -35,7 +35,7 @@ def run(settings: Settings) -> Iterator[Row]:
     for kind in {device.kind for device in choose(None, settings.workers)}:
         alone[f"{kind} alone"] = partial(together, kind, devices=[kind])
     first = {"no models": partial(_uncalibrated, together)}
-    with _no_models():
+    with no_models():
         peers = {"alone": lambda: alone, "first": lambda: first}
         rows = compare("hybrid", "seconds", settings, together, peers)
     yield from rows.values()
@@ -51,6 +51,6 @@ def run_schedulers(settings: Settings) -> Iterator[Row]:
     for figure, limit in (("seconds", None), ("seconds, 1/4 of the memory", 2 * count**2)):
         trial = partial(likelihood.seconds, count, cpus=settings.workers, memory_limit=limit)
         peers = {name: partial(_under, name, trial) for name in others}
-        with _no_models():
+        with no_models():
             rows = compare("schedulers", figure, settings, trial, peers)
         yield from rows.values()

@@ -35,3 +35,11 @@ def seconds(count: int, on: str | None = None, **settings: Any) -> float:
         elapsed = time.perf_counter() - start
     check(OURS, result, expected, tolerance=1e-9)
     return elapsed
+
+
+def recorded(count: int, **settings: Any) -> wb.Run:
+    days, values, expected = _problem(count)
+    with wb.Runtime(**settings), wb.record() as run:
+        result = demo._with_tasks(days, values)
+    check(OURS, result, expected, tolerance=1e-9)
+    return run
