@@ -11,6 +11,7 @@ import pytest
 
 import workbench as wb
 from tests.drivers.twins import add_twin
+from tests.simulation.checks import assert_data_is_there, assert_possible
 from workbench.core.core import Core
 from workbench.core.policies import POLICIES
 from workbench.data import store
@@ -354,6 +355,23 @@ class Program:
             assert ("was cancelled" in str(caught.value)) == (outcome == "cancelled")
 
 
+def check_predictions(run, chance):
+    larger = run.machine.edited(
+        cpus=5, devices=dict.fromkeys({d[:-2] for d in run.machine.devices}, 3)
+    )
+    for settings in (
+        {"fixed": True},
+        {"scheduler": chance.choice(SCHEDULERS), "machine": larger},
+        {
+            "scheduler": chance.choice(SCHEDULERS),
+            "memory_limit": {"host": chance.choice([None, 2**20])},
+        },
+    ):
+        predicted = run.simulate(**settings)
+        assert_possible(predicted, run)
+        assert_data_is_there(predicted)
+
+
 @pytest.fixture
 def checked_core(monkeypatch):
     """Check the core's invariants after every event. A broken one closes the runtime."""
@@ -405,12 +423,17 @@ def test_random_programs_equal_running_them_in_order(devices, all_variants, requ
             mode="step" if seed % 7 == 6 else None,
         ) as runtime:
             program = Program(seed, all_variants, devices, limit)
-            for _ in range(STEPS):
+            unrecorded = chance.choice([0, STEPS // 2, STEPS])
+            for _ in range(unrecorded):
                 program.step()
-            for task, outcome in program.tasks:
-                program.check_task(task, outcome)
-                outcomes.add(outcome)
+            with wb.record() as run:
+                for _ in range(STEPS - unrecorded):
+                    program.step()
+                for task, outcome in program.tasks:
+                    program.check_task(task, outcome)
+                    outcomes.add(outcome)
             # Every failure has been raised by now, so closing must find none left.
+        check_predictions(run, chance)
         for array, root in zip(program.arrays, [*program.roots, program.records], strict=True):
             if array is not None:
                 assert array.flags.writeable

@@ -33,7 +33,7 @@ class Log:
         self._engine = engine
         self._began = now()
         self._lock = threading.RLock()
-        self._changes = 0
+        self._changes = self._tracing = 0
         self._arrays: dict[int, LoggedArray] = {}
         self._contents: Counter[tuple[int, LoggedArray]] = Counter()
         self._transfers: deque[Transfer] = deque(maxlen=_TRANSFERS_KEPT)
@@ -71,7 +71,7 @@ class Log:
 
     def note_sweep(self, store: Store, regions: Sequence[Region]) -> None:
         with self._lock:
-            for region in () if self.recordings else regions:
+            for region in () if self.recordings or self._tracing else regions:
                 store.boxes.pop(region.record.id, None)
 
     def note_release(self, array_id: int) -> None:
@@ -169,7 +169,13 @@ class Log:
     def end_recording(self, recording: Recording) -> Trace:
         with self._lock:
             self.recordings.remove(recording)
-        return Tracer(recording, self.nodes, self.workers, self.labels).whole()
+            # Until it is traced, a sweep must not forget the regions that it refers to.
+            self._tracing += 1
+        try:
+            return Tracer(recording, self.nodes, self.workers, self.labels).whole()
+        finally:
+            with self._lock:
+                self._tracing -= 1
 
     def _snapshot(self, began: int, pages: list[Page], first_serial: int) -> Recording:
         contents: list[Allocation] = [

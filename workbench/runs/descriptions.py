@@ -43,7 +43,7 @@ class WorkerInfo:
 class LinkInfo:
     """The way from one node to another, in seconds and in bytes per second.
 
-    From the host to itself, it is the packing of tiles. Devices with no link go through the host.
+    From a node to itself, it copies between regions. Devices with no link go through the host.
     """
 
     source: int

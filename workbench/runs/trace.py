@@ -176,7 +176,7 @@ class Trace:
     iterations: Table = _no_rows(ITERATION)
     orders: Table = _no_rows(ORDER)
     errands: Table = _no_rows(ERRAND)
-    # Copies within one node, between an array and its packed tiles.
+    # Copies within one node, as between an array and its packed tiles.
     packings: Table = _no_rows(TRANSFER)
     holdings: Table = _no_rows(HOLDING)
     estimates: Table = _no_rows(ESTIMATE)

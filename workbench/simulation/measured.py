@@ -1,6 +1,7 @@
 """What a run shows of its machine: durations, the speed of links, and the runtime's own costs."""
 
 import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from workbench.runs.trace import Outcome, Trace
 
 # A task this many times longer than its likes has compiled, or has been held up.
 _STALL = 5
+_GPU_BYTES_PER_SECOND = 200e9
 # A longer gap before a task is a wait for something, and no cost of starting it.
 _LONGEST_GAP = 300e-6
 # Smaller transfers show a link's latency and not its bandwidth.
@@ -99,8 +101,17 @@ def _usual(seconds: NDArray[np.float64]) -> float:
     return float(seconds.mean())
 
 
-def default_link(source: int, target: int) -> LinkInfo:
-    return LinkInfo(source, target, DEFAULT_LATENCY, 1 / DEFAULT_SECONDS_PER_BYTE)
+def with_usual_links(
+    nodes: Sequence[NodeInfo], known: Iterable[LinkInfo]
+) -> dict[tuple[int, int], LinkInfo]:
+    """Add the links that every machine has, at the speed that the models assume at first."""
+    links = {(link.source, link.target): link for link in known}
+    for index, node in enumerate(nodes):
+        for pair in ((HOST, index), (index, HOST), (index, index)):
+            within_a_gpu = pair == (index, index) and not is_on_cores(node)
+            bandwidth = _GPU_BYTES_PER_SECOND if within_a_gpu else 1 / DEFAULT_SECONDS_PER_BYTE
+            links.setdefault(pair, LinkInfo(*pair, DEFAULT_LATENCY, bandwidth))
+    return {pair: link for pair, link in links.items() if max(pair) < len(nodes)}
 
 
 def _links(trace: Trace) -> tuple[tuple[LinkInfo, ...], float]:
@@ -108,10 +119,7 @@ def _links(trace: Trace) -> tuple[tuple[LinkInfo, ...], float]:
 
     They are those of the models, each as fast on the whole as it was in this run.
     """
-    links = {(link.source, link.target): link for link in trace.calibration.links}
-    for node in range(len(trace.nodes)):
-        for pair in ((HOST, node), (node, HOST)):
-            links.setdefault(pair, default_link(*pair))
+    links = with_usual_links(trace.nodes, trace.calibration.links)
     moved = np.concatenate([trace.transfers, trace.packings])
     moved = np.sort(moved[moved["end"] > moved["start"]], order="start")
     first = np.zeros(len(moved), bool)

@@ -9,9 +9,10 @@ import numpy as np
 from workbench.errors import NoWorkerError
 from workbench.runs.descriptions import worker_numbers
 from workbench.runs.directives import Directives
-from workbench.runs.graph import CycleError, Graph
+from workbench.runs.graph import CycleError, Graph, Rows
 from workbench.runs.trace import EDGE, Trace
 from workbench.simulation.measured import has_run
+from workbench.simulation.notes import floats
 from workbench.simulation.platform import Platform
 
 
@@ -47,10 +48,10 @@ def orders_for(
     named = directives.workers or directives.prefetches
     rows = {task: row for row, task in enumerate(graph.ids.tolist())} if named else {}
     queues: dict[int, list[int]] = {}
+    if directives.edges:
+        _check_order(trace, graph, orders)
     if fixed:
-        order = graph.order()
-        order = order[has_run(trace)[order]]
-        order = order[np.argsort(trace.tasks["start"][order], kind="stable")]
+        order = _in_order_of_start(trace, graph)
         used = np.unique(trace.tasks["worker"][order]).tolist()
         same = {index: (_same_worker(trace, index, platform, numbered),) for index in used}
         for task, worker in zip(order.tolist(), trace.tasks["worker"][order].tolist(), strict=True):
@@ -74,9 +75,22 @@ def orders_for(
             )
         region = trace.accesses["region"][trace.accesses["task"] == prefetch.task][prefetch.buffer]
         orders.prefetches.append((int(region), prefetch.node, [rows[t] for t in prefetch.after]))
-    if orders.followers or directives.edges:
+    if directives.turns:
         _check_order(trace, graph, orders)
     return orders
+
+
+def _in_order_of_start(trace: Trace, graph: Graph) -> Rows:
+    """A device's clock can be a little off, so no task counts as earlier than its predecessors."""
+    order, ran = graph.order(), has_run(trace)
+    keys = np.where(ran, trace.tasks["start"], -np.inf)
+    times, (starts, successors) = floats(keys), (part.data for part in graph.successors)
+    for row in order.data:
+        for successor in successors[starts[row] : starts[row + 1]]:
+            if times[successor] < times[row]:
+                times[successor] = times[row]
+    order = order[ran[order]]
+    return order[np.argsort(keys[order], kind="stable")]
 
 
 def _same_worker(trace: Trace, index: int, platform: Platform, numbered: dict[int, int]) -> int:
@@ -107,5 +121,5 @@ def _check_order(trace: Trace, graph: Graph, orders: Orders) -> None:
     except CycleError as error:
         raise ValueError(
             f"With these turns on the workers and these dependencies, {error} (by their ids). "
-            "Change `Workerorder` or `DependsOn` in sched.rec, or fix only the workers."
+            "Change `Workerorder` or `DependsOn` in sched.rec."
         ) from None

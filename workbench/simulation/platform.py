@@ -6,7 +6,7 @@ from workbench.core.model import DEVICE_TASK_SECONDS, HOST, Node
 from workbench.limits import SHARE_OF_FREE, Limits, limits_by_node
 from workbench.machines.machine import Machine
 from workbench.runs.descriptions import Costs, NodeInfo
-from workbench.simulation.measured import default_link
+from workbench.simulation.measured import with_usual_links
 
 _NO_LIMIT = 2**62
 
@@ -22,14 +22,7 @@ class Platform:
         self.crews: list[list[int]] = [[] for _ in self.infos]
         for index, worker in enumerate(self.workers):
             self.crews[worker.node].append(index)
-        self.links = {
-            (link.source, link.target): link
-            for link in known.links
-            if max(link.source, link.target) < count
-        }
-        for node in range(count):
-            for pair in ((HOST, node), (node, HOST)):
-                self.links.setdefault(pair, default_link(*pair))
+        self.links = with_usual_links(self.infos, known.links)
         self.costs = costs if known.costs == Costs() else known.costs
         self.calibration = replace(known, links=tuple(self.links.values()), costs=self.costs)
         self.nodes = [self._node(index) for index in range(count)]

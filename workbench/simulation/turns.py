@@ -14,7 +14,7 @@ class Turns:
         self.rows = program.commuting()
         self._owned: set[object] = set()
         self._held: dict[int, list[tuple[object, object]]] = {}
-        # By a piece, or by a region of private copies.
+        # By a piece, or for any private copy by their array.
         self._contenders: dict[object, list[tuple[float, int]]] = {}
         # The private copy that a task has, by the region of them all.
         self._copies: dict[int, dict[int, Area | None]] = {}
@@ -26,21 +26,21 @@ class Turns:
         data, copies = self._program.data, dict[int, Area | None]()
         wanted: list[tuple[object, object]] = []
         for region, mode in dict.fromkeys(self._program.accesses(row)):
-            pieces = data.pieces[region]
+            pieces, array = data.pieces[region], data.area(region).array
             if mode is Mode.Reduce:
                 # A machine with more workers would have made more copies. They move no data here.
                 spare = range(len(pieces), self._workers_of(row))
-                candidates = (*pieces, *((region, number) for number in spare))
+                candidates = (*pieces, *((array, number) for number in spare))
                 free = next((piece for piece in candidates if piece not in self._owned), None)
                 if free is None and candidates:
-                    return self._queue(row, (region,))
-                wanted.append((free, (region,)))
+                    return self._queue(row, array)
+                wanted.append((free, array))
                 copies[region] = data.piece_areas[free] if isinstance(free, int) else None
             elif mode.commutes:
                 for piece in pieces:
                     if piece in self._owned:
                         return self._queue(row, piece)
-                    wanted.append((piece, piece))
+                    wanted.append((piece, array))
         self._owned.update(piece for piece, _ in wanted)
         self._held[row], self._copies[row] = wanted, copies
         return True
@@ -60,8 +60,8 @@ class Turns:
         del self._copies[row]
         held = self._held.pop(row)
         self._owned.difference_update(piece for piece, _ in held)
-        for piece, group in held:
-            for key in (piece, group):
+        for piece, array in held:
+            for key in (piece, array):
                 contenders = self._contenders.get(key)
                 while contenders and piece not in self._owned:
                     advance(heapq.heappop(contenders)[1])
