@@ -116,7 +116,9 @@ def test_names_stay_text(tmp_path):
     tasks = [(e["name"], e["args"]["tag"], e["args"]["data"]) for e in timeline.tracks["cpu:0"]]
     assert tasks == [(name, name, f"R {name}") for name in names]
     assert [e["name"] for e in timeline.tracks["host → cuda:0"]] == names
-    assert "<" not in timeline.text
+    # Perfetto decodes no \uXXXX, and gives up on a string that ends in two backslashes.
+    assert "矩阵" in timeline.text
+    assert r'\\"' not in timeline.text
 
 
 def test_a_prediction_is_marked_and_an_empty_run_opens(tmp_path):

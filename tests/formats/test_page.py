@@ -200,7 +200,7 @@ def test_a_prediction_is_marked_and_explained(show):
     run = small_run(predicted=True)
     page = show(run)
     expect(page.locator(".wb-predicted")).to_be_visible()
-    expect(page.locator(".explanation")).to_have_text(str(run.explain()))
+    expect(page.locator(".explanation")).to_have_text(run.explain().replace("`", ""))
     assert page.title().startswith("Predicted run")
 
 

@@ -102,7 +102,7 @@ class _Events:
             if 0 < flops < math.inf:
                 about += f',"flops":{flops!r}'
             if tag is not None:
-                about += f',"tag":{_string(str(tag))}'
+                about += f',"tag":{_string(labels.tag_name(self._trace, tag))}'
             if iterations:
                 about += f',"iteration":{iterations}'
             if data:
@@ -230,5 +230,6 @@ def _nanoseconds(seconds: NDArray[np.float64]) -> Integers:
 
 
 def _string(text: str) -> str:
-    # With `<` escaped, the file is also safe inside a page, where some viewers put it.
-    return json.dumps(labels.encodable(text)).replace("<", r"\u003c")
+    # Perfetto 52 leaves \uXXXX as it is, and takes the quote after a last backslash to be escaped.
+    quoted = json.dumps(labels.encodable(text), ensure_ascii=False)
+    return quoted[:-3] + r'\u005c"' if text.endswith("\\") else quoted

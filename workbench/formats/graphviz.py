@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from workbench.analysis.display import printable
 from workbench.analysis.paths import longest_path
-from workbench.formats.labels import OUTCOMES, each_note, each_row, text_file, title
+from workbench.formats.labels import OUTCOMES, each_note, each_row, tag_name, text_file, title
 from workbench.runs.graph import Graph
 from workbench.runs.trace import Outcome, Trace
 from workbench.units import format_seconds
@@ -71,7 +71,7 @@ def _nodes(trace: Trace, critical: NDArray[np.bool_]) -> Iterator[str]:
         if worker >= 0:
             facts += f" on {workers[worker]}"
         if tag is not None:
-            facts += rf"\ntag {_lines([str(tag)])}"
+            facts += rf"\ntag {_lines([tag_name(trace, tag)])}"
         if len(data) > _LISTED_ARGUMENTS:
             data[_LISTED_ARGUMENTS:] = [f"and {len(data) - _LISTED_ARGUMENTS:,} more"]
         # Graphviz reads the backslashes of a tooltip twice.

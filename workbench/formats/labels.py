@@ -52,6 +52,11 @@ def title(trace: Trace) -> str:
     return f"{kind} under {trace.scheduler}" if trace.scheduler else kind
 
 
+def tag_name(trace: Trace, tag: str | int) -> str:
+    """StarPU's programs pack fields into the bits of a tag, and its files show them in hex."""
+    return f"{tag:#x}" if trace.from_starpu and isinstance(tag, int) else str(tag)
+
+
 def mode_name(mode: int) -> str:
     return _MODES.get(mode, "Commute")  # StarPU also lets a read or a plain write commute.
 

@@ -92,7 +92,8 @@ def _dominant(bar_of: Indices, bars: int, kind: Indices, length: Floats) -> Indi
     pairs, which = np.unique(pair, return_inverse=True)
     bar, dense_kind = np.divmod(pairs, len(kinds))
     order = np.lexsort((-sum_by(which, weight, len(pairs)), bar))
-    return kinds[dense_kind[order[np.searchsorted(bar, np.arange(bars))]]]
+    longest: Indices = dense_kind[order[np.searchsorted(bar, np.arange(bars))]]
+    return kinds[longest]
 
 
 def _renumber(values: Indices) -> tuple[Indices, Indices]:

@@ -51,7 +51,7 @@ function drawNode(node, largest) {
 }
 
 function drawLink(link, nodes) {
-  const [source, target] = [nodes[link.source].name, nodes[link.target].name];
+  const [source, target] = [link.sources ?? nodes[link.source].name, nodes[link.target].name];
   const active = link.rate > 0 || link.moving > 0;
   const traffic = link.rate > 0 ? `${formatBytes(link.rate)}/s` : active ? "copying" : "idle";
   const arrow = div(`wb-arrow ${link.target === 0 ? "wb-leftward" : ""}`);
@@ -67,6 +67,15 @@ function drawLink(link, nodes) {
   return made;
 }
 
+/** Several links from other devices as one, or a machine with four would be mostly arrows. */
+function joinPeers(links) {
+  const peers = links.filter((link) => link.source && link.target);
+  if (peers.length < 2) return links;
+  const joined = { ...peers[0], sources: `${peers.length} devices` };
+  for (const name of ["count", "bytes", "moving", "rate"]) joined[name] = peers.reduce((sum, link) => sum + link[name], 0);
+  return [...links.filter((link) => !peers.includes(link)), joined];
+}
+
 /** The host on the left, and to its right a row for each other node and the links to it. */
 export function drawMachine({ nodes, links }) {
   if (!nodes.length) return div("wb-muted", "This trace records no memory or transfers. A simulation of it has both.");
@@ -77,7 +86,7 @@ export function drawMachine({ nodes, links }) {
   host.style.gridRow = `span ${devices.length}`;
   const rows = devices.flatMap((card, index) => {
     const own = links.filter((link) => (link.target || link.source) === index + 1);
-    return [div("wb-links", ...own.map((link) => drawLink(link, nodes))), card];
+    return [div("wb-links", ...joinPeers(own).map((link) => drawLink(link, nodes))), card];
   });
   return div("wb-machine", host, ...rows);
 }

@@ -145,6 +145,6 @@ export class TimelinePanel {
     // The output area clips what leaves it, so stay beside the pointer and above the axis.
     const { offsetWidth: width, offsetHeight: height } = this.tooltip;
     this.tooltip.style.left = `${x + 14 + width < box.width ? x + 14 : x - 14 - width}px`;
-    this.tooltip.style.top = `${Math.min(y - height / 2, box.height - height)}px`;
+    this.tooltip.style.top = `${Math.max(Math.min(y - height / 2, box.height - height), -box.top)}px`;
   }
 }

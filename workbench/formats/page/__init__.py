@@ -4,6 +4,7 @@ It is the notebook's player, with a script in place of the kernel and a canvas i
 """
 
 import html
+import re
 from pathlib import Path
 from string import Template
 
@@ -24,7 +25,7 @@ def write(trace: Trace, path: Path) -> None:
     fields = {
         "title": _text(title(trace)),
         "subtitle": _text(_subtitle(summary)),
-        "explanation": _text(str(explain(trace, summary))),
+        "explanation": re.sub(r"`([^`]+)`", r"<code>\1</code>", _text(explain(trace, summary))),
         "summary": summary._repr_html_(),
         "style": assets.text("view.css") + assets.text("page.css", __name__),
         "script": assets.script(__name__, *_MODULES),

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.analysis.summary import Summary
-from workbench.formats.labels import OUTCOMES, encodable, mode_name, region_name
+from workbench.formats.labels import OUTCOMES, encodable, mode_name, region_name, tag_name
 from workbench.runs.graph import rows_of
 from workbench.runs.trace import Trace
 from workbench.views import machine
@@ -67,7 +67,7 @@ def _header(
         "regions": [encodable(region_name(trace, region)) for region in regions],
         "modes": {mode: mode_name(mode) for mode in np.unique(trace.accesses["mode"]).tolist()},
         "outcomes": list(OUTCOMES.values()),
-        "tags": {task: encodable(str(tag)) for task, tag in trace.tags.items()},
+        "tags": {task: encodable(tag_name(trace, tag)) for task, tag in trace.tags.items()},
     }
 
 
