@@ -1,4 +1,4 @@
-"""Make docs/images/dashboard.png from a real run in JupyterLab. Needs Chromium on the PATH."""
+"""Make the pictures in docs/images from real runs. Needs Chromium on the PATH."""
 
 import sys
 import tempfile
@@ -42,7 +42,29 @@ FREEZE = """() => {
 }"""
 
 
-def main() -> None:
+RECORD = """
+fit(3072); runtime.close()
+with wb.Runtime(cpus=2, devices=["opencl"], memory_limit="32MiB"), wb.record() as run:
+    fit(4096)
+run.save("run.html")
+"saved"
+"""
+
+
+def exported_page() -> None:
+    with tempfile.TemporaryDirectory() as folder, jupyterlab(Path(folder)) as lab:
+        notebook = lab.open(SETUP, RECORD)
+        notebook.command("notebook:run-all-cells")
+        notebook.cell(1).locator(".jp-OutputArea").get_by_text("saved").wait_for()
+        page = notebook.page.context.browser.new_page(viewport={"width": 1300, "height": 600})
+        page.goto(Path(folder, "run.html").as_uri())
+        page.get_by_role("slider").fill("600")
+        page.get_by_role("slider").blur()
+        page.screenshot(path=DOCS / "images" / "page.png", full_page=True)
+        notebook.close()
+
+
+def dashboard() -> None:
     with tempfile.TemporaryDirectory() as folder, jupyterlab(Path(folder)) as lab:
         notebook = lab.open(SETUP, WARM_UP, "wb.dashboard()", "fit(6144)", scale=1.5)
         notebook.page.set_viewport_size({"width": 1200, "height": 2400})
@@ -56,4 +78,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    dashboard()
+    exported_page()

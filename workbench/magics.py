@@ -128,14 +128,14 @@ class _Magics:
         display(run, run.replay())  # type: ignore[no-untyped-call]
 
     def replay(self, line: str) -> Any:
-        """Open the player on a run, or on a saved file.
+        """Open the player on a run, a saved file, or StarPU's tasks.rec or its folder.
 
         %replay NAME_OR_FILE
         """
         given = line.strip().strip("'\"")
         run = self._shell.user_ns.get(given)
         if not isinstance(run, wb.Run):
-            if not Path(given).expanduser().is_file():
+            if not given or not Path(given).expanduser().exists():
                 raise UsageError(
                     f"{given!r} is neither a run nor a file. Record one with `%%record`."
                 )

@@ -16,9 +16,10 @@ EXPORTS = ["json", "dot", "gv", "csv", "html"]
 @pytest.mark.parametrize("name", ["run", "run.wbrun", "tasks.rec", "run.gz", "run.csv"])
 def test_the_content_and_not_the_name_says_what_a_file_is(name, tmp_path):
     ours = saved(small_run(), tmp_path / "ours.wbrun").read_bytes()
-    for content, makespan in ((ours, 7), (RECORDS, 0.25), (gzip.compress(RECORDS), 0.25)):
-        (tmp_path / name).write_bytes(content)
-        assert wb.load(tmp_path / name).makespan == pytest.approx(makespan)
+    for content, makespan in ((ours, 7), (RECORDS, 0.25)):
+        for pack in (bytes, gzip.compress):
+            (tmp_path / name).write_bytes(pack(content))
+            assert wb.load(tmp_path / name).makespan == pytest.approx(makespan)
 
 
 def test_a_folder_stands_for_its_tasks_rec(tmp_path):
@@ -39,11 +40,16 @@ def test_a_missing_file_is_named(tmp_path):
         wb.load(tmp_path / "absent.rec")
 
 
-def test_a_gzipped_wbrun_is_told_how_to_open(tmp_path):
-    path = saved(small_run(), tmp_path / "run.wbrun")
-    path.write_bytes(gzip.compress(path.read_bytes()))
-    with pytest.raises(wb.RunFileError, match="gunzip"):
-        wb.load(path)
+def test_a_bad_archive_inside_gzip_is_refused_by_its_own_name(tmp_path):
+    ours, path = saved(small_run(), tmp_path / "run.wbrun").read_bytes(), tmp_path / "bad.gz"
+    for content, cause in (
+        (gzip.compress(ours[:999]), "damaged"),
+        (gzip.compress(ours)[:-20], "cut short"),
+        (gzip.compress(b"PK" + bytes(10**7)), "20 times"),
+    ):
+        path.write_bytes(content)
+        with pytest.raises(wb.RunFileError, match=rf"bad\.gz .*{cause}"):
+            wb.load(path)
 
 
 @pytest.mark.parametrize("suffix", EXPORTS)

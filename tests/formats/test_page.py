@@ -1,6 +1,7 @@
 """The exported page in real Chromium, offline. The notebook's player is the oracle."""
 
 import re
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import workbench as wb
+from workbench.runs.descriptions import NodeInfo
 from workbench.views.machine import machine_at
 from workbench.views.timeline import timeline
 
@@ -202,6 +204,15 @@ def test_a_prediction_is_marked_and_explained(show):
     expect(page.locator(".wb-predicted")).to_be_visible()
     expect(page.locator(".explanation")).to_have_text(run.explain().replace("`", ""))
     assert page.title().startswith("Predicted run")
+
+
+def test_the_links_from_several_devices_are_one_arrow(show):
+    trace = make_trace(2.0, [], [(0, 1, 3, 100, 0, 1), (0, 2, 3, 20, 0, 1), (0, 3, 1, 3, 0, 1)])
+    page = show(wb.Run(replace(trace, nodes=(*trace.nodes, NodeInfo("cuda:2", "chip", 0)))))
+    page.get_by_role("slider").fill("1000")
+    expect(page.locator("[data-link='2 devices → cuda:2']")).to_contain_text("2 transfers · 120 B")
+    expect(page.locator("[data-link='cuda:2 → cuda:0']")).to_contain_text("1 transfer · 3 B")
+    expect(page.locator("[data-node='cuda:2'] .wb-use")).to_have_text("0 B")  # Of no known size.
 
 
 def test_an_empty_run_opens(show):

@@ -1,9 +1,11 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+import workbench as wb
 from workbench.widgets import player
 
 from .traces import dense_trace, make_trace, task
@@ -42,6 +44,26 @@ def test_an_empty_run_opens():
     widget = player(make_trace(0.0))
     assert widget.overview["end"] > 0
     assert "0 tasks on 3 workers" in widget._repr_mimebundle_()[0]["text/plain"]
+
+
+def test_a_starpu_trace_shows_memory_only_once_it_is_simulated(starpu_data):
+    run = wb.load(starpu_data / "cases/cholesky-implicit")
+    recorded, predicted = (
+        run.replay(),
+        run.simulate(machine=starpu_data / "machines/attila").replay(),
+    )
+    assert recorded.machine["nodes"] == recorded.machine["links"] == []
+    predicted.time = 1e9
+    assert any(link["bytes"] for link in predicted.machine["links"])
+    assert ("predicted" in repr(recorded), "predicted" in repr(predicted)) == (False, True)
+
+
+def test_a_run_may_name_every_task_differently():
+    trace = dense_trace(70_000, cpus=1)
+    trace.tasks["codelet"] = np.arange(70_000)
+    trace.tasks["end"][69_990] += 5e-6
+    widget = player(replace(trace, codelets=tuple(map(str, range(70_000)))))
+    assert np.frombuffer(widget.overview["tasks"]["kind"], "<u4")[-1] == 69_990
 
 
 def test_bokeh_is_not_sent_with_each_view():

@@ -3,10 +3,12 @@
 import gzip
 import importlib
 import re
+import tempfile
 import zlib
 from pathlib import Path
 
 from workbench.errors import RunFileError
+from workbench.formats import tasks_rec, wbrun
 from workbench.runs.trace import Trace
 
 # Each module has a `write(trace, path)`, and is loaded only when it is needed.
@@ -22,6 +24,9 @@ _WRITERS = {
 }
 _ZIP, _GZIP, _BYTE_ORDER_MARK = b"PK", b"\x1f\x8b", b"\xef\xbb\xbf"
 _HEAD_BYTES = 4096
+_GZIP_DAMAGE = (gzip.BadGzipFile, EOFError, zlib.error)
+# A `.wbrun` file is compressed already, so gzip gains far less than this on a real one.
+_GZIP_GAIN = 20
 # How the exports that cannot be read back begin.
 _EXPORTS = {
     "JSON": rb"[{\[]",
@@ -36,8 +41,19 @@ _REMEDY = "Give a .wbrun file or StarPU's tasks.rec."
 def read(path: Path) -> Trace:
     """Read a `.wbrun` file or a `tasks.rec`, whatever its name, or the `tasks.rec` in a folder."""
     path = find(path)
-    trace: Trace = importlib.import_module(f"{__package__}.{_reader(path)}").read(path)
-    return trace
+    if not path.is_file():
+        return tasks_rec.read(path)  # A pipe can be read only once, and an archive cannot use one.
+    head, gzipped = _head(path)
+    if head.startswith(_ZIP):
+        return _read_gzipped_archive(path) if gzipped else wbrun.read(path)
+    for what, beginning in _EXPORTS.items():
+        if re.match(beginning, head.removeprefix(_BYTE_ORDER_MARK).lstrip()):
+            raise RunFileError(
+                f"{path} is {what}, which a run can be exported to but not read from. {_REMEDY}"
+            )
+    # Where the content says nothing, the name chooses whose complaint the user gets.
+    is_ours = path.suffix == ".wbrun" and not gzipped and not re.search(_RECORDS, head)
+    return wbrun.read(path) if is_ours else tasks_rec.read(path)
 
 
 def write(trace: Trace, path: Path) -> None:
@@ -81,29 +97,35 @@ def find(path: Path) -> Path:
     raise RunFileError(f"{path} is a folder with no tasks.rec in it. {_REMEDY}")
 
 
-def _reader(path: Path) -> str:
-    if not path.is_file():
-        return "tasks_rec"  # A pipe can be read only once, and an archive cannot come through one.
+def _head(path: Path) -> tuple[bytes, bool]:
+    """Return how the content begins, and whether gzip compressed it."""
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
-    if head.startswith(_ZIP):
-        return "wbrun"
-    if head.startswith(_GZIP):
+    if not head.startswith(_GZIP):
+        return head, False
+    try:
+        with gzip.open(path) as unpacked:
+            return unpacked.read(_HEAD_BYTES), True
+    except _GZIP_DAMAGE:
+        return b"", True  # The reader says what the damage is.
+
+
+def _read_gzipped_archive(path: Path) -> Trace:
+    room = _GZIP_GAIN * path.stat().st_size
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "run.wbrun")
         try:
-            with gzip.open(path) as unpacked:
-                head = unpacked.read(_HEAD_BYTES)
-        except (OSError, EOFError, zlib.error):
-            return "tasks_rec"  # It says where the damage is.
-        if head.startswith(_ZIP):
+            with gzip.open(path) as source, copy.open("wb") as target:
+                while chunk := source.read(2**20):
+                    if (room := room - target.write(chunk)) < 0:
+                        raise RunFileError(
+                            f"{path} unpacks to over {_GZIP_GAIN} times its size. If it is a "
+                            ".wbrun file, unpack it with `gunzip` first."
+                        )
+            return wbrun.read(copy)
+        except _GZIP_DAMAGE as error:
             raise RunFileError(
-                f"{path} is an archive inside a gzip file. A .wbrun file is compressed already, "
-                "so unpack it with `gunzip` and keep it that way."
-            )
-    head = head.removeprefix(_BYTE_ORDER_MARK).lstrip()
-    for what, beginning in _EXPORTS.items():
-        if re.match(beginning, head):
-            raise RunFileError(
-                f"{path} is {what}, which a run can be exported to but not read from. {_REMEDY}"
-            )
-    # Where the content says nothing, the name chooses whose complaint the user gets.
-    return "wbrun" if path.suffix == ".wbrun" and not re.search(_RECORDS, head) else "tasks_rec"
+                f"{path} is cut short or damaged ({error}). Copy it again."
+            ) from None
+        except RunFileError as error:
+            raise RunFileError(str(error).replace(str(copy), str(path))) from None

@@ -20,7 +20,7 @@ _LISTED_ARGUMENTS = 8
 # A backslash would begin an escape such as \N, and an ampersand an HTML entity.
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "&": "&amp;"})
 _STYLES = {
-    Outcome.FAILED: ', color="#e3001b", fontcolor="#e3001b", peripheries=2',
+    Outcome.FAILED: ', color="#e3001b", peripheries=2',
     Outcome.CANCELLED: ', style="rounded,dashed"',
 }
 _DEFAULTS = """\

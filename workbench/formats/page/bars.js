@@ -37,7 +37,7 @@ function mergeRows(table, duration, [from, to], columns, include) {
 }
 
 function packBars(bars, names) {
-  const column = (name) => [name, COLUMN_TYPES[name].from(bars, (bar) => bar[name])];
+  const column = (name) => [name, new COLUMN_TYPES[name](bars.map((bar) => bar[name]))];
   return Object.fromEntries(["lane", "start", "end", "kind", "count", "busy", ...names].map(column));
 }
 

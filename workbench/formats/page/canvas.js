@@ -98,12 +98,15 @@ export class CanvasPlot extends Lanes {
     const { tracks, bars, failures } = this.boxes(this.bars);
     const [start, pixel] = [this.range[0], this.pixelSeconds];
     const snap = (value) => Math.round(value * scale) / scale;
+    const xOf = (time) => snap(this.border.left + (time - start) / pixel);
+    const yOf = (lane, inset) => snap(this.border.top + lane * this.laneHeight + inset);
     const fill = (box, colour, alpha, gap = 0) => {
-      const [left, right] = [box.left, box.right].map((time) => snap(this.border.left + (time - start) / pixel));
       const inset = box.isWide ? 0.5 : -0.5;
-      const [top, bottom] = [box.top, box.bottom].map((lane) => this.border.top + lane * this.laneHeight);
-      const shape = [left, snap(top + inset), Math.max(right - left - gap, 1), snap(bottom - inset) - snap(top + inset)];
-      Object.assign(pen, { fillStyle: colour, globalAlpha: alpha }).fillRect(...shape);
+      const [x, y] = [xOf(box.left), yOf(box.top, inset)];
+      const shape = [x, y, Math.max(xOf(box.right) - x - gap, 1), yOf(box.bottom, -inset) - y];
+      pen.fillStyle = colour;
+      pen.globalAlpha = alpha;
+      pen.fillRect(...shape);
       return shape;
     };
     for (const box of tracks) fill(box, this.ink, 0.055);
