@@ -88,11 +88,13 @@ def _dominant(bar_of: Indices, bars: int, kind: Indices, length: Floats) -> Indi
     # Every interval weighs something, so that one of no length still gives its bar a kind.
     pair, weight = bar_of * len(kinds) + dense_kind, length + 1e-15
     if len(kinds) <= _FEW_KINDS:
-        return kinds[sum_by(pair, weight, bars * len(kinds)).reshape(bars, -1).argmax(axis=1)]
+        shares = sum_by(pair, weight, bars * len(kinds)).reshape(bars, -1)
+        longest: Indices = shares.argmax(axis=1)
+        return kinds[longest]
     pairs, which = np.unique(pair, return_inverse=True)
     bar, dense_kind = np.divmod(pairs, len(kinds))
     order = np.lexsort((-sum_by(which, weight, len(pairs)), bar))
-    longest: Indices = dense_kind[order[np.searchsorted(bar, np.arange(bars))]]
+    longest = dense_kind[order[np.searchsorted(bar, np.arange(bars))]]
     return kinds[longest]
 
 
