@@ -128,6 +128,30 @@ def test_quick_calls_keep_their_own_scalars_across_pages_of_the_log(cpu, either)
     assert seen[1][:, 0].tolist() == [sum(range(k, 9000, 3)) + (k == 0) for k in range(3)]
 
 
+def test_a_quick_call_keeps_a_huge_integer_and_its_launch_rules(opencl, add):
+    y = wb.register(np.zeros(4))
+    with wb.record(data=True) as run:
+        for number in (1, 1, 10**30):
+            add.options(on="cpu")(number, y)
+    assert len(run.rerun().tasks) == 3
+    with wb.Runtime(cpus=1, devices=[]), wb.record(data=True) as run:
+        y = wb.register(np.zeros(4), name="y")
+        add(1, y), add(1, y), add.options(threads=1)(1, y)
+    with pytest.raises(wb.RerunError, match="'y' differs in 3 of 4"):
+        run.rerun(cpus=0, devices=["opencl"])
+
+
+def test_calls_in_another_runtime_are_no_part_of_it(cpu):
+    y = wb.register(np.ones(1))
+    with wb.record(data=True) as run:
+        axpy(1.0, y, y), axpy(1.0, y, y)
+        with wb.Runtime(cpus=1, devices=[]):
+            other = wb.register(np.ones(1))
+            axpy(1.0, other, other), axpy(1.0, other, other)
+        axpy(1.0, y, y)
+    assert other.read() == 4 and y.read() == 8 and len(run.rerun().tasks) == 3
+
+
 def test_a_call_keeps_the_variant_that_it_had(cpu, either):
     step = wb.codelet("def step(y: wb.RW):\n    y += 1", target="python")
     y = wb.register(np.zeros(2))
@@ -316,7 +340,10 @@ def test_data_that_was_on_a_device_starts_there(accelerator, add, either):
     wb.wait()
     with wb.record(data=True) as run:
         add.options(on=accelerator)(2, y)
-    assert not (either(run).rerun()._trace.transfers["target"] == 1).any()
+        add.options(on="cpu")(3, y)
+    # Taking the input has neither shown in the run, nor spared it the transfer.
+    for each in (run, either(run).rerun()):
+        assert each._trace.transfers[["source", "target"]].tolist() == [(1, 0)]
 
 
 def test_a_temporary_that_is_dropped_on_a_device_is_checked(accelerator, add, c_codelet):

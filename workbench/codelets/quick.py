@@ -5,11 +5,12 @@ variant on a CPU can run it. Anything else, a mistake included, takes the genera
 the messages.
 """
 
+import numbers
 import struct
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from workbench.codelets.argument_types import ArrayType, Parts
+from workbench.codelets.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.plan import Plan
@@ -44,10 +45,11 @@ def shortcut(options, {names}):
 """
 _UNLESS_CURRENT = " or not open_runtimes or open_runtimes[-1]._executor is not executor"
 # A page or a handle that the recording has yet to see takes the general way.
-_PREPARE = """if options.rules != no_rules:
-            return None
-        first, words = firsts[page], words_of(options.priority, options.flops, {})"""
-_NOTE = "append(stamp(first + index, words))"
+_FIRST, _REGION = "first = firsts[page]", "{0}_ = {1}[{0}._id]"
+# So does what its series could not keep: an integer of more than a word, or launch rules.
+_INTEGER = "if not -0x8000000000000000 <= {0} <= 0x7FFFFFFFFFFFFFFF: return None"
+_RULES = "if options.rules != no_rules: return None"
+_NOTE = "append(words_of(first + index, options.priority, options.flops, {}))"
 _ENTRANCE = """
 def entrance(options, {names}):
     try:
@@ -69,10 +71,11 @@ class Notes(NamedTuple):
     # The recording's numbers for the regions that it has seen read, and written, by their ids.
     read: dict[int, int]
     written: dict[int, int]
-    # Of a priority, flops and the arguments.
-    format: str
-    # Takes those words, after the task's serial number.
+    # These pack and keep a task's serial number, priority, flops and arguments.
+    words_of: Callable[..., bytes]
     append: Callable[[bytes], None]
+    # Whether any variant could use launch rules.
+    launches: bool
 
 
 def _names(count: int) -> list[str]:
@@ -137,13 +140,8 @@ def make_shortcut(
         "this_thread": this_thread,
         "Task": Task,
     }
-    prepare = note = ""
-    if notes:
-        words_of = struct.Struct(f"={notes.format}")
-        namespace |= {**notes._asdict(), "no_rules": LaunchRules()}
-        namespace |= {"words_of": words_of.pack, "stamp": struct.Struct(f"=q{words_of.size}s").pack}
-        noted = [_noted(argument[name], parameter) for name, parameter in usage.parameters.items()]
-        prepare, note = _PREPARE.format(", ".join(noted)), _NOTE
+    prepare, note = _noting(notes, usage, argument) if notes else ("", "")
+    namespace |= {**notes._asdict(), "no_rules": LaunchRules()} if notes else {}
     source = _SHORTCUT.format(
         names=", ".join(argument.values()),
         unless_current="" if pinned else _UNLESS_CURRENT,
@@ -157,7 +155,14 @@ def make_shortcut(
     return shortcut  # type: ignore[no-any-return]
 
 
-def _noted(argument: str, parameter: Parameter) -> str:
-    if parameter.mode is None:
-        return argument
-    return f"{'written' if parameter.mode.writes else 'read'}[{argument}._id]"
+def _noting(notes: Notes, usage: Usage, argument: dict[str, str]) -> tuple[str, str]:
+    """Return the lines that come before and after a recorded call is submitted."""
+    before, words = [_FIRST, *[_RULES] * notes.launches], []
+    for name, parameter in usage.parameters.items():
+        words.append(argument[name] + "_" * bool(parameter.mode))
+        if parameter.mode:
+            seen = "written" if parameter.mode.writes else "read"
+            before.append(_REGION.format(argument[name], seen))
+        elif issubclass(usage.types[name], numbers.Integral):
+            before.append(_INTEGER.format(argument[name]))
+    return "\n        ".join(before), _NOTE.format(", ".join(words))

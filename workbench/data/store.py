@@ -87,7 +87,7 @@ class Store:
         self._hollow_pieces: dict[Box, records.Piece] = {}
         # A method here would make a cycle, and the data would wait for the garbage collector.
         self._partition = Partition(shape, first, partial(_clone, self._pieces, cut_piece))
-        self._regions: dict[tuple[Box, tuple[int, ...], bool], Region] = {}
+        self._regions: dict[tuple[Box, tuple[int, ...], bool | None], Region] = {}
         self._dense: dict[Box, tuple[int, Area, Array]] = {}
         self._packed: weakref.WeakKeyDictionary[Area, Array] = weakref.WeakKeyDictionary()
         self._users: weakref.WeakKeyDictionary[object, Box] = weakref.WeakKeyDictionary()
@@ -102,6 +102,10 @@ class Store:
                 if self._home is None:
                     self._home = np.empty(self.shape, self.dtype)
         return self._home
+
+    @property
+    def piece_count(self) -> int:
+        return self._partition.cuts + 1
 
     def use_home(self) -> None:
         """Note that the array itself may be touched, and so takes memory from now on."""
@@ -130,7 +134,7 @@ class Store:
         area, values = Area(self.spec, box, packed=True), np.empty(shape, self.dtype)
         with self._lock:
             self._packed[area] = values.reshape(extent(box))
-            region = self.region(box, shape, user, dense=False)
+            region = self.region(box, shape, user, dense=None)
         return replace(region, area=area, writable=values, readable=values)
 
     def close_outlet(self, outlet: Region) -> None:
@@ -150,8 +154,13 @@ class Store:
     def packed(self, area: Area) -> Array:
         return self._packed[area]
 
-    def region(self, box: Box, shape: tuple[int, ...], user: object, *, dense: bool) -> Region:
-        """Return a region that stays good for as long as `user` lives."""
+    def region(
+        self, box: Box, shape: tuple[int, ...], user: object, *, dense: bool | None
+    ) -> Region:
+        """Return a region that stays good for as long as `user` lives.
+
+        With `dense=None` it has no memory, and is none of the array's copies.
+        """
         with self._lock:
             key = (box, shape, dense)
             if key not in self._regions:
@@ -182,15 +191,13 @@ class Store:
         with self._lock:
             box = whole(self.shape)
             pieces = dict.fromkeys([*self._cover(box), *self._hollow_pieces.values()])
-            return self._without_memory(box, self.shape, list(pieces))
+            return self._without_memory(box, self.shape, list(pieces), bool(self.elsewhere))
 
     def _without_memory(
-        self, box: Box, shape: tuple[int, ...], pieces: list[records.Piece]
+        self, box: Box, shape: tuple[int, ...], pieces: list[records.Piece], apart: bool
     ) -> Region:
-        # Of an array elsewhere, no copy on the host is this region's, whichever is valid.
-        record = self._make_record(
-            box, shape, pieces, copy=next(_ids) if self.elsewhere else records.HOME
-        )
+        # If it is apart, no copy on the host is this region's, whichever is valid.
+        record = self._make_record(box, shape, pieces, copy=next(_ids) if apart else records.HOME)
         return Region(self, Area(self.spec, box, packed=False), np.empty(0), np.empty(0), record)
 
     def state(self, box: Box) -> tuple[int, bool]:
@@ -207,10 +214,19 @@ class Store:
         """
         with self._lock:
             written = [piece for piece in self._partition if piece.state.written]
-        sound = coalesce(piece.box for piece in written if not piece.state.poison)
+            is_whole = len(written) == self.piece_count
         poisoned = coalesce(piece.box for piece in written if piece.state.poison)
+        sound = [whole(self.shape)]
+        if poisoned or not is_whole:
+            sound = coalesce(piece.box for piece in written if not piece.state.poison)
         at_home = all(p.state.place == records.HOME and not p.state.reducing for p in written)
         return sound, poisoned, at_home and not self.elsewhere
+
+    def last_write(self) -> int:
+        """Return the serial number of the latest task that wrote any of it, or -1 if unsure."""
+        with self._lock:
+            states = [piece.state for piece in self._partition]
+        return -1 if any(s.commuting for s in states) else max(s.writer_serial for s in states)
 
     def forget_regions(self) -> None:
         """Free the packed copies, once the data is home for good."""
@@ -232,9 +248,9 @@ class Store:
             self.root.first, self._hollow_pieces[box] = piece.address, piece  # type: ignore[assignment]
         return [self._hollow_pieces[box]]
 
-    def _make_region(self, box: Box, shape: tuple[int, ...], dense: bool) -> Region:
-        if not dense and self.elsewhere:
-            return self._without_memory(box, shape, self._cover(box))
+    def _make_region(self, box: Box, shape: tuple[int, ...], dense: bool | None) -> Region:
+        if dense is None or (not dense and self.elsewhere):
+            return self._without_memory(box, shape, self._cover(box), apart=True)
         if not dense:
             box_id, area, host = 0, Area(self.spec, box, packed=False), self.view(box)
         else:
@@ -282,5 +298,5 @@ def _clone(
     return fragment
 
 
-def _weight(region: Region, dense: bool) -> int:
+def _weight(region: Region, dense: bool | None) -> int:
     return _BYTES_PER_REGION + (region.writable.nbytes if dense else 0)

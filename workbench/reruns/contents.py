@@ -2,17 +2,22 @@
 
 import contextlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from workbench.boxes import extent, volume, whole
+from workbench.boxes import Box, extent, volume, whole
 from workbench.data.handle import Handle
 from workbench.data.store import Store
+from workbench.dispatch.blocks import Block
+from workbench.dispatch.custody import Custody
 from workbench.dispatch.executor import Executor
+from workbench.dispatch.holds import GivenBackError
 from workbench.dispatch.jobs import Job
 from workbench.dispatch.submission import Refusal
 from workbench.engine.records import JOIN
+from workbench.errors import WorkbenchError
 from workbench.modes import Array, Mode
 from workbench.reruns.program import Contents
 
@@ -23,6 +28,8 @@ _KEPT_BYTES = 16 * 2**20
 _READ_BYTES, _EARLY_BYTES = 64 * 2**20, 256 * 2**20
 _EARLY_ARRAYS = 256
 _BYTES_PER_COPY = 512
+# Looking through more pieces of an array than this is no longer cheap.
+_MOST_PIECES = 4096
 
 
 def at_rest(store: Store, *, fill: bool = False) -> Contents:
@@ -32,18 +39,29 @@ def at_rest(store: Store, *, fill: bool = False) -> Contents:
 
 def fetch(executor: Executor, store: Store, *, fill: bool = False) -> Contents:
     """Return an array's values once the tasks so far have written them. No failure is raised."""
-    if store in executor.submitter.reductions:
-        executor.submitter.merge_reductions(store, whole(store.shape))
-    if executor.engine.is_in_use(store.root.address):
-        with contextlib.suppress(Refusal):  # It is being given back.
-            page, index = executor.submitter.submit(Job([store.whole()], [Mode.R], {}, JOIN))
-            executor.waiting.for_row(page.row_address(index))
+    submitter, waiting = executor.submitter, executor.waiting
+    if store in submitter.reductions:
+        submitter.merge_reductions(store, whole(store.shape))
+    with contextlib.suppress(Refusal, GivenBackError):
+        if not store.root.given_back and executor.engine.is_in_use(store.root.address):
+            handle = Handle(executor.custody, store)
+            region = store.region(handle._box, store.shape, handle, dense=None)
+            page, index = submitter.submit(Job([region], [Mode.R], {}, JOIN))
+            waiting.for_row(page.row_address(index))
+        if not store.root.given_back and not store.survey()[2]:
+            return _gather(store, partial(_copy_out, executor.custody, store), fill)
     if store.root.given_back:
-        executor.waiting.for_event(store.given_back)
-    if store.root.given_back or store.survey()[2]:
-        return at_rest(store, fill=fill)
-    custody = executor.custody
-    return _gather(store, lambda box: custody.read(Handle(custody, store, None, box)), fill)
+        waiting.for_event(store.given_back)
+    return at_rest(store, fill=fill)
+
+
+def _copy_out(custody: Custody, store: Store, box: Box) -> Array:
+    """Unlike `read`, this leaves the host's copy stale, so later tasks are placed as before."""
+    handle = Handle(custody, store, None, box)
+    outlet = store.outlet(box, handle.shape, handle)
+    with Block(custody._holds._hold(handle, Mode.R, outlet)):
+        store.close_outlet(outlet)
+        return outlet.writable
 
 
 def _gather(store: Store, read: Callable[..., Array], fill: bool) -> Contents:
@@ -66,20 +84,23 @@ class Sampler:
         self._room = {True: _KEPT_BYTES, False: _KEPT_BYTES}
         self._room_for_reads = _READ_BYTES if everything else 0
         # What is copied before the clock starts does not hold the program up.
-        self._early: dict[int, Contents] = {}
-        serial, room = executor.engine.state.serial, _EARLY_BYTES if everything else _KEPT_BYTES
+        self._early: dict[int, tuple[int, Contents]] = {}
+        executor.custody.release_dropped()
+        room = _EARLY_BYTES if everything else _KEPT_BYTES
         for store in list(executor.custody.stores.values())[: -_EARLY_ARRAYS - 1 : -1]:
-            if store.nbytes <= room and self._is_at_hand(store):
-                self._early[store.id], room = at_rest(store, fill=True), room - store.nbytes
-        if executor.engine.state.serial != serial:  # Another thread may have changed them.
-            self._early.clear()
+            if store.nbytes <= room and self._is_idle(store) and (everything or store.survey()[2]):
+                with contextlib.suppress(WorkbenchError):
+                    self._early[store.id] = (store.last_write(), fetch(executor, store, fill=True))
+                    room -= store.nbytes
 
     def initial(self, store: Store) -> Contents | None:
         """Return the values of an array that the recording has yet to use, if they are kept."""
-        early = self._early.pop(store.id, None)
+        write, early = self._early.pop(store.id, (-1, None))
+        if early is not None and (not self._is_idle(store) or not 0 <= write == store.last_write()):
+            early = None  # Another thread has come between.
         if self._everything:
             return fetch(self._executor, store, fill=True) if early is None else early
-        if store.began_blank and not any(store.survey()[:2]):
+        if store.began_blank and self._is_idle(store) and not any(store.survey()[:2]):
             return []
         if (early is not None or self._is_at_hand(store)) and self._take(store.dtype, store.nbytes):
             return at_rest(store, fill=True) if early is None else early
@@ -95,7 +116,14 @@ class Sampler:
         return values.copy()
 
     def _is_at_hand(self, store: Store) -> bool:
-        return not self._executor.engine.is_in_use(store.root.address) and store.survey()[2]
+        return self._is_idle(store) and store.survey()[2]
+
+    def _is_idle(self, store: Store) -> bool:
+        executor = self._executor
+        busy = store in executor.submitter.reductions or executor.engine.is_in_use(
+            store.root.address
+        )
+        return not (busy or store.root.given_back) and store.piece_count <= _MOST_PIECES
 
     def _take(self, dtype: np.dtype[Any], nbytes: int) -> bool:
         kind, cost = has_integers(dtype), nbytes + _BYTES_PER_COPY

@@ -179,7 +179,7 @@ class Encoder:
 
     def _class(self, cls: Any) -> Json:
         if type(cls) is enum.EnumType:
-            members = {name: member.value for name, member in cls.__members__.items()}
+            members = {name: member.value for name, member in vars(cls)["_member_map_"].items()}
             return ["enum", cls.__name__, self.encode(cls.__bases__[-1]), self._named(members)]
         if cls.__bases__ == (tuple,) and hasattr(cls, "_fields"):
             return ["namedtuple", cls.__name__, cls._fields]

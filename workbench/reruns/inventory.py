@@ -81,9 +81,14 @@ class Inventory:
 
     def take_outputs(self) -> None:
         """Copy what has been written, and has not been given back."""
+        executor = self._executor
+        executor.custody.release_dropped()
         for store_id in list(self._outputs):
-            if store := self._executor.custody.stores.get(store_id):
-                self._program.arrays[self.arrays[store_id]].final = fetch(self._executor, store)
+            store = executor.custody.stores.get(store_id)
+            if store and store.root.given_back:
+                executor.waiting.for_event(store.given_back)
+            elif store:
+                self._program.arrays[self.arrays[store_id]].final = fetch(executor, store)
 
     def forget_output(self, store: Store) -> None:
         """Note that `store` is written after the recording's end, so its values say nothing."""

@@ -23,6 +23,7 @@ from workbench.dispatch.pages import Page
 from workbench.dispatch.task import Task
 from workbench.errors import WorkbenchError
 from workbench.modes import Array, Mode
+from workbench.reruns.checks import sources_of_rounding
 from workbench.reruns.inventory import Inventory
 from workbench.reruns.program import NUMBERS, After, Definition, Event, Program, Series
 from workbench.runs.trace import Outcome, Trace
@@ -66,11 +67,12 @@ class Journal:
         return note
 
     def quick_notes(self, caller: Caller, values: Sequence[Any], options: Options) -> Notes | None:
-        series = self._translate(caller, values, options)[0]
+        series, pack, _ = self._translate(caller, values, options)
         # Regions with other axes, and so other offsets, may have one id.
         if self._ended or caller.uses_offsets or options.rules or "value" in series.kinds:
             return None
-        return Notes(self._firsts, self._read, self._written, series.format, series.tape.extend)
+        launches = any(variant.kind != "cpu" for variant in caller.variants)
+        return Notes(self._firsts, self._read, self._written, pack, series.tape.extend, launches)
 
     def _translate(
         self, caller: Caller, values: Sequence[Any], options: Options
@@ -225,6 +227,7 @@ class Journal:
         odd = odd[np.isin(odd["id"], times)]
         program.outcomes = dict(zip(odd["id"].tolist(), odd["outcome"].tolist(), strict=True))
         program.tags = trace.tags
+        program.narrowest, program.reorders = sources_of_rounding(program.codelets)
         program.iterations = np.column_stack([trace.iterations[n] for n in ("task", "iteration")])
         program.policy = None if is_built_in(policy) else policy
 

@@ -130,6 +130,9 @@ class Program:
     iterations: Array = field(default_factory=lambda: np.empty((0, 2), np.int64))
     # An `Outcome`, where that is not DONE.
     outcomes: dict[int, int] = field(default_factory=dict)
+    # The epsilon of the layout with the fewest digits, and whether sums may be done in other ways.
+    narrowest: float = 0.0
+    reorders: bool = False
     # Why it cannot be run again and checked, if it cannot.
     problem: str = ""
     # A scheduler of the user's own, in the process that recorded it.

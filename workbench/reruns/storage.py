@@ -31,7 +31,10 @@ def store(program: Program) -> dict[str, Bytes]:
     try:
         described = {"problem": program.problem} if program.problem else _describe(program, blobs)
     except Unstorable as error:
-        blobs, described = Blobs(), {"problem": f"It was saved without {error}."}
+        blobs, described = (
+            Blobs(),
+            {"problem": f"It was saved without {error}. {stored_codelets.REMEDY}"},
+        )
     parts = {**blobs.finish(), _PROGRAM: json.dumps(described, separators=(",", ":")).encode()}
     sums = {name: zlib.crc32(part) for name, part in parts.items()}
     return {_INDEX: json.dumps({"version": _VERSION, "crc32": sums}).encode(), **parts}
@@ -81,6 +84,8 @@ def _describe(program: Program, blobs: Blobs) -> dict[str, Any]:
         "tags": list(program.tags.items()),
         "iterations": blobs.add_array(program.iterations),
         "outcomes": list(program.outcomes.items()),
+        "narrowest": program.narrowest,
+        "reorders": program.reorders,
         "objects": encoder.objects,
     }
 
@@ -162,6 +167,8 @@ def _rebuild(given: dict[str, Any], parts: Mapping[str, Bytes], kinds: Collectio
         tags=dict(given["tags"]),
         iterations=read_array(parts, given["iterations"], np.dtype(np.int64), (-1, 2)),
         outcomes=dict(given["outcomes"]),
+        narrowest=given["narrowest"],
+        reorders=given["reorders"],
     )
 
 

@@ -21,9 +21,9 @@ from workbench.reruns.program import Definition
 
 Coder = Callable[..., Any]
 
-_REMEDY = (
-    "Pass it as an argument, make it inside the kernel, or import it from a module that the new "
-    "process has too. In the process that recorded it, the run itself can still be rerun."
+REMEDY = (
+    "Make it inside the kernel, or as a global of a module that the new process can import. The "
+    "run that `wb.record` gave can still be rerun as it is."
 )
 
 
@@ -82,7 +82,7 @@ def rebuild(described: dict[str, Any], decode: Coder, kinds: Collection[str]) ->
     for each in wanted or described["variants"]:
         what = f"The {each['title']} of {name}"
         if "missing" in each:
-            raise RerunError(f"{what} was saved without {each['missing']}. {_REMEDY}")
+            raise RerunError(f"{what} was saved without {each['missing']}. {REMEDY}")
         try:
             variants.append(_rebuild_variant(each, name, decode))
         except RerunError:
