@@ -9,7 +9,8 @@ import math
 import sys
 import textwrap
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -32,8 +33,25 @@ def halve(x):
     return x / 2
 
 
+@numba.vectorize
+def negated(x):
+    return -x
+
+
+@numba.vectorize(["i8(i8)"])
+def same(x):
+    return x
+
+
+class Step(NamedTuple):
+    size: int = 2
+
+    def doubled(self):
+        return Step(2 * self.size)
+
+
 def plain(x):
-    return halve(x) + TABLE[2, 1]
+    return halve(x) - negated(TABLE[2, 1]) + same(0)
 
 
 @functools.cache
@@ -49,6 +67,7 @@ class Cloud(wb.DataType):
     points: np.ndarray
     weights: np.ndarray
     unit: float = 1.0
+    notes: list = field(default_factory=list)
 
     @property
     def lengths(self):
@@ -120,7 +139,13 @@ def test_a_python_variant_keeps_the_objects_that_it_uses(cpu, repeats):
     @logged
     def mix(y: wb.W, scale, seed: np.random.SeedSequence):
         assert loop["self"] is loop and math.isnan(loop["nan"]) and loop[b"key"] == {1, 2}
-        y[0] = scale(square(3)) + power(2) + factorial(4) + plain(1.0) + scipy.special.gamma(4)
+        y[0] = (
+            scale(square(3))
+            + power(Step().doubled().size / 2)
+            + factorial(4)
+            + plain(1.0)
+            + scipy.special.gamma(4)
+        )
         y[loop["span"]] = loop["add"](np.random.default_rng(seed).random(2), Colour(7))
 
     repeats(mix, y := np.zeros(3), Twice(5), np.random.SeedSequence(1))
@@ -130,7 +155,7 @@ def test_a_python_variant_keeps_the_objects_that_it_uses(cpu, repeats):
 @pytest.mark.parametrize("target", ["python", "numba"])
 def test_a_data_type_of_the_users(cpu, repeats, target):
     def by_property(cloud: wb.W):
-        cloud.weights[:] = cloud.lengths + cloud.rows(0, 1).unit
+        cloud.weights[:] = cloud.lengths + cloud.rows(0, 1).unit + len(cloud.rows(0, 1).notes)
 
     def by_tuple(cloud: wb.W):
         cloud.weights[:] = cloud.points

@@ -87,6 +87,9 @@ def test_runs_from_a_notebook_a_script_and_the_ready_kernels(opencl, script, tmp
     typed += "import runpy; runpy.run_path('own.py', run_name='__main__')"
     subprocess.run([sys.executable, "-c", typed], cwd=tmp_path, check=True)
     (tmp_path / "own.py").unlink()
+    for name in ("notebook", "script", "likelihood", "typed"):
+        stored = wb.load(tmp_path / f"{name}.wbrun")._trace.attachments["program.json"]
+        assert (b'"bytecode"' in stored) == (name == "typed")
     result = script(f"""
         import os
         os.chdir({str(tmp_path)!r})

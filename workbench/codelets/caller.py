@@ -111,7 +111,7 @@ class Caller:
 
     def recipe(self, values: Sequence[Any], options: Options, executor: Executor) -> Recipe:
         """Return how to run a call in which every array is a handle."""
-        return Recipe(self.plan(values, options, executor), values, options.rules)
+        return Recipe(self._plan(values, options, executor), values, options.rules)
 
     def _submit_anew(self, values: Sequence[Any], options: Options, executor: Executor) -> Task:
         recipe = self.recipe(values, options, executor)
@@ -211,7 +211,7 @@ class Caller:
         if value._keeper is not executor.custody:
             raise _foreign(value.name)
 
-    def plan(self, values: Sequence[Any], options: Options, executor: Executor) -> Plan:
+    def _plan(self, values: Sequence[Any], options: Options, executor: Executor) -> Plan:
         if executor is not self._executor:
             self._executor = executor
             self._plans.clear()

@@ -123,8 +123,15 @@ class Decoder:
     def _make_enum(self, name: str, base: Json, members: Json) -> object:
         return self.decode(base)(name, self._named(members))
 
-    def _make_namedtuple(self, name: str, fields: Json) -> object:
-        return collections.namedtuple(name, fields, rename=True)
+    def _make_vectorized(self, function: Json, options: Json, signatures: Json) -> object:
+        fixed = [result(*arguments) for result, *arguments in self.decode(signatures)]
+        return numba.vectorize(fixed, **self.decode(options))(self.decode(function))
+
+    def _build_namedtuple(self, name: str, fields: Json, defaults: Json, added: Json) -> Steps:
+        made = collections.namedtuple(name, fields, rename=True, defaults=self._each(defaults))  # type: ignore[misc]
+        yield made
+        for key, value in self._named(added).items():
+            setattr(made, key, value)
 
     def _build_list(self, items: Json) -> Steps:
         yield (made := list[object]())
@@ -162,8 +169,11 @@ class Decoder:
         for key, value in self._named(own).items():
             setattr(made, key, value)
         if fields:
-            attributes, frozen, eq = fields
-            made.__annotations__ = dict.fromkeys(attributes, object)
+            factories, frozen, eq = fields
+            made.__annotations__ = dict.fromkeys(factories, object)
+            for key, factory in self._named(factories).items():
+                if factory:
+                    setattr(made, key, dataclasses.field(default_factory=factory))
             with contextlib.suppress(TypeError):  # Only a kernel that makes one would miss this.
                 dataclasses.dataclass(frozen=frozen, eq=eq)(made)
 

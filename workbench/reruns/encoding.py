@@ -5,6 +5,7 @@ What an installed package defines is kept by name. The user's own functions and 
 source, so that neither their modules nor their notebook is needed again.
 """
 
+import collections
 import copyreg
 import dataclasses
 import enum
@@ -12,10 +13,12 @@ import functools
 import math
 import types
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import MISSING
 from typing import Any, TypeAlias
 
 import numba
 import numpy as np
+from numba.np.ufunc.dufunc import DUFunc
 
 from workbench.codelets.codelet import Codelet
 from workbench.codelets.layouts import Layout
@@ -121,6 +124,10 @@ class Encoder:
             return self._function(value)
         if kind is types.FunctionType or hasattr(kind, "inspect_llvm"):
             return self._function(Snapshot(value, for_numba=kind is not types.FunctionType))
+        if kind is DUFunc:
+            fixed = [(s.return_type, *s.args) for s in value._dispatcher.overloads if value._frozen]
+            function = Snapshot(value._dispatcher.py_func, for_numba=True)
+            return ["vectorized", *self._each([function, value.targetoptions, tuple(fixed)])]
         if kind is _CACHED:
             return ["cached", self.encode(value.__wrapped__), value.cache_parameters()]
         if kind is Codelet:
@@ -182,10 +189,17 @@ class Encoder:
             members = {name: member.value for name, member in vars(cls)["_member_map_"].items()}
             return ["enum", cls.__name__, self.encode(cls.__bases__[-1]), self._named(members)]
         if cls.__bases__ == (tuple,) and hasattr(cls, "_fields"):
-            return ["namedtuple", cls.__name__, cls._fields]
+            usual = {*vars(collections.namedtuple("Usual", ())), *cls._fields}
+            added = {k: v for k, v in vars(cls).items() if k not in usual and _is_written(k, v)}
+            defaults = self._each(cls._field_defaults.values())
+            return ["namedtuple", cls.__name__, cls._fields, defaults, self._named(added)]
         options, fields = vars(cls).get("__dataclass_params__"), None
         if options:
-            fields = [[field.name for field in dataclasses.fields(cls)], options.frozen, options.eq]
+            factories = {
+                field.name: None if field.default_factory is MISSING else field.default_factory
+                for field in dataclasses.fields(cls)
+            }
+            fields = [self._named(factories), options.frozen, options.eq]
         own = {name: item for name, item in vars(cls).items() if _is_written(name, item)}
         made = self._each([type(cls), cls.__bases__])
         return ["class", cls.__name__, *made, self._named(own), fields]

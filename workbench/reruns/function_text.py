@@ -37,7 +37,7 @@ def describe(code: types.CodeType) -> dict[str, Any]:
 def rebuild(described: dict[str, Any]) -> types.CodeType:
     if "source" in described:
         text = "\n" * (described["line"] - 1) + described["source"]
-        name = f"{described['file'].removesuffix(' (recorded)')} (recorded)"
+        name = f"{described['file']} (recorded {described['name']})"
         return _compile(described, Source.named(name, text).filename)
     if described["magic"] != _magic():
         raise RerunError(

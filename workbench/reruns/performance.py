@@ -55,22 +55,22 @@ class Performance:
         caller = self._codelets[series.codelet]._caller
         words = next(_rows(series))[3:]
         values = [types.reader(kind)(word) for kind, word in zip(series.kinds, words, strict=True)]
-        on = self._plan(caller, values, series.on)
+        on = self._compile(caller, values, series.on)
         for parameter, value in zip(caller.parameters, values, strict=True):
             targets = value if parameter.is_list else [value]
             if parameter.reducer and targets:
                 for helper in codelets_of(parameter.reducer, targets[0]):
                     arrays = {p.name: targets[0] for p in helper._caller.parameters if p.mode}
                     given = bind(helper.name, helper._caller.parameters, (), arrays)
-                    self._plan(helper._caller, given, on)
+                    self._compile(helper._caller, given, on)
         return on
 
-    def _plan(self, caller: Caller, values: Sequence[Any], on: str | None) -> str | None:
+    def _compile(self, caller: Caller, values: Sequence[Any], on: str | None) -> str | None:
         for place in [on, on.partition(":")[0]] if on else []:
             with contextlib.suppress(NoWorkerError):
-                caller.plan(values, Options(place), self._executor)
+                caller.recipe(values, Options(place), self._executor)
                 return place
-        caller.plan(values, Options(), self._executor)
+        caller.recipe(values, Options(), self._executor)
         return None
 
     def script(self) -> Callable[[], None]:

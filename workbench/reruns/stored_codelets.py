@@ -102,7 +102,7 @@ def _parameters(described: list[dict[str, Any]], decode: Coder) -> list[Paramete
 def _rebuild_variant(described: dict[str, Any], name: str, decode: Coder) -> Variant:
     settings = {key: decode(value) for key, value in described["settings"].items()}
     if "kernel" in described:
-        file = f"{described['file'].removesuffix(' (recorded)')} (recorded)"
+        file = f"{described['file']} (recorded)"
         given, own_name = Source.named(file, described["text"]), described["kernel"]
     else:
         parameters = _parameters(described["parameters"], decode)
