@@ -339,3 +339,19 @@ def test_compiling_does_not_keep_the_handles_of_the_first_call(cpu, tmp_path, mo
     wb.codelet("def only_here(y: wb.RW): y[0:1] *= 0.25")(wb.register(array))
     wb.wait()
     assert array.flags.writeable and array[0] == 0.25
+
+
+def test_a_recursive_helper_works_again_in_the_next_process(script):
+    source = """
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+        @wb.codelet
+        def tenth(y: wb.W):
+            y[0] = fibonacci(10)
+
+        with wb.Runtime(cpus=1, devices=[]):
+            tenth(y := np.zeros(1))
+        print(y)
+    """
+    assert [script(source).stdout for _ in range(2)] == ["[55.]\n"] * 2

@@ -62,6 +62,8 @@ class NumbaVariant(CompiledVariant):
         self.check_names()
         parts, persists = fingerprint(self.snapshot)
         persists &= not any(_uses_objects(m.code) for m in self.snapshot.family.values())
+        # numba fills in the address of a recursive call only in the process that compiles it.
+        persists &= not self.snapshot.is_recursive()
         key = digest(_OWN_CODE, parts, writer.source, repr(writer.names))
         (result,), may_call_blas = cached(key, lambda: self._build(key, writer), persist=persists)
         address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import dis
+import graphlib
 import inspect
 import sys
 import types
@@ -193,6 +194,15 @@ class Snapshot:
         """Return its globals, each with its name, and then the values of its closure."""
         return (*self.globals.items(), *self.cells)
 
+    def is_recursive(self) -> bool:
+        """Say whether it, or any of its helpers, may call itself."""
+        calls = {member: set(_helpers(member.bound())) for member in self.family.values()}
+        try:
+            graphlib.TopologicalSorter(calls).prepare()
+        except graphlib.CycleError:
+            return True
+        return False
+
     def options(self) -> dict[str, Any]:
         """Return the keywords that numba's decorator was given, if the function has one."""
         if self.jitted is None:
@@ -203,3 +213,11 @@ class Snapshot:
         """Return the only signatures that a helper accepts, if `njit` was given some."""
         fixed = self.jitted is not None and not self.jitted._can_compile
         return list(self.jitted.nopython_signatures) if self.jitted and fixed else []
+
+
+def _helpers(value: object) -> Iterator[Snapshot]:
+    if isinstance(value, Snapshot):
+        yield value
+    elif isinstance(value, Module | tuple):
+        for item in value.attributes.values() if isinstance(value, Module) else value:
+            yield from _helpers(item)
