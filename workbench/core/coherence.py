@@ -35,6 +35,8 @@ class _State:
 
 
 _Pieces = list[Piece[_State]]
+# More than any distance between two nodes.
+_FARTHEST = 10
 
 
 class Coherence:
@@ -242,10 +244,11 @@ class Coherence:
 
         Of equals the newest is preferred, since it tends to hold the neighbouring pieces too.
         """
-        holders, distance = state.holders, self._routes.distance[node]
-        if len(holders) == 1:
-            return next(iter(holders))
-        return min(reversed(holders), key=lambda copy: (copy.form is not None, distance[copy.node]))
+        distance, least = self._routes.distance[node], _FARTHEST + _FARTHEST
+        for copy in state.holders:
+            if (far := distance[copy.node] + (_FARTHEST if copy.form else 0)) <= least:
+                best, least = copy, far
+        return best
 
     def _alike(self, pieces: _Pieces, box: Box, node: int, form: Form) -> Copy | None:
         """Return the nearest valid copy of just this box in this form."""

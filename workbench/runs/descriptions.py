@@ -101,7 +101,7 @@ class Calibration:
     spare_cores: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ArrayInfo:
     """Registered data, and the node on which it lies as a whole."""
 
@@ -114,7 +114,7 @@ class ArrayInfo:
     blank: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class RegionInfo:
     """Part of an array: a start and a stop on each axis. Several ids may name the same part."""
 

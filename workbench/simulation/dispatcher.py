@@ -36,6 +36,7 @@ class Dispatcher:
         self._on_host: dict[int, Launch] = {}
         self._order = None if is_built_in(policy) else itertools.count()
         self._cost, self._free_at = program.platform.costs.dispatch, 0.0
+        self._nodes = {node.name: index for index, node in enumerate(self.core.nodes)}
         self._codelets = program.trace.tasks["codelet"].copy().data
 
     def restore(self) -> None:
@@ -135,8 +136,7 @@ class Dispatcher:
         task, engine = operation.task, self._engine
         if operation.error and task.purpose is Purpose.KERNEL:
             raise WorkbenchError(f"{task.name}: {operation.error} Raise `memory_limit`.")
-        if operation.placement.options:
-            self._notes.placements.append((task.id, operation.node, operation.placement))
+        self._notes.note_placement(operation, self._nodes)
         if task.purpose is not Purpose.KERNEL:
             self._on_host[task.id] = operation
             engine.settle(task.id)

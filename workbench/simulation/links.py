@@ -1,11 +1,14 @@
 """Bytes on their way. The transfers on a bus share its bandwidth fairly."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from workbench.runs.descriptions import LinkInfo
 from workbench.simulation.clock import Clock
 from workbench.simulation.platform import Platform
+
+_RATE = operator.attrgetter("rate")
 
 
 @dataclass(eq=False, slots=True)
@@ -19,7 +22,8 @@ class _Flow:
 
 class Links:
     def __init__(self, platform: Platform, clock: Clock) -> None:
-        self._links, self._buses, self._clock = platform.links, platform.calibration.buses, clock
+        self._links, self._clock = platform.links, clock
+        self._bandwidths = [bus.bandwidth for bus in platform.calibration.buses]
         self._flows: list[_Flow] = []
         self._shared_at, self._version = 0.0, 0
 
@@ -52,23 +56,22 @@ class Links:
         for flow in self._flows:
             flow.left = max(flow.left - flow.rate * (now - self._shared_at), 0.0)
         self._shared_at, self._version = now, self._version + 1
+        room, users = self._bandwidths[:], [0] * len(self._bandwidths)
+        for flow in self._flows:
+            for bus in flow.link.buses:
+                users[bus] += 1
         open_flows = self._flows[:]
-        users: dict[int, int] = {}
-        for flow in open_flows:
-            for bus in flow.link.buses:
-                users[bus] = users.get(bus, 0) + 1
-        room = {bus: self._buses[bus].bandwidth for bus in users}
-
-        def fair_rate(flow: _Flow) -> float:
-            return min(flow.link.bandwidth, *[room[bus] / users[bus] for bus in flow.link.buses])
-
         while open_flows:
-            flow = min(open_flows, key=fair_rate)
-            flow.rate = fair_rate(flow)
-            flow.end = now + flow.left / flow.rate
-            open_flows.remove(flow)
-            for bus in flow.link.buses:
-                room[bus] -= flow.rate
+            for flow in open_flows:
+                flow.rate = flow.link.bandwidth
+                for bus in flow.link.buses:
+                    if room[bus] < flow.rate * users[bus]:
+                        flow.rate = room[bus] / users[bus]
+            slowest = min(open_flows, key=_RATE)
+            slowest.end = now + slowest.left / slowest.rate
+            open_flows.remove(slowest)
+            for bus in slowest.link.buses:
+                room[bus] -= slowest.rate
                 users[bus] -= 1
         if self._flows:
             self._clock.at(min(flow.end for flow in self._flows), self._end, self._version)

@@ -1,6 +1,7 @@
 """What a simulation writes down as it goes."""
 
-from collections.abc import Iterable
+import array
+from collections.abc import Iterable, Mapping
 from typing import cast
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from workbench.boxes import Box
 from workbench.core.memory import Memory
-from workbench.core.model import Copy, Placement, Transfer
+from workbench.core.model import Copy, Launch, Transfer
 
 
 class Notes:
@@ -19,7 +20,8 @@ class Notes:
         self.submitted, self.start, self.end = (floats(np.full(rows, np.nan)) for _ in range(3))
         self.hold_ends: dict[int, float] = {}
         self.homings: dict[int, float] = {}
-        self.placements: list[tuple[int, int, Placement]] = []
+        # For each node that was compared, the columns of `ESTIMATE`, with a row for the task.
+        self.estimates = array.array("d")
         # As the columns of the tables, with a box for a region.
         self.transfers: list[tuple[int, int, int, int, float, float, Box]] = []
         self.allocations: list[tuple[float, int, int, int, Box, bool]] = []
@@ -31,6 +33,12 @@ class Notes:
         self.conversions: list[tuple[int, int, int, float, float]] = []
         # From each instant of the recorded run on, how much later the program is.
         self.delays: list[tuple[float, float]] = [(0.0, 0.0)]
+
+    def note_placement(self, launch: Launch, nodes: Mapping[str, int]) -> None:
+        row, reason = launch.task.id, launch.placement.reason
+        for option in launch.placement.options:
+            node = nodes[option[0]]
+            self.estimates.extend((row, node, reason if node == launch.node else 0, *option[1:]))
 
     def note_beginning(self, memory: Memory) -> None:
         self.holdings = memory.holdings()
@@ -48,10 +56,10 @@ class Notes:
     ) -> None:
         if transfer.target.home and target == transfer.target.node:
             self.homecomings.append(len(self.transfers))
-        array = transfer.source.array.id
-        self.transfers.append((array, source, target, transfer.nbytes, start, end, transfer.box))
+        key = transfer.source.array.id
+        self.transfers.append((key, source, target, transfer.nbytes, start, end, transfer.box))
 
 
-def floats(array: NDArray[np.float64]) -> "memoryview[float]":
+def floats(values: NDArray[np.float64]) -> "memoryview[float]":
     """Python indexes such a view several times faster than the array."""
-    return cast("memoryview[float]", array.data)
+    return cast("memoryview[float]", values.data)

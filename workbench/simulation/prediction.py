@@ -108,14 +108,13 @@ class Prediction:
         return tasks, np.concatenate([errands, np.array(why, tables.ERRAND)])
 
     def _estimates(self) -> Table:
-        nodes = {node.name: index for index, node in enumerate(self._program.platform.infos)}
-        ids = self._ids.data
-        rows = [
-            (ids[row], nodes[option[0]], chosen.reason * (nodes[option[0]] == node), *option[1:])
-            for row, node, chosen in sorted(self._notes.placements, key=lambda noted: noted[0])
-            for option in chosen.options
-        ]
-        return np.array(rows, tables.ESTIMATE)
+        columns = tables.ESTIMATE.names or ()
+        noted = np.frombuffer(self._notes.estimates).reshape(-1, len(columns))
+        order, table = np.argsort(noted[:, 0], kind="stable"), np.empty(len(noted), tables.ESTIMATE)
+        for index, column in enumerate(columns):
+            table[column] = noted[order, index]
+        table["task"] = self._ids[table["task"]]
+        return table
 
     def _allocations(self) -> Table:
         copies = [
