@@ -1,0 +1,251 @@
+"""Predictions from recordings. Their oracle is the real runtime, where its choices are certain."""
+
+import time
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from workbench.kernels import cholesky
+
+from .checks import assert_data_is_there, assert_possible
+
+ADD_ONE = {
+    "cuda": "__global__ void add_one(double* y, long y_size) {"
+    " long i = blockIdx.x * (long)blockDim.x + threadIdx.x; if (i < y_size) y[i] += 1; }",
+    "opencl": "__kernel void add_one(__global double* y) { y[get_global_id(0)] += 1; }",
+}
+
+
+@wb.codelet(target="python")
+def nap(seconds: float, y: wb.RW):
+    time.sleep(seconds)
+
+
+@wb.codelet
+def touch(y: wb.RW):
+    y += 1
+
+
+@wb.codelet(target="python")
+def nap_into(seconds: float, total: wb.Reduce):
+    time.sleep(seconds)
+
+
+def handles(count, size=8):
+    return [wb.register(np.zeros(size), name=f"h{index}") for index in range(count)]
+
+
+def with_cpus(run, cpus):
+    return run.simulate(machine=run.machine.edited(cpus=cpus))
+
+
+def test_more_cores_run_independent_tasks_together():
+    with wb.Runtime(cpus=1, devices=[]):
+        parts = handles(6)
+        nap(0.0, parts[0]).wait()
+        with wb.record() as run:
+            for part in parts:
+                nap(0.02, part)
+    predicted = with_cpus(run, 6)
+    assert_possible(predicted, run)
+    np.testing.assert_allclose(predicted.tasks["duration"], run.tasks["duration"])
+    assert len(set(predicted.tasks["worker"])) > 1 and predicted.makespan < run.makespan / 2
+    assert "predicted" in repr(predicted) and not run.predicted
+
+
+@pytest.mark.parametrize("how", ["task", "done task", "all", "read", "unregister"])
+def test_the_program_goes_on_when_what_it_waits_for_has_ended(how):
+    with wb.Runtime(cpus=2, devices=[]):
+        first, second = handles(2)
+        with wb.record() as run:
+            task = nap(0.02, first)
+            while how == "done task" and not task.done():
+                time.sleep(0.001)
+            {"all": wb.wait, "read": first.read, "unregister": first.unregister}.get(
+                how, task.wait
+            )()
+            nap(0.0, second)
+    slower = run.simulate(machine=run.machine.edited(speed=0.01)).tasks
+    assert slower["submitted"][1] >= slower["end"][0] > 2
+    if how != "done task":
+        faster = run.simulate(machine=run.machine.edited(speed=100)).tasks
+        assert faster["submitted"][1] < run.tasks["submitted"][1] - 0.01
+
+
+def test_the_programs_own_time_and_its_holds_are_kept():
+    with wb.Runtime(cpus=2, devices=[]):
+        held, other = handles(2)
+        with wb.record() as run:
+            with held.acquire(wb.RW):
+                nap(0.0, held)
+                time.sleep(0.03)
+            time.sleep(0.03)
+            nap(0.0, other)
+    tasks = run.simulate(machine=run.machine.edited(speed=100)).tasks
+    assert tasks["start"][0] - tasks["submitted"][0] >= 0.03
+    assert tasks["submitted"][1] - tasks["submitted"][0] >= 0.06
+
+
+def test_a_reduction_gets_as_many_copies_as_the_other_machine_has_workers():
+    with wb.Runtime(cpus=2, devices=[]):
+        (total,) = handles(1)
+        nap_into(0.0, total)
+        total.read()
+        with wb.record() as run:
+            for _ in range(8):
+                nap_into(0.02, total)
+    tasks = run.simulate(machine=run.machine.edited(cpus=8, speed=0.01)).tasks
+    assert len(set(tasks["worker"][tasks["codelet"] == "nap_into"])) > 4
+
+
+def moves(run):
+    return sorted(run.transfers[["data", "region", "source", "target", "bytes"]].tolist())
+
+
+@pytest.mark.parametrize("tiles_that_fit", [None, 1])
+def test_it_moves_and_evicts_what_the_runtime_does(accelerator, tiles_that_fit):
+    add_one = wb.codelet(ADD_ONE[accelerator], target=accelerator)
+
+    def record(limit):
+        with wb.Runtime(cpus=2, devices=[accelerator], memory_limit=limit):
+            matrix = wb.register(np.zeros((64, 64)), name="m")
+            tiles = list(matrix.tiles(32))
+            add_one(tiles[3]).wait()
+            with wb.record() as run:
+                for tile in (*tiles[::-1], *tiles):
+                    add_one(tile).wait()
+                touch(tiles[0]).wait()
+                matrix.read()
+        return run
+
+    limit = tiles_that_fit and 32 * 32 * 8
+    real, predicted = record(limit), record(None).simulate(memory_limit=limit)
+    assert moves(predicted) == moves(real) != []
+    assert predicted.summary().evictions == real.summary().evictions
+    assert predicted.memory_at(0)[f"{accelerator}:0"] == real.memory_at(0)[f"{accelerator}:0"]
+    assert_data_is_there(predicted)
+
+
+def test_a_limit_on_the_host_adds_a_disk_and_spills_what_the_runtime_does():
+    def record(limit):
+        with wb.Runtime(cpus=1, devices=[], memory_limit=limit), wb.record() as run:
+            tiles = list(wb.empty(4096, name="e").tiles(1024))
+            for tile in tiles:
+                with tile.acquire(wb.W) as values:
+                    values[...] = 0
+            for tile in tiles:
+                touch(tile).wait()
+        return run
+
+    limit = {"host": 8192}
+    real = record(limit)
+    assert moves(record(None).simulate(memory_limit=limit)) == moves(real) != []
+    assert not len(real.simulate(memory_limit={"host": None}).transfers)
+
+
+def test_only_tasks_off_the_direct_path_reach_a_scheduler_and_pay_for_it():
+    asked = []
+
+    class Curious(wb.Policy):
+        def choose(self, task, options):
+            asked.append((task.name, task.priority, options[0].node))
+            return options[0]
+
+    with wb.Runtime(cpus=2, devices=[]):
+        (y,) = handles(1)
+        touch(y).wait()
+        with wb.record() as run:
+            for _ in range(200):
+                touch.options(priority=3)(y)
+    direct, dispatched = run.simulate(), run.simulate(scheduler=Curious)
+    assert asked == [("touch", 3, "host")] * 200 and dispatched.scheduler == "Curious"
+    assert (len(direct.estimates), len(dispatched.estimates)) == (0, 200)
+    assert dispatched.makespan >= 199 * run.machine._calibration.costs.dispatch > 0
+
+
+def test_a_device_that_the_run_lacked_is_used_if_the_machine_knows_its_durations(accelerator):
+    add_one = wb.codelet(
+        touch._caller.variants[0].source.replace("@wb.codelet\n", ""), name="touch"
+    )
+    add_one.add_variant(accelerator, ADD_ONE[accelerator].replace("add_one", "touch"))
+    with wb.Runtime(cpus=1, devices=[]), wb.record() as run:
+        for part in handles(20, 1000):
+            add_one(part)
+    with wb.Runtime(cpus=1, devices=[accelerator]) as runtime:
+        unknown = runtime.machine
+        for part in handles(4, 1000):
+            add_one.options(on=accelerator)(part).wait()
+        known = runtime.machine
+    assert set(run.simulate(machine=unknown, scheduler="eager").tasks["node"]) == {"host"}
+    on_device = run.simulate(machine=known.edited(cpus=0))
+    assert set(on_device.tasks["node"]) == {f"{accelerator}:0"}
+    with pytest.raises(wb.NoWorkerError, match="codelet 'touch' on any node"):
+        run.simulate(machine=unknown.edited(cpus=0))
+
+
+def test_a_task_stays_where_its_call_bound_it(accelerator):
+    add_one = wb.codelet(ADD_ONE[accelerator], target=accelerator)
+    with wb.Runtime(cpus=2, devices=[accelerator]), wb.record() as run:
+        for part in handles(6):
+            touch.options(on="cpu:1")(part)
+            add_one.options(on=f"{accelerator}:0")(part)
+    twice = run.machine.edited(cpus=4, devices={accelerator: 2})
+    predicted = run.simulate(machine=twice, scheduler="eager")
+    assert predicted.tasks["worker"].tolist() == run.tasks["worker"].tolist()
+    with pytest.raises(wb.NoWorkerError, match="'touch' on 'cpu:1', to which it is bound"):
+        with_cpus(run, 1)
+
+
+def test_a_prediction_is_a_run_like_any_other(accelerator, tmp_path):
+    with wb.Runtime(cpus=2, devices=[accelerator], scheduler="eager"), wb.record() as run:
+        cholesky(np.eye(300), tile=50).log_determinant()
+    run.save(tmp_path / "run.wbrun")
+    run.machine.edited(devices={accelerator: 2}).save(tmp_path / "two.json")
+    predicted = wb.load(tmp_path / "run.wbrun").simulate(machine=tmp_path / "two.json")
+    assert predicted.scheduler == "eager" and len(predicted.machine.devices) == 2
+    assert_possible(predicted, run)
+    assert_data_is_there(predicted)
+    predicted.save(tmp_path / "predicted.wbrun")
+    again = wb.load(tmp_path / "predicted.wbrun")
+    assert again.predicted and again.explain() == predicted.explain()
+    assert_possible(again.simulate(scheduler="lws"), run)
+
+
+def test_failed_tasks_take_their_time_and_cancelled_ones_none():
+    with wb.Runtime(cpus=1, devices=[]):
+        (y,) = handles(1)
+        with pytest.raises(wb.TaskError), wb.record() as run:
+            nap(-1.0, y)
+            nap(0.0, y)
+    assert run.simulate().tasks["outcome"].tolist() == ["failed", "cancelled"]
+
+
+def test_an_empty_run_predicts_nothing():
+    with wb.record() as run:
+        pass
+    assert run.simulate().makespan == 0
+
+
+class Broken(wb.Policy):
+    def choose(self, task, options):
+        raise KeyError("oops")
+
+
+@pytest.mark.parametrize(
+    ("settings", "error", "complaint"),
+    [
+        ({"scheduler": "fastest"}, ValueError, "no scheduler 'fastest'"),
+        ({"scheduler": Broken}, wb.WorkbenchError, "Broken failed in the simulation.*oops"),
+        ({"machine": 4}, TypeError, r"run\.machine\.edited"),
+        ({"machine": "nowhere"}, FileNotFoundError, "nowhere"),
+        ({"memory_limit": {"gpu": 1}}, ValueError, "'gpu', which is no memory node"),
+        ({"memory_limit": "much"}, ValueError, "512MiB"),
+        ({"fixed": "order"}, ValueError, "True, False or 'workers'"),
+    ],
+)
+def test_bad_arguments_are_refused(cpu, settings, error, complaint):
+    with wb.record() as run:
+        touch(*handles(1))
+    with pytest.raises(error, match=complaint):
+        run.simulate(**settings)
