@@ -9,12 +9,14 @@ from benchmarks import (
     background,
     cli,
     gpu_launch,
+    growth,
     hybrid,
     likelihood,
     on_dask,
     on_starpu,
     on_workbench,
     overhead,
+    prediction,
 )
 from benchmarks.granularity import metg
 from benchmarks.method import Settings, WrongResult, alternate
@@ -107,3 +109,18 @@ def test_metg_is_where_efficiency_crosses_a_half():
     assert metg({1: 0.1, 10: 0.4, 1000: 0.6}) == pytest.approx(100)
     assert metg({1: 0.6, 10: 0.9}) == 1
     assert metg({1: 0.6, 10: 0.4}) is None
+
+
+def test_each_other_scheduler_is_predicted_and_run(monkeypatch, tmp_path):
+    monkeypatch.setattr(likelihood, "readings", lambda: 1100)
+    rows = list(prediction.run(Settings(2, 1, tmp_path)))
+    assert [row.peer for row in rows] == ["eager", "prio", "lws", "dmda"]
+    assert all(row.ratio > 0 for row in rows)
+
+
+def test_each_stage_of_growth_checks_its_count_of_tasks(tmp_path):
+    file = tmp_path / "run.wbrun"
+    for name in growth._STAGES:
+        assert growth._with_memory(name, STENCIL, file)[f"{name}, peak MiB"] > 10
+    with pytest.raises(WrongResult, match="count of tasks"):
+        growth._simulate(Stencil(2, 8, 0), file)

@@ -166,6 +166,9 @@ def test_record_replay_and_the_dashboard_show_widgets(notebook):
     notebook.run("trip.save('my trip.wbrun')")
     for line in ("%replay trip", "%replay my trip.wbrun", "%workbench"):
         assert widget in notebook.run(line)
+    assert "without its code" in notebook.run("wb.load('my trip.wbrun').rerun()")
+    notebook.run(f"%%record full --data\n{CALL.format('cpu')}")
+    assert "<Run: 1 task" in notebook.run("full.save('a.wbrun'); wb.load('a.wbrun').rerun()")
     assert "neither a run nor a file" in notebook.run("%replay nothing")
 
 

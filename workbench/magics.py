@@ -113,14 +113,17 @@ class _Magics:
     def record(self, line: str, cell: str) -> None:
         """Record the cell's tasks, bind the run to NAME, and show it.
 
-        %%record NAME
+        %%record NAME [--data]
+
+        With --data the run keeps its inputs, outputs and code, as `wb.record(data=True)` does.
         """
-        name = line.strip()
+        words = line.split()
+        name = " ".join(word for word in words if word != "--data")
         if not name.isidentifier():
-            raise UsageError("Give a name for the run, as in `%%record run`.")
+            raise UsageError("Give a name for the run, as in `%%record run [--data]`.")
         source = self._source(self._shell.transform_cell(cell))
         code = compile(source.text, source.filename, "exec", dont_inherit=True)
-        with wb.record() as run:
+        with wb.record(data="--data" in words) as run:
             try:
                 exec(code, self._shell.user_ns)
             finally:

@@ -43,5 +43,5 @@ def record(*, data: bool = False) -> Iterator[Run]:
                 run._calls = journal.finish(trace, interrupted=interrupted)
         finally:
             observers.detach(executor.custody, journal)
-        if data and traces:
+        if data and run._calls:
             run._finish(replace(traces[0], attachments=storage.store(run._calls)))

@@ -6,23 +6,27 @@ import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from workbench.dispatch.machine import Limits
-from workbench.dispatch.runtimes import Scheduler
+from workbench.analysis import tables
+from workbench.analysis.comparison import Comparison
+from workbench.analysis.copies import CopyHistory, Memory
+from workbench.analysis.explanation import Explanation, explain
+from workbench.analysis.rows import Rows
+from workbench.analysis.summary import Summary, summarise
+from workbench.core.policies import Scheduler
 from workbench.errors import WorkbenchError
+from workbench.formats import files
+from workbench.limits import Limits
 from workbench.machines.machine import Machine
+from workbench.reruns.execution import rerun
+from workbench.reruns.program import Program
 from workbench.runs.trace import Table, Trace
+from workbench.simulation.measured import machine_of
+from workbench.simulation.request import predict
 from workbench.units import plural
-
-if TYPE_CHECKING:
-    from workbench.analysis.comparison import Comparison
-    from workbench.analysis.copies import CopyHistory, Memory
-    from workbench.analysis.explanation import Explanation
-    from workbench.analysis.summary import Summary
-    from workbench.analysis.tables import Rows
 
 
 class Run:
@@ -31,7 +35,7 @@ class Run:
     def __init__(self, trace: Trace | None = None) -> None:
         self._finished = trace
         # What `rerun` can use in the process that recorded the run.
-        self._calls: Any = None
+        self._calls: Program | None = None
 
     def _finish(self, trace: Trace) -> None:
         self._finished = trace
@@ -65,45 +69,35 @@ class Run:
     @cached_property
     def machine(self) -> Machine:
         """The machine that it ran on, with its models and the durations of this run."""
-        from workbench.simulation.measured import machine_of
-
         return machine_of(self._trace)
 
     @property
     def sources(self) -> dict[str, dict[str, str]]:
         """The source of each variant, by codelet and then by target."""
-        from workbench.analysis import tables
-
         return tables.sources(self._trace)
-
-    def _table(self, name: str) -> Rows:
-        from workbench.analysis import tables
-
-        rows: Rows = getattr(tables, name)(self._trace)
-        return rows
 
     @cached_property
     def tasks(self) -> Rows:
         """A row for each task. Like every table here, it has `.to_pandas()`."""
-        return self._table("tasks")
+        return tables.tasks(self._trace)
 
     @cached_property
     def dependencies(self) -> Rows:
-        return self._table("dependencies")
+        return tables.dependencies(self._trace)
 
     @cached_property
     def estimates(self) -> Rows:
         """A row for each node that the scheduler compared for a task."""
-        return self._table("estimates")
+        return tables.estimates(self._trace)
 
     @cached_property
     def transfers(self) -> Rows:
-        return self._table("transfers")
+        return tables.transfers(self._trace)
 
     @cached_property
     def allocations(self) -> Rows:
         """A row for each buffer that was allocated, freed or evicted."""
-        return self._table("allocations")
+        return tables.allocations(self._trace)
 
     @cached_property
     def copy_states(self) -> Rows:
@@ -112,8 +106,6 @@ class Run:
 
     @cached_property
     def _copies(self) -> CopyHistory:
-        from workbench.analysis.copies import CopyHistory
-
         return CopyHistory(self._trace)
 
     def memory_at(self, time: float) -> dict[str, Memory]:
@@ -126,14 +118,10 @@ class Run:
 
     @cached_property
     def _summary(self) -> Summary:
-        from workbench.analysis.summary import summarise
-
         return summarise(self._trace)
 
     def explain(self) -> Explanation:
         """Return the bottleneck in a sentence or two, with its numbers and a remedy."""
-        from workbench.analysis.explanation import explain
-
         return explain(self._trace, self._summary)
 
     def replay(self) -> Any:
@@ -157,8 +145,6 @@ class Run:
         task keeps its worker and its turn there, and with `"workers"` only its worker. `sched_rec`
         is a file of StarPU's that overrides the scheduler.
         """
-        from workbench.simulation.request import predict
-
         return Run(predict(self._trace, scheduler, machine, memory_limit, fixed, sched_rec))
 
     def rerun(
@@ -173,8 +159,6 @@ class Run:
 
         For a loaded run this executes the code in its file. No other call does.
         """
-        from workbench.reruns.execution import rerun
-
         trace, calls = rerun(self._trace, self._calls, scheduler, cpus, devices, memory_limit)
         again = Run(trace)
         again._calls = calls
@@ -186,8 +170,6 @@ class Run:
         `wb.load` reads `.wbrun` and `.rec`. The others are `.json` for Perfetto, `.dot`, `.csv`
         and `.html`.
         """
-        from workbench.formats import files
-
         files.write(self._trace, Path(path).expanduser())
 
     def __repr__(self) -> str:
@@ -201,15 +183,11 @@ class Run:
 
 def load(path: str | os.PathLike[str]) -> Run:
     """Read a `.wbrun` file or StarPU's `tasks.rec`. No code in the file is run."""
-    from workbench.formats import files
-
     return Run(files.read(Path(path).expanduser()))
 
 
 def compare(*runs: Run, **named: Run) -> Comparison:
     """Set runs side by side. A keyword names its column."""
-    from workbench.analysis.comparison import Comparison
-
     given = [*((None, run) for run in runs), *named.items()]
     for _, run in given:
         if not isinstance(run, Run):

@@ -143,7 +143,7 @@ def test_a_predicted_task_finds_its_data_on_its_node(opencl, codelets, limit):
     with wb.record() as run:
         for _ in range(40):
             x, y = chance.sample(handles, 2)
-            index = chance.choice([np.s_[:4, :4], np.s_[4:, :4], np.s_[:, 4:]])
+            index = np.s_[chance.randint(0, 3) : chance.randint(4, 8), 2:6]
             codelets[1].options(on=chance.choice(["cpu", "opencl"]))(x[index], y[index])
             calls.append((x.name, y.name, index))
     predicted = run.simulate(memory_limit=limit)

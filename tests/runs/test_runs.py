@@ -63,7 +63,17 @@ def test_a_file_of_version_2_still_opens():
     assert set(trace.estimates["task"]) == set(trace.tasks["id"])
 
 
-# Each version of the format keeps a small file here, with a test like those above.
+def test_a_file_of_version_3_still_opens_simulates_and_reruns():
+    run = wb.load(VERSION_1.with_name("version-3.wbrun"))
+    summary, by_name = run.summary(), {"scale": 5, "total": 4, "start_sum": 2, "merge_sum": 2}
+    assert (summary.tasks_by_name, summary.edges, summary.evictions) == (by_name, 25, 3)
+    assert (run.makespan, run.scheduler) == (pytest.approx(0.761344243), "dmdas")
+    assert run.tasks["tag"][:4].tolist() == ["t0", "t1", "t2", "t3"]
+    assert "get_global_id" in run.sources["scale"]["opencl"]
+    assert run.memory_at(0)["opencl:0"].copies == (("m", ((0, 4), (0, 4)), "modified"),)
+    assert run.simulate(fixed=True).summary().bytes_transferred == summary.bytes_transferred
+    # It checks its outputs against those in the file.
+    assert run.rerun(cpus=2, devices=[]).summary().tasks_by_name == by_name
 
 
 def test_a_recording_outlasts_the_bounded_log(cpu, add):

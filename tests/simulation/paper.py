@@ -12,8 +12,14 @@ def task(job, ms=1, after=(), *, name="work", uses=None, worker=0, start=0, **fi
     """`uses` maps a handle's number to its mode. Each handle has a megabyte."""
     uses = uses or {}
     return record(
-        **{"Name": name, "Model": name, "Footprint": "1", "JobId": job, "SubmitOrder": job},
-        **{"WorkerId": worker, "StartTime": start, "EndTime": start + ms},
+        Name=name,
+        Model=name,
+        Footprint="1",
+        JobId=job,
+        SubmitOrder=job,
+        WorkerId=worker,
+        StartTime=start,
+        EndTime=start + ms,
         DependsOn=" ".join(map(str, after)) or None,
         Handles=" ".join(map(str, uses)) or None,
         Modes=" ".join(uses.values()) or None,

@@ -38,4 +38,5 @@ def shares(trace: Trace, tasks: Schedule, kinds: Indices, seconds: Times) -> Tim
     weights = (speeds * usable)[makes] if longest else np.ones(len(makes))
     # A device on the host's cores adds only what it has over the workers that stand back for it.
     displaced = np.minimum([node.cores for node in trace.nodes], workers[0]) * weights[0]
-    return np.asarray(weights / (weights * workers - displaced).clip(min=0).sum())
+    total = (weights * workers - displaced).clip(min=0).sum() or (weights * workers).sum()
+    return np.asarray(weights / (total or 1))

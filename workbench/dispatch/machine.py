@@ -9,8 +9,7 @@ from workbench.drivers import cpu
 from workbench.drivers.base import Device
 from workbench.drivers.disk import Disk
 from workbench.files import cache_folder
-from workbench.limits import SHARE_OF_FREE, limits_by_node
-from workbench.limits import Limits as Limits
+from workbench.limits import SHARE_OF_FREE, Limits, limits_by_node
 from workbench.runs.descriptions import NodeInfo, WorkerInfo
 
 

@@ -9,17 +9,17 @@ from collections.abc import Sequence
 from types import TracebackType
 from typing import Self
 
-from workbench.core.policies import Scheduler as Scheduler
-from workbench.core.policies import as_policy, is_built_in, name_of
+from workbench.core.policies import Scheduler, as_policy, is_built_in, name_of
 from workbench.dispatch.calibration import calibration
 from workbench.dispatch.cores import cores_for_workers
 from workbench.dispatch.executor import Executor
-from workbench.dispatch.machine import Limits, Topology
+from workbench.dispatch.machine import Topology
 from workbench.dispatch.statistics import Statistics, measure
 from workbench.dispatch.task import Task
 from workbench.dispatch.threads import refuse_in_kernel
 from workbench.drivers.detection import choose
 from workbench.errors import DiskFullError, TaskError, WorkbenchError
+from workbench.limits import Limits
 from workbench.machines.machine import Machine
 from workbench.runs.descriptions import Calibration, Costs
 from workbench.units import plural

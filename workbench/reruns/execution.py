@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from workbench.core.policies import Scheduler
 from workbench.dispatch.executor import Executor
-from workbench.dispatch.machine import Limits
 from workbench.dispatch.recording import recorded
 from workbench.errors import RerunError, TaskError, WorkbenchError
+from workbench.limits import Limits
 from workbench.reruns import settings, storage
 from workbench.reruns.checks import differences
 from workbench.reruns.performance import Performance

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from workbench.core.policies import POLICIES, Policy, Scheduler
-from workbench.dispatch.machine import Limits
 from workbench.dispatch.runtimes import Runtime, open_runtimes
 from workbench.drivers import cpu
 from workbench.drivers.base import Device
 from workbench.drivers.detection import KINDS, choose, detect
+from workbench.limits import Limits
 from workbench.runs.trace import Trace
 
 

@@ -106,9 +106,10 @@ def of(annotation: Any) -> Codec:
             lambda value: None if value is None else encode(value),
             lambda data: None if data is None else decode(data),
         )
-    inner = record(fields_of(annotation))
+    inner = record(names := fields_of(annotation))
     return Codec(
-        lambda value: inner.encode(vars(value)), lambda data: annotation(**inner.decode(data))
+        lambda value: inner.encode({name: getattr(value, name) for name in names}),
+        lambda data: annotation(**inner.decode(data)),
     )
 
 
