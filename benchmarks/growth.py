@@ -59,7 +59,10 @@ def _simulate(stencil: Stencil, file: Path) -> _Figures:
 
 
 def _simulate_the_core(stencil: Stencil, file: Path) -> _Figures:
-    return _predict("simulate the core", _ThroughTheCore(), stencil, file)
+    """This is ten times slower, so it gets a tenth of the tasks."""
+    shorter = Stencil.of(stencil.workers, stencil.tasks / 10)
+    _record(shorter, file)
+    return _predict("simulate the core", _ThroughTheCore(), shorter, file)
 
 
 def _predict(name: str, scheduler: str | wb.Policy, stencil: Stencil, file: Path) -> _Figures:

@@ -123,4 +123,4 @@ def test_each_stage_of_growth_checks_its_count_of_tasks(tmp_path):
     for name in growth._STAGES:
         assert growth._with_memory(name, STENCIL, file)[f"{name}, peak MiB"] > 10
     with pytest.raises(WrongResult, match="count of tasks"):
-        growth._simulate(Stencil(2, 8, 0), file)
+        growth._simulate(STENCIL, file)

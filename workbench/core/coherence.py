@@ -50,6 +50,7 @@ class Coherence:
         self._has_forms = False
         self._partition = Partition(array.shape, _State({self.home: None}, []), _State.clone)
         self._covers: dict[Box, tuple[int, _Pieces]] = {}
+        self._moved: set[Box] = set()
 
     def find(self, area: Area, node: int, form: Form | None = None) -> Copy | None:
         """Return the copy that a task on `node` uses for `area`, if there is one yet."""
@@ -228,7 +229,9 @@ class Coherence:
             nbytes=target.nbytes if target.form else volume(box) * self.array.itemsize,
             converter=converter,
             staged=not self._routes.is_direct(source.node, target.node),
+            first=box not in self._moved,
         )
+        self._moved.add(box)
         for piece in self._pieces(box):
             filler = piece.state.holders[source]
             if filler not in transfer.inputs:

@@ -252,6 +252,8 @@ class Core:
                 self.models.record_duration(source, transfer.converter.work, seconds)
             elif not transfer.staged and transfer.source.node != transfer.target.node:
                 self.models.record_transfer(source, target, transfer.nbytes, seconds)
+                if transfer.first:
+                    self.models.record_first_transfer(source, target, transfer.nbytes, seconds)
         if transfer.saves:
             waiting, self._homing = self._homing, []
             for placement in waiting:

@@ -10,7 +10,7 @@ DEFAULT_LATENCY = 50e-6
 DEFAULT_SECONDS_PER_BYTE = 1 / 5e9
 _PER_BAND = 5
 # Smaller transfers show a link's latency and not its bandwidth.
-_TELLING_BYTES = 64 * 1024
+TELLING_BYTES = 64 * 1024
 _OUT_OF_LINE = 3
 _NOISE = 0.25
 _MISSES_TO_REFIT = 3
@@ -46,6 +46,9 @@ class Link:
             if self._misses < _MISSES_TO_REFIT:
                 return
         self._line, self._misses, self.has_news = None, 0, True
+
+    def largest(self) -> list[Transfer]:
+        return self._bands[max(self._bands)] if self._bands else []
 
     def merged_into(self, stored: Sequence[Transfer]) -> tuple[Transfer, ...]:
         """Return `stored` with what was measured here since the last save."""
@@ -91,12 +94,12 @@ def _fit(points: Sequence[Transfer]) -> tuple[float, float]:
     slopes = [
         (t2 - t1) / (n2 - n1)
         for (n1, t1), (n2, t2) in combinations(points, 2)
-        if n2 >= max(2 * n1, _TELLING_BYTES) and t2 >= 2 * t1
+        if n2 >= max(2 * n1, TELLING_BYTES) and t2 >= 2 * t1
     ]
     nbytes, seconds = points[-1]
     if slopes:
         slope = median(slopes)
-    elif nbytes < _TELLING_BYTES:
+    elif nbytes < TELLING_BYTES:
         slope = min(DEFAULT_SECONDS_PER_BYTE, seconds / max(2 * nbytes, 1))
     else:
         smallest, quickest = points[0]

@@ -189,6 +189,8 @@ class Transfer(Operation):
     converter: Converter | None = None
     # Whether it passes through a temporary buffer on the host, for want of a direct way.
     staged: bool = False
+    # Whether its box has never moved before, so that pages must yet be mapped or pinned.
+    first: bool = False
     # If it is a write-back, the copy that it lets go. It may then fail and lose nothing.
     saves: Copy | None = None
 

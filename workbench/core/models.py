@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 from workbench.core.knowledge import MAX_SECONDS, MIN_SECONDS, Knowledge
-from workbench.core.links import DEFAULT_LATENCY, DEFAULT_SECONDS_PER_BYTE, Link
+from workbench.core.links import DEFAULT_LATENCY, DEFAULT_SECONDS_PER_BYTE, TELLING_BYTES, Link
 from workbench.core.profile import Profile
 
 # A device that other sizes have shown to be this many times slower gets no trial of a new size.
 _HOPELESS = 30
 _PROFILES_KEPT = 512
 _UNKNOWN = Profile({})
+_FIRST = ", first"
 
 
 class Work(NamedTuple):
@@ -124,6 +125,20 @@ class Models:
         if MIN_SECONDS <= seconds <= MAX_SECONDS:
             link = self._links.get((source, target)) or self._add_link(source, target)
             link.record(int(nbytes), seconds)
+
+    def record_first_transfer(self, source: str, target: str, nbytes: int, seconds: float) -> None:
+        """These are also kept as a link of their own, which only simulations use."""
+        if nbytes >= TELLING_BYTES:
+            self.record_transfer(source, target + _FIRST, nbytes, seconds)
+
+    def first_transfer(self, source: str, target: str) -> float | None:
+        """Return the seconds more that each byte of a region's first transfer takes, if known."""
+        pair = (source, target + _FIRST)
+        link = self._links.get(pair) or Link(self._stored.links.get(pair, ()))
+        if not (transfers := link.largest()):
+            return None
+        lost = sum(seconds - self.transfer(source, target, n) for n, seconds in transfers)
+        return max(lost, 0.0) / sum(nbytes for nbytes, _ in transfers)
 
     def to_data(self) -> dict[str, Any]:
         """Return all that means something in another process, as JSON would hold it."""

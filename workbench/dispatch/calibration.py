@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from workbench.core.model import HOST, Node
 from workbench.core.models import Models, Work
@@ -20,11 +21,14 @@ def calibration(
     nodes: Sequence[Node], models: Models, works: Iterable[tuple[str, Work]], costs: Costs
 ) -> Calibration:
     """`works` are the makes of node and the work whose durations are wanted, if they are known."""
-    links = []
+    links, firsts = [], []
     for source, target in itertools.permutations(range(len(nodes)), 2):
         if HOST in (source, target) or target in nodes[source].peers:
             latency, seconds_per_byte = models.link(nodes[source].make, nodes[target].make)
             links.append(LinkInfo(source, target, latency, 1 / seconds_per_byte))
+            firsts.append(models.first_transfer(nodes[source].make, nodes[target].make))
+    if known := [seconds for seconds in firsts if seconds is not None]:
+        costs = replace(costs, first_transfer=sum(known) / len(known))
     durations = [
         Duration(make, *work, seconds)
         for make, work in dict.fromkeys(works)

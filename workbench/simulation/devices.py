@@ -5,8 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from workbench.boxes import Box
-from workbench.core.model import HOST, ArraySpec, Lane, Launch, Operation, Queue, Transfer
+from workbench.core.model import HOST, Lane, Launch, Operation, Queue, Transfer
 from workbench.simulation.clock import Clock
 from workbench.simulation.links import Links
 from workbench.simulation.measured import is_on_cores
@@ -22,8 +21,9 @@ class _Lane:
     free: list[int]
     waiting: deque[Operation] = field(default_factory=deque)
     operations: int = 0
-    # When its thread is awake.
+    # When its thread is awake, and since when its next operation has been the next.
     awake_at: float = 0.0
+    next_since: float = 0.0
 
 
 class Devices:
@@ -47,7 +47,6 @@ class Devices:
         self._seconds: dict[int, memoryview[float]] = {}
         # The tasks that were issued and have yet to end, and the lanes that wait for each.
         self._running: dict[int, list[_Lane]] = {}
-        self._moved: set[tuple[ArraySpec, Box]] = set()
 
     def put(self, operation: Operation) -> None:
         assert operation.queue is not None
@@ -58,7 +57,7 @@ class Devices:
             if node not in self._seconds:
                 self._seconds[node] = self._program.durations.on(node)
         if not lane.operations:
-            lane.awake_at = self._clock.now + self._threads.waking()
+            lane.awake_at = lane.next_since = self._clock.now + self._threads.waking()
             if kind is Lane.KERNELS:
                 self._threads.take_cores(self._infos[node].cores)
         lane.operations += 1
@@ -116,10 +115,7 @@ class Devices:
 
     def _move(self, journey: tuple[Transfer, int, list[int]]) -> None:
         transfer, _, (source, target, *_) = journey
-        delay, region = 0.0, (transfer.source.array, transfer.box)
-        if self._costs.first_transfer and region not in self._moved:
-            self._moved.add(region)
-            delay = self._costs.first_transfer * transfer.nbytes
+        delay = self._costs.first_transfer * transfer.nbytes * transfer.first
         arrive = partial(self._arrive, journey, self._clock.now, delay)
         self._links.send(source, target, transfer.nbytes, delay, arrive)
 
@@ -147,5 +143,7 @@ class Devices:
         if kind is Lane.KERNELS and not lane.operations:
             self._threads.take_cores(-self._infos[node].cores)
         self._on_end(operation)
-        for other in reversed(Lane) if self._infos[node].cores else [kind]:
-            self._feed(self._lanes[node, other])
+        lane.next_since = self._clock.now
+        rivals = [self._lanes[node, other] for other in Lane] if self._infos[node].cores else [lane]
+        for rival in sorted(rivals, key=lambda rival: rival.next_since):
+            self._feed(rival)

@@ -15,7 +15,7 @@ from workbench.simulation.devices import Devices
 from workbench.simulation.engine import Engine
 from workbench.simulation.notes import Notes
 from workbench.simulation.program import Program
-from workbench.simulation.threads import Threads
+from workbench.simulation.threads import SWITCH_SECONDS, Threads
 
 
 class Dispatcher:
@@ -33,6 +33,7 @@ class Dispatcher:
         self.core = Core(program.platform.nodes, policy, program.durations)
         self._landed: list[Operation] = []
         self._devices = Devices(program, clock, notes, threads, self._landed.append)
+        self._issued: list[tuple[float, Operation]] = []
         self._on_host: dict[int, Launch] = {}
         self._order = None if is_built_in(policy) else itertools.count()
         self._cost, self._free_at = program.platform.costs.dispatch, 0.0
@@ -78,6 +79,11 @@ class Dispatcher:
             self._send(messages.Finished(operation, None))
         if offered:
             self._send(messages.Offered([self._task(row) for row in offered]))
+        for time, operation in self._issued:
+            # A queue's thread needs the GIL, which this one keeps until it has done.
+            start = time if operation.queue is None else min(self._free_at, time + SWITCH_SECONDS)
+            self._clock.at(start, self._start, operation)
+        self._issued.clear()
         self._clock.at(self._free_at, _wake)
 
     def _task(self, row: int) -> Task:
@@ -122,9 +128,8 @@ class Dispatcher:
     def _send(self, event: messages.Event) -> None:
         for operation in self._ask(event):
             if self._cost:
-                self._free_at += self._cost
-                self._threads.compute(self._cost)
-                self._clock.at(self._free_at, self._start, operation)
+                self._free_at += self._threads.compute(self._cost)
+                self._issued.append((self._free_at, operation))
             else:
                 self._start(operation)
 

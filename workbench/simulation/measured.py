@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.links import DEFAULT_LATENCY, DEFAULT_SECONDS_PER_BYTE
+from workbench.core.links import DEFAULT_LATENCY, DEFAULT_SECONDS_PER_BYTE, TELLING_BYTES
 from workbench.core.model import DEVICE_TASK_SECONDS, HOST
 from workbench.machines.machine import Machine
 from workbench.runs.descriptions import Costs, Duration, LinkInfo, NodeInfo, RecipeInfo, WorkInfo
@@ -19,8 +19,8 @@ _STALL = 5
 _GPU_BYTES_PER_SECOND = 200e9
 # A longer gap before a task is a wait for something, and no cost of starting it.
 _LONGEST_GAP = 300e-6
-# Smaller transfers show a link's latency and not its bandwidth.
-_TELLING_BYTES = 2**16
+# With fewer first transfers than this, the models know better what one costs.
+_FIRST_TRANSFERS = 10
 
 
 def with_recipes(trace: Trace) -> Trace:
@@ -124,7 +124,7 @@ def _links(trace: Trace) -> tuple[tuple[LinkInfo, ...], float]:
     moved = np.sort(moved[moved["end"] > moved["start"]], order="start")
     first = np.zeros(len(moved), bool)
     first[np.unique(moved["region"], return_index=True)[1]] = True
-    first &= (moved["region"] >= 0) & (moved["bytes"] >= _TELLING_BYTES)
+    first &= (moved["region"] >= 0) & (moved["bytes"] >= TELLING_BYTES)
     seconds, lost = moved["end"] - moved["start"], 0.0
     for (source, target), link in links.items():
         here = (moved["source"] == source) & (moved["target"] == target)
@@ -133,11 +133,13 @@ def _links(trace: Trace) -> tuple[tuple[LinkInfo, ...], float]:
         )
         usual = link.latency + moved["bytes"][here & first] / link.bandwidth
         lost += float((seconds[here & first] - usual).sum())
+    if first.sum() < _FIRST_TRANSFERS and trace.calibration.costs.first_transfer:
+        return tuple(links.values()), trace.calibration.costs.first_transfer
     return tuple(links.values()), max(lost, 0.0) / max(int(moved["bytes"][first].sum()), 1)
 
 
 def _fitted(link: LinkInfo, nbytes: NDArray[np.int64], seconds: NDArray[np.float64]) -> LinkInfo:
-    large = nbytes >= _TELLING_BYTES
+    large = nbytes >= TELLING_BYTES
     if not large.any():
         return link
     latency = min(link.latency, float(seconds.min()) / 2)

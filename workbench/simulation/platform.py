@@ -1,6 +1,6 @@
 """A machine with its limits set, as the core and the links see it."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 from workbench.core.model import DEVICE_TASK_SECONDS, HOST, Node
 from workbench.limits import SHARE_OF_FREE, Limits, limits_by_node
@@ -12,7 +12,7 @@ _NO_LIMIT = 2**62
 
 
 class Platform:
-    """`costs` serve if the machine has none of its own."""
+    """`costs` serve where the machine has none of its own."""
 
     def __init__(self, machine: Machine, memory_limit: Limits, costs: Costs) -> None:
         self.infos, self.workers = _limited(machine._nodes, memory_limit), machine._workers
@@ -23,7 +23,9 @@ class Platform:
         for index, worker in enumerate(self.workers):
             self.crews[worker.node].append(index)
         self.links = with_usual_links(self.infos, known.links)
-        self.costs = costs if known.costs == Costs() else known.costs
+        self.costs = Costs(
+            *(a or b for a, b in zip(astuple(known.costs), astuple(costs), strict=True))
+        )
         self.calibration = replace(known, links=tuple(self.links.values()), costs=self.costs)
         self.nodes = [self._node(index) for index in range(count)]
 

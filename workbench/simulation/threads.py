@@ -8,8 +8,10 @@ from workbench.simulation.platform import Platform
 
 # The mean wait of a thread that is woken while every core is busy: half of Linux's time slice.
 _FOR_A_CORE = 1.4e-3
-# CPython's switch interval.
-_FOR_THE_GIL = 5e-3
+# How many times longer its work then takes, as measured under `eager` on 16 cores.
+_CROWDED_SLOWDOWN = 1.3
+# After this long, CPython takes the GIL from one thread for another.
+SWITCH_SECONDS = 5e-3
 
 
 class Threads:
@@ -39,9 +41,11 @@ class Threads:
         """Return how long a thread loses if it lets go of the GIL so many times."""
         if not self._are_real:
             return 0.0
-        return min(max(self._program_runs_until() - self._clock.now, 0.0), times * _FOR_THE_GIL)
+        return min(max(self._program_runs_until() - self._clock.now, 0.0), times * SWITCH_SECONDS)
 
-    def compute(self, seconds: float) -> None:
-        """With no core free, what a thread does is done at the cost of a worker."""
-        if self._is_crowded():
-            self._cpus.hold_up(seconds)
+    def compute(self, seconds: float) -> float:
+        """Return how long some work takes. With no core free, it is done at a worker's cost."""
+        if not self._is_crowded():
+            return seconds
+        self._cpus.hold_up(seconds)
+        return seconds * _CROWDED_SLOWDOWN
