@@ -1,9 +1,7 @@
 """A million tasks against a tenth of them: running, saving, loading, summarising, simulating."""
 
 import multiprocessing
-import resource
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -83,8 +81,9 @@ _STAGES: dict[str, Callable[[Stencil, Path], _Figures]] = {
 
 def _with_memory(stage: str, stencil: Stencil, file: Path) -> _Figures:
     figures = _STAGES[stage](stencil, file)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return figures | {f"{stage}, peak MiB": peak / (2**20 if sys.platform == "darwin" else 2**10)}
+    # `getrusage` would count the parent's peak too.
+    kibibytes = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return figures | {f"{stage}, peak MiB": int(kibibytes) / 2**10}
 
 
 def run(settings: Settings) -> Iterator[Row]:

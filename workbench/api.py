@@ -12,6 +12,7 @@ from workbench.data.csr import Csr, is_sparse
 from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
 from workbench.dispatch.runtimes import open_runtimes, runtime
+from workbench.dispatch.watching import Watched
 from workbench.modes import Array
 
 
@@ -66,13 +67,16 @@ def wait(*, tag: str | int | None = None) -> None:
             raise failure
 
 
-def dashboard() -> Any:
-    """Return a live view of the current runtime: memory nodes, transfers and a timeline."""
+def dashboard(*, panels: str | Sequence[str] | None = None) -> Any:
+    """Return a live view of the current runtime: memory nodes, transfers and a timeline.
+
+    `panels` shows only some of "machine", "timeline", "codelets", "links" and "graph".
+    """
     from workbench import widgets
 
     runtime()
-    return widgets.dashboard(_current_log)
+    return widgets.dashboard(_watched, panels)
 
 
-def _current_log() -> Any:
-    return next((current._executor.log for current in open_runtimes[-1:]), None)
+def _watched() -> Watched | None:
+    return next((current._watched for current in open_runtimes[-1:]), None)

@@ -124,11 +124,11 @@ class Run:
         """Return the bottleneck in a sentence or two, with its numbers and a remedy."""
         return explain(self._trace, self._summary)
 
-    def replay(self) -> Any:
-        """Return a widget that plays the run, with play, pause and a time slider."""
+    def replay(self, *, panels: str | Sequence[str] | None = None) -> Any:
+        """Return a widget that plays the run. `panels` is as for `wb.dashboard`."""
         from workbench.widgets import player
 
-        return player(self._trace)
+        return player(self._trace, panels)
 
     def simulate(
         self,

@@ -224,7 +224,8 @@ def test_python_variants_for_cuda(repeats, target):
 
         @cuda.jit(fastmath=True)
         def with_numba(y: wb.RW):
-            if (i := cuda.grid(1)) < y.size:
+            i = cuda.grid(1)
+            if i < y.size:
                 y[i] += third(i)
 
     with wb.Runtime(cpus=1, devices=["cuda"]):

@@ -1,16 +1,9 @@
 """The views in real JupyterLab, on a real runtime. The tests share one notebook."""
 
-import os
 import re
 
 import pytest
 from playwright.sync_api import expect
-
-from .lab import find_chromium, jupyterlab
-
-pytestmark = pytest.mark.skipif(
-    find_chromium() is None and not os.environ.get("CI"), reason="Chromium is not installed"
-)
 
 MARKUP = "<img src=x onerror=alert(1)>"
 SETUP = '''
@@ -54,12 +47,6 @@ with wb.Runtime(cpus=2, devices=["opencl"]):
         nap(y)
 run.replay()
 """
-
-
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    with jupyterlab(tmp_path_factory.mktemp("lab")) as lab:
-        yield lab
 
 
 @pytest.fixture(scope="module")

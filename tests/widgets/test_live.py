@@ -21,6 +21,12 @@ class FakeLog:
     def version(self):
         return len(self.trace.tasks)
 
+    def tiles(self):
+        return {}
+
+    def detailed(self):
+        return self.trace
+
     def recent(self):
         self.snapshots += 1
         return self.trace

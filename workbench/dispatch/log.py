@@ -153,12 +153,16 @@ class Log:
         """Return a value that changes whenever something happens."""
         return (self._began, self._engine.state.changes, self._changes)
 
-    def recent(self) -> Trace:
+    def recent(self, *, whole: bool = False) -> Trace:
         """Return the tasks that the log still holds, and what is on each node now."""
         with self._lock:
             recording = self._snapshot(self._began, list(self._pages), first_serial=0)
             recording.transfers = list(self._transfers)
-        return Tracer(recording, self.nodes, self.workers, self.labels).outline()
+            if whole:  # Older pages may have been dropped between those that are left.
+                recording.pages = self._pages[-_PAGES_KEPT:]
+                recording.first_serial = recording.pages[0].first_serial()
+        tracer = Tracer(recording, self.nodes, self.workers, self.labels)
+        return tracer.whole() if whole else tracer.outline()
 
     def start_recording(self) -> Recording:
         with self._lock:

@@ -17,6 +17,7 @@ from workbench.dispatch.machine import Topology
 from workbench.dispatch.statistics import Statistics, measure
 from workbench.dispatch.task import Task
 from workbench.dispatch.threads import refuse_in_kernel
+from workbench.dispatch.watching import Watched
 from workbench.drivers.detection import choose
 from workbench.errors import DiskFullError, TaskError, WorkbenchError
 from workbench.limits import Limits
@@ -69,6 +70,7 @@ class Runtime:
         cores = cores_for_workers(None if cpus is None else int(cpus), bind)
         machine = Topology(len(cores), choose(devices, len(cores)), memory_limit, spill_folder)
         self._executor = Executor(machine, policy, cores, mode)
+        self._watched = Watched(self._executor)
         open_runtimes.append(self)
 
     @property

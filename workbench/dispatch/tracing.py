@@ -47,7 +47,7 @@ class Tracer:
         if len(hinted):
             accesses = pages.join(trace.ACCESS, [accesses, hinted])
             accesses = accesses[np.argsort(accesses["task"], kind="stable")]
-        self._describe_regions(accesses)
+        accesses = self._described(accesses)
         outline, arrays = self._trace(with_regions=True), {a.id: a for a in recording.arrays}
         recipes = Recipes(self._labels, self._codelets, self._nodes)
         outline.tasks["recipe"] = recipes.of_rows(self._rows, recording.pages, accesses, outline)
@@ -133,7 +133,8 @@ class Tracer:
         hinted = [(task, *access) for task, (_, _, access) in noted if access]
         return np.array(errands, trace.ERRAND), np.array(hinted, trace.ACCESS)
 
-    def _describe_regions(self, accesses: Table) -> None:
+    def _described(self, accesses: Table) -> Table:
+        """Describe their regions. Outside a recording, those of arrays that are gone are lost."""
         used = set(np.unique(accesses["region"]).tolist())
         for array in self._recording.arrays:
             for region, box in dict(array.boxes).items():
@@ -141,6 +142,9 @@ class Tracer:
                     self._regions[region] = RegionInfo(array.id, box, array.is_packed(box))
                     self._region_ids[array.id, box] = region
         self._last_region = max(used, default=0)
+        if len(self._regions) == len(used):
+            return accesses
+        return accesses[np.isin(accesses["region"], list(self._regions))]
 
     def _region(self, array: LoggedArray, box: Box | None) -> int:
         if box is None:

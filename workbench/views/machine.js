@@ -90,3 +90,15 @@ export function drawMachine({ nodes, links }) {
   });
   return div("wb-machine", host, ...rows);
 }
+
+export function mountMachine(stage) {
+  const made = div("wb-nodes");
+  stage.watch(["machine"], () => {
+    const state = stage.model.get("machine");
+    if (!state) return;
+    made.replaceChildren(drawMachine(state));
+    // Never shrink, or the notebook below would jump as arrays come and go.
+    made.style.minHeight = `${made.offsetHeight}px`;
+  });
+  return { element: made };
+}

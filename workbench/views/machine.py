@@ -6,8 +6,11 @@ import numpy as np
 
 from workbench.runs.trace import Outcome, Trace
 from workbench.views.bars import sum_by
+from workbench.views.scene import Focus, Picture, Scene
 
 LISTED_ARRAYS = 5
+# Traffic is averaged over this share of the time on show, or live over the last second.
+SMOOTHING, LIVE_SMOOTHING_SECONDS = 0.02, 1.0
 
 
 class Content(TypedDict):
@@ -159,3 +162,12 @@ def array_detail(trace: Trace, array: int) -> str:
 
 def _content(trace: Trace, array: int, held: int) -> Content:
     return Content(name=array_name(trace, array), detail=array_detail(trace, array), bytes=held)
+
+
+def _picture(scene: Scene, focus: Focus) -> Machine:
+    start, end = focus.window
+    smoothing = LIVE_SMOOTHING_SECONDS if scene.live else SMOOTHING * (end - start)
+    return machine_at(scene.trace, focus.time, smoothing=smoothing)
+
+
+PICTURES = (Picture("machine", "machine", _picture, ("time", "zoom")),)

@@ -148,3 +148,18 @@ export class TimelinePanel {
     this.tooltip.style.top = `${Math.max(Math.min(y - height / 2, box.height - height), -box.top)}px`;
   }
 }
+
+/** `start` draws it, once its element is on the page. */
+export function mountTimeline(stage, onDraw) {
+  const hint = stage.isPlayer ? "Drag to zoom" : "Latest activity · drag to zoom";
+  const timeline = new TimelinePanel(stage.makePlot, stage.model, hint, onDraw);
+  stage.onRemove(() => timeline.remove());
+  timeline.start = async () => {
+    stage.watch(["overview", "detail"], () => timeline.draw(), timeline.canvas);
+    stage.model.on("change:zoom", () => timeline.followZoom());
+    timeline.draw();
+    timeline.followZoom();
+    await timeline.plot.mount();
+  };
+  return timeline;
+}

@@ -10,8 +10,7 @@ from workbench.runs.trace import Outcome, Table, Trace
 from workbench.views.bars import Bars, Floats, Indices, merge, sum_by
 from workbench.views.colours import CODELET_COLOURS
 from workbench.views.machine import array_name, links_of
-
-Window = tuple[float, float]
+from workbench.views.scene import Focus, Picture, Scene, Window
 
 COLUMNS = 1000
 MAX_CELLS = 8000  # Many lanes get fewer columns each, which bounds a message.
@@ -186,3 +185,17 @@ def _pack(bars: Bars, window: Window) -> dict[str, bytes]:
 
 def _bytes(column: NDArray[np.generic], dtype: str) -> bytes:
     return column.astype(dtype).tobytes()
+
+
+def _overview(scene: Scene, focus: Focus) -> Timeline:
+    return timeline(scene.trace, focus.whole)
+
+
+def _detail(scene: Scene, focus: Focus) -> Timeline | None:
+    return timeline(scene.trace, focus.zoom) if focus.zoom else None
+
+
+PICTURES = (
+    Picture("overview", "timeline", _overview),
+    Picture("detail", "timeline", _detail, ("zoom",)),
+)

@@ -2,22 +2,21 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
 import traitlets
 
 from workbench.runs.trace import Trace
 from workbench.views.machine import machine_at
-from workbench.views.timeline import latest_burst, timeline
+from workbench.views.scene import Live, Scene
+from workbench.views.timeline import latest_burst
 from workbench.widgets.sampler import SAMPLER
-from workbench.widgets.view import View
-
-SMOOTHING_SECONDS = 1.0
+from workbench.widgets.view import View, chosen_panels
 
 
-class Log(Protocol):
-    """What a dashboard needs of a runtime. Both methods are called from another thread."""
+class Log(Live, Protocol):
+    """What a dashboard needs of a runtime. Its methods are called from another thread."""
 
     def version(self) -> Hashable:
         """Return, cheaply, a value that changes whenever anything has happened."""
@@ -37,14 +36,14 @@ class Dashboard(View):
     problem = traitlets.Unicode().tag(sync=True)
     _showing = traitlets.Int(0).tag(sync=True)
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, panels: Sequence[str] | None = None) -> None:
         self._source = source
         self._log: Log | None = None
-        self._drawn: Hashable = None
+        self._drawn: object = None
         self._moving = False
         self._left_idle: deque[tuple[int, Hashable]] = deque(maxlen=8)
         self._lock = threading.Lock()
-        super().__init__()
+        super().__init__(panels)
         self.on_msg(self._on_message)
 
     def __repr__(self) -> str:
@@ -86,18 +85,21 @@ class Dashboard(View):
         if log is not None:
             if log is not previous:
                 self.zoom = None  # Each runtime has its own clock.
-            state = (log.version(), tuple(self.zoom or ()))
+            state = (log.version(), self.zoom, self.selection, self.options, self.tab)
             if log is not previous or state != self._drawn or self._moving:
                 self._drawn = None  # So that a failure is tried again.
-                self._draw(log.recent(), closed=False)
+                self._draw(log, closed=False)
                 self._drawn = state
         elif previous is not None:
             # The runtime's last tasks ended after the last sample.
-            self._draw(previous.recent(), closed=True)
+            self._draw(previous, closed=True)
 
-    def _draw(self, trace: Trace, *, closed: bool) -> None:
-        machine = machine_at(trace, trace.duration, smoothing=SMOOTHING_SECONDS)
-        overview, detail = timeline(trace, latest_burst(trace)), self._zoomed(trace)
+    def _draw(self, log: Log, *, closed: bool) -> None:
+        trace = log.recent()
+        pictures = self._pictures(
+            Scene(trace, log), self._focus(trace.duration, latest_burst(trace))
+        )
+        machine = pictures["machine"] or machine_at(trace, trace.duration, smoothing=1.0)
         counts, links = machine["counts"], machine["links"]
         if closed:
             for link in links:
@@ -107,10 +109,8 @@ class Dashboard(View):
             link["moving"] or link["rate"] for link in links
         )
         busy = counts["running"] or counts["pending"]
-        with self.hold_sync():
-            self.status = "closed" if closed else "busy" if busy else "idle"
-            self.forgotten = _forgotten(trace)
-            self.machine, self.overview, self.detail = machine, overview, detail
+        status = "closed" if closed else "busy" if busy else "idle"
+        self._publish(pictures | {"status": status, "forgotten": _forgotten(trace)})
 
     def _on_message(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
         if message.get("visible"):
@@ -125,10 +125,10 @@ def _forgotten(trace: Trace) -> int:
     return max(int(trace.tasks["id"].max(initial=0)) - len(trace.tasks), 0)
 
 
-_dashboards: dict[Source, Dashboard] = {}
+_dashboards: dict[tuple[Source, tuple[str, ...]], Dashboard] = {}
 
 
-def dashboard(source: Source) -> Dashboard:
+def dashboard(source: Source, panels: str | Sequence[str] | None = None) -> Dashboard:
     """Return a widget that shows the log which `source` returns, a few times a second.
 
     ipywidgets keeps every widget until it is closed, so a source has one dashboard however often
@@ -138,7 +138,8 @@ def dashboard(source: Source) -> Dashboard:
         raise TypeError(f"dashboard needs a function that returns a log, not {source!r}")
     for closed in [key for key, widget in _dashboards.items() if widget.comm is None]:
         del _dashboards[closed]
-    if source not in _dashboards:
-        _dashboards[source] = Dashboard(source)
-    _dashboards[source].show()
-    return _dashboards[source]
+    key = (source, chosen_panels(panels))
+    if key not in _dashboards:
+        _dashboards[key] = Dashboard(*key)
+    _dashboards[key].show()
+    return _dashboards[key]

@@ -1,17 +1,16 @@
 """The player: a recorded run at any instant."""
 
 import math
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import traitlets
 
 from workbench.runs.trace import Trace
-from workbench.views.machine import counts_at, machine_at
-from workbench.views.timeline import timeline, whole
+from workbench.views.machine import counts_at
+from workbench.views.scene import Scene
+from workbench.views.timeline import whole
 from workbench.widgets.view import View
-
-# Traffic is averaged over this share of the time on show.
-SMOOTHING = 0.02
 
 
 class Player(View):
@@ -20,12 +19,11 @@ class Player(View):
     time = traitlets.Float(0.0).tag(sync=True)
     _predicted = traitlets.Bool(False).tag(sync=True)
 
-    def __init__(self, trace: Trace) -> None:
-        self._trace = trace
-        super().__init__()
+    def __init__(self, trace: Trace, panels: str | Sequence[str] | None = None) -> None:
+        self._trace, self._scene = trace, Scene(trace)
+        super().__init__(panels)
         self._predicted = trace.predicted
-        self.overview = timeline(trace, whole(trace))
-        self._show_instant()
+        self._redraw(None)
 
     def __repr__(self) -> str:
         tasks = sum(counts_at(self._trace, math.inf).values())
@@ -41,19 +39,16 @@ class Player(View):
             raise ValueError("time must be a number of seconds, not NaN")
         return min(max(float(proposal.value), 0.0), self._trace.duration)
 
-    @traitlets.observe("time")
-    def _show_instant(self, _change: object = None) -> None:
-        start, end = self.zoom or whole(self._trace)
-        self.machine = machine_at(self._trace, self.time, smoothing=SMOOTHING * (end - start))
+    @traitlets.observe("time", "zoom", "selection", "options", "tab")
+    def _follow(self, change: Any) -> None:
+        self._redraw([change.name])
 
-    @traitlets.observe("zoom")
-    def _show_detail(self, _change: object) -> None:
-        self.detail = self._zoomed(self._trace)
-        self._show_instant()
+    def _redraw(self, changed: Collection[str] | None) -> None:
+        self._publish(self._pictures(self._scene, self._focus(self.time, whole(self._trace)), changed))
 
 
-def player(trace: Trace) -> Player:
+def player(trace: Trace, panels: str | Sequence[str] | None = None) -> Player:
     """Return a widget that plays `trace`."""
     if not isinstance(trace, Trace):
         raise TypeError(f"player needs a Trace, not {type(trace).__name__}")
-    return Player(trace)
+    return Player(trace, panels)

@@ -17,8 +17,6 @@ from workbench.runs.trace import Trace
 from workbench.units import format_seconds, plural
 from workbench.views import assets
 
-_MODULES = ("unpack", "bars", "instants", "model", "canvas", "gestures", "page")
-
 
 def write(trace: Trace, path: Path) -> None:
     summary = summarise(trace)
@@ -27,10 +25,10 @@ def write(trace: Trace, path: Path) -> None:
         "subtitle": _text(_subtitle(summary)),
         "explanation": re.sub(r"`([^`]+)`", r"<code>\1</code>", _text(explain(trace, summary))),
         "summary": summary._repr_html_(),
-        "style": assets.text("view.css") + assets.text("page.css", __name__),
-        "script": assets.script(__name__, *_MODULES),
+        "style": assets.styles() + assets.text("formats/page/page.css"),
+        "script": assets.script("formats/page/page.js"),
     }
-    before, after = assets.text("page.html", __name__).split("$payload")
+    before, after = assets.text("formats/page/page.html").split("$payload")
     with text_file(path) as file:
         file.write(Template(before).substitute(fields))
         file.writelines(payload(trace, summary))

@@ -29,11 +29,11 @@ export class LocalModel {
   set(name, value) {
     this.state[name] = value;
     if (name === "zoom") this.state.detail = value && timelineOf(this.run, value, this.columns);
-    for (const changed of [name, "machine"]) this.listeners[`change:${changed}`]?.();
+    for (const changed of [name, "machine"]) this.listeners[`change:${changed}`]?.forEach((listener) => listener());
   }
 
   on(event, listener) {
-    this.listeners[event] = listener;
+    (this.listeners[event] ??= []).push(listener);
   }
 
   save_changes() {}

@@ -1,0 +1,5 @@
+import { div } from "./dom.js";
+
+export function mountCodelets(stage) {
+  return { element: div("wb-codelets") };
+}

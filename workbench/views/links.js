@@ -1,0 +1,5 @@
+import { div } from "./dom.js";
+
+export function mountLinks(stage) {
+  return { element: div("wb-link-figures") };
+}

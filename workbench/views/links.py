@@ -1,0 +1,5 @@
+"""The pictures of this panel."""
+
+from workbench.views.scene import Picture
+
+PICTURES: tuple[Picture, ...] = ()

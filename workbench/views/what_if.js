@@ -1,0 +1,5 @@
+import { div } from "./dom.js";
+
+export function mountWhatIf(stage) {
+  return { element: div("wb-what-if") };
+}
