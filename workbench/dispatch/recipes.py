@@ -23,6 +23,8 @@ from workbench.runs.graph import rows_of
 from workbench.runs.trace import Table, Trace
 
 _Forms = Mapping[int, Sequence[Form | None]]
+# Tasks at a time, which bounds the temporaries.
+_CHUNK = 2**16
 
 
 class Recipes:
@@ -128,8 +130,13 @@ def _shape_hashes(accesses: Table, starts: NDArray[np.intp], trace: Trace) -> ND
     random, counts = np.random.default_rng(0), np.diff(starts)
     salts = random.integers(2**64, size=len(shapes), dtype=np.uint64)[shape_of_region]
     places = random.integers(2**64, size=counts.max(), dtype=np.uint64) | np.uint64(1)
-    terms = salts[rows_of(np.fromiter(trace.regions, np.int64), accesses["region"])]
-    terms *= places[np.arange(len(accesses)) - np.repeat(starts[:-1], counts)]
-    sums = np.zeros(len(terms) + 1, np.uint64)
-    np.cumsum(terms, out=sums[1:])
-    return np.diff(sums[starts])
+    regions, hashes = np.fromiter(trace.regions, np.int64), np.empty(len(counts), np.uint64)
+    for first in range(0, len(counts), _CHUNK):
+        bounds = starts[first : first + _CHUNK + 1]
+        terms = salts[rows_of(regions, accesses["region"][bounds[0] : bounds[-1]])]
+        bounds = bounds - bounds[0]
+        terms *= places[np.arange(len(terms)) - np.repeat(bounds[:-1], np.diff(bounds))]
+        sums = np.zeros(len(terms) + 1, np.uint64)
+        np.cumsum(terms, out=sums[1:])
+        hashes[first : first + _CHUNK] = np.diff(sums[bounds])
+    return hashes

@@ -28,7 +28,7 @@ class Tracer:
         self._recording, self._nodes, self._workers = recording, nodes, workers
         words = np.concatenate([page.used_rows().view(np.int64) for page in recording.pages])
         rows, first = words.view(pages.ROW), recording.first_serial
-        self._rows = rows[rows["serial"] >= first] if first else rows
+        self._rows = rows[np.searchsorted(rows["serial"], first) :] if first else rows
         # After the rows, so that each of them has its label.
         self._labels = list(labels)
         self._codelets = tuple(dict.fromkeys(label.name for label in self._labels))
