@@ -1,6 +1,7 @@
 """Recording all that happens during a `with` block."""
 
 import contextlib
+import ctypes
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -15,6 +16,8 @@ from workbench.dispatch.notes import Recording
 from workbench.engine.records import DONE
 from workbench.runs.descriptions import Calibration, Costs
 from workbench.runs.trace import Trace
+
+_MANY_PAGES = 32
 
 
 @contextlib.contextmanager
@@ -39,11 +42,20 @@ def recorded(executor: Executor, deliver: Callable[[Trace], None]) -> Iterator[N
 def _finish(recording: Recording, executor: Executor, effort: tuple[float, int]) -> Trace:
     executor.consult(lambda: None)  # It may still be noting the last transfers.
     trace, core = executor.log.end_recording(recording), executor.core
+    _give_memory_back(recording)
     seconds, operations = (a - b for a, b in zip(executor.effort(), effort, strict=True))
     costs = Costs(dispatch=seconds / operations if operations else 0.0)
     works = works_of(trace.recipes, trace.nodes)
     measured = executor.consult(partial(calibration, core.nodes, core.models, works, costs))
     return replace(trace, calibration=measured or Calibration(), scheduler=name_of(executor.policy))
+
+
+def _give_memory_back(recording: Recording) -> None:
+    """The C library would keep the pages of a long recording, which outweigh the run itself."""
+    is_long = len(recording.pages) > _MANY_PAGES
+    recording.pages.clear()
+    if is_long and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _wait_for(recording: Recording, executor: Executor) -> None:

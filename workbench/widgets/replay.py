@@ -44,7 +44,9 @@ class Player(View):
         self._redraw([change.name])
 
     def _redraw(self, changed: Collection[str] | None) -> None:
-        self._publish(self._pictures(self._scene, self._focus(self.time, whole(self._trace)), changed))
+        self._publish(
+            self._pictures(self._scene, self._focus(self.time, whole(self._trace)), changed)
+        )
 
 
 def player(trace: Trace, panels: str | Sequence[str] | None = None) -> Player:
