@@ -121,6 +121,13 @@ class Partition(Generic[T]):
                 pending.append(child)
         return found
 
+    def first_in(self, box: Box) -> Piece[T]:
+        """Return the piece that has the first element of `box`. Nothing is cut."""
+        node: Piece[T] | _Slices[T] = self._root if box else self._first
+        while isinstance(node, _Slices):
+            node = node.children[max(bisect_right(node.starts, box[node.axis][0]) - 1, 0)]
+        return node
+
     def __iter__(self) -> Iterator[Piece[T]]:
         pending: list[Piece[T] | _Slices[T]] = [self._root]
         while pending:

@@ -107,6 +107,11 @@ class Store:
     def piece_count(self) -> int:
         return self._partition.cuts + 1
 
+    def pieces(self) -> list[tuple[Box, bool]]:
+        """Return the box of each piece, and whether it has values or a task that will write it."""
+        with self._lock:
+            return [(p.box, not self.began_blank or bool(p.state.written)) for p in self._partition]
+
     def use_home(self) -> None:
         """Note that the array itself may be touched, and so takes memory from now on."""
         with self._lock:
