@@ -10,7 +10,7 @@ than what it was converted from, so it never takes the place of a copy in the us
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workbench.boxes import Box, Partition, Piece, coalesce, contains, volume, whole
+from workbench.boxes import Box, Partition, Piece, coalesce, contains, overlap, volume, whole
 from workbench.core.model import HOST, Area, ArraySpec, Converter, Copy, Form, Operation, Transfer
 from workbench.core.ordering import read_from, wait_for
 from workbench.core.routes import Routes
@@ -101,6 +101,21 @@ class Coherence:
             for copy in piece.state.holders
         )
         return list(dict.fromkeys(found))
+
+    def whereabouts(self, box: Box) -> tuple[set[int], set[int]]:
+        """Return the nodes that have the start of `box` by now, and those that it is bound for."""
+        valid, arriving = set[int](), set[int]()
+        holders, seen = list(self._partition.first_in(box).state.holders.items()), set[Copy]()
+        for copy, filler in holders:  # It grows meanwhile.
+            if transfer := _awaited_transfer(filler, copy, box):
+                arriving.add(copy.node)
+                # A planned write has already struck the source from the holders.
+                if transfer.source not in seen:
+                    seen.add(source := transfer.source)
+                    holders.append((source, next(iter(transfer.inputs), None)))
+            else:
+                valid.add(copy.node)
+        return valid, arriving
 
     def unsaved(self, copy: Copy) -> _Pieces:
         """Return the pieces that would be lost with `copy`."""
@@ -273,6 +288,20 @@ class Coherence:
                 assert self.find(copy.area, copy.node) is copy.twin
                 valid = {copy in piece.state.holders for piece in self._pieces(copy.box)}
                 assert len(valid) <= 1, f"{copy} is valid only in part"
+
+
+def _awaited_transfer(filler: Operation | None, copy: Copy, box: Box) -> Transfer | None:
+    """Return the unfinished transfer into `copy` that `filler` is, or that it waits for."""
+    pending, seen = [filler] if filler else [], set[Operation]()
+    while pending:
+        if (operation := pending.pop()).done or operation in seen or copy not in operation.copies:
+            continue
+        seen.add(operation)
+        if not isinstance(operation, Transfer):
+            pending += operation.inputs
+        elif operation.target is copy and overlap(operation.box, box):
+            return operation
+    return None
 
 
 def _depends_on(state: _State, copy: Copy) -> bool:

@@ -79,6 +79,10 @@ class Memory:
         known = self._arrays.get(array)
         return known or self._arrays.setdefault(array, Coherence(array, self.routes))
 
+    def known(self, array: ArraySpec) -> Coherence | None:
+        """Return None for an array that no task has brought to the core."""
+        return self._arrays.get(array)
+
     def working_set(self, task: Task, node: int) -> tuple[list[Copy], Wanted]:
         """Return the copies that `task` needs on `node`: those that exist, and the others."""
         present, wanted = [], Wanted()

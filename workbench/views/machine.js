@@ -1,7 +1,14 @@
 // The machine at one instant: counts of tasks, and the memory nodes with the links between them.
 
-import { div, element, span } from "./dom.js";
+import { button, div, element, span } from "./dom.js";
 import { formatBytes, formatCount } from "./format.js";
+import { drawLinksOf } from "./machine_links.js";
+import { Workers } from "./machine_workers.js";
+import { layOut } from "./tile_cells.js";
+import { TileGrid, coloursOf, drawLegend } from "./tile_grid.js";
+
+const NO_MEMORY = "This trace records no memory or transfers.";
+const MOST_ROOMY_NODES = 3; // With more, the grids are drawn smaller.
 
 export function drawCounts(counts, forgotten) {
   const drawn = Object.entries(counts)
@@ -25,8 +32,20 @@ function clipped(className, text) {
   return made;
 }
 
-function drawNode(node, largest) {
-  const contents = node.contents.map((content) =>
+/** A node's name and its use, which a trace may not know. */
+function drawHead({ name, hardware = "", used, capacity }) {
+  const limit = capacity > 0 ? ` of ${formatBytes(capacity)}` : "";
+  const use = used === undefined ? "" : span("wb-use", element("b", "", formatBytes(used)), span("wb-muted", limit));
+  return [
+    div("wb-node-head", element("b", "", name), clipped("wb-muted", hardware), use),
+    capacity > 0 ? meter("wb-meter", used / capacity) : div("wb-meter wb-unbounded"),
+  ];
+}
+
+/** The bytes of each array, where there are no grids to show. */
+function drawContents({ contents }, largest) {
+  if (!contents?.length) return contents ? [span("wb-muted", "Holds no data")] : [];
+  return contents.map((content) =>
     div(
       "wb-content",
       span("wb-clipped", clipped("wb-array", content.name), " ", span("wb-muted", content.detail)),
@@ -34,71 +53,120 @@ function drawNode(node, largest) {
       span("wb-bytes", formatBytes(content.bytes)),
     ),
   );
-  const limit = node.capacity > 0 ? ` of ${formatBytes(node.capacity)}` : "";
-  const card = div(
-    "wb-node",
-    div(
-      "wb-node-head",
-      element("b", "", node.name),
-      clipped("wb-muted", node.hardware),
-      span("wb-use", element("b", "", formatBytes(node.used)), span("wb-muted", limit)),
-    ),
-    node.capacity > 0 ? meter("wb-meter", node.used / node.capacity) : div("wb-meter wb-unbounded"),
-    div("wb-contents", ...(contents.length ? contents : [span("wb-muted", "Holds no data")])),
-  );
-  card.dataset.node = node.name;
-  return card;
 }
 
-function drawLink(link, nodes) {
-  const [source, target] = [link.sources ?? nodes[link.source].name, nodes[link.target].name];
-  const active = link.rate > 0 || link.moving > 0;
-  const traffic = link.rate > 0 ? `${formatBytes(link.rate)}/s` : active ? "copying" : "idle";
-  const arrow = div(`wb-arrow ${link.target === 0 ? "wb-leftward" : ""}`);
-  // From 2 pixels at 1 MB/s to 6 at 10 GB/s.
-  arrow.style.setProperty("--width", `${Math.min(Math.max(Math.log10(link.rate) - 4, 2), 6)}px`);
-  const made = div(
-    `wb-link ${active ? "wb-active" : ""}`,
-    div("wb-rate", link.source && link.target ? `from ${source}: ${traffic}` : traffic),
-    arrow,
-    div("wb-muted", `${formatCount(link.count, "transfer")} · ${formatBytes(link.bytes)}`),
-  );
-  made.title = made.dataset.link = `${source} → ${target}`;
-  return made;
+/** The parts of one node's box that outlive an update, so that they can be pointed at and clicked. */
+class Card {
+  constructor(name, workers, grids) {
+    Object.assign(this, { workers, grids, head: div(""), contents: div("wb-contents"), links: div("wb-links") });
+    const those = (isStrip) => grids.filter((grid) => grid.layout.isStrip === isStrip).map((grid) => grid.element);
+    const data = grids.length ? div("wb-grids", ...those(false), div("wb-strips", ...those(true))) : this.contents;
+    this.element = div("wb-node", this.head, div("wb-node-body", workers.element, data));
+    this.element.dataset.node = name;
+  }
 }
 
-/** Several links from other devices as one, or a machine with four would be mostly arrows. */
-function joinPeers(links) {
-  const peers = links.filter((link) => link.source && link.target);
-  if (peers.length < 2) return links;
-  const joined = { ...peers[0], sources: `${peers.length} devices` };
-  for (const name of ["count", "bytes", "moving", "rate"]) joined[name] = peers.reduce((sum, link) => sum + link[name], 0);
-  return [...links.filter((link) => !peers.includes(link)), joined];
-}
+class MachinePanel {
+  constructor(stage) {
+    this.stage = stage;
+    this.board = div("wb-machine");
+    this.legend = drawLegend();
+    this.note = span("wb-muted");
+    this.offer = button("", "Show tiles", () => stage.setOption("tiles", true));
+    this.tooltip = div("wb-tooltip");
+    this.tooltip.hidden = this.offer.hidden = this.legend.hidden = true;
+    this.element = div("wb-nodes", this.board, div("wb-machine-foot", this.legend, this.note, this.offer), this.tooltip);
+  }
 
-/** The host on the left, and to its right a row for each other node and the links to it. */
-export function drawMachine({ nodes, links }) {
-  if (!nodes.length) return div("wb-muted", "This trace records no memory or transfers. A simulation of it has both.");
-  // One scale for all nodes, so that an array's copies can be compared.
-  const largest = Math.max(1, ...nodes.flatMap((node) => node.contents.map((each) => each.bytes)));
-  const [host, ...devices] = nodes.map((node) => drawNode(node, largest));
-  if (!devices.length) return div("wb-machine wb-alone", host ?? "");
-  host.style.gridRow = `span ${devices.length}`;
-  const rows = devices.flatMap((card, index) => {
-    const own = links.filter((link) => (link.target || link.source) === index + 1);
-    return [div("wb-links", ...joinPeers(own).map((link) => drawLink(link, nodes))), card];
-  });
-  return div("wb-machine", host, ...rows);
+  /** The host on the left, and to its right a row for each other node and the links to it. */
+  build(nodes, crews, grids) {
+    const layouts = grids.map(layOut);
+    const handlers = { onPoint: (lines, pointer) => this.showTooltip(lines, pointer), onPick: (tile) => this.pick(tile) };
+    this.cards = nodes.map(({ name }, node) => {
+      const own = grids.map((grid, index) => new TileGrid(grid, layouts[index], handlers));
+      return new Card(name, new Workers(crews[node], this.stage), own);
+    });
+    const [host, ...devices] = this.cards;
+    if (host) host.element.style.gridRow = `span ${devices.length || 1}`;
+    this.board.replaceChildren(host?.element ?? "", ...devices.flatMap((card) => [card.links, card.element]));
+    this.board.classList.toggle("wb-alone", !devices.length);
+    this.board.classList.toggle("wb-crowded", nodes.length > MOST_ROOMY_NODES);
+    this.tooltip.hidden = true;
+  }
+
+  draw() {
+    const [machine, workers, layout, tiles, selection] = ["machine", "workers", "grids", "tiles", "selection"].map((name) => this.stage.model.get(name));
+    if (!machine) return;
+    const nodes = machine.nodes.length ? machine.nodes : (workers?.nodes ?? []);
+    const crews = nodes.map((_, node) => workers?.nodes[node]?.workers ?? []);
+    const grids = tiles ? layout.grids : [];
+    const structure = JSON.stringify([nodes.map((node) => node.name), crews.map((crew) => crew.length), grids]);
+    if (structure !== this.structure) this.build(nodes, crews, grids);
+    this.structure = structure;
+
+    // One scale for all nodes, so that an array's copies can be compared.
+    const largest = Math.max(1, ...machine.nodes.flatMap((node) => node.contents.map((each) => each.bytes)));
+    this.cards.forEach((card, node) => {
+      card.head.replaceChildren(...drawHead(nodes[node]));
+      card.links.replaceChildren(...(node ? drawLinksOf(node, machine) : []));
+      card.workers.update(crews[node], selection ?? {});
+      if (!grids.length) card.contents.replaceChildren(...drawContents(nodes[node], largest));
+    });
+    this.board.classList.toggle("wb-unlinked", !machine.links.length);
+    this.drawFoot(machine, layout, grids.length > 0);
+    if (grids.length) this.drawTiles(nodes, tiles, selection ?? {});
+    this.keepHeight(nodes);
+  }
+
+  drawTiles(nodes, tiles, selection) {
+    const [colours, chosen] = [coloursOf(this.legend), selection.run === undefined ? [selection, ...tiles.arguments] : []];
+    this.cards.forEach((card, node) => {
+      const written = tiles.written.filter((place) => place.node === node);
+      card.grids.forEach((grid, index) => {
+        const [states, bytes] = [tiles.states[index][node], tiles.bytes?.[index][node]];
+        grid.update({ node: nodes[node].name, states, bytes, written, chosen }, colours);
+      });
+    });
+  }
+
+  drawFoot(machine, layout, hasGrids) {
+    const notes = [];
+    if (!machine.nodes.length) notes.push(NO_MEMORY, hasGrids ? "Copies are inferred from its tasks." : "A simulation of it has both.");
+    if (layout?.deferred) notes.push("Following the tiles of so large a run takes some seconds.");
+    else if (hasGrids && layout.omitted) notes.push(`${formatCount(layout.omitted, "array")} not shown.`);
+    else if (hasGrids) notes.push("Click a tile for its history.");
+    this.note.textContent = notes.join(" ");
+    this.legend.hidden = !hasGrids;
+    this.offer.hidden = !layout?.deferred;
+  }
+
+  /** Never shrink, or the notebook below would jump as arrays come and go. */
+  keepHeight(nodes) {
+    const setting = `${nodes.length} ${this.element.offsetWidth}`;
+    if (setting !== this.setting) this.element.style.minHeight = "";
+    this.setting = setting;
+    this.element.style.minHeight = `${this.element.offsetHeight}px`;
+  }
+
+  pick(tile) {
+    const { array, box } = this.stage.model.get("selection") ?? {};
+    this.stage.set("selection", array === tile.array && String(box) === String(tile.box) ? {} : tile);
+  }
+
+  showTooltip(lines, pointer) {
+    const { tooltip } = this;
+    tooltip.hidden = !lines;
+    if (!lines) return;
+    tooltip.replaceChildren(...lines);
+    const { left, top, width } = this.element.getBoundingClientRect();
+    const x = pointer.clientX - left;
+    tooltip.style.left = `${x + 14 + tooltip.offsetWidth < width ? x + 14 : Math.max(x - 14 - tooltip.offsetWidth, 0)}px`;
+    tooltip.style.top = `${Math.max(pointer.clientY - top - tooltip.offsetHeight - 6, 0)}px`;
+  }
 }
 
 export function mountMachine(stage) {
-  const made = div("wb-nodes");
-  stage.watch(["machine"], () => {
-    const state = stage.model.get("machine");
-    if (!state) return;
-    made.replaceChildren(drawMachine(state));
-    // Never shrink, or the notebook below would jump as arrays come and go.
-    made.style.minHeight = `${made.offsetHeight}px`;
-  });
-  return { element: made };
+  const panel = new MachinePanel(stage);
+  stage.watch(["machine", "workers", "grids", "tiles", "selection"], () => panel.draw(), panel.element);
+  return panel;
 }

@@ -1,11 +1,13 @@
 """The state of the machine at one instant: its tasks, its memory nodes and their links."""
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workbench.runs.trace import Outcome, Trace
-from workbench.views.bars import sum_by
+from workbench.views.colours import CODELET_COLOURS
+from workbench.views.machine_index import Holdings, Progress, Traffic
 from workbench.views.scene import Focus, Picture, Scene
 
 LISTED_ARRAYS = 5
@@ -49,12 +51,12 @@ class Machine(TypedDict):
 
 def machine_at(trace: Trace, time: float, *, smoothing: float) -> Machine:
     """Describe the machine at `time`, with traffic averaged over the last `smoothing` seconds."""
-    return Machine(
-        time=time,
-        counts=counts_at(trace, time),
-        nodes=nodes_at(trace, time) if records_memory(trace) else [],
-        links=links_at(trace, time, smoothing),
-    )
+    return _machine(Scene(trace), time, smoothing)
+
+
+def counts_at(trace: Trace, time: float) -> dict[str, int]:
+    """Count the tasks submitted by `time`, by what had become of them then."""
+    return _counts(Progress(trace), time)
 
 
 def records_memory(trace: Trace) -> bool:
@@ -66,75 +68,6 @@ def capacity_of(trace: Trace, node: int) -> int:
     info = trace.nodes[node]
     # The host's limit leaves out the registered arrays, so it is no bound on its use.
     return info.limit if node and info.limit else info.capacity
-
-
-def counts_at(trace: Trace, time: float) -> dict[str, int]:
-    """Count the tasks submitted by `time`, by what had become of them then."""
-    tasks = trace.tasks
-    outcome, known = tasks["outcome"], tasks["codelet"] >= 0
-    if time < trace.duration:
-        # A comparison with NaN is false, so what never happened is neither before nor after.
-        outcome = np.where(tasks["end"] > time, Outcome.RUNNING, outcome)
-        unstarted = (outcome == Outcome.RUNNING) & ~(tasks["start"] <= time)
-        outcome = np.where(unstarted, Outcome.PENDING, outcome)
-        known &= ~(tasks["submitted"] > time)
-    counts = np.bincount(outcome[known], minlength=len(Outcome))
-    return {each.name.lower(): int(counts[each]) for each in Outcome}
-
-
-def nodes_at(trace: Trace, time: float) -> list[Node]:
-    """List what each node held at `time`, largest first."""
-    rows = trace.allocations
-    rows = rows[: np.searchsorted(rows["time"], time, side="right")]
-    nodes = []
-    for index, info in enumerate(trace.nodes):
-        here = rows["node"] == index
-        arrays, which = np.unique(rows["array"][here], return_inverse=True)
-        held = sum_by(which, rows["bytes"][here], len(arrays)).astype(np.int64)
-        order = np.argsort(-held, kind="stable")[: np.count_nonzero(held > 0)]
-        listed = len(order) if len(order) <= LISTED_ARRAYS else LISTED_ARRAYS - 1
-        contents = [_content(trace, int(arrays[i]), int(held[i])) for i in order[:listed]]
-        if len(rest := order[listed:]):
-            name = f"{len(rest):,} more arrays"
-            contents.append(Content(name=name, detail="", bytes=int(held[rest].sum())))
-        nodes.append(
-            Node(
-                name=info.name,
-                hardware=info.hardware,
-                capacity=capacity_of(trace, index),
-                used=int(held.sum()),
-                contents=contents,
-            )
-        )
-    return nodes
-
-
-def links_at(trace: Trace, time: float, smoothing: float) -> list[Link]:
-    """Sum the transfers on each link up to `time`."""
-    rows = trace.transfers
-    start, end, size = rows["start"], rows["end"], rows["bytes"]
-    finished = end <= time
-    moving = (start <= time) & ~finished
-    # A transfer's bytes are spread evenly over its length, and one of no length is a step.
-    length = np.maximum(end - start, 1e-12)
-    recent = np.clip((end - (time - smoothing)) / length, 0, 1)
-    recent -= np.clip((end - time) / length, 0, 1)
-    recent_bytes = np.nan_to_num(recent) * size
-
-    links = []
-    for source, target in links_of(trace):
-        here = (rows["source"] == source) & (rows["target"] == target)
-        links.append(
-            Link(
-                source=source,
-                target=target,
-                count=int(np.count_nonzero(here & finished)),
-                bytes=int(size[here & finished].sum()),
-                moving=int(np.count_nonzero(here & moving)),
-                rate=float(recent_bytes[here].sum() / smoothing),
-            )
-        )
-    return links
 
 
 def links_of(trace: Trace) -> list[tuple[int, int]]:
@@ -160,14 +93,89 @@ def array_detail(trace: Trace, array: int) -> str:
     return f"{' × '.join(map(str, info.shape))} {info.dtype}".strip()
 
 
-def _content(trace: Trace, array: int, held: int) -> Content:
-    return Content(name=array_name(trace, array), detail=array_detail(trace, array), bytes=held)
+def _machine(scene: Scene, time: float, smoothing: float) -> Machine:
+    return Machine(
+        time=time,
+        counts=_counts(scene.index(Progress), time),
+        nodes=_nodes(scene, time) if records_memory(scene.trace) else [],
+        links=_links(scene, time, smoothing),
+    )
+
+
+def _counts(progress: Progress, time: float) -> dict[str, int]:
+    return {each.name.lower(): int(np.count_nonzero(progress.rows(time, each))) for each in Outcome}
+
+
+def _nodes(scene: Scene, time: float) -> list[Node]:
+    trace, holdings = scene.trace, scene.index(Holdings)
+    return [
+        Node(
+            name=trace.nodes[node].name,
+            hardware=trace.nodes[node].hardware,
+            capacity=capacity_of(trace, node),
+            used=int(held.sum()),
+            contents=_contents(trace, holdings.arrays[held > 0], held[held > 0]),
+        )
+        for node, held in enumerate(holdings.at(time))
+    ]
+
+
+def _contents(trace: Trace, arrays: NDArray[np.int64], held: NDArray[np.int64]) -> list[Content]:
+    """List the largest first."""
+    order = np.argsort(-held, kind="stable")
+    listed = order if len(order) <= LISTED_ARRAYS else order[: LISTED_ARRAYS - 1]
+    contents = [
+        Content(name=array_name(trace, array), detail=array_detail(trace, array), bytes=size)
+        for array, size in zip(arrays[listed].tolist(), held[listed].tolist(), strict=True)
+    ]
+    if len(rest := order[len(listed) :]):
+        name = f"{len(rest):,} more arrays"
+        contents.append(Content(name=name, detail="", bytes=int(held[rest].sum())))
+    return contents
+
+
+def _links(scene: Scene, time: float, smoothing: float) -> list[Link]:
+    traffic = scene.index(Traffic)
+    (count, size), moving = traffic.finished(time), traffic.moving(time)
+    recent = traffic.bytes_between(time - smoothing, time)
+    return [
+        Link(
+            source=link[0],
+            target=link[1],
+            count=int(count[link]),
+            bytes=int(size[link]),
+            moving=int(moving[link]),
+            rate=float(recent[link] / smoothing),
+        )
+        for link in scene.index(links_of)
+    ]
 
 
 def _picture(scene: Scene, focus: Focus) -> Machine:
     start, end = focus.window
     smoothing = LIVE_SMOOTHING_SECONDS if scene.live else SMOOTHING * (end - start)
-    return machine_at(scene.trace, focus.time, smoothing=smoothing)
+    return _machine(scene, focus.time, smoothing)
 
 
-PICTURES = (Picture("machine", "machine", _picture, ("time", "zoom")),)
+def _workers(scene: Scene, focus: Focus) -> dict[str, Any]:
+    """List each node's workers, with the task that each is running."""
+    trace = scene.trace
+    running = trace.tasks[scene.index(Progress).rows(focus.time, Outcome.RUNNING)]
+    colours = CODELET_COLOURS.of(trace.codelets)
+    # A device may have several under way, and then the one that it started first is shown.
+    running = running[np.argsort(running["start"], kind="stable")[::-1]]
+    doing = {
+        worker: {"task": task, "codelet": trace.codelets[codelet], "colour": colours[codelet]}
+        for task, codelet, worker in running[["id", "codelet", "worker"]].tolist()
+    }
+    nodes: list[dict[str, Any]] = [{"name": node.name, "workers": []} for node in trace.nodes]
+    for index, worker in enumerate(trace.workers):
+        nodes[worker.node]["workers"].append({"name": worker.name, **doing.get(index, {})})
+    return {"nodes": nodes}
+
+
+PICTURES = (
+    # Every view's header has its counts and its time.
+    Picture("machine", "", _picture, ("time", "zoom")),
+    Picture("workers", "machine", _workers, ("time",)),
+)

@@ -1,0 +1,41 @@
+// The links between memory nodes, as arrows whose width follows the traffic.
+
+import { div } from "./dom.js";
+import { formatBytes, formatCount } from "./format.js";
+
+/** From 2 pixels at 1 MB/s to 10 at 100 GB/s. */
+function widthOf(rate) {
+  return Math.min(Math.max(2 + 1.6 * (Math.log10(rate) - 6), 2), 10);
+}
+
+function drawLink(link, nodes) {
+  const [source, target] = [link.sources ?? nodes[link.source].name, nodes[link.target].name];
+  const active = link.rate > 0 || link.moving > 0;
+  const traffic = link.rate > 0 ? `${formatBytes(link.rate)}/s` : active ? "copying" : "idle";
+  const isPeer = link.source && link.target;
+  const arrow = div(`wb-arrow ${link.target === 0 ? "wb-leftward" : ""} ${isPeer ? "wb-peer" : ""}`);
+  arrow.style.setProperty("--width", `${active ? widthOf(link.rate) : 1}px`);
+  const made = div(
+    `wb-link ${active ? "wb-active" : ""}`,
+    div("wb-rate wb-clipped", isPeer ? `from ${source}: ${traffic}` : traffic),
+    arrow,
+    div("wb-muted wb-clipped", `${formatCount(link.count, "transfer")} · ${formatBytes(link.bytes)}`),
+  );
+  made.title = made.dataset.link = `${source} → ${target}`;
+  return made;
+}
+
+/** Several links from other devices as one, or a machine with four would be mostly arrows. */
+function joinPeers(links) {
+  const peers = links.filter((link) => link.source && link.target);
+  if (peers.length < 2) return links;
+  const joined = { ...peers[0], sources: `${peers.length} devices` };
+  for (const name of ["count", "bytes", "moving", "rate"]) joined[name] = peers.reduce((sum, link) => sum + link[name], 0);
+  return [...links.filter((link) => !peers.includes(link)), joined];
+}
+
+/** The links between the host and the node at `index`, and those from other devices to it. */
+export function drawLinksOf(index, { nodes, links }) {
+  const own = links.filter((link) => (link.target || link.source) === index);
+  return joinPeers(own).map((link) => drawLink(link, nodes));
+}

@@ -1,0 +1,132 @@
+// One array on one node: a canvas of cells, coloured by the state of their copies.
+
+import { div, element, span, swatch } from "./dom.js";
+import { formatBytes, formatCount } from "./format.js";
+import { touches } from "./tile_cells.js";
+
+// In the order of analysis/holders.py.
+const STATES = [
+  ["absent", "no valid copy here"],
+  ["arriving", "on its way here"],
+  ["shared", "valid here and elsewhere"],
+  ["modified", "valid only here"],
+];
+const ARRIVING = 1;
+const MARGIN = 1; // Pixels around the cells, for an outline.
+
+export function drawLegend() {
+  const entries = STATES.map(([name, meaning]) => {
+    const made = span("wb-state", span(`wb-swatch wb-copy-${name}`), name);
+    made.title = meaning;
+    return made;
+  });
+  return div("wb-states", ...entries.reverse());
+}
+
+/** The colours that the style sheet gives the legend, which a canvas cannot inherit. */
+export function coloursOf(legend) {
+  const styles = STATES.map(([name]) => getComputedStyle(legend.querySelector(`.wb-copy-${name}`)));
+  return { fills: styles.map((style) => style.backgroundColor), stripe: styles[ARRIVING].color, accent: styles[0].outlineColor, paper: styles[0].color };
+}
+
+function stripes(context, { fills, stripe }, scale) {
+  const side = Math.round(4 * scale);
+  const pen = Object.assign(element("canvas"), { width: side, height: side }).getContext("2d");
+  pen.fillStyle = fills[ARRIVING];
+  pen.fillRect(0, 0, side, side);
+  pen.fillStyle = stripe;
+  for (let x = 0; x < side; x++) for (let y = 0; y < side; y++) if ((x + y) % side < side / 2) pen.fillRect(x, y, 1, 1);
+  return context.createPattern(pen.canvas, "repeat");
+}
+
+export class TileGrid {
+  /** `onPoint` gets the description of the cell under the pointer, or null. */
+  constructor(grid, layout, { onPoint, onPick }) {
+    this.layout = layout;
+    this.pointer = null;
+    this.onPoint = onPoint;
+    this.canvas = element("canvas", "wb-cells");
+    this.canvas.dataset.grid = grid.name;
+    this.bytes = span("wb-muted wb-bytes");
+    const name = span("wb-clipped", span("wb-array", grid.name), " ", span("wb-muted wb-shape", grid.detail ?? ""));
+    name.title = name.textContent.trim();
+    this.element = div(layout.isStrip ? "wb-strip" : "wb-plane", div("wb-caption", name, this.bytes), this.canvas);
+    this.element.style.setProperty("--rows", layout.rows);
+    this.element.style.setProperty("--columns", layout.columns);
+
+    this.canvas.addEventListener("pointermove", (event) => this.point(event));
+    this.canvas.addEventListener("pointerleave", () => this.point(null));
+    this.canvas.addEventListener("click", (event) => {
+      const cell = layout.cells[this.indexAt(event)];
+      if (cell) onPick({ array: cell.array, box: cell.box });
+    });
+  }
+
+  /** `states` has a digit for each cell, and `written` and `chosen` are parts of arrays. */
+  update({ node, states, bytes, written, chosen }, colours) {
+    Object.assign(this, { node, states, written });
+    this.bytes.textContent = bytes === undefined ? "" : formatBytes(bytes);
+    const counts = STATES.map(([name], state) => [name, states.split(state).length - 1]).slice(1).filter(([, count]) => count);
+    // Only a screen reader meets what is inside a canvas.
+    this.canvas.textContent = counts.map(([name, count]) => `${formatCount(count)} ${name}`).reverse().join(", ") || "Holds no data";
+    this.paint(chosen, colours);
+    if (this.pointer) this.point(this.pointer);
+  }
+
+  paint(chosen, colours) {
+    const { canvas, layout } = this;
+    const scale = window.devicePixelRatio;
+    const [width, height, margin] = [canvas.clientWidth, canvas.clientHeight, MARGIN].map((size) => Math.round(size * scale));
+    Object.assign(canvas, { width, height });
+    const context = canvas.getContext("2d");
+    const isFine = Math.min(width / layout.columns, height / layout.rows) < 4 * scale;
+    const gap = isFine ? Math.floor(scale / 2) : Math.round(scale);
+    const side = (shares, size) => {
+      const [from, to] = shares.map((share) => margin + Math.round(share * (size - 2 * margin + gap)));
+      return [from, Math.max(to - from - gap, 1)];
+    };
+    const rectangle = (cell, grown = 0) => {
+      const [[x, w], [y, h]] = [side(cell.x, width), side(cell.y, height)];
+      return [x - grown, y - grown, w + 2 * grown, h + 2 * grown];
+    };
+    const fills = colours.fills.map((fill, state) => (state === ARRIVING ? stripes(context, colours, scale) : fill));
+    layout.cells.forEach((cell, index) => {
+      context.fillStyle = this.writerOf(cell)?.colour ?? fills[this.states[index]];
+      context.fillRect(...rectangle(cell));
+    });
+    for (const cell of layout.cells.filter((each) => chosen.some((place) => touches(each, place)))) {
+      // A line of the page's colour parts the outline from a dark cell.
+      for (const [colour, grown, line] of [[colours.paper, -scale, scale], [colours.accent, 0, 2 * margin]]) {
+        Object.assign(context, { strokeStyle: colour, lineWidth: line });
+        context.strokeRect(...rectangle(cell, grown * 1.5));
+      }
+    }
+  }
+
+  writerOf(cell) {
+    return this.written.find((place) => touches(cell, place));
+  }
+
+  indexAt({ clientX, clientY }) {
+    const { left, top, width, height } = this.canvas.getBoundingClientRect();
+    const [x, y] = [(clientX - left) / width, (clientY - top) / height];
+    return this.layout.cells.findIndex((cell) => cell.x[0] <= x && x <= cell.x[1] && cell.y[0] <= y && y <= cell.y[1]);
+  }
+
+  point(pointer) {
+    const index = pointer && this.states ? this.indexAt(pointer) : -1;
+    this.pointer = pointer;
+    this.onPoint(index < 0 ? null : this.describe(index), pointer);
+  }
+
+  describe(index) {
+    const cell = this.layout.cells[index];
+    const [[state, meaning], writer] = [STATES[this.states[index]], this.writerOf(cell)];
+    return [
+      div("", element("b", "", cell.name)),
+      div("", span(`wb-swatch wb-copy-${state}`), `${state} on ${this.node}`),
+      div("wb-muted", cell.merged ? "of most of the tiles in this cell" : meaning),
+      writer ? div("", swatch(writer.colour), `being written by ${writer.codelet}`) : "",
+    ];
+  }
+}

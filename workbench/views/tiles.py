@@ -1,0 +1,143 @@
+"""The state of each tile on each node. `grids` seldom changes, and `tiles` fills it in."""
+
+from typing import Any, NamedTuple, Protocol
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.analysis.copies import CopyHistory
+from workbench.boxes import Box
+from workbench.modes import Mode
+from workbench.runs.trace import Outcome, Trace
+from workbench.views.colours import CODELET_COLOURS
+from workbench.views.machine import records_memory
+from workbench.views.machine_index import Arguments, Holdings, Progress
+from workbench.views.scene import Focus, Live, Picture, Scene
+from workbench.views.tile_grids import Grid, lay_out
+
+# Following this many events takes about a second. A run with more waits until the user asks.
+PROMPT_EVENTS = 600_000
+MOST_MARKS = 256
+
+
+class _Tiling(Protocol):
+    grids: list[Grid]
+
+    def states_at(self, time: float) -> NDArray[np.int8]:
+        """Return the state of each piece on each node."""
+
+
+class _Recorded:
+    def __init__(self, trace: Trace) -> None:
+        history, regions = CopyHistory(trace), dict[int, dict[Box, None]]()
+        for region in trace.regions.values():
+            regions.setdefault(region.array, {})[region.box] = None
+        self.grids = lay_out(trace, history.pieces, {a: list(r) for a, r in regions.items()})
+        self._history = history
+
+    def states_at(self, time: float) -> NDArray[np.int8]:
+        return self._history.states_at(time)
+
+
+class _Sampled:
+    """The pieces of a runtime at one moment. They are laid out again only if they have changed."""
+
+    def __init__(self, scene: Scene, live: Live, previous: "_Sampled | None") -> None:
+        trace = scene.trace
+        # An array may have been registered since the trace was taken.
+        tiles = {array: own for array, own in live.tiles().items() if array in trace.arrays}
+        self._pieces = [(array, box) for array, own in tiles.items() for box, _ in own]
+        states = b"".join([bytes(states) for own in tiles.values() for _, states in own])
+        self._states = np.frombuffer(states, np.int8).reshape(-1, len(trace.nodes)).T
+        self.grids: list[Grid]
+        if previous and previous._pieces == self._pieces:
+            self.grids = previous.grids
+        else:
+            self.grids = lay_out(trace, self._pieces, {})
+
+    def states_at(self, time: float) -> NDArray[np.int8]:
+        return self._states
+
+
+class _Sample(NamedTuple):
+    trace: Trace
+    tiling: _Sampled
+
+
+_latest: WeakKeyDictionary[Live, _Sample] = WeakKeyDictionary()
+
+
+def _tiling(scene: Scene, focus: Focus) -> _Tiling | None:
+    if scene.live is None:
+        is_wanted = focus.options.get("tiles") or _events(scene.trace) <= PROMPT_EVENTS
+        return scene.index(_Recorded) if is_wanted else None
+    sample = _latest.get(scene.live)
+    if sample is None or sample.trace is not scene.trace:
+        tiling = _Sampled(scene, scene.live, sample.tiling if sample else None)
+        sample = _latest[scene.live] = _Sample(scene.trace, tiling)
+    return sample.tiling
+
+
+def _events(trace: Trace) -> int:
+    """Estimate the work of a `CopyHistory`. It skips the uses of data that stays at home."""
+    travels = len(trace.transfers) or (trace.from_starpu and len(trace.nodes) > 1)
+    uses = len(trace.accesses) + 2 * len(trace.packings) if travels else 0
+    parts = len(trace.arrays) + len(trace.regions)
+    return uses + 2 * len(trace.transfers) + len(trace.allocations) + 15 * parts
+
+
+def _grids(scene: Scene, focus: Focus) -> dict[str, Any]:
+    if (tiling := _tiling(scene, focus)) is None:
+        return {"grids": [], "omitted": 0, "deferred": True}
+    omitted = len(scene.trace.arrays) - sum(len(grid.arrays) for grid in tiling.grids)
+    return {"grids": [grid.picture for grid in tiling.grids], "omitted": omitted, "deferred": False}
+
+
+def _tiles(scene: Scene, focus: Focus) -> dict[str, Any] | None:
+    """`states` and `bytes` are by grid and then by node."""
+    if (tiling := _tiling(scene, focus)) is None or not tiling.grids:
+        return None
+    states, holdings = tiling.states_at(focus.time), scene.index(Holdings)
+    held = holdings.at(focus.time)
+    sizes = [held[:, np.isin(holdings.arrays, grid.arrays)].sum(axis=1) for grid in tiling.grids]
+    return {
+        "states": [grid.states(states) for grid in tiling.grids],
+        "bytes": [size.tolist() for size in sizes] if records_memory(scene.trace) else None,
+        "written": _being_written(scene, focus.time),
+        "arguments": _selected_arguments(scene, focus),
+    }
+
+
+def _being_written(scene: Scene, time: float) -> list[dict[str, Any]]:
+    trace, marks = scene.trace, []
+    if not len(trace.accesses):  # As in a live trace.
+        return []
+    colours = CODELET_COLOURS.of(trace.codelets)
+    for row in np.flatnonzero(scene.index(Progress).rows(time, Outcome.RUNNING)).tolist():
+        codelet, worker = trace.tasks[["codelet", "worker"]][row].tolist()
+        by = {"node": trace.workers[worker].node, "codelet": trace.codelets[codelet]}
+        accesses = scene.index(Arguments).of(row)
+        written = accesses["region"][accesses["mode"] & Mode.W > 0]
+        marks += [place | by | {"colour": colours[codelet]} for place in _places(trace, written)]
+    return marks[:MOST_MARKS]
+
+
+def _selected_arguments(scene: Scene, focus: Focus) -> list[dict[str, Any]]:
+    task = focus.selection.get("task")
+    if not isinstance(task, int) or "run" in focus.selection:
+        return []
+    trace, arguments = scene.detailed.trace, scene.detailed.index(Arguments)
+    rows = np.flatnonzero(arguments.ids == task)
+    return _places(trace, arguments.of(rows[0])["region"]) if len(rows) else []
+
+
+def _places(trace: Trace, regions: NDArray[np.int64]) -> list[dict[str, Any]]:
+    infos = (trace.regions[region] for region in regions[:MOST_MARKS].tolist())
+    return [{"array": info.array, "box": list(map(list, info.box))} for info in infos]
+
+
+PICTURES = (
+    Picture("grids", "machine", _grids, ("options",)),
+    Picture("tiles", "machine", _tiles, ("time", "selection", "options")),
+)
