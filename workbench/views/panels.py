@@ -1,12 +1,22 @@
 """The panels of a view, and the pictures that they draw."""
 
-from workbench.views import codelets, graph, inspector, links, machine, tile_history, timeline
+from workbench.views import (
+    codelets,
+    graph,
+    inspector,
+    links,
+    machine,
+    tile_history,
+    tiles,
+    timeline,
+)
 
 PANELS = ("machine", "timeline", "codelets", "links", "graph")
 # In a whole view, one of these is open at a time.
 TABS = ("codelets", "links", "graph")
 PICTURES = (
     *machine.PICTURES,
+    *tiles.PICTURES,
     *tile_history.PICTURES,
     *timeline.PICTURES,
     *inspector.PICTURES,
