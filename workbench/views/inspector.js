@@ -1,5 +1,113 @@
-import { div } from "./dom.js";
+// The selected task: why it went where it did, what it waited for, and what it ran on.
+
+import { named } from "./codelets.js";
+import { button, div, element, span, swatch } from "./dom.js";
+import { formatBytes, formatCount, formatInstant, formatSeconds } from "./format.js";
+import { drawPlacement, drawWaits } from "./inspector_bars.js";
+
+function formatFlops(flops) {
+  const power = Math.min(Math.max(Math.floor(Math.log10(flops) / 3), 0), 5);
+  return `${Number((flops / 1000 ** power).toPrecision(3))} ${["", "k", "M", "G", "T", "P"][power]}FLOP`;
+}
+
+function drawTitle(task) {
+  if (task.absent) return [span("wb-muted", task.absent)];
+  const where = task.worker ? ` on ${task.worker}${task.variant ? `, as ${task.variant}` : ""}` : "";
+  return [
+    span("wb-key", swatch(task.colour), element("b", "wb-clipped", task.codelet)),
+    span("", `task ${task.id}${task.run ? ` of ${task.run}` : ""}`),
+    span("wb-outcome", span(task.outcome === "failed" ? "wb-wrong" : "", task.outcome), where),
+    task.predicted ? span("wb-muted", "predicted") : "",
+  ];
+}
+
+function drawFacts(task) {
+  const took = task.start !== null && task.end !== null ? task.end - task.start : null;
+  const last = Math.max(...[task.submitted, task.start, task.end].map(Math.abs));
+  const instant = (time) => time !== null && formatInstant(time, last, Math.max((took || last) / 10, last / 1e7, 1e-9));
+  const facts = {
+    took: took !== null && formatSeconds(took),
+    called: instant(task.submitted),
+    started: instant(task.start),
+    ended: instant(task.end),
+    priority: String(task.priority),
+    tag: task.tag,
+    iteration: task.iteration,
+    work: task.flops > 0 && formatFlops(task.flops) + (took > 0 ? `, ${formatFlops(task.flops / took)}/s` : ""),
+  };
+  return Object.entries(facts).flatMap(([name, value]) => (value ? [span("wb-key", span("wb-muted", `${name}\u00a0`), named(value))] : []));
+}
+
+function andMore({ count, shown }) {
+  return count > shown.length ? span("wb-muted", `and ${formatCount(count - shown.length)} more`) : "";
+}
+
+function drawArguments(list, select) {
+  const drawRow = (each) => {
+    const data = button("wb-chip", named(each.data + each.region), () => select(each.tile));
+    return [named(each.parameter), span("wb-muted", each.mode), data, span("wb-muted wb-clipped", span("wb-shape", each.shape)), span("wb-bytes", formatBytes(each.bytes))];
+  };
+  return [div("wb-heading", "Arguments"), list.count ? div("wb-arguments", ...list.shown.flatMap(drawRow)) : span("wb-muted", "The run lists no data for it."), andMore(list)];
+}
+
+function drawDependencies([before, after], select) {
+  const drawChip = (other) => {
+    const chip = button("wb-chip", swatch(other.colour), () => select({ task: other.id }));
+    const wrong = ["failed", "cancelled"].includes(other.outcome) ? span("wb-wrong", `\u00a0${other.outcome}`) : "";
+    chip.append(named(other.codelet), span("wb-muted", `\u00a0${other.id}`), wrong);
+    return chip;
+  };
+  const drawList = (name, title, list) => [
+    span("wb-muted", title),
+    div(`wb-chips wb-${name}`, ...list.shown.map(drawChip), list.count ? andMore(list) : "no task"),
+  ];
+  return [div("wb-heading", "Dependencies"), div("wb-dependencies", ...drawList("before", "waits for", before), ...drawList("after", "holds up", after))];
+}
+
+function drawSource(source) {
+  if (!source) return [div("wb-heading", "Source"), span("wb-muted", "The run has no source for it.")];
+  return [div("wb-heading", `Source of the ${source.variant} variant`), element("pre", "", source.text)];
+}
+
+/** Draws again only when what it shows has changed, so a live view loses no click or scrolling. */
+function section(className, pick, draw) {
+  const made = div(className);
+  let drawn = null;
+  const update = (task) => {
+    const shown = JSON.stringify(pick(task));
+    if (shown !== drawn) made.replaceChildren(...draw(pick(task)));
+    drawn = shown;
+  };
+  return { element: made, update };
+}
 
 export function mountInspector(stage) {
-  return { element: div("wb-inspector") };
+  const select = (what) => {
+    const { run } = stage.model.get("selection");
+    stage.set("selection", run === undefined ? what : { ...what, run });
+  };
+  const all = (task) => task;
+  const title = div("wb-inspector-title");
+  const sections = [
+    section("wb-keys wb-wide", all, drawFacts),
+    section("wb-placement", (task) => [task.placement, task.colour, task.end !== null && task.waits.running, task.predicted], drawPlacement),
+    section("wb-waits", all, drawWaits),
+    section("", (task) => task.arguments, (list) => drawArguments(list, select)),
+    section("", (task) => [task.before, task.after], (lists) => drawDependencies(lists, select)),
+    section("wb-source wb-wide", (task) => task.source, drawSource),
+  ];
+  const [facts, placement, waits, data, dependencies, source] = sections.map((each) => each.element);
+  const body = div("wb-inspector-body", facts, div("", placement, data), div("", waits, dependencies), source);
+  const root = div("wb-inspector", div("wb-inspector-head", title, button("", "Close", () => stage.set("selection", {}))), body);
+  root.hidden = true;
+  stage.watch(["inspector", "selection"], () => {
+    const task = stage.model.get("inspector");
+    // Closing needs no answer from the kernel, which may be busy.
+    root.hidden = !task || stage.model.get("selection").task === undefined;
+    if (root.hidden) return;
+    title.replaceChildren(...drawTitle(task));
+    body.hidden = Boolean(task.absent);
+    if (!task.absent) for (const each of sections) each.update(task);
+  });
+  return { element: root };
 }

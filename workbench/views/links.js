@@ -1,5 +1,49 @@
-import { div } from "./dom.js";
+// The links' tab: what each link carried, and its rate against the size of a transfer.
+
+import { named, tableRow } from "./codelets.js";
+import { drawPlots } from "./codelets_plot.js";
+import { div, element } from "./dom.js";
+import { formatBytes, formatCount, formatSeconds, formatShare } from "./format.js";
+
+const formatRate = (rate) => `${formatBytes(rate)}/s`;
+const RATE = { title: "Rate against the size of a transfer", format: formatRate, base: 2 };
+
+function drawRow(link) {
+  return tableRow(
+    "td",
+    "wb-first",
+    named(link.name),
+    formatCount(link.count),
+    formatBytes(link.bytes),
+    formatShare(link.busy),
+    link.rate ? formatRate(link.rate) : "–",
+    link.bandwidth ? formatRate(link.bandwidth) : "–",
+    link.bandwidth ? formatSeconds(link.latency) : "–",
+  );
+}
+
+function asPlot(link) {
+  const describe = (point) => `${formatCount(point.count, "transfer")} of ${formatBytes(point.size)}, median ${formatRate(point.median)}`;
+  return { title: link.name, series: [{ ...link, shape: 0, colour: "#8b949e", describe }] };
+}
+
+function draw(picture, room) {
+  if (picture.note) return [div("wb-muted", picture.note)];
+  const head = tableRow("th", "", "Link", "Transfers", "Moved", "Busy", "Rate while busy", "Model's bandwidth", "Model's latency");
+  const notes = [
+    picture.zoomed ? "Only the transfers in the zoomed range are counted." : "",
+    picture.omitted ? `Not shown: ${formatCount(picture.omitted, "link")} with less traffic.` : "",
+  ];
+  const table = element("table", "wb-table", head, ...picture.links.map(drawRow));
+  return [table, div("wb-muted", notes.join(" ")), ...drawPlots(picture.links.map(asPlot), room, RATE)];
+}
 
 export function mountLinks(stage) {
-  return { element: div("wb-link-figures") };
+  const root = div("wb-details wb-bandwidth");
+  const redraw = () => {
+    const picture = stage.model.get("links");
+    root.replaceChildren(...(picture ? draw(picture, root.clientWidth) : []));
+  };
+  stage.watch(["links"], redraw, root);
+  return { element: root };
 }
