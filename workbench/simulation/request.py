@@ -1,6 +1,7 @@
 """`run.simulate`: from its arguments to the predicted run."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -32,7 +33,9 @@ def predict(
     memory_limit: Limits,
     fixed: bool | Literal["workers"],
     sched_rec: str | os.PathLike[str] | None,
+    checkpoint: Callable[[], None] = lambda: None,
 ) -> Trace:
+    """`checkpoint` is called at each instant, and may raise to end the simulation."""
     if fixed is not True and fixed is not False and fixed != "workers":
         raise ValueError(f"fixed= is True, False or 'workers', not {fixed!r}.")
     if not isinstance(machine, Machine | str | os.PathLike | None):
@@ -53,10 +56,11 @@ def predict(
     in_run = durations_in(trace)
     trace = directed(without_conversions(trace), directives)
     orders = orders_for(trace, platform, fixed, directives)
-    return _simulate(Program(trace, platform, Durations(trace, in_run, platform), orders), policy)
+    program = Program(trace, platform, Durations(trace, in_run, platform), orders)
+    return _simulate(program, policy, checkpoint)
 
 
-def _simulate(program: Program, policy: Policy) -> Trace:
+def _simulate(program: Program, policy: Policy, checkpoint: Callable[[], None]) -> Trace:
     clock, notes = Clock(), Notes(len(program))
     engine = Engine(program, policy, clock, notes)
     submitter = Submitter(program, engine, clock, notes)
@@ -64,6 +68,7 @@ def _simulate(program: Program, policy: Policy) -> Trace:
     dispatcher = Dispatcher(program, policy, engine, threads, clock, notes)
 
     def decide() -> None:
+        checkpoint()
         dispatcher.step()
         if not clock.is_due_now():
             engine.cpus.take_tasks()
