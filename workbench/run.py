@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -13,10 +13,11 @@ import numpy as np
 from workbench.analysis import tables
 from workbench.analysis.comparison import Comparison
 from workbench.analysis.copies import CopyHistory, Memory
+from workbench.analysis.display import Grid
 from workbench.analysis.explanation import Explanation, explain
 from workbench.analysis.rows import Rows
 from workbench.analysis.summary import Summary, summarise
-from workbench.core.policies import Scheduler
+from workbench.core.policies import DEFAULT, POLICIES, Scheduler, name_of
 from workbench.errors import WorkbenchError
 from workbench.formats import files
 from workbench.limits import Limits
@@ -126,9 +127,16 @@ class Run:
 
     def replay(self, *, panels: str | Sequence[str] | None = None) -> Any:
         """Return a widget that plays the run. `panels` is as for `wb.dashboard`."""
-        from workbench.widgets import player
+        from workbench.widgets import Choice, Predictor, player
 
-        return player(self._trace, panels)
+        def what_if(choice: Choice, checkpoint: Callable[[], None]) -> tuple[Run, Trace]:
+            machine = self.machine.edited(cpus=choice.cpus, devices=choice.devices)
+            trace = predict(
+                self._trace, choice.scheduler, machine, choice.memory_limit, False, None, checkpoint
+            )
+            return Run(trace), trace
+
+        return player(self._trace, panels, Predictor(list(POLICIES), name_of(DEFAULT()), what_if))
 
     def simulate(
         self,
@@ -192,4 +200,10 @@ def compare(*runs: Run, **named: Run) -> Comparison:
     for _, run in given:
         if not isinstance(run, Run):
             raise TypeError(f"wb.compare takes runs, as in `wb.compare(a, b)`, not {run!r:.80}.")
-    return Comparison([(name, run._trace, run.summary()) for name, run in given])
+    return Comparison([(name, run._trace, run.summary()) for name, run in given], _view_of)
+
+
+def _view_of(runs: Mapping[str, tuple[Trace, Summary]], figures: Grid) -> Any:
+    from workbench.widgets import comparison
+
+    return comparison(runs, figures)

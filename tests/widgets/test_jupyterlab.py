@@ -112,6 +112,7 @@ def test_the_player_scrubs_plays_zooms_and_survives_a_reload(notebook):
     notebook.run(3)
     view = notebook.cell(3).locator(".wb-player")
     slider, link = view.get_by_role("slider"), view.locator("[data-link='host → opencl:0']")
+    slider.fill("0")
     expect(link).to_contain_text("0 transfers")
     picture = view.locator(".wb-canvas").screenshot()
 

@@ -69,7 +69,7 @@ def test_a_run_may_name_every_task_differently():
 def test_bokeh_is_not_sent_with_each_view():
     first, second = player(make_trace(1.0)), player(make_trace(1.0))
     assert first._library == second._library
-    assert len(str(first.get_state())) < 50_000
+    assert len(str(first.get_state())) < 300_000  # BokehJS alone is over 1 MB.
 
 
 def test_a_script_with_a_dashboard_prints_it_and_exits():

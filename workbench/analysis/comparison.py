@@ -1,7 +1,7 @@
 """Runs side by side."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -22,13 +22,19 @@ class _Figure(NamedTuple):
 class Comparison:
     """A column of figures for each run. `summaries` has each run's summary, by column."""
 
-    def __init__(self, runs: Sequence[tuple[str | None, Trace, Summary]]) -> None:
+    def __init__(
+        self,
+        runs: Sequence[tuple[str | None, Trace, Summary]],
+        view: Callable[[Mapping[str, tuple[Trace, Summary]], Grid], Any],
+    ) -> None:
+        """`view` makes the widget that a notebook shows."""
         if not runs:
             raise ValueError("There are no runs to compare. Give some, as in `wb.compare(a, b)`.")
         names = _names([name for name, _, _ in runs], [trace for _, trace, _ in runs])
-        self.summaries = MappingProxyType(
-            {name: summary for name, (_, _, summary) in zip(names, runs, strict=True)}
-        )
+        self._runs = {name: run[1:] for name, run in zip(names, runs, strict=True)}
+        self._make_view = view
+        self._view: Any = None
+        self.summaries = MappingProxyType({name: run[1] for name, run in self._runs.items()})
 
     def to_pandas(self) -> Any:
         """Return a `pandas.DataFrame` of the same figures, in seconds and bytes."""
@@ -45,6 +51,12 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         return as_html(self._grid())
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        if self._view is None or self._view.comm is None:
+            self._view = self._make_view(self._runs, self._grid())
+        data, metadata = self._view._repr_mimebundle_(**options)
+        return data | {"text/plain": repr(self)}, metadata
 
     def _grid(self) -> Grid:
         return [["", *self.summaries]] + [

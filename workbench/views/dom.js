@@ -27,3 +27,14 @@ export function swatch(colour) {
   made.style.backgroundColor = colour;
   return made;
 }
+
+/** Text in which backticks mark code, as in the runtime's messages. */
+export function prose(text) {
+  return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? element("code", "", part) : part));
+}
+
+/** Keeps a notebook from taking the keys that are pressed in `made` for its own shortcuts. */
+export function withOwnKeys(made) {
+  made.dataset.lmSuppressShortcuts = "true";
+  return made;
+}

@@ -2,6 +2,7 @@
 
 from workbench.views import (
     codelets,
+    events,
     graph,
     inspector,
     links,
@@ -14,7 +15,10 @@ from workbench.views import (
 PANELS = ("machine", "timeline", "codelets", "links", "graph")
 # In a whole view, one of these is open at a time.
 TABS = ("codelets", "links", "graph")
+# These show an instant, so a player that has one of them has its controls.
+TIMED = ("machine", "timeline", "graph")
 PICTURES = (
+    *events.PICTURES,
     *machine.PICTURES,
     *tiles.PICTURES,
     *tile_history.PICTURES,

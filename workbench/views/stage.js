@@ -21,11 +21,13 @@ export class Stage {
     this.makePlot = makePlot;
     this.isPlayer = model.get("time") !== undefined;
     this.cleanups = [];
+    this.faults = new Map();
+    this.onFault = () => {};
   }
 
   /** Draws soon, and again when any of these names changes, the theme does, or `sized` resizes. */
   watch(names, draw, sized = null) {
-    const redraw = oncePerFrame(draw);
+    const redraw = oncePerFrame(() => this.attempt(draw));
     for (const name of names) this.model.on(`change:${name}`, redraw);
     const themed = new MutationObserver(redraw);
     themed.observe(document.body, { attributes: true });
@@ -34,6 +36,29 @@ export class Stage {
     this.onRemove(() => [themed.disconnect(), resized.disconnect(), redraw.cancel()]);
     redraw();
     return redraw;
+  }
+
+  /** Calls a panel's code. An error in it shows in the view, and leaves the other panels alone. */
+  attempt(action) {
+    try {
+      const result = action();
+      if (this.faults.delete(action)) this.onFault();
+      return result;
+    } catch (error) {
+      console.error(error);
+      this.faults.set(action, String(error));
+      this.onFault();
+    }
+  }
+
+  /** The stage of the panels that show one run of several: what they select is of that run. */
+  ofShownRun() {
+    const set = (name, value) => {
+      const run = (this.model.get("_shown") ?? 0) - 1;
+      const isOfOther = name === "selection" && run >= 0 && Object.keys(value).length;
+      this.set(name, isOfOther ? { ...value, run } : value);
+    };
+    return Object.assign(Object.create(this), { set });
   }
 
   set(name, value) {

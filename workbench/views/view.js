@@ -1,13 +1,14 @@
 // Puts the panels together.
 
 import { mountCodelets } from "./codelets.js";
-import { PlayerControls } from "./controls.js";
+import { mountControls } from "./controls.js";
 import { button, div, element, span } from "./dom.js";
 import { formatInstant, formatSeconds } from "./format.js";
 import { mountGraph } from "./graph.js";
 import { mountInspector } from "./inspector.js";
 import { mountLinks } from "./links.js";
 import { drawCounts, mountMachine } from "./machine.js";
+import { mountRuns } from "./runs.js";
 import { Stage } from "./stage.js";
 import { mountSteering } from "./steering.js";
 import { mountTileHistory } from "./tile_history.js";
@@ -15,6 +16,7 @@ import { mountTimeline } from "./timeline.js";
 import { mountWhatIf } from "./what_if.js";
 
 const STATUS_TEXT = { waiting: "No runtime yet", busy: "Running", idle: "Idle", paused: "Paused", closed: "Runtime closed" };
+const TIMED = ["machine", "timeline", "graph"];
 const TABS = { codelets: ["Codelets", mountCodelets], links: ["Links", mountLinks], graph: ["Task graph", mountGraph] };
 
 function drawLiveStatus(model) {
@@ -23,19 +25,34 @@ function drawLiveStatus(model) {
 }
 
 function drawClock(model, time) {
-  const { end } = model.get("overview") ?? { end: time };
+  const end = model.get("_end");
   const [first, last] = model.get("zoom") ?? [0, end];
-  const now = formatInstant(time, last, (last - first) / 200);
-  const mark = model.get("_predicted") ? span("wb-predicted", "Predicted") : "";
-  return [element("b", "wb-clock", now), span("wb-muted", ` of ${formatSeconds(end)}`), mark];
+  const now = formatInstant(time, last, (last - first) / 200 || 1);
+  const runs = model.get("_rows") ?? [];
+  return [
+    element("b", "wb-clock", now),
+    span("wb-muted", ` of ${formatSeconds(end)}`),
+    runs.length > 1 ? span("wb-shown", runs[model.get("_shown")]?.name ?? "") : "",
+    model.get("_predicted") ? span("wb-predicted", "Predicted") : "",
+  ];
+}
+
+function problemsOf({ model, faults }) {
+  const broken = Object.entries(model.get("_broken") ?? {});
+  return [
+    ...(model.get("problem") ? [`Not up to date. ${model.get("problem")}`] : []),
+    ...broken.map(([name, error]) => `The picture “${name}” cannot be drawn. ${error}`),
+    ...[...faults.values()].map((error) => `A panel cannot be drawn. ${error}`),
+  ];
 }
 
 function mountHeader(stage) {
   const { model } = stage;
   const [status, counts, problem] = ["status", "counts", "problem"].map((name) => div(`wb-${name}`));
-  stage.watch(["machine", "status", "forgotten", "problem"], () => {
-    const state = model.get("machine");
-    problem.textContent = model.get("problem") ? `Not up to date. ${model.get("problem")}` : "";
+  problem.setAttribute("role", "alert");
+  stage.onFault = stage.watch(["problem", "_broken"], () => problem.replaceChildren(...problemsOf(stage).map((text) => div("", text))));
+  stage.watch(["machine", "tally", "status", "forgotten", "zoom", "_rows", "_shown"], () => {
+    const state = model.get("machine") ?? model.get("tally");
     if (!stage.isPlayer) status.replaceChildren(...drawLiveStatus(model));
     if (!state) return;
     if (stage.isPlayer) status.replaceChildren(...drawClock(model, state.time));
@@ -46,7 +63,7 @@ function mountHeader(stage) {
 
 function mountTabs(stage, names) {
   const { model } = stage;
-  const panels = names.map((name) => TABS[name][1](stage).element);
+  const panels = names.map((name) => div("wb-panel", stage.attempt(() => TABS[name][1](stage))?.element ?? ""));
   if (names.length === model.get("panels")?.length) return { element: div("", ...panels) };
   const tabs = names.map((name) => button("wb-tab", TABS[name][0], () => stage.set("tab", model.get("tab") === name ? "" : name)));
   stage.watch(["tab"], () =>
@@ -62,24 +79,27 @@ function mountTabs(stage, names) {
 export async function renderView(model, el, makePlot) {
   const root = div("wb-view");
   const stage = new Stage(model, root, makePlot);
+  const ofOneRun = stage.ofShownRun();
   const shown = model.get("panels") ?? ["machine", "timeline"];
-  const add = (panel) => (root.append(panel.element), panel);
+  const add = (mount, on, ...more) => {
+    const panel = stage.attempt(() => mount(on, ...more));
+    if (panel) root.append(panel.element);
+    return panel;
+  };
   root.classList.add(stage.isPlayer ? "wb-player" : "wb-dashboard");
   el.append(root);
 
-  add(mountHeader(stage));
-  if (!stage.isPlayer) add(mountSteering(stage));
-  if (shown.includes("machine")) for (const mount of [mountMachine, mountTileHistory]) add(mount(stage));
-  let controls = null;
-  const timeline = shown.includes("timeline") && add(mountTimeline(stage, () => controls?.draw()));
-  if (timeline && stage.isPlayer) {
-    controls = add(new PlayerControls(model, timeline.plot));
-    model.on("change:time", () => controls.follow());
-    stage.onRemove(() => controls.remove());
-    add(mountWhatIf(stage));
-  }
-  add(mountInspector(stage));
-  add(mountTabs(stage, Object.keys(TABS).filter((name) => shown.includes(name))));
-  if (timeline) await timeline.start();
+  add(mountHeader, stage);
+  if (!stage.isPlayer) add(mountSteering, stage);
+  if (shown.includes("machine")) for (const mount of [mountMachine, mountTileHistory]) add(mount, ofOneRun);
+  // The controls lie above the timeline, so that they stay under the pointer when it gains a run.
+  const isTimed = stage.isPlayer && TIMED.some((name) => shown.includes(name));
+  const controls = isTimed ? add(mountControls, stage, mountWhatIf(stage).element) : null;
+  const timeline = shown.includes("timeline") ? add(mountTimeline, stage, () => controls?.draw()) : null;
+  if (timeline) controls?.lieOver(timeline.plot);
+  add(mountInspector, ofOneRun);
+  if (timeline && stage.isPlayer) add(mountRuns, stage);
+  add(mountTabs, ofOneRun, Object.keys(TABS).filter((name) => shown.includes(name)));
+  await timeline?.start();
   return () => stage.remove();
 }

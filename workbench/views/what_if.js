@@ -1,5 +1,79 @@
-import { div } from "./dom.js";
+// What if: a form whose every change is predicted, and shown under the recorded run.
+
+import { button, div, element, prose, span } from "./dom.js";
+
+const [MOST_CPUS, MOST_DEVICES] = [256, 16];
+
+function field(text, control, name) {
+  control.setAttribute("aria-label", name);
+  return element("label", "wb-choice", span("wb-muted", text), control);
+}
+
+function counter(max) {
+  return Object.assign(element("input", "wb-button wb-counter"), { type: "number", min: 0, max, required: true });
+}
+
+class Form {
+  constructor({ schedulers, fields }, onChoice) {
+    this.scheduler = element("select", "wb-button", ...schedulers.map((name) => new Option(name)));
+    this.scheduler.setAttribute("aria-label", "What if: scheduler");
+    this.cpus = counter(Math.max(MOST_CPUS, fields.cpus));
+    this.devices = Object.entries(fields.devices).map(([kind, count]) => [kind, counter(Math.max(MOST_DEVICES, count))]);
+    this.limit = Object.assign(element("input", "wb-button wb-limit-choice"), { placeholder: "as it was" });
+    this.limit.title = `The memory limit of ${this.devices.length ? "each device" : "the host"}, such as 512MiB`;
+    this.element = element(
+      "form",
+      "wb-choices",
+      element("b", "", "What if"),
+      this.scheduler,
+      field("CPUs", this.cpus, "CPU workers"),
+      ...this.devices.map(([kind, input]) => field(kind, input, `${kind} devices`)),
+      field("limit", this.limit, "Memory limit"),
+      element("button", "wb-button", "Predict"),
+    );
+    const choose = (event) => {
+      event.preventDefault();
+      if (this.element.reportValidity()) onChoice(this.fields);
+    };
+    for (const type of ["change", "submit"]) this.element.addEventListener(type, choose);
+    this.fields = fields;
+  }
+
+  get fields() {
+    return {
+      scheduler: this.scheduler.value,
+      cpus: this.cpus.valueAsNumber,
+      devices: Object.fromEntries(this.devices.map(([kind, input]) => [kind, input.valueAsNumber])),
+      memory_limit: this.limit.value,
+    };
+  }
+
+  set fields({ scheduler, cpus, devices, memory_limit }) {
+    [this.scheduler.value, this.cpus.value, this.limit.value] = [scheduler, cpus, memory_limit];
+    for (const [kind, input] of this.devices) input.value = devices[kind];
+  }
+}
 
 export function mountWhatIf(stage) {
-  return { element: div("wb-what-if") };
+  const { model } = stage;
+  const note = div("wb-what-if-note");
+  const made = div("wb-what-if");
+  note.setAttribute("role", "status");
+  let [form, askedAfter] = [null, null];
+  const ask = (fields) => {
+    askedAfter = model.get("_form").heard;
+    model.send({ predict: fields });
+    redraw();
+  };
+  const redraw = stage.watch(["_form"], () => {
+    const state = model.get("_form");
+    made.hidden = !state;
+    if (!state) return;
+    if (!form) made.append((form = new Form(state, ask)).element, note);
+    const working = [span("wb-spinner"), span("wb-muted", "Predicting…"), button("", "Stop", () => model.send({ cancel: true }))];
+    if (state.heard === askedAfter) note.replaceChildren(span("wb-muted", "Waiting for the kernel…"));
+    else if (state.working) note.replaceChildren(...working);
+    else note.replaceChildren(...(state.problem ? [span("wb-refusal", ...prose(state.problem))] : []));
+  });
+  return { element: made };
 }

@@ -1,6 +1,17 @@
 """The views: a live dashboard, and a player for recorded runs."""
 
 from workbench.widgets.live import Dashboard, Log, Source, dashboard
-from workbench.widgets.replay import Player, player
+from workbench.widgets.replay import Player, comparison, player
+from workbench.widgets.what_if import Choice, Predictor
 
-__all__ = ["Dashboard", "Log", "Player", "Source", "dashboard", "player"]
+__all__ = [
+    "Choice",
+    "Dashboard",
+    "Log",
+    "Player",
+    "Predictor",
+    "Source",
+    "comparison",
+    "dashboard",
+    "player",
+]

@@ -1,6 +1,5 @@
 """What the dashboard and the player share: the state that the browser draws."""
 
-import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -9,9 +8,11 @@ import traitlets
 
 from workbench.views import assets
 from workbench.views.panels import PANELS, PICTURES, TABS
-from workbench.views.scene import Focus, Scene, Window
+from workbench.views.scene import Focus, Picture, Scene, Window
+from workbench.widgets.checks import checked_options, checked_selection, checked_zoom
 from workbench.widgets.library import library_id
 
+_DRAWN = {"panels", *(picture.name for picture in PICTURES)}
 _Pictures: Any = type(
     "_Pictures",
     (anywidget.AnyWidget,),
@@ -38,6 +39,8 @@ class View(_Pictures):  # type: ignore[misc]
     zoom: Any = traitlets.Any(None).tag(sync=True)
     selection: Any = traitlets.Dict().tag(sync=True)
     options: Any = traitlets.Dict().tag(sync=True)
+    # By picture, the error that kept it from being drawn.
+    _broken: Any = traitlets.Dict().tag(sync=True)
 
     def __init__(self, panels: str | Sequence[str] | None = None) -> None:
         self.set_trait("panels", list(chosen_panels(panels)))
@@ -45,12 +48,33 @@ class View(_Pictures):  # type: ignore[misc]
 
     @traitlets.validate("zoom")
     def _check_zoom(self, proposal: Any) -> list[float] | None:
-        if proposal.value is None:
-            return None
-        start, end = map(float, proposal.value)
-        if not -math.inf < start < end < math.inf:
-            raise ValueError(f"zoom needs a start before its end, in seconds, not {proposal.value}")
-        return [start, end]
+        return checked_zoom(proposal.value)
+
+    @traitlets.validate("selection")
+    def _check_selection(self, proposal: Any) -> dict[str, Any]:
+        return checked_selection(proposal.value)
+
+    @traitlets.validate("options")
+    def _check_options(self, proposal: Any) -> dict[str, Any]:
+        return checked_options(proposal.value)
+
+    def set_state(self, sync_data: dict[str, Any]) -> None:
+        """Take changes from a page. It may be out of date, and is then told the truth."""
+        for name, value in sync_data.items():
+            if self._accepts(name, value):
+                super().set_state({name: value})
+            elif name in self.keys:
+                self.send_state(name)
+
+    def _accepts(self, name: str, value: Any) -> bool:
+        # `set_state` would assign first and check later, and undoes only a `TraitError`.
+        if name in _DRAWN or name not in self.keys:
+            return False
+        try:
+            self.traits()[name]._validate(self, value)
+        except (ValueError, traitlets.TraitError):
+            return False
+        return True
 
     def _focus(self, time: float, whole: Window, **more: Any) -> Focus:
         zoom = self.zoom and tuple(self.zoom)
@@ -58,6 +82,8 @@ class View(_Pictures):  # type: ignore[misc]
 
     def _is_on_show(self, panel: str) -> bool:
         """A picture of no panel, such as that of the selected task, is part of every view."""
+        if panel == "header":
+            return "machine" not in self.panels
         has_tabs = not set(self.panels) <= set(TABS)
         is_closed = has_tabs and panel in TABS and panel != self.tab
         return not panel or (panel in self.panels and not is_closed)
@@ -66,18 +92,32 @@ class View(_Pictures):  # type: ignore[misc]
         self, scene: Scene, focus: Focus, changed: Collection[str] | None = None
     ) -> dict[str, Any]:
         """Draw all that is on show, or just what follows the `changed` fields of the focus."""
-        return {
-            picture.name: picture.draw(scene, focus) if self._is_on_show(picture.panel) else None
-            for picture in PICTURES
-            if changed is None
-            or not set(picture.follows).isdisjoint(changed)
-            or ("tab" in changed and picture.panel in TABS)
-        }
+        drawn: dict[str, Any] = {}
+        broken = dict(self._broken)
+        for picture in PICTURES:
+            if changed is None or _is_touched(picture, changed):
+                drawn[picture.name] = None
+                broken.pop(picture.name, None)
+                try:
+                    if self._is_on_show(picture.panel):
+                        drawn[picture.name] = picture.draw(*self._subject(picture, scene, focus))
+                except Exception as error:  # The other pictures are still worth seeing.
+                    broken[picture.name] = f"{type(error).__name__}: {error}"
+        return drawn | {"_broken": broken}
+
+    def _subject(self, picture: Picture, scene: Scene, focus: Focus) -> tuple[Scene, Focus]:
+        """Return what a picture is drawn from."""
+        return scene, focus
 
     def _publish(self, state: dict[str, Any]) -> None:
         with self.hold_sync():
             for name, value in state.items():
                 setattr(self, name, value)
+
+
+def _is_touched(picture: Picture, changed: Collection[str]) -> bool:
+    is_opened = "tab" in changed and picture.panel in TABS
+    return is_opened or not set(picture.follows).isdisjoint(changed)
 
 
 def chosen_panels(given: str | Sequence[str] | None) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 // Stands in for a widget's model and for the kernel behind it, which widgets/replay.py describes.
 
 import { timelineOf } from "./bars.js";
+import { eventsAround } from "./events.js";
 import { Instants } from "./instants.js";
 
 const SMOOTHING = 0.02; // Traffic is averaged over this share of the time on show.
@@ -16,12 +17,13 @@ export class LocalModel {
     this.listeners = {};
     this.columns = Math.ceil(Math.min(MOST_COLUMNS, MOST_CELLS / Math.max(run.lanes.length, 1)));
     const overview = timelineOf(run, [0, run.duration], this.columns);
-    this.state = { overview, time: 0, zoom: null, detail: null, _predicted: run.predicted };
+    this.state = { overview, time: 0, zoom: null, detail: null, _predicted: run.predicted, _end: run.duration };
   }
 
   get(name) {
     const { time, zoom } = this.state;
     if (name === "machine") return this.instants.at(time, SMOOTHING * (zoom ? zoom[1] - zoom[0] : this.run.duration));
+    if (name === "events") return eventsAround(this.run, time);
     return this.state[name];
   }
 
@@ -29,7 +31,7 @@ export class LocalModel {
   set(name, value) {
     this.state[name] = value;
     if (name === "zoom") this.state.detail = value && timelineOf(this.run, value, this.columns);
-    for (const changed of [name, "machine"]) this.listeners[`change:${changed}`]?.forEach((listener) => listener());
+    for (const changed of [name, "machine", "events"]) this.listeners[`change:${changed}`]?.forEach((listener) => listener());
   }
 
   on(event, listener) {

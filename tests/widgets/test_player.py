@@ -1,0 +1,200 @@
+"""Stepping, checks, what if and comparisons, as the kernel sees them."""
+
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from workbench.runs.trace import Outcome
+from workbench.views.scene import Picture
+from workbench.widgets import Predictor, player, view
+
+from .traces import NAN, dense_trace, make_trace, task
+
+FORM = {"scheduler": "eager", "cpus": 1, "devices": {"cuda": 2}, "memory_limit": ""}
+
+
+def small_trace():
+    tasks = [task(1, 3), task(2, 5, worker=1, codelet=1, outcome=Outcome.FAILED), task(NAN, NAN)]
+    return make_trace(8.0, tasks, [(0, 0, 1, 64, 1.5, 2)])
+
+
+def four_seconds_of_work():
+    """Four independent tasks on one CPU worker."""
+    return wb.Run(make_trace(4.0, [task(i, i + 1) for i in range(4)]))
+
+
+def tell(widget, **message):
+    """Send what the page would, and wait for the threads that it starts."""
+    widget._handle_custom_msg(message, [])
+    join_threads()
+
+
+def join_threads():
+    for thread in threading.enumerate():
+        if thread.name in ("workbench-what-if", "workbench-explanation"):
+            thread.join()
+
+
+def test_it_opens_while_a_task_runs():
+    widget = player(make_trace(100.0, [task(80, 81), task(90, 92), task(95, 96)]))
+    assert (widget.time, widget.machine["counts"]["running"]) == (91, 1)
+
+
+def test_stepping_visits_each_start_and_end_once():
+    widget = player(small_trace())
+    widget.time = 0
+    visited = [widget.step() or widget.time for _ in range(6)]
+    assert visited == [1, 1.5, 2, 3, 5, 5]
+    assert widget.events["here"] == ["shift (task 101) fails on cuda:0"]
+    widget.step(-2)
+    assert widget.events["here"] == [
+        "transfer of x ends, host → cuda:0",
+        "shift (task 101) starts on cuda:0",
+    ]
+    widget.step(-99)
+    assert widget.time == 1
+
+
+def test_the_page_is_told_every_event_within_what_is_covered():
+    trace = dense_trace(1000, cpus=1)
+    widget = player(trace)
+    first, last = widget.events["covers"]
+    every = sorted({*trace.tasks["start"], *trace.tasks["end"]})
+    assert first < widget.time < last
+    assert widget.events["times"] == [time for time in every if first <= time <= last]
+    widget.time = 0
+    assert widget.events["covers"][0] is None
+
+
+def test_a_view_without_the_machine_still_counts_tasks():
+    widget = player(small_trace(), "timeline")
+    widget.time = 2.5
+    assert widget.tally["counts"]["running"] == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "problem"),
+    [
+        ("selection", {"task": "100"}, "selection is"),
+        ("selection", {"array": 0, "box": [1, 2]}, "selection is"),
+        ("selection", {"tusk": 100}, "selection is"),
+        ("selection", {"task": 7}, "no task 7"),
+        ("selection", {"array": 7, "box": []}, "no array 7"),
+        ("selection", {"task": 100, "run": 0}, "none of them"),
+        ("options", {"critical_path": NAN}, "plain values"),
+        ("zoom", 3, "start, end"),
+    ],
+)
+def test_what_makes_no_sense_raises_in_python_and_is_ignored_from_a_page(name, value, problem):
+    widget = player(small_trace())
+    before = getattr(widget, name)
+    with pytest.raises(ValueError, match=problem):
+        setattr(widget, name, value)
+    widget.set_state({name: value, "time": 7, "machine": {}})
+    assert (getattr(widget, name), widget.machine["time"]) == (before, 7)
+
+
+def test_an_error_in_one_picture_is_reported_and_spares_the_others(monkeypatch):
+    fragile = Picture("events", "", lambda scene, focus: {"": 1 / (focus.time - 2)}, ("time",))
+    others = [picture for picture in view.PICTURES if picture.name != "events"]
+    monkeypatch.setattr(view, "PICTURES", [fragile, *others])
+    widget = player(small_trace())
+    widget.time = 2
+    assert "ZeroDivisionError" in widget._broken["events"]
+    assert (widget.events, widget.machine["time"]) == (None, 2)
+    widget.time = 3
+    assert widget._broken == {}
+
+
+def test_a_large_run_is_explained_when_asked():
+    run = wb.Run(dense_trace(60_000, cpus=1))
+    widget = run.replay()
+    assert widget._rows[0]["explanation"] is None
+    tell(widget, explain=widget._rows[0]["key"])
+    assert widget._rows[0]["explanation"] == run.explain()
+
+
+def test_a_prediction_is_that_of_simulate_and_the_axis_covers_the_longest():
+    run = four_seconds_of_work()
+    widget = run.replay()
+    wider = widget.what_if(cpus=4)
+    assert wider.makespan == run.simulate(machine=run.machine.edited(cpus=4)).makespan < 1.1
+    assert widget.predictions == {"dmdas, 4 CPU workers": wider}
+    assert [row["makespan"] for row in widget._rows] == [4, wider.makespan]
+
+    quick = wider.replay()
+    slow = quick.what_if(cpus=1)
+    quick.time = 99
+    assert quick.overview["end"] == quick.time >= slow.makespan > 3.9
+
+
+def test_a_choice_replaces_the_last_prediction_unless_that_is_kept():
+    widget = four_seconds_of_work().replay()
+    tell(widget, predict=FORM)
+    tell(widget, predict=FORM | {"cpus": 2})
+    assert list(widget.predictions) == ["eager, 2 CPU workers"]
+    tell(widget, keep=widget._rows[1]["key"])
+    tell(widget, predict=FORM | {"devices": {"cuda": 1}, "memory_limit": "1KiB"})
+    second = "eager, 1 cuda device, 1KiB per device"
+    assert list(widget.predictions) == ["eager, 2 CPU workers", second]
+    assert widget.predictions[second].machine.devices == ("cuda:0",)
+    for row in widget._rows[:2]:
+        tell(widget, remove=row["key"])
+    assert [row["name"] for row in widget._rows] == ["recorded", second]
+
+
+def test_the_panels_follow_the_selected_run_as_others_are_removed():
+    widget = four_seconds_of_work().replay()
+    widget.what_if(cpus=2), widget.what_if(cpus=4)
+    widget.time = 0.5
+    widget.selection = {"task": 101, "run": 1}
+    assert widget.machine["counts"]["running"] == 4
+    tell(widget, remove=widget._rows[1]["key"])
+    assert (widget.selection, widget.machine["counts"]["running"]) == ({"task": 101, "run": 0}, 4)
+    tell(widget, remove=widget._rows[1]["key"])
+    assert (widget.selection, widget.machine["counts"]["running"]) == ({}, 1)
+
+
+def test_a_choice_that_cannot_be_predicted_says_why():
+    widget = four_seconds_of_work().replay()
+    tell(widget, predict=FORM | {"memory_limit": "plenty"})
+    assert "such as '512MiB'" in widget._form["problem"]
+    tell(widget, predict=FORM | {"cpus": 0})
+    assert "scale" in widget._form["problem"]
+    assert (widget._form["working"], widget.predictions) == (False, {})
+    with pytest.raises(wb.NoWorkerError):
+        widget.what_if(cpus=0)
+
+
+def test_a_newer_choice_ends_a_simulation_that_is_under_way():
+    trace, began = small_trace(), threading.Event()
+
+    def predict(choice, checkpoint):
+        while choice.cpus == 2:
+            began.set()
+            checkpoint()
+        return choice.cpus, replace(trace, scheduler="eager")
+
+    widget = player(trace, predictor=Predictor(["eager"], "eager", predict))
+    widget._handle_custom_msg({"predict": FORM | {"cpus": 2}}, [])
+    began.wait()
+    assert widget._form["working"]
+    tell(widget, predict=FORM | {"cpus": 3})
+    assert (list(widget.predictions.values()), widget._form["working"]) == ([3], False)
+
+
+def test_a_comparison_shows_runs_from_their_first_activity_with_its_figures():
+    early, late = (wb.Run(make_trace(at + 2.0, [task(at, at + 2)])) for at in (1, 50))
+    comparison = wb.compare(early=early, late=late)
+    data, _ = comparison._repr_mimebundle_()
+    widget = comparison._view
+    assert data["application/vnd.jupyter.widget-view+json"]["model_id"] == widget.model_id
+    assert data["text/plain"] == str(comparison)
+    assert widget._figures[:2] == [["", "early", "late"], ["makespan", "2 s", "2 s"]]
+    assert widget.overview["end"] == 2
+    widget.selection, widget.time = {"task": 100, "run": 0}, 1.0
+    assert widget.machine["counts"]["running"] == 1
+    assert np.array_equal(late._trace.tasks["start"], [50])
