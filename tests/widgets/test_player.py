@@ -72,7 +72,7 @@ def test_the_page_is_told_every_event_within_what_is_covered():
 def test_a_view_without_the_machine_still_counts_tasks():
     widget = player(small_trace(), "timeline")
     widget.time = 2.5
-    assert widget.tally["counts"]["running"] == 2
+    assert widget.machine["counts"]["running"] == 2
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.runs.trace import Outcome, Trace
 from workbench.views.bars import Floats
-from workbench.views.machine import array_name, counts_at
+from workbench.views.machine import array_name
 from workbench.views.scene import Focus, Picture, Scene
 
 # The browser is told this many on either side, so that it steps without waiting for the kernel.
@@ -83,12 +83,4 @@ def _events(scene: Scene, focus: Focus) -> Events | None:
     return Events(time=focus.time, times=nearby, covers=covers, here=here)
 
 
-def _tally(scene: Scene, focus: Focus) -> dict[str, object]:
-    return {"time": focus.time, "counts": counts_at(scene.trace, focus.time)}
-
-
-PICTURES = (
-    Picture("events", "", _events, ("time",)),
-    # The machine's picture has the counts too, so this is for the views without it.
-    Picture("tally", "header", _tally, ("time",)),
-)
+PICTURES = (Picture("events", "", _events, ("time",)),)

@@ -51,14 +51,22 @@ export class Stage {
     }
   }
 
-  /** The stage of the panels that show one run of several: what they select is of that run. */
+  /** The stage of the panels that show one run of several. To them, it is the only one. */
   ofShownRun() {
+    const whole = this.model;
+    const get = (name) => {
+      if (name !== "selection") return whole.get(name);
+      const { run, ...selection } = whole.get(name) ?? {};
+      return selection;
+    };
     const set = (name, value) => {
-      const run = (this.model.get("_shown") ?? 0) - 1;
+      const run = (whole.get("_shown") ?? 0) - 1;
       const isOfOther = name === "selection" && run >= 0 && Object.keys(value).length;
       this.set(name, isOfOther ? { ...value, run } : value);
     };
-    return Object.assign(Object.create(this), { set });
+    const pass = (method) => (...given) => whole[method](...given);
+    const model = { get, on: pass("on"), send: pass("send"), isLocal: whole.isLocal };
+    return Object.assign(Object.create(this), { model, set });
   }
 
   set(name, value) {

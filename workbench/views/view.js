@@ -51,8 +51,8 @@ function mountHeader(stage) {
   const [status, counts, problem] = ["status", "counts", "problem"].map((name) => div(`wb-${name}`));
   problem.setAttribute("role", "alert");
   stage.onFault = stage.watch(["problem", "_broken"], () => problem.replaceChildren(...problemsOf(stage).map((text) => div("", text))));
-  stage.watch(["machine", "tally", "status", "forgotten", "zoom", "_rows", "_shown"], () => {
-    const state = model.get("machine") ?? model.get("tally");
+  stage.watch(["machine", "status", "forgotten", "zoom", "_rows", "_shown"], () => {
+    const state = model.get("machine");
     if (!stage.isPlayer) status.replaceChildren(...drawLiveStatus(model));
     if (!state) return;
     if (stage.isPlayer) status.replaceChildren(...drawClock(model, state.time));

@@ -172,7 +172,7 @@ class Player(View):
         self._publish(self._pictures(first.scene, focus, changed) | {"_predicted": predicted})
 
     def _subject(self, picture: Picture, scene: Scene, focus: Focus) -> tuple[Scene, Focus]:
-        if picture.panel == "timeline":
+        if picture.panel == "timeline" or "others" in picture.follows:
             return scene, focus
         shown = self._runs[self._shown]
         selection = _without_run(focus.selection)

@@ -82,8 +82,6 @@ class View(_Pictures):  # type: ignore[misc]
 
     def _is_on_show(self, panel: str) -> bool:
         """A picture of no panel, such as that of the selected task, is part of every view."""
-        if panel == "header":
-            return "machine" not in self.panels
         has_tabs = not set(self.panels) <= set(TABS)
         is_closed = has_tabs and panel in TABS and panel != self.tab
         return not panel or (panel in self.panels and not is_closed)
