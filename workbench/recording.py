@@ -41,7 +41,8 @@ def record(*, data: bool = False) -> Iterator[Run]:
             for trace in traces:
                 run._finish(trace)
                 run._calls = journal.finish(trace, interrupted=interrupted)
+                run._finish(replace(trace, scalars=run._calls.scalars))
         finally:
             observers.detach(executor.custody, journal)
         if data and run._calls:
-            run._finish(replace(traces[0], attachments=storage.store(run._calls)))
+            run._finish(replace(run._trace, attachments=storage.store(run._calls)))

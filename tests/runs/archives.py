@@ -78,8 +78,8 @@ def full_trace():
 
 
 def assert_same(first, second):
-    for name, value in vars(first).items():
-        other = getattr(second, name)
+    for name in vars(first).keys() - {"scalars"}:  # No file has those.
+        value, other = getattr(first, name), getattr(second, name)
         assert value.tobytes() == other.tobytes() if name in TABLES else value == other, name
 
 

@@ -44,7 +44,7 @@ def chain(count):
 
 def test_every_field_of_a_run_survives(path):
     trace = replace(full_trace(), from_starpu=True)
-    for field in fields(Trace):
+    for field in (field for field in fields(Trace) if field.compare):
         value = getattr(trace, field.name)
         assert len(value) if field.name in TABLES else value, f"give full_trace some {field.name}"
         assert field.default is MISSING or value != field.default

@@ -29,7 +29,7 @@ _HEADER = codec.record(
         **{
             name: field
             for name, field in codec.fields_of(Trace).items()
-            if name not in (*_TABLES, "attachments")
+            if name not in (*_TABLES, "attachments", "scalars")
         },
         "array_patterns": Field(tuple[ArrayInfo, ...]),
         "array_names": Field(tuple[str, ...]),

@@ -3,6 +3,8 @@
 Times are the serial numbers of the recording's rows. All else is referred to by its index.
 """
 
+import struct
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -137,6 +139,21 @@ class Program:
     problem: str = ""
     # A scheduler of the user's own, in the process that recorded it.
     policy: Policy | None = None
+
+    def scalars(self, time: int) -> dict[str, object]:
+        """Return by name what a call was given other than data."""
+        for series in self.series:
+            words = series.words()
+            row = bisect_left(words[:, 0], time)
+            if row < len(words) and words[row, 0] == time:
+                given = struct.unpack(f"=q{series.format}", words[row].tobytes())[3:]
+                parameters = self.codelets[series.codelet].parameters
+                return {
+                    parameter.name: self.values[word] if kind == "value" else NUMBERS[kind](word)
+                    for parameter, kind, word in zip(parameters, series.kinds, given, strict=True)
+                    if parameter.mode is None and (kind == "value" or kind in NUMBERS)
+                }
+        return {}
 
     def times(self) -> Array:
         """Return the times of the calls, series after series."""

@@ -1,6 +1,6 @@
 """The tables of a run. The live view, a recording, a file and a prediction are all a `Trace`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -194,3 +194,5 @@ class Trace:
     from_starpu: bool = False
     # What running it again takes, by name. Nothing else looks inside.
     attachments: Mapping[str, bytes | memoryview] = field(default_factory=dict)
+    # Returns a task's scalar arguments by name, in the process that recorded it. No file has them.
+    scalars: Callable[[int], Mapping[str, object]] | None = field(default=None, compare=False)
