@@ -40,6 +40,6 @@ def dense_trace(count, *, cpus):
     """`count` tasks in one second, each filling the first half of its turn on its worker."""
     turn, worker = np.divmod(np.arange(count), cpus)
     rows = np.zeros(count, tables.TASK)
-    rows["worker"], rows["outcome"] = worker, Outcome.DONE
+    rows["worker"], rows["outcome"], rows["recipe"] = worker, Outcome.DONE, -1
     rows["start"], rows["end"] = turn * cpus / count, (turn + 0.5) * cpus / count
     return make_trace(1.0, rows, cpus=cpus)

@@ -37,7 +37,7 @@ class GraphPanel {
   constructor(stage) {
     this.model = stage.model;
     this.nodes = [];
-    this.states = span("wb-keys wb-states");
+    this.states = span("wb-keys wb-task-states");
     this.legend = span("wb-keys");
     this.note = div("wb-muted wb-graph-note");
     this.scroller = div("wb-scroller");
@@ -119,9 +119,9 @@ class GraphPanel {
 
   select() {
     const { task, run } = this.model.get("selection") ?? {};
-    for (const old of this.scroller.querySelectorAll(".wb-chosen")) old.classList.remove("wb-chosen");
+    for (const old of this.scroller.querySelectorAll(".wb-picked")) old.classList.remove("wb-picked");
     const node = this.nodes.find((each) => each.mark && each.id === task && run === undefined);
-    for (const part of node ? [node.group, ...node.edges] : []) part.classList.add("wb-chosen");
+    for (const part of node ? [node.group, ...node.edges] : []) part.classList.add("wb-picked");
     const { scrollLeft, clientWidth } = this.scroller;
     if (node && node.x !== this.revealed && Math.abs(node.x - scrollLeft - clientWidth / 2) > clientWidth / 2) {
       this.scroller.scrollLeft = node.x - clientWidth / 2;

@@ -42,12 +42,17 @@ function andMore({ count, shown }) {
   return count > shown.length ? span("wb-muted", `and ${formatCount(count - shown.length)} more`) : "";
 }
 
-function drawArguments(list, select) {
+function drawArguments([list, scalars], select) {
   const drawRow = (each) => {
     const data = button("wb-chip", named(each.data + each.region), () => select(each.tile));
-    return [named(each.parameter), span("wb-muted", each.mode), data, span("wb-muted wb-clipped", span("wb-shape", each.shape)), span("wb-bytes", formatBytes(each.bytes))];
+    return [named(each.parameter), span("wb-muted", each.mode), data, span("wb-muted wb-clipped", span("wb-extent", each.shape)), span("wb-amount", formatBytes(each.bytes))];
   };
-  return [div("wb-heading", "Arguments"), list.count ? div("wb-arguments", ...list.shown.flatMap(drawRow)) : span("wb-muted", "The run lists no data for it."), andMore(list)];
+  return [
+    div("wb-heading", "Arguments"),
+    list.count ? div("wb-arguments", ...list.shown.flatMap(drawRow)) : span("wb-muted", "The run lists no data for it."),
+    andMore(list),
+    div("wb-keys wb-scalars", ...scalars.map(([name, value]) => span("wb-key", named(`${name} = ${value}`)))),
+  ];
 }
 
 function drawDependencies([before, after], select) {
@@ -92,7 +97,7 @@ export function mountInspector(stage) {
     section("wb-keys wb-wide", all, drawFacts),
     section("wb-placement", (task) => [task.placement, task.colour, task.end !== null && task.waits.running, task.predicted], drawPlacement),
     section("wb-waits", all, drawWaits),
-    section("", (task) => task.arguments, (list) => drawArguments(list, select)),
+    section("", (task) => [task.arguments, task.scalars], (lists) => drawArguments(lists, select)),
     section("", (task) => [task.before, task.after], (lists) => drawDependencies(lists, select)),
     section("wb-source wb-wide", (task) => task.source, drawSource),
   ];

@@ -10,7 +10,7 @@ from workbench.runs.trace import Outcome, Trace
 from workbench.views.codelets import variant_name, variant_of
 from workbench.views.colours import CODELET_COLOURS
 from workbench.views.graph_edges import Edges
-from workbench.views.inspector_arguments import arguments
+from workbench.views.inspector_arguments import arguments, scalars
 from workbench.views.inspector_placement import placement
 from workbench.views.inspector_waits import waits
 from workbench.views.scene import Focus, Picture, Scene
@@ -58,6 +58,7 @@ def inspect(scene: Scene, focus: Focus) -> dict[str, Any] | None:
         "iteration": ", ".join(map(str, iterations[:4].tolist())),
         "flops": _finite(task["flops"]) or 0.0,
         "arguments": {"count": len(accesses), "shown": arguments(trace, accesses, shown)},
+        "scalars": scalars(trace, task_id),
         "before": _dependencies(trace, edges, row, forward=False),
         "after": _dependencies(trace, edges, row, forward=True),
         "waits": waits(trace, row, float(edges.ready(np.array([row]))[0])),

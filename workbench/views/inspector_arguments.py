@@ -2,8 +2,11 @@
 
 import ast
 import re
+import reprlib
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from workbench.analysis.tables import format_box
 from workbench.boxes import extent, volume
@@ -38,6 +41,14 @@ def arguments(trace: Trace, accesses: Table, variant: VariantInfo | None) -> lis
             }
         )
     return described
+
+
+def scalars(trace: Trace, task: int) -> list[tuple[str, str]]:
+    given = trace.scalars(task) if trace.scalars else {}
+    return [
+        (name, str(value) if isinstance(value, np.number | np.bool_) else reprlib.repr(value)[:80])
+        for name, value in list(given.items())[:MOST_ARGUMENTS]
+    ]
 
 
 def _names(trace: Trace, ran: VariantInfo, modes: Sequence[str]) -> list[str] | None:

@@ -43,10 +43,10 @@ export function drawPlacement([{ why, options }, colour, took, predicted]) {
       option.missing ? `${formatBytes(option.missing)} to fetch` : "",
     ];
     return div(
-      `wb-option${option.chosen ? " wb-chosen" : ""}`,
+      `wb-option${option.chosen ? " wb-picked" : ""}`,
       element(option.chosen ? "b" : "span", "", `${option.chosen ? "✓ " : ""}${option.node}`),
       drawStack(ESTIMATES, option, longest, colour),
-      span("wb-bytes", formatSeconds(option.finish)),
+      span("wb-amount", formatSeconds(option.finish)),
       div("wb-keys", ...drawKeys(ESTIMATES, option, colour), ...notes.filter(Boolean).map((note) => span("wb-muted", `(${note})`))),
     );
   };
