@@ -1,19 +1,22 @@
 """The timeline of a trace: which stretch of time to show, and the bars to draw in it."""
 
 from itertools import zip_longest
-from typing import TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.runs.trace import Outcome, Table, Trace
-from workbench.views.bars import Bars, Floats, Indices, merge, sum_by
+from workbench.views.bars import Bars, Floats, Indices, Intervals, packed, sum_by
 from workbench.views.colours import CODELET_COLOURS
 from workbench.views.machine import array_name, links_of
 from workbench.views.scene import Focus, Picture, Scene, Window
+from workbench.views.timeline_charts import charts
+from workbench.views.timeline_marks import critical_path, outline
 
 COLUMNS = 1000
 MAX_CELLS = 8000  # Many lanes get fewer columns each, which bounds a message.
+LEGEND_ENTRIES = 20
 QUIET_SECONDS = 2.0  # A longer gap ends a burst of activity.
 SHORTEST_WINDOW = 1e-6
 
@@ -36,15 +39,31 @@ class Codelet(TypedDict):
 
 
 class Timeline(TypedDict):
-    """`tasks` and `transfers` are columns with a row per bar, as `columns.js` reads them."""
+    """`tasks` and `transfers` are columns with a row per bar, as `columns.js` reads them.
+
+    The window has `count` tasks of `kinds` codelets. Those that no bar or legend shows are not
+    among `codelets`.
+    """
 
     start: float
     end: float
     lanes: list[Lane]
+    count: int
+    kinds: int
     codelets: list[Codelet]
     arrays: dict[str, str]
     tasks: dict[str, bytes]
     transfers: dict[str, bytes]
+
+
+class _Lanes(NamedTuple):
+    """A trace in the order in which it is drawn. `codelet` and `outcome` are by the trace's row."""
+
+    names: list[str]
+    tasks: Intervals
+    transfers: Intervals
+    codelet: Indices
+    outcome: NDArray[np.int8]
 
 
 def whole(trace: Trace) -> Window:
@@ -74,37 +93,8 @@ def latest_burst(trace: Trace) -> Window:
 
 def timeline(trace: Trace, window: Window) -> Timeline:
     """Lay out what overlaps `window`, in a lane per worker and then a lane per link."""
-    links = links_of(trace)
-    workers = len(trace.workers)
-    columns = min(COLUMNS, MAX_CELLS // max(workers + len(links), 1))
-
-    tasks = trace.tasks
-    rows, start, end = _within(window, tasks, trace, started(tasks))
-    worker, codelet = (tasks[name][rows].astype(np.intp) for name in ("worker", "codelet"))
-    outcome = tasks["outcome"][rows]
-    bars = merge(worker, start, end, codelet, window=window, columns=columns)
-    seconds = np.minimum(end, window[1]) - np.maximum(start, window[0])
-    busy = sum_by(worker, seconds, workers) / (window[1] - window[0])
-
-    shares = [min(share, 1.0) for share in busy.tolist()]
-    lanes = [
-        Lane(name=name, busy=share) for name, share in zip_longest(lane_names(trace, links), shares)
-    ]
-    transfers, arrays = _transfers(trace, links, window, columns)
-    return Timeline(
-        start=window[0],
-        end=window[1],
-        lanes=lanes,
-        codelets=_legend(trace, codelet, seconds),
-        arrays=arrays,
-        tasks=_pack(bars, window)
-        | {
-            "id": _bytes(tasks["id"][rows[bars.member]], "<f8"),
-            "failed": _bytes(bars.total(outcome == Outcome.FAILED), "<u4"),
-            "running": _bytes(bars.total(outcome == Outcome.RUNNING) > 0, "u1"),
-        },
-        transfers=transfers,
-    )
+    scene = Scene(trace)
+    return _lay_out(scene, window, _columns([scene]))
 
 
 def lane_names(trace: Trace, links: list[tuple[int, int]]) -> list[str]:
@@ -122,33 +112,6 @@ def link_lanes(trace: Trace, links: list[tuple[int, int]]) -> Indices:
     return lanes
 
 
-def _transfers(
-    trace: Trace, links: list[tuple[int, int]], window: Window, columns: int
-) -> tuple[dict[str, bytes], dict[str, str]]:
-    """Return the bars of the links' lanes, and the names of the arrays in them."""
-    table = trace.transfers
-    rows, start, end = _within(window, table, trace, ~np.isnan(table["start"]))
-    lanes = link_lanes(trace, links)[rows]
-    bars = merge(lanes, start, end, np.zeros_like(lanes), window=window, columns=columns)
-    array = table["array"][rows[bars.member]]
-    packed = _pack(bars, window) | {
-        "array": _bytes(array, "<f8"),
-        "bytes": _bytes(bars.total(table["bytes"][rows]), "<f8"),
-    }
-    return packed, {str(each): array_name(trace, each) for each in np.unique(array).tolist()}
-
-
-def _legend(trace: Trace, codelet: Indices, seconds: Floats) -> list[Codelet]:
-    counts = np.bincount(codelet)
-    totals = sum_by(codelet, seconds, len(counts))
-    shown = np.flatnonzero(counts).tolist()
-    names = [trace.codelets[index] for index in shown]
-    return [
-        Codelet(index=i, name=name, colour=colour, count=int(counts[i]), seconds=float(totals[i]))
-        for i, name, colour in zip(shown, names, CODELET_COLOURS.of(names), strict=True)
-    ]
-
-
 def started(tasks: Table) -> NDArray[np.bool_]:
     ran: NDArray[np.bool_] = ~np.isnan(tasks["start"])
     ran &= (tasks["codelet"] >= 0) & (tasks["worker"] >= 0)
@@ -162,40 +125,132 @@ def ends_of(table: Table, trace: Trace) -> Floats:
     return ends
 
 
-def _within(
-    window: Window, table: Table, trace: Trace, begun: NDArray[np.bool_]
-) -> tuple[Indices, Floats, Floats]:
-    """Return the indices, starts and ends of the rows that overlap `window`."""
-    start, end = table["start"], ends_of(table, trace)
-    rows = np.flatnonzero(begun & (start <= window[1]) & (end >= window[0]))
-    return rows, start[rows], end[rows]
+def _lanes(trace: Trace) -> _Lanes:
+    tasks, moves, links = trace.tasks, trace.transfers, links_of(trace)
+    worker = np.where(started(tasks), tasks["worker"], -1)
+    link = np.where(np.isnan(moves["start"]), -1, link_lanes(trace, links))
+    return _Lanes(
+        names=lane_names(trace, links),
+        tasks=Intervals.of(worker, tasks["start"], ends_of(tasks, trace)),
+        transfers=Intervals.of(link, moves["start"], ends_of(moves, trace)),
+        codelet=tasks["codelet"].astype(np.intp),
+        outcome=tasks["outcome"].astype(np.int8),
+    )
 
 
-def _pack(bars: Bars, window: Window) -> dict[str, bytes]:
+def _columns(scenes: list[Scene]) -> int:
+    lanes = sum(len(scene.index(_lanes).names) for scene in scenes)
+    return max(min(COLUMNS, MAX_CELLS * min(len(scenes), 2) // max(lanes, 1)), 1)
+
+
+def _lay_out(
+    scene: Scene, window: Window, columns: int, critical: NDArray[np.bool_] | None = None
+) -> Timeline:
+    trace, lanes = scene.trace, scene.index(_lanes)
+    tasks = lanes.tasks.within(window)
+    codelet, outcome = lanes.codelet[tasks.row], lanes.outcome[tasks.row]
+    bars = Bars(tasks, window, columns)
+    kind = bars.dominant(codelet)
+    drawn = _pack(bars, kind, window) | {
+        "id": packed(trace.tasks["id"][bars.row], "<f8"),
+        "failed": packed(bars.total(outcome == Outcome.FAILED.value), "<u4"),
+        "running": packed(bars.total(outcome == Outcome.RUNNING.value) > 0, "u1"),
+    }
+    if critical is not None:
+        drawn["critical"] = packed(bars.total(critical[tasks.row]), "<u4")
+
+    seconds = np.minimum(tasks.end, window[1])
+    seconds -= np.maximum(tasks.start, window[0])
+    edges = np.searchsorted(tasks.lane, np.arange(1, len(trace.workers) + 1, dtype=np.int16))
+    # Beside a longer run, the time after this one's end is not its workers' idleness.
+    lasts = max(min(window[1], trace.duration) - window[0], 1e-12)
+    shares = [min(float(own.sum()) / lasts, 1.0) for own in np.split(seconds, edges)[:-1]]
+    counts = np.bincount(codelet)
+    transfers, arrays = _transfers(trace, lanes.transfers.within(window), window, columns)
+    return Timeline(
+        start=window[0],
+        end=window[1],
+        lanes=[Lane(name=name, busy=share) for name, share in zip_longest(lanes.names, shares)],
+        count=len(codelet),
+        kinds=int(np.count_nonzero(counts)),
+        codelets=_legend(trace, counts, sum_by(codelet, seconds, len(counts)), kind),
+        arrays=arrays,
+        tasks=drawn,
+        transfers=transfers,
+    )
+
+
+def _transfers(
+    trace: Trace, moves: Intervals, window: Window, columns: int
+) -> tuple[dict[str, bytes], dict[str, str]]:
+    """Return the bars of the links' lanes, and the names of the arrays in them."""
+    bars = Bars(moves, window, columns)
+    array = trace.transfers["array"][bars.row]
+    drawn = _pack(bars, np.zeros_like(array), window) | {
+        "array": packed(array, "<f8"),
+        "bytes": packed(bars.total(trace.transfers["bytes"][moves.row]), "<f8"),
+    }
+    return drawn, {str(each): array_name(trace, each) for each in set(array.tolist())}
+
+
+def _legend(trace: Trace, counts: Indices, totals: Floats, drawn: Indices) -> list[Codelet]:
+    wanted = np.zeros(len(counts), bool)
+    wanted[drawn] = wanted[np.argsort(-totals)[:LEGEND_ENTRIES]] = True
+    shown = np.flatnonzero(wanted & (counts > 0)).tolist()
+    names = [trace.codelets[index] for index in shown]
+    return [
+        Codelet(index=i, name=name, colour=colour, count=int(counts[i]), seconds=float(totals[i]))
+        for i, name, colour in zip(shown, names, CODELET_COLOURS.of(names), strict=True)
+    ]
+
+
+def _pack(bars: Bars, kind: Indices, window: Window) -> dict[str, bytes]:
     return {
-        "lane": _bytes(bars.lane, "<u2"),
+        "lane": packed(bars.lane, "<u2"),
         # Measured from the window's start, single precision is far finer than a pixel.
-        "start": _bytes(bars.start - window[0], "<f4"),
-        "end": _bytes(bars.end - window[0], "<f4"),
-        "kind": _bytes(bars.kind, "<u4"),
-        "count": _bytes(bars.count, "<u4"),
-        "busy": _bytes(bars.busy, "<f4"),
+        "start": packed(bars.start - window[0], "<f4"),
+        "end": packed(bars.end - window[0], "<f4"),
+        "kind": packed(kind, "<u4"),
+        "count": packed(bars.count, "<u4"),
+        "busy": packed(bars.busy, "<f4"),
     }
 
 
-def _bytes(column: NDArray[np.generic], dtype: str) -> bytes:
-    return column.astype(dtype).tobytes()
+def _runs(scene: Scene, focus: Focus, window: Window) -> dict[str, Any]:
+    """Draw the scene, with the other runs under `others`."""
+    runs = [(focus.name, scene), *focus.others]
+    columns = _columns([each for _, each in runs])
+    drawn = []
+    for name, each in runs:
+        facts: dict[str, Any] = {"name": name, "predicted": each.trace.predicted}
+        critical = None
+        if focus.options.get("critical_path"):
+            path = each.detailed.index(critical_path)
+            critical = np.isin(each.trace.tasks["id"], path.ids)
+            facts["critical"] = {"count": len(path.ids), "seconds": path.seconds}
+        if focus.others:
+            facts |= {"duration": each.trace.duration, "makespan": each.index(_makespan)}
+        facts["charts"] = charts(each, window, columns)
+        drawn.append({**_lay_out(each, window, columns, critical), **facts})
+    return drawn[0] | {"others": drawn[1:]}
 
 
-def _overview(scene: Scene, focus: Focus) -> Timeline:
-    return timeline(scene.trace, focus.whole)
+def _makespan(trace: Trace) -> float:
+    tasks = trace.tasks
+    timed = started(tasks) & ~np.isnan(tasks["end"])
+    return float(tasks["end"][timed].max() - tasks["start"][timed].min()) if timed.any() else 0.0
 
 
-def _detail(scene: Scene, focus: Focus) -> Timeline | None:
-    return timeline(scene.trace, focus.zoom) if focus.zoom else None
+def _overview(scene: Scene, focus: Focus) -> dict[str, Any]:
+    return _runs(scene, focus, focus.whole)
+
+
+def _detail(scene: Scene, focus: Focus) -> dict[str, Any] | None:
+    return _runs(scene, focus, focus.zoom) if focus.zoom else None
 
 
 PICTURES = (
-    Picture("overview", "timeline", _overview),
-    Picture("detail", "timeline", _detail, ("zoom",)),
+    Picture("overview", "timeline", _overview, ("whole", "name", "others", "options")),
+    Picture("detail", "timeline", _detail, ("zoom", "name", "others", "options")),
+    Picture("outline", "timeline", outline, ("selection", "others")),
 )

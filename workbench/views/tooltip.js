@@ -1,4 +1,4 @@
-// What the timeline says about the bar under the pointer.
+// What the timeline says about the bar or the chart under the pointer.
 
 import { div, element, span, swatch } from "./dom.js";
 import { formatBytes, formatCount, formatInstant, formatSeconds, formatShare } from "./format.js";
@@ -36,15 +36,35 @@ function transferFacts(bar, name) {
   ];
 }
 
-export function describeBar(bar, timeline, pixelSeconds) {
-  const [title, ...facts] = bar.isTask
-    ? taskFacts(bar, bar.name)
-    : transferFacts(bar, timeline.arrays[bar.array]);
+function card(title, facts) {
+  return [title, div("wb-facts", ...facts.flatMap(([name, value]) => [span("wb-muted", name), span("", value)]))];
+}
+
+export function describeBar(bar, run, pixelSeconds) {
+  const [title, ...facts] = bar.isTask ? taskFacts(bar, bar.name) : transferFacts(bar, run.arrays[bar.array]);
   facts.push(["start", formatInstant(bar.start, bar.end, pixelSeconds)]);
-  facts.push(["on", timeline.lanes[bar.lane].name]);
-  if (bar.isTask && bar.count === 1) facts.push(...(timeline.moreFacts?.(bar) ?? []));
-  return [
-    div("", swatch(bar.colour), element("b", "", title)),
-    div("wb-facts", ...facts.flatMap(([name, value]) => [span("wb-muted", name), span("", value)])),
-  ];
+  facts.push(["on", run.lanes[bar.lane].name]);
+  if (bar.isTask && bar.count === 1) facts.push(...(run.moreFacts?.(bar) ?? []));
+  return card(div("", swatch(bar.colour), element("b", "", title)), facts);
+}
+
+export function formatLevel(chart, value) {
+  return chart.unit === "bytes" ? formatBytes(value) : formatCount(value, "task");
+}
+
+/** A chart's value at `time`, or its least and most where it changes within a pixel. */
+export function describeLevel(chart, time, pixelSeconds) {
+  const [from, to] = [time - pixelSeconds / 2, time + pixelSeconds / 2];
+  const values = chart.steps.filter((step) => step.last >= from && step.first <= to).flatMap(({ low, high }) => [low, high]);
+  const before = chart.steps.findLast((step) => step.last < from);
+  if (before) values.push(before.value);
+  if (!values.length) return null;
+  const [low, high] = [Math.min, Math.max].map((pick) => formatLevel(chart, pick(...values)));
+  const least = chart.unit === "bytes" ? low : formatCount(Math.min(...values));
+  return card(element("b", "", low === high ? high : `${least} to ${high}`), [
+    ["of", chart.name],
+    ["at", formatInstant(time, time, pixelSeconds)],
+    ["peak", formatLevel(chart, chart.peak)],
+    ...(chart.limit ? [["limit", formatBytes(chart.limit)]] : []),
+  ]);
 }

@@ -41,6 +41,10 @@ function packBars(bars, names) {
   return Object.fromEntries(["lane", "start", "end", "kind", "count", "busy", ...names].map(column));
 }
 
+function packSteps(steps) {
+  return Object.fromEntries(Object.entries(steps).map(([name, values]) => [name, new COLUMN_TYPES[name](values)]));
+}
+
 function taskBars(run, window, columns) {
   const { kind, outcome, critical, id } = run.tasks;
   const [failed, running] = ["failed", "running"].map((name) => run.outcomes.indexOf(name));
@@ -56,7 +60,7 @@ function taskBars(run, window, columns) {
     if (bar.count === 1) bar.kind = own;
     if (outcome[row] === failed) bar.failed += 1;
     if (outcome[row] === running) bar.running = 1;
-    bar.critical |= critical[row];
+    bar.critical += critical[row];
     shares[own] = length + (owners[own] === bar ? shares[own] : 0);
     owners[own] = bar;
     if (shares[own] > shares[bar.kind]) bar.kind = own;
@@ -100,7 +104,12 @@ export function timelineOf(run, window, columns) {
     tasks,
     transfers: transferBars(run, window, columns),
     lanes: run.lanes.map((name, lane) => ({ name, busy: share(lane) })),
+    count: codelets.reduce((sum, each) => sum + each.count, 0),
+    kinds: codelets.length,
     arrays: run.arrays,
+    critical: run.critical,
+    charts: run.charts.map((chart) => ({ ...chart, steps: chart.steps && packSteps(chart.steps) })),
+    others: [],
     moreFacts: (bar) => argumentFacts(run, bar),
   };
 }

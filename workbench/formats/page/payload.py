@@ -18,9 +18,12 @@ from workbench.runs.graph import rows_of
 from workbench.runs.trace import Trace
 from workbench.views import machine
 from workbench.views.colours import CODELET_COLOURS
+from workbench.views.scene import Scene
 from workbench.views.timeline import lane_names, link_lanes, started, whole
+from workbench.views.timeline_charts import STEP_TYPES, charts
 
 Columns = dict[str, NDArray[Any]]
+CHART_COLUMNS = 4000  # The page has no finer steps to zoom into.
 
 
 def payload(trace: Trace, summary: Summary) -> Iterator[str]:
@@ -29,6 +32,8 @@ def payload(trace: Trace, summary: Summary) -> Iterator[str]:
     regions, region_of = np.unique(trace.accesses["region"], return_inverse=True)
     arrays = np.union1d(trace.transfers["array"], trace.allocations["array"])
     header = _header(trace, links, regions.tolist(), arrays.tolist())
+    header["critical"] = {"count": len(summary.critical_tasks), "seconds": summary.critical_path}
+    header["charts"] = list(_charts(trace))
     yield _line("header", "json", json.dumps(header).encode())
     for table, columns in _tables(trace, summary, links, region_of, arrays):
         for name, column in columns.items():
@@ -69,6 +74,15 @@ def _header(
         "outcomes": list(OUTCOMES.values()),
         "tags": {task: encodable(tag_name(trace, tag)) for task, tag in trace.tags.items()},
     }
+
+
+def _charts(trace: Trace) -> Iterator[dict[str, Any]]:
+    for chart in charts(Scene(trace), whole(trace), CHART_COLUMNS):
+        steps = chart["steps"] and {
+            name: np.frombuffer(column, STEP_TYPES[name]).tolist()
+            for name, column in chart["steps"].items()
+        }
+        yield {**chart, "name": encodable(chart["name"]), "steps": steps}
 
 
 def _tables(

@@ -1,0 +1,131 @@
+"""The charts under the lanes: the memory used on each node, and the tasks that could start."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.runs.graph import Graph
+from workbench.runs.trace import Outcome, Trace
+from workbench.views.bars import Floats, packed
+from workbench.views.machine import records_memory
+from workbench.views.scene import Scene, Window
+
+STEP_TYPES = {"first": "<f8", "last": "<f8", "low": "<f4", "high": "<f4", "value": "<f4"}
+
+
+class Chart(TypedDict):
+    """A step is the changes from the time `first` to `last`. It leaves `value` until the next.
+
+    `peak` is that of the whole run, so a zoom keeps the scale. With no `steps`, it is not known.
+    """
+
+    name: str
+    unit: Literal["bytes", "tasks"]
+    peak: float
+    limit: int | None
+    steps: dict[str, bytes] | None
+
+
+class Level(NamedTuple):
+    """A quantity that is `values[i]` from `times[i]` on. The first time is minus infinity."""
+
+    times: Floats
+    values: Floats
+
+    @classmethod
+    def of(cls, times: Floats, changes: NDArray[np.number]) -> Level:
+        """Add up changes that are in order of time. Those of one instant are one change."""
+        times = np.concatenate([[-np.inf], times])
+        values = np.concatenate([[0], changes]).cumsum()
+        settled = np.append(times[1:] != times[:-1], True)
+        return cls(times[settled], values[settled].astype(np.float64))
+
+    @classmethod
+    def counting(cls, starts: Floats, ends: Floats) -> Level:
+        """Count the intervals that hold each instant."""
+        # A stable sort of two sorted halves is a merge.
+        times = np.concatenate([np.sort(starts), np.sort(ends)])
+        order = times.argsort(kind="stable")
+        return cls.of(times[order], 2 * (order < len(starts)).view(np.int8) - 1)
+
+    def steps(self, window: Window, columns: int) -> dict[str, Floats]:
+        """Return the value as `window` begins, and a step for each column in which it changes."""
+        edges = np.searchsorted(self.times, np.linspace(*window, columns + 1), side="right")
+        first = np.concatenate([edges[:1] - 1, edges[:-1][edges[1:] > edges[:-1]]])
+        last = np.append(first[1:], edges[-1]) - 1
+        values = self.values[: edges[-1]]
+        return {
+            "first": self.times[first].clip(min=window[0]),
+            "last": self.times[last].clip(min=window[0]),
+            "low": np.minimum.reduceat(values, first),
+            "high": np.maximum.reduceat(values, first),
+            "value": values[last],
+        }
+
+
+def charts(scene: Scene, window: Window, columns: int) -> list[Chart]:
+    """Chart each node that ever held anything, and then the tasks."""
+
+    def chart(
+        name: str, unit: Literal["bytes", "tasks"], level: Level, limit: int | None = None
+    ) -> Chart:
+        steps = level.steps(window, columns)
+        encoded = {name: packed(steps[name], dtype) for name, dtype in STEP_TYPES.items()}
+        peak = float(level.values.max())
+        return Chart(name=name, unit=unit, peak=peak, limit=limit, steps=encoded)
+
+    nodes = scene.trace.nodes
+    found = [
+        # The host's limit leaves out the registered arrays, so it is no bound on its use.
+        chart(f"{nodes[node].name} memory", "bytes", level, nodes[node].limit if node else None)
+        for node, level in scene.index(memory_use).items()
+    ]
+    if not records_memory(scene.trace):
+        found.append(Chart(name="memory", unit="bytes", peak=0, limit=None, steps=None))
+    # Telling the ready tasks from the others takes edges, which are too dear to sample.
+    name, count = ("pending", pending_tasks) if scene.live else ("ready", ready_tasks)
+    return [*found, chart(f"{name} tasks", "tasks", scene.index(count))]
+
+
+def memory_use(trace: Trace) -> dict[int, Level]:
+    rows = trace.allocations
+    used = {node: rows["node"] == node for node in np.flatnonzero(np.bincount(rows["node"]))}
+    return {int(node): Level.of(rows["time"][at], rows["bytes"][at]) for node, at in used.items()}
+
+
+def pending_tasks(trace: Trace) -> Level:
+    """Count the tasks that have been submitted and have not started."""
+    return _waiting_since(trace, np.fmax(trace.tasks["submitted"], 0))
+
+
+def ready_tasks(trace: Trace) -> Level:
+    """Count the pending tasks whose predecessors have all ended."""
+    tasks, errands = trace.tasks, trace.errands
+    graph = Graph(tasks, trace.edges)
+    ready = np.fmax(tasks["submitted"], 0)
+    unfinished = (tasks["outcome"] <= Outcome.RUNNING) & (tasks["codelet"] >= 0)
+    ended = np.where(unfinished, np.inf, tasks["end"])
+    untimed = np.isnan(ended)
+    ended[untimed] = ready[untimed]
+    np.fmax.at(ended, graph.rows(errands["task"]), errands["end"])
+    # A row with no times of its own, such as a barrier, ends when all that it waits for has.
+    into = np.flatnonzero(untimed[graph.after])
+    before, after = graph.before[into], graph.after[into]
+    np.maximum.at(ended, after, ended[before])
+    if (chained := untimed[before]).any():
+        before, after = before[chained], after[chained]
+        order = np.argsort(np.argsort(graph.order())[after])
+        for earlier, later in zip(before[order].tolist(), after[order].tolist(), strict=True):
+            ended[later] = max(ended[later], ended[earlier])
+    np.maximum.at(ready, graph.after, ended[graph.before])
+    return _waiting_since(trace, ready)
+
+
+def _waiting_since(trace: Trace, since: Floats) -> Level:
+    tasks = trace.tasks
+    until = np.where(tasks["outcome"] == Outcome.PENDING, np.inf, tasks["start"])
+    waits = (since < until) & (tasks["codelet"] >= 0)
+    return Level.counting(since[waits], until[waits & (until < np.inf)])
