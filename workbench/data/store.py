@@ -107,10 +107,10 @@ class Store:
     def piece_count(self) -> int:
         return self._partition.cuts + 1
 
-    def pieces(self) -> list[tuple[Box, bool]]:
-        """Return the box of each piece, and whether it has values or a task that will write it."""
+    def pieces(self) -> list[tuple[Box, int | None]]:
+        """Return each box with its first writer: 0 for none yet, and None if it needs none."""
         with self._lock:
-            return [(p.box, not self.began_blank or bool(p.state.written)) for p in self._partition]
+            return [(p.box, p.state.written if self.began_blank else None) for p in self._partition]
 
     def use_home(self) -> None:
         """Note that the array itself may be touched, and so takes memory from now on."""

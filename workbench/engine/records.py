@@ -151,6 +151,7 @@ class Piece(Record):
     # to be merged, `reducing` is set.
     private_copy: Region
     reducing: int
+    # The serial number of its first writer, or 0. It is 1 if the array came with values.
     written: int
     # The serial number of the failed task that spoiled this data, or 0.
     poison: int

@@ -143,7 +143,8 @@ def _use(task: Task, region: Region, mode: int, piece: Piece) -> None:
     elif mode & WRITES:
         _follow_group(task, piece)
         piece.place, piece.shared = region.copy if request.host_only else AWAY, 0
-        piece.written |= request.kind <= HOLD
+        if request.kind <= HOLD and not piece.written:
+            piece.written = task.serial
     elif piece.writer_serial != task.serial:
         _join_group(task, piece)
         piece.shared |= task.dispatched
