@@ -24,6 +24,7 @@ export class LocalModel {
     const { time, zoom } = this.state;
     if (name === "machine") return this.instants.at(time, SMOOTHING * (zoom ? zoom[1] - zoom[0] : this.run.duration));
     if (name === "events") return eventsAround(this.run, time);
+    if (name === "workers") return this.instants.workers(time);
     return this.state[name];
   }
 

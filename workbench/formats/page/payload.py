@@ -64,6 +64,10 @@ def _header(
         "nodes": nodes if machine.records_memory(trace) else [],
         "links": links,
         "workers": len(trace.workers),
+        "crews": [
+            (node["name"], [i for i, worker in enumerate(trace.workers) if worker.node == index])
+            for index, node in enumerate(nodes)
+        ],
         "lanes": list(map(encodable, lane_names(trace, links))),
         "codelets": list(zip(map(encodable, trace.codelets), colours, strict=True)),
         "arrays": [encodable(machine.array_name(trace, array)) for array in arrays],
