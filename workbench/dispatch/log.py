@@ -142,9 +142,12 @@ class Log:
                 used[node] += nbytes
         return used
 
+    def unfinished_pages(self) -> list[Page]:
+        return [page for page in self._pages if page.record.unfinished]
+
     def has_pending(self, *, up_to: int) -> bool:
         """Say whether any task with a serial number up to this one has yet to end."""
-        pages = (page.used_rows() for page in self._pages if page.record.unfinished)
+        pages = (page.used_rows() for page in self.unfinished_pages())
         return any(
             ((rows["status"] < records.DONE) & (rows["serial"] <= up_to)).any() for rows in pages
         )
