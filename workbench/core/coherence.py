@@ -102,20 +102,19 @@ class Coherence:
         )
         return list(dict.fromkeys(found))
 
-    def whereabouts(self, box: Box) -> tuple[set[int], set[int]]:
+    def whereabouts(self, box: Box) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """Return the nodes that have the start of `box` by now, and those that it is bound for."""
-        valid, arriving = set[int](), set[int]()
-        holders, seen = list(self._partition.first_in(box).state.holders.items()), set[Copy]()
+        valid, arriving = list[int](), list[int]()
+        holders = list(self._partition.first_in(box).state.holders.items())
         for copy, filler in holders:  # It grows meanwhile.
-            if transfer := _awaited_transfer(filler, copy, box):
-                arriving.add(copy.node)
+            if filler and not filler.done and (transfer := _awaited_transfer(filler, copy, box)):
+                arriving.append(copy.node)
                 # A planned write has already struck the source from the holders.
-                if transfer.source not in seen:
-                    seen.add(source := transfer.source)
-                    holders.append((source, next(iter(transfer.inputs), None)))
+                if all(transfer.source is not other for other, _ in holders):
+                    holders.append((transfer.source, next(iter(transfer.inputs), None)))
             else:
-                valid.add(copy.node)
-        return valid, arriving
+                valid.append(copy.node)
+        return tuple(valid), tuple(arriving)
 
     def unsaved(self, copy: Copy) -> _Pieces:
         """Return the pieces that would be lost with `copy`."""
@@ -290,9 +289,9 @@ class Coherence:
                 assert len(valid) <= 1, f"{copy} is valid only in part"
 
 
-def _awaited_transfer(filler: Operation | None, copy: Copy, box: Box) -> Transfer | None:
+def _awaited_transfer(filler: Operation, copy: Copy, box: Box) -> Transfer | None:
     """Return the unfinished transfer into `copy` that `filler` is, or that it waits for."""
-    pending, seen = [filler] if filler else [], set[Operation]()
+    pending, seen = [filler], set[Operation]()
     while pending:
         if (operation := pending.pop()).done or operation in seen or copy not in operation.copies:
             continue

@@ -61,7 +61,7 @@ class Card {
     Object.assign(this, { workers, grids, head: div(""), contents: div("wb-contents"), links: div("wb-links") });
     const those = (isStrip) => grids.filter((grid) => grid.layout.isStrip === isStrip).map((grid) => grid.element);
     const data = grids.length ? div("wb-grids", ...those(false), div("wb-strips", ...those(true))) : this.contents;
-    this.element = div("wb-node", this.head, div("wb-node-body", workers.element, data));
+    this.element = div("wb-node", this.head, workers.element, data);
     this.element.dataset.node = name;
   }
 }
@@ -119,7 +119,7 @@ class MachinePanel {
   }
 
   drawTiles(nodes, tiles, selection) {
-    const [colours, chosen] = [coloursOf(this.legend), selection.run === undefined ? [selection, ...tiles.arguments] : []];
+    const [colours, chosen] = [coloursOf(this.legend), [selection, ...tiles.arguments]];
     this.cards.forEach((card, node) => {
       const written = tiles.written.filter((place) => place.node === node);
       card.grids.forEach((grid, index) => {

@@ -3,7 +3,7 @@
 import { div, element, span } from "./dom.js";
 import { formatCount } from "./format.js";
 
-const MOST_NAMED = 6; // More workers than this are a row of squares.
+const MOST_NAMED = 6; // More workers than this are a row of dots.
 
 export class Workers {
   /** The buttons stay while their tasks change, or a click could fall between two of them. */
@@ -30,7 +30,7 @@ export class Workers {
       const [made, isBusy] = [this.buttons[index], task !== undefined];
       made.title = made.ariaLabel = isBusy ? `${name}: ${codelet}, task ${task}` : `${name}: idle`;
       made.classList.toggle("wb-busy", isBusy);
-      made.classList.toggle("wb-chosen", isBusy && task === selection.task && selection.run === undefined);
+      made.classList.toggle("wb-chosen", isBusy && task === selection.task);
       made.firstChild.style.backgroundColor = colour ?? "";
       if (!this.tally) made.lastChild.textContent = codelet ?? "idle";
     });

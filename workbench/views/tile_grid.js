@@ -12,7 +12,7 @@ const STATES = [
   ["modified", "valid only here"],
 ];
 const ARRIVING = 1;
-const MARGIN = 1; // Pixels around the cells, for an outline.
+const MARGIN = 2; // Pixels around the cells, for an outline.
 
 export function drawLegend() {
   const entries = STATES.map(([name, meaning]) => {
@@ -20,7 +20,9 @@ export function drawLegend() {
     made.title = meaning;
     return made;
   });
-  return div("wb-states", ...entries.reverse());
+  const written = span("wb-state wb-of-players", span("wb-swatch wb-being-written"), "being written");
+  written.title = "in the colour of the codelet";
+  return div("wb-states", ...entries.reverse(), written);
 }
 
 /** The colours that the style sheet gives the legend, which a canvas cannot inherit. */
@@ -91,14 +93,18 @@ export class TileGrid {
     };
     const fills = colours.fills.map((fill, state) => (state === ARRIVING ? stripes(context, colours, scale) : fill));
     layout.cells.forEach((cell, index) => {
-      context.fillStyle = this.writerOf(cell)?.colour ?? fills[this.states[index]];
-      context.fillRect(...rectangle(cell));
+      const [[x, y, w, h], writer] = [rectangle(cell), this.writerOf(cell)];
+      context.fillStyle = writer?.colour ?? fills[this.states[index]];
+      if (!writer) return context.fillRect(x, y, w, h);
+      // Round like its worker, since a codelet's colour may be as light as a state's.
+      context.beginPath();
+      context.roundRect(x, y, w, h, Math.min(w, h) / 2);
+      context.fill();
     });
     for (const cell of layout.cells.filter((each) => chosen.some((place) => touches(each, place)))) {
       // A line of the page's colour parts the outline from a dark cell.
-      for (const [colour, grown, line] of [[colours.paper, -scale, scale], [colours.accent, 0, 2 * margin]]) {
-        Object.assign(context, { strokeStyle: colour, lineWidth: line });
-        context.strokeRect(...rectangle(cell, grown * 1.5));
+      for (const [strokeStyle, lineWidth, grown] of [[colours.paper, gap, -gap / 2], [colours.accent, margin, margin / 2]]) {
+        Object.assign(context, { strokeStyle, lineWidth }).strokeRect(...rectangle(cell, grown));
       }
     }
   }

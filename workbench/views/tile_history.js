@@ -6,7 +6,7 @@ import { formatBytes, formatCount, formatInstant, formatSeconds } from "./format
 const HEADINGS = ["Time", "Event", "Where", "By", "Took", "Size"];
 
 function link(title, onClick, ...children) {
-  const made = element("button", "wb-event-link", ...children);
+  const made = element("button", "wb-deed-link", ...children);
   Object.assign(made, { type: "button", title, onclick: onClick });
   return made;
 }
@@ -25,7 +25,7 @@ function drawEntries(entries, stage) {
   return entries.map((entry) => {
     const instant = formatInstant(entry.time, last, step);
     return div(
-      `wb-event wb-event-${entry.what}`,
+      `wb-deed wb-deed-${entry.what}`,
       stage.isPlayer ? link("Go to this time", () => stage.set("time", entry.time), instant) : span("", instant),
       span("wb-verb", entry.what),
       span("wb-clipped", entry.where),
@@ -44,10 +44,10 @@ function summary({ bytes, entries, earlier, later }, isPlayer) {
 
 export function mountTileHistory(stage) {
   const { model } = stage;
-  const [name, facts, list] = [element("b", "wb-clipped"), span("wb-muted"), div("wb-events")];
+  const [name, facts, list] = [element("b", "wb-clipped"), span("wb-muted"), div("wb-deeds")];
   const close = button("", "Close", () => stage.set("selection", {}));
   const made = div("wb-tile-history", div("wb-history-head", name, facts, close), list);
-  const headings = div("wb-event-headings", ...HEADINGS.map((text) => span("", text)));
+  const headings = div("wb-deed-headings", ...HEADINGS.map((text) => span("", text)));
   let [drawn, rows, current] = ["", [], null];
   made.hidden = true;
 

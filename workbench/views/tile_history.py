@@ -94,11 +94,11 @@ class _History:
 
     def _free(self, row: int) -> dict[str, Any]:
         freed = self._trace.allocations[row]
-        return {
-            "what": "evicted" if freed["evicted"] else "freed",
-            "where": self._trace.nodes[freed["node"]].name,
-            "bytes": -int(freed["bytes"]),
-        }
+        where = self._trace.nodes[freed["node"]].name
+        if freed["region"] < 0:  # The array's home, whose size says nothing of the tile.
+            return {"what": "released", "where": where}
+        what = "evicted" if freed["evicted"] else "freed"
+        return {"what": what, "where": where, "bytes": -int(freed["bytes"])}
 
 
 def _verb(mode: int) -> str:
@@ -115,7 +115,7 @@ def _length(row: np.void) -> float | None:
 def _selected_box(trace: Trace, selection: Mapping[str, Any]) -> Box | None:
     """Return None unless it is part of one of this trace's arrays."""
     array = selection.get("array")
-    if not isinstance(array, int) or array not in trace.arrays or "run" in selection:
+    if not isinstance(array, int) or array not in trace.arrays:
         return None
     everything = whole(trace.arrays[array].shape)
     try:

@@ -1,6 +1,7 @@
 """The state of each tile on each node. `grids` seldom changes, and `tiles` fills it in."""
 
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -19,6 +20,8 @@ from workbench.views.tile_grids import Grid, lay_out
 # Following this many events takes about a second. A run with more waits until the user asks.
 PROMPT_EVENTS = 600_000
 MOST_MARKS = 256
+
+_Tiles: TypeAlias = Mapping[int, Sequence[tuple[Box, Sequence[int]]]]
 
 
 class _Tiling(Protocol):
@@ -43,10 +46,9 @@ class _Recorded:
 class _Sampled:
     """The pieces of a runtime at one moment. They are laid out again only if they have changed."""
 
-    def __init__(self, scene: Scene, live: Live, previous: "_Sampled | None") -> None:
-        trace = scene.trace
+    def __init__(self, trace: Trace, tiles: _Tiles, previous: "_Sampled | None") -> None:
         # An array may have been registered since the trace was taken.
-        tiles = {array: own for array, own in live.tiles().items() if array in trace.arrays}
+        tiles = {array: own for array, own in tiles.items() if array in trace.arrays}
         self._pieces = [(array, box) for array, own in tiles.items() for box, _ in own]
         states = b"".join([bytes(states) for own in tiles.values() for _, states in own])
         self._states = np.frombuffer(states, np.int8).reshape(-1, len(trace.nodes)).T
@@ -62,6 +64,7 @@ class _Sampled:
 
 class _Sample(NamedTuple):
     trace: Trace
+    tiles: _Tiles
     tiling: _Sampled
 
 
@@ -74,8 +77,10 @@ def _tiling(scene: Scene, focus: Focus) -> _Tiling | None:
         return scene.index(_Recorded) if is_wanted else None
     sample = _latest.get(scene.live)
     if sample is None or sample.trace is not scene.trace:
-        tiling = _Sampled(scene, scene.live, sample.tiling if sample else None)
-        sample = _latest[scene.live] = _Sample(scene.trace, tiling)
+        tiles, tiling = scene.live.tiles(), sample.tiling if sample else None
+        if not (sample and tiling and tiles is sample.tiles):
+            tiling = _Sampled(scene.trace, tiles, tiling)
+        sample = _latest[scene.live] = _Sample(scene.trace, tiles, tiling)
     return sample.tiling
 
 
@@ -90,7 +95,9 @@ def _events(trace: Trace) -> int:
 def _grids(scene: Scene, focus: Focus) -> dict[str, Any]:
     if (tiling := _tiling(scene, focus)) is None:
         return {"grids": [], "omitted": 0, "deferred": True}
-    omitted = len(scene.trace.arrays) - sum(len(grid.arrays) for grid in tiling.grids)
+    # A live trace also describes the arrays that are gone, if it has transfers of theirs.
+    arrays = scene.index(Holdings).arrays if scene.live else scene.trace.arrays
+    omitted = max(len(arrays) - sum(len(grid.arrays) for grid in tiling.grids), 0)
     return {"grids": [grid.picture for grid in tiling.grids], "omitted": omitted, "deferred": False}
 
 
@@ -125,7 +132,7 @@ def _being_written(scene: Scene, time: float) -> list[dict[str, Any]]:
 
 def _selected_arguments(scene: Scene, focus: Focus) -> list[dict[str, Any]]:
     task = focus.selection.get("task")
-    if not isinstance(task, int) or "run" in focus.selection:
+    if not isinstance(task, int):
         return []
     trace, arguments = scene.detailed.trace, scene.detailed.index(Arguments)
     rows = np.flatnonzero(arguments.ids == task)

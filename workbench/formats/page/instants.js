@@ -33,6 +33,19 @@ export class Instants {
     return Object.fromEntries(outcomes.map((name, state) => [name, counts[state]]));
   }
 
+  /** What each worker is running, by node. A device shows the task that it started first. */
+  workers(time) {
+    const { crews, lanes, codelets, outcomes, duration, tasks } = this.run;
+    const [running, doing] = [outcomes.indexOf("running"), []];
+    for (let row = tasks.lane.length - 1; row >= 0; row--) {
+      const goesOn = tasks.outcome[row] === running || (time < duration && tasks.end[row] > time);
+      if (!goesOn || !(tasks.start[row] <= time)) continue;
+      const [codelet, colour] = codelets[tasks.kind[row]];
+      doing[tasks.lane[row]] = { task: tasks.id[row], codelet, colour };
+    }
+    return { nodes: crews.map(([name, own]) => ({ name, workers: own.map((lane) => ({ name: lanes[lane], ...doing[lane] })) })) };
+  }
+
   nodes(now) {
     const { time, node, array, bytes } = this.run.allocations;
     const apply = (row, sign) => (this.held[node[row]][array[row]] += sign * bytes[row]);
