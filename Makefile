@@ -55,4 +55,7 @@ $(FOR_USE): pyproject.toml scripts/set_up.py
 
 $(FOR_DEVELOPMENT): $(FOR_USE)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[dev]"
+	@# The views are tested on the last kernel without subshells too.
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --upgrade --no-deps \
+		--target $(VENV)/ipykernel6 "ipykernel>=6.29,<7" nest_asyncio
 	@touch $@

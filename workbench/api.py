@@ -14,6 +14,7 @@ from workbench.data.handle import Handle
 from workbench.dispatch.runtimes import open_runtimes, runtime
 from workbench.dispatch.watching import Watched
 from workbench.modes import Array
+from workbench.run import Run
 
 
 @overload
@@ -70,12 +71,13 @@ def wait(*, tag: str | int | None = None) -> None:
 def dashboard(*, panels: str | Sequence[str] | None = None) -> Any:
     """Return a live view of the current runtime: memory nodes, transfers and a timeline.
 
-    `panels` shows only some of "machine", "timeline", "codelets", "links" and "graph".
+    `panels` shows only some of "machine", "timeline", "codelets", "links" and "graph". What
+    its Record button has recorded is its `.run`.
     """
     from workbench import widgets
 
     runtime()
-    return widgets.dashboard(_watched, panels)
+    return widgets.dashboard(_watched, panels, as_run=Run)
 
 
 def _watched() -> Watched | None:

@@ -146,8 +146,14 @@ class _Magics:
         return run.replay()
 
     def workbench(self, line: str) -> Any:
-        """Show the live dashboard."""
-        return wb.dashboard()
+        """Show the live dashboard, or some of its panels.
+
+        %workbench [machine] [timeline] [codelets] [links] [graph]
+        """
+        try:
+            return wb.dashboard(panels=line.replace(",", " ").split() or None)
+        except ValueError as error:
+            raise UsageError(str(error).replace("panels=", "%workbench")) from None
 
     def _source(self, cell: str) -> Source:
         running = self._shell.displayhook.exec_result

@@ -1,4 +1,4 @@
-"""A private JupyterLab on the loopback interface, and notebooks open in it in Chromium."""
+"""A private JupyterLab and Notebook on the loopback interface, open in Chromium."""
 
 import json
 import os
@@ -28,6 +28,8 @@ SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
+# `make setup` puts it there.
+IPYKERNEL_6 = Path(sys.prefix, "ipykernel6")
 
 expect.set_options(timeout=PATIENCE_SECONDS * 1000)
 
@@ -103,12 +105,16 @@ class Lab:
         self.folder = folder
         self._url, self._token, self._browser = url, token, browser
 
-    def open(self, *cells: str, scale: float = 1) -> Notebook:
+    def open(
+        self, *cells: str, scale: float = 1, kernel: str = "python3", app: str = "lab"
+    ) -> Notebook:
+        """`kernel` may be "ipykernel6", and `app` "notebook"."""
         name = f"notebook-{secrets.token_hex(4)}"
         notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
-        notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+        notebook.metadata.kernelspec = {"name": kernel, "display_name": "Python 3"}
         nbformat.write(notebook, self.folder / f"{name}.ipynb")
-        url = f"{self._url}lab/workspaces/{name}/tree/{name}.ipynb?token={self._token}"
+        place = f"lab/workspaces/{name}/tree" if app == "lab" else "notebooks"
+        url = f"{self._url}{place}/{name}.ipynb?token={self._token}"
         return Notebook(self._browser, url, scale)
 
 
@@ -117,10 +123,10 @@ def jupyterlab(folder: Path) -> Iterator[Lab]:
     """Run JupyterLab with all its state in `folder`, and this interpreter as its kernel."""
     state = folder / ".jupyter"
     kernel = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-    _write_json(
-        state / "data/kernels/python3/kernel.json",
-        {"argv": kernel, "display_name": "Python 3", "language": "python"},
-    )
+    spec = {"argv": kernel, "display_name": "Python 3", "language": "python"}
+    _write_json(state / "data/kernels/python3/kernel.json", spec)
+    path = os.pathsep.join(filter(None, [str(IPYKERNEL_6), os.environ.get("PYTHONPATH")]))
+    _write_json(state / "data/kernels/ipykernel6/kernel.json", spec | {"env": {"PYTHONPATH": path}})
     for plugin, values in SETTINGS.items():
         _write_json(state / f"settings/@jupyterlab/{plugin}.jupyterlab-settings", values)
     token = secrets.token_hex(16)
@@ -136,6 +142,7 @@ def jupyterlab(folder: Path) -> Iterator[Lab]:
     }
     command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--ip=127.0.0.1", "--port=0"]
     command += ["--expose-app-in-browser", "--LabApp.extension_manager=readonly"]
+    command += ["--JupyterNotebookApp.expose_app_in_browser=True"]
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         command.append("--allow-root")
     with (state / "server.log").open("w") as log:

@@ -9,7 +9,7 @@ from functools import partial
 from workbench.clock import now
 from workbench.core import messages
 from workbench.core.core import Core
-from workbench.core.model import HOST, Launch, Operation, Transfer
+from workbench.core.model import HOST, Launch, Operation, Queue, Transfer
 from workbench.core.policies import Policy, is_built_in
 from workbench.data.store import Store
 from workbench.dispatch.buffers import Buffers
@@ -52,6 +52,8 @@ class Commands:
         self._movers = Movers(drivers, stores, self._buffers, self._pinning)
         self.flights = Flights(machine, engine, self._note_lead, self._land)
         self._on_host: dict[int, Launch] = {}
+        # What a pause keeps from each queue: a kernel, and all that must stay behind it.
+        self._held: dict[Queue | None, deque[Launch | Transfer]] = {}
         self._order = itertools.count(1)
         # The serial number of the task that a device last ran, for a caller who goes step by step.
         self.last_run = 0
@@ -67,7 +69,7 @@ class Commands:
                     if answer := self._start(command):
                         events.append(answer)
                 elif isinstance(command, Transfer):
-                    self.flights.put(command, self._movers.mover(command))
+                    self._enqueue(command)
                 elif isinstance(command, messages.Allocate):
                     allocated = self._buffers.allocate(command.node, command.copies)
                     if command.node != HOST:
@@ -92,6 +94,11 @@ class Commands:
 
     def poll(self) -> int:
         """Land what has ended, and return how many microseconds may pass until the next poll."""
+        for queue, held in list(self._held.items()) if self._held else ():
+            while held and self._try_to_enqueue(held[0]):
+                held.popleft()
+            if not held:
+                del self._held[queue]
         pause = self.flights.poll()
         if pause == FOREVER and self._pinning.needless:
             self._pinning.unpin(idle=not self.flights)
@@ -107,8 +114,18 @@ class Commands:
         if launch.node == HOST:
             self._start_on_host(job, launch)
         else:
-            self._start_on_device(job, launch)
+            self._enqueue(launch)
         return None
+
+    def _enqueue(self, operation: Launch | Transfer) -> None:
+        if operation.queue in self._held or not self._try_to_enqueue(operation):
+            self._held.setdefault(operation.queue, deque()).append(operation)
+
+    def _try_to_enqueue(self, operation: Launch | Transfer) -> bool:
+        if isinstance(operation, Launch):
+            return self._start_on_device(self._jobs[operation.task.id], operation)
+        self.flights.put(operation, self._movers.mover(operation))
+        return True
 
     def _start_on_host(self, job: Job, launch: Launch) -> None:
         self._on_host[job.token] = launch
@@ -122,10 +139,12 @@ class Commands:
         else:
             self._engine.run_on_host(job.address, -next(self._order))
 
-    def _start_on_device(self, job: Job, launch: Launch) -> None:
+    def _start_on_device(self, job: Job, launch: Launch) -> bool:
         enqueue: Callable[[], Fence] | None = None
         if not job.cause and not launch.error:
-            job.cause = self._engine.issue(job.address)
+            if (cause := self._engine.issue(job.address)) == records.NOT_YET:
+                return False
+            job.cause = cause
         if not job.cause and not launch.error:
             pairs = zip(launch.copies, job.regions, strict=True)
             buffers = [self._buffers.on_device(copy, region.area.box) for copy, region in pairs]
@@ -135,6 +154,7 @@ class Commands:
         if job.prints:
             diversion.begin()
         self.flights.put(launch, enqueue)
+        return True
 
     def _note_lead(self, operation: Operation) -> None:
         if isinstance(operation, Launch) and not (job := self._jobs[operation.task.id]).cause:

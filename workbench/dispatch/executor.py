@@ -25,6 +25,7 @@ from workbench.dispatch.holds import Holds
 from workbench.dispatch.log import Log
 from workbench.dispatch.machine import Topology
 from workbench.dispatch.model_store import ModelStore
+from workbench.dispatch.pausing import Pausing
 from workbench.dispatch.stepping import Stepper
 from workbench.dispatch.submission import Submitter
 from workbench.dispatch.tags import Tags
@@ -67,7 +68,7 @@ class Executor:
         self.log = log = Log(engine, machine.infos, machine.workers)
         self.failures = failures = Failures()
         self.callbacks = Callbacks(engine, failures)
-        self.tags = Tags(self)
+        self.tags, self.pausing = Tags(self), Pausing(self)
         self.waiting = waiting = Waiting(engine, log, self)
         self.submitter = submitter = Submitter(engine, log, waiting)
         self.custody: Custody = Custody(
@@ -113,14 +114,16 @@ class Executor:
         if self._model_store:
             self._model_store.save(self.core.models)
 
-    def consult(self, question: Callable[[], _T]) -> _T | None:
+    def consult(
+        self, question: Callable[[], _T], patience: float = _PATIENCE_FOR_AN_ANSWER
+    ) -> _T | None:
         """Ask something of the core on its own thread. Return None if that thread is held up."""
         if self.stepper or self.engine.state.closed:
             return question()
         answers, done = list[_T](), Latch()
         self.run_soon(lambda: answers.append(question()))
         self.run_soon(done.set)
-        return answers[0] if done.wait(_PATIENCE_FOR_AN_ANSWER) else None
+        return answers[0] if done.wait(patience) else None
 
     def effort(self) -> tuple[float, int]:
         """Return the seconds that the dispatcher has worked, and on how many operations."""
@@ -131,6 +134,10 @@ class Executor:
 
     def advance(self) -> bool:
         return self.stepper is not None and self.stepper.advance() is not None
+
+    def is_moving(self) -> bool:
+        """Say whether any kernel or transfer is under way."""
+        return bool(self.engine.state.running or self._commands.flights)
 
     def is_calling_back(self, stuck: Collection[int]) -> bool:
         return self.callbacks.are_due(stuck)
@@ -192,6 +199,7 @@ class Executor:
         finally:
             state, cancelled = self.engine.state, self.engine.state.cancelled
             state.abandoning = 1
+            self.pausing.resume()
             if self.machine.disk:
                 self.retry()
             if self.waiting.for_level(0, _PATIENCE_FOR_RUNNING):

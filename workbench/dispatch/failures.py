@@ -2,6 +2,8 @@
 
 import threading
 import traceback
+from itertools import islice
+from pathlib import Path
 
 from workbench.engine.records import ABANDONED, CIRCULAR, HALF_WRITTEN, WITHDRAWN
 from workbench.errors import TaskError
@@ -9,6 +11,8 @@ from workbench.places import where_raised
 from workbench.units import plural
 
 _LISTED = 5
+_FRAMES_SHOWN, _CHARACTERS_SHOWN = 12, 4000
+_PACKAGE = str(Path(__file__).parents[1])
 _OTHER_CAUSES = {
     ABANDONED: "The runtime was closed before it could run.",
     HALF_WRITTEN: "It was an `acquire` block, which ended early. Write the data again.",
@@ -41,6 +45,16 @@ class Failures:
         with self._lock:
             self.record(_ASIDE + len(self._all), f"{what} {where_raised(cause)}".strip(), cause)
 
+    @property
+    def count(self) -> int:
+        return len(self._all)
+
+    def latest(self, most: int) -> list[dict[str, str]]:
+        """Describe the last few for a view, the last first. This does not report them."""
+        with self._lock:
+            errors = list(islice(reversed(self._all.values()), most))
+        return [{"message": _bounded(str(e)), "traceback": _bounded(_frames(e))} for e in errors]
+
     def explain(self, cause: int, consequence: str = "") -> TaskError:
         """Return the error for someone who ran into the failure `cause`, or its consequence."""
         if cause in _OTHER_CAUSES:
@@ -58,6 +72,21 @@ class Failures:
         if not errors:
             return None
         return _combined(errors, f"{plural(len(errors), 'task')} failed." if errors[1:] else "")
+
+
+def _frames(error: TaskError) -> str:
+    """Return the traceback of its cause, from the first frame that is the user's."""
+    assert error.__cause__ is not None
+    frames = error.__cause__.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith(_PACKAGE):
+        frames = frames.tb_next
+    cause = error.__cause__
+    return "".join(traceback.format_exception(type(cause), cause, frames, -_FRAMES_SHOWN)).strip()
+
+
+def _bounded(text: str) -> str:
+    half = _CHARACTERS_SHOWN // 2
+    return text if len(text) <= 2 * half else f"{text[:half]}\n…\n{text[-half:]}"
 
 
 def _combined(errors: list[TaskError], heading: str) -> TaskError:

@@ -39,7 +39,7 @@ class Flights:
         self._lanes[operation.queue].put(Flight(operation, enqueue))
 
     def __bool__(self) -> bool:
-        return any(lane.flights for lane in self._lanes.values())
+        return any(lane.flights for lane in list(self._lanes.values()))
 
     def poll(self) -> int:
         """Land what has ended, and return how many microseconds may pass until the next poll."""

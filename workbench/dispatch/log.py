@@ -6,21 +6,26 @@ import threading
 from collections import Counter, deque
 from collections.abc import Hashable, Sequence
 
+import numpy as np
+
 from workbench.boxes import Box
 from workbench.clock import now
 from workbench.core.model import Launch
 from workbench.data.store import Region, Store
 from workbench.dispatch.jobs import Job, Label
 from workbench.dispatch.notes import Allocation, LoggedArray, Recording, Transfer
+from workbench.dispatch.outline import Outline, near_the_front
 from workbench.dispatch.pages import Page
 from workbench.dispatch.tracing import Tracer
 from workbench.engine import records
 from workbench.engine.binding import Engine
 from workbench.runs.descriptions import ArrayInfo, NodeInfo, WorkerInfo
-from workbench.runs.trace import Trace
+from workbench.runs.trace import ALLOCATION, Trace
 
+# Pages whose tasks have all ended. The others are kept too.
 _PAGES_KEPT = 6
-_TRANSFERS_KEPT = 20_000
+_PAGES_DETAILED = 9
+_TRANSFERS_KEPT, _GONE_ARRAYS_KEPT = 20_000, 200
 
 
 class Log:
@@ -33,8 +38,13 @@ class Log:
         self._engine = engine
         self._began = now()
         self._lock = threading.RLock()
-        self._changes = self._tracing = 0
+        self._changes = self._tracing = self._forgotten = 0
+        self._outline, self._outlining = Outline(self._began), threading.Lock()
+        # The finished and the pending tasks that were missing from the last `recent()`.
+        self.left_out = (0, 0)
         self._arrays: dict[int, LoggedArray] = {}
+        # The latest tasks may have used these.
+        self._gone: deque[LoggedArray] = deque(maxlen=_GONE_ARRAYS_KEPT)
         self._contents: Counter[tuple[int, LoggedArray]] = Counter()
         self._transfers: deque[Transfer] = deque(maxlen=_TRANSFERS_KEPT)
         self.recordings: list[Recording] = []
@@ -51,8 +61,9 @@ class Log:
         with self._lock:
             if self.page is full:
                 page = Page(self._engine.state.notes_needed)
-                older, recent = self._pages[:-_PAGES_KEPT], self._pages[-_PAGES_KEPT:]
-                self._pages = [*(old for old in older if old.record.unfinished), *recent, page]
+                dropped = [old for old in self._pages if not old.record.unfinished][:-_PAGES_KEPT]
+                self._forgotten += sum(old.count_kernels() for old in dropped)
+                self._pages = [*(old for old in self._pages if old not in dropped), page]
                 for recording in self.recordings:
                     recording.pages.append(page)
                 self.page = page
@@ -78,7 +89,7 @@ class Log:
         with self._lock:
             for node in range(len(self.nodes)):
                 self.note_contents(node, array_id, 0)
-            del self._arrays[array_id]
+            self._gone.append(self._arrays.pop(array_id))
 
     def note_contents(self, node: int, array_id: int, nbytes: int) -> None:
         with self._lock:
@@ -156,20 +167,50 @@ class Log:
         """Return a value that changes whenever something happens."""
         return (self._began, self._engine.state.changes, self._changes)
 
-    def recent(self, *, whole: bool = False) -> Trace:
-        """Return the tasks that the log still holds, and what is on each node now."""
-        with self._lock:
-            recording = self._snapshot(self._began, list(self._pages), first_serial=0)
-            recording.transfers = list(self._transfers)
-            if whole:  # Older pages may have been dropped between those that are left.
-                recording.pages = self._pages[-_PAGES_KEPT:]
-                recording.first_serial = recording.pages[0].first_serial()
-        tracer = Tracer(recording, self.nodes, self.workers, self.labels)
-        return tracer.whole() if whole else tracer.outline()
+    def recent(self) -> Trace:
+        """Return the latest tasks and transfers, and what is on each node now."""
+        with self._outlining:
+            with self._lock:
+                recording = self._snapshot(self._began, self._pages, first_serial=0)
+                latest, count = list(self._transfers), self.transfer_count
+                forgotten, labels = self._forgotten, self.labels[:]
+            pages, later = near_the_front(recording.pages)
+            self.left_out = (forgotten, sum(page.count_kernels() for page in later))
+            codelets = {name: i for i, name in enumerate(dict.fromkeys(x.name for x in labels))}
+            tasks = self._outline.tasks(pages, [codelets[label.name] for label in labels])
+            transfers = self._outline.transfers(latest, count)
+            arrays = [*recording.arrays, *self._outline.arrays.values()]
+        contents = [
+            (0, n, array.id, size, -1, 0) for _, n, array, size, *_ in recording.allocations
+        ]
+        return Trace(
+            *((now() - self._began) * 1e-9, self.nodes, self.workers, tuple(codelets)),
+            arrays={array.id: array.info for array in arrays},
+            regions={},
+            tasks=tasks,
+            transfers=transfers,
+            allocations=np.array(contents, ALLOCATION),
+        )
 
-    def start_recording(self) -> Recording:
+    def detailed(self) -> Trace:
+        """Return all that is known of the latest tasks."""
         with self._lock:
-            recording = self._snapshot(now(), [self.page], self._engine.state.serial + 1)
+            pages = _without_gaps(near_the_front(self._pages)[0][-_PAGES_DETAILED:])
+            first = pages[0].first_serial() or self._engine.state.serial + 1
+            recording = self._snapshot(self._began, pages, first)
+            recording.arrays += self._gone
+            recording.transfers = list(self._transfers)
+            self._tracing += 1
+        return self._traced(recording)
+
+    def start_recording(self, *, with_pending: bool = False) -> Recording:
+        """Record the tasks to come, or all from the oldest page that has a pending one."""
+        with self._lock:
+            pages, first = [self.page], self._engine.state.serial + 1
+            if with_pending and (unfinished := self.unfinished_pages()):
+                pages = _without_gaps(self._pages[self._pages.index(unfinished[0]) :])
+                first = pages[0].first_serial() or first
+            recording = self._snapshot(now(), pages, first)
             self.recordings.append(recording)
             return recording
 
@@ -178,6 +219,9 @@ class Log:
             self.recordings.remove(recording)
             # Until it is traced, a sweep must not forget the regions that it refers to.
             self._tracing += 1
+        return self._traced(recording)
+
+    def _traced(self, recording: Recording) -> Trace:
         try:
             return Tracer(recording, self.nodes, self.workers, self.labels).whole()
         finally:
@@ -191,3 +235,12 @@ class Log:
         ]
         filled = {array for _, array in self._contents}
         return Recording(began, first_serial, pages, list(self._arrays.values()), contents, filled)
+
+
+def _without_gaps(pages: list[Page]) -> list[Page]:
+    """Return the last of `pages` between which none has been dropped."""
+    for index in reversed(range(1, len(pages))):
+        before, first = pages[index - 1], pages[index].first_serial()
+        if first and before.first_serial() + before.record.size != first:
+            return pages[index:]
+    return pages

@@ -69,6 +69,14 @@ class Page:
     def first_serial(self) -> int:
         return self._first_row.serial
 
+    def has_begun(self) -> bool:
+        """Say whether any of its kernels has started or been cancelled."""
+        rows = self.used_rows()
+        return bool(((rows["status"] != records.PENDING) & (rows["label"] >= 0)).any())
+
+    def count_kernels(self) -> int:
+        return int(np.count_nonzero(self.used_rows()["label"] >= 0))
+
     def used_rows(self) -> Table:
         return self.rows[: self.record.size]
 

@@ -1,10 +1,12 @@
-"""Recording all that happens during a `with` block."""
+"""Recording all that happens during a `with` block, or between two clicks."""
 
 import contextlib
 import ctypes
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +15,9 @@ from workbench.core.policies import name_of
 from workbench.dispatch.calibration import calibration, works_of
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.notes import Recording
-from workbench.engine.records import DONE
+from workbench.engine.records import DONE, PENDING
 from workbench.runs.descriptions import Calibration, Costs
-from workbench.runs.trace import Trace
+from workbench.runs.trace import Table, Trace
 
 _MANY_PAGES = 32
 
@@ -37,6 +39,46 @@ def recorded(executor: Executor, deliver: Callable[[Trace], None]) -> Iterator[N
         deliver(_finish(recording, executor, effort))
     if failure := executor.failures.take_unreported(recording.first_serial):
         raise failure
+
+
+class Excerpt:
+    """A recording made beside the program, of the tasks that start and end while it lasts."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor, self._effort = executor, executor.effort()
+        self._recording = recording = executor.log.start_recording(with_pending=True)
+        recording.thread = threading.main_thread().ident or 0
+        pages = [page.used_rows() for page in recording.pages]
+        self._earlier = np.concatenate(
+            [rows["serial"][rows["status"] != PENDING] for rows in pages]
+        )
+        executor.run_soon(lambda: recording.holdings.extend(executor.core.memory.holdings()))
+
+    def finish(self) -> Trace:
+        trace = _finish(self._recording, self._executor, self._effort)
+        ids = trace.tasks["id"]
+        kept = (trace.tasks["outcome"] >= DONE) & ~np.isin(ids, self._earlier)
+        tasks, ids = trace.tasks[kept], ids[kept]
+        for column in ("submitted", "start", "end"):
+            np.maximum(tasks[column], 0, out=tasks[column])
+
+        def of_kept(table: Table, *columns: str) -> Table:
+            chosen: Table = table[np.all([np.isin(table[c], ids) for c in columns], axis=0)]
+            return chosen
+
+        waits = trace.waits[(trace.waits["task"] < 0) | np.isin(trace.waits["task"], ids)]
+        waits["rows"] = np.searchsorted(ids, waits["rows"] + self._recording.first_serial)
+        by_task = ("accesses", "errands", "estimates", "iterations")
+        tables: dict[str, Any] = {name: of_kept(getattr(trace, name), "task") for name in by_task}
+        tagged = ids[np.isin(ids, list(trace.tags))].tolist()
+        return replace(
+            trace,
+            tasks=tasks,
+            edges=of_kept(trace.edges, "before", "after"),
+            waits=waits,
+            tags={task: trace.tags[task] for task in tagged},
+            **tables,
+        )
 
 
 def _finish(recording: Recording, executor: Executor, effort: tuple[float, int]) -> Trace:

@@ -94,12 +94,40 @@ class Runtime:
         )
         return Machine(executor.log.nodes, executor.log.workers, measured or Calibration())
 
+    @property
+    def paused(self) -> bool:
+        return bool(self._executor.engine.state.paused)
+
+    def pause(self) -> None:
+        """Start no more tasks. Those that are running, or queued on a device, go on to their end.
+
+        Data still moves, so what has been computed can be read.
+        """
+        if self._executor.stepper:
+            raise WorkbenchError("With mode='step', tasks run only in `step()` and in waits.")
+        self._executor.pausing.pause()
+
+    def resume(self) -> None:
+        """End a pause."""
+        self._executor.pausing.resume()
+
+    def cancel_pending(self) -> int:
+        """Call `cancel()` on every task that has not started, and return how many that stops."""
+        return self._executor.pausing.cancel_pending(self._executor.engine.state.serial)
+
     def step(self) -> Task | None:
-        """With `mode="step"`, run one task on this thread and return it, or None if none can."""
+        """Run one task of a paused runtime and return it, or None if none can run.
+
+        With `mode="step"` there is no need to pause, and the task runs on this thread.
+        """
         refuse_in_kernel("run tasks")
         executor, serial = self._executor, None
+        if self.paused:
+            return executor.pausing.step()
         if executor.stepper is None:
-            raise WorkbenchError("Only `wb.Runtime(mode='step')` can go step by step. Make one.")
+            raise WorkbenchError(
+                "To go step by step, call `pause()` first, or make a `wb.Runtime(mode='step')`."
+            )
         while not executor.engine.state.closed and (serial := executor.stepper.advance()) == 0:
             pass
         return Task(executor, *executor.log.find(serial)) if serial else None
@@ -119,6 +147,8 @@ class Runtime:
     def _close(self, *, abandon: bool, exiting: bool = False) -> TaskError | None:
         if self in open_runtimes and not exiting:
             self._executor.check_closable()
+        if not abandon and (exiting or not self._executor.pausing.is_attended):
+            self.resume()
         try:
             if self in open_runtimes and not abandon:
                 self._executor.finish_callbacks()

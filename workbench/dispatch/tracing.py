@@ -36,10 +36,6 @@ class Tracer:
         self._region_ids: dict[tuple[int, Box], int] = {}
         self._last_region = 0
 
-    def outline(self) -> Trace:
-        """Return what a live view needs."""
-        return self._trace(with_regions=False)
-
     def whole(self) -> Trace:
         recording, first = self._recording, self._recording.first_serial
         edges, accesses = pages.edges_and_accesses(recording.pages, first, len(self._rows))
@@ -48,7 +44,7 @@ class Tracer:
             accesses = pages.join(trace.ACCESS, [accesses, hinted])
             accesses = accesses[np.argsort(accesses["task"], kind="stable")]
         accesses = self._described(accesses)
-        outline, arrays = self._trace(with_regions=True), {a.id: a for a in recording.arrays}
+        outline, arrays = self._trace(), {a.id: a for a in recording.arrays}
         recipes = Recipes(self._labels, self._codelets, self._nodes)
         outline.tasks["recipe"] = recipes.of_rows(self._rows, recording.pages, accesses, outline)
         marks = self._noted("marks")
@@ -76,7 +72,7 @@ class Tracer:
             tags={task: tag for task, (tag, _) in marks if tag is not None},
             iterations=np.array(iterations, trace.ITERATION),
             estimates=pages.estimate_table(self._noted("placements"), self._nodes),
-            packings=self._transfers(within_a_node=True, with_regions=True),
+            packings=self._transfers(within_a_node=True),
             holdings=np.array(holdings, trace.HOLDING),
             waits=np.array(waits, trace.WAIT),
             compilations=np.array(compilations, trace.COMPILATION),
@@ -85,7 +81,7 @@ class Tracer:
             variants=tuple(recipes.variants),
         )
 
-    def _trace(self, *, with_regions: bool) -> Trace:
+    def _trace(self) -> Trace:
         recording = self._recording
         codelet_of_label = [self._codelets.index(label.name) for label in self._labels]
         arrays = dict.fromkeys([*recording.arrays, *(moved[0] for moved in recording.transfers)])
@@ -105,7 +101,7 @@ class Tracer:
             },
             regions=self._regions,
             tasks=pages.task_table(self._rows, recording.began, codelet_of_label),
-            transfers=self._transfers(within_a_node=False, with_regions=with_regions),
+            transfers=self._transfers(within_a_node=False),
             allocations=np.array(allocations, trace.ALLOCATION),
             duration=self._seconds(now()),
         )
@@ -155,11 +151,11 @@ class Tracer:
             self._regions[self._last_region] = RegionInfo(array.id, box, array.is_packed(box))
         return self._region_ids[array.id, box]
 
-    def _transfers(self, *, within_a_node: bool, with_regions: bool) -> Table:
+    def _transfers(self, *, within_a_node: bool) -> Table:
         rows = [
             (
                 *(array.id, source, target, nbytes, self._seconds(start), self._seconds(end)),
-                self._region(array, box) if with_regions else -1,
+                self._region(array, box),
             )
             for array, source, target, nbytes, start, end, box in self._recording.transfers
             if (source == target) == within_a_node

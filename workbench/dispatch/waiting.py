@@ -32,6 +32,13 @@ class _Tags(Protocol):
     def missing(self) -> object: ...
 
 
+class _Pausing(Protocol):
+    @property
+    def is_attended(self) -> bool: ...
+
+    def check_wait(self) -> None: ...
+
+
 class Surroundings(Protocol):
     """What else decides whether a wait can end."""
 
@@ -40,6 +47,9 @@ class Surroundings(Protocol):
 
     @property
     def tags(self) -> _Tags: ...
+
+    @property
+    def pausing(self) -> _Pausing: ...
 
     def is_calling_back(self, stuck: Collection[int]) -> bool:
         """Say whether a callback is due or running, on a thread that is not among `stuck`."""
@@ -113,7 +123,7 @@ class Waiting:
             for _ in range(max(1, round(patience * 1e6 / _SLEEP_US))):
                 if verdict := self._pass_time(sleep):
                     return verdict == _REACHED
-            if state.ended == ended:
+            if state.ended == ended and not self._surroundings.pausing.is_attended:
                 return False
 
     def _pass_time(self, sleep: Callable[[int], int]) -> int:
@@ -131,6 +141,8 @@ class Waiting:
                 if verdict < 0:
                     retried_at = self._check_obstruction(verdict, retried_at)
                     self._check_standstill(me, verdict)
+                else:
+                    self._surroundings.pausing.check_wait()
         except KeyboardInterrupt:
             self.interrupted_at = self._engine.state.serial
             raise

@@ -1,27 +1,115 @@
-"""A runtime as the dashboard sees it."""
+"""A runtime as the dashboard sees and steers it."""
 
+import threading
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from workbench.boxes import Box
+from workbench.core.policies import POLICIES, as_policy, name_of
+from workbench.dispatch.calibration import calibration, works_of
 from workbench.dispatch.executor import Executor
+from workbench.dispatch.recording import Excerpt
 from workbench.dispatch.tiles import tiles_now
+from workbench.runs.descriptions import Calibration, Costs
 from workbench.runs.trace import Trace
+
+_FAILURES_SHOWN = 3
+_PATIENCE_SECONDS = 0.1
 
 
 class Watched:
     """Every method is called from another thread than the user's."""
 
     def __init__(self, executor: Executor) -> None:
-        self._executor = executor
+        self._executor, self._state = executor, executor.engine.state
+        self._lock = threading.RLock()
+        self._detailed: tuple[Hashable, Trace] | None = None
+        self._excerpt: Excerpt | None = None
 
     def version(self) -> Hashable:
-        return self._executor.log.version()
+        executor = self._executor
+        settings = (id(executor.policy), self._excerpt is None, self._state.closed)
+        return (executor.log.version(), executor.failures.count, settings)
 
     def recent(self) -> Trace:
         return self._executor.log.recent()
 
     def detailed(self) -> Trace:
-        return self._executor.log.recent(whole=True)
+        with self._lock:
+            version = self.version()
+            if self._detailed is None or self._detailed[0] != version or self._state.active:
+                self._detailed = (version, self._with_models(self._executor.log.detailed()))
+            return self._detailed[1]
+
+    def _with_models(self, trace: Trace) -> Trace:
+        executor, core = self._executor, self._executor.core
+        works = works_of(trace.recipes, trace.nodes)
+        ask = partial(calibration, core.nodes, core.models, works, Costs())
+        # A runtime that goes step by step has no thread on which the core could safely be asked.
+        measured = None if executor.stepper else executor.consult(ask, _PATIENCE_SECONDS)
+        scheduler = name_of(executor.policy)
+        return replace(trace, calibration=measured or Calibration(), scheduler=scheduler)
 
     def tiles(self) -> Mapping[int, Sequence[tuple[Box, Sequence[int]]]]:
         return tiles_now(self._executor)
+
+    def is_open(self) -> bool:
+        return not self._state.closed
+
+    def is_closing(self) -> bool:
+        return self._executor.closing and not self._state.closed
+
+    def left_out(self) -> tuple[int, int]:
+        return self._executor.log.left_out
+
+    def controls(self) -> dict[str, Any]:
+        executor, state = self._executor, self._state
+        return {
+            "runtime": str(executor.began),
+            "submitted": state.serial,
+            "pending": state.pending > 0,
+            "paused": bool(state.paused),
+            "pausable": not executor.stepper,
+            "scheduler": name_of(executor.policy),
+            "schedulers": list(POLICIES),
+            "recording": self._excerpt is not None,
+        }
+
+    def failures(self) -> dict[str, Any]:
+        failures = self._executor.failures
+        return {"count": failures.count, "latest": failures.latest(_FAILURES_SHOWN)}
+
+    def has_pending(self, up_to: int) -> bool:
+        return self._executor.log.has_pending(up_to=up_to)
+
+    def attend(self, dashboard: object, *, present: bool) -> None:
+        attendants = self._executor.pausing.attendants
+        (attendants.add if present else attendants.discard)(dashboard)
+
+    def pause(self) -> None:
+        if not self._executor.stepper:
+            self._executor.pausing.pause()
+
+    def resume(self) -> None:
+        self._executor.pausing.resume()
+
+    def step(self) -> None:
+        if self._state.pending:
+            self._executor.pausing.allow_one()
+
+    def switch(self, scheduler: str) -> None:
+        self._executor.switch(as_policy(scheduler))
+
+    def cancel(self, up_to: int) -> int:
+        return self._executor.pausing.cancel_pending(up_to)
+
+    def start_recording(self) -> None:
+        with self._lock:
+            self._excerpt = self._excerpt or Excerpt(self._executor)
+
+    def stop_recording(self) -> Trace | None:
+        with self._lock:
+            excerpt, self._excerpt = self._excerpt, None
+        return excerpt.finish() if excerpt else None

@@ -3,11 +3,13 @@
 from workbench.engine.lifecycle import (
     advance,
     end_settled,
+    may_start,
     wake_workers,
 )
 from workbench.engine.records import (
     ABANDONED,
     MAIL_WORDS,
+    NOT_YET,
     RUNNING,
     State,
     Task,
@@ -77,11 +79,13 @@ def _late_obstacle(engine: State, task: Task) -> int:
 def issue(engine_at: int, task_at: int) -> int:
     """Note that a task goes to a device, so that its successors can queue up behind it.
 
-    If it has been cancelled since it was offered, return why instead.
+    If it has been cancelled since it was offered, return why instead, or NOT_YET during a pause.
     """
     engine, task = State(engine_at), Task(task_at)
     lock(engine)
     cause = _late_obstacle(engine, task)
+    if not cause and not may_start(engine, task):
+        cause = NOT_YET
     task.started = cause == 0
     if task.started and not task.commutes:
         task.issued = 1

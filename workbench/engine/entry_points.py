@@ -35,7 +35,15 @@ from workbench.engine.records import (
     Worker,
 )
 from workbench.engine.requests import region_of
-from workbench.engine.steering import announce, cancel, is_awaited, open_gate
+from workbench.engine.steering import (
+    allow_step,
+    announce,
+    cancel,
+    end_steps,
+    is_awaited,
+    open_gate,
+    set_paused,
+)
 from workbench.engine.submission import admit
 from workbench.engine.sync import (
     free_bell,
@@ -214,6 +222,9 @@ ENTRY_POINTS: tuple[Callable[..., int], ...] = (
     mark_running,
     run_on_host,
     settle,
+    set_paused,
+    allow_step,
+    end_steps,
     cancel,
     announce,
     is_awaited,

@@ -63,6 +63,17 @@ def wake_all_workers(engine: State) -> None:
 
 
 @compiled
+def may_start(engine: State, task: Task) -> bool:
+    """Say whether a pause lets `task` through, which uses up a step."""
+    if not engine.paused:
+        return True
+    if not engine.steps:
+        return False
+    engine.steps, engine.stepped = engine.steps - 1, task.serial
+    return True
+
+
+@compiled
 def _report_progress(engine: State, task: Task) -> None:
     engine.pending -= 1
     engine.active -= 1

@@ -89,6 +89,8 @@ ABANDONED = -1
 HALF_WRITTEN = -2
 # Row.cause after `task.cancel()`, and after waiting for a tag whose task waits in turn.
 WITHDRAWN, CIRCULAR = -3, -4
+# What `issue` returns in place of a cause, for a task that must wait for a pause to end.
+NOT_YET = -5
 
 # Piece.place, unless it is the `Region.copy` of a packed tile.
 HOME, AWAY = 0, -1
@@ -333,6 +335,10 @@ class State(Record):
     closed: int
     abandoning: int
     any_poison: int
+    # While paused, only `steps` more tasks may start. `stepped` is the last of them that did.
+    paused: int
+    steps: int
+    stepped: int
     # Settings: whether any task may take the direct path, whether priorities count, whether a
     # worker keeps the tasks that it makes ready, and the two modes for finding faults.
     direct: int

@@ -1,10 +1,41 @@
-"""The entry points that act on one submitted task: cancelling, callbacks and tags."""
+"""The entry points that act on submitted tasks: pausing, cancelling, callbacks and tags."""
 
 from workbench.engine.containers import append
-from workbench.engine.lifecycle import advance, end_settled, wake_workers
+from workbench.engine.lifecycle import advance, end_settled, wake_all_workers, wake_workers
 from workbench.engine.records import CANCELLED, PENDING, WITHDRAWN, Row, State, Task
 from workbench.engine.sync import lock, unlock
 from workbench.engine.unsafe import compiled, load
+
+
+def set_paused(engine_at: int, paused: int) -> int:
+    engine = State(engine_at)
+    lock(engine)
+    if not engine.closed:
+        engine.paused, engine.steps = paused, 0
+        engine.changes += 1
+        wake_all_workers(engine)
+    unlock(engine)
+    return 0
+
+
+def allow_step(engine_at: int) -> int:
+    """Let one more task start during a pause, on whichever worker asks first."""
+    engine = State(engine_at)
+    lock(engine)
+    if engine.paused and not engine.closed:
+        engine.steps, engine.stepped = engine.steps + 1, 0
+        wake_all_workers(engine)
+    unlock(engine)
+    return 0
+
+
+def end_steps(engine_at: int) -> int:
+    """Take back the steps that are left, and return the serial number of the last taken, or 0."""
+    engine = State(engine_at)
+    lock(engine)
+    serial, engine.steps, engine.stepped = engine.stepped, 0, 0
+    unlock(engine)
+    return serial
 
 
 def cancel(engine_at: int, row_at: int) -> int:

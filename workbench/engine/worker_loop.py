@@ -1,7 +1,7 @@
 """The loop in which a CPU worker lives."""
 
 from workbench.engine.containers import append, goes_before, new_vector, pop_ready
-from workbench.engine.lifecycle import end_later, end_settled, wake_workers
+from workbench.engine.lifecycle import end_later, end_settled, may_start, wake_workers
 from workbench.engine.poison import obstacle
 from workbench.engine.records import (
     ERROR_INFO_OFFSET,
@@ -52,6 +52,12 @@ def _common_heap(engine: State, worker: Worker) -> Vector:
 
 
 @compiled
+def _is_held_back(engine: State, task: Task) -> bool:
+    """A task that will not run ends even during a pause."""
+    return not obstacle(engine, task) and not may_start(engine, task)
+
+
+@compiled
 def _take(engine: State, worker: Worker) -> Task:
     """Return the next task for `worker`, waiting for one. Return none when the engine closes."""
     while not engine.closed:
@@ -59,7 +65,7 @@ def _take(engine: State, worker: Worker) -> Task:
         heap = _common_heap(engine, worker) if engine.running < engine.budget else pinned
         if pinned.size and (heap.size == 0 or goes_before(_first(pinned), _first(heap))):
             heap = pinned
-        if heap.size == 0:
+        if heap.size == 0 or (engine.paused and _is_held_back(engine, _first(heap))):
             if engine.stepping:
                 break
             if wait(engine, engine.has_work, worker.bell, _WATCH_NS, FOREVER):

@@ -1,6 +1,7 @@
 """The views: a live dashboard, and a player for recorded runs."""
 
-from workbench.widgets.live import Dashboard, Log, Source, dashboard
+from workbench.widgets.following import Log, Source
+from workbench.widgets.live import Dashboard, dashboard
 from workbench.widgets.replay import Player, comparison, player
 from workbench.widgets.what_if import Choice, Predictor
 

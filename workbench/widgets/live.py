@@ -1,123 +1,208 @@
 """The dashboard: the current runtime, as it is now."""
 
 import threading
+import time
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import traitlets
 
 from workbench.runs.trace import Trace
-from workbench.views.machine import machine_at
-from workbench.views.scene import Live, Scene
+from workbench.views.machine import LIVE_SMOOTHING_SECONDS, counts_at
+from workbench.views.panels import PICTURES, TABS
+from workbench.views.scene import Scene
 from workbench.views.timeline import latest_burst
+from workbench.widgets import subshell
+from workbench.widgets.following import Follower, Log, Source
 from workbench.widgets.sampler import SAMPLER
+from workbench.widgets.steering import Steerable, Steering
 from workbench.widgets.view import View, chosen_panels
 
+# Tabs and details are drawn afresh after this many times as long as they took, or at the latest.
+_DETAIL_REST, _DETAIL_SECONDS = 60, 5.0
+# How long a browser may take to show a new dashboard, which until then counts as there.
+_ARRIVAL_SECONDS = 20.0
+_IN_TABS = {picture.name for picture in PICTURES if picture.panel in TABS}
 
-class Log(Live, Protocol):
-    """What a dashboard needs of a runtime. Its methods are called from another thread."""
-
-    def version(self) -> Hashable:
-        """Return, cheaply, a value that changes whenever anything has happened."""
-
-    def recent(self) -> Trace:
-        """Return the latest tasks and the nodes' contents. Its `duration` is the present."""
-
-
-Source = Callable[[], Log | None]
+AsRun = Callable[[Trace], Any]
+_runs: dict[Source, Any] = {}
 
 
 class Dashboard(View):
-    """Follows whichever log its source returns."""
+    """Follows whichever log its source returns.
 
-    status = traitlets.Enum(["waiting", "busy", "idle", "closed"], "waiting").tag(sync=True)
+    The sampler, the kernel's main thread and a subshell all call it, and take `_lock` to do so.
+    """
+
+    status = traitlets.Enum(["waiting", "busy", "idle", "paused", "closed"], "waiting").tag(
+        sync=True
+    )
     forgotten = traitlets.Int(0).tag(sync=True)
     problem = traitlets.Unicode().tag(sync=True)
+    steering: Any = traitlets.Dict(allow_none=True, default_value=None).tag(sync=True)
     _showing = traitlets.Int(0).tag(sync=True)
+    _id = traitlets.Unicode().tag(sync=True)
+    # The browser cannot tell the echo of what it sent by a subshell, and would zoom back to it.
+    _zoom_metadata = {"echo_update": False}  # noqa: RUF012
 
-    def __init__(self, source: Source, panels: Sequence[str] | None = None) -> None:
-        self._source = source
-        self._log: Log | None = None
+    def __init__(
+        self, source: Source, panels: Sequence[str] | None = None, as_run: AsRun | None = None
+    ) -> None:
+        self._source, self._as_run, self._follower = source, as_run, Follower(source)
+        self._steering: Steering | None = None
+        self._answered: deque[str] = deque(maxlen=8)
+        # Until when clicks are expected to arrive while a cell runs.
+        self._reachable_until = 0.0
         self._drawn: object = None
-        self._moving = False
-        self._left_idle: deque[tuple[int, Hashable]] = deque(maxlen=8)
-        self._lock = threading.Lock()
+        self._looked_at: object = None
+        self._moving = self._sparing = False
+        self._details: Scene | None = None
+        self._details_due = 0.0
+        self._lock = threading.RLock()
         super().__init__(panels)
-        self.on_msg(self._on_message)
+        self._id = self.model_id
+        self.on_msg(lambda _widget, message, _buffers: self._on_message(message))
+        subshell.receivers[self._id] = self._on_message
 
     def __repr__(self) -> str:
         counts = self.machine["counts"] if self.machine else {}
         tasks = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
         return f"<Dashboard: {tasks or 'no tasks yet'}. Run this cell in Jupyter to watch it live.>"
 
+    @property
+    def run(self) -> Any:
+        """The last run that was recorded with the Record button, or None."""
+        return _runs.get(self._source)
+
     def show(self) -> None:
         """Draw the present, and keep doing so until the browser has no view of this left."""
-        self._showing += 1
-        self._left_idle.clear()
-        self.zoom = None
-        self.refresh()
-        SAMPLER.add(self.refresh)
+        with self._lock:
+            self._showing += 1
+            self._follower.left_idle.clear()
+            self.zoom = None
+            if subshell.listen():
+                arrival = time.monotonic() + _ARRIVAL_SECONDS
+                self._reachable_until = max(self._reachable_until, arrival)
+            self.refresh()
+            SAMPLER.add(self.refresh)
 
     def close(self) -> None:
-        SAMPLER.discard(self.refresh)
-        self._log = None
+        if hasattr(self, "_lock"):
+            with self._lock:
+                self._hide()
+                subshell.receivers.pop(self._id, None)
+                self._follower, self._steering = Follower(lambda: None), None
+                self._details = self._drawn = self._looked_at = None
         super().close()
+
+    def _hide(self) -> None:
+        SAMPLER.discard(self.refresh)
+        self._reachable_until = 0.0
+        if self._steering:
+            self._steering.let_go()
+
+    def set_state(self, sync_data: dict[str, Any]) -> None:
+        with self._lock:
+            super().set_state(sync_data)
+            self.refresh()
+
+    def _on_message(self, message: dict[str, Any]) -> None:
+        is_prompt = threading.current_thread() is not threading.main_thread()
+        with self._lock:
+            if "state" in message:
+                self.set_state(message["state"])
+            elif click := message.get("click"):
+                self._obey(click, is_prompt=is_prompt)
+            elif message.get("visible"):
+                self._reachable_until = float("inf") if is_prompt else 0.0
+                SAMPLER.add(self.refresh)
+            # Running the cell again removes the old view, and word of that may come after `show`.
+            elif message.get("showing") == self._showing:
+                self._hide()
+
+    def _obey(self, click: dict[str, Any], *, is_prompt: bool) -> None:
+        self.refresh()  # The runtime may be another by now.
+        try:
+            if self._steering:
+                self._steering.obey(click, is_prompt=is_prompt)
+        finally:
+            self._answered.append(click["id"])
+            self._drawn = None
+            self.refresh()
 
     def refresh(self) -> None:
         """Send a new picture if there is anything new in it."""
         with self._lock:
             try:
-                self._follow(self._source())
+                self._follow()
             except Exception as error:  # On the sampler's thread there is no caller to tell.
                 self.problem = f"{type(error).__name__}: {error}"
             else:
                 self.problem = ""
 
-    def _follow(self, log: Log | None) -> None:
-        # Closing a runtime makes the one around it current again. Until that does something new,
-        # the closed one's picture is the one that the user wants.
-        if log is not None and (id(log), log.version()) in self._left_idle:
-            log = None
-        previous, self._log = self._log, log
-        if previous is not None and log is not None and log is not previous and not self._moving:
-            self._left_idle.append((id(previous), previous.version()))
-        if log is not None:
-            if log is not previous:
-                self.zoom = None  # Each runtime has its own clock.
-            state = (log.version(), self.zoom, self.selection, self.options, self.tab)
-            if log is not previous or state != self._drawn or self._moving:
-                self._drawn = None  # So that a failure is tried again.
-                self._draw(log, closed=False)
-                self._drawn = state
-        elif previous is not None:
-            # The runtime's last tasks ended after the last sample.
-            self._draw(previous, closed=True)
+    def _follow(self) -> None:
+        follower, previous = self._follower, self._follower.log
+        follower.update(is_moving=self._moving)
+        if (log := follower.log) is None:
+            return
+        if self._steering and (log is not previous or follower.is_closed):
+            self._steering.let_go()
+        if log is not previous:
+            # Each runtime has its own clock, and its own numbers for tasks and arrays.
+            self.zoom, self.selection, self._drawn, self._looked_at = None, {}, None, None
+            self._steering = Steering(log, self._keep) if isinstance(log, Steerable) else None
+        if self._steering:
+            self._steering.attend(present=time.monotonic() < self._reachable_until)
+        focus = (self.zoom, self.selection, self.options, self.tab)
+        state = (log.version(), follower.is_closed, focus)
+        is_new = state != self._drawn or self._moving
+        is_due = focus != self._looked_at or time.monotonic() >= self._details_due
+        if is_new or (self._sparing and is_due):
+            self._drawn = None  # So that a failure is tried again.
+            self._draw(log, closed=follower.is_closed, is_due=is_due)
+            self._drawn, self._looked_at = state, focus
 
-    def _draw(self, log: Log, *, closed: bool) -> None:
-        trace = log.recent()
-        pictures = self._pictures(
-            Scene(trace, log), self._focus(trace.duration, latest_burst(trace))
-        )
-        machine = pictures["machine"] or machine_at(trace, trace.duration, smoothing=1.0)
-        counts, links = machine["counts"], machine["links"]
-        if closed:
-            for link in links:
-                link["rate"] = 0.0
-        # Time alone lengthens a running task's bar, and lets traffic fall back to nothing.
-        self._moving = bool(counts["running"]) or any(
-            link["moving"] or link["rate"] for link in links
-        )
-        busy = counts["running"] or counts["pending"]
-        status = "closed" if closed else "busy" if busy else "idle"
-        self._publish(pictures | {"status": status, "forgotten": _forgotten(trace)})
+    def _keep(self, trace: Trace) -> None:
+        _runs[self._source] = self._as_run(trace) if self._as_run else trace
 
-    def _on_message(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
-        if message.get("visible"):
-            SAMPLER.add(self.refresh)
-        # Running the cell again removes the old view, and word of that may come after `show`.
-        elif message.get("showing") == self._showing:
-            SAMPLER.discard(self.refresh)
+    def _is_on_show(self, panel: str) -> bool:
+        return super()._is_on_show(panel) and not (self._sparing and panel in TABS)
+
+    def _draw(self, log: Log, *, closed: bool, is_due: bool) -> None:
+        began, trace = time.thread_time(), log.recent()
+        scene, counts = Scene(trace, log), counts_at(trace, trace.duration)
+        steering, left_out = None, (_forgotten(trace), 0)
+        if self._steering:
+            steering = self._steering.picture() | {"answered": list(self._answered)}
+            left_out = self._steering.runtime.left_out()
+        counts["pending"] += left_out[1]
+        busy = "busy" if counts["running"] or counts["pending"] else "idle"
+        status = "closed" if closed else "paused" if steering and steering["paused"] else busy
+
+        self._sparing = self._details is not None and not is_due and status == "busy"
+        if self._sparing and self._details:
+            scene.detailed = self._details
+        pictures = self._pictures(scene, self._focus(trace.duration, latest_burst(trace)))
+        if self._sparing:
+            pictures = {name: drawn for name, drawn in pictures.items() if name not in _IN_TABS}
+        else:
+            self._details = vars(scene).get("detailed")
+            rest = min(_DETAIL_REST * (time.thread_time() - began), _DETAIL_SECONDS)
+            self._details_due = time.monotonic() + rest
+
+        for name in ("machine", "tally"):
+            if pictures.get(name):
+                pictures[name]["counts"] = counts
+        for link in pictures["machine"]["links"] if closed and pictures["machine"] else ():
+            link["rate"] = 0.0
+        self._moving = not closed and (counts["running"] > 0 or _has_traffic(trace))
+        self._publish(pictures | {"status": status, "forgotten": left_out[0], "steering": steering})
+
+
+def _has_traffic(trace: Trace) -> bool:
+    """Time alone lets the traffic on a link fall back to nothing."""
+    return not (trace.transfers["end"] < trace.duration - LIVE_SMOOTHING_SECONDS).all()
 
 
 def _forgotten(trace: Trace) -> int:
@@ -128,11 +213,13 @@ def _forgotten(trace: Trace) -> int:
 _dashboards: dict[tuple[Source, tuple[str, ...]], Dashboard] = {}
 
 
-def dashboard(source: Source, panels: str | Sequence[str] | None = None) -> Dashboard:
+def dashboard(
+    source: Source, panels: str | Sequence[str] | None = None, as_run: AsRun | None = None
+) -> Dashboard:
     """Return a widget that shows the log which `source` returns, a few times a second.
 
     ipywidgets keeps every widget until it is closed, so a source has one dashboard however often
-    its cell runs.
+    its cell runs. `as_run` makes its `run` out of a recording's trace.
     """
     if not callable(source):
         raise TypeError(f"dashboard needs a function that returns a log, not {source!r}")
@@ -140,6 +227,6 @@ def dashboard(source: Source, panels: str | Sequence[str] | None = None) -> Dash
         del _dashboards[closed]
     key = (source, chosen_panels(panels))
     if key not in _dashboards:
-        _dashboards[key] = Dashboard(*key)
+        _dashboards[key] = Dashboard(*key, as_run)
     _dashboards[key].show()
     return _dashboards[key]

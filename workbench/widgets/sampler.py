@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 PERIOD = 0.2
 LONGEST_PAUSE = 1.0
-# A refresh holds the GIL, so a slow one is followed by a pause this many times as long.
-REST = 10
+# A refresh holds the GIL, so a slow one is followed by a pause at least this many times as long.
+REST = 3
 
 
 class Sampler:
@@ -33,18 +33,18 @@ class Sampler:
         self._jobs.discard(job)
 
     def _run(self) -> None:
-        cost = 0.0
+        cost = elapsed = 0.0
         while True:
-            time.sleep(min(max(PERIOD - cost, REST * cost), LONGEST_PAUSE))
+            time.sleep(min(max(PERIOD - elapsed, REST * cost), LONGEST_PAUSE))
             with self._lock:
                 jobs = self._jobs.copy()
                 if not jobs:
                     self._thread = None
                     return
-            began = time.thread_time()
+            began, spent = time.monotonic(), time.thread_time()
             for job in jobs:
                 job()
-            cost = time.thread_time() - began
+            elapsed, cost = time.monotonic() - began, time.thread_time() - spent
 
 
 SAMPLER = Sampler()

@@ -3,23 +3,33 @@
 import { renderView } from "../views/view.js";
 import { loadBokeh } from "./bokeh.js";
 import { LanePlot } from "./plot.js";
+import { overSubshell } from "./subshell.js";
 
 export default () => {
   let views = 0;
+
+  /** The kernel samples, and stays paused, only for a dashboard that is on the page. */
+  function reportPresence(model) {
+    const report = (visible) => model.send({ visible, showing: model.get("_showing") });
+    const onPage = (event) => report(event.type === "pageshow");
+    for (const type of ["pagehide", "pageshow"]) addEventListener(type, onPage);
+    report(++views > 0);
+    return () => {
+      for (const type of ["pagehide", "pageshow"]) removeEventListener(type, onPage);
+      report(--views > 0);
+    };
+  }
+
   return {
     async render({ model, el }) {
-      // The kernel samples only for a dashboard that is on the page.
-      const report = (change) => {
-        views += change;
-        const showing = model.get("_showing");
-        if (showing !== undefined) model.send({ visible: views > 0, showing });
-      };
+      const isLive = model.get("_showing") !== undefined;
+      if (isLive) model = await overSubshell(model);
       const Bokeh = await loadBokeh(model);
       const remove = await renderView(model, el, (host, onZoom) => new LanePlot(Bokeh, host, onZoom));
-      report(+1);
+      const leave = isLive ? reportPresence(model) : () => {};
       return () => {
         remove();
-        report(-1);
+        leave();
       };
     },
   };

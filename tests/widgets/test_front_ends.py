@@ -1,0 +1,182 @@
+"""The live controls, and both views, in JupyterLab and Notebook on ipykernel 6 and 7."""
+
+import os
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from .lab import IPYKERNEL_6
+
+MARKUP = "<img src=x onerror=alert(1)>"
+SETUP = f"""
+%load_ext workbench
+import pathlib, time
+import ipykernel, numpy as np, workbench as wb
+
+@wb.codelet(target="python")
+def gate(x: wb.RW):
+    while not pathlib.Path("gate").exists():
+        time.sleep(0.01)
+    print("through the gate")
+
+@wb.codelet(target="python")
+def add_one(x: wb.RW):
+    x += 1
+
+@wb.codelet(target="python")
+def fail(x: wb.RW):
+    raise ValueError({MARKUP!r})
+
+runtime = wb.Runtime(cpus=2, devices=[])
+print("ipykernel", ipykernel.version_info[0])
+"""
+BLOCKED = """
+x = wb.register(np.zeros(1))
+gate(x)
+for _ in range(5):
+    add_one(x)
+wb.wait()
+print("finished", runtime.paused, runtime.scheduler)
+"""
+RECORDED = """
+y = wb.register(np.zeros(1))
+with wb.record() as run:
+    for _ in range(3):
+        add_one(y)
+run.replay()
+"""
+CELLS = {
+    "setup": SETUP,
+    "dashboard": "%workbench",
+    "blocked": BLOCKED,
+    "player": RECORDED,
+    "run": "print(wb.dashboard().run.summary().tasks, 'recorded')",
+    "failing": "fail(wb.register(np.zeros(1)))\nwhile not pathlib.Path('gate').exists():\n"
+    "    time.sleep(0.01)\nwb.wait()",
+}
+
+
+class Session:
+    def __init__(self, lab, app, version):
+        if version == 6 and not IPYKERNEL_6.exists() and not os.environ.get("CI"):
+            pytest.skip("ipykernel 6 is not installed; `make setup` does that")
+        self.gate = lab.folder / "gate"
+        self.gate.unlink(missing_ok=True)
+        kernel = "ipykernel6" if version == 6 else "python3"
+        self.notebook = lab.open(*CELLS.values(), app=app, kernel=kernel)
+        expect(self.run("setup")).to_contain_text(f"ipykernel {version}")
+        self.view = self.run("dashboard").locator(".wb-dashboard")
+        self.expect_status("Idle")
+
+    def run(self, name):
+        """Start a cell, and return its output."""
+        index = list(CELLS).index(name)
+        self.notebook.run(index)
+        return self.notebook.cell(index).locator(".jp-OutputArea")
+
+    def button(self, name):
+        return self.view.locator(".wb-steering").get_by_role("button", name=name, exact=True)
+
+    def expect_status(self, status):
+        expect(self.view.locator(".wb-status")).to_have_text(status)
+
+    def expect_counts(self, text):
+        expect(self.view.locator(".wb-counts")).to_contain_text(text)
+
+    def expect_note(self, text):
+        expect(self.view.locator(".wb-steering").get_by_role("status")).to_contain_text(text)
+
+
+@pytest.fixture
+def session(lab, request):
+    opened = Session(lab, *request.param)
+    yield opened
+    opened.gate.touch()
+    errors, requests = opened.notebook.errors[:], opened.notebook.outside_requests
+    opened.notebook.close()
+    assert (errors, requests) == ([], [])
+
+
+def on(*front_ends):
+    return pytest.mark.parametrize("session", front_ends, indirect=True, ids="{0[0]}-{0[1]}".format)
+
+
+def check_the_player_and_a_reload(session):
+    player = session.run("player").locator(".wb-player")
+    for _ in ("before", "after"):
+        for position, done in (("1000", 3), ("0", 0)):
+            player.get_by_role("slider").fill(position)
+            expect(player.locator(".wb-counts")).to_contain_text(f"running{done} done")
+        for label, status in (("Pause", "Paused"), ("Resume", "Idle")):
+            session.button(label).click()
+            session.expect_status(status)
+        if _ == "before":
+            errors = session.notebook.errors[:]
+            session.notebook.reload()
+            expect(session.view.locator(".wb-canvas canvas").first).to_be_visible()
+            session.notebook.errors[:] = errors  # Jupyter may complain as it starts.
+
+
+@on(("lab", 7), ("notebook", 7))
+def test_with_subshells_the_controls_work_while_a_cell_is_blocked(session):
+    output = session.run("blocked")
+    session.expect_counts("5 pending1 running0 done")
+    session.button("Record").click()
+    session.expect_note("Recording")
+    session.button("Pause").click()
+    session.expect_status("Paused")
+    session.gate.touch()
+    session.expect_counts("5 pending0 running1 done")
+    expect(output).to_contain_text("through the gate")
+
+    for done in (2, 3):
+        session.button("Step").click()
+        session.expect_counts(f"{6 - done} pending0 running{done} done")
+    session.view.get_by_label("Scheduler").select_option("eager")
+    session.button("Stop").click()
+    session.expect_note("Recorded 2 tasks: wb.dashboard().run")
+
+    session.button("Cancel pending").click()
+    session.button("Keep them").click()
+    session.button("Cancel pending").click()
+    session.button("Cancel tasks").click()
+    session.expect_note("Cancelled 3 tasks")
+    expect(output).to_contain_text("finished True eager")
+    session.button("Resume").click()
+    session.expect_status("Idle")
+    expect(session.run("run")).to_contain_text("2 recorded")
+
+    session.gate.unlink()
+    output = session.run("failing")
+    expect(session.view.locator(".wb-failure pre")).to_have_text(
+        re.compile(rf"line \d+, in fail.*ValueError: {re.escape(MARKUP)}$", re.DOTALL)
+    )
+    assert session.view.locator(".wb-steering img").count() == 0
+    session.button("Dismiss").click()
+    expect(session.view.locator(".wb-failures")).to_be_hidden()
+    session.gate.touch()
+    expect(output).to_contain_text("TaskError")  # Showing it has not used it up.
+    check_the_player_and_a_reload(session)
+
+
+@on(("lab", 6), ("notebook", 6))
+def test_without_subshells_a_click_waits_and_then_does_no_harm(session):
+    output = session.run("blocked")
+    session.expect_counts("5 pending1 running0 done")
+    session.button("Pause").click()
+    session.expect_note("Waiting for the kernel")
+    expect(session.button("Cancel pending")).to_be_disabled()
+    session.gate.touch()
+    expect(output).to_contain_text("finished False")
+    session.expect_note("was ignored")
+    session.expect_status("Idle")
+
+    session.button("Pause").click()
+    session.expect_status("Paused")
+    expect(session.run("blocked")).to_contain_text("the runtime is paused")
+    session.button("Step").click()
+    session.expect_counts("5 pending0 running7 done")
+    session.button("Resume").click()
+    session.expect_counts("0 pending0 running12 done")
+    check_the_player_and_a_reload(session)

@@ -1,0 +1,111 @@
+"""Pausing a runtime, letting it go one task at a time, and cancelling what has not started."""
+
+from __future__ import annotations
+
+import threading
+import time
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from workbench.dispatch.task import Task
+from workbench.dispatch.threads import users_threads
+from workbench.engine.records import PENDING
+from workbench.errors import DeadlockError
+
+if TYPE_CHECKING:
+    from workbench.dispatch.executor import Executor
+
+# How long a wait lets a paused runtime stand still when no thread, or only a daemon, could resume.
+_ALONE_SECONDS, _DAEMON_SECONDS = 0.5, 3.0
+_POLL_US = 1000
+
+
+class Pausing:
+    """Any thread may call these."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor, self._engine, self._state = executor, executor.engine, executor.engine.state
+        self._lock = threading.RLock()
+        # The dashboards whose clicks arrive even while the program waits.
+        self.attendants: set[object] = set()
+        # For each waiting thread: what it last saw of the engine, since when, and when.
+        self._waiters: dict[int, tuple[int, float, float]] = {}
+
+    @property
+    def is_attended(self) -> bool:
+        """Whether it is paused, with someone there to resume it."""
+        return bool(self._state.paused and self.attendants)
+
+    def pause(self) -> None:
+        self._set(paused=True)
+
+    def resume(self) -> None:
+        self._set(paused=False)
+
+    def _set(self, *, paused: bool) -> None:
+        with self._lock:
+            self._engine.set_paused(paused)
+            self._engine.poke()
+
+    def allow_one(self) -> None:
+        """Let one more task start, now or as soon as one is ready."""
+        self._engine.allow_step()
+        self._engine.poke()
+
+    def step(self) -> Task | None:
+        """Let one task run, and return it when it has ended. Return None if none can run."""
+        state, executor = self._state, self._executor
+        self.allow_one()
+        try:
+            while state.steps and not state.closed and not self._engine.wait_for_level(0, _POLL_US):
+                pass
+        finally:
+            serial = self._engine.end_steps()
+        if not serial:
+            return None
+        page, index = executor.log.find(serial)
+        executor.waiting.for_row(page.row_address(index))
+        return Task(executor, page, index)
+
+    def cancel_pending(self, up_to: int) -> int:
+        """Cancel the tasks up to a serial number that have not started, and count them."""
+        count = 0
+        with self._lock:
+            was_paused = bool(self._state.paused)
+            try:
+                self.pause()  # Or the workers would overtake the loop.
+                for page in self._executor.log.unfinished_pages():
+                    rows = page.used_rows()
+                    chosen = (rows["status"] == PENDING) & (rows["label"] >= 0)
+                    indices = np.flatnonzero(chosen & (rows["serial"] <= up_to)).tolist()
+                    fresh = (index for index in indices if index not in page.withdrawn)
+                    count += sum(Task(self._executor, page, index).cancel() for index in fresh)
+            finally:
+                self._set(paused=was_paused)
+        return count
+
+    def check_wait(self) -> None:
+        """For a thread that waits while tasks are active: raise if a pause would never end."""
+        state, me, now = self._state, threading.get_ident(), time.monotonic()
+        if not state.paused or self.attendants or self._executor.is_moving():
+            self._waiters.pop(me, None)
+            return
+        if self._executor.closing:
+            self.resume()
+            return
+        seen, since, last = self._waiters.get(me, (-1, now, now))
+        if seen != state.changes or now - last > _DAEMON_SECONDS:
+            since = now
+        self._waiters[me] = (state.changes, since, now)
+        waiters = self._waiters.copy().items()
+        stuck = {thread for thread, (_, _, at) in waiters if now - at < _ALONE_SECONDS}
+        others = users_threads(besides=stuck)
+        if self._executor.is_calling_back(stuck) or not all(thread.daemon for thread in others):
+            return
+        if now - since > (_DAEMON_SECONDS if others else _ALONE_SECONDS):
+            del self._waiters[me]
+            raise DeadlockError(
+                "This wait would never end: the runtime is paused, and nothing could resume it "
+                "meanwhile. Call `wb.runtime().resume()`, or click Resume, and wait again."
+            )
