@@ -16,7 +16,7 @@ function drawExplanation(model, run) {
 
 function drawRun(stage, run, index, runs) {
   const { model } = stage;
-  const name = button("wb-run-name wb-clipped", run.name, () => stage.set("_shown", index));
+  const name = button("wb-run-name", run.name, () => stage.set("_shown", index));
   name.title = `Show “${run.name}” in the other panels`;
   const bar = div(`wb-run-bar${run.predicted ? " wb-run-predicted" : ""}`);
   bar.style.width = `${(100 * run.makespan) / Math.max(...runs.map((each) => each.makespan)) || 0}%`;
@@ -29,8 +29,8 @@ function drawRun(stage, run, index, runs) {
     "wb-run",
     name,
     element("b", "wb-makespan", formatSeconds(run.makespan)),
-    div("", bar),
     span("wb-against", index ? against(run.makespan, runs[0].makespan) : ""),
+    div("wb-run-scale", bar),
     div("wb-run-actions", run.kept ? "" : action("Keep", "keep"), run.removable ? action("Remove", "remove") : ""),
     drawExplanation(model, run),
   );

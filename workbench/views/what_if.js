@@ -36,6 +36,8 @@ class Form {
       if (this.element.reportValidity()) onChoice(this.fields);
     };
     for (const type of ["change", "submit"]) this.element.addEventListener(type, choose);
+    // A notebook keeps Enter from submitting a form.
+    this.element.addEventListener("keydown", (event) => event.key === "Enter" && choose(event));
     this.fields = fields;
   }
 

@@ -1,0 +1,143 @@
+"""Stepping, what if and comparisons in real JupyterLab. The tests share one notebook."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+import workbench as wb
+
+from .traces import make_trace, task
+
+MARKUP = "<img src=x onerror=alert(1)>"
+SETUP = """
+import pathlib, time, workbench as wb
+run = wb.load("four.wbrun")
+"""
+# The kernel is held up at the first instant that it is sent, and lists all those it gets.
+SLOW = """
+slow, seen = run.replay(panels="machine"), []
+def hold(change):
+    seen.append(change.new)
+    while not pathlib.Path("go").exists():
+        time.sleep(0.01)
+slow.observe(hold, "time")
+slow
+"""
+CELLS = {
+    "setup": SETUP,
+    "player": "player = run.replay()\nplayer",
+    "predictions": "print({name: round(each.makespan) for name, each in player.predictions.items()})",
+    "slow": SLOW,
+    "seen": "print(seen)",
+    "compare": "wb.compare(slow=run, quick=run.simulate(machine=run.machine.edited(cpus=4)))",
+    "many": "wb.load('many.wbrun').replay(panels='timeline')",
+}
+
+
+@pytest.fixture(scope="module")
+def shared_notebook(lab):
+    four = [task(i, i + 1) for i in range(4)]
+    wb.Run(make_trace(4.0, four, codelets=(MARKUP,))).save(lab.folder / "four.wbrun")
+    many = [task(i, i + 1) for i in range(300)]
+    wb.Run(make_trace(300.0, many)).save(lab.folder / "many.wbrun")
+    notebook = lab.open(*CELLS.values())
+    notebook.run(0)
+    yield notebook
+    notebook.close()
+
+
+@pytest.fixture
+def show(shared_notebook):
+    """Run a cell, and return its output."""
+
+    def show(name):
+        index = list(CELLS).index(name)
+        shared_notebook.run(index)
+        return shared_notebook.cell(index).locator(".jp-OutputArea")
+
+    yield show
+    assert shared_notebook.errors == []
+    assert shared_notebook.outside_requests == []
+
+
+def test_buttons_and_keys_step_by_event_beyond_those_that_the_page_knows(show):
+    view = show("many")
+    expect(view.locator(".wb-status")).to_contain_text("of 300 s")
+    view.get_by_role("button", name="Next event").click()
+    expect(view.locator(".wb-event")).to_have_text(
+        "151.000000 s: scale (task 250) ends on cpu:0; scale (task 251) starts on cpu:0"
+    )
+    expect(view.locator(".wb-done")).to_have_text("151 done")
+    view.get_by_role("button", name="Previous event").click()
+    expect(view.locator(".wb-done")).to_have_text("150 done")
+    # All in one go, so that the kernel cannot send more events in between.
+    view.get_by_role("button", name="Next event").evaluate(
+        "button => { for (let i = 0; i < 120; i++) button.click() }"
+    )
+    expect(view.locator(".wb-done")).to_have_text("270 done")
+    for key in ",,,.":
+        view.page.keyboard.press(key)
+    expect(view.locator(".wb-done")).to_have_text("268 done")
+    view.get_by_role("slider").press("Space")
+    expect(view.locator(".wb-done")).to_have_text("300 done")
+
+
+def test_a_slow_kernel_is_sent_only_the_latest_instant(lab, show):
+    view = show("slow")
+    try:
+        for step in range(10, 260, 10):
+            view.get_by_role("slider").fill(str(step))
+    finally:
+        (lab.folder / "go").touch()
+    expect(view.locator(".wb-status")).to_have_text("1.00 s of 4.00 s")
+    expect(show("seen")).to_have_text("[0.04, 1.0]")
+
+
+def test_what_if_shows_keeps_and_removes_predictions_and_they_survive_a_reload(
+    shared_notebook, show
+):
+    view = show("player")
+    rows, cpus = view.locator(".wb-run"), view.get_by_label("CPU workers", exact=True)
+    expect(view.locator(".wb-explanation")).to_contain_text(MARKUP)
+    view.get_by_label("What if: scheduler").select_option("eager")
+    expect(rows.nth(1)).to_contain_text("eager4.00 s")
+    cpus.fill("2")
+    cpus.press("Enter")
+    expect(rows.nth(1)).to_contain_text("eager, 2 CPU workers2.00 s2.00× faster")
+    view.get_by_role("button", name="Keep").click()
+    expect(view.get_by_role("button", name="Keep")).to_have_count(0)
+
+    view.get_by_label("Memory limit").fill("plenty")
+    view.get_by_role("button", name="Predict", exact=True).click()
+    expect(view.locator(".wb-refusal")).to_contain_text("such as '512MiB', not 'plenty'")
+    view.get_by_label("Memory limit").fill("1KiB")
+    view.get_by_label("cuda devices").fill("1")
+    cpus.fill("4")
+    cpus.press("Enter")
+    last = "eager, 4 CPU workers, 1 cuda device, 1KiB per device"
+    expect(rows.nth(2)).to_contain_text(f"{last}1.00 s4.00× faster")
+    expect(view.locator(".wb-refusal")).to_have_count(0)
+
+    view.get_by_role("slider").fill("125")
+    expect(view.locator(".wb-counts")).to_contain_text("1 running")
+    view.get_by_role("button", name=last, exact=True).click()
+    expect(view.locator(".wb-counts")).to_contain_text("4 running")
+    expect(view.locator(".wb-status")).to_contain_text(f"{last}Predicted")
+
+    shared_notebook.reload()
+    expect(rows).to_have_count(3)
+    expect(cpus).to_have_value("4")
+    rows.nth(1).get_by_role("button", name="Remove").click()
+    expect(rows).to_have_count(2)
+    expect(show("predictions")).to_have_text(str({last: 1}))
+    assert view.locator(".wb-view img").count() == 0
+
+
+def test_a_comparison_is_a_player_with_a_table(show):
+    view = show("compare")
+    expect(view.locator(".wb-run-name")).to_have_text(["slow", "quick"])
+    expect(view.locator(".wb-compared tbody tr").first).to_have_text(re.compile("makespan4 s1 s"))
+    view.get_by_role("slider").fill("500")
+    view.get_by_role("button", name="quick").click()
+    expect(view.locator(".wb-done")).to_have_text("4 done")
