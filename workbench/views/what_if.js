@@ -33,7 +33,11 @@ class Form {
     );
     const choose = (event) => {
       event.preventDefault();
-      if (this.element.reportValidity()) onChoice(this.fields);
+      // Leaving a field reports its change once more, after Enter has.
+      const chosen = JSON.stringify(this.fields);
+      if ((event.type === "change" && chosen === this.chosen) || !this.element.reportValidity()) return;
+      this.chosen = chosen;
+      onChoice(this.fields);
     };
     for (const type of ["change", "submit"]) this.element.addEventListener(type, choose);
     // A notebook keeps Enter from submitting a form.

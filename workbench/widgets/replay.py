@@ -171,7 +171,7 @@ class Player(View):
         predicted = self._runs[self._shown].scene.trace.predicted
         self._publish(self._pictures(first.scene, focus, changed) | {"_predicted": predicted})
 
-    def _subject(self, picture: Picture, scene: Scene, focus: Focus) -> tuple[Scene, Focus]:
+    def _seen_by(self, picture: Picture, scene: Scene, focus: Focus) -> tuple[Scene, Focus]:
         if picture.panel == "timeline" or "others" in picture.follows:
             return scene, focus
         shown = self._runs[self._shown]

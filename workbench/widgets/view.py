@@ -98,12 +98,12 @@ class View(_Pictures):  # type: ignore[misc]
                 broken.pop(picture.name, None)
                 try:
                     if self._is_on_show(picture.panel):
-                        drawn[picture.name] = picture.draw(*self._subject(picture, scene, focus))
+                        drawn[picture.name] = picture.draw(*self._seen_by(picture, scene, focus))
                 except Exception as error:  # The other pictures are still worth seeing.
                     broken[picture.name] = f"{type(error).__name__}: {error}"
         return drawn | {"_broken": broken}
 
-    def _subject(self, picture: Picture, scene: Scene, focus: Focus) -> tuple[Scene, Focus]:
+    def _seen_by(self, picture: Picture, scene: Scene, focus: Focus) -> tuple[Scene, Focus]:
         """Return what a picture is drawn from."""
         return scene, focus
 
