@@ -92,6 +92,7 @@ def test_a_task_in_the_graph_opens_the_inspector_which_leads_to_others(notebook)
     inspector = view.locator(".wb-inspector")
     view.locator(".wb-task").nth(1).click()
     expect(inspector.locator(".wb-inspector-title b")).to_have_text("twice")
+    assert inspector.bounding_box()["y"] > view.locator(".wb-graph").bounding_box()["y"]
     expect(inspector.locator(".wb-option")).to_have_text([re.compile("host"), re.compile("opencl")])
     expect(inspector.locator(".wb-option.wb-picked")).to_contain_text("it took")
     expect(inspector.locator(".wb-waits")).to_contain_text("running")

@@ -1,6 +1,6 @@
 // The codelets' tab: a row for each variant on each kind of device, and a plot for each codelet.
 
-import { drawPlots, icon, logTicks, marker, plain, svg } from "./codelets_plot.js";
+import { drawPlots, icon, logTicks, marker, named, plain, svg } from "./codelets_plot.js";
 import { div, element, span, swatch } from "./dom.js";
 import { formatBytes, formatCount, formatSeconds, formatShare } from "./format.js";
 
@@ -9,12 +9,6 @@ const USUAL_SHAPES = { cpu: 0, cuda: 1, opencl: 2 };
 
 export function tableRow(tag, className, ...cells) {
   return element("tr", className, ...cells.map((cell) => element(tag, "", ...[cell].flat())));
-}
-
-export function named(text) {
-  const made = span("wb-clipped", text);
-  made.title = text;
-  return made;
 }
 
 const placeIn = ([low, high], value) => Math.min(Math.max(Math.log(value / low) / Math.log(high / low), 0), 1);
@@ -59,7 +53,7 @@ function byCodelet(variants) {
 }
 
 function drawTable(groups, { range, seconds }, room) {
-  const ticks = logTicks(...range, room < 1000 ? 4 : 9, 10);
+  const ticks = logTicks(...range, room < 700 ? 3 : room < 1000 ? 4 : 9, 10);
   const drawRow = (each, index) =>
     tableRow(
       "td",
@@ -71,7 +65,7 @@ function drawTable(groups, { range, seconds }, room) {
       formatSeconds(each.median),
       drawHistogram(each, range, ticks),
     );
-  const head = tableRow("th", "", "Codelet", "Variant", "Tasks", "Total time", "Median", drawAxis(range, ticks));
+  const head = tableRow("th", "", "Codelet", "Variant", "Tasks", "Total\u00a0time", "Median", drawAxis(range, ticks));
   return element("table", "wb-table wb-variants", head, ...groups.flatMap((group) => group.series.map(drawRow)));
 }
 

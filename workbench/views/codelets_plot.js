@@ -32,6 +32,15 @@ export function marker(shape, colour) {
   return svg("path", { class: "wb-marker", d: SHAPES[shape % SHAPES.length], fill: colour });
 }
 
+/** A name that gives way in the middle, since long ones often differ only at the end. */
+export function named(text) {
+  const letters = [...text];
+  const tail = letters.length > 16 ? letters.splice(-7) : [];
+  const made = span("wb-name", span("wb-clipped", letters.join("")), tail.join(""));
+  made.title = text;
+  return made;
+}
+
 /** Round labels need no ".00". */
 export function plain(text) {
   return text.replace(/\.0+ /, " ");
@@ -100,7 +109,7 @@ function drawPlot({ title, series }, width, measure) {
   const y = logScale(values, HEIGHT - MARGIN.bottom, MARGIN.top);
   const marks = series.flatMap((each) => drawSeries(each, x, y, series.length === 1));
   const lack = series.every((each) => each.model.length) ? "" : curves.length ? "some have no model" : "no model";
-  const head = div("wb-chart-head", span("wb-clipped", title), span("wb-muted", lack));
+  const head = div("wb-chart-head", named(title), span("wb-muted", lack));
   return div("wb-chart", head, svg("svg", { width, height: HEIGHT }, ...drawAxes(x, y, width, measure), ...marks));
 }
 

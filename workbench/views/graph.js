@@ -1,7 +1,6 @@
 // The task graph. The kernel lays it out, and the browser colours it for the player's time.
 
-import { named } from "./codelets.js";
-import { icon, svg } from "./codelets_plot.js";
+import { icon, named, svg } from "./codelets_plot.js";
 import { div, element, span, swatch } from "./dom.js";
 import { formatCount } from "./format.js";
 
@@ -18,9 +17,10 @@ function stateAt(node, time) {
 
 /** The ring has the codelet's colour, and the style sheet fills it in by state. */
 function drawMark(colour, state) {
+  const dot = svg("path", { class: "wb-pip", d: "M0,0h0" });
   const hatching = svg("path", { class: "wb-hatching", d: "M-5,2L2,-5M-2,5L5,-2" });
   const cross = svg("path", { class: "wb-cross", d: "M-4,-4L4,4M-4,4L4,-4" });
-  const mark = svg("g", { class: "wb-mark", "data-state": state }, svg("circle", { r: 5 }), hatching, cross);
+  const mark = svg("g", { class: "wb-mark", "data-state": state }, svg("circle", { r: 5 }), dot, hatching, cross);
   mark.style.color = colour;
   return mark;
 }
@@ -118,9 +118,9 @@ class GraphPanel {
   }
 
   select() {
-    const { task, run } = this.model.get("selection") ?? {};
+    const { task } = this.model.get("selection");
     for (const old of this.scroller.querySelectorAll(".wb-picked")) old.classList.remove("wb-picked");
-    const node = this.nodes.find((each) => each.mark && each.id === task && run === undefined);
+    const node = this.nodes.find((each) => each.mark && each.id === task);
     for (const part of node ? [node.group, ...node.edges] : []) part.classList.add("wb-picked");
     const { scrollLeft, clientWidth } = this.scroller;
     if (node && node.x !== this.revealed && Math.abs(node.x - scrollLeft - clientWidth / 2) > clientWidth / 2) {

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.runs.graph import rows_of
 from workbench.runs.trace import Trace
 from workbench.views.bars import Floats, Indices
 
@@ -98,10 +99,10 @@ class Edges:
         return dict(zip(ended["task"].tolist(), ended["end"].tolist(), strict=True))
 
     def _rows(self, ids: Ids) -> Indices:
+        if len(ids) > len(self._tasks) // 8:
+            return rows_of(self._tasks["id"], ids)
         rows = self._ids.rows(ids)
-        known = self._tasks["id"][rows]
-        order = np.argsort(known, kind="stable")
-        return rows[order[np.searchsorted(known[order], ids)]]
+        return rows[rows_of(self._tasks["id"][rows], ids)]
 
 
 def distinct(rows: Indices) -> Indices:

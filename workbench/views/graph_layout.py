@@ -81,7 +81,7 @@ def _columns(graph: Predecessors, later: Predecessors) -> dict[int, int]:
     column: dict[int, int] = {}
     filled = Counter[int]()
     # The longest chains choose first, so a full column does not make them longer.
-    for node in sorted(graph, key=lambda node: (-ahead[node], node)):
+    for node in sorted(graph, key=lambda node: (-ahead[node], not graph[node], node)):
         place = 1 + max((column[before] for before in graph[node]), default=-1)
         while filled[place] == TALLEST:
             place += 1

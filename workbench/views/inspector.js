@@ -1,6 +1,6 @@
 // The selected task: why it went where it did, what it waited for, and what it ran on.
 
-import { named } from "./codelets.js";
+import { named } from "./codelets_plot.js";
 import { button, div, element, span, swatch } from "./dom.js";
 import { formatBytes, formatCount, formatInstant, formatSeconds } from "./format.js";
 import { drawPlacement, drawWaits } from "./inspector_bars.js";
@@ -45,7 +45,7 @@ function andMore({ count, shown }) {
 function drawArguments([list, scalars], select) {
   const drawRow = (each) => {
     const data = button("wb-chip", named(each.data + each.region), () => select(each.tile));
-    return [named(each.parameter), span("wb-muted", each.mode), data, span("wb-muted wb-clipped", span("wb-extent", each.shape)), span("wb-amount", formatBytes(each.bytes))];
+    return [named(each.parameter), span("wb-muted", each.mode), data, span("wb-muted wb-clipped", span("wb-argument-shape", each.shape)), span("wb-amount", formatBytes(each.bytes))];
   };
   return [
     div("wb-heading", "Arguments"),
@@ -87,10 +87,7 @@ function section(className, pick, draw) {
 }
 
 export function mountInspector(stage) {
-  const select = (what) => {
-    const { run } = stage.model.get("selection");
-    stage.set("selection", run === undefined ? what : { ...what, run });
-  };
+  const select = (what) => stage.set("selection", what);
   const all = (task) => task;
   const title = div("wb-inspector-title");
   const sections = [
@@ -103,7 +100,7 @@ export function mountInspector(stage) {
   ];
   const [facts, placement, waits, data, dependencies, source] = sections.map((each) => each.element);
   const body = div("wb-inspector-body", facts, div("", placement, data), div("", waits, dependencies), source);
-  const root = div("wb-inspector", div("wb-inspector-head", title, button("", "Close", () => stage.set("selection", {}))), body);
+  const root = div("wb-inspector", div("wb-inspector-head", title, button("", "Close", () => select({}))), body);
   root.hidden = true;
   stage.watch(["inspector", "selection"], () => {
     const task = stage.model.get("inspector");
@@ -114,5 +111,11 @@ export function mountInspector(stage) {
     body.hidden = Boolean(task.absent);
     if (!task.absent) for (const each of sections) each.update(task);
   });
-  return { element: root };
+  // It opens below what was clicked, which would otherwise move from under the pointer.
+  const home = div("", root);
+  stage.root.addEventListener("pointerdown", ({ target }) => {
+    if (target.closest(".wb-task") && root.hidden) stage.root.append(root);
+    else if (target.closest(".wb-timeline") && root.parentNode !== home) home.append(root);
+  });
+  return { element: home };
 }

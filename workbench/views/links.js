@@ -1,7 +1,7 @@
 // The links' tab: what each link carried, and its rate against the size of a transfer.
 
-import { named, tableRow } from "./codelets.js";
-import { drawPlots } from "./codelets_plot.js";
+import { tableRow } from "./codelets.js";
+import { drawPlots, named } from "./codelets_plot.js";
 import { div, element } from "./dom.js";
 import { formatBytes, formatCount, formatSeconds, formatShare } from "./format.js";
 
