@@ -16,6 +16,7 @@ from benchmarks import (
     hybrid,
     on_starpu,
     overhead,
+    player,
     prediction,
 )
 from benchmarks.method import FEWEST_ROUNDS, Settings, WrongResult
@@ -31,6 +32,7 @@ _BENCHMARKS = {
     "schedulers": hybrid.run_schedulers,
     "prediction": prediction.run,
     "growth": growth.run,
+    "player": player.run,
 }
 
 

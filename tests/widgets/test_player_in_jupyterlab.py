@@ -27,7 +27,7 @@ slow
 CELLS = {
     "setup": SETUP,
     "player": "player = run.replay()\nplayer",
-    "predictions": "print({name: round(each.makespan) for name, each in player.predictions.items()})",
+    "predictions": "print({name: round(p.makespan) for name, p in player.predictions.items()})",
     "slow": SLOW,
     "seen": "print(seen)",
     "compare": "wb.compare(slow=run, quick=run.simulate(machine=run.machine.edited(cpus=4)))",
