@@ -141,6 +141,10 @@ class Dashboard(View):
             else:
                 self.problem = ""
 
+    def _catch_up(self) -> None:
+        if self.refresh in SAMPLER:
+            self.refresh()
+
     def _follow(self) -> None:
         follower, previous = self._follower, self._follower.log
         follower.update(is_moving=self._moving)

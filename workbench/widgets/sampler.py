@@ -32,6 +32,9 @@ class Sampler:
         # No lock: a widget's finaliser calls this, and may do so while this thread holds it.
         self._jobs.discard(job)
 
+    def __contains__(self, job: Callable[[], None]) -> bool:
+        return job in self._jobs
+
     def _run(self) -> None:
         cost = elapsed = 0.0
         while True:

@@ -3,19 +3,19 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import anywidget
 import traitlets
 
 from workbench.views import assets
 from workbench.views.panels import PANELS, PICTURES, TABS
 from workbench.views.scene import Focus, Picture, Scene, Window
 from workbench.widgets.checks import checked_options, checked_selection, checked_zoom
+from workbench.widgets.fallback import WithFallback
 from workbench.widgets.library import library_id
 
 _DRAWN = {"panels", *(picture.name for picture in PICTURES)}
 _Pictures: Any = type(
     "_Pictures",
-    (anywidget.AnyWidget,),
+    (WithFallback,),
     {
         picture.name: traitlets.Dict(allow_none=True, default_value=None).tag(sync=True)
         for picture in PICTURES
@@ -90,6 +90,7 @@ class View(_Pictures):  # type: ignore[misc]
         self, scene: Scene, focus: Focus, changed: Collection[str] | None = None
     ) -> dict[str, Any]:
         """Draw all that is on show, or just what follows the `changed` fields of the focus."""
+        self._note_scene(scene, focus)
         drawn: dict[str, Any] = {}
         broken = dict(self._broken)
         for picture in PICTURES:

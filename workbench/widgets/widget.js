@@ -2,6 +2,7 @@
 
 import { renderView } from "../views/view.js";
 import { loadBokeh } from "./bokeh.js";
+import { withFallback } from "./fallback.js";
 import { LanePlot } from "./plot.js";
 import { overSubshell } from "./subshell.js";
 
@@ -21,7 +22,7 @@ export default () => {
   }
 
   return {
-    async render({ model, el }) {
+    render: withFallback(async ({ model, el }) => {
       const isLive = model.get("_showing") !== undefined;
       if (isLive) model = await overSubshell(model);
       const Bokeh = await loadBokeh(model);
@@ -31,6 +32,6 @@ export default () => {
         remove();
         leave();
       };
-    },
+    }),
   };
 };
