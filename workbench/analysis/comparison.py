@@ -52,6 +52,9 @@ class Comparison:
     def _repr_html_(self) -> str:
         return as_html(self._grid())
 
+    def _ipython_display_(self) -> None:
+        self._view._ipython_display_({"text/plain": repr(self), "text/html": self._repr_html_()})
+
     def _repr_mimebundle_(self, **options: Any) -> Any:
         if self._view is None or self._view.comm is None:
             self._view = self._make_view(self._runs, self._grid())

@@ -61,7 +61,7 @@ def draw_nodes(sheet: Sheet, trace: Trace, *, live: bool) -> None:
 
 
 def _until_fullest(trace: Trace, node: int, live: bool) -> Table:
-    rows = trace.allocations[trace.allocations["node"] == node]
+    rows: Table = trace.allocations[trace.allocations["node"] == node]
     return rows if live or not len(rows) else rows[: np.argmax(np.cumsum(rows["bytes"])) + 1]
 
 

@@ -80,7 +80,9 @@ def draw_table(sheet: Sheet, trace: Trace, tab: str) -> None:
             sheet.box(sheet.left, sheet.y + 4, 10, 10, colour, 2)
         sheet.write(sheet.left + 15, sheet.y, [(clipped(name, _NAME_WIDTH), classes)])
         for column, cell in enumerate(cells, 1):
-            sheet.write(sheet.left + _NAME_WIDTH + column * pitch, sheet.y, [(cell, classes)], "end")
+            sheet.write(
+                sheet.left + _NAME_WIDTH + column * pitch, sheet.y, [(cell, classes)], "end"
+            )
         sheet.y += LINE + 4
     if rows[_ROWS:]:
         sheet.note(f"and {len(rows) - _ROWS:,} more")

@@ -49,10 +49,11 @@ class WithFallback(anywidget.AnyWidget):
             self._stale_since = time.monotonic()
             SAMPLER.add(self._renew_when_quiet)
 
-    def _ipython_display_(self) -> None:
+    def _ipython_display_(self, also: dict[str, str] | None = None) -> None:
+        """`also` has other forms of the widget's output, for a front end that lacks widgets."""
         bundle, metadata = super()._repr_mimebundle_() or ({}, {})
-        display(bundle, metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
-        shell: Any = get_ipython()  # type: ignore[no-untyped-call]
+        display(bundle | (also or {}), metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
+        shell: Any = get_ipython()
         if hasattr(shell, "kernel"):
             shell.events.register("post_run_cell", _renew_all)
             _displayed.add(self)

@@ -1,0 +1,115 @@
+"""Static pictures in real JupyterLab and in exported notebooks. The tests share one notebook."""
+
+import base64
+
+import nbformat
+import pytest
+from nbconvert import HTMLExporter
+from playwright.sync_api import expect
+
+SETUP = """
+%load_ext workbench
+import pathlib, time
+import numpy as np, workbench as wb
+
+@wb.codelet(target="python")
+def gate(x: wb.RW):
+    while not pathlib.Path("gate").exists():
+        time.sleep(0.01)
+
+@wb.codelet(target="python")
+def twice(x: wb.RW):
+    x *= 2
+
+runtime = wb.Runtime(cpus=2, devices=[])
+x = wb.register(np.ones(4), name="x")
+with wb.record() as run:
+    twice(x)
+"""
+BROKEN = """
+from IPython.display import display
+from workbench.widgets import Player
+
+class NoBokeh(Player):
+    _esm = Player._esm.replace("await loadBokeh(model)", "await Promise.reject('no BokehJS')")
+
+class NoScript(Player):
+    _esm = "export default { render() {} }"
+
+display(NoBokeh(run._trace), NoScript(run._trace))
+"""
+CELLS = (SETUP, "wb.dashboard()", "gate(x);", "wb.compare(run, run.simulate())", BROKEN)
+
+
+@pytest.fixture(scope="module")
+def notebook(lab):
+    notebook = lab.open(*CELLS)
+    for index in range(len(CELLS)):
+        notebook.run(index)
+    yield notebook
+    (lab.folder / "gate").touch()
+    notebook.close()
+
+
+def svg_of(image):
+    return base64.b64decode(image.get_attribute("src").partition(",")[2]).decode()
+
+
+def expect_only_the_widget(cell):
+    expect(cell.locator(".wb-view")).to_be_visible()
+    expect(cell.locator("img.wb-still")).to_have_count(1)
+    expect(cell.locator("img.wb-still")).to_have_css("display", "none")
+
+
+def test_a_widget_that_works_hides_its_picture_and_one_that_fails_does_not(notebook):
+    expect_only_the_widget(notebook.cell(1))
+    expect_only_the_widget(notebook.cell(3))
+    expect(notebook.cell(4).locator(".wb-unavailable")).to_contain_text("no BokehJS")
+    expect(notebook.cell(4).locator("img.wb-still").first).to_be_visible()
+    assert notebook.errors == notebook.outside_requests == []
+
+
+def test_the_dashboards_picture_follows_tasks_that_end_between_cells(lab, notebook):
+    image = notebook.cell(1).locator("img.wb-still")
+    assert "> running<" in svg_of(image)
+    (lab.folder / "gate").touch()
+    notebook.page.wait_for_function(
+        "() => !atob(document.querySelector('img.wb-still').src.split(',')[1]).includes('running')"
+    )
+    assert ">    2<" in svg_of(image)
+
+
+def test_a_reloaded_page_shows_no_duplicate(notebook):
+    notebook.reload()
+    expect_only_the_widget(notebook.cell(1))
+    expect_only_the_widget(notebook.cell(3))
+
+
+@pytest.mark.parametrize("with_state", [False, True])
+def test_an_exported_notebook_shows_every_picture_with_no_network(lab, notebook, with_state):
+    notebook.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+    saved = nbformat.read(next(lab.folder.glob("*.ipynb")), 4)
+    saved.metadata.pop("widgets", None)
+    if with_state:
+        outputs = [output.get("data", {}) for cell in saved.cells for output in cell.outputs]
+        views = filter(None, (o.get("application/vnd.jupyter.widget-view+json") for o in outputs))
+        state = {"state": {view["model_id"]: {} for view in views}}
+        saved.metadata["widgets"] = {"application/vnd.jupyter.widget-state+json": state}
+    page = notebook.page.context.browser.new_page(offline=True)
+    page.route("**/*", lambda route: route.abort())
+    page.set_content(HTMLExporter().from_notebook_node(saved)[0])
+    images = page.locator("img.wb-still")
+    expect(images).to_have_count(4)
+    for image in images.all():
+        expect(image).to_be_visible()
+        expect(image).to_have_js_property("naturalWidth", 900)
+    assert "predicted" in svg_of(images.nth(1))
+    page.close()
+
+
+def test_a_notebook_shows_its_pictures_after_its_kernel_has_gone(notebook):
+    notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    notebook.reload()
+    for index in (1, 3):
+        expect(notebook.cell(index).locator("img.wb-still")).to_be_visible()
+    expect(notebook.page.locator(".wb-view")).to_have_count(0)
