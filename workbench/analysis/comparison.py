@@ -53,13 +53,17 @@ class Comparison:
         return as_html(self._grid())
 
     def _ipython_display_(self) -> None:
-        self._view._ipython_display_({"text/plain": repr(self), "text/html": self._repr_html_()})
+        table = {"text/plain": repr(self), "text/html": self._repr_html_()}
+        self._widget()._ipython_display_(table)
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
+        data, metadata = self._widget()._repr_mimebundle_(**options)
+        return data | {"text/plain": repr(self), "text/html": self._repr_html_()}, metadata
+
+    def _widget(self) -> Any:
         if self._view is None or self._view.comm is None:
             self._view = self._make_view(self._runs, self._grid())
-        data, metadata = self._view._repr_mimebundle_(**options)
-        return data | {"text/plain": repr(self)}, metadata
+        return self._view
 
     def _grid(self) -> Grid:
         return [["", *self.summaries]] + [
