@@ -14,6 +14,7 @@ from benchmarks import (
     granularity,
     growth,
     hybrid,
+    live_view,
     on_starpu,
     overhead,
     player,
@@ -31,6 +32,7 @@ _BENCHMARKS = {
     "hybrid": hybrid.run,
     "schedulers": hybrid.run_schedulers,
     "prediction": prediction.run,
+    "live-view": live_view.run,
     "growth": growth.run,
     "player": player.run,
 }

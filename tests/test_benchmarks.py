@@ -12,6 +12,7 @@ from benchmarks import (
     growth,
     hybrid,
     likelihood,
+    live_view,
     on_dask,
     on_starpu,
     on_workbench,
@@ -116,6 +117,13 @@ def test_each_other_scheduler_is_predicted_and_run(monkeypatch, tmp_path):
     rows = list(prediction.run(Settings(2, 1, tmp_path)))
     assert [row.peer for row in rows] == ["eager", "prio", "lws", "dmda"]
     assert all(row.ratio > 0 for row in rows)
+
+
+def test_the_live_view_sends_updates_while_its_stencil_runs(monkeypatch, tmp_path):
+    monkeypatch.setattr(live_view, "_KERNELS", {"1 ms": 1e-3})
+    monkeypatch.setattr(live_view, "_TRIAL_SECONDS", 1.0)
+    throughput, updates = live_view.run(Settings(1, 1, tmp_path))
+    assert throughput.ratio > 0 and updates.ours > 0
 
 
 def test_each_stage_of_growth_checks_its_count_of_tasks(tmp_path):

@@ -1,0 +1,237 @@
+"""The dashboard on a real runtime, with the messages that a browser would send."""
+
+import gc
+import threading
+import time
+import tracemalloc
+
+import ipywidgets
+import numpy as np
+import pytest
+
+import workbench as wb
+from workbench.runs.trace import Outcome
+from workbench.runs.trace_checks import check_trace
+from workbench.views.machine import counts_at
+
+
+@wb.codelet
+def add_one(x: wb.RW):
+    x += 1
+
+
+add_one.add_variant("opencl", "__kernel void add_one(__global float* x) { x[0] += 1; }")
+
+
+@wb.codelet(target="python")
+def fail(x: wb.RW):
+    raise ValueError("long " * 10_000)
+
+
+@pytest.fixture
+def runtime():
+    with wb.Runtime(cpus=2, devices=[]) as opened:
+        yield opened
+        opened._executor.pausing.attendants.clear()
+
+
+@pytest.fixture(autouse=True)
+def close_widgets():
+    yield
+    ipywidgets.Widget.close_all()
+
+
+def chain(length, on="cpu"):
+    x, call = wb.register(np.zeros(1, np.float32)), add_one.options(on=on)
+    for _ in range(length):
+        call(x)
+    return x
+
+
+def seen(widget):
+    widget.refresh()
+    return widget.steering
+
+
+def send(widget, message, *, prompt):
+    """A subshell is a thread."""
+    if not prompt:
+        return widget._on_message(message)
+    thread = threading.Thread(target=widget._on_message, args=[message])
+    thread.start()
+    return thread.join()
+
+
+def click(widget, action, saw=None, *, prompt=False):
+    message = {"click": {"id": action, "action": action, "seen": saw or seen(widget)}}
+    send(widget, message, prompt=prompt)
+    assert widget.steering["answered"][-1] == action
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize(("prompt", "cancelled"), [(False, 3), (True, 5)])
+def test_a_queued_cancel_spares_the_tasks_of_later_cells(runtime, prompt, cancelled):
+    widget = wb.dashboard()
+    runtime.pause()
+    chain(3)
+    saw = seen(widget)
+    chain(2)
+    click(widget, "cancel", saw, prompt=prompt)
+    runtime.resume()
+    wb.wait()
+    assert runtime.statistics().tasks == 5 - cancelled
+
+
+def test_a_queued_pause_is_ignored_once_the_program_has_moved_on(runtime):
+    widget = wb.dashboard()
+    saw = seen(widget)
+    chain(1).read()
+    click(widget, "pause", saw)
+    assert not runtime.paused and "ignored" in widget.steering["note"]
+    saw = seen(widget)
+    with wb.Runtime(cpus=1, devices=[]) as other:
+        click(widget, "pause", saw, prompt=True)
+        assert not other.paused and not runtime.paused
+
+
+def test_a_dashboard_that_goes_ends_its_own_pause_and_recording_only(runtime):
+    widget = wb.dashboard()
+    click(widget, "record")
+    click(widget, "pause")
+    assert widget.status == "paused"
+    send(widget, {"visible": False, "showing": widget._showing}, prompt=True)
+    assert not runtime.paused and not runtime._executor.log.recordings
+    runtime.pause()
+    widget.close()
+    assert runtime.paused
+
+
+def test_a_runtime_can_be_watched_and_stepped_while_it_closes(runtime):
+    widget = wb.dashboard()
+    send(widget, {"visible": True}, prompt=True)
+    click(widget, "pause")
+    x = chain(3)
+    closer = threading.Thread(target=runtime.close)
+    closer.start()
+    wait_until(lambda: runtime._executor.closing)
+    click(widget, "step", prompt=True)
+    wait_until(lambda: widget.machine["counts"]["done"] == 1)
+    assert widget.status == "paused"
+    click(widget, "resume", prompt=True)
+    closer.join()
+    wait_until(lambda: widget.status == "closed")
+    assert x.read()[0] == 3 and not widget.steering["open"]
+
+
+def test_a_recording_has_the_tasks_that_ran_between_its_clicks(tmp_path):
+    with wb.Runtime(cpus=1, devices=["opencl"]) as runtime:
+        widget = wb.dashboard()
+        runtime.pause()
+        x = chain(4)
+        for _ in range(4):
+            add_one.options(on="opencl")(x)
+        runtime.step()
+        click(widget, "record", prompt=True)
+        for _ in range(5):
+            runtime.step()
+        click(widget, "stop", prompt=True)
+    run = widget.run
+    trace = run._trace
+    assert [trace.workers[i].name for i in trace.tasks["worker"]] == ["cpu:0"] * 3 + [
+        "opencl:0"
+    ] * 2
+    assert (len(trace.edges), len(trace.transfers)) == (4, 1)
+    assert trace.waits["task"].tolist() == trace.tasks["id"].tolist()
+    run.save(tmp_path / "run.wbrun")
+    assert wb.load(tmp_path / "run.wbrun").simulate().makespan > 0
+    assert str(run.explain())
+
+
+def test_failures_are_shown_briefly_and_still_raised(runtime):
+    widget = wb.dashboard()
+    for _ in range(5):
+        fail(wb.register(np.zeros(1)))
+    wait_until(lambda: widget.steering["failures"]["count"] == 5)
+    latest = widget.steering["failures"]["latest"]
+    assert len(latest) == 3 and len(str(latest)) < 30_000
+    assert "in fail" in latest[0]["traceback"] and "workers.py" not in latest[0]["traceback"]
+    with pytest.raises(wb.TaskError, match="5 tasks failed"):
+        wb.wait()
+
+
+def test_a_long_backlog_is_counted_though_only_its_front_is_drawn(runtime):
+    widget, watched = wb.dashboard(), runtime._watched
+    chain(40_000).read()
+    runtime.pause()
+    chain(60_000)
+    stepped = runtime.step()._column("serial")
+    widget.refresh()
+    counts = widget.machine["counts"]
+    assert (counts["pending"], counts["done"] + widget.forgotten) == (59_999, 40_001)
+    assert len(watched.recent().tasks) < 45_000
+    assert stepped in watched.detailed().accesses["task"]
+
+
+def test_samples_hold_together_while_tasks_and_arrays_come_and_go():
+    with wb.Runtime(cpus=2, devices=["opencl"]) as runtime:
+        watched = runtime._watched
+        check_trace(watched.detailed())
+
+        def program():
+            for turn in range(60):
+                x = wb.register(np.zeros(300, np.float32))
+                for start in range(0, 250, 2):
+                    add_one(x[start : start + turn % 7 + 1])
+                add_one.options(on="opencl")(x)
+
+        thread = threading.Thread(target=program)
+        thread.start()
+        while thread.is_alive():
+            watched.recent()
+            check_trace(watched.detailed())
+    recent, detailed = watched.recent(), watched.detailed()
+    assert watched.detailed() is detailed
+    assert counts_at(recent, recent.duration)["done"] == 60 * 126
+    assert (detailed.tasks["outcome"] == Outcome.DONE).all()
+    assert detailed.tasks["id"][detailed.tasks["codelet"] >= 0][-1] in detailed.accesses["task"]
+    for column in ("array", "source", "bytes", "end"):
+        assert np.array_equal(recent.transfers[column], detailed.transfers[column])
+
+
+def test_running_its_cell_fifty_times_leaks_no_thread_or_memory(runtime):
+    def run_cell():
+        widget = wb.dashboard()
+        send(widget, {"visible": False, "showing": widget._showing}, prompt=False)
+        wb.dashboard()
+
+    def census():
+        gc.collect()
+        return threading.active_count(), tracemalloc.get_traced_memory()[0]
+
+    chain(2000).read()
+    tracemalloc.start()
+    try:
+        run_cell()
+        threads, memory = census()
+        for _ in range(50):
+            run_cell()
+        after = census()
+    finally:
+        tracemalloc.stop()
+    assert after[0] <= threads and after[1] - memory < 100_000
+
+
+def test_the_magic_takes_panels(runtime):
+    from IPython.core.error import UsageError
+
+    from workbench.magics import _Magics
+
+    assert _Magics(None).workbench("timeline, links").panels == ["timeline", "links"]
+    with pytest.raises(UsageError, match="%workbench takes one or more of"):
+        _Magics(None).workbench("clock")
