@@ -80,6 +80,9 @@ def latest_burst(trace: Trace) -> Window:
         return trace.duration, trace.duration + 1.0
     starts = np.concatenate([tasks["start"][ran], trace.transfers["start"][moved]])
     ends = np.concatenate([ends_of(tasks, trace)[ran], ends_of(trace.transfers, trace)[moved]])
+    first = float(starts.min())
+    if starts.max() - first <= QUIET_SECONDS:
+        return first, max(float(ends.max()), first + SHORTEST_WINDOW)
     # Sorted apart, a start later than the end before it is a moment when nothing was going on.
     starts.sort()
     ends.sort()
@@ -120,7 +123,8 @@ def started(tasks: Table) -> NDArray[np.bool_]:
 
 def ends_of(table: Table, trace: Trace) -> Floats:
     """Return each row's end, which is the present for one still going on."""
-    ends: Floats = np.where(np.isnan(table["end"]), trace.duration, table["end"])
+    ends: Floats = table["end"].copy()
+    ends[np.isnan(ends)] = trace.duration
     np.fmax(ends, table["start"], out=ends)
     return ends
 

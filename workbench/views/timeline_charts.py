@@ -39,15 +39,15 @@ class Level(NamedTuple):
     def of(cls, times: Floats, changes: NDArray[np.number]) -> Level:
         """Add up changes that are in order of time. Those of one instant are one change."""
         times = np.concatenate([[-np.inf], times])
-        values = np.concatenate([[0], changes]).cumsum()
+        values = np.concatenate([[0], changes]).cumsum().astype(np.float64)
         settled = np.append(times[1:] != times[:-1], True)
-        return cls(times[settled], values[settled].astype(np.float64))
+        return cls(times, values) if settled.all() else cls(times[settled], values[settled])
 
     @classmethod
     def counting(cls, starts: Floats, ends: Floats) -> Level:
         """Count the intervals that hold each instant."""
         # A stable sort of two sorted halves is a merge.
-        times = np.concatenate([np.sort(starts), np.sort(ends)])
+        times = np.concatenate([_sorted(starts), _sorted(ends)])
         order = times.argsort(kind="stable")
         return cls.of(times[order], 2 * (order < len(starts)).view(np.int8) - 1)
 
@@ -64,6 +64,10 @@ class Level(NamedTuple):
             "high": np.maximum.reduceat(values, first),
             "value": values[last],
         }
+
+
+def _sorted(times: Floats) -> Floats:
+    return np.sort(times) if (times[1:] < times[:-1]).any() else times
 
 
 def charts(scene: Scene, window: Window, columns: int) -> list[Chart]:
@@ -106,7 +110,7 @@ def ready_tasks(trace: Trace) -> Level:
     tasks, errands = trace.tasks, trace.errands
     graph = Graph(tasks, trace.edges)
     ready = np.fmax(tasks["submitted"], 0)
-    unfinished = (tasks["outcome"] <= Outcome.RUNNING) & (tasks["codelet"] >= 0)
+    unfinished = (tasks["outcome"] <= Outcome.RUNNING.value) & (tasks["codelet"] >= 0)
     ended = np.where(unfinished, np.inf, tasks["end"])
     untimed = np.isnan(ended)
     ended[untimed] = ready[untimed]
@@ -126,6 +130,6 @@ def ready_tasks(trace: Trace) -> Level:
 
 def _waiting_since(trace: Trace, since: Floats) -> Level:
     tasks = trace.tasks
-    until = np.where(tasks["outcome"] == Outcome.PENDING, np.inf, tasks["start"])
+    until = np.where(tasks["outcome"] == Outcome.PENDING.value, np.inf, tasks["start"])
     waits = (since < until) & (tasks["codelet"] >= 0)
     return Level.counting(since[waits], until[waits & (until < np.inf)])
