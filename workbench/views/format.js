@@ -8,7 +8,8 @@ function threeDigits(value) {
 }
 
 function timeUnit(seconds) {
-  return TIME_UNITS.find(([, size]) => Math.abs(seconds) >= size) ?? TIME_UNITS[0];
+  // What would be rounded to 1000 of one unit is 1.00 of the next.
+  return TIME_UNITS.find(([, size]) => Math.abs(seconds) >= 0.9995 * size) ?? TIME_UNITS[0];
 }
 
 export function formatCount(count, noun) {
