@@ -21,6 +21,9 @@ class FakeLog:
     def version(self):
         return len(self.trace.tasks)
 
+    def memory(self):
+        return {}
+
     def tiles(self):
         return {}
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import array
 import threading
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workbench.boxes import Box
 from workbench.clock import now
@@ -25,6 +27,7 @@ from workbench.runs.trace import ALLOCATION, Trace
 # Pages whose tasks have all ended. The others are kept too.
 _PAGES_KEPT = 6
 _PAGES_DETAILED = 9
+_USES_KEPT = 10_000  # At least, for each node.
 _TRANSFERS_KEPT, _GONE_ARRAYS_KEPT = 20_000, 200
 
 
@@ -46,6 +49,7 @@ class Log:
         # The latest tasks may have used these.
         self._gone: deque[LoggedArray] = deque(maxlen=_GONE_ARRAYS_KEPT)
         self._contents: Counter[tuple[int, LoggedArray]] = Counter()
+        self._use = defaultdict[int, "array.array[float]"](lambda: array.array("d", (0, 0)))
         self._transfers: deque[Transfer] = deque(maxlen=_TRANSFERS_KEPT)
         self.recordings: list[Recording] = []
         self.page = Page()
@@ -128,8 +132,21 @@ class Log:
             self._contents[node, array] += nbytes
             if not self._contents[node, array]:
                 del self._contents[node, array]
+            if nbytes:
+                self._note_use(node, nbytes)
             for recording in self.recordings if nbytes else ():
                 recording.allocations.append((now(), node, array, nbytes, box, evicted))
+
+    def _note_use(self, node: int, change: int) -> None:
+        use = self._use[node]
+        use.extend(((now() - self._began) * 1e-9, use[-1] + change))
+        if len(use) > 4 * _USES_KEPT:
+            del use[: -2 * _USES_KEPT]
+
+    def memory(self) -> dict[int, NDArray[np.float64]]:
+        """Return by node its latest changes of use, as rows of a time and the bytes from then."""
+        with self._lock:
+            return {node: np.array(use).reshape(-1, 2) for node, use in self._use.items()}
 
     def note_transfer(
         self, array_id: int, box: Box, source: int, target: int, nbytes: int, start: int, end: int

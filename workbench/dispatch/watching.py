@@ -6,6 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from workbench.boxes import Box
 from workbench.core.policies import POLICIES, as_policy, name_of
 from workbench.dispatch.calibration import calibration, works_of
@@ -54,6 +57,9 @@ class Watched:
 
     def tiles(self) -> Mapping[int, Sequence[tuple[Box, Sequence[int]]]]:
         return tiles_now(self._executor)
+
+    def memory(self) -> Mapping[int, NDArray[np.float64]]:
+        return self._executor.log.memory()
 
     def is_open(self) -> bool:
         return not self._state.closed

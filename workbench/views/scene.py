@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from workbench.boxes import Box
 from workbench.runs.trace import Trace
 
@@ -22,6 +25,9 @@ class Live(Protocol):
 
     def tiles(self) -> Mapping[int, Sequence[tuple[Box, Sequence[int]]]]:
         """Return by array its pieces, each with its state on every node, as in `holders.STATES`."""
+
+    def memory(self) -> Mapping[int, NDArray[np.float64]]:
+        """Return by node its latest changes of use, as rows of a time and the bytes from then."""
 
 
 class Scene:
