@@ -49,7 +49,8 @@ class Timeline:
         y = self.canvas.evaluate(
             """(canvas, [name, run]) => {
                 const labels = [...canvas.querySelectorAll(".wb-row-name")];
-                const box = labels.filter((e) => e.textContent === name)[run].getBoundingClientRect();
+                const label = labels.filter((each) => each.textContent === name)[run];
+                const box = label.getBoundingClientRect();
                 return box.y + box.height / 2;
             }""",
             [row, run],

@@ -18,10 +18,10 @@ from .traces import NAN, dense_trace, make_trace, task
 DRAW = {picture.name: picture.draw for picture in PICTURES}
 
 
-def draw(name, trace, others=(), **focus):
+def draw(picture, trace, others=(), **focus):
     scenes = [(f"other {index}", Scene(each)) for index, each in enumerate(others)]
     window = max(map(whole, [trace, *others]))
-    return DRAW[name](Scene(trace), Focus(0, window, others=scenes, **focus))
+    return DRAW[picture](Scene(trace), Focus(0, window, others=scenes, **focus))
 
 
 def linked(trace, *pairs):
@@ -101,6 +101,31 @@ def test_memory_is_charted_for_each_node_that_held_something():
     assert (device["name"], device["peak"], device["limit"]) == ("cuda:0 memory", 400, 500)
     assert steps(device)["first"].tolist() == [3, 6]
     assert steps(device)["value"].tolist() == [300, 0]
+
+
+def test_live_charts_show_how_memory_came_and_went_and_the_pending_tasks():
+    @wb.codelet(target="python")
+    def fill(x: wb.W):
+        x[:] = 1
+
+    with wb.Runtime(cpus=1, devices=[]):
+        dashboard = wb.dashboard()
+        kept, given_back = wb.register(np.zeros(1000)), wb.register(np.zeros(500))
+        fill(kept).wait()
+        given_back.unregister()
+        fill(kept).wait()
+        dashboard.refresh()
+        memory, pending = dashboard.overview["charts"]
+        dashboard.close()
+    assert (memory["name"], memory["peak"]) == ("host memory", 12_000)
+    assert steps(memory)["value"].tolist() == [12_000, 8000]
+    assert (pending["name"], steps(pending)["value"][-1]) == ("pending tasks", 0)
+
+
+def test_nothing_is_charted_before_the_first_value_that_is_known():
+    level = Level(np.array([5.0, 8.0]), np.array([3.0, 4.0]))
+    assert level.steps((0, 10), 10)["first"].tolist() == [5, 8]
+    assert level.steps((0, 4), 10)["first"].tolist() == []
 
 
 def test_a_starpu_trace_has_ready_tasks_and_no_memory(starpu_data):

@@ -19,7 +19,8 @@ STEP_TYPES = {"first": "<f8", "last": "<f8", "low": "<f4", "high": "<f4", "value
 class Chart(TypedDict):
     """A step is the changes from the time `first` to `last`. It leaves `value` until the next.
 
-    `peak` is that of the whole run, so a zoom keeps the scale. With no `steps`, it is not known.
+    `peak` is that of the whole run, so a zoom keeps the scale, and live that of the window.
+    A trace that does not record the quantity has no `steps`.
     """
 
     name: str
@@ -30,7 +31,7 @@ class Chart(TypedDict):
 
 
 class Level(NamedTuple):
-    """A quantity that is `values[i]` from `times[i]` on. The first time is minus infinity."""
+    """A quantity that is `values[i]` from `times[i]` on. Before the first, it is not known."""
 
     times: Floats
     values: Floats
@@ -55,7 +56,8 @@ class Level(NamedTuple):
         """Return the value as `window` begins, and a step for each column in which it changes."""
         edges = np.searchsorted(self.times, np.linspace(*window, columns + 1), side="right")
         first = np.concatenate([edges[:1] - 1, edges[:-1][edges[1:] > edges[:-1]]])
-        last = np.append(first[1:], edges[-1]) - 1
+        first = first[first >= 0]
+        last = np.append(first, edges[-1])[1:] - 1
         values = self.values[: edges[-1]]
         return {
             "first": self.times[first].clip(min=window[0]),
@@ -78,14 +80,18 @@ def charts(scene: Scene, window: Window, columns: int) -> list[Chart]:
     ) -> Chart:
         steps = level.steps(window, columns)
         encoded = {name: packed(steps[name], dtype) for name, dtype in STEP_TYPES.items()}
-        peak = float(level.values.max())
+        peak = float((steps["high"] if scene.live else level.values).max(initial=0))
         return Chart(name=name, unit=unit, peak=peak, limit=limit, steps=encoded)
 
     nodes = scene.trace.nodes
+    if scene.live:
+        used = {node: Level(*rows.T) for node, rows in sorted(scene.live.memory().items())}
+    else:
+        used = scene.index(memory_use)
     found = [
         # The host's limit leaves out the registered arrays, so it is no bound on its use.
         chart(f"{nodes[node].name} memory", "bytes", level, nodes[node].limit if node else None)
-        for node, level in scene.index(memory_use).items()
+        for node, level in used.items()
     ]
     if not records_memory(scene.trace):
         found.append(Chart(name="memory", unit="bytes", peak=0, limit=None, steps=None))

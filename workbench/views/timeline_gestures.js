@@ -48,6 +48,9 @@ function followDrags(plot, onClick) {
     const onAxis = event.clientY > host.getBoundingClientRect().bottom - plot.border.bottom;
     drag = { x: event.clientX, time: timeUnder(plot, event), pans: event.shiftKey || onAxis };
     moved = false;
+    // A notebook would take the focus for the cell, and with Shift would select cells.
+    event.preventDefault();
+    host.focus({ preventScroll: true, focusVisible: false });
     host.setPointerCapture(event.pointerId);
   });
   host.addEventListener("pointermove", (event) => {
@@ -71,8 +74,6 @@ function followDrags(plot, onClick) {
   });
   host.addEventListener("pointercancel", finish);
   host.addEventListener("click", (event) => {
-    // A notebook gives the focus to the cell, which would get the keys.
-    host.focus({ preventScroll: true });
     if (!moved && event.detail < 2) onClick(event);
   });
 }
