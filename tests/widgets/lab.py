@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -165,8 +165,10 @@ def _wait_for_url(server: subprocess.Popen, state: Path) -> str:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while server.poll() is None and time.monotonic() < deadline:
         if "is running at" in (state / "server.log").read_text():
-            (info,) = (state / "runtime").glob("jpserver-*.json")
-            return json.loads(info.read_text())["url"]
+            # The file may be written a little later than the line.
+            for info in (state / "runtime").glob("jpserver-*.json"):
+                with suppress(json.JSONDecodeError):
+                    return json.loads(info.read_text())["url"]
         time.sleep(0.1)
     raise RuntimeError(f"JupyterLab did not start:\n{(state / 'server.log').read_text()}")
 
