@@ -31,6 +31,7 @@ CELLS = {
     "slow": SLOW,
     "seen": "print(seen)",
     "compare": "wb.compare(slow=run, quick=run.simulate(machine=run.machine.edited(cpus=4)))",
+    "starpu": "wb.load('starpu').replay()",
     "many": "wb.load('many.wbrun').replay(panels='timeline')",
 }
 
@@ -141,3 +142,19 @@ def test_a_comparison_is_a_player_with_a_table(show):
     view.get_by_role("slider").fill("500")
     view.get_by_role("button", name="quick").click()
     expect(view.locator(".wb-done")).to_have_text("4 done")
+
+
+def test_a_starpu_trace_opens_and_works_from_the_keyboard(lab, show, starpu_data):
+    (lab.folder / "starpu").symlink_to(starpu_data / "cases/cholesky-implicit")
+    view = show("starpu")
+    expect(view.locator(".wb-view")).to_contain_text("records no memory")
+    view.locator(".wb-status").click()
+    view.page.keyboard.press(".")
+    expect(view.locator(".wb-event")).to_contain_text("(task ")
+    for key, name in (("Enter", "Links"), ("Space", "Task graph")):
+        tab = view.get_by_role("button", name=name, exact=True)
+        tab.press(key)
+        expect(tab).to_have_attribute("aria-pressed", "true")
+    view.get_by_role("button", name="Predict", exact=True).press("Enter")
+    expect(view.locator(".wb-run")).to_have_count(2)
+    expect(view.locator(".wb-problem")).to_be_empty()

@@ -39,7 +39,7 @@ class PlayerControls {
 
   stepper(way) {
     const [name, key] = way < 0 ? ["Previous", ","] : ["Next", "."];
-    const made = button(`wb-step wb-step-${name.toLowerCase()}`, "", () => this.step(way));
+    const made = button(`wb-hop wb-hop-${name.toLowerCase()}`, "", () => this.step(way));
     made.setAttribute("aria-label", `${name} event`);
     made.title = `${name} start or end of a task or transfer ( ${key} )`;
     return made;
@@ -149,7 +149,7 @@ class PlayerControls {
   drawCaption() {
     const { time, here } = this.model.get("events") ?? {};
     // To the microsecond, since the clock above may not tell two events apart.
-    const text = here?.length ? `${formatInstant(time, time, 1e-6)}: ${here.join("; ")}` : "";
+    const text = here?.length ? `${formatInstant(time, this.model.get("_end"), 1e-6)}: ${here.join("; ")}` : "";
     this.caption.textContent = this.caption.title = text;
   }
 

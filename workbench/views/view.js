@@ -75,6 +75,17 @@ function mountTabs(stage, names) {
   return { element: div("", div("wb-tabs", ...tabs), ...panels) };
 }
 
+/** Above an open graph, the inspector would push the task that was clicked from under the pointer. */
+function keepUnderGraph({ model, root }, inspector) {
+  const next = inspector.nextSibling;
+  const place = () => {
+    const isOpen = model.get("tab") === "graph" || model.get("panels")?.every((name) => name in TABS);
+    root.insertBefore(inspector, isOpen ? null : next);
+  };
+  model.on("change:tab", place);
+  place();
+}
+
 /** Returns a function that removes the view. `makePlot` makes the `Lanes` under the timeline. */
 export async function renderView(model, el, makePlot) {
   const root = div("wb-view");
@@ -97,9 +108,10 @@ export async function renderView(model, el, makePlot) {
   const controls = isTimed ? add(mountControls, stage, mountWhatIf(stage).element) : null;
   const timeline = shown.includes("timeline") ? add(mountTimeline, stage, () => controls?.draw()) : null;
   if (timeline) controls?.lieOver(timeline.plot);
-  add(mountInspector, ofOneRun);
+  const inspector = add(mountInspector, ofOneRun);
   if (timeline && stage.isPlayer) add(mountRuns, stage);
   add(mountTabs, ofOneRun, Object.keys(TABS).filter((name) => shown.includes(name)));
+  if (inspector) keepUnderGraph(stage, inspector.element);
   await timeline?.start();
   return () => stage.remove();
 }
