@@ -46,6 +46,7 @@ def notebook(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, (folder / "terminal").open("w") as terminal:
         # ipykernel leaves the file descriptors alone when it thinks that it is being tested.
         patch.delenv("PYTEST_CURRENT_TEST", raising=False)
+        patch.setenv("WORKBENCH_PROGRESS", "0")  # A slow machine would add to what cells show.
         kernel, client = manager.start_new_kernel(cwd=folder, stdout=terminal, stderr=terminal)
     notebook = Notebook(client, kernel, folder / "terminal")
     notebook.run("%load_ext workbench\nimport numpy as np, workbench as wb\nSCALE = 1")

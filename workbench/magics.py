@@ -128,7 +128,10 @@ class _Magics:
                 exec(code, self._shell.user_ns)
             finally:
                 self._shell.user_ns[name] = run
-        display(run, run.replay())  # type: ignore[no-untyped-call]
+        # The player has the timeline.
+        figures = {"text/plain": repr(run), "text/html": run._card(with_timeline=False)}
+        display(figures, raw=True)  # type: ignore[no-untyped-call]
+        display(run.replay())  # type: ignore[no-untyped-call]
 
     def replay(self, line: str) -> Any:
         """Open the player on a run, a saved file, or StarPU's tasks.rec or its folder.

@@ -18,6 +18,8 @@ from workbench.analysis.explanation import Explanation, explain
 from workbench.analysis.rows import Rows
 from workbench.analysis.summary import Summary, summarise
 from workbench.core.policies import DEFAULT, POLICIES, Scheduler, name_of
+from workbench.displays.cards import plain_on_error
+from workbench.displays.runs import run_card
 from workbench.errors import WorkbenchError
 from workbench.formats import files
 from workbench.limits import Limits
@@ -187,6 +189,15 @@ class Run:
         transfers = plural(len(self._trace.transfers), "transfer")
         marked = " (predicted)" * self.predicted
         return f"<Run{marked}: {tasks}, {transfers}, {self.makespan:.3g} s>"
+
+    @plain_on_error
+    def _repr_html_(self) -> str:
+        return self._card(with_timeline=True)
+
+    def _card(self, *, with_timeline: bool) -> str:
+        return run_card(
+            self._trace, self.makespan, self.summary, self.explain, with_timeline=with_timeline
+        )
 
 
 def load(path: str | os.PathLike[str]) -> Run:

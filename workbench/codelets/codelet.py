@@ -10,12 +10,14 @@ from typing import Any, TypeAlias, TypedDict, Unpack, overload
 from workbench.codelets.c_unit import Folders
 from workbench.codelets.c_variant import CVariant
 from workbench.codelets.caller import Caller
+from workbench.codelets.card import codelet_card
 from workbench.codelets.definition import check_on_devices, make_variant
 from workbench.codelets.launch import LaunchRules, Rule
 from workbench.codelets.options import Options, as_tasks
 from workbench.codelets.parameters import Misfit, Parameter, filled, merge
 from workbench.codelets.variant import Variant
 from workbench.dispatch.task import Tag, Task
+from workbench.displays.cards import plain_on_error
 from workbench.errors import CompileError
 
 _DEFAULTS = Options()
@@ -163,6 +165,11 @@ class Codelet:
             " ".join(filter(None, key)) for key, v in self._defined.items() if v in self._active
         )
         return f"<Codelet {self.name}({parameters}): {targets}>"
+
+    @plain_on_error
+    def _repr_html_(self) -> str:
+        signature = ", ".join(map(_describe, self._caller.parameters))
+        return codelet_card(self.name, signature, list(self._defined.values()), self._active)
 
 
 def _describe(parameter: Parameter) -> str:

@@ -12,9 +12,11 @@ from typing import Any, NoReturn, Protocol
 import numpy as np
 
 from workbench.data.arrays import check_array
+from workbench.data.cards import composite_card
 from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
 from workbench.data.loans import view_key
+from workbench.displays.cards import plain_on_error
 from workbench.errors import DataError
 from workbench.modes import Array, Mode, as_declared
 
@@ -202,6 +204,10 @@ class CompositeHandle:
 
     def __repr__(self) -> str:
         return f"<Handle {self.name}: {self._description}>"
+
+    @plain_on_error
+    def _repr_html_(self) -> str:
+        return composite_card(self.name, self._description, self._handles)
 
 
 def _arrays(value: DataType) -> dict[str, Array]:

@@ -11,8 +11,10 @@ from typing import Any, NoReturn, Protocol, SupportsIndex, TypeVar
 import numpy as np
 
 from workbench.boxes import Box, whole
+from workbench.data.cards import extents, handle_card
 from workbench.data.observers import Action, observers
 from workbench.data.store import Region, Store
+from workbench.displays.cards import Facts, plain_on_error
 from workbench.errors import DataError
 from workbench.modes import Array, Mode, as_declared
 
@@ -33,6 +35,9 @@ class Keeper(Protocol):
 
     @property
     def wont_use(self) -> Callable[[Handle], None]: ...
+
+    @property
+    def condition(self) -> Callable[[Store, Box], tuple[Facts, str]]: ...
 
     def region(self, handle: Handle) -> Region: ...
 
@@ -218,6 +223,10 @@ class Handle:
     def __repr__(self) -> str:
         return f"<Handle {self.name}: {self.dtype}, shape {self.shape}>"
 
+    @plain_on_error
+    def _repr_html_(self) -> str:
+        return handle_card("Handle" if self._parent is None else "Region", self)
+
     def _region(self) -> Region:
         """Return the dense region that kernels see."""
         if self._used is None:
@@ -258,6 +267,11 @@ class Tiles:
 
     def __repr__(self) -> str:
         return f"<Tiles of {self._handle.name}: a grid {self.shape}, each up to {self._tile}>"
+
+    @plain_on_error
+    def _repr_html_(self) -> str:
+        grid = f"{extents(self.shape)} tiles, each up to {extents(self._tile)}"
+        return handle_card("Tiles of", self._handle, ("Grid", grid))
 
 
 def _position(index: Any, length: int, what: str) -> int:

@@ -11,7 +11,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from workbench.boxes import Box, Partition, coalesce, extent, slices, volume, whole
+from workbench.boxes import Box, Partition, coalesce, extent, overlap, slices, volume, whole
 from workbench.core.model import HOST, Area, ArraySpec
 from workbench.data.latch import Latch
 from workbench.engine import records
@@ -111,6 +111,11 @@ class Store:
         """Return each box with its first writer: 0 for none yet, and None if it needs none."""
         with self._lock:
             return [(p.box, p.state.written if self.began_blank else None) for p in self._partition]
+
+    def pieces_in(self, box: Box) -> list[records.Piece]:
+        """Return the pieces that overlap `box`, and cut none."""
+        with self._lock:
+            return [piece.state for piece in self._partition if overlap(piece.box, box)]
 
     def use_home(self) -> None:
         """Note that the array itself may be touched, and so takes memory from now on."""

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from workbench.boxes import Box
 from workbench.clock import now
 from workbench.core.model import HOST, Purpose
 from workbench.data.arrays import check_array, check_dtype
@@ -24,6 +25,7 @@ from workbench.dispatch.machine import Topology
 from workbench.dispatch.submission import Refusal, Submitter
 from workbench.dispatch.threads import refuse_in_kernel, this_thread
 from workbench.dispatch.waiting import Waiting
+from workbench.displays.cards import Facts
 from workbench.drivers.base import Driver
 from workbench.drivers.foreign import locate
 from workbench.drivers.rectangles import dense_strides
@@ -52,7 +54,9 @@ class Custody:
         waiting: Waiting,
         holds: Holds,
         run_soon: Callable[[Callable[[], object]], None],
+        condition: Callable[[Store, Box], tuple[Facts, str]],
     ) -> None:
+        self.condition = condition
         self._engine, self._log, self._submitter = engine, log, submitter
         self._waiting, self._holds, self._run_soon = waiting, holds, run_soon
         self._machine, self._drivers = machine, drivers

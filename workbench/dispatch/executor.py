@@ -17,6 +17,7 @@ from workbench.core.policies import Eager, Policy, is_built_in
 from workbench.data.latch import Latch
 from workbench.dispatch import blas
 from workbench.dispatch.callbacks import Callbacks
+from workbench.dispatch.cards import condition
 from workbench.dispatch.commands import Commands
 from workbench.dispatch.custody import Custody
 from workbench.dispatch.dispatcher import Dispatcher
@@ -75,6 +76,7 @@ class Executor:
             *(machine, engine, self.drivers, log, submitter, waiting),
             Holds(machine, engine, submitter, waiting, failures),
             self.run_soon,
+            partial(condition, self),
         )
         self._commands = Commands(
             *(machine, engine, core, self.drivers, submitter, self.custody.stores, log, failures),

@@ -55,6 +55,10 @@ class Failures:
             errors = list(islice(reversed(self._all.values()), most))
         return [{"message": _bounded(str(e)), "traceback": _bounded(_frames(e))} for e in errors]
 
+    def peek(self, cause: int) -> str:
+        """Return the text of a failure, which does not count as reporting it."""
+        return _OTHER_CAUSES.get(cause) or str(self._all.get(cause, ""))
+
     def explain(self, cause: int, consequence: str = "") -> TaskError:
         """Return the error for someone who ran into the failure `cause`, or its consequence."""
         if cause in _OTHER_CAUSES:

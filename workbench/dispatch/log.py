@@ -22,7 +22,7 @@ from workbench.dispatch.tracing import Tracer
 from workbench.engine import records
 from workbench.engine.binding import Engine
 from workbench.runs.descriptions import ArrayInfo, NodeInfo, WorkerInfo
-from workbench.runs.trace import ALLOCATION, Trace
+from workbench.runs.trace import ALLOCATION, Table, Trace
 
 # Pages whose tasks have all ended. The others are kept too.
 _PAGES_KEPT = 6
@@ -169,6 +169,10 @@ class Log:
             for (node, _), nbytes in self._contents.items():
                 used[node] += nbytes
         return used
+
+    def kept_rows(self) -> list[Table]:
+        """Return the rows of every page. The engine may be writing to them."""
+        return [page.used_rows() for page in self._pages]
 
     def unfinished_pages(self) -> list[Page]:
         return [page for page in self._pages if page.record.unfinished]

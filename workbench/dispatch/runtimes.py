@@ -11,6 +11,7 @@ from typing import Self
 
 from workbench.core.policies import Scheduler, as_policy, is_built_in, name_of
 from workbench.dispatch.calibration import calibration
+from workbench.dispatch.cards import runtime_card
 from workbench.dispatch.cores import cores_for_workers
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.machine import Topology
@@ -18,6 +19,7 @@ from workbench.dispatch.statistics import Statistics, measure
 from workbench.dispatch.task import Task
 from workbench.dispatch.threads import refuse_in_kernel
 from workbench.dispatch.watching import Watched
+from workbench.displays.cards import plain_on_error
 from workbench.drivers.detection import choose
 from workbench.errors import DiskFullError, TaskError, WorkbenchError
 from workbench.limits import Limits
@@ -186,6 +188,10 @@ class Runtime:
         executor = self._executor
         parts = [plural(executor.cpus, "CPU worker"), *(device.name for device in executor.devices)]
         return f"<Runtime{' (closed)' if executor.closing else ''}: {', '.join(parts)}>"
+
+    @plain_on_error
+    def _repr_html_(self) -> str:
+        return runtime_card(self._executor, self.statistics())
 
 
 def runtime() -> Runtime:

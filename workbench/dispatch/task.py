@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from workbench.clock import now
 from workbench.core.policies import Option
+from workbench.dispatch.cards import task_card
+from workbench.displays.cards import plain_on_error
 from workbench.engine.records import CANCELLED, DONE, FAILED, WITHDRAWN
 
 if TYPE_CHECKING:
@@ -106,3 +108,7 @@ class Task:
     def __repr__(self) -> str:
         place = f" on {self.worker}" if self.worker else ""
         return f"<Task {self._name()}: {_STATES[self._status()]}{place}>"
+
+    @plain_on_error
+    def _repr_html_(self) -> str:
+        return task_card(self)

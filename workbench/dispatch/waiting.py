@@ -9,6 +9,7 @@ from typing import Protocol
 from workbench.clock import now
 from workbench.data.latch import Latch
 from workbench.dispatch.log import Log
+from workbench.dispatch.progress import Progress
 from workbench.dispatch.threads import caller, refuse_in_kernel, users_threads
 from workbench.engine.binding import Engine
 from workbench.engine.records import Row
@@ -96,7 +97,7 @@ class Waiting:
 
     def for_row(self, row_address: int) -> None:
         began = now()
-        self._until(partial(self._engine.wait_for_row, row_address))
+        self._until(partial(self._engine.wait_for_row, row_address), row_address)
         if self._log.recordings:
             self._log.note_wait(began, task=Row(row_address).serial)
 
@@ -131,9 +132,10 @@ class Waiting:
             pass
         return sleep(_SLEEP_US)
 
-    def _until(self, sleep: Callable[[int], int]) -> None:
+    def _until(self, sleep: Callable[[int], int], row_address: int = 0) -> None:
         refuse_in_kernel("wait for tasks or data")
         me, retried_at = threading.get_ident(), -1
+        progress, verdict = None, 0
         try:
             while (verdict := self._pass_time(sleep)) != _REACHED:
                 if self._engine.state.closed:
@@ -143,11 +145,15 @@ class Waiting:
                     self._check_standstill(me, verdict)
                 else:
                     self._surroundings.pausing.check_wait()
+                progress = progress or Progress(self._engine, self._log, row_address)
+                progress.tick()
         except KeyboardInterrupt:
             self.interrupted_at = self._engine.state.serial
             raise
         finally:
             self._stuck.pop(me, None)
+            if progress:
+                progress.close(reached=verdict == _REACHED)
 
     def _check_standstill(self, me: int, standstill: int) -> None:
         # With no task moving, only the end of an `acquire` block or a task with a missing tag can
