@@ -2,6 +2,7 @@ import threading
 import time
 
 import ipywidgets
+import numpy as np
 import pytest
 
 from workbench.runs.trace import Outcome
@@ -23,6 +24,9 @@ class FakeLog:
 
     def memory(self):
         return {}
+
+    def ready(self):
+        return np.empty(0), np.empty(0)
 
     def tiles(self):
         return {}

@@ -13,6 +13,7 @@ import workbench as wb
 from workbench.runs.trace import Outcome
 from workbench.runs.trace_checks import check_trace
 from workbench.views.machine import counts_at
+from workbench.views.timeline_charts import Level, ready_tasks
 
 
 @wb.codelet
@@ -176,6 +177,27 @@ def test_a_long_backlog_is_counted_though_only_its_front_is_drawn(runtime):
     assert (counts["pending"], counts["done"] + widget.forgotten) == (59_999, 40_001)
     assert len(watched.recent().tasks) < 45_000
     assert stepped in watched.detailed().accesses["task"]
+
+
+def test_the_live_count_of_ready_tasks_agrees_with_the_whole_graph():
+    with wb.Runtime(cpus=2, devices=[]) as runtime:
+        cells, random = [wb.register(np.zeros(1)) for _ in range(9)], np.random.default_rng(0)
+        for turn, index in enumerate(random.integers(9, size=10_000)):
+            add_one(cells[index])
+            if turn % 1500 == 0:
+                runtime._watched.recent()
+        wb.wait()
+        runtime._watched.recent()
+        live, whole = Level.counting(*runtime._watched.ready()), runtime._watched.detailed()
+    assert live.values.max() > 1
+    assert np.array_equal(live.values, ready_tasks(whole).values)
+
+
+def test_ready_tasks_are_counted_far_down_a_backlog(runtime):
+    runtime.pause()
+    kept = [chain(5000) for _ in range(6)]
+    runtime._watched.recent()
+    assert Level.counting(*runtime._watched.ready()).values[-1] == len(kept)
 
 
 def test_samples_hold_together_while_tasks_and_arrays_come_and_go():

@@ -1,5 +1,7 @@
 """Every failure, kept until it has reached the user."""
 
+import os
+import re
 import threading
 import traceback
 from itertools import islice
@@ -7,12 +9,13 @@ from pathlib import Path
 
 from workbench.engine.records import ABANDONED, CIRCULAR, HALF_WRITTEN, WITHDRAWN
 from workbench.errors import TaskError
-from workbench.places import where_raised
+from workbench.places import place, where_raised
 from workbench.units import plural
 
 _LISTED = 5
 _FRAMES_SHOWN, _CHARACTERS_SHOWN = 12, 4000
-_PACKAGE = str(Path(__file__).parents[1])
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+_FRAME = re.compile(r'File "(.+)", line (\d+)')
 _OTHER_CAUSES = {
     ABANDONED: "The runtime was closed before it could run.",
     HALF_WRITTEN: "It was an `acquire` block, which ended early. Write the data again.",
@@ -85,7 +88,9 @@ def _frames(error: TaskError) -> str:
     while frames and frames.tb_frame.f_code.co_filename.startswith(_PACKAGE):
         frames = frames.tb_next
     cause = error.__cause__
-    return "".join(traceback.format_exception(type(cause), cause, frames, -_FRAMES_SHOWN)).strip()
+    text = "".join(traceback.format_exception(type(cause), cause, frames, -_FRAMES_SHOWN))
+    # Compiled code leaves no frames, but the message has its line.
+    return _FRAME.sub(lambda at: place(at[1], int(at[2])), text).strip() if frames else str(error)
 
 
 def _bounded(text: str) -> str:

@@ -6,6 +6,7 @@ import array
 import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Sequence
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,9 +26,9 @@ from workbench.runs.descriptions import ArrayInfo, NodeInfo, WorkerInfo
 from workbench.runs.trace import ALLOCATION, Table, Trace
 
 # Pages whose tasks have all ended. The others are kept too.
-_PAGES_KEPT = 6
-_PAGES_DETAILED = 9
 _USES_KEPT = 10_000  # At least, for each node.
+_PAGES_KEPT = 5
+_PAGES_DETAILED = 8
 _TRANSFERS_KEPT, _GONE_ARRAYS_KEPT = 20_000, 200
 
 
@@ -65,13 +66,17 @@ class Log:
         with self._lock:
             if self.page is full:
                 page = Page(self._engine.state.notes_needed)
-                dropped = [old for old in self._pages if not old.record.unfinished][:-_PAGES_KEPT]
-                self._forgotten += sum(old.count_kernels() for old in dropped)
-                self._pages = [*(old for old in self._pages if old not in dropped), page]
+                self._drop_old_pages()
+                self._pages = [*self._pages, page]
                 for recording in self.recordings:
                     recording.pages.append(page)
                 self.page = page
             self._engine.turn_page(self.page.address)
+
+    def _drop_old_pages(self) -> None:
+        dropped = [old for old in self._pages[:-1] if not old.record.unfinished][:-_PAGES_KEPT]
+        self._forgotten += sum(old.count_kernels() for old in dropped)
+        self._pages = [old for old in self._pages if old not in dropped]
 
     def note_registration(
         self, store: Store, strides: tuple[int, ...] | None, *, written: bool
@@ -114,10 +119,10 @@ class Log:
         for recording in self.recordings[:]:
             recording.compilations.append((began, now(), codelet))
 
-    def find(self, serial: int) -> tuple[Page, int]:
+    def find(self, serial: int, also: Sequence[Page] = ()) -> tuple[Page, int]:
         """Return the page and index of a task that is pending, or has only just ended."""
-        for page in reversed(self._pages):
-            if 0 < (first := page.first_serial()) <= serial:
+        for page in chain(reversed(self._pages), also):
+            if 0 < (first := page.first_serial()) <= serial < first + page.record.size:
                 return page, serial - first
         raise KeyError(serial)
 
@@ -192,13 +197,14 @@ class Log:
         """Return the latest tasks and transfers, and what is on each node now."""
         with self._outlining:
             with self._lock:
+                self._drop_old_pages()  # None is turned while the program waits.
                 recording = self._snapshot(self._began, self._pages, first_serial=0)
                 latest, count = list(self._transfers), self.transfer_count
                 forgotten, labels = self._forgotten, self.labels[:]
             pages, later = near_the_front(recording.pages)
             self.left_out = (forgotten, sum(page.count_kernels() for page in later))
             codelets = {name: i for i, name in enumerate(dict.fromkeys(x.name for x in labels))}
-            tasks = self._outline.tasks(pages, [codelets[label.name] for label in labels])
+            tasks = self._outline.tasks(pages, later, [codelets[label.name] for label in labels])
             transfers = self._outline.transfers(latest, count)
             arrays = [*recording.arrays, *self._outline.arrays.values()]
         contents = [
@@ -212,6 +218,10 @@ class Log:
             transfers=transfers,
             allocations=np.array(contents, ALLOCATION),
         )
+
+    def ready(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Return, as of the last `recent()`, when tasks became ready, and when those started."""
+        return self._outline.ready
 
     def detailed(self) -> Trace:
         """Return all that is known of the latest tasks."""

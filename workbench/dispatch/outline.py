@@ -6,11 +6,12 @@ import numpy as np
 
 from workbench.dispatch.notes import LoggedArray, Transfer
 from workbench.dispatch.pages import Page, task_table
+from workbench.dispatch.readiness import Readiness
 from workbench.runs import trace
 from workbench.runs.trace import Table
 
-# The pages that follow the last on which a task has started. The rest are only counted.
-_PAGES_AHEAD = 2
+# The pages that are drawn beyond the last on which a task has started. The rest are only counted.
+_PAGES_AHEAD = 1
 
 
 def near_the_front(pages: Sequence[Page]) -> tuple[list[Page], list[Page]]:
@@ -28,10 +29,15 @@ class Outline:
         self._began = began
         self._finished: dict[int, Table] = {}
         self._transfers, self._transfers_seen = np.empty(0, trace.TRANSFER), 0
+        self._readiness = Readiness(began)
+        # As `Readiness.intervals`, for the tasks that were last returned and those that follow.
+        self.ready = (np.empty(0), np.empty(0))
         # Those that the transfers refer to, which may be gone.
         self.arrays: dict[int, LoggedArray] = {}
 
-    def tasks(self, pages: Sequence[Page], codelet_of_label: list[int]) -> Table:
+    def tasks(
+        self, pages: Sequence[Page], later: Sequence[Page], codelet_of_label: list[int]
+    ) -> Table:
         """Return the rows of `pages`, but for any that have come since the labels were read."""
         finished, tables = {}, []
         for page in pages:
@@ -47,7 +53,10 @@ class Outline:
                 finished[page.first_serial()] = table
             tables.append(table)
         self._finished = finished
-        return _joined(tables)
+        tasks = _joined(tables)
+        drawn = list(zip(pages, map(len, tables), strict=True))
+        self.ready = self._readiness.intervals(tasks, drawn, later)
+        return tasks
 
     def transfers(self, latest: Sequence[Transfer], count: int) -> Table:
         """`latest` are the last of the `count` transfers that there have been."""

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workbench.core.model import Form
 from workbench.core.models import Work
@@ -96,6 +97,14 @@ def edges_and_accesses(pages: Sequence[Page], first: int, count: int) -> tuple[T
         all_edges.append(edges[among(edges["before"]) & among(edges["after"])])
         all_accesses.append(accesses[among(accesses["task"])])
     return join(trace.EDGE, all_edges), join(trace.ACCESS, all_accesses)
+
+
+def edges_into(page: Page, size: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the row and the predecessor of each edge into the first `size` rows, with repeats."""
+    notes = page.notes[: page.record.notes_size]
+    notes = notes[notes & _MODE_BITS == 0]
+    rows = (notes >> records.NOTE_ROW_SHIFT) & (records.PAGE_ROWS - 1)
+    return rows[rows < size], notes[rows < size] >> records.NOTE_VALUE_SHIFT
 
 
 def _read_notes(page: Page) -> tuple[Table, Table]:

@@ -56,6 +56,7 @@ class Pausing:
     def step(self) -> Task | None:
         """Let one task run, and return it when it has ended. Return None if none can run."""
         state, executor = self._state, self._executor
+        pages = executor.log.unfinished_pages()  # The log may drop one as its last task ends.
         self.allow_one()
         try:
             while state.steps and not state.closed and not self._engine.wait_for_level(0, _POLL_US):
@@ -64,7 +65,7 @@ class Pausing:
             serial = self._engine.end_steps()
         if not serial:
             return None
-        page, index = executor.log.find(serial)
+        page, index = executor.log.find(serial, pages)
         executor.waiting.for_row(page.row_address(index))
         return Task(executor, page, index)
 

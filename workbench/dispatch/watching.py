@@ -61,6 +61,9 @@ class Watched:
     def memory(self) -> Mapping[int, NDArray[np.float64]]:
         return self._executor.log.memory()
 
+    def ready(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        return self._executor.log.ready()
+
     def is_open(self) -> bool:
         return not self._state.closed
 

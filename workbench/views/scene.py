@@ -23,6 +23,9 @@ class Live(Protocol):
     def detailed(self) -> Trace:
         """Return the latest tasks with their edges, accesses, estimates and sources."""
 
+    def ready(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Return when the latest tasks became ready, and when those that have started did so."""
+
     def tiles(self) -> Mapping[int, Sequence[tuple[Box, Sequence[int]]]]:
         """Return by array its pieces, each with its state on every node, as in `holders.STATES`."""
 

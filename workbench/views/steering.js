@@ -33,7 +33,9 @@ class Clicks {
 }
 
 function drawFailure({ message, traceback }, isOpen) {
-  const made = element("details", "wb-failure", element("summary", "", message), element("pre", "", traceback));
+  const lines = message.split("\n");
+  const gist = lines.length > 1 ? `${lines[0]} ${lines.at(-1)}` : message;
+  const made = element("details", "wb-failure", element("summary", "", gist), element("pre", "", traceback));
   made.open = isOpen;
   return made;
 }
@@ -82,7 +84,7 @@ export function mountSteering(stage) {
   };
 
   const pause = button("wb-pause", "", () => clicks.send(pause, state().paused ? "resume" : "pause"));
-  const step = button("wb-step", "Step", () => clicks.send(step, "step"));
+  const step = button("wb-one-task", "Step", () => clicks.send(step, "step"));
   const record = button("wb-record", "", () => clicks.send(record, state().recording ? "stop" : "record"));
   const cancel = button("", "Cancel pending", () => confirm(true));
   const keep = button("", "Keep them", () => confirm(false));

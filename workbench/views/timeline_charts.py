@@ -95,20 +95,14 @@ def charts(scene: Scene, window: Window, columns: int) -> list[Chart]:
     ]
     if not records_memory(scene.trace):
         found.append(Chart(name="memory", unit="bytes", peak=0, limit=None, steps=None))
-    # Telling the ready tasks from the others takes edges, which are too dear to sample.
-    name, count = ("pending", pending_tasks) if scene.live else ("ready", ready_tasks)
-    return [*found, chart(f"{name} tasks", "tasks", scene.index(count))]
+    ready = Level.counting(*scene.live.ready()) if scene.live else scene.index(ready_tasks)
+    return [*found, chart("ready tasks", "tasks", ready)]
 
 
 def memory_use(trace: Trace) -> dict[int, Level]:
     rows = trace.allocations
     used = {node: rows["node"] == node for node in np.flatnonzero(np.bincount(rows["node"]))}
     return {int(node): Level.of(rows["time"][at], rows["bytes"][at]) for node, at in used.items()}
-
-
-def pending_tasks(trace: Trace) -> Level:
-    """Count the tasks that have been submitted and have not started."""
-    return _waiting_since(trace, np.fmax(trace.tasks["submitted"], 0))
 
 
 def ready_tasks(trace: Trace) -> Level:
