@@ -11,7 +11,7 @@ from workbench.runs import trace as tables
 from workbench.runs.trace import Errand, Outcome
 from workbench.views.scene import Focus, Scene
 from workbench.views.timeline import PICTURES, whole
-from workbench.views.timeline_charts import STEP_TYPES, Level, pending_tasks, ready_tasks
+from workbench.views.timeline_charts import STEP_TYPES, Level, ready_tasks
 
 from .traces import NAN, dense_trace, make_trace, task
 
@@ -77,7 +77,6 @@ def test_a_task_is_not_ready_behind_a_hold_or_a_running_task_nor_if_cancelled():
     trace = linked(make_trace(9.0, rows), (0, 1), (1, 2))
     trace = replace(trace, errands=np.array([(100, Errand.HOLD, 0, 3.0)], tables.ERRAND))
     assert value_at(ready_tasks(trace), [1, 4, 8]).tolist() == [0, 1, 0]
-    assert value_at(pending_tasks(trace), [1, 4, 8]).tolist() == [2, 2, 1]
 
 
 def test_merged_steps_keep_each_columns_least_most_and_last():
@@ -103,7 +102,7 @@ def test_memory_is_charted_for_each_node_that_held_something():
     assert steps(device)["value"].tolist() == [300, 0]
 
 
-def test_live_charts_show_how_memory_came_and_went_and_the_pending_tasks():
+def test_live_charts_show_how_memory_came_and_went_and_the_ready_tasks():
     @wb.codelet(target="python")
     def fill(x: wb.W):
         x[:] = 1
@@ -115,11 +114,11 @@ def test_live_charts_show_how_memory_came_and_went_and_the_pending_tasks():
         given_back.unregister()
         fill(kept).wait()
         dashboard.refresh()
-        memory, pending = dashboard.overview["charts"]
+        memory, ready = dashboard.overview["charts"]
         dashboard.close()
     assert (memory["name"], memory["peak"]) == ("host memory", 12_000)
     assert steps(memory)["value"].tolist() == [12_000, 8000]
-    assert (pending["name"], steps(pending)["value"][-1]) == ("pending tasks", 0)
+    assert (ready["name"], steps(ready)["value"][-1]) == ("ready tasks", 0)
 
 
 def test_nothing_is_charted_before_the_first_value_that_is_known():
