@@ -91,8 +91,9 @@ def test_a_run_shows_its_explanation_unless_it_is_large(cpu, add, monkeypatch):
     with wb.record() as run:
         add(1.0, np.zeros(4))
         assert run._repr_html_() is None
-    assert "1 task · 2 workers" in shown(run) and run.explain() in shown(run)
+    opening = run.explain().partition("`")[0]
+    assert "1 task · 2 workers" in shown(run) and opening in shown(run)
     assert run._repr_html_().count("<img") == 1
     assert shown(run.simulate()).startswith("Predicted run")
     monkeypatch.setattr("workbench.displays.runs._CHEAP_ROWS", 0)
-    assert run.explain() not in shown(run)
+    assert opening not in shown(run)

@@ -2,6 +2,7 @@
 
 import functools
 import html
+import re
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 
@@ -56,7 +57,8 @@ def facts(pairs: Facts) -> str:
 
 
 def paragraph(words: str) -> str:
-    return f'<div style="max-width: 720px; margin: 4px 0">{text(words)}</div>'
+    marked = re.sub("`([^`]+)`", r"<code>\1</code>", text(words))
+    return f'<div style="max-width: 720px; margin: 4px 0">{marked}</div>'
 
 
 def table(grid: Grid) -> str:
@@ -72,7 +74,7 @@ def table(grid: Grid) -> str:
     body = "".join(line(row, f"border-top: {_RULE}") for row in rows[:_ROWS])
     more = paragraph(f"and {len(rows) - _ROWS:,} more") if rows[_ROWS:] else ""
     return (
-        '<table style="margin: 6px 0 0; border-collapse: collapse; font-size: 12px">'
+        '<table style="margin: 6px 0 0; border-collapse: collapse; color: inherit; font-size: 12px">'
         f"{line(headings, _MUTED)}{body}</table>{more}"
     )
 
