@@ -128,7 +128,7 @@ def test_clicks_on_merged_bars_lead_to_a_microsecond_task(timeline):
 
 
 def test_the_charts_give_their_values_and_the_limit(timeline):
-    expect(timeline.cell.locator(".wb-limit")).to_have_text("limit 8.00 KiB")
+    expect(timeline.cell.locator(".wb-limit-label")).to_have_text("limit 8.00 KiB")
     for row, share, value in [
         ("cuda:0 memory", 0.3, "4.00 KiB"),
         ("cuda:0 memory", 0.7, "1.00 KiB"),

@@ -33,9 +33,10 @@ function chartRow(plot, run, index) {
   if (!chart.steps) return labelledRow(row, chart.name, span("wb-row-note", "This trace records no memory use"), "");
   const middle = span("");
   if (chart.limit) {
-    const scale = plot.scales.get(chart.name);
-    const line = span(chart.limit > scale ? "wb-limit wb-limit-beyond" : "wb-limit", span("", `limit ${formatBytes(chart.limit)}`));
-    middle.append(placed(line, { top: plot.yOf(run, index, Math.min(chart.limit, scale)) - row.top }));
+    if (chart.limit <= plot.scales.get(chart.name)) {
+      middle.append(placed(span("wb-limit-line"), { top: plot.yOf(run, index, chart.limit) - row.top }));
+    }
+    middle.append(span("wb-limit-label", `limit ${formatBytes(chart.limit)}`));
   }
   const peak = formatLevel(chart, chart.peak);
   // A low row has room for one line, which would not hold the unit that its name gives.
