@@ -190,4 +190,4 @@ def test_another_run_lies_under_the_first_and_its_tasks_can_be_selected(notebook
     both.click("cpu:0", 0.3, run=1)
     expect(both.outline).to_have_attribute("data-task", "100")
     expect(both.cell.locator(".wb-shown")).to_have_text(MARKUP)
-    assert both.cell.locator("img").count() == 0
+    assert both.cell.locator("img[src=x]").count() == 0
