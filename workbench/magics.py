@@ -18,6 +18,7 @@ from workbench.codelets.functions import has_modes
 from workbench.codelets.source import Source
 from workbench.codelets.variant import KIND_OF_TARGET
 from workbench.dispatch.runtimes import open_runtimes
+from workbench.views import assets
 
 
 class _Parser(argparse.ArgumentParser):
@@ -184,5 +185,8 @@ def install(shell: Any) -> None:
     shell.register_magic_function(magics.workbench, "line", "workbench")
     shell.input_transformers_cleanup.append(_allow_empty_body)
     shell.events.register("post_run_cell", magics.show_failures)
+    if hasattr(shell, "kernel"):
+        script = {"application/javascript": assets.text("displays/highlight.js"), "text/plain": ""}
+        display(script, raw=True)  # type: ignore[no-untyped-call]
     # The frames of a compile error are all ours. Its message has the user's line.
     wb.CompileError._render_traceback_ = _show_message_only  # type: ignore[attr-defined]

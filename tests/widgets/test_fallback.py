@@ -1,4 +1,4 @@
-"""Static pictures in real JupyterLab and in exported notebooks. The tests share one notebook."""
+"""Static pictures, progress and C cells in real JupyterLab. The tests share one notebook."""
 
 import base64
 
@@ -27,24 +27,23 @@ with wb.record() as run:
     twice(x)
 """
 BROKEN = """
-from IPython.display import display
-from workbench.widgets import Player
-
-class NoBokeh(Player):
-    _esm = Player._esm.replace("await loadBokeh(model)", "await Promise.reject('no BokehJS')")
-
-class NoScript(Player):
-    _esm = "export default { render() {} }"
-
-display(NoBokeh(run._trace), NoScript(run._trace))
+no_bokeh, no_script = run.replay(), run.replay()
+no_bokeh._esm = no_bokeh._esm.replace("await loadBokeh(model)", "await Promise.reject('no Bokeh')")
+no_script._esm = "export default { render() {} }"
+display(no_bokeh, no_script)
 """
-CELLS = (SETUP, "wb.dashboard()", "gate(x);", "wb.compare(run, run.simulate())", BROKEN)
+CUDA = """%%codelet cuda
+__global__ void fill(double* y) {
+    y[threadIdx.x] = 1.5f; // it's for /* all
+}"""
+RUN = (SETUP, "wb.dashboard()", "gate(x);", "wb.compare(run, run.simulate())", BROKEN)
+CELLS = (*RUN, CUDA, "wb.wait()")
 
 
 @pytest.fixture(scope="module")
 def notebook(lab):
     notebook = lab.open(*CELLS)
-    for index in range(len(CELLS)):
+    for index in range(len(RUN)):
         notebook.run(index)
     yield notebook
     (lab.folder / "gate").touch()
@@ -64,8 +63,9 @@ def expect_only_the_widget(cell):
 def test_a_widget_that_works_hides_its_picture_and_one_that_fails_does_not(notebook):
     expect_only_the_widget(notebook.cell(1))
     expect_only_the_widget(notebook.cell(3))
-    expect(notebook.cell(4).locator(".wb-unavailable")).to_contain_text("no BokehJS")
-    expect(notebook.cell(4).locator("img.wb-still").first).to_be_visible()
+    expect(notebook.cell(4).locator(".wb-unavailable")).to_contain_text("no Bokeh")
+    for index in (0, 1):
+        expect(notebook.cell(4).locator("img.wb-still").nth(index)).to_be_visible()
     assert notebook.errors == notebook.outside_requests == []
 
 
@@ -77,6 +77,41 @@ def test_the_dashboards_picture_follows_tasks_that_end_between_cells(lab, notebo
         "() => !atob(document.querySelector('img.wb-still').src.split(',')[1]).includes('running')"
     )
     assert ">    2<" in svg_of(image)
+
+
+def test_a_long_wait_shows_its_progress(lab, notebook):
+    (lab.folder / "gate").unlink()
+    notebook.run(2)
+    notebook.run(6)
+    progress = notebook.cell(6).locator(".wb-progress")
+    expect(progress).to_contain_text("Waiting: 0 of 1 task done")
+    (lab.folder / "gate").touch()
+    expect(progress).to_contain_text("Waited")
+
+
+def test_a_cuda_cell_is_coloured_as_c_while_it_is_edited(notebook):
+    def expect_coloured(kind, words):
+        notebook.page.wait_for_function(
+            """([kind, words]) => words === [...CSS.highlights.get(`wb-c-${kind}`)].map((found) => {
+                const range = new Range();
+                range.setStart(found.startContainer, found.startOffset);
+                range.setEnd(found.endContainer, found.endOffset);
+                return range.toString();
+            }).join()""",
+            arg=[kind, words],
+        )
+
+    editor = notebook.cell(5).locator(".cm-content")
+    editor.click()
+    expect_coloured("def", "void,double")
+    expect_coloured("comment", "// it's for /* all")
+    notebook.page.keyboard.press("Control+End")
+    notebook.page.keyboard.type(" 42")
+    expect_coloured("number", "1.5f,42")
+    notebook.page.keyboard.press("Control+Home")
+    notebook.page.keyboard.press("Delete")
+    expect_coloured("def", "")
+    assert notebook.errors == []
 
 
 def test_a_reloaded_page_shows_no_duplicate(notebook):

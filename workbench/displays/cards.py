@@ -74,7 +74,8 @@ def table(grid: Grid) -> str:
     body = "".join(line(row, f"border-top: {_RULE}") for row in rows[:_ROWS])
     more = paragraph(f"and {len(rows) - _ROWS:,} more") if rows[_ROWS:] else ""
     return (
-        '<table style="margin: 6px 0 0; border-collapse: collapse; color: inherit; font-size: 12px">'
+        '<table style="margin: 6px 0 0; border-collapse: collapse; color: inherit; '
+        'font-size: 12px">'
         f"{line(headings, _MUTED)}{body}</table>{more}"
     )
 
