@@ -27,6 +27,8 @@ class Notebook:
         shown = []
 
         def collect(message):
+            if message["msg_type"] == "update_display_data":  # Of an earlier cell's dashboard.
+                return
             content = message["content"]
             shown.append(content.get("text", "") + "\n".join(content.get("traceback", [])))
             shown.extend(f"[{kind}] {value}\n" for kind, value in content.get("data", {}).items())

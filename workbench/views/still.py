@@ -17,10 +17,15 @@ from workbench.views.still_timeline import draw_timeline
 _WIDTH, _SMALL_WIDTH, _OTHERS = 900, 720, 7
 
 
-def still(trace: Trace, focus: Focus, panels: Collection[str], *, live: bool = False) -> str:
-    """Return an SVG of `panels`. Its figures are those of the end, whatever the focus's time."""
+def still(
+    trace: Trace, focus: Focus, panels: Collection[str], *, live: bool = False, earlier: int = 0
+) -> str:
+    """Return an SVG of `panels`. Its figures are those of the end, whatever the focus's time.
+
+    `earlier` counts the finished tasks that a live trace no longer has.
+    """
     sheet = Sheet(_WIDTH)
-    _draw_header(sheet, trace, live)
+    _draw_header(sheet, trace, live, earlier)
     if "machine" in panels:
         draw_nodes(sheet, trace, live=live)
     if "timeline" in panels:
@@ -66,7 +71,7 @@ def _title(name: str, trace: Trace) -> str:
     return " · ".join(filter(None, parts))
 
 
-def _draw_header(sheet: Sheet, trace: Trace, live: bool) -> None:
+def _draw_header(sheet: Sheet, trace: Trace, live: bool, earlier: int) -> None:
     if live:
         title = [("Runtime", "bold large"), ("  a snapshot of the dashboard", "muted")]
     else:
@@ -81,5 +86,7 @@ def _draw_header(sheet: Sheet, trace: Trace, live: bool) -> None:
         count, paint = int(counts[outcome]), " bad" * (outcome == Outcome.FAILED)
         if count:
             words += [(f"    {count:,}", f"bold large{paint}"), (f" {outcome.name.lower()}", paint)]
+    if earlier:
+        words.append((f"    and {earlier:,} earlier", "muted"))
     sheet.write(sheet.right, sheet.y + 3, words or [("No tasks yet", "muted")], "end")
     sheet.y += LINE + 14

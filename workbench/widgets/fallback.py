@@ -81,7 +81,8 @@ class WithFallback(anywidget.AnyWidget):
         if not set(panels) <= set(TABS):
             tab = self.get_state("tab")["tab"]
             panels = [panel for panel in panels if panel not in TABS or panel == tab]
-        svg = still(trace, replace(focus, zoom=None) if live else focus, panels, live=live)
+        focus = replace(focus, zoom=None) if live else focus
+        svg = still(trace, focus, panels, live=live, earlier=getattr(self, "forgotten", 0))
         # JupyterLab shows no SVG output in a notebook that it does not trust, but shows HTML.
         image = as_image(svg, f"A static picture of the view: {', '.join(panels)}", self._still)
         return {"text/html": image + _STYLE, "image/svg+xml": svg}
