@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
+from tests.formats import recfiles
 from workbench.analysis.losses import Losses
 from workbench.analysis.schedule import Schedule
 from workbench.runs.descriptions import NodeInfo
@@ -301,3 +302,30 @@ def test_an_explanation_is_text_that_shows_without_quotes():
     text = paper_run([]).explain()
     assert isinstance(text, str) and repr(text) == text
     assert pickle.loads(pickle.dumps(text)).bottleneck == "none"
+
+
+def test_tasks_from_before_the_recording_are_not_taken_for_overhead(cpu):
+    @wb.codelet(target="python")
+    def doze(seconds: float, y: wb.RW):
+        time.sleep(seconds)
+
+    y = wb.register(np.zeros(1))
+    doze(0.5, y)
+    with wb.record() as run:
+        doze(0.01, y)
+    assert run.explain().bottleneck == "earlier tasks" and "wb.wait()" in run.explain()
+
+
+def test_late_starts_across_starpus_nodes_are_put_down_to_transfers(tmp_path):
+    hops = [
+        recfiles.task(
+            j,
+            WorkerId=j % 2,
+            MemoryNode=j % 2,
+            StartTime=50 * j,
+            EndTime=50 * j + 10,
+            DependsOn=j - 1,
+        )
+        for j in range(1, 9)
+    ]
+    assert recfiles.load(tmp_path, *hops).explain().bottleneck == "transfers"

@@ -122,7 +122,7 @@ def test_any_file_gives_sound_directives_or_a_message(read, records, at, noise):
     named = {*found.priorities, *found.workers, *(job for edge in found.edges for job in edge)}
     assert named <= {11, 12, 13, 15, 16}
     assert all(before != after for before, after in found.edges) and (12, 11) not in found.edges
-    turns = [(*found.workers[job], turn) for job, turn in found.turns.items()]
+    turns = [(*found.workers.get(job, [-job]), turn) for job, turn in found.turns.items()]
     assert len(set(turns)) == len(turns) and all(len(turn) == 2 for turn in turns)
     assert all(p.task in (11, 13, 15) and p.buffer < 2 for p in found.prefetches)
 

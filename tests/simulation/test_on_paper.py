@@ -118,7 +118,7 @@ def test_earliest_finish_leaves_a_slow_cpu_out_and_eager_does_not(tmp_path):
 def test_a_limit_makes_data_leave_and_return(tmp_path):
     run = trace(tmp_path, *(task(j, 1, [j - 1], uses={j % 2: "RW"}) for j in (1, 2, 3)))
     box = machine(tmp_path, cuda_work=1)
-    assert ms(run.simulate(machine=box)) == 3
+    assert ms(run.simulate(machine=box)) == 4
     tight = run.simulate(machine=box, memory_limit=MB)
     # Each task after the first waits for one write-back and one fetch.
     assert (ms(tight), tight.summary().evictions) == (7, 2)
@@ -232,3 +232,36 @@ def test_a_deep_chain_needs_no_recursion(tmp_path):
     joins = [record(JobId=job, DependsOn=job - 1) for job in range(2, 20_000)]
     run = trace(tmp_path, task(1), *joins, task(20_000, 1, [19_999]))
     assert ms(run.simulate(fixed=True)) == ms(run.simulate(scheduler=wb.Policy)) == 2
+
+
+def test_a_device_does_not_idle_behind_a_task_that_is_not_ready(tmp_path):
+    first = [task(1, name="a"), task(2, 1, [1], worker=1, name="b")]
+    run = trace(tmp_path, *first, task(3, worker=2, name="b"), task(4, 1, [3], worker=1, name="d"))
+    box = machine(tmp_path, gpus=2, cuda_a=100, cuda_b=10, cpu_b=10, cuda_d=50)
+    assert ms(run.simulate(machine=box, fixed="workers")) == 110
+
+
+@pytest.mark.parametrize("scheduler", POLICIES)
+def test_the_workers_of_one_node_do_not_wait_for_each_other(tmp_path, scheduler):
+    tasks = (task(j, 10, worker=j // 10, MemoryNode=j // 20, start=j % 10 * 10) for j in range(40))
+    assert ms(trace(tmp_path, *tasks).simulate(fixed="workers", scheduler=scheduler)) == 100
+
+
+def test_a_task_with_no_times_takes_those_of_its_model_or_its_likes(tmp_path):
+    untimed = record(Name="work", Footprint=1, JobId=2, DependsOn=1, WorkerId=0)
+    assert ms(trace(tmp_path, task(1, 4), untimed).simulate(fixed=True)) == 8
+    assert ms(trace(tmp_path, untimed).simulate(machine=machine(tmp_path, cpu_work=3))) == 3
+    with pytest.raises(wb.NoWorkerError, match="'work'"):
+        trace(tmp_path, untimed).simulate()
+
+
+@pytest.mark.parametrize("scheduler", ["eager", "dmdas"])
+def test_a_turn_goes_first_and_may_be_on_the_recorded_worker(tmp_path, directed, scheduler):
+    run, turn = (
+        trace(tmp_path, task(1), task(2, worker=1), task(3)),
+        record(SubmitOrder=3, Workerorder=1),
+    )
+    assert spans(directed(run, turn, fixed="workers", scheduler=scheduler))[3] == ("cpu:0", 0, 1)
+    with pytest.raises(ValueError, match="task 3, which has no worker"):
+        directed(run, turn)
+    assert spans(directed(run, record(SubmitOrder=1, Workers="1 5 6")))[1][0] == "cpu:1"

@@ -123,7 +123,8 @@ def test_it_moves_and_evicts_what_the_runtime_does(accelerator, tiles_that_fit):
     real, predicted = record(limit), record(None).simulate(memory_limit=limit)
     assert moves(predicted) == moves(real) != []
     assert predicted.summary().evictions == real.summary().evictions
-    assert predicted.memory_at(0)[f"{accelerator}:0"] == real.memory_at(0)[f"{accelerator}:0"]
+    at_first, really = (run.memory_at(0)[f"{accelerator}:0"] for run in (predicted, real))
+    assert (at_first.bytes_used, at_first.copies) == (really.bytes_used, really.copies)
     assert_data_is_there(predicted)
 
 

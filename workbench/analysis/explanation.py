@@ -27,13 +27,15 @@ _BOTTLENECKS = {
 _ONE_LOSS, _ALL_LOSSES = 0.15, 0.3
 # Moving data is down to eviction if that caused this part of all the bytes moved.
 _THRASH = 1 / 3
+_LONG_TASK_SECONDS = 1e-3
 
 
 class Explanation(str):
     """The text, with `bottleneck` for programs.
 
     That is "submission", "small tasks", "critical path", "transfers", "eviction", "imbalance" or
-    "compilation"; "computation" if the workers were busy, and "none" if no task ran.
+    "compilation"; "computation" if the workers were busy, "earlier tasks" if they were busy with
+    tasks from before the recording, and "none" if no task ran.
     """
 
     bottleneck: str
@@ -63,9 +65,20 @@ def explain(trace: Trace, summary: Summary) -> Explanation:
         and sum(lost.values()) <= _ALL_LOSSES * losses.span
     ):
         bottleneck = "computation"
+    elif bottleneck == "small tasks" and trace.earlier_tasks_end > lost[bottleneck] / 2:
+        bottleneck = "earlier tasks"
+    elif bottleneck == "small tasks" and _hides_transfers(trace, summary):
+        bottleneck = "transfers"
     elif bottleneck == "transfers" and Churn(trace).share > _THRASH:
         bottleneck = "eviction"
     return Explanation(getattr(words, bottleneck.replace(" ", "_"))(), bottleneck)
+
+
+def _hides_transfers(trace: Trace, summary: Summary) -> bool:
+    """StarPU lists none, but its own overhead does not hold up long tasks on several nodes."""
+    nodes = {worker.node for worker in summary.workers.values() if worker.tasks}
+    is_long = summary.work > _LONG_TASK_SECONDS * summary.tasks
+    return trace.from_starpu and not trace.predicted and len(nodes) > 1 and is_long
 
 
 class _Words:
@@ -97,6 +110,13 @@ class _Words:
             f"The tasks are too small: {plural(count, 'task')} took {format_seconds(each)} each on "
             f"average, and the runtime's overhead cost {self._cost}. Use larger tiles, so that a "
             f"task takes about {format_seconds(enough)} or more."
+        )
+
+    def earlier_tasks(self) -> str:
+        return (
+            "Tasks from before the recording ran for its first "
+            f"{format_seconds(self._trace.earlier_tasks_end)}, which cost {self._cost}. Call "
+            "`wb.wait()` before `wb.record()`, or record them too."
         )
 
     def critical_path(self) -> str:
@@ -133,6 +153,11 @@ class _Words:
             for table in (trace.transfers, trace.packings, changes)
         )
         start = f"Waiting for transfers cost {self._cost}"
+        if trace.from_starpu and not trace.predicted:
+            return (
+                f"{start}, it seems: ready tasks started late on idle workers of several nodes, "
+                "and a StarPU trace does not list what moved. `simulate(machine=...)` shows that."
+            )
         if converting > max(moving, packing):
             return (
                 f"{start}: data changed its layout {plural(len(changes), 'time')}. Give the "
@@ -183,6 +208,8 @@ class _Words:
         (least, idlest), (most, busiest) = loads[0], loads[-1]
         if any(recipe.on for recipe in trace.recipes):
             advice = "Bind fewer tasks with `on=`"
+        elif trace.predicted and not self._has_choice:
+            advice = "Leave the workers to the scheduler"
         elif self._has_choice:
             advice = "Give each codelet a variant for every device"
         else:  # The workers of one node share a queue, so the idle ones had no core.

@@ -242,6 +242,7 @@ class Log:
                 pages = _without_gaps(self._pages[self._pages.index(unfinished[0]) :])
                 first = pages[0].first_serial() or first
             recording = self._snapshot(now(), pages, first)
+            recording.earlier = self.unfinished_pages()
             self.recordings.append(recording)
             return recording
 

@@ -47,6 +47,8 @@ class Recording:
     # The arrays that had been written when it began, though they began blank.
     filled: set[LoggedArray]
     transfers: list[Transfer] = field(default_factory=list)
+    # The pages that had unfinished tasks when it began.
+    earlier: list[Page] = field(default_factory=list)
     # Only this thread's waits hold up the program.
     thread: int = field(default_factory=threading.get_ident)
     waits: list[Wait] = field(default_factory=list)

@@ -12,6 +12,7 @@ from workbench.dispatch import pages
 from workbench.dispatch.jobs import Label
 from workbench.dispatch.notes import LoggedArray, Recording
 from workbench.dispatch.recipes import Recipes
+from workbench.engine.records import DONE
 from workbench.runs import trace
 from workbench.runs.descriptions import NodeInfo, RegionInfo, WorkerInfo
 from workbench.runs.trace import Table, Trace
@@ -69,6 +70,7 @@ class Tracer:
             edges=edges,
             accesses=accesses,
             errands=errands,
+            earlier_tasks_end=min(self._earlier_tasks_end(), outline.duration),
             tags={task: tag for task, (tag, _) in marks if tag is not None},
             iterations=np.array(iterations, trace.ITERATION),
             estimates=pages.estimate_table(self._noted("placements"), self._nodes),
@@ -105,6 +107,13 @@ class Tracer:
             allocations=np.array(allocations, trace.ALLOCATION),
             duration=self._seconds(now()),
         )
+
+    def _earlier_tasks_end(self) -> float:
+        last, first = 0, self._recording.first_serial
+        for rows in (page.used_rows() for page in self._recording.earlier):
+            rows = rows[(rows["serial"] < first) & (rows["label"] >= 0) & (rows["worker"] >= 0)]
+            last = max(last, np.where(rows["status"] < DONE, now(), rows["end"]).max(initial=0))
+        return self._seconds(int(last))
 
     def _seconds(self, nanoseconds: int) -> float:
         return max(nanoseconds - self._recording.began, 0) * 1e-9

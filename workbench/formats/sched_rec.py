@@ -129,14 +129,14 @@ class _Reader:
                 raise self._mistake(f"SpecificWorker {specific} is not in Workers. Remove either.")
             workers = (specific,)
         turn = fields.get("Workerorder", [0])[0]
-        if turn and len(workers) != 1:
+        if turn and len(workers) > 1:
             raise self._mistake("a Workerorder is a turn on one worker. Add a SpecificWorker.")
         if task in self._workless:  # It needs no worker, and so takes no turn.
             return
         if workers:
             self.directives.workers[task] = workers
         if turn:
-            if (other := self._turns[workers[0]].setdefault(turn, task)) != task:
+            if workers and (other := self._turns[workers[0]].setdefault(turn, task)) != task:
                 raise self._mistake(
                     f"the record at line {self._line_of(other)} has turn {turn} on worker "
                     f"{workers[0]} too. Give each task its own Workerorder."

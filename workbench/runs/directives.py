@@ -18,7 +18,7 @@ class Directives:
     priorities: dict[int, int] = field(default_factory=dict)
     # The workers that may run a task, by their numbers in `worker_numbers`.
     workers: dict[int, tuple[int, ...]] = field(default_factory=dict)
-    # For a task with one worker, its turn there, from 1.
+    # Its turn on its worker, from 1. That worker is given here, or else is fixed otherwise.
     turns: dict[int, int] = field(default_factory=dict)
     # More edges, each as the task before and the one after.
     edges: list[tuple[int, int]] = field(default_factory=list)

@@ -189,6 +189,8 @@ class Trace:
     # A built-in scheduler's name, the name of a user's class, or "" if it is not known.
     scheduler: str = ""
     predicted: bool = False
+    # Until when tasks from before the recording were running, which are not among its own.
+    earlier_tasks_end: float = 0.0
     # It began as one of StarPU's traces. Those list no transfers or allocations, and their edges
     # alone order the tasks, whatever data they share.
     from_starpu: bool = False

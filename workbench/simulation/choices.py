@@ -11,7 +11,7 @@ from workbench.errors import NoWorkerError, TaskTooLargeError
 from workbench.runs.trace import Trace
 from workbench.simulation.data import Data
 from workbench.simulation.durations import Durations
-from workbench.simulation.measured import has_run, work_for
+from workbench.simulation.measured import is_to_run, work_for
 from workbench.simulation.platform import Platform
 from workbench.units import format_bytes
 
@@ -38,7 +38,7 @@ class Choices:
     def of_tasks(self, bound: Mapping[int, tuple[int, ...]]) -> list[Choice | None]:
         """Return None for the rows that run no kernel. `bound` has the workers of some."""
         trace = self._trace
-        recipes = np.where(has_run(trace), trace.tasks["recipe"], -1)
+        recipes = np.where(is_to_run(trace), trace.tasks["recipe"], -1)
         used, examples = (part.tolist() for part in np.unique(recipes, return_index=True))
         known = {
             r: self._free(r, row) if r >= 0 else None for r, row in zip(used, examples, strict=True)
@@ -120,7 +120,8 @@ class Choices:
         if trace.from_starpu:
             remedy = (
                 f"The machine needs the model {work.model!r} with the footprint {work.footprint}. "
-                "Calibrate it there, or give no machine to use the trace's own durations."
+                "(A task with no Model goes by its Name.) Calibrate it there, or give no machine, "
+                "to use the StartTime and EndTime of the trace."
             )
         else:
             remedy = (

@@ -45,6 +45,10 @@ class Data:
         pairs = zip(self.regions.data[first:stop], self.modes.data[first:stop], strict=True)
         return [(region, _MODES[mode]) for region, mode in pairs]
 
+    def arrays_of(self, row: int) -> set[int]:
+        regions = self.regions.data[self._starts[row] : self._starts[row + 1]]
+        return {self._trace.regions[region].array for region in regions}
+
     def area(self, region: int, errand: Errand | None = None) -> Area:
         """Return what a kernel uses, or else this errand."""
         if region not in self._areas:

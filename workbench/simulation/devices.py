@@ -19,6 +19,7 @@ class _Lane:
     # A queue of copies has a worker of its own, numbered -1, unless the device is on the host's
     # cores. Such a one copies with the threads that run its kernels.
     free: list[int]
+    workers: int
     waiting: deque[Operation] = field(default_factory=deque)
     operations: int = 0
     # When its thread is awake, and since when its next operation has been the next.
@@ -43,7 +44,7 @@ class Devices:
             workers = crew[:] if node != HOST else [-1]
             for kind in Lane:
                 shared = kind is Lane.KERNELS or info.cores
-                self._lanes[node, kind] = _Lane(workers if shared else [-1])
+                self._lanes[node, kind] = _Lane(workers, len(workers)) if shared else _Lane([-1], 1)
         self._seconds: dict[int, memoryview[float]] = {}
         # The tasks that were issued and have yet to end, and the lanes that wait for each.
         self._running: dict[int, list[_Lane]] = {}
@@ -67,11 +68,13 @@ class Devices:
     def _feed(self, lane: _Lane) -> None:
         waiting, free = lane.waiting, lane.free
         while waiting and free:
-            operation = waiting[0]
-            worker = self._worker_for(operation, lane) if isinstance(operation, Launch) else free[0]
-            if worker is None:
+            # Several workers on one node need not keep one order.
+            for index, operation in enumerate(waiting if lane.workers > 1 else [waiting[0]]):
+                if (worker := self._worker_for(operation, lane)) is not None:
+                    del waiting[index]
+                    break
+            else:
                 return
-            waiting.popleft()
             free.remove(worker)
             # A driver lets go of the GIL in each of its calls.
             start = max(self._clock.now, lane.awake_at) + self._costs.launch
@@ -84,9 +87,11 @@ class Devices:
                 stops = [operation.source.node, *[HOST] * operation.staged, operation.target.node]
                 self._clock.at(start, self._move, (operation, worker, stops))
 
-    def _worker_for(self, launch: Launch, lane: _Lane) -> int | None:
+    def _worker_for(self, launch: Operation, lane: _Lane) -> int | None:
+        if not isinstance(launch, Launch):
+            return lane.free[0]
         row, (starts, predecessors) = launch.task.id, self._program.predecessors
-        # The core knows only of data. An edge that has none holds all the same.
+        # The core orders only what overlaps, and an edge holds all the same.
         for earlier in predecessors.data[starts[row] : starts[row + 1]]:
             if earlier in self._running:
                 self._running[earlier].append(lane)

@@ -1,5 +1,7 @@
 """What the engine does with a task between its submission and its end."""
 
+import itertools
+import math
 from collections.abc import Callable
 
 from workbench.core.policies import Eager, Policy, is_built_in
@@ -23,10 +25,12 @@ class Engine:
         self._unfinished = program.waiting()
         self._unissued = self._unfinished[:]
         self._stages = program.dispatched(direct=is_built_in(policy))
-        self._dispatched, self._issued = bytes(self._stages), bytearray(len(program))
+        self._dispatched = bytes(self._stages)
+        # For each task on a device, which of its successors have counted it as issued.
+        self._issued: dict[int, list[bool]] = {}
         self._followers, self._next_offers = program.followers, dict(program.followers)
         self._sign = 0 if type(policy) is Eager else -1
-        self._ranks: dict[int, float] = {}
+        self._ranks: dict[int, float] = dict.fromkeys(program.urgent, -math.inf)
         self.turns = Turns(program, lambda row: self._sign * program.priorities[row])
         stealing = is_built_in(policy) and policy.steals
         self.cpus = Cpus(program, clock, notes, self.end, stealing=stealing)
@@ -83,7 +87,7 @@ class Engine:
     def run_on_host(self, row: int, rank: float | None) -> None:
         self._stages[row] = _DIRECT
         if rank is not None:
-            self._ranks[row] = rank
+            self._ranks.setdefault(row, rank)
         self._let_follower_be_offered(row)
         self._advance(row)
         self._end_settled()
@@ -93,8 +97,9 @@ class Engine:
         self._let_follower_be_offered(row)
         if row in self.turns.rows:
             return
-        self._issued[row] = True
-        for successor in self._successors[self._starts[row] : self._starts[row + 1]]:
+        successors = self._successors[self._starts[row] : self._starts[row + 1]]
+        self._issued[row] = early = self._program.may_queue_behind(row, successors)
+        for successor in itertools.compress(successors, early):
             self._unissued[successor] -= 1
             if not self._unissued[successor] and self._stages[successor] == _UNOFFERED:
                 self._advance(successor)
@@ -124,11 +129,14 @@ class Engine:
                 self.finished.append(row)
             if row in self.turns.rows:
                 self.turns.end(row, self._advance)
-            counts = not self._issued[row]
-            for successor in self._successors[self._starts[row] : self._starts[row + 1]]:
+            successors = self._successors[self._starts[row] : self._starts[row + 1]]
+            if self._issued and row in self._issued:
+                for successor in itertools.compress(successors, self._issued.pop(row)):
+                    unissued[successor] += 1
+            for successor in successors:
                 unfinished[successor] -= 1
-                unissued[successor] -= counts
-                if not unissued[successor] and (counts or not unfinished[successor]):
+                unissued[successor] -= 1
+                if not unissued[successor]:
                     self._advance(successor)
             if self._followers and (follower := self._followers.get(row)) is not None:
                 unfinished[follower] -= 1

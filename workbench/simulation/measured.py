@@ -38,6 +38,14 @@ def work_for(recipe: RecipeInfo, kind: str) -> WorkInfo | None:
     return next((work for work in recipe.works if work.kind in (kind, "")), None)
 
 
+def is_to_run(trace: Trace) -> NDArray[np.bool_]:
+    """A task of StarPU's may have a worker but no times, and then takes those of its likes."""
+    tasks = trace.tasks
+    ended = np.isin(tasks["outcome"], (Outcome.DONE, Outcome.FAILED))
+    runs: NDArray[np.bool_] = (tasks["codelet"] >= 0) & (tasks["worker"] >= 0) & ended
+    return runs
+
+
 def has_run(trace: Trace) -> NDArray[np.bool_]:
     tasks = trace.tasks
     timed = np.isfinite(tasks["end"] - tasks["start"])

@@ -11,7 +11,7 @@ from workbench.runs.descriptions import worker_numbers
 from workbench.runs.directives import Directives
 from workbench.runs.graph import CycleError, Graph, Rows
 from workbench.runs.trace import EDGE, Trace
-from workbench.simulation.measured import has_run
+from workbench.simulation.measured import has_run, is_to_run
 from workbench.simulation.notes import floats
 from workbench.simulation.platform import Platform
 
@@ -23,6 +23,8 @@ class Orders:
     workers: dict[int, tuple[int, ...]] = field(default_factory=dict)
     # The task whose turn on its worker comes next.
     followers: dict[int, int] = field(default_factory=dict)
+    # The tasks that were given a turn, and so go before those that were not.
+    urgent: set[int] = field(default_factory=set)
     # A region, the node to fetch it to, and the tasks to wait for.
     prefetches: list[tuple[int, int, list[int]]] = field(default_factory=list)
 
@@ -45,25 +47,34 @@ def orders_for(
     graph, orders = Graph(trace.tasks, trace.edges), Orders()
     numbered = {n: i for i, n in enumerate(worker_numbers(platform.infos, platform.workers))}
 
-    named = directives.workers or directives.prefetches
+    named = directives.workers or directives.turns or directives.prefetches
     rows = {task: row for row, task in enumerate(graph.ids.tolist())} if named else {}
     queues: dict[int, list[int]] = {}
     if directives.edges:
         _check_order(trace, graph, orders)
     if fixed:
+        redirected = {*directives.workers, *directives.turns}
         order = _in_order_of_start(trace, graph)
         used = np.unique(trace.tasks["worker"][order]).tolist()
         same = {index: (_same_worker(trace, index, platform, numbered),) for index in used}
         for task, worker in zip(order.tolist(), trace.tasks["worker"][order].tolist(), strict=True):
             orders.workers[task] = same[worker]
-            if fixed is True and int(graph.ids[task]) not in directives.workers:
+            if fixed is True and int(graph.ids[task]) not in redirected:
                 queues.setdefault(worker, []).append(task)
     for task, numbers in directives.workers.items():
-        orders.workers[rows[task]] = tuple(_numbered(n, numbered, "sched.rec") for n in numbers)
-    ran = has_run(trace)
+        # A list of those that are allowed may name more than there are.
+        present = [number for number in numbers if number in numbered] or numbers
+        orders.workers[rows[task]] = tuple(_numbered(n, numbered, "sched.rec") for n in present)
+    runs, only = is_to_run(trace), (0,) if len(platform.workers) == 1 else ()
     for task in sorted(directives.turns, key=directives.turns.__getitem__):
-        if ran[rows[task]]:
-            queues.setdefault(-1 - directives.workers[task][0], []).append(rows[task])
+        if runs[rows[task]]:
+            if not (workers := orders.workers.get(rows[task], only)):
+                raise ValueError(
+                    f"sched.rec gives a Workerorder to task {task}, which has no worker. Add a "
+                    "SpecificWorker, or keep the recorded workers with --static-workerid."
+                )
+            queues.setdefault(-1 - workers[0], []).append(rows[task])
+            orders.urgent.add(rows[task])
     for queue in queues.values():
         orders.followers.update(itertools.pairwise(queue))
     for prefetch in directives.prefetches:
@@ -82,8 +93,8 @@ def orders_for(
 
 def _in_order_of_start(trace: Trace, graph: Graph) -> Rows:
     """A device's clock can be a little off, so no task counts as earlier than its predecessors."""
-    order, ran = graph.order(), has_run(trace)
-    keys = np.where(ran, trace.tasks["start"], -np.inf)
+    order, ran = graph.order(), is_to_run(trace)
+    keys = np.where(has_run(trace), trace.tasks["start"], -np.inf)
     times, (starts, successors) = floats(keys), (part.data for part in graph.successors)
     for row in order.data:
         for successor in successors[starts[row] : starts[row + 1]]:

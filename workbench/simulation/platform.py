@@ -41,6 +41,10 @@ class Platform:
         limit = info.limit or _NO_LIMIT
         return Node(info.name, workers, limit, info.name, info.cores, overhead, peers)
 
+    def hand_over_at_once(self) -> None:
+        """With every task bound to a worker, none may wait in the core behind another worker's."""
+        self.nodes = [replace(n, workers=_NO_LIMIT) if n.workers > 1 else n for n in self.nodes]
+
     def find(self, name: str) -> int | None:
         return next((index for index, info in enumerate(self.infos) if info.name == name), None)
 

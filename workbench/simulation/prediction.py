@@ -75,6 +75,7 @@ class Prediction:
             calibration=platform.calibration,
             scheduler=scheduler,
             predicted=True,
+            earlier_tasks_end=0.0,
             attachments={},
         )
 
@@ -91,6 +92,7 @@ class Prediction:
         tasks, errands = trace.tasks.copy(), trace.errands.copy()
         for column in ("worker", "submitted", "start", "end"):
             tasks[column] = np.asarray(getattr(notes, column))[: len(tasks)]
+        tasks["outcome"][tasks["outcome"] == Outcome.RUNNING] = Outcome.PENDING
         rows = rows_of(self._ids, errands["task"]).tolist()
         done = [self._program.errands.get(row) for row in rows]
         errands["node"] = [errand[1] if errand else 0 for errand in done]

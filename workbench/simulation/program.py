@@ -1,5 +1,6 @@
 """A run's rows, prepared for one platform: what each does, what it waits for, and its path."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -29,6 +30,9 @@ class Program:
         self.followers, self.shown = orders.followers, len(graph)
         self.choices = Choices(trace, platform, self.data, durations).of_tasks(orders.workers)
         self.priorities = trace.tasks["priority"].copy().data
+        self.urgent = orders.urgent
+        for row in self.urgent:
+            self.priorities[row] = 2**62
         # What a row that runs no kernel does, and where. The others only synchronise.
         self.errands: dict[int, tuple[Errand, int]] = {}
         self._added: dict[int, int] = {}
@@ -78,6 +82,16 @@ class Program:
 
     def accesses(self, row: int) -> list[tuple[int, Mode]]:
         return self.data.accesses(row) if row < self.shown else [(self._added[row], Mode.R)]
+
+    def may_queue_behind(self, row: int, successors: Iterable[int]) -> list[bool]:
+        """Say which successors may join a queue as soon as `row` has: those with a data edge.
+
+        StarPU itself places a task only once it is ready.
+        """
+        if self.trace.from_starpu:
+            return [False for _ in successors]
+        own = self.data.arrays_of(row)
+        return [s < self.shown and not own.isdisjoint(self.data.arrays_of(s)) for s in successors]
 
     def successors(self) -> Neighbours:
         return grouped(self._before, self._after, len(self))

@@ -53,6 +53,8 @@ def predict(
     if machine is not None and not isinstance(machine, Machine):
         machine = Machine.load(machine)
     platform = Platform(machine or own, memory_limit, own._calibration.costs)
+    if fixed == "workers":
+        platform.hand_over_at_once()
     in_run = durations_in(trace)
     trace = directed(without_conversions(trace), directives)
     orders = orders_for(trace, platform, fixed, directives)
