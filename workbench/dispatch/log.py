@@ -30,6 +30,7 @@ _USES_KEPT = 10_000  # At least, for each node.
 _PAGES_KEPT = 5
 _PAGES_DETAILED = 8
 _TRANSFERS_KEPT, _GONE_ARRAYS_KEPT = 20_000, 200
+_EVICTIONS_KEPT = 5_000
 
 
 class Log:
@@ -52,6 +53,8 @@ class Log:
         self._contents: Counter[tuple[int, LoggedArray]] = Counter()
         self._use = defaultdict[int, "array.array[float]"](lambda: array.array("d", (0, 0)))
         self._transfers: deque[Transfer] = deque(maxlen=_TRANSFERS_KEPT)
+        # They have no bytes, since a snapshot already says what each node holds.
+        self._evicted: deque[Allocation] = deque(maxlen=_EVICTIONS_KEPT)
         self.recordings: list[Recording] = []
         self.page = Page()
         self._pages = [self.page]
@@ -139,6 +142,8 @@ class Log:
                 del self._contents[node, array]
             if nbytes:
                 self._note_use(node, nbytes)
+            if evicted:
+                self._evicted.append((now(), node, array, 0, box, True))
             for recording in self.recordings if nbytes else ():
                 recording.allocations.append((now(), node, array, nbytes, box, evicted))
 
@@ -229,6 +234,7 @@ class Log:
             pages = _without_gaps(near_the_front(self._pages)[0][-_PAGES_DETAILED:])
             first = pages[0].first_serial() or self._engine.state.serial + 1
             recording = self._snapshot(self._began, pages, first)
+            recording.allocations += [row for row in self._evicted if row[2].id in self._arrays]
             recording.arrays += self._gone
             recording.transfers = list(self._transfers)
             self._tracing += 1

@@ -12,6 +12,7 @@ from workbench.core.model import Form
 from workbench.core.models import Work
 from workbench.core.policies import Option
 from workbench.engine import records
+from workbench.modes import Mode
 from workbench.runs import trace
 from workbench.runs.descriptions import NodeInfo
 from workbench.runs.trace import Errand, Reason, Table
@@ -77,6 +78,18 @@ class Page:
 
     def count_kernels(self) -> int:
         return int(np.count_nonzero(self.used_rows()["label"] >= 0))
+
+    def regions_written(self, tasks: Sequence[int]) -> list[tuple[int, int]]:
+        """Return the serial number and a region's id for each write by those that are here."""
+        first, size = self.first_serial(), self.record.size
+        if not (indices := [task - first for task in tasks if 0 <= task - first < size]):
+            return []
+        notes = self.notes[: self.record.notes_size]
+        notes = notes[notes & Mode.W > 0]
+        rows = (notes >> records.NOTE_ROW_SHIFT) % records.PAGE_ROWS
+        found = np.isin(rows, indices)
+        regions = notes[found] >> records.NOTE_VALUE_SHIFT
+        return list(zip((first + rows[found]).tolist(), regions.tolist(), strict=True))
 
     def used_rows(self) -> Table:
         return self.rows[: self.record.size]
