@@ -29,11 +29,16 @@ with wb.record() as run:  # The device has room for two of the three.
 run.replay(panels="machine")
 '''
 BLOCKED = "twice.options(on='opencl')(tiles[1, 1]); gate(tiles[0, 0]); wb.wait()"
+LARGE = """
+import workbench.views.tiles
+workbench.views.tiles.PROMPT_EVENTS = 0
+run.replay(panels="machine")
+"""
 
 
 @pytest.fixture(scope="module")
 def shared_notebook(lab):
-    notebook = lab.open(SETUP, "wb.dashboard(panels='machine')", BLOCKED)
+    notebook = lab.open(SETUP, "wb.dashboard(panels='machine')", BLOCKED, LARGE)
     notebook.run(0)
     yield notebook
     notebook.close()
@@ -114,3 +119,11 @@ def test_workers_and_tiles_move_while_a_cell_is_blocked(lab, notebook):
     expect(worker).to_have_text("cpu:0idle")
     history.get_by_role("button", name="Close").click()
     expect(history).to_be_hidden()
+
+
+def test_a_large_run_shows_its_tiles_when_asked(notebook):
+    notebook.run(3)
+    view = notebook.cell(3).locator(".wb-player")
+    expect(view.locator("[data-node='host'] .wb-content")).to_contain_text(MARKUP)
+    view.get_by_role("button", name="Show tiles").click()
+    expect(grids(view)[1]).to_have_text("2 modified")

@@ -244,6 +244,25 @@ def test_a_live_tile_arrives_while_its_source_stays_valid(monkeypatch):
         assert letters(live(runtime)) == ["S.M", "SM."]
 
 
+def test_a_live_view_marks_what_a_running_task_writes():
+    started, released = threading.Event(), threading.Event()
+
+    @wb.codelet(target="python")
+    def linger(x: wb.R, y: wb.RW):
+        started.set()
+        released.wait(60)
+
+    with wb.Runtime(cpus=1, devices=[]) as runtime:
+        x = wb.register(np.ones(12), name="x")
+        try:
+            fill(x[0:4]), linger(x[0:4], x[4:8]), linger(x[4:8], x[8:12])
+            assert started.wait(60)
+            marks = draw("tiles", live(runtime))["written"]
+        finally:
+            released.set()
+    assert [(m["codelet"], m["node"], m["box"]) for m in marks] == [("linger", 0, [[4, 8]])]
+
+
 def test_a_live_history_has_the_tasks_and_the_evictions():
     with wb.Runtime(cpus=1, devices=["opencl"], memory_limit=32) as runtime:
         x = wb.register(np.ones(16, np.float32), name="x")
@@ -252,7 +271,7 @@ def test_a_live_history_has_the_tasks_and_the_evictions():
         scene = live(runtime)
         selection = {"array": draw("grids", scene)["grids"][0]["array"], "box": [[4, 8]]}
         entries = draw("tile_history", scene, None, selection)["entries"]
-    assert [entry["what"] for entry in entries] == ["copied", "updated", "copied"]
+    assert [entry["what"] for entry in entries] == ["copied", "updated", "copied", "evicted"]
 
 
 def test_an_array_of_too_many_pieces_is_said_to_be_left_out(monkeypatch):

@@ -35,7 +35,9 @@ _surveys: WeakKeyDictionary[Executor, _Survey] = WeakKeyDictionary()
 def tiles_now(executor: Executor) -> Tiles:
     """Return the pieces of the largest arrays, or the last answer if the dispatcher is held up."""
     last, state = _surveys.get(executor), executor.engine.state
-    if last and state.active and not executor.stepper and time.monotonic() < last.good_until:
+    # A runtime at rest may not be drawn again, so its picture must be up to date.
+    is_moving = state.active and not (state.paused or executor.stepper)
+    if last and is_moving and time.monotonic() < last.good_until:
         return last.tiles
     began = time.thread_time()
     # The stores know all the pieces, and the core only those that did not take the direct path.
@@ -63,6 +65,19 @@ def tiles_now(executor: Executor) -> Tiles:
     return _surveys[executor].tiles if executor in _surveys else {}
 
 
+def written_by(executor: Executor, tasks: Sequence[int]) -> list[tuple[int, int, Box]]:
+    """Return a task, an array and a box for each region that these unfinished tasks write."""
+    pages, stores = executor.log.unfinished_pages(), executor.custody.stores
+    writes = [write for page in pages for write in page.regions_written(tasks)]
+    surveyed = _surveys[executor].tiles if executor in _surveys else {}
+    return [
+        (task, store.id, box)
+        for store in filter(None, map(stores.get, surveyed))
+        for task, region in writes
+        if (box := store.boxes.get(region)) is not None
+    ]
+
+
 def _followed(executor: Executor) -> list[Store]:
     stores, room, chosen = list(executor.custody.stores.values()), MOST_PIECES, []
     for store in heapq.nlargest(MOST_ARRAYS, stores, key=lambda store: store.nbytes):
@@ -73,10 +88,10 @@ def _followed(executor: Executor) -> list[Store]:
 
 
 def _unstarted(executor: Executor, tasks: set[int]) -> set[int]:
-    found = set[int]()
+    found, latest = set[int](), max(tasks, default=0)
     for page in executor.log.unfinished_pages() if tasks else ():
         rows = page.used_rows()
-        if len(rows) and rows["serial"][0] <= max(tasks):
+        if len(rows) and rows["serial"][0] <= latest:
             found |= tasks.intersection(rows["serial"][rows["status"] == records.PENDING].tolist())
     return found
 

@@ -14,7 +14,7 @@ from workbench.core.policies import POLICIES, as_policy, name_of
 from workbench.dispatch.calibration import calibration, works_of
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.recording import Excerpt
-from workbench.dispatch.tiles import tiles_now
+from workbench.dispatch.tiles import tiles_now, written_by
 from workbench.runs.descriptions import Calibration, Costs
 from workbench.runs.trace import Trace
 
@@ -57,6 +57,9 @@ class Watched:
 
     def tiles(self) -> Mapping[int, Sequence[tuple[Box, Sequence[int]]]]:
         return tiles_now(self._executor)
+
+    def written_by(self, tasks: Sequence[int]) -> Sequence[tuple[int, int, Box]]:
+        return written_by(self._executor, tasks)
 
     def memory(self) -> Mapping[int, NDArray[np.float64]]:
         return self._executor.log.memory()

@@ -132,12 +132,13 @@ class MachinePanel {
   drawFoot(machine, layout, hasGrids) {
     const notes = [];
     if (!machine.nodes.length) notes.push(NO_MEMORY, hasGrids ? "Copies are inferred from its tasks." : "A simulation of it has both.");
-    if (layout?.deferred) notes.push("Following the tiles of so large a run takes some seconds.");
+    if (layout?.deferred) notes.push("Following the tiles of so large a run takes a while.");
     else if (hasGrids && layout.omitted) notes.push(`${formatCount(layout.omitted, "array")} not shown.`);
     else if (hasGrids) notes.push("Click a tile for its history.");
     this.note.textContent = notes.join(" ");
     this.legend.hidden = !hasGrids;
     this.offer.hidden = !layout?.deferred;
+    this.offer.textContent = this.stage.model.get("options")?.tiles ? "Working…" : "Show tiles";
   }
 
   /** Never shrink, or the notebook below would jump as arrays come and go. */
@@ -167,6 +168,6 @@ class MachinePanel {
 
 export function mountMachine(stage) {
   const panel = new MachinePanel(stage);
-  stage.watch(["machine", "workers", "grids", "tiles", "selection"], () => panel.draw(), panel.element);
+  stage.watch(["machine", "workers", "grids", "tiles", "selection", "options"], () => panel.draw(), panel.element);
   return panel;
 }

@@ -1,6 +1,6 @@
 // The links between memory nodes, as arrows whose width follows the traffic.
 
-import { div } from "./dom.js";
+import { div, span } from "./dom.js";
 import { formatBytes, formatCount } from "./format.js";
 
 /** From 2 pixels at 1 MB/s to 10 at 100 GB/s. */
@@ -17,9 +17,9 @@ function drawLink(link, nodes) {
   arrow.style.setProperty("--width", `${active ? widthOf(link.rate) : 1}px`);
   const made = div(
     `wb-link ${active ? "wb-active" : ""}`,
-    div("wb-rate wb-clipped", isPeer ? `from ${source}: ${traffic}` : traffic),
+    div("wb-rate", isPeer ? `from ${source}: ` : "", span("", traffic)),
     arrow,
-    div("wb-muted wb-clipped", `${formatCount(link.count, "transfer")} · ${formatBytes(link.bytes)}`),
+    div("wb-muted", span("", `${formatCount(link.count, "transfer")} ·`), " ", span("", formatBytes(link.bytes))),
   );
   made.title = made.dataset.link = `${source} → ${target}`;
   return made;

@@ -29,6 +29,9 @@ class Live(Protocol):
     def tiles(self) -> Mapping[int, Sequence[tuple[Box, Sequence[int]]]]:
         """Return by array its pieces, each with its state on every node, as in `holders.STATES`."""
 
+    def written_by(self, tasks: Sequence[int]) -> Sequence[tuple[int, int, Box]]:
+        """Return a task, an array and a box for each region that these unfinished tasks write."""
+
     def memory(self) -> Mapping[int, NDArray[np.float64]]:
         """Return by node its latest changes of use, as rows of a time and the bytes from then."""
 

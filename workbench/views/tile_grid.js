@@ -20,7 +20,7 @@ export function drawLegend() {
     made.title = meaning;
     return made;
   });
-  const written = span("wb-state wb-of-players", span("wb-swatch wb-being-written"), "being written");
+  const written = span("wb-state", span("wb-swatch wb-being-written"), "being written");
   written.title = "in the colour of the codelet";
   return div("wb-states", ...entries.reverse(), written);
 }

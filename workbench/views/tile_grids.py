@@ -104,7 +104,9 @@ def _thinned(cuts: NDArray[np.int64], most: int) -> NDArray[np.int64]:
 
 
 def _gathered(trace: Trace, pieces: Mapping[int, list[int]], are_others: bool) -> Grid:
-    noun = ("handle" if trace.from_starpu else "array") + "s" * (len(pieces) > 1)
+    noun = ("other" if are_others else "handle" if trace.from_starpu else "array") + "s" * (
+        len(pieces) > 1
+    )
     members = [
         {
             "name": array_name(trace, array),
@@ -114,6 +116,6 @@ def _gathered(trace: Trace, pieces: Mapping[int, list[int]], are_others: bool) -
         }
         for array, own in pieces.items()
     ]
-    picture = {"name": f"{len(pieces)} {'other ' * are_others}{noun}", "members": members}
+    picture = {"name": f"{len(pieces)} {noun}", "members": members}
     cells = np.arange(len(pieces)).repeat([len(own) for own in pieces.values()])
     return Grid(picture, list(pieces), len(pieces), cells, np.concatenate(list(pieces.values())))

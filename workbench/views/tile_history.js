@@ -18,12 +18,13 @@ function drawAuthor({ task, codelet, colour, failed, by }, stage) {
   return link("Select this task", () => stage.set("selection", { task }), mark, span("wb-clipped", codelet), label);
 }
 
-function drawEntries(entries, stage) {
-  const last = entries.at(-1).time;
+function drawEntries({ entries, origin }, stage) {
+  const [first, last] = [entries[0].time - origin, entries.at(-1).time - origin];
+  const largest = Math.max(-first, last);
   // Enough decimals to tell most entries apart.
-  const step = Math.min((last - entries[0].time) / entries.length / 10 || 1, last / 1000 || 1);
+  const step = Math.min((last - first) / entries.length / 10 || 1, largest / 1000 || 1);
   return entries.map((entry) => {
-    const instant = formatInstant(entry.time, last, step);
+    const instant = formatInstant(entry.time - origin, largest, step);
     return div(
       `wb-deed wb-deed-${entry.what}`,
       stage.isPlayer ? link("Go to this time", () => stage.set("time", entry.time), instant) : span("", instant),
@@ -60,7 +61,7 @@ export function mountTileHistory(stage) {
     if (drawn !== (drawn = JSON.stringify(history))) {
       name.textContent = history.name;
       facts.textContent = summary(history, stage.isPlayer);
-      rows = entries.length ? drawEntries(entries, stage) : [];
+      rows = entries.length ? drawEntries(history, stage) : [];
       list.replaceChildren(...(rows.length ? [headings, ...rows] : [span("wb-muted", "Nothing has used this tile.")]));
     }
     const now = model.get("machine")?.time ?? Infinity;

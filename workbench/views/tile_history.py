@@ -146,6 +146,8 @@ def _picture(scene: Scene, focus: Focus) -> dict[str, Any] | None:
         "name": array_name(scene.trace, array) + ("" if is_whole else format_box(box)),
         "bytes": volume(box) * scene.trace.arrays[array].itemsize,
         "entries": [history.entry(index) for index in range(first, last)],
+        # The timeline counts from here.
+        "origin": focus.whole[0] if scene.live else 0.0,
         "earlier": first,
         "later": count - last,
     }

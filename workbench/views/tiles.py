@@ -17,8 +17,8 @@ from workbench.views.machine_index import Arguments, Holdings, Progress
 from workbench.views.scene import Focus, Live, Picture, Scene
 from workbench.views.tile_grids import Grid, lay_out
 
-# Following this many events takes about a second. A run with more waits until the user asks.
-PROMPT_EVENTS = 600_000
+# Following this many events takes up to two seconds. A run with more waits until the user asks.
+PROMPT_EVENTS = 200_000
 MOST_MARKS = 256
 
 _Tiles: TypeAlias = Mapping[int, Sequence[tuple[Box, Sequence[int]]]]
@@ -117,17 +117,30 @@ def _tiles(scene: Scene, focus: Focus) -> dict[str, Any] | None:
 
 
 def _being_written(scene: Scene, time: float) -> list[dict[str, Any]]:
-    trace, marks = scene.trace, []
-    if not len(trace.accesses):  # As in a live trace.
+    trace, colours = scene.trace, CODELET_COLOURS.of(scene.trace.codelets)
+    rows = np.flatnonzero(scene.index(Progress).rows(time, Outcome.RUNNING))[:MOST_MARKS]
+    authors = {
+        task: {
+            "node": trace.workers[worker].node,
+            "codelet": trace.codelets[i],
+            "colour": colours[i],
+        }
+        for task, i, worker in trace.tasks[["id", "codelet", "worker"]][rows].tolist()
+    }
+    if not authors:
         return []
-    colours = CODELET_COLOURS.of(trace.codelets)
-    for row in np.flatnonzero(scene.index(Progress).rows(time, Outcome.RUNNING)).tolist():
-        codelet, worker = trace.tasks[["codelet", "worker"]][row].tolist()
-        by = {"node": trace.workers[worker].node, "codelet": trace.codelets[codelet]}
-        accesses = scene.index(Arguments).of(row)
-        written = accesses["region"][accesses["mode"] & Mode.W > 0]
-        marks += [place | by | {"colour": colours[codelet]} for place in _places(trace, written)]
-    return marks[:MOST_MARKS]
+    writes = scene.live.written_by(list(authors)) if scene.live else _writes(scene, rows)
+    return [_place(array, box) | authors[task] for task, array, box in writes[:MOST_MARKS]]
+
+
+def _writes(scene: Scene, rows: NDArray[np.intp]) -> list[tuple[int, int, Box]]:
+    arguments, regions = scene.index(Arguments), scene.trace.regions
+    return [
+        (task, regions[region].array, regions[region].box)
+        for row in rows.tolist()
+        for task, region, mode in arguments.of(row).tolist()
+        if mode & Mode.W
+    ]
 
 
 def _selected_arguments(scene: Scene, focus: Focus) -> list[dict[str, Any]]:
@@ -136,12 +149,12 @@ def _selected_arguments(scene: Scene, focus: Focus) -> list[dict[str, Any]]:
         return []
     trace, arguments = scene.detailed.trace, scene.detailed.index(Arguments)
     rows = np.flatnonzero(arguments.ids == task)
-    return _places(trace, arguments.of(rows[0])["region"]) if len(rows) else []
+    regions = arguments.of(rows[0])["region"][:MOST_MARKS].tolist() if len(rows) else []
+    return [_place(trace.regions[region].array, trace.regions[region].box) for region in regions]
 
 
-def _places(trace: Trace, regions: NDArray[np.int64]) -> list[dict[str, Any]]:
-    infos = (trace.regions[region] for region in regions[:MOST_MARKS].tolist())
-    return [{"array": info.array, "box": list(map(list, info.box))} for info in infos]
+def _place(array: int, box: Box) -> dict[str, Any]:
+    return {"array": array, "box": list(map(list, box))}
 
 
 PICTURES = (
