@@ -82,6 +82,7 @@ def test_scrubbing_moves_the_counts_the_nodes_and_the_links(show):
     drag(page, 0.85, 0.85)  # A click.
     expect(page.locator(".wb-counts")).to_contain_text("1 running2 done1 failed")
     expect(link).to_have_text("idle2 transfers · 260 B")
+    expect(page.locator(".wb-worker.wb-busy")).to_have_count(1)
 
 
 def test_it_plays_pauses_and_changes_speed(show):
