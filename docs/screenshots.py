@@ -7,8 +7,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 from playwright.sync_api import Locator, expect
+from scipy.spatial import KDTree
 
 DOCS = Path(__file__).resolve().parent
 IMAGES = DOCS / "images"
@@ -31,15 +33,15 @@ def fit(n, tile=512):
             covariance(times[i], times[j], tiles[i, j], 25.0, 0.06, 1.0, 60.0, 1e-4)
     return log_likelihood(cholesky(matrix, tile=tile), celsius[:n] - celsius[:n].mean())
 
-# The device has room for a third of the matrix, so tiles cross to it and are evicted.
-def machine(cpus=2):
-    return wb.Runtime(cpus=cpus, devices=["opencl"], memory_limit="48MiB")
+# The device has room for under half of the tiles, and `eager` keeps it busy, so they come and go.
+def machine(cpus=2, scheduler="eager"):
+    return wb.Runtime(cpus=cpus, devices=["opencl"], scheduler=scheduler, memory_limit="48MiB")
 """
 # The first run compiles, and teaches the scheduler how long tasks take.
 RECORD = """
 with machine():
     fit(3072)
-with machine(), wb.record() as run:
+with machine(scheduler={!r}), wb.record() as run:
     fit(5120)
 run.save("run.wbrun")
 run.save("run.html")
@@ -93,13 +95,13 @@ def settle(view: Locator) -> bytes:
 
 def opened(lab: Lab, *cells: str, width: int, scale: float = 1) -> Notebook:
     notebook = lab.open(SETUP, *cells, scale=scale)
-    notebook.page.set_viewport_size({"width": width, "height": 2400})
+    notebook.page.set_viewport_size({"width": width, "height": 3200})
     notebook.command("notebook:run-all-cells")
     return notebook
 
 
-def record(lab: Lab) -> None:
-    notebook = opened(lab, RECORD, width=1200)
+def record(lab: Lab, scheduler: str) -> None:
+    notebook = opened(lab, RECORD.format(scheduler), width=1200)
     expect(notebook.cell(1).locator(".jp-OutputArea")).to_contain_text("recorded", timeout=600_000)
     notebook.close()
 
@@ -117,7 +119,7 @@ def dashboard(lab: Lab) -> None:
 
 def animation(lab: Lab) -> None:
     cell = "player = wb.load('run.wbrun').replay(panels=['machine', 'timeline'])\nplayer"
-    notebook = opened(lab, cell, width=1100)
+    notebook = opened(lab, cell, width=1220)
     view = notebook.page.locator(".wb-player")
     expect(view.locator(".wb-legend")).to_contain_text("gemm")
     frames = []
@@ -130,8 +132,7 @@ def animation(lab: Lab) -> None:
     save_gif(frames, IMAGES / "player.gif")
 
     view.get_by_role("slider").fill("500")
-    view.get_by_label("CPU workers", exact=True).fill("4")
-    view.get_by_role("button", name="Predict", exact=True).click()
+    view.get_by_label("What if: scheduler").select_option("dmdas")
     expect(view.locator(".wb-run")).to_have_count(2)
     (IMAGES / "what-if.png").write_bytes(settle(view))
     notebook.close()
@@ -143,9 +144,21 @@ def save_gif(frames: list[Image.Image], path: Path) -> None:
     sheet = Image.new("RGB", (width, height * len(frames)), "white")
     for index, frame in enumerate(frames):
         sheet.paste(frame, (0, height * index))
-    sheet = sheet.quantize(255, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    sheet = in_commonest_colours(sheet)
     first, *rest = (sheet.crop((0, y, width, y + height)) for y in range(0, sheet.height, height))
     first.save(path, save_all=True, append_images=rest, duration=FRAME_MS, loop=0)
+
+
+def in_commonest_colours(image: Image.Image) -> Image.Image:
+    """Pillow's own palettes would tint the greys."""
+    counted = sorted(image.getcolors(2**24), reverse=True)
+    colours = np.array([colour for _, colour in counted])
+    palette, weights = colours[:255], np.array([1 << 16, 1 << 8, 1], np.uint32)
+    nearest = np.zeros(2**24, np.uint8)
+    nearest[colours @ weights] = KDTree(palette).query(colours)[1]
+    indexed = Image.fromarray(nearest[np.asarray(image) @ weights])
+    indexed.putpalette(palette.ravel().tolist())
+    return indexed
 
 
 def exported_page(lab: Lab) -> None:
@@ -171,7 +184,7 @@ def gallery(lab: Lab, folder: Path) -> None:
                 "data-jp-theme-name", f"JupyterLab {theme}"
             )
             notebook.page.locator("#jupyterlab-splash").wait_for(state="detached")
-            notebook.page.set_viewport_size({"width": width, "height": 2400})
+            notebook.page.set_viewport_size({"width": width, "height": 3200})
             for name, view in zip(VIEWS, views.all(), strict=True):
                 path = folder / f"{name}-{workers}-{theme.lower()}-{width}.png"
                 path.write_bytes(settle(view))
@@ -189,10 +202,11 @@ def main() -> None:
     )
     folder = parser.parse_args().gallery
     with tempfile.TemporaryDirectory() as root, jupyterlab(Path(root)) as lab:
-        record(lab)
         if folder:
+            record(lab, "dmdas")  # Its tasks have estimates to show.
             gallery(lab, folder)
         else:
+            record(lab, "eager")
             for make in (dashboard, animation, exported_page):
                 make(lab)
 

@@ -29,11 +29,12 @@ function drawClock(model, time) {
   const [first, last] = model.get("zoom") ?? [0, end];
   const now = formatInstant(time, last, (last - first) / 200 || 1);
   const runs = model.get("_rows") ?? [];
+  const name = runs.length > 1 ? (runs[model.get("_shown")]?.name ?? "") : "";
   return [
     element("b", "wb-clock", now),
     span("wb-muted", ` of ${formatSeconds(end)}`),
-    runs.length > 1 ? span("wb-shown", runs[model.get("_shown")]?.name ?? "") : "",
-    model.get("_predicted") ? span("wb-predicted", "Predicted") : "",
+    name && span("wb-shown", name),
+    model.get("_predicted") && !name.includes("predicted") ? span("wb-predicted", "Predicted") : "",
   ];
 }
 
