@@ -226,3 +226,14 @@ def test_a_starpu_trace_claims_no_memory(show, starpu_data):
         "aria-label", "Timeline of 131 tasks in 3 lanes"
     )
     expect(page.locator(".wb-nodes")).to_contain_text("records no memory")
+
+
+def test_it_steps_by_event_as_the_notebooks_player_does(show):
+    run = small_run()
+    page, widget = show(run), run.replay()
+    widget.time = 0
+    for way in (+1, +1, +1, +1, -1):
+        widget.step(way)
+        page.get_by_role("button", name="Next event" if way > 0 else "Previous event").click()
+        caption = f"{widget.time:.6f} s: {'; '.join(widget.events['here'])}"
+        expect(page.locator(".wb-event")).to_have_text(caption)
