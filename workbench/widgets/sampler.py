@@ -1,13 +1,29 @@
 """One thread that refreshes every dashboard, whatever the kernel is busy with."""
 
+import contextlib
+import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 PERIOD = 0.2
 LONGEST_PAUSE = 1.0
 # A refresh holds the GIL, so a slow one is followed by a pause at least this many times as long.
 REST = 3
+_SWITCH_SECONDS = 2e-4
+
+
+@contextlib.contextmanager
+def _prompt_turns() -> Iterator[None]:
+    """NumPy gives up the GIL at every step, and a busy cell would keep it for 5 ms each time."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(min(usual, _SWITCH_SECONDS))
+    ours = sys.getswitchinterval()
+    try:
+        yield
+    finally:
+        if ours != usual and sys.getswitchinterval() == ours:
+            sys.setswitchinterval(usual)
 
 
 class Sampler:
@@ -45,8 +61,9 @@ class Sampler:
                     self._thread = None
                     return
             began, spent = time.monotonic(), time.thread_time()
-            for job in jobs:
-                job()
+            with _prompt_turns():
+                for job in jobs:
+                    job()
             elapsed, cost = time.monotonic() - began, time.thread_time() - spent
 
 
