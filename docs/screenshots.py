@@ -132,6 +132,7 @@ def animation(lab: Lab) -> None:
     save_gif(frames, IMAGES / "player.gif")
 
     view.get_by_role("slider").fill("500")
+    view.get_by_role("slider").blur()
     view.get_by_label("What if: scheduler").select_option("dmdas")
     expect(view.locator(".wb-run")).to_have_count(2)
     (IMAGES / "what-if.png").write_bytes(settle(view))
