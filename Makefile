@@ -27,7 +27,7 @@ demo: $(FOR_USE)
 	$(BIN)/workbench demo $(ARGS)
 
 test: $(FOR_DEVELOPMENT)
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 check: check-lint check-format check-types check-imports
 
