@@ -61,7 +61,9 @@ class Progress:
         running = rows[rows["status"] == RUNNING]
         work = sum(worker.busy for worker in self._engine.workers) + _so_far(running, moment).sum()
         if self._first is None:
-            ended = awaited & (rows["status"] >= DONE) & (rows["end"] >= self._began)
+            # Some of a batch end while the rest are being submitted.
+            since = left["submitted"].min(initial=self._began)
+            ended = awaited & (rows["status"] >= DONE) & (rows["end"] >= since)
             self._first, self._total = (moment, work), len(left) + int(ended.sum())
             return
 

@@ -4,6 +4,8 @@
 // browser's highlights instead, which leaves the text, and the elements that hold it, as they are.
 
 (() => {
+  // Jupyter gives a script its output as `element`, which would be a blank row.
+  if (typeof element !== "undefined") element?.classList?.add("wb-script");
   const INSTALLED = Symbol.for("workbench.highlight");
   if (globalThis[INSTALLED] || !globalThis.CSS?.highlights) return;
   globalThis[INSTALLED] = true;
@@ -31,6 +33,7 @@
 
   const style = document.createElement("style");
   style.textContent = [
+    ".jp-OutputArea-child:has(.wb-script) { display: none; }",
     "[data-wb-c] .cm-line span { color: inherit; font-weight: inherit; font-style: inherit; }",
     ...kinds.map((kind) => `[data-wb-c] ::highlight(wb-c-${kind}) { color: var(--jp-mirror-editor-${kind}-color); }`),
   ].join("\n");

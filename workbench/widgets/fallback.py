@@ -52,9 +52,13 @@ class WithFallback(anywidget.AnyWidget):
     def _ipython_display_(self, also: dict[str, str] | None = None) -> None:
         """`also` has other forms of the widget's output, for a front end that lacks widgets."""
         bundle, metadata = super()._repr_mimebundle_() or ({}, {})
-        display(bundle | (also or {}), metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
         shell: Any = get_ipython()
-        if hasattr(shell, "kernel"):
+        in_kernel = hasattr(shell, "kernel")
+        if in_kernel and self._pictured and self._pictured[2]:
+            # This text is never renewed, and would contradict the picture under it.
+            bundle["text/plain"] = "<Dashboard. Run this cell in Jupyter to watch it live.>"
+        display(bundle | (also or {}), metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
+        if in_kernel:
             shell.events.register("post_run_cell", _renew_all)
             _displayed.add(self)
             self._send_still(update=False)
