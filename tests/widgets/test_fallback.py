@@ -58,6 +58,8 @@ def expect_only_the_widget(cell):
     expect(cell.locator(".wb-view")).to_be_visible()
     expect(cell.locator("img.wb-still")).to_have_count(1)
     expect(cell.locator("img.wb-still")).to_have_css("display", "none")
+    # This kept it from flashing while the widget loaded.
+    expect(cell.locator(".jp-OutputArea-child").last).to_have_css("animation-name", "wb-hold-back")
 
 
 def test_a_widget_that_works_hides_its_picture_and_one_that_fails_does_not(notebook):
