@@ -27,8 +27,8 @@ from workbench.runs.trace import ALLOCATION, Table, Trace
 
 # Pages whose tasks have all ended. The others are kept too.
 _USES_KEPT = 10_000  # At least, for each node.
-_PAGES_KEPT = 5
-_PAGES_DETAILED = 8
+_PAGES_KEPT = 3
+_PAGES_DETAILED = 6
 _TRANSFERS_KEPT, _GONE_ARRAYS_KEPT = 20_000, 200
 _EVICTIONS_KEPT = 5_000
 

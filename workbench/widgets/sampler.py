@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-PERIOD = 0.2
+PERIOD = 0.22
 LONGEST_PAUSE = 1.0
 # A refresh holds the GIL, so a slow one is followed by a pause at least this many times as long.
 REST = 3
