@@ -83,7 +83,7 @@ VIEWS = {
     "what-if": "player = opened()\nplayer.what_if(scheduler='eager')\n"
     "player.what_if(cpus=4, memory_limit='16MiB')\nplayer",
     "compare": "wb.compare(run, run.simulate(scheduler='eager'))",
-    "dashboard": "runtime = machine(cpus=run.machine.cpus)\nfit(2048)\nwb.dashboard()",
+    "dashboard": "runtime = machine(cpus=len(run._trace.workers) - 1)\nfit(2048)\nwb.dashboard()",
 }
 
 

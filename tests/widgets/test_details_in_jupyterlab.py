@@ -145,7 +145,7 @@ def test_the_codelets_panel_works_alone(notebook):
     cells = view.locator("tr", has_text="fill").locator("td")
     expect(cells.nth(1)).to_have_text("python on cpu")
     expect(cells.nth(2)).to_have_text("2")
-    expect(view.locator("tr", has_text="opencl on opencl")).to_have_count(1)
+    expect(view.locator("tr .wb-key", has_text="opencl")).to_have_count(1)
     expect(view.locator(".wb-chart", has_text="fill").locator(".wb-point")).to_have_count(2)
     expect(view.locator(".wb-canvas")).to_have_count(0)
 

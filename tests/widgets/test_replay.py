@@ -2,6 +2,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import ipywidgets
 import numpy as np
 import pytest
 
@@ -77,3 +78,15 @@ def test_a_script_with_a_dashboard_prints_it_and_exits():
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, "")
     assert "no tasks yet" in done.stdout
+
+
+def test_a_view_is_already_drawn_when_a_page_first_hears_of_it(monkeypatch):
+    opened, really_open = [], ipywidgets.Widget.open
+
+    def note_and_open(widget):
+        opened.append(widget.get_state())
+        really_open(widget)
+
+    monkeypatch.setattr(ipywidgets.Widget, "open", note_and_open)
+    player(make_trace(4.0, [task(2, 3)]))
+    assert opened[-1]["overview"] and opened[-1]["_rows"]

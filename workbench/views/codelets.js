@@ -44,7 +44,7 @@ function byCodelet(variants) {
     const group = groups.get(variant.codelet) ?? [];
     let shape = USUAL_SHAPES[variant.kind] ?? 3;
     while (group.some((other) => other.shape === shape)) shape++;
-    const name = variant.variant ? `${variant.variant} on ${variant.device}` : variant.device;
+    const name = variant.variant && variant.variant !== variant.device ? `${variant.variant} on ${variant.device}` : variant.device;
     const describe = (point) =>
       `${name}: ${formatCount(point.count, "task")} on ${formatBytes(point.size)}, median ${formatSeconds(point.median)}`;
     groups.set(variant.codelet, [...group, { ...variant, shape, name, describe }]);

@@ -40,7 +40,7 @@ function chartRow(plot, run, index) {
   }
   const peak = formatLevel(chart, chart.peak);
   // A low row has room for one line, which would not hold the unit that its name gives.
-  const figure = row.height > 24 ? `peak\n${peak.length > 11 ? formatCount(chart.peak) : peak}` : `≤ ${peak.replace(/ tasks?/, "")}`;
+  const figure = row.height > 24 ? `peak\n${peak.length > 11 ? formatCount(chart.peak) : peak}` : `≤ ${peak.length > 9 ? peak.replace(/ tasks?/, "") : peak}`;
   return labelledRow(row, chart.name, middle, figure);
 }
 

@@ -2,6 +2,7 @@
 
 import threading
 import time
+import uuid
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -61,9 +62,11 @@ class Dashboard(View):
         self._details_due = 0.0
         self._lock = threading.RLock()
         super().__init__(panels)
-        self._id = self.model_id
+        self._id = self._model_id = uuid.uuid4().hex
         self.on_msg(lambda _widget, message, _buffers: self._on_message(message))
         subshell.receivers[self._id] = self._on_message
+        self.refresh()
+        self._open_when_drawn()
 
     def __repr__(self) -> str:
         counts = self.machine["counts"] if self.machine else {}

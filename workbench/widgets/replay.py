@@ -46,6 +46,7 @@ class Player(View):
         runs: Sequence[ShownRun],
         panels: str | Sequence[str] | None = None,
         predictor: Predictor | None = None,
+        figures: Grid = (),
     ) -> None:
         # Predictions and explanations arrive from threads.
         self._lock = threading.RLock()
@@ -58,7 +59,9 @@ class Player(View):
         self._show(runs, opening_time(self._trace) if is_timed else math.inf)
         if self._what_if and "timeline" in self.panels:
             self._what_if.offer()
+        self._figures = [list(row) for row in figures]
         self.on_msg(self._on_message)
+        self._open_when_drawn()
 
     def __repr__(self) -> str:
         tasks = sum(counts_at(self._trace, math.inf).values())
@@ -226,6 +229,4 @@ def comparison(runs: Mapping[str, tuple[Trace, Summary]], figures: Grid) -> Play
         )
         for name, (trace, summary) in runs.items()
     ]
-    widget = Player(shown)
-    widget._figures = [list(row) for row in figures]
-    return widget
+    return Player(shown, figures=figures)

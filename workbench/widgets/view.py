@@ -46,6 +46,16 @@ class View(_Pictures):  # type: ignore[misc]
         self.set_trait("panels", list(chosen_panels(panels)))
         super().__init__(_library=library_id())
 
+    def open(self) -> None:
+        """ipywidgets calls this too early. See `_open_when_drawn`."""
+
+    def _open_when_drawn(self) -> None:
+        """A page that is loading asks for every widget's state, even in the middle of a cell.
+
+        It may apply the answer after later updates, so an empty state must never be on offer.
+        """
+        super().open()
+
     @traitlets.validate("zoom")
     def _check_zoom(self, proposal: Any) -> list[float] | None:
         return checked_zoom(proposal.value)
