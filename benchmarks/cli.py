@@ -1,10 +1,11 @@
 """The benchmarks' command line."""
 
 import argparse
+import importlib
 import itertools
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,15 +15,19 @@ from benchmarks import (
     granularity,
     growth,
     hybrid,
-    live_view,
     on_starpu,
     overhead,
-    player,
     prediction,
 )
 from benchmarks.method import FEWEST_ROUNDS, Settings, WrongResult
 from benchmarks.report import HEADING, Row, hardware
 from workbench.drivers.cpu import usable_cores
+
+
+def _in_module(name: str) -> Callable[[Settings], Iterator[Row]]:
+    """These need Jupyter, and the others must run without it."""
+    return lambda settings: importlib.import_module(f"benchmarks.{name}").run(settings)
+
 
 _BENCHMARKS = {
     "overhead": overhead.run,
@@ -32,9 +37,9 @@ _BENCHMARKS = {
     "hybrid": hybrid.run,
     "schedulers": hybrid.run_schedulers,
     "prediction": prediction.run,
-    "live-view": live_view.run,
+    "live-view": _in_module("live_view"),
     "growth": growth.run,
-    "player": player.run,
+    "player": _in_module("player"),
 }
 
 

@@ -329,3 +329,18 @@ def test_late_starts_across_starpus_nodes_are_put_down_to_transfers(tmp_path):
         for j in range(1, 9)
     ]
     assert recfiles.load(tmp_path, *hops).explain().bottleneck == "transfers"
+
+
+def test_a_pause_is_not_taken_for_overhead(cpu):
+    @wb.codelet(target="python")
+    def nothing(y: wb.RW):
+        pass
+
+    y = wb.register(np.zeros(1))
+    nothing(y).wait()
+    with wb.record() as run:
+        cpu.pause()
+        nothing(y)
+        time.sleep(0.5)
+        cpu.resume()
+    assert run.explain().bottleneck == "paused" != run.simulate().explain().bottleneck

@@ -73,6 +73,7 @@ def full_trace():
         scheduler="dmda",
         predicted=True,
         earlier_tasks_end=0.25,
+        pauses=((0.25, 0.5),),
         attachments={"../a\0": b"code", "": b"", "zeros": memoryview(bytes(5000))},
         **{name: np.array(rows, TABLES[name]) for name, rows in ROWS.items()},
     )

@@ -1,3 +1,4 @@
+import dataclasses
 import subprocess
 import sys
 from dataclasses import replace
@@ -7,9 +8,12 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.runs.trace import Outcome
+from workbench.views.machine import counts_at
+from workbench.views.timeline import latest_burst
 from workbench.widgets import player
 
-from .traces import dense_trace, make_trace, task
+from .traces import NAN, dense_trace, make_trace, task
 
 
 def test_setting_the_time_shows_that_instant():
@@ -90,3 +94,21 @@ def test_a_view_is_already_drawn_when_a_page_first_hears_of_it(monkeypatch):
     monkeypatch.setattr(ipywidgets.Widget, "open", note_and_open)
     player(make_trace(4.0, [task(2, 3)]))
     assert opened[-1]["overview"] and opened[-1]["_rows"]
+
+
+def test_a_name_with_a_line_break_is_shown_on_one_line():
+    widget = player(make_trace(4.0, [task(2, 3)], codelets=("two\nlines",)))
+    assert repr(r"two\nlines") in str(widget.overview)
+
+
+def test_tasks_count_as_cancelled_only_from_the_failure_on():
+    failed = task(1, 2, outcome=Outcome.FAILED)
+    trace = make_trace(4.0, [failed, task(NAN, NAN, worker=-1, outcome=Outcome.CANCELLED)])
+    counts = [counts_at(trace, time) for time in (1.5, 3)]
+    assert [(each["pending"], each["cancelled"]) for each in counts] == [(1, 0), (0, 1)]
+
+
+def test_steps_with_a_pause_between_them_are_one_burst():
+    trace = make_trace(30.0, [task(1, 2), task(20, 21)])
+    assert latest_burst(trace) == (20, 21)
+    assert latest_burst(dataclasses.replace(trace, pauses=((0.0, 30.0),))) == (1, 21)

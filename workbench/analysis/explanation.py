@@ -35,7 +35,7 @@ class Explanation(str):
 
     That is "submission", "small tasks", "critical path", "transfers", "eviction", "imbalance" or
     "compilation"; "computation" if the workers were busy, "earlier tasks" if they were busy with
-    tasks from before the recording, and "none" if no task ran.
+    tasks from before the recording, "paused", and "none" if no task ran.
     """
 
     bottleneck: str
@@ -56,6 +56,13 @@ def explain(trace: Trace, summary: Summary) -> Explanation:
     tasks = Schedule(trace)
     if not len(tasks):
         return Explanation("No task ran, so there is nothing to explain.", "none")
+    if (paused := sum(end - start for start, end in trace.pauses)) > _ONE_LOSS * trace.duration:
+        return Explanation(
+            f"The runtime was paused for {format_seconds(paused)} of "
+            f"{format_seconds(trace.duration)}, which hides any other cause and inflates what a "
+            "prediction gains. Record it again without a pause.",
+            "paused",
+        )
     losses = Losses(trace, tasks)
     lost = {name: float(losses.seconds[causes].sum()) for name, causes in _BOTTLENECKS.items()}
     bottleneck = max(lost, key=lost.__getitem__)

@@ -6,6 +6,7 @@ import array
 import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -31,6 +32,7 @@ _PAGES_KEPT = 3
 _PAGES_DETAILED = 6
 _TRANSFERS_KEPT, _GONE_ARRAYS_KEPT = 20_000, 200
 _EVICTIONS_KEPT = 5_000
+_PAUSES_KEPT = 256
 
 
 class Log:
@@ -42,6 +44,8 @@ class Log:
         self.transfer_count = self.bytes_transferred = self.evictions = self.disk_peak = 0
         self._engine = engine
         self._began = now()
+        # The end of one that goes on is 0.
+        self._pauses: deque[tuple[int, int]] = deque(maxlen=_PAUSES_KEPT)
         self._lock = threading.RLock()
         self._changes = self._tracing = self._forgotten = 0
         self._outline, self._outlining = Outline(self._began), threading.Lock()
@@ -117,6 +121,17 @@ class Log:
         for recording in self.recordings[:]:
             if recording.thread == threading.get_ident():
                 recording.waits.append((began, now(), self._engine.state.serial, task, pending))
+
+    def note_pause(self, *, paused: bool) -> None:
+        with self._lock:
+            if paused != (bool(self._pauses) and not self._pauses[-1][1]):
+                began = now() if paused else self._pauses.pop()[0]
+                self._pauses.append((began, 0 if paused else now()))
+
+    def _pauses_since(self, began: int) -> tuple[tuple[float, float], ...]:
+        with self._lock:
+            spans = [(max(start, began), end or now()) for start, end in self._pauses]
+        return tuple(((a - began) * 1e-9, (b - began) * 1e-9) for a, b in spans if a < b)
 
     def note_compilation(self, began: int, codelet: str) -> None:
         for recording in self.recordings[:]:
@@ -222,6 +237,7 @@ class Log:
             tasks=tasks,
             transfers=transfers,
             allocations=np.array(contents, ALLOCATION),
+            pauses=self._pauses_since(self._began),
         )
 
     def ready(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -261,7 +277,8 @@ class Log:
 
     def _traced(self, recording: Recording) -> Trace:
         try:
-            return Tracer(recording, self.nodes, self.workers, self.labels).whole()
+            trace = Tracer(recording, self.nodes, self.workers, self.labels).whole()
+            return replace(trace, pauses=self._pauses_since(recording.began))
         finally:
             with self._lock:
                 self._tracing -= 1

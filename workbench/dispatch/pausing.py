@@ -46,6 +46,7 @@ class Pausing:
     def _set(self, *, paused: bool) -> None:
         with self._lock:
             self._engine.set_paused(paused)
+            self._executor.log.note_pause(paused=paused)
             self._engine.poke()
 
     def allow_one(self) -> None:

@@ -191,6 +191,8 @@ class Trace:
     predicted: bool = False
     # Until when tasks from before the recording were running, which are not among its own.
     earlier_tasks_end: float = 0.0
+    # From when to when the runtime was paused.
+    pauses: tuple[tuple[float, float], ...] = ()
     # It began as one of StarPU's traces. Those list no transfers or allocations, and their edges
     # alone order the tasks, whatever data they share.
     from_starpu: bool = False

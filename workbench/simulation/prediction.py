@@ -76,6 +76,7 @@ class Prediction:
             scheduler=scheduler,
             predicted=True,
             earlier_tasks_end=0.0,
+            pauses=(),
             attachments={},
         )
 

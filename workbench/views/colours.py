@@ -21,7 +21,7 @@ PALETTE = (
 
 
 class Colours:
-    """Remembers the colour that each name was first given."""
+    """Remembers the colour that each name was given."""
 
     def __init__(self) -> None:
         self._given: dict[str, str] = {}
@@ -32,13 +32,17 @@ class Colours:
         """Return the colours of names that are shown together."""
         with self._lock:
             here = Counter(self._given.get(name) for name in names)
-            for name in names:
-                if name not in self._given:
+            taken = set[str]()
+            for name in dict.fromkeys(names):
+                # Two that got one colour in different views are parted when they meet.
+                clashes = self._given.get(name) in taken and not all(map(here.get, PALETTE))
+                if clashes or name not in self._given:
                     # Once the palette is used up, repeat a colour from another view first.
                     colour = min(PALETTE, key=lambda each: (here[each], self._uses[each]))
                     self._given[name] = colour
                     here[colour] += 1
                     self._uses[colour] += 1
+                taken.add(self._given[name])
             return [self._given[name] for name in names]
 
 

@@ -33,10 +33,10 @@ function chartRow(plot, run, index) {
   if (!chart.steps) return labelledRow(row, chart.name, span("wb-row-note", "This trace records no memory use"), "");
   const middle = span("");
   if (chart.limit) {
-    if (chart.limit <= plot.scales.get(chart.name)) {
-      middle.append(placed(span("wb-limit-line"), { top: plot.yOf(run, index, chart.limit) - row.top }));
-    }
-    middle.append(span("wb-limit-label", `limit ${formatBytes(chart.limit)}`));
+    const isOnScale = chart.limit <= plot.scales.get(chart.name);
+    if (isOnScale) middle.append(placed(span("wb-limit-line"), { top: plot.yOf(run, index, chart.limit) - row.top }));
+    const limit = formatBytes(chart.limit);
+    middle.append(span("wb-limit-label", isOnScale ? `limit ${limit}` : `peak ${formatShare(chart.peak / chart.limit)} of the ${limit} limit`));
   }
   const peak = formatLevel(chart, chart.peak);
   // A low row has room for one line, which would not hold the unit that its name gives.

@@ -27,6 +27,12 @@ class Progress:
     def _times(self) -> tuple[Floats, Floats, Floats]:
         tasks = self._trace.tasks
         end = np.where(self._outcome == Outcome.RUNNING, np.inf, tasks["end"])
+        # When a task was cancelled is not kept. It is taken to be at the last failure ahead of it.
+        failed = np.maximum.accumulate(
+            np.where(self._outcome == Outcome.FAILED, np.arange(len(end)), -1)
+        )
+        caused = (self._outcome == Outcome.CANCELLED) & (failed >= 0)
+        end[caused] = end[failed[caused]]
         return tasks["submitted"].copy(), tasks["start"].copy(), end
 
     def rows(self, time: float, outcome: Outcome) -> NDArray[np.bool_]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.analysis.display import printable
 from workbench.boxes import Box
 from workbench.runs.trace import Trace
 
@@ -36,11 +37,20 @@ class Live(Protocol):
         """Return by node its latest changes of use, as rows of a time and the bytes from then."""
 
 
+def _with_names_on_one_line(trace: Trace) -> Trace:
+    odd = {key: array for key, array in trace.arrays.items() if not array.name.isprintable()}
+    if not odd and all(name.isprintable() for name in trace.codelets):
+        return trace
+    renamed = {key: replace(array, name=printable(array.name)) for key, array in odd.items()}
+    codelets = tuple(map(printable, trace.codelets))
+    return replace(trace, codelets=codelets, arrays={**trace.arrays, **renamed})
+
+
 class Scene:
     """A trace with the indices that were built over it. A live view makes one for each sample."""
 
     def __init__(self, trace: Trace, live: Live | None = None) -> None:
-        self.trace, self.live = trace, live
+        self.trace, self.live = _with_names_on_one_line(trace), live
         self._made: dict[object, Any] = {}
 
     @cached_property

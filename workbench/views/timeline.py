@@ -84,8 +84,9 @@ def latest_burst(trace: Trace) -> Window:
     if starts.max() - first <= QUIET_SECONDS:
         return first, max(float(ends.max()), first + SHORTEST_WINDOW)
     # Sorted apart, a start later than the end before it is a moment when nothing was going on.
-    starts.sort()
-    ends.sort()
+    # A pause is no gap, or stepping by hand would show one task at a time.
+    pauses = np.array(trace.pauses).reshape(-1, 2).clip(first, ends.max())
+    starts, ends = np.sort(np.r_[starts, pauses[:, 0]]), np.sort(np.r_[ends, pauses[:, 1]])
     gaps = np.flatnonzero(starts[1:] - ends[:-1] > QUIET_SECONDS)
     firsts, lasts = starts[np.r_[0, gaps + 1]], ends[np.r_[gaps, -1]]
     # Reading a result much later is a burst of its own, which should not hide the computation.
