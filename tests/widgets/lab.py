@@ -43,6 +43,7 @@ class Notebook:
     """An open notebook, with the errors and the outside requests that its page has made."""
 
     def __init__(self, browser: Browser, url: str, scale: float) -> None:
+        self.url = url
         self.errors: list[str] = []
         self.outside_requests: list[str] = []
         self.page = browser.new_page(

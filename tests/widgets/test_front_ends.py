@@ -2,17 +2,21 @@
 
 import os
 import re
+import time
 
 import pytest
 from playwright.sync_api import expect
 
-from .lab import IPYKERNEL_6
+from .lab import IPYKERNEL_6, PATIENCE_SECONDS, Notebook
 
 MARKUP = "<img src=x onerror=alert(1)>"
 SETUP = f"""
 %load_ext workbench
 import pathlib, time
 import ipykernel, numpy as np, workbench as wb
+from workbench.widgets import presence
+
+presence.CALL_SECONDS = 0.2
 
 @wb.codelet(target="python")
 def gate(x: wb.RW):
@@ -46,6 +50,13 @@ with wb.record() as run:
         add_one(y)
 run.replay()
 """
+ABANDONED = """
+add_one(wb.register(np.zeros(1)))
+time.sleep(4)  # More calls than a page may miss.
+print("still paused:", runtime.paused, flush=True)
+wb.wait()
+pathlib.Path("gate").touch()
+"""
 CELLS = {
     "setup": SETUP,
     "dashboard": "%workbench",
@@ -54,6 +65,7 @@ CELLS = {
     "run": "print(wb.dashboard().run.summary().tasks, 'recorded')",
     "failing": "fail(wb.register(np.zeros(1)))\nwhile not pathlib.Path('gate').exists():\n"
     "    time.sleep(0.01)\nwb.wait()",
+    "abandoned": ABANDONED,
 }
 
 
@@ -158,6 +170,26 @@ def test_with_subshells_the_controls_work_while_a_cell_is_blocked(session):
     session.gate.touch()
     expect(output).to_contain_text("TaskError")  # Showing it has not used it up.
     check_the_player_and_a_reload(session)
+
+
+@on(("lab", 7))
+def test_a_pause_outlasts_a_second_window_but_not_the_notebooks_tab(session):
+    page = session.notebook.page
+    page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+    second = Notebook(page.context.browser, session.notebook.url.replace("/tree", "-2/tree"), 1)
+    second.page.locator(".wb-steering").get_by_role("button", name="Pause").click()
+    session.expect_status("Paused")
+    second.page.goto("about:blank")
+    second.page.close()
+
+    output = session.run("abandoned")
+    expect(output).to_contain_text("still paused: True")
+    session.expect_counts("1 pending")
+    page.evaluate("jupyterapp.shell.currentWidget.dispose()")
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not session.gate.exists():
+        assert time.monotonic() < deadline
+        page.wait_for_timeout(50)
 
 
 @on(("lab", 6), ("notebook", 6))

@@ -162,9 +162,9 @@ def test_sampling_stops_with_the_last_view_but_not_on_late_word_of_an_old_one():
     widget = dashboard(source)
     old = widget._showing
     dashboard(source)
-    widget._handle_custom_msg({"visible": False, "showing": old}, [])
+    widget._handle_custom_msg({"page": "a", "visible": False, "showing": old}, [])
     source.log.finish(2)
     wait_until(lambda: done(widget) == 2)
 
-    widget._handle_custom_msg({"visible": False, "showing": widget._showing}, [])
+    widget._handle_custom_msg({"page": "a", "visible": False, "showing": widget._showing}, [])
     wait_until(lambda: not samplers())

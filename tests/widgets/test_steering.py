@@ -14,6 +14,7 @@ from workbench.runs.trace import Outcome
 from workbench.runs.trace_checks import check_trace
 from workbench.views.machine import counts_at
 from workbench.views.timeline_charts import Level, ready_tasks
+from workbench.widgets import presence
 
 
 @wb.codelet
@@ -63,6 +64,10 @@ def send(widget, message, *, prompt):
     return thread.join()
 
 
+def report(widget, page="first", *, visible, prompt=True):
+    send(widget, {"page": page, "visible": visible, "showing": widget._showing}, prompt=prompt)
+
+
 def click(widget, action, saw=None, *, prompt=False):
     message = {"click": {"id": action, "action": action, "seen": saw or seen(widget)}}
     send(widget, message, prompt=prompt)
@@ -106,16 +111,93 @@ def test_a_dashboard_that_goes_ends_its_own_pause_and_recording_only(runtime):
     click(widget, "record")
     click(widget, "pause")
     assert widget.status == "paused"
-    send(widget, {"visible": False, "showing": widget._showing}, prompt=True)
+    report(widget, visible=False)
     assert not runtime.paused and not runtime._executor.log.recordings
     runtime.pause()
     widget.close()
     assert runtime.paused
 
 
+@pytest.fixture
+def calls(monkeypatch):
+    """Every refresh may call the pages, and only the test refreshes."""
+    made = []
+    monkeypatch.setattr(presence, "CALL_SECONDS", 0)
+    monkeypatch.setattr("workbench.widgets.live.SAMPLER", set())
+    monkeypatch.setattr("workbench.widgets.live.Dashboard.send", lambda _, call: made.append(call))
+    return made
+
+
+def miss_calls(widget):
+    for _ in range(presence.MISSED_CALLS + 1):
+        widget.refresh()
+
+
+def test_a_pause_lasts_only_while_a_page_answers(runtime, calls):
+    widget = wb.dashboard()
+    report(widget, visible=True)
+    miss_calls(widget)
+    assert not calls
+    click(widget, "pause")
+    for _ in range(3 * presence.MISSED_CALLS):
+        report(widget, visible=True)
+        widget.refresh()
+    assert calls and runtime._executor.pausing.is_attended
+    miss_calls(widget)
+    assert not runtime.paused
+
+
+def test_a_wait_on_the_programs_pause_raises_once_the_page_is_silent(runtime, calls):
+    widget = wb.dashboard()
+    report(widget, visible=True)
+    runtime.pause()
+    chain(1)
+    miss_calls(widget)
+    with pytest.raises(wb.DeadlockError, match="paused"):
+        wb.wait()
+
+
+def test_a_page_that_cannot_answer_during_a_cell_keeps_its_pause(runtime, calls):
+    widget = wb.dashboard()
+    report(widget, visible=True, prompt=False)
+    click(widget, "pause")
+    miss_calls(widget)
+    assert runtime.paused
+
+
+def test_a_dashboard_goes_on_until_its_last_page_has_left(runtime):
+    widget = wb.dashboard()
+    for page in ("first", "second"):
+        report(widget, page, visible=True)
+    click(widget, "pause")
+    report(widget, "second", visible=False)
+    chain(2)
+    wait_until(lambda: widget.machine["counts"]["pending"] == 2)
+    assert runtime.paused
+    report(widget, "first", visible=False)
+    assert not runtime.paused
+
+
+@pytest.mark.parametrize(
+    ("events", "stays_paused"),
+    [
+        ("click resume pause", True),
+        ("click pause", True),
+        ("pause click", True),
+        ("click cancel_pending", False),
+    ],
+)
+def test_a_pause_that_the_program_asked_for_outlasts_the_dashboard(runtime, events, stays_paused):
+    widget = wb.dashboard()
+    for event in events.split():
+        click(widget, "pause") if event == "click" else getattr(runtime, event)()
+    report(widget, visible=False)
+    assert runtime.paused == stays_paused
+
+
 def test_a_runtime_can_be_watched_and_stepped_while_it_closes(runtime):
     widget = wb.dashboard()
-    send(widget, {"visible": True}, prompt=True)
+    report(widget, visible=True)
     click(widget, "pause")
     x = chain(3)
     closer = threading.Thread(target=runtime.close)
@@ -229,7 +311,7 @@ def test_samples_hold_together_while_tasks_and_arrays_come_and_go():
 def test_running_its_cell_fifty_times_leaks_no_thread_or_memory(runtime):
     def run_cell():
         widget = wb.dashboard()
-        send(widget, {"visible": False, "showing": widget._showing}, prompt=False)
+        report(widget, visible=False, prompt=False)
         wb.dashboard()
 
     def census():

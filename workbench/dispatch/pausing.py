@@ -29,6 +29,8 @@ class Pausing:
         self._lock = threading.RLock()
         # The dashboards whose clicks arrive even while the program waits.
         self.attendants: set[object] = set()
+        # The dashboard that began this pause, unless the program has asked for it too.
+        self._owner: object = None
         # For each waiting thread: what it last saw of the engine, since when, and when.
         self._waiters: dict[int, tuple[int, float, float]] = {}
 
@@ -43,8 +45,19 @@ class Pausing:
     def resume(self) -> None:
         self._set(paused=False)
 
-    def _set(self, *, paused: bool) -> None:
+    def pause_for(self, owner: object) -> None:
         with self._lock:
+            if not self._state.paused:
+                self._set(paused=True, owner=owner)
+
+    def end_pause_of(self, owner: object) -> None:
+        with self._lock:
+            if self._owner is owner:
+                self.resume()
+
+    def _set(self, *, paused: bool, owner: object = None) -> None:
+        with self._lock:
+            self._owner = owner
             self._engine.set_paused(paused)
             self._executor.log.note_pause(paused=paused)
             self._engine.poke()
@@ -74,7 +87,7 @@ class Pausing:
         """Cancel the tasks up to a serial number that have not started, and count them."""
         count = 0
         with self._lock:
-            was_paused = bool(self._state.paused)
+            was_paused, owner = bool(self._state.paused), self._owner
             try:
                 self.pause()  # Or the workers would overtake the loop.
                 for page in self._executor.log.unfinished_pages():
@@ -84,7 +97,7 @@ class Pausing:
                     fresh = (index for index in indices if index not in page.withdrawn)
                     count += sum(Task(self._executor, page, index).cancel() for index in fresh)
             finally:
-                self._set(paused=was_paused)
+                self._set(paused=was_paused, owner=owner)
         return count
 
     def check_wait(self) -> None:

@@ -100,9 +100,12 @@ class Watched:
         attendants = self._executor.pausing.attendants
         (attendants.add if present else attendants.discard)(dashboard)
 
-    def pause(self) -> None:
+    def pause(self, owner: object) -> None:
         if not self._executor.stepper:
-            self._executor.pausing.pause()
+            self._executor.pausing.pause_for(owner)
+
+    def end_pause_of(self, owner: object) -> None:
+        self._executor.pausing.end_pause_of(owner)
 
     def resume(self) -> None:
         self._executor.pausing.resume()

@@ -16,14 +16,13 @@ from workbench.views.scene import Scene
 from workbench.views.timeline import latest_burst
 from workbench.widgets import subshell
 from workbench.widgets.following import Follower, Log, Source
+from workbench.widgets.presence import Presence
 from workbench.widgets.sampler import SAMPLER
 from workbench.widgets.steering import Steerable, Steering
 from workbench.widgets.view import View, chosen_panels
 
 # Tabs and details are drawn afresh after this many times as long as they took, or at the latest.
 _DETAIL_REST, _DETAIL_SECONDS = 60, 5.0
-# How long a browser may take to show a new dashboard, which until then counts as there.
-_ARRIVAL_SECONDS = 20.0
 _IN_TABS = {picture.name for picture in PICTURES if picture.panel in TABS}
 
 AsRun = Callable[[Trace], Any]
@@ -53,8 +52,7 @@ class Dashboard(View):
         self._source, self._as_run, self._follower = source, as_run, Follower(source)
         self._steering: Steering | None = None
         self._answered: deque[str] = deque(maxlen=8)
-        # Until when clicks are expected to arrive while a cell runs.
-        self._reachable_until = 0.0
+        self._presence = Presence()
         self._drawn: object = None
         self._looked_at: object = None
         self._moving = self._sparing = False
@@ -85,8 +83,7 @@ class Dashboard(View):
             self._follower.left_idle.clear()
             self.zoom = None
             if subshell.listen():
-                arrival = time.monotonic() + _ARRIVAL_SECONDS
-                self._reachable_until = max(self._reachable_until, arrival)
+                self._presence.expect_page()
             self.refresh()
             SAMPLER.add(self.refresh)
 
@@ -101,7 +98,7 @@ class Dashboard(View):
 
     def _hide(self) -> None:
         SAMPLER.discard(self.refresh)
-        self._reachable_until = 0.0
+        self._presence = Presence()
         if self._steering:
             self._steering.let_go()
 
@@ -118,11 +115,13 @@ class Dashboard(View):
             elif click := message.get("click"):
                 self._obey(click, is_prompt=is_prompt)
             elif message.get("visible"):
-                self._reachable_until = float("inf") if is_prompt else 0.0
+                self._presence.hear(message["page"], is_prompt=is_prompt)
                 SAMPLER.add(self.refresh)
-            # Running the cell again removes the old view, and word of that may come after `show`.
-            elif message.get("showing") == self._showing:
-                self._hide()
+            elif "page" in message:
+                self._presence.forget(message["page"])
+                # Running the cell again removes the old view, and word of it may come after `show`.
+                if self._presence.is_empty and message["showing"] == self._showing:
+                    self._hide()
 
     def _obey(self, click: dict[str, Any], *, is_prompt: bool) -> None:
         self.refresh()  # The runtime may be another by now.
@@ -160,7 +159,7 @@ class Dashboard(View):
             self.zoom, self.selection, self._drawn, self._looked_at = None, {}, None, None
             self._steering = Steering(log, self._keep) if isinstance(log, Steerable) else None
         if self._steering:
-            self._steering.attend(present=time.monotonic() < self._reachable_until)
+            self._attend(self._steering)
         focus = (self.zoom, self.selection, self.options, self.tab)
         state = (log.version(), follower.is_closed, focus)
         is_new = state != self._drawn or self._moving
@@ -169,6 +168,14 @@ class Dashboard(View):
             self._drawn = None  # So that a failure is tried again.
             self._draw(log, closed=follower.is_closed, is_due=is_due)
             self._drawn, self._looked_at = state, focus
+
+    def _attend(self, steering: Steering) -> None:
+        presence = self._presence
+        if steering.is_paused and presence.is_call_due():
+            self.send({"call": True})
+            if presence.count_call():
+                steering.let_go()  # Sampling goes on, in case the page was only cut off.
+        steering.attend(present=presence.is_reachable)
 
     def _keep(self, trace: Trace) -> None:
         _runs[self._source] = self._as_run(trace) if self._as_run else trace

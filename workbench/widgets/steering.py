@@ -31,7 +31,9 @@ class Steerable(Protocol):
     def attend(self, dashboard: object, *, present: bool) -> None:
         """Say whether a dashboard could resume the runtime while its program waits."""
 
-    def pause(self) -> None: ...
+    def pause(self, owner: object) -> None: ...
+
+    def end_pause_of(self, owner: object) -> None: ...
 
     def resume(self) -> None: ...
 
@@ -51,9 +53,13 @@ class Steering:
 
     def __init__(self, runtime: Steerable, keep: Callable[[Trace], None]) -> None:
         self.runtime, self._keep = runtime, keep
-        self._has_paused = self._is_recording = False
+        self._is_recording = False
         # What to tell the user of the last click.
         self._note, self._recorded = "", ""
+
+    @property
+    def is_paused(self) -> bool:
+        return self.runtime.is_open() and bool(self.runtime.controls()["paused"])
 
     def picture(self) -> dict[str, Any]:
         runtime = self.runtime
@@ -70,14 +76,12 @@ class Steering:
             self._note = _TOO_LATE
         elif action == "resume":
             runtime.resume()
-            self._has_paused = False
         elif action == "switch":
             runtime.switch(click["scheduler"])
         elif not is_prompt and self._has_moved_on(seen, now):
             self._note = _TOO_LATE
         elif action == "pause":
-            runtime.pause()
-            self._has_paused = True
+            runtime.pause(self)
         elif action == "step":
             runtime.step()
         elif action == "cancel":
@@ -96,11 +100,9 @@ class Steering:
 
     def let_go(self) -> None:
         """With no buttons left to undo them, end this dashboard's pause and its recording."""
-        if self._has_paused:
-            self.runtime.resume()
+        self.runtime.end_pause_of(self)
         if self._is_recording:
             self._stop_recording()
-        self._has_paused = False
         self.attend(present=False)
 
     def _stop_recording(self) -> None:

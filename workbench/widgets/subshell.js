@@ -25,8 +25,12 @@ function subshellOf(kernel) {
   return known.get(kernel);
 }
 
+export function randomId() {
+  return crypto.getRandomValues(new Uint32Array(4)).join("-");
+}
+
 function sendOver(kernel, subshell, data) {
-  const { commId } = kernel.createComm(TARGET);
+  const commId = randomId();
   const header = { msg_id: commId, msg_type: "comm_open", subshell_id: subshell, date: new Date().toISOString() };
   Object.assign(header, { session: kernel.clientId, username: kernel.username, version: "5.4" });
   const content = { comm_id: commId, target_name: TARGET, data };
@@ -47,6 +51,7 @@ export async function overSubshell(model) {
   const asked = subshellOf(kernel);
   return {
     ...model,
+    isPrompt: true,
     send,
     set(name, value) {
       model.set(name, value);

@@ -34,6 +34,8 @@ class _Listener:
     def _receive(self, opened: Any, message: dict[str, Any]) -> None:
         # The output of other threads goes with the latest message, and belongs with the cell.
         contextvars.copy_context().run(self._shell.set_parent, self._cell)
+        # No page keeps the other end, and each would complain on being told that it has closed.
+        opened.publish_msg = lambda *_, **__: None
         opened.close()
         data = message["content"]["data"]
         if receiver := receivers.get(data["widget"]):
