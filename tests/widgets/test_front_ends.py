@@ -153,7 +153,7 @@ def test_with_subshells_the_controls_work_while_a_cell_is_blocked(session):
     session.button("Keep them").click()
     session.button("Cancel pending").click()
     session.button("Cancel tasks").click()
-    session.expect_note("Cancelled 3 tasks")
+    session.expect_note("Cancelled 3 tasks. Recorded 2 tasks: wb.dashboard().run")
     expect(output).to_contain_text("finished True eager")
     session.button("Resume").click()
     session.expect_status("Idle")

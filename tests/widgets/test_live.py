@@ -112,19 +112,6 @@ def test_it_keeps_a_closed_runtimes_last_picture_and_follows_the_next():
     assert (widget.status, done(widget), widget.zoom) == ("idle", 5, None)
 
 
-def test_the_outer_runtime_comes_back_only_when_it_does_something():
-    outer = FakeLog(1)
-    source = Source(outer)
-    widget = dashboard(source)
-    for log in (FakeLog(7), outer):
-        source.log = log
-        widget.refresh()
-    assert (widget.status, done(widget)) == ("closed", 7)
-    outer.finish(2)
-    widget.refresh()
-    assert (widget.status, done(widget)) == ("idle", 2)
-
-
 def test_tasks_that_the_log_has_dropped_are_owned_up_to():
     log = FakeLog(3)
     log.trace.tasks["id"] = [2, 9, 10]

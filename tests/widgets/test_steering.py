@@ -195,6 +195,56 @@ def test_a_pause_that_the_program_asked_for_outlasts_the_dashboard(runtime, even
     assert runtime.paused == stays_paused
 
 
+def test_steps_that_no_task_can_take_are_not_saved_up(runtime):
+    widget = wb.dashboard()
+    runtime.pause()
+    chain(1)
+    add_one.options(after="missing")(wb.register(np.zeros(1)))
+    for _ in range(3):
+        click(widget, "step")
+    wait_until(lambda: "No task could run" in widget.steering["note"])
+    chain(6)
+    with pytest.raises(wb.DeadlockError, match="paused"):
+        wb.wait()
+    assert runtime.statistics().tasks == 1
+    click(widget, "step")
+    wait_until(lambda: widget.machine["counts"]["done"] == 2)
+    assert not seen(widget)["note"]
+    runtime.cancel_pending()
+
+
+def shown(widget):
+    widget.refresh()
+    return widget.status, widget.machine["counts"]["done"]
+
+
+@pytest.mark.parametrize("news", ["task", "cell"])
+def test_a_closed_runtime_stays_on_show_until_the_outer_has_news(runtime, news):
+    for length in (3, 4):
+        with wb.Runtime(cpus=1, devices=[]):
+            widget = wb.dashboard()
+            chain(length)
+        assert shown(widget) == shown(widget) == ("closed", length)
+    chain(1).read() if news == "task" else wb.dashboard()
+    assert shown(widget) == ("idle", int(news == "task"))
+
+
+def test_a_closed_runtime_gives_way_to_pending_tasks_and_to_a_new_runtime(runtime):
+    with wb.Runtime(cpus=1, devices=[]) as inner:
+        widget = wb.dashboard()
+        with widget._lock:  # All between two samples.
+            inner.close()
+            newer = wb.Runtime(cpus=1, devices=[])
+            chain(2).read()
+    with newer:
+        assert shown(widget) == ("idle", 2)
+        with widget._lock:
+            newer.close()
+            runtime.pause()
+            chain(1)
+    assert shown(widget) == ("paused", 0)
+
+
 def test_a_runtime_can_be_watched_and_stepped_while_it_closes(runtime):
     widget = wb.dashboard()
     report(widget, visible=True)

@@ -31,6 +31,7 @@ class Pausing:
         self.attendants: set[object] = set()
         # The dashboard that began this pause, unless the program has asked for it too.
         self._owner: object = None
+        self._has_offered = False
         # For each waiting thread: what it last saw of the engine, since when, and when.
         self._waiters: dict[int, tuple[int, float, float]] = {}
 
@@ -62,8 +63,25 @@ class Pausing:
             self._executor.log.note_pause(paused=paused)
             self._engine.poke()
 
-    def allow_one(self) -> None:
-        """Let one more task start, now or as soon as one is ready."""
+    def offer_step(self) -> None:
+        """Let one more task start, now or when one is ready, until `take_back_steps`."""
+        with self._lock:
+            self._has_offered = True
+            self._allow_one()
+
+    def take_back_steps(self) -> bool:
+        """Withdraw the offered steps if nothing could take them, and say whether any were left."""
+        with self._lock:
+            if not self._has_offered or self._state.closed:
+                return False
+            if self._state.steps and not self._engine.wait_for_level(0, 0):
+                return False  # A task is ready, or what is under way may make one so.
+            self._has_offered = False
+            if were_left := bool(self._state.steps):
+                self._engine.end_steps()
+            return were_left
+
+    def _allow_one(self) -> None:
         self._engine.allow_step()
         self._engine.poke()
 
@@ -71,7 +89,7 @@ class Pausing:
         """Let one task run, and return it when it has ended. Return None if none can run."""
         state, executor = self._state, self._executor
         pages = executor.log.unfinished_pages()  # The log may drop one as its last task ends.
-        self.allow_one()
+        self._allow_one()
         try:
             while state.steps and not state.closed and not self._engine.wait_for_level(0, _POLL_US):
                 pass

@@ -73,6 +73,9 @@ class Watched:
     def is_closing(self) -> bool:
         return self._executor.closing and not self._state.closed
 
+    def lifetime(self) -> tuple[float, float]:
+        return self._executor.began, self._executor.ended or float("inf")
+
     def left_out(self) -> tuple[int, int]:
         return self._executor.log.left_out
 
@@ -111,8 +114,10 @@ class Watched:
         self._executor.pausing.resume()
 
     def step(self) -> None:
-        if self._state.pending:
-            self._executor.pausing.allow_one()
+        self._executor.pausing.offer_step()
+
+    def take_back_steps(self) -> bool:
+        return self._executor.pausing.take_back_steps()
 
     def switch(self, scheduler: str) -> None:
         self._executor.switch(as_policy(scheduler))

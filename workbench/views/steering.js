@@ -59,10 +59,10 @@ function mountFailures(stage) {
 
 function describe(state, isWaiting) {
   if (isWaiting) return ["Waiting for the kernel, which takes this click when its cell ends"];
-  if (state.note) return [state.note];
-  if (state.recording) return ["Recording"];
-  if (state.recorded) return [`Recorded ${state.recorded}: `, element("code", "", "wb.dashboard().run")];
-  return [];
+  const note = state.note ? `${state.note} ` : "";
+  if (state.recording) return [note, "Recording"];
+  if (state.recorded) return [note, `Recorded ${state.recorded}: `, element("code", "", "wb.dashboard().run")];
+  return [state.note];
 }
 
 function listSchedulers(select, { scheduler, schedulers }) {

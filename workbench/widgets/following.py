@@ -1,6 +1,5 @@
 """Which runtime a dashboard shows."""
 
-from collections import deque
 from collections.abc import Callable, Hashable
 from typing import Protocol
 
@@ -29,17 +28,31 @@ class Follower:
         self._source = source
         self.log: Log | None = None
         self.is_closed = False
-        self.left_idle: deque[tuple[int, Hashable]] = deque(maxlen=8)
+        # The current runtime, and its version when the one on show was found closed.
+        self._passed_over: tuple[int, Hashable] | None = None
 
-    def update(self, *, is_moving: bool) -> None:
-        log, previous = self._source(), None if self.is_closed else self.log
+    def update(self, *, afresh: bool = False) -> None:
+        """`afresh` takes the current runtime even if it has done nothing new."""
+        log = self._source()
         # A runtime is no longer current while it finishes its tasks, which are worth watching.
-        if isinstance(previous, Steerable) and previous.is_closing():
+        if isinstance(self.log, Steerable) and self.log.is_closing():
             return
-        # Closing a runtime makes the one around it current again. Until that does something new,
-        # the closed one's picture is the one that the user wants.
-        if log is not None and (id(log), log.version()) in self.left_idle:
+        if log is not None and not afresh and self._is_only_uncovered(log):
             log = None
-        if previous is not None and log is not None and log is not previous and not is_moving:
-            self.left_idle.append((id(previous), previous.version()))
+        else:
+            self._passed_over = None
         self.log, self.is_closed = log or self.log, log is None
+
+    def _is_only_uncovered(self, log: Log) -> bool:
+        """Closing a runtime makes the one around it current again.
+
+        Until that does something new, the closed one's picture is the one that the user wants.
+        """
+        shown, now = self.log, (id(log), log.version())
+        if not (isinstance(shown, Steerable) and isinstance(log, Steerable)) or shown.is_open():
+            return False
+        if log.lifetime()[0] > shown.lifetime()[1] or log.controls()["pending"]:
+            return False
+        if self._passed_over is None or self._passed_over[0] != id(log):
+            self._passed_over = now
+        return self._passed_over == now

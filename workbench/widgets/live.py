@@ -55,7 +55,7 @@ class Dashboard(View):
         self._presence = Presence()
         self._drawn: object = None
         self._looked_at: object = None
-        self._moving = self._sparing = False
+        self._moving = self._sparing = self._is_shown_afresh = False
         self._details: Scene | None = None
         self._details_due = 0.0
         self._lock = threading.RLock()
@@ -80,7 +80,7 @@ class Dashboard(View):
         """Draw the present, and keep doing so until the browser has no view of this left."""
         with self._lock:
             self._showing += 1
-            self._follower.left_idle.clear()
+            self._is_shown_afresh = True
             self.zoom = None
             if subshell.listen():
                 self._presence.expect_page()
@@ -149,7 +149,8 @@ class Dashboard(View):
 
     def _follow(self) -> None:
         follower, previous = self._follower, self._follower.log
-        follower.update(is_moving=self._moving)
+        follower.update(afresh=self._is_shown_afresh)
+        self._is_shown_afresh = False
         if (log := follower.log) is None:
             return
         if self._steering and (log is not previous or follower.is_closed):
@@ -176,6 +177,8 @@ class Dashboard(View):
             if presence.count_call():
                 steering.let_go()  # Sampling goes on, in case the page was only cut off.
         steering.attend(present=presence.is_reachable)
+        if steering.take_back_steps():
+            self._drawn = None
 
     def _keep(self, trace: Trace) -> None:
         _runs[self._source] = self._as_run(trace) if self._as_run else trace

@@ -28,6 +28,9 @@ class Steerable(Protocol):
 
     def is_closing(self) -> bool: ...
 
+    def lifetime(self) -> tuple[float, float]:
+        """Return when it opened and closed, on a clock that all runtimes share."""
+
     def attend(self, dashboard: object, *, present: bool) -> None:
         """Say whether a dashboard could resume the runtime while its program waits."""
 
@@ -38,6 +41,9 @@ class Steerable(Protocol):
     def resume(self) -> None: ...
 
     def step(self) -> None: ...
+
+    def take_back_steps(self) -> bool:
+        """Withdraw the steps that no task can take, and say whether there were any."""
 
     def switch(self, scheduler: str) -> None: ...
 
@@ -97,6 +103,12 @@ class Steering:
 
     def attend(self, *, present: bool) -> None:
         self.runtime.attend(self, present=present)
+
+    def take_back_steps(self) -> bool:
+        """Keep clicks on Step from being saved up for tasks to come. Say if that is news."""
+        if were_left := self.runtime.take_back_steps():
+            self._note = "No task could run, so that step was not taken."
+        return were_left
 
     def let_go(self) -> None:
         """With no buttons left to undo them, end this dashboard's pause and its recording."""
