@@ -12,3 +12,11 @@ def lab(tmp_path_factory):
         pytest.skip("Chromium is not installed")
     with jupyterlab(tmp_path_factory.mktemp("lab")) as running:
         yield running
+
+
+@pytest.fixture
+def notebook(shared_notebook):
+    """A module's `shared_notebook`, whose page must log no error and ask for nothing outside."""
+    yield shared_notebook
+    assert shared_notebook.errors == []
+    assert shared_notebook.outside_requests == []

@@ -57,13 +57,6 @@ def shared_notebook(lab):
     notebook.close()
 
 
-@pytest.fixture
-def notebook(shared_notebook):
-    yield shared_notebook
-    assert shared_notebook.errors == []
-    assert shared_notebook.outside_requests == []
-
-
 def expect_counts(view, pending, running, done):
     text = f"{pending} pending{running} running{done} done0 failed"
     expect(view.locator(".wb-counts")).to_have_text(text)

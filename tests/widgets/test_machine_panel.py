@@ -44,13 +44,6 @@ def shared_notebook(lab):
     notebook.close()
 
 
-@pytest.fixture
-def notebook(shared_notebook):
-    yield shared_notebook
-    assert shared_notebook.errors == []
-    assert shared_notebook.outside_requests == []
-
-
 def grids(view):
     return [view.locator(f"[data-node^='{node}'] canvas") for node in ("host", "opencl")]
 
