@@ -35,6 +35,7 @@ from workbench.dispatch.waiting import Waiting
 from workbench.dispatch.workers import CpuWorker
 from workbench.engine.binding import Engine
 from workbench.errors import DeadlockError, DiskFullError
+from workbench.runs.descriptions import Costs
 from workbench.units import plural
 
 # Closing waits without limit, unless the user has pressed Ctrl-C on these tasks before. Then it
@@ -130,6 +131,11 @@ class Executor:
     def effort(self) -> tuple[float, int]:
         """Return the seconds that the dispatcher has worked, and on how many operations."""
         return self._dispatcher.busy * 1e-9, self._commands.operations
+
+    def costs(self, since: tuple[float, int] = (0.0, 0)) -> Costs:
+        """Return what an operation has cost the dispatcher, after an earlier `effort`."""
+        seconds, operations = (a - b for a, b in zip(self.effort(), since, strict=True))
+        return Costs(dispatch=seconds / operations if operations else 0.0)
 
     def run_soon(self, errand: Callable[[], object]) -> None:
         self._dispatcher.run_soon(errand)

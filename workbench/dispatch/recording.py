@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -16,8 +15,9 @@ from workbench.dispatch.calibration import calibration, works_of
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.notes import Recording
 from workbench.engine.records import DONE, PENDING
-from workbench.runs.descriptions import Calibration, Costs
-from workbench.runs.trace import Table, Trace
+from workbench.runs.descriptions import Calibration
+from workbench.runs.subset import only_tasks
+from workbench.runs.trace import Trace
 
 _MANY_PAGES = 32
 
@@ -26,8 +26,7 @@ _MANY_PAGES = 32
 def recorded(executor: Executor, deliver: Callable[[Trace], None]) -> Iterator[None]:
     """Leaving the block waits for its tasks, delivers their trace, and then raises failures."""
     recording, effort = executor.log.start_recording(), executor.effort()
-    # The dispatcher does this before it sees any task of the block.
-    executor.run_soon(lambda: recording.holdings.extend(executor.core.memory.holdings()))
+    _note_holdings(recording, executor)
     try:
         try:
             yield
@@ -52,41 +51,27 @@ class Excerpt:
         self._earlier = np.concatenate(
             [rows["serial"][rows["status"] != PENDING] for rows in pages]
         )
-        executor.run_soon(lambda: recording.holdings.extend(executor.core.memory.holdings()))
+        _note_holdings(recording, executor)
 
     def finish(self) -> Trace:
         trace = _finish(self._recording, self._executor, self._effort)
-        ids = trace.tasks["id"]
-        kept = (trace.tasks["outcome"] >= DONE) & ~np.isin(ids, self._earlier)
-        tasks, ids = trace.tasks[kept], ids[kept]
+        ended = trace.tasks["outcome"] >= DONE
+        trace = only_tasks(trace, ended & ~np.isin(trace.tasks["id"], self._earlier))
         for column in ("submitted", "start", "end"):
-            np.maximum(tasks[column], 0, out=tasks[column])
+            np.maximum(trace.tasks[column], 0, out=trace.tasks[column])
+        return trace
 
-        def of_kept(table: Table, *columns: str) -> Table:
-            chosen: Table = table[np.all([np.isin(table[c], ids) for c in columns], axis=0)]
-            return chosen
 
-        waits = trace.waits[(trace.waits["task"] < 0) | np.isin(trace.waits["task"], ids)]
-        waits["rows"] = np.searchsorted(ids, waits["rows"] + self._recording.first_serial)
-        by_task = ("accesses", "errands", "estimates", "iterations")
-        tables: dict[str, Any] = {name: of_kept(getattr(trace, name), "task") for name in by_task}
-        tagged = ids[np.isin(ids, list(trace.tags))].tolist()
-        return replace(
-            trace,
-            tasks=tasks,
-            edges=of_kept(trace.edges, "before", "after"),
-            waits=waits,
-            tags={task: trace.tags[task] for task in tagged},
-            **tables,
-        )
+def _note_holdings(recording: Recording, executor: Executor) -> None:
+    """The dispatcher does this before it sees any later task."""
+    executor.run_soon(lambda: recording.holdings.extend(executor.core.memory.holdings()))
 
 
 def _finish(recording: Recording, executor: Executor, effort: tuple[float, int]) -> Trace:
     executor.consult(lambda: None)  # It may still be noting the last transfers.
     trace, core = executor.log.end_recording(recording), executor.core
     _give_memory_back(recording)
-    seconds, operations = (a - b for a, b in zip(executor.effort(), effort, strict=True))
-    costs = Costs(dispatch=seconds / operations if operations else 0.0)
+    costs = executor.costs(since=effort)
     works = works_of(trace.recipes, trace.nodes)
     measured = executor.consult(partial(calibration, core.nodes, core.models, works, costs))
     return replace(trace, calibration=measured or Calibration(), scheduler=name_of(executor.policy))

@@ -24,7 +24,7 @@ from workbench.drivers.detection import choose
 from workbench.errors import DiskFullError, TaskError, WorkbenchError
 from workbench.limits import Limits
 from workbench.machines.machine import Machine
-from workbench.runs.descriptions import Calibration, Costs
+from workbench.runs.descriptions import Calibration
 from workbench.units import plural
 
 # The open runtimes. The last is the current one, for all threads.
@@ -89,8 +89,7 @@ class Runtime:
     def machine(self) -> Machine:
         """A description of its nodes and workers, with all the durations that it has learned."""
         executor, core = self._executor, self._executor.core
-        makes, (seconds, operations) = {node.make for node in core.nodes}, executor.effort()
-        costs = Costs(dispatch=seconds / operations if operations else 0.0)
+        makes, costs = {node.make for node in core.nodes}, executor.costs()
         measured = executor.consult(
             lambda: calibration(core.nodes, core.models, core.models.known(makes), costs)
         )

@@ -19,7 +19,7 @@ _DIRECT, _UNOFFERED, _OFFERED, _SETTLED, _STARTED = range(5)
 
 class Engine:
     def __init__(self, program: Program, policy: Policy, clock: Clock, notes: Notes) -> None:
-        self._program, self._choices, self._clock = program, program.choices, clock
+        self._program, self._choices = program, program.choices
         self._starts, self._successors = (part.data for part in program.successors())
         # What each row waits for that has not ended, and that has not been issued to a device.
         self._unfinished = program.waiting()

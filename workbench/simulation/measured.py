@@ -59,11 +59,11 @@ def nodes_of_tasks(trace: Trace) -> NDArray[np.int16]:
     return nodes.take(trace.tasks["worker"])
 
 
-def machine_of(trace: Trace) -> Machine:
-    trace, known = with_recipes(trace), trace.calibration
-    durations = {
-        (d.make, d.model, d.footprint): d for d in (*known.durations, *durations_in(trace))
-    }
+def machine_of(trace: Trace, in_run: Iterable[Duration] | None = None) -> Machine:
+    """`in_run` is the trace's `durations_in`, for a caller that has them."""
+    known = trace.calibration
+    in_run = durations_in(with_recipes(trace)) if in_run is None else in_run
+    durations = {(d.make, d.model, d.footprint): d for d in (*known.durations, *in_run)}
     measured = replace(known, durations=tuple(durations.values()))
     # A prediction knows nothing of its machine that it was not told.
     if not trace.predicted:

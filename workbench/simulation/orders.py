@@ -9,7 +9,7 @@ import numpy as np
 from workbench.errors import NoWorkerError
 from workbench.runs.descriptions import worker_numbers
 from workbench.runs.directives import Directives
-from workbench.runs.graph import CycleError, Graph, Rows
+from workbench.runs.graph import CycleError, Graph, Rows, rows_of
 from workbench.runs.trace import EDGE, Trace
 from workbench.simulation.measured import has_run, is_to_run
 from workbench.simulation.notes import floats
@@ -34,7 +34,7 @@ def directed(trace: Trace, directives: Directives) -> Trace:
     tasks, edges = trace.tasks, trace.edges
     if directives.priorities:
         tasks = tasks.copy()
-        rows = Graph(tasks, edges[:0]).rows(np.array(list(directives.priorities)))
+        rows = rows_of(tasks["id"], np.array(list(directives.priorities)))
         tasks["priority"][rows] = list(directives.priorities.values())
     if directives.edges:
         edges = np.unique(np.concatenate([edges, np.array(directives.edges, EDGE)]))
@@ -42,9 +42,13 @@ def directed(trace: Trace, directives: Directives) -> Trace:
 
 
 def orders_for(
-    trace: Trace, platform: Platform, fixed: bool | Literal["workers"], directives: Directives
+    trace: Trace,
+    graph: Graph,
+    platform: Platform,
+    fixed: bool | Literal["workers"],
+    directives: Directives,
 ) -> Orders:
-    graph, orders = Graph(trace.tasks, trace.edges), Orders()
+    orders = Orders()
     numbered = {n: i for i, n in enumerate(worker_numbers(platform.infos, platform.workers))}
 
     named = directives.workers or directives.turns or directives.prefetches

@@ -9,6 +9,7 @@ from workbench.boxes import Box
 from workbench.runs import trace as tables
 from workbench.runs.descriptions import RegionInfo
 from workbench.runs.graph import rows_of
+from workbench.runs.subset import only_tasks
 from workbench.runs.trace import Errand, Outcome, Table, Trace
 from workbench.simulation.notes import Notes
 from workbench.simulation.program import Program
@@ -19,17 +20,7 @@ def without_conversions(trace: Trace) -> Trace:
     converts = trace.errands["errand"] == Errand.CONVERSION
     if not converts.any():
         return trace
-    kept, waits = ~np.isin(trace.tasks["id"], trace.errands["task"][converts]), trace.waits.copy()
-    waits["rows"] = np.cumsum([0, *kept])[waits["rows"].clip(0, len(kept))]
-    ids = trace.tasks["id"][kept]
-    return replace(
-        trace,
-        tasks=trace.tasks[kept],
-        errands=trace.errands[~converts],
-        edges=trace.edges[np.isin(trace.edges["before"], ids) & np.isin(trace.edges["after"], ids)],
-        accesses=trace.accesses[np.isin(trace.accesses["task"], ids)],
-        waits=waits,
-    )
+    return only_tasks(trace, ~np.isin(trace.tasks["id"], trace.errands["task"][converts]))
 
 
 class Prediction:

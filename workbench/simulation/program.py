@@ -22,10 +22,9 @@ class Program:
     """After the trace's own `shown` rows comes one for each prefetch that `orders` ask for."""
 
     def __init__(
-        self, trace: Trace, platform: Platform, durations: Durations, orders: Orders
+        self, trace: Trace, graph: Graph, platform: Platform, durations: Durations, orders: Orders
     ) -> None:
         self.trace, self.platform, self.durations = trace, platform, durations
-        graph = Graph(trace.tasks, trace.edges)
         self.data = Data(trace, graph, platform)
         self.followers, self.shown = orders.followers, len(graph)
         self.choices = Choices(trace, platform, self.data, durations).of_tasks(orders.workers)

@@ -11,6 +11,7 @@ from workbench.formats import sched_rec as sched_files
 from workbench.limits import Limits
 from workbench.machines.machine import Machine
 from workbench.runs.directives import Directives
+from workbench.runs.graph import Graph
 from workbench.runs.trace import Trace
 from workbench.simulation.clock import Clock
 from workbench.simulation.dispatcher import Dispatcher
@@ -49,16 +50,17 @@ def predict(
     if sched_rec is not None:
         directives = sched_files.read(Path(sched_rec).expanduser(), trace)
     trace = with_recipes(trace)
-    own = machine_of(trace)
+    in_run = durations_in(trace)
+    own = machine_of(trace, in_run)
     if machine is not None and not isinstance(machine, Machine):
         machine = Machine.load(machine)
     platform = Platform(machine or own, memory_limit, own._calibration.costs)
     if fixed == "workers":
         platform.hand_over_at_once()
-    in_run = durations_in(trace)
     trace = directed(without_conversions(trace), directives)
-    orders = orders_for(trace, platform, fixed, directives)
-    program = Program(trace, platform, Durations(trace, in_run, platform), orders)
+    graph = Graph(trace.tasks, trace.edges)
+    orders = orders_for(trace, graph, platform, fixed, directives)
+    program = Program(trace, graph, platform, Durations(trace, in_run, platform), orders)
     return _simulate(program, policy, checkpoint)
 
 

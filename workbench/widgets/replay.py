@@ -52,7 +52,7 @@ class Player(View):
         self._lock = threading.RLock()
         self._runs: list[ShownRun] = []
         self._is_rearranging = False
-        self._scene, self._trace = runs[0].scene, runs[0].scene.trace
+        self._trace = runs[0].scene.trace
         self._what_if = WhatIf(self, predictor) if predictor else None
         super().__init__(panels)
         is_timed = not set(TIMED).isdisjoint(self.panels)
