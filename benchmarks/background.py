@@ -9,7 +9,7 @@ import workbench as wb
 from benchmarks.method import Settings
 from benchmarks.on_workbench import Cells, update_on, wall_seconds
 from benchmarks.peers import compare
-from benchmarks.report import Row
+from benchmarks.report import Row, at_most
 from benchmarks.stencil import Stencil, spins_for
 from workbench.drivers.cpu import usable_cores
 
@@ -17,6 +17,8 @@ _KERNEL_SECONDS = 100e-6
 _TASKS_PER_CPU = 3_000
 _DEVICE_TASKS = 500
 _PEER = "idle main thread"
+# At least 90% of the throughput.
+_TARGET = at_most(1 / 0.9)
 
 
 def run(settings: Settings) -> Iterator[Row]:
@@ -62,7 +64,8 @@ def _compare(settings: Settings, stencil: Stencil, kind: str) -> Row:
     trial = functools.partial(microseconds_per_task, stencil, kind)
     busy, idle = functools.partial(trial, spin=True), functools.partial(trial, spin=False)
     figure = f"µs per task on {kind}"
-    return compare("background", figure, settings, busy, {_PEER: lambda: {_PEER: idle}})[_PEER]
+    row = compare("background", figure, settings, busy, {_PEER: lambda: {_PEER: idle}})[_PEER]
+    return row.with_target(_TARGET)
 
 
 def microseconds_per_task(stencil: Stencil, kind: str, *, spin: bool) -> float:

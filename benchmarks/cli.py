@@ -5,42 +5,39 @@ import importlib
 import itertools
 import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from benchmarks import (
-    background,
-    gpu_launch,
-    granularity,
-    growth,
-    hybrid,
-    on_starpu,
-    overhead,
-    prediction,
-)
-from benchmarks.method import FEWEST_ROUNDS, Settings, WrongResult
-from benchmarks.report import HEADING, Row, hardware
+from benchmarks import on_starpu
+from benchmarks.method import FEWEST_ROUNDS, Absent, Settings, WrongResult
+from benchmarks.report import HEADING, Row, hardware, tally
 from workbench.drivers.cpu import usable_cores
 
-
-def _in_module(name: str) -> Callable[[Settings], Iterator[Row]]:
-    """These need Jupyter, and the others must run without it."""
-    return lambda settings: importlib.import_module(f"benchmarks.{name}").run(settings)
-
-
+# Each is a function in this package that takes `Settings` and yields `Row`s. It is left out if it
+# raises `Absent`, or if it imports a package that is not installed.
 _BENCHMARKS = {
-    "overhead": overhead.run,
-    "granularity": granularity.run,
-    "background": background.run,
-    "gpu-launch": gpu_launch.run,
-    "hybrid": hybrid.run,
-    "schedulers": hybrid.run_schedulers,
-    "prediction": prediction.run,
-    "live-view": _in_module("live_view"),
-    "growth": growth.run,
-    "player": _in_module("player"),
+    "overhead": "overhead.run",
+    "granularity": "granularity.run",
+    "background": "background.run",
+    "gpu-launch": "gpu_launch.run",
+    "hybrid": "hybrid.run",
+    "schedulers": "hybrid.run_schedulers",
+    "prediction": "prediction.run",
+    "live-view": "live_view.run",
+    "growth": "growth.run",
+    "player": "player.run",
 }
+
+
+def _rows(name: str, settings: Settings) -> Iterator[Row]:
+    module, function = _BENCHMARKS[name].split(".")
+    try:
+        yield from getattr(importlib.import_module(f"benchmarks.{module}"), function)(settings)
+    except ModuleNotFoundError as error:
+        package = (error.name or "").partition(".")[0]
+        if package in ("", "benchmarks", "workbench"):
+            raise
+        raise Absent(f"{package} is not installed") from None
 
 
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -78,19 +75,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     print(HEADING.rstrip(), flush=True)
     rows: list[Row] = []
+    left_out: dict[str, str] = {}
     status = 0
     plan = itertools.product(options.names or _BENCHMARKS, options.workers or [usable_cores()])
     for name, workers in plan:
         try:
-            for row in _BENCHMARKS[name](Settings(workers, options.rounds, options.starpu)):
+            for row in _rows(name, Settings(workers, options.rounds, options.starpu)):
                 print(row, flush=True)
                 rows.append(row)
+        except Absent as reason:
+            left_out[name] = str(reason)
         except WrongResult as error:
             print(f"{name} has a wrong result: {error}", file=sys.stderr)
             status = 1
         # Written as it grows, so that a run that is cut short keeps what it has measured.
         if options.json:
-            results = [{**asdict(row), "ratio": row.ratio} for row in rows]
-            text = json.dumps({"hardware": machine, "results": results}, indent=2)
-            options.json.write_text(f"{text}\n")
+            results = [row.as_json() for row in rows]
+            report = {"hardware": machine, "results": results, "left_out": left_out}
+            options.json.write_text(f"{json.dumps(report, indent=2)}\n")
+    print(f"\n{tally(rows)}")
+    for name, why in left_out.items():
+        print(f"Left out {name}: {why}.")
     return status

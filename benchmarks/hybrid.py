@@ -10,7 +10,7 @@ from unittest import mock
 from benchmarks import likelihood
 from benchmarks.method import Settings, Trial
 from benchmarks.peers import compare
-from benchmarks.report import Row
+from benchmarks.report import Row, at_most
 from workbench.core.policies import DEFAULT, POLICIES
 from workbench.drivers.detection import choose
 
@@ -37,7 +37,8 @@ def run(settings: Settings) -> Iterator[Row]:
     first = {"no models": partial(_uncalibrated, together)}
     with no_models():
         peers = {"alone": lambda: alone, "first": lambda: first}
-        rows = compare("hybrid", "seconds", settings, together, peers)
+        targets = {"alone": at_most(1.05)}
+        rows = compare("hybrid", "seconds", settings, together, peers, targets=targets)
     yield from rows.values()
 
 

@@ -6,10 +6,11 @@ import workbench as wb
 from benchmarks import on_dask, on_starpu, on_workbench
 from benchmarks.method import Settings, Trial
 from benchmarks.peers import Peer, compare
-from benchmarks.report import Row
+from benchmarks.report import Row, at_most
 from benchmarks.stencil import Stencil
 
 _TASKS = 100_000
+_TARGETS = {on_starpu.NAME: at_most(1), on_dask.NAME: at_most(1 / 25)}
 
 
 def run(settings: Settings) -> Iterator[Row]:
@@ -27,5 +28,5 @@ def run(settings: Settings) -> Iterator[Row]:
         on_dask.NAME: dask,
     }
     with wb.Runtime(cpus=settings.workers, devices=[]):
-        rows = compare("overhead", "µs per task", settings, ours, peers)
+        rows = compare("overhead", "µs per task", settings, ours, peers, targets=_TARGETS)
     yield from rows.values()

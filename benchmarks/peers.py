@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Callable, Mapping
 
 from benchmarks.method import OURS, Absent, Settings, Trial, alternate
-from benchmarks.report import Row
+from benchmarks.report import Row, Target
 
 # Returns a trial for each of the peer's settings, by name, or raises `Absent`.
 Peer = Callable[[], Mapping[str, Trial]]
@@ -18,8 +18,9 @@ def compare(
     peers: Mapping[str, Peer],
     *,
     higher_is_better: bool = False,
+    targets: Mapping[str, Target] | None = None,
 ) -> dict[str, Row]:
-    """Return a row for each peer, with the peer at its best setting."""
+    """Return a row for each peer, with the peer at its best setting. `targets` are by peer."""
     entrants: dict[str, Mapping[str, Trial]] = {}
     absences = {}
     for name, peer in peers.items():
@@ -39,4 +40,4 @@ def compare(
         best = (max if higher_is_better else min)(entrants[peer], key=median.__getitem__)
         return Row(*common, best, median[best], samples=kept)
 
-    return {peer: row(peer) for peer in peers}
+    return {peer: row(peer).with_target((targets or {}).get(peer)) for peer in peers}

@@ -101,15 +101,15 @@ def _session(lab: Any, file: Path) -> dict[str, list[float]]:
     return figures
 
 
+def _harness() -> Any:
+    harness = importlib.import_module("tests.widgets.lab")
+    if not harness.find_chromium():
+        raise Absent("Chromium is not installed")
+    return harness
+
+
 def measure(file: Path, rounds: int) -> Iterator[Row]:
-    workers = len(wb.load(file)._trace.workers)
-    try:
-        harness = importlib.import_module("tests.widgets.lab")
-        if not harness.find_chromium():
-            raise Absent("Chromium is not installed")
-    except (ImportError, Absent) as error:
-        yield Row("player", workers, "open, ms", None, note=str(error))
-        return
+    harness, workers = _harness(), len(wb.load(file)._trace.workers)
     samples: dict[str, list[float]] = {}
     with tempfile.TemporaryDirectory() as folder, harness.jupyterlab(Path(folder)) as lab:
         for _ in range(rounds):
@@ -121,6 +121,7 @@ def measure(file: Path, rounds: int) -> Iterator[Row]:
 
 
 def run(settings: Settings) -> Iterator[Row]:
+    _harness()
     stencil = Stencil.of(settings.workers, _TASKS)
     with wb.Runtime(cpus=settings.workers, devices=[]):
         Cells(Stencil(settings.workers, 2, 0)).submit(update)

@@ -1,6 +1,7 @@
 """The benchmarks' workloads match their oracles, and the oracles notice a wrong result."""
 
 import json
+import sys
 
 import pytest
 
@@ -20,8 +21,9 @@ from benchmarks import (
     prediction,
 )
 from benchmarks.granularity import metg
-from benchmarks.method import Settings, WrongResult, alternate
+from benchmarks.method import Absent, Settings, WrongResult, alternate
 from benchmarks.peers import compare
+from benchmarks.report import Row, at_least, at_most, tally
 from benchmarks.stencil import Stencil
 
 STENCIL = Stencil(workers=2, steps=7, spins=1000)
@@ -92,6 +94,32 @@ def test_an_absent_peer_is_reported_and_the_rest_still_runs(tmp_path, monkeypatc
     assert starpu["ratio"] is None
     assert dask["ratio"] == dask["ours"] / dask["theirs"]
     assert written["hardware"]["cores"] >= 1
+
+
+def test_a_benchmark_that_lacks_a_package_or_a_device_is_left_out(tmp_path, monkeypatch, capsys):
+    def without_a_device(settings):
+        raise Absent("there is no CUDA device")
+
+    monkeypatch.setattr(overhead, "run", without_a_device)
+    monkeypatch.setitem(sys.modules, "zmq", None)
+    monkeypatch.delitem(sys.modules, "benchmarks.live_view")
+    file = tmp_path / "results.json"
+    assert cli.main(["overhead", "live-view", "--json", str(file)]) == 0
+    assert "Left out live-view: zmq is not installed." in capsys.readouterr().out
+    assert json.loads(file.read_text())["left_out"]["overhead"] == "there is no CUDA device"
+
+
+def test_a_target_bounds_the_ratio_or_else_our_own_figure():
+    rows = [
+        Row("", 1, "", 3.0, "peer", 4.0, target=at_most(1)),
+        Row("", 1, "", 3.0, "peer", 4.0, target=at_least(1)),
+        Row("", 1, "", 3.0, "absent peer", target=at_least(1)),
+        Row("", 1, "", 3.0, target=at_least(1)),
+        Row("", 1, "", 3.0),
+    ]
+    assert [row.met for row in rows] == [True, False, None, True, None]
+    assert "≥ 1: MISSED" in str(rows[1])
+    assert tally(rows).startswith("Targets: 2 met, 1 missed, 1 ")
 
 
 def test_trials_alternate_and_the_warm_up_does_not_count():
