@@ -42,7 +42,7 @@ class Machine:
         self.now, self.free_at, self.due, self.order = 0.0, {}, [], itertools.count()
         self.workers = [0.0] * nodes[0].workers
         self.buffers, self.homes, self.launches, self.transfers = {}, {}, {}, []
-        self.evicted, self.complaints = [], []
+        self.evicted, self.complaints, self.ends = [], [], {}
         self.run = lambda launch: None
         self.has_memory = lambda copy: True
         self.failure = lambda transfer: None
@@ -81,7 +81,11 @@ class Machine:
 
     def _start(self, operation):
         seconds = self.duration(operation)
-        if operation.queue:
+        if operation.chained:
+            # Its lanes keep no order.
+            start = max([self.now, *(self.ends[earlier] for earlier in operation.after)])
+            end = self.ends[operation] = start + seconds
+        elif operation.queue:
             end = max(self.now, self.free_at.get(operation.queue, 0)) + seconds
             self.free_at[operation.queue] = end
         else:

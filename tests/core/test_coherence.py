@@ -23,7 +23,9 @@ class Program:
         limit, spills = chance.choice([1, 1, 2, 100]) * WORKING_SET, chance.random() < 0.5
         peers = frozenset({1, 2} if chance.random() < 0.5 else ())
         nodes = [model.Node("host", 2, chance.choice([limit, 256]) if spills else None, "cpu")]
-        nodes += [device(name, limit, peers=peers) for name in "ab"]
+        nodes += [
+            device(name, limit, peers=peers, chains=seed % 3 > i) for i, name in enumerate("ab")
+        ]
         nodes += [model.Node("disk", 0, None, "disk")] * spills
         policy = list(POLICIES)[seed % len(POLICIES)]
         self.machine = machine = Machine(lambda operation: chance.expovariate(100), nodes, policy)

@@ -238,6 +238,7 @@ class Coherence:
     ) -> Transfer:
         transfer = Transfer(
             queue=self._routes.queue(source.node, target.node),
+            chained=self._routes.chains(source.node, target.node),
             copies=[source, target],
             box=box,
             nbytes=target.nbytes if target.form else volume(box) * self.array.itemsize,

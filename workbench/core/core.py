@@ -85,7 +85,7 @@ class Core:
         self._commands.clear()
         for command in commands:
             if isinstance(command, Launch) and command.task.purpose is Purpose.KERNEL:
-                self.loads[command.node].issued += 1
+                self.loads[command.node].note_issue(command)
         return commands
 
     def check(self) -> None:
@@ -231,6 +231,7 @@ class Core:
             load.launched += 1
             load.launched_seconds += placement.estimate
             launch.queue = None if node == HOST else (node, Lane.KERNELS)
+            launch.chained = load.node.chains
             launch.expected_end = self._now + max(
                 load.launched_seconds / load.node.workers, placement.estimate
             )
@@ -247,6 +248,7 @@ class Core:
     def _finish_transfer(self, transfer: Transfer, seconds: float | None) -> None:
         source, target = (self.nodes[copy.node].make for copy in transfer.copies)
         self.memory.note_end(transfer)
+        self.loads[transfer.target.node].note_arrival(transfer)
         if seconds is not None and not transfer.error:
             if transfer.converter:
                 self.models.record_duration(source, transfer.converter.work, seconds)

@@ -3,7 +3,7 @@
 import heapq
 from dataclasses import dataclass, field
 
-from workbench.core.model import Node, Placement
+from workbench.core.model import Launch, Node, Placement, Transfer
 from workbench.core.models import Work
 
 # A device is given enough work to ride out a dispatcher that is waiting for the GIL, and its data
@@ -25,6 +25,8 @@ class Load:
     launched: int = 0
     launched_seconds: float = 0.0
     issued: int = 0
+    # How many kernels are chained behind each transfer, as the last that they need.
+    _awaited: dict[Transfer, int] = field(default_factory=dict)
     # The task whose buffers are being allocated.
     allocating: Placement | None = None
     # The time that workers have stood idle while a task's data was on its way, summed.
@@ -61,6 +63,20 @@ class Load:
         self.queued_seconds = self.queued_seconds - placement.estimate if self.queue else 0.0
         self.movable -= len(placement.task.choices) > 1
         return placement
+
+    def note_issue(self, launch: Launch) -> None:
+        for earlier in reversed(launch.after):
+            if (
+                type(earlier) is Transfer
+                and not earlier.done
+                and earlier.target.node == launch.node
+            ):
+                self._awaited[earlier] = self._awaited.get(earlier, 0) + 1
+                return
+        self.issued += 1
+
+    def note_arrival(self, transfer: Transfer) -> None:
+        self.issued += self._awaited.pop(transfer, 0)
 
     def is_worth_timing(self, work: Work, seconds: float) -> bool:
         """Of a long run of tiny tasks, a few say enough, and learning costs as much as they do."""

@@ -37,6 +37,8 @@ class Node:
     overhead: float = 0.0
     # The devices that it copies to without the host.
     peers: frozenset[int] = frozenset()
+    # Whether its driver can make one operation wait for others, and keeps no other order.
+    chains: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +149,7 @@ class Copy:
 
 
 class Lane(IntEnum):
-    """A node's queues. Each runs its operations in order, and independently of the others."""
+    """A node's queues. Each is independent of the others, and in order unless the node chains."""
 
     KERNELS = auto()
     COPIES_IN = auto()
@@ -164,6 +166,10 @@ class Operation:
     # None for a task on the host, where the engine chooses the order, and for a hint.
     queue: Queue | None
     copies: list[Copy]
+    # A chained operation is issued without waiting for the chained ones of its node. It must then
+    # follow those in `after`.
+    chained: bool = False
+    after: list[Operation] = field(default_factory=list)
     # The operations that produce what this one reads. If one failed, so does this.
     inputs: list[Operation] = field(default_factory=list)
     error: BaseException | None = None

@@ -1,14 +1,27 @@
-"""When an operation is issued: once those before it are done, or ahead of it in its queue."""
+"""When an operation is issued: once those before it are done, or its device can see to that."""
 
 from workbench.core.messages import Command
 from workbench.core.model import Operation
 
 
+def _line_up(operation: Operation, earlier: Operation) -> bool:
+    """Leave it to the device to run `operation` after one that is issued, and say if it can."""
+    if not (operation.queue and earlier.queue and operation.chained == earlier.chained):
+        return False
+    if not operation.chained:
+        return operation.queue == earlier.queue
+    if operation.queue[0] != earlier.queue[0]:
+        return False
+    if earlier not in operation.after[-4:]:
+        operation.after.append(earlier)
+    return True
+
+
 def wait_for(operation: Operation, earlier: Operation) -> None:
-    in_line = earlier.issued and earlier.queue is not None and earlier.queue == operation.queue
-    if not (earlier.done or in_line or earlier is operation):
-        operation.blockers += 1
-        earlier.followers.append(operation)
+    if earlier.done or earlier is operation or (earlier.issued and _line_up(operation, earlier)):
+        return
+    operation.blockers += 1
+    earlier.followers.append(operation)
 
 
 def read_from(operation: Operation, filler: Operation | None) -> None:
@@ -27,6 +40,7 @@ def start(operation: Operation, commands: list[Command]) -> None:
 def finish(operation: Operation, commands: list[Command]) -> None:
     operation.done = True
     operation.inputs.clear()
+    operation.after.clear()
     for copy in operation.copies:
         copy.pins -= 1
     for follower in operation.followers:
@@ -44,7 +58,7 @@ def _issue_if_free(first: Operation, commands: list[Command]) -> None:
         if operation.followers and operation.queue is not None:
             followers, operation.followers = operation.followers, []
             for follower in followers:
-                if follower.queue != operation.queue:
+                if not _line_up(follower, operation):
                     operation.followers.append(follower)
                     continue
                 follower.blockers -= 1

@@ -32,6 +32,10 @@ class Routes:
             return (target, Lane.COPIES_IN)
         return (source, Lane.COPIES_OUT)
 
+    def chains(self, source: int, target: int) -> bool:
+        """Say whether a transfer is chained. A staged one is the host's work, not a driver's."""
+        return self._nodes[self.queue(source, target)[0]].chains and self.is_direct(source, target)
+
     def _legs(self, source: int, target: int) -> list[tuple[str, str]]:
         stops = (source, target) if self.is_direct(source, target) else (source, HOST, target)
         makes = [self._nodes[stop].make for stop in stops]

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from functools import partial
 
@@ -50,10 +50,10 @@ class Commands:
         self._buffers = Buffers(drivers, stores, log)
         self._pinning = Pinning(self._buffers, tiles=machine.disk is None)
         self._movers = Movers(drivers, stores, self._buffers, self._pinning)
-        self.flights = Flights(machine, engine, self._note_lead, self._land)
+        self.flights = Flights(machine, engine, drivers, self._note_lead, self._land)
         self._on_host: dict[int, Launch] = {}
         # What a pause keeps from each queue: a kernel, and all that must stay behind it.
-        self._held: dict[Queue | None, deque[Launch | Transfer]] = {}
+        self._held: dict[Queue | None, OrderedDict[Launch | Transfer, None]] = {}
         self._order = itertools.count(1)
         # The serial number of the task that a device last ran, for a caller who goes step by step.
         self.last_run = 0
@@ -95,8 +95,8 @@ class Commands:
     def poll(self) -> int:
         """Land what has ended, and return how many microseconds may pass until the next poll."""
         for queue, held in list(self._held.items()) if self._held else ():
-            while held and self._try_to_enqueue(held[0]):
-                held.popleft()
+            while held and self._try_to_enqueue(next(iter(held))):
+                held.popitem(last=False)
             if not held:
                 del self._held[queue]
         pause = self.flights.poll()
@@ -118,8 +118,12 @@ class Commands:
         return None
 
     def _enqueue(self, operation: Launch | Transfer) -> None:
-        if operation.queue in self._held or not self._try_to_enqueue(operation):
-            self._held.setdefault(operation.queue, deque()).append(operation)
+        queue = operation.queue
+        for other, held in self._held.items():
+            if any(earlier in held for earlier in operation.after):
+                queue = other
+        if queue in self._held or not self._try_to_enqueue(operation):
+            self._held.setdefault(queue, OrderedDict())[operation] = None
 
     def _try_to_enqueue(self, operation: Launch | Transfer) -> bool:
         if isinstance(operation, Launch):
@@ -156,9 +160,11 @@ class Commands:
         self.flights.put(launch, enqueue)
         return True
 
-    def _note_lead(self, operation: Operation) -> None:
-        if isinstance(operation, Launch) and not (job := self._jobs[operation.task.id]).cause:
-            self._engine.mark_running(job.address, self._machine.worker_of(operation.node))
+    def _note_lead(self, flight: Flight) -> None:
+        launch = flight.operation
+        if isinstance(launch, Launch) and not (job := self._jobs[launch.task.id]).cause:
+            worker = self._machine.worker_of(launch.node, flight.worker)
+            self._engine.mark_running(job.address, worker)
 
     def _land(self, flight: Flight) -> None:
         operation, times = flight.operation, flight.times
@@ -173,10 +179,13 @@ class Commands:
             if isinstance(inherited, TaskError):
                 self._settle(job, operation.node, None, None)
             else:
-                operation.error = self._settle(job, operation.node, operation.error, times)
+                error, worker = operation.error, flight.worker
+                operation.error = self._settle(job, operation.node, error, times, worker)
         elif isinstance(operation, Transfer) and times:
             self._note_transfer(operation, *times)
-        self.send(messages.Finished(operation, (times[1] - times[0]) * 1e-9 if times else None))
+        seconds = (times[1] - times[0]) * 1e-9 if times else None
+        # A kernel that ran wholly beside others says nothing of its cost.
+        self.send(messages.Finished(operation, seconds or None if operation.chained else seconds))
 
     def _note_transfer(self, transfer: Transfer, start: int, end: int) -> None:
         source, target = transfer.copies
@@ -194,7 +203,12 @@ class Commands:
             self._log.disk_peak = max(self._log.disk_peak, disk.used)
 
     def _settle(
-        self, job: Job, node: int, error: BaseException | None, times: tuple[int, int] | None
+        self,
+        job: Job,
+        node: int,
+        error: BaseException | None,
+        times: tuple[int, int] | None,
+        index: int = 0,
     ) -> TaskError | None:
         """End a kernel's task. It ran if it has `times` or an `error`, and else is cancelled."""
         failure, worker = None, 0
@@ -203,7 +217,7 @@ class Commands:
             what = self._log.labels[job.label].describe_failure(place, node, error)
             failure = self._failures.record(job.serial(), what, error)
         if node != HOST and (times or failure):
-            worker = self._engine.workers[self._machine.worker_of(node)].address
+            worker = self._engine.workers[self._machine.worker_of(node, index)].address
             if self._engine.state.stepping:
                 self.last_run = job.serial()
         start, end = times or (now(), now())

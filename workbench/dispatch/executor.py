@@ -55,8 +55,9 @@ class Executor:
     ) -> None:
         self.machine, self.cpus, self.devices = machine, machine.cpus, machine.devices
         self.closing, self.began, self.ended = False, now(), 0
+        self.engine = engine = Engine(machine.cpus, len(machine.workers))
         self.drivers = {
-            node: device.open(machine.nodes[node].limit)
+            node: device.open(machine.nodes[node].limit, engine.poke)
             for node, device in enumerate(machine.devices, start=1)
         }
         # Kernels that are skipped say nothing of their cost.
@@ -64,7 +65,6 @@ class Executor:
         models = self._model_store.load() if self._model_store else Models()
         self.core = core = Core(machine.nodes, policy, models)
 
-        self.engine = engine = Engine(machine.cpus, len(machine.workers))
         engine.state.dry, engine.state.stepping = mode == "dry", mode == "step"
         self._set_up_engine(policy)
         self.log = log = Log(engine, machine.infos, machine.workers)

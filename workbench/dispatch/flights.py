@@ -1,13 +1,16 @@
 """The operations that are with the drivers, from being issued until they are seen to have ended."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import cast
 
 from workbench.clock import now
 from workbench.core.model import HOST, Lane, Operation, Queue
-from workbench.dispatch.lanes import Feeder, Flight
+from workbench.dispatch.chains import Chain
+from workbench.dispatch.lanes import Feeder, Flight, Line
 from workbench.dispatch.machine import Topology
-from workbench.drivers.base import Fence
+from workbench.drivers.base import ChainingDriver, Driver, Fence
 from workbench.engine.binding import Engine
 
 FOREVER = -1
@@ -22,44 +25,67 @@ class Flights:
         self,
         machine: Topology,
         engine: Engine,
-        on_lead: Callable[[Operation], None],
+        drivers: Mapping[int, Driver],
+        on_lead: Callable[[Flight], None],
         on_landing: Callable[[Flight], None],
     ) -> None:
-        self._machine, self._engine = machine, engine
+        self._machine, self._engine, self._drivers = machine, engine, drivers
         self._on_lead, self._on_landing = on_lead, on_landing
-        self._lanes: dict[Queue, Feeder] = {}
+        self._feeders: dict[Queue, Feeder] = {}
+        # By node and lane, or with no lane for all that is chained on a node.
+        self._groups: dict[tuple[int, Lane | None], Line | Chain] = {}
+        # The drivers that never block. They wake the dispatcher themselves.
+        self._prompt: dict[int, ChainingDriver] = {}
 
     def put(self, operation: Operation, enqueue: Callable[[], Fence] | None) -> None:
         assert operation.queue is not None
-        if operation.queue not in self._lanes:
-            node, lane = operation.queue
+        key = (operation.queue[0], None) if operation.chained else operation.queue
+        if key not in self._groups:
+            self._groups[key] = self._new_group(*key)
+        self._groups[key].put(operation, enqueue)
+
+    def _new_group(self, node: int, lane: Lane | None) -> Line | Chain:
+        if lane is not None:
+            return Line(self._feeder(node, lane))
+        driver = cast(ChainingDriver, self._drivers[node])
+        if not driver.blocks:
+            self._prompt[node] = driver
+        feeder = partial(self._feeder, node) if driver.blocks else None
+        return Chain(driver, self._machine.nodes[node].workers, feeder)
+
+    def _feeder(self, node: int, lane: Lane) -> Feeder:
+        if (node, lane) not in self._feeders:
             name = f"{self._machine.nodes[node].name} {lane.name.lower()}"
             threaded = not self._engine.state.stepping
-            self._lanes[node, lane] = Feeder(name, self._engine.poke, threaded=threaded)
-        self._lanes[operation.queue].put(Flight(operation, enqueue))
+            self._feeders[node, lane] = Feeder(name, self._engine.poke, threaded=threaded)
+        return self._feeders[node, lane]
 
     def __bool__(self) -> bool:
-        return any(lane.flights for lane in list(self._lanes.values()))
+        return any(group.flights for group in list(self._groups.values()))
 
     def poll(self) -> int:
         """Land what has ended, and return how many microseconds may pass until the next poll."""
-        pause, budget = FOREVER, self._machine.cpus
-        for (node, kind), lane in list(self._lanes.items()):
-            while lane.flights and lane.has_landed(lane.flights[0]):
-                self._on_landing(lane.flights.popleft())
-                pause = 0
-            if not lane.flights:
+        pause, budget, stepping = FOREVER, self._machine.cpus, self._engine.state.stepping
+        for (node, lane), group in list(self._groups.items()):
+            if not group.flights:
                 continue
-            head = lane.flights[0]
-            if not head.leading_since and (lane.thread or head.enqueued):
-                head.leading_since = now()
-                self._on_lead(head.operation)
-            if node != HOST and kind is Lane.KERNELS:
+            for flight in group.take_landed():
+                self._on_landing(flight)
+                pause = 0
+            if group.flights and node != HOST and lane is Lane.KERNELS:
                 budget -= self._machine.nodes[node].cores
-            if head.enqueued:  # Until then, the lane's thread will poke us.
-                waited = (now() - head.leading_since) // 1000
-                wanted = min(_SHORTEST_PAUSE_US + waited // _PAUSE_SHARE, _LONGEST_PAUSE_US)
-                pause = wanted if pause == FOREVER else min(pause, wanted)
+            is_polled = stepping or lane is not None or node not in self._prompt
+            for head in group.leaders():
+                if not head.leading_since and (head.enqueued or not stepping):
+                    head.leading_since = now()
+                    self._on_lead(head)
+                # Until it is enqueued, the lane's thread will poke us.
+                if head.enqueued and is_polled:
+                    waited = (now() - head.leading_since) // 1000
+                    wanted = min(_SHORTEST_PAUSE_US + waited // _PAUSE_SHARE, _LONGEST_PAUSE_US)
+                    pause = wanted if pause == FOREVER else min(pause, wanted)
+        for driver in self._prompt.values():
+            driver.flush()
         # While a CPU OpenCL device is busy, as many CPU workers stand back as it has cores.
         if max(budget, 1) != self._engine.state.budget:
             self._engine.set_budget(max(budget, 1))
@@ -67,10 +93,9 @@ class Flights:
 
     def feed_one(self) -> bool:
         """With no threads: enqueue one operation, if there is one."""
-        lane = next((lane for lane in self._lanes.values() if lane.flights), None)
-        return lane is not None and lane.feed_one()
+        return any(feeder.feed_one() for feeder in self._feeders.values() if feeder)
 
     def stop(self) -> list[threading.Thread]:
-        for lane in self._lanes.values():
-            lane.stop()
-        return [lane.thread for lane in self._lanes.values() if lane.thread]
+        for feeder in self._feeders.values():
+            feeder.stop()
+        return [feeder.thread for feeder in self._feeders.values() if feeder.thread]

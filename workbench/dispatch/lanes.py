@@ -1,7 +1,7 @@
 """A queue of operations and the thread that feeds it to a driver, so that nothing else blocks."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from queue import SimpleQueue
 
@@ -19,37 +19,46 @@ class Flight:
     enqueue: Callable[[], Fence] | None
     fence: Fence | None = None
     enqueued: bool = False
-    # When it reached the head of its queue.
+    # When it reached the head of its queue, and which of its node's workers has it.
     leading_since: int = 0
+    worker: int = 0
     times: tuple[int, int] | None = None
+
+    def take_off(self) -> None:
+        """Hand it to its driver, unless its input is known to have failed."""
+        operation = self.operation
+        operation.error = operation.error or operation.inherited_error()
+        if self.enqueue and not operation.error:
+            try:
+                self.fence = self.enqueue()
+            except BaseException as error:
+                operation.error = error
+        self.enqueue, self.enqueued = None, True
+
+    def has_landed(self) -> bool:
+        """Say whether it has ended, and note its times or its error."""
+        if not self.enqueued:
+            return False
+        if self.fence is None:
+            return True
+        try:
+            self.times = self.fence.poll()
+        except Exception as error:
+            self.operation.error = error
+            return True
+        return self.times is not None
 
 
 class Feeder:
     """Without `threaded`, whoever drives the runtime calls `feed_one`."""
 
     def __init__(self, name: str, poke: Callable[[], object], *, threaded: bool) -> None:
-        # The dispatcher's side: the flights that have not ended, oldest first.
-        self.flights: deque[Flight] = deque()
         self._todo: SimpleQueue[Flight | None] = SimpleQueue()
-        self._poke = poke
+        self._poke, self.put = poke, self._todo.put
         self.thread = start_thread(name, self._feed) if threaded else None
 
-    def put(self, flight: Flight) -> None:
-        self.flights.append(flight)
-        self._todo.put(flight)
-
-    def has_landed(self, flight: Flight) -> bool:
-        """Say whether `flight` has ended, and note its times or its error."""
-        if not flight.enqueued:
-            return False
-        if flight.fence is None:
-            return True
-        try:
-            flight.times = flight.fence.poll()
-        except Exception as error:
-            flight.operation.error = error
-            return True
-        return flight.times is not None
+    def __bool__(self) -> bool:
+        return not self._todo.empty()
 
     def stop(self) -> None:
         self._todo.put(None)
@@ -62,13 +71,26 @@ class Feeder:
         flight = self._todo.get()
         if flight is None:
             return False
-        operation = flight.operation
-        operation.error = operation.error or operation.inherited_error()
-        if flight.enqueue and not operation.error:
-            try:
-                flight.fence = flight.enqueue()
-            except BaseException as error:
-                operation.error = error
-        flight.enqueue, flight.enqueued = None, True
+        flight.take_off()
         self._poke()
         return True
+
+
+class Line:
+    """The flights of one lane that keeps their order."""
+
+    def __init__(self, feeder: Feeder) -> None:
+        self._feeder = feeder
+        self.flights: deque[Flight] = deque()
+
+    def put(self, operation: Operation, enqueue: Callable[[], Fence] | None) -> None:
+        self.flights.append(flight := Flight(operation, enqueue))
+        self._feeder.put(flight)
+
+    def take_landed(self) -> Iterator[Flight]:
+        while self.flights and self.flights[0].has_landed():
+            yield self.flights.popleft()
+
+    def leaders(self) -> Sequence[Flight]:
+        """Return the flights that are probably under way."""
+        return [self.flights[0]] if self.flights else ()

@@ -29,6 +29,7 @@ class Topology:
         self.infos = [NodeInfo("host", processor, cpu.memory_bytes(), limits.get("host"))]
         self.nodes = [Node("host", max(cpus, 1), limits.get("host"), self.infos[0].make)]
         self.workers = [WorkerInfo(f"cpu:{index}", HOST) for index in range(cpus)]
+        self._first_workers = {HOST: 0}
         for device in devices:
             limit = limits.get(device.name) or int(SHARE_OF_FREE * device.free_bytes())
             self._add_device(device, min(limit, device.capacity))
@@ -50,15 +51,17 @@ class Topology:
         numbered = enumerate(self.devices, start=1)
         peers = frozenset(node for node, other in numbered if device.reaches(other))
         info = NodeInfo(device.name, device.hardware, device.capacity, limit, device.cores)
-        self.workers.append(WorkerInfo(device.name, len(self.nodes)))
-        self.nodes.append(
-            Node(device.name, 1, limit, info.make, device.cores, DEVICE_TASK_SECONDS, peers)
-        )
+        node, name, workers = len(self.nodes), device.name, device.workers
+        self._first_workers[node] = len(self.workers)
+        names = [name] if workers == 1 else [f"{name}.{index}" for index in range(workers)]
+        self.workers += [WorkerInfo(each, node) for each in names]
+        traits = (device.cores, DEVICE_TASK_SECONDS, peers, device.chains)
+        self.nodes.append(Node(name, workers, limit, info.make, *traits))
         self.infos.append(info)
 
-    def worker_of(self, node: int) -> int:
-        """Return the index of a device's worker."""
-        return self.cpus + node - 1
+    def worker_of(self, node: int, index: int = 0) -> int:
+        """Return where one of a device's workers is among all."""
+        return self._first_workers[node] + index
 
     def find(self, name: str) -> int | None:
         """Return the host or the device of this name, or the first of this kind."""

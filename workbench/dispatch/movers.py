@@ -13,7 +13,7 @@ from workbench.data.store import Store
 from workbench.dispatch.buffers import Buffers
 from workbench.dispatch.homes import DiskHome
 from workbench.dispatch.pinning import Pinning
-from workbench.drivers.base import Driver, Ended, Fence, Window
+from workbench.drivers.base import Driver, Ended, Fence, Several, Window
 from workbench.modes import Array
 
 # The most that a staged transfer holds on the host at once.
@@ -79,22 +79,6 @@ class Movers:
         return [(Window(None, 0, extent(transfer.box), (), store.dtype), step)]
 
 
-class _Several:
-    """The fences of copies that one lane runs in order."""
-
-    def __init__(self, fences: list[Fence]) -> None:
-        self._left, self._times = fences, (0, 0)
-
-    def poll(self) -> tuple[int, int] | None:
-        while self._left:
-            times = self._left[0].poll()
-            if times is None:
-                return None
-            self._times = (self._times[0] or times[0], times[1])
-            del self._left[0]
-        return self._times
-
-
 def _copy(
     driver: Driver,
     pairs: Sequence[tuple[Array | Window, Array | Window]],
@@ -104,7 +88,7 @@ def _copy(
     if pin is not None:
         driver.pin(pin)
     fences = [driver.copy(source, target, lane) for source, target in pairs]
-    return fences[0] if len(fences) == 1 else _Several(fences)
+    return fences[0] if len(fences) == 1 else Several(fences)
 
 
 def _timed(action: Callable[..., object], *args: object) -> Fence:

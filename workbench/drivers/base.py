@@ -53,7 +53,8 @@ class Fence(Protocol):
     def poll(self) -> tuple[int, int] | None:
         """Return when the operation began and ended, on the shared clock, once it has ended.
 
-        Raise if it failed.
+        Raise if it failed. On a device with several workers, a kernel's fence then has the
+        attribute `worker`, counted from 0.
         """
 
 
@@ -72,8 +73,8 @@ class Adopted(Protocol):
 class Driver(Protocol):
     """One runtime's queues and memory on a device.
 
-    Each lane is used by one thread, and runs its operations in the order given. A call may block
-    that thread, and returns no later than the operation ends.
+    Each lane is used by one thread, and runs its operations in the order given, unless the device
+    chains. A call may block that thread, and returns no later than the operation ends.
     """
 
     def allocate(self, nbytes: int) -> Buffer:
@@ -112,6 +113,20 @@ class Driver(Protocol):
     def close(self) -> None: ...
 
 
+class ChainingDriver(Driver, Protocol):
+    """The driver of a device that `chains`. Its lanes keep no order but what `follow` asks for."""
+
+    # One that never blocks is called by the dispatcher itself. Its fences are not polled on a
+    # timer, so it must call the `wake` that it was opened with whenever some have ended.
+    blocks: bool
+
+    def follow(self, lane: Lane, fences: Sequence[Fence], priority: int) -> None:
+        """Make the operations of `lane`, until the next such call, wait for fences of its own."""
+
+    def flush(self) -> None:
+        """Send off what has been asked of a driver that never blocks."""
+
+
 class Device(Protocol):
     """A piece of hardware. It outlives runtimes, and so does the code compiled for it."""
 
@@ -126,6 +141,9 @@ class Device(Protocol):
     doubles: bool
     # The host's cores that it runs on: 0 for a GPU.
     cores: int
+    workers: int
+    # Whether its driver is a `ChainingDriver`, as it must be with several workers.
+    chains: bool
     # Equal for devices that are the same hardware: its name, and which of that name it is.
     identity: str
 
@@ -141,7 +159,7 @@ class Device(Protocol):
     def compile(self, source: str, name: str, options: Sequence[str] = ()) -> Kernel:
         """Return the kernel `name`, or raise `BuildError`."""
 
-    def open(self, limit: int | None = None) -> Driver:
+    def open(self, limit: int | None = None, wake: Callable[[], object] = ...) -> Driver:
         """Return a driver that keeps freed buffers only while it holds under `limit` bytes."""
 
 
@@ -165,3 +183,18 @@ class Ended:
 
     def poll(self) -> tuple[int, int]:
         return self._times
+
+
+class Several:
+    """The fence of an operation in several parts."""
+
+    def __init__(self, parts: Sequence[Fence]) -> None:
+        self.parts, self._times = parts, list[tuple[int, int]]()
+
+    def poll(self) -> tuple[int, int] | None:
+        for part in self.parts[len(self._times) :]:
+            if (times := part.poll()) is None:
+                return None
+            self._times.append(times)
+        starts, ends = zip(*self._times or [(0, 0)], strict=True)
+        return min(starts), max(ends)

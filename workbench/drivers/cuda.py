@@ -24,7 +24,7 @@ def detect() -> tuple[list[Device], list[Problem]]:
 class CudaDevice:
     kind = "cuda"
     doubles = True
-    cores = 0
+    cores, workers, chains = 0, 1, False
 
     def __init__(self, index: int) -> None:
         properties = runtime.getDeviceProperties(index)
@@ -67,5 +67,5 @@ class CudaDevice:
                 self._kernels[key] = (kernel, kernel.kernel.ptr)
         return self._kernels[key]
 
-    def open(self, limit: int | None = None) -> CudaDriver:
+    def open(self, limit: int | None = None, wake: object = None) -> CudaDriver:
         return CudaDriver(self.index, self.capacity, limit)

@@ -98,6 +98,7 @@ class Context:
 
 class OpenCLDevice:
     kind = "opencl"
+    workers, chains = 1, False
 
     def __init__(self, device: Any, context: Context) -> None:
         self._device, self._context = device, context
@@ -167,7 +168,7 @@ class OpenCLDevice:
             )
             raise BuildError(log) from None
 
-    def open(self, limit: int | None = None) -> OpenCLDriver:
+    def open(self, limit: int | None = None, wake: object = None) -> OpenCLDriver:
         driver = OpenCLDriver(self._device, self._context.handle, self._context.launching, limit)
         self._drivers.add(driver)
         return driver
