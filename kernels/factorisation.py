@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 import workbench as wb
 
 from ._arguments import to_overwrite
+from ._tiling import default_tile
 from .tile_codelets import diagonal, gemm, potrf, syrk, trsm
 
 
@@ -25,35 +26,27 @@ def cholesky(
     matrix = to_overwrite(a, "L")
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"Only a square matrix can be factorised, not the shape {matrix.shape}.")
-    tile = _default_tile(matrix.shape[0]) if tile is None else tile
+    tile = default_tile(matrix.shape[0], on) if tile is None else tile
     tiles = matrix.tiles((tile, tile))
     count = tiles.shape[0]
     sides = [tiles[i, i].shape[0] for i in range(count)]
     potrf_on = "cpu" if on and on.startswith("opencl") else on
 
-    def priority(i: int, j: int) -> int:
-        # The critical path runs down the diagonal, so a task is as urgent as the tile that it
-        # writes is early: by column, then by row. The next panel thus overtakes the other updates.
-        return (count - j) * count - i
-
-    for k, depth in enumerate(sides):
-        potrf.options(on=potrf_on, priority=priority(k, k), flops=depth**3 / 3)(tiles[k, k])
-        for i in range(k + 1, count):
-            solve = trsm.options(on=on, priority=priority(i, k), flops=sides[i] * depth**2)
-            solve(tiles[k, k], tiles[i, k])
-        for j in range(k + 1, count):
-            update = syrk.options(on=on, priority=priority(j, j), flops=sides[j] ** 2 * depth)
+    # Column by column, which needs the least data at once. An update is as urgent as its column is
+    # early. The critical path runs through the panels, so they overtake all updates.
+    panel = count + 1
+    for j, width in enumerate(sides):
+        for k, depth in enumerate(sides[:j]):
+            update = syrk.options(on=on, priority=count - j + 1, flops=width**2 * depth)
             update(tiles[j, k], tiles[j, j])
-            for i in range(j + 1, count):
-                flops = 2 * sides[i] * sides[j] * depth
-                update = gemm.options(on=on, priority=priority(i, j), flops=flops)
+        potrf.options(on=potrf_on, priority=panel + 1, flops=width**3 / 3)(tiles[j, j])
+        for i in range(j + 1, count):
+            for k, depth in enumerate(sides[:j]):
+                update = gemm.options(on=on, priority=count - j, flops=2 * sides[i] * width * depth)
                 update(tiles[i, k], tiles[j, k], tiles[i, j])
+            solve = trsm.options(on=on, priority=panel, flops=sides[i] * width**2)
+            solve(tiles[j, j], tiles[i, j])
     return Cholesky(matrix, tile, on)
-
-
-def _default_tile(n: int) -> int:
-    # Large tiles run nearer to a device's peak, but there must be enough to keep all workers busy.
-    return 256 if n < 4096 else 512 if n < 16384 else 1024
 
 
 class Cholesky:

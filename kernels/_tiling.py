@@ -1,0 +1,28 @@
+"""The side of a tile, where the user gives none."""
+
+import math
+
+import workbench as wb
+
+# A task needs three tiles, and a device that runs well has a good many more on their way.
+_TILES_IN_MEMORY = 48
+
+
+def default_tile(n: int, on: str | None) -> int:
+    """Large tiles run nearer to a device's peak, but there must be enough to keep all busy."""
+    nodes = wb.runtime().statistics().nodes
+    allowed = {name: node for name, node in nodes.items() if name.startswith(on or "")}
+    has_cuda = any("cuda" in name for name in allowed)
+    tile = _for_cuda(n) if has_cuda else _for_cpus(n)
+    room = min((node.limit for node in allowed.values() if node.limit), default=math.inf)
+    while tile > 256 and _TILES_IN_MEMORY * 8 * tile**2 > room:
+        tile //= 2
+    return tile
+
+
+def _for_cuda(n: int) -> int:
+    return 512 if n < 2048 else 1024 if n < 8192 else 2048 if n < 32768 else 4096
+
+
+def _for_cpus(n: int) -> int:
+    return 256 if n < 4096 else 512 if n < 16384 else 1024
