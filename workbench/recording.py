@@ -7,6 +7,7 @@ from dataclasses import replace
 from workbench.data import observers
 from workbench.dispatch.recording import recorded
 from workbench.dispatch.runtimes import runtime
+from workbench.dispatch.threads import refuse_in_capture
 from workbench.errors import TaskError
 from workbench.reruns import storage
 from workbench.reruns.journal import Journal
@@ -25,6 +26,7 @@ def record(*, data: bool = False) -> Iterator[Run]:
     """
     if not isinstance(data, bool):
         raise TypeError(f"data= is True or False, not {data!r}.")
+    refuse_in_capture("record a run")
     run, executor = Run(), runtime()._executor
     journal, interrupted = Journal(executor, data=data), True
     traces: list[Trace] = []

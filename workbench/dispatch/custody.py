@@ -64,6 +64,8 @@ class Custody:
         hints = Hints(machine, submitter, waiting)
         self.prefetch, self.wont_use = hints.prefetch, hints.wont_use
         self.stores: dict[int, Store] = {}
+        # Counts the arrays that have been given back, or are on their way.
+        self.releases = 0
         # Stores whose handle is gone, and which are not yet released.
         self._dropped: set[Store] = set()
         self._kinds: dict[tuple[np.dtype[Any], int, bool], int] = {}
@@ -169,7 +171,8 @@ class Custody:
         data: Array | None,
         home: DiskHome | DeviceHome | None = None,
     ) -> Handle:
-        refuse_in_kernel("register data")
+        if not this_thread.capture:
+            refuse_in_kernel("register data")
         if name is not None and not isinstance(name, str):
             raise TypeError(f"A handle's name is a string, not {type(name).__name__}.")
         written = data is not None or isinstance(home, DeviceHome)
@@ -229,6 +232,7 @@ class Custody:
             mode = Mode.W if unseen else Mode.RW
             with contextlib.suppress(Refusal):  # Another thread came first.
                 page, index = self._submitter.submit(_homing(store, mode, records.RELEASE))
+                self.releases += 1
                 return page.first_serial() + index
         return None
 

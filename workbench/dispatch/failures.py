@@ -4,7 +4,8 @@ import os
 import re
 import threading
 import traceback
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import count, islice, takewhile
 from pathlib import Path
 
 from workbench.engine.records import ABANDONED, CIRCULAR, HALF_WRITTEN, WITHDRAWN
@@ -24,6 +25,8 @@ _OTHER_CAUSES = {
 }
 # Failures that belong to no task are numbered from here, and so come last.
 _ASIDE = 2**62
+# The failures in a bundle of captured calls are numbered from its serial number in these steps.
+_STEP = 2**44
 
 
 class Failures:
@@ -42,6 +45,16 @@ class Failures:
             self._all[serial] = error
             self._unreported.add(serial)
         return error
+
+    def record_within(self, serial: int, what: str, cause: BaseException) -> int:
+        """Record the failure of one of a bundle's calls, and return its number."""
+        with self._lock:
+            number = serial + _STEP * (1 + len(list(self._within(serial))))
+            self.record(number, what, cause)
+        return number
+
+    def _within(self, serial: int) -> Iterator[int]:
+        return takewhile(self._all.__contains__, count(serial + _STEP, _STEP))
 
     def record_aside(self, what: str, cause: BaseException) -> None:
         """Record a failure of the user's code that is no kernel, and poisons nothing."""
@@ -70,15 +83,29 @@ class Failures:
             self._unreported.discard(cause)
             return _combined([self._all[cause]], consequence)
 
+    def explain_all(self, ends: Iterable[tuple[int, int]], consequence: str) -> TaskError:
+        """As `explain`, for several tasks, each given by its serial number and its cause."""
+        with self._lock:
+            causes = {n for serial, cause in ends for n in (cause, *self._within(serial))}
+            self._unreported -= causes
+            errors = [self._all[n] for n in sorted(causes - _OTHER_CAUSES.keys(), key=_order)]
+        words = [consequence, *(text for n, text in _OTHER_CAUSES.items() if n in causes)]
+        return _combined(errors, " ".join(words)) if errors else TaskError(" ".join(words))
+
     def take_unreported(self, first_serial: int = 0) -> TaskError | None:
         """Return one error for the failures that nobody has seen yet."""
         with self._lock:
-            serials = sorted(serial for serial in self._unreported if serial >= first_serial)
+            found = (n for n in self._unreported if _order(n)[0] >= first_serial)
+            serials = sorted(found, key=_order)
             self._unreported.difference_update(serials)
             errors = [self._all[serial] for serial in serials]
         if not errors:
             return None
         return _combined(errors, f"{plural(len(errors), 'task')} failed." if errors[1:] else "")
+
+
+def _order(number: int) -> tuple[int, int]:
+    return number if number >= _ASIDE else number % _STEP, number
 
 
 def _frames(error: TaskError) -> str:

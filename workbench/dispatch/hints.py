@@ -1,5 +1,7 @@
 """`prefetch` and `wont_use`, which take their turn among the tasks."""
 
+from functools import partial
+
 from workbench.core.model import HOST, Purpose
 from workbench.data.handle import Handle
 from workbench.dispatch.holds import given_back
@@ -7,7 +9,7 @@ from workbench.dispatch.jobs import Job
 from workbench.dispatch.machine import Topology
 from workbench.dispatch.sizes import check_fits
 from workbench.dispatch.submission import Refusal, Submitter
-from workbench.dispatch.threads import refuse_in_kernel
+from workbench.dispatch.threads import refuse_in_kernel, this_thread
 from workbench.dispatch.waiting import Waiting
 from workbench.engine.records import HINT
 from workbench.modes import Mode
@@ -23,10 +25,15 @@ class Hints:
             names = ["host", *(device.name for device in self._machine.devices)]
             raise ValueError(f"Data cannot be prefetched to {name!r}. Use one of {names}.")
         check_fits(self._machine, handle, node, "Prefetching")
-        self._submit(handle, Mode.R, node, Purpose.PREFETCH)
+        if capture := this_thread.capture:
+            capture.add_hint(handle, partial(handle.prefetch, name))
+        else:
+            self._submit(handle, Mode.R, node, Purpose.PREFETCH)
 
     def wont_use(self, handle: Handle) -> None:
-        if any(node.limit is not None for node in self._machine.nodes):
+        if capture := this_thread.capture:
+            capture.add_hint(handle, handle.wont_use)
+        elif any(node.limit is not None for node in self._machine.nodes):
             # As a write it follows the earlier readers too, unless one may be waiting for the user.
             mode = Mode.R if self._waiting.may_be_blocked else Mode.RW
             self._submit(handle, mode, HOST, Purpose.RETIRE)

@@ -62,6 +62,8 @@ class Job:
     launchers: dict[int, Launcher] = field(default_factory=dict)
     forms: Mapping[int, Sequence[Form | None]] | None = None
     prints: bool = False
+    # `records.BUNDLED` if it stands for many captured calls.
+    bundled: int = 0
     # For each access that may use any private copy of a reduction: those copies, by their records.
     private_copies: Mapping[int, Mapping[int, Region]] | None = None
     # The regions that a sweep keeps alive for the tasks before it.

@@ -35,6 +35,7 @@ class Page:
         "errands",
         "hold_ends",
         "jobs",
+        "kept",
         "late_edges",
         "marks",
         "notes",
@@ -55,6 +56,8 @@ class Page:
         self.marks: dict[int, tuple[str | int | None, int | None]] = {}
         # The rows for which `cancel` has said yes.
         self.withdrawn: set[int] = set()
+        # The memory that its bundles of captured calls read, which may outlive their graph.
+        self.kept: set[object] = set()
         # Edges into gates, which are known only once their tags have a task.
         self.late_edges: list[tuple[int, int]] = []
         # For the rows that had a choice of nodes.

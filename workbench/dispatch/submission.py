@@ -53,6 +53,8 @@ class Submitter:
         # The reductions whose private copies have yet to be merged, and the lock for them.
         self.reductions: dict[Store, dict[Box, OpenReduction]] = {}
         self.reducing = threading.RLock()
+        # Held while a captured graph is submitted, so that two launches do not mingle.
+        self.launching = threading.RLock()
         self._merger = 0
         self._tokens = itertools.count(1)
 
@@ -85,7 +87,7 @@ class Submitter:
             page = self._log.page
             accesses: list[int] = []
             for region, mode in zip(job.regions, job.modes, strict=True):
-                accesses += (region.record.address, mode | merging)
+                accesses += (region.record.address, mode | merging | job.bundled)
             head = struct.pack(
                 request_format(len(job.regions)),
                 engine.state.address, job.kind, entry, job.label, host_only, job.token,
@@ -99,9 +101,7 @@ class Submitter:
                     _note(job, page, result)
                 return page, result
             if result == records.PAGE_FULL:
-                if job.kind == records.KERNEL and engine.state.pending > _MOST_PENDING:
-                    self._throttle()
-                self._log.turn_page(page)
+                self.turn_page(page, may_wait=job.kind == records.KERNEL)
                 continue
             access, code = divmod(-result, records.REFUSALS)
             try:
@@ -110,6 +110,11 @@ class Submitter:
             except Exception:
                 self.jobs.pop(job.token, None)
                 raise
+
+    def turn_page(self, full: Page, *, may_wait: bool) -> None:
+        if may_wait and self._engine.state.pending > _MOST_PENDING:
+            self._throttle()
+        self._log.turn_page(full)
 
     def _throttle(self) -> None:
         if not this_thread.is_ours:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from workbench.clock import now
 from workbench.core.policies import Option
 from workbench.dispatch.cards import task_card
+from workbench.dispatch.threads import refuse_in_capture
 from workbench.displays.cards import plain_on_error
 from workbench.engine.records import CANCELLED, DONE, FAILED, WITHDRAWN
 
@@ -75,6 +76,7 @@ class Task:
 
     def wait(self) -> None:
         """Return when the task has ended. Raise `TaskError` if it failed or was cancelled."""
+        refuse_in_capture("wait for tasks or data")
         if not self.done():
             self._executor.waiting.for_row(self._page.row_address(self._index))
         elif self._executor.log.recordings:  # On a slower machine it would have had to wait.

@@ -6,16 +6,26 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 from workbench.errors import DeadlockError
 
 _PREFIX = "workbench "
 
 
+class Capture(Protocol):
+    """What collects the calls in a `wb.capture()` block."""
+
+    def add_call(self, caller: Any, options: Any, args: Any, kwargs: Any) -> Any: ...
+
+    def add_hint(self, handle: Any, hint: Callable[[], None]) -> None: ...
+
+
 class _Thread(threading.local):
-    # Whether it runs kernels or the runtime's own code, and so may neither submit nor wait.
+    # Whether it runs kernels or the runtime's own code, or captures, and so may neither submit nor
+    # wait.
     is_ours = False
+    capture: Capture | None = None
 
 
 this_thread = _Thread()
@@ -31,8 +41,17 @@ def start_thread(name: str, body: Callable[[], None], *, ours: bool = True) -> t
     return thread
 
 
+def refuse_in_capture(action: str) -> None:
+    if this_thread.capture:
+        raise DeadlockError(
+            f"Inside `wb.capture()` calls are collected and not run, so the block cannot {action}. "
+            "Do that before the block, or after `graph.launch()`."
+        )
+
+
 def refuse_in_kernel(action: str) -> None:
     if this_thread.is_ours:
+        refuse_in_capture(action)
         raise DeadlockError(
             f"A kernel cannot {action}. Do that in the code that calls the codelet, and pass the "
             "data as arguments."

@@ -1,6 +1,7 @@
 """Whether a request can be taken, and whether it may go directly to a CPU worker."""
 
 from workbench.engine.records import (
+    BUNDLED,
     COMMUTES,
     GIVEN_BACK,
     HOLD,
@@ -61,7 +62,7 @@ def _check(engine: State, request: Request, region: Region, mode: int, piece: Pi
         piece.visit, piece.visit_box, piece.visit_mode = engine.visits, region.box, mode
     elif piece.visit_box != region.box:
         piece.visit_box = -1
-    if piece.visit_box < 0 and (piece.visit_mode | mode) & WRITES:
+    if piece.visit_box < 0 and (piece.visit_mode | mode) & WRITES and not mode & BUNDLED:
         return OVERLAP
     if (piece.visit_mode ^ mode) & COMMUTES:
         return MIXED_MODES

@@ -7,7 +7,7 @@ so it follows program order even when a device reports a fault late.
 """
 
 from workbench.engine.containers import append, pop_ready, push_ready
-from workbench.engine.poison import close_groups, find_cause, obstacle, set_poison
+from workbench.engine.poison import close_groups, find_cause, is_bundle, obstacle, set_poison
 from workbench.engine.records import (
     CANCELLED,
     COMMUTES,
@@ -91,7 +91,7 @@ def advance(engine: State, task: Task) -> None:
     if task.dispatched and not task.offered:
         # Poison may yet be cleared by a predecessor that is still on a device.
         ahead = task.unissued == 0 and not task.commutes and not find_cause(engine, task)
-        if ahead or (task.unfinished == 1 and take_turn(task)):
+        if (ahead and not is_bundle(task)) or (task.unfinished == 1 and take_turn(task)):
             task.offered = 1
             engine.active += 1
             post(engine, OFFERED, task, obstacle(engine, task))

@@ -4,9 +4,14 @@ Commuting tasks have no order, so one that fails spoils the data only for what f
 group. Anything else would make cancellation depend on timing.
 """
 
-from workbench.engine.records import ABANDONED, COMMUTES, READS, WRITES, State, Task
+from workbench.engine.records import ABANDONED, BUNDLED, COMMUTES, READS, WRITES, State, Task
 from workbench.engine.requests import first_piece, mode_of, next_piece, region_of
 from workbench.engine.unsafe import compiled
+
+
+@compiled
+def is_bundle(task: Task) -> bool:
+    return task.request.accesses > 0 and mode_of(task.request, 0) & BUNDLED != 0
 
 
 @compiled
@@ -15,7 +20,7 @@ def find_cause(engine: State, task: Task) -> int:
     request = task.request
     if task.cause:
         return task.cause
-    if engine.any_poison:
+    if engine.any_poison and not is_bundle(task):
         for access in range(request.accesses):
             region, mode = region_of(request, access), mode_of(request, access)
             piece, run = first_piece(region)
@@ -36,14 +41,16 @@ def obstacle(engine: State, task: Task) -> int:
 @compiled
 def set_poison(engine: State, task: Task, cause: int) -> None:
     engine.any_poison |= cause
-    if not engine.any_poison:
+    if not engine.any_poison or (is_bundle(task) and task.started and not task.failed):
         return
     request = task.request
     for access in range(request.accesses):
         region, mode = region_of(request, access), mode_of(request, access)
         piece, run = first_piece(region)
-        while piece and mode & WRITES:
-            if not mode & COMMUTES:
+        while piece:
+            if not mode & WRITES:  # A reader ends a group, and in a bundle no join has said so.
+                piece.spoiled_by_peer = 0
+            elif not mode & COMMUTES:
                 piece.poison, piece.spoiled_by_peer = cause, 0
             elif cause and (not piece.poison or task.serial < piece.spoiled_by_peer):
                 piece.poison, piece.spoiled_by_peer = cause, task.serial

@@ -67,6 +67,9 @@ WORD, _LINE_BYTES = 8, 64
 READS, WRITES, COMMUTES, ANY_COPY = 1, 2, 4, 8
 # Beside a mode: the task merges a reduction, and so may use its result before any other.
 MERGING = 16
+# Beside every mode of a task that stands for many captured calls. Once it has started, it judges
+# each call and sets the poison itself, so it waits until all before it have ended.
+BUNDLED = 32
 
 # Request.kind
 KERNEL = 0

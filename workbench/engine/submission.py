@@ -5,6 +5,7 @@ from workbench.engine.examining import examine, stays_in_place
 from workbench.engine.lifecycle import advance, end_settled, wake_workers
 from workbench.engine.records import (
     AWAY,
+    BUNDLED,
     CLOSED,
     COMMUTES,
     GATE,
@@ -168,7 +169,7 @@ def admit(engine: State, request: Request) -> int:
     for access in range(request.accesses):
         region, mode = region_of(request, access), mode_of(request, access)
         if request.kind <= RELEASE:
-            _note(page, region.id, mode & ~MERGING)
+            _note(page, region.id, mode & ~(MERGING | BUNDLED))
         piece, run = first_piece(region)
         while piece:
             _use(task, region, mode, piece)
