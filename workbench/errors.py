@@ -44,6 +44,18 @@ class DiskFullError(TaskError):
         return error
 
 
+class NodeLostError(WorkbenchError):
+    """Memory nodes are gone, with their workers and all that they held. `nodes` has their names.
+
+    A driver fails its fences with this to tell the runtime so. Users meet it as the `__cause__`
+    of a `TaskError`.
+    """
+
+    def __init__(self, message: str, nodes: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.nodes = tuple(nodes)
+
+
 class DataError(WorkbenchError, ValueError):
     """A handle or an array cannot be used in this way."""
 
