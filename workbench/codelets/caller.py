@@ -13,7 +13,7 @@ from workbench.codelets.layouts import Layout
 from workbench.codelets.options import Options
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.plan import Plan
-from workbench.codelets.quick import Shortcut, make_entrance, make_shortcut
+from workbench.codelets.quick import Shortcut, make_shortcut
 from workbench.codelets.recipe import Recipe
 from workbench.codelets.variant import Variant
 from workbench.data import observers
@@ -43,7 +43,7 @@ class Caller:
     ) -> None:
         self._pinned = pinned
         self.name, self.parameters, self.variants = name, parameters, variants
-        self.arity, self.serial = len(parameters), next(_serials)
+        self.serial = next(_serials)
         texts = [p.name for variant in variants for p in variant.parameters]
         texts += [str(variant.rules) for variant in variants]
         self.uses_offsets = any("_offset" in text for text in texts)
@@ -53,8 +53,7 @@ class Caller:
         self._executor: Executor | None = None
         self._plans: dict[Hashable, Plan] = {}
         self._recipes: dict[Hashable, Recipe] = {}
-        self._shortcuts: dict[Hashable, Shortcut] = {}
-        self.try_quickly = make_entrance(parameters, self._shortcuts, self.serial)
+        self.shortcuts: dict[Hashable, Shortcut] = {}
 
     def submit(self, options: Options, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Task:
         refuse_in_kernel("submit tasks")
@@ -92,10 +91,10 @@ class Caller:
             key.append(codelet._caller.serial)
         for value in values:
             kind = type(value)
-            if kind is Handle and value._used:
+            if kind is Handle:
                 handles.append(value)
                 key += (
-                    value._kind,
+                    value._kind if value._used else value._keeper.kind(value._store, value.ndim),
                     value._box if self.uses_offsets else None,
                     value._axes,
                     value._shape,
@@ -125,7 +124,7 @@ class Caller:
                 self._recipes.clear()
             self._recipes[key] = recipe
         if recipe.plan.shortcut:
-            self._shortcuts[(options.on, *self._kinds(values))] = recipe.plan.shortcut
+            self.shortcuts[(options.on, *self._kinds(values))] = recipe.plan.shortcut
         return task
 
     def _kinds(self, values: Sequence[Any]) -> list[object]:
@@ -216,7 +215,7 @@ class Caller:
             self._executor = executor
             self._plans.clear()
             self._recipes.clear()
-            self._shortcuts.clear()
+            self.shortcuts.clear()
         types = [_type_of(value, p) for value, p in zip(values, self.parameters, strict=True)]
         key = (executor, options.on, *types)
         plan = self._plans.get(key)

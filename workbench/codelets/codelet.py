@@ -1,19 +1,22 @@
 """The public codelet: a name, its variants, and the ways to call it."""
 
 import functools
+import operator
 import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, TypedDict, Unpack, overload
+from types import MethodType
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack, overload
 
 from workbench.codelets.c_unit import Folders
 from workbench.codelets.c_variant import CVariant
 from workbench.codelets.caller import Caller
 from workbench.codelets.card import codelet_card
 from workbench.codelets.definition import check_on_devices, make_variant
+from workbench.codelets.entrance import Entrance
 from workbench.codelets.launch import LaunchRules, Rule
-from workbench.codelets.options import Options, as_tasks
+from workbench.codelets.options import NO_RULES, Options, as_tasks
 from workbench.codelets.parameters import Misfit, Parameter, filled, merge
 from workbench.codelets.variant import Variant
 from workbench.dispatch.task import Tag, Task
@@ -38,6 +41,13 @@ class VariantSettings(TypedDict, total=False):
     build_options: str | Sequence[str] | None
 
 
+class _Forwarding(property):
+    """A method that each instance has its own function for. It costs a call no Python frame."""
+
+    def __call__(self, instance: object, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__get__(instance)(*args, **kwargs)
+
+
 class Codelet:
     """A named kernel with a variant per target. Calling it submits a task, and returns at once."""
 
@@ -46,32 +56,35 @@ class Codelet:
         # By target and label, in the order in which each was first defined.
         self._defined: dict[tuple[str, str | None], Variant] = {}
         self._active: list[Variant] = []
-        self._caller: Caller
+        self._entrance = Entrance()
         self._add(first)
 
     @classmethod
     def _of(cls, caller: Caller) -> "Codelet":
         """Return a codelet whose variants are known to fit each other."""
         made = cls.__new__(cls)
-        made.name, made._caller, made._active = caller.name, caller, list(caller.variants)
+        made.name, made._entrance, made._active = caller.name, Entrance(), list(caller.variants)
         made._defined = {(variant.target, variant.label): variant for variant in caller.variants}
+        made._set_caller(caller)
         return made
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Task:
-        caller = self._caller
-        if (
-            len(args) == caller.arity
-            and not kwargs
-            and (task := caller.try_quickly(_DEFAULTS, *args))
-        ):
-            return task
-        return caller.submit(_DEFAULTS, args, kwargs)
+    def _set_caller(self, caller: Caller) -> None:
+        self._caller = caller
+        self._entrance.lead_to(caller)
+        self._call = MethodType(self._entrance.call, _DEFAULTS)
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: Any, **kwargs: Any) -> Task: ...
+
+    else:
+        __call__ = _Forwarding(operator.attrgetter("_call"))
 
     def _call_with(self, options: Options, /, *args: Any, **kwargs: Any) -> Task:
-        caller = self._caller
-        simple = len(args) == caller.arity and not kwargs and not options.after
-        task = caller.try_quickly(options, *args) if simple else None
-        task = task or caller.submit(options, args, kwargs)
+        if options.after:
+            task = self._caller.submit(options, args, kwargs)
+        else:
+            task = self._entrance.call(options, *args, **kwargs)
         if options.tag is not None or options.iteration is not None:
             task._mark(options.tag, options.iteration)
         return task
@@ -97,8 +110,13 @@ class Codelet:
         and waits that came before it. `flops` and `iteration` are kept in recordings.
         `threads`, `block` and `shared` replace those of a `cuda`, `opencl` or `numba-cuda` variant.
         """
-        rules = LaunchRules(threads, block, shared)
-        options = Options(on, priority, as_tasks(after), flops or 0.0, rules, tag, iteration)
+        rules = NO_RULES
+        if threads is not None or block is not None or shared is not None:
+            rules = LaunchRules(threads, block, shared)
+        earlier = () if after is None else as_tasks(after)
+        options = Options(on, priority, earlier, flops or 0.0, rules, tag, iteration)
+        if not earlier and tag is None and iteration is None:
+            return MethodType(self._entrance.call, options)
         return functools.partial(self._call_with, options)
 
     def add_variant(
@@ -135,7 +153,7 @@ class Codelet:
         # Where one kind of device has several variants, the one defined last is preferred.
         by_age = [v for v in (*self._active, *fitting) if v in fitting and v is not variant]
         self._defined, self._active = defined, [*dict.fromkeys(by_age), variant]
-        self._caller = Caller(self.name, parameters, self._active)
+        self._set_caller(Caller(self.name, parameters, self._active))
         for message in set_aside:
             warnings.warn(message, stacklevel=3)
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from workbench.codelets.launch import LaunchRules
 from workbench.dispatch.task import Tag, Task
 
+NO_RULES = LaunchRules()
+
 
 @dataclass(slots=True)
 class Options:
@@ -14,14 +16,15 @@ class Options:
     priority: int = 0
     after: tuple[Task | Tag, ...] = ()
     flops: float = 0.0
-    rules: LaunchRules = LaunchRules()  # noqa: RUF009
+    rules: LaunchRules = NO_RULES
     tag: Tag | None = None
     iteration: int | None = None
 
     def __post_init__(self) -> None:
         if self.on is not None and not isinstance(self.on, str):
             raise TypeError(f"on= is a name such as 'cpu' or 'cuda:0', not {self.on!r}.")
-        self.priority = _integer("priority= is", self.priority)
+        if type(self.priority) is not int or self.priority.bit_length() > 63:
+            self.priority = _integer("priority= is", self.priority)
         if not isinstance(self.flops, (float, int, numbers.Real)):
             raise TypeError(f"flops= is a number, not {self.flops!r}.")
         if self.tag is not None:
@@ -41,8 +44,6 @@ def as_tag(tag: object) -> Tag:
 
 
 def as_tasks(after: object) -> tuple[Task | Tag, ...]:
-    if after is None:
-        return ()
     given = tuple(after) if isinstance(after, Iterable) and not isinstance(after, str) else (after,)
     if not all(isinstance(item, Task | str | numbers.Integral) for item in given):
         raise TypeError(

@@ -7,14 +7,13 @@ the messages.
 
 import numbers
 import struct
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 from workbench.codelets.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.launch import LaunchRules
-from workbench.codelets.parameters import Parameter
 from workbench.codelets.plan import Plan
-from workbench.data import observers
+from workbench.dispatch import blas
 from workbench.dispatch.pages import Page
 from workbench.dispatch.runtimes import open_runtimes
 from workbench.dispatch.submission import request_format
@@ -32,6 +31,7 @@ _SHORTCUT = """
 def shortcut(options, {names}):
     if this_thread.is_ours{unless_current}:
         return None
+    {limit_blas}
     page = log.page
     try:
         {prepare}
@@ -40,6 +40,7 @@ def shortcut(options, {names}):
         return None
     if index < 0:
         return None
+    {limit_blas}
     {note}
     return Task(executor, page, index)
 """
@@ -50,17 +51,8 @@ _FIRST, _REGION = "first = firsts[page]", "{0}_ = {1}[{0}._id]"
 _INTEGER = "if not -0x8000000000000000 <= {0} <= 0x7FFFFFFFFFFFFFFF: return None"
 _RULES = "if options.rules != no_rules: return None"
 _NOTE = "append(words_of(first + index, options.priority, options.flops, {}))"
-_ENTRANCE = """
-def entrance(options, {names}):
-    try:
-        if observers:
-            shortcut = while_recording[serial, options.on, {key}]
-        else:
-            shortcut = shortcuts[options.on, {key}]
-    except (AttributeError, KeyError):
-        return None
-    return shortcut(options, {names})
-"""
+# The limit may be lifted until the task is pending, and the task may start as soon as it is.
+_LIMIT_BLAS = "limit_blas(engine)"
 
 
 class Notes(NamedTuple):
@@ -78,23 +70,6 @@ class Notes(NamedTuple):
     launches: bool
 
 
-def _names(count: int) -> list[str]:
-    return [f"a{index}" for index in range(count)]
-
-
-def make_entrance(
-    parameters: Sequence[Parameter], shortcuts: dict[Hashable, Shortcut], serial: int
-) -> Shortcut:
-    """Return a function of the options and arguments that tries the shortcut for their `key`."""
-    names = _names(len(parameters))
-    key = [f"{a}._kind" if p.mode else f"type({a})" for a, p in zip(names, parameters, strict=True)]
-    namespace: dict[str, Any] = {"shortcuts": shortcuts, "serial": serial}
-    namespace |= {"observers": observers.observers, "while_recording": observers.shortcuts}
-    exec(_ENTRANCE.format(names=", ".join(names), key=", ".join(key)), namespace)
-    entrance: Shortcut = namespace["entrance"]
-    return entrance
-
-
 def make_shortcut(
     plan: Plan, notes: Notes | None = None, *, pinned: bool = False
 ) -> Shortcut | None:
@@ -103,11 +78,11 @@ def make_shortcut(
     With `pinned`, it does so whichever runtime is current.
     """
     entry, usage, executor = plan.entry, plan.usage, plan.executor
-    if entry is None or len(plan.variants) > 1 or plan.may_call_blas:
+    if entry is None or len(plan.variants) > 1:
         return None
     if any(isinstance(given, Parts) for given in usage.types.values()):
         return None
-    argument = dict(zip(usage.parameters, _names(len(usage.parameters)), strict=True))
+    argument = {name: f"a{index}" for index, name in enumerate(usage.parameters)}
     words, formats = [], ""
     for name, parameter in usage.parameters.items():
         is_scalar_handle = parameter.mode is None and isinstance(usage.types[name], ArrayType)
@@ -129,12 +104,14 @@ def make_shortcut(
     # The first fields of the request are the same for every call, so they are packed once.
     head = struct.pack(f"={len(fixed)}q", *fixed)
     varying = request_format(accesses).removeprefix("=" + "q" * len(fixed))
-    namespace = {
-        "pack": struct.Struct(f"={len(head)}s{varying}{formats}").pack,
+    namespace: dict[str, Any] = {
+        "pack": _packer(f"{len(head)}s{varying}{formats}"),
         "error": struct.error,
         "head": head,
         "submit": executor.engine.submit,
         "executor": executor,
+        "engine": executor.engine,
+        "limit_blas": blas.limit.impose,
         "log": executor.log,
         "open_runtimes": open_runtimes,
         "this_thread": this_thread,
@@ -147,12 +124,19 @@ def make_shortcut(
         unless_current="" if pinned else _UNLESS_CURRENT,
         worker=plan.worker,
         words=", ".join(words),
+        limit_blas=_LIMIT_BLAS * plan.may_call_blas,
         prepare=prepare,
         note=note,
     )
     exec(source, namespace)
-    shortcut: Any = namespace["shortcut"]
-    return shortcut  # type: ignore[no-any-return]
+    shortcut: Shortcut = namespace.pop("shortcut")
+    return shortcut
+
+
+def _packer(codes: str) -> Callable[..., bytes]:
+    # The native codes are the fastest, but the native `f` lets a float overflow.
+    native = codes.replace("q", "n").replace("Q", "N")
+    return struct.Struct(f"={codes}" if "f" in codes else native).pack
 
 
 def _noting(notes: Notes, usage: Usage, argument: dict[str, str]) -> tuple[str, str]:

@@ -23,6 +23,10 @@ def _is_per_thread(library: Any) -> bool:
     return library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp"
 
 
+def _is_busy(engine: Engine) -> bool:
+    return bool(engine.state.pending and not engine.state.closed)
+
+
 class _Limit:
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -56,9 +60,13 @@ class _Limit:
 
     def lift_if_idle(self, engine: Engine) -> None:
         with self._lock:
-            if engine.state.pending and not engine.state.closed:
+            if _is_busy(engine):
                 return
+            imposed = engine in self.engines
             self.engines.discard(engine)
+            # Until now, `impose` did nothing for a task that another thread has just submitted.
+            if imposed and _is_busy(engine):
+                self.engines.add(engine)
             while self._originals and not self.engines:
                 _set_threads(*self._originals.popitem()[1])
 

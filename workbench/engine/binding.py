@@ -12,6 +12,8 @@ from workbench.engine.records import MAIL_WORDS, State, Worker
 # These may sleep, so they let go of the GIL. The rest keep it, which is faster, and means that
 # neither another thread nor Ctrl-C can come between a call's steps.
 _BLOCKING = {"work", "wait_for_mail", "wait_for_row", "wait_for_level"}
+# These take and return Python's objects, by its convention METH_O.
+_BUILT_IN, _METH_O = {"submit"}, 8
 _LETTERS = 256
 
 
@@ -39,11 +41,32 @@ def _load() -> dict[str, Callable[..., int]]:
     results, names = cached(digest("engine", sources), _compile)
     functions: dict[str, Callable[..., int]] = {}
     for name, result in zip(names, results, strict=True):
-        prototype = ctypes.CFUNCTYPE if name in _BLOCKING else ctypes.PYFUNCTYPE
-        word = ctypes.c_char_p if name == "submit" else ctypes.c_int64
         address = result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
-        functions[name] = prototype(ctypes.c_int64, *[word] * len(result.signature.args))(address)
+        prototype = ctypes.CFUNCTYPE if name in _BLOCKING else ctypes.PYFUNCTYPE
+        foreign = prototype(ctypes.c_int64, *[ctypes.c_int64] * len(result.signature.args))
+        functions[name] = _built_in(name, address) if name in _BUILT_IN else foreign(address)
     return functions
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def _built_in(name: str, address: int) -> Callable[..., int]:
+    """Return a built-in function of one argument, which is far cheaper to call than ctypes."""
+    definition = _MethodDef(name.encode(), address, _METH_O, None)
+    prototype = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
+    new_function = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
+    # As the function's `self`, the definition lives as long as it is needed.
+    function: Callable[..., int] = new_function(ctypes.addressof(definition), definition, None)
+    return function
 
 
 class Engine:

@@ -51,7 +51,7 @@ from workbench.engine.sync import (
     notify_all,
     unlock,
 )
-from workbench.engine.unsafe import calloc, free, load
+from workbench.engine.unsafe import calloc, contents_of_bytes, free, load, new_int
 from workbench.engine.waits import wait_for_level, wait_for_row
 from workbench.engine.worker_loop import add_worker, work
 
@@ -66,12 +66,15 @@ def start(engine_at: int) -> int:
     return 0
 
 
-def submit(request_at: int) -> int:
-    request = Request(request_at)
+def submit(_self: int, packed: int) -> int:
+    """This is a built-in function of Python's: it takes a `bytes` object, and returns an `int`."""
+    request = Request(contents_of_bytes(packed))
+    if not request:
+        return 0  # It is no `bytes`, and Python raises.
     lock(request.engine)
     result = admit(request.engine, request)
     unlock(request.engine)
-    return result
+    return new_int(result)
 
 
 def cut_piece(engine_at: int, piece_at: int, fragment_at: int) -> int:

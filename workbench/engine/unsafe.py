@@ -185,3 +185,6 @@ new_semaphore = _c_function("PyThread_allocate_lock", _POINTER)
 free_semaphore = _c_function("PyThread_free_lock", _VOID, _POINTER)
 post_semaphore = _c_function("PyThread_release_lock", _VOID, _POINTER)
 wait_semaphore = _c_function("PyThread_acquire_lock_timed", I32, _POINTER, I64, I32)
+# These two need the GIL.
+contents_of_bytes = _c_function("PyBytes_AsString", _POINTER, _POINTER)
+new_int = _c_function("PyLong_FromLongLong", _POINTER, I64)
