@@ -8,7 +8,7 @@ the messages.
 import numbers
 import struct
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from workbench.codelets.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.launch import LaunchRules
