@@ -53,8 +53,6 @@ class Submitter:
         # The reductions whose private copies have yet to be merged, and the lock for them.
         self.reductions: dict[Store, dict[Box, OpenReduction]] = {}
         self.reducing = threading.RLock()
-        # Held while a captured graph is submitted, so that two launches do not mingle.
-        self.launching = threading.RLock()
         self._merger = 0
         self._tokens = itertools.count(1)
 

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.boxes import Box
-from workbench.clock import now
 from workbench.core.policies import POLICIES, as_policy, name_of
 from workbench.dispatch.calibration import calibration, works_of
 from workbench.dispatch.executor import Executor
@@ -31,11 +30,9 @@ class Watched:
         self._lock = threading.RLock()
         self._detailed: tuple[Hashable, Trace] | None = None
         self._excerpt: Excerpt | None = None
-        # When a dashboard last looked. An open one does so at least every second.
-        self.seen_at = 0
 
     def version(self) -> Hashable:
-        executor, self.seen_at = self._executor, now()
+        executor = self._executor
         settings = (id(executor.policy), self._excerpt is None, self._state.closed)
         return (executor.log.version(), executor.failures.count, settings)
 

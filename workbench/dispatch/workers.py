@@ -1,6 +1,7 @@
 """The CPU workers. They live in the engine, and step out only to run Python or report a failure."""
 
 import os
+from typing import cast
 
 from workbench.core.model import HOST
 from workbench.dispatch import blas
@@ -44,9 +45,13 @@ class CpuWorker:
             # Compiled code that calls back into Python can leave its error pending.
             pending = isinstance(raised, SystemError) and raised.__cause__
             error = pending or raised
-        self.error = error
         what = self._log.labels[worker.label].describe_failure(self.name, HOST, error)
-        self._failures.record(worker.serial, what, error)
+        if records.bundle_in(cast(int, worker.task)):  # It goes on with its other calls.
+            cause = self._failures.record_within(worker.serial, what, error)
+            self._engine.end_call(worker.task, cause)
+        else:
+            self.error = error
+            self._failures.record(worker.serial, what, error)
         return records.RAISED
 
     def _call(self, job: Job) -> None:

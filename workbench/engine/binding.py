@@ -80,6 +80,9 @@ class Engine:
             return functools.partial(functions[name], self.state.address)
 
         self.submit: Callable[[bytes], int] = functions["submit"]
+        self.submit_batch = bound("submit_batch")
+        self.begin_bundle = bound("begin_bundle")
+        self.end_call = bound("end_call")
         self.cut_piece = bound("cut_piece")
         self.work = bound("work")
         self.wait_for_mail = bound("wait_for_mail")

@@ -6,6 +6,7 @@ from workbench.engine.lifecycle import (
     may_start,
     wake_workers,
 )
+from workbench.engine.poison import is_bundle
 from workbench.engine.records import (
     ABANDONED,
     MAIL_WORDS,
@@ -15,6 +16,7 @@ from workbench.engine.records import (
     Task,
     Worker,
 )
+from workbench.engine.requests import bundle_of
 from workbench.engine.sync import (
     lock,
     notify_all,
@@ -87,7 +89,7 @@ def issue(engine_at: int, task_at: int) -> int:
     if not cause and not may_start(engine, task):
         cause = NOT_YET
     task.started = cause == 0
-    if task.started and not task.commutes:
+    if task.started and not task.commutes and not is_bundle(task):
         task.issued = 1
         for index in range(task.successors.size):
             edge = load(task.successors.data, index)
@@ -150,6 +152,8 @@ def settle(
     if worker:
         task.row.worker = worker.index
         worker.tasks += 1
+        if is_bundle(task):
+            worker.tasks += bundle_of(task.request).count - bundle_of(task.request).cancelled - 1
         worker.busy += end - start
     _hand_back(engine, task)
     return 0

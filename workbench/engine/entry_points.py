@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from workbench.engine.bundles import begin_bundle, end_call, submit_batch
 from workbench.engine.containers import append, free_vector, new_vector
 from workbench.engine.dispatching import (
     collect_mail,
@@ -213,6 +214,9 @@ def free_memory(engine_at: int) -> int:
 ENTRY_POINTS: tuple[Callable[..., int], ...] = (
     start,
     submit,
+    submit_batch,
+    begin_bundle,
+    end_call,
     cut_piece,
     work,
     add_worker,

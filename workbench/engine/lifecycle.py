@@ -29,7 +29,7 @@ from workbench.engine.records import (
     Task,
     Vector,
 )
-from workbench.engine.requests import first_piece, mode_of, next_piece, region_of
+from workbench.engine.requests import bundle_of, first_piece, mode_of, next_piece, region_of
 from workbench.engine.sync import notify_all, notify_one
 from workbench.engine.turns import set_owner, take_turn
 from workbench.engine.unsafe import compiled, load
@@ -136,6 +136,12 @@ def end_settled(engine: State) -> None:
 @compiled
 def _judge(engine: State, task: Task) -> None:
     row = task.row
+    if is_bundle(task) and task.started and not task.failed:
+        bundle = bundle_of(task.request)
+        row.cause = bundle.cause
+        row.status = FAILED if bundle.failed else CANCELLED if bundle.cause else DONE
+        engine.ended += 1
+        return
     row.cause = find_cause(engine, task)
     if row.cause:
         row.status = CANCELLED

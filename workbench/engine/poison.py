@@ -4,7 +4,16 @@ Commuting tasks have no order, so one that fails spoils the data only for what f
 group. Anything else would make cancellation depend on timing.
 """
 
-from workbench.engine.records import ABANDONED, BUNDLED, COMMUTES, READS, WRITES, State, Task
+from workbench.engine.records import (
+    ABANDONED,
+    BUNDLED,
+    COMMUTES,
+    READS,
+    WRITES,
+    Request,
+    State,
+    Task,
+)
 from workbench.engine.requests import first_piece, mode_of, next_piece, region_of
 from workbench.engine.unsafe import compiled
 
@@ -15,20 +24,37 @@ def is_bundle(task: Task) -> bool:
 
 
 @compiled
+def poison_in(request: Request) -> int:
+    """Return the failure that has spoiled what `request` reads, or 0."""
+    for access in range(request.accesses):
+        region, mode = region_of(request, access), mode_of(request, access)
+        piece, run = first_piece(region)
+        while piece and mode & READS:
+            if piece.poison and not (mode & COMMUTES and piece.spoiled_by_peer):
+                return piece.poison
+            piece, run = next_piece(region, piece, run)
+    return 0
+
+
+@compiled
+def is_spoiled(request: Request) -> bool:
+    """Say whether there is poison in anything that `request` reads or writes."""
+    for access in range(request.accesses):
+        region = region_of(request, access)
+        piece, run = first_piece(region)
+        while piece:
+            if piece.poison:
+                return True
+            piece, run = next_piece(region, piece, run)
+    return False
+
+
+@compiled
 def find_cause(engine: State, task: Task) -> int:
     """Return the failure that keeps `task` from running, or 0."""
-    request = task.request
-    if task.cause:
+    if task.cause or not engine.any_poison or is_bundle(task):
         return task.cause
-    if engine.any_poison and not is_bundle(task):
-        for access in range(request.accesses):
-            region, mode = region_of(request, access), mode_of(request, access)
-            piece, run = first_piece(region)
-            while piece and mode & READS:
-                if piece.poison and not (mode & COMMUTES and piece.spoiled_by_peer):
-                    return piece.poison
-                piece, run = next_piece(region, piece, run)
-    return 0
+    return poison_in(task.request)
 
 
 @compiled
@@ -41,9 +67,13 @@ def obstacle(engine: State, task: Task) -> int:
 @compiled
 def set_poison(engine: State, task: Task, cause: int) -> None:
     engine.any_poison |= cause
-    if not engine.any_poison or (is_bundle(task) and task.started and not task.failed):
-        return
-    request = task.request
+    if engine.any_poison:
+        spoil(task.request, task.serial, cause)
+
+
+@compiled
+def spoil(request: Request, serial: int, cause: int) -> None:
+    """Make `cause`, which may be 0, the poison of what the task with this serial number wrote."""
     for access in range(request.accesses):
         region, mode = region_of(request, access), mode_of(request, access)
         piece, run = first_piece(region)
@@ -52,8 +82,8 @@ def set_poison(engine: State, task: Task, cause: int) -> None:
                 piece.spoiled_by_peer = 0
             elif not mode & COMMUTES:
                 piece.poison, piece.spoiled_by_peer = cause, 0
-            elif cause and (not piece.poison or task.serial < piece.spoiled_by_peer):
-                piece.poison, piece.spoiled_by_peer = cause, task.serial
+            elif cause and (not piece.poison or serial < piece.spoiled_by_peer):
+                piece.poison, piece.spoiled_by_peer = cause, serial
             piece, run = next_piece(region, piece, run)
 
 

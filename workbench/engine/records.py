@@ -67,8 +67,8 @@ WORD, _LINE_BYTES = 8, 64
 READS, WRITES, COMMUTES, ANY_COPY = 1, 2, 4, 8
 # Beside a mode: the task merges a reduction, and so may use its result before any other.
 MERGING = 16
-# Beside every mode of a task that stands for many captured calls. Once it has started, it judges
-# each call and sets the poison itself, so it waits until all before it have ended.
+# Beside every mode of a task that stands for many captured calls. It judges each call and sets the
+# poison itself, so on a device it is neither enqueued behind a task, nor is one behind it.
 BUNDLED = 32
 
 # Request.kind
@@ -105,6 +105,9 @@ REFUSALS = 16
 
 # What `work` returns.
 STOPPED, STEP_OUT, RAISED, STEPPED, IDLE = range(5)
+
+# The statuses with which a numba function returns normally.
+RETURNED, RETURNED_NONE = 0, -2
 
 # Mail for the dispatcher: a kind, a token, a task and a value.
 OFFERED, FINISHED, GRANTED, ENDED = range(4)
@@ -241,6 +244,31 @@ class Request(Record):
     page: Page
 
 
+class Batch(Record):
+    """Requests that are submitted together, and what came of the last attempt."""
+
+    requests: int
+    count: int
+    page: Page
+    # Where the first that was admitted is on the page, and why the last was not.
+    first_row: int
+    refusal: int
+
+
+class Bundle(Record):
+    """The scalars of a `BUNDLED` request, and so each of its tasks' own."""
+
+    # The addresses of the calls' requests, and the index of the one whose turn it is.
+    calls: int
+    count: int
+    at: int
+    # Whether each call must be judged; how many did not succeed, and why the first did not.
+    careful: int
+    failed: int
+    cancelled: int
+    cause: int
+
+
 class Task(Record):
     """A request on its way."""
 
@@ -367,6 +395,15 @@ VECTOR_BYTES = Vector.WORDS * WORD
 BELL_BYTES = Bell.WORDS * WORD
 CONDITION_BYTES = Condition.WORDS * WORD
 ERROR_INFO_OFFSET = list(Worker.FIELDS).index("error_info") * WORD
+
+
+def bundle_in(task_address: int) -> Bundle | None:
+    """For Python: return the bundle that a task stands for, if it stands for one."""
+    request = Request(Task(task_address).request)  # type: ignore[arg-type]
+    accesses = request.address + REQUEST_BYTES
+    if request.accesses and ctypes.c_int64.from_address(accesses + WORD).value & BUNDLED:
+        return Bundle(accesses + 2 * request.accesses * WORD)
+    return None
 
 
 def region_address(task_address: int, access: int) -> int:

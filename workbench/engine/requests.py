@@ -1,6 +1,15 @@
 """Reading the words that follow a request and a region."""
 
-from workbench.engine.records import REGION_BYTES, REQUEST_BYTES, WORD, Piece, Region, Request, Row
+from workbench.engine.records import (
+    REGION_BYTES,
+    REQUEST_BYTES,
+    WORD,
+    Bundle,
+    Piece,
+    Region,
+    Request,
+    Row,
+)
 from workbench.engine.unsafe import compiled, load, store
 
 
@@ -22,6 +31,11 @@ def mode_of(request: Request, access: int) -> int:
 @compiled
 def scalars_of(request: Request) -> int:
     return request.address + REQUEST_BYTES + 2 * request.accesses * WORD
+
+
+@compiled
+def bundle_of(request: Request) -> Bundle:
+    return Bundle(scalars_of(request))
 
 
 @compiled

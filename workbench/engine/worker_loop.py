@@ -1,13 +1,16 @@
 """The loop in which a CPU worker lives."""
 
+from workbench.engine.bundles import run_bundle
 from workbench.engine.containers import append, goes_before, new_vector, pop_ready
 from workbench.engine.lifecycle import end_later, end_settled, may_start, wake_workers
-from workbench.engine.poison import obstacle
+from workbench.engine.poison import is_bundle, obstacle
 from workbench.engine.records import (
     ERROR_INFO_OFFSET,
     IDLE,
     RAISED,
     REQUEST_BYTES,
+    RETURNED,
+    RETURNED_NONE,
     RUNNING,
     STEP_OUT,
     STEPPED,
@@ -29,8 +32,6 @@ from workbench.engine.unsafe import call_variant, compiled, load, read_clock
 
 # How long an idle worker watches for work before it sleeps.
 _WATCH_NS = 100_000
-# The statuses with which a numba function returns normally.
-_RETURNED, _RETURNED_NONE = 0, -2
 
 
 @compiled
@@ -91,6 +92,8 @@ def work(engine_at: int, worker_at: int, failed: int) -> int:
     engine, worker = State(engine_at), Worker(worker_at)
     # These share a line of the cache with the lock, so they are read once.
     task, clock, dry = worker.task, engine.clock, engine.dry
+    if task and is_bundle(task) and not run_bundle(engine, worker, task):
+        return RAISED
     while True:
         end = read_clock(clock)
         lock(engine)
@@ -121,9 +124,13 @@ def work(engine_at: int, worker_at: int, failed: int) -> int:
         request, row = task.request, task.row
         worker.token, worker.serial, worker.label = request.token, task.serial, request.label
         row.start, row.worker, row.status = read_clock(clock), worker.index, RUNNING
-        if not request.entry:
-            return STEP_OUT
         failed = 0
+        if not request.entry:
+            if not is_bundle(task):
+                return STEP_OUT
+            if not run_bundle(engine, worker, task):
+                return RAISED
+            continue
         if dry:
             continue
         worker.error_code = call_variant(
@@ -132,7 +139,7 @@ def work(engine_at: int, worker_at: int, failed: int) -> int:
             request.address + REQUEST_BYTES,
             scalars_of(request),
         )
-        if worker.error_code != _RETURNED and worker.error_code != _RETURNED_NONE:
+        if worker.error_code != RETURNED and worker.error_code != RETURNED_NONE:
             return RAISED
 
 
