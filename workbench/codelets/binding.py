@@ -88,6 +88,14 @@ class PlainArrays:
             )
         self._uses.append(_Use(check_array(values[index], what), parameter, values, index))
 
+    def refuse_writes(self) -> None:
+        for use in self._uses:
+            if use.writes:
+                raise DataError(
+                    f"{use.parameter.name!r} is written, and a captured call cannot wait to give a "
+                    "plain array its result. Pass a handle from `wb.register`."
+                )
+
     def replace_by_handles(self) -> None:
         views: dict[Hashable, list[_Use]] = {}
         for use in self._uses:

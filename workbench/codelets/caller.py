@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from workbench.data.handle import Handle, Tiles
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.runtimes import runtime
 from workbench.dispatch.task import Task
-from workbench.dispatch.threads import refuse_in_kernel
+from workbench.dispatch.threads import refuse_in_kernel, this_thread
 from workbench.errors import DataError
 from workbench.modes import Mode
 
@@ -56,7 +56,10 @@ class Caller:
         self.shortcuts: dict[Hashable, Shortcut] = {}
 
     def submit(self, options: Options, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Task:
-        refuse_in_kernel("submit tasks")
+        if this_thread.is_ours:
+            if capture := this_thread.capture:
+                return cast(Task, capture.add_call(self, options, args, kwargs))
+            refuse_in_kernel("submit tasks")
         executor = self._pinned or runtime()._executor
         values = bind(self.name, self.parameters, args, kwargs)
         key, handles = self._likeness(values, options)
@@ -81,6 +84,21 @@ class Caller:
             return task
         finally:
             plain.give_back(wait=wait)
+
+    def prepare(
+        self, options: Options, args: Sequence[Any], kwargs: Mapping[str, Any], executor: Executor
+    ) -> tuple[Recipe, list[Handle], list[Any]]:
+        """Return a call's recipe, its handles and its values, and submit nothing."""
+        values = bind(self.name, self.parameters, args, kwargs)
+        key, handles = self._likeness(values, options)
+        recipe = self._recipes.get(key)
+        if recipe is None or recipe.plan.executor is not executor:
+            if plain := self._find_plain_arrays(values, executor):
+                plain.refuse_writes()
+                plain.replace_by_handles()
+            recipe, handles = self.recipe(values, options, executor), self._handles_in(values)
+            self._remember(recipe, values, options)
+        return recipe, handles, values
 
     def _likeness(self, values: Sequence[Any], options: Options) -> tuple[Hashable, list[Handle]]:
         """Return a key that is equal for calls with one recipe, or None, and the call's handles."""
@@ -113,19 +131,24 @@ class Caller:
         return Recipe(self._plan(values, options, executor), values, options.rules)
 
     def _submit_anew(self, values: Sequence[Any], options: Options, executor: Executor) -> Task:
-        recipe = self.recipe(values, options, executor)
-        handles = [h for v, p in zip(values, self.parameters, strict=True) for h in _handles(v, p)]
+        recipe, handles = self.recipe(values, options, executor), self._handles_in(values)
         if observers.observers:
             task = self._submit_observed(recipe, handles, values, options)
         else:
             task = submit(recipe, handles, options)
+        self._remember(recipe, values, options)
+        if recipe.plan.shortcut:
+            self.shortcuts[(options.on, *self._kinds(values))] = recipe.plan.shortcut
+        return task
+
+    def _handles_in(self, values: Sequence[Any]) -> list[Handle]:
+        return [h for v, p in zip(values, self.parameters, strict=True) for h in _handles(v, p)]
+
+    def _remember(self, recipe: Recipe, values: Sequence[Any], options: Options) -> None:
         if (key := self._likeness(values, options)[0]) is not None:
             if len(self._recipes) >= _RECIPES_KEPT:
                 self._recipes.clear()
             self._recipes[key] = recipe
-        if recipe.plan.shortcut:
-            self.shortcuts[(options.on, *self._kinds(values))] = recipe.plan.shortcut
-        return task
 
     def _kinds(self, values: Sequence[Any]) -> list[object]:
         pairs = zip(values, self.parameters, strict=True)

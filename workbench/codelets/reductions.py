@@ -138,7 +138,7 @@ def use_private_copies(
     job: Job, recipe: Recipe, handles: Sequence[Handle], options: Options
 ) -> None:
     """Replace the accesses of `job` that reduce. The caller holds the submitter's lock for it."""
-    _check_arguments(recipe, handles)
+    check_reduced(recipe, handles)
     modes = job.modes = list(job.modes)
     firsts: dict[_Reduction, int] = {}
     for access, reducer in recipe.reducers.items():
@@ -175,7 +175,7 @@ def _open(executor: Executor, target: Handle, reducer: Reducer) -> _Reduction:
     return reduction
 
 
-def _check_arguments(recipe: Recipe, handles: Sequence[Handle]) -> None:
+def check_reduced(recipe: Recipe, handles: Sequence[Handle]) -> None:
     for access, reducer in recipe.reducers.items():
         target = handles[access]
         for index, other in enumerate(handles):

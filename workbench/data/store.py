@@ -117,6 +117,10 @@ class Store:
         with self._lock:
             return [piece.state for piece in self._partition if overlap(piece.box, box)]
 
+    def pieces_of(self, region: Region) -> list[records.Piece]:
+        with self._lock:
+            return self._cover(region.area.box)
+
     def use_home(self) -> None:
         """Note that the array itself may be touched, and so takes memory from now on."""
         with self._lock:

@@ -150,6 +150,8 @@ class Commands:
                 return False
             job.cause = cause
         if not job.cause and not launch.error:
+            if job.bundled:  # Poison cancels only some of its calls, and it knows which.
+                launch.inputs = [source for source in launch.inputs if not _is_poisoned(source)]
             pairs = zip(launch.copies, job.regions, strict=True)
             buffers = [self._buffers.on_device(copy, region.area.box) for copy, region in pairs]
             enqueue = partial(job.launchers[launch.node], self._drivers[launch.node], buffers)
@@ -223,6 +225,13 @@ class Commands:
         start, end = times or (now(), now())
         self._engine.settle(job.address, worker, start, end, failure is not None, job.cause)
         return failure
+
+
+def _is_poisoned(source: Operation) -> bool:
+    """Say whether it is a task that has failed, or copies what one wrote."""
+    if source.error or not isinstance(source, Transfer):
+        return isinstance(source.error, TaskError)
+    return any(map(_is_poisoned, source.inputs))
 
 
 def _skip() -> Fence:

@@ -77,7 +77,7 @@ class Submitter:
         """
         engine = self._engine
         host_only = HOST in job.choices and not job.launchers and job.kind != records.HINT
-        if not job.token and not (entry and host_only) and job.kind < records.JOIN:
+        if not job.token and not ((entry or job.bundled) and host_only) and job.kind < records.JOIN:
             self.keep(job)
         tail = scalars + struct.pack(f"{len(after)}q", *after) if after else scalars
         merging = records.MERGING if self._merger and self._merger == threading.get_ident() else 0
@@ -173,7 +173,7 @@ class Submitter:
 
 
 def _note(job: Job, page: Page, index: int) -> None:
-    if not job.choices:
+    if not job.choices or job.bundled:
         return
     if job.kind == records.KERNEL:
         page.jobs[index] = (job.label, job.choices, job.forms)
