@@ -1,9 +1,10 @@
 """SciPy's BLAS and LAPACK for numba variants: in place, and without the GIL.
 
 They expect Fortran order, so they see each of our C-ordered tiles as its transpose. Our lower
-triangle is their upper one.
+triangle is their upper one. The functions here also take blocks of tiles, and check nothing.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,9 @@ def _routine(library: str, name: str, parameters: str) -> Any:
 
 dgemm = _routine("blas", "dgemm", "cciiiddididdi")
 dsyrk = _routine("blas", "dsyrk", "cciiddiddi")
-dtrsm = _routine("blas", "dtrsm", "cccciiddidi")
 dpotrf = _routine("lapack", "dpotrf", "cidii")
 
-LEFT, UPPER, PLAIN, TRANSPOSED, NON_UNIT = b"LUNTN"
+UPPER, PLAIN, TRANSPOSED = b"UNT"
 
 
 def flag(code: int) -> Any:
@@ -41,3 +41,34 @@ def integer(value: int) -> Any:
 
 def double(value: float) -> Any:
     return np.full(1, value, np.float64).ctypes
+
+
+def pitch(block: Any) -> Any:
+    return integer(block.strides[0] // 8)
+
+
+def subtract_product(a: Any, b: Any, c: Any) -> None:
+    """Subtract `a @ b.T` from `c`."""
+    dgemm(
+        flag(TRANSPOSED), flag(PLAIN), integer(len(b)), integer(len(a)), integer(a.shape[1]),
+        double(-1), b.ctypes, pitch(b), a.ctypes, pitch(a), double(1), c.ctypes, pitch(c),
+    )  # fmt: skip
+
+
+def subtract_square(a: Any, c: Any) -> None:
+    """Subtract `a @ a.T` from the lower triangle of `c`."""
+    dsyrk(
+        flag(UPPER), flag(TRANSPOSED), integer(len(a)), integer(a.shape[1]),
+        double(-1), a.ctypes, pitch(a), double(1), c.ctypes, pitch(c),
+    )  # fmt: skip
+
+
+def factorise(a: Any) -> bool:
+    """Replace the lower triangle of `a` with its Cholesky factor, and say if it has one."""
+    info = np.zeros(1, np.int32)
+    dpotrf(flag(UPPER), integer(len(a)), a.ctypes, pitch(a), info.ctypes)
+    # OpenBLAS lets a NaN through. Wherever one starts, it reaches the diagonal.
+    for i in range(len(a)):
+        if not math.isfinite(a[i, i]):
+            return False
+    return bool(info[0] == 0)

@@ -7,6 +7,8 @@ from workbench.kernels import gemm, potrf, syrk, trsm
 
 # Around the OpenCL variants' steps of 4 and groups of 32, and with nothing to do.
 SHAPES = [(1, 1, 1), (3, 5, 2), (32, 64, 8), (67, 33, 45), (0, 4, 4), (4, 0, 4), (4, 4, 0)]
+# Several of the blocks in which the CPU solves, and a ragged one.
+SHAPES += [(130, 230, 3)]
 
 
 @pytest.fixture
@@ -43,7 +45,7 @@ def test_trsm_reads_only_the_lower_triangle(device, rng, positive_definite, m, n
     np.testing.assert_allclose(b, x, atol=1e-12)
 
 
-@pytest.mark.parametrize("n", [1, 5, 130])
+@pytest.mark.parametrize("n", [1, 5, 128, 130, 300])
 def test_potrf_uses_only_the_lower_triangle(raising_device, positive_definite, n):
     matrix = positive_definite(n)
     a = with_junk_above(matrix)
