@@ -1,7 +1,7 @@
 """When an operation is issued: once those before it are done, or its device can see to that."""
 
 from workbench.core.messages import Command
-from workbench.core.model import Operation
+from workbench.core.model import HOST, Operation
 
 
 def _line_up(operation: Operation, earlier: Operation) -> bool:
@@ -9,7 +9,8 @@ def _line_up(operation: Operation, earlier: Operation) -> bool:
     if not (operation.queue and earlier.queue and operation.chained == earlier.chained):
         return False
     if not operation.chained:
-        return operation.queue == earlier.queue
+        # The host packs several tiles at once.
+        return operation.queue == earlier.queue and operation.queue[0] != HOST
     if operation.queue[0] != earlier.queue[0]:
         return False
     if earlier not in operation.after[-4:]:

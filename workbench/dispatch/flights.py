@@ -10,6 +10,7 @@ from workbench.core.model import HOST, Lane, Operation, Queue
 from workbench.dispatch.chains import Chain
 from workbench.dispatch.lanes import Feeder, Flight, Line
 from workbench.dispatch.machine import Topology
+from workbench.dispatch.packers import Packers
 from workbench.drivers.base import ChainingDriver, Driver, Fence
 from workbench.engine.binding import Engine
 
@@ -33,7 +34,8 @@ class Flights:
         self._on_lead, self._on_landing = on_lead, on_landing
         self._feeders: dict[Queue, Feeder] = {}
         # By node and lane, or with no lane for all that is chained on a node.
-        self._groups: dict[tuple[int, Lane | None], Line | Chain] = {}
+        self._groups: dict[tuple[int, Lane | None], Line | Chain | Packers] = {}
+        self._packers = Packers(machine.nodes[HOST].workers, engine.poke)
         # The drivers that never block. They wake the dispatcher themselves.
         self._prompt: dict[int, ChainingDriver] = {}
 
@@ -44,7 +46,9 @@ class Flights:
             self._groups[key] = self._new_group(*key)
         self._groups[key].put(operation, enqueue)
 
-    def _new_group(self, node: int, lane: Lane | None) -> Line | Chain:
+    def _new_group(self, node: int, lane: Lane | None) -> Line | Chain | Packers:
+        if node == HOST and not self._engine.state.stepping:
+            return self._packers
         if lane is not None:
             return Line(self._feeder(node, lane))
         driver = cast(ChainingDriver, self._drivers[node])
@@ -98,4 +102,5 @@ class Flights:
     def stop(self) -> list[threading.Thread]:
         for feeder in self._feeders.values():
             feeder.stop()
-        return [feeder.thread for feeder in self._feeders.values() if feeder.thread]
+        threads = [feeder.thread for feeder in self._feeders.values() if feeder.thread]
+        return threads + self._packers.stop()

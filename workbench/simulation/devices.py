@@ -41,7 +41,7 @@ class Devices:
         self._links, self._infos = Links(program.platform, clock), program.platform.infos
         self._lanes: dict[Queue, _Lane] = {}
         for node, (info, crew) in enumerate(zip(self._infos, program.platform.crews, strict=True)):
-            workers = crew[:] if node != HOST else [-1]
+            workers = crew[:] if node != HOST else [-1] * max(len(crew), 1)
             for kind in Lane:
                 shared = kind is Lane.KERNELS or info.cores
                 self._lanes[node, kind] = _Lane(workers, len(workers)) if shared else _Lane([-1], 1)
