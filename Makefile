@@ -44,7 +44,7 @@ check-imports: $(FOR_DEVELOPMENT)
 	$(BIN)/lint-imports
 
 bench: $(FOR_DEVELOPMENT)
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m benchmarks --json build/benchmarks.json $(ARGS)
 
 $(FOR_USE): pyproject.toml scripts/set_up.py
 	@command -v "$(PYTHON)" > /dev/null || { \

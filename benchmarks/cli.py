@@ -2,9 +2,9 @@
 
 import argparse
 import importlib
-import itertools
 import json
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -20,13 +20,24 @@ _BENCHMARKS = {
     "granularity": "granularity.run",
     "background": "background.run",
     "gpu-launch": "gpu_launch.run",
+    "cholesky-cpu": "cholesky_cpu.run",
     "hybrid": "hybrid.run",
     "schedulers": "hybrid.run_schedulers",
     "prediction": "prediction.run",
     "live-view": "live_view.run",
     "growth": "growth.run",
+    "ten-million": "growth.run_loops",
     "player": "player.run",
 }
+# Debian's StarPU starts at most four workers.
+_BESIDE_STARPU = {"overhead", "granularity", "captured"}
+
+
+def _usual_workers(name: str, cores: int) -> list[int]:
+    if name not in _BESIDE_STARPU or cores <= 2:
+        return [cores]
+    # A large machine has cores to spare for the submitter and the system.
+    return [2, min(4, cores)] + [cores - 2] * (cores >= 8)
 
 
 def _rows(name: str, settings: Settings) -> Iterator[Row]:
@@ -47,7 +58,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     )
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help=f"{', '.join(_BENCHMARKS)} (default: all)")
-    add("--workers", nargs="+", type=int, metavar="N", help="CPU workers (default: one per core)")
+    add("--workers", nargs="+", type=int, metavar="N", help="CPU workers (default: by the cores)")
     add("--rounds", type=int, default=FEWEST_ROUNDS, metavar="N", help="samples in each median")
     add("--json", type=Path, metavar="FILE", help="also write the hardware and every sample")
     add(
@@ -69,6 +80,8 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parse(arguments)
+    if options.json:
+        options.json.parent.mkdir(parents=True, exist_ok=True)
     machine = hardware()
     print(
         f"{machine['processor']}, {machine['cores']} cores", *machine["devices"].values(), sep="; "
@@ -77,7 +90,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     rows: list[Row] = []
     left_out: dict[str, str] = {}
     status = 0
-    plan = itertools.product(options.names or _BENCHMARKS, options.workers or [usable_cores()])
+    plan = [
+        (name, workers)
+        for name in options.names or _BENCHMARKS
+        for workers in options.workers or _usual_workers(name, usable_cores())
+    ]
     for name, workers in plan:
         try:
             for row in _rows(name, Settings(workers, options.rounds, options.starpu)):
@@ -87,7 +104,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             left_out[name] = str(reason)
         except WrongResult as error:
             print(f"{name} has a wrong result: {error}", file=sys.stderr)
-            status = 1
+            left_out[name], status = "its result was wrong", 1
+        except Exception as error:  # The rest are still worth their time.
+            traceback.print_exc()
+            left_out[name], status = f"it failed with {type(error).__name__}", 1
         # Written as it grows, so that a run that is cut short keeps what it has measured.
         if options.json:
             results = [row.as_json() for row in rows]
@@ -96,4 +116,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     print(f"\n{tally(rows)}")
     for name, why in left_out.items():
         print(f"Left out {name}: {why}.")
+    if options.json:
+        print(f"Every sample is in {options.json}.")
     return status

@@ -7,7 +7,7 @@ import workbench as wb
 from benchmarks import on_dask, on_starpu, on_workbench
 from benchmarks.method import Settings, Trial
 from benchmarks.peers import Peer, compare
-from benchmarks.report import Row
+from benchmarks.report import Row, at_least, at_most
 from benchmarks.stencil import Stencil, spin_seconds, spins_for
 
 _KERNELS_US = (3, 10, 30, 100, 300, 1000)
@@ -15,6 +15,8 @@ _KERNELS_US = (3, 10, 30, 100, 300, 1000)
 _WORK_SECONDS = 0.2
 _MOST_TASKS = 20_000
 _MOST_DASK_TASKS = 2_000
+# From this many workers on, StarPU is no peer, and efficiency has a target of its own.
+_MANY_WORKERS, _TARGET_KERNEL_US, _TARGET = 5, 100, at_least(0.9)
 
 
 def run(settings: Settings) -> Iterator[Row]:
@@ -25,6 +27,9 @@ def run(settings: Settings) -> Iterator[Row]:
             yield row
     for peer, curve in curves.items():
         yield _metg_row(settings, peer, curve)
+    if settings.workers >= _MANY_WORKERS:
+        row = curves[on_starpu.NAME][_TARGET_KERNEL_US]
+        yield Row(row.benchmark, row.workers, row.figure, row.ours, target=_TARGET)
 
 
 def _efficiencies(settings: Settings, kernel_us: float) -> dict[str, Row]:
@@ -62,7 +67,8 @@ def _metg_row(settings: Settings, peer: str, curve: Mapping[float, Row]) -> Row:
     if ours is None or (theirs is None and not absence):
         notes.append(f"50% is not reached by {max(curve)} µs")
     note = "; ".join(notes)
-    return Row("granularity", settings.workers, "µs for 50% (METG)", ours, peer, theirs, note)
+    row = Row("granularity", settings.workers, "µs for 50% (METG)", ours, peer, theirs, note)
+    return row.with_target(at_most(1) if peer == on_starpu.NAME else None)
 
 
 def metg(efficiencies: Mapping[float, float]) -> float | None:

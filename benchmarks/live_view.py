@@ -14,7 +14,7 @@ from jupyter_client.session import Session
 import workbench as wb
 from benchmarks.method import OURS, Settings, alternate
 from benchmarks.on_workbench import Cells, update
-from benchmarks.report import Row
+from benchmarks.report import Row, at_least
 from benchmarks.stencil import Stencil, spins_for
 
 _KERNELS = {"100 µs": 100e-6, "1 ms": 1e-3}
@@ -78,6 +78,8 @@ def run(settings: Settings) -> Iterator[Row]:
             samples = alternate(trials, settings.rounds)
             ours, theirs = map(statistics.median, samples.values())
             figure = f"tasks/s, {name} kernels"
-            yield Row("live-view", workers, figure, ours, _PEER, theirs, samples=samples)
+            row = Row("live-view", workers, figure, ours, _PEER, theirs, samples=samples)
+            yield row.with_target(at_least(0.95))
             figure, rates = f"updates/s in a wait, {name}", rates[1:]
-            yield Row("live-view", workers, figure, statistics.median(rates), samples={OURS: rates})
+            row = Row("live-view", workers, figure, statistics.median(rates), samples={OURS: rates})
+            yield row.with_target(at_least(4))

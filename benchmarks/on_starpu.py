@@ -41,6 +41,8 @@ def trials(path: Path, stencil: Stencil, figure: str) -> dict[str, Trial]:
 
 def _run(program: Path, stencil: Stencil, scheduler: str) -> dict[str, float]:
     settings = {"STARPU_SCHED": scheduler, "STARPU_SILENT": "1", "STARPU_HOME": str(_scratch())}
+    # Otherwise it binds its workers to cores that `taskset` has taken from us.
+    settings["STARPU_WORKERS_GETBIND"] = "1"
     command = [str(part) for part in (program, stencil.workers, stencil.steps, stencil.spins)]
     result: dict[str, float] = json.loads(_output(command, settings))
     return result

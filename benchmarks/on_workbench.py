@@ -54,13 +54,15 @@ class Cells:
         self._stencil = stencil
         self._rows = [[_cell(i) for i in range(stencil.width)] for _ in range(2)]
 
-    def submit(self, codelet: wb.Codelet) -> None:
+    def submit(self, codelet: wb.Codelet, steps: int | None = None) -> None:
+        """Submit all the steps, or the next few."""
         width, spins = self._stencil.width, self._stencil.spins
         old, new = self._rows
-        for _ in range(self._stencil.steps):
+        for _ in range(steps or self._stencil.steps):
             for i in range(width):
                 codelet(spins, old[i - 1], old[i], old[(i + 1) % width], new[i])
             old, new = new, old
+        self._rows = [old, new]
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -72,7 +74,7 @@ class Cells:
 
     def check(self) -> None:
         stencil = self._stencil
-        last_row = np.array([cell.read() for cell in self._rows[stencil.steps % 2]])
+        last_row = np.array([cell.read() for cell in self._rows[0]])
         stencil.check(OURS, last_row[:, 0])
         check(f"{OURS}'s count of steps", last_row[:, 1], [stencil.steps] * stencil.width)
 

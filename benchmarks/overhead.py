@@ -10,18 +10,21 @@ from benchmarks.report import Row, at_most
 from benchmarks.stencil import Stencil
 
 _TASKS = 100_000
+# Dask would take minutes over as many, and costs no less per task in a larger graph.
+_MOST_DASK_TASKS = 10_000
 _TARGETS = {on_starpu.NAME: at_most(1), on_dask.NAME: at_most(1 / 25)}
 
 
 def run(settings: Settings) -> Iterator[Row]:
     stencil = Stencil.of(settings.workers, _TASKS)
+    shorter = Stencil.of(settings.workers, min(_TASKS, _MOST_DASK_TASKS))
 
     def ours() -> float:
         return on_workbench.wall_seconds(stencil) * 1e6 / stencil.tasks
 
     def dask() -> dict[str, Trial]:
         on_dask.scheduler()
-        return {on_dask.NAME: lambda: on_dask.wall_seconds(stencil) * 1e6 / stencil.tasks}
+        return {on_dask.NAME: lambda: on_dask.wall_seconds(shorter) * 1e6 / shorter.tasks}
 
     peers: dict[str, Peer] = {
         on_starpu.NAME: lambda: on_starpu.trials(settings.starpu, stencil, "us_per_task"),

@@ -14,11 +14,12 @@ from typing import Any
 import workbench as wb
 from benchmarks.method import FEWEST_ROUNDS, OURS, Absent, Settings
 from benchmarks.on_workbench import Cells, update
-from benchmarks.report import HEADING, Row
+from benchmarks.report import HEADING, Row, at_most
 from benchmarks.stencil import Stencil
 
 _TASKS = 1_000_000
 _GESTURES = 10
+_MOST = {"open, ms": 3000, "scrub, ms": 200, "zoom, ms": 200, "added to the notebook, MB": 2}
 _SAVE_WIDGETS = """async () => {
     if (!jupyterapp.commands.isToggled("@jupyter-widgets/jupyterlab-manager:saveWidgetState"))
         await jupyterapp.commands.execute("@jupyter-widgets/jupyterlab-manager:saveWidgetState");
@@ -117,7 +118,8 @@ def measure(file: Path, rounds: int) -> Iterator[Row]:
                 samples.setdefault(name, []).extend(figures)
     for name, figures in samples.items():
         ours, note = statistics.median(figures), f"at most {max(figures):.4g}"
-        yield Row("player", workers, name, ours, note=note, samples={OURS: figures})
+        row = Row("player", workers, name, ours, note=note, samples={OURS: figures})
+        yield row.with_target(at_most(_MOST[name]))
 
 
 def run(settings: Settings) -> Iterator[Row]:

@@ -7,7 +7,7 @@ from statistics import median
 from benchmarks import likelihood
 from benchmarks.hybrid import no_models
 from benchmarks.method import OURS, Settings, alternate
-from benchmarks.report import Row
+from benchmarks.report import Row, within
 from workbench.core.policies import DEFAULT, POLICIES
 
 
@@ -31,4 +31,5 @@ def run(settings: Settings) -> Iterator[Row]:
         # The first is the warm-up's.
         samples = {OURS: predicted[name][1:], name: real[name], "recorded": real[OURS]}
         ours, theirs = median(samples[OURS]), median(samples[name])
-        yield Row("prediction", settings.workers, "seconds", ours, name, theirs, samples=samples)
+        row = Row("prediction", settings.workers, "seconds", ours, name, theirs, samples=samples)
+        yield row.with_target(within(0.1))

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from workbench.drivers import cpu
 from workbench.drivers.detection import choose
 
-_PACKAGES = ("codelet-workbench", "numba", "numpy", "dask", "cupy-cuda12x", "cupy-cuda13x")
+_PACKAGES = ("codelet-workbench", "numba", "numpy", "scipy", "dask", "cupy-cuda12x", "cupy-cuda13x")
 _LINE = "{:<12} {:>7}  {:<30} {:>8}  {:<17} {:>8} {:>8}  {:<19} {}"
 HEADING = _LINE.format(
     "benchmark", "workers", "figure", "ours", "peer", "theirs", "ratio", "target", ""
@@ -23,10 +23,12 @@ _VERDICTS = {True: "met", False: "MISSED", None: "unknown"}
 class Target:
     """A bound on a row's ratio, or on our own figure if the row has no peer."""
 
-    relation: Literal["≤", "≥"]
+    relation: Literal["≤", "≥", "1 ±"]
     bound: float
 
     def holds_for(self, value: float) -> bool:
+        if self.relation == "1 ±":
+            return abs(value - 1) <= self.bound
         return value <= self.bound if self.relation == "≤" else value >= self.bound
 
     def __str__(self) -> str:
@@ -39,6 +41,10 @@ def at_most(bound: float) -> Target:
 
 def at_least(bound: float) -> Target:
     return Target("≥", bound)
+
+
+def within(share: float) -> Target:
+    return Target("1 ±", share)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import pytest
 import workbench as wb
 from benchmarks import (
     background,
+    cholesky_cpu,
     cli,
     gpu_launch,
     growth,
@@ -23,7 +24,7 @@ from benchmarks import (
 from benchmarks.granularity import metg
 from benchmarks.method import Absent, Settings, WrongResult, alternate
 from benchmarks.peers import compare
-from benchmarks.report import Row, at_least, at_most, tally
+from benchmarks.report import Row, at_least, at_most, tally, within
 from benchmarks.stencil import Stencil
 
 STENCIL = Stencil(workers=2, steps=7, spins=1000)
@@ -120,6 +121,32 @@ def test_a_target_bounds_the_ratio_or_else_our_own_figure():
     assert [row.met for row in rows] == [True, False, None, True, None]
     assert "≥ 1: MISSED" in str(rows[1])
     assert tally(rows).startswith("Targets: 2 met, 1 missed, 1 ")
+
+
+def test_a_target_may_bound_the_ratio_on_both_sides():
+    assert [within(0.1).holds_for(ratio) for ratio in (0.8, 0.95, 1.2)] == [False, True, False]
+
+
+def test_a_benchmark_that_fails_is_reported_and_the_rest_still_run(monkeypatch, capsys):
+    monkeypatch.setattr(overhead, "run", lambda settings: 1 / 0)
+    monkeypatch.setattr(cholesky_cpu, "_SIDE", 300)
+    monkeypatch.setattr(cholesky_cpu, "_SETTLING_SECONDS", 0)
+    assert cli.main(["overhead", "cholesky-cpu", "--workers", "2"]) == 1
+    printed = capsys.readouterr().out
+    assert "Left out overhead: it failed with ZeroDivisionError." in printed
+    assert "GFLOP/s" in printed and "Left out cholesky-cpu" not in printed
+
+
+def test_the_oracle_notices_a_factor_with_a_tile_left_out(monkeypatch):
+    factorise = cholesky_cpu.cholesky
+    monkeypatch.setattr(cholesky_cpu, "cholesky", lambda a, tile: factorise(a[:256, :256]))
+    with wb.Runtime(cpus=2, devices=[]), pytest.raises(WrongResult):
+        cholesky_cpu.with_tasks(cholesky_cpu.Problem(300))
+
+
+def test_the_laps_of_a_long_loop_make_one_stencil():
+    times, peaks = growth._loop(STENCIL)
+    assert len(times) == 10 and peaks == sorted(peaks)
 
 
 def test_trials_alternate_and_the_warm_up_does_not_count():
