@@ -5,6 +5,7 @@ triangle is their upper one.
 """
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 import workbench as wb
 
 from ._checks import NOT_POSITIVE_DEFINITE, check_shape
+from ._sources import source
 
 # The values of cuBLAS's enumerations.
 _LEFT, _UPPER, _PLAIN, _TRANSPOSED, _NON_UNIT = 0, 1, 0, 1, 0
@@ -41,18 +43,33 @@ def _doubles(tile: Any) -> int:
     return int(tile.data.ptr)
 
 
-def potrf(a: wb.RW) -> None:
+@functools.cache
+def _solver(stream: int) -> int:
+    """A handle has buffers of its own, so two streams must not share one."""
+    return int(_cupy().cuda.cusolver.create())
+
+
+@functools.cache
+def _judge() -> Any:
+    return _cupy().RawKernel(source("judge.cu"), "judge")
+
+
+def potrf(a: wb.RW) -> Iterator[None]:
     n = len(a)
     check_shape(a, n, n)
     if a.size:
         cupy = _cupy()
         cusolver = cupy.cuda.cusolver
-        matrix = (cupy.cuda.device.get_cusolver_handle(), _UPPER, n, _doubles(a), n)
+        matrix = (_solver(cupy.cuda.get_current_stream().ptr), _UPPER, n, _doubles(a), n)
         length = cusolver.dpotrf_bufferSize(*matrix)
         work, info = cupy.empty(length, np.float64), cupy.empty((), np.int32)
         cusolver.dpotrf(*matrix, work.data.ptr, length, info.data.ptr)
-        # Only the host can raise, so this one step waits for the device.
-        if info.get() or not np.isfinite(cupy.asnumpy(a.diagonal())).all():
+        # The device writes this itself, since a copy would queue up behind the large ones.
+        memory = cupy.cuda.alloc_pinned_memory(4)
+        failed = np.frombuffer(memory, np.int32, 1)
+        _judge()((1,), (256,), (a, np.int64(n), info, np.uintp(memory.ptr)))
+        yield
+        if failed[0]:
             raise np.linalg.LinAlgError(NOT_POSITIVE_DEFINITE)
 
 

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.conftest import require
+from tests.drivers.chaining import make_opencl_chain
 from tests.drivers.twins import add_twin
 from tests.simulation.checks import assert_data_is_there, assert_possible
 from workbench.core.core import Core
@@ -392,6 +394,7 @@ def checked_core(monkeypatch):
         ["opencl"],
         ["opencl:0", "twin"],
         ["opencl:0", "direct twin"],
+        ["opencl:0", "chaining"],
         pytest.param(["cuda"], marks=pytest.mark.gpu),
         pytest.param(["cuda:0", "direct twin"], marks=pytest.mark.gpu),
         # Beside a GPU, this is the CPU's OpenCL device, so data goes from one device to another.
@@ -401,6 +404,10 @@ def checked_core(monkeypatch):
 )
 @pytest.mark.usefixtures("checked_core")
 def test_random_programs_equal_running_them_in_order(devices, all_variants, request, monkeypatch):
+    if "chaining" in devices:
+        require("opencl")
+        make_opencl_chain(monkeypatch)
+        devices = devices[:1]
     present = [name for kind in KINDS for d in detect(kind)[0] for name in (d.kind, d.name)]
     if not {name for name in devices if "twin" not in name} <= set(present):
         pytest.skip(f"needs {devices}")

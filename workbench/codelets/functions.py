@@ -8,8 +8,9 @@ import traceback
 import types
 import typing
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from workbench.codelets.fingerprints import fingerprint
@@ -18,6 +19,7 @@ from workbench.codelets.scalars import declared_dtype
 from workbench.codelets.snapshot import Snapshot, walk_code
 from workbench.codelets.source import Source
 from workbench.codelets.variant import Variant
+from workbench.drivers.base import Rest
 from workbench.errors import CompileError
 from workbench.modes import Mode, Reducer, as_declared, split
 from workbench.places import quote
@@ -51,10 +53,13 @@ class FunctionVariant(Variant):
             for constant in inner.co_consts
             if isinstance(constant, str)
         )
-        if code.co_flags & (
-            inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-        ):
-            raise self.error("A kernel is a plain function, with no `yield` or `async`.")
+        # Whether it ends on the host, after its work on the device.
+        self.yields = bool(code.co_flags & inspect.CO_GENERATOR)
+        is_async = code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
+        if is_async or (self.yields and target != "cupy"):
+            raise self.error(
+                "A kernel is a plain function, with no `async`. Only a `cupy` variant may `yield`."
+            )
         declared = inspect.signature(function, follow_wrapped=not compiled).parameters.values()
         self.keyword_only = sum(each.kind is each.KEYWORD_ONLY for each in declared)
         self.parameters = [self._parameter(function, each, modes) for each in declared]
@@ -143,15 +148,19 @@ class FunctionVariant(Variant):
         self.snapshot.complete()
         return fingerprint(self.snapshot)
 
-    def call(self, *values: object) -> None:
-        """Run the function on a value for each of its parameters."""
+    def call(self, *values: object) -> Rest:
+        """Run the function on a value for each of its parameters, as far as its `yield`."""
         if self._function is None:
             self.snapshot.complete()
             self._function = self.snapshot.rebuild()
         split = len(values) - self.keyword_only
         named = {p.name: v for p, v in zip(self.parameters[split:], values[split:], strict=True)}
-        if self._function(*values[:split], **named) is not None:
+        result: Any = self._function(*values[:split], **named)
+        if self.yields:
+            return partial(_finish, result) if _advance(result) else None
+        if result is not None:
             raise TypeError(RETURNS_A_VALUE)
+        return None
 
     def find_line(self, error: BaseException) -> tuple[str, int]:
         files = {member.code.co_filename for member in self.snapshot.family.values()}
@@ -159,6 +168,22 @@ class FunctionVariant(Variant):
             if frame.f_code.co_filename in files:
                 return frame.f_code.co_filename, line
         return self.filename, self.line
+
+
+def _advance(steps: Generator[object, None, object]) -> bool:
+    """Run a kernel up to its next `yield`, and say whether there was one."""
+    try:
+        value, has_yielded = next(steps), True
+    except StopIteration as end:
+        value, has_yielded = end.value, False
+    if value is not None:
+        raise TypeError(RETURNS_A_VALUE)
+    return has_yielded
+
+
+def _finish(steps: Generator[object, None, object]) -> None:
+    if _advance(steps):
+        steps.throw(TypeError("A kernel may `yield` only once. Make two tasks of it."))
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:

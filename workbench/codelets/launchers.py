@@ -24,6 +24,7 @@ from workbench.drivers.base import (
     Fence,
     Geometry,
     Kernel,
+    Rest,
     SharedMemory,
     Window,
 )
@@ -34,7 +35,7 @@ _Getter: TypeAlias = Callable[[Sequence[Any]], object]
 """Gives one argument of a Python function, from the task's arrays."""
 
 
-def make_call(arguments: Arguments, variant: FunctionVariant) -> Callable[[Sequence[Array]], None]:
+def make_call(arguments: Arguments, variant: FunctionVariant) -> Callable[[Sequence[Array]], Any]:
     return partial(_call, variant, _getters(arguments, variant, lambda slot: slot.access))
 
 
@@ -123,7 +124,7 @@ def _numba_launcher(
 
 
 def _call_on_device(
-    function: Callable[[Sequence[Any]], None],
+    function: Callable[[Sequence[Any]], Rest],
     slots: Sequence[Slot],
     driver: Driver,
     buffers: Sequence[Buffer],
@@ -135,8 +136,8 @@ def _call_on_device(
     return driver.call(function, [windows])
 
 
-def _call(variant: FunctionVariant, getters: Sequence[_Getter], arrays: Sequence[Any]) -> None:
-    variant.call(*[get(arrays) for get in getters])
+def _call(variant: FunctionVariant, getters: Sequence[_Getter], arrays: Sequence[Any]) -> Rest:
+    return variant.call(*[get(arrays) for get in getters])
 
 
 def _getters(

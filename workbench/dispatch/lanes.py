@@ -43,7 +43,9 @@ class Flight:
             return True
         try:
             self.times = self.fence.poll()
-        except Exception as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # The end of a `cupy` variant may raise anything.
             self.operation.error = error
             return True
         return self.times is not None

@@ -12,6 +12,8 @@ from workbench.modes import Array
 
 Buffer: TypeAlias = Any
 Kernel: TypeAlias = Any
+Rest: TypeAlias = Callable[[], None] | None
+"""What Python code has left to do once the work that it enqueued has ended. It may raise."""
 
 SOURCE_NAME = "codelet"
 """What a compiler's log calls any source, so that its cache serves every run of a cell."""
@@ -104,7 +106,7 @@ class Driver(Protocol):
     def launch(self, kernel: Kernel, args: Sequence[object], geometry: Geometry) -> Fence:
         """Run a kernel on buffers and NumPy scalars."""
 
-    def call(self, function: Callable[..., None], args: Sequence[object]) -> Fence:
+    def call(self, function: Callable[..., Rest], args: Sequence[object]) -> Fence:
         """Call Python code that enqueues work itself. It gets each `Window` as an array."""
 
     def flush_prints(self) -> None:

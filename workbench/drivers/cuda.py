@@ -24,7 +24,7 @@ def detect() -> tuple[list[Device], list[Problem]]:
 class CudaDevice:
     kind = "cuda"
     doubles = True
-    cores, workers, chains = 0, 1, False
+    cores, workers, chains = 0, 1, True
 
     def __init__(self, index: int) -> None:
         properties = runtime.getDeviceProperties(index)

@@ -1,20 +1,20 @@
-"""One runtime's streams and memory on a CUDA device."""
+"""One runtime's copies, kernels and memory on a CUDA device."""
 
 import ctypes
 import functools
 import math
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import cupy
 import numpy as np
-from cupy.cuda import runtime
 
 from workbench.clock import now
 from workbench.core.model import Lane
 from workbench.drivers import cuda_buffers, foreign, libcuda
-from workbench.drivers.base import Adopted, Buffer, Ended, Fence, Geometry, Kernel, Window
+from workbench.drivers.base import Adopted, Buffer, Ended, Fence, Geometry, Kernel, Rest, Window
+from workbench.drivers.cuda_streams import Streams, Timer
 from workbench.drivers.libcuda import check
 from workbench.drivers.pinning import Pins
 from workbench.drivers.pool import Pool
@@ -25,79 +25,24 @@ _DEFAULT_BLOCKS = {1: (256,), 2: (32, 8), 3: (16, 4, 4)}
 # A kernel must ask for more dynamic shared memory than this.
 _PLAIN_SHARED_BYTES = 48 * 1024
 _SLOT = 16
-# Times between events are single-precision, so they are measured from a recent one.
-_ANCHOR_LIFE_NS = 2 * 10**9
 # Freed memory beyond this share of the device goes back, for other libraries and processes.
 _CACHE_SHARE = 8
 
 
-class _Timer:
-    """A fence on a pair of events."""
-
-    __slots__ = ("_driver", "end", "keep", "start")
-
-    def __init__(self, driver: "CudaDriver") -> None:
-        self._driver = driver
-        self.start, self.end = runtime.eventCreate(), runtime.eventCreate()
-        self.keep: object = None
-
-    def poll(self) -> tuple[int, int] | None:
-        status = self._driver.calls.query(self.end)
-        if status == libcuda.NOT_READY:
-            return None
-        check(status)
-        return self._driver.retire(self)
-
-
 class CudaDriver:
+    blocks = True
+
     def __init__(self, index: int, capacity: int, limit: int | None) -> None:
         self.calls = libcuda.library()
         self._context = libcuda.context(index)
-        self._pins = Pins(self._context)
-        self._timers: list[_Timer] = []
-        self._spare_timers: list[_Timer] = []
-        self._milliseconds = ctypes.c_float()
-        with self._context:
-            self._streams = {lane: cupy.cuda.Stream(non_blocking=True) for lane in Lane}
-            self._side_stream = cupy.cuda.Stream(non_blocking=True)
-            self._idle_stream = cupy.cuda.Stream(non_blocking=True)
-            self._anchor = cupy.cuda.Event()
-            self._set_anchor()
+        self._pins, self._streams = Pins(self._context), Streams(self._context)
         self._pool = Pool(
             self._create,
-            functools.partial(cuda_buffers.release, idle_stream=self._idle_stream),
+            functools.partial(cuda_buffers.release, idle_stream=self._streams.idle.cupy),
             limit=limit,
             most_cached=capacity // _CACHE_SHARE,
             largest=capacity,
         )
-
-    def _set_anchor(self) -> None:
-        self._anchor.record(self._idle_stream)
-        self._anchor.synchronize()
-        self._anchor_time = now()
-
-    def _timer(self) -> _Timer:
-        try:
-            return self._spare_timers.pop()
-        except IndexError:
-            timer = _Timer(self)
-            self._timers.append(timer)
-            return timer
-
-    def _nanoseconds(self, first_event: int, second_event: int) -> int:
-        check(self.calls.elapsed(ctypes.addressof(self._milliseconds), first_event, second_event))
-        return int(self._milliseconds.value * 1e6)
-
-    def retire(self, timer: _Timer) -> tuple[int, int]:
-        """Return the times of an operation that has ended, and take back its events."""
-        if now() - self._anchor_time > _ANCHOR_LIFE_NS:
-            with self._context:
-                self._set_anchor()
-        start = self._anchor_time + self._nanoseconds(self._anchor.ptr, timer.start)
-        length = self._nanoseconds(timer.start, timer.end)
-        timer.keep = None
-        self._spare_timers.append(timer)
-        return start, start + length
 
     def allocate(self, nbytes: int) -> Buffer:
         return self._pool.allocate(nbytes)
@@ -106,13 +51,8 @@ class CudaDriver:
         try:
             return cuda_buffers.create(self._context, nbytes)
         except MemoryError:
-            self._free_temporaries()
+            self._streams.free_temporaries()
             return cuda_buffers.create(self._context, nbytes)
-
-    def _free_temporaries(self) -> None:
-        # `cupy` variants take their temporaries from CuPy's own pool.
-        with self._context:
-            cupy.get_default_memory_pool().free_all_blocks(self._streams[Lane.KERNELS])
 
     def free(self, buffer: Buffer) -> None:
         self._pool.free(buffer)
@@ -127,11 +67,12 @@ class CudaDriver:
         if place != here:
             raise ValueError(f"The array lies on {place}, not on {here}. Move it there first.")
         with self._context:
-            export = foreign.export(obj, self._side_stream.ptr)
+            export = foreign.export(obj, self._streams.side.ptr)
             ready = cupy.cuda.Event(disable_timing=True)
             check(self.calls.record(ready.ptr, export.stream))
-            for stream in (*self._streams.values(), self._side_stream):
-                stream.wait_event(ready)
+            for stream in self._streams.all:
+                if stream is not self._streams.idle:
+                    stream.cupy.wait_event(ready)
             return cuda_buffers.AdoptedArray(export, self._context, ready)
 
     def offset(self, buffer: Buffer, nbytes: int) -> Buffer:
@@ -143,71 +84,74 @@ class CudaDriver:
     def unpin(self, array: Array) -> None:
         self._pins.remove(array)
 
+    def follow(self, lane: Lane, fences: Sequence[Fence], priority: int) -> None:
+        self._streams.follow(lane, cast(Sequence[Timer], fences), priority)
+
+    def flush(self) -> None:
+        """Each call has enqueued its work."""
+
     def copy(self, source: Array | Window, target: Array | Window, lane: Lane) -> Fence:
-        began, stream = now(), self._streams[lane].ptr
+        streams, stream = self._streams, self._streams.current[lane].ptr
         source, target, scatter = stage(source, target)
-        if scatter:
-            cuda_buffers.copy_and_wait(source, target, self._context, stream)
-            scatter()
-            return Ended(began, now())
         with self._context:
-            timer = self._timer()
-            timer.keep = (source, target)
+            if scatter or _is_pageable(source) or _is_pageable(target):
+                streams.hold_back(lane)
+            if scatter:
+                began = now()
+                cuda_buffers.copy_and_wait(source, target, self._context, stream)
+                scatter()
+                return Ended(began, now())
             cuda_buffers.prepare_copy(source, target, self._context, stream)
-            check(self.calls.record(timer.start, stream))
+            timer = streams.begin(lane)
+            timer.keep = (source, target)
             cuda_buffers.enqueue_copy(source, target, stream)
-            check(self.calls.record(timer.end, stream))
-        return timer
+            return streams.end(timer)
 
     def copy_now(self, source: Array | Window, target: Array | Window) -> None:
-        cuda_buffers.copy_and_wait(source, target, self._context, self._side_stream.ptr)
+        cuda_buffers.copy_and_wait(source, target, self._context, self._streams.side.ptr)
 
     def launch(self, kernel: Kernel, args: Sequence[object], geometry: Geometry) -> Fence:
-        (raw, function), stream = kernel, self._streams[Lane.KERNELS].ptr
+        raw, function = kernel
         # The driver takes a pointer to each argument.
         values = b"".join([_as_bytes(arg).ljust(_SLOT) for arg in args])
         first = ctypes.c_void_p.from_buffer(ctypes.c_char_p(values)).value or 0
         pointers = struct.pack(f"{len(args)}P", *range(first, first + len(values), _SLOT))
         sizes = dimensions(geometry)
         with self._context:
-            timer = self._timer()
             if geometry.shared > _PLAIN_SHARED_BYTES:
                 raw.max_dynamic_shared_size_bytes = geometry.shared
-            check(self.calls.record(timer.start, stream))
+            timer = self._streams.begin(Lane.KERNELS)
+            stream = timer.stream.ptr
             check(self.calls.launch(function, *sizes, geometry.shared, stream, pointers, None))
-            check(self.calls.record(timer.end, stream))
-        return timer
+            return self._streams.end(timer)
 
-    def call(self, function: Callable[..., None], args: Sequence[object]) -> Fence:
-        stream = self._streams[Lane.KERNELS]
+    def call(self, function: Callable[..., Rest], args: Sequence[object]) -> Fence:
+        stream = self._streams.current[Lane.KERNELS].cupy
         # `Stream.use` would not last: CuPy's own `with` blocks end on the default stream.
         with self._context, stream:
-            timer, arrays = self._timer(), cuda_buffers.as_arrays(list(args))
-            check(self.calls.record(timer.start, stream.ptr))
+            arrays = cuda_buffers.as_arrays(list(args))
+            timer = self._streams.begin(Lane.KERNELS)
             try:
-                function(*arrays)
+                timer.rest = function(*arrays)
             except BaseException:
                 # What it enqueued before it raised must not outlive the task.
                 stream.synchronize()
                 raise
-            check(self.calls.record(timer.end, stream.ptr))
-        return timer
+            return self._streams.end(timer)
 
     def flush_prints(self) -> None:
         with self._context:
-            self._idle_stream.synchronize()
+            self._streams.idle.cupy.synchronize()
 
     def close(self) -> None:
         self._pins.close()
-        with self._context:
-            for stream in self._streams.values():
-                stream.synchronize()
-            while self._timers:
-                timer = self._timers.pop()
-                runtime.eventDestroy(timer.start)
-                runtime.eventDestroy(timer.end)
+        self._streams.drain()
         self._pool.close()
-        self._free_temporaries()
+        self._streams.close()
+
+
+def _is_pageable(end: Array | Window) -> bool:
+    return not isinstance(end, Window) and libcuda.device_of(end.ctypes.data) is None
 
 
 @functools.lru_cache(maxsize=1024)

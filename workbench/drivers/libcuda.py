@@ -25,6 +25,8 @@ class _Library:
         self.launch.argtypes = [c_void_p, *[c_uint] * 7, *[c_void_p] * 3]
         self.record.argtypes, self.query.argtypes = [c_void_p] * 2, [c_void_p]
         self.elapsed.argtypes = [c_void_p] * 3
+        self.wait = quick.cuStreamWaitEvent
+        self.wait.argtypes = [c_void_p, c_void_p, c_uint]
 
 
 library = functools.cache(_Library)

@@ -165,7 +165,7 @@ class OpenCLDriver:
             queue.flush()
         return _Events(enqueued, [event])
 
-    def call(self, function: Callable[..., None], args: Sequence[object]) -> Fence:
+    def call(self, function: Callable[..., object], args: Sequence[object]) -> Fence:
         raise TypeError("an OpenCL device runs only `opencl` variants")
 
     def flush_prints(self) -> None:

@@ -1,0 +1,96 @@
+"""Kernels on several streams, and `cupy` variants that end on the host."""
+
+import types
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from workbench.drivers.stream_choice import StreamChoice
+
+
+@pytest.fixture
+def streams():
+    levels = [[types.SimpleNamespace(last=None, at=(u, i)) for i in range(3 - u)] for u in range(3)]
+    choice = StreamChoice(levels)
+
+    def launch(fence, after=(), priority=0):
+        stream = choice.choose(after, priority)
+        stream.last = fence
+        return stream.at
+
+    return launch
+
+
+def test_independent_kernels_take_turns_and_a_chain_keeps_its_stream(streams):
+    assert [streams(name) for name in "abcd"] == [(0, 0), (0, 1), (0, 2), (0, 0)]
+    assert [streams("e", after=["c"]), streams("f", after=["a", "e"])] == [(0, 2), (0, 2)]
+
+
+def test_only_a_priority_above_most_others_gets_an_urgent_stream(streams):
+    assert {streams(i, priority=100)[0] for i in range(40)} == {0}
+    assert {streams(i, priority=101)[0] for i in range(10)} == {2, 1}
+    assert [streams("a", priority=p)[0] for p in (102, 101, 100, -5)] == [2, 1, 0, 0]
+
+
+@pytest.fixture
+def cuda():
+    with wb.Runtime(cpus=2, devices=["cuda"]) as runtime:
+        yield runtime
+
+
+@pytest.mark.gpu
+def test_independent_kernels_run_at_the_same_time(cuda):
+    import cupy
+
+    meet = wb.codelet(
+        """__global__ void meet(unsigned long long at, double* met) {
+            atomicAdd((int*)at, 1);
+            long long start = clock64();
+            while (*(volatile int*)at < 2 && clock64() - start < 4000000000LL) {}
+            *met = *(volatile int*)at;
+        }""",
+        target="cuda",
+        block=1,
+    )
+    arrived, met = cupy.zeros(1, np.int32), [wb.register(np.zeros(1)) for _ in range(2)]
+    for each in met:
+        each.prefetch("cuda:0")
+    wb.wait()
+    cupy.cuda.Device().synchronize()
+    for each in met:
+        meet(arrived.data.ptr, each)
+    assert [each.read()[0] for each in met] == [2, 2]
+
+
+@pytest.mark.gpu
+def test_what_follows_a_yield_sees_the_result_and_may_fail_the_task(cuda, add):
+    @wb.codelet(target="cupy")
+    def halve(x: wb.RW):
+        x /= 2
+        total = x.sum()
+        yield
+        if float(total) < 5:
+            raise ValueError(f"only {float(total)}")
+
+    x = wb.register(np.full(4, 4.0))
+    halve(x).wait()
+    failing, later = halve(x), add(1.0, x)
+    with pytest.raises(wb.TaskError, match=r"(?s)raise ValueError.*only 4\.0"):
+        failing.wait()
+    with pytest.raises(wb.TaskError):
+        later.wait()
+
+
+@pytest.mark.gpu
+def test_a_variant_may_not_yield_twice_or_yield_a_value(cuda):
+    def twice(x: wb.RW):
+        yield
+        yield
+
+    def valued(x: wb.RW):
+        yield 1
+
+    for function, words in ((twice, "only once"), (valued, "cannot return a value")):
+        with pytest.raises(wb.TaskError, match=words):
+            wb.codelet(function, target="cupy")(wb.register(np.zeros(1))).wait()
