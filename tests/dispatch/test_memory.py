@@ -194,3 +194,33 @@ def test_a_hint_inside_acquire_holds_up_no_reader(opencl):
         x.wont_use()
         look(x).wait()
     assert opencl.statistics().tasks == 1
+
+
+def test_a_loop_over_more_tiles_than_fit_keeps_most_of_them(kind, add):
+    """By age alone, every task would find its tile just evicted, and there would be 46."""
+    with wb.Runtime(devices=[kind], memory_limit=4 * TILE_BYTES, mode="step") as runtime:
+        tiles = list(wb.register(np.zeros(5 * TILE)).tiles(TILE))
+        with wb.record() as run:
+            last = None
+            for tile in tiles * 10:
+                last = add.options(on=kind, after=last)(1, tile)
+        evictions = runtime.statistics().evictions
+        assert all((tile.read() == 10).all() for tile in tiles)
+    # Belady's rule misses once in every four uses, after the first four.
+    assert evictions == 12
+    assert 12 <= run.simulate().summary().evictions < 20
+
+
+def test_results_go_home_while_later_kernels_run_and_only_once(kind, add):
+    values = np.zeros(4 * 2**17)
+    with wb.Runtime(devices=[kind], mode="step"), wb.record() as run:
+        whole, last = wb.register(values), None
+        for tile in whole.tiles(2**17):
+            for _ in range(3):
+                last = add.options(on=kind, after=last)(1, tile)
+        whole.unregister()
+    assert (values == 3).all()
+    homeward = [row["start"] for row in run.transfers if row["target"] == "host"]
+    last_start = max(row["start"] for row in run.tasks if row["codelet"] == "add")
+    assert [start < last_start for start in sorted(homeward)][:2] == [True, True]
+    assert len(homeward) == 4

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from workbench.core import ordering
 from workbench.core.estimates import Estimates
+from workbench.core.foresight import Agenda
 from workbench.core.loads import Load
 from workbench.core.memory import Memory
 from workbench.core.messages import (
@@ -35,13 +36,15 @@ from workbench.core.policies import Policy, is_built_in
 class Core:
     """Places tasks on nodes, finds room for their data, and keeps it coherent."""
 
-    def __init__(self, nodes: Sequence[Node], policy: Policy, models: Models) -> None:
+    def __init__(
+        self, nodes: Sequence[Node], policy: Policy, models: Models, agenda: Agenda | None = None
+    ) -> None:
         self.nodes, self.models = nodes, models
         self.loads = [Load(node) for node in nodes]
         # Why a node's next task has no room and will get none unaided: the disk is full.
         self.obstruction: BaseException | None = None
         self._commands: list[Command] = []
-        self.memory = Memory(nodes, self._commands)
+        self.memory = Memory(nodes, self._commands, agenda)
         estimates = Estimates(self.loads, self.memory, models)
         self._placer = Placer(self.loads, estimates, models, policy, self._commands)
         # Arrays that go home once their write-backs have ended, which are allowed to fail.
@@ -271,6 +274,9 @@ class Core:
         work = task.choices[launch.node]
         if seconds is not None and work and load.is_worth_timing(work, seconds):
             self.models.record_duration(load.node.make, work, seconds)
+        # Not from the host, where a task on the direct path may be the next to write.
+        if launch.node != HOST and not launch.error:
+            self.memory.send_home_early(launch)
         load.launched -= 1
         load.issued -= 1
         remaining = load.launched_seconds - launch.placement.estimate

@@ -1,79 +1,37 @@
 """The copies on each node, and making room for more within its limit."""
 
-from collections import OrderedDict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
-from enum import IntEnum, auto
 
 from workbench.boxes import Box
 from workbench.core import ordering
 from workbench.core.coherence import Coherence
+from workbench.core.foresight import Agenda, Foresight
 from workbench.core.messages import Allocate, Command, Free
-from workbench.core.model import HOST, Area, ArraySpec, Copy, Form, Node, Task, Transfer
+from workbench.core.model import HOST, Area, ArraySpec, Copy, Form, Launch, Node, Task, Transfer
+from workbench.core.room import Room
 from workbench.core.routes import Routes
+from workbench.core.victims import Victims
 from workbench.errors import TaskError
 
-# Victims are chosen among this many of the least recently used, or half of all if that is fewer.
-# Among all, the copies that are only read would always go first, however much they are used.
-_CANDIDATES = 16
 # After a device has refused memory, this long passes before it is asked for more again.
 _SHORTAGE_SECONDS = 1.0
+# A smaller result takes too little time on its way home to be worth sending early.
+_EARLY_BYTES = 2**20
 
 Wanted = dict[tuple[Coherence, object, Form | None], Area]
 """The copies that a task lacks on a node. A twin comes before the copy that needs it."""
 
 
-class _Worth(IntEnum):
-    INVALID = auto()
-    SHARED = auto()
-    MODIFIED = auto()
-
-
-@dataclass
-class Room:
-    """The memory of one node."""
-
-    limit: int | None
-    used: int = 0
-    peak: int = 0
-    # The least recently used first.
-    copies: OrderedDict[Copy, None] = field(default_factory=OrderedDict)
-    # Fetched at the user's wish and not used since; and declared to be of no more use.
-    prefetched: set[Copy] = field(default_factory=set)
-    retired: set[Copy] = field(default_factory=set)
-    # Evicted as soon as they are written back, unless they are used first.
-    leaving: set[Copy] = field(default_factory=set)
-    # The number of write-backs under way for each copy, and the error of those that failed.
-    saving: dict[Copy, int] = field(default_factory=dict)
-    stuck: dict[Copy, BaseException] = field(default_factory=dict)
-    # What the device really had to give when it last refused, and until when that is believed.
-    ceiling: int = 0
-    short_until: float = float("-inf")
-
-    def touch(self, copy: Copy) -> None:
-        if copy in self.copies:
-            self.copies.move_to_end(copy)
-            if self.prefetched or self.retired or self.leaving or self.stuck:
-                self.unmark(copy)
-
-    def unmark(self, copy: Copy) -> None:
-        self.prefetched.discard(copy)
-        self.retired.discard(copy)
-        self.leaving.discard(copy)
-        self.stuck.pop(copy, None)
-
-    @property
-    def is_busy(self) -> bool:
-        """Say whether waiting may free anything."""
-        return any(copy.pins for copy in reversed(self.copies))
-
-
 class Memory:
-    def __init__(self, nodes: Sequence[Node], commands: list[Command]) -> None:
+    def __init__(
+        self, nodes: Sequence[Node], commands: list[Command], agenda: Agenda | None
+    ) -> None:
         self.routes = Routes(nodes)
         self.rooms = [Room(node.limit) for node in nodes]
         self._nodes, self._commands = nodes, commands
         self._arrays: dict[ArraySpec, Coherence] = {}
+        self._foresight = Foresight(agenda)
+        self._victims = Victims(self._foresight, self._arrays.__getitem__)
 
     def of(self, array: ArraySpec) -> Coherence:
         known = self._arrays.get(array)
@@ -113,7 +71,7 @@ class Memory:
         while (excess := room.used + needed - limit) > 0:
             before = room.used
             saving = sum(copy.nbytes for copy in room.saving)
-            for copy in self._victims(room, excess, kept):
+            for copy in self._victims.choose(room, excess, kept):
                 if excess <= 0:
                     break
                 # Its worth may have grown, if the last victim was the other copy of some piece.
@@ -127,26 +85,6 @@ class Memory:
             if room.used == before:
                 return False
         return True
-
-    def _victims(self, room: Room, excess: int, kept: Collection[Copy]) -> list[Copy]:
-        found: list[tuple[_Worth, Copy]] = []
-        enough = min(_CANDIDATES, (len(room.copies) + 1) // 2)
-        for copy in room.copies:
-            if excess <= 0 and (len(found) >= enough or found[0][1] in room.retired):
-                break
-            if copy.pins or copy.twins or copy in kept or copy in room.saving:
-                continue
-            coherence = self._arrays[copy.array]
-            if coherence.unsaved(copy):
-                if copy in room.stuck:
-                    continue
-                worth = _Worth.MODIFIED
-            else:
-                worth = _Worth.SHARED if copy in coherence.holders(copy.box) else _Worth.INVALID
-            found.append((worth, copy))
-            excess -= copy.nbytes
-        found.sort(key=lambda victim: (victim[1] in room.prefetched, victim[0]))
-        return [copy for _, copy in found]
 
     def create(self, node: int, wanted: Wanted) -> list[Copy]:
         room = self.rooms[node]
@@ -177,6 +115,15 @@ class Memory:
                         room.retired.add(retired)
                         room.prefetched.discard(retired)
                 self._save(copy)
+
+    def send_home_early(self, launch: Launch) -> None:
+        """Write back the results of a kernel that are awaited at home, while other kernels run."""
+        for (_, mode), copy in zip(launch.task.accesses, launch.copies, strict=False):
+            is_worth_it = mode.writes and copy.nbytes >= _EARLY_BYTES and not copy.home
+            if is_worth_it and not copy.form and self._nodes[copy.array.home].workers:
+                self._foresight.refresh()
+                if self._foresight.is_final(copy, launch.task.id):
+                    self._save(copy)
 
     def _save(self, copy: Copy) -> None:
         coherence, room = self._arrays[copy.array], self.rooms[copy.node]

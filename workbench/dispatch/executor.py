@@ -16,6 +16,7 @@ from workbench.core.models import Models
 from workbench.core.policies import Eager, Policy, is_built_in
 from workbench.data.latch import Latch
 from workbench.dispatch import blas
+from workbench.dispatch.agenda import JobAgenda
 from workbench.dispatch.callbacks import Callbacks
 from workbench.dispatch.cards import condition
 from workbench.dispatch.commands import Commands
@@ -63,7 +64,6 @@ class Executor:
         # Kernels that are skipped say nothing of their cost.
         self._model_store = None if mode == "dry" else ModelStore()
         models = self._model_store.load() if self._model_store else Models()
-        self.core = core = Core(machine.nodes, policy, models)
 
         engine.state.dry, engine.state.stepping = mode == "dry", mode == "step"
         self._set_up_engine(policy)
@@ -73,6 +73,7 @@ class Executor:
         self.tags, self.pausing = Tags(self), Pausing(self)
         self.waiting = waiting = Waiting(engine, log, self)
         self.submitter = submitter = Submitter(engine, log, waiting)
+        self.core = core = Core(machine.nodes, policy, models, JobAgenda(submitter.jobs))
         self.custody: Custody = Custody(
             *(machine, engine, self.drivers, log, submitter, waiting),
             Holds(machine, engine, submitter, waiting, failures),

@@ -5,6 +5,7 @@ from collections import deque
 
 from workbench.core import messages
 from workbench.core.core import Core
+from workbench.core.foresight import Upcoming
 from workbench.core.model import HOST, Launch, Operation, Purpose, Task, Transfer
 from workbench.core.policies import Policy, is_built_in, name_of
 from workbench.errors import WorkbenchError
@@ -16,6 +17,27 @@ from workbench.simulation.engine import Engine
 from workbench.simulation.notes import Notes
 from workbench.simulation.program import Program
 from workbench.simulation.threads import SWITCH_SECONDS, Threads
+
+
+class _Agenda:
+    def __init__(self, program: Program, engine: Engine) -> None:
+        self._program, self._rows = program, engine.upcoming
+
+    def __contains__(self, row: int) -> bool:
+        return row in self._rows
+
+    def newest(self) -> int:
+        return next(reversed(self._rows), -1)
+
+    def first(self, count: int) -> list[Upcoming]:
+        return [self._upcoming(row) for row in itertools.islice(self._rows, count)]
+
+    def _upcoming(self, row: int) -> Upcoming:
+        program = self._program
+        errand, choice = program.errands.get(row, (None,))[0], program.choices[row]
+        accesses = [(program.data.area(r, errand), mode) for r, mode in program.accesses(row)]
+        purpose = Purpose.KERNEL if errand is None else Purpose[errand.name]
+        return Upcoming(row, accesses, choice.nodes if choice else (), purpose)
 
 
 class Dispatcher:
@@ -30,7 +52,9 @@ class Dispatcher:
     ) -> None:
         self._program, self._engine, self._clock, self._notes = program, engine, clock, notes
         self._threads, self._is_asleep = threads, True
-        self.core = Core(program.platform.nodes, policy, program.durations)
+        self.core = Core(
+            program.platform.nodes, policy, program.durations, _Agenda(program, engine)
+        )
         self._landed: list[Operation] = []
         self._devices = Devices(program, clock, notes, threads, self._landed.append)
         self._issued: list[tuple[float, Operation]] = []

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import OrderedDict
 from collections.abc import Callable
 
 from workbench.core.policies import Eager, Policy, is_built_in
@@ -37,6 +38,8 @@ class Engine:
         # The dispatcher's mail: rows for the core to place, and those of them that have ended.
         self.offered: list[int] = []
         self.finished: list[int] = []
+        # The rows that were submitted for the core and have not ended.
+        self.upcoming: OrderedDict[int, None] = OrderedDict()
         # The holds that the user has yet to let go of, and those of them that were granted.
         self.holding: set[int] = set()
         self.reached = bytearray(len(program))
@@ -46,6 +49,8 @@ class Engine:
 
     def submit(self, row: int) -> None:
         self.pending += 1
+        if self._dispatched[row]:
+            self.upcoming[row] = None
         self._unfinished[row] -= 1
         self._unissued[row] -= 1
         if not self._unissued[row]:
@@ -127,6 +132,7 @@ class Engine:
             self.pending -= 1
             if self._dispatched[row]:
                 self.finished.append(row)
+                del self.upcoming[row]
             if row in self.turns.rows:
                 self.turns.end(row, self._advance)
             successors = self._successors[self._starts[row] : self._starts[row + 1]]
