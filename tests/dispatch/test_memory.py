@@ -212,15 +212,18 @@ def test_a_loop_over_more_tiles_than_fit_keeps_most_of_them(kind, add):
 
 
 def test_results_go_home_while_later_kernels_run_and_only_once(kind, add):
-    values = np.zeros(4 * 2**17)
+    values, seen = np.zeros(4 * 2**17), []
+
+    @wb.codelet(target="python")
+    def look(y: wb.RW):
+        seen.append(values[0])
+
     with wb.Runtime(devices=[kind], mode="step"), wb.record() as run:
         whole, last = wb.register(values), None
         for tile in whole.tiles(2**17):
             for _ in range(3):
                 last = add.options(on=kind, after=last)(1, tile)
+        look.options(after=last)(whole[-1:])
         whole.unregister()
-    assert (values == 3).all()
-    homeward = [row["start"] for row in run.transfers if row["target"] == "host"]
-    last_start = max(row["start"] for row in run.tasks if row["codelet"] == "add")
-    assert [start < last_start for start in sorted(homeward)][:2] == [True, True]
-    assert len(homeward) == 4
+    assert seen == [3] and (values == 3).all()
+    assert sum(row["bytes"] for row in run.transfers if row["target"] == "host") == values.nbytes

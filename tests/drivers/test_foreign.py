@@ -97,7 +97,7 @@ def test_other_libraries_arrays_are_used_in_place(gpu, cuda, monkeypatch, librar
         row = cuda.offset(adopted.window.buffer, 16)
         window = Window(row, 0, (4,), (4,), VALUES.dtype)
         wait(cuda.launch(gpu.compile(DOUBLE, "twice"), [row], Geometry((4,), (4,))))
-        wait(cuda.call(lambda y: y.__iadd__(1), [window]))
+        wait(cuda.call(lambda y: y.__setitem__(..., y + 1), [window]))
         expected[1] = 2 * VALUES[1] + 1
         assert np.array_equal(download(cuda, window), expected[1])
     cuda.close()
