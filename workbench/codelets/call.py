@@ -38,6 +38,7 @@ def submit(recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
         launchers=recipe.launchers,
         forms=recipe.forms,
         prints=plan.prints,
+        template=recipe.template,
     )
     if not recipe.reducers:
         return _submit_job(job, recipe, handles, options)

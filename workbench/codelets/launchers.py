@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -51,7 +52,7 @@ def make_launcher(arguments: Arguments, node: int, options: LaunchRules) -> tupl
     launcher: Launcher
     if isinstance(variant, CVariant):
         args = _c_arguments(arguments, variant, geometry)
-        launcher = partial(_launch, plan.kernels[node], args, geometry)
+        launcher = CLauncher(plan.kernels[node], args, geometry)
     else:
         assert isinstance(variant, NumbaCudaVariant)
         launcher = _numba_launcher(arguments, variant, plan.kernels[node], geometry)
@@ -84,18 +85,19 @@ def _c_arguments(arguments: Arguments, variant: CVariant, geometry: Geometry) ->
     return args
 
 
-def _launch(
-    kernel: Kernel,
-    args: Sequence[Any],
-    geometry: Geometry,
-    driver: Driver,
-    buffers: Sequence[Buffer],
-) -> Fence:
+@dataclass(slots=True)
+class CLauncher:
+    kernel: Kernel
     # An `int` is the index of a buffer, and anything but a slot is passed as it is.
-    values = [
-        buffers[a] if type(a) is int else a.pick(buffers) if type(a) is Slot else a for a in args
-    ]
-    return driver.launch(kernel, values, geometry)
+    args: Sequence[Any]
+    geometry: Geometry
+
+    def __call__(self, driver: Driver, buffers: Sequence[Buffer]) -> Fence:
+        values = [
+            buffers[a] if type(a) is int else a.pick(buffers) if type(a) is Slot else a
+            for a in self.args
+        ]
+        return driver.launch(self.kernel, values, self.geometry)
 
 
 def _cupy_launcher(arguments: Arguments, variant: FunctionVariant) -> Launcher:

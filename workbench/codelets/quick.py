@@ -100,7 +100,7 @@ def make_shortcut(
         words.append(argument[name])
         formats += code
     fixed = [executor.engine.state.address, records.KERNEL, entry.address, plan.label, 1, 0]
-    fixed += [accesses, len(entry.scalars), 0]
+    fixed += [accesses, len(entry.scalars), 0, 0]
     # The first fields of the request are the same for every call, so they are packed once.
     head = struct.pack(f"={len(fixed)}q", *fixed)
     varying = request_format(accesses).removeprefix("=" + "q" * len(fixed))

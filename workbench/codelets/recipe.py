@@ -3,16 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from workbench.codelets.arguments import Arguments
+from workbench.codelets.arguments import Arguments, Slot
 from workbench.codelets.forms import Unconvertible, form_on
 from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.launch import LaunchRules
-from workbench.codelets.launchers import make_call, make_launcher
+from workbench.codelets.launchers import CLauncher, make_call, make_launcher
 from workbench.codelets.plan import Plan
 from workbench.core.footprints import footprint
 from workbench.core.model import HOST, Form
 from workbench.core.models import Work
 from workbench.data.composite import CompositeHandle
+from workbench.dispatch.express import Template
 from workbench.dispatch.holds import read_only
 from workbench.dispatch.jobs import Launcher
 from workbench.errors import NoWorkerError
@@ -52,6 +53,18 @@ class Recipe:
             self.choices[node] = Work(variant.key, shapes + launch, sum(sizes))
         if not self.choices:
             raise NoWorkerError(obstacle)
+        self.template = self._make_template()
+
+    def _make_template(self) -> Template | None:
+        """Return how the express path launches it, if it has no choice and is one plain C call."""
+        (node, work), *others = self.choices.items()
+        launcher, express = self.launchers.get(node), self.plan.executor.expresses.get(node)
+        if others or not express or not isinstance(launcher, CLauncher):
+            return None
+        if self.forms or self.reducers or self.plan.prints:
+            return None
+        args = [arg.access if type(arg) is Slot else arg for arg in launcher.args]
+        return express.template(launcher.kernel, args, launcher.geometry, work)
 
     def _prepare_buffers(self, arguments: Arguments, node: int, sizes: list[int]) -> str | None:
         """Note the forms that a device wants, or return why it must be passed over."""

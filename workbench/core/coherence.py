@@ -92,6 +92,10 @@ class Coherence:
         """Return the copies that are valid anywhere in `box`."""
         return list({copy: None for piece in self._pieces(box) for copy in piece.state.holders})
 
+    def holders_by_piece(self, box: Box) -> list[dict[Copy, Operation | None]]:
+        """Return the valid copies of each piece of `box`, with the operations that fill them."""
+        return [piece.state.holders for piece in self._pieces(box)]
+
     def holdings(self) -> list[tuple[Box, int, Box | None]]:
         """Return each valid copy of the pieces that have left home: piece, node and copy's box."""
         found = (

@@ -1,6 +1,6 @@
 """The state machine: events go in, and commands come out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from workbench.core import ordering
 from workbench.core.estimates import Estimates
@@ -14,10 +14,12 @@ from workbench.core.messages import (
     Event,
     Finished,
     Offered,
+    Returned,
     Switched,
 )
 from workbench.core.model import (
     HOST,
+    Copy,
     Lane,
     Launch,
     Node,
@@ -27,7 +29,7 @@ from workbench.core.model import (
     Task,
     Transfer,
 )
-from workbench.core.models import Models
+from workbench.core.models import Models, Work
 from workbench.core.placement import Placer
 from workbench.core.planning import plan
 from workbench.core.policies import Policy, is_built_in
@@ -76,6 +78,8 @@ class Core:
             self._allocated(event)
         elif isinstance(event, Dropped):
             self.memory.drop(event.array)
+        elif isinstance(event, Returned):
+            self.memory.note_return(event.node)
         elif isinstance(event, Switched):
             self._placer.policy = event.policy
             self._offer([placement.task for placement in self._placer.reconsider()])
@@ -90,6 +94,17 @@ class Core:
             if isinstance(command, Launch) and command.task.purpose is Purpose.KERNEL:
                 self.loads[command.node].note_issue(command)
         return commands
+
+    def note_bypass(self, timings: Iterable[tuple[int, Work, float]], used: Iterable[Copy]) -> None:
+        """Learn from express tasks: the node, work and seconds of each, and the copies used."""
+        for node, work, seconds in timings:
+            self._time(node, work, seconds)
+        for copy in used:
+            self.memory.rooms[copy.node].touch(copy)
+
+    def _time(self, node: int, work: Work, seconds: float) -> None:
+        if self.loads[node].is_worth_timing(work, seconds):
+            self.models.record_duration(self.nodes[node].make, work, seconds)
 
     def check(self) -> None:
         """Assert the invariants."""
@@ -272,8 +287,8 @@ class Core:
         if task.purpose is not Purpose.KERNEL:
             return
         work = task.choices[launch.node]
-        if seconds is not None and work and load.is_worth_timing(work, seconds):
-            self.models.record_duration(load.node.make, work, seconds)
+        if seconds is not None and work:
+            self._time(launch.node, work, seconds)
         # Not from the host, where a task on the direct path may be the next to write.
         if launch.node != HOST and not launch.error:
             self.memory.send_home_early(launch)

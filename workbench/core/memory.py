@@ -6,7 +6,7 @@ from workbench.boxes import Box
 from workbench.core import ordering
 from workbench.core.coherence import Coherence
 from workbench.core.foresight import Agenda, Foresight
-from workbench.core.messages import Allocate, Command, Free
+from workbench.core.messages import Allocate, Command, Free, Recall
 from workbench.core.model import HOST, Area, ArraySpec, Copy, Form, Launch, Node, Task, Transfer
 from workbench.core.room import Room
 from workbench.core.routes import Routes
@@ -15,6 +15,8 @@ from workbench.errors import TaskError
 
 # After a device has refused memory, this long passes before it is asked for more again.
 _SHORTAGE_SECONDS = 1.0
+# A node that has lacked room lends nothing for this long, since a recall empties its queue.
+_CROWDED_SECONDS = 0.25
 # A smaller result takes too little time on its way home to be worth sending early.
 _EARLY_BYTES = 2**20
 
@@ -69,6 +71,9 @@ class Memory:
         room.leaving.difference_update(present)
         kept = {*present, *room.prefetched} if gently else present
         while (excess := room.used + needed - limit) > 0:
+            room.crowded_until = now + _CROWDED_SECONDS
+            if self.recall(node):
+                return False
             before = room.used
             saving = sum(copy.nbytes for copy in room.saving)
             for copy in self._victims.choose(room, excess, kept):
@@ -85,6 +90,18 @@ class Memory:
             if room.used == before:
                 return False
         return True
+
+    def recall(self, node: int) -> bool:
+        """Ask for the copies that a node has lent, and say whether they must be waited for."""
+        room = self.rooms[node]
+        if room.leased and not room.recalling:
+            room.recalling = True
+            self._commands.append(Recall(node))
+        return room.recalling
+
+    def note_return(self, node: int) -> None:
+        self.rooms[node].leased.clear()
+        self.rooms[node].recalling = False
 
     def create(self, node: int, wanted: Wanted) -> list[Copy]:
         room = self.rooms[node]
@@ -119,11 +136,15 @@ class Memory:
     def send_home_early(self, launch: Launch) -> None:
         """Write back the results of a kernel that are awaited at home, while other kernels run."""
         for (_, mode), copy in zip(launch.task.accesses, launch.copies, strict=False):
-            is_worth_it = mode.writes and copy.nbytes >= _EARLY_BYTES and not copy.home
-            if is_worth_it and not copy.form and self._nodes[copy.array.home].workers:
-                self._foresight.refresh()
-                if self._foresight.is_final(copy, launch.task.id):
-                    self._save(copy)
+            if mode.writes and self.goes_home_early(copy, launch.task.id):
+                self._save(copy)
+
+    def goes_home_early(self, copy: Copy, writer: int) -> bool:
+        if copy.nbytes < _EARLY_BYTES or copy.home or copy.form:
+            return False
+        self._foresight.refresh()
+        has_workers = self._nodes[copy.array.home].workers > 0
+        return has_workers and self._foresight.is_final(copy, writer)
 
     def _save(self, copy: Copy) -> None:
         coherence, room = self._arrays[copy.array], self.rooms[copy.node]
@@ -182,6 +203,8 @@ class Memory:
 
     def _free(self, copy: Copy, *, evicted: bool) -> None:
         room = self.rooms[copy.node]
+        assert not (evicted and copy in room.leased), "an express task may be using it"
+        room.leased.discard(copy)
         room.used -= copy.nbytes
         del room.copies[copy]
         room.unmark(copy)
@@ -197,6 +220,7 @@ class Memory:
         for room, held in zip(self.rooms, copies, strict=True):
             assert held == room.copies.keys() and room.used == sum(copy.nbytes for copy in held)
             assert held >= {
+                *room.leased,
                 *room.prefetched,
                 *room.retired,
                 *room.leaving,

@@ -50,6 +50,13 @@ class Retried:
 
 
 @dataclass(slots=True)
+class Returned:
+    """The answer to `Recall`: nothing outside the core uses the node's copies any more."""
+
+    node: int
+
+
+@dataclass(slots=True)
 class Allocate:
     """Give buffers to copies on one node. For a device, answer with `Allocated`."""
 
@@ -64,6 +71,13 @@ class Free:
 
 
 @dataclass(slots=True)
+class Recall:
+    """End all leases on a device, and answer with `Returned`."""
+
+    node: int
+
+
+@dataclass(slots=True)
 class PolicyFailed:
     """The policy raised. The default one has taken its place."""
 
@@ -71,5 +85,5 @@ class PolicyFailed:
     error: Exception
 
 
-Event: TypeAlias = Offered | Finished | Allocated | Dropped | Switched | Retried
-Command: TypeAlias = Operation | Allocate | Free | PolicyFailed
+Event: TypeAlias = Offered | Finished | Allocated | Dropped | Switched | Retried | Returned
+Command: TypeAlias = Operation | Allocate | Free | Recall | PolicyFailed

@@ -24,6 +24,10 @@ class Room:
     # What the device really had to give when it last refused, and until when that is believed.
     ceiling: int = 0
     short_until: float = float("-inf")
+    # Express tasks may be using these, and whether the core is waiting to have them back.
+    leased: set[Copy] = field(default_factory=set)
+    recalling: bool = False
+    crowded_until: float = float("-inf")
 
     def touch(self, copy: Copy) -> None:
         if copy in self.copies:
@@ -40,4 +44,4 @@ class Room:
     @property
     def is_busy(self) -> bool:
         """Say whether waiting may free anything."""
-        return any(copy.pins for copy in reversed(self.copies))
+        return self.recalling or any(copy.pins for copy in reversed(self.copies))

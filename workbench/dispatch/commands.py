@@ -13,11 +13,13 @@ from workbench.core.model import HOST, Launch, Operation, Queue, Transfer
 from workbench.core.policies import Policy, is_built_in
 from workbench.data.store import Store
 from workbench.dispatch.buffers import Buffers
+from workbench.dispatch.express import Express
 from workbench.dispatch.failures import Failures
 from workbench.dispatch.flights import FOREVER, Flights
 from workbench.dispatch.homes import DiskHome
 from workbench.dispatch.jobs import Job
 from workbench.dispatch.lanes import Flight
+from workbench.dispatch.leasing import Leasing
 from workbench.dispatch.log import Log
 from workbench.dispatch.machine import Topology
 from workbench.dispatch.movers import Movers
@@ -42,6 +44,7 @@ class Commands:
         log: Log,
         failures: Failures,
         *,
+        expresses: dict[int, Express],
         on_policy_failed: Callable[[Policy], None],
     ) -> None:
         self._machine, self._engine, self._core, self._drivers = machine, engine, core, drivers
@@ -51,6 +54,7 @@ class Commands:
         self._pinning = Pinning(self._buffers, tiles=machine.disk is None)
         self._movers = Movers(drivers, stores, self._buffers, self._pinning)
         self.flights = Flights(machine, engine, drivers, self._note_lead, self._land)
+        self.leasing = Leasing(engine, core, expresses, self._buffers)
         self._on_host: dict[int, Launch] = {}
         # What a pause keeps from each queue: a kernel, and all that must stay behind it.
         self._held: dict[Queue | None, OrderedDict[Launch | Transfer, None]] = {}
@@ -76,6 +80,8 @@ class Commands:
                         events.append(allocated)
                 elif isinstance(command, messages.Free):
                     self._buffers.free(command.copy, evicted=command.evicted)
+                elif isinstance(command, messages.Recall):
+                    self.leasing.recall(command.node)
                 elif isinstance(command, messages.PolicyFailed):
                     name = type(command.policy).__name__
                     what = f"The scheduler {name} failed, and the default one has taken its place."
@@ -99,6 +105,8 @@ class Commands:
                 held.popitem(last=False)
             if not held:
                 del self._held[queue]
+        while returned := self.leasing.take_returned():
+            self.send(returned)
         pause = self.flights.poll()
         if pause == FOREVER and self._pinning.needless:
             self._pinning.unpin(idle=not self.flights)
@@ -174,6 +182,12 @@ class Commands:
         operation.error = inherited or operation.error
         if isinstance(operation, Launch):
             job = self._jobs.pop(operation.task.id)
+            if job.template and times and not operation.error:
+                # In this order its successors find their leases when it ends.
+                self._finish(operation, times)
+                self.leasing.note_landing(job)
+                self._settle(job, operation.node, None, times, flight.worker)
+                return
             if job.prints:
                 with contextlib.suppress(Exception):  # A dead device has nothing more to say.
                     self._drivers[operation.node].flush_prints()
@@ -185,6 +199,9 @@ class Commands:
                 operation.error = self._settle(job, operation.node, error, times, worker)
         elif isinstance(operation, Transfer) and times:
             self._note_transfer(operation, *times)
+        self._finish(operation, times)
+
+    def _finish(self, operation: Operation, times: tuple[int, int] | None) -> None:
         seconds = (times[1] - times[0]) * 1e-9 if times else None
         # A kernel that ran wholly beside others says nothing of its cost.
         self.send(messages.Finished(operation, seconds or None if operation.chained else seconds))

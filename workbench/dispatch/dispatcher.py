@@ -49,8 +49,8 @@ class Dispatcher:
         self._saved_at, self._has_learned, self._is_quiet = time.monotonic(), False, False
         self._errands: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._thread: threading.Thread | None = None
-        # The nanoseconds of the steps that had something to do.
-        self.busy = 0
+        # The nanoseconds of the steps that had something to do, and the express tasks' part of one.
+        self.busy = self._learning = 0
 
     def start(self) -> None:
         self._thread = start_thread("dispatcher", self._serve)
@@ -69,9 +69,9 @@ class Dispatcher:
         engine = self._engine
         try:
             while not engine.state.closed:
-                began = now()
+                began, self._learning = now(), 0
                 if not (pause := self.step()):
-                    self.busy += now() - began
+                    self.busy += now() - began - self._learning
                 else:
                     engine.wait_for_mail(self._shorten(pause))
         except BaseException:
@@ -84,13 +84,14 @@ class Dispatcher:
     def step(self) -> int:
         """Do all that can be done now, and return how many microseconds to pause."""
         # The mail is taken first, so that no letter is read before an errand that came before it.
-        letters, offered = self._engine.collect_mail(), []
+        letters, offered = self._without_reports(self._engine.collect_mail()), []
         busy = bool(letters) or not self._errands.empty()
         while not self._errands.empty():
             self._errands.get()()
         for kind, token, address, value in letters:
             if kind == records.OFFERED:
-                if job := self._jobs.get(token):  # A conversion's row has had all that it needs.
+                job = self._jobs.get(token)  # A conversion's row has had all that it needs.
+                if job and not self._commands.leasing.divert(job, address):
                     offered.append(self._task_of(job, address, cause=value))
             elif kind == records.FINISHED:
                 self._jobs.pop(token, None)
@@ -107,6 +108,17 @@ class Dispatcher:
         if self._may_stall:
             self._note_stall()
         return 0 if busy else pause
+
+    def _without_reports(self, letters: list[list[int]]) -> list[list[int]]:
+        """Take note of the express tasks that have run, and return the other letters."""
+        ran = [(self._jobs.pop(token), ns) for kind, token, _, ns in letters if kind == records.RAN]
+        if not ran:
+            return letters
+        began = now()
+        self._commands.leasing.learn(ran)
+        self._has_learned, self._is_quiet = True, False
+        self._learning += now() - began
+        return [letter for letter in letters if letter[0] != records.RAN]
 
     def _shorten(self, pause: int) -> int:
         """Do the chores of an idle moment, and return a pause that ends in time for the next."""

@@ -22,6 +22,7 @@ from workbench.dispatch.cards import condition
 from workbench.dispatch.commands import Commands
 from workbench.dispatch.custody import Custody
 from workbench.dispatch.dispatcher import Dispatcher
+from workbench.dispatch.express import Express
 from workbench.dispatch.failures import Failures
 from workbench.dispatch.holds import Holds
 from workbench.dispatch.log import Log
@@ -34,6 +35,7 @@ from workbench.dispatch.tags import Tags
 from workbench.dispatch.threads import refuse_in_kernel, start_thread
 from workbench.dispatch.waiting import Waiting
 from workbench.dispatch.workers import CpuWorker
+from workbench.drivers.ports import HasPort
 from workbench.engine.binding import Engine
 from workbench.errors import DeadlockError, DiskFullError
 from workbench.runs.descriptions import Costs
@@ -80,8 +82,10 @@ class Executor:
             self.run_soon,
             partial(condition, self),
         )
+        self.expresses = {} if mode else self._open_expresses()
         self._commands = Commands(
             *(machine, engine, core, self.drivers, submitter, self.custody.stores, log, failures),
+            expresses=self.expresses,
             on_policy_failed=self._replace_policy,
         )
         self._dispatcher: Dispatcher = Dispatcher(
@@ -99,6 +103,15 @@ class Executor:
         self._dispatcher.start()
         for worker, bound in zip(workers, cores, strict=True):
             self._threads.append(start_thread(worker.name, partial(worker.serve, bound)))
+
+    def _open_expresses(self) -> dict[int, Express]:
+        return {
+            node: Express(
+                self.engine, driver.open_port(), self.machine, node, self.log, self.failures
+            )
+            for node, driver in self.drivers.items()
+            if isinstance(driver, HasPort)
+        }
 
     def switch(self, policy: Policy) -> None:
         self._dispatcher.run_soon(partial(self._commands.send, Switched(policy)))
@@ -146,7 +159,8 @@ class Executor:
 
     def is_moving(self) -> bool:
         """Say whether any kernel or transfer is under way."""
-        return bool(self.engine.state.running or self._commands.flights)
+        express = any(each.is_moving for each in self.expresses.values())
+        return bool(self.engine.state.running or self._commands.flights or express)
 
     def is_calling_back(self, stuck: Collection[int]) -> bool:
         return self.callbacks.are_due(stuck)
@@ -243,6 +257,8 @@ class Executor:
         for thread in self._threads:
             thread.join()
         self._dispatcher.join()
+        for express in self.expresses.values():
+            express.join()
         self.callbacks.stop()
         self._save_models()
         blas.limit.lift_if_idle(self.engine)

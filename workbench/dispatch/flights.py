@@ -91,7 +91,7 @@ class Flights:
         for driver in self._prompt.values():
             driver.flush()
         # While a CPU OpenCL device is busy, as many CPU workers stand back as it has cores.
-        if max(budget, 1) != self._engine.state.budget:
+        if max(budget, 1) != self._engine.state.allowed:
             self._engine.set_budget(max(budget, 1))
         return pause
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from workbench.core.model import Form, Purpose
 from workbench.core.models import Work
@@ -11,6 +11,9 @@ from workbench.drivers.base import Buffer, Driver, Fence
 from workbench.engine import records
 from workbench.engine.records import KERNEL
 from workbench.modes import Array, Mode
+
+if TYPE_CHECKING:
+    from workbench.dispatch.express import Template
 
 Launcher: TypeAlias = Callable[[Driver, Sequence[Buffer]], Fence]
 """Enqueues a variant, given a buffer for each of the task's accesses."""
@@ -62,6 +65,8 @@ class Job:
     launchers: dict[int, Launcher] = field(default_factory=dict)
     forms: Mapping[int, Sequence[Form | None]] | None = None
     prints: bool = False
+    # If it may take the express path, how it is launched there.
+    template: "Template | None" = None
     # `records.BUNDLED` if it stands for many captured calls.
     bundled: int = 0
     # For each access that may use any private copy of a reduction: those copies, by their records.

@@ -81,6 +81,7 @@ class Submitter:
             self.keep(job)
         tail = scalars + struct.pack(f"{len(after)}q", *after) if after else scalars
         merging = records.MERGING if self._merger and self._merger == threading.get_ident() else 0
+        template = job.template.address if job.template else 0
         while True:
             page = self._log.page
             accesses: list[int] = []
@@ -89,7 +90,7 @@ class Submitter:
             head = struct.pack(
                 request_format(len(job.regions)),
                 engine.state.address, job.kind, entry, job.label, host_only, job.token,
-                len(job.regions), len(scalars) // records.WORD, len(after),
+                len(job.regions), len(scalars) // records.WORD, len(after), template,
                 job.priority, flops, worker, page.address,
                 *accesses,
             )  # fmt: skip

@@ -13,6 +13,7 @@ import pyopencl as cl
 from workbench.drivers import build_options, cpu, nvml, pocl
 from workbench.drivers.base import SOURCE_NAME, BuildError, Device, Kernel, Problem, numbered
 from workbench.drivers.opencl_driver import OpenCLDriver
+from workbench.drivers.opencl_port import NativeLock
 
 _TYPES = {
     "gpu": cl.device_type.GPU,
@@ -86,8 +87,9 @@ class Context:
         self.devices = devices
         self._handle: Any = None
         self.building = threading.RLock()
-        # A kernel holds its arguments until it is enqueued, and runtimes share kernels.
-        self.launching = threading.Lock()
+        # A kernel holds its arguments until it is enqueued, and runtimes share kernels. Python's
+        # threads take both locks, and the express path takes the second.
+        self.launching, self.native = threading.Lock(), NativeLock()
 
     @property
     def handle(self) -> Any:
@@ -169,6 +171,7 @@ class OpenCLDevice:
             raise BuildError(log) from None
 
     def open(self, limit: int | None = None, wake: object = None) -> OpenCLDriver:
-        driver = OpenCLDriver(self._device, self._context.handle, self._context.launching, limit)
+        shared = self._context
+        driver = OpenCLDriver(self._device, shared.handle, shared.launching, shared.native, limit)
         self._drivers.add(driver)
         return driver

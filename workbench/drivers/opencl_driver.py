@@ -3,7 +3,7 @@
 import ctypes
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import pyopencl as cl
@@ -21,6 +21,7 @@ from workbench.drivers.base import (
     SharedMemory,
     Window,
 )
+from workbench.drivers.opencl_port import NativeLock, OpenCLPort, global_size
 from workbench.drivers.pool import Pool
 from workbench.drivers.rectangles import Rectangles, rectangles, stage
 from workbench.modes import Array
@@ -53,9 +54,7 @@ class _Events:
     def poll(self) -> tuple[int, int] | None:
         status = self._events[-1].command_execution_status
         if status < 0:
-            raise RuntimeError(
-                f"the OpenCL driver reported {cl.status_code.to_string(status, '%d')}"
-            )
+            raise _error(status)
         if status != cl.command_execution_status.COMPLETE:
             return None
         first, last = self._events[0].profile, self._events[-1].profile
@@ -67,15 +66,20 @@ class _Events:
 
 class OpenCLDriver:
     def __init__(
-        self, device: Any, context: Any, launching: threading.Lock, limit: int | None
+        self,
+        device: Any,
+        context: Any,
+        launching: threading.Lock,
+        native: NativeLock,
+        limit: int | None,
     ) -> None:
-        self._context, self._launching = context, launching
+        self._context, self._launching, self._native = context, launching, native
         self._on_host = bool(device.type & cl.device_type.CPU)
         self._capacity: int = device.global_mem_size
         # PoCL crashes when two threads enqueue on one buffer at once. A GPU's copies may block, so
         # they must not hold the lock.
-        self._copying: AbstractContextManager[object] = (
-            launching if self._on_host else nullcontext()
+        self._copying: tuple[Any, Any] = (
+            (launching, native) if self._on_host else (nullcontext(),) * 2
         )
         timed = cl.command_queue_properties.PROFILING_ENABLE
         self._queues = {lane: cl.CommandQueue(context, device, timed) for lane in Lane}
@@ -141,7 +145,7 @@ class OpenCLDriver:
         began = now()
         source, target, scatter = stage(source, target)
         plan = rectangles(source, target)
-        with self._copying:
+        with self._copying[0], self._copying[1]:
             enqueued = now()
             events = [_copy_rectangle(queue, source, target, plan, *pair) for pair in plan.offsets]
             queue.flush()
@@ -153,10 +157,8 @@ class OpenCLDriver:
         return Ended(began, now())
 
     def launch(self, kernel: Kernel, args: Sequence[object], geometry: Geometry) -> Fence:
-        queue, threads, block = self._queues[Lane.KERNELS], geometry.threads, geometry.block
-        if block:
-            threads = tuple(-(-n // size) * size for n, size in zip(threads, block, strict=True))
-        with self._launching:
+        queue, threads, block = self._queues[Lane.KERNELS], global_size(geometry), geometry.block
+        with self._launching, self._native:
             for index, arg in enumerate(args):
                 local = isinstance(arg, SharedMemory)
                 kernel.set_arg(index, cl.LocalMemory(geometry.shared) if local else arg)
@@ -164,6 +166,10 @@ class OpenCLDriver:
             event = cl.enqueue_nd_range_kernel(queue, kernel, threads, block)
             queue.flush()
         return _Events(enqueued, [event])
+
+    def open_port(self) -> OpenCLPort:
+        # PyOpenCL may bring a loader of its own, which is then found through its extension.
+        return OpenCLPort(cl._cl.__file__, self._queues[Lane.KERNELS], self._native, _error)
 
     def call(self, function: Callable[..., object], args: Sequence[object]) -> Fence:
         raise TypeError("an OpenCL device runs only `opencl` variants")
@@ -174,6 +180,10 @@ class OpenCLDriver:
     def close(self) -> None:
         self._queues.clear()
         self.pool.close()
+
+
+def _error(status: int) -> Exception:
+    return RuntimeError(f"the OpenCL driver reported {cl.status_code.to_string(status, '%d')}")
 
 
 def _copy_rectangle(

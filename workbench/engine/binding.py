@@ -11,7 +11,7 @@ from workbench.engine.records import MAIL_WORDS, State, Worker
 
 # These may sleep, so they let go of the GIL. The rest keep it, which is faster, and means that
 # neither another thread nor Ctrl-C can come between a call's steps.
-_BLOCKING = {"work", "wait_for_mail", "wait_for_row", "wait_for_level"}
+_BLOCKING = {"work", "drive", "wait_for_mail", "wait_for_row", "wait_for_level"}
 # These take and return Python's objects, by its convention METH_O.
 _BUILT_IN, _METH_O = {"submit"}, 8
 _LETTERS = 256
@@ -74,7 +74,7 @@ class Engine:
 
     def __init__(self, cpus: int, workers: int) -> None:
         functions = _load()
-        self.state = State.aligned(clock=CLOCK, budget=cpus, direct=1, by_priority=1)
+        self.state = State.aligned(clock=CLOCK, budget=cpus, allowed=cpus, direct=1, by_priority=1)
 
         def bound(name: str) -> Callable[..., int]:
             return functools.partial(functions[name], self.state.address)
@@ -100,6 +100,11 @@ class Engine:
         self.mark_running = bound("mark_running")
         self.run_on_host = bound("run_on_host")
         self.settle = bound("settle")
+        self.add_express = bound("add_express")
+        self.drive = bound("drive")
+        self.grant = bound("grant")
+        self.revoke = bound("revoke")
+        self.send_express = bound("send_express")
         self.end_hold = bound("end_hold")
         self.end_sweep = bound("end_sweep")
         self.is_in_use = bound("is_in_use")

@@ -1,5 +1,6 @@
 """The entry points with which the dispatcher gets tasks, and hands them back."""
 
+from workbench.engine.leases import void_leases
 from workbench.engine.lifecycle import (
     advance,
     end_settled,
@@ -39,6 +40,7 @@ def collect_mail(engine_at: int, buffer: int, capacity: int) -> int:
         for at in range(engine.mail.size):
             store(engine.mail.data, at, load(engine.mail.data, engine.mail_read + at))
         engine.mail_read = 0
+    engine.urgent = engine.mail.size != 0
     unlock(engine)
     return words // MAIL_WORDS
 
@@ -46,7 +48,7 @@ def collect_mail(engine_at: int, buffer: int, capacity: int) -> int:
 def wait_for_mail(engine_at: int, timeout_us: int) -> int:
     engine = State(engine_at)
     lock(engine)
-    if engine.mail.size == 0 and not engine.poked:
+    if not engine.urgent and not engine.poked:
         wait_briefly(engine, engine.has_mail, timeout_us)
     engine.poked = 0
     unlock(engine)
@@ -89,6 +91,7 @@ def issue(engine_at: int, task_at: int) -> int:
     if not cause and not may_start(engine, task):
         cause = NOT_YET
     task.started = cause == 0
+    void_leases(engine, task)
     if task.started and not task.commutes and not is_bundle(task):
         task.issued = 1
         for index in range(task.successors.size):
@@ -135,6 +138,7 @@ def run_on_host(engine_at: int, task_at: int, priority: int) -> int:
     engine, task = State(engine_at), Task(task_at)
     lock(engine)
     task.priority = priority
+    void_leases(engine, task)
     _hand_back(engine, task)
     return 0
 
@@ -146,6 +150,8 @@ def settle(
     engine, task, worker = State(engine_at), Task(task_at), Worker(worker_at)
     lock(engine)
     task.settled, task.failed = 1, failed
+    if failed or not task.started:
+        void_leases(engine, task)
     if not task.cause:
         task.cause = cause
     task.row.start, task.row.end, task.row.worker = start, end, -1

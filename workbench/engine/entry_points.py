@@ -15,9 +15,12 @@ from workbench.engine.dispatching import (
     settle,
     wait_for_mail,
 )
+from workbench.engine.express_loop import add_express, drive, grant, revoke, send_express
+from workbench.engine.leases import wake_expresses
 from workbench.engine.lifecycle import (
     end_later,
     end_settled,
+    share_cores,
     wake_all_workers,
     wake_workers,
 )
@@ -88,6 +91,7 @@ def cut_piece(engine_at: int, piece_at: int, fragment_at: int) -> int:
     fragment.commuting, fragment.any_direct = piece.commuting, piece.any_direct
     fragment.owner, fragment.reducing = piece.owner, piece.reducing
     fragment.spoiled_by_peer = piece.spoiled_by_peer
+    fragment.used, fragment.changed = piece.used, piece.changed
     if piece.readers:
         fragment.readers = new_vector()
         for at in range(piece.readers.size):
@@ -170,8 +174,8 @@ def set_budget(engine_at: int, workers: int) -> int:
     """Set how many CPU workers may run at once."""
     engine = State(engine_at)
     lock(engine)
-    engine.budget = workers
-    wake_workers(engine)
+    engine.allowed = workers
+    share_cores(engine)
     unlock(engine)
     return 0
 
@@ -181,6 +185,7 @@ def close(engine_at: int) -> int:
     lock(engine)
     engine.closed = engine.poked = 1
     wake_all_workers(engine)
+    wake_expresses(engine)
     for condition in (engine.has_mail, engine.progress, engine.drained):
         notify_all(engine, condition)
     unlock(engine)
@@ -203,6 +208,11 @@ def free_memory(engine_at: int) -> int:
         free_bell(worker.bell)
         free_vector(worker.ready)
         free_vector(worker.local)
+    while engine.expresses:
+        express, engine.expresses = engine.expresses, engine.expresses.next
+        free_bell(express.bell)
+        free_vector(express.ready)
+        free(express.has_work.address)
     free_vector(engine.workers)
     free_vector(engine.ready)
     free_vector(engine.mail)
@@ -229,6 +239,11 @@ ENTRY_POINTS: tuple[Callable[..., int], ...] = (
     mark_running,
     run_on_host,
     settle,
+    add_express,
+    drive,
+    grant,
+    revoke,
+    send_express,
     set_paused,
     allow_step,
     end_steps,

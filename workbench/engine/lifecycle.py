@@ -2,11 +2,13 @@
 
 A direct task becomes ready when its predecessors have ended. A dispatched one is offered to the
 dispatcher as soon as they have ended or been enqueued on a device, and goes on when the dispatcher
-hands it back. Either way tasks end in the order of their dependencies, and poison is judged then,
-so it follows program order even when a device reports a fault late.
+hands it back, unless it can take the express path. Tasks always end in the order of their
+dependencies, and poison is judged then, so it follows program order even when a device reports a
+fault late.
 """
 
 from workbench.engine.containers import append, pop_ready, push_ready
+from workbench.engine.leases import board, may_follow, may_launch
 from workbench.engine.poison import close_groups, find_cause, is_bundle, obstacle, set_poison
 from workbench.engine.records import (
     CANCELLED,
@@ -36,11 +38,21 @@ from workbench.engine.unsafe import compiled, load
 
 
 @compiled
-def post(engine: State, kind: int, task: Task, value: int) -> None:
+def post_quietly(engine: State, kind: int, task: Task, value: int) -> None:
     for word in (kind, task.request.token, task.address, value):
         append(engine.mail, word)
-    engine.parked = 0
+
+
+@compiled
+def wake_dispatcher(engine: State) -> None:
+    engine.urgent, engine.parked = 1, 0
     notify_all(engine, engine.has_mail)
+
+
+@compiled
+def post(engine: State, kind: int, task: Task, value: int) -> None:
+    post_quietly(engine, kind, task, value)
+    wake_dispatcher(engine)
 
 
 @compiled
@@ -53,6 +65,13 @@ def wake_workers(engine: State) -> None:
     ):
         notify_one(engine, engine.has_work)
         engine.waking += 1
+
+
+@compiled
+def share_cores(engine: State) -> None:
+    """While a device on the host's cores is busy, as many CPU workers stand back."""
+    engine.budget = min(engine.allowed, max(engine.workers.size - engine.lent_cores, 1))
+    wake_workers(engine)
 
 
 @compiled
@@ -86,15 +105,32 @@ def _report_progress(engine: State, task: Task) -> None:
 
 
 @compiled
+def _may_go_ahead(engine: State, task: Task) -> bool:
+    """Say whether the dispatcher may have `task` while its predecessors are still on a device."""
+    if task.unissued or task.commutes or task.patient or is_bundle(task):
+        return False
+    return not find_cause(engine, task)  # One of them may yet clear the poison.
+
+
+@compiled
+def _offer(engine: State, task: Task) -> None:
+    is_next = task.unfinished == 1 and take_turn(task)
+    can_queue = is_next or (task.unfinished - task.behind == 1 and not task.commutes)
+    if can_queue and may_launch(engine, task):
+        board(engine, task)
+    elif is_next or _may_go_ahead(engine, task):
+        post(engine, OFFERED, task, obstacle(engine, task))
+    else:
+        return
+    task.offered = 1
+    engine.active += 1
+
+
+@compiled
 def advance(engine: State, task: Task) -> None:
     """Move `task` on if it can, after one of its counters fell. Follow with `end_settled`."""
     if task.dispatched and not task.offered:
-        # Poison may yet be cleared by a predecessor that is still on a device.
-        ahead = task.unissued == 0 and not task.commutes and not find_cause(engine, task)
-        if (ahead and not is_bundle(task)) or (task.unfinished == 1 and take_turn(task)):
-            task.offered = 1
-            engine.active += 1
-            post(engine, OFFERED, task, obstacle(engine, task))
+        _offer(engine, task)
         return
     if task.unfinished or not take_turn(task):
         return
@@ -203,6 +239,8 @@ def _end(engine: State, task: Task) -> None:
             successor.cause = row.cause
         if edge & 1 or not task.issued:
             successor.unissued -= 1
+        if not edge & 1 and may_follow(successor, task):
+            successor.behind -= 1
         successor.unfinished -= 1
         advance(engine, successor)
     _report_progress(engine, task)

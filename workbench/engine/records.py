@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+if TYPE_CHECKING:
+    from workbench.engine.express_records import Express, Lease, Template
 
 
 class Record:
@@ -109,8 +112,8 @@ STOPPED, STEP_OUT, RAISED, STEPPED, IDLE = range(5)
 # The statuses with which a numba function returns normally.
 RETURNED, RETURNED_NONE = 0, -2
 
-# Mail for the dispatcher: a kind, a token, a task and a value.
-OFFERED, FINISHED, GRANTED, ENDED = range(4)
+# Mail for the dispatcher: a kind, a token, a task and a value. RAN tells of an express task.
+OFFERED, FINISHED, GRANTED, ENDED, RAN = range(5)
 MAIL_WORDS = 4
 
 # A note in the log is one word: a value, then its row, then a mode. Mode 0 makes the value a
@@ -173,6 +176,9 @@ class Piece(Record):
     visit: int
     visit_box: int
     visit_mode: int
+    # The stamps of the last tasks to leave the core that used it, and that wrote it.
+    used: int
+    changed: int
 
 
 class Root(Record):
@@ -195,6 +201,7 @@ class Region(Record):
     box: int
     ndim: int
     runs: int
+    leases: Lease
 
 
 class Row(Record):
@@ -238,6 +245,8 @@ class Request(Record):
     accesses: int
     scalars: int
     afters: int
+    # How to launch it on the express path, or 0.
+    template: Template
     priority: int
     flops: int
     worker: Worker
@@ -292,6 +301,11 @@ class Task(Record):
     cause: int
     started: int
     issued: int
+    # Whether it is on a device by the express path, and how many such predecessors it can follow.
+    launched: int
+    behind: int
+    # It is not to be offered before its predecessors have ended.
+    patient: int
     # Who is to hear of its end: a thread that waits, and a callback.
     watched: int
     announced: int
@@ -385,6 +399,14 @@ class State(Record):
     # no more than `drain_level` tasks are pending.
     progress: Condition
     drained: Condition
+    expresses: Express
+    # The CPU workers that the dispatcher lets run at once, and the cores that express tasks take.
+    allowed: int
+    lent_cores: int
+
+    # A direct task touches none of these. Mail that is not `urgent` wakes nobody.
+    urgent: int
+    stamps: int
 
 
 REQUEST_BYTES = Request.WORDS * WORD

@@ -1,6 +1,7 @@
 """The entry points that act on submitted tasks: pausing, cancelling, callbacks and tags."""
 
 from workbench.engine.containers import append
+from workbench.engine.leases import wake_expresses
 from workbench.engine.lifecycle import advance, end_settled, wake_all_workers, wake_workers
 from workbench.engine.records import CANCELLED, PENDING, WITHDRAWN, Row, State, Task
 from workbench.engine.sync import lock, unlock
@@ -14,6 +15,7 @@ def set_paused(engine_at: int, paused: int) -> int:
         engine.paused, engine.steps = paused, 0
         engine.changes += 1
         wake_all_workers(engine)
+        wake_expresses(engine)
     unlock(engine)
     return 0
 
@@ -25,6 +27,7 @@ def allow_step(engine_at: int) -> int:
     if engine.paused and not engine.closed:
         engine.steps, engine.stepped = engine.steps + 1, 0
         wake_all_workers(engine)
+        wake_expresses(engine)
     unlock(engine)
     return 0
 

@@ -2,6 +2,7 @@
 
 from workbench.engine.containers import append, new_vector, reserve
 from workbench.engine.examining import examine, stays_in_place
+from workbench.engine.leases import may_follow
 from workbench.engine.lifecycle import advance, end_settled, wake_workers
 from workbench.engine.records import (
     AWAY,
@@ -60,6 +61,7 @@ def _new_task(engine: State, request: Request) -> Task:
     task.successors.size = 0
     task.unissued = task.offered = task.started = task.issued = task.watched = task.announced = 0
     task.commutes = task.has_turn = task.failed = task.cause = 0
+    task.launched = task.behind = task.patient = 0
     task.settled = request.kind >= JOIN
 
     page = request.page
@@ -89,6 +91,8 @@ def _depend(task: Task, earlier: Task, serial: int, explicit: int) -> None:
         task.unfinished += 1
         if explicit or not earlier.issued:
             task.unissued += 1
+        if not explicit and may_follow(task, earlier):
+            task.behind += 1
     _note(task.request.page, serial, 0)
 
 

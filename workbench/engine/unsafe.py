@@ -12,6 +12,7 @@ from numba.core.types.containers import StarArgTuple
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import intrinsic, models, register_model, type_callable
 
+from workbench.engine import express_records  # noqa: F401  Its records are registered too.
 from workbench.engine.records import WORD, Record
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -120,6 +121,19 @@ def load(builder: Any, address: Any, index: Any) -> Any:
 
 
 @_primitive
+def load_int(builder: Any, address: Any) -> Any:
+    """Read a C `int`."""
+    return builder.sext(builder.load(builder.inttoptr(address, I32.as_pointer())), I64)
+
+
+@_primitive
+def load_float(builder: Any, address: Any, scale: Any) -> Any:
+    """Read a C `float`, as a whole number of parts in `scale`."""
+    value = builder.load(builder.inttoptr(address, ir.FloatType().as_pointer()))
+    return builder.fptosi(builder.fmul(value, builder.sitofp(scale, value.type)), I64)
+
+
+@_primitive
 def store(builder: Any, address: Any, index: Any, value: Any) -> Any:
     return builder.store(value, _word(builder, address, index))
 
@@ -154,6 +168,13 @@ def call_variant(builder: Any, entry: Any, error_info: Any, accesses: Any, scala
     result = builder.ptrtoint(cgutils.alloca_once(builder, I64), I64)
     function = builder.inttoptr(entry, ir.FunctionType(I32, [I64] * 4).as_pointer())
     return builder.sext(builder.call(function, [result, error_info, accesses, scalars]), I64)
+
+
+@_primitive
+def call_c(builder: Any, address: Any, *words: Any) -> Any:
+    """Call a C function of integers and pointers that returns an `int`."""
+    function = builder.inttoptr(address, ir.FunctionType(I32, [I64] * len(words)).as_pointer())
+    return builder.sext(builder.call(function, words), I64)
 
 
 def _call(builder: Any, name: str, returns: Any, *args: Any) -> Any:

@@ -142,7 +142,7 @@ class Dispatcher:
                         events.append(messages.Allocated(command.node))
                 elif isinstance(command, messages.Free):
                     self._notes.note_copies(now, [command.copy], -1, evicted=command.evicted)
-                else:
+                elif isinstance(command, messages.PolicyFailed):
                     raise WorkbenchError(
                         f"The scheduler {name_of(command.policy)} failed in the simulation, with "
                         f"{command.error!r}. Mend it, or use another."

@@ -1,0 +1,129 @@
+"""One device's express path: its thread, its templates, and its end of the leases."""
+
+import struct
+import threading
+import weakref
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from workbench.core.model import Copy
+from workbench.core.models import Work
+from workbench.data.store import Region
+from workbench.dispatch.failures import Failures
+from workbench.dispatch.log import Log
+from workbench.dispatch.machine import Topology
+from workbench.dispatch.threads import start_thread
+from workbench.drivers.base import Buffer, Geometry, Kernel, SharedMemory
+from workbench.drivers.ports import Port
+from workbench.engine import express_records as records
+from workbench.engine.binding import Engine
+from workbench.engine.records import WORD, Record, Task
+
+_SCALAR = struct.Struct("=2q")
+
+
+class Template:
+    """A kernel with its geometry and scalars, for any task that has buffers of the right shapes."""
+
+    def __init__(
+        self, express: "Express", work: Work, pace: records.Pace, record: records.Template
+    ) -> None:
+        self.express, self.work, self.pace = express, work, pace
+        self._record, self.address = record, record.address
+
+
+class Express:
+    def __init__(
+        self,
+        engine: Engine,
+        port: Port,
+        machine: Topology,
+        node: int,
+        log: Log,
+        failures: Failures,
+    ) -> None:
+        self._engine, self._port, self._log, self._failures = engine, port, log, failures
+        self.node, cores = node, machine.nodes[node].cores
+        worker = engine.workers[machine.worker_of(node)]
+        api = "opencl" if isinstance(port.record, records.OpenCLQueue) else "cuda"
+        flights = [0] * (records.DEPTH * records.Flight.WORDS)
+        self.record = records.Express.new(
+            *flights, worker=worker.address, cores=cores, **{api: port.record.address}
+        )
+        engine.add_express(self.record.address)
+        self._thread: threading.Thread | None = None
+        self._paces = weakref.WeakValueDictionary[Work, records.Pace]()
+        # A region's record points at its lease, so that lives as long.
+        self._leases = weakref.WeakKeyDictionary[Record, tuple[records.Lease, Copy]]()
+
+    @property
+    def is_moving(self) -> bool:
+        return self.record.landed < self.record.taken
+
+    def template(
+        self, kernel: Kernel, args: Sequence[object], geometry: Geometry, work: Work
+    ) -> Template | None:
+        """Among `args` an `int` stands for the buffer of that access."""
+        launching = self._port.describe(kernel, geometry)
+        if launching is None:
+            return None
+        pace = self._paces.get(work) or self._paces.setdefault(work, records.Pace.new())
+        record = records.Template.new(
+            *[word for arg in args for word in _words(arg, geometry)],
+            *[0] * len(args),
+            express=self.record.address,
+            pace=pace.address,
+            arguments=len(args),
+            function=launching.function,
+            axes=len(launching.grid),
+            shared=geometry.shared,
+            **dict(zip(("grid_x", "grid_y", "grid_z"), launching.grid, strict=False)),
+            **dict(zip(("block_x", "block_y", "block_z"), launching.block, strict=False)),
+        )
+        return Template(self, work, pace, record)
+
+    def grant(self, region: Region, copy: Copy, buffer: Buffer, *, exclusive: bool) -> None:
+        if self._thread is None:
+            name = f"{self._log.nodes[self.node].name} express"
+            self._thread = start_thread(name, self._serve)
+        known = self._leases.get(region.record)
+        lease = known[0] if known else records.Lease.new(express=self.record.address)
+        self._leases[region.record] = (lease, copy)
+        address = self._port.address(buffer)
+        self._engine.grant(region.record.address, lease.address, address, exclusive)
+
+    def copy_of(self, region: Region) -> Copy:
+        """Return the copy that was last leased for `region`."""
+        return self._leases[region.record][1]
+
+    def join(self) -> None:
+        if self._thread:
+            self._thread.join()
+
+    def _serve(self) -> None:
+        drive = partial(self._engine.drive, self.record.address)
+        try:
+            with self._port.context:
+                for failed in iter(drive, 0):
+                    self._note_failure(records.Flight(failed))
+        except BaseException:
+            self._engine.close()  # Every wait then ends with an error, and not a hang.
+            raise
+
+    def _note_failure(self, flight: records.Flight) -> None:
+        serial, error = Task(flight.task).serial, self._port.explain(flight.error)  # type: ignore[arg-type]
+        page, index = self._log.find(serial)
+        label, place = self._log.labels[page.rows["label"][index]], self._log.nodes[self.node].name
+        self._failures.record(serial, label.describe_failure(place, self.node, error), error)
+
+
+def _words(arg: object, geometry: Geometry) -> tuple[int, ...]:
+    """Return those of a `records.Argument`."""
+    if isinstance(arg, np.generic):
+        return (*_SCALAR.unpack(arg.tobytes().ljust(_SCALAR.size)), arg.nbytes, records.SCALAR)
+    if isinstance(arg, SharedMemory):
+        return (0, 0, geometry.shared, records.SHARED_MEMORY)
+    assert isinstance(arg, int)
+    return (0, 0, WORD, arg)
