@@ -1,7 +1,8 @@
-"""Strided tiles to the GPU and back, beside one contiguous copy. All start from pinned memory."""
+"""Tiles to the GPU and back, beside one contiguous copy. All start from pinned memory."""
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,12 @@ from benchmarks.peers import compare
 from benchmarks.report import Row, at_least
 from workbench.modes import Array
 
-_SHAPE, _TILE = (16_384, 32_768), 2048
+_SHAPE, _TILES = (16_384, 32_768), {"dense": (512, 32_768), "strided": (4096, 4096)}
 _NBYTES = 8 * _SHAPE[0] * _SHAPE[1]
 _PEER = "cudaMemcpyAsync"
 # Some elements of every tile, with its first and last row.
 _SAMPLE = np.ix_(
-    np.add.outer(np.arange(0, _SHAPE[0], _TILE), [0, _TILE - 1]).ravel(),
+    np.add.outer(np.arange(0, _SHAPE[0], 512), [0, 511]).ravel(),
     np.arange(0, _SHAPE[1], 127),
 )
 
@@ -33,8 +34,9 @@ def run(settings: Settings) -> Iterator[Row]:
     on_cuda.cupy().random.default_rng(0).random(_SHAPE).get(out=host)
     increment = wb.codelet(_increment, target="cupy")
     with on_cuda.runtime(settings):
-        for way, figure in enumerate(("GB/s to the GPU", "GB/s from the GPU")):
-            ours = partial(_rate, partial(_with_tasks, increment, host), way)
+        for (kind, shape), (way, word) in product(_TILES.items(), enumerate(("in", "out"))):
+            figure = f"GB/s {word}, {kind} tiles"
+            ours = partial(_rate, partial(_with_tasks, increment, host, shape), way)
             bare = {_PEER: partial(_rate, partial(_with_one_copy, device, host), way)}
             peers, targets = {_PEER: bare.copy}, {_PEER: at_least(0.9)}
             rows = compare("transfer", figure, settings, ours, peers, targets=targets)
@@ -45,9 +47,9 @@ def _rate(round_trip: "partial[tuple[float, float]]", way: int) -> float:
     return _NBYTES / round_trip()[way] / 1e9
 
 
-def _with_tasks(increment: wb.Codelet, host: Array) -> tuple[float, float]:
+def _with_tasks(increment: wb.Codelet, host: Array, shape: tuple[int, int]) -> tuple[float, float]:
     expected, handle = host[_SAMPLE] + 1, wb.register(host)
-    tiles = list(handle.tiles(_TILE))
+    tiles = list(handle.tiles(shape))
 
     def fetch() -> None:
         for tile in tiles:

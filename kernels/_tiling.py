@@ -12,15 +12,18 @@ def default_tile(n: int, on: str | None) -> int:
     """Large tiles run nearer to a device's peak, but there must be enough to keep all busy."""
     nodes = wb.runtime().statistics().nodes
     allowed = {name: node for name, node in nodes.items() if name.startswith(on or "")}
-    has_cuda = any("cuda" in name for name in allowed)
-    tile = _for_cuda(n) if has_cuda else _for_cpus(n)
+    gpus = sum("cuda" in name for name in allowed)
+    tile = _for_cuda(n, is_alone=gpus == len(allowed) == 1) if gpus else _for_cpus(n)
     room = min((node.limit for node in allowed.values() if node.limit), default=math.inf)
     while tile > 256 and _TILES_IN_MEMORY * 8 * tile**2 > room:
-        tile //= 2
+        tile = 2 ** ((tile - 1).bit_length() - 1)
     return tile
 
 
-def _for_cuda(n: int) -> int:
+def _for_cuda(n: int, *, is_alone: bool) -> int:
+    """Beside other devices, tiles must be enough to share, and small enough to try on a CPU."""
+    if is_alone:
+        return min(512 * max(math.ceil(n / 5 / 512), 1), 8192)
     return 512 if n < 2048 else 1024 if n < 8192 else 2048 if n < 32768 else 4096
 
 

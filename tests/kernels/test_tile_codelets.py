@@ -71,3 +71,12 @@ def test_importing_the_library_loads_no_driver(script):
         print([name for name in ("pyopencl", "cupy") if name in sys.modules])
     """)
     assert result.stdout.strip() == "[]", result.stderr
+
+
+@pytest.mark.gpu
+def test_a_large_syrk_in_bands_is_the_same(rng):
+    a, c = rng.random((4200, 3)), rng.random((4200, 4200))
+    expected = c - np.tril(a @ a.T)
+    with wb.Runtime(devices=["cuda"]):
+        syrk.options(on="cuda")(a, c)
+    np.testing.assert_allclose(c, expected, atol=1e-12)

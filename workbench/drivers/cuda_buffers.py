@@ -11,7 +11,7 @@ from cupy.cuda import runtime
 from workbench.boxes import Box, byte_offset, extent
 from workbench.drivers.base import Window
 from workbench.drivers.foreign import Export
-from workbench.drivers.libcuda import Context
+from workbench.drivers.libcuda import Context, copy_rows
 from workbench.drivers.rectangles import dense_strides, rectangles, stage
 from workbench.modes import Array
 from workbench.units import format_bytes
@@ -69,11 +69,16 @@ def prepare_copy(
                 runtime.streamWaitEvent(stream, end.buffer.ready.ptr)
 
 
-def enqueue_copy(source: Array | Window, target: Array | Window, stream: int) -> None:
+def enqueue_copy(
+    source: Array | Window, target: Array | Window, stream: int, *, may_block: bool = True
+) -> None:
     plan = rectangles(source, target)
     for source_offset, target_offset in plan.offsets:
         origin, destination = _address(source) + source_offset, _address(target) + target_offset
-        if plan.rows == 1:
+        if not may_block:
+            ends = (origin, plan.source_pitch), (destination, plan.target_pitch)
+            copy_rows(*ends, plan.width, plan.rows, stream)
+        elif plan.rows == 1:
             runtime.memcpyAsync(destination, origin, plan.width, runtime.memcpyDefault, stream)
         else:
             runtime.memcpy2DAsync(

@@ -94,7 +94,7 @@ class CudaDriver:
         streams, stream = self._streams, self._streams.current[lane].ptr
         source, target, scatter = stage(source, target)
         with self._context:
-            if scatter or _is_pageable(source) or _is_pageable(target):
+            if may_block := bool(scatter) or _is_pageable(source) or _is_pageable(target):
                 streams.hold_back(lane)
             if scatter:
                 began = now()
@@ -104,7 +104,7 @@ class CudaDriver:
             cuda_buffers.prepare_copy(source, target, self._context, stream)
             timer = streams.begin(lane)
             timer.keep = (source, target)
-            cuda_buffers.enqueue_copy(source, target, stream)
+            cuda_buffers.enqueue_copy(source, target, stream, may_block=may_block)
             return streams.end(timer)
 
     def copy_now(self, source: Array | Window, target: Array | Window) -> None:

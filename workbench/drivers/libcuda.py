@@ -3,11 +3,16 @@
 import contextlib
 import ctypes
 import functools
+import struct
 from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
 
 NOT_READY = 600
 _PORTABLE = 1
 _DEVICE_ORDINAL = 9
+_UNIFIED = 4
+# CUDA_MEMCPY2D: for each end x, y, kind of memory, host and device address, array and pitch; then
+# the width and the rows.
+_ROWS = struct.Struct("NNiPPPN" * 2 + "NN")
 
 
 class _Library:
@@ -25,6 +30,10 @@ class _Library:
         self.launch.argtypes = [c_void_p, *[c_uint] * 7, *[c_void_p] * 3]
         self.record.argtypes, self.query.argtypes = [c_void_p] * 2, [c_void_p]
         self.elapsed.argtypes = [c_void_p] * 3
+        self.copy, self.copy_rows = quick.cuMemcpyAsync, quick.cuMemcpy2DAsync_v2
+        self.copy.argtypes = [c_void_p, c_void_p, c_size_t, c_void_p]
+        self.copy_rows.argtypes = [c_void_p] * 2
+        self.attribute = quick.cuPointerGetAttribute
         self.wait = quick.cuStreamWaitEvent
         self.wait.argtypes = [c_void_p, c_void_p, c_uint]
 
@@ -38,6 +47,19 @@ def check(status: int) -> None:
         library().slow.cuGetErrorName(status, byref(name))
         library().slow.cuGetErrorString(status, byref(text))
         raise RuntimeError(b": ".join(filter(None, (name.value, text.value))).decode())
+
+
+def copy_rows(
+    source: tuple[int, int], target: tuple[int, int], width: int, rows: int, stream: int
+) -> None:
+    """Enqueue a copy between addresses with pitches. Neither may be pageable, or it would block."""
+    if rows == 1:
+        check(library().copy(target[0], source[0], width, stream))
+    else:
+        ends = [
+            word for at, pitch in (source, target) for word in (0, 0, _UNIFIED, 0, at, 0, pitch)
+        ]
+        check(library().copy_rows(_ROWS.pack(*ends, width, rows), stream))
 
 
 class Context:
@@ -85,7 +107,7 @@ context = functools.cache(Context)
 def device_of(address: int) -> int | None:
     """Return the index of the device that `address` is on, if CUDA knows it."""
     try:
-        get = library().slow.cuPointerGetAttribute
+        get = library().attribute
     except OSError:
         return None
     index = c_int()
