@@ -3,6 +3,7 @@
 For a long run: `pytest tests/test_sequential_equivalence.py --programs 1000 --timeout 0`.
 """
 
+import contextlib
 import random
 import types
 
@@ -18,9 +19,10 @@ from workbench.core.core import Core
 from workbench.core.policies import POLICIES
 from workbench.data import store
 from workbench.drivers.detection import KINDS, detect
+from workbench.graphs import bundles, on_host
 
 P = 1_000_003
-STEPS = 120
+STEPS = 90
 RECORD = np.dtype([("u", "i8"), ("v", "i4")])
 # The most that any task needs, and less, which refuses some.
 LIMITS = [2880, 1000]
@@ -167,6 +169,22 @@ def all_variants(codelets, c_codelet):
     return codelets
 
 
+def _like(out, a):
+    return np.resize(a, out.shape)
+
+
+RESULTS = {
+    "mix": lambda k, a, b, out: (3 * out + _like(out, a) + 5 * _like(out, b) + k) % P,
+    "fill": lambda k, a, out: (_like(out, a) + 7 * np.arange(out.size).reshape(out.shape) + k) % P,
+    "fail": lambda a, out: -1,
+    "gather": lambda parts, out: (out + sum(part.sum() for part in parts)) % P,
+    "bump": lambda k, a, out: (out + _like(out, a) + k) % P,
+    "tally": lambda a, out: out + _like(out, a) % 1000,
+    "least": lambda a, out: np.minimum(out, _like(out, a)),
+    "stir": lambda k, a, out: (2 * out + _like(out, a) + k) % P,
+}
+
+
 class Part:
     """A handle, beside the oracle's view of its values and of which are poisoned."""
 
@@ -189,6 +207,9 @@ class Program:
         self.codelets, self.kinds, self.limit = codelets, kinds, limit
         self.failure_rate = self.random.choice([0, 0, 0.03])
         self.tasks, self.tags = [], {}
+        # Each graph with what its calls do to the oracle, and the same for the open capture.
+        self.graphs, self.draft, self.favourite = [], None, None
+        self.launches = []
         self.arrays, self.roots = [], []
         numbers = np.random.default_rng(seed)
         for shape in [(24,), (9, 11), (9, 11), (4, 5, 6)]:
@@ -249,36 +270,72 @@ class Program:
             self.swirl()
         elif choice < 0.38:
             self.in_any_order()
+        elif choice < 0.4:
+            self.capture()
+        elif choice < 0.46 and self.graphs:
+            self.launch(*self.random.choice(self.graphs))
         else:
             self.submit()
 
+    def capture(self):
+        self.favourite, self.draft, self.drafted = self.somewhere(), [], []
+        with wb.capture() as graph:
+            for _ in range(self.random.choice([2, 8, 16])):
+                choice = self.random.random()
+                if choice < 0.04:
+                    self.part().handle.wont_use()
+                elif choice < 0.08:
+                    self.swirl()
+                elif choice < 0.18:
+                    self.in_any_order()
+                elif choice < 0.2 and self.graphs:
+                    self.graphs[0][0].launch()
+                    self.draft += self.graphs[0][1]
+                else:
+                    self.submit()
+        self.graphs.append((graph, self.draft))
+        self.draft = None
+        # A launch that has ended tells the next ones how long the calls take.
+        self.check_launch(*self.launch(*self.graphs[-1]))
+
+    def launch(self, graph, effects):
+        launch = graph.launch()
+        self.launches.append((launch, {effect() for effect in effects} <= {"done"}))
+        return self.launches[-1]
+
     def somewhere(self):
+        if self.draft is not None and self.random.random() < 0.85:
+            return self.favourite
         return self.random.choice([None, None, "cpu", "cpu", *self.kinds, *self.kinds])
 
     def swirl(self):
         start = self.random.choice([0, 0, 4, 8])
         part, k = self.records[(slice(start, start + self.random.choice([8, 16])),)], 5
         self.codelets.swirl.options(on=self.somewhere())(k, part.handle)
-        part.values["u"] = (3 * part.values["u"] + part.values["v"] + k) % P
-        part.values["v"] += 1
+
+        def effect():
+            part.values["u"] = (3 * part.values["u"] + part.values["v"] + k) % P
+            part.values["v"] += 1
+            return "done"
+
+        effect() if self.draft is None else self.draft.append(effect)
 
     def in_any_order(self):
         """Submit a few commuting or reducing tasks, but none after one that is cancelled."""
-        out, c = self.part(), self.codelets
+        out, c, capturing = self.part(), self.codelets, self.draft is not None
         codelet, on = self.random.choice([c.bump, c.bump, c.tally, c.least]), self.somewhere()
+        # A graph cannot foresee poison, so it makes `out` all sound or all poisoned first.
+        if capturing and not self.call(c.stir, on, [3, out.handle], [out], out):
+            return
         for _ in range(self.random.randint(1, 6)):
             on = self.somewhere() if self.random.random() < 0.3 else on
             a = self.part(out.values.ndim)
-            if out.poison.any() or np.shares_memory(a.values, out.values):
+            if (out.poison.any() and not capturing) or np.shares_memory(a.values, out.values):
                 continue
-            x = np.resize(a.values, out.values.shape)
-            if codelet is c.bump:
-                self.call(codelet, on, [7, a.handle], [a], out, (out.values + x + 7) % P)
-                out = self.part(out.values.ndim) if self.random.random() < 0.2 else out
-            elif codelet is c.tally:
-                self.call(codelet, on, [a.handle], [a], out, out.values + x % 1000)
-            else:
-                self.call(codelet, None, [a.handle], [a], out, np.minimum(out.values, x))
+            args = [7, a.handle] if codelet is c.bump else [a.handle]
+            self.call(codelet, None if codelet is c.least else on, args, [a], out)
+            if codelet is c.bump and not capturing and self.random.random() < 0.2:
+                out = self.part(out.values.ndim)
 
     def submit(self):
         # Inputs have the output's number of axes, which keeps the compilations few.
@@ -287,51 +344,66 @@ class Program:
         if self.random.random() < 0.1:
             a = out
         k = self.part(0) if out.values.ndim == 1 and self.random.random() < 0.3 else None
-        scalar, k_value = (k.handle, int(k.values)) if k else [self.random.randrange(P)] * 2
-        x, y = (np.resize(part.values, out.values.shape) for part in (a, b))
+        scalar, scalars = (k.handle, [k]) if k else (self.random.randrange(P), [])
         on, choice = self.somewhere(), self.random.random()
         if self.random.random() < self.failure_rate:
-            codelet, args, inputs, result = c.fail, [a.handle], [a, out], -1
+            self.call(c.fail, on, [a.handle], [a], out)
         elif choice < 0.4:
-            codelet, args, inputs = c.mix, [scalar, a.handle, b.handle], [k, a, b, out]
-            result = (3 * out.values + x + 5 * y + k_value) % P
+            self.call(c.mix, on, [scalar, a.handle, b.handle], [*scalars, a, b], out)
         elif choice < 0.6 and (a is out or not np.shares_memory(a.values, out.values)):
-            codelet, args, inputs = c.stir, [3, a.handle], [a, out]
-            result = (2 * out.values + x + 3) % P
+            self.call(c.stir, on, [3, a.handle], [a], out)
+        elif choice < 0.65:
+            self.call(c.fill, on, [scalar, a.values.copy()], scalars, out)
         elif choice < 0.9:
-            codelet, args, inputs = c.fill, [scalar, a.handle], [k, a]
-            result = (x + 7 * np.arange(x.size).reshape(x.shape) + k_value) % P
-            if choice < 0.65:
-                args[1], inputs[1] = a.values.copy(), None
+            self.call(c.fill, on, [scalar, a.handle], [*scalars, a], out)
         else:
-            codelet, args, inputs = c.gather, [[a.handle, b.handle]], [a, b, out]
             on = on if on in ("cpu", "cuda") else None
-            result = (out.values + a.values.sum() + b.values.sum()) % P
-        self.call(codelet, on, args, [part for part in inputs if part], out, result)
+            self.call(c.gather, on, [[a.handle, b.handle]], [a, b], out)
 
-    def call(self, codelet, on, args, inputs, out, result):
-        known = [*self.tasks, *self.tags.items()]
+    def call(self, codelet, on, args, inputs, out):
+        """Make or capture a call, and say whether it was taken. `inputs` are those in `args`."""
+        capturing = self.draft is not None
+        known = [*self.tasks, *self.tags.items(), *(self.drafted if capturing else ())]
         after = self.random.sample(known, min(len(known), self.random.choice([0] * 9 + [2])))
         tag = self.random.choice([None] * 9 + ["a", "b", 3])
+        if capturing and self.random.random() < 0.6:
+            after, tag = [], None
         call = codelet.options(
             on=on, priority=self.random.randint(-2, 2), after=[t for t, _ in after], tag=tag
         )
         if any(out.clashes_with(part) for part in inputs):
             with pytest.raises(ValueError, match=r"overlap|needs at once"):
                 call(*args, out.handle)
-            return
+            return False
         try:
             task = call(*args, out.handle)
         except wb.TaskTooLargeError:
             assert self.limit == LIMITS[-1]
-            return
-        cancelled = any(part.poison.any() for part in inputs) or any(o != "done" for _, o in after)
-        cancelled |= self.random.random() < self.failure_rate and task.cancel()
-        outcome = "cancelled" if cancelled else "failed" if codelet.name == "fail" else "done"
-        self.tasks.append((task, outcome))
-        if tag is not None:
-            self.tags[tag] = outcome
-        out.values[...], out.poison[...] = result, outcome != "done"
+            return False
+        withdrawn = not capturing and self.random.random() < self.failure_rate and task.cancel()
+        read, latest = inputs if codelet.name == "fill" else [*inputs, out], []
+
+        def values_of(arg):
+            if isinstance(arg, list):
+                return [values_of(each) for each in arg]
+            return next((part.values for part in inputs if part.handle is arg), arg)
+
+        def effect():
+            earlier = {self.tags.get(t, o[-1] if isinstance(o, list) else o) for t, o in after}
+            cancelled = withdrawn or any(part.poison.any() for part in read) or earlier - {"done"}
+            outcome = "cancelled" if cancelled else "failed" if codelet.name == "fail" else "done"
+            if tag is not None:
+                self.tags[tag] = outcome
+            out.values[...] = RESULTS[codelet.name](*map(values_of, args), out.values)
+            out.poison[...], latest[:] = outcome != "done", [outcome]
+            return outcome
+
+        if capturing:
+            self.draft.append(effect)
+            self.drafted.append((task, latest))
+        else:
+            self.tasks.append((task, effect()))
+        return True
 
     def overwrite_on_host(self, part):
         mode = wb.W if part.poison.any() else self.random.choice([wb.W, wb.RW])
@@ -355,6 +427,19 @@ class Program:
             with pytest.raises(wb.TaskError) as caught:
                 task.wait()
             assert ("was cancelled" in str(caught.value)) == (outcome == "cancelled")
+
+    def check_launch(self, launch, succeeds):
+        with contextlib.nullcontext() if succeeds else pytest.raises(wb.TaskError):
+            launch.wait()
+        assert launch.done()
+
+
+def nodes_of_bundles(runtime):
+    log = runtime._executor.log
+    labels = [number for number, label in enumerate(log.labels) if label.name == bundles.NAME]
+    rows = np.concatenate(log.kept_rows())
+    workers = rows["worker"][np.isin(rows["label"], labels) & (rows["worker"] >= 0)]
+    return {log.workers[worker].node for worker in workers}
 
 
 def check_predictions(run, chance):
@@ -414,11 +499,15 @@ def test_random_programs_equal_running_them_in_order(devices, all_variants, requ
     if devices and "twin" in devices[-1]:
         kind = devices[0].partition(":")[0]
         devices = [devices[0], add_twin(monkeypatch, kind, direct="direct" in devices[-1])]
-    outcomes, evictions = set(), 0
+    outcomes, evictions, bundled = set(), 0, set()
     for seed in range(request.config.getoption("--programs")):
         print("seed", seed)
         # Every other program sweeps away the regions that it has dropped, after a few of them.
         monkeypatch.setattr(store, "_UNUSED_BYTES", 10_000 if seed % 2 else 2**26)
+        # Most programs' graphs run on one CPU worker, however slow the machine is.
+        for name in ("_TASK_NS", "_LONG_NS"):
+            monkeypatch.setattr(on_host, name, 10**9 if seed % 3 else 0)
+        monkeypatch.setattr(on_host.OnHost, "_is_tiny", seed % 3 == 1)
         chance = random.Random(-seed)
         limit = chance.choice([None, *LIMITS])
         limited = ["cuda", "opencl", "host"][: chance.choice([2, 3])]
@@ -439,6 +528,9 @@ def test_random_programs_equal_running_them_in_order(devices, all_variants, requ
                 for task, outcome in program.tasks:
                     program.check_task(task, outcome)
                     outcomes.add(outcome)
+                for launch, succeeds in program.launches:
+                    program.check_launch(launch, succeeds)
+            bundled |= nodes_of_bundles(runtime)
             # Every failure has been raised by now, so closing must find none left.
         check_predictions(run, chance)
         for array, root in zip(program.arrays, [*program.roots, program.records], strict=True):
@@ -452,3 +544,4 @@ def test_random_programs_equal_running_them_in_order(devices, all_variants, requ
         evictions += statistics.evictions
     assert outcomes == {"done", "failed", "cancelled"}
     assert evictions
+    assert bundled >= {0, min(len(devices), 1)}

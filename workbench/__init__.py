@@ -23,6 +23,8 @@ from workbench.errors import (
     TaskTooLargeError,
     WorkbenchError,
 )
+from workbench.graphs.capturing import capture
+from workbench.graphs.graph import Graph
 from workbench.machines.machine import Machine
 from workbench.modes import RW, Commute, R, Reduce, W
 from workbench.recording import record
@@ -38,6 +40,7 @@ __all__ = [
     "DataType",
     "DeadlockError",
     "DiskFullError",
+    "Graph",
     "Handle",
     "Layout",
     "Machine",
@@ -55,6 +58,7 @@ __all__ = [
     "TaskTooLargeError",
     "W",
     "WorkbenchError",
+    "capture",
     "codelet",
     "compare",
     "dashboard",

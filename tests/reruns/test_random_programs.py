@@ -28,6 +28,8 @@ def test_a_stretch_of_any_program_gives_the_same_again(device, all_variants, rel
                 assert program.failure_rate
             for task, outcome in program.tasks:
                 program.check_task(task, outcome)
+            for launch, succeeds in program.launches:
+                program.check_launch(launch, succeeds)
             for part in program.roots:
                 program.check(part)
         again = (reloaded(run) if seed % 2 else run).rerun(scheduler=chance.choice(SCHEDULERS))

@@ -90,6 +90,10 @@ class Task:
             raise self._executor.failures.explain(cause, consequence)
 
     def __await__(self) -> Generator[Any, None, None]:
+        yield from self._await_end()
+        self.wait()
+
+    def _await_end(self) -> Generator[Any, None, None]:
         pause, began = 1e-4, now()
         for moved in self._executor.waiting.polls(self._page.row_address(self._index)):
             if self.done():
@@ -97,7 +101,6 @@ class Task:
             yield from asyncio.sleep(0 if moved else pause).__await__()
             pause = min(2 * pause, 0.02)
         self._executor.log.note_wait(began, task=self._column("serial"))
-        self.wait()
 
     def _mark(self, tag: Tag | None, iteration: int | None) -> None:
         self._page.marks[self._index] = (tag, iteration)

@@ -1,0 +1,5 @@
+"""Captured graphs: calls that are collected once, and then launched in a few steps.
+
+`capturing` collects the calls. `placement` gives each its node, and `groups` sorts them, so that
+many tiny calls become one bundle for the engine (`on_host`) or for a device (`on_device`).
+"""

@@ -1,0 +1,175 @@
+"""A captured graph, and one launch of it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from workbench.core.model import HOST
+from workbench.core.policies import is_built_in
+from workbench.dispatch.executor import Executor
+from workbench.dispatch.holds import given_back, unwritten
+from workbench.dispatch.runtimes import open_runtimes
+from workbench.dispatch.task import Task
+from workbench.dispatch.threads import refuse_in_kernel, this_thread
+from workbench.engine.records import DONE
+from workbench.errors import DataError, WorkbenchError
+from workbench.graphs.calls import Call, Entry, Hint, Span, distinct_calls
+from workbench.graphs.dependencies import first_unwritten
+from workbench.graphs.groups import Group, group
+from workbench.graphs.on_device import OnDevice
+from workbench.graphs.on_host import OnHost
+from workbench.graphs.placement import Placement
+from workbench.graphs.reductions import spell_out
+from workbench.units import plural
+
+# Fewer calls than this gain nothing on a device, where a bundle waits for the host at both ends.
+_FEWEST_ON_A_DEVICE = 3
+
+
+class Graph:
+    """The calls of a `wb.capture()` block. It keeps their handles, and `len` counts them."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor, self._lock = executor, threading.RLock()
+        self._entries: Sequence[Entry] = ()
+        self._placement: Placement | None = None
+        self._steps: list[OnHost | OnDevice | Entry] = []
+        # The count of arrays given back at which its handles were last found fit for use.
+        self._checked_at = -1
+
+    def _complete(self, entries: Sequence[Entry]) -> None:
+        self._entries, placement = entries, Placement(self._executor, entries)
+        self._arrange(placement)
+        self._placement = placement
+
+    def _arrange(self, placement: Placement) -> None:
+        entries, unbundled = placement.place()
+        steps: list[OnHost | OnDevice | Entry] = []
+        for part in group(spell_out(entries, unbundled), unbundled):
+            if not isinstance(part, Group):
+                steps.append(part)
+            elif part.node == HOST:
+                steps.append(OnHost(self._executor, part))
+            elif len(part.calls) >= _FEWEST_ON_A_DEVICE:
+                steps.append(OnDevice(self._executor, part))
+            else:
+                steps += part.calls
+        self._steps = steps
+
+    def launch(self) -> Launch:
+        """Submit the calls, as if they were made again now, and return at once."""
+        executor, placement = self._executor, self._placement
+        if placement is None:
+            raise WorkbenchError(
+                "This graph's `wb.capture()` block is still open, or ended with an error. Launch "
+                "a graph after its block."
+            )
+        if not open_runtimes or open_runtimes[-1]._executor is not executor:
+            raise DataError(
+                "This graph belongs to a runtime that is closed, or is not the current one. "
+                "Capture its calls again, on handles of the current runtime."
+            )
+        if this_thread.is_ours:
+            return self._launch_in_capture()
+        spans: list[Span] = []
+        named: dict[Call, Task] = {}
+        with self._lock:
+            if self._checked_at != executor.custody.releases:
+                self._check_handles()
+            if placement.untimed and placement.learn():
+                self._arrange(placement)
+            # A recording gets the calls as they were made, so that it can be simulated and rerun.
+            for step in self._entries if executor.log.recordings else self._steps:
+                if isinstance(step, Call):
+                    spans.append(step.submit(named))
+                elif isinstance(step, Hint):
+                    step.give()
+                else:
+                    step.launch(spans, may_bundle=self._may_bundle())
+        return Launch(executor, spans)
+
+    def _may_bundle(self) -> bool:
+        """Say no if someone looks at single tasks, or if some could wait for the user."""
+        executor = self._executor
+        state = executor.engine.state
+        is_watched = state.paused or state.stepping or not is_built_in(executor.policy)
+        return not (is_watched or state.dry or executor.waiting.may_be_blocked)
+
+    def _check_handles(self) -> None:
+        """Refuse the whole launch, where a loop of calls would stop half way."""
+        releases, calls = self._executor.custody.releases, distinct_calls(self._entries)
+        hinted = [entry.handle for entry in self._entries if isinstance(entry, Hint)]
+        for handle in (*hinted, *(handle for call in calls for handle in call.handles)):
+            if handle._store.root.given_back:
+                raise given_back(handle)
+        if self._checked_at < 0 and (blank := first_unwritten(calls)) is not None:
+            raise unwritten(blank)
+        self._checked_at = releases
+
+    def _launch_in_capture(self) -> Launch:
+        if not this_thread.capture:
+            refuse_in_kernel("launch a graph")
+        else:
+            cast(Any, this_thread.capture).add_graph(self._entries)
+        return Launch(self._executor, None)
+
+    def __len__(self) -> int:
+        return sum(isinstance(entry, Call) for entry in self._entries)
+
+    def __repr__(self) -> str:
+        if self._placement is None:
+            return "<Graph: not captured>"
+        return f"<Graph of {plural(len(self), 'call')}>"
+
+
+class Launch:
+    """The tasks of one `graph.launch()`. They run whether or not this object is kept."""
+
+    __slots__ = ("_executor", "_spans")
+
+    def __init__(self, executor: Executor, spans: Sequence[Span] | None) -> None:
+        self._executor, self._spans = executor, spans
+
+    def _rows(self) -> Sequence[Span]:
+        if self._spans is None:
+            raise WorkbenchError("This launch was captured. Wait for that of the outer graph.")
+        return self._spans
+
+    def _unfinished(self) -> Iterator[Task]:
+        # The last tasks tend to end last, so going backwards seldom sleeps more than once.
+        for page, first, count in reversed(self._rows()):
+            status = page.rows["status"][first : first + count]
+            for index in np.flatnonzero(status < DONE)[::-1].tolist():
+                if status[index] < DONE:
+                    yield Task(self._executor, page, first + index)
+
+    def done(self) -> bool:
+        """Say whether all its calls have ended, in whatever way."""
+        return next(self._unfinished(), None) is None
+
+    def wait(self) -> None:
+        """Return when all its calls have ended. Raise `TaskError` unless all succeeded."""
+        refuse_in_kernel("wait for tasks or data")
+        for task in self._unfinished():
+            self._executor.waiting.for_row(task._page.row_address(task._index))
+        ends: list[tuple[int, int]] = []
+        for page, first, count in self._rows():
+            rows = page.rows[first : first + count]
+            rows = rows[rows["cause"] != 0]
+            ends += zip(rows["serial"].tolist(), rows["cause"].tolist(), strict=True)
+        if ends:
+            consequence = "Calls of this launch failed or were cancelled."
+            raise self._executor.failures.explain_all(ends, consequence)
+
+    def __await__(self) -> Generator[Any, None, None]:
+        for task in self._unfinished():
+            yield from task._await_end()
+        self.wait()
+
+    def __repr__(self) -> str:
+        state = "captured" if self._spans is None else "ended" if self.done() else "pending"
+        return f"<Launch: {state}>"

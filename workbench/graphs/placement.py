@@ -1,0 +1,116 @@
+"""Choosing a node for each call of a graph.
+
+The graph will run many times, so where its data lies now does not count. What counts is how often
+data crosses between nodes within it, which a choice made call by call could not foresee.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from workbench.core.model import DEVICE_TASK_SECONDS, HOST
+from workbench.core.models import Work
+from workbench.dispatch.executor import Executor
+from workbench.graphs.calls import Call, Entry, distinct_calls
+from workbench.graphs.dependencies import predecessors, width
+
+# Beside a kernel this long, the dispatcher's work is hidden. The scheduler then does better, since
+# it overlaps copies with kernels and keeps all nodes busy. A call that has never been timed is
+# judged by its data.
+_LONG_SECONDS, _LARGE_BYTES = 200e-6, 16 * 2**20
+# What a call costs in a device's bundle, and what it costs to go on with another node's result.
+_BUNDLED_SECONDS, _CROSSING_SECONDS = {"cuda": 1e-6, "opencl": 30e-6}, 300e-6
+
+_Choices: TypeAlias = tuple[tuple[int, Work], ...]
+
+
+def _choices(call: Call) -> _Choices:
+    return tuple(call.choices.items())
+
+
+class Placement:
+    def __init__(self, executor: Executor, entries: Sequence[Entry]) -> None:
+        self._executor, self._entries = executor, entries
+        self._calls = [call for call in distinct_calls(entries) if list(call.choices) != [HOST]]
+        # The seconds that a call takes on each node that is known to be worth a thought.
+        self._seconds: dict[_Choices, dict[int, float]] = {}
+        # Calls with these choices are left to the scheduler, until it has timed them.
+        self.untimed = {_choices(call) for call in self._calls}
+        self.learn()
+        self.untimed = {choices for choices in self.untimed if choices[1:]}
+
+    def learn(self) -> bool:
+        """Take in what the scheduler has timed meanwhile, and say whether there is any such."""
+        untimed = list(self.untimed)
+        if not untimed:
+            return False
+        news = self._executor.consult(lambda: [self._ask(each) for each in untimed])
+        timed = {key: seconds for key, seconds in zip(untimed, news or (), strict=False) if seconds}
+        self._seconds |= timed
+        self.untimed -= timed.keys()
+        return bool(timed)
+
+    def _ask(self, choices: _Choices) -> dict[int, float]:
+        core = self._executor.core
+        candidates = [(core.nodes[node].make, work) for node, work in choices]
+        if choices[1:] and core.policy.calibrates and core.models.trials(candidates):
+            return {}
+        durations = zip(choices, [core.models.duration(*each) for each in candidates], strict=True)
+        return {node: seconds for (node, _), seconds in durations if seconds is not None}
+
+    def place(self) -> tuple[list[Entry], set[Call]]:
+        """Return the entries, with calls bound to their nodes, and those to leave unbundled."""
+        long = {call for call in self._calls if self._is_long(call)}
+        costs = {
+            call: {node: self._cost(call, node, seconds) for node, seconds in known.items()}
+            for call in self._calls
+            if len(call.choices) > 1 and call not in long
+            if (known := self._seconds.get(_choices(call)))
+        }
+        nodes = self._best(costs) if costs else {}
+        bound: dict[Entry, Entry] = {
+            call: call.bound_to(node) for call, node in nodes.items() if call.can_bundle_on(node)
+        }
+        return [bound.get(entry, entry) for entry in self._entries], long
+
+    def _is_long(self, call: Call) -> bool:
+        if known := self._seconds.get(_choices(call)):
+            return min(known.values()) > _LONG_SECONDS
+        return min(work.size for work in call.choices.values()) > _LARGE_BYTES
+
+    def _cost(self, call: Call, node: int, seconds: float) -> float:
+        if not call.can_bundle_on(node):
+            return seconds + DEVICE_TASK_SECONDS
+        return seconds + (node != HOST and _BUNDLED_SECONDS[self._executor.devices[node - 1].kind])
+
+    def _best(self, costs: Mapping[Call, Mapping[int, float]]) -> dict[Call, int]:
+        """Compare each call on its fastest node with all that can be on one node being there."""
+        before = predecessors(self._entries)
+        workers = min(self._executor.cpus, width(range(len(before)), before))
+        fastest = {call: min(each, key=each.__getitem__) for call, each in costs.items()}
+        favouring = [
+            {call: node if node in costs[call] else fastest[call] for call in costs}
+            for node in sorted({node for each in costs.values() for node in each})
+        ]
+
+        def total(nodes: Mapping[Call, int]) -> float:
+            seconds, places = 0.0, list[int | None]()
+            for entry in self._entries:
+                place = None
+                if isinstance(entry, Call) and entry in nodes:
+                    place = nodes[entry]
+                    seconds += costs[entry][place] / (workers if place == HOST else 1)
+                elif isinstance(entry, Call) and len(entry.choices) == 1:
+                    (place,) = entry.choices
+                places.append(place)
+            return seconds + self._crossings(places, before)
+
+        return min([*favouring, fastest], key=total)
+
+    def _crossings(self, places: Sequence[int | None], before: Sequence[set[int]]) -> float:
+        awaited = {
+            earlier
+            for place, indices in zip(places, before, strict=True)
+            for earlier in indices
+            if place is not None and places[earlier] not in (None, place)
+        }
+        return _CROSSING_SECONDS * len(awaited)
