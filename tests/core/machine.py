@@ -14,6 +14,7 @@ from workbench.core.policies import POLICIES
 from workbench.modes import Mode
 
 WORK = Work("kernel", "shape", 8)
+GARBAGE = 10**9
 
 
 def device(name, limit=2**40, **settings):
@@ -36,9 +37,12 @@ class Machine:
     A copy in another form holds its values negated.
     """
 
-    def __init__(self, duration, nodes=NODES, policy="dmda", models=None):
+    def __init__(self, duration, nodes=NODES, policy="dmda", models=None, keep_host_copy=False):
         policy = POLICIES[policy]() if isinstance(policy, str) else policy
-        self.core, self.duration = Core(nodes, policy, models or Models()), duration
+        self.core, self.duration = (
+            Core(nodes, policy, models or Models(), keep_host_copy=keep_host_copy),
+            duration,
+        )
         self.now, self.free_at, self.due, self.order = 0.0, {}, [], itertools.count()
         self.workers = [0.0] * nodes[0].workers
         self.buffers, self.homes, self.launches, self.transfers = {}, {}, {}, []
@@ -46,6 +50,8 @@ class Machine:
         self.run = lambda launch: None
         self.has_memory = lambda copy: True
         self.failure = lambda transfer: None
+        self.obey = lambda consequence: None
+        self.lost = set()
 
     def offer(self, *tasks):
         self.send(messages.Offered(tasks))
@@ -58,11 +64,13 @@ class Machine:
                     answer = self._allocate(command)
                     events += [answer] if command.node else []
                 elif isinstance(command, messages.Free):
-                    assert not command.copy.pins
+                    assert not command.copy.pins or command.copy.node in self.lost
                     self.buffers.pop(command.copy, None)
                     self.evicted += [command.copy] * command.evicted
                 elif isinstance(command, messages.PolicyFailed):
                     self.complaints.append(command.error)
+                elif isinstance(command, messages.Consequence):
+                    self.obey(command)
                 else:
                     self._start(command)
             self.core.check()
@@ -70,18 +78,33 @@ class Machine:
                 assert node.limit is None or self.held(index) <= node.limit
 
     def held(self, node):
-        return sum(copy.nbytes for copy in self.buffers if copy.node == node)
+        return sum(copy.nbytes for copy in self.buffers if copy.node == node and not copy.passing)
+
+    def lose(self, nodes, error):
+        """What was under way there never ends, and any copy from there may be half done."""
+        self.lost.update(nodes)
+        stopped = [due for due in self.due if due[2].queue and due[2].queue[0] in nodes]
+        self.due = sorted(due for due in self.due if due not in stopped)
+        for _, _, operation, _ in stopped:
+            if isinstance(operation, model.Transfer) and operation.target.node not in self.lost:
+                self.view(operation.target, operation.box)[...] = GARBAGE
+        for copy, buffer in self.buffers.items():
+            if copy.node in nodes:
+                buffer[...] = GARBAGE
+        self.send(messages.Lost(nodes, error))
 
     def _allocate(self, command):
         for index, copy in enumerate(command.copies):
             if copy.node and not self.has_memory(copy):
                 return messages.Allocated(copy.node, command.copies[index:], MemoryError("taken"))
-            self.buffers[copy] = np.full(extent(copy.box), 10**9)
+            self.buffers[copy] = np.full(extent(copy.box), GARBAGE)
         return messages.Allocated(command.node)
 
     def _start(self, operation):
         seconds = self.duration(operation)
-        if operation.chained:
+        if isinstance(operation, model.Commit):
+            end = self.now
+        elif operation.chained:
             # Its lanes keep no order.
             start = max([self.now, *(self.ends[earlier] for earlier in operation.after)])
             end = self.ends[operation] = start + seconds
@@ -96,6 +119,8 @@ class Machine:
         heapq.heappush(self.due, (end, next(self.order), operation, seconds))
 
     def view(self, copy, box):
+        if copy.passing and copy not in self.buffers:
+            self.buffers[copy] = np.full(extent(copy.box), GARBAGE)
         buffer = self.homes[copy.array] if copy.home else self.buffers[copy]
         return buffer[slices(box, copy.box)]
 
@@ -111,7 +136,7 @@ class Machine:
         transfer.error = transfer.inherited_error() or self.failure(transfer)
         source, target = transfer.copies
         assert bool(transfer.converter) == (source.form is not target.form)
-        if not transfer.error:
+        if not transfer.error and target.node not in self.lost:
             self.transfers.append(transfer)
             if source.array in self.homes:
                 values = self.view(source, transfer.box)

@@ -8,33 +8,25 @@ than what it was converted from, so it never takes the place of a copy in the us
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from workbench.boxes import Box, Partition, Piece, coalesce, contains, overlap, volume, whole
-from workbench.core.model import HOST, Area, ArraySpec, Converter, Copy, Form, Operation, Transfer
+from workbench.boxes import Box, Partition, Piece, coalesce, contains, volume, whole
+from workbench.core.model import (
+    HOST,
+    Area,
+    ArraySpec,
+    Converter,
+    Copy,
+    Form,
+    Launch,
+    Operation,
+    Transfer,
+)
 from workbench.core.ordering import read_from, wait_for
 from workbench.core.routes import Routes
 from workbench.core.shortfall import Shortfall
+from workbench.core.validity import Validity
 
-
-@dataclass(slots=True)
-class _State:
-    # The valid copies, each with the operation that fills it. Never empty.
-    holders: dict[Copy, Operation | None]
-    # The last write, and all that has used the piece since.
-    users: list[Operation]
-
-    def clone(self) -> "_State":
-        return _State(dict(self.holders), list(self.users))
-
-    def add_user(self, operation: Operation) -> None:
-        count = len(self.users)
-        if count >= 16 and not count & (count - 1):
-            self.users = [user for user in self.users if not user.done]
-        self.users.append(operation)
-
-
-_Pieces = list[Piece[_State]]
+_Pieces = list[Piece[Validity]]
 # More than any distance between two nodes.
 _FARTHEST = 10
 
@@ -48,7 +40,9 @@ class Coherence:
         self.home = Copy(array, array.home, box, volume(box) * array.itemsize)
         self.copies: dict[tuple[int, Box, Form | None], Copy] = {}
         self._has_forms = False
-        self._partition = Partition(array.shape, _State({self.home: None}, []), _State.clone)
+        # The nodes on one of which it is always kept, if it is. One that lies on a device is not.
+        self.lasting = routes.lasting if array.home in routes.lasting else ()
+        self._partition = Partition(array.shape, Validity({self.home: None}, []), Validity.clone)
         self._covers: dict[Box, tuple[int, _Pieces]] = {}
         self._moved: set[Box] = set()
 
@@ -73,7 +67,7 @@ class Coherence:
 
     def remove(self, copy: Copy) -> None:
         """Forget a copy that has no `unsaved` pieces."""
-        for piece in self._pieces(copy.box):
+        for piece in self.pieces(copy.box):
             filler = piece.state.holders.pop(copy, None)
             if not piece.state.holders:  # It was spoiled, and whoever reads it must learn so.
                 piece.state.holders[self.home] = filler
@@ -81,7 +75,7 @@ class Coherence:
             copy.twin.twins -= 1
         del self.copies[copy.node, copy.box, copy.form]
 
-    def _pieces(self, box: Box) -> _Pieces:
+    def pieces(self, box: Box) -> _Pieces:
         cuts, pieces = self._covers.get(box, (-1, []))
         if cuts != self._partition.cuts:
             pieces = self._partition.cover(box)
@@ -90,11 +84,11 @@ class Coherence:
 
     def holders(self, box: Box) -> list[Copy]:
         """Return the copies that are valid anywhere in `box`."""
-        return list({copy: None for piece in self._pieces(box) for copy in piece.state.holders})
+        return list({copy: None for piece in self.pieces(box) for copy in piece.state.holders})
 
     def holders_by_piece(self, box: Box) -> list[dict[Copy, Operation | None]]:
         """Return the valid copies of each piece of `box`, with the operations that fill them."""
-        return [piece.state.holders for piece in self._pieces(box)]
+        return [piece.state.holders for piece in self.pieces(box)]
 
     def holdings(self) -> list[tuple[Box, int, Box | None]]:
         """Return each valid copy of the pieces that have left home: piece, node and copy's box."""
@@ -108,32 +102,22 @@ class Coherence:
 
     def whereabouts(self, box: Box) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """Return the nodes that have the start of `box` by now, and those that it is bound for."""
-        valid, arriving = list[int](), list[int]()
-        holders = list(self._partition.first_in(box).state.holders.items())
-        for copy, filler in holders:  # It grows meanwhile.
-            if filler and not filler.done and (transfer := _awaited_transfer(filler, copy, box)):
-                arriving.append(copy.node)
-                # A planned write has already struck the source from the holders.
-                if all(transfer.source is not other for other, _ in holders):
-                    holders.append((transfer.source, next(iter(transfer.inputs), None)))
-            else:
-                valid.append(copy.node)
-        return tuple(valid), tuple(arriving)
+        return self._partition.first_in(box).state.whereabouts(box)
 
     def unsaved(self, copy: Copy) -> _Pieces:
         """Return the pieces that would be lost with `copy`."""
-        return [piece for piece in self._pieces(copy.box) if _depends_on(piece.state, copy)]
+        return [p for p in self.pieces(copy.box) if p.state.depends_on(copy, self.lasting)]
 
     def is_valid(self, area: Area, node: int, form: Form | None) -> bool:
         copy = self.find(area, node, form)
-        for piece in self._pieces(area.box):  # noqa: SIM110  A generator would double the cost.
+        for piece in self.pieces(area.box):  # noqa: SIM110  A generator would double the cost.
             if copy not in piece.state.holders:
                 return False
         return True
 
     def add_shortfalls(self, area: Area, totals: Sequence[Shortfall], form: Form | None) -> None:
         """Add what reading `area` would take to the total of each node."""
-        pieces = self._pieces(area.box)
+        pieces = self.pieces(area.box)
         if form or self._has_forms:
             for total in totals:
                 self._add_with_conversions(area.box, pieces, form, total)
@@ -162,7 +146,7 @@ class Coherence:
 
     def read(self, copy: Copy, box: Box, reader: Operation) -> list[Transfer]:
         """Make `copy` valid over `box` for `reader`, and return the transfers that this takes."""
-        pieces = self._pieces(box)
+        pieces = self.pieces(box)
         stale = [piece for piece in pieces if copy not in piece.state.holders]
         transfers = [] if not stale else self._pack(copy) if copy.form else self.fetch(stale, copy)
         for piece in pieces:
@@ -174,28 +158,38 @@ class Coherence:
         """Fill a buffer on the host that is the user's, and never serves as a copy."""
         target = Copy(self.array, HOST, area.box, self.size(area), area)
         transfers = self.read(target, area.box, reader)
-        for piece in self._pieces(area.box):
+        for piece in self.pieces(area.box):
             del piece.state.holders[target]
         return transfers
 
-    def write(self, copy: Copy, box: Box, writer: Operation) -> list[Transfer]:
+    def write(self, copy: Copy, box: Box, writer: Launch) -> list[Transfer]:
         """Make `copy` the only valid one over `box`. Return what must be converted first."""
         transfers = []
         for other in self.holders(box) if self._has_forms else ():
             if other.form and not contains(box, other.box):
-                rest = self._pieces(other.box)
+                rest = self.pieces(other.box)
                 transfers += self._unpack(rest, other.node)
                 for piece in rest:
                     del piece.state.holders[other]
-        for piece in self._pieces(box):
+        for piece in self.pieces(box):
             for user in piece.state.users:
                 wait_for(writer, user)
-            piece.state = _State({copy: writer}, [writer])
+            writer.superseded.append((self.array, piece.box, piece.state))
+            piece.state = Validity({copy: writer}, [writer], writer)
         return transfers
+
+    def back_up(self, box: Box) -> tuple[list[Transfer], Transfer]:
+        """Plan how `box` gets to a temporary buffer on the host, and from there to its home."""
+        area = Area(self.array, box, packed=True)
+        stop = Copy(self.array, HOST, box, self.size(area), area, passing=True)
+        arrivals, last = self.fetch(self.pieces(box), stop), self._move(stop, self.home, box)
+        for piece in self.pieces(box):
+            del piece.state.holders[stop]
+        return arrivals, last
 
     def forget(self, failed: Transfer) -> None:
         """Withdraw the copy that a transfer did not fill, so that the next reader tries again."""
-        for piece in self._pieces(failed.box):
+        for piece in self.pieces(failed.box):
             holders = piece.state.holders
             if holders.get(failed.target) is failed and len(holders) > 1:
                 del holders[failed.target]
@@ -220,7 +214,7 @@ class Coherence:
 
     def _pack(self, copy: Copy) -> list[Transfer]:
         assert copy.form is not None and copy.twin is not None
-        pieces = self._pieces(copy.box)
+        pieces = self.pieces(copy.box)
         if alike := self._alike(pieces, copy.box, copy.node, copy.form):
             return [self._move(alike, copy, copy.box)]
         transfers = self.fetch(pieces, copy.twin)
@@ -243,6 +237,7 @@ class Coherence:
         transfer = Transfer(
             queue=self._routes.queue(source.node, target.node),
             chained=self._routes.chains(source.node, target.node),
+            cautious=self._routes.is_risky(source.node, target.node),
             copies=[source, target],
             box=box,
             nbytes=target.nbytes if target.form else volume(box) * self.array.itemsize,
@@ -251,7 +246,7 @@ class Coherence:
             first=box not in self._moved,
         )
         self._moved.add(box)
-        for piece in self._pieces(box):
+        for piece in self.pieces(box):
             filler = piece.state.holders[source]
             if filler not in transfer.inputs:
                 read_from(transfer, filler)
@@ -261,7 +256,7 @@ class Coherence:
             piece.state.add_user(transfer)
         return transfer
 
-    def _nearest(self, state: _State, node: int) -> Copy:
+    def _nearest(self, state: Validity, node: int) -> Copy:
         """Return the best source for `node`, in the usual layout if there is one.
 
         Of equals the newest is preferred, since it tends to hold the neighbouring pieces too.
@@ -290,33 +285,5 @@ class Coherence:
         for copy in self.copies.values():
             if copy.twin and copy.area:
                 assert self.find(copy.area, copy.node) is copy.twin
-                valid = {copy in piece.state.holders for piece in self._pieces(copy.box)}
+                valid = {copy in piece.state.holders for piece in self.pieces(copy.box)}
                 assert len(valid) <= 1, f"{copy} is valid only in part"
-
-
-def _awaited_transfer(filler: Operation, copy: Copy, box: Box) -> Transfer | None:
-    """Return the unfinished transfer into `copy` that `filler` is, or that it waits for."""
-    pending, seen = [filler], set[Operation]()
-    while pending:
-        if (operation := pending.pop()).done or operation in seen or copy not in operation.copies:
-            continue
-        seen.add(operation)
-        if not isinstance(operation, Transfer):
-            pending += operation.inputs
-        elif operation.target is copy and overlap(operation.box, box):
-            return operation
-    return None
-
-
-def _depends_on(state: _State, copy: Copy) -> bool:
-    if copy not in state.holders:
-        return False
-    own = state.holders[copy]
-    if own is not None and own.done and own.error:
-        return False
-    return not any(
-        other is not copy
-        and (copy.form or not other.form)
-        and (filler is None or (filler.done and not filler.error))
-        for other, filler in state.holders.items()
-    )

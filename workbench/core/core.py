@@ -9,6 +9,7 @@ from workbench.core.loads import Load
 from workbench.core.memory import Memory
 from workbench.core.messages import (
     Allocated,
+    Change,
     Command,
     Dropped,
     Event,
@@ -19,6 +20,7 @@ from workbench.core.messages import (
 )
 from workbench.core.model import (
     HOST,
+    Commit,
     Copy,
     Lane,
     Launch,
@@ -31,27 +33,41 @@ from workbench.core.model import (
 )
 from workbench.core.models import Models, Work
 from workbench.core.placement import Placer
-from workbench.core.planning import plan
+from workbench.core.planning import plan, plan_backups
 from workbench.core.policies import Policy, is_built_in
+from workbench.core.roster import Roster
+from workbench.core.routes import Routes
 
 
 class Core:
     """Places tasks on nodes, finds room for their data, and keeps it coherent."""
 
     def __init__(
-        self, nodes: Sequence[Node], policy: Policy, models: Models, agenda: Agenda | None = None
+        self,
+        nodes: Sequence[Node],
+        policy: Policy,
+        models: Models,
+        agenda: Agenda | None = None,
+        *,
+        keep_host_copy: bool = False,
     ) -> None:
-        self.nodes, self.models = nodes, models
+        self.models, self.keeps_host_copy = models, keep_host_copy
         self.loads = [Load(node) for node in nodes]
         # Why a node's next task has no room and will get none unaided: the disk is full.
         self.obstruction: BaseException | None = None
         self._commands: list[Command] = []
-        self.memory = Memory(nodes, self._commands, agenda)
+        routes = Routes(nodes, keep_host_copy=keep_host_copy)
+        self.memory = Memory(nodes, routes, self._commands, agenda)
         estimates = Estimates(self.loads, self.memory, models)
         self._placer = Placer(self.loads, estimates, models, policy, self._commands)
+        self._roster = Roster(self.loads, self.memory, estimates, self._placer, self._commands)
         # Arrays that go home once their write-backs have ended, which are allowed to fail.
         self._homing: list[Placement] = []
         self._now, self._has_moved_a_task = 0.0, False
+
+    @property
+    def nodes(self) -> Sequence[Node]:
+        return self._roster.nodes
 
     @property
     def policy(self) -> Policy:
@@ -83,14 +99,20 @@ class Core:
         elif isinstance(event, Switched):
             self._placer.policy = event.policy
             self._offer([placement.task for placement in self._placer.reconsider()])
+        elif isinstance(event, Change):
+            self._roster.change(event, self._homing)
         else:
             self._retry()
         self._pump()
+        if self._roster.retiring:
+            self._roster.hand_back()
         if not self._commands:
             return []
         commands = self._commands.copy()
         self._commands.clear()
         for command in commands:
+            if isinstance(command, Operation):
+                self._roster.issued[command] = None
             if isinstance(command, Launch) and command.task.purpose is Purpose.KERNEL:
                 self.loads[command.node].note_issue(command)
         return commands
@@ -104,7 +126,7 @@ class Core:
 
     def _time(self, node: int, work: Work, seconds: float) -> None:
         if self.loads[node].is_worth_timing(work, seconds):
-            self.models.record_duration(self.nodes[node].make, work, seconds)
+            self.models.record_duration(self.loads[node].node.make, work, seconds)
 
     def check(self) -> None:
         """Assert the invariants."""
@@ -253,18 +275,24 @@ class Core:
             launch.expected_end = self._now + max(
                 load.launched_seconds / load.node.workers, placement.estimate
             )
-        for operation in (*(plan(launch, self.memory) if with_data else ()), launch):
+        operations: list[Operation] = [*(plan(launch, self.memory) if with_data else ()), launch]
+        if self.keeps_host_copy and launch.queue and with_data:
+            operations += plan_backups(launch, self.memory)
+        for operation in operations:
             ordering.start(operation, self._commands)
 
     def _finish(self, operation: Operation, seconds: float | None) -> None:
+        del self._roster.issued[operation]
         ordering.finish(operation, self._commands)
         if isinstance(operation, Transfer):
             self._finish_transfer(operation, seconds)
         elif isinstance(operation, Launch):
             self._finish_launch(operation, seconds)
+        elif isinstance(operation, Commit):
+            operation.launch.superseded.clear()
 
     def _finish_transfer(self, transfer: Transfer, seconds: float | None) -> None:
-        source, target = (self.nodes[copy.node].make for copy in transfer.copies)
+        source, target = (self.loads[copy.node].node.make for copy in transfer.copies)
         self.memory.note_end(transfer)
         self.loads[transfer.target.node].note_arrival(transfer)
         if seconds is not None and not transfer.error:
@@ -281,6 +309,8 @@ class Core:
 
     def _finish_launch(self, launch: Launch, seconds: float | None) -> None:
         task, load = launch.task, self.loads[launch.node]
+        if not launch.provisional:
+            launch.superseded.clear()
         if launch.error and (launch.node == HOST or any(m.commutes for _, m in task.accesses)):
             # Nothing was queued behind it, and the engine alone knows what is spoiled for whom.
             launch.error = None
@@ -292,8 +322,5 @@ class Core:
         # Not from the host, where a task on the direct path may be the next to write.
         if launch.node != HOST and not launch.error:
             self.memory.send_home_early(launch)
-        load.launched -= 1
-        load.issued -= 1
-        remaining = load.launched_seconds - launch.placement.estimate
-        load.launched_seconds = remaining if load.launched else 0.0
+        load.note_end(launch)
         self._placer.note_end(task)

@@ -15,8 +15,12 @@ _UNKNOWN_SECONDS = 1e-3
 class Estimates:
     def __init__(self, loads: Sequence[Load], memory: Memory, models: Models) -> None:
         self._loads, self._memory, self._models = loads, memory, models
-        self._nodes = [load.node for load in loads]
-        self._on_cores = [load for load in loads if load.node.cores]
+        self.survey()
+
+    def survey(self) -> None:
+        """Take note of the nodes, again whenever one has joined."""
+        self._nodes = [load.node for load in self._loads]
+        self._on_cores = [load for load in self._loads if load.node.cores]
 
     def measured(self, node: int, work: Work | None) -> float | None:
         return 0.0 if work is None else self._models.duration(self._nodes[node].make, work)

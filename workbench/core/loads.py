@@ -75,6 +75,14 @@ class Load:
                 return
         self.issued += 1
 
+    def note_end(self, launch: Launch) -> None:
+        self.launched -= 1
+        self.issued -= launch.issued
+        self.launched_seconds -= launch.placement.estimate
+        if not self.launched:
+            self.issued, self.launched_seconds = 0, 0.0
+            self._awaited.clear()
+
     def note_arrival(self, transfer: Transfer) -> None:
         self.issued += self._awaited.pop(transfer, 0)
 

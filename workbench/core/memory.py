@@ -26,14 +26,22 @@ Wanted = dict[tuple[Coherence, object, Form | None], Area]
 
 class Memory:
     def __init__(
-        self, nodes: Sequence[Node], commands: list[Command], agenda: Agenda | None
+        self, nodes: Sequence[Node], routes: Routes, commands: list[Command], agenda: Agenda | None
     ) -> None:
-        self.routes = Routes(nodes)
+        self.routes = routes
         self.rooms = [Room(node.limit) for node in nodes]
         self._nodes, self._commands = nodes, commands
         self._arrays: dict[ArraySpec, Coherence] = {}
         self._foresight = Foresight(agenda)
         self._victims = Victims(self._foresight, self._arrays.__getitem__)
+
+    def extend(self, nodes: Sequence[Node]) -> None:
+        self.rooms += [Room(node.limit) for node in nodes[len(self.rooms) :]]
+        self._nodes = nodes
+        self.routes.survey(nodes)
+
+    def arrays(self) -> Collection[Coherence]:
+        return self._arrays.values()
 
     def of(self, array: ArraySpec) -> Coherence:
         known = self._arrays.get(array)
@@ -146,6 +154,29 @@ class Memory:
         has_workers = self._nodes[copy.array.home].workers > 0
         return has_workers and self._foresight.is_final(copy, writer)
 
+    def evacuate(self, node: int) -> bool:
+        """Evict all of a node's copies, in time. Say whether no more can be done."""
+        room = self.rooms[node]
+        room.crowded_until = float("inf")  # So it lends no more.
+        if self.recall(node):
+            return False
+        for copy in () if room.saving else sorted(room.copies, key=lambda copy: copy.twins):
+            if copy.pins or copy.twins:
+                continue
+            if not self._arrays[copy.array].unsaved(copy):
+                self._remove(copy, evicted=True)
+            elif copy not in room.stuck:
+                self._save(copy)
+                room.leaving.add(copy)
+        if room.saving or any(isinstance(error, OSError) for error in room.stuck.values()):
+            return False  # A full disk may yet get room.
+        return all(copy in room.stuck or (copy.twins and not copy.pins) for copy in room.copies)
+
+    def clear(self, node: int) -> None:
+        """Forget the copies of a node that is lost, which are valid nowhere by now."""
+        for copy in list(self.rooms[node].copies):
+            self._remove(copy, evicted=False)
+
     def _save(self, copy: Copy) -> None:
         coherence, room = self._arrays[copy.array], self.rooms[copy.node]
         if pieces := coherence.unsaved(copy):
@@ -170,9 +201,7 @@ class Memory:
             self._arrays[transfer.source.array].forget(transfer)
         if copy := transfer.saves:
             room = self.rooms[copy.node]
-            room.saving[copy] -= 1
-            if not room.saving[copy]:
-                del room.saving[copy]
+            self.note_withdrawal(transfer)
             # One that only passed on a task's failure had nothing to save.
             if transfer.error and not isinstance(transfer.error, TaskError):
                 room.stuck[copy] = transfer.error
@@ -180,6 +209,14 @@ class Memory:
             busy = copy.pins or copy.twins or copy in room.saving
             if not busy and copy in room.leaving and not self._arrays[copy.array].unsaved(copy):
                 self._remove(copy, evicted=True)
+
+    def note_withdrawal(self, transfer: Transfer) -> None:
+        """Stop counting on a transfer, if it is a write-back."""
+        if copy := transfer.saves:
+            saving = self.rooms[copy.node].saving
+            saving[copy] -= 1
+            if not saving[copy]:
+                del saving[copy]
 
     def holdings(self) -> list[tuple[int, Box, int, Box | None]]:
         """Return `Coherence.holdings` of every array, after its id."""

@@ -1,10 +1,11 @@
 """The events that go into the core, and the commands that come out."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from workbench.core.model import ArraySpec, Copy, Operation, Task
+from workbench.boxes import Box
+from workbench.core.model import ArraySpec, Copy, Node, Operation, Task
 from workbench.core.policies import Policy
 
 
@@ -57,6 +58,31 @@ class Returned:
 
 
 @dataclass(slots=True)
+class Regrouped:
+    """The nodes that tasks may use have changed. `nodes` are all so far, and any that join."""
+
+    nodes: Sequence[Node]
+
+
+@dataclass(slots=True)
+class Retiring:
+    """No more tasks will be offered for this node. It hands its data back, and is `Emptied`."""
+
+    node: int
+
+
+@dataclass(slots=True)
+class Lost:
+    """These nodes are gone, and nothing in their queues moves any longer or will be `Finished`.
+
+    Whoever reads data that was only there inherits `error`.
+    """
+
+    nodes: Collection[int]
+    error: BaseException
+
+
+@dataclass(slots=True)
 class Allocate:
     """Give buffers to copies on one node. For a device, answer with `Allocated`."""
 
@@ -78,6 +104,27 @@ class Recall:
 
 
 @dataclass(slots=True)
+class Unplaced:
+    """The core has forgotten these tasks. Each is to be offered again, by the usual rule."""
+
+    tasks: Sequence[Task]
+
+
+@dataclass(slots=True)
+class Spoiled:
+    """These pieces were lost. It comes before the tasks are `Unplaced`."""
+
+    pieces: Sequence[tuple[ArraySpec, Box]]
+
+
+@dataclass(slots=True)
+class Emptied:
+    """A retiring node has handed back all that it can."""
+
+    node: int
+
+
+@dataclass(slots=True)
 class PolicyFailed:
     """The policy raised. The default one has taken its place."""
 
@@ -85,5 +132,7 @@ class PolicyFailed:
     error: Exception
 
 
-Event: TypeAlias = Offered | Finished | Allocated | Dropped | Switched | Retried | Returned
-Command: TypeAlias = Operation | Allocate | Free | Recall | PolicyFailed
+Change: TypeAlias = Regrouped | Retiring | Lost
+Consequence: TypeAlias = Unplaced | Spoiled | Emptied
+Event: TypeAlias = Change | Offered | Finished | Allocated | Dropped | Switched | Retried | Returned
+Command: TypeAlias = Consequence | Operation | Allocate | Free | Recall | PolicyFailed

@@ -39,6 +39,9 @@ class Node:
     peers: frozenset[int] = frozenset()
     # Whether its driver can make one operation wait for others, and keeps no other order.
     chains: bool = False
+    # Whether it is likely enough to be lost that a copy to the host should wait until the kernel
+    # before it is known to have ended. The host's old values then survive to run the kernel again.
+    perishable: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +145,8 @@ class Copy:
     twins: int = 0
     # The operations that use it and have not finished.
     pins: int = 0
+    # Whether it is a temporary buffer on the host, in which a result waits on its way home.
+    passing: bool = False
 
     @property
     def home(self) -> bool:
@@ -175,6 +180,10 @@ class Operation:
     error: BaseException | None = None
     issued: bool = False
     done: bool = False
+    # Whether it waits until those before it are done, even where its device could see to that.
+    cautious: bool = False
+    # Whether it was taken back because a node was lost. It then counts as done.
+    withdrawn: bool = False
     blockers: int = 0
     followers: list[Operation] = field(default_factory=list)
     expected_end: float = 0.0
@@ -230,3 +239,14 @@ class Launch(Operation):
     task: Task
     node: int
     placement: Placement
+    # The state of each piece before it wrote there, kept for as long as it may be withdrawn.
+    superseded: list[tuple[ArraySpec, Box, Any]] = field(default_factory=list)
+    # Whether its task is to end only with its `Commit`.
+    provisional: bool = False
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Commit(Operation):
+    """All that `launch` wrote is at home too, so its task may end. This takes no time."""
+
+    launch: Launch

@@ -1,5 +1,7 @@
 """When an operation is issued: once those before it are done, or its device can see to that."""
 
+from collections.abc import Iterable
+
 from workbench.core.messages import Command
 from workbench.core.model import HOST, Operation
 
@@ -7,6 +9,8 @@ from workbench.core.model import HOST, Operation
 def _line_up(operation: Operation, earlier: Operation) -> bool:
     """Leave it to the device to run `operation` after one that is issued, and say if it can."""
     if not (operation.queue and earlier.queue and operation.chained == earlier.chained):
+        return False
+    if operation.cautious:
         return False
     if not operation.chained:
         # The host packs several tiles at once.
@@ -48,6 +52,16 @@ def finish(operation: Operation, commands: list[Command]) -> None:
         follower.blockers -= 1
         _issue_if_free(follower, commands)
     operation.followers.clear()
+
+
+def withdraw(doomed: Iterable[Operation], unfinished: Iterable[Operation]) -> None:
+    """Take back some of the unfinished operations, among them all that wait for any of those."""
+    for operation in doomed:
+        operation.withdrawn = True
+        operation.followers.clear()
+        finish(operation, [])
+    for operation in unfinished:
+        operation.followers = [other for other in operation.followers if not other.withdrawn]
 
 
 def _issue_if_free(first: Operation, commands: list[Command]) -> None:

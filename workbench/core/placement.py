@@ -71,6 +71,16 @@ class Placer:
         self._held.clear()
         return waiting
 
+    def unplace(self, withdrawn: Sequence[Task]) -> list[Task]:
+        """Give up, and return, the tasks that are not launched and these that no longer are."""
+        placements = self.reconsider()
+        for load in self._loads:
+            placements += [load.take(0) for _ in range(len(load.queue))]
+        tasks = [*withdrawn, *(placement.task for placement in placements)]
+        for task in tasks:
+            self._trials.pop(task, None)
+        return tasks
+
     def note_end(self, task: Task) -> None:
         """Place the tasks that were held, now that more is known or a node has time."""
         self._trials.pop(task, None)

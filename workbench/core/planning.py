@@ -1,7 +1,8 @@
 """From a task whose copies exist to the transfers that must come before it."""
 
 from workbench.core.memory import Memory
-from workbench.core.model import Launch, Purpose, Transfer
+from workbench.core.model import HOST, Commit, Launch, Operation, Purpose, Transfer
+from workbench.core.ordering import read_from
 
 
 def plan(launch: Launch, memory: Memory) -> list[Transfer]:
@@ -29,3 +30,33 @@ def plan(launch: Launch, memory: Memory) -> list[Transfer]:
     for coherence, copy, box in written:
         transfers += coherence.write(copy, box, launch)
     return transfers
+
+
+def plan_backups(launch: Launch, memory: Memory) -> list[Operation]:
+    """Return what brings home all that a planned launch writes, and then lets its task end.
+
+    No result takes the place of the old values until all have reached the host. So whenever the
+    device is lost, the host has either all that the task needs or all that it has made.
+    """
+    written = dict.fromkeys(
+        (coherence, area.box)
+        for area, mode in launch.task.accesses
+        if mode.writes and area.elements and (coherence := memory.of(area.array)).lasting
+    )
+    if not written:
+        return []
+    # Pinned, the old values on the host are not evicted.
+    old = (copy for _, _, before in launch.superseded for copy in before.holders)
+    kept = dict.fromkeys([*launch.copies, *(copy for copy in old if copy.node == HOST)])
+    commit, launch.provisional = Commit(queue=None, copies=list(kept), launch=launch), True
+    arrivals, homeward = list[Transfer](), list[Transfer]()
+    for coherence, box in written:
+        first, last = coherence.back_up(box)
+        arrivals += first
+        homeward.append(last)
+    for last in homeward:
+        for arrival in arrivals:
+            if arrival not in last.inputs:
+                read_from(last, arrival)
+        read_from(commit, last)
+    return [*arrivals, *homeward, commit]
