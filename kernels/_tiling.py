@@ -13,11 +13,20 @@ def default_tile(n: int, on: str | None) -> int:
     nodes = wb.runtime().statistics().nodes
     allowed = {name: node for name, node in nodes.items() if name.startswith(on or "")}
     gpus = sum("cuda" in name for name in allowed)
-    tile = _for_cuda(n, is_alone=gpus == len(allowed) == 1) if gpus else _for_cpus(n)
+    if gpus:
+        tile = _for_cuda(n, is_alone=gpus == len(allowed) == 1)
+    else:
+        tile = _for_cpus(n) if is_for_cpus(on) else _for_others(n)
     room = min((node.limit for node in allowed.values() if node.limit), default=math.inf)
     while tile > 256 and _TILES_IN_MEMORY * 8 * tile**2 > room:
         tile = 2 ** ((tile - 1).bit_length() - 1)
     return tile
+
+
+def is_for_cpus(on: str | None) -> bool:
+    """Say whether only CPUs will work, with no limit on their memory."""
+    nodes = wb.runtime().statistics().nodes
+    return not nodes["host"].limit and (len(nodes) == 1 or (on or "").startswith("cpu"))
 
 
 def _for_cuda(n: int, *, is_alone: bool) -> int:
@@ -28,4 +37,11 @@ def _for_cuda(n: int, *, is_alone: bool) -> int:
 
 
 def _for_cpus(n: int) -> int:
+    # Few workers are idle if the grid has 16 tiles for each.
+    cpus = sum(worker.node == "host" for worker in wb.runtime().statistics().workers.values())
+    largest = n / math.sqrt(16 * max(cpus, 1))
+    return 256 if largest < 512 else 512 if largest < 1024 else 1024
+
+
+def _for_others(n: int) -> int:
     return 256 if n < 4096 else 512 if n < 16384 else 1024

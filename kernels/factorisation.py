@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 import workbench as wb
 
 from ._arguments import to_overwrite
-from ._tiling import default_tile
+from ._tiling import default_tile, is_for_cpus
 from .tile_codelets import diagonal, gemm, potrf, syrk, trsm
 
 
@@ -34,15 +34,20 @@ def cholesky(
 
     # Column by column, which needs the least data at once. An update is as urgent as its column is
     # early. The critical path runs through the panels, so they overtake all updates.
-    panel = count + 1
+    # Where no data moves its step counts too, so that no long chain of updates is left to the end.
+    by_step = is_for_cpus(on)
+    panel = count + by_step * count + 1
     for j, width in enumerate(sides):
+        urgency = [count - j + by_step * (count - k) for k in range(j)]
         for k, depth in enumerate(sides[:j]):
-            update = syrk.options(on=on, priority=count - j + 1, flops=width**2 * depth)
+            update = syrk.options(on=on, priority=urgency[k] + 1, flops=width**2 * depth)
             update(tiles[j, k], tiles[j, j])
         potrf.options(on=potrf_on, priority=panel + 1, flops=width**3 / 3)(tiles[j, j])
         for i in range(j + 1, count):
             for k, depth in enumerate(sides[:j]):
-                update = gemm.options(on=on, priority=count - j, flops=2 * sides[i] * width * depth)
+                update = gemm.options(
+                    on=on, priority=urgency[k], flops=2 * sides[i] * width * depth
+                )
                 update(tiles[i, k], tiles[j, k], tiles[i, j])
             solve = trsm.options(on=on, priority=panel, flops=sides[i] * width**2)
             solve(tiles[j, j], tiles[i, j])

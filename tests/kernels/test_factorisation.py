@@ -77,3 +77,11 @@ def test_wrong_arguments_are_refused_at_the_call(cpu):
         cholesky(np.eye(2, dtype=complex))
     with pytest.raises(ValueError, match="with 2 rows"):
         cholesky(np.eye(2)).solve_triangular(np.ones(3))
+
+
+@pytest.mark.parametrize(("cpus", "tile"), [(1, 512), (4, 256)])
+def test_more_cpus_get_smaller_tiles(cpus, tile):
+    with wb.Runtime(cpus=cpus, devices=[]):
+        factor = cholesky(4 * np.eye(2048))
+        assert f"tiles of {tile}>" in repr(factor)
+        assert factor.log_determinant() == pytest.approx(2048 * np.log(4))
