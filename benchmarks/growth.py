@@ -130,7 +130,9 @@ def run_loops(settings: Settings) -> Iterator[Row]:
         figure, kept = f"{name}, µs per task", {OURS: times}
         yield row(figure, late, "the first half", early, samples=kept, target=_FLAT)
         figure, kept = f"{name}, peak MiB", {OURS: peaks}
-        yield row(figure, peaks[-1], "the first million", peaks[0], samples=kept, target=_CONSTANT)
+        # Without a backlog, the peak is that of the workers' worst moment, whenever it comes.
+        target = _CONSTANT if seconds else None
+        yield row(figure, peaks[-1], "the first million", peaks[0], samples=kept, target=target)
 
 
 def run(settings: Settings) -> Iterator[Row]:

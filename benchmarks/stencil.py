@@ -53,12 +53,11 @@ class Stencil:
 
 @functools.cache
 def _last_row(stencil: Stencil) -> NDArray[np.float64]:
-    """The oracle. It has the spins in closed form, so it shares no code with a kernel."""
+    """The oracle. It has spins and steps in closed form, so it shares no code with a kernel."""
     limit, remaining = _GAIN / (1 - _DECAY), _DECAY**stencil.spins
-    row = np.arange(stencil.width, dtype=np.float64)
-    for _ in range(stencil.steps):
-        row = limit + ((np.roll(row, 1) + row + np.roll(row, -1)) / 3 - limit) * remaining
-    return row
+    step = sum(np.roll(np.eye(stencil.width), shift, 0) for shift in (-1, 0, 1)) / 3 * remaining
+    first_row = np.arange(stencil.width, dtype=np.float64)
+    return np.asarray(limit + np.linalg.matrix_power(step, stencil.steps) @ (first_row - limit))
 
 
 @numba.njit(nogil=True)  # type: ignore[untyped-decorator]
