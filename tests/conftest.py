@@ -155,6 +155,15 @@ def gate():
 
 
 @pytest.fixture(scope="session")
+def scheduler_address(tmp_path_factory):
+    """That of a Dask cluster with two workers of two threads."""
+    from tests.remote import clusters
+
+    with clusters.running(tmp_path_factory.mktemp("cluster")) as address:
+        yield address
+
+
+@pytest.fixture(scope="session")
 def starpu_data():
     """The folder of StarPU's traces and machines, which lies beside the project."""
     folder = Path(__file__).parents[2] / "shared" / "starpu-data"

@@ -43,6 +43,17 @@ def byte_offset(box: Box, strides: tuple[int, ...]) -> int:
     return sum(start * stride for (start, _), stride in zip(box, strides, strict=True))
 
 
+def slabs(box: Box, itemsize: int, most_bytes: int) -> Iterator[Box]:
+    """Cut `box` across its outer axes, into parts of no more than `most_bytes` or one element."""
+    axis = next((axis for axis, length in enumerate(extent(box)) if length > 1), None)
+    if axis is None or volume(box) * itemsize <= most_bytes:
+        yield box
+        return
+    start, stop = box[axis]
+    for span in ((start, (start + stop) // 2), ((start + stop) // 2, stop)):
+        yield from slabs(_with_span(box, axis, span), itemsize, most_bytes)
+
+
 def coalesce(boxes: Iterable[Box]) -> list[Box]:
     """Return the same elements in fewer boxes, by joining neighbours along each axis."""
     result = list(boxes)

@@ -29,15 +29,17 @@ def limits_by_node(given: Limits, devices: Sequence[_Device]) -> dict[str, int |
     names = ["host", *(device.name for device in devices), "disk"]
     for key in given:
         # A kind may be absent, so that one setting serves every machine.
-        if key not in (*names, "cuda", "opencl", *(device.kind for device in devices)):
+        if key not in (*names, "cuda", "opencl", "remote", *(device.kind for device in devices)):
             raise ValueError(
                 f"memory_limit= names {key!r}, which is no memory node here. Use a kind of device, "
                 f"or one of {names}."
             )
     limits = {key: None if value is None else _as_bytes(value) for key, value in given.items()}
     for device in devices:
-        if device.name not in given and device.kind in limits:
-            limits[device.name] = limits[device.kind]
+        # A remote GPU goes by `remote/cuda`, or else by `cuda`, or else by `remote`.
+        keys = (device.name, device.kind, *reversed(device.kind.split("/")))
+        if key := next((key for key in keys if key in given), ""):
+            limits[device.name] = limits[key]
     return limits
 
 

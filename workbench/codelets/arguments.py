@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.codelets.jit import Entry
 from workbench.codelets.layouts import Layout
 from workbench.codelets.plan import Plan
 from workbench.codelets.scalars import convert
 from workbench.codelets.variant import Variant
 from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle
+from workbench.dispatch.jobs import Launcher
 from workbench.engine.records import WORD
 from workbench.modes import Mode, Reducer
 
@@ -60,6 +62,8 @@ class Arguments:
         self.places: dict[str, int] = {}
         # The arguments that are handles, with lists spread out.
         self.arrays: list[tuple[Any, Mode]] = []
+        # Made once for each variant, however many remote nodes there are.
+        self.remote_launchers: dict[Variant, tuple[Launcher, str]] = {}
         for name, parameter in plan.usage.parameters.items():
             value, at, mode = self.values[name], len(self.handles), parameter.mode or Mode.R
             if parameter.mode is None and not isinstance(value, Handle):
@@ -118,10 +122,10 @@ class Arguments:
             )
         return converted
 
-    def packed_scalars(self) -> bytes:
-        """Return the words that a compiled variant reads."""
-        words = []
-        for name, dtype in self.plan.entry.scalars if self.plan.entry else ():
+    def packed_scalars(self, entry: Entry | None = None) -> bytes:
+        """Return the words that a compiled variant reads: by default, the host's."""
+        words, entry = [], entry or self.plan.entry
+        for name, dtype in entry.scalars if entry else ():
             is_list = name in self.places
             value = np.int64(len(self.values[name])) if is_list else self.scalar(name, dtype)
             words.append(value.tobytes().ljust(WORD, b"\0"))

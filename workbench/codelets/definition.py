@@ -21,6 +21,7 @@ from workbench.codelets.variant import KIND_OF_TARGET, Variant
 from workbench.dispatch.runtimes import open_runtimes
 from workbench.drivers.detection import detect
 from workbench.modes import Mode, Reducer, as_declared
+from workbench.remote.places import variant_kind
 
 
 def make_variant(
@@ -103,5 +104,5 @@ def check_on_devices(variant: CVariant, parameters: Sequence[Parameter]) -> None
     devices = open_runtimes[-1]._executor.devices if open_runtimes else detect(variant.kind)[0]
     usage = Usage({parameter.name: parameter for parameter in parameters}, {})
     for device in devices:
-        if device.kind == variant.kind and not variant.lack(device):
+        if variant_kind(device) == variant.kind and not variant.lack(device):
             variant.compile(device, usage)

@@ -13,9 +13,10 @@ from workbench.codelets import soa
 from workbench.codelets.argument_types import ArrayType, Usage
 from workbench.codelets.arguments import Arguments, Outline
 from workbench.codelets.launch import LaunchRules
-from workbench.codelets.launchers import launch_nothing, make_launcher
+from workbench.codelets.launchers import launch_nothing
 from workbench.codelets.layouts import AnyLayout, Layout
 from workbench.codelets.plan import Plan
+from workbench.codelets.remote_launchers import launcher_for
 from workbench.codelets.variant import Variant
 from workbench.core.footprints import footprint, short_hash
 from workbench.core.model import Converter, Form
@@ -25,6 +26,7 @@ from workbench.dispatch.executor import Executor
 from workbench.dispatch.jobs import Label, Launcher
 from workbench.drivers.base import Buffer, BuildError, Driver, Fence, Geometry, Kernel
 from workbench.errors import CompileError, NoWorkerError
+from workbench.remote.places import variant_kind
 
 
 class Unconvertible(NoWorkerError):
@@ -86,7 +88,7 @@ def _locate(variants: dict[int, Variant], node: int, error: BaseException) -> st
 
 def _built_in(usual: Outline, apart: bool, executor: Executor, node: int) -> Converter:
     device, name = executor.devices[node - 1], "to soa" if apart else "from soa"
-    source = soa.source(usual.dtype, device.kind, apart=apart)
+    source = soa.source(usual.dtype, variant_kind(device), apart=apart)
     try:
         kernel = device.compile(source, soa.KERNEL)
     except BuildError as error:
@@ -109,10 +111,11 @@ def _users(
     caller: Any, arrays: list[Outline], packs: bool, executor: Executor, node: int
 ) -> Converter:
     device = executor.devices[node - 1]
-    if not any(variant.kind == device.kind for variant in caller.variants):
+    kind = variant_kind(device)
+    if not any(variant.kind == kind for variant in caller.variants):
         raise NoWorkerError(
             f"A layout is wanted on {device.name}, but its codelet {caller.name} cannot run there. "
-            f"Add a variant with `%%codelet {device.kind}` or `{caller.name}.add_variant`."
+            f"Add a variant with `%%codelet {kind}` or `{caller.name}.add_variant`."
         )
     parameters = {parameter.name: parameter for parameter in caller.parameters}
     types = [ArrayType(array.dtype, array.ndim) for array in arrays]
@@ -121,7 +124,7 @@ def _users(
         plan = Plan(caller.name, caller.variants, usage, device.name, executor)
     except NoWorkerError as error:
         raise Unconvertible(str(error)) from None
-    launcher, _ = make_launcher(Arguments(plan, arrays), node, LaunchRules())
+    launcher, _ = launcher_for(Arguments(plan, arrays), node, LaunchRules())
     label, variants = _label(executor, caller.serial, caller.name)
     variants[node] = plan.variants[node]
     work = Work(variants[node].key, footprint(*arrays), sum(array.nbytes for array in arrays))

@@ -103,6 +103,12 @@ class NumbaCudaVariant(CompiledVariant):
             "`[cu13]` for CUDA 13."
         )
 
+    def interface(self, usage: Usage) -> CudaEntry:
+        """Return what its kernel will take, which needs no GPU here."""
+        self.check_names()
+        writer = _EntryWriter(self, usage)
+        return CudaEntry(None, writer.arrays, writer.scalars)
+
     def compile(self, device: Device, usage: Usage) -> CudaEntry:
         from workbench.drivers import libcuda
 

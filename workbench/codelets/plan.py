@@ -1,5 +1,6 @@
 """What is worked out once for all calls with the same types: who can run them, and how."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -9,10 +10,12 @@ import numpy as np
 from workbench.clock import now
 from workbench.codelets.argument_types import ArrayType, Usage
 from workbench.codelets.c_variant import CVariant
+from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.jit import Entry, NumbaVariant
 from workbench.codelets.numba_cuda import NumbaCudaVariant
 from workbench.codelets.parameters import Filled, filled
 from workbench.codelets.scalars import can_stand_for
+from workbench.codelets.shipping import Parcel, Unsendable, pack
 from workbench.codelets.variant import Variant
 from workbench.core.model import HOST
 from workbench.dispatch.executor import Executor
@@ -20,6 +23,8 @@ from workbench.dispatch.jobs import Label
 from workbench.drivers.base import Device, Kernel
 from workbench.drivers.detection import KINDS, detect
 from workbench.errors import NoWorkerError
+from workbench.remote.device import RemoteDevice
+from workbench.remote.places import is_meant, variant_kind
 
 
 class Plan:
@@ -37,6 +42,8 @@ class Plan:
         self._all, self._on, began = variants, on, now()
         self.variants: dict[int, Variant] = {}
         self.kernels: dict[int, Kernel] = {}
+        # The variants that are Python functions, as remote nodes get them.
+        self.parcels: dict[Variant, Parcel] = {}
         self.entry: Entry | None = None
         self.worker = 0
         self.shortcut: Callable[..., Any] | None = None
@@ -52,7 +59,11 @@ class Plan:
         elif host:
             import scipy.linalg  # noqa: F401  Its BLAS can be limited only once it is loaded.
         self.may_call_blas = self.entry.may_call_blas if self.entry else host is not None
-        self.prints = any(v.prints for node, v in self.variants.items() if node != HOST)
+        self.prints = any(
+            variant.prints and not isinstance(executor.devices[node - 1], RemoteDevice)
+            for node, variant in self.variants.items()
+            if node != HOST
+        )
         executor.log.note_compilation(began, name)
 
     @cached_property
@@ -67,7 +78,7 @@ class Plan:
     def _choose(self, variants: Sequence[Variant], on: str | None) -> None:
         executor, reasons = self.executor, []
         workers = [worker.name for worker in executor.log.workers]
-        if on is not None and on.partition(":")[0] not in ("cpu", *KINDS):
+        if on is not None and re.split("[:/]", on)[0] not in ("cpu", "remote", *KINDS):
             raise ValueError(f"on={on!r} is no kind of device and no worker. Try one of {workers}.")
         # Of several variants for one kind of device, the newest that suits the call is used.
         newest = variants[::-1]
@@ -77,15 +88,21 @@ class Plan:
             if on in workers:
                 self.worker = executor.engine.workers[workers.index(on)].address
         for node, device in enumerate(executor.devices, start=1):
-            if on in (None, device.kind, device.name):
-                reasons += self._choose_for(
-                    node, device, [v for v in newest if v.kind == device.kind]
-                )
+            if (on is None or is_meant(device, on)) and not self._is_redundant(device):
+                kind = variant_kind(device)
+                reasons += self._choose_for(node, device, [v for v in newest if v.kind == kind])
         if not self.variants:
             wanted = [v for v in variants if on is None or on.startswith(v.kind)]
             reasons += filter(None, (variant.lack(None) for variant in wanted))
             said = [*self._what_is_missing(variants, on), *dict.fromkeys(reasons)]
             raise NoWorkerError(" ".join(said))
+
+    def _is_redundant(self, device: Device) -> bool:
+        """A worker's processor serves through OpenCL only what its own threads cannot run."""
+        if not isinstance(device, RemoteDevice) or device.is_gpu or device.kind == "remote":
+            return False
+        devices = self.executor.devices
+        return any(devices[node - 1].kind == "remote" for node in self.variants if node != HOST)
 
     def _choose_for(self, node: int, device: Device, variants: Sequence[Variant]) -> list[str]:
         mismatches, reasons = [], []
@@ -93,16 +110,29 @@ class Plan:
             if mismatch := variant.mismatch(self.usage):
                 mismatches.append(mismatch)
                 continue
-            if lack := variant.lack(device):
+            if isinstance(device, RemoteDevice) and isinstance(variant, FunctionVariant):
+                if lack := self._prepare_to_send(node, variant):
+                    reasons.append(lack)
+                    continue
+            elif lack := variant.lack(device):
                 reasons.append(lack)
                 continue
-            if isinstance(variant, CVariant | NumbaCudaVariant):
+            elif isinstance(variant, CVariant | NumbaCudaVariant):
                 self.kernels[node] = variant.compile(device, variant.sees(self.usage))
             self.variants[node] = variant
             return []
         if mismatches and not reasons:
             raise TypeError(mismatches[0])
         return reasons
+
+    def _prepare_to_send(self, node: int, variant: FunctionVariant) -> str | None:
+        """Return why a variant cannot go to a remote node, if it cannot."""
+        try:
+            parcel = self.parcels.get(variant) or pack(variant, self.usage)
+        except Unsendable as error:
+            return str(error)
+        self.parcels[variant], self.kernels[node] = parcel, parcel.entry
+        return None
 
     def _what_is_missing(self, variants: Sequence[Variant], on: str | None) -> list[str]:
         workers = [worker.name for worker in self.executor.log.workers]
@@ -112,11 +142,14 @@ class Plan:
             f"Its variants are: {targets}. The runtime's workers are: {', '.join(workers)}.",
         ]
         kinds = {variant.kind for variant in variants}
-        wanted = on.partition(":")[0] if on else None
+        wanted = on.rpartition("/")[2].partition(":")[0] if on else None
+        if on and on.startswith("remote") and not any(w.startswith("remote") for w in workers):
+            return [*said, "Start a runtime with `remote=`: a Dask client, or how many processes."]
+        wanted = "cpu" if wanted == "remote" else wanted
         if wanted and wanted not in kinds:
             target = "numba" if wanted == "cpu" else wanted
             said.append(f"Add a variant with `%%codelet {target}` or `add_variant`.")
-        present = {"cpu", *(device.kind for device in self.executor.devices)}
+        present = {"cpu", *map(variant_kind, self.executor.devices)}
         for kind in sorted(({wanted} if wanted else kinds) - present):
             devices, problems = detect(kind)
             said += (

@@ -7,8 +7,10 @@ from workbench.codelets.arguments import Arguments, Slot
 from workbench.codelets.forms import Unconvertible, form_on
 from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.launch import LaunchRules
-from workbench.codelets.launchers import CLauncher, make_call, make_launcher
+from workbench.codelets.launchers import CLauncher, make_call
 from workbench.codelets.plan import Plan
+from workbench.codelets.remote_launchers import launcher_for
+from workbench.codelets.shipping import Unsendable
 from workbench.core.footprints import footprint
 from workbench.core.model import HOST, Form
 from workbench.core.models import Work
@@ -47,7 +49,11 @@ class Recipe:
             if node != HOST:
                 if obstacle := self._prepare_buffers(arguments, node, sizes):
                     continue
-                self.launchers[node], launch = make_launcher(arguments, node, rules)
+                try:
+                    self.launchers[node], launch = launcher_for(arguments, node, rules)
+                except Unsendable as error:
+                    obstacle = str(error)
+                    continue
             elif isinstance(variant, FunctionVariant) and plan.entry is None:
                 self.call = make_call(arguments, variant)
             self.choices[node] = Work(variant.key, shapes + launch, sum(sizes))

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import builtins
 import dis
+import enum
 import graphlib
 import inspect
+import marshal
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -18,7 +20,15 @@ from numba.core.registry import CPUDispatcher, cpu_target
 # What these hold does not change within a version, so they are used as they are.
 _LIBRARIES = {"numba", "numpy", "scipy"}
 _STANDARD_FOLDER = str(Path(dis.__file__).parent)
-UNBOUND: Any = object()
+
+
+class _Unbound(enum.Enum):
+    """An enum's member is still itself on a remote worker."""
+
+    UNBOUND = enum.auto()
+
+
+UNBOUND: Any = _Unbound.UNBOUND
 
 
 def walk_code(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -92,6 +102,32 @@ class Snapshot:
         for index, cell in enumerate(self.function.__closure__ or ()):
             if self.cells[index] is UNBOUND:
                 self.cells[index] = self._freeze(_content(cell), ())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the user's namespace behind, which may have changed since, for what was bound."""
+        original, shared = self.function, _names(self.code, "STORE_DEREF")
+        closure = tuple(
+            cell if name in shared else types.CellType()
+            for name, cell in zip(self.code.co_freevars, original.__closure__ or (), strict=True)
+        )
+        basics = {name: original.__globals__.get(name) for name in ("__name__", "__package__")}
+        bare = types.FunctionType(self.code, basics, None, original.__defaults__, closure)
+        bare.__kwdefaults__ = original.__kwdefaults__
+        vars(bare).update({k: v for k, v in vars(original).items() if k != "__wrapped__"})
+        jitted = self.jitted and types.SimpleNamespace(
+            targetoptions=self.jitted.targetoptions,
+            locals=getattr(self.jitted, "locals", {}),
+            _can_compile=self.jitted._can_compile,
+            nopython_signatures=self.signatures(),
+        )
+        family = dict(enumerate(self.family.values()))
+        # cloudpickle would drop the code's file name, which errors need. Version 2 of marshal
+        # gives equal code equal bytes.
+        code = marshal.dumps(self.code, 2)
+        return {**vars(self), "function": bare, "jitted": jitted, "family": family, "code": code}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, code=marshal.loads(state["code"]))
 
     def complete(self) -> None:
         """Bind the names that did not exist yet, such as a helper further down in a module."""

@@ -20,6 +20,15 @@ class _Link(Flight):
     # Its place in the order of landing, once it has one.
     landing: int | None = None
 
+    def inputs(self) -> list[Fence]:
+        """Return the fences of the earlier flights whose failure would be its own."""
+        found = list[Fence]()
+        for link in self.earlier:
+            if link.operation in self.operation.inputs and not _commutes(link.operation):
+                parts = link.fence.parts if isinstance(link.fence, Several) else [link.fence]
+                found += [part for part in parts if part and not isinstance(part, Ended)]
+        return found
+
     def fences(self) -> list[Fence]:
         """Return what the device must wait for, so as to follow all the earlier flights."""
         found, links, seen = list[Fence](), list(self.earlier), set[_Link]()
@@ -41,12 +50,19 @@ class _Link(Flight):
         return True
 
 
+def _commutes(operation: Operation) -> bool:
+    """The failure of such a task does not spoil its data for the others of its group."""
+    return isinstance(operation, Launch) and any(m.commutes for _, m in operation.task.accesses)
+
+
 class Chain:
     def __init__(
         self, driver: ChainingDriver, workers: int, feeder: Callable[[Lane], Feeder] | None
     ) -> None:
         """With no `feeder`, the driver is called at once."""
         self._driver, self._feeder = driver, feeder
+        # A driver that can call an operation off is told which failures should make it do so.
+        self._require: Callable[[Sequence[Fence]], None] | None = getattr(driver, "require", None)
         self.flights: dict[Operation, _Link] = {}
         # Those that follow none that has yet to land, and those that wait for another lane.
         self._front: dict[_Link, None] = {}
@@ -72,6 +88,8 @@ class Chain:
     def _enqueue(self, link: _Link, enqueue: Callable[[], Fence]) -> Fence:
         priority = link.operation.task.priority if isinstance(link.operation, Launch) else 0
         self._driver.follow(link.lane, link.fences() if link.earlier else (), priority)
+        if self._require and link.earlier:
+            self._require(link.inputs())
         return enqueue()
 
     def _feed(self, link: _Link) -> bool:

@@ -58,6 +58,8 @@ class Executor:
     ) -> None:
         self.machine, self.cpus, self.devices = machine, machine.cpus, machine.devices
         self.closing, self.began, self.ended = False, now(), 0
+        # What is closed after the drivers, such as a cluster.
+        self.cleanup = contextlib.ExitStack()
         self.engine = engine = Engine(machine.cpus, len(machine.workers))
         self.drivers = {
             node: device.open(machine.nodes[node].limit, engine.poke)
@@ -266,6 +268,7 @@ class Executor:
         for driver in self.drivers.values():
             with contextlib.suppress(Exception):  # The tasks of a dead device have reported it.
                 driver.close()
+        self.cleanup.close()
 
     def _leave_running(self, exiting: bool) -> None:
         # If the process exits first, nothing that the kernel uses may be freed under it.

@@ -1,12 +1,12 @@
 """How each transfer is carried out: by a driver, on the host, or through a temporary buffer."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from workbench.boxes import Box, byte_offset, extent, volume, whole
+from workbench.boxes import Box, byte_offset, extent, slabs, whole
 from workbench.clock import now
 from workbench.core.model import HOST, Copy, Lane, Transfer
 from workbench.data.store import Store
@@ -100,21 +100,11 @@ def _timed(action: Callable[..., object], *args: object) -> Fence:
 def _stage(parts: Sequence[tuple[Window, _Step, _Step]]) -> Fence:
     began = now()
     for like, read, write in parts:
-        for box in _slabs(whole(like.shape), like.dtype.itemsize):
+        for box in slabs(whole(like.shape), like.dtype.itemsize, _STAGE_BYTES):
             values = np.empty(extent(box), like.dtype)
             read(box, values)
             write(box, values)
     return Ended(began, now())
-
-
-def _slabs(box: Box, itemsize: int) -> Iterator[Box]:
-    axis = next((axis for axis, length in enumerate(extent(box)) if length > 1), None)
-    if axis is None or volume(box) * itemsize <= _STAGE_BYTES:
-        yield box
-        return
-    start, stop = box[axis]
-    for span in ((start, (start + stop) // 2), ((start + stop) // 2, stop)):
-        yield from _slabs((*box[:axis], span, *box[axis + 1 :]), itemsize)
 
 
 def _move_on_device(driver: Driver, window: Window, writing: bool, box: Box, values: Array) -> None:

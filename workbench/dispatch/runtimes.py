@@ -1,13 +1,14 @@
 """The public runtime, and which one is current."""
 
 import atexit
+import contextlib
 import os
 import sys
 import threading
 import traceback
 from collections.abc import Sequence
 from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 from workbench.core.policies import Scheduler, as_policy, is_built_in, name_of
 from workbench.dispatch.calibration import calibration
@@ -20,12 +21,16 @@ from workbench.dispatch.task import Task
 from workbench.dispatch.threads import refuse_in_kernel
 from workbench.dispatch.watching import Watched
 from workbench.displays.cards import plain_on_error
+from workbench.drivers.base import Device
 from workbench.drivers.detection import choose
 from workbench.errors import DiskFullError, TaskError, WorkbenchError
 from workbench.limits import Limits
 from workbench.machines.machine import Machine
 from workbench.runs.descriptions import Calibration
 from workbench.units import plural
+
+if TYPE_CHECKING:
+    from workbench.remote.cluster import Cluster
 
 # The open runtimes. The last is the current one, for all threads.
 open_runtimes: list["Runtime"] = []
@@ -41,6 +46,9 @@ class Runtime:
     `cpus` is the number of CPU workers: by default, one for each core that the process may use.
     `bind` is True to bind each to a core, or a list of cores. `devices` lists kinds (`"cuda"`,
     `"opencl"`) or names (`"cuda:0"`, `"opencl:gpu"`); by default all are used, and `[]` is none.
+
+    `remote` adds the workers of a Dask cluster as `remote:0` and so on. It is a client, a cluster,
+    a scheduler's address, or a number of processes to start on this machine.
 
     `scheduler` is `"dmdas"`, `"dmda"`, `"lws"`, `"prio"`, `"eager"` or a `wb.Policy`.
 
@@ -61,17 +69,27 @@ class Runtime:
         spill_folder: str | os.PathLike[str] | None = None,
         bind: bool | Sequence[int] = False,
         mode: str | None = None,
+        remote: Any = None,
     ) -> None:
         if cpus is not None and (isinstance(cpus, bool) or not hasattr(cpus, "__index__")):
             raise TypeError(f"cpus= is a whole number of workers, not {cpus!r}.")
-        if cpus is not None and cpus < (0 if devices else 1):
-            raise ValueError(f"cpus= must be at least 1, or 0 with some devices=, not {cpus}.")
+        if cpus is not None and cpus < (0 if devices or remote is not None else 1):
+            raise ValueError(
+                f"cpus= must be at least 1, or 0 with devices= or remote=, not {cpus}."
+            )
         if mode not in (None, "step", "dry"):
             raise ValueError(f"There is no mode {mode!r}. Use 'step' or 'dry', or leave it out.")
         policy = as_policy(scheduler)
         cores = cores_for_workers(None if cpus is None else int(cpus), bind)
-        machine = Topology(len(cores), choose(devices, len(cores)), memory_limit, spill_folder)
-        self._executor = Executor(machine, policy, cores, mode)
+        chosen = choose(devices, len(cores))
+        with contextlib.ExitStack() as cleanup:
+            self._cluster = None if remote is None else _connect(remote, devices, chosen)
+            if self._cluster:
+                cleanup.callback(self._cluster.close)
+                chosen += self._cluster.devices
+            machine = Topology(len(cores), chosen, memory_limit, spill_folder)
+            self._executor = Executor(machine, policy, cores, mode)
+            self._executor.cleanup.push(cleanup.pop_all())
         self._watched = Watched(self._executor)
         open_runtimes.append(self)
 
@@ -191,6 +209,21 @@ class Runtime:
     @plain_on_error
     def _repr_html_(self) -> str:
         return runtime_card(self._executor, self.statistics())
+
+
+def _connect(remote: Any, devices: Sequence[str] | None, own: Sequence[Device]) -> "Cluster":
+    try:
+        from workbench.remote.cluster import Cluster
+    except ModuleNotFoundError as error:
+        raise WorkbenchError(
+            f"remote= needs Dask, and {error.name!r} is missing. "
+            "Run `pip install 'codelet-workbench[remote]'`."
+        ) from None
+    cluster = Cluster(remote, own, cpu_opencl=devices is None or "opencl" in devices)
+    # The last to register is the first to run, and the data must be home before Dask closes.
+    atexit.unregister(_close_at_exit)
+    atexit.register(_close_at_exit)
+    return cluster
 
 
 def runtime() -> Runtime:

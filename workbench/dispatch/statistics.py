@@ -53,7 +53,9 @@ def measure(executor: Executor) -> Statistics:
         workers[info.name] = WorkerStatistics(
             load.node.name, worker.tasks, busy, fetching, rest - fetching
         )
-    gpus = [device.name for device in executor.devices if not device.cores]
+    gpus = [
+        device.name for device in executor.devices if getattr(device, "is_gpu", not device.cores)
+    ]
     peaks = [room.peak for room in executor.core.memory.rooms]
     if executor.machine.disk:
         peaks[-1] = log.disk_peak

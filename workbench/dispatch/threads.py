@@ -82,7 +82,13 @@ def users_threads(besides: Collection[int]) -> list[threading.Thread]:
         and not thread.name.startswith(_PREFIX)
         and type(thread).__module__.partition(".")[0] not in ("IPython", "ipykernel")
         and not is_idle_in_pool(thread)
+        and not _is_dasks(thread)
     ]
+
+
+def _is_dasks(thread: threading.Thread) -> bool:
+    module = getattr(getattr(thread, "_target", None), "__module__", None)
+    return str(module).partition(".")[0] == "distributed"
 
 
 @contextlib.contextmanager

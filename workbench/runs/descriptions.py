@@ -22,7 +22,9 @@ class NodeInfo:
 
     @property
     def kind(self) -> str:
-        return "cpu" if self.name == "host" else self.name.partition(":")[0]
+        """Such as `cuda`. That of `remote:0/cuda:1` is `remote/cuda`."""
+        kinds = (part.partition(":")[0] for part in self.name.split("/"))
+        return "cpu" if self.name == "host" else "/".join(kinds)
 
     @property
     def make(self) -> str:

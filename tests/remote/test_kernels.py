@@ -1,0 +1,312 @@
+"""What runs on a remote node, and how its failures arrive."""
+
+import os
+import sys
+import threading
+import traceback
+import types
+
+import numba
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.sparse
+
+import workbench as wb
+from workbench import kernels
+
+
+def on(codelet, place="remote"):
+    return codelet.options(on=place)
+
+
+def test_a_numba_variant_gets_its_scalars_shapes_and_offsets(remote):
+    @wb.codelet
+    def place(a: np.float32, n: int, z: complex, step: int, y: wb.W, y_offset0, y_offset1):
+        for i, j in np.ndindex(y.shape):
+            y[i, j] = a * (i + y_offset0) + n * (j + y_offset1) + z.imag + step
+
+    y, step = wb.empty((7, 9)), wb.register(np.array(100))
+    tasks = [on(place)(0.5, 3, 2j, step, tile) for tile in y.tiles((3, 4))]
+    i, j = np.indices((7, 9))
+    np.testing.assert_array_equal(y.read(), 0.5 * i + 3 * j + 102)
+    assert all(task.worker.startswith("remote:") for task in tasks)
+
+
+def test_a_python_variant_runs_in_the_workers_process(remote, client):
+    @wb.codelet(target="python")
+    def where(settings, parts: list[wb.R], y: wb.W):
+        assert not parts[0].flags.writeable
+        y[:] = os.getpid(), settings.pop("scale") * sum(part.sum() for part in parts)
+
+    x, y = wb.register(np.arange(12.0).reshape(3, 4)), wb.empty((2, 2))
+    for index in range(2):
+        on(where, f"remote:{index}")({"scale": 2}, [x[:, :1], x[:, 3:]], y[index])
+    assert set(y.read()[:, 0]) == set(client.run(os.getpid).values())
+    assert list(y.read()[:, 1]) == [66, 66]
+
+
+def test_a_workers_threads_run_tasks_at_once(remote, tmp_path):
+    @wb.codelet(target="python")
+    def meet(folder, me: int, y: wb.W):
+        import time
+
+        (folder / str(me)).touch()
+        deadline = time.monotonic() + 60
+        while not (folder / str(1 - me)).exists():
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
+        y[:] = 1
+
+    tasks = [on(meet, "remote:0")(tmp_path, me, wb.empty(1)) for me in range(2)]
+    wb.wait()
+    assert {task.worker for task in tasks} == {"remote:0.0", "remote:0.1"}
+
+
+@pytest.mark.parametrize("target", ["numba", "python"])
+def test_a_variant_keeps_the_globals_and_helpers_that_it_was_defined_with(remote, target):
+    names = {"wb": wb, "table": np.array([1.0, 2.0]), "scale": 10, "__name__": "__main__"}
+    source = "def twice(v):\n    return 2 * v * scale\ndef add(y: wb.RW):\n    y += twice(table)"
+    exec(source, names)
+    first, y = wb.codelet(names["add"], target=target), wb.register(np.zeros(2))
+    names.update(scale=1000, table=np.array([3.0, 4.0]))
+    second = wb.codelet(names["add"], target=target)
+    names.update(scale=threading.Lock())
+    for codelet in (first, second, first):
+        on(codelet, "remote:1")(y)
+    assert list(y.read()) == [6040, 8080]
+
+
+def test_a_jitted_helper_keeps_its_signature(remote):
+    @numba.njit("int64(int64)")
+    def whole(value):
+        return value
+
+    @wb.codelet
+    def truncate(y: wb.RW):
+        y[0] = whole(y[0])
+
+    y = wb.register(np.array([2.75]))
+    on(truncate)(y)
+    assert y.read()[0] == 2
+
+
+def test_code_is_sent_once_to_each_worker_and_again_when_its_cell_changes(remote, monkeypatch):
+    sent = []
+    for connection in remote._cluster.connections.values():
+
+        def tell(command, name=connection.name, tell=connection.tell):
+            if type(command).__name__ == "Define":
+                sent.append(name)
+            tell(command)
+
+        monkeypatch.setattr(connection, "tell", tell)
+    source = "def step(a: float, y: wb.RW):\n    y {}= a"
+    step, y = wb.codelet(source.format("+"), target="python"), wb.register(np.zeros(3))
+    for a in range(10):
+        on(step, f"remote:{a % 2}")(a, y)
+    step.add_variant("python", source.format("*"))
+    for _ in range(3):
+        on(step, "remote:1")(2, y)
+    assert list(y.read()) == [45 * 8] * 3
+    assert sorted(sent) == ["remote:0", "remote:1", "remote:1"]
+
+
+def test_the_ready_cholesky_runs_there(remote):
+    root = np.random.default_rng(0).normal(size=(300, 300))
+    a = root @ root.T + 300 * np.eye(300)
+    factor = kernels.cholesky(a, tile=70, on="remote").read()
+    np.testing.assert_allclose(factor, scipy.linalg.cholesky(a, lower=True), atol=1e-12)
+    assert remote.statistics().workers["cpu:0"].tasks == 0
+
+
+def test_composite_data_goes_there(remote):
+    class Pair(wb.DataType):
+        buffers = ("low", "high")
+
+        def __init__(self, n):
+            self.low, self.high = np.zeros(n), np.zeros(n, np.int32)
+
+    @wb.codelet(target="python")
+    def multiply(a: wb.R, x: wb.R, out: wb.RW):
+        out.low[:] = a @ x
+
+    @wb.codelet
+    def count(a: wb.R, out: wb.RW):
+        for i in range(a.shape[0]):
+            out.high[i] = a.indptr[i + 1] - a.indptr[i]
+
+    matrix, x = scipy.sparse.random(20, 30, 0.2, "csr", random_state=1), np.arange(30.0)
+    a, out = wb.register(matrix), wb.register(Pair(10))
+    on(multiply, "remote:0")(a[5:15], x, out)
+    on(count, "remote:1")(a[5:15], out)
+    np.testing.assert_allclose(out.read().low, (matrix @ x)[5:15])
+    np.testing.assert_array_equal(out.read().high, np.diff(matrix.indptr)[5:15])
+
+
+def test_a_reduction_is_shared_among_the_workers(remote):
+    @wb.codelet
+    def tally(x: wb.R, total: wb.Reduce):
+        total[0] += x.sum()
+
+    x, total = wb.register(np.arange(1000.0)), wb.register(np.array([7.0]))
+    for tile in x.tiles(50):
+        on(tally)(tile, total)
+    assert total.read()[0] == 7 + 999 * 500
+    assert remote.statistics().workers["cpu:0"].tasks == 0
+
+
+@pytest.mark.parametrize("target", ["numba", "python"])
+def test_an_exception_arrives_with_its_line_and_traceback(remote, target, tmp_path):
+    def check(value):
+        if value > 0:
+            raise ValueError("too large")
+
+    @wb.codelet(target=target)
+    def fail(y: wb.RW):
+        check(y[0])
+
+    @wb.codelet(target="python")
+    def note(file, y: wb.RW):
+        file.touch()
+
+    y, other = wb.register(np.ones(2)), wb.register(np.zeros(2))
+    on(fail, "remote:1")(y)
+    on(note, "remote:1")(tmp_path / "ran", y)
+    on(fail, "remote:1")(other)
+    with pytest.raises(wb.TaskError, match="fail failed on remote:1") as caught:
+        wb.wait()
+    cause = caught.value.__cause__
+    assert type(cause) is ValueError and 'raise ValueError("too large")' in str(caught.value)
+    if target == "python":
+        frames = traceback.extract_tb(cause.__traceback__)
+        assert frames[-2].line == "check(y[0])"
+        assert [frame.name for frame in frames[-2:]] == ["fail", "check"]
+    assert not (tmp_path / "ran").exists()
+    assert list(other.read()) == [0, 0]
+    with pytest.raises(wb.TaskError, match="spoiled"):
+        y.read()
+
+
+def test_an_exception_that_cannot_travel_arrives_as_text_with_its_cause(remote):
+    @wb.codelet(target="python")
+    def fail(leaving: bool, y: wb.RW):
+        if leaving:
+            sys.exit(3)
+        try:
+            {}["key"]
+        except KeyError as error:
+            raise OSError("held", threading.Lock()) from error
+
+    with pytest.raises(wb.TaskError, match="SystemExit: 3"):
+        on(fail)(True, np.ones(1))
+    with pytest.raises(wb.TaskError, match=r"OSError: .*held") as caught:
+        on(fail)(False, np.ones(1))
+    assert type(caught.value.__cause__.__cause__) is KeyError
+
+
+def test_what_cannot_be_pickled_stays_in_the_notebook(remote):
+    lock = threading.Lock()
+
+    @wb.codelet(target="python")
+    def guarded(y: wb.RW):
+        with lock:
+            y += 1
+
+    @wb.codelet(target="python")
+    def given(anything, y: wb.RW):
+        y += 1
+
+    y = wb.register(np.zeros(1))
+    for codelet, args in ((guarded, [y]), (given, [lock, y])):
+        with pytest.raises(wb.NoWorkerError, match=r"cannot be sent.*cannot pickle"):
+            on(codelet)(*args)
+        codelet(*args)
+    assert y.read()[0] == 2
+
+
+def test_a_module_that_the_worker_lacks_is_named(remote, monkeypatch):
+    module = types.ModuleType("only_here")
+    monkeypatch.setitem(sys.modules, "only_here", module)
+
+    @wb.codelet(target="python")
+    def use(y: wb.W):
+        y[:] = len(vars(module))
+
+    with pytest.raises(wb.TaskError, match="'only_here', which the worker lacks"):
+        on(use)(np.ones(1))
+
+
+def test_numbas_complaints_come_at_the_call(remote):
+    @wb.codelet
+    def wrong(y: wb.RW):
+        y[0] = y.no_such_thing
+
+    with pytest.raises(wb.CompileError, match="no_such_thing"):
+        on(wrong)(np.ones(1))
+
+
+def test_on_remote_without_a_cluster_says_how_to_get_one(cpu, add):
+    with pytest.raises(wb.NoWorkerError, match="Start a runtime with `remote=`"):
+        on(add)(1, np.ones(1))
+
+
+@pytest.fixture(params=["opencl", pytest.param("cuda", marks=pytest.mark.gpu)])
+def far_device(request, client):
+    """The kind and the name of a worker's device, which the two workers of a machine share."""
+    kind = request.param
+    with wb.Runtime(cpus=1, devices=["opencl"] * (kind == "opencl"), remote=client) as runtime:
+        (name,) = [n for n in runtime.statistics().nodes if n.startswith("remote") and kind in n]
+        yield kind, name
+
+
+def test_a_workers_device_runs_c_variants_and_shares_data_with_every_node(far_device, add):
+    _, name = far_device
+    values = np.arange(400.0 * 500).reshape(400, 500)
+    y, expected = wb.register(values.copy()), values.copy()
+    places = [name, "remote:0", name, "remote:1", name, name, "cpu", name]
+    for index, place in enumerate(places * 2):
+        box = np.s_[index:, : 500 - index] if index < len(places) else np.s_[index:20, 3:9]
+        task = on(add, place)(index, y[box])
+        expected[box] += index
+    np.testing.assert_array_equal(y.read(), expected)
+    assert task.worker == name
+
+
+def test_a_c_variant_alone_finds_the_workers_device_with_its_layout(far_device, c_codelet):
+    kind, name = far_device
+    header, body = "mix(long* p_u, int* p_v, long p_size)", "if (i < p_size) p_u[i] += p_v[i];"
+    mix = c_codelet(kind, header, body, layouts={"p": "soa"})
+    p = wb.register(np.array([(1, 2), (3, 4)], [("u", "i8"), ("v", "i4")]))
+    tasks = [on(mix)(p) for _ in range(2)]
+    assert p.read().tolist() == [(5, 2), (11, 4)]
+    assert {task.worker for task in tasks} == {name}
+    broken = c_codelet(kind, "broken(double* y)", "y[i] = missing;", check=False)
+    with pytest.raises(wb.CompileError, match="missing"):
+        on(broken)(np.ones(4))
+
+
+@pytest.mark.gpu
+def test_cupy_and_numba_cuda_variants_run_on_a_workers_gpu(remote):
+    from numba import cuda
+
+    @wb.codelet(target="numba-cuda")
+    def scale(a: float, y: wb.RW):
+        i = cuda.grid(1)
+        if i < y.size:
+            y[i] *= a
+
+    @wb.codelet(target="cupy")
+    def total(x: wb.R, y: wb.W):
+        y[...] = x.sum()
+
+    x, y = wb.register(np.arange(1000.0)), wb.empty(1)
+    tasks = [scale(3, x), on(total, "cuda")(x, y)]
+    assert y.read()[0] == 3 * 999 * 500
+    assert {task.worker for task in tasks} == {"remote:0/cuda:0"}
+    a = np.random.default_rng(0).normal(size=(900, 900))
+    a = a @ a.T + 900 * np.eye(900)
+    factor = kernels.cholesky(a, tile=256, on="cuda").read()
+    np.testing.assert_allclose(factor, scipy.linalg.cholesky(a, lower=True), atol=1e-11)
+    with pytest.raises(wb.TaskError, match="positive definite"):
+        kernels.cholesky(-a, tile=256, on="cuda").read()

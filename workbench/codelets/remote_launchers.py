@@ -1,0 +1,73 @@
+"""The launchers for remote nodes. Each serves any node that runs its kind of variant."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from workbench.codelets.arguments import Arguments
+from workbench.codelets.functions import FunctionVariant
+from workbench.codelets.jit import NumbaVariant
+from workbench.codelets.launch import LaunchRules
+from workbench.codelets.launchers import launch_nothing, make_call, make_launcher
+from workbench.codelets.shipping import Unsendable
+from workbench.dispatch.jobs import Launcher
+from workbench.drivers.base import Buffer, Fence
+from workbench.modes import Array
+from workbench.remote.code import Code, by_value
+from workbench.remote.device import RemoteDevice
+
+
+def launcher_for(arguments: Arguments, node: int, rules: LaunchRules) -> tuple[Launcher, str]:
+    """As `make_launcher`, for any device. Raise `Unsendable` if the call must stay here."""
+    plan = arguments.plan
+    variant = plan.variants[node]
+    is_remote = isinstance(plan.executor.devices[node - 1], RemoteDevice)
+    if not (is_remote and isinstance(variant, FunctionVariant)):
+        return make_launcher(arguments, node, rules)
+    if variant not in arguments.remote_launchers:
+        arguments.remote_launchers[variant] = _make(arguments, variant, node, rules)
+    return arguments.remote_launchers[variant]
+
+
+def _make(
+    arguments: Arguments, variant: FunctionVariant, node: int, rules: LaunchRules
+) -> tuple[Launcher, str]:
+    code, entry = arguments.plan.parcels[variant]
+    if isinstance(variant, NumbaVariant):
+        shapes = [handle.shape for handle, _ in arguments.handles]
+        return partial(_run, code, (shapes, arguments.packed_scalars(entry))), ""
+    launcher: Any
+    if variant.kind == "cpu":
+        outlines = [(h.shape, h.dtype, mode.writes) for h, mode in arguments.handles]
+        launcher, words = partial(_call_on_arrays, make_call(arguments, variant), outlines), ""
+    else:
+        launcher, words = make_launcher(arguments, node, rules)
+    if launcher is launch_nothing:
+        return launcher, words
+    try:
+        return partial(_run, code, by_value(launcher, without=entry or variant)), words
+    except Exception as error:
+        raise Unsendable(
+            f"This call of {variant.name} cannot be sent to a remote worker, since an argument "
+            f"cannot be pickled ({error}). Pass plain values."
+        ) from None
+
+
+def _run(code: Code, details: object, driver: Any, buffers: Sequence[Buffer]) -> Fence:
+    fence: Fence = driver.run(code, details, buffers)
+    return fence
+
+
+def _call_on_arrays(
+    call: Callable[[Sequence[Array]], object],
+    outlines: Sequence[tuple[tuple[int, ...], np.dtype[Any], bool]],
+    driver: None,
+    buffers: Sequence[Array],
+) -> None:
+    arrays = []
+    for (shape, dtype, is_written), buffer in zip(outlines, buffers, strict=True):
+        arrays.append(array := np.ndarray(shape, dtype, buffer))
+        array.flags.writeable = is_written
+    call(arrays)

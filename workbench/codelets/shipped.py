@@ -1,0 +1,74 @@
+"""What a remote worker makes of a variant: each function here builds a `Runner` there."""
+
+import ctypes
+import importlib
+import io
+import pickle
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from numba.core.types import ExternalFunction
+
+from workbench.codelets.argument_types import Usage
+from workbench.codelets.functions import FunctionVariant
+from workbench.codelets.jit import NumbaVariant
+from workbench.codelets.numba_cuda import NumbaCudaVariant
+from workbench.drivers.base import Device, Driver
+from workbench.engine.exceptions import recover
+from workbench.engine.records import WORD, Region
+from workbench.remote.code import Runner
+
+# numba's own convention, as in the engine. ctypes lets go of the GIL for the call.
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3, ctypes.c_char_p)
+_RETURNED = (0, -2)
+_DATA = list(Region.FIELDS).index("data")
+_RESULT, _ERROR, _ACCESSES = range(3)
+
+
+def build_numba(variant: NumbaVariant, usage: Usage, device: None) -> Runner:
+    for member in variant.snapshot.family.values():
+        # Such a function is only a name, until the module that uses it has been imported.
+        if any(isinstance(value, ExternalFunction) for value in member.globals.values()):
+            importlib.import_module(member.function.__globals__["__name__"])
+    return partial(_run_numba, _ENTRY(variant.compile(usage).address))
+
+
+def _run_numba(entry: Any, driver: None, details: Any, buffers: Sequence[Any]) -> None:
+    """Lay the task out as the engine does: two words for each access, and then their regions."""
+    shapes, scalars = details
+    first = _ACCESSES + 2 * len(shapes)
+    words = (ctypes.c_int64 * (first + sum(Region.WORDS + len(shape) for shape in shapes)))()
+    address = ctypes.addressof(words)
+    for index, (buffer, shape) in enumerate(zip(buffers, shapes, strict=True)):
+        words[_ACCESSES + 2 * index] = address + WORD * first
+        words[first + _DATA] = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
+        first += Region.WORDS + len(shape)
+        words[first - len(shape) : first] = shape
+    status = entry(*(address + WORD * at for at in (_RESULT, _ERROR, _ACCESSES)), scalars)
+    if status not in _RETURNED:
+        raise recover(status, words[_ERROR])
+
+
+def build_function(variant: FunctionVariant, device: Device | None) -> Runner:
+    return partial(_run_launcher, variant)
+
+
+def build_numba_cuda(variant: NumbaCudaVariant, usage: Usage, device: Device) -> Runner:
+    if lack := variant.lack(device):
+        raise variant.error(lack)
+    return partial(_run_launcher, variant.compile(device, usage))
+
+
+def _run_launcher(built: object, driver: Driver | None, details: bytes, buffers: Any) -> Any:
+    """Run the launcher that the notebook has made, with what was built here in its place."""
+    unpickler = _Unpickler(io.BytesIO(details))
+    unpickler.built = built
+    return unpickler.load()(driver, buffers)
+
+
+class _Unpickler(pickle.Unpickler):
+    built: object
+
+    def persistent_load(self, key: object) -> object:
+        return self.built

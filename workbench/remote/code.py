@@ -1,0 +1,62 @@
+"""Code that is sent to a worker once, and built there at its first use."""
+
+import functools
+import hashlib
+import io
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+from workbench.drivers.base import Device, Driver, Fence, Geometry, Kernel
+
+Runner: TypeAlias = Callable[[Any, Any, Sequence[Any]], Fence | None]
+"""Runs one task, given the node's driver, the call's details and its buffers.
+
+On a processor there is no driver and no fence, and a buffer is an array of bytes.
+"""
+
+
+class Code(NamedTuple):
+    key: str
+    pickled: bytes
+
+    @classmethod
+    def of(cls, build: Callable[[Any], Runner]) -> "Code":
+        """The worker calls `build` with the node's device, or with None for its processor."""
+        pickled = by_value(build)
+        return cls(hashlib.sha256(pickled).hexdigest()[:32], pickled)
+
+    @classmethod
+    def of_c(cls, source: str, name: str, options: Sequence[str]) -> "Code":
+        return cls.of(partial(_build_c, source, name, tuple(options)))
+
+
+def by_value(value: object, without: object = None) -> bytes:
+    """Pickle `value` with the functions and classes that a worker could not import.
+
+    The object `without` is left out, as a persistent reference.
+    """
+    file = io.BytesIO()
+    pickler = _pickler_class()(file)
+    pickler.without = without
+    pickler.dump(value)
+    return file.getvalue()
+
+
+@functools.cache
+def _pickler_class() -> Any:
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, obj: object) -> int | None:
+            return 0 if obj is self.without and obj is not None else None
+
+    return Pickler
+
+
+def _build_c(source: str, name: str, options: Sequence[str], device: Device) -> Runner:
+    return partial(_launch, device.compile(source, name, options))
+
+
+def _launch(kernel: Kernel, driver: Driver, geometry: Geometry, args: Sequence[Any]) -> Fence:
+    return driver.launch(kernel, args, geometry)

@@ -1,0 +1,148 @@
+"""One of a worker's memory nodes as a device, and its driver."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from workbench.core.model import Lane
+from workbench.drivers.base import (
+    Adopted,
+    Buffer,
+    Device,
+    Fence,
+    Geometry,
+    Kernel,
+    Rest,
+    Window,
+)
+from workbench.errors import NodeLostError
+from workbench.modes import Array
+from workbench.remote import messages
+from workbench.remote.code import Code
+from workbench.remote.messages import Block, Offer, Span
+
+if TYPE_CHECKING:
+    from workbench.remote.connection import Connection, RemoteFence
+
+_NO_ADOPTION = "A remote node cannot use an array of this process. Register a NumPy array."
+_blocks = itertools.count(1)
+
+
+class RemoteDevice:
+    """`remote:0` is a worker's own memory and threads, and `remote:0/cuda:0` is its device."""
+
+    cores, chains = 0, True
+
+    def __init__(
+        self, connection: "Connection", station: int, offer: Offer, built: set[tuple[str, str]]
+    ) -> None:
+        """`built` has the hardware and the key of all the code that is known to compile."""
+        self.connection, self.station, self._built = connection, station, built
+        self.name = f"{connection.name}/{offer.name}".rstrip("/")
+        self.kind = f"remote/{offer.name.partition(':')[0]}".rstrip("/")
+        self.hardware = self.description = offer.hardware
+        self.identity, self.is_gpu = offer.identity, offer.is_gpu
+        self.capacity, self._free, self.workers = offer.capacity, offer.free_bytes, offer.workers
+        self.largest_buffer, self.largest_block = offer.largest_buffer, offer.largest_block
+        self.doubles = offer.doubles
+
+    def answering(self, text: str) -> Device | None:
+        return None
+
+    def free_bytes(self) -> int:
+        return self._free
+
+    def reaches(self, other: Device) -> bool:
+        return isinstance(other, RemoteDevice)
+
+    def compile(self, source: str, name: str, options: Sequence[str] = ()) -> Kernel:
+        return self.check(Code.of_c(source, name, options))
+
+    def check(self, code: Code) -> Code:
+        """Raise what building `code` raises. One device answers for all of its make."""
+        connection = self.connection
+        if (self.hardware, code.key) not in self._built:
+            connection.define(code)
+            try:
+                connection.wait(connection.start(messages.Build(self.station, code.key)))
+            except NodeLostError:
+                return code  # No task will run here.
+            self._built.add((self.hardware, code.key))
+        return code
+
+    def open(
+        self, limit: int | None = None, wake: Callable[[], object] = lambda: None
+    ) -> "RemoteDriver":
+        self.connection.wake = wake
+        self.connection.wait(self.connection.start(messages.Open(self.station, limit)))
+        return RemoteDriver(self.connection, self.station)
+
+
+class RemoteDriver:
+    blocks = False
+
+    def __init__(self, connection: "Connection", station: int) -> None:
+        self._connection, self._station = connection, station
+        self.flush = connection.flush
+        self._after: Sequence[Any] = ()
+        self._inputs: Sequence[int] = ()
+        self._priority = 0
+
+    def allocate(self, nbytes: int) -> Buffer:
+        return Block(next(_blocks), nbytes, self._station, self._connection.address)
+
+    def free(self, buffer: Buffer) -> None:
+        if not self._connection.loss:
+            self._connection.tell(messages.Free(buffer))
+
+    def follow(self, lane: Lane, fences: Sequence[Fence], priority: int) -> None:
+        self._after, self._priority, self._inputs = fences, priority, ()
+
+    def require(self, fences: Sequence[Any]) -> None:
+        self._inputs = [fence.id for fence in fences]
+
+    def copy(self, source: Array | Window, target: Array | Window, lane: Lane) -> Fence:
+        return self._copy(source, target, self._after, self._inputs)
+
+    def copy_now(self, source: Array | Window, target: Array | Window) -> None:
+        self._connection.wait(self._copy(source, target, (), ()))
+
+    def _copy(
+        self, source: Any, target: Any, after: Sequence[Any], inputs: Sequence[int]
+    ) -> "RemoteFence":
+        if not isinstance(source, Window):
+            return self._connection.start_copy(source, Span.of(target), False, after, inputs)
+        if not isinstance(target, Window):
+            return self._connection.start_copy(target, Span.of(source), True, after, inputs)
+        send = messages.Send(Span.of(source), Span.of(target))
+        return self._connection.start(send, after, inputs)
+
+    def launch(self, kernel: Kernel, args: Sequence[object], geometry: Geometry) -> Fence:
+        return self.run(kernel, geometry, args)
+
+    def run(self, code: Code, details: object, args: Sequence[object]) -> Fence:
+        """Have the worker call what `code` builds."""
+        self._connection.define(code)
+        action = messages.Run(self._station, self._priority, code.key, details, args)
+        return self._connection.start(action, self._after, self._inputs)
+
+    def call(self, function: Callable[..., Rest], args: Sequence[object]) -> Fence:
+        raise TypeError("a remote node runs only code that has been sent to it")
+
+    def adopt(self, obj: object) -> Adopted:
+        raise TypeError(_NO_ADOPTION)
+
+    def offset(self, buffer: Buffer, nbytes: int) -> Buffer:
+        raise TypeError(_NO_ADOPTION)
+
+    def pin(self, array: Array) -> bool:
+        return False
+
+    def unpin(self, array: Array) -> None:
+        """A socket needs no pinned memory."""
+
+    def flush_prints(self) -> None:
+        """What a kernel prints goes to its worker's log."""
+
+    def close(self) -> None:
+        """The worker frees everything when the cluster closes its connection."""

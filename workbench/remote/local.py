@@ -1,0 +1,83 @@
+"""A cluster of processes on this machine. All of it listens on loopback only."""
+
+import contextlib
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+from distributed import Client, LocalCluster
+
+from workbench.drivers.cpu import memory_bytes
+from workbench.errors import WorkbenchError
+
+_LOOPBACK = "127.0.0.1"
+_ANY_PORT = f"{_LOOPBACK}:0"
+_PATIENCE_SECONDS = 120
+_ONE_THREAD = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+def start(count: int, cleanup: contextlib.ExitStack) -> Client:
+    """Return a client of `count` workers with a thread each. `cleanup` will stop them."""
+    folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="workbench-cluster-"))
+    # The scheduler serves a few pages even with no dashboard, by default on every interface.
+    cluster = LocalCluster(
+        n_workers=0,
+        host=_LOOPBACK,
+        protocol="tcp",
+        dashboard_address=_ANY_PORT,
+        scheduler_kwargs={"dashboard": False},
+        silence_logs=logging.CRITICAL,
+    )
+    cleanup.callback(cluster.close)
+    processes: list[subprocess.Popen[bytes]] = []
+    cleanup.callback(_stop, processes)
+    for index in range(count):
+        processes.append(_start_worker(cluster.scheduler_address, index, count, folder))
+    client = Client(cluster, set_as_default=False)
+    cleanup.callback(client.close)
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while (present := len(client.nthreads())) < count:
+        if time.monotonic() > deadline or any(each.poll() is not None for each in processes):
+            raise WorkbenchError(
+                f"Only {present} of {count} Dask workers have started. Their errors are in this "
+                "process's standard error. Ask for fewer, or give `remote=` a cluster of your own."
+            )
+        time.sleep(0.02)
+    return client
+
+
+def _start_worker(scheduler: str, index: int, count: int, folder: str) -> subprocess.Popen[bytes]:
+    """Dask's own way would run the user's script again in each process, and share its Ctrl-C."""
+    settings = {
+        "name": index,
+        "nthreads": 1,
+        "host": _LOOPBACK,
+        "dashboard-address": _ANY_PORT,
+        "memory-limit": memory_bytes() // count,
+        "local-directory": folder,
+        "death-timeout": _PATIENCE_SECONDS,
+    }
+    command = [sys.executable, "-m", "distributed.cli.dask_worker", scheduler]
+    command += ["--no-nanny", "--no-dashboard", *(f"--{k}={v}" for k, v in settings.items())]
+    environment = {
+        **os.environ,
+        **dict.fromkeys(_ONE_THREAD, "1"),
+        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+        "PYTHONUNBUFFERED": "1",
+        "DASK_LOGGING__DISTRIBUTED": "error",
+        # It samples every thread's stack a hundred times a second, for a dashboard.
+        "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    }
+    return subprocess.Popen(
+        command, env=environment, stdin=subprocess.DEVNULL, start_new_session=True
+    )
+
+
+def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
+    for process in processes:
+        process.kill()
+    for process in processes:
+        process.wait()

@@ -1,0 +1,66 @@
+"""An exception on its way from a worker, with its traceback and its causes."""
+
+import contextlib
+import pickle
+import sys
+import traceback
+from pathlib import Path
+from types import TracebackType
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+_OUR_FOLDER = Path(__file__).parents[1]
+_MOST_CAUSES = 8
+_STUB = compile("here()", "", "eval")
+
+
+class Packed(NamedTuple):
+    pickled: bytes
+    # What stands for it if its class is unknown in the notebook, or cannot be made again.
+    text: str
+    # The file, the function and the line of each.
+    frames: list[tuple[str, str, int]]
+    cause: "Packed | None"
+
+
+def pack(error: BaseException, causes: int = _MOST_CAUSES) -> Packed:
+    steps = traceback.walk_tb(error.__traceback__)
+    frames = [(frame.f_code.co_filename, frame.f_code.co_name, line) for frame, line in steps]
+    while frames and Path(frames[0][0]).is_relative_to(_OUR_FOLDER):
+        del frames[0]
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    pickled = b""
+    with contextlib.suppress(Exception):
+        pickled = cloudpickle.dumps(error)
+    return Packed(
+        pickled,
+        _text(error),
+        frames,
+        pack(cause, causes - 1) if cause and causes else None,
+    )
+
+
+def unpack(packed: Packed) -> Exception:
+    error: Exception = RuntimeError(packed.text)
+    with contextlib.suppress(Exception):
+        found = pickle.loads(packed.pickled)
+        # A `SystemExit` there must not end the notebook.
+        if isinstance(found, Exception) and _text(found) == packed.text:
+            error = found
+    error.__cause__ = packed.cause and unpack(packed.cause)
+    return error.with_traceback(_traceback(packed.frames))
+
+
+def _traceback(frames: list[tuple[str, str, int]]) -> TracebackType | None:
+    """Return a real traceback, which shows the lines of the notebook's own cells."""
+    result = None
+    for filename, name, line in reversed(frames):
+        code = _STUB.replace(co_filename=filename, co_name=name, co_firstlineno=max(line or 1, 1))
+        frame: Any = eval(code, {"here": sys._getframe})
+        result = TracebackType(result, frame, -1, line or 1)
+    return result
+
+
+def _text(error: BaseException) -> str:
+    return "".join(traceback.format_exception_only(error)).strip()
