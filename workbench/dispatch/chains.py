@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from workbench.core.model import Lane, Launch, Operation
+from workbench.core.model import Lane, Launch, Operation, Transfer
 from workbench.dispatch.lanes import Feeder, Flight
 from workbench.drivers.base import ChainingDriver, Ended, Fence, Several
 
@@ -128,7 +128,8 @@ class Chain:
         """Give a kernel the time since the one before it ended, if a GPU has overlapped them."""
         if self._running[link.worker] is link:
             self._running[link.worker] = None
-        if link.times:
+        is_plain_copy = isinstance(link.operation, Transfer) and not link.operation.converter
+        if link.times and not is_plain_copy:
             (start, end), link.worker = link.times, getattr(link.fence, "worker", 0)
             link.times = min(max(start, self._free_at[link.worker]), end), end
             self._free_at[link.worker] = max(end, self._free_at[link.worker])

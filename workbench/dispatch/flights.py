@@ -19,6 +19,9 @@ FOREVER = -1
 # with the time that an operation has taken so far, which bounds both the delay and the cost.
 _SHORTEST_PAUSE_US, _LONGEST_PAUSE_US = 20, 2000
 _PAUSE_SHARE = 16
+# Each poll takes the GIL from the thread that launches kernels, which then sleeps. A GPU with a
+# backlog is in no hurry, so it is polled less often, by this much for each flight.
+_BACKLOG_PAUSE_US, _LONGEST_BACKLOG_PAUSE_US = 25, 1000
 
 
 class Flights:
@@ -61,7 +64,10 @@ class Flights:
         if (node, lane) not in self._feeders:
             name = f"{self._machine.nodes[node].name} {lane.name.lower()}"
             threaded = not self._engine.state.stepping
-            self._feeders[node, lane] = Feeder(name, self._engine.poke, threaded=threaded)
+            quiet = threaded and lane is Lane.KERNELS and self._machine.nodes[node].chains
+            self._feeders[node, lane] = Feeder(
+                name, self._engine.poke, threaded=threaded, quiet=quiet
+            )
         return self._feeders[node, lane]
 
     def __bool__(self) -> bool:
@@ -79,6 +85,9 @@ class Flights:
             if group.flights and node != HOST and lane is Lane.KERNELS:
                 budget -= self._machine.nodes[node].cores
             is_polled = stepping or lane is not None or node not in self._prompt
+            shortest = _SHORTEST_PAUSE_US
+            if lane is None:
+                shortest = min(_BACKLOG_PAUSE_US * len(group.flights), _LONGEST_BACKLOG_PAUSE_US)
             for head in group.leaders():
                 if not head.leading_since and (head.enqueued or not stepping):
                     head.leading_since = now()
@@ -86,8 +95,11 @@ class Flights:
                 # Until it is enqueued, the lane's thread will poke us.
                 if head.enqueued and is_polled:
                     waited = (now() - head.leading_since) // 1000
-                    wanted = min(_SHORTEST_PAUSE_US + waited // _PAUSE_SHARE, _LONGEST_PAUSE_US)
-                    pause = wanted if pause == FOREVER else min(pause, wanted)
+                    pause = _sooner(
+                        pause, min(shortest + waited // _PAUSE_SHARE, _LONGEST_PAUSE_US)
+                    )
+        if any(feeder.quiet and feeder for feeder in self._feeders.values()):
+            pause = _sooner(pause, _LONGEST_BACKLOG_PAUSE_US)
         for driver in self._prompt.values():
             driver.flush()
         # While a CPU OpenCL device is busy, as many CPU workers stand back as it has cores.
@@ -104,3 +116,7 @@ class Flights:
             feeder.stop()
         threads = [feeder.thread for feeder in self._feeders.values() if feeder.thread]
         return threads + self._packers.stop()
+
+
+def _sooner(pause: int, other: int) -> int:
+    return other if pause == FOREVER else min(pause, other)

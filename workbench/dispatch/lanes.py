@@ -52,9 +52,15 @@ class Flight:
 
 
 class Feeder:
-    """Without `threaded`, whoever drives the runtime calls `feed_one`."""
+    """Without `threaded`, whoever drives the runtime calls `feed_one`.
 
-    def __init__(self, name: str, poke: Callable[[], object], *, threaded: bool) -> None:
+    One that is `quiet` pokes only when it has caught up, so a backlog needs polling.
+    """
+
+    def __init__(
+        self, name: str, poke: Callable[[], object], *, threaded: bool, quiet: bool = False
+    ) -> None:
+        self.quiet = quiet
         self._todo: SimpleQueue[Flight | None] = SimpleQueue()
         self._poke, self.put = poke, self._todo.put
         self.thread = start_thread(name, self._feed) if threaded else None
@@ -74,7 +80,8 @@ class Feeder:
         if flight is None:
             return False
         flight.take_off()
-        self._poke()
+        if not (self.quiet and self):
+            self._poke()
         return True
 
 
