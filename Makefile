@@ -9,6 +9,7 @@ FOR_USE := $(VENV)/ready-for-use
 FOR_DEVELOPMENT := $(VENV)/ready-for-development
 
 .PHONY: help setup lab demo test check check-lint check-format check-types check-imports bench
+.PHONY: lock test-oldest
 
 help:
 	@echo "make lab     open the tour in JupyterLab"
@@ -17,6 +18,8 @@ help:
 	@echo "make check   check style, types and imports"
 	@echo "make bench   measure the runtime beside its peers"
 	@echo "make setup   only set up $(VENV), with the development tools"
+	@echo "make lock    pin the versions for development and Binder anew (needs uv)"
+	@echo "make test-oldest  run the tests on the oldest versions allowed (needs uv)"
 
 setup: $(FOR_DEVELOPMENT)
 
@@ -46,6 +49,20 @@ check-imports: $(FOR_DEVELOPMENT)
 bench: $(FOR_DEVELOPMENT)
 	$(BIN)/python -m benchmarks --json build/benchmarks.json $(ARGS)
 
+LOCK := uv pip compile --quiet --no-header --no-annotate --python-version 3.11 pyproject.toml
+
+# The pins stay as they are where they can. ARGS=--upgrade takes the newest.
+lock:
+	$(LOCK) --universal --extra dev --output-file requirements/development.txt $(ARGS)
+	$(LOCK) --python-platform linux --extra lab --extra remote \
+		--constraint requirements/development.txt --output-file binder/requirements.txt
+
+test-oldest:
+	uv venv --quiet --clear --seed --python 3.11 build/oldest
+	uv pip install --quiet --python build/oldest --resolution lowest-direct --editable ".[dev]"
+	$(MAKE) build/oldest/ipykernel6
+	build/oldest/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
+
 $(FOR_USE): pyproject.toml scripts/set_up.py
 	@command -v "$(PYTHON)" > /dev/null || { \
 		echo "There is no $(PYTHON). Install Python 3.11 or later, or name it with PYTHON=." >&2; \
@@ -53,9 +70,13 @@ $(FOR_USE): pyproject.toml scripts/set_up.py
 	@"$(PYTHON)" scripts/set_up.py $(VENV)
 	@touch $@
 
-$(FOR_DEVELOPMENT): $(FOR_USE)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[dev]"
-	@# The views are tested on the last kernel without subshells too.
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --upgrade --no-deps \
-		--target $(VENV)/ipykernel6 "ipykernel>=6.29,<7" nest_asyncio
+$(FOR_DEVELOPMENT): $(FOR_USE) requirements/development.txt
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[dev]" \
+		--constraint requirements/development.txt
+	@$(MAKE) --no-print-directory $(VENV)/ipykernel6
 	@touch $@
+
+# The views are tested on the last kernel without subshells too.
+%/ipykernel6:
+	$*/bin/python -m pip install --quiet --disable-pip-version-check --no-deps \
+		--target $@ "ipykernel>=6.29,<7" nest_asyncio

@@ -7,16 +7,29 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
+from workbench.cli import main
 from workbench.drivers.detection import detect
 
 ROOT = Path(__file__).resolve().parents[1]
 # Each folder of source, and where it is installed.
-PACKAGES = {"workbench": Path("workbench"), "kernels": Path("workbench/kernels")}
+PACKAGES = {name: Path("workbench", name) for name in ("kernels", "notebooks")}
+PACKAGES["workbench"] = Path("workbench")
+LITTER = {"__pycache__", ".ipynb_checkpoints"}
+
+LAB_WITHOUT_JUPYTER = """
+import os, sys
+from workbench.cli import main
+os.execv = lambda program, arguments: print(*arguments[1:])
+sys.exit(main(["lab", "--no-browser"]))
+"""
 
 DEMO_AND_ITS_MODULES = """
 import json, runpy, sys
@@ -56,7 +69,7 @@ def python(*arguments, **options):
 
 
 def files_in(folder):
-    found = (path for path in folder.rglob("*") if "__pycache__" not in path.parts)
+    found = (path for path in folder.rglob("*") if LITTER.isdisjoint(path.parts))
     return {path.relative_to(folder) for path in found if path.is_file()}
 
 
@@ -73,7 +86,7 @@ def installed(tmp_path_factory):
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, tree)
     for name in PACKAGES:
-        shutil.copytree(ROOT / name, tree / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / name, tree / name, ignore=shutil.ignore_patterns(*LITTER))
     offline = ["--no-build-isolation", "--no-index"] if can_build_offline() else []
     python("-m", "pip", "wheel", "--no-deps", *offline, "--wheel-dir", wheels, tree)
     (wheel,) = wheels.iterdir()
@@ -83,7 +96,7 @@ def installed(tmp_path_factory):
 
 def test_the_wheel_carries_every_module_kernel_and_asset(installed):
     expected = {place / file for name, place in PACKAGES.items() for file in files_in(ROOT / name)}
-    assert {".js", ".css", ".cu", ".cl"} <= {file.suffix for file in expected}
+    assert {".js", ".css", ".cu", ".cl", ".ipynb", ".typed"} <= {file.suffix for file in expected}
     assert {"workbench" / file for file in files_in(installed / "workbench")} == expected
 
 
@@ -99,10 +112,48 @@ def test_the_installed_command_runs_the_demo_outside_the_checkout(installed, tmp
     assert not [file for file in modules.values() if not Path(file).is_relative_to(installed)]
 
 
+def test_lab_copies_out_the_tutorials_and_keeps_the_users_edits(installed, tmp_path):
+    def lab():
+        environment = {**os.environ, "PYTHONPATH": str(installed)}
+        return python("-c", LAB_WITHOUT_JUPYTER, cwd=tmp_path, env=environment)
+
+    assert lab() == "-m jupyterlab workbench-tutorials/01-tour.ipynb --no-browser\n"
+    copies = tmp_path / "workbench-tutorials"
+    assert files_in(copies) == files_in(ROOT / "notebooks")
+    (copies / "01-tour.ipynb").write_text("mine")
+    lab()
+    assert (copies / "01-tour.ipynb").read_text() == "mine"
+    (copies / "01-tour.ipynb").unlink()
+    lab()
+    assert (copies / "01-tour.ipynb").read_text() == (ROOT / "notebooks/01-tour.ipynb").read_text()
+
+
+def test_lab_says_so_if_it_cannot_copy_the_tutorials(tmp_path, monkeypatch, capsys):
+    (tmp_path / "workbench-tutorials").write_text("a file is in the way")
+    monkeypatch.chdir(tmp_path)
+    assert main(["lab"]) == 1
+    assert "Change to a folder that you can write to" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("lock", "extras"),
+    [("binder/requirements.txt", ["lab", "remote"]), ("requirements/development.txt", ["dev"])],
+)
+def test_the_pins_meet_the_requirements(lock, extras):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = [*project["dependencies"]]
+    wanted += [line for extra in extras for line in project["optional-dependencies"][extra]]
+    pins = [Requirement(line) for line in (ROOT / lock).read_text().splitlines()]
+    versions = {pin.name: str(pin.specifier).removeprefix("==") for pin in pins}
+    for need in map(Requirement, wanted):
+        if need.name != project["name"]:
+            assert versions[canonicalize_name(need.name)] in need.specifier, "Run `make lock`."
+
+
 def test_importing_starts_no_thread_and_loads_no_notebook_or_device_library(script):
     done = script("""
         import sys, threading
-        heavy = {"IPython", "anywidget", "bokeh", "cupy", "ipywidgets", "pyopencl"}
+        heavy = {"IPython", "anywidget", "bokeh", "cupy", "dask", "ipywidgets", "pyopencl"}
         print(threading.active_count(), sorted(heavy & set(sys.modules)))
     """)
     assert done.stdout == "1 []\n", done.stderr

@@ -55,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(action=action)
         return command
 
-    add(here.lab, "open the tour in JupyterLab, which gets any other options")
+    add(here.lab, "copy out the tutorials and open JupyterLab, which gets any other options")
     devices = add(here.devices, "list the devices, and say why any is missing")
     demo = add(here.demo, "run the tour's computation")
     demo.add_argument("--readings", type=int, help="how many readings to fit")

@@ -7,15 +7,13 @@ import json
 import os
 import sys
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
+from workbench.cli import tutorials
 from workbench.drivers import cpu
 from workbench.drivers.detection import KINDS, choose, detect
 from workbench.errors import WorkbenchError
 from workbench.units import format_bytes, plural
-
-_TOUR = Path("notebooks/01-tour.ipynb")
 
 
 def devices(options: argparse.Namespace) -> None:
@@ -54,5 +52,5 @@ def demo(options: argparse.Namespace) -> None:
 def lab(options: argparse.Namespace) -> None:
     if importlib.util.find_spec("jupyterlab") is None:
         raise WorkbenchError("JupyterLab is not installed. Install this package's `lab` extra.")
-    tour = [str(_TOUR)] if _TOUR.is_file() else []
-    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *tour, *options.rest])
+    tour = str(tutorials.tour())
+    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", tour, *options.rest])
