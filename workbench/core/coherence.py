@@ -77,7 +77,8 @@ class Coherence:
 
     def pieces(self, box: Box) -> _Pieces:
         cuts, pieces = self._covers.get(box, (-1, []))
-        if cuts != self._partition.cuts:
+        # A tile that is still one piece is not affected by cuts elsewhere.
+        if cuts != self._partition.cuts and not (len(pieces) == 1 and pieces[0].box == box):
             pieces = self._partition.cover(box)
             self._covers[box] = (self._partition.cuts, pieces)
         return pieces
