@@ -1,5 +1,6 @@
 """The tiled Cholesky factorisation, and what can be done with its factor."""
 
+import time
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -34,23 +35,24 @@ def cholesky(
 
     # Column by column, which needs the least data at once. An update is as urgent as its column is
     # early. The critical path runs through the panels, so they overtake all updates.
-    # Where no data moves its step counts too, so that no long chain of updates is left to the end.
-    by_step = is_for_cpus(on)
-    panel = count + by_step * count + 1
+    # On CPUs its step counts too, so that no long chain of updates is left to the end.
+    on_cpus = is_for_cpus(on)
+    panel = count + on_cpus * count + 1
     for j, width in enumerate(sides):
-        urgency = [count - j + by_step * (count - k) for k in range(j)]
+        urgency = [count - j + on_cpus * (count - k) for k in range(j)]
         for k, depth in enumerate(sides[:j]):
             update = syrk.options(on=on, priority=urgency[k] + 1, flops=width**2 * depth)
             update(tiles[j, k], tiles[j, j])
         potrf.options(on=potrf_on, priority=panel + 1, flops=width**3 / 3)(tiles[j, j])
         for i in range(j + 1, count):
+            area = sides[i] * width
             for k, depth in enumerate(sides[:j]):
-                update = gemm.options(
-                    on=on, priority=urgency[k], flops=2 * sides[i] * width * depth
-                )
+                update = gemm.options(on=on, priority=urgency[k], flops=2 * area * depth)
                 update(tiles[i, k], tiles[j, k], tiles[i, j])
-            solve = trsm.options(on=on, priority=panel, flops=sides[i] * width**2)
+            solve = trsm.options(on=on, priority=panel, flops=area * width)
             solve(tiles[j, j], tiles[i, j])
+            if on_cpus:  # Packing needs the GIL, and the workers should not wait for our loop.
+                time.sleep(0)
     return Cholesky(matrix, tile, on)
 
 
