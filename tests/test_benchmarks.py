@@ -35,6 +35,7 @@ def test_the_stencil_matches_its_oracle_with_the_main_thread_busy_or_idle(device
     assert on_workbench.wall_seconds(STENCIL, device) > 0
     assert background.microseconds_per_task(STENCIL, device, spin=True) > 0
     assert background.microseconds_per_task(STENCIL, device, spin=False) > 0
+    assert background.microseconds_per_task(STENCIL, device, spin=True, resident=True) > 0
 
 
 def test_the_oracle_notices_kernels_that_do_less_work():

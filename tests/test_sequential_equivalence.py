@@ -12,6 +12,7 @@ import pytest
 
 import workbench as wb
 from tests.conftest import require
+from tests.dispatch.express import express_tasks, prefer_express
 from tests.drivers.chaining import make_opencl_chain
 from tests.drivers.twins import add_twin
 from tests.simulation.checks import assert_data_is_there, assert_possible
@@ -274,6 +275,8 @@ class Program:
             self.capture()
         elif choice < 0.46 and self.graphs:
             self.launch(*self.random.choice(self.graphs))
+        elif choice > 0.975 and self.kinds:
+            self.stay_on_a_device()
         else:
             self.submit()
 
@@ -336,6 +339,29 @@ class Program:
             self.call(codelet, None if codelet is c.least else on, args, [a], out)
             if codelet is c.bump and not capturing and self.random.random() < 0.2:
                 out = self.part(out.values.ndim)
+
+    def stay_on_a_device(self):
+        """Use a few parts again and again, which takes the express path, with some interference."""
+        ndim, on, c = self.part().values.ndim, self.random.choice(self.kinds), self.codelets
+        parts = [self.part(ndim) for _ in range(3)]
+        parts = [p for at, p in enumerate(parts) if not any(map(p.clashes_with, parts[:at]))]
+        for _ in range(self.random.randint(5, 25)):
+            (a, b, out), choice = self.random.choices(parts, k=3), self.random.random()
+            if choice < 2 * self.failure_rate:
+                self.call(c.fail, on, [a.handle], [a], out)
+            elif choice < 0.5:
+                self.call(c.mix, on, [self.random.randrange(P), a.handle, b.handle], [a, b], out)
+            elif choice < 0.75:
+                self.call(c.fill, on, [2, a.handle], [a], out)
+            elif choice < 0.85:
+                if not out.poison.any() and not np.shares_memory(a.values, out.values):
+                    self.call(c.bump, on, [7, a.handle], [a], out)
+            elif choice < 0.92:
+                self.check(out[tuple(self.span(n, False) for n in out.values.shape)])
+            elif choice < 0.96:
+                self.overwrite_on_host(out)
+            else:
+                self.submit()
 
     def submit(self):
         # Inputs have the output's number of axes, which keeps the compilations few.
@@ -499,7 +525,8 @@ def test_random_programs_equal_running_them_in_order(devices, all_variants, requ
     if devices and "twin" in devices[-1]:
         kind = devices[0].partition(":")[0]
         devices = [devices[0], add_twin(monkeypatch, kind, direct="direct" in devices[-1])]
-    outcomes, evictions, bundled = set(), 0, set()
+    outcomes, evictions, bundled, express = set(), 0, set(), 0
+    prefer_express(monkeypatch)
     for seed in range(request.config.getoption("--programs")):
         print("seed", seed)
         # Every other program sweeps away the regions that it has dropped, after a few of them.
@@ -542,6 +569,9 @@ def test_random_programs_equal_running_them_in_order(devices, all_variants, requ
         assert not any(node.bytes_used for node in statistics.nodes.values())
         assert all(n.peak_bytes <= n.limit for n in statistics.nodes.values() if n.limit)
         evictions += statistics.evictions
+        express += express_tasks(runtime)
     assert outcomes == {"done", "failed", "cancelled"}
     assert evictions
+    print(express, "express tasks")
+    assert express or not devices
     assert bundled >= {0, min(len(devices), 1)}

@@ -204,6 +204,25 @@ def test_a_late_fault_cancels_what_was_enqueued_behind_it(monkeypatch, opencl, c
     assert (other.read() == 2).all()
 
 
+@pytest.mark.gpu
+def test_a_kernel_that_crashes_the_gpu_is_reported(script):
+    result = script("""
+        source = "__global__ void poke(long at, double* y) { y[at] += 1; }"
+        poke = wb.codelet(source, target="cuda", threads=1)
+        try:
+            with wb.Runtime(cpus=1, devices=["cuda"]) as runtime:
+                y = wb.register(np.zeros(4))
+                for _ in range(50):
+                    poke(0, y).wait()
+                tasks = [poke(at, y) for at in (2**40, 0, 0)]
+        except wb.TaskError as error:
+            print(runtime._executor.expresses[1].record.landed > 1, *tasks, error)
+    """)
+    states = "True <Task poke: failed on cuda:0> <Task poke: cancelled> <Task poke: cancelled>"
+    assert result.stdout.startswith(states), result.stdout + result.stderr
+    assert "ILLEGAL_ADDRESS" in result.stdout
+
+
 def test_a_recording_has_their_times_and_the_models_learn_them(runtime, kind, step):
     y = resident(step)
     with wb.record() as run:

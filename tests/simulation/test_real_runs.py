@@ -1,12 +1,15 @@
 """Predictions from recordings. Their oracle is the real runtime, where its choices are certain."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import workbench as wb
+from tests.dispatch.express import prefer_express
 from workbench.kernels import cholesky
+from workbench.runs.descriptions import Costs
 
 from .checks import assert_data_is_there, assert_possible
 
@@ -211,6 +214,26 @@ def test_a_prediction_is_a_run_like_any_other(accelerator, tmp_path):
     again = wb.load(tmp_path / "predicted.wbrun")
     assert again.predicted and again.explain() == predicted.explain()
     assert_possible(again.simulate(scheduler="lws"), run)
+
+
+def test_express_tasks_cost_the_dispatcher_nothing(accelerator, monkeypatch):
+    prefer_express(monkeypatch)
+    add_one, (y,) = wb.codelet(ADD_ONE[accelerator], target=accelerator), handles(1)
+    add_one(y).wait()
+    with wb.record() as run:
+        for _ in range(50):
+            add_one(y)
+    # With a dispatcher this slow, the makespan counts the tasks that pass through it.
+    trace = run._trace
+    slow = wb.Run(replace(trace, calibration=replace(trace.calibration, costs=Costs(dispatch=100))))
+    predicted = slow.simulate()
+    assert_possible(predicted, slow)
+    assert predicted.makespan < 100
+
+    class Custom(wb.Policy):
+        pass
+
+    assert slow.simulate(scheduler=Custom).makespan > 49 * 100
 
 
 def test_failed_tasks_take_their_time_and_cancelled_ones_none():

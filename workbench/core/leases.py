@@ -1,16 +1,18 @@
 """Lending a device's copies to tasks that pass the core by."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from workbench.core.memory import Memory
 from workbench.core.model import Area, Copy, Node
+from workbench.modes import Mode
 
 STREAK = 4
 """After this many tasks in a row that could have gone express, the next waits so that it can."""
 
 # The express path has one queue. Where a device has several, longer kernels gain more from running
 # side by side than the dispatcher costs them.
-_LONGEST_SECONDS, _LONGEST_BESIDE_STREAMS = 2e-3, 3e-4
+LONGEST_SECONDS, _LONGEST_BESIDE_STREAMS = 2e-3, 2e-4
 
 
 class Standing(NamedTuple):
@@ -24,7 +26,7 @@ class Standing(NamedTuple):
 
 def is_short(seconds: float | None, node: Node) -> bool:
     """Say whether a kernel that is expected to take this long may go express."""
-    longest = _LONGEST_BESIDE_STREAMS if node.chains else _LONGEST_SECONDS
+    longest = _LONGEST_BESIDE_STREAMS if node.chains else LONGEST_SECONDS
     return seconds is not None and seconds <= longest
 
 
@@ -41,6 +43,21 @@ def standing(memory: Memory, area: Area, node: int, now: float) -> Standing | No
         exclusive &= len(holders) == 1
         filled &= filler is None or filler.done
     return Standing(copy, exclusive, filled)
+
+
+def standings(
+    memory: Memory, task_id: int, accesses: Iterable[tuple[Area, Mode]], node: int, now: float
+) -> list[Standing] | None:
+    """Return one for each access of a task, or None if the task needs something of the core."""
+    found = []
+    for area, mode in accesses:
+        own = standing(memory, area, node, now)
+        if own is None or mode is Mode.Reduce:
+            return None
+        if mode.writes and (not own.exclusive or memory.goes_home_early(own.copy, task_id)):
+            return None
+        found.append(own)
+    return found
 
 
 def lend(memory: Memory, copy: Copy) -> None:

@@ -91,7 +91,9 @@ class Dispatcher:
         for kind, token, address, value in letters:
             if kind == records.OFFERED:
                 job = self._jobs.get(token)  # A conversion's row has had all that it needs.
-                if job and not self._commands.leasing.divert(job, address):
+                if job and self._commands.leasing.divert(job, address):
+                    self._commands.operations += 1
+                elif job:
                     offered.append(self._task_of(job, address, cause=value))
             elif kind == records.FINISHED:
                 self._jobs.pop(token, None)

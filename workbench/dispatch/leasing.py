@@ -26,7 +26,9 @@ class Leasing:
         """Send an offered task the express way if its data is in place. Say whether it went."""
         template, found = job.template, None
         if template and self._is_short(template):
-            found = self._standings(job, template)
+            accesses = zip((region.area for region in job.regions), job.modes, strict=True)
+            node = template.express.node
+            found = leases.standings(self._core.memory, job.token, accesses, node, now() * 1e-9)
         if found is None:
             self._streak *= not job.launchers
             return False
@@ -51,17 +53,6 @@ class Leasing:
         is_short = leases.is_short(seconds, node)
         template.pace.expected = 1 + int((seconds or 0) * 1e9) if is_short else 0
         return is_short and bool(self._engine.state.direct)
-
-    def _standings(self, job: Job, template: Template) -> list[leases.Standing] | None:
-        moment, node, found = now() * 1e-9, template.express.node, []
-        for region, mode in zip(job.regions, job.modes, strict=True):
-            standing = leases.standing(self._core.memory, region.area, node, moment)
-            if standing is None or (mode.writes and not standing.exclusive):
-                return None
-            if mode.writes and self._core.memory.goes_home_early(standing.copy, job.token):
-                return None  # Only the core can send it.
-            found.append(standing)
-        return found
 
     def _grant(self, job: Job, template: Template, found: Sequence[leases.Standing | None]) -> None:
         for region, standing in zip(job.regions, found, strict=True):

@@ -18,7 +18,9 @@ from workbench.drivers.cuda_streams import Streams, Timer
 from workbench.drivers.libcuda import check
 from workbench.drivers.pinning import Pins
 from workbench.drivers.pool import Pool
+from workbench.drivers.ports import Launching, addresses
 from workbench.drivers.rectangles import stage
+from workbench.engine.express_records import DEPTH, CudaStream
 from workbench.modes import Array
 
 _DEFAULT_BLOCKS = {1: (256,), 2: (32, 8), 3: (16, 4, 4)}
@@ -139,6 +141,9 @@ class CudaDriver:
                 raise
             return self._streams.end(timer)
 
+    def open_port(self) -> "_Port":
+        return _Port(self._context, self._streams)
+
     def flush_prints(self) -> None:
         with self._context:
             self._streams.idle.cupy.synchronize()
@@ -148,6 +153,30 @@ class CudaDriver:
         self._streams.drain()
         self._pool.close()
         self._streams.close()
+
+
+class _Port:
+    explain = staticmethod(libcuda.error)
+
+    def __init__(self, context: libcuda.Context, streams: Streams) -> None:
+        self.context = context
+        stream, events = streams.set_aside(DEPTH)
+        functions = addresses(
+            libcuda.library().slow,
+            launch="cuLaunchKernel",
+            record="cuEventRecord",
+            elapsed="cuEventElapsedTime",
+        )
+        self.record = CudaStream.new(*events, stream=stream, **functions)
+
+    def describe(self, kernel: Kernel, geometry: Geometry) -> Launching | None:
+        if geometry.shared > _PLAIN_SHARED_BYTES:
+            return None
+        sizes = dimensions(geometry)
+        return Launching(kernel[1], sizes[:3], sizes[3:])
+
+    def address(self, buffer: Buffer) -> int:
+        return int(buffer.address)
 
 
 def _is_pageable(end: Array | Window) -> bool:

@@ -86,6 +86,14 @@ class Streams:
         self.all.append(stream)
         return stream
 
+    def set_aside(self, timers: int) -> tuple[int, list[int]]:
+        """Return a most urgent stream, and two events for each timer, which no lane will use."""
+        with self._context:
+            own = [Timer(self) for _ in range(timers)]
+            self._timers += own
+            stream = self._take(len(STREAMS_BY_URGENCY) - 1)
+        return stream.ptr, [event for timer in own for event in (timer.start, timer.end)]
+
     def follow(self, lane: Lane, timers: Sequence[Timer], priority: int) -> None:
         if lane is Lane.KERNELS:
             self.current[lane] = self._choice.choose(timers, priority)

@@ -43,10 +43,14 @@ library = functools.cache(_Library)
 
 def check(status: int) -> None:
     if status:
-        name, text = ctypes.c_char_p(b"CUDA error %d" % status), ctypes.c_char_p()
-        library().slow.cuGetErrorName(status, byref(name))
-        library().slow.cuGetErrorString(status, byref(text))
-        raise RuntimeError(b": ".join(filter(None, (name.value, text.value))).decode())
+        raise error(status)
+
+
+def error(status: int) -> Exception:
+    name, text = ctypes.c_char_p(b"CUDA error %d" % status), ctypes.c_char_p()
+    library().slow.cuGetErrorName(status, byref(name))
+    library().slow.cuGetErrorString(status, byref(text))
+    return RuntimeError(b": ".join(filter(None, (name.value, text.value))).decode())
 
 
 def copy_rows(

@@ -8,10 +8,11 @@ import numpy as np
 from workbench.core.model import HOST, Form
 from workbench.core.models import Work
 from workbench.errors import NoWorkerError, TaskTooLargeError
+from workbench.runs.descriptions import RecipeInfo
 from workbench.runs.trace import Trace
 from workbench.simulation.data import Data
 from workbench.simulation.durations import Durations
-from workbench.simulation.measured import is_to_run, work_for
+from workbench.simulation.measured import c_variants, is_to_run, work_for
 from workbench.simulation.platform import Platform
 from workbench.units import format_bytes
 
@@ -23,6 +24,8 @@ class Choice(NamedTuple):
     workers: tuple[int, ...] | None
     # Whether its program left no other choice, so that it may take the direct path.
     host_only: bool
+    # Whether it is a plain C kernel with no other choice, and so may take the express path.
+    express: bool
 
 
 class Choices:
@@ -34,6 +37,7 @@ class Choices:
             durations.works,
         )
         self._forms = [data.form(info, durations.works) for info in trace.forms]
+        self._c_variants = c_variants(trace)
 
     def of_tasks(self, bound: Mapping[int, tuple[int, ...]]) -> list[Choice | None]:
         """Return None for the rows that run no kernel. `bound` has the workers of some."""
@@ -75,7 +79,20 @@ class Choices:
                     forms[node] = own
         if not nodes:
             raise self._nowhere(row, f"on {on!r}, to which it is bound" if on else "on any node")
-        return Choice(nodes, forms or None, workers, list(nodes) == [HOST])
+        return Choice(
+            nodes, forms or None, workers, list(nodes) == [HOST], self._is_plain_c(recipe)
+        )
+
+    def _is_plain_c(self, recipe: RecipeInfo) -> bool:
+        # A node counts though no duration is known there, since the runtime would have tried it.
+        works = [
+            work
+            for info, crew in zip(self._platform.infos, self._platform.crews, strict=True)
+            if crew and recipe.on in ("", info.kind, info.name)
+            if (work := work_for(recipe, info.kind))
+        ]
+        is_plain = len(works) == 1 and all(form < 0 for form in works[0].forms)
+        return is_plain and works[0].model in self._c_variants
 
     def _bound(self, choice: Choice, workers: tuple[int, ...], row: int) -> Choice:
         crew = [self._platform.workers[index] for index in workers]

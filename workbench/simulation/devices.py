@@ -1,7 +1,7 @@
 """The queues of the drivers: kernels on each device, and copies in and out."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -35,7 +35,10 @@ class Devices:
         notes: Notes,
         threads: Threads,
         on_end: Callable[[Operation], None],
+        express: Container[int],
     ) -> None:
+        """The rows in `express` are launched by a thread that needs no GIL."""
+        self._express = express
         self._program, self._clock, self._notes, self._on_end = program, clock, notes, on_end
         self._threads, self._costs = threads, program.platform.costs
         self._links, self._infos = Links(program.platform, clock), program.platform.infos
@@ -58,12 +61,16 @@ class Devices:
             if node not in self._seconds:
                 self._seconds[node] = self._program.durations.on(node)
         if not lane.operations:
-            lane.awake_at = lane.next_since = self._clock.now + self._threads.waking()
+            waking = 0.0 if self._is_express(operation) else self._threads.waking()
+            lane.awake_at = lane.next_since = self._clock.now + waking
             if kind is Lane.KERNELS:
                 self._threads.take_cores(self._infos[node].cores)
         lane.operations += 1
         lane.waiting.append(operation)
         self._feed(lane)
+
+    def _is_express(self, operation: Operation) -> bool:
+        return isinstance(operation, Launch) and operation.task.id in self._express
 
     def _feed(self, lane: _Lane) -> None:
         waiting, free = lane.waiting, lane.free
@@ -78,7 +85,7 @@ class Devices:
             free.remove(worker)
             # A driver lets go of the GIL in each of its calls.
             start = max(self._clock.now, lane.awake_at) + self._costs.launch
-            start += self._threads.yielding(2)
+            start += 0.0 if self._is_express(operation) else self._threads.yielding(2)
             if isinstance(operation, Launch):
                 self._run(operation, worker, start)
             elif isinstance(operation, Transfer) and operation.converter:

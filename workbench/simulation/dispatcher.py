@@ -3,7 +3,7 @@
 import itertools
 from collections import deque
 
-from workbench.core import messages
+from workbench.core import leases, messages
 from workbench.core.core import Core
 from workbench.core.foresight import Upcoming
 from workbench.core.model import HOST, Launch, Operation, Purpose, Task, Transfer
@@ -56,7 +56,13 @@ class Dispatcher:
             program.platform.nodes, policy, program.durations, _Agenda(program, engine)
         )
         self._landed: list[Operation] = []
-        self._devices = Devices(program, clock, notes, threads, self._landed.append)
+        # The express rows under way, those that have ended, and how many offers were passed over.
+        self._express: set[int] = set()
+        self._express_landed: list[Launch] = []
+        self._passed_over = 0
+        self._has_express = is_built_in(policy) and program.platform.disk is None
+        self._has_express &= any(choice and choice.express for choice in program.choices)
+        self._devices = Devices(program, clock, notes, threads, self._land, self._express)
         self._issued: list[tuple[float, Operation]] = []
         self._on_host: dict[int, Launch] = {}
         self._order = None if is_built_in(policy) else itertools.count()
@@ -78,6 +84,8 @@ class Dispatcher:
 
     def step(self) -> None:
         engine, now = self._engine, self._clock.now
+        if self._has_express:
+            self._serve_express()
         if now < self._free_at:
             return
         was_asleep = self._is_asleep
@@ -89,7 +97,7 @@ class Dispatcher:
             self._clock.at(self._free_at, _wake)
             return
         finished, offered, landed = engine.finished, engine.offered, self._landed[:]
-        engine.finished, engine.offered = [], []
+        engine.finished, engine.offered, self._passed_over = [], [], 0
         self._landed.clear()
         for row in finished:
             if launch := self._on_host.pop(row, None):
@@ -109,6 +117,46 @@ class Dispatcher:
             self._clock.at(start, self._start, operation)
         self._issued.clear()
         self._clock.at(self._free_at, _wake)
+
+    def _land(self, operation: Operation) -> None:
+        if isinstance(operation, Launch) and operation.task.id in self._express:
+            self._express_landed.append(operation)
+        else:
+            self._landed.append(operation)
+
+    def _serve_express(self) -> None:
+        """Express tasks pass through the core here, to keep their order, but at no cost."""
+        engine = self._engine
+        while self._express_landed:
+            row = (launch := self._express_landed.pop()).task.id
+            self._express.remove(row)
+            engine.settle(row)
+            self._start_all(messages.Finished(launch, None))
+        while fresh := engine.offered[self._passed_over :]:
+            tasks = {row: task for row in fresh if (task := self._as_express(row))}
+            engine.offered[self._passed_over :] = [row for row in fresh if row not in tasks]
+            self._passed_over = len(engine.offered)
+            if tasks:
+                self._express.update(tasks)
+                self._start_all(messages.Offered(list(tasks.values())))
+
+    def _as_express(self, row: int) -> Task | None:
+        choice = self._program.choices[row]
+        if not choice or not choice.express:
+            return None
+        ((node, work),), core = choice.nodes.items(), self.core
+        if not leases.is_short(core.models.duration(core.nodes[node].make, work), core.nodes[node]):
+            return None
+        task = self._task(row)
+        return (
+            task
+            if leases.standings(core.memory, row, task.accesses, node, self._clock.now)
+            else None
+        )
+
+    def _start_all(self, event: messages.Event) -> None:
+        for operation in self._ask(event):
+            self._start(operation)
 
     def _task(self, row: int) -> Task:
         program = self._program

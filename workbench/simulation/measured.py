@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.core.leases import LONGEST_SECONDS
 from workbench.core.links import DEFAULT_LATENCY, DEFAULT_SECONDS_PER_BYTE, TELLING_BYTES
 from workbench.core.model import DEVICE_TASK_SECONDS, HOST
 from workbench.machines.machine import Machine
@@ -190,6 +191,18 @@ def is_on_cores(node: NodeInfo) -> bool:
     return node.kind == "cpu" or node.cores > 0
 
 
+def c_variants(trace: Trace) -> set[str]:
+    return {variant.model for variant in trace.variants if variant.target in ("cuda", "opencl")}
+
+
+def _is_short_c(trace: Trace) -> NDArray[np.bool_]:
+    """Say which tasks, if they ran on a device with no choice, probably took the express path."""
+    models, tasks = c_variants(trace), trace.tasks
+    in_c = [any(work.model in models for work in recipe.works) for recipe in trace.recipes]
+    is_short: NDArray[np.bool_] = tasks["end"] - tasks["start"] <= LONGEST_SECONDS
+    return is_short & np.isin(tasks["recipe"], np.flatnonzero(in_c))
+
+
 def undisturbed_share(trace: Trace) -> float:
     """Return how much of the time of the tasks on the host's cores was their own.
 
@@ -199,7 +212,8 @@ def undisturbed_share(trace: Trace) -> float:
     widths = np.array([*(node.cores or node.kind == "cpu" for node in trace.nodes), 0], int)
     moved = np.concatenate([trace.transfers, trace.packings])
     copies = moved[(widths[moved["source"]] > 0) & (widths[moved["target"]] > 0)]
-    dispatched = has_run(trace) & ((nodes != HOST) | np.isin(tasks["id"], trace.estimates["task"]))
+    placed = np.isin(tasks["id"], trace.estimates["task"])
+    dispatched = has_run(trace) & (placed | ((nodes != HOST) & ~_is_short_c(trace)))
     times = np.concatenate([copies["end"], moved["start"], tasks["start"][dispatched]])
     on_cores = has_run(trace) & (widths[nodes] > 0)
     if not (len(times) and on_cores.any() and known.costs.dispatch):
