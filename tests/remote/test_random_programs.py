@@ -1,0 +1,79 @@
+"""The random programs of `test_sequential_equivalence`, on a cluster."""
+
+import random
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.test_sequential_equivalence import (  # noqa: F401
+    LIMITS,
+    SCHEDULERS,
+    STEPS,
+    Program,
+    all_variants,
+    checked_core,
+    codelets,
+)
+
+
+@pytest.fixture
+def copies_of_both_kinds(client):
+    """Make some of these tiny arrays count as large, here and on the workers."""
+
+    def set_sizes(small, part):
+        from workbench.remote import connection, copying, session
+
+        before = session.SMALL_BYTES, copying._PART_BYTES
+        connection.SMALL_BYTES = session.SMALL_BYTES = small
+        copying._PART_BYTES = part
+        return before
+
+    before = set_sizes(100, 300)
+    client.run(set_sizes, 100, 300)
+    yield
+    client.run(set_sizes, *before)
+    set_sizes(*before)
+
+
+@pytest.mark.parametrize("kind", ["", "opencl", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.usefixtures("checked_core", "copies_of_both_kinds")
+def test_random_programs_equal_running_them_in_order(client, kind, all_variants, request):  # noqa: F811
+    devices = [kind] * (kind == "opencl")
+    places = ["remote", "remote:0", "remote:1", *[f"remote/{kind}"] * bool(kind), *devices]
+    outcomes, evictions, used = set(), 0, set()
+    for seed in range(request.config.getoption("--programs") // 2):
+        print("seed", seed)
+        chance = random.Random(-seed)
+        limit = [None, *LIMITS][seed % 3]
+        with wb.Runtime(
+            cpus=2,
+            devices=devices,
+            remote=client,
+            scheduler=SCHEDULERS[seed % len(SCHEDULERS)],
+            memory_limit=dict.fromkeys(
+                ["remote", "opencl", "host"][: chance.choice([2, 3])], limit
+            ),
+            mode="step" if seed % 7 == 6 else None,
+        ) as runtime:
+            program = Program(1000 * len(kind) + seed, all_variants, places, limit)
+            program.failure_rate = 0.05 * (seed % 4 == 1)
+            for _ in range(STEPS):
+                program.step()
+            for task, outcome in program.tasks:
+                program.check_task(task, outcome)
+                outcomes.add(outcome)
+            for launch, succeeds in program.launches:
+                program.check_launch(launch, succeeds)
+        for array, root in zip(program.arrays, [*program.roots, program.records], strict=True):
+            if array is not None:
+                np.testing.assert_array_equal(array[~root.poison], root.values[~root.poison])
+            program.check(root)
+        statistics = runtime.statistics()
+        assert not any(node.bytes_used for node in statistics.nodes.values())
+        assert all(n.peak_bytes <= n.limit for n in statistics.nodes.values() if n.limit)
+        evictions += statistics.evictions
+        used |= {worker.node for worker in statistics.workers.values() if worker.tasks}
+    assert outcomes == {"done", "failed", "cancelled"}
+    assert evictions
+    assert {"remote:0", "remote:1"} <= used and any(f"/{kind}" in n for n in used) >= bool(kind)
