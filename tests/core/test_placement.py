@@ -3,7 +3,7 @@
 import pytest
 
 from tests.core.machine import HOST, WORK, Machine, device, independent_task
-from workbench.core import messages, model
+from workbench.core import messages, model, placement
 from workbench.core.models import Models, Work
 from workbench.core.policies import POLICIES, Policy
 from workbench.modes import Mode
@@ -180,3 +180,25 @@ def test_time_spent_waiting_for_data_is_counted_apart():
     machine.finish()
     # The second copy overlaps the first kernel.
     assert (machine.now, machine.core.loads[1].fetching_seconds) == (7.0, 5.0)
+
+
+@pytest.mark.parametrize("policy", ["dmda", "lws"])
+def test_passing_over_like_nodes_of_a_cluster_changes_no_choice(policy, monkeypatch):
+    peers = frozenset(range(1, 13))
+    nodes = [HOST, *(model.Node(f"n{i}", 1, 2**40, "ab"[i % 2], peers=peers) for i in peers)]
+
+    def run():
+        machine = Machine(lambda op: 1e-3, nodes, policy, knowing(a=1e-3, b=2e-3))
+        machine.core.models.trials = lambda candidates: []
+        areas = [independent_task(number, [], elements=1000).accesses[0][0] for number in range(40)]
+        for step in range(6):
+            old, new = (areas[:20], areas[20:])[:: 1 if step % 2 else -1]
+            uses = [[(old[i - 1], Mode.R), (old[i], Mode.R), (new[i], Mode.W)] for i in range(20)]
+            choices = dict.fromkeys(sorted(peers), WORK)
+            machine.offer(*(model.Task(20 * step + i, uses[i], choices) for i in range(20)))
+            machine.finish()
+        return machine.placed(), sum(len(x.placement.options) for x in machine.launches.values())
+
+    placed, compared = run()
+    monkeypatch.setattr(placement, "_MANY_NODES", 100)
+    assert run() == (placed, 12 * 120) and compared < 8 * 120

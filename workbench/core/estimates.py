@@ -44,6 +44,31 @@ class Estimates:
                 return False
         return True
 
+    def contenders(self, task: Task) -> list[int]:
+        """Return the task's nodes, less those that a like one beats by its queue alone.
+
+        Nodes are alike if they have one make and the same routes, none of the inputs, and room.
+        """
+        holders = {
+            copy.node
+            for area, mode in task.accesses
+            if mode.reads
+            for copy in self._memory.of(area.array).holders(area.box)
+        }
+        best: dict[object, tuple[float, int]] = {}
+        for node in task.choices:
+            load, traits = self._loads[node], self._nodes[node]
+            is_plain = not (node in holders or traits.cores or self._is_crowded(node))
+            likeness = (traits.make, traits.peers) if is_plain else node
+            entry = (load.backlog(traits.workers), node)
+            if likeness not in best or entry < best[likeness]:
+                best[likeness] = entry
+        return sorted(node for _, node in best.values())
+
+    def _is_crowded(self, node: int) -> bool:
+        room = self._memory.rooms[node]
+        return room.limit is not None and node != HOST and 2 * room.used > room.limit
+
     def options(self, task: Task, nodes: Sequence[int], now: float) -> list[Option]:
         return [self._option(task, lack, now) for lack in self.shortfalls(task, nodes)]
 
@@ -55,7 +80,7 @@ class Estimates:
             missing += nbytes
         for place, converter in lack.conversions:
             conversion += self.duration(place, converter.work)
-        if room.limit is not None and node != HOST and 2 * room.used > room.limit:
+        if room.limit is not None and self._is_crowded(node):
             needed = size(self._memory.working_set(task, node)[1])
             if room.used + needed > room.limit:  # About half of what is evicted must be saved.
                 transfer += self._moving(node, HOST, needed // 2)

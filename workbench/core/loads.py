@@ -48,7 +48,7 @@ class Load:
         if self.launched < _TASKS_PER_WORKER * self.node.workers:
             return True
         kernels = self.launched_seconds - self.launched * self.node.overhead
-        return deep and self.launched < _MAX_DEPTH and kernels < DEPTH_SECONDS
+        return deep and self.launched < _MAX_DEPTH and kernels < DEPTH_SECONDS * self.node.workers
 
     def put(self, placement: Placement) -> None:
         heapq.heappush(self.queue, placement)

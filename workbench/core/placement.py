@@ -1,7 +1,7 @@
 """Which node's queue a task joins: as the policy says, or to be timed, or to feed an idle node."""
 
 import heapq
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from workbench.core.estimates import Estimates
@@ -15,6 +15,8 @@ from workbench.runs.trace import Reason
 
 # How far down its queue a node looks for a task whose data it has.
 _LOOK_AHEAD = 15
+# Beyond this many, it pays to pass over the nodes that cannot win before comparing the rest.
+_MANY_NODES = 5
 
 
 class _Trial(NamedTuple):
@@ -113,7 +115,9 @@ class Placer:
     def _try_to_place(self, placement: Placement) -> bool:
         task = placement.task
         nodes = usable = list(task.choices)
-        candidates = self._candidates(task)
+        if len(nodes) > _MANY_NODES and is_built_in(self.policy):
+            nodes = usable = self._estimates.contenders(task)
+        candidates = self._candidates(task, nodes)
         wanted = self._models.trials(candidates) if self.policy.calibrates and nodes[1:] else []
         for index in wanted:
             node, variant = nodes[index], candidates[index][1].variant
@@ -127,7 +131,7 @@ class Placer:
         placement.options = self._estimates.options(task, usable, self.now)
         chosen = self._ask(task, placement.options)
         if chosen is None:
-            heapq.heappush(self._pool.setdefault(tuple(nodes), []), placement)
+            heapq.heappush(self._pool.setdefault(tuple(task.choices), []), placement)
         elif (
             wanted
             and self._goes_by_finish
@@ -136,12 +140,13 @@ class Placer:
             return False  # The trials under way may yet change the choice, and nothing is idle.
         else:
             self._assign(placement, usable[chosen])
-            if self._goes_by_finish and not wanted:
+            if self._goes_by_finish and not wanted and len(nodes) == len(task.choices):
                 self._precedents.note(task, candidates, placement.options, chosen)
         return True
 
-    def _candidates(self, task: Task) -> list[tuple[str, Work]]:
-        return [(self._loads[node].node.make, work) for node, work in task.choices.items() if work]
+    def _candidates(self, task: Task, nodes: Iterable[int]) -> list[tuple[str, Work]]:
+        works = task.choices
+        return [(self._loads[node].node.make, work) for node in nodes if (work := works[node])]
 
     def _trials_of(self, node: int, variant: str) -> list[_Trial]:
         return [trial for trial in self._trials.values() if trial[:2] == (node, variant)]
@@ -193,7 +198,10 @@ class Placer:
         else:
             placement.estimate = self._estimates.duration(node, task.choices[node])
         if len(task.choices) > 1:
-            self._models.note_placement(self._candidates(task), list(task.choices).index(node))
+            # Nodes of one make share their timings, so one of them stands for the rest.
+            makes = {self._loads[other].node.make: other for other in task.choices}
+            candidates = self._candidates(task, makes.values())
+            self._models.note_placement(candidates, list(makes).index(load.node.make))
         load.put(placement)
 
     def feed_idle_nodes(self) -> None:

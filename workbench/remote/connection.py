@@ -144,7 +144,7 @@ class Connection:
                         self._take(report)
                     else:
                         self._begin_copy(report.id)
-                self.wake()
+                self._loop.once_idle(self.wake)
         except OSError:
             self._drop("its connection has closed")
         except Exception as error:
@@ -207,7 +207,7 @@ class Connection:
         self.tell(messages.Release(fence.id, error is not None))
         self.flush()
         self._end(fence, start, now(), error)
-        self.wake()
+        self._loop.once_idle(self.wake)
 
     def lose(self, reason: str) -> None:
         """Give the worker up, as when Dask's scheduler has."""

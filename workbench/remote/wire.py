@@ -43,6 +43,7 @@ class Loop:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self._calls: deque[Callable[[], object]] = deque()
+        self._deferred: set[Callable[[], object]] = set()
         self._is_woken = False
 
     def soon(self, call: Callable[[], object]) -> None:
@@ -50,6 +51,16 @@ class Loop:
         if not self._is_woken and not self.loop.is_closed():
             self._is_woken = True
             self.loop.call_soon_threadsafe(self._serve)
+
+    def once_idle(self, call: Callable[[], object]) -> None:
+        """On the loop: call once, after the other messages that have arrived are read."""
+        if call not in self._deferred:
+            self._deferred.add(call)
+            self.loop.call_soon(self._call_deferred, call)
+
+    def _call_deferred(self, call: Callable[[], object]) -> None:
+        self._deferred.remove(call)
+        call()
 
     def _serve(self) -> None:
         self._is_woken = False
