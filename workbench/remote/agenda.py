@@ -35,8 +35,10 @@ class Agenda:
                 return
         self._start([command])
 
-    def end(self, operation: int, *, failed: bool) -> None:
-        self._start(self._remove(operation, failed))
+    def end(self, operation: int, *, failed: bool) -> bool:
+        """Start what waited only for this operation, and say whether anything did."""
+        self._start(free := self._remove(operation, failed))
+        return bool(free)
 
     def _start(self, free: list[Start]) -> None:
         for command in free:  # It grows meanwhile.

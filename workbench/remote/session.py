@@ -20,6 +20,7 @@ from workbench.remote.wire import Dialler, Loop, Outbox, Tasks, receive, send
 
 # How long the handler waits for a notebook that may have died since it asked for one.
 _PATIENCE_SECONDS = 120
+_GATHERING_SECONDS = 0.003
 _SKIPPED = raising.pack(RuntimeError("Its input was not computed."))
 
 
@@ -132,11 +133,11 @@ class Session:
         match action:
             case messages.Run():
                 station = self._stations[action.station]
-                work = partial(self._work, operation, partial(station.run, action))
+                work = partial(self._work, station, operation, partial(station.run, action))
                 station.put(action.priority, work)
             case messages.Send(source, target) if source.block[2:] == target.block[2:]:
                 station = self._station(source)
-                work = partial(self._work, operation, partial(station.move, source, target))
+                work = partial(self._work, station, operation, partial(station.move, source, target))
                 station.put(float("inf"), work)
             case messages.Hold(announce):
                 if announce:
@@ -149,13 +150,18 @@ class Session:
         self._outbox.add(Done(command.id, now(), now(), error=_SKIPPED))
         self._outbox.flush()
 
-    def _work(self, operation: int, run: Callable[[], Times], worker: int) -> None:
+    def _work(self, station: Station, operation: int, run: Callable[[], Times], worker: int) -> None:
         start = now()
         try:
             done = Done(operation, *run(), worker)
         except BaseException as error:
             done = Done(operation, start, now(), worker, error=raising.pack(error))
-        self._end(done)
+        self._outbox.add(done)
+        # A worker that has more to do will soon have more to say.
+        if self._agenda.end(operation, failed=done.error is not None) or station.has_backlog():
+            self._outbox.flush_within(_GATHERING_SECONDS)
+        else:
+            self._outbox.flush()
 
     def _end(self, done: Done) -> None:
         self._outbox.add(done)

@@ -60,6 +60,9 @@ class Station:
         """Have a thread call `work` with its number."""
         self._queue.put((-priority, next(self._order), work))
 
+    def has_backlog(self) -> bool:
+        return not self._queue.empty()
+
     def _serve(self, index: int) -> None:
         while work := self._queue.get()[-1]:
             work(index)

@@ -90,11 +90,22 @@ class Outbox:
     def __init__(self, loop: Loop) -> None:
         self._loop, self._due = loop, asyncio.Event()
         self._messages: deque[Any] = deque()
+        self._has_timer = False
         self.add = self._messages.append
 
     def flush(self) -> None:
         if self._messages:
             self._loop.soon(self._due.set)
+
+    def flush_within(self, seconds: float) -> None:
+        """Wait a little for company, since a message costs far more than what it carries."""
+        if not self._has_timer:
+            self._has_timer = True
+            self._loop.soon(lambda: self._loop.loop.call_later(seconds, self._time_out))
+
+    def _time_out(self) -> None:
+        self._has_timer = False
+        self._due.set()
 
     async def serve(self, comm: Comm, wrap: Callable[[list[Any]], object] = list) -> None:
         while True:
