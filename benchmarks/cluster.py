@@ -25,7 +25,7 @@ from benchmarks.stencil import Stencil, average, spin_seconds, spins_for
 delayed: Any = importlib.import_module("dask").delayed
 
 _PEER = "dask.delayed"
-_KERNEL_SECONDS, _STEPS = 1e-3, 60
+_KERNEL_SECONDS, _STEPS = 1e-3, 40
 # A `gemm` on such tiles is 34 million operations, which take a core about a millisecond.
 _TILE, _TILES = 256, 16
 _Matrix = NDArray[np.float64]

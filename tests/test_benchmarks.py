@@ -4,12 +4,14 @@ import json
 import sys
 
 import pytest
+from distributed import Client
 
 import workbench as wb
 from benchmarks import (
     background,
     cholesky_cpu,
     cli,
+    cluster,
     gpu_launch,
     growth,
     hybrid,
@@ -188,3 +190,10 @@ def test_each_stage_of_growth_checks_its_count_of_tasks(tmp_path):
         assert growth._with_memory(name, STENCIL, file)[f"{name}, peak MiB"] > 10
     with pytest.raises(WrongResult, match="count of tasks"):
         growth._simulate(STENCIL, file)
+
+
+def test_both_sides_of_the_clusters_graphs_match_their_oracles(scheduler_address, tmp_path):
+    with Client(scheduler_address, set_as_default=False) as client:
+        rows = list(cluster.compare_on(client, Settings(2, 1, tmp_path), steps=3, tiles=2))
+    assert [row.figure for row in rows] == ["stencil's efficiency", "Cholesky's GFLOP/s"]
+    assert all(row.ours and row.theirs for row in rows)

@@ -6,6 +6,7 @@ import itertools
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from distributed.comm import Comm
 
@@ -32,6 +33,7 @@ class RemoteFence:
         self.array: Array | None = None
         self.span: Span | None = None
         self.writes_host = False
+        self.answer: Any = None
         self.on_end: Callable[[], object] | None = None
 
     def poll(self) -> tuple[int, int] | None:
@@ -123,6 +125,11 @@ class Connection:
         while fence.poll() is None:
             ended.wait()
 
+    def ask(self, action: Action) -> Any:
+        """Have something done, wait for that, and return its answer."""
+        self.wait(fence := self.start(action))
+        return fence.answer
+
     def error(self) -> NodeLostError:
         return NodeLostError(
             f"The Dask worker {self.name} at {self.address} is lost: {self.loss}.", self.nodes
@@ -162,6 +169,8 @@ class Connection:
         error = done.error and raising.unpack(done.error)
         if fence.array is not None and done.data is not None:
             fill(fence.array, done.data)
+        else:
+            fence.answer = done.data
         fence.worker = done.worker
         # A small copy spends its time on the way, and not on the worker.
         self._end(fence, start + self._offset if fence.array is None else 0, end, error)

@@ -42,7 +42,7 @@ class RemoteDevice:
         self.kind = f"remote/{offer.name.partition(':')[0]}".rstrip("/")
         self.hardware = self.description = offer.hardware
         self.identity, self.is_gpu = offer.identity, offer.is_gpu
-        self.capacity, self._free, self.workers = offer.capacity, offer.free_bytes, offer.workers
+        self.capacity, self.workers = offer.capacity, offer.workers
         self.largest_buffer, self.largest_block = offer.largest_buffer, offer.largest_block
         self.doubles = offer.doubles
 
@@ -50,7 +50,7 @@ class RemoteDevice:
         return None
 
     def free_bytes(self) -> int:
-        return self._free
+        return int(self.connection.ask(messages.Measure(self.station)))
 
     def reaches(self, other: Device) -> bool:
         return isinstance(other, RemoteDevice)
@@ -64,7 +64,7 @@ class RemoteDevice:
         if (self.hardware, code.key) not in self._built:
             connection.define(code)
             try:
-                connection.wait(connection.start(messages.Build(self.station, code.key)))
+                connection.ask(messages.Build(self.station, code.key))
             except NodeLostError:
                 return code  # No task will run here.
             self._built.add((self.hardware, code.key))
@@ -74,7 +74,7 @@ class RemoteDevice:
         self, limit: int | None = None, wake: Callable[[], object] = lambda: None
     ) -> "RemoteDriver":
         self.connection.wake = wake
-        self.connection.wait(self.connection.start(messages.Open(self.station, limit)))
+        self.connection.ask(messages.Open(self.station, limit))
         return RemoteDriver(self.connection, self.station)
 
 

@@ -52,7 +52,6 @@ class Offer(NamedTuple):
     hardware: str
     identity: str
     capacity: int
-    free_bytes: int
     workers: int
     is_gpu: bool = False
     largest_buffer: int = 2**62
@@ -92,6 +91,12 @@ class Hold(NamedTuple):
     announce: bool
 
 
+class Measure(NamedTuple):
+    """Tell how many bytes are free. On a GPU that takes a context, so an offer does not say."""
+
+    station: int
+
+
 class Open(NamedTuple):
     """Take up an offer."""
 
@@ -106,7 +111,7 @@ class Build(NamedTuple):
     key: str
 
 
-Action: TypeAlias = Run | Put | Get | Send | Hold | Open | Build
+Action: TypeAlias = Run | Put | Get | Send | Hold | Measure | Open | Build
 
 
 class Start(NamedTuple):
@@ -157,7 +162,7 @@ class Done(NamedTuple):
     start: int
     end: int
     worker: int = 0
-    data: bytes | None = None
+    data: Any = None
     error: Any = None
 
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from distributed import Worker
 from distributed.comm import Comm
@@ -137,7 +138,9 @@ class Session:
                 station.put(action.priority, work)
             case messages.Send(source, target) if source.block[2:] == target.block[2:]:
                 station = self._station(source)
-                work = partial(self._work, station, operation, partial(station.move, source, target))
+                work = partial(
+                    self._work, station, operation, partial(station.move, source, target)
+                )
                 station.put(float("inf"), work)
             case messages.Hold(announce):
                 if announce:
@@ -150,7 +153,9 @@ class Session:
         self._outbox.add(Done(command.id, now(), now(), error=_SKIPPED))
         self._outbox.flush()
 
-    def _work(self, station: Station, operation: int, run: Callable[[], Times], worker: int) -> None:
+    def _work(
+        self, station: Station, operation: int, run: Callable[[], Times], worker: int
+    ) -> None:
         start = now()
         try:
             done = Done(operation, *run(), worker)
@@ -182,7 +187,8 @@ class Session:
             self._links[address].tasks.start(self._carry_out(operation, action))
 
     async def _carry_out(self, operation: int, action: messages.Action) -> None:
-        start, data, failure = now(), None, None
+        data: Any = None
+        start, failure = now(), None
         try:
             match action:
                 case messages.Put(target, given):
@@ -191,6 +197,9 @@ class Session:
                     data = bytes(await self._station(source).read(source))
                 case messages.Send(source, target):
                     start = await self._send(source, target) or start
+                case messages.Measure(station):
+                    device = self._offered[station][1]
+                    data = await asyncio.to_thread(offers.free_bytes, self._worker, device)
                 case messages.Open(station, limit):
                     await asyncio.to_thread(self._open, station, limit)
                 case messages.Build(station, key):
