@@ -19,6 +19,7 @@ _BENCHMARKS = {
     "overhead": "overhead.run",
     "granularity": "granularity.run",
     "background": "background.run",
+    "captured": "captured.run",
     "gpu-launch": "gpu_launch.run",
     "transfer": "transfer.run",
     "cholesky-cpu": "cholesky_cpu.run",

@@ -9,6 +9,7 @@ from distributed import Client
 import workbench as wb
 from benchmarks import (
     background,
+    captured,
     cholesky_cpu,
     cli,
     cluster,
@@ -62,6 +63,16 @@ def test_the_launch_workload_is_checked(opencl):
     assert gpu_launch.microseconds_per_task(wb.codelet(INCREMENT % 1, target="opencl"), 20) > 0
     with pytest.raises(WrongResult):
         gpu_launch.microseconds_per_task(wb.codelet(INCREMENT % 2, target="opencl"), 20)
+
+
+def test_the_captured_workloads_are_checked(opencl):
+    for steps, kind in ((6, "cpu"), (2, "cpu"), (2, "opencl")):
+        assert captured.microseconds_per_task(Stencil(2, 6, 1000), steps, kind) > 0
+    with pytest.raises(WrongResult):  # An odd number of steps cannot be repeated.
+        captured.microseconds_per_task(Stencil(2, 6, 1000), 3)
+    assert gpu_launch.captured_microseconds(wb.codelet(INCREMENT % 1, target="opencl"), 5, 4) > 0
+    with pytest.raises(WrongResult):
+        gpu_launch.captured_microseconds(wb.codelet(INCREMENT % 2, target="opencl"), 5, 4)
 
 
 def test_the_likelihood_matches_scipy_on_each_kind_and_under_each_scheduler(monkeypatch, tmp_path):

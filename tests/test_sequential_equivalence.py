@@ -21,6 +21,7 @@ from workbench.core.policies import POLICIES
 from workbench.data import store
 from workbench.drivers.detection import KINDS, detect
 from workbench.graphs import bundles, on_host
+from workbench.graphs.graph import _FEWEST
 
 P = 1_000_003
 STEPS = 90
@@ -527,6 +528,7 @@ def test_random_programs_equal_running_them_in_order(devices, all_variants, requ
         devices = [devices[0], add_twin(monkeypatch, kind, direct="direct" in devices[-1])]
     outcomes, evictions, bundled, express = set(), 0, set(), 0
     prefer_express(monkeypatch)
+    monkeypatch.setitem(_FEWEST, "opencl", 3)
     for seed in range(request.config.getoption("--programs")):
         print("seed", seed)
         # Every other program sweeps away the regions that it has dropped, after a few of them.

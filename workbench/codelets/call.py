@@ -27,7 +27,7 @@ _NO_LOCK = contextlib.nullcontext()
 def submit(recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
     plan, choices = recipe.plan, with_room(recipe, handles)
     if recipe.forms:
-        _check_layouts(recipe, handles)
+        check_layouts(recipe, handles)
     job = Job(
         [handle._region() for handle in handles],
         recipe.modes,
@@ -92,7 +92,7 @@ def _rows_before(recipe: Recipe, options: Options) -> list[tuple[Page, int]]:
     return rows
 
 
-def _check_layouts(recipe: Recipe, handles: Sequence[Handle]) -> None:
+def check_layouts(recipe: Recipe, handles: Sequence[Handle]) -> None:
     for forms in recipe.forms.values():
         uses = itertools.combinations(zip(handles, recipe.modes, forms, strict=True), 2)
         for (a, first, one), (b, second, other) in uses:

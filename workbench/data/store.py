@@ -117,9 +117,10 @@ class Store:
         with self._lock:
             return [piece.state for piece in self._partition if overlap(piece.box, box)]
 
-    def pieces_of(self, region: Region) -> list[records.Piece]:
+    def pieces_of(self, region: Region) -> dict[records.Piece, Box]:
+        box = region.area.box
         with self._lock:
-            return self._cover(region.area.box)
+            return {p.state: p.box for p in self._partition.cover(box)} if volume(box) else {}
 
     def use_home(self) -> None:
         """Note that the array itself may be touched, and so takes memory from now on."""

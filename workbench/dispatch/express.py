@@ -22,16 +22,44 @@ from workbench.engine.binding import Engine
 from workbench.engine.records import WORD, Record, Task
 
 _SCALAR = struct.Struct("=2q")
+# A guess at what a call in a graph takes. Beside a longer graph than this the dispatcher costs
+# little, and short kernels should not have to queue behind it.
+_GRAPH_CALL_NS, _LONGEST_GRAPH_NS = 1000, 20_000_000
 
 
 class Template:
     """A kernel with its geometry and scalars, for any task that has buffers of the right shapes."""
 
     def __init__(
-        self, express: "Express", work: Work, pace: records.Pace, record: records.Template
+        self, express: "Express", work: Work | None, pace: records.Pace, record: records.Template
     ) -> None:
         self.express, self.work, self.pace = express, work, pace
         self._record, self.address = record, record.address
+
+
+class GraphTemplate(Template):
+    """A bundle's CUDA graph, once it has one. No model knows its work, so it keeps its own pace."""
+
+    def __init__(self, express: "Express", accesses: int) -> None:
+        pace, words = records.Pace.new(), [0] * (accesses * records.Argument.WORDS)
+        fields = {"express": express.record.address, "pace": pace.address}
+        super().__init__(express, None, pace, records.Template.new(*words, **fields))
+
+    def point_to(self, launch: int, graph: int, buffers: Sequence[int], calls: int) -> None:
+        """Only a task of the bundle may do this, since then no other is being launched."""
+        if graph != self._record.graph:
+            self._record.function, self._record.graph = launch, graph
+            self.pace.expected = calls * _GRAPH_CALL_NS
+        first = self.address + records.TEMPLATE_BYTES
+        for access, buffer in enumerate(buffers):
+            records.Argument(first + access * records.ARGUMENT_BYTES).low = buffer
+
+    def clear(self) -> None:
+        self.pace.expected = self._record.graph = 0
+
+    def note_time(self, nanoseconds: int) -> None:
+        if self._record.graph:
+            self.pace.expected = nanoseconds if nanoseconds <= _LONGEST_GRAPH_NS else 0
 
 
 class Express:

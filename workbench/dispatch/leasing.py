@@ -7,7 +7,7 @@ from workbench.core import leases, messages
 from workbench.core.core import Core
 from workbench.data.store import Region
 from workbench.dispatch.buffers import Buffers
-from workbench.dispatch.express import Express, Template
+from workbench.dispatch.express import Express, GraphTemplate, Template
 from workbench.dispatch.jobs import Job
 from workbench.engine.binding import Engine
 
@@ -48,6 +48,8 @@ class Leasing:
 
     def _is_short(self, template: Template) -> bool:
         """Bring the template's pace up to date, too."""
+        if template.work is None:
+            return bool(template.pace.expected and self._engine.state.direct)
         node = self._core.nodes[template.express.node]
         seconds = self._core.models.duration(node.make, template.work)
         is_short = leases.is_short(seconds, node)
@@ -81,7 +83,9 @@ class Leasing:
             template = job.template
             assert template is not None
             templates[template] = None
-            if nanoseconds:
+            if nanoseconds and isinstance(template, GraphTemplate):
+                template.note_time(nanoseconds)
+            elif nanoseconds and template.work:
                 timings.append((template.express.node, template.work, nanoseconds * 1e-9))
             for region in job.regions:
                 used.pop((template.express, region), None)

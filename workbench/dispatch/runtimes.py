@@ -18,7 +18,7 @@ from workbench.dispatch.executor import Executor
 from workbench.dispatch.machine import Topology
 from workbench.dispatch.statistics import Statistics, measure
 from workbench.dispatch.task import Task
-from workbench.dispatch.threads import refuse_in_kernel
+from workbench.dispatch.threads import refuse_in_capture, refuse_in_kernel
 from workbench.dispatch.watching import Watched
 from workbench.displays.cards import plain_on_error
 from workbench.drivers.base import Device
@@ -79,6 +79,7 @@ class Runtime:
             )
         if mode not in (None, "step", "dry"):
             raise ValueError(f"There is no mode {mode!r}. Use 'step' or 'dry', or leave it out.")
+        refuse_in_capture("start a runtime")
         policy = as_policy(scheduler)
         cores = cores_for_workers(None if cpus is None else int(cpus), bind)
         chosen = choose(devices, len(cores))

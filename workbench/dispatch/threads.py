@@ -20,6 +20,8 @@ class Capture(Protocol):
 
     def add_hint(self, handle: Any, hint: Callable[[], None]) -> None: ...
 
+    def add_graph(self, entries: Any) -> None: ...
+
 
 class _Thread(threading.local):
     # Whether it runs kernels or the runtime's own code, or captures, and so may neither submit nor

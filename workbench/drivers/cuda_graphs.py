@@ -13,17 +13,19 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import byref, c_int, c_size_t, c_ulonglong, c_void_p
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 from typing import Any, TypeAlias, cast
 
 import cupy
 import numpy as np
 
+from workbench.core.model import Lane
 from workbench.drivers import cuda_buffers, libcuda
-from workbench.drivers.base import Buffer, Driver, Ended, Fence, Geometry, Kernel
+from workbench.drivers.base import Buffer, Driver, Ended, Fence, Geometry, Kernel, Window
 from workbench.drivers.cuda_driver import dimensions
 from workbench.drivers.libcuda import check
+from workbench.drivers.rectangles import rectangles
 
 _Launcher: TypeAlias = Callable[[Driver, Sequence[Buffer]], Fence]
 # Takes the new node, the graph, the nodes to follow and their count, and returns a status.
@@ -38,6 +40,16 @@ _KERNEL_NODE = struct.Struct("P7IPP")
 _RELAXED = 2
 # Kernels, copies, fills and empty nodes. CuPy itself refuses to capture a copy with the host.
 _HARMLESS_NODES = {0, 1, 2, 5}
+# CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY: a graph is the same on whichever stream it runs.
+_OWN_PRIORITY = 8
+
+# In a graph a kernel costs a quarter of what a copy does.
+_SMALL_COPY_BYTES = 2**18
+_COPY = """extern "C" __global__ void copy(const char* source, char* target, long source_pitch,
+                                   long target_pitch, long width, long size) {
+    long i = blockIdx.x * (long)blockDim.x + threadIdx.x, row = i / width, byte = i % width;
+    if (i < size) target[row * target_pitch + byte] = source[row * source_pitch + byte];
+}"""
 
 
 class Graph:
@@ -46,7 +58,9 @@ class Graph:
     def __init__(
         self, handle: c_void_p, calls: int, context: libcuda.Context, needs: object
     ) -> None:
-        self._handle, self.calls = handle, calls
+        self.handle, self.calls = cast(int, handle.value), calls
+        self._launch = libcuda.library().slow.cuGraphLaunch
+        self.function = cast(int, ctypes.cast(self._launch, c_void_p).value)
         weakref.finalize(self, _destroy, handle, context, needs).atexit = False
 
     def launch(self, driver: Driver) -> Fence:
@@ -54,7 +68,7 @@ class Graph:
 
     def _enqueue(self) -> None:
         stream = c_void_p(cupy.cuda.get_current_stream().ptr)
-        check(libcuda.library().slow.cuGraphLaunch(self._handle, stream))
+        check(self._launch(c_void_p(self.handle), stream))
 
 
 def _destroy(handle: c_void_p, context: libcuda.Context, needs: object) -> None:
@@ -112,7 +126,7 @@ def _instantiate(nodes: Sequence[_AddNode]) -> c_void_p | None:
             if add(byref(node), graph, byref(previous) if count else None, count):
                 return None
             previous.value, count.value = node.value, 1
-        refused = cuda.cuGraphInstantiateWithFlags(byref(handle), graph, c_ulonglong(0))
+        refused = cuda.cuGraphInstantiateWithFlags(byref(handle), graph, c_ulonglong(_OWN_PRIORITY))
         return None if refused else handle
     finally:
         cuda.cuGraphDestroy(graph)
@@ -146,6 +160,22 @@ class _Builder:
         sizes = (*dimensions(geometry), geometry.shared)
         parameters = _KERNEL_NODE.pack(function, *sizes, pointers.ctypes.data, 0)
         self._nodes.append(partial(_add, self._cuda.cuGraphAddKernelNode, parameters))
+        return Ended(0, 0)
+
+    def copy(self, source: Window, target: Window, lane: Lane) -> Fence:
+        plan = rectangles(source, target)
+        if (nbytes := plan.width * plan.rows) > _SMALL_COPY_BYTES:
+            return self.call(
+                lambda: cuda_buffers.enqueue_copy(source, target, self._stream.ptr), []
+            )
+        kernel, geometry = _copy_kernel(self.context), Geometry((nbytes,))
+        for a, b in plan.offsets:
+            ends = (
+                source.buffer.address + source.offset + a,
+                target.buffer.address + target.offset + b,
+            )
+            words = (*ends, plan.source_pitch, plan.target_pitch, plan.width, nbytes)
+            self.launch(kernel, [np.uint64(word) for word in words], geometry)
         return Ended(0, 0)
 
     def call(self, function: Callable[..., object], args: Sequence[object]) -> Fence:
@@ -182,6 +212,12 @@ class _Builder:
     def close(self) -> None:
         for child in self._children:
             self._cuda.cuGraphDestroy(child)
+
+
+@cache
+def _copy_kernel(context: libcuda.Context) -> Kernel:
+    raw = cupy.RawKernel(_COPY, "copy")
+    return raw, raw.kernel.ptr
 
 
 def _add(add: Callable[..., int], content: bytes | ctypes.c_void_p, *where: object) -> int:

@@ -7,7 +7,7 @@ from workbench.engine.lifecycle import (
     may_start,
     wake_workers,
 )
-from workbench.engine.poison import is_bundle
+from workbench.engine.poison import calls_run, is_bundle
 from workbench.engine.records import (
     ABANDONED,
     MAIL_WORDS,
@@ -17,7 +17,6 @@ from workbench.engine.records import (
     Task,
     Worker,
 )
-from workbench.engine.requests import bundle_of
 from workbench.engine.sync import (
     lock,
     notify_all,
@@ -157,9 +156,7 @@ def settle(
     task.row.start, task.row.end, task.row.worker = start, end, -1
     if worker:
         task.row.worker = worker.index
-        worker.tasks += 1
-        if is_bundle(task):
-            worker.tasks += bundle_of(task.request).count - bundle_of(task.request).cancelled - 1
+        worker.tasks += calls_run(task)
         worker.busy += end - start
     _hand_back(engine, task)
     return 0

@@ -21,7 +21,7 @@ from workbench.engine.lifecycle import (
     wake_dispatcher,
     wake_workers,
 )
-from workbench.engine.poison import find_cause
+from workbench.engine.poison import calls_run, find_cause
 from workbench.engine.records import CONDITION_BYTES, RAN, RUNNING, Condition, Region, State, Task
 from workbench.engine.sync import FOREVER, lock, new_bell, notify_all, unlock, wait
 from workbench.engine.unsafe import calloc, compiled, load, read_clock
@@ -130,7 +130,7 @@ def _land(engine: State, express: Express, now: int) -> None:
     start, end, row.worker = now, now, -1
     if not find_cause(engine, task):
         row.worker = worker.index
-        worker.tasks += 1
+        worker.tasks += calls_run(task)
         if not flight.error:
             # The device has a clock of its own. These bounds are certain, whatever that says.
             earliest, length = max(express.last_end, flight.enqueued), flight.length

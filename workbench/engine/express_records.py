@@ -23,6 +23,9 @@ class Template(Record):
     express: Express
     pace: Pace
     arguments: int
+    # For a bundle, the CUDA graph that `function` launches. It has an argument for each access,
+    # whose `low` is the buffer that the graph was made for.
+    graph: int
     # The driver says what these mean. A block of 0 leaves the choice to it.
     function: int
     axes: int

@@ -5,22 +5,19 @@ One thread makes them for each device, and does not hold the engine's lock meanw
 
 from workbench.engine.express_records import (
     ANSWER_OFFSET,
-    ARGUMENT_BYTES,
     BLOCK_OFFSET,
     DEPTH,
     EVENT_OFFSET,
     GRID_OFFSET,
     SCALAR,
     STREAM_BYTES,
-    TEMPLATE_BYTES,
-    Argument,
     CudaStream,
     Express,
     Flight,
     OpenCLQueue,
     Template,
 )
-from workbench.engine.leases import lease_of
+from workbench.engine.leases import argument_of, lease_of
 from workbench.engine.records import WORD, Request
 from workbench.engine.requests import region_of
 from workbench.engine.sync import FOREVER
@@ -42,13 +39,8 @@ _CUDA_NOT_READY = 600
 
 
 @compiled
-def _argument(template: Template, index: int) -> Argument:
-    return Argument(template.address + TEMPLATE_BYTES + index * ARGUMENT_BYTES)
-
-
-@compiled
 def _pointers(template: Template) -> int:
-    return _argument(template, template.arguments).address
+    return argument_of(template, template.arguments).address
 
 
 @compiled
@@ -56,7 +48,7 @@ def point_at_arguments(request: Request) -> None:
     """Prepare the template for the next `enqueue`. This one needs the engine's lock."""
     template = request.template
     for index in range(template.arguments):
-        argument, pointer = _argument(template, index), 0
+        argument, pointer = argument_of(template, index), 0
         if argument.access >= 0:
             pointer = lease_of(region_of(request, argument.access), template.express).address
         elif argument.access == SCALAR:
@@ -69,7 +61,7 @@ def _enqueue_opencl(cl: OpenCLQueue, flight: Flight, template: Template, clock: 
     error, kernel = 0, template.function
     wait_semaphore(cl.lock, FOREVER, 0)
     for index in range(template.arguments):
-        size, pointer = _argument(template, index).size, load(_pointers(template), index)
+        size, pointer = argument_of(template, index).size, load(_pointers(template), index)
         error = error or call_c(cl.set_argument, kernel, index, size, pointer)
     grid, event = template.address + GRID_OFFSET, flight.address + EVENT_OFFSET
     block = template.address + BLOCK_OFFSET if template.block_x else 0
@@ -106,10 +98,14 @@ def _poll_opencl(cl: OpenCLQueue, flight: Flight) -> bool:
 def _enqueue_cuda(cuda: CudaStream, flight: Flight, t: Template, number: int) -> int:
     events = cuda.address + STREAM_BYTES + 2 * (number % DEPTH) * WORD
     flight.first_event, flight.last_event = load(events, 0), load(events, 1)
-    error = call_c(cuda.record, flight.first_event, cuda.stream) or call_c(
-        cuda.launch, t.function, t.grid_x, t.grid_y, t.grid_z, t.block_x, t.block_y, t.block_z,
-        t.shared, cuda.stream, _pointers(t), 0,
-    )  # fmt: skip
+    error = call_c(cuda.record, flight.first_event, cuda.stream)
+    if t.graph:
+        error = error or call_c(t.function, t.graph, cuda.stream)
+    else:
+        error = error or call_c(
+            cuda.launch, t.function, t.grid_x, t.grid_y, t.grid_z, t.block_x, t.block_y, t.block_z,
+            t.shared, cuda.stream, _pointers(t), 0,
+        )  # fmt: skip
     return error or call_c(cuda.record, flight.last_event, cuda.stream)
 
 

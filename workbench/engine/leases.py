@@ -7,9 +7,17 @@ on different paths conflict, the later one waits for the end of the other.
 """
 
 from workbench.engine.containers import push_ready
-from workbench.engine.express_records import DEPTH, Express, Lease
-from workbench.engine.poison import obstacle
-from workbench.engine.records import WRITES, Region, State, Task
+from workbench.engine.express_records import (
+    ARGUMENT_BYTES,
+    DEPTH,
+    TEMPLATE_BYTES,
+    Argument,
+    Express,
+    Lease,
+    Template,
+)
+from workbench.engine.poison import is_spoiled, obstacle
+from workbench.engine.records import WRITES, Region, Request, State, Task
 from workbench.engine.requests import first_piece, mode_of, next_piece, region_of
 from workbench.engine.sync import notify_all
 from workbench.engine.unsafe import compiled
@@ -54,6 +62,21 @@ def _is_leased(express: Express, region: Region, writes: int) -> bool:
 
 
 @compiled
+def argument_of(template: Template, index: int) -> Argument:
+    return Argument(template.address + TEMPLATE_BYTES + index * ARGUMENT_BYTES)
+
+
+@compiled
+def _suits_its_graph(engine: State, request: Request) -> bool:
+    """A graph has its buffers built in, and cannot leave out the calls that poison cancels."""
+    for access in range(request.accesses):
+        lease = lease_of(region_of(request, access), request.template.express)
+        if lease.buffer != argument_of(request.template, access).low:
+            return False
+    return not (engine.any_poison and is_spoiled(request))
+
+
+@compiled
 def may_launch(engine: State, task: Task) -> bool:
     """Say whether `task` is short, has all its leases, and is not to be cancelled."""
     request = task.request
@@ -63,6 +86,8 @@ def may_launch(engine: State, task: Task) -> bool:
         writes = mode_of(request, access) & WRITES
         if not _is_leased(request.template.express, region_of(request, access), writes):
             return False
+    if request.template.graph and not _suits_its_graph(engine, request):
+        return False
     return not obstacle(engine, task)
 
 

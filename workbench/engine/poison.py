@@ -14,13 +14,19 @@ from workbench.engine.records import (
     State,
     Task,
 )
-from workbench.engine.requests import first_piece, mode_of, next_piece, region_of
+from workbench.engine.requests import bundle_of, first_piece, mode_of, next_piece, region_of
 from workbench.engine.unsafe import compiled
 
 
 @compiled
 def is_bundle(task: Task) -> bool:
     return task.request.accesses > 0 and mode_of(task.request, 0) & BUNDLED != 0
+
+
+@compiled
+def calls_run(task: Task) -> int:
+    """Return how many calls a task that has run counts as."""
+    return bundle_of(task.request).calls if is_bundle(task) else 1
 
 
 @compiled

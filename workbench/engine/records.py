@@ -267,15 +267,28 @@ class Batch(Record):
 class Bundle(Record):
     """The scalars of a `BUNDLED` request, and so each of its tasks' own."""
 
-    # The addresses of the calls' requests, and the index of the one whose turn it is.
-    calls: int
+    # The addresses of a request for each step, and the index of the one whose turn it is. A step
+    # with no accesses is a copy, and on the host its scalars are `Rectangle`s.
+    steps: int
     count: int
     at: int
-    # Whether each call must be judged; how many did not succeed, and why the first did not.
+    # How many steps are calls, less those that have been cancelled.
+    calls: int
+    # Whether each call must be judged, whether any has failed, and why the first did not succeed.
     careful: int
     failed: int
-    cancelled: int
     cause: int
+
+
+class Rectangle(Record):
+    """Rows of bytes to copy."""
+
+    source: int
+    target: int
+    source_pitch: int
+    target_pitch: int
+    width: int
+    rows: int
 
 
 class Task(Record):
@@ -411,6 +424,7 @@ class State(Record):
 
 REQUEST_BYTES = Request.WORDS * WORD
 REGION_BYTES = Region.WORDS * WORD
+RECTANGLE_BYTES = Rectangle.WORDS * WORD
 ROW_BYTES = Row.WORDS * WORD
 TASK_BYTES = Task.WORDS * WORD
 VECTOR_BYTES = Vector.WORDS * WORD

@@ -200,6 +200,7 @@ _POINTER, _VOID = cgutils.voidptr_t, ir.VoidType()
 calloc = _c_function("calloc", _POINTER, I64, I64)
 realloc = _c_function("realloc", _POINTER, _POINTER, I64)
 free = _c_function("free", _VOID, _POINTER)
+memcpy = _c_function("memcpy", _POINTER, _POINTER, _POINTER, I64)
 yield_processor = _c_function("sched_yield", I32)
 # CPython's locks are semaphores that need no GIL, and a signal can end a wait on one.
 new_semaphore = _c_function("PyThread_allocate_lock", _POINTER)

@@ -11,28 +11,43 @@ import numpy as np
 from workbench.core.model import HOST
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.jobs import Job, Label
+from workbench.drivers.rectangles import rectangles
 from workbench.engine import records
 from workbench.graphs.calls import Call
 from workbench.graphs.groups import Group
+from workbench.graphs.halos import Halo
 
 NAME = "captured graph"
 
 
 class Requests:
-    """Some calls as the engine reads them. This keeps none of their handles."""
+    """Some steps as the engine reads them, one each. This keeps none of their handles."""
 
-    def __init__(self, calls: Sequence[Call], node: int) -> None:
-        self._records = [_request(call, node) for call in dict.fromkeys(calls)]
-        pairs = zip(dict.fromkeys(calls), self._records, strict=True)
-        address = {call: record.address for call, record in pairs}
-        self._addresses = np.array([address[call] for call in calls], np.int64)
-        self.address: int = self._addresses.ctypes.data
-        words = dict.fromkeys(records.Bundle.FIELDS, 0) | {
-            "calls": self.address,
-            "count": len(calls),
+    def __init__(self, executor: Executor, steps: Sequence[Call | Halo], node: int) -> None:
+        made = {
+            step: _request(step, node) if isinstance(step, Call) else _copying(executor, step, node)
+            for step in dict.fromkeys(steps)
         }
+        self._records = list(made.values())
+        self._addresses = np.array([made[step].address for step in steps], np.int64)
+        self.address: int = self._addresses.ctypes.data
+        words = dict.fromkeys(records.Bundle.FIELDS, 0)
+        words.update(steps=self.address, count=len(steps))
+        words.update(calls=sum(isinstance(step, Call) for step in steps))
         # The scalars of their bundle.
         self.scalars = struct.pack(f"{len(words)}q", *words.values())
+
+
+def _copying(executor: Executor, halo: Halo, node: int) -> records.Request:
+    """It has no accesses, so poison neither stops it nor comes of it."""
+    words: list[int] = []
+    if node == HOST:
+        source, target = halo.windows(halo.source.record.data, halo.target.record.data)
+        plan = rectangles(source, target)
+        for a, b in plan.offsets:
+            ends = (source.buffer + source.offset + a, target.buffer + target.offset + b)
+            words += (*ends, plan.source_pitch, plan.target_pitch, plan.width, plan.rows)
+    return request(executor, (), struct.pack(f"{len(words)}q", *words))
 
 
 def _request(call: Call, node: int) -> records.Request:

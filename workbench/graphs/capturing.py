@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from workbench.boxes import overlap
 from workbench.codelets.binding import overlap_error
-from workbench.codelets.call import _check_layouts as check_layouts
+from workbench.codelets.call import check_layouts
 from workbench.codelets.caller import Caller
 from workbench.codelets.entrance import Entrance
 from workbench.codelets.options import Options

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from workbench.boxes import Box
 from workbench.data.handle import Handle
 from workbench.data.store import Region
 from workbench.engine.records import Piece
 from workbench.graphs.calls import Call, Entry, distinct_calls
 
 
-class Pieces(dict[Region, list[Piece]]):
-    """Those of each region. All the regions must have been made, since a new one cuts pieces."""
+class Pieces(dict[Region, dict[Piece, Box]]):
+    """Those of each region. Make all the regions first, since a new one cuts pieces."""
 
-    def __missing__(self, region: Region) -> list[Piece]:
+    def __missing__(self, region: Region) -> dict[Piece, Box]:
         self[region] = region.store.pieces_of(region)
         return self[region]
 

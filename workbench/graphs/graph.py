@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Generator, Iterator, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -26,8 +26,8 @@ from workbench.graphs.placement import Placement
 from workbench.graphs.reductions import spell_out
 from workbench.units import plural
 
-# Fewer calls than this gain nothing on a device, where a bundle waits for the host at both ends.
-_FEWEST_ON_A_DEVICE = 3
+# Fewer calls gain nothing as a bundle. OpenCL has no graphs, so it saves only their submission.
+_FEWEST = {"cuda": 3, "opencl": 256}
 
 
 class Graph:
@@ -54,7 +54,7 @@ class Graph:
                 steps.append(part)
             elif part.node == HOST:
                 steps.append(OnHost(self._executor, part))
-            elif len(part.calls) >= _FEWEST_ON_A_DEVICE:
+            elif len(part.calls) >= _FEWEST[self._executor.devices[part.node - 1].kind]:
                 steps.append(OnDevice(self._executor, part))
             else:
                 steps += part.calls
@@ -114,7 +114,7 @@ class Graph:
         if not this_thread.capture:
             refuse_in_kernel("launch a graph")
         else:
-            cast(Any, this_thread.capture).add_graph(self._entries)
+            this_thread.capture.add_graph(self._entries)
         return Launch(self._executor, None)
 
     def __len__(self) -> int:

@@ -4,9 +4,9 @@ from collections.abc import Collection, Hashable, Sequence
 
 from workbench.core.model import HOST, Area
 from workbench.data.store import Region
-from workbench.engine.records import Piece
 from workbench.graphs.calls import Call, Entry, distinct_calls
 from workbench.graphs.dependencies import Pieces, predecessors, width
+from workbench.graphs.halos import Halo, with_halos
 from workbench.modes import Mode
 
 # A bundle has all its data on its node at once. This leaves room for the next, and for others.
@@ -16,43 +16,30 @@ _SHARE_OF_LIMIT = 4
 class Group:
     """Calls for one node, in program order, and what they need together."""
 
-    def __init__(self, node: int, limit: int | None, pieces: Pieces) -> None:
+    def __init__(self, node: int, limit: int | None) -> None:
         self.node = node
         self.calls: list[Call] = []
         self.accesses: dict[Area, tuple[Region, Mode]] = {}
-        self.width = 1
         self._room = float("inf") if limit is None else limit / _SHARE_OF_LIMIT
-        self._pieces = pieces
-        # The buffer that has the latest value of each piece that a call has written.
-        self._latest: dict[Piece, Area | None] = {}
-
-    def _buffer(self, region: Region) -> Area | None:
-        """Regions that the host uses where they lie all have one buffer."""
-        in_place = self.node == HOST and not (region.area.packed or region.store.elsewhere)
-        return None if in_place else region.area
+        # Once it is complete: all that its bundle does, and how many calls could run at once.
+        self.steps: Sequence[Call | Halo] = ()
+        self.width = 1
 
     def take(self, call: Call, accesses: Sequence[tuple[Region, Mode]]) -> bool:
-        """Add `call`, unless it needs more room or a copy between buffers, and say which."""
-        new = {r.area: r.store.dtype.itemsize for r, _ in accesses if r.area not in self.accesses}
-        nbytes = sum(area.elements * itemsize for area, itemsize in new.items()) if new else 0
-        if self.calls and nbytes > max(self._room, 0):
-            return False
-        buffers = [(self._buffer(region), self._pieces[region]) for region, _ in accesses]
-        for buffer, pieces in buffers:
-            for piece in pieces:
-                if self._latest.get(piece, buffer) is not buffer:
-                    return False
-        self._room -= nbytes
+        """Add `call` if there is room for it, and say whether there was."""
+        new = {region.area for region, _ in accesses if region.area not in self.accesses}
+        if new:
+            nbytes = sum(area.elements * area.array.itemsize for area in new)
+            if self.calls and nbytes > self._room:
+                return False
+            self._room -= nbytes
         self.calls.append(call)
-        for (region, mode), (buffer, pieces) in zip(accesses, buffers, strict=True):
+        for region, mode in accesses:
             first, before = self.accesses.get(region.area, (region, 0))
             # What an earlier call has written need not be fetched.
-            reads = mode & Mode.R if region.area in new else 0
-            if (united := before | reads | mode & Mode.W) != before:
+            united = before | mode & (Mode.RW if region.area in new else Mode.W)
+            if united != before:
                 self.accesses[region.area] = (first, Mode(united))
-            if mode.writes:
-                for piece in pieces:
-                    self._latest[piece] = buffer
         return True
 
 
@@ -78,11 +65,12 @@ def group(entries: Sequence[Entry], unbundled: Collection[Call]) -> list[Group |
         too_early = place < len(parts) - 1 and any(places[i] > place for i in before[index])
         if found is None or too_early or not found.take(entry, accesses[entry]):
             limit = entry.executor.machine.nodes[node].limit
-            place, found = latest[key] = len(parts), Group(node, limit, pieces)
+            place, found = latest[key] = len(parts), Group(node, limit)
             found.take(entry, accesses[entry])
             parts.append(found)
         places.append(place)
         members.setdefault(found, []).append(index)
     for found, indices in members.items():
+        found.steps = with_halos(found.calls, found.node, pieces)
         found.width = width(indices, before) if found.node == HOST else 1
     return parts

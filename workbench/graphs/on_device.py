@@ -6,14 +6,17 @@ from functools import partial
 from typing import Protocol
 
 from workbench.clock import now
+from workbench.core.model import Area, Lane
 from workbench.dispatch.executor import Executor
+from workbench.dispatch.express import GraphTemplate
 from workbench.dispatch.jobs import Launcher
 from workbench.dispatch.submission import Refusal
 from workbench.drivers.base import Buffer, Driver, Ended, Fence, Several
 from workbench.engine import records
 from workbench.graphs.bundles import Requests, job_maker
-from workbench.graphs.calls import Span
+from workbench.graphs.calls import Call, Span
 from workbench.graphs.groups import Group
+from workbench.graphs.halos import Halo
 
 
 class OnDevice:
@@ -27,6 +30,7 @@ class OnDevice:
 
     def _submit_bundle(self, spans: list[Span]) -> bool:
         job, submitter = self._make_job(), self._executor.submitter
+        job.template = self._runner.template
         job.launchers = {self._node: partial(self._runner.run, submitter.keep(job))}
         try:
             spans.append((*submitter.submit(job, 0, self._runner.requests.scalars), 1))
@@ -47,10 +51,32 @@ class _Kernel:
         return self.launcher(driver, [buffers[place] for place in self.places])
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class _Copy:
+    """A halo, and where its two buffers are among the bundle's."""
+
+    halo: Halo
+    places: tuple[int, ...]
+
+    def __call__(self, driver: Driver, buffers: Sequence[Buffer]) -> Fence:
+        windows = self.halo.windows(*[buffers[place] for place in self.places])
+        return driver.copy(*windows, Lane.KERNELS)
+
+
+def _launcher(step: Call | Halo, node: int, place: Mapping[Area, int]) -> _Kernel | _Copy:
+    if isinstance(step, Halo):
+        return _Copy(step, (place[step.source.area], place[step.target.area]))
+    places = tuple(place[region.area] for region, _ in step.accesses())
+    return _Kernel(step.recipe.launchers[node], places, step.recipe.plan.label)
+
+
 class _Stretch(Protocol):
     """Consecutive calls that the driver enqueues at once."""
 
     calls: int
+    # The addresses of a C function and of what it launches, given a stream.
+    function: int
+    handle: int
 
     def launch(self, driver: Driver) -> Fence: ...
 
@@ -60,47 +86,59 @@ class _Runner:
 
     def __init__(self, executor: Executor, group: Group) -> None:
         self._executor, self._node = executor, group.node
-        self.requests = Requests(group.calls, group.node)
+        self.requests = Requests(executor, group.steps, group.node)
         place = {area: index for index, area in enumerate(group.accesses)}
-        kernels = {
-            call: _Kernel(
-                call.recipe.launchers[group.node],
-                tuple(place[region.area] for region, _ in call.accesses()),
-                call.recipe.plan.label,
-            )
-            for call in dict.fromkeys(group.calls)
+        launchers = {
+            step: _launcher(step, group.node, place) for step in dict.fromkeys(group.steps)
         }
-        self._kernels = [kernels[call] for call in group.calls]
+        self._steps = [launchers[step] for step in group.steps]
         # Gives the stretches for some buffers, by their first calls.
         self._stretches: Callable[[Sequence[Buffer]], Mapping[int, _Stretch]] = lambda buffers: {}
+        self.template: GraphTemplate | None = None
         if executor.devices[group.node - 1].kind == "cuda":
             from workbench.drivers.cuda_graphs import Graphs
 
-            targets = {call.recipe.plan.variants[group.node].target for call in kernels}
-            self._stretches = Graphs(self._kernels, has_python=targets != {"cuda"}).for_buffers
+            targets = {call.recipe.plan.variants[group.node].target for call in group.calls}
+            self._stretches = Graphs(self._steps, has_python=targets != {"cuda"}).for_buffers
+            # If it writes anything, its launches wait for each other, and so can share a template.
+            writes = any(mode.writes for _, mode in group.accesses.values())
+            if writes and (express := executor.expresses.get(group.node)):
+                self.template = GraphTemplate(express, len(place))
 
     def run(self, token: int, driver: Driver, buffers: Sequence[Buffer]) -> Fence:
         engine, job = self._executor.engine, self._executor.submitter.jobs[token]
         bundle, fences = records.bundle_in(job.address), list[Fence]()
         assert bundle is not None
         engine.begin_bundle(job.address)
-        stretches = {} if bundle.careful else self._stretches(buffers)
+        stretches = {} if bundle.careful else self._prepare(buffers)
         while (at := bundle.at) < bundle.count:
             if at in stretches and not bundle.careful:
                 fences.append(stretches[at].launch(driver))
                 bundle.at = at + stretches[at].calls
                 continue
-            cause = 0
+            step, cause = self._steps[at], 0
             try:
-                fences.append(self._kernels[at](driver, buffers))
+                fences.append(step(driver, buffers))
             except BaseException as error:
-                cause = self._note_failure(job.serial(), self._kernels[at], error)
+                if isinstance(step, _Copy):
+                    raise
+                cause = self._note_failure(job.serial(), step, error)
             if cause or bundle.careful or engine.state.abandoning:
                 engine.end_call(job.address, cause)
             else:
                 bundle.at = at + 1
         fences = [fence for fence in fences if not isinstance(fence, Ended)]
         return Several(fences) if fences[1:] else fences[0] if fences else Ended(now(), now())
+
+    def _prepare(self, buffers: Sequence[Buffer]) -> Mapping[int, _Stretch]:
+        """Return the stretches. If one has all the calls, later launches can take it express."""
+        stretches, template = self._stretches(buffers), self.template
+        if template and 0 in stretches and (whole := stretches[0]).calls == len(self._steps):
+            addresses = [buffer.address for buffer in buffers]
+            template.point_to(whole.function, whole.handle, addresses, whole.calls)
+        elif template:
+            template.clear()
+        return stretches
 
     def _note_failure(self, serial: int, kernel: _Kernel, error: BaseException) -> int:
         log, node = self._executor.log, self._node

@@ -1,0 +1,77 @@
+"""The copies within a bundle, between overlapping regions that have buffers of their own."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from workbench.boxes import Box, byte_offset, coalesce, extent
+from workbench.core.model import Area
+from workbench.data.store import Region
+from workbench.drivers.base import Buffer, Window
+from workbench.drivers.rectangles import dense_strides
+from workbench.engine.records import Piece
+from workbench.graphs.calls import Call
+from workbench.graphs.dependencies import Pieces
+
+
+class Halo(NamedTuple):
+    """A copy of `box`, from the buffer of one region to that of another."""
+
+    source: Region
+    target: Region
+    box: Box
+
+    def windows(self, source: Buffer, target: Buffer) -> tuple[Window, Window]:
+        return _window(self.source, source, self.box), _window(self.target, target, self.box)
+
+
+def _window(region: Region, buffer: Buffer, box: Box) -> Window:
+    dtype, outer = region.store.dtype, region.area.box
+    strides = dense_strides(extent(outer), dtype.itemsize)
+    offset = byte_offset(box, strides) - byte_offset(outer, strides)
+    return Window(buffer, offset, extent(box), strides, dtype)
+
+
+def with_halos(calls: Sequence[Call], node: int, pieces: Pieces) -> list[Call | Halo]:
+    """Return the calls, each after the copies that bring what it reads up to date.
+
+    The runtime may take any written region for the valid one, so all are made so at the end.
+    """
+    accesses = {call: call.accesses() for call in dict.fromkeys(calls)}
+    regions = {region for each in accesses.values() for region, _ in each}
+    # Regions that are used where they lie in their array are all one buffer.
+    buffers = {
+        r: None if node == r.store.spec.home and not r.area.packed else r.area for r in regions
+    }
+    users = {(piece, buffer) for region, buffer in buffers.items() for piece in pieces[region]}
+    if len(users) == len({piece for piece, _ in users}):
+        return list(calls)
+    history, steps = _History(pieces, buffers), list[Call | Halo]()
+    for call in calls:
+        steps += history.refresh(region for region, mode in accesses[call] if mode.reads)
+        steps.append(call)
+        history.write(region for region, mode in accesses[call] if mode.writes)
+    return [*steps, *history.refresh(history.written)]
+
+
+class _History:
+    def __init__(self, pieces: Pieces, buffers: Mapping[Region, Area | None]) -> None:
+        self._pieces, self._buffers = pieces, buffers
+        self.written: dict[Region, None] = {}
+        # For each piece that has been written: through which region, and the buffers that have it.
+        self._latest: dict[Piece, tuple[Region, set[Area | None]]] = {}
+
+    def write(self, regions: Iterable[Region]) -> None:
+        for region in regions:
+            self.written[region] = None
+            for piece in self._pieces[region]:
+                self._latest[piece] = (region, {self._buffers[region]})
+
+    def refresh(self, regions: Iterable[Region]) -> Iterator[Halo]:
+        for region in regions:
+            buffer, stale = self._buffers[region], dict[Region, list[Box]]()
+            for piece, box in self._pieces[region].items():
+                if (latest := self._latest.get(piece)) and buffer not in latest[1]:
+                    stale.setdefault(latest[0], []).append(box)
+                    latest[1].add(buffer)
+            for source, boxes in stale.items():
+                yield from (Halo(source, region, box) for box in coalesce(boxes))
