@@ -103,6 +103,21 @@ def test_scalars_of_every_width_and_shared_memory_reach_the_kernel(runtime, kind
     assert express_tasks() == 3
 
 
+def test_scalars_may_change_with_every_call_and_are_checked_each_time(runtime, kind, c_codelet):
+    header, body = "part(int n, short a, float b, double* y)", "if (i < n) y[i] += a * b;"
+    part, y = c_codelet(kind, header, body, threads="n"), wb.register(np.zeros(SIZE))
+    expected = np.zeros(SIZE)
+    for a in range(-20, 20):
+        n = SIZE if a % 3 else 5
+        part(n, a, a / 4, y)
+        expected[:n] += a * a / 4
+    for a, b in ((2**15, 1.0), (1, 1e300)):
+        with pytest.raises(TypeError, match="does not fit"):
+            part(SIZE, a, b, y)
+    np.testing.assert_array_equal(y.read(), expected)
+    assert express_tasks() == 39
+
+
 def test_a_use_on_the_host_of_part_of_the_data_ends_its_lease(runtime, step):
     y, expected = resident(step), np.zeros(SIZE, np.int64)
     for turn in range(6):

@@ -49,10 +49,14 @@ class Caller:
         self.uses_offsets = any("_offset" in text for text in texts)
         own = [way for v in variants for way in v.layouts.values() if isinstance(way, Layout)]
         self._converters = [codelet for way in own for codelet in (way._pack, way._unpack)]
+        in_rules = {name for variant in variants for name in variant.rules.names()}
+        self._free_scalars = [p.mode is None and p.name not in in_rules for p in parameters]
         # These are for the runtime of the last call.
         self._executor: Executor | None = None
         self._plans: dict[Hashable, Plan] = {}
         self._recipes: dict[Hashable, Recipe] = {}
+        # Recipes for the express path, by their keys with 0 for each free scalar.
+        self._patterns: dict[Hashable, Recipe] = {}
         self.shortcuts: dict[Hashable, Shortcut] = {}
 
     def submit(self, options: Options, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Task:
@@ -64,6 +68,8 @@ class Caller:
         values = bind(self.name, self.parameters, args, kwargs)
         key, handles = self._likeness(values, options)
         recipe = self._recipes.get(key)
+        if recipe is None and self._patterns and key is not None:
+            recipe = self._from_pattern(key, values, options)
         if recipe is not None and recipe.plan.executor is executor:
             if observers.observers:
                 return self._submit_observed(recipe, handles, values, options)
@@ -146,9 +152,20 @@ class Caller:
 
     def _remember(self, recipe: Recipe, values: Sequence[Any], options: Options) -> None:
         if (key := self._likeness(values, options)[0]) is not None:
-            if len(self._recipes) >= _RECIPES_KEPT:
-                self._recipes.clear()
-            self._recipes[key] = recipe
+            _keep(self._recipes, key, recipe)
+            if recipe.template:
+                _keep(self._patterns, self._pattern_key(values, options), recipe)
+
+    def _pattern_key(self, values: Sequence[Any], options: Options) -> Hashable:
+        pairs = zip(values, self._free_scalars, strict=True)
+        zeroed = [type(v)() if is_free and type(v) in _NUMBERS else v for v, is_free in pairs]
+        return self._likeness(zeroed, options)[0]
+
+    def _from_pattern(self, key: Hashable, values: list[Any], options: Options) -> Recipe | None:
+        pattern = self._patterns.get(self._pattern_key(values, options))
+        if recipe := pattern and pattern.with_scalars(values):
+            _keep(self._recipes, key, recipe)
+        return recipe
 
     def _kinds(self, values: Sequence[Any]) -> list[object]:
         pairs = zip(values, self.parameters, strict=True)
@@ -238,6 +255,7 @@ class Caller:
             self._executor = executor
             self._plans.clear()
             self._recipes.clear()
+            self._patterns.clear()
             self.shortcuts.clear()
         types = [_type_of(value, p) for value, p in zip(values, self.parameters, strict=True)]
         key = (executor, options.on, *types)
@@ -248,6 +266,12 @@ class Caller:
             plan = self._plans[key] = Plan(self.name, self.variants, usage, options.on, executor)
             plan.shortcut = make_shortcut(plan, pinned=self._pinned is not None)
         return plan
+
+
+def _keep(recipes: dict[Hashable, Recipe], key: Hashable, recipe: Recipe) -> None:
+    if len(recipes) >= _RECIPES_KEPT:
+        recipes.clear()
+    recipes[key] = recipe
 
 
 def _foreign(name: str) -> DataError:

@@ -1,15 +1,23 @@
 """How each variant is run for a call, and for any other with the same shapes and scalars."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+
+from workbench.codelets.argument_types import ArrayType
 from workbench.codelets.arguments import Arguments, Slot
+from workbench.codelets.c_variant import CVariant
 from workbench.codelets.forms import Unconvertible, form_on
 from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.launchers import CLauncher, make_call
 from workbench.codelets.plan import Plan
 from workbench.codelets.remote_launchers import launcher_for
+from workbench.codelets.scalars import convert
 from workbench.codelets.shipping import Unsendable
 from workbench.core.footprints import footprint
 from workbench.core.model import HOST, Form
@@ -71,6 +79,40 @@ class Recipe:
             return None
         args = [arg.access if type(arg) is Slot else arg for arg in launcher.args]
         return express.template(launcher.kernel, args, launcher.geometry, work)
+
+    def with_scalars(self, values: Sequence[Any]) -> Recipe | None:
+        """Return the recipe of a call that differs only in scalars which no launch rule uses.
+
+        That is far quicker than making one, but needs a template, and values that fit.
+        """
+        if self.template is None:
+            return None
+        node, changes = self.template.express.node, {}
+        for index, dtype, place in self._scalar_uses:
+            if (scalar := convert(values[index], dtype)) is None:
+                return None
+            if place is not None:
+                changes[place] = scalar
+        old = cast(CLauncher, self.launchers[node])
+        args = [changes.get(place, arg) for place, arg in enumerate(old.args)]
+        recipe = Recipe.__new__(Recipe)
+        recipe.__dict__.update(self.__dict__)
+        recipe.launchers = {node: CLauncher(old.kernel, args, old.geometry)}
+        recipe.template = self.template.with_scalars(changes)
+        return recipe
+
+    @cached_property
+    def _scalar_uses(self) -> list[tuple[int, np.dtype[Any], int | None]]:
+        """Each scalar's place in a call, a type that it must fit, and its place in the launch."""
+        (node,), plan = self.choices, self.plan
+        declared = cast(CVariant, plan.variants[node]).kernel.parameters
+        places = {(c.name, c.dtype): place for place, c in enumerate(declared)}
+        return [
+            (index, dtype, places.get((name, dtype)))
+            for index, name in enumerate(plan.usage.parameters)
+            if not isinstance(plan.usage.types[name], ArrayType)
+            for dtype in plan.scalar_types.get(name, ())
+        ]
 
     def _prepare_buffers(self, arguments: Arguments, node: int, sizes: list[int]) -> str | None:
         """Note the forms that a device wants, or return why it must be passed over."""

@@ -3,7 +3,7 @@
 import struct
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -35,6 +35,14 @@ class Template:
     ) -> None:
         self.express, self.work, self.pace = express, work, pace
         self._record, self.address = record, record.address
+
+    def with_scalars(self, scalars: Mapping[int, np.generic]) -> "Template":
+        """Return a copy in which the arguments at these places have other values."""
+        record, memory = self._record.clone()
+        for place, scalar in scalars.items():
+            start = records.TEMPLATE_BYTES + place * records.ARGUMENT_BYTES
+            memory[start : start + scalar.nbytes] = scalar.tobytes()
+        return Template(self.express, self.work, self.pace, record)
 
 
 class GraphTemplate(Template):

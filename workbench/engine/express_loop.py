@@ -110,7 +110,7 @@ def _tell(engine: State, express: Express) -> None:
 
 @compiled
 def _report(engine: State, express: Express, task: Task, length: int, now: int) -> None:
-    post_quietly(engine, RAN, task, length)
+    post_quietly(engine, RAN, task.request.token, task.serial, length)
     task.request.token = 0
     if not express.untold:
         express.untold_since = now

@@ -38,8 +38,8 @@ from workbench.engine.unsafe import compiled, load
 
 
 @compiled
-def post_quietly(engine: State, kind: int, task: Task, value: int) -> None:
-    for word in (kind, task.request.token, task.address, value):
+def post_quietly(engine: State, kind: int, token: int, task: int, value: int) -> None:
+    for word in (kind, token, task, value):
         append(engine.mail, word)
 
 
@@ -51,7 +51,7 @@ def wake_dispatcher(engine: State) -> None:
 
 @compiled
 def post(engine: State, kind: int, task: Task, value: int) -> None:
-    post_quietly(engine, kind, task, value)
+    post_quietly(engine, kind, task.request.token, task.address, value)
     wake_dispatcher(engine)
 
 

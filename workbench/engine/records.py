@@ -52,6 +52,13 @@ class Record:
             setattr(record, name, value)
         return record
 
+    def clone(self) -> tuple[Self, memoryview]:
+        """Return a copy of a record that `new` has made, and its bytes."""
+        record = type(self).__new__(type(self))
+        record._words = type(self._words).from_buffer_copy(self._words)
+        record.address = ctypes.addressof(record._words)
+        return record, memoryview(record._words).cast("B")
+
 
 def _field(index: int) -> property:
     def get(record: Record) -> Any:
@@ -112,7 +119,8 @@ STOPPED, STEP_OUT, RAISED, STEPPED, IDLE = range(5)
 # The statuses with which a numba function returns normally.
 RETURNED, RETURNED_NONE = 0, -2
 
-# Mail for the dispatcher: a kind, a token, a task and a value. RAN tells of an express task.
+# Mail for the dispatcher: a kind, a token, a task and a value. RAN tells of an express task that
+# has ended, by its serial number and its nanoseconds.
 OFFERED, FINISHED, GRANTED, ENDED, RAN = range(5)
 MAIL_WORDS = 4
 
