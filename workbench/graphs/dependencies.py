@@ -63,10 +63,10 @@ def width(indices: Sequence[int], before: Sequence[set[int]]) -> int:
     return max(sizes, default=1)
 
 
-def first_unwritten(calls: Sequence[Call]) -> Handle | None:
+def first_unwritten(entries: Sequence[Entry]) -> Handle | None:
     """Return a handle that would be read before anything has written it."""
     pieces, written = Pieces(), set[Piece]()
-    for call in calls:
+    for call in distinct_calls(entries):
         accesses = call.accesses()
         for handle, (region, mode) in zip(call.handles, accesses, strict=True):
             needed = pieces[region] if mode.reads and region.store.began_blank else ()

@@ -10,6 +10,8 @@ import numpy as np
 
 from workbench.core.model import HOST
 from workbench.core.policies import is_built_in
+from workbench.data.handle import Handle
+from workbench.data.store import Store
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.holds import given_back, unwritten
 from workbench.dispatch.runtimes import open_runtimes
@@ -17,7 +19,7 @@ from workbench.dispatch.task import Task
 from workbench.dispatch.threads import refuse_in_kernel, this_thread
 from workbench.engine.records import DONE
 from workbench.errors import DataError, WorkbenchError
-from workbench.graphs.calls import Call, Entry, Hint, Span, distinct_calls
+from workbench.graphs.calls import Call, Entry, Hint, Span
 from workbench.graphs.dependencies import first_unwritten
 from workbench.graphs.groups import Group, group
 from workbench.graphs.on_device import OnDevice
@@ -38,11 +40,13 @@ class Graph:
         self._entries: Sequence[Entry] = ()
         self._placement: Placement | None = None
         self._steps: list[OnHost | OnDevice | Entry] = []
-        # The count of arrays given back at which its handles were last found fit for use.
+        # A handle on each of its arrays, and `Custody.releases` when they were last checked.
+        self._arrays: dict[Store, Handle] = {}
         self._checked_at = -1
 
     def _complete(self, entries: Sequence[Entry]) -> None:
         self._entries, placement = entries, Placement(self._executor, entries)
+        self._arrays = {h._store: h for entry in dict.fromkeys(entries) for h in _handles(entry)}
         self._arrange(placement)
         self._placement = placement
 
@@ -101,12 +105,11 @@ class Graph:
 
     def _check_handles(self) -> None:
         """Refuse the whole launch, where a loop of calls would stop half way."""
-        releases, calls = self._executor.custody.releases, distinct_calls(self._entries)
-        hinted = [entry.handle for entry in self._entries if isinstance(entry, Hint)]
-        for handle in (*hinted, *(handle for call in calls for handle in call.handles)):
-            if handle._store.root.given_back:
+        releases = self._executor.custody.releases
+        for store, handle in self._arrays.items():
+            if store.root.given_back:
                 raise given_back(handle)
-        if self._checked_at < 0 and (blank := first_unwritten(calls)) is not None:
+        if self._checked_at < 0 and (blank := first_unwritten(self._entries)) is not None:
             raise unwritten(blank)
         self._checked_at = releases
 
@@ -124,6 +127,10 @@ class Graph:
         if self._placement is None:
             return "<Graph: not captured>"
         return f"<Graph of {plural(len(self), 'call')}>"
+
+
+def _handles(entry: Entry) -> Sequence[Handle]:
+    return [entry.handle] if isinstance(entry, Hint) else entry.handles
 
 
 class Launch:

@@ -17,6 +17,8 @@ from workbench.graphs.dependencies import predecessors, width
 # it overlaps copies with kernels and keeps all nodes busy. A call that has never been timed is
 # judged by its data.
 _LONG_SECONDS, _LARGE_BYTES = 200e-6, 16 * 2**20
+# On as little data as this, a `cupy` variant's time is mostly Python's, which a graph saves.
+_SMALL_BYTES = 2**20
 # What a call costs in a device's bundle, and what it costs to go on with another node's result.
 _BUNDLED_SECONDS, _CROSSING_SECONDS = {"cuda": 1e-6, "opencl": 30e-6}, 300e-6
 
@@ -73,9 +75,12 @@ class Placement:
         return [bound.get(entry, entry) for entry in self._entries], long
 
     def _is_long(self, call: Call) -> bool:
+        size, variants = min(work.size for work in call.choices.values()), call.recipe.plan.variants
+        if size <= _SMALL_BYTES and all(variants[node].target == "cupy" for node in call.choices):
+            return False
         if known := self._seconds.get(_choices(call)):
             return min(known.values()) > _LONG_SECONDS
-        return min(work.size for work in call.choices.values()) > _LARGE_BYTES
+        return size > _LARGE_BYTES
 
     def _cost(self, call: Call, node: int, seconds: float) -> float:
         if not call.can_bundle_on(node):
@@ -102,15 +107,17 @@ class Placement:
                 elif isinstance(entry, Call) and len(entry.choices) == 1:
                     (place,) = entry.choices
                 places.append(place)
-            return seconds + self._crossings(places, before)
+            return seconds + _CROSSING_SECONDS * _crossings(places, before)
 
         return min([*favouring, fastest], key=total)
 
-    def _crossings(self, places: Sequence[int | None], before: Sequence[set[int]]) -> float:
-        awaited = {
-            earlier
-            for place, indices in zip(places, before, strict=True)
-            for earlier in indices
-            if place is not None and places[earlier] not in (None, place)
-        }
-        return _CROSSING_SECONDS * len(awaited)
+
+def _crossings(places: Sequence[int | None], before: Sequence[set[int]]) -> int:
+    """Count the calls that one on another node waits for."""
+    awaited = {
+        earlier
+        for place, indices in zip(places, before, strict=True)
+        for earlier in indices
+        if place is not None and places[earlier] not in (None, place)
+    }
+    return len(awaited)
