@@ -19,7 +19,6 @@ from benchmarks.report import Row, at_least
 cholesky: Any = importlib.import_module("workbench.kernels").cholesky
 
 _SIDE = 8192
-_PEER = "SciPy"
 # OpenBLAS's threads spin for about 0.1 s after a call, which must not be at the other side's cost.
 _SETTLING_SECONDS = 0.2
 _Matrix = NDArray[np.float64]
@@ -59,25 +58,37 @@ def with_tasks(problem: Problem, tile: int | None = None) -> float:
     return problem.gigaflops(OURS, array.T, lower=False, seconds=time.perf_counter() - start)
 
 
-def with_scipy(problem: Problem, threads: int, *, lower: bool) -> float:
-    """This is `scipy.linalg.cholesky` at its best: it copies, checks and clears nothing."""
+def _scipy(array: _Matrix, lower: bool) -> Any:
+    return scipy.linalg.cholesky(array, lower=lower, overwrite_a=True, check_finite=False)
+
+
+def _bare_lapack(array: _Matrix, lower: bool) -> Any:
+    """Like us, and unlike `scipy.linalg.cholesky`, it does not clear the other triangle."""
+    return scipy.linalg.lapack.dpotrf(array, lower=lower, clean=False, overwrite_a=True)[0]
+
+
+_PEERS = {"SciPy": _scipy, "bare dpotrf": _bare_lapack}
+
+
+def with_peer(problem: Problem, peer: str, threads: int, lower: bool) -> float:
     array = problem.fresh().T
     with threadpool_limits(threads, "blas"):
         start = time.perf_counter()
-        factor, _ = scipy.linalg.lapack.dpotrf(array, lower=lower, clean=False, overwrite_a=True)
+        factor = _PEERS[peer](array, lower)
         seconds = time.perf_counter() - start
-    return problem.gigaflops(_PEER, factor, lower=lower, seconds=seconds)
+    return problem.gigaflops(peer, factor, lower=lower, seconds=seconds)
 
 
 def run(settings: Settings) -> Iterator[Row]:
     problem = Problem(_SIDE)
+
+    def triangles(peer: str) -> dict[str, Trial]:
+        trial = functools.partial(with_peer, problem, peer, settings.workers)
+        sides = {"lower": True, "upper": False}
+        return {f"{peer} {side}": functools.partial(trial, lower) for side, lower in sides.items()}
+
     ours = functools.partial(with_tasks, problem)
-    theirs = functools.partial(with_scipy, problem, settings.workers)
-    triangles: dict[str, Trial] = {
-        f"{_PEER} lower": functools.partial(theirs, lower=True),
-        f"{_PEER} upper": functools.partial(theirs, lower=False),
-    }
-    peers = {_PEER: lambda: triangles}
+    peers = {peer: functools.partial(triangles, peer) for peer in _PEERS}
     with wb.Runtime(cpus=settings.workers, devices=[]):
         rows = compare("cholesky-cpu", "GFLOP/s", settings, ours, peers, higher_is_better=True)
-    yield rows[_PEER].with_target(at_least(1))
+    yield from (row.with_target(at_least(1)) for row in rows.values())
