@@ -18,6 +18,9 @@ from workbench.codelets.entrance import Entrance
 from workbench.codelets.launch import LaunchRules, Rule
 from workbench.codelets.options import NO_RULES, Options, as_tasks
 from workbench.codelets.parameters import Misfit, Parameter, filled, merge
+from workbench.codelets.tools import benchmarking, checking
+from workbench.codelets.tools.benchmark_report import Benchmark
+from workbench.codelets.tools.check_report import Check
 from workbench.codelets.variant import Variant
 from workbench.dispatch.task import Tag, Task
 from workbench.displays.cards import plain_on_error
@@ -136,6 +139,29 @@ class Codelet:
         variant = make_variant(target, source_or_function, self.name, namespace, **settings)
         self._add(variant)
         return self
+
+    def check(
+        self, /, *args: Any, rtol: float | None = None, atol: float | None = None, **kwargs: Any
+    ) -> Check:
+        """Run every variant on copies of these arguments, and report where their results differ.
+
+        Each runs on each make of device that the runtime has for it, with the checks of
+        `Runtime(debug=True)`. The first that runs is the reference, and the tolerances are those
+        of `np.isclose`, by default to suit each dtype. The report is true if all is well.
+        """
+        variants = list(self._defined.values())
+        return checking.check(self._caller, variants, args, kwargs, rtol, atol)
+
+    def benchmark(
+        self, arguments: Callable[[int], Sequence[Any]], sizes: Iterable[int], *, repeats: int = 5
+    ) -> Benchmark:
+        """Time every variant on each make of device, on copies of `arguments(size)` for each size.
+
+        The result shows itself as a chart. The times are the kernels' own, without transfers, and
+        the scheduler's models learn them.
+        """
+        variants = list(self._defined.values())
+        return benchmarking.benchmark(self._caller, variants, arguments, sizes, repeats)
 
     def _add(self, variant: Variant) -> None:
         """Take `variant` in, or raise and change nothing."""

@@ -4,6 +4,7 @@ import re
 import types
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from workbench.codelets import arguments_in_numba, compiled
 from workbench.codelets.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.compiled import CompiledVariant
+from workbench.codelets.debugging import bounds
 from workbench.codelets.fingerprints import fingerprint
 from workbench.codelets.functions import RETURNS_A_VALUE
 from workbench.codelets.parameters import Parameter
@@ -23,7 +25,10 @@ from workbench.native import cached, compile_function, digest
 
 _OWN_CODE = [
     Path(module).read_bytes()
-    for module in (__file__, compiled.__file__, arguments_in_numba.__file__, records.__file__)
+    for module in (
+        __file__,
+        *(m.__file__ or "" for m in (compiled, arguments_in_numba, records, bounds)),
+    )
 ]
 _BLAS = re.compile(
     r'declare [^@\n]*@"?(numba_(xx|ez_|raw_)|\w*(gemm|gemv|syrk|trsm|potrf|getrf|blas|lapack))'
@@ -51,25 +56,27 @@ class NumbaVariant(CompiledVariant):
         # Every runtime asks again, and the key of the code takes milliseconds to work out.
         self._entries: dict[tuple[object, ...], Entry] = {}
 
-    def compile(self, usage: Usage) -> Entry:
+    def compile(self, usage: Usage, *, checked: bool = False) -> Entry:
+        """With `checked`, an index that is out of bounds raises."""
         writer = _EntryWriter(self, usage)
-        key = (writer.source, repr(writer.names), *writer.scalars)
+        key = (writer.source, repr(writer.names), checked, *writer.scalars)
         if key not in self._entries:
-            self._entries[key] = self._compile(writer)
+            self._entries[key] = self._compile(writer, checked)
         return self._entries[key]
 
-    def _compile(self, writer: "_EntryWriter") -> Entry:
+    def _compile(self, writer: "_EntryWriter", checked: bool) -> Entry:
         self.check_names()
         parts, persists = fingerprint(self.snapshot)
         persists &= not any(_uses_objects(m.code) for m in self.snapshot.family.values())
         # numba fills in the address of a recursive call only in the process that compiles it.
         persists &= not self.snapshot.is_recursive()
-        key = digest(_OWN_CODE, parts, writer.source, repr(writer.names))
-        (result,), may_call_blas = cached(key, lambda: self._build(key, writer), persist=persists)
+        key = digest(_OWN_CODE, parts, writer.source, repr(writer.names), checked)
+        build = partial(self._build, key, writer, checked)
+        (result,), may_call_blas = cached(key, build, persist=persists)
         address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
         return Entry(address, writer.scalars, may_call_blas)
 
-    def _build(self, key: str, writer: "_EntryWriter") -> tuple[Sequence[Any], bool]:
+    def _build(self, key: str, writer: "_EntryWriter", checked: bool) -> tuple[Sequence[Any], bool]:
         fixed = []
 
         def jit(member: Snapshot, function: types.FunctionType) -> Any:
@@ -78,6 +85,8 @@ class NumbaVariant(CompiledVariant):
             # The workers fill the cores, and some of numba's thread pools abort if two use them.
             for unwanted in ("nopython", "parallel"):
                 options.pop(unwanted, None)
+            if checked:
+                options |= bounds.OPTIONS
             dispatcher = numba.njit(**{**options, "no_cfunc_wrapper": True})(function)
             fixed.append((dispatcher, member.signatures()))
             return dispatcher

@@ -55,7 +55,9 @@ class Plan:
         self.filled: Callable[[str], Filled | None] = partial(filled, arrays=arrays)
         host = self.variants.get(HOST)
         if isinstance(host, NumbaVariant):
-            self.entry = host.compile(usage)
+            entry = host.compile(usage, checked=executor.debug)
+            # With no entry for the engine, its workers step out to Python for each task.
+            self.entry = None if executor.debug else entry
         elif host:
             import scipy.linalg  # noqa: F401  Its BLAS can be limited only once it is loaded.
         self.may_call_blas = self.entry.may_call_blas if self.entry else host is not None

@@ -11,6 +11,7 @@ import numpy as np
 from workbench.codelets.argument_types import ArrayType
 from workbench.codelets.arguments import Arguments, Slot
 from workbench.codelets.c_variant import CVariant
+from workbench.codelets.debugging.guarded import guarded_call, guarded_launcher
 from workbench.codelets.forms import Unconvertible, form_on
 from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.launch import LaunchRules
@@ -62,6 +63,10 @@ class Recipe:
                 except Unsendable as error:
                     obstacle = str(error)
                     continue
+                if plan.executor.debug:
+                    self.launchers[node] = guarded_launcher(arguments, node, self.launchers[node])
+            elif plan.executor.debug:
+                self.call = guarded_call(arguments)
             elif isinstance(variant, FunctionVariant) and plan.entry is None:
                 self.call = make_call(arguments, variant)
             self.choices[node] = Work(variant.key, shapes + launch, sum(sizes))

@@ -17,6 +17,7 @@ from workbench.codelets.numba_cuda import NumbaCudaVariant
 from workbench.drivers.base import Device, Driver
 from workbench.engine.exceptions import recover
 from workbench.engine.records import WORD, Region
+from workbench.modes import Array
 from workbench.remote.code import Runner
 
 # numba's own convention, as in the engine. ctypes lets go of the GIL for the call.
@@ -35,16 +36,28 @@ def build_numba(variant: NumbaVariant, usage: Usage, device: None) -> Runner:
 
 
 def _run_numba(entry: Any, driver: None, details: Any, buffers: Sequence[Any]) -> None:
-    """Lay the task out as the engine does: two words for each access, and then their regions."""
     shapes, scalars = details
+    places = [ctypes.addressof(ctypes.c_char.from_buffer(buffer)) for buffer in buffers]
+    _call(entry, scalars, places, shapes)
+
+
+def call_entry(address: int, scalars: bytes, arrays: Sequence[Array]) -> None:
+    """Call a compiled variant from Python, on a dense array for each access."""
+    _call(_ENTRY(address), scalars, [a.ctypes.data for a in arrays], [a.shape for a in arrays])
+
+
+def _call(
+    entry: Any, scalars: bytes, places: Sequence[int], shapes: Sequence[tuple[int, ...]]
+) -> None:
+    """Lay the task out as the engine does: two words for each access, and then their regions."""
     first = _ACCESSES + 2 * len(shapes)
     words = (ctypes.c_int64 * (first + sum(Region.WORDS + len(shape) for shape in shapes)))()
     address = ctypes.addressof(words)
-    for index, (buffer, shape) in enumerate(zip(buffers, shapes, strict=True)):
+    for index, (place, shape) in enumerate(zip(places, shapes, strict=True)):
         words[_ACCESSES + 2 * index] = address + WORD * first
-        words[first + _DATA] = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
+        words[first + _DATA] = place
         first += Region.WORDS + len(shape)
-        words[first - len(shape) : first] = shape
+        words[first - len(shape) : first] = list(shape)
     status = entry(*(address + WORD * at for at in (_RESULT, _ERROR, _ACCESSES)), scalars)
     if status not in _RETURNED:
         raise recover(status, words[_ERROR])

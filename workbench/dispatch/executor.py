@@ -7,7 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from workbench.clock import now
 from workbench.core.core import Core
@@ -35,7 +35,9 @@ from workbench.dispatch.tags import Tags
 from workbench.dispatch.threads import refuse_in_kernel, start_thread
 from workbench.dispatch.waiting import Waiting
 from workbench.dispatch.workers import CpuWorker
+from workbench.drivers.base import Driver
 from workbench.drivers.ports import HasPort
+from workbench.drivers.unhurried import Unhurried
 from workbench.engine.binding import Engine
 from workbench.errors import DeadlockError, DiskFullError
 from workbench.runs.descriptions import Costs
@@ -54,8 +56,15 @@ class Executor:
     """`cores` has the core, or None, that each CPU worker is bound to."""
 
     def __init__(
-        self, machine: Topology, policy: Policy, cores: Sequence[int | None], mode: str | None
+        self,
+        machine: Topology,
+        policy: Policy,
+        cores: Sequence[int | None],
+        mode: str | None,
+        *,
+        debug: bool = False,
     ) -> None:
+        self.debug = debug
         self.machine, self.cpus, self.devices = machine, machine.cpus, machine.devices
         self.closing, self.began, self.ended = False, now(), 0
         # What is closed after the drivers, such as a cluster.
@@ -65,8 +74,10 @@ class Executor:
             node: device.open(machine.nodes[node].limit, engine.poke)
             for node, device in enumerate(machine.devices, start=1)
         }
-        # Kernels that are skipped say nothing of their cost.
-        self._model_store = None if mode == "dry" else ModelStore()
+        if debug:
+            self.drivers = {n: cast(Driver, Unhurried(each)) for n, each in self.drivers.items()}
+        # Kernels that are skipped or checked say nothing of their cost.
+        self._model_store = None if debug or mode == "dry" else ModelStore()
         models = self._model_store.load() if self._model_store else Models()
 
         engine.state.dry, engine.state.stepping = mode == "dry", mode == "step"
@@ -84,7 +95,7 @@ class Executor:
             self.run_soon,
             partial(condition, self),
         )
-        self.expresses = {} if mode else self._open_expresses()
+        self.expresses = {} if mode or debug else self._open_expresses()
         self._commands = Commands(
             *(machine, engine, core, self.drivers, submitter, self.custody.stores, log, failures),
             expresses=self.expresses,

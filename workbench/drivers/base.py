@@ -89,7 +89,10 @@ class Driver(Protocol):
         """Use an array in place. Later operations follow the work that is enqueued to make it."""
 
     def offset(self, buffer: Buffer, nbytes: int) -> Buffer:
-        """Return the part of an adopted buffer that begins `nbytes` into it."""
+        """Return the part of a buffer that begins `nbytes` into it.
+
+        Unless the buffer was adopted, that is a multiple of 4,096.
+        """
 
     def pin(self, array: Array) -> bool:
         """Make copies of a host array faster until `unpin`, and say whether this call did."""

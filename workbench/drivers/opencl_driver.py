@@ -124,7 +124,7 @@ class OpenCLDriver:
         raise TypeError(_NO_ADOPTION)
 
     def offset(self, buffer: Buffer, nbytes: int) -> Buffer:
-        raise TypeError(_NO_ADOPTION)
+        return buffer.get_sub_region(nbytes, buffer.size - nbytes)
 
     def pin(self, array: Array) -> bool:
         return False

@@ -67,6 +67,8 @@ class Call:
 
     def can_bundle_on(self, node: int) -> bool:
         plan, options = self.recipe.plan, self.options
+        if plan.executor.debug:
+            return False
         if self.is_named or self.follows or options.after or options.tag is not None:
             return False
         if node == HOST or not self.handles:

@@ -85,6 +85,12 @@ class Sheet:
     def shape(self, outline: str, fill: str) -> None:
         self._parts.append(f'<path class="bars" fill="{fill}" d="{outline}"/>')
 
+    def line(self, points: Sequence[tuple[float, float]], colour: str) -> None:
+        path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
+        self._parts.append(
+            f'<polyline fill="none" stroke="{colour}" stroke-width="2" points="{path}"/>'
+        )
+
     def svg(self) -> str:
         width, height = self.width, round(self.y) + 6
         return (

@@ -1,0 +1,1 @@
+"""`Codelet.check` and `Codelet.benchmark`."""

@@ -1,0 +1,103 @@
+"""Timing every variant of a codelet at several sizes."""
+
+import numbers
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from workbench.codelets.caller import Caller
+from workbench.codelets.options import Options
+from workbench.codelets.tools.benchmark_report import Benchmark
+from workbench.codelets.tools.trials import Inputs, Trial, run, trials
+from workbench.codelets.variant import Variant
+from workbench.core.core import Core
+from workbench.core.model import HOST
+from workbench.core.models import Work
+from workbench.dispatch.executor import Executor
+from workbench.dispatch.runtimes import runtime
+from workbench.dispatch.threads import refuse_in_capture, refuse_in_kernel
+from workbench.errors import CompileError, TaskError, WorkbenchError
+
+
+def benchmark(
+    caller: Caller,
+    variants: Sequence[Variant],
+    arguments: Callable[[int], Sequence[Any]],
+    sizes: Iterable[int],
+    repeats: int,
+) -> Benchmark:
+    refuse_in_capture("benchmark a codelet")
+    refuse_in_kernel("benchmark a codelet")
+    ordered = _checked_sizes(arguments, sizes, repeats)
+    executor = runtime()._executor
+    if executor.debug or executor.engine.state.dry:
+        raise WorkbenchError(
+            "With debug=True or mode='dry', times say nothing of a kernel. Benchmark it in an "
+            "ordinary `wb.Runtime()`."
+        )
+    executor.wait()  # Other tasks would disturb the times.
+    wanted = list(trials([v for v in variants if v in caller.variants], executor))
+    notes = {trial.name: trial.absence() for trial in wanted if trial.on is None}
+    callers = {trial: trial.caller(caller, executor) for trial in wanted if trial.on}
+    seconds: dict[str, dict[int, float]] = {}
+    errors: list[Exception] = []
+    for size in ordered:
+        given = arguments(size)
+        if not isinstance(given, tuple | list):
+            raise TypeError(
+                f"The function must return the arguments of {caller.name} as a tuple, not "
+                f"{type(given).__name__}. For one argument, write `(x,)`."
+            )
+        inputs = Inputs(caller, given, {}, executor)
+        for trial, own in callers.items():
+            try:
+                taken = _time(own, trial, inputs, repeats, executor)
+            except (TaskError, CompileError, TypeError, ValueError) as error:
+                notes.setdefault(trial.name, f"At size {size:,}: {error}")
+                errors.append(error)
+            else:
+                seconds.setdefault(trial.name, {})[size] = taken
+    if errors and not seconds:
+        raise errors[0]
+    return Benchmark(caller.name, seconds, notes)
+
+
+def _checked_sizes(arguments: object, sizes: Iterable[int], repeats: int) -> list[int]:
+    if not callable(arguments):
+        raise TypeError(
+            "benchmark takes a function from a size to the call's arguments, and then the sizes: "
+            "`benchmark(lambda n: (2.0, np.ones(n)), [10**3, 10**6])`."
+        )
+    given = list(sizes) if isinstance(sizes, Iterable) else []
+    if not given or not all(isinstance(size, numbers.Integral) and size > 0 for size in given):
+        raise ValueError(f"sizes is a list of positive integers, not {sizes!r}.")
+    if not isinstance(repeats, numbers.Integral) or repeats < 1:
+        raise ValueError(f"repeats= is a whole number from 1 up, not {repeats!r}.")
+    return sorted(set(map(int, given)))
+
+
+def _time(caller: Caller, trial: Trial, inputs: Inputs, repeats: int, executor: Executor) -> float:
+    """Return the median time, of runs that each start from the same values."""
+    samples = []
+    for _ in range(1 + repeats):  # The first may compile.
+        values = inputs.copies(executor)
+        recipe = caller.prepare(Options(trial.on), values, {}, executor)[0]
+        for _, handle, mode in inputs.arrays(values):
+            if not mode.reads:  # The kernel would pay for the first use of new memory.
+                with handle.acquire(mode) as array:
+                    array[...] = np.zeros((), array.dtype)
+                handle.prefetch(trial.on or "cpu")
+        task = run(caller, trial, values)
+        samples.append((task._column("end") - task._column("start")) * 1e-9)
+    # The core times the tasks that it places, but these have gone straight to a worker.
+    if HOST in recipe.choices and executor.engine.state.direct:
+        executor.consult(partial(_learn, executor.core, recipe.choices[HOST], samples))
+    return statistics.median(samples[1:])
+
+
+def _learn(core: Core, work: Work, samples: Sequence[float]) -> None:
+    for seconds in samples:
+        core.models.record_duration(core.nodes[HOST].make, work, seconds)

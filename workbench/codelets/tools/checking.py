@@ -1,0 +1,87 @@
+"""Running every variant of a codelet on the same input."""
+
+import contextlib
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from workbench.codelets.caller import Caller
+from workbench.codelets.tools.check_report import Check, Outcome
+from workbench.codelets.tools.differences import differences
+from workbench.codelets.tools.trials import Inputs, Trial, run, trials
+from workbench.codelets.variant import Variant
+from workbench.core.policies import as_policy
+from workbench.dispatch.executor import Executor
+from workbench.dispatch.machine import Topology
+from workbench.dispatch.runtimes import runtime
+from workbench.dispatch.threads import refuse_in_capture, refuse_in_kernel
+from workbench.errors import CompileError, NoWorkerError, TaskError
+from workbench.modes import Array
+from workbench.remote.device import RemoteDevice
+
+
+def check(
+    caller: Caller,
+    variants: Sequence[Variant],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    rtol: float | None,
+    atol: float | None,
+) -> Check:
+    refuse_in_capture("check a codelet")
+    refuse_in_kernel("check a codelet")
+    for name, value in (("rtol", rtol), ("atol", atol)):
+        if value is not None and not (isinstance(value, numbers.Real) and value >= 0):
+            raise ValueError(f"{name}= is a tolerance of 0 or more, not {value!r}.")
+    current = runtime()._executor
+    inputs = Inputs(caller, args, kwargs, current)
+    outcomes, refusals = [], []
+    reference: dict[str, Array] | None = None
+    with _debugging_twin(current) as twin:
+        for trial in trials(variants, current):
+            if trial.on is None or trial.variant not in caller.variants:
+                why = trial.absence() if trial.on is None else "It does not fit the other variants."
+                outcomes.append(Outcome(trial.name, "skipped", why))
+                continue
+            try:
+                results = _results(caller, trial, inputs, current if trial.is_remote else twin)
+            except (TaskError, CompileError) as error:
+                outcomes.append(Outcome(trial.name, "failed", str(error)))
+            except (TypeError, ValueError) as error:
+                # A variant for other dtypes is no mistake, but a launch that cannot be made is.
+                unsuited = isinstance(error, TypeError | NoWorkerError)
+                outcomes.append(
+                    Outcome(trial.name, "skipped" if unsuited else "failed", str(error))
+                )
+                refusals.append(error)
+            else:
+                if reference is None:
+                    reference = results
+                    outcomes.append(Outcome(trial.name, "reference"))
+                    continue
+                found, worst = differences(reference, results, rtol, atol)
+                note = f"The largest error is {worst:.2g}." if worst else "It is identical."
+                verdict = "differs" if found else "agrees"
+                outcomes.append(Outcome(trial.name, verdict, "" if found else note, found))
+    if refusals and len(refusals) == sum(bool(t.on) for t in trials(caller.variants, current)):
+        raise refusals[0]  # The fault is the call's.
+    return Check(caller.name, tuple(outcomes))
+
+
+def _results(whole: Caller, trial: Trial, inputs: Inputs, executor: Executor) -> dict[str, Array]:
+    values = inputs.copies(executor)
+    run(trial.caller(whole, executor), trial, values)
+    return {name: handle.read() for name, handle, mode in inputs.arrays(values) if mode.writes}
+
+
+@contextlib.contextmanager
+def _debugging_twin(current: Executor) -> Iterator[Executor]:
+    """Give a runtime on the same devices, in which a wrong kernel harms none of the user's data."""
+    devices = [d for d in current.devices if not isinstance(d, RemoteDevice)]
+    twin = Executor(Topology(1, devices, None, None), as_policy("eager"), [None], None, debug=True)
+    abandon = True
+    try:
+        yield twin
+        abandon = False
+    finally:
+        twin.close(abandon=abandon)
