@@ -202,3 +202,14 @@ def test_passing_over_like_nodes_of_a_cluster_changes_no_choice(policy, monkeypa
     placed, compared = run()
     monkeypatch.setattr(placement, "_MANY_NODES", 100)
     assert run() == (placed, 12 * 120) and compared < 8 * 120
+
+
+@pytest.mark.parametrize(("seconds", "nodes_used"), [(1e-5, 1), (1.0, 8)])
+def test_on_a_cluster_only_long_tasks_are_worth_a_copy_each(seconds, nodes_used):
+    peers = frozenset(range(1, 9))
+    nodes = [HOST, *(model.Node(f"remote:{i}", 1, 2**40, "far", peers=peers) for i in peers)]
+    machine = Machine(lambda op: seconds, nodes, models=knowing(far=seconds))
+    reading = independent_task(0, [], mode=Mode.R).accesses
+    machine.offer(*(model.Task(n, reading, dict.fromkeys(peers, WORK)) for n in range(16)))
+    machine.finish()
+    assert len(set(machine.placed())) == nodes_used

@@ -1,6 +1,7 @@
 """What runs on a remote node, and how its failures arrive."""
 
 import os
+import pickle
 import sys
 import threading
 import traceback
@@ -14,6 +15,7 @@ import scipy.sparse
 
 import workbench as wb
 from workbench import kernels
+from workbench.remote.code import by_value
 
 
 def on(codelet, place="remote"):
@@ -118,6 +120,19 @@ def test_the_ready_cholesky_runs_there(remote):
     factor = kernels.cholesky(a, tile=70, on="remote").read()
     np.testing.assert_allclose(factor, scipy.linalg.cholesky(a, lower=True), atol=1e-12)
     assert remote.statistics().workers["cpu:0"].tasks == 0
+
+
+def test_a_packages_variant_sees_the_workers_own_globals(client):
+    """The ready `cupy` variants keep addresses in theirs."""
+    variant = next(v for v in kernels.gemm._caller.variants if v.target == "cupy")
+
+    def addresses(pickled):
+        from workbench.kernels import _on_cuda
+
+        return pickle.loads(pickled).globals["_ONE"], _on_cuda._ONE
+
+    for seen, own in client.run(addresses, by_value(variant.snapshot)).values():
+        assert seen == own != variant.snapshot.globals["_ONE"]
 
 
 def test_composite_data_goes_there(remote):

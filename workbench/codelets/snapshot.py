@@ -11,6 +11,7 @@ import marshal
 import sys
 import types
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,15 @@ def in_library(value: object) -> bool:
         file = getattr(sys.modules.get(package), "__file__", None)
         return file is None or file.startswith(_STANDARD_FOLDER)
     return package in _LIBRARIES
+
+
+def _is_installed(function: types.FunctionType) -> bool:
+    """Say whether another process can import it by name, with no file of the user's."""
+    module = sys.modules.get(function.__module__)
+    folders = Path(getattr(module, "__file__", None) or "").parts
+    is_ours = str(function.__module__).startswith("workbench.")
+    is_there = is_ours or "site-packages" in folders or "dist-packages" in folders
+    return is_there and getattr(module, function.__qualname__, None) is function
 
 
 def _content(cell: types.CellType) -> object:
@@ -102,6 +112,13 @@ class Snapshot:
         for index, cell in enumerate(self.function.__closure__ or ()):
             if self.cells[index] is UNBOUND:
                 self.cells[index] = self._freeze(_content(cell), ())
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """An installed package's function is taken afresh, since its globals may be addresses."""
+        is_root = next(iter(self.family.values())) is self
+        if is_root and self.jitted is None and _is_installed(self.function):
+            return partial(Snapshot, for_numba=self.for_numba), (self.function,)
+        return super().__reduce_ex__(protocol)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the user's namespace behind, which may have changed since, for what was bound."""

@@ -38,6 +38,8 @@ from workbench.core.policies import Policy, is_built_in
 from workbench.core.roster import Roster
 from workbench.core.routes import Routes
 
+_FEW_NODES, _COUNTING_SECONDS = 5, 50e-6
+
 
 class Core:
     """Places tasks on nodes, finds room for their data, and keeps it coherent."""
@@ -63,7 +65,7 @@ class Core:
         self._roster = Roster(self.loads, self.memory, estimates, self._placer, self._commands)
         # Arrays that go home once their write-backs have ended, which are allowed to fail.
         self._homing: list[Placement] = []
-        self._now, self._has_moved_a_task = 0.0, False
+        self._now, self._counted, self._has_moved_a_task = 0.0, 0.0, False
 
     @property
     def nodes(self) -> Sequence[Node]:
@@ -82,9 +84,12 @@ class Core:
         return self._placer.count_waiting() + sum(len(load.queue) for load in self.loads)
 
     def handle(self, event: Event, now: float) -> list[Command]:
-        for load in self.loads:
-            if load.launched or load.queue:
-                load.pass_time(now - self._now)
+        # Only statistics need this, and a cluster has many events and many nodes.
+        if now - self._counted >= _COUNTING_SECONDS * (len(self.loads) - _FEW_NODES):
+            for load in self.loads:
+                if load.launched or load.queue:
+                    load.pass_time(now - self._counted)
+            self._counted = now
         self._now = self._placer.now = now
         if isinstance(event, Finished):
             self._finish(event.operation, event.seconds)
@@ -144,8 +149,7 @@ class Core:
                 kernels.append(self._placer.rank(task))
             else:
                 self._run_errand(Placement(task, 0.0))
-        for placement in sorted(kernels):
-            self._placer.place(placement)
+        self._placer.place_together(kernels)
 
     def _run_errand(self, placement: Placement) -> None:
         """Launch a task that runs no kernel. It joins a queue only if it needs room."""

@@ -58,6 +58,11 @@ class Placer:
             self._dismiss_policy(error)
             return self.rank(task)
 
+    def place_together(self, placements: Sequence[Placement]) -> None:
+        for placement in sorted(placements):
+            self.place(placement)
+        self._estimates.promised.clear()
+
     def place(self, placement: Placement) -> None:
         task = placement.task
         if len(task.choices) == 1 and is_built_in(self.policy):
@@ -115,8 +120,10 @@ class Placer:
     def _try_to_place(self, placement: Placement) -> bool:
         task = placement.task
         nodes = usable = list(task.choices)
+        sites = None
         if len(nodes) > _MANY_NODES and is_built_in(self.policy):
-            nodes = usable = self._estimates.contenders(task)
+            sites = self._estimates.sites(task)
+            nodes = usable = self._estimates.contenders(task, sites)
         candidates = self._candidates(task, nodes)
         wanted = self._models.trials(candidates) if self.policy.calibrates and nodes[1:] else []
         for index in wanted:
@@ -128,7 +135,7 @@ class Placer:
                 return True
         if wanted and not (usable := self._usable_meanwhile(task, [nodes[i] for i in wanted])):
             return False
-        placement.options = self._estimates.options(task, usable, self.now)
+        placement.options = self._estimates.options(task, usable, self.now, sites)
         chosen = self._ask(task, placement.options)
         if chosen is None:
             heapq.heappush(self._pool.setdefault(tuple(task.choices), []), placement)
@@ -202,6 +209,7 @@ class Placer:
             makes = {self._loads[other].node.make: other for other in task.choices}
             candidates = self._candidates(task, makes.values())
             self._models.note_placement(candidates, list(makes).index(load.node.make))
+        self._estimates.promise(task, node)
         load.put(placement)
 
     def feed_idle_nodes(self) -> None:
