@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.codelets.c_conditions import blank, live_code
+from workbench.codelets.c_failures import CFailure, find_failures
 from workbench.codelets.c_types import Types
 
 _DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.M)
@@ -46,6 +47,10 @@ class CKernel:
     body: int
     has_linkage: bool
     parameters: list[CParameter]
+    parameter_list: tuple[int, int]
+    # Its own calls of `wb_fail`, and those of the other kernels in the source.
+    failures: list[CFailure]
+    other_failures: list[CFailure]
 
 
 def find_kernel(
@@ -56,6 +61,7 @@ def find_kernel(
     text = _ATTRIBUTE.sub(blank, _DIRECTIVE.sub(blank, plain))
     header = re.compile(_MARKERS[target] + r"[\w\s]*?\b(\w+)\s*\(([^(){};]*)\)\s*\{")
     found = {match[1]: match for match in header.finditer(text)}
+    kernels = list(found.values())
     if not found:
         marker = re.search(_MARKERS[target], text)
         example = "__global__ void" if target == "cuda" else "__kernel void"
@@ -80,7 +86,25 @@ def find_kernel(
         if part[0].strip() != "void"
     ]
     has_linkage = "extern" in text[start : match.start()]
-    return CKernel(match[1], start, match.end(1), match.end(), has_linkage, parameters)
+    places = (start, match.end(1), match.end())
+    own, others = _sort_failures(list(find_failures(source, plain)), text, kernels, match)
+    return CKernel(match[1], *places, has_linkage, parameters, match.span(2), own, others)
+
+
+def _sort_failures(
+    failures: list[CFailure], text: str, kernels: list[re.Match[str]], chosen: re.Match[str]
+) -> tuple[list[CFailure], list[CFailure]]:
+    own, others = list[CFailure](), list[CFailure]()
+    for failure in failures:
+        at = failure.span[0]
+        around = next((k for k in kernels if k.end() <= at < _closing_brace(text, k.end())), None)
+        if not failure.message:
+            raise ParseError('wb_fail takes a message in quotes, as in `wb_fail("x < 0");`.', at)
+        if around is None:
+            reason = "wb_fail works only in a kernel's own body. Let the helper return a status."
+            raise ParseError(reason, at)
+        (own if around is chosen else others).append(failure)
+    return own, others
 
 
 def _closing_brace(text: str, body: int) -> int:

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from workbench.codelets.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.c_conditions import live_code
@@ -14,6 +14,7 @@ from workbench.codelets.parameters import Parameter
 from workbench.codelets.source import Source
 from workbench.codelets.variant import Variant
 from workbench.drivers.base import SOURCE_NAME, BuildError, Device, Kernel
+from workbench.drivers.verdicts import KernelFailure, Verdict
 from workbench.errors import CompileError
 from workbench.modes import Mode, Reducer, split
 from workbench.places import quote
@@ -52,6 +53,10 @@ class CVariant(Variant):
         self.parameters = [self._parameter(c, modes) for c in self.kernel.parameters if not c.local]
         code = live_code(self.text, target)
         self.prints = "printf" in code
+        reasons = tuple((f.message, self._line_of(f.span[0])) for f in self.kernel.failures)
+        self.verdict = Verdict(reasons) if reasons else None
+        # As a `cupy` variant that yields, it then ends on the host.
+        self.yields = bool(reasons)
         self._needs_doubles = re.search(r"\bdouble\d*\b", code) is not None
 
     def behaviour(self) -> tuple[object, bool]:
@@ -59,6 +64,9 @@ class CVariant(Variant):
 
     def place(self, line: int) -> tuple[str, int]:
         return self.unit.origin(line)
+
+    def find_line(self, error: BaseException) -> tuple[str, int]:
+        return self.place(error.line if isinstance(error, KernelFailure) else self.line)
 
     def _in_header(self, position: int) -> bool:
         return self.place(self._line_of(position))[0] != self.filename
@@ -175,7 +183,7 @@ class CVariant(Variant):
 
     def _adapted(self, usage: Usage, *, constant: bool) -> str:
         """Return the source as the compiler gets it. Every line keeps its number."""
-        edits = [(self.kernel.name_end, self.kernel.name_end, _SUFFIX)]
+        edits = [(self.kernel.name_end, self.kernel.name_end, _SUFFIX), *self._failure_edits()]
         if self.target == "cuda" and not self.kernel.has_linkage:
             edits.append((self.kernel.start, self.kernel.start, 'extern "C" '))
         for c in self.kernel.parameters:
@@ -195,6 +203,20 @@ class CVariant(Variant):
         for start, stop, replacement in sorted(edits, reverse=True):
             text = text[:start] + replacement + text[stop:]
         return text
+
+    def _failure_edits(self) -> Iterator[tuple[int, int, str]]:
+        """Make each `wb_fail` write its number through a pointer, which comes last."""
+        kernel = self.kernel
+        changes = [(f.span, f"(*wb__failed = {n})") for n, f in enumerate(kernel.failures, start=1)]
+        changes += [(failure.span, "(void)0") for failure in kernel.other_failures]
+        if kernel.failures:
+            pointer = "__global int* wb__failed" if self.target == "opencl" else "int* wb__failed"
+            start, end = kernel.parameter_list
+            changes += [
+                ((end, end), f", {pointer}") if kernel.parameters else ((start, end), pointer)
+            ]
+        for span, text in changes:
+            yield *span, text + "\n" * self.text.count("\n", *span)
 
     def _explain(self, log: str, device: Device, hint: str) -> CompileError:
         found = [match for match in _DIAGNOSTIC.finditer(log) if "error" in match[0]]

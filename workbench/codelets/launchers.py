@@ -82,7 +82,7 @@ def _c_arguments(arguments: Arguments, variant: CVariant, geometry: Geometry) ->
             args.append(slots if part is None else slots[part])
         elif c.dtype is not None:
             args.append(arguments.scalar(c.name, c.dtype, c.type))
-    return args
+    return [*args, variant.verdict] if variant.verdict else args
 
 
 @dataclass(slots=True)

@@ -17,6 +17,7 @@ from workbench.dispatch.machine import Topology
 from workbench.dispatch.threads import start_thread
 from workbench.drivers.base import Buffer, Geometry, Kernel, SharedMemory
 from workbench.drivers.ports import Port
+from workbench.drivers.verdicts import Verdict
 from workbench.engine import express_records as records
 from workbench.engine.binding import Engine
 from workbench.engine.records import WORD, Record, Task
@@ -103,7 +104,8 @@ class Express:
     ) -> Template | None:
         """Among `args` an `int` stands for the buffer of that access."""
         launching = self._port.describe(kernel, geometry)
-        if launching is None:
+        # Nothing here reads a verdict back.
+        if launching is None or any(isinstance(arg, Verdict) for arg in args):
             return None
         pace = self._paces.get(work) or self._paces.setdefault(work, records.Pace.new())
         record = records.Template.new(

@@ -20,6 +20,7 @@ from workbench.drivers.pinning import Pins
 from workbench.drivers.pool import Pool
 from workbench.drivers.ports import Launching, addresses
 from workbench.drivers.rectangles import stage
+from workbench.drivers.verdicts import Verdict
 from workbench.engine.express_records import DEPTH, CudaStream
 from workbench.modes import Array
 
@@ -113,6 +114,8 @@ class CudaDriver:
         cuda_buffers.copy_and_wait(source, target, self._context, self._streams.side.ptr)
 
     def launch(self, kernel: Kernel, args: Sequence[object], geometry: Geometry) -> Fence:
+        if args and isinstance(verdict := args[-1], Verdict):
+            return self._launch_judged(kernel, args[:-1], geometry, verdict)
         raw, function = kernel
         # The driver takes a pointer to each argument.
         values = b"".join([_as_bytes(arg).ljust(_SLOT) for arg in args])
@@ -126,6 +129,18 @@ class CudaDriver:
             stream = timer.stream.ptr
             check(self.calls.launch(function, *sizes, geometry.shared, stream, pointers, None))
             return self._streams.end(timer)
+
+    def _launch_judged(
+        self, kernel: Kernel, args: Sequence[object], geometry: Geometry, verdict: Verdict
+    ) -> Fence:
+        # The device writes to the host itself, since a copy would queue up behind the large ones.
+        with self._context:
+            memory = cupy.cuda.alloc_pinned_memory(4)
+        number = np.frombuffer(memory, np.int32, 1)
+        number[0] = 0
+        timer = cast(Timer, self.launch(kernel, [*args, np.uintp(memory.ptr)], geometry))
+        timer.rest = lambda: verdict.judge(int(number[0]))
+        return timer
 
     def call(self, function: Callable[..., Rest], args: Sequence[object]) -> Fence:
         stream = self._streams.current[Lane.KERNELS].cupy

@@ -22,8 +22,10 @@ from workbench.drivers.base import (
     Window,
 )
 from workbench.drivers.opencl_port import NativeLock, OpenCLPort, global_size
+from workbench.drivers.opencl_verdicts import Judged
 from workbench.drivers.pool import Pool
 from workbench.drivers.rectangles import Rectangles, rectangles, stage
+from workbench.drivers.verdicts import Verdict
 from workbench.modes import Array
 from workbench.units import format_bytes
 
@@ -158,6 +160,11 @@ class OpenCLDriver:
 
     def launch(self, kernel: Kernel, args: Sequence[object], geometry: Geometry) -> Fence:
         queue, threads, block = self._queues[Lane.KERNELS], global_size(geometry), geometry.block
+        if args and isinstance(args[-1], Verdict):
+            judged = Judged(self._context, args[-1])
+            fence = self.launch(kernel, [*args[:-1], judged.buffer], geometry)
+            with self._copying[0], self._copying[1]:
+                return judged.follow(fence, queue)
         with self._launching, self._native:
             for index, arg in enumerate(args):
                 local = isinstance(arg, SharedMemory)
