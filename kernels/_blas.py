@@ -1,7 +1,8 @@
 """SciPy's BLAS and LAPACK for numba variants: in place, and without the GIL.
 
 They expect Fortran order, so they see each of our C-ordered tiles as its transpose. Our lower
-triangle is their upper one. The functions here also take blocks of tiles, and check nothing.
+triangle is their upper one. The functions here also take blocks of tiles, and check nothing:
+all must be float32, or all float64.
 """
 
 import math
@@ -12,61 +13,80 @@ from llvmlite.binding import add_symbol
 from numba import types
 from numba.extending import get_cython_function_address
 
-_KINDS = {"c": types.uint8, "i": types.int32, "d": types.float64}
+_POINTERS = {"c": types.CPointer(types.uint8), "i": types.CPointer(types.int32), "r": types.voidptr}
 
 
 def _routine(library: str, name: str, parameters: str) -> Any:
-    """Declare a routine whose parameters point to a `c`haracter, an `i`nteger or `d`oubles."""
+    """Declare a routine whose parameters point to a `c`haracter, an `i`nteger or `r`eals."""
     # Code that calls a name, unlike code that holds an address, can be cached on disk.
     symbol = f"workbench_{library}_{name}"
     add_symbol(symbol, get_cython_function_address(f"scipy.linalg.cython_{library}", name))
-    pointers = [types.CPointer(_KINDS[kind]) for kind in parameters]
+    pointers = [_POINTERS[kind] for kind in parameters]
     return types.ExternalFunction(symbol, types.void(*pointers))
 
 
-dgemm = _routine("blas", "dgemm", "cciiiddididdi")
-dsyrk = _routine("blas", "dsyrk", "cciiddiddi")
-dpotrf = _routine("lapack", "dpotrf", "cidii")
+sgemm, dgemm = (_routine("blas", name, "cciiirririrri") for name in ("sgemm", "dgemm"))
+ssyrk, dsyrk = (_routine("blas", name, "cciirrirri") for name in ("ssyrk", "dsyrk"))
+strsm, dtrsm = (_routine("blas", name, "cccciirriri") for name in ("strsm", "dtrsm"))
+spotrf, dpotrf = (_routine("lapack", name, "cirii") for name in ("spotrf", "dpotrf"))
 
-UPPER, PLAIN, TRANSPOSED = b"UNT"
+UPPER, LOWER, PLAIN, TRANSPOSED, LEFT, RIGHT, UNIT = b"ULNTLRU"
 
 
 def flag(code: int) -> Any:
-    return np.full(1, code, np.uint8).ctypes
+    return _cell(np.empty(1, np.uint8), code)
 
 
 def integer(value: int) -> Any:
-    return np.full(1, value, np.int32).ctypes
+    return _cell(np.empty(1, np.int32), value)
 
 
-def double(value: float) -> Any:
-    return np.full(1, value, np.float64).ctypes
+def real(value: float, like: Any) -> Any:
+    return _cell(np.empty(1, like.dtype), value)
+
+
+def _cell(array: Any, value: float) -> Any:
+    array[0] = value
+    return array.ctypes
 
 
 def pitch(block: Any) -> Any:
-    return integer(block.strides[0] // 8)
+    return integer(block.strides[0] // block.itemsize)
 
 
-def subtract_product(a: Any, b: Any, c: Any) -> None:
-    """Subtract `a @ b.T` from `c`."""
-    dgemm(
-        flag(TRANSPOSED), flag(PLAIN), integer(len(b)), integer(len(a)), integer(a.shape[1]),
-        double(-1), b.ctypes, pitch(b), a.ctypes, pitch(a), double(1), c.ctypes, pitch(c),
+def multiply(a: Any, b: Any, c: Any, factor: float, form: int) -> None:
+    """Add `factor * a @ b` to `c`, where `b` is `PLAIN` or is first `TRANSPOSED`."""
+    arguments = (
+        flag(form), flag(PLAIN), integer(c.shape[1]), integer(len(a)), integer(a.shape[1]),
+        real(factor, c), b.ctypes, pitch(b), a.ctypes, pitch(a), real(1.0, c), c.ctypes, pitch(c),
     )  # fmt: skip
+    dgemm(*arguments) if c.itemsize == 8 else sgemm(*arguments)
 
 
 def subtract_square(a: Any, c: Any) -> None:
     """Subtract `a @ a.T` from the lower triangle of `c`."""
-    dsyrk(
+    arguments = (
         flag(UPPER), flag(TRANSPOSED), integer(len(a)), integer(a.shape[1]),
-        double(-1), a.ctypes, pitch(a), double(1), c.ctypes, pitch(c),
+        real(-1.0, c), a.ctypes, pitch(a), real(1.0, c), c.ctypes, pitch(c),
     )  # fmt: skip
+    dsyrk(*arguments) if c.itemsize == 8 else ssyrk(*arguments)
+
+
+def solve_triangle(a: Any, b: Any, left: int, lower: int, unit: int) -> None:
+    """Multiply `b` by the inverse of a triangle of `a`, as the codelet `divide` does."""
+    arguments = (
+        flag(RIGHT if left else LEFT), flag(UPPER if lower else LOWER), flag(PLAIN),
+        flag(UNIT if unit else PLAIN), integer(b.shape[1]), integer(len(b)),
+        real(1.0, b), a.ctypes, pitch(a), b.ctypes, pitch(b),
+    )  # fmt: skip
+    dtrsm(*arguments) if b.itemsize == 8 else strsm(*arguments)
 
 
 def factorise(a: Any) -> bool:
     """Replace the lower triangle of `a` with its Cholesky factor, and say if it has one."""
-    info = np.zeros(1, np.int32)
-    dpotrf(flag(UPPER), integer(len(a)), a.ctypes, pitch(a), info.ctypes)
+    info = np.empty(1, np.int32)
+    arguments = (flag(UPPER), integer(len(a)), a.ctypes, pitch(a), info.ctypes)
+    dpotrf(*arguments) if a.itemsize == 8 else spotrf(*arguments)
     # OpenBLAS lets a NaN through. Wherever one starts, it reaches the diagonal.
     for i in range(len(a)):
         if not math.isfinite(a[i, i]):

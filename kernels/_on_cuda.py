@@ -6,24 +6,46 @@ triangle is their upper one.
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 import workbench as wb
 
-from ._checks import NOT_POSITIVE_DEFINITE, check_shape
+from ._checks import NOT_POSITIVE_DEFINITE, ZERO_PIVOT, check_tile
 from ._sources import source
 
 # The values of cuBLAS's enumerations.
-_LOWER, _UPPER, _PLAIN, _TRANSPOSED = 0, 1, 0, 1
+_LOWER, _UPPER, _PLAIN, _TRANSPOSED, _LEFT, _RIGHT = 0, 1, 0, 1, 0, 1
 # The most columns that the kernel `substitute` takes.
 _WIDTH = 128
 # Beyond this side, the library takes a third longer over a syrk than over its three parts.
 _LARGEST_SYRK = 4096
-_FACTORS = np.array([1.0, -1.0])
-_ONE, _MINUS_ONE = _FACTORS[:1].ctypes.data, _FACTORS[1:].ctypes.data
+
+
+class _Precision:
+    """The routines, kernels and constants for one type of element."""
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        prefix, real = ("d", "double") if dtype == np.float64 else ("s", "float")
+        cupy = _cupy()
+        self.gemm, self.syrk, self.trsm = (
+            getattr(cupy.cuda.cublas, prefix + name) for name in ("gemm", "syrk", "trsm")
+        )
+        self.solver: Callable[[str], Any] = lambda name: getattr(cupy.cuda.cusolver, prefix + name)
+        text = f"typedef {real} real;\n{source('panels.cu')}"
+        self.judge, self.transpose, self.substitute = (
+            cupy.RawKernel(text, name) for name in ("judge", "transpose", "substitute")
+        )
+        # cuBLAS takes its factors by their addresses.
+        self._factors = np.array([1, -1], dtype)
+        self.one, self.minus_one = self._factors[:1].ctypes.data, self._factors[1:].ctypes.data
+
+
+@functools.cache
+def _precision(dtype: np.dtype[Any]) -> _Precision:
+    return _Precision(dtype)
 
 
 @functools.cache
@@ -33,19 +55,12 @@ def _cupy() -> Any:
     return cupy
 
 
-@functools.cache
-def _cublas() -> Any:
-    return _cupy().cuda.cublas
+def _at(tile: Any) -> int:
+    return int(tile.data.ptr)
 
 
 def _handle() -> int:
     return int(_cupy().cuda.device.get_cublas_handle())
-
-
-def _doubles(tile: Any) -> int:
-    if tile.dtype != np.float64:
-        raise TypeError(f"The tiles must be float64, not {tile.dtype}.")
-    return int(tile.data.ptr)
 
 
 @functools.cache
@@ -54,57 +69,59 @@ def _solver(stream: int) -> int:
     return int(_cupy().cuda.cusolver.create())
 
 
-@functools.cache
-def _kernel(name: str) -> Any:
-    return _cupy().RawKernel(source("panels.cu"), name)
-
-
-def _transpose(a: Any) -> None:
-    squares = -(-len(a) // 32)
-    _kernel("transpose")((squares, squares), (32, 8), (a, len(a)))
+def _factorise(a: Any, routine: str, complaint: str) -> Iterator[None]:
+    """Run cuSOLVER's `potrf` or `getrf`, and raise once the device has found that it failed."""
+    cupy, real, n = _cupy(), _precision(a.dtype), len(a)
+    solver, is_lu = _solver(cupy.cuda.get_current_stream().ptr), routine == "getrf"
+    matrix = (solver, n if is_lu else _LOWER, n, _at(a), n)
+    length = real.solver(f"{routine}_bufferSize")(*matrix)
+    work, info = cupy.empty(length, a.dtype), cupy.empty((), np.int32)
+    squares = (-(-n // 32),) * 2
+    # potrf is so much faster on cuSOLVER's lower triangle that this detour pays for it too.
+    real.transpose(squares, (32, 8), (a, n))
+    # Given no array for its pivots, getrf swaps no rows.
+    real.solver(routine)(*matrix, work.data.ptr, 0 if is_lu else length, info.data.ptr)
+    real.transpose(squares, (32, 8), (a, n))
+    # The device writes this itself, since a copy would queue up behind the large ones.
+    memory = cupy.cuda.alloc_pinned_memory(4)
+    failed = np.frombuffer(memory, np.int32, 1)
+    real.judge((1,), (256,), (a, n, info, memory.ptr))
+    yield
+    if failed[0]:
+        raise np.linalg.LinAlgError(complaint)
 
 
 def potrf(a: wb.RW) -> Iterator[None]:
-    n = len(a)
-    check_shape(a, n, n)
+    check_tile(a, len(a), len(a), a)
     if a.size:
-        cupy = _cupy()
-        cusolver = cupy.cuda.cusolver
-        matrix = (_solver(cupy.cuda.get_current_stream().ptr), _LOWER, n, _doubles(a), n)
-        length = cusolver.dpotrf_bufferSize(*matrix)
-        work, info = cupy.empty(length, np.float64), cupy.empty((), np.int32)
-        # cuSOLVER is so much faster on its lower triangle that this detour pays.
-        _transpose(a)
-        cusolver.dpotrf(*matrix, work.data.ptr, length, info.data.ptr)
-        _transpose(a)
-        # The device writes this itself, since a copy would queue up behind the large ones.
-        memory = cupy.cuda.alloc_pinned_memory(4)
-        failed = np.frombuffer(memory, np.int32, 1)
-        _kernel("judge")((1,), (256,), (a, n, info, memory.ptr))
-        yield
-        if failed[0]:
-            raise np.linalg.LinAlgError(NOT_POSITIVE_DEFINITE)
+        yield from _factorise(a, "potrf", NOT_POSITIVE_DEFINITE)
+
+
+def getrf(a: wb.RW) -> Iterator[None]:
+    check_tile(a, len(a), len(a), a)
+    if a.size:
+        yield from _factorise(a, "getrf", ZERO_PIVOT)
 
 
 def trsm(a: wb.R, b: wb.RW) -> None:
     m, n = b.shape
-    check_shape(a, n, n)
+    check_tile(a, n, n, b)
     if not b.size:
         return
-    handle, factor, rows, product = _handle(), _doubles(a), _doubles(b), _cublas().dgemm
-    substitute, grid = _kernel("substitute"), (-(-m // 32),)
+    handle, factor, rows, real = _handle(), _at(a), _at(b), _precision(a.dtype)
+    size, grid = a.itemsize, (-(-m // 32),)
 
     def solve(first: int, width: int) -> None:
         """Solve for some columns by halves, which leaves nearly all the work to products."""
-        corner, columns = factor + 8 * first * (n + 1), rows + 8 * first
+        corner, columns = factor + size * first * (n + 1), rows + size * first
         if width <= _WIDTH:
-            substitute(grid, (32, 8), (corner, columns, m, n, width))
+            real.substitute(grid, (32, 8), (corner, columns, m, n, width))
             return
         half = _WIDTH * -(-width // (2 * _WIDTH))
         solve(first, half)
-        product(
-            handle, _TRANSPOSED, _PLAIN, width - half, m, half,
-            _MINUS_ONE, corner + 8 * half * n, n, columns, n, _ONE, columns + 8 * half, n,
+        real.gemm(
+            handle, _TRANSPOSED, _PLAIN, width - half, m, half, real.minus_one,
+            corner + size * half * n, n, columns, n, real.one, columns + size * half, n,
         )  # fmt: skip
         solve(first + half, width - half)
 
@@ -113,30 +130,56 @@ def trsm(a: wb.R, b: wb.RW) -> None:
 
 def syrk(a: wb.R, c: wb.RW) -> None:
     n, k = a.shape
-    check_shape(c, n, n)
+    check_tile(c, n, n, a)
     if not a.size:
         return
-    handle, rows, square = _handle(), _doubles(a), _doubles(c)
-    step = _WIDTH * math.ceil(n / math.ceil(n / _LARGEST_SYRK) / _WIDTH)
+    handle, rows, square, real = _handle(), _at(a), _at(c), _precision(a.dtype)
+    size, step = a.itemsize, _WIDTH * math.ceil(n / math.ceil(n / _LARGEST_SYRK) / _WIDTH)
     for first in range(0, n, step):
-        height, band, target = min(step, n - first), rows + 8 * first * k, square + 8 * first * n
-        _cublas().dsyrk(
+        height = min(step, n - first)
+        band, target = rows + size * first * k, square + size * first * n
+        real.syrk(
             handle, _UPPER, _TRANSPOSED, height, k,
-            _MINUS_ONE, band, k, _ONE, target + 8 * first, n,
+            real.minus_one, band, k, real.one, target + size * first, n,
         )  # fmt: skip
         if first:
-            _cublas().dgemm(
+            real.gemm(
                 handle, _TRANSPOSED, _PLAIN, first, height, k,
-                _MINUS_ONE, rows, k, band, k, _ONE, target, n,
+                real.minus_one, rows, k, band, k, real.one, target, n,
             )  # fmt: skip
 
 
 def gemm(a: wb.R, b: wb.R, c: wb.RW) -> None:
     (m, k), n = a.shape, len(b)
-    check_shape(b, n, k)
-    check_shape(c, m, n)
+    check_tile(b, n, k, a)
+    check_tile(c, m, n, a)
     if a.size and b.size:
-        _cublas().dgemm(
+        real = _precision(a.dtype)
+        real.gemm(
             _handle(), _TRANSPOSED, _PLAIN, n, m, k,
-            _MINUS_ONE, _doubles(b), k, _doubles(a), k, _ONE, _doubles(c), n,
+            real.minus_one, _at(b), k, _at(a), k, real.one, _at(c), n,
+        )  # fmt: skip
+
+
+def add_product(a: wb.R, b: wb.R, c: wb.RW, sign: int) -> None:
+    (m, n), k = c.shape, len(b)
+    check_tile(a, m, k, c)
+    check_tile(b, k, n, c)
+    if a.size and b.size:
+        real = _precision(a.dtype)
+        real.gemm(
+            _handle(), _PLAIN, _PLAIN, n, m, k, real.one if sign > 0 else real.minus_one,
+            _at(b), n, _at(a), k, real.one, _at(c), n,
+        )  # fmt: skip
+
+
+def divide(a: wb.R, b: wb.RW, left: int, lower: int, unit: int) -> None:
+    m, n = b.shape
+    side = m if left else n
+    check_tile(a, side, side, b)
+    if b.size:
+        real = _precision(a.dtype)
+        real.trsm(
+            _handle(), _RIGHT if left else _LEFT, _UPPER if lower else _LOWER, _PLAIN, unit, n, m,
+            real.one, _at(a), side, _at(b), n,
         )  # fmt: skip

@@ -1,4 +1,4 @@
-"""The side of a tile, where the user gives none."""
+"""The size of a tile, where the user gives none."""
 
 import math
 
@@ -6,6 +6,8 @@ import workbench as wb
 
 # A task needs three tiles, and a device that runs well has a good many more on their way.
 _TILES_IN_MEMORY = 48
+# With fewer arithmetic operations than this, a task's overhead would show.
+_LEAST_WORK = 2**18
 
 
 def default_tile(n: int, on: str | None) -> int:
@@ -21,6 +23,18 @@ def default_tile(n: int, on: str | None) -> int:
     while tile > 256 and _TILES_IN_MEMORY * 8 * tile**2 > room:
         tile = 2 ** ((tile - 1).bit_length() - 1)
     return tile
+
+
+def default_rows(rows: int, work: int, nbytes: int, on: str | None) -> int:
+    """Return the rows of a tile, given the operations and the bytes of all `rows` together."""
+    statistics = wb.runtime().statistics()
+    workers = [w for name, w in statistics.workers.items() if name.startswith(on or "")]
+    # Two tiles each even out the load. A lone worker gains nothing from more than one.
+    count = min(2 * len(workers), work // _LEAST_WORK) if workers[1:] else 1
+    room = min(filter(None, (statistics.nodes[w.node].limit for w in workers)), default=math.inf)
+    if 4 * nbytes > room:
+        count = max(count, math.ceil(_TILES_IN_MEMORY * nbytes / room))
+    return max(math.ceil(rows / max(count, 1)), 1)
 
 
 def is_for_cpus(on: str | None) -> bool:

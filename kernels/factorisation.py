@@ -2,36 +2,37 @@
 
 import time
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import DTypeLike, NDArray
 
 import workbench as wb
 
-from ._arguments import to_overwrite
+from ._arguments import Data, as_handle, check_square, right_sides
 from ._tiling import default_tile, is_for_cpus
-from .tile_codelets import diagonal, gemm, potrf, syrk, trsm
+from .tile_codelets import add_product, diagonal, divide, gemm, potrf, syrk, trsm
 
 
 def cholesky(
-    a: wb.Handle | ArrayLike, *, tile: int | None = None, on: str | None = None
+    a: Data, *, tile: int | None = None, on: str | None = None, dtype: DTypeLike | None = None
 ) -> "Cholesky":
     """Submit the factorisation `a = L @ L.T`, and return at once.
 
-    Only the lower triangle of `a` is used. A handle is overwritten there, and an array is copied.
-    `tile` is the side of a tile. `on` names the only kind of device, or worker, to use; with
-    OpenCL, the diagonal tiles are still factorised by the CPU.
+    Only the lower triangle of `a` is used. A handle is overwritten there. An array is copied as
+    `dtype`, which is float64 unless you ask for float32. `tile` is the side of a tile. `on` names
+    the only kind of device, or worker, to use.
 
     If `a` is not positive definite, whatever waits for the result raises `wb.TaskError`.
     """
-    matrix = to_overwrite(a, "L")
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
-        raise ValueError(f"Only a square matrix can be factorised, not the shape {matrix.shape}.")
+    if dtype is None and not isinstance(a, wb.Handle):
+        dtype = np.float64
+    matrix = as_handle(a, "L", dtype)
+    check_square(matrix)
     tile = default_tile(matrix.shape[0], on) if tile is None else tile
     tiles = matrix.tiles((tile, tile))
     count = tiles.shape[0]
     sides = [tiles[i, i].shape[0] for i in range(count)]
-    potrf_on = "cpu" if on and on.startswith("opencl") else on
 
     # Column by column, which needs the least data at once. An update is as urgent as its column is
     # early. The critical path runs through the panels, so they overtake all updates.
@@ -43,7 +44,7 @@ def cholesky(
         for k, depth in enumerate(sides[:j]):
             update = syrk.options(on=on, priority=urgency[k] + 1, flops=width**2 * depth)
             update(tiles[j, k], tiles[j, j])
-        potrf.options(on=potrf_on, priority=panel + 1, flops=width**3 / 3)(tiles[j, j])
+        potrf.options(on=on, priority=panel + 1, flops=width**3 / 3)(tiles[j, j])
         for i in range(j + 1, count):
             area = sides[i] * width
             for k, depth in enumerate(sides[:j]):
@@ -67,9 +68,13 @@ class Cholesky:
     def shape(self) -> tuple[int, ...]:
         return self._matrix.shape
 
-    def read(self) -> NDArray[np.float64]:
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._matrix.dtype
+
+    def read(self) -> NDArray[Any]:
         """Return `L`, with zeros above its diagonal."""
-        result = np.zeros(self.shape)
+        result = np.zeros(self.shape, self.dtype)
         for j, i in combinations_with_replacement(range(self._tiles.shape[0]), 2):
             values = self._tiles[i, j].read()
             corner = result[i * self._tile :, j * self._tile :]
@@ -78,20 +83,23 @@ class Cholesky:
 
     def log_determinant(self) -> float:
         """Return the logarithm of the determinant of the matrix that was factorised."""
-        pivots = wb.empty(self.shape[0], name="diagonal")
+        pivots = wb.empty(self.shape[0], self.dtype, name="diagonal")
         for i, part in enumerate(pivots.tiles(self._tile)):
             diagonal.options(on=self._on)(self._tiles[i, i], part)
-        return 2 * float(np.log(pivots.read()).sum())
+        return 2 * float(np.log(pivots.read(), dtype=np.float64).sum())
 
-    def solve_triangular(self, b: wb.Handle | ArrayLike) -> NDArray[np.float64]:
+    def solve(self, b: Data) -> NDArray[Any]:
+        """Return the `x` for which `a @ x = b`. `b` is a vector or a matrix, and is not changed."""
+        given = right_sides(b, self._matrix)
+        rows = as_handle(np.atleast_2d(given.T), "x")
+        self._solve_rows(rows)
+        self._solve_rows_backwards(rows)
+        return rows.read().T.reshape(given.shape)
+
+    def solve_triangular(self, b: Data) -> NDArray[Any]:
         """Return the `x` for which `L @ x = b`. `b` is a vector or a matrix, and is not changed."""
-        given = np.asarray(b)
-        if given.ndim not in (1, 2) or len(given) != self.shape[0]:
-            raise ValueError(
-                f"Expected a vector or a matrix with {self.shape[0]} rows, like the factor, "
-                f"not the shape {given.shape}."
-            )
-        rows = to_overwrite(np.atleast_2d(given.T), "x")
+        given = right_sides(b, self._matrix)
+        rows = as_handle(np.atleast_2d(given.T), "x")
         self._solve_rows(rows)
         return rows.read().T.reshape(given.shape)
 
@@ -109,6 +117,14 @@ class Cholesky:
             for j in range(k + 1, parts.shape[1]):
                 update = gemm.options(on=self._on, flops=2 * solved.size * parts[i, j].shape[1])
                 update(solved, self._tiles[j, k], parts[i, j])
+
+    def _solve_rows_backwards(self, rows: wb.Handle) -> None:
+        """Submit the tasks that replace each row `b` with `inv(L.T) @ b`."""
+        parts = rows.tiles(self._tile)
+        for i, k in reversed(list(np.ndindex(parts.shape))):
+            divide.options(on=self._on)(self._tiles[k, k], parts[i, k], left=0, lower=1, unit=0)
+            for j in range(k):
+                add_product.options(on=self._on)(parts[i, k], self._tiles[k, j], parts[i, j], -1)
 
     def __repr__(self) -> str:
         return (

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 import workbench as wb
 
-from ._arguments import to_overwrite
+from ._arguments import as_array, as_handle
 from .factorisation import Cholesky
 
 
@@ -29,7 +29,7 @@ def krige(
     `cross[i, j]` is the covariance of new point `i` with reading `j`; a handle is overwritten.
     `variance` is that of the new points before any reading: one number, or one for each.
     """
-    rows = to_overwrite(cross, "cross")
+    rows = as_handle(cross, "cross", factor.dtype)
     if rows.shape[1:] != factor.shape[1:]:
         raise ValueError(
             f"cross needs a row for each new point and {factor.shape[1]} columns, one for each "
@@ -45,9 +45,9 @@ def krige(
 
 
 def _whiten(factor: Cholesky, values: wb.Handle | ArrayLike) -> NDArray[np.float64]:
-    readings = np.asarray(values)
+    readings = as_array(values, "values")
     if readings.shape != factor.shape[:1]:
         raise ValueError(f"Expected {factor.shape[0]} readings, not the shape {readings.shape}.")
     if not np.isfinite(readings).all():
         raise ValueError("Some readings are not finite. Leave them out, with their covariances.")
-    return factor.solve_triangular(readings)
+    return factor.solve_triangular(readings).astype(np.float64, copy=False)

@@ -1,16 +1,17 @@
-// The small steps that the `cupy` variants of potrf and trsm take between their library calls.
+// The small steps that the `cupy` variants take between their library calls.
 
 // Whether a factorisation failed. cuSOLVER's `info` does not tell of an infinite pivot. One block.
-extern "C" __global__ void judge(const double* a, long n, const int* info, int* failed) {
+extern "C" __global__ void judge(const real* a, long n, const int* info, int* failed) {
     int bad = *info != 0;
-    for (long i = threadIdx.x; i < n; i += blockDim.x) bad |= !isfinite(a[i * n + i]);
+    for (long i = threadIdx.x; i < n; i += blockDim.x)
+        bad |= a[i * n + i] == 0 || !isfinite(a[i * n + i]);
     bad = __syncthreads_or(bad);
     if (threadIdx.x == 0) *failed = bad;
 }
 
 // In place. A block of 32 by 8 threads swaps a square of 32 by 32 with its mirror image.
-extern "C" __global__ void transpose(double* a, long n) {
-    __shared__ double below[32][33], above[32][33];
+extern "C" __global__ void transpose(real* a, long n) {
+    __shared__ real below[32][33], above[32][33];
     long row = blockIdx.y * 32L, column = blockIdx.x * 32L;
     int x = threadIdx.x;
     if (column > row) return;
@@ -27,12 +28,12 @@ extern "C" __global__ void transpose(double* a, long n) {
 
 // Forward substitution in at most 128 columns of arrays whose rows are `n` apart. A block has 32
 // by 8 threads. Each warp keeps four rows of b in its registers, with a lane for every 32nd column.
-extern "C" __global__ void substitute(const double* a, double* b, long m, long n, long width) {
+extern "C" __global__ void substitute(const real* a, real* b, long m, long n, long width) {
     const int ROWS = 4, STRIPS = 4;
-    __shared__ double below[32 * STRIPS][33], inverse[32];
+    __shared__ real below[32 * STRIPS][33], inverse[32];
     int lane = threadIdx.x;
     long first = (blockIdx.x * 8L + threadIdx.y) * ROWS;
-    double x[ROWS][STRIPS];
+    real x[ROWS][STRIPS];
 #define EACH(i, from, to) _Pragma("unroll") for (int i = from; i < to; i++)
 #define IS_THERE(r, s) (first + r < m && 32 * s + lane < width)
     EACH(r, 0, ROWS) EACH(s, 0, STRIPS)
@@ -49,7 +50,7 @@ extern "C" __global__ void substitute(const double* a, double* b, long m, long n
         __syncthreads();
 #pragma unroll 4
         for (int j = 0; j < 32; j++) EACH(r, 0, ROWS) {
-            double solved = __shfl_sync(~0u, x[r][strip], j) * inverse[j];
+            real solved = __shfl_sync(~0u, x[r][strip], j) * inverse[j];
             EACH(s, strip, STRIPS) x[r][s] -= solved * below[32 * s + lane][j];
         }
         EACH(r, 0, ROWS) if (IS_THERE(r, strip))

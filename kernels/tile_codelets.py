@@ -1,29 +1,31 @@
-"""The codelets of a tiled Cholesky factorisation, each put together from its variants."""
+"""The codelets of tiled dense linear algebra, each put together from its variants."""
+
+from collections.abc import Callable
+from typing import Any
 
 import workbench as wb
 
 from . import _on_cpu, _on_cuda
-from ._sources import source
+from ._sources import add_c_variants
 
-_OPENCL = source("tiles.cl")
-_BLOCKS_OF_C = "(c_shape1 + 3) // 4, (c_shape0 + 3) // 4"
+_BLOCKS_OF_C = {"threads": "(c_shape1 + 3) // 4, (c_shape0 + 3) // 4", "block": (8, 8)}
 
-# An OpenCL kernel cannot raise, so it could not refuse a matrix that is not positive definite.
-potrf = wb.codelet(_on_cpu.potrf)
-potrf.add_variant("cupy", _on_cuda.potrf)
 
-trsm = wb.codelet(_on_cpu.trsm)
-trsm.add_variant("cupy", _on_cuda.trsm)
-trsm.add_variant("opencl", _OPENCL, threads="b_shape0", block=8, check=False)
+def _codelet(on_cpu: Callable[..., None], on_opencl: str, **launch: Any) -> wb.Codelet:
+    made = wb.codelet(on_cpu).add_variant("cupy", getattr(_on_cuda, on_cpu.__name__))
+    add_c_variants(made, on_opencl, ["opencl"], **launch)
+    return made
 
-syrk = wb.codelet(_on_cpu.syrk)
-syrk.add_variant("cupy", _on_cuda.syrk)
-syrk.add_variant("opencl", _OPENCL, threads=_BLOCKS_OF_C, block=(8, 8), check=False)
 
-gemm = wb.codelet(_on_cpu.gemm)
-gemm.add_variant("cupy", _on_cuda.gemm)
-gemm.add_variant("opencl", _OPENCL, threads=_BLOCKS_OF_C, block=(8, 8), check=False)
+potrf = _codelet(_on_cpu.potrf, "tiles.cl", threads=128, block=128)
+trsm = _codelet(_on_cpu.trsm, "tiles.cl", threads="b_shape0", block=8)
+syrk = _codelet(_on_cpu.syrk, "tiles.cl", **_BLOCKS_OF_C)
+gemm = _codelet(_on_cpu.gemm, "tiles.cl", **_BLOCKS_OF_C)
 
-diagonal = wb.codelet(_on_cpu.diagonal)
-diagonal.add_variant("cuda", source("tiles.cu"), check=False)
-diagonal.add_variant("opencl", _OPENCL, check=False)
+getrf = _codelet(_on_cpu.getrf, "general.cl", threads=(32, 4), block=(32, 4))
+divide = _codelet(_on_cpu.divide, "general.cl", threads="b_shape1 if left else b_shape0", block=8)
+add_product = _codelet(_on_cpu.add_product, "general.cl", **_BLOCKS_OF_C)
+
+diagonal, clear = wb.codelet(_on_cpu.diagonal), wb.codelet(_on_cpu.clear)
+add_c_variants(diagonal, "elements.cl", block=128)
+add_c_variants(clear, "elements.cl", block=128)

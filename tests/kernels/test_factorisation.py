@@ -15,12 +15,12 @@ def test_the_factor_matches_scipy(device, positive_definite, n, tile, forced):
     assert factor.log_determinant() == pytest.approx(np.linalg.slogdet(a).logabsdet, rel=1e-12)
 
 
-def test_a_forced_device_runs_every_step_that_it_can(accelerator, positive_definite):
+def test_a_forced_device_runs_every_step(accelerator, positive_definite):
     cholesky(positive_definite(40), tile=10, on=accelerator)
     wb.wait()
     statistics = wb.runtime().statistics()
     assert statistics.tasks == 20
-    assert statistics.workers[f"{accelerator}:0"].tasks == {"cuda": 20, "opencl": 16}[accelerator]
+    assert statistics.workers[f"{accelerator}:0"].tasks == 20
 
 
 @pytest.mark.parametrize("shape", [(50,), (50, 1), (50, 37)])
@@ -31,6 +31,25 @@ def test_triangular_solves_match_scipy(device, rng, positive_definite, shape):
     expected = scipy.linalg.solve_triangular(np.linalg.cholesky(a), b, lower=True)
     np.testing.assert_allclose(x, expected, atol=1e-12, strict=True)
     np.testing.assert_array_equal(handle.read(), b)
+
+
+@pytest.mark.parametrize("shape", [(50,), (50, 37)])
+def test_solves_match_numpy(device, dtype, rng, positive_definite, assert_close, shape):
+    a, b = positive_definite(50), rng.random(shape)
+    assert_close(cholesky(a, tile=16, on=device, dtype=dtype).solve(b), np.linalg.solve(a, b))
+
+
+@pytest.mark.parametrize("dtype", [np.float32])
+@pytest.mark.parametrize(("n", "tile"), [(101, 24), (450, 300)])
+def test_a_float32_factor_matches_numpy(device, dtype, positive_definite, assert_close, n, tile):
+    a = positive_definite(n)
+    factor = cholesky(wb.register(a.astype(dtype)), tile=tile, on=device)
+    assert_close(factor.read(), np.linalg.cholesky(a))
+    assert factor.log_determinant() == pytest.approx(np.linalg.slogdet(a).logabsdet, rel=1e-6)
+
+
+def test_an_array_becomes_float64_unless_a_dtype_is_given(cpu):
+    assert cholesky(np.eye(2, dtype=np.float32)).dtype == np.float64
 
 
 def test_a_handle_is_overwritten_below_its_diagonal_only(device, positive_definite):
@@ -56,12 +75,12 @@ def test_an_empty_matrix_has_an_empty_factor(cpu):
     [((0, 0), -1), ((49, 49), 0), ((40, 3), 1e4), ((40, 3), np.nan), ((20, 20), np.inf)],
 )
 def test_a_matrix_that_is_not_positive_definite_is_an_error(
-    device, positive_definite, place, value
+    device, dtype, positive_definite, place, value
 ):
     a = positive_definite(50)
     a[place] = value
-    factor = cholesky(a, tile=16, on=device)
-    for result in (factor.read, factor.log_determinant, lambda: factor.solve_triangular(a[1])):
+    factor = cholesky(a, tile=16, on=device, dtype=dtype)
+    for result in (factor.read, factor.log_determinant, lambda: factor.solve(np.ones(50))):
         with pytest.raises(wb.TaskError, match="not positive definite"):
             result()
 
@@ -72,7 +91,9 @@ def test_wrong_arguments_are_refused_at_the_call(cpu):
     with pytest.raises(ValueError, match="positive length"):
         cholesky(np.eye(2), tile=0)
     with pytest.raises(TypeError, match="must be float64"):
-        cholesky(wb.register(np.eye(2, dtype=np.float32)))
+        cholesky(wb.register(np.eye(2, dtype=np.int32)))
+    with pytest.raises(TypeError, match="is float32, but must be float64 here"):
+        cholesky(wb.register(np.eye(2, dtype=np.float32)), dtype=np.float64)
     with pytest.raises(TypeError, match="complex"):
         cholesky(np.eye(2, dtype=complex))
     with pytest.raises(ValueError, match="with 2 rows"):

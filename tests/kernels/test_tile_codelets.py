@@ -11,12 +11,6 @@ SHAPES = [(1, 1, 1), (3, 5, 2), (32, 64, 8), (67, 33, 45), (0, 4, 4), (4, 0, 4),
 SHAPES += [(130, 230, 3)]
 
 
-@pytest.fixture
-def raising_device(device):
-    """A device whose variants can raise: OpenCL leaves that to the CPU."""
-    return "cpu" if device == "opencl" else device
-
-
 def with_junk_above(matrix):
     return np.where(np.tri(len(matrix), dtype=bool), matrix, np.nan)
 
@@ -46,21 +40,29 @@ def test_trsm_reads_only_the_lower_triangle(device, rng, positive_definite, m, n
 
 
 @pytest.mark.parametrize("n", [1, 5, 128, 130, 300])
-def test_potrf_uses_only_the_lower_triangle(raising_device, positive_definite, n):
+def test_potrf_uses_only_the_lower_triangle(device, positive_definite, n):
     matrix = positive_definite(n)
     a = with_junk_above(matrix)
-    potrf.options(on=raising_device)(a)
+    potrf.options(on=device)(a)
     expected = with_junk_above(scipy.linalg.cholesky(matrix, lower=True))
     np.testing.assert_allclose(a, expected, atol=1e-12)
 
 
-def test_tiles_that_do_not_fit_never_reach_blas(raising_device):
+def test_potrf_alone_refuses_what_is_not_positive_definite(device):
+    with pytest.raises(wb.TaskError, match="not positive definite"):
+        potrf.options(on=device)(np.array([[1.0, 2], [2, 1]]))
+
+
+def test_tiles_that_do_not_fit_are_refused(device):
+    blas = "cpu" if device == "opencl" else device  # In C, only potrf checks.
     with pytest.raises(wb.TaskError, match="do not fit"):
-        gemm.options(on=raising_device)(np.ones((4, 3)), np.ones((4, 3)), np.ones((2, 2)))
+        gemm.options(on=blas)(np.ones((4, 3)), np.ones((4, 3)), np.ones((2, 2)))
+    with pytest.raises(wb.TaskError, match="do not fit"):
+        potrf.options(on=device)(np.ones((4, 3)))
 
 
-def test_single_precision_is_refused(device):
-    a, b, c = (np.ones((4, 4), np.float32) for _ in range(3))
+def test_mixed_precisions_are_refused(device):
+    a, b, c = (np.ones((4, 4), dtype) for dtype in (np.float32, np.float64, np.float64))
     with pytest.raises((TypeError, wb.WorkbenchError), match="float32"):
         gemm.options(on=device)(a, b, c)
 
