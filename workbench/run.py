@@ -164,12 +164,16 @@ class Run:
         cpus: int | None = None,
         devices: Sequence[str] | None = None,
         memory_limit: Limits = None,
+        remote: Any = None,
     ) -> Run:
         """Run the tasks again for real, in a runtime of their own, and return the new run.
 
+        Without `remote`, the tasks that ran on a cluster run on this machine.
         For a loaded run this executes the code in its file. No other call does.
         """
-        trace, calls = rerun(self._trace, self._calls, scheduler, cpus, devices, memory_limit)
+        trace, calls = rerun(
+            self._trace, self._calls, scheduler, cpus, devices, memory_limit, remote
+        )
         again = Run(trace)
         again._calls = calls
         return again

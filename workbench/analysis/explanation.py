@@ -12,6 +12,7 @@ from workbench.analysis.schedule import Schedule
 from workbench.analysis.stalls import Cause
 from workbench.analysis.summary import Summary
 from workbench.modes import Mode
+from workbench.runs.descriptions import dispatch_factor
 from workbench.runs.trace import Trace
 from workbench.units import format_bytes, format_seconds, plural
 
@@ -28,6 +29,8 @@ _ONE_LOSS, _ALL_LOSSES = 0.15, 0.3
 # Moving data is down to eviction if that caused this part of all the bytes moved.
 _THRASH = 1 / 3
 _LONG_TASK_SECONDS = 1e-3
+# A notebook that worked for this part of a cluster's run is what its data and workers waited for.
+_SATURATED = 0.7
 
 
 class Explanation(str):
@@ -72,6 +75,8 @@ def explain(trace: Trace, summary: Summary) -> Explanation:
         and sum(lost.values()) <= _ALL_LOSSES * losses.span
     ):
         bottleneck = "computation"
+    elif _dispatching(trace, summary) > _SATURATED * losses.span:
+        return Explanation(words.notebook(), "small tasks")
     elif bottleneck == "small tasks" and trace.earlier_tasks_end > lost[bottleneck] / 2:
         bottleneck = "earlier tasks"
     elif bottleneck == "small tasks" and _hides_transfers(trace, summary):
@@ -79,6 +84,14 @@ def explain(trace: Trace, summary: Summary) -> Explanation:
     elif bottleneck == "transfers" and Churn(trace).share > _THRASH:
         bottleneck = "eviction"
     return Explanation(getattr(words, bottleneck.replace(" ", "_"))(), bottleneck)
+
+
+def _dispatching(trace: Trace, summary: Summary) -> float:
+    """Return the seconds that the notebook spent on the tasks and transfers of a cluster."""
+    afar = {node.name for node in trace.nodes if node.site}
+    tasks = sum(worker.tasks for worker in summary.workers.values() if worker.node in afar)
+    moves = sum(link.transfers for ends, link in summary.links.items() if afar.intersection(ends))
+    return (tasks + moves) * trace.calibration.costs.dispatch * dispatch_factor(afar)
 
 
 def _hides_transfers(trace: Trace, summary: Summary) -> bool:
@@ -117,6 +130,16 @@ class _Words:
             f"The tasks are too small: {plural(count, 'task')} took {format_seconds(each)} each on "
             f"average, and the runtime's overhead cost {self._cost}. Use larger tiles, so that a "
             f"task takes about {format_seconds(enough)} or more."
+        )
+
+    def notebook(self) -> str:
+        summary = self._summary
+        spent = min(_dispatching(self._trace, summary), self._losses.span)
+        return (
+            f"The tasks are too small for this cluster: the notebook spent {format_seconds(spent)} "
+            f"of {format_seconds(self._losses.span)} on placing {plural(summary.tasks, 'task')} "
+            f"and directing their data, while the workers were {summary.busy_share:.0%} busy. Use "
+            "larger tiles, or fewer nodes with more threads each."
         )
 
     def earlier_tasks(self) -> str:

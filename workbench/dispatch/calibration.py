@@ -14,6 +14,7 @@ from workbench.runs.descriptions import (
     LinkInfo,
     NodeInfo,
     RecipeInfo,
+    dispatch_factor,
 )
 
 
@@ -21,6 +22,7 @@ def calibration(
     nodes: Sequence[Node], models: Models, works: Iterable[tuple[str, Work]], costs: Costs
 ) -> Calibration:
     """`works` are the makes of node and the work whose durations are wanted, if they are known."""
+    costs = replace(costs, dispatch=costs.dispatch / dispatch_factor(node.name for node in nodes))
     links, firsts = [], []
     for source, target in itertools.permutations(range(len(nodes)), 2):
         if HOST in (source, target) or target in nodes[source].peers:

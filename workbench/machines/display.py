@@ -1,5 +1,6 @@
 """A machine as text and as HTML."""
 
+from collections import Counter
 from html import escape
 
 from workbench.machines.parts import Parts
@@ -7,9 +8,18 @@ from workbench.units import format_bytes, format_seconds, plural
 
 Rows = list[list[str]]
 
+# More nodes than this, if they are alike, are counted and not named.
+_MOST_NAMED = 4
+
 
 def headline(parts: Parts) -> str:
-    devices = [parts.nodes[index].name for index in parts.devices()]
+    kinds: dict[str, list[str]] = {}
+    for index in parts.devices():
+        kinds.setdefault(parts.nodes[index].kind, []).append(parts.nodes[index].name)
+    devices = [
+        f"{len(names)} × {kind}" if len(names) > _MOST_NAMED else ", ".join(names)
+        for kind, names in kinds.items()
+    ]
     return ", ".join([plural(parts.cpus(), "CPU"), *devices])
 
 
@@ -53,13 +63,25 @@ def _rows(parts: Parts) -> Rows:
         ]
         for index, node in enumerate(parts.nodes)
     ]
+    body = _folded(body, [node.kind for node in parts.nodes])
     columns = [column for column in zip(head, *body, strict=True) if any(column[1:])]
     return [list(row) for row in zip(*columns, strict=True)]
 
 
+def _folded(rows: Rows, kinds: list[str]) -> Rows:
+    """Let one row stand for many that differ only in their names."""
+    keys = [(kind, *row[1:]) for kind, row in zip(kinds, rows, strict=True)]
+    counts, folded = Counter(keys), {}
+    for key, row in zip(keys, rows, strict=True):
+        name = f"{counts[key]} × {key[0]}" if counts[key] > _MOST_NAMED else row[0]
+        folded[name, key] = [name, *row[1:]]
+    return list(folded.values())
+
+
 def _notes(parts: Parts) -> list[str]:
     calibration, notes = parts.calibration, []
-    if peers := [link.bandwidth for link in calibration.links if link.source and link.target]:
+    between = [link for link in calibration.links if link.source != link.target]
+    if peers := [link.bandwidth for link in between if link.source and link.target]:
         notes.append(f"{plural(len(peers), 'link')} between devices: {_span(peers)}")
     if buses := [bus.bandwidth for bus in calibration.buses]:
         notes.append(f"{len(buses)} shared bus{'es' * (len(buses) > 1)}: {_span(buses)}")

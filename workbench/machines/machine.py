@@ -80,9 +80,9 @@ class Machine:
         """Return a copy with some things changed.
 
         `devices` is a count by kind, as in `{"cuda": 2}`, or a list of the names and kinds to
-        have. A new device is a twin of the first of its kind. The others take one value for all,
-        or a dict by name or kind: `memory="80GiB"`, `speed={"cuda": 2}`,
-        `bandwidth={"cuda:0": "50GB/s"}`, `latency={("host", "cuda"): "5us"}`.
+        have. A new device is a twin of the first of its kind, and a first remote node is a twin
+        of the host. The others take one value for all, or a dict by name or kind: `memory="80GiB"`,
+        `speed={"cuda": 2}`, `bandwidth={"cuda:0": "50GB/s"}`, `latency={("host", "cuda"): "5us"}`.
         """
         parts = self._parts
         changes: list[tuple[Any, Any]] = [

@@ -22,7 +22,7 @@ class Parts(NamedTuple):
 
     def find(self, name: object, option: str) -> list[int]:
         """Return the node of this name, or all those of this kind."""
-        found = [index for index, node in enumerate(self.nodes) if name in (node.name, node.kind)]
+        found = [index for index, node in enumerate(self.nodes) if node.goes_by(name)]
         if not found:
             raise ValueError(
                 f"{option}= names {name!r}, which this machine lacks. Use the name or the kind of "

@@ -3,15 +3,16 @@
 import itertools
 import numbers
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from workbench.machines import sites
 from workbench.machines.parts import HOST_BUS, Parts
-from workbench.runs.descriptions import BusInfo, LinkInfo, WorkerInfo
+from workbench.runs.descriptions import BusInfo, LinkInfo, NodeInfo, WorkerInfo, kind_of
 from workbench.runs.machine_checks import MOST_WORKERS
 
 # Their links grow as the square.
-_MOST_DEVICES = 64
+_MOST_DEVICES, _MOST_REMOTE = 64, 256
 
 
 def with_cpus(parts: Parts, given: object) -> Parts:
@@ -33,6 +34,8 @@ def with_devices(parts: Parts, given: object) -> Parts:
             "devices= is a count by kind, as in {'cuda': 2}, or a list of names and kinds, "
             f"not {given!r}."
         )
+    if any(name.startswith("remote:") for name in names):
+        parts = sites.with_a_remote_node(parts)
     present = {parts.nodes[index].name: index for index in parts.devices()}
     if present.keys() == set(names):
         return parts
@@ -55,21 +58,38 @@ def _count(given: object, what: str, most: int) -> int:
 def _counted(parts: Parts, counts: Mapping[object, object]) -> list[str]:
     devices = [parts.nodes[index] for index in parts.devices()]
     names = [device.name for device in devices if device.kind not in counts]
-    for kind, given in counts.items():
-        if kind not in ("cuda", "opencl", *(device.kind for device in devices)):
+    # Remote nodes come with their devices, so they are counted before those.
+    for kind, given in sorted(counts.items(), key=lambda item: item[0] != "remote"):
+        if kind not in ("cuda", "opencl", "remote", *(device.kind for device in devices)):
             raise ValueError(
                 f"devices= counts a kind of device, such as 'cuda', not {kind!r}. To choose "
                 "devices by name give a list, and for the cores use `cpus=`."
             )
         have = [device.name for device in devices if device.kind == kind]
-        free = (name for n in itertools.count() if (name := f"{kind}:{n}") not in have)
-        count = _count(given, f"The count of {kind!r}", max(_MOST_DEVICES, len(have)))
-        names += itertools.islice(itertools.chain(have, free), count)
+        most = _MOST_REMOTE if str(kind).startswith("remote") else _MOST_DEVICES
+        count = _count(given, f"The count of {kind!r}", max(most, len(have)))
+        free = (name for name in _names(str(kind), names) if name not in have)
+        kept = [name for name in have if "/" not in name or name.partition("/")[0] in names]
+        chosen = list(itertools.islice(itertools.chain(kept, free), count))
+        if len(chosen) < count:
+            raise ValueError(f"A {kind} device needs a remote node, and there would be none.")
+        if kind == "remote":
+            staying = [d for d in devices if d.kind == kind or d.kind not in counts]
+            names = sites.with_their_devices(chosen, staying)
+        else:
+            names += chosen
     return names
 
 
+def _names(kind: str, others: Sequence[str]) -> Iterator[str]:
+    """Yield all names of a kind. Remote devices go to the remote nodes among `others` in turn."""
+    homes = [f"{name}/" for name in others if kind_of(name) == "remote"] if "/" in kind else [""]
+    for number in itertools.count() if homes else ():
+        yield from (f"{home}{kind.rpartition('/')[2]}:{number}" for home in homes)
+
+
 def _listed(parts: Parts, entry: object) -> list[str]:
-    if isinstance(entry, str) and re.fullmatch(r"\w+:\d+", entry):
+    if isinstance(entry, str) and re.fullmatch(r"(remote:\d+/)?\w+:\d+", entry):
         return [entry]
     found = [index for index in parts.find(entry, "devices") if index in parts.devices()]
     if not found:
@@ -78,7 +98,7 @@ def _listed(parts: Parts, entry: object) -> list[str]:
 
 
 def _first_like(parts: Parts, name: str) -> int:
-    kind = name.partition(":")[0]
+    kind = kind_of(name)
     for index in parts.devices():
         if parts.nodes[index].kind == kind:
             return index
@@ -92,24 +112,23 @@ def _rebuilt(parts: Parts, origins: list[tuple[str, int]]) -> Parts:
     """Return a machine with these nodes, each a name and the old node that it is or is like."""
     nodes = tuple(replace(parts.nodes[old], name=name) for name, old in origins)
     twins = {new for new, (name, old) in enumerate(origins) if name != parts.nodes[old].name}
-    workers = [
-        WorkerInfo(worker.name, new)
-        if new not in twins
-        else WorkerInfo(f"{name}.{turn}" if turn else name, new)
-        for new, (name, old) in enumerate(origins)
-        for turn, worker in enumerate(w for w in parts.workers if w.node == old)
-    ]
-    links, buses = _rewired(parts, origins, twins)
+    workers = []
+    for new, (name, old) in enumerate(origins):
+        crew = [worker.name for worker in parts.workers if worker.node == old]
+        crew = sites.worker_names(name, len(crew)) if new in twins else crew
+        workers += [WorkerInfo(each, new) for each in crew]
+    links, buses = _rewired(parts, nodes, origins, twins)
     # The durations of a device that is gone stay, since they are kept by make and do no harm.
     return Parts(nodes, tuple(workers), replace(parts.calibration, links=links, buses=buses))
 
 
 def _rewired(
-    parts: Parts, origins: list[tuple[str, int]], twins: set[int]
+    parts: Parts, nodes: Sequence[NodeInfo], origins: list[tuple[str, int]], twins: set[int]
 ) -> tuple[tuple[LinkInfo, ...], tuple[BusInfo, ...]]:
     """A twin shares the buses that its original shares, and has its own for the others."""
     known = {(link.source, link.target): link for link in parts.calibration.links}
     owners, links, buses = _owners(parts), [], dict[BusInfo, int]()
+    across: LinkInfo | None = sites.usual_link(parts)
 
     def bus_of(node: int, index: int) -> BusInfo:
         bus, (name, old) = parts.calibration.buses[index], origins[node]
@@ -118,7 +137,10 @@ def _rewired(
 
     for source, target in itertools.product(range(len(origins)), repeat=2):
         ends = origins[source][1], origins[target][1]
-        if ends[0] == ends[1] and source != target:
+        here, there = nodes[source].site, nodes[target].site
+        if here and there and here != there and len({parts.nodes[end].site for end in ends}) == 1:
+            link, leaving, entering = across, tuple[int, ...](), tuple[int, ...]()
+        elif ends[0] == ends[1] and source != target:
             link = _to_sibling(parts, ends[0])
             leaving = _common_buses([v for k, v in known.items() if k[0] == ends[0]])
             entering = _common_buses([v for k, v in known.items() if k[1] == ends[0]])

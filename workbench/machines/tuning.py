@@ -136,7 +136,9 @@ def _changed_links(
         )
     values = {ends: value for node, value in by_node.items() for ends in ((0, node), (node, 0))}
     for source, target in links:
-        if source in by_node and target in by_node:
+        site = parts.nodes[source].site
+        within_a_site = site and site == parts.nodes[target].site
+        if source in by_node and target in by_node and not within_a_site:
             values[source, target] = worse(by_node[source], by_node[target])
     for pair in sorted(pairs, key=lambda pair: sum(map(_precision, pair))):
         values |= dict.fromkeys(_ends(parts, pair, figure.name), figure.parse(pairs[pair]))
@@ -177,5 +179,6 @@ def _devices(parts: Parts, given: object, option: str) -> list[int]:
     return parts.devices()
 
 
-def _precision(key: object) -> bool:
-    return ":" in str(key)
+def _precision(key: object) -> int:
+    """A remote GPU goes by its name, or else by `remote/cuda`, `cuda` or `remote`."""
+    return 3 if ":" in str(key) else 2 if "/" in str(key) else int(key != "remote")

@@ -9,6 +9,7 @@ from workbench.dispatch.executor import Executor
 from workbench.dispatch.recording import recorded
 from workbench.errors import RerunError, TaskError, WorkbenchError
 from workbench.limits import Limits
+from workbench.remote.places import variant_kind
 from workbench.reruns import settings, storage
 from workbench.reruns.checks import differences
 from workbench.reruns.performance import Performance
@@ -28,14 +29,15 @@ def rerun(
     cpus: int | None,
     devices: Sequence[str] | None,
     memory_limit: Limits,
+    remote: object,
 ) -> tuple[Trace, Program | None]:
     """Return the new run's trace, and `program`. Without that, it is taken from the attachments."""
     _check_possible(trace, program)
     policy = program.policy if program else None
-    runtime = settings.runtime_like(trace, policy, scheduler, cpus, devices, memory_limit)
+    runtime = settings.runtime_like(trace, policy, scheduler, cpus, devices, memory_limit, remote)
     executor, abandon = runtime._executor, True
     try:
-        kinds = {"cpu", *(device.kind for device in executor.devices)}
+        kinds = {"cpu", *map(variant_kind, executor.devices)}
         given = program or storage.restore(trace.attachments, kinds)
         if given.problem:
             raise RerunError(f"This run cannot be run again. {given.problem} Record it once more.")

@@ -23,6 +23,7 @@ from workbench.errors import NoWorkerError, TaskError
 from workbench.modes import Array, Mode
 from workbench.reruns.program import Definition, Event, Program, Series
 from workbench.reruns.stage import Stage
+from workbench.runs.descriptions import kind_of
 from workbench.runs.trace import Outcome
 
 _NEVER = "(cancelled in the recording)"
@@ -66,7 +67,7 @@ class Performance:
         return on
 
     def _compile(self, caller: Caller, values: Sequence[Any], on: str | None) -> str | None:
-        for place in [on, on.partition(":")[0]] if on else []:
+        for place in _nearest_to(on) if on else []:
             with contextlib.suppress(NoWorkerError):
                 caller.recipe(values, Options(place), self._executor)
                 return place
@@ -179,6 +180,11 @@ class Performance:
     def _prefetch(self, region: int, node: str) -> None:
         with contextlib.suppress(ValueError):  # This runtime lacks the node, or room on it.
             self._stage.region(region).prefetch(node)
+
+
+def _nearest_to(on: str) -> list[str]:
+    """`remote:1/cuda:0` is followed by `remote/cuda` and then by `cuda`."""
+    return list(dict.fromkeys([on, kind_of(on), kind_of(on).rpartition("/")[2]]))
 
 
 def _rows(series: Series) -> Iterator[tuple[Any, ...]]:

@@ -18,6 +18,7 @@ def runtime_like(
     cpus: int | None,
     devices: Sequence[str] | None,
     memory_limit: Limits,
+    remote: object,
 ) -> Runtime:
     """Return a runtime that is not current, so that other threads' calls go where they did."""
     if scheduler is None and trace.scheduler in POLICIES:
@@ -27,10 +28,12 @@ def runtime_like(
     if devices is None:
         devices = [device.name for device in _devices_here(trace)]
     if cpus is None:
-        cpus = _cpus_here(trace) or (0 if devices else None)
+        cpus = _cpus_here(trace) or (0 if devices or remote is not None else None)
     if memory_limit is None:
-        memory_limit = _limits_here(trace, choose(devices, cpus))
-    runtime = Runtime(cpus=cpus, devices=devices, scheduler=scheduler, memory_limit=memory_limit)
+        memory_limit = _limits_here(trace, choose(devices, cpus)) | _limits_afar(trace)
+    runtime = Runtime(
+        cpus=cpus, devices=devices, scheduler=scheduler, memory_limit=memory_limit, remote=remote
+    )
     open_runtimes.remove(runtime)
     return runtime
 
@@ -54,6 +57,13 @@ def _devices_here(trace: Trace) -> list[Device]:
         free = [device for device in present if device not in found]
         found += sorted(free, key=lambda d: (d.hardware != node.hardware, d.name != node.name))[:1]
     return found
+
+
+def _limits_afar(trace: Trace) -> dict[str, int]:
+    """Another cluster has other nodes. They get the recorded limit only if that was ever felt."""
+    evicting = set(trace.allocations["node"][trace.allocations["evicted"]].tolist())
+    limits = [trace.nodes[node].limit for node in evicting if trace.nodes[node].site]
+    return {"remote": max(filter(None, limits))} if any(limits) else {}
 
 
 def _limits_here(trace: Trace, devices: Sequence[Device]) -> dict[str, int]:

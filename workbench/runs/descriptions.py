@@ -1,7 +1,10 @@
 """What the tables of a run refer to: the machine, the data and the codelets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+
+# The dispatcher weighs and polls every remote node. This many were measured to double its work.
+_DOUBLING_NODES = 30
 
 
 @dataclass(frozen=True)
@@ -22,9 +25,17 @@ class NodeInfo:
 
     @property
     def kind(self) -> str:
-        """Such as `cuda`. That of `remote:0/cuda:1` is `remote/cuda`."""
-        kinds = (part.partition(":")[0] for part in self.name.split("/"))
-        return "cpu" if self.name == "host" else "/".join(kinds)
+        return kind_of(self.name)
+
+    @property
+    def site(self) -> str:
+        """The remote node that it is or belongs to, or "" on the notebook's own machine."""
+        first = self.name.partition("/")[0]
+        return first if first.partition(":")[0] == "remote" else ""
+
+    def goes_by(self, name: object) -> bool:
+        """`remote:0/cuda:0` goes by that name, and by `remote/cuda`, `remote` and `cuda`."""
+        return name in (self.name, self.kind, *self.kind.split("/"))
 
     @property
     def make(self) -> str:
@@ -83,7 +94,7 @@ class Costs:
     task: float = 0.0
     # From when a task is ready until a worker that was idle starts it.
     wake: float = 0.0
-    # The dispatcher, for each task or transfer that passes through it.
+    # The dispatcher, for each task or transfer that passes through it. See `dispatch_factor`.
     dispatch: float = 0.0
     # A device, between two tasks that were both in its queue.
     launch: float = 0.0
@@ -176,6 +187,17 @@ class FormInfo:
     name: str
     sizes: tuple[int, ...]
     converters: tuple[ConverterInfo, ...]
+
+
+def kind_of(node: str) -> str:
+    """Such as `cuda`. That of `remote:0/cuda:1` is `remote/cuda`."""
+    kinds = (part.partition(":")[0] for part in node.split("/"))
+    return "cpu" if node == "host" else "/".join(kinds)
+
+
+def dispatch_factor(nodes: Iterable[str]) -> float:
+    """Return how many times `Costs.dispatch` an operation takes among the nodes of these names."""
+    return 1 + sum(name.startswith("remote:") for name in nodes) / _DOUBLING_NODES
 
 
 def worker_numbers(nodes: Sequence[NodeInfo], workers: Sequence[WorkerInfo]) -> list[int]:

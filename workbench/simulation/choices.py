@@ -73,7 +73,7 @@ class Choices:
             assert wanted is not None
             own = [None if form < 0 else self._forms[form] for form in wanted.forms]
             convertible = all(form is None or node in form.converters for form in own)
-            if convertible and on in ("", info.kind, info.name, *crew):
+            if convertible and (on in ("", *crew) or info.goes_by(on)):
                 nodes[node] = work
                 if own and len(own) == len(self._data.accesses(row)):
                     forms[node] = own
@@ -86,13 +86,16 @@ class Choices:
     def _is_plain_c(self, recipe: RecipeInfo) -> bool:
         # A node counts though no duration is known there, since the runtime would have tried it.
         works = [
-            work
+            (work, info)
             for info, crew in zip(self._platform.infos, self._platform.crews, strict=True)
-            if crew and recipe.on in ("", info.kind, info.name)
+            if crew and (not recipe.on or info.goes_by(recipe.on))
             if (work := work_for(recipe, info.kind))
         ]
-        is_plain = len(works) == 1 and all(form < 0 for form in works[0].forms)
-        return is_plain and works[0].model in self._c_variants
+        if len(works) != 1:
+            return False
+        ((work, info),) = works
+        is_plain = not info.site and all(form < 0 for form in work.forms)
+        return is_plain and work.model in self._c_variants
 
     def _bound(self, choice: Choice, workers: tuple[int, ...], row: int) -> Choice:
         crew = [self._platform.workers[index] for index in workers]

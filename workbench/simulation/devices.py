@@ -1,17 +1,24 @@
 """The queues of the drivers: kernels on each device, and copies in and out."""
 
+import math
+from bisect import insort
 from collections import deque
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from functools import partial
 
 from workbench.core.model import HOST, Lane, Launch, Operation, Queue, Transfer
+from workbench.simulation.chains import Chains
 from workbench.simulation.clock import Clock
 from workbench.simulation.links import Links
 from workbench.simulation.measured import is_on_cores
+from workbench.simulation.network import Network
 from workbench.simulation.notes import Notes
 from workbench.simulation.program import Program
 from workbench.simulation.threads import Threads
+
+# A transfer, the worker of its lane unless it needs none, and the nodes that it has yet to pass.
+_Journey = tuple[Transfer, int | None, list[int]]
 
 
 @dataclass(slots=True)
@@ -42,6 +49,10 @@ class Devices:
         self._program, self._clock, self._notes, self._on_end = program, clock, notes, on_end
         self._threads, self._costs = threads, program.platform.costs
         self._links, self._infos = Links(program.platform, clock), program.platform.infos
+        self._network, self._chains = (
+            Network(program.platform, clock, self._links),
+            Chains(self._begin),
+        )
         self._lanes: dict[Queue, _Lane] = {}
         for node, (info, crew) in enumerate(zip(self._infos, program.platform.crews, strict=True)):
             workers = crew[:] if node != HOST else [-1] * max(len(crew), 1)
@@ -60,13 +71,41 @@ class Devices:
             self._running[operation.task.id] = []
             if node not in self._seconds:
                 self._seconds[node] = self._program.durations.on(node)
-        if not lane.operations:
+        if operation.chained:
+            self._clock.at(self._arrival(operation, node, lane), self._chains.add, operation)
+        else:
+            self._begin(operation)
+
+    def _arrival(self, operation: Operation, node: int, lane: _Lane) -> float:
+        """Return when a chained operation reaches its device, which may be long before its turn."""
+        now, threads = self._clock.now, self._threads
+        if self._infos[node].site:
+            # The notebook sends its own data with no command ahead of it.
+            is_pushed = isinstance(operation, Transfer) and operation.source.node == HOST
+            way = 0.0 if is_pushed else self._network.command_seconds(node)
+            lane.awake_at = max(lane.awake_at, now + threads.waking() + way)
+        elif not self._is_express(operation):
+            start = max(lane.awake_at, now + threads.waking())
+            lane.awake_at = start + threads.yielding(2, start)
+        return max(lane.awake_at, now)
+
+    def _begin(self, operation: Operation) -> None:
+        assert operation.queue is not None
+        node, kind = operation.queue
+        lane = self._lanes[node, kind]
+        if isinstance(operation, Transfer) and self._infos[node].site and kind is not Lane.KERNELS:
+            self._move((operation, None, _stops(operation)))
+            return
+        if not lane.operations and not operation.chained:
             waking = 0.0 if self._is_express(operation) else self._threads.waking()
             lane.awake_at = lane.next_since = self._clock.now + waking
             if kind is Lane.KERNELS:
                 self._threads.take_cores(self._infos[node].cores)
         lane.operations += 1
-        lane.waiting.append(operation)
+        if operation.chained and lane.waiting and _rank(operation) < _rank(lane.waiting[-1]):
+            insort(lane.waiting, operation, key=_rank)
+        else:
+            lane.waiting.append(operation)
         self._feed(lane)
 
     def _is_express(self, operation: Operation) -> bool:
@@ -75,24 +114,26 @@ class Devices:
     def _feed(self, lane: _Lane) -> None:
         waiting, free = lane.waiting, lane.free
         while waiting and free:
-            # Several workers on one node need not keep one order.
-            for index, operation in enumerate(waiting if lane.workers > 1 else [waiting[0]]):
+            # Several workers on one node need not keep one order, nor does a node that chains.
+            in_order = lane.workers == 1 and not waiting[0].chained
+            for index, operation in enumerate([waiting[0]] if in_order else waiting):
                 if (worker := self._worker_for(operation, lane)) is not None:
                     del waiting[index]
                     break
             else:
                 return
             free.remove(worker)
-            # A driver lets go of the GIL in each of its calls.
-            start = max(self._clock.now, lane.awake_at) + self._costs.launch
-            start += 0.0 if self._is_express(operation) else self._threads.yielding(2)
+            start = self._clock.now + self._costs.launch
+            if not operation.chained:
+                start = max(self._clock.now, lane.awake_at) + self._costs.launch
+                # A driver lets go of the GIL in each of its calls.
+                start += 0.0 if self._is_express(operation) else self._threads.yielding(2)
             if isinstance(operation, Launch):
                 self._run(operation, worker, start)
             elif isinstance(operation, Transfer) and operation.converter:
                 self._convert(operation, worker, start)
             elif isinstance(operation, Transfer):
-                stops = [operation.source.node, *[HOST] * operation.staged, operation.target.node]
-                self._clock.at(start, self._move, (operation, worker, stops))
+                self._clock.at(start, self._move, (operation, worker, _stops(operation)))
 
     def _worker_for(self, launch: Operation, lane: _Lane) -> int | None:
         if not isinstance(launch, Launch):
@@ -125,15 +166,16 @@ class Devices:
         self._notes.conversions.append((converter.label, converter.launcher, worker, start, end))
         self._clock.at(end, self._end, (transfer, worker))
 
-    def _move(self, journey: tuple[Transfer, int, list[int]]) -> None:
+    def _move(self, journey: _Journey) -> None:
         transfer, _, (source, target, *_) = journey
+        if self._network.carries(source, target):
+            self._network.send(source, target, transfer.nbytes, partial(self._arrive, journey))
+            return
         delay = self._costs.first_transfer * transfer.nbytes * transfer.first
         arrive = partial(self._arrive, journey, self._clock.now, delay)
-        self._links.send(source, target, transfer.nbytes, delay, arrive)
+        self._links.send(source, target, transfer.nbytes, delay, lambda _: arrive())
 
-    def _arrive(
-        self, journey: tuple[Transfer, int, list[int]], start: float, delay: float, _: None
-    ) -> None:
+    def _arrive(self, journey: _Journey, start: float, delay: float = 0.0) -> None:
         (transfer, worker, (source, target, *further)), now = journey, self._clock.now
         self._notes.note_transfer(transfer, source, target, start, now)
         if not all(is_on_cores(self._infos[node]) for node in (source, target)):
@@ -145,17 +187,38 @@ class Devices:
         else:
             self._end((transfer, worker))
 
-    def _end(self, ended: tuple[Operation, int]) -> None:
+    def _end(self, ended: tuple[Operation, int | None]) -> None:
         operation, worker = ended
         assert operation.queue is not None
         node, kind = operation.queue
+        # What follows it joins the queue first, since it may be more urgent than what is there.
+        if operation.chained:
+            self._chains.end(operation)
+        self._report(operation, node)
+        if worker is None:
+            return
         lane = self._lanes[node, kind]
         lane.free.append(worker)
         lane.operations -= 1
         if kind is Lane.KERNELS and not lane.operations:
             self._threads.take_cores(-self._infos[node].cores)
-        self._on_end(operation)
         lane.next_since = self._clock.now
         rivals = [self._lanes[node, other] for other in Lane] if self._infos[node].cores else [lane]
         for rival in sorted(rivals, key=lambda rival: rival.next_since):
             self._feed(rival)
+
+    def _report(self, operation: Operation, node: int) -> None:
+        came_home = isinstance(operation, Transfer) and operation.target.node == HOST
+        if self._infos[node].site and not came_home:
+            heard = self._clock.now + self._network.report_seconds(node)
+            self._clock.at(heard, self._on_end, operation)
+        else:
+            self._on_end(operation)
+
+
+def _stops(transfer: Transfer) -> list[int]:
+    return [transfer.source.node, *[HOST] * transfer.staged, transfer.target.node]
+
+
+def _rank(operation: Operation) -> float:
+    return -operation.task.priority if isinstance(operation, Launch) else -math.inf

@@ -66,7 +66,7 @@ class Dispatcher:
         self._issued: list[tuple[float, Operation]] = []
         self._on_host: dict[int, Launch] = {}
         self._order = None if is_built_in(policy) else itertools.count()
-        self._cost, self._free_at = program.platform.costs.dispatch, 0.0
+        self._cost, self._free_at = program.platform.dispatch_seconds, 0.0
         self._nodes = {node.name: index for index, node in enumerate(self.core.nodes)}
         self._codelets = program.trace.tasks["codelet"].copy().data
 

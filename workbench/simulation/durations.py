@@ -58,11 +58,10 @@ class Durations(Models):
                     work = Work(info.model, info.footprint, recipe.size)
                     if (seconds := table.seconds(node.make, work)) is not None:
                         works[index], self._expected[node.name, work] = work, seconds / node.speed
-        names = [node.name for node in platform.infos]
-        self._ways = {
-            (names[a], names[b]): (link.latency, link.bandwidth)
-            for (a, b), link in platform.links.items()
-        }
+        makes, sites = [n.make for n in platform.nodes], [info.site for info in platform.infos]
+        # Between two makes of remote node, the usual way is that across the network.
+        links = sorted(platform.links.values(), key=lambda k: sites[k.source] != sites[k.target])
+        self._ways = {(makes[k.source], makes[k.target]): (k.latency, k.bandwidth) for k in links}
 
     def on(self, node: int) -> "memoryview[float]":
         """Return the seconds that each task would take on `node`."""

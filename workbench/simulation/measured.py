@@ -14,6 +14,7 @@ from workbench.machines.machine import Machine
 from workbench.runs.descriptions import Costs, Duration, LinkInfo, NodeInfo, RecipeInfo, WorkInfo
 from workbench.runs.graph import Graph, grouped
 from workbench.runs.trace import Outcome, Trace
+from workbench.simulation.measured_network import crosses_network, network_links
 
 # A task this many times longer than its likes has compiled, or has been held up.
 _STALL = 5
@@ -36,7 +37,12 @@ def with_recipes(trace: Trace) -> Trace:
 
 
 def work_for(recipe: RecipeInfo, kind: str) -> WorkInfo | None:
-    return next((work for work in recipe.works if work.kind in (kind, "")), None)
+    """Where a run had no such remote node, that would run the variant of its like here."""
+    for kinds in ((kind, ""), ("cpu" if kind == "remote" else kind.removeprefix("remote/"),)):
+        for work in recipe.works:
+            if work.kind in kinds:
+                return work
+    return None
 
 
 def is_to_run(trace: Trace) -> NDArray[np.bool_]:
@@ -79,7 +85,21 @@ def own_seconds(trace: Trace) -> NDArray[np.float64]:
     factors = [node.speed * (share if is_on_cores(node) else 1) for node in trace.nodes]
     seconds: NDArray[np.float64] = trace.tasks["end"] - trace.tasks["start"]
     seconds *= np.take(factors, nodes_of_tasks(trace))
+    _even_out_overlaps(trace, seconds)
     return seconds
+
+
+def _even_out_overlaps(trace: Trace, seconds: NDArray[np.float64]) -> None:
+    """Kernels that shared a GPU have bars that touch, and of those only the sum is telling."""
+    tasks = trace.tasks
+    for worker, info in enumerate(trace.workers):
+        if trace.nodes[info.node].kind == "cuda" and not (trace.predicted or trace.from_starpu):
+            rows = np.flatnonzero((tasks["worker"] == worker) & has_run(trace))
+            rows = rows[np.argsort(tasks["end"][rows], kind="stable")]
+            touches = tasks["start"][rows[1:]] == tasks["end"][rows[:-1]]
+            rows = np.union1d(rows[1:][touches], rows[:-1][touches])
+            likes = np.unique(tasks["recipe"][rows], return_inverse=True)[1]
+            seconds[rows] = (np.bincount(likes, seconds[rows]) / np.bincount(likes))[likes]
 
 
 def durations_in(trace: Trace) -> list[Duration]:
@@ -117,7 +137,9 @@ def with_usual_links(
     links = {(link.source, link.target): link for link in known}
     for index, node in enumerate(nodes):
         for pair in ((HOST, index), (index, HOST), (index, index)):
-            within_a_gpu = pair == (index, index) and not is_on_cores(node)
+            within_a_gpu = (
+                pair == (index, index) and not is_on_cores(node) and node.kind != "remote"
+            )
             bandwidth = _GPU_BYTES_PER_SECOND if within_a_gpu else 1 / DEFAULT_SECONDS_PER_BYTE
             links.setdefault(pair, LinkInfo(*pair, DEFAULT_LATENCY, bandwidth))
     return {pair: link for pair, link in links.items() if max(pair) < len(nodes)}
@@ -130,12 +152,16 @@ def _links(trace: Trace) -> tuple[tuple[LinkInfo, ...], float]:
     """
     links = with_usual_links(trace.nodes, trace.calibration.links)
     moved = np.concatenate([trace.transfers, trace.packings])
-    moved = np.sort(moved[moved["end"] > moved["start"]], order="start")
+    moved = moved[(moved["end"] > moved["start"]) & ~crosses_network(trace, moved)]
+    moved, afar = np.sort(moved, order="start"), network_links(trace, links)
     first = np.zeros(len(moved), bool)
     first[np.unique(moved["region"], return_index=True)[1]] = True
     first &= (moved["region"] >= 0) & (moved["bytes"] >= TELLING_BYTES)
     seconds, lost = moved["end"] - moved["start"], 0.0
+    links |= afar
     for (source, target), link in links.items():
+        if (source, target) in afar:
+            continue
         here = (moved["source"] == source) & (moved["target"] == target)
         link = links[source, target] = _fitted(
             link, moved["bytes"][here & ~first], seconds[here & ~first]

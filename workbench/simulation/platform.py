@@ -1,11 +1,12 @@
 """A machine with its limits set, as the core and the links see it."""
 
+from collections.abc import Iterator
 from dataclasses import astuple, replace
 
 from workbench.core.model import DEVICE_TASK_SECONDS, HOST, Node
 from workbench.limits import SHARE_OF_FREE, Limits, limits_by_node
 from workbench.machines.machine import Machine
-from workbench.runs.descriptions import Costs, NodeInfo
+from workbench.runs.descriptions import Costs, NodeInfo, dispatch_factor
 from workbench.simulation.measured import with_usual_links
 
 _NO_LIMIT = 2**62
@@ -27,19 +28,38 @@ class Platform:
             *(a or b for a, b in zip(astuple(known.costs), astuple(costs), strict=True))
         )
         self.calibration = replace(known, links=tuple(self.links.values()), costs=self.costs)
-        self.nodes = [self._node(index) for index in range(count)]
+        self.dispatch_seconds = self.costs.dispatch * dispatch_factor(n.name for n in self.infos)
+        self.nodes = [self._node(index, make) for index, make in enumerate(self._makes())]
 
-    def _node(self, index: int) -> Node:
-        """Each node is a make of its own here, since its speed or its links may be edited."""
+    def _makes(self) -> Iterator[str]:
+        """A node's speed and links may be edited, so it is a make of its own, under its name.
+
+        Only remote nodes that are alike in all of that share one, which lets the core skip most.
+        """
+        firsts: dict[object, str] = {}
+        for index, info in enumerate(self.infos):
+            ways = frozenset(
+                (link.source == index, other.make, link.latency, link.bandwidth)
+                for at, other in enumerate(self.infos)
+                for link in (self.links.get((index, at)), self.links.get((at, index)))
+                if link and info.site != other.site
+            )
+            yield firsts.setdefault(
+                (info.make, info.speed, ways) if info.site else index, info.name
+            )
+
+    def _node(self, index: int, make: str) -> Node:
         info, workers = self.infos[index], len(self.crews[index])
         if index == HOST:
             return Node(info.name, max(workers, 1), info.limit, info.name)
         if index == self.disk:
             return Node(info.name, 0, None, info.name)
-        peers = frozenset(b for a, b in self.links if a == index and b not in (HOST, a, self.disk))
+        others = {at for at in range(len(self.infos)) if (index, at) in self.links}
+        peers = frozenset(others - {HOST, self.disk})
         overhead = DEVICE_TASK_SECONDS if self.costs.dispatch else 0.0
         limit = info.limit or _NO_LIMIT
-        return Node(info.name, workers, limit, info.name, info.cores, overhead, peers)
+        chains = bool(info.site) or (info.kind == "cuda" and self.costs.dispatch > 0)
+        return Node(info.name, workers, limit, make, info.cores, overhead, peers, chains)
 
     def hand_over_at_once(self) -> None:
         """With every task bound to a worker, none may wait in the core behind another worker's."""

@@ -31,17 +31,18 @@ class Threads:
         self._cpus.budget = max(self._cpus.crew_size - self._taken, 1)
 
     def _is_crowded(self) -> bool:
-        return self._are_real and self._cpus.running + self._taken >= self._cores
+        return self._are_real and self._cpus.running + self._taken >= max(self._cores, 1)
 
     def waking(self) -> float:
         """Return how long a sleeping thread takes to run again."""
         return self.yielding(1) + _FOR_A_CORE * self._is_crowded()
 
-    def yielding(self, times: int) -> float:
-        """Return how long a thread loses if it lets go of the GIL so many times."""
+    def yielding(self, times: int, at: float = 0.0) -> float:
+        """Return how long a thread loses if it lets go of the GIL so many times, from `at` on."""
         if not self._are_real:
             return 0.0
-        return min(max(self._program_runs_until() - self._clock.now, 0.0), times * SWITCH_SECONDS)
+        left = self._program_runs_until() - max(self._clock.now, at)
+        return min(max(left, 0.0), times * SWITCH_SECONDS)
 
     def compute(self, seconds: float) -> float:
         """Return how long some work takes. With no core free, it is done at a worker's cost."""
