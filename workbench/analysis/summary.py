@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from statistics import fmean
 from types import MappingProxyType
 from typing import Any
 
@@ -10,11 +11,12 @@ import numpy as np
 from workbench.analysis.display import Grid, as_html, as_text, format_rate
 from workbench.analysis.intervals import Times, covered
 from workbench.analysis.paths import longest_path
+from workbench.runs.descriptions import kind_of
 from workbench.runs.graph import Graph
 from workbench.runs.trace import Outcome, Trace
 from workbench.units import format_bytes, format_seconds, plural
 
-_CODELETS_SHOWN = 20
+_CODELETS_SHOWN, _WORKERS_SHOWN, _LINKS_SHOWN = 20, 40, 20
 
 
 @dataclass(frozen=True)
@@ -129,16 +131,37 @@ class Summary:
         return f'<div style="display: flex; flex-wrap: wrap; gap: 0 2em">{tables}</div>'
 
     def _grids(self) -> list[Grid]:
-        workers = [["Worker", "Tasks", "Busy", "Idle"]] + [
-            [name, f"{w.tasks:,}", format_seconds(w.busy), format_seconds(w.idle)]
-            for name, w in self.workers.items()
+        grids = [self._totals(), self._crews(), self._longest_codelets(), self._busiest_links()]
+        return [grid for grid in grids if len(grid) > 1]
+
+    def _crews(self) -> Grid:
+        """Of many workers, those of a kind share a row, with their mean times."""
+        crews: dict[str, list[WorkerSummary]] = {}
+        for name, worker in self.workers.items():
+            is_named = len(self.workers) <= _WORKERS_SHOWN
+            crews.setdefault(name if is_named else kind_of(worker.node), []).append(worker)
+        return [["Worker", "Tasks", "Busy", "Idle"]] + [
+            [
+                f"{len(crew):,} × {name}" if crew[1:] else name,
+                f"{sum(worker.tasks for worker in crew):,}",
+                format_seconds(fmean(worker.busy for worker in crew)),
+                format_seconds(fmean(worker.idle for worker in crew)),
+            ]
+            for name, crew in crews.items()
         ]
-        links = [["Link", "Transfers", "Moved", "Busy"]] + [
+
+    def _busiest_links(self) -> Grid:
+        rest = dict(sorted(self.links.items(), key=lambda item: -item[1].busy)[_LINKS_SHOWN:])
+        rows = [["Link", "Transfers", "Moved", "Busy"]] + [
             [" → ".join(ends), f"{k.transfers:,}", format_bytes(k.bytes), format_seconds(k.busy)]
             for ends, k in self.links.items()
+            if ends not in rest
         ]
-        grids = [self._totals(), workers, self._longest_codelets(), links]
-        return [grid for grid in grids if len(grid) > 1]
+        if rest:
+            count = sum(link.transfers for link in rest.values())
+            moved = format_bytes(sum(link.bytes for link in rest.values()))
+            rows.append([f"and {len(rest):,} more", f"{count:,}", moved, ""])
+        return rows
 
     def _totals(self) -> Grid:
         chain = plural(len(self.critical_tasks), "task")

@@ -14,6 +14,7 @@ from workbench.core.policies import name_of
 from workbench.data.store import Store
 from workbench.displays import cards
 from workbench.engine import records
+from workbench.runs.descriptions import NodeInfo
 from workbench.runs.trace import Outcome
 from workbench.units import format_bytes, format_seconds, plural
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from workbench.dispatch.executor import Executor
     from workbench.dispatch.statistics import Statistics
     from workbench.dispatch.task import Task
+
+_NODES_NAMED = 12
 
 
 def task_card(task: Task) -> str:
@@ -62,18 +65,12 @@ def runtime_card(executor: Executor, totals: Statistics) -> str:
     counts = {"unfinished": pending, "failed": executor.failures.count}
     tasks = [f"{totals.tasks:,} ran", *(f"{n:,} {name}" for name, n in counts.items() if n)]
     moved = f"{totals.transfers:,} · {format_bytes(totals.bytes_transferred)}"
+    alike: dict[str, list[NodeInfo]] = {}
+    for info in executor.log.nodes:
+        is_named = len(totals.nodes) <= _NODES_NAMED
+        alike.setdefault(info.name if is_named else info.make, []).append(info)
     nodes = [["Node", "Hardware", "Workers", "Tasks", "Busy", "Memory"]]
-    for index, info in enumerate(executor.log.nodes):
-        own = [worker for worker in totals.workers.values() if worker.node == info.name]
-        room = info.limit if index and info.limit else info.capacity
-        used = format_bytes(totals.nodes[info.name].bytes_used)
-        nodes.append(
-            [
-                *(info.name, info.hardware, f"{len(own)}", f"{sum(w.tasks for w in own):,}"),
-                format_seconds(sum(worker.busy_seconds for worker in own)),
-                f"{used} of {format_bytes(room)}" if room else used,
-            ]
-        )
+    nodes += [_row_of(infos, totals) for infos in alike.values()]
     facts = [
         ("Tasks", " · ".join(tasks)),
         ("Transfers", moved if totals.transfers else ""),
@@ -87,6 +84,20 @@ def runtime_card(executor: Executor, totals: Statistics) -> str:
         cards.facts(facts),
         cards.table(nodes),
     )
+
+
+def _row_of(nodes: list[NodeInfo], totals: Statistics) -> list[str]:
+    """Sum up nodes of one make."""
+    first, names = nodes[0], {node.name for node in nodes}
+    own = [worker for worker in totals.workers.values() if worker.node in names]
+    room = sum(n.limit if n.kind != "cpu" and n.limit else n.capacity for n in nodes)
+    used = format_bytes(sum(totals.nodes[name].bytes_used for name in names))
+    return [
+        f"{len(nodes)} × {first.kind}" if nodes[1:] else first.name,
+        *(first.hardware, f"{len(own)}", f"{sum(worker.tasks for worker in own):,}"),
+        format_seconds(sum(worker.busy_seconds for worker in own)),
+        f"{used} of {format_bytes(room)}" if room else used,
+    ]
 
 
 def condition(executor: Executor, store: Store, box: Box) -> tuple[cards.Facts, str]:

@@ -126,7 +126,9 @@ def _device_name(trace: Trace, node: NodeInfo) -> str:
     """Return a node's kind, or the names of those like it if the kind has others too."""
     kin = [other for other in trace.nodes if other.kind == node.kind]
     alike = [other.name for other in kin if (other.make, other.speed) == (node.make, node.speed)]
-    return node.kind if len(alike) == len(kin) else ", ".join(alike)
+    if len(alike) == len(kin):
+        return node.kind
+    return f"{alike[0]} and {len(alike) - 1} more" if alike[3:] else ", ".join(alike)
 
 
 def _number_repeats(variants: list[dict[str, Any]]) -> None:

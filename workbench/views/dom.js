@@ -38,3 +38,9 @@ export function withOwnKeys(made) {
   made.dataset.lmSuppressShortcuts = "true";
   return made;
 }
+
+export function meter(className, share) {
+  const fill = div("wb-fill");
+  fill.style.width = share > 0 ? `max(2px, ${100 * Math.min(share, 1)}%)` : "0";
+  return div(className, fill);
+}

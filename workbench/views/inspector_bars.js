@@ -1,7 +1,7 @@
 // The inspector's stacked bars: what the scheduler expected, and what then happened.
 
 import { div, element, span } from "./dom.js";
-import { formatBytes, formatSeconds } from "./format.js";
+import { formatBytes, formatCount, formatSeconds } from "./format.js";
 
 const WAITS = { predecessors: "for predecessors", worker: "for a worker", data: "for data", overhead: "overhead", running: "running" };
 const ESTIMATES = { wait: "wait", transfer: "transfer", conversion: "conversion", duration: "run" };
@@ -35,7 +35,7 @@ export function drawWaits({ waits, colour, end }) {
   return [heading, drawStack(WAITS, waits, total, colour), div("wb-keys", ...drawKeys(WAITS, waits, colour))];
 }
 
-export function drawPlacement([{ why, options }, colour, took, predicted]) {
+export function drawPlacement([{ why, options, omitted }, colour, took, predicted]) {
   const longest = Math.max(...options.map((option) => option.finish));
   const drawOption = (option) => {
     const notes = [
@@ -50,6 +50,6 @@ export function drawPlacement([{ why, options }, colour, took, predicted]) {
       div("wb-keys", ...drawKeys(ESTIMATES, option, colour), ...notes.filter(Boolean).map((note) => span("wb-muted", `(${note})`))),
     );
   };
-  const key = options.length ? span("wb-keys wb-muted", "expected time to finish") : "";
+  const key = options.length ? span("wb-keys wb-muted", `expected time to finish${omitted ? `, without ${formatCount(omitted, "other node")}` : ""}`) : "";
   return [div("wb-heading", "Why it was placed there"), div("wb-why", why), ...(key ? [div("wb-options", key, ...options.map(drawOption))] : [])];
 }

@@ -7,11 +7,14 @@ from workbench.core.policies import Option
 from workbench.runs.trace import Errand, Outcome, Reason, Table, Trace
 from workbench.units import format_seconds
 
+_MOST_OPTIONS = 6
+
 
 def placement(trace: Trace, task: Any, estimates: Table) -> dict[str, Any]:
     options = [Option(trace.nodes[row[1]].name, *row[3:]) for row in estimates.tolist()]
     reasons = estimates["reason"].tolist()
     chosen = next((option for option, why in zip(options, reasons, strict=True) if why), None)
+    best = sorted(options, key=lambda option: (option is not chosen, option.finish))[:_MOST_OPTIONS]
     return {
         "why": _reasoned(trace.scheduler, Reason(max(reasons)), chosen, options)
         if chosen
@@ -28,7 +31,9 @@ def placement(trace: Trace, task: Any, estimates: Table) -> dict[str, Any]:
                 "missing": option.missing_bytes,
             }
             for option in options
+            if option in best
         ],
+        "omitted": len(options) - len(best),
     }
 
 

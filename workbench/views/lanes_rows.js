@@ -3,14 +3,15 @@
 const MOST_NAMED_LANES = 24; // With more, the lanes of a family become thin and share a label.
 const SMALLEST_FAMILY = 5;
 const THIN_LANES_HEIGHT = 240; // For all of them together.
+const MANY_LANES = 200; // With more, they are thinner still.
 const HEADING_HEIGHT = 24;
 const GAP = 6;
 
-/** Neighbouring lanes of one sort: the links, or the workers whose names differ by a number. */
+/** Neighbouring lanes of one sort: the links, or the workers whose names differ by a number, or all remote ones. */
 function families(lanes) {
   const found = [];
   lanes.forEach(({ name, busy }, index) => {
-    const sort = busy === null ? null : name.replace(/[\d_:.]+$/, "");
+    const sort = busy === null ? null : name.replace(/^(remote):.*|[\d_:.]+$/, "$1");
     if (found.at(-1)?.sort !== sort) found.push({ sort, indices: [] });
     found.at(-1).indices.push(index);
   });
@@ -32,7 +33,7 @@ export function layOutRows(runs, top) {
   const count = (some) => some.reduce((sum, family) => sum + family.indices.length, 0);
   const lanes = count(grouped.flat());
   const isThin = (family) => lanes > MOST_NAMED_LANES && family.indices.length >= SMALLEST_FAMILY;
-  const thinHeight = Math.min(Math.max(Math.floor(THIN_LANES_HEIGHT / count(grouped.flat().filter(isThin))), 3), 9);
+  const thinHeight = Math.min(Math.max(Math.floor(THIN_LANES_HEIGHT / count(grouped.flat().filter(isThin))), lanes > MANY_LANES ? 2 : 3), 9);
   const laneHeight = lanes > MOST_NAMED_LANES ? 15 : lanes > 10 || runs.length > 1 ? 18 : 28;
   const charts = runs.flatMap((run) => run.charts).length;
   const chartHeight = charts > 6 ? 18 : charts > 4 ? 24 : 32;

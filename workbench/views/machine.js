@@ -1,14 +1,16 @@
 // The machine at one instant: counts of tasks, and the memory nodes with the links between them.
 
-import { button, div, element, span } from "./dom.js";
+import { button, div, element, meter, span } from "./dom.js";
 import { formatBytes, formatCount } from "./format.js";
 import { drawLinksOf } from "./machine_links.js";
+import { Overview } from "./machine_overview.js";
 import { Workers } from "./machine_workers.js";
 import { layOut } from "./tile_cells.js";
 import { TileGrid, coloursOf, drawLegend } from "./tile_grid.js";
 
 const NO_MEMORY = "This trace records no memory or transfers.";
 const MOST_ROOMY_NODES = 3; // With more, the grids are drawn smaller.
+const MOST_NODES_APART = 6; // With more, an overview has them all, and only one has a box beside the host's.
 
 export function drawCounts(counts, forgotten) {
   const drawn = Object.entries(counts)
@@ -18,12 +20,6 @@ export function drawCounts(counts, forgotten) {
     );
   if (forgotten) drawn.push(span("wb-count wb-none", `and about ${formatCount(forgotten)} finished earlier`));
   return drawn;
-}
-
-function meter(className, share) {
-  const fill = div("wb-fill");
-  fill.style.width = share > 0 ? `max(2px, ${100 * Math.min(share, 1)}%)` : "0";
-  return div(className, fill);
 }
 
 function clipped(className, text) {
@@ -57,8 +53,8 @@ function drawContents({ contents }, largest) {
 
 /** The parts of one node's box that outlive an update, so that they can be pointed at and clicked. */
 class Card {
-  constructor(name, workers, grids) {
-    Object.assign(this, { workers, grids, head: div(""), contents: div("wb-contents"), links: div("wb-links") });
+  constructor(node, name, workers, grids) {
+    Object.assign(this, { node, workers, grids, head: div(""), contents: div("wb-contents"), links: div("wb-links") });
     const those = (isStrip) => grids.filter((grid) => grid.layout.isStrip === isStrip).map((grid) => grid.element);
     const data = grids.length ? div("wb-grids", ...those(false), div("wb-strips", ...those(true))) : this.contents;
     this.element = div("wb-node", this.head, workers.element, data);
@@ -70,27 +66,33 @@ class MachinePanel {
   constructor(stage) {
     this.stage = stage;
     this.board = div("wb-machine");
+    this.opened = 1;
+    this.overview = new Overview(stage, (node) => {
+      this.opened = node;
+      this.draw();
+    });
     this.legend = drawLegend();
     this.note = span("wb-muted");
     this.offer = button("", "Show tiles", () => stage.setOption("tiles", true));
     this.tooltip = div("wb-tooltip");
     this.tooltip.hidden = this.offer.hidden = this.legend.hidden = true;
-    this.element = div("wb-nodes", this.board, div("wb-machine-foot", this.legend, this.note, this.offer), this.tooltip);
+    this.element = div("wb-nodes", this.board, this.overview.element, div("wb-machine-foot", this.legend, this.note, this.offer), this.tooltip);
   }
 
   /** The host on the left, and to its right a row for each other node and the links to it. */
-  build(nodes, crews, grids) {
+  build(nodes, crews, grids, boxed) {
     const layouts = grids.map(layOut);
     const handlers = { onPoint: (lines, pointer) => this.showTooltip(lines, pointer), onPick: (tile) => this.pick(tile) };
-    this.cards = nodes.map(({ name }, node) => {
+    this.cards = boxed.map((node) => {
       const own = grids.map((grid, index) => new TileGrid(grid, layouts[index], handlers));
-      return new Card(name, new Workers(crews[node], this.stage), own);
+      return new Card(node, nodes[node].name, new Workers(crews[node], this.stage), own);
     });
     const [host, ...devices] = this.cards;
     if (host) host.element.style.gridRow = `span ${devices.length || 1}`;
     this.board.replaceChildren(host?.element ?? "", ...devices.flatMap((card) => [card.links, card.element]));
     this.board.classList.toggle("wb-alone", !devices.length);
-    this.board.classList.toggle("wb-crowded", nodes.length > MOST_ROOMY_NODES);
+    this.board.classList.toggle("wb-crowded", boxed.length > MOST_ROOMY_NODES);
+    this.gridOf = (index) => new TileGrid(grids[index], layouts[index], handlers);
     this.tooltip.hidden = true;
   }
 
@@ -101,12 +103,21 @@ class MachinePanel {
     const crews = nodes.map((_, node) => workers?.nodes[node]?.workers ?? []);
     const grids = tiles ? layout.grids : [];
     const structure = JSON.stringify([nodes.map((node) => node.name), crews.map((crew) => crew.length), grids]);
-    if (structure !== this.structure) this.build(nodes, crews, grids);
-    this.structure = structure;
+    const isMany = nodes.length > MOST_NODES_APART;
+    const boxed = isMany ? [0, Math.min(this.opened, nodes.length - 1)] : [...nodes.keys()];
+    if (structure + boxed !== this.structure) this.build(nodes, crews, grids, boxed);
+    this.structure = structure + boxed;
+    // The overview has one array: that of the selected tile, or else the first.
+    const chosen = grids.findIndex((grid, index) => this.cards[0].grids[index].layout.cells.some((cell) => cell.array === selection?.array));
+    const shown = grids.length ? Math.max(chosen, 0) : null;
+    if (structure + shown !== this.overviewed) this.overview.build(isMany ? nodes : [], crews, shown === null ? null : () => this.gridOf(shown));
+    this.overviewed = structure + shown;
+    this.overview.update(nodes, crews, machine, boxed[1], selection ?? {}, grids[shown]?.name);
 
     // One scale for all nodes, so that an array's copies can be compared.
     const largest = Math.max(1, ...machine.nodes.flatMap((node) => node.contents.map((each) => each.bytes)));
-    this.cards.forEach((card, node) => {
+    this.cards.forEach((card) => {
+      const { node } = card;
       card.head.replaceChildren(...drawHead(nodes[node]));
       card.links.replaceChildren(...(node ? drawLinksOf(node, machine) : []));
       card.workers.update(crews[node], selection ?? {});
@@ -114,19 +125,19 @@ class MachinePanel {
     });
     this.board.classList.toggle("wb-unlinked", !machine.links.length);
     this.drawFoot(machine, layout, grids.length > 0);
-    if (grids.length) this.drawTiles(nodes, tiles, selection ?? {});
+    if (grids.length) this.drawTiles(nodes, tiles, selection ?? {}, shown);
     this.keepHeight(nodes);
   }
 
-  drawTiles(nodes, tiles, selection) {
+  drawTiles(nodes, tiles, selection, shown) {
     const [colours, chosen] = [coloursOf(this.legend), [selection, ...tiles.arguments]];
-    this.cards.forEach((card, node) => {
+    const fill = (grid, node, index) => {
       const written = tiles.written.filter((place) => place.node === node);
-      card.grids.forEach((grid, index) => {
-        const [states, bytes] = [tiles.states[index][node], tiles.bytes?.[index][node]];
-        grid.update({ node: nodes[node].name, states, bytes, written, chosen }, colours);
-      });
-    });
+      const [states, bytes] = [tiles.states[index][node], tiles.bytes?.[index][node]];
+      grid.update({ node: nodes[node].name, states, bytes, written, chosen }, colours);
+    };
+    for (const { node, grids } of this.cards) grids.forEach((grid, index) => fill(grid, node, index));
+    for (const { node, grid } of this.overview.badges) fill(grid, node, shown);
   }
 
   drawFoot(machine, layout, hasGrids) {

@@ -11,6 +11,10 @@ from workbench.views.machine_index import Holdings, Progress, Traffic
 from workbench.views.scene import Focus, Picture, Scene
 
 LISTED_ARRAYS = 5
+# With more nodes, what they have in common is drawn once. `machine.js` has this number too.
+MOST_NODES_APART = 6
+OTHERS = -1
+"""As the source of a link: every node that has no link of its own to that target in the list."""
 # Traffic is averaged over this share of the time on show, or live over the last second.
 SMOOTHING, LIVE_SMOOTHING_SECONDS = 0.02, 1.0
 
@@ -78,7 +82,18 @@ def links_of(trace: Trace) -> list[tuple[int, int]]:
     links = [link for device in range(1, nodes) for link in ((0, device), (device, 0))]
     codes = trace.transfers["source"].astype(np.intp) * nodes + trace.transfers["target"]
     used = [divmod(int(code), nodes) for code in np.flatnonzero(np.bincount(codes))]
-    return links + [link for link in used if link not in links]
+    if nodes > MOST_NODES_APART:
+        used = sorted((OTHERS, target) for source, target in used if source and target)
+    return list(dict.fromkeys(links + used))
+
+
+def link_indices(trace: Trace, links: list[tuple[int, int]]) -> NDArray[np.intp]:
+    """Return where each transfer's link is among `links`."""
+    index_of = np.zeros((len(trace.nodes),) * 2, np.intp)
+    for index, (source, target) in sorted(enumerate(links), key=lambda item: item[1]):
+        index_of[slice(None) if source == OTHERS else source, target] = index
+    indices: NDArray[np.intp] = index_of[trace.transfers["source"], trace.transfers["target"]]
+    return indices
 
 
 def array_name(trace: Trace, array: int) -> str:
@@ -135,20 +150,25 @@ def _contents(trace: Trace, arrays: NDArray[np.int64], held: NDArray[np.int64]) 
 
 
 def _links(scene: Scene, time: float, smoothing: float) -> list[Link]:
-    traffic = scene.index(Traffic)
+    traffic = scene.index(_traffic)
     (count, size), moving = traffic.finished(time), traffic.moving(time)
     recent = traffic.bytes_between(time - smoothing, time)
     return [
         Link(
             source=link[0],
             target=link[1],
-            count=int(count[link]),
-            bytes=int(size[link]),
-            moving=int(moving[link]),
-            rate=float(recent[link] / smoothing),
+            count=int(count[index]),
+            bytes=int(size[index]),
+            moving=int(moving[index]),
+            rate=float(recent[index] / smoothing),
         )
-        for link in scene.index(links_of)
+        for index, link in enumerate(traffic.links)
     ]
+
+
+def _traffic(trace: Trace) -> Traffic:
+    links = links_of(trace)
+    return Traffic(trace.transfers, links, link_indices(trace, links))
 
 
 def _picture(scene: Scene, focus: Focus) -> Machine:

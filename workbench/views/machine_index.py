@@ -67,11 +67,10 @@ class Holdings:
 
 
 class Traffic:
-    """The transfers on each link. Results are indexed by source and target."""
+    """The transfers on each link. Results are in the order of `links`."""
 
-    def __init__(self, trace: Trace) -> None:
-        rows, self._nodes = trace.transfers, len(trace.nodes)
-        self._links = rows["source"].astype(np.intp) * self._nodes + rows["target"]
+    def __init__(self, rows: Table, links: list[tuple[int, int]], link_of_row: Indices) -> None:
+        self.links, self._link_of_row = links, link_of_row
         self._start, self._end = rows["start"].copy(), rows["end"].copy()
         self._bytes = rows["bytes"].astype(np.float64)
 
@@ -92,8 +91,7 @@ class Traffic:
         return self._sum(rows, share * self._bytes[rows])
 
     def _sum(self, rows: Indices, values: Floats | None) -> Floats:
-        sums = np.bincount(self._links[rows], values, self._nodes**2).astype(np.float64)
-        return sums.reshape(self._nodes, self._nodes)
+        return np.bincount(self._link_of_row[rows], values, len(self.links)).astype(np.float64)
 
 
 class Arguments:

@@ -1,7 +1,9 @@
 // The links between memory nodes, as arrows whose width follows the traffic.
 
-import { div, span } from "./dom.js";
+import { div, element, span } from "./dom.js";
 import { formatBytes, formatCount } from "./format.js";
+
+const OTHERS = "other nodes"; // What a source of -1 stands for.
 
 /** From 2 pixels at 1 MB/s to 10 at 100 GB/s. */
 function widthOf(rate) {
@@ -9,7 +11,7 @@ function widthOf(rate) {
 }
 
 function drawLink(link, nodes) {
-  const [source, target] = [link.sources ?? nodes[link.source].name, nodes[link.target].name];
+  const [source, target] = [link.sources ?? nodes[link.source]?.name ?? OTHERS, nodes[link.target].name];
   const active = link.rate > 0 || link.moving > 0;
   const traffic = link.rate > 0 ? `${formatBytes(link.rate)}/s` : active ? "copying" : "idle";
   const isPeer = link.source && link.target;
@@ -29,9 +31,21 @@ function drawLink(link, nodes) {
 function joinPeers(links) {
   const peers = links.filter((link) => link.source && link.target);
   if (peers.length < 2) return links;
-  const joined = { ...peers[0], sources: `${peers.length} devices` };
-  for (const name of ["count", "bytes", "moving", "rate"]) joined[name] = peers.reduce((sum, link) => sum + link[name], 0);
+  const joined = { ...peers[0], ...totalOf(peers), sources: `${peers.length} devices` };
   return [...links.filter((link) => !peers.includes(link)), joined];
+}
+
+function totalOf(links) {
+  return Object.fromEntries(["count", "bytes", "moving", "rate"].map((name) => [name, links.reduce((sum, link) => sum + link[name], 0)]));
+}
+
+/** The traffic of all the links, in three figures. */
+export function drawTotals({ links }) {
+  const ways = { "from the host": (link) => !link.source, "to the host": (link) => !link.target, "between nodes": (link) => link.source && link.target };
+  return Object.entries(links.length ? ways : {}).map(([name, goes]) => {
+    const { bytes, rate } = totalOf(links.filter(goes));
+    return span("", span("wb-muted", `${name} `), formatBytes(bytes), rate > 0 ? element("b", "", ` · ${formatBytes(rate)}/s`) : "");
+  });
 }
 
 /** The links between the host and the node at `index`, and those from other devices to it. */

@@ -7,8 +7,7 @@ const MOST_NAMED = 6; // More workers than this are a row of dots.
 
 export class Workers {
   /** The buttons stay while their tasks change, or a click could fall between two of them. */
-  constructor(workers, stage) {
-    const isCompact = workers.length > MOST_NAMED;
+  constructor(workers, stage, isCompact = workers.length > MOST_NAMED) {
     this.buttons = workers.map(({ name }, index) => {
       const label = isCompact ? [] : [span("wb-muted", name), span("wb-clipped")];
       const made = element("button", "wb-worker", span("wb-lamp-of-worker"), ...label);

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from workbench.runs.trace import Outcome, Table, Trace
 from workbench.views.bars import Bars, Floats, Indices, Intervals, packed, sum_by
 from workbench.views.colours import CODELET_COLOURS
-from workbench.views.machine import array_name, links_of
+from workbench.views.machine import MOST_NODES_APART, OTHERS, array_name, link_indices, links_of
 from workbench.views.scene import Focus, Picture, Scene, Window
 from workbench.views.timeline_charts import charts
 from workbench.views.timeline_marks import critical_path, outline
@@ -101,19 +101,17 @@ def timeline(trace: Trace, window: Window) -> Timeline:
     return _lay_out(scene, window, _columns([scene]))
 
 
-def lane_names(trace: Trace, links: list[tuple[int, int]]) -> list[str]:
-    nodes = [node.name for node in trace.nodes]
-    between = (f"{nodes[source]} → {nodes[target]}" for source, target in links)
-    return [*(worker.name for worker in trace.workers), *between]
-
-
-def link_lanes(trace: Trace, links: list[tuple[int, int]]) -> Indices:
-    """Return the lane of each transfer."""
-    lane_of = np.zeros((len(trace.nodes),) * 2, np.intp)
-    for lane, link in enumerate(links, len(trace.workers)):
-        lane_of[link] = lane
-    lanes: Indices = lane_of[trace.transfers["source"], trace.transfers["target"]]
-    return lanes
+def lanes_of(trace: Trace) -> tuple[list[str], Indices]:
+    """Return the names of all lanes, and each transfer's. Many nodes have one each for arrivals."""
+    nodes, links = [node.name for node in trace.nodes], links_of(trace)
+    if links and len(nodes) > MOST_NODES_APART:
+        links = [(OTHERS, target) for target in range(len(nodes))]
+    between = (
+        f"to {nodes[target]}" if source == OTHERS else f"{nodes[source]} → {nodes[target]}"
+        for source, target in links
+    )
+    names = [*(worker.name for worker in trace.workers), *between]
+    return names, len(trace.workers) + link_indices(trace, links)
 
 
 def started(tasks: Table) -> NDArray[np.bool_]:
@@ -131,11 +129,11 @@ def ends_of(table: Table, trace: Trace) -> Floats:
 
 
 def _lanes(trace: Trace) -> _Lanes:
-    tasks, moves, links = trace.tasks, trace.transfers, links_of(trace)
+    tasks, moves, (names, lane) = trace.tasks, trace.transfers, lanes_of(trace)
     worker = np.where(started(tasks), tasks["worker"], -1)
-    link = np.where(np.isnan(moves["start"]), -1, link_lanes(trace, links))
+    link = np.where(np.isnan(moves["start"]), -1, lane)
     return _Lanes(
-        names=lane_names(trace, links),
+        names=names,
         tasks=Intervals.of(worker, tasks["start"], ends_of(tasks, trace)),
         transfers=Intervals.of(link, moves["start"], ends_of(moves, trace)),
         codelet=tasks["codelet"].astype(np.intp),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, TypedDict
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from workbench.runs.graph import Graph
 from workbench.runs.trace import Outcome, Trace
 from workbench.views.bars import Floats, packed
-from workbench.views.machine import records_memory
+from workbench.views.machine import MOST_NODES_APART, records_memory
 from workbench.views.scene import Scene, Window
 
 STEP_TYPES = {"first": "<f8", "last": "<f8", "low": "<f4", "high": "<f4", "value": "<f4"}
@@ -52,6 +53,13 @@ class Level(NamedTuple):
         order = times.argsort(kind="stable")
         return cls.of(times[order], 2 * (order < len(starts)).view(np.int8) - 1)
 
+    @classmethod
+    def total(cls, levels: Sequence[Level]) -> Level:
+        times = np.concatenate([level.times for level in levels])
+        changes = np.concatenate([np.diff(level.values, prepend=0) for level in levels])
+        order = times.argsort(kind="stable")
+        return cls.of(times[order], changes[order])
+
     def steps(self, window: Window, columns: int) -> dict[str, Floats]:
         """Return the value as `window` begins, and a step for each column in which it changes."""
         edges = np.searchsorted(self.times, np.linspace(*window, columns + 1), side="right")
@@ -83,20 +91,35 @@ def charts(scene: Scene, window: Window, columns: int) -> list[Chart]:
         peak = float((steps["high"] if scene.live else level.values).max(initial=0))
         return Chart(name=name, unit=unit, peak=peak, limit=limit, steps=encoded)
 
-    nodes = scene.trace.nodes
     if scene.live:
-        used = {node: Level(*rows.T) for node, rows in sorted(scene.live.memory().items())}
+        levels = {node: Level(*rows.T) for node, rows in sorted(scene.live.memory().items())}
+        used = _charted(scene.trace, levels)
     else:
-        used = scene.index(memory_use)
-    found = [
-        # The host's limit leaves out the registered arrays, so it is no bound on its use.
-        chart(f"{nodes[node].name} memory", "bytes", level, nodes[node].limit if node else None)
-        for node, level in used.items()
-    ]
+        used = scene.index(_recorded_memory)
+    found = [chart(f"{name} memory", "bytes", level, limit) for name, level, limit in used]
     if not records_memory(scene.trace):
         found.append(Chart(name="memory", unit="bytes", peak=0, limit=None, steps=None))
     ready = Level.counting(*scene.live.ready()) if scene.live else scene.index(ready_tasks)
     return [*found, chart("ready tasks", "tasks", ready)]
+
+
+def _recorded_memory(trace: Trace) -> list[tuple[str, Level, int | None]]:
+    return _charted(trace, memory_use(trace))
+
+
+def _charted(trace: Trace, used: Mapping[int, Level]) -> list[tuple[str, Level, int | None]]:
+    """Return a name, a level and a limit for each node, or with many for each kind in all."""
+    groups: dict[str, list[int]] = {}
+    for index, node in enumerate(trace.nodes):
+        is_apart = len(trace.nodes) <= MOST_NODES_APART or not index
+        groups.setdefault(node.name if is_apart else node.kind, []).append(index)
+    found = []
+    for name, group in groups.items():
+        # The host's limit leaves out the registered arrays, so it is no bound on its use.
+        limit = sum(trace.nodes[node].limit or 0 for node in group if node) or None
+        if levels := [used[node] for node in group if node in used]:
+            found.append((name, Level.total(levels) if levels[1:] else levels[0], limit))
+    return found
 
 
 def memory_use(trace: Trace) -> dict[int, Level]:

@@ -2,7 +2,7 @@
 
 import { button, div, element, prose, span } from "./dom.js";
 
-const [MOST_CPUS, MOST_DEVICES] = [256, 16];
+const [MOST_CPUS, MOST_DEVICES, MOST_REMOTE] = [256, 16, 256];
 
 function field(text, control, name) {
   control.setAttribute("aria-label", name);
@@ -18,7 +18,7 @@ class Form {
     this.scheduler = element("select", "wb-button", ...schedulers.map((name) => new Option(name)));
     this.scheduler.setAttribute("aria-label", "What if: scheduler");
     this.cpus = counter(Math.max(MOST_CPUS, fields.cpus));
-    this.devices = Object.entries(fields.devices).map(([kind, count]) => [kind, counter(Math.max(MOST_DEVICES, count))]);
+    this.devices = Object.entries(fields.devices).map(([kind, count]) => [kind, counter(Math.max(kind.startsWith("remote") ? MOST_REMOTE : MOST_DEVICES, count))]);
     this.limit = Object.assign(element("input", "wb-button wb-limit-choice"), { placeholder: "as it was" });
     this.limit.title = `The memory limit of ${this.devices.length ? "each device" : "the host"}, such as 512MiB`;
     this.element = element(

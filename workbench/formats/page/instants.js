@@ -76,12 +76,12 @@ export class Instants {
   }
 
   links(time, smoothing) {
-    const { lane, start, end, bytes } = this.run.transfers;
+    const { link: linkOf, start, end, bytes } = this.run.transfers;
     const links = this.run.links.map(([source, target]) => ({ source, target, count: 0, bytes: 0, moving: 0, rate: 0 }));
     const clip = (share) => Math.min(Math.max(share, 0), 1);
-    for (let row = 0; row < lane.length; row++) {
+    for (let row = 0; row < linkOf.length; row++) {
       if (start[row] > time) continue;
-      const link = links[lane[row] - this.run.workers];
+      const link = links[linkOf[row]];
       if (end[row] <= time) {
         link.count += 1;
         link.bytes += bytes[row];

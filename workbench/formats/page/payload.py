@@ -19,7 +19,7 @@ from workbench.runs.trace import Trace
 from workbench.views import machine
 from workbench.views.colours import CODELET_COLOURS
 from workbench.views.scene import Scene
-from workbench.views.timeline import lane_names, link_lanes, started, whole
+from workbench.views.timeline import lanes_of, started, whole
 from workbench.views.timeline_charts import STEP_TYPES, charts
 
 Columns = dict[str, NDArray[Any]]
@@ -68,7 +68,7 @@ def _header(
             (node["name"], [i for i, worker in enumerate(trace.workers) if worker.node == index])
             for index, node in enumerate(nodes)
         ],
-        "lanes": list(map(encodable, lane_names(trace, links))),
+        "lanes": list(map(encodable, lanes_of(trace)[0])),
         "codelets": list(zip(map(encodable, trace.codelets), colours, strict=True)),
         "arrays": [encodable(machine.array_name(trace, array)) for array in arrays],
         "details": [encodable(machine.array_detail(trace, array)) for array in arrays],
@@ -120,7 +120,7 @@ def _tables(
             "mode": accesses["mode"],
         },
     )
-    lane = link_lanes(trace, links)
+    lane = lanes_of(trace)[1]
     order = np.lexsort((trace.transfers["start"], lane))
     order = order[~np.isnan(trace.transfers["start"][order])]
     moved = trace.transfers[order]
@@ -128,6 +128,7 @@ def _tables(
         "transfers",
         {
             "lane": lane[order].astype("<i4"),
+            "link": machine.link_indices(trace, links)[order].astype("<i4"),
             "array": np.searchsorted(arrays, moved["array"]).astype("<i4"),
             "bytes": moved["bytes"].astype("<f8"),
             **{name: moved[name] for name in ("start", "end")},
