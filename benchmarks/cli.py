@@ -25,6 +25,7 @@ _BENCHMARKS = {
     "cholesky-cpu": "cholesky_cpu.run",
     "cholesky-gpu": "cholesky_gpu.run",
     "out-of-core": "cholesky_gpu.run_out_of_core",
+    "cluster": "cluster.run",
     "hybrid": "hybrid.run",
     "schedulers": "hybrid.run_schedulers",
     "prediction": "prediction.run",
@@ -38,6 +39,8 @@ _BESIDE_STARPU = {"overhead", "granularity", "captured"}
 
 
 def _usual_workers(name: str, cores: int) -> list[int]:
+    if name == "cluster" and cores >= 8:
+        return [4, cores - 2]
     if name not in _BESIDE_STARPU or cores <= 2:
         return [cores]
     # A large machine has cores to spare for the submitter and the system.

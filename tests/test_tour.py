@@ -17,12 +17,15 @@ from nbclient import NotebookClient
 import workbench as wb
 
 TOUR = Path(__file__).parents[1] / "notebooks" / "01-tour.ipynb"
+# The matrix takes 230 MiB.
+ON_A_CLUSTER = {"cluster": "cpus=1", "small cluster": "cpus=0, memory_limit='16MiB'"}
 REPORT = """
 import json
 tasks = {name: worker.tasks for name, worker in wb.runtime().statistics().workers.items()}
 print(json.dumps({
     "likelihood": likelihood, "readings": len(days), "hidden": np.flatnonzero(gap).tolist(),
     "fill": fill.tolist(), "deviation": deviation.tolist(), "noise": noise, **model, "tasks": tasks,
+    "evictions": wb.runtime().statistics().evictions,
 }))
 """
 
@@ -37,14 +40,30 @@ def this_interpreter(folder):
     return AsyncKernelManager(kernel_name="python3", kernel_spec_manager=specs)
 
 
+@pytest.fixture(scope="module", params=["here", *ON_A_CLUSTER])
+def place(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder(place, tmp_path_factory):
     return tmp_path_factory.mktemp("tour")
 
 
+def move_to_cluster(notebook, address, settings):
+    """Give the runtime its arguments, and use half as many readings, for time."""
+    first, second = [cell for cell in notebook.cells if cell.cell_type == "code"][:2]
+    runtime = f"wb.Runtime(devices=[], remote={address!r}, {settings})"
+    assert "wb.runtime()" in first.source and "12000" in second.source
+    first.source = first.source.replace("wb.runtime()", runtime)
+    second.source = second.source.replace("12000", "5500")
+
+
 @pytest.fixture(scope="module")
-def cells(folder):
+def cells(place, folder, request):
     notebook = nbformat.read(TOUR, as_version=4)
+    if place in ON_A_CLUSTER:
+        move_to_cluster(notebook, request.getfixturevalue("scheduler_address"), ON_A_CLUSTER[place])
     notebook.cells.append(nbformat.v4.new_code_cell(REPORT))
     client = NotebookClient(notebook, km=this_interpreter(folder / "kernels"), timeout=280)
     client.execute(cwd=str(folder), cleanup_kc=True)
@@ -97,9 +116,14 @@ def test_the_fill_agrees_with_scipy_and_covers_the_truth(report, with_scipy):
     assert np.mean(abs(fill - with_scipy["truth"]) < 2 * deviation) > 0.9
 
 
-def test_a_cpu_worker_and_a_device_both_ran_tasks(report):
+def test_a_cpu_worker_and_a_device_both_ran_tasks(report, place):
     kinds = {name.partition(":")[0] for name, count in report["tasks"].items() if count}
-    assert kinds == {"cpu", "cuda" if "cuda:0" in report["tasks"] else "opencl"}
+    if place == "here":
+        assert kinds == {"cpu", "cuda" if "cuda:0" in report["tasks"] else "opencl"}
+    elif place == "cluster":
+        assert kinds == {"cpu", "remote"}
+    else:
+        assert kinds == {"remote"} and report["evictions"]
 
 
 def test_no_cell_prints_a_warning(cells):
