@@ -4,15 +4,17 @@ import functools
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from statistics import median
 
 import workbench as wb
 from benchmarks import on_starpu, on_workbench
-from benchmarks.method import Settings
+from benchmarks.method import OURS, Settings, alternate
 from benchmarks.peers import compare
 from benchmarks.report import Row, at_most
 from benchmarks.stencil import Stencil
 
 _TASKS = 100_000
+_TARGETS = {on_starpu.NAME: at_most(0.1)}
 
 
 def run(settings: Settings) -> Iterator[Row]:
@@ -20,16 +22,14 @@ def run(settings: Settings) -> Iterator[Row]:
     # A graph must end on the row that it began with.
     stencil = replace(stencil, steps=stencil.steps + stencil.steps % 2)
     peers = {on_starpu.NAME: lambda: on_starpu.trials(settings.starpu, stencil, "us_per_task")}
-    # The second shows what a launch itself costs, since it has the fewest calls to share that.
-    graphs = [
-        ("µs per task", stencil.steps, {on_starpu.NAME: at_most(0.1)}),
-        (f"µs per task, {2 * stencil.width} a launch", 2, {}),
-    ]
-    for figure, steps, targets in graphs:
-        with wb.Runtime(cpus=settings.workers, devices=[]):
-            ours = functools.partial(microseconds_per_task, stencil, steps)
-            rows = compare("captured", figure, settings, ours, peers, targets=targets)
-        yield from rows.values()
+    whole, few = (functools.partial(microseconds_per_task, stencil, n) for n in (stencil.steps, 2))
+    with wb.Runtime(cpus=settings.workers, devices=[]):
+        rows = compare("captured", "µs per task", settings, whole, peers, targets=_TARGETS)
+        samples = alternate({OURS: few}, settings.rounds)
+    yield from rows.values()
+    # The smallest graph shows what a launch itself costs.
+    figure = f"µs per task, {2 * stencil.width} a launch"
+    yield Row("captured", settings.workers, figure, median(samples[OURS]), samples=samples)
 
 
 def microseconds_per_task(stencil: Stencil, steps: int, kind: str = "cpu") -> float:

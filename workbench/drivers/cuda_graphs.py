@@ -13,7 +13,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import byref, c_int, c_size_t, c_ulonglong, c_void_p
-from functools import cache, partial
+from functools import partial
 from itertools import groupby
 from typing import Any, TypeAlias, cast
 
@@ -25,7 +25,6 @@ from workbench.drivers import cuda_buffers, libcuda
 from workbench.drivers.base import Buffer, Driver, Ended, Fence, Geometry, Kernel, Window
 from workbench.drivers.cuda_driver import dimensions
 from workbench.drivers.libcuda import check
-from workbench.drivers.rectangles import rectangles
 
 _Launcher: TypeAlias = Callable[[Driver, Sequence[Buffer]], Fence]
 # Takes the new node, the graph, the nodes to follow and their count, and returns a status.
@@ -40,16 +39,9 @@ _KERNEL_NODE = struct.Struct("P7IPP")
 _RELAXED = 2
 # Kernels, copies, fills and empty nodes. CuPy itself refuses to capture a copy with the host.
 _HARMLESS_NODES = {0, 1, 2, 5}
-# CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY: a graph is the same on whichever stream it runs.
+# CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY: without it, the first launches on a stream of
+# another priority are slower.
 _OWN_PRIORITY = 8
-
-# In a graph a kernel costs a quarter of what a copy does.
-_SMALL_COPY_BYTES = 2**18
-_COPY = """extern "C" __global__ void copy(const char* source, char* target, long source_pitch,
-                                   long target_pitch, long width, long size) {
-    long i = blockIdx.x * (long)blockDim.x + threadIdx.x, row = i / width, byte = i % width;
-    if (i < size) target[row * target_pitch + byte] = source[row * source_pitch + byte];
-}"""
 
 
 class Graph:
@@ -163,20 +155,7 @@ class _Builder:
         return Ended(0, 0)
 
     def copy(self, source: Window, target: Window, lane: Lane) -> Fence:
-        plan = rectangles(source, target)
-        if (nbytes := plan.width * plan.rows) > _SMALL_COPY_BYTES:
-            return self.call(
-                lambda: cuda_buffers.enqueue_copy(source, target, self._stream.ptr), []
-            )
-        kernel, geometry = _copy_kernel(self.context), Geometry((nbytes,))
-        for a, b in plan.offsets:
-            ends = (
-                source.buffer.address + source.offset + a,
-                target.buffer.address + target.offset + b,
-            )
-            words = (*ends, plan.source_pitch, plan.target_pitch, plan.width, nbytes)
-            self.launch(kernel, [np.uint64(word) for word in words], geometry)
-        return Ended(0, 0)
+        return self.call(lambda: cuda_buffers.enqueue_copy(source, target, self._stream.ptr), [])
 
     def call(self, function: Callable[..., object], args: Sequence[object]) -> Fence:
         self._stream = self._stream or cupy.cuda.Stream(non_blocking=True)
@@ -212,12 +191,6 @@ class _Builder:
     def close(self) -> None:
         for child in self._children:
             self._cuda.cuGraphDestroy(child)
-
-
-@cache
-def _copy_kernel(context: libcuda.Context) -> Kernel:
-    raw = cupy.RawKernel(_COPY, "copy")
-    return raw, raw.kernel.ptr
 
 
 def _add(add: Callable[..., int], content: bytes | ctypes.c_void_p, *where: object) -> int:
