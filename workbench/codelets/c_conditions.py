@@ -1,18 +1,24 @@
-"""Which parts of CUDA or OpenCL source the preprocessor keeps."""
+"""What the preprocessor makes of CUDA or OpenCL source. Each line keeps its number."""
 
+import bisect
 import re
+from collections.abc import Iterator
+
+from workbench.codelets.c_macros import TOKEN, Macro, Macros, evaluate, expand, expand_one
 
 _COMMENT_OR_STRING = re.compile(
-    r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])+'""", re.S
+    r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|\b\d\w*(?:'\w+)+|'(?:\\.|[^'\\\n])+'""",
+    re.S,
 )
+_LINE = re.compile(r"(?:.*\\\n)*.*\n?")
+DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.M)
 _PREDEFINED = {
     "cuda": {"__CUDACC__", "__CUDACC_RTC__", "__CUDA_ARCH__", "__cplusplus"},
     "opencl": {"__OPENCL_VERSION__", "__OPENCL_C_VERSION__", "cl_khr_fp64"},
 }
+_MARKERS = {"cuda": ("__global__",), "opencl": ("kernel", "__kernel")}
 # Only the compiler knows the values of these.
 _COMPILERS_OWN = re.compile(r"_|cl_|CL_|CUDA|FP_|true")
-_COMPARISON = re.compile(r"\s*(\d+)\s*(?:(==|!=|<=|>=|<|>)\s*(\d+)\s*)?")
-_SIGNS = {"==": (0,), "!=": (-1, 1), "<": (-1,), "<=": (-1, 0), ">": (1,), ">=": (0, 1)}
 
 
 def blank(match: re.Match[str]) -> str:
@@ -24,6 +30,10 @@ def without_comments(source: str) -> str:
     return _COMMENT_OR_STRING.sub(blank, source)
 
 
+def _with_strings(source: str) -> str:
+    return _COMMENT_OR_STRING.sub(lambda at: blank(at) if at[0][0] == "/" else at[0], source)
+
+
 def directive(line: str) -> tuple[str, str]:
     """Return the word after a line's `#` and the rest, or two empty strings."""
     found = re.match(r"\s*#\s*(\w+)\s*(.*)", line)
@@ -32,51 +42,65 @@ def directive(line: str) -> tuple[str, str]:
 
 def live_code(source: str, target: str) -> str:
     """Return `source` with spaces for comments, strings and dead branches, so positions hold."""
-    macros = dict.fromkeys(_PREDEFINED[target], "?")
-    # For each open `#if`: whether this branch counts, and whether an earlier one surely did.
-    branches: list[tuple[bool, bool]] = []
-    lines = []
-    for line in without_comments(source).splitlines(keepends=True):
-        word, rest = directive(line)
-        taken = branches.pop()[1] if branches and word in ("elif", "else", "endif") else False
+    return without_comments("".join(line for line, _ in _lines(source, target)))
+
+
+def _lines(source: str, target: str) -> Iterator[tuple[str, Macros]]:
+    """Yield each line, blank if it is dead, with the macros that hold there."""
+    macros: dict[str, Macro | None] = dict.fromkeys(_PREDEFINED[target])
+    # For each open `#if`: whether this branch counts, or None if it may, and those before it.
+    branches: list[list[bool | None]] = []
+    for found in _LINE.finditer(_with_strings(source)):
+        word, rest = directive(found[0].replace("\\\n", ""))
+        earlier = branches.pop() if branches and word in ("elif", "else", "endif") else []
         if word in ("if", "ifdef", "ifndef", "elif", "else"):
-            holds = _holds(word, rest, macros)
-            branches.append((not taken and holds is not False, taken or holds is True))
-        if not all(counts for counts, _ in branches):
-            line = re.sub(r"[^\n]", " ", line)
-        elif word in ("define", "undef") and (macro := re.match(r"(\w+)(.*)", rest)):
-            # A macro with two values was defined in branches that may not both count.
-            if macros.setdefault(macro[1], macro[2]) != macro[2]:
-                macros[macro[1]] = "?"
-            if word == "undef":
+            holds = True not in earlier and _holds(word, rest, macros)
+            branches.append([*earlier, holds])
+        is_dead = any(each[-1] is False for each in branches)
+        if not is_dead and word in ("define", "undef") and (macro := re.match(r"(\w+)(.*)", rest)):
+            is_sure = not any(None in each for each in branches)
+            macros = {**macros, macro[1]: Macro.parse(macro[2]) if is_sure else None}
+            if word == "undef" and is_sure:
                 del macros[macro[1]]
-        lines.append(line)
-    return "".join(lines)
+        yield blank(found) if is_dead else found[0], macros
 
 
-def _holds(word: str, condition: str, macros: dict[str, str]) -> bool | None:
-    """Return the value of a condition, or None unless it is a plain one."""
+def _holds(word: str, condition: str, macros: Macros) -> bool | None:
+    """Return the value of a condition, or None if only the compiler knows it."""
     forms = {"ifdef": "defined {}", "ifndef": "!defined {}", "else": "1"}
-    condition = forms.get(word, "{}").format(condition)
     condition = re.sub(
         r"\bdefined\b\s*(?:\(\s*(\w+)\s*\)|(\w+))",
         lambda test: str(int((test[1] or test[2]) in macros)),
-        condition,
+        forms.get(word, "{}").format(condition),
     )
-    condition = re.sub(
-        r"\b[A-Za-z_]\w*",
-        lambda name: macros.get(name[0], "?" if _COMPILERS_OWN.match(name[0]) else "0"),
-        condition,
-    )
-    condition = re.sub(r"\(\s*(\d+)\s*\)", r"\1", condition)
-    condition = re.sub(r"!\s*(\d+)", lambda value: str(int(not int(value[1]))), condition)
-    options = [[_compare(test) for test in option.split("&&")] for option in condition.split("||")]
-    return None if any(None in option for option in options) else any(map(all, options))
+    tokens = [
+        "0" if t.isidentifier() and t not in macros and not _COMPILERS_OWN.match(t) else t
+        for t in expand(TOKEN.findall(condition), macros)
+    ]
+    value = evaluate(tokens)
+    return None if value is None else bool(value)
 
 
-def _compare(test: str) -> bool | None:
-    found = _COMPARISON.fullmatch(test)
-    if not found:
-        return None
-    left, right = int(found[1]), int(found[3] or 0)
-    return (left > right) - (left < right) in _SIGNS[found[2] or "!="]
+def with_plain_kernels(source: str, target: str) -> str:
+    """Return `source` with the macros written out that declare a kernel or its parameters."""
+    lines, macros = zip(*_lines(source, target), strict=True)
+    starts = [0]
+    for line in lines:
+        starts.append(starts[-1] + len(line))
+    found = list(TOKEN.finditer(DIRECTIVE.sub(blank, "".join(lines))))
+    tokens, at = [token[0] for token in found], 0
+    edits, statement, is_kernel = [], list[tuple[int, int, str]](), False
+    while at < len(tokens):
+        start = found[at].start()
+        new, end = expand_one(tokens, at, macros[bisect.bisect(starts, start) - 1])
+        stop = found[end - 1].end()
+        if new != tokens[at:end] and not DIRECTIVE.search(source, start, stop):
+            statement.append((start, stop, " ".join(new) + "\n" * source.count("\n", start, stop)))
+        is_kernel |= any(marker in new for marker in _MARKERS[target])
+        if {";", "{", "}"}.intersection(new):
+            edits += statement if is_kernel else []
+            statement, is_kernel = [], False
+        at = end
+    for start, stop, text in reversed(edits):
+        source = f"{source[:start]} {text} {source[stop:]}"
+    return source

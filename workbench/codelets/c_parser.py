@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.codelets.c_conditions import blank, live_code
+from workbench.codelets.c_conditions import DIRECTIVE, blank, live_code
 from workbench.codelets.c_failures import CFailure, find_failures
 from workbench.codelets.c_types import Types
 
-_DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.M)
 _ATTRIBUTE = re.compile(
-    r"\b(?:__attribute__|__launch_bounds__)\s*\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
+    r"\[\[[^\]]*\]\]|\b__(?:attribute|launch_bounds|cluster_dims|maxnreg)__"
+    r"\s*\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 )
 _MARKERS = {"cuda": r"\b__global__\b", "opencl": r"\b(?:__)?kernel\b(?!\s*\()"}
 
@@ -35,6 +35,7 @@ class CParameter:
     span: tuple[int, int]
     # The position of a plain assignment through it.
     written: int | None
+    default: int | float | None
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,12 @@ class CKernel:
     start: int
     name_end: int
     body: int
-    has_linkage: bool
+    # What must go, or change, for the compiler to take it and the driver to find it.
+    corrections: list[tuple[int, int, str]]
+    # If another kernel calls it, where its name ends in each call and declaration.
+    mentions: list[int]
+    # The group that it says it must be launched with.
+    block: str | None
     parameters: list[CParameter]
     parameter_list: tuple[int, int]
     # Its own calls of `wb_fail`, and those of the other kernels in the source.
@@ -58,8 +64,11 @@ def find_kernel(
 ) -> CKernel:
     """Return the kernel named `wanted`, or else the only one. Those in headers come second."""
     plain = live_code(source, target)
-    text = _ATTRIBUTE.sub(blank, _DIRECTIVE.sub(blank, plain))
-    header = re.compile(_MARKERS[target] + r"[\w\s]*?\b(\w+)\s*\(([^(){};]*)\)\s*\{")
+    code = DIRECTIVE.sub(blank, plain)
+    text = _ATTRIBUTE.sub(blank, code)
+    header = re.compile(
+        _MARKERS[target] + r"[\w\s]*?\b(\w+)\s*\(((?:[^(){};]|\([^(){};]*\))*)\)\s*\{"
+    )
     found = {match[1]: match for match in header.finditer(text)}
     kernels = list(found.values())
     if not found:
@@ -70,10 +79,13 @@ def find_kernel(
     if wanted not in found:
         found = {name: at for name, at in found.items() if not in_header(at.start())} or found
     if wanted not in found and len(found) > 1:
-        raise ParseError(f"There are several kernels: {', '.join(found)}. Choose one by its name.")
+        raise ParseError(
+            f"There are several kernels: {', '.join(found)}. Choose one by its name, as in "
+            f"`--name {min(found)}` or `name={min(found)!r}`."
+        )
     match = found.get(wanted or "") or next(iter(found.values()))
     before = max(text.rfind(end, 0, match.start()) for end in ";{}") + 1
-    start = before + len(text[before:]) - len(text[before:].lstrip())
+    start = before + len(code[before:]) - len(code[before:].lstrip())
     if re.search(r"\btemplate\b", text[start : match.start()]):
         raise ParseError(
             "A kernel cannot be a template. Call the template from a plain one.", start
@@ -85,10 +97,38 @@ def find_kernel(
         for part in re.finditer(r"[^,\s][^,]*", match[2])
         if part[0].strip() != "void"
     ]
-    has_linkage = "extern" in text[start : match.start()]
-    places = (start, match.end(1), match.end())
     own, others = _sort_failures(list(find_failures(source, plain)), text, kernels, match)
-    return CKernel(match[1], *places, has_linkage, parameters, match.span(2), own, others)
+    block = re.search(r"reqd_work_group_size\s*\((.*?)\)\s*[,)]", code[start : match.end()])
+    return CKernel(
+        name=match[1],
+        start=start,
+        name_end=match.end(1),
+        body=match.end(),
+        corrections=_for_cuda(text, start, match.start(1)) if target == "cuda" else [],
+        mentions=_mentions(text, match[1]) if target == "opencl" else [],
+        block=block and ", ".join(size.strip() for size in block[1].split(",")),
+        parameters=parameters,
+        parameter_list=match.span(2),
+        failures=own,
+        other_failures=others,
+    )
+
+
+def _for_cuda(text: str, start: int, name: int) -> list[tuple[int, int, str]]:
+    edits = [(*at.span(), "") for at in re.compile(r"\bstatic\b").finditer(text, start, name)]
+    if "extern" not in text[start:name]:
+        edits.append((start, start, 'extern "C" '))
+    # C's own spelling is no keyword of C++.
+    found = re.finditer(r"\*\s*(?:const\s+)?(restrict)\s+\w", text)
+    return edits + [(*at.span(1), "__restrict__") for at in found]
+
+
+def _mentions(text: str, name: str) -> list[int]:
+    """A call of a kernel is a whole statement, unlike one of a built-in function of its name."""
+    before = r"(?:[;{}]|\b(?:void|else)\b|\b(?:if|for|while)\s*\((?:[^()]|\([^()]*\))*\))"
+    found = list(re.finditer(rf"{before}\s*\b{name}(?=\s*\()", text))
+    is_called = any(not at[0].startswith("void") for at in found)
+    return [at.end() for at in found] if is_called else []
 
 
 def _sort_failures(
@@ -120,7 +160,10 @@ def _parameter(
     part: re.Match[str], offset: int, types: Types, body: str, body_at: int
 ) -> CParameter:
     span = (offset + part.start(), offset + part.end())
-    match = re.fullmatch(r"(.*[\s*])(\w+)\s*(\[[^\]]*\])?\s*", part[0], re.S)
+    declaration, _, default = part[0].partition("=")
+    # A pointer to rows of a fixed length is one to their elements.
+    declaration = re.sub(r"\(\s*\*([\w\s]*)\)\s*(\[[^\]]*\]\s*)+", r"*\1", declaration)
+    match = re.fullmatch(r"(.*?[\s*])(\w+)\s*(\[[^\]]*\]\s*)*", declaration, re.S)
     if not match or "&" in part[0]:
         raise ParseError(f"`{part[0].strip()}` needs a type and a name, and no `&`.", span[0])
     declared, name = types.expand(match[1]) + ("*" if match[3] else ""), match[2]
@@ -129,7 +172,8 @@ def _parameter(
     kind, qualifiers = types.read(declared)
     element = rf"{name}\s*\[(?:[^\[\]]|\[[^\]]*\])*\]"
     assignment = re.search(rf"(?<![\w.>]){element}(\.\w+)?\s*[-+*/%|&^]?=(?!=)", body)
-    shadowed = re.search(rf"\b(?!else\b|return\b|do\b)\w+\s+{element}", body)
+    declarator = r"\b(?!else\b|return\b|do\b)\w+\s+(?:\w+\s*(?:\[\w*\]\s*)*,\s*)*"
+    shadowed = re.search(declarator + element, body)
     return CParameter(
         name=name,
         type=kind,
@@ -139,4 +183,12 @@ def _parameter(
         local="local" in qualifiers,
         span=span,
         written=body_at + assignment.start() if assignment and not shadowed else None,
+        default=_number(default),
     )
+
+
+def _number(literal: str) -> int | float | None:
+    found = re.fullmatch(
+        r"\s*(-?(?:0|[1-9]\d*))[uUlL]*\s*|\s*(-?\d*\.\d*(?:e-?\d+)?)f?\s*", literal
+    )
+    return found and (int(found[1]) if found[1] else float(found[2]))

@@ -1,13 +1,19 @@
 """What the types in CUDA or OpenCL source are in NumPy's terms."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-_QUALIFIER = re.compile(r"(__)?(global|constant|local|private|restrict|volatile|const|struct)(__)?")
+from workbench.codelets.c_conditions import DIRECTIVE
+
+_QUALIFIER = re.compile(
+    r"(__)?(global|constant|local|private|restrict|volatile|const|struct|grid_constant)(__)?"
+)
 _STRUCT = re.compile(r"\bstruct\s*(\w*)\s*\{([^{}]*)\}\s*(\w*)\s*;")
 _FIELD = re.compile(r"(.*?)\b(\w+)\s*(?:\[\s*(\d+)\s*\])?", re.S)
+_NAME = re.compile(r"\b(const\s+)?(?:\w+\s*::\s*)*(\w+)")
 _TYPES = {
     **{f"{u}int{bits}_t": f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)},
     "double": "f8",
@@ -42,9 +48,9 @@ class Types:
     """The names that a source gives to types. It comes without comments and dead branches."""
 
     def __init__(self, text: str) -> None:
-        typedefs = re.findall(r"\btypedef\s+([^;{}]+?)\s*\b(\w+)\s*;", text)
-        found = [(name, meaning) for meaning, name in typedefs]
-        found += re.findall(r"\busing\s+(\w+)\s*=\s*([^;]+);", text)
+        outside = _without_functions(text)
+        found = [*_typedefs(outside), *re.findall(r"\busing\s+(\w+)\s*=\s*([^;]+);", outside)]
+        self._typedefs = {name for name, _ in found}
         found += re.findall(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(?![\w(])(.*)", text, re.M)
         meanings: dict[str, set[str]] = {}
         for name, meaning in found:
@@ -58,12 +64,22 @@ class Types:
 
     def expand(self, declared: str) -> str:
         for _ in self._aliases:
-            declared = re.sub(r"\w+", lambda word: self._aliases.get(word[0], word[0]), declared)
+            before, declared = declared, _NAME.sub(self._meaning, declared)
+            if declared == before:
+                break
         return declared
+
+    def _meaning(self, found: re.Match[str]) -> str:
+        const, name = found[1] or "", found[2]
+        if name not in self._aliases:
+            return found[0]
+        # Before the name of a pointer's type, `const` is said of the pointer.
+        meaning = self._aliases[name]
+        return f"{meaning} {const}" if name in self._typedefs and const else const + meaning
 
     def read(self, declared: str) -> tuple[str, set[str]]:
         """Return the type in an expanded declaration, or the one pointed to, and its qualifiers."""
-        words = re.sub(r"\s*([<>])\s*", r"\1", declared.partition("*")[0]).split()
+        words = re.sub(r"\s*([<>]|::)\s*", r"\1", declared.partition("*")[0]).split()
         qualifiers = {found[2] for word in words if (found := _QUALIFIER.fullmatch(word))}
         return " ".join(word for word in words if not _QUALIFIER.fullmatch(word)), qualifiers
 
@@ -87,6 +103,29 @@ class Types:
                 return None
             fields += [(p[2], dtype, (int(p[3]),) if p[3] else ()) for p in parts if p]
         return np.dtype(fields, align=True)
+
+
+def _without_functions(text: str) -> str:
+    """Leave out the functions' bodies, where a name may mean something else."""
+    kept, depth = [], 0
+    for part in re.split(r"(\)\s*\{|[{}])", DIRECTIVE.sub("", text)):
+        if part.endswith("{") and (depth or part != "{"):
+            depth += 1
+        elif depth:
+            depth -= part == "}"
+        else:
+            kept.append(part)
+    return " ".join(kept)
+
+
+def _typedefs(text: str) -> Iterator[tuple[str, str]]:
+    """Yield each name with its meaning. `typedef double real, *pointer;` has two."""
+    for declaration in re.findall(r"\btypedef\s+([^;{}]+);", text):
+        base = ""
+        for part in declaration.split(","):
+            if found := re.fullmatch(r"(.*?)\b(\w+)\s*", part, re.S):
+                yield found[2], base + found[1]
+                base = base or found[1].partition("*")[0]
 
 
 def points_to(name: str, dtype: np.dtype[Any] | None, given: np.dtype[Any]) -> bool:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from workbench.codelets.c_conditions import directive, without_comments
+from workbench.codelets.c_headers import STAND_INS
 from workbench.codelets.source import Source
 from workbench.core.footprints import short_hash
 
@@ -20,6 +21,8 @@ Folders: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 _INCLUDE = re.compile(r'\s*#\s*include\s*(?:"([^"]+)"|<([^>]+)>)')
 _GUARD = re.compile(r"\s*#\s*ifndef\s+(\w+)\s*#\s*define\s+\1\b.*#\s*endif\s*", re.S)
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.M)
+# What comes with code that is copied from a web page, or saved on Windows.
+_INVISIBLE = str.maketrans("\u00a0\r", " \n", "\ufeff\u200b")
 
 
 class Unit:
@@ -76,7 +79,8 @@ class Unit:
 
     def _write(self, source: Source, within: tuple[Path, ...], outer: tuple[int, ...]) -> None:
         """`within` are the files that are being written, and `outer` the open conditions."""
-        code = without_comments(source.text)
+        text = source.text.replace("\r\n", "\n").translate(_INVISIBLE)
+        code = without_comments(text)
         once = _ONCE.search(code)
         own_guard = int(bool(_GUARD.fullmatch(code)))
         if source.path:
@@ -93,7 +97,7 @@ class Unit:
             self._add(f"#ifndef {guard}", source.filename, 1)
             self._add(f"#define {guard}", source.filename, 1)
         branches: list[int] = []
-        pairs = zip(source.text.split("\n"), code.split("\n"), strict=True)
+        pairs = zip(text.split("\n"), code.split("\n"), strict=True)
         for number, (line, bare) in enumerate(pairs, start=1):
             word, rest = directive(bare)
             if word in ("elif", "else", "endif"):
@@ -103,6 +107,10 @@ class Unit:
             if word == "include" and (found := self._find(line, source)):
                 header, line = found
                 self._write(Source.read(header), within, (*outer, *branches[own_guard:]))
+            elif word == "include" and (named := _INCLUDE.match(line)) and named[2] in STAND_INS:
+                for each in STAND_INS[named[2]].splitlines():
+                    self._add(each, source.filename, number)
+                line = line[named.end() :]
             elif (word, rest) == ("pragma", "once"):
                 line = _ONCE.sub("", line)
             self._add(line, source.filename, number)

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from workbench.codelets.argument_types import ArrayType, Parts, Usage
-from workbench.codelets.c_conditions import live_code
+from workbench.codelets.c_conditions import live_code, with_plain_kernels
 from workbench.codelets.c_groups import grouped, prefix_among
 from workbench.codelets.c_parser import CParameter, ParseError, find_kernel
 from workbench.codelets.c_types import points_to
 from workbench.codelets.c_unit import Unit
-from workbench.codelets.parameters import Parameter
+from workbench.codelets.parameters import NO_DEFAULT, Parameter
 from workbench.codelets.source import Source
 from workbench.codelets.variant import Variant
 from workbench.drivers.base import SOURCE_NAME, BuildError, Device, Kernel
@@ -44,9 +44,11 @@ class CVariant(Variant):
     ) -> None:
         super().__init__(target, name or "a codelet", (), source.filename, 1, label)
         self.unit, self.text = unit, unit.text
+        # The parser's positions are in this text, which has the same lines.
+        self._plain = with_plain_kernels(unit.text, target)
         self.given_modes, self.checked_at_once = modes, checked_at_once
         try:
-            self.kernel = find_kernel(self.text, target, name, self._in_header)
+            self.kernel = find_kernel(self._plain, target, name, self._in_header)
         except ParseError as error:
             raise self.error(f"{error}{unit.advice()}", self._line_of(error.position)) from None
         self.name, self.line = name or self.kernel.name, self._line_of(self.kernel.start)
@@ -72,7 +74,7 @@ class CVariant(Variant):
         return self.place(self._line_of(position))[0] != self.filename
 
     def _line_of(self, position: int) -> int:
-        return self.text.count("\n", 0, position) + 1
+        return self._plain.count("\n", 0, position) + 1
 
     def _parameter(self, c: CParameter, modes: Mapping[str, Mode | Reducer]) -> Parameter:
         line = self._line_of(c.span[0])
@@ -80,7 +82,8 @@ class CVariant(Variant):
             if c.dtype is None or c.dtype.names:
                 reason = f"The scalar {c.name!r} has the type `{c.type}`. Use a plain numeric type."
                 raise self.error(reason + self.unit.advice(), line)
-            return Parameter(c.name, dtype=c.dtype, spelling=c.type)
+            default = NO_DEFAULT if c.default is None else c.default
+            return Parameter(c.name, dtype=c.dtype, spelling=c.type, default=default)
         mode, reducer = split(modes.get(c.name, Mode.R if c.const else Mode.RW))
         if c.const and mode.writes:
             raise self.error(f"{c.name!r} is const, but its given mode is {mode!r}.", line)
@@ -183,9 +186,9 @@ class CVariant(Variant):
 
     def _adapted(self, usage: Usage, *, constant: bool) -> str:
         """Return the source as the compiler gets it. Every line keeps its number."""
-        edits = [(self.kernel.name_end, self.kernel.name_end, _SUFFIX), *self._failure_edits()]
-        if self.target == "cuda" and not self.kernel.has_linkage:
-            edits.append((self.kernel.start, self.kernel.start, 'extern "C" '))
+        names = {self.kernel.name_end, *self.kernel.mentions}
+        edits = [(end, end, _SUFFIX) for end in names] + self.kernel.corrections
+        edits += self._failure_edits()
         for c in self.kernel.parameters:
             given = usage.types.get(c.name)
             if constant and c.pointer and not (c.const or c.local) and self._reads(c.name, usage):
@@ -194,12 +197,12 @@ class CVariant(Variant):
                 # A 0-d handle stands for this scalar, so the kernel reads it where it lies.
                 held = _C_NAMES.get(given.dtype.str[1:], c.type)
                 space = "__global " if self.target == "opencl" else ""
-                breaks = "\n" * self.text.count("\n", *c.span)
+                breaks = "\n" * self._plain.count("\n", *c.span)
                 edits.append((*c.span, f"{space}const {held}* {c.name}__at{breaks}"))
                 edits.append(
                     (self.kernel.body, self.kernel.body, f" {c.type} {c.name} = *{c.name}__at;")
                 )
-        text = self.text
+        text = self._plain
         for start, stop, replacement in sorted(edits, reverse=True):
             text = text[:start] + replacement + text[stop:]
         return text
@@ -216,7 +219,7 @@ class CVariant(Variant):
                 ((end, end), f", {pointer}") if kernel.parameters else ((start, end), pointer)
             ]
         for span, text in changes:
-            yield *span, text + "\n" * self.text.count("\n", *span)
+            yield *span, text + "\n" * self._plain.count("\n", *span)
 
     def _explain(self, log: str, device: Device, hint: str) -> CompileError:
         found = [match for match in _DIAGNOSTIC.finditer(log) if "error" in match[0]]

@@ -68,6 +68,10 @@ def launch_nothing(driver: Driver, buffers: Sequence[Buffer]) -> Fence:
 
 
 def _c_arguments(arguments: Arguments, variant: CVariant, geometry: Geometry) -> list[Any]:
+    if variant.kernel.block and not geometry.block:
+        raise ValueError(
+            f"The kernel {variant.name} requires groups of ({variant.kernel.block}). Give `block`."
+        )
     args: list[Any] = []
     for c in variant.kernel.parameters:
         if c.local:
