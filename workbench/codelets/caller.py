@@ -250,13 +250,18 @@ class Caller:
         if value._keeper is not executor.custody:
             raise _foreign(value.name)
 
+    def forget_plans(self) -> None:
+        """The runtime or its devices have changed. Any thread may call this."""
+        self._plans.clear()
+        self._recipes.clear()
+        self._patterns.clear()
+        self.shortcuts.clear()
+
     def _plan(self, values: Sequence[Any], options: Options, executor: Executor) -> Plan:
         if executor is not self._executor:
             self._executor = executor
-            self._plans.clear()
-            self._recipes.clear()
-            self._patterns.clear()
-            self.shortcuts.clear()
+            self.forget_plans()
+            executor.planners[self.serial] = self
         types = [_type_of(value, p) for value, p in zip(values, self.parameters, strict=True)]
         key = (executor, options.on, *types)
         plan = self._plans.get(key)

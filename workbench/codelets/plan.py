@@ -26,6 +26,8 @@ from workbench.errors import NoWorkerError
 from workbench.remote.device import RemoteDevice
 from workbench.remote.places import is_meant, variant_kind
 
+_DEPARTURES_SHOWN = 2
+
 
 class Plan:
     """`variants` has the variant for each node that can run the call."""
@@ -89,7 +91,7 @@ class Plan:
                 self.variants[HOST] = host
             if on in workers:
                 self.worker = executor.engine.workers[workers.index(on)].address
-        for node, device in enumerate(executor.devices, start=1):
+        for node, device in executor.machine.present():
             if (on is None or is_meant(device, on)) and not self._is_redundant(device):
                 kind = variant_kind(device)
                 reasons += self._choose_for(node, device, [v for v in newest if v.kind == kind])
@@ -143,6 +145,9 @@ class Plan:
             f"No worker can run {self.name}{f' on {on!r}' if on else ''}.",
             f"Its variants are: {targets}. The runtime's workers are: {', '.join(workers)}.",
         ]
+        absent = self.executor.machine.absent()
+        if left := [why for d, why in absent if on is None or is_meant(d, on)]:
+            return [said[0], *left[-_DEPARTURES_SHOWN:], "Run it elsewhere, or add a worker."]
         kinds = {variant.kind for variant in variants}
         wanted = on.rpartition("/")[2].partition(":")[0] if on else None
         if on and on.startswith("remote") and not any(w.startswith("remote") for w in workers):

@@ -166,6 +166,11 @@ class Store:
             for piece in self._cover(box):
                 setattr(piece, field, value)
 
+    def lose(self, box: Box, poison: Callable[[int], int]) -> bool:
+        """Call `poison` with the address of each piece of `box`, and say if any call said yes."""
+        with self._lock:
+            return sum(poison(piece.address) for piece in self._cover(box)) > 0
+
     def packed(self, area: Area) -> Array:
         return self._packed[area]
 

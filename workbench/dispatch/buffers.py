@@ -1,5 +1,6 @@
 """The buffers behind the core's copies."""
 
+import contextlib
 import ctypes
 import mmap
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from workbench.dispatch.homes import DeviceHome
 from workbench.dispatch.log import Log
 from workbench.drivers.base import Buffer, Driver, Window
 from workbench.drivers.rectangles import dense_strides
+from workbench.errors import NodeLostError
 from workbench.modes import Array
 from workbench.units import format_bytes
 
@@ -27,12 +29,15 @@ class Buffers:
         self._drivers, self._stores, self._log = drivers, stores, log
         # Those on devices. A copy in another form has a tuple of them.
         self._buffers: dict[Copy, Buffer] = {}
+        self._passing: dict[Copy, Array] = {}
 
     def allocate(self, node: int, copies: Sequence[Copy]) -> Allocated:
         for index, copy in enumerate(copies):
             try:
                 if node != HOST:  # There each region has had its addresses from the start.
                     self._buffers[copy] = self._allocate(copy)
+            except NodeLostError:
+                raise
             except Exception as error:
                 return Allocated(node, copies[index:], self._refusal(copy, error))
             self._log.note_allocation(node, copy.array.id, copy.nbytes, copy.box)
@@ -63,8 +68,9 @@ class Buffers:
             if self._log.nodes[HOST].limit is not None:
                 _give_pages_back(self.on_host(copy))
         elif (buffer := self._buffers.pop(copy, None)) is not None:
-            for part in buffer if copy.form else [buffer]:
-                self._drivers[copy.node].free(part)
+            with contextlib.suppress(NodeLostError):
+                for part in buffer if copy.form else [buffer]:
+                    self._drivers[copy.node].free(part)
         else:
             return
         self._log.note_allocation(copy.node, copy.array.id, -copy.nbytes, copy.box, evicted)
@@ -72,10 +78,18 @@ class Buffers:
 
     def on_host(self, copy: Copy) -> Array:
         store = self._stores[copy.array.id]
+        if copy.passing:
+            if copy not in self._passing:
+                self._passing[copy] = np.empty(extent(copy.box), store.dtype)
+            return self._passing[copy]
         if copy.area is None:
             store.use_home()
             return store.home
         return store.packed(copy.area)
+
+    def free_passing(self) -> None:
+        """Free the temporary buffers that no operation uses any longer."""
+        self._passing = {copy: array for copy, array in self._passing.items() if copy.pins}
 
     def on_device(self, copy: Copy, box: Box) -> Buffer:
         """Return what a kernel on `box` gets."""

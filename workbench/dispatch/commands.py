@@ -9,7 +9,7 @@ from functools import partial
 from workbench.clock import now
 from workbench.core import messages
 from workbench.core.core import Core
-from workbench.core.model import HOST, Launch, Operation, Queue, Transfer
+from workbench.core.model import HOST, Commit, Launch, Operation, Queue, Transfer
 from workbench.core.policies import Policy, is_built_in
 from workbench.data.store import Store
 from workbench.dispatch.buffers import Buffers
@@ -22,6 +22,7 @@ from workbench.dispatch.lanes import Flight
 from workbench.dispatch.leasing import Leasing
 from workbench.dispatch.log import Log
 from workbench.dispatch.machine import Topology
+from workbench.dispatch.membership import Membership
 from workbench.dispatch.movers import Movers
 from workbench.dispatch.pinning import Pinning
 from workbench.dispatch.submission import Submitter
@@ -29,7 +30,7 @@ from workbench.drivers.base import Driver, Ended, Fence
 from workbench.drivers.prints import diversion
 from workbench.engine import records
 from workbench.engine.binding import Engine
-from workbench.errors import TaskError
+from workbench.errors import NodeLostError, TaskError
 
 
 class Commands:
@@ -55,6 +56,12 @@ class Commands:
         self._movers = Movers(drivers, stores, self._buffers, self._pinning)
         self.flights = Flights(machine, engine, drivers, self._note_lead, self._land)
         self.leasing = Leasing(engine, core, expresses, self._buffers)
+        self.membership = Membership(
+            *(machine, engine, drivers, submitter.jobs, stores, log, failures), channel=self
+        )
+        self.is_flying = self.flights.is_flying
+        # How the kernels went whose results have yet to reach the host.
+        self._provisional: dict[Launch, tuple[Flight, BaseException | None]] = {}
         self._on_host: dict[int, Launch] = {}
         # What a pause keeps from each queue: a kernel, and all that must stay behind it.
         self._held: dict[Queue | None, OrderedDict[Launch | Transfer, None]] = {}
@@ -75,18 +82,48 @@ class Commands:
                 elif isinstance(command, Transfer):
                     self._enqueue(command)
                 elif isinstance(command, messages.Allocate):
-                    allocated = self._buffers.allocate(command.node, command.copies)
+                    allocated = self._allocate(command)
                     if command.node != HOST:
                         events.append(allocated)
                 elif isinstance(command, messages.Free):
                     self._buffers.free(command.copy, evicted=command.evicted)
                 elif isinstance(command, messages.Recall):
                     self.leasing.recall(command.node)
+                elif isinstance(command, Commit):
+                    self._commit(command)
+                    events.append(messages.Finished(command, None))
+                elif isinstance(command, messages.Consequence):
+                    self._forget_withdrawn()
+                    self.membership.obey(command)
                 elif isinstance(command, messages.PolicyFailed):
                     name = type(command.policy).__name__
                     what = f"The scheduler {name} failed, and the default one has taken its place."
                     self._failures.record_aside(what, command.error)
                     self._on_policy_failed(command.policy)
+
+    def _allocate(self, command: messages.Allocate) -> messages.Allocated:
+        try:
+            if command.node not in self.membership.sinking:
+                return self._buffers.allocate(command.node, command.copies)
+        except NodeLostError as error:
+            self.membership.lose(error)
+        return messages.Allocated(command.node)  # Its task is about to be withdrawn.
+
+    def _forget_withdrawn(self) -> None:
+        for queue, held in list(self._held.items()):
+            self._held[queue] = OrderedDict.fromkeys(op for op in held if not op.withdrawn)
+        self._provisional = {k: v for k, v in self._provisional.items() if not k.withdrawn}
+        self._buffers.free_passing()
+
+    def has_lent(self, node: int) -> bool:
+        return bool(self._core.memory.rooms[node].leased)
+
+    def fail_unplaced(self, job: Job, error: BaseException | None) -> None:
+        """End a task, or a hint, whose nodes are gone."""
+        if job.kind == records.HINT:
+            self._engine.settle(job.address, 0, 0, 0, False, 0)
+        else:
+            self._settle(job, max(job.choices), error, None)
 
     def finish_on_host(self, token: int, seconds: float | None) -> None:
         if launch := self._on_host.pop(token, None):
@@ -108,6 +145,8 @@ class Commands:
         while returned := self.leasing.take_returned():
             self.send(returned)
         pause = self.flights.poll()
+        if self.membership.has_changed and self.membership.poll():
+            pause = 0
         if pause == FOREVER and self._pinning.needless:
             self._pinning.unpin(idle=not self.flights)
         return pause
@@ -134,6 +173,11 @@ class Commands:
             self._held.setdefault(queue, OrderedDict())[operation] = None
 
     def _try_to_enqueue(self, operation: Launch | Transfer) -> bool:
+        if self.membership.has_changed and (error := self.membership.obstacle(operation)):
+            if not self.membership.will_withdraw(operation):
+                operation.error = error
+                self.flights.put(operation, None)
+            return True
         if isinstance(operation, Launch):
             return self._start_on_device(self._jobs[operation.task.id], operation)
         self.flights.put(operation, self._movers.mover(operation))
@@ -154,7 +198,11 @@ class Commands:
     def _start_on_device(self, job: Job, launch: Launch) -> bool:
         enqueue: Callable[[], Fence] | None = None
         if not job.cause and not launch.error:
-            if (cause := self._engine.issue(job.address)) == records.NOT_YET:
+            # The core knows of no order on data that has no elements.
+            leads = not launch.provisional and all(
+                area.elements for area, _ in launch.task.accesses
+            )
+            if (cause := self._engine.issue(job.address, leads)) == records.NOT_YET:
                 return False
             job.cause = cause
         if not job.cause and not launch.error:
@@ -179,8 +227,21 @@ class Commands:
     def _land(self, flight: Flight) -> None:
         operation, times = flight.operation, flight.times
         inherited = operation.inherited_error()
+        if isinstance(operation.error, NodeLostError):
+            self.membership.lose(operation.error)
         operation.error = inherited or operation.error
-        if isinstance(operation, Launch):
+        if isinstance(operation, Launch) and self._jobs[operation.task.id].prints:
+            with contextlib.suppress(Exception):  # A dead device has nothing more to say.
+                self._drivers[operation.node].flush_prints()
+            diversion.end()
+        if self.membership.sinking and self.membership.will_withdraw(operation):
+            if isinstance(operation, Launch) and flight.leading_since and not inherited:
+                self._jobs[operation.task.id].losses += 1
+            return
+        if isinstance(operation, Launch) and operation.provisional:
+            self._provisional[operation] = (flight, operation.error)
+            operation.error = operation.error and TaskError("It failed.")
+        elif isinstance(operation, Launch):
             job = self._jobs.pop(operation.task.id)
             if job.template and times and not operation.error:
                 # In this order its successors find their leases when it ends.
@@ -188,10 +249,6 @@ class Commands:
                 self.leasing.note_landing(job)
                 self._settle(job, operation.node, None, times, flight.worker)
                 return
-            if job.prints:
-                with contextlib.suppress(Exception):  # A dead device has nothing more to say.
-                    self._drivers[operation.node].flush_prints()
-                diversion.end()
             if isinstance(inherited, TaskError):
                 self._settle(job, operation.node, None, None)
             else:
@@ -205,6 +262,18 @@ class Commands:
         seconds = (times[1] - times[0]) * 1e-9 if times else None
         # A kernel that ran wholly beside others says nothing of its cost.
         self.send(messages.Finished(operation, seconds or None if operation.chained else seconds))
+
+    def _commit(self, commit: Commit) -> None:
+        """End a task whose results are on the host too, or will never be."""
+        launch = commit.launch
+        flight, error = self._provisional.pop(launch)
+        if commit.error:
+            error = error or NodeLostError(self._machine.gone[launch.node])
+        elif not isinstance(failure := commit.inherited_error(), TaskError):
+            error = error or failure
+        job = self._jobs.pop(launch.task.id)
+        self._settle(job, launch.node, error, flight.times, flight.worker)
+        self._buffers.free_passing()
 
     def _note_transfer(self, transfer: Transfer, start: int, end: int) -> None:
         source, target = transfer.copies
@@ -233,7 +302,9 @@ class Commands:
         failure, worker = None, 0
         if error and not job.cause:
             place = self._log.nodes[node].name
-            what = self._log.labels[job.label].describe_failure(place, node, error)
+            what = self._log.labels[job.label].describe_failure(
+                place, job.planned_like(node), error
+            )
             failure = self._failures.record(job.serial(), what, error)
         if node != HOST and (times or failure):
             worker = self._engine.workers[self._machine.worker_of(node, index)].address

@@ -85,13 +85,16 @@ class Dispatcher:
         """Do all that can be done now, and return how many microseconds to pause."""
         # The mail is taken first, so that no letter is read before an errand that came before it.
         letters, offered = self._without_reports(self._engine.collect_mail()), []
-        busy = bool(letters) or not self._errands.empty()
+        busy, membership = bool(letters) or not self._errands.empty(), self._commands.membership
         while not self._errands.empty():
             self._errands.get()()
         for kind, token, address, value in letters:
             if kind == records.OFFERED:
                 job = self._jobs.get(token)  # A conversion's row has had all that it needs.
-                if job and self._commands.leasing.divert(job, address):
+                if job and membership.has_changed:
+                    job.address = address
+                    membership.unplaced.append(job)
+                elif job and self._commands.leasing.divert(job, address):
                     self._commands.operations += 1
                 elif job:
                     offered.append(self._task_of(job, address, cause=value))
@@ -102,6 +105,8 @@ class Dispatcher:
                 self._sweep(self._jobs.pop(token))
             else:
                 self._on_ended(value)
+        if membership.unplaced:
+            offered += self._reconsidered()
         if offered:
             self._commands.send(messages.Offered(offered))
         pause = self._commands.poll()
@@ -121,6 +126,20 @@ class Dispatcher:
         self._has_learned, self._is_quiet = True, False
         self._learning += now() - began
         return [letter for letter in letters if letter[0] != records.RAN]
+
+    def _reconsidered(self) -> list[model.Task]:
+        """Once nodes have come or gone, an offer may be out of date, and so may a task's nodes."""
+        membership, tasks = self._commands.membership, []
+        jobs, membership.unplaced = membership.unplaced, []
+        for job in jobs:
+            if (cause := self._engine.reconsider(job.address)) == records.NOT_YET:
+                continue
+            task = self._task_of(job, job.address, cause)
+            if choices := membership.choices_for(job, cause):
+                task.choices = choices
+                if not self._commands.leasing.divert(job, job.address):
+                    tasks.append(task)
+        return tasks
 
     def _shorten(self, pause: int) -> int:
         """Do the chores of an idle moment, and return a pause that ends in time for the next."""

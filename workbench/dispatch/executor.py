@@ -35,11 +35,11 @@ from workbench.dispatch.tags import Tags
 from workbench.dispatch.threads import refuse_in_kernel, start_thread
 from workbench.dispatch.waiting import Waiting
 from workbench.dispatch.workers import CpuWorker
-from workbench.drivers.base import Driver
+from workbench.drivers.base import Device, Driver
 from workbench.drivers.ports import HasPort
 from workbench.drivers.unhurried import Unhurried
 from workbench.engine.binding import Engine
-from workbench.errors import DeadlockError, DiskFullError
+from workbench.errors import DeadlockError, DiskFullError, NodeLostError
 from workbench.runs.descriptions import Costs
 from workbench.units import plural
 
@@ -63,19 +63,18 @@ class Executor:
         mode: str | None,
         *,
         debug: bool = False,
+        keep_host_copy: bool = False,
     ) -> None:
         self.debug = debug
-        self.machine, self.cpus, self.devices = machine, machine.cpus, machine.devices
+        self.machine, self.cpus = machine, machine.cpus
         self.closing, self.began, self.ended = False, now(), 0
         # What is closed after the drivers, such as a cluster.
         self.cleanup = contextlib.ExitStack()
         self.engine = engine = Engine(machine.cpus, len(machine.workers))
         self.drivers = {
-            node: device.open(machine.nodes[node].limit, engine.poke)
+            node: self._open(device, machine.nodes[node].limit)
             for node, device in enumerate(machine.devices, start=1)
         }
-        if debug:
-            self.drivers = {n: cast(Driver, Unhurried(each)) for n, each in self.drivers.items()}
         # Kernels that are skipped or checked say nothing of their cost.
         self._model_store = None if debug or mode == "dry" else ModelStore()
         models = self._model_store.load() if self._model_store else Models()
@@ -88,19 +87,22 @@ class Executor:
         self.tags, self.pausing = Tags(self), Pausing(self)
         self.waiting = waiting = Waiting(engine, log, self)
         self.submitter = submitter = Submitter(engine, log, waiting)
-        self.core = core = Core(machine.nodes, policy, models, JobAgenda(submitter.jobs))
+        self.core = core = Core(
+            machine.nodes, policy, models, JobAgenda(submitter.jobs), keep_host_copy=keep_host_copy
+        )
         self.custody: Custody = Custody(
             *(machine, engine, self.drivers, log, submitter, waiting),
             Holds(machine, engine, submitter, waiting, failures),
             self.run_soon,
             partial(condition, self),
         )
-        self.expresses = {} if mode or debug else self._open_expresses()
+        self.expresses = {} if mode or debug or keep_host_copy else self._open_expresses()
         self._commands = Commands(
             *(machine, engine, core, self.drivers, submitter, self.custody.stores, log, failures),
             expresses=self.expresses,
             on_policy_failed=self._replace_policy,
         )
+        self.planners = self._commands.membership.planners
         self._dispatcher: Dispatcher = Dispatcher(
             *(engine, core, self._commands, submitter.jobs, log, failures),
             on_released=self.custody.finish_release,
@@ -117,6 +119,10 @@ class Executor:
         for worker, bound in zip(workers, cores, strict=True):
             self._threads.append(start_thread(worker.name, partial(worker.serve, bound)))
 
+    def _open(self, device: Device, limit: int | None) -> Driver:
+        driver = device.open(limit, self.engine.poke)
+        return cast(Driver, Unhurried(driver)) if self.debug else driver
+
     def _open_expresses(self) -> dict[int, Express]:
         return {
             node: Express(
@@ -125,6 +131,29 @@ class Executor:
             for node, driver in self.drivers.items()
             if isinstance(driver, HasPort)
         }
+
+    @property
+    def devices(self) -> Sequence[Device]:
+        """All that the runtime has had, in the order of their nodes."""
+        return self.machine.devices
+
+    def add_device(self, device: Device) -> Latch:
+        """Use one more device. The latch is set when calls can choose it."""
+        limit, done = self.machine.limit_for(device), Latch()
+        driver = self._open(device, limit)
+        self.run_soon(partial(self._commands.membership.add, device, limit, driver))
+        self.run_soon(done.set)
+        return done
+
+    def retire_device(self, name: str) -> Latch:
+        """Stop using a device. The latch is set when its tasks have ended and its data is back."""
+        done = Latch()
+        self.run_soon(partial(self._commands.membership.retire, name, done))
+        return done
+
+    def lose_device(self, error: NodeLostError) -> None:
+        """Give up the devices that `error` names, as when their fences fail with it."""
+        self.run_soon(partial(self._commands.membership.lose, error))
 
     def switch(self, policy: Policy) -> None:
         self._dispatcher.run_soon(partial(self._commands.send, Switched(policy)))
@@ -272,6 +301,7 @@ class Executor:
         self._dispatcher.join()
         for express in self.expresses.values():
             express.join()
+        self._commands.membership.close()
         self.callbacks.stop()
         self._save_models()
         blas.limit.lift_if_idle(self.engine)

@@ -34,6 +34,9 @@ class Failures:
         self._lock = threading.RLock()
         self._all: dict[int, TaskError] = {}
         self._unreported: set[int] = set()
+        # Losses of data, and those of them that have been of no consequence so far.
+        self.losses: set[int] = set()
+        self._dormant: set[int] = set()
 
     def record(self, serial: int, what: str, cause: BaseException) -> TaskError:
         # The frames would keep the task's arrays alive.
@@ -61,6 +64,24 @@ class Failures:
         with self._lock:
             self.record(_ASIDE + len(self._all), f"{what} {where_raised(cause)}".strip(), cause)
 
+    def record_loss(self, what: str, cause: BaseException, number: int = 0) -> int:
+        """Record a loss of data, or reword one, and return its number. See `awaken`."""
+        with self._lock:
+            is_new, number = not number, number or _ASIDE + len(self._all)
+            self.record(number, what, cause)
+            self._unreported.discard(number)
+            if is_new:
+                self.losses.add(number)
+                self._dormant.add(number)
+        return number
+
+    def awaken(self, cause: int) -> None:
+        """Have a loss reported, now that a task or the user has had to do without its data."""
+        with self._lock:
+            if cause in self._dormant:
+                self._dormant.remove(cause)
+                self._unreported.add(cause)
+
     @property
     def count(self) -> int:
         return len(self._all)
@@ -81,6 +102,7 @@ class Failures:
             return TaskError(f"{consequence} {_OTHER_CAUSES[cause]}".strip())
         with self._lock:
             self._unreported.discard(cause)
+            self._dormant.discard(cause)
             return _combined([self._all[cause]], consequence)
 
     def explain_all(self, ends: Iterable[tuple[int, int]], consequence: str) -> TaskError:
@@ -88,6 +110,7 @@ class Failures:
         with self._lock:
             causes = {n for serial, cause in ends for n in (cause, *self._within(serial))}
             self._unreported -= causes
+            self._dormant -= causes
             errors = [self._all[n] for n in sorted(causes - _OTHER_CAUSES.keys(), key=_order)]
         words = [consequence, *(text for n, text in _OTHER_CAUSES.items() if n in causes)]
         return _combined(errors, " ".join(words)) if errors else TaskError(" ".join(words))

@@ -73,6 +73,9 @@ class Flights:
     def __bool__(self) -> bool:
         return any(group.flights for group in list(self._groups.values()))
 
+    def is_flying(self, node: int) -> bool:
+        return any(group.flights for (own, _), group in self._groups.items() if own == node)
+
     def poll(self) -> int:
         """Land what has ended, and return how many microseconds may pass until the next poll."""
         pause, budget, stepping = FOREVER, self._machine.cpus, self._engine.state.stepping

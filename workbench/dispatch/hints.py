@@ -22,7 +22,7 @@ class Hints:
     def prefetch(self, handle: Handle, name: str) -> None:
         node = self._machine.find(name)
         if node is None:
-            names = ["host", *(device.name for device in self._machine.devices)]
+            names = ["host", *(device.name for _, device in self._machine.present())]
             raise ValueError(f"Data cannot be prefetched to {name!r}. Use one of {names}.")
         check_fits(self._machine, handle, node, "Prefetching")
         if capture := this_thread.capture:

@@ -86,6 +86,8 @@ class Holds:
 
     def _spoiled(self, handle: Handle, cause: int) -> TaskError:
         consequence = f"{handle.name!r} was spoiled by a task that did not succeed."
+        if cause in self._failures.losses:
+            consequence = f"{handle.name!r} is lost, or was to be computed from data that is."
         return self._failures.explain(cause, consequence)
 
     def _hold(

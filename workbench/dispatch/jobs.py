@@ -80,10 +80,17 @@ class Job:
     cause: int = 0
     # Why its data did not reach the host.
     error: BaseException | None = None
+    # How many nodes were lost while they ran it.
+    losses: int = 0
 
     def serial(self) -> int:
         """Return the serial number of a job that the dispatcher has, and has not handed back."""
         return records.Task(self.address).serial
+
+    def planned_like(self, node: int) -> int:
+        """Return the node whose variant runs on `node`, which may have joined after the call."""
+        launcher = self.launchers.get(node)
+        return next((first for first, own in self.launchers.items() if own is launcher), node)
 
     def take_private_copies(self, task_address: int) -> None:
         """Learn from the engine which copies it has given the task."""

@@ -64,6 +64,16 @@ class Log:
         self._pages = [self.page]
         engine.turn_page(self.page.address)
 
+    def note_machine(self, nodes: Sequence[NodeInfo], workers: Sequence[WorkerInfo]) -> None:
+        with self._lock:
+            self.nodes, self.workers = tuple(nodes), tuple(workers)
+            self._changes += 1
+
+    def machine(self) -> tuple[tuple[NodeInfo, ...], tuple[WorkerInfo, ...]]:
+        """Return all the nodes and workers so far. Those that have left keep their places."""
+        with self._lock:
+            return self.nodes, self.workers
+
     def add_label(self, label: Label) -> int:
         with self._lock:
             self.labels.append(label)
@@ -189,8 +199,8 @@ class Log:
 
     def used(self) -> list[int]:
         """Return the bytes in use on each node."""
-        used = [0] * len(self.nodes)
         with self._lock:
+            used = [0] * len(self.nodes)
             for (node, _), nbytes in self._contents.items():
                 used[node] += nbytes
         return used
@@ -230,8 +240,9 @@ class Log:
         contents = [
             (0, n, array.id, size, -1, 0) for _, n, array, size, *_ in recording.allocations
         ]
+        nodes, workers = self.machine()
         return Trace(
-            *((now() - self._began) * 1e-9, self.nodes, self.workers, tuple(codelets)),
+            *((now() - self._began) * 1e-9, nodes, workers, tuple(codelets)),
             arrays={array.id: array.info for array in arrays},
             regions={},
             tasks=tasks,
@@ -277,7 +288,7 @@ class Log:
 
     def _traced(self, recording: Recording) -> Trace:
         try:
-            trace = Tracer(recording, self.nodes, self.workers, self.labels).whole()
+            trace = Tracer(recording, self.machine, self.labels).whole()
             return replace(trace, pauses=self._pauses_since(recording.began))
         finally:
             with self._lock:

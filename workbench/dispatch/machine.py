@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from workbench.core.model import DEVICE_TASK_SECONDS, HOST, Node
 from workbench.drivers import cpu
 from workbench.drivers.base import Device
 from workbench.drivers.disk import Disk
+from workbench.errors import WorkbenchError
 from workbench.files import cache_folder
 from workbench.limits import SHARE_OF_FREE, Limits, limits_by_node
 from workbench.runs.descriptions import NodeInfo, WorkerInfo
+from workbench.runs.machine_checks import MOST_NODES
 
 
 class Topology:
@@ -23,7 +26,10 @@ class Topology:
         memory_limit: Limits,
         spill_folder: str | os.PathLike[str] | None,
     ) -> None:
-        self.cpus, self.devices = cpus, tuple(devices)
+        self.cpus, self.devices, self._given = cpus, tuple(devices), memory_limit
+        # The nodes that take no more tasks, each with the reason; and those that soon will not.
+        self.gone: dict[int, str] = {}
+        self.leaving: set[int] = set()
         limits = {n: v for n, v in limits_by_node(memory_limit, devices).items() if v is not None}
         processor = cpu.processor_name()
         self.infos = [NodeInfo("host", processor, cpu.memory_bytes(), limits.get("host"))]
@@ -31,8 +37,7 @@ class Topology:
         self.workers = [WorkerInfo(f"cpu:{index}", HOST) for index in range(cpus)]
         self._first_workers = {HOST: 0}
         for device in devices:
-            limit = limits.get(device.name) or int(SHARE_OF_FREE * device.free_bytes())
-            self._add_device(device, min(limit, device.capacity))
+            self._add_device(device, _limit(device, limits.get(device.name)), devices)
         self.disk: Disk | None = None
         if "host" in limits:
             self.disk = disk = Disk(_spill_folder(spill_folder), limits.get("disk"))
@@ -47,15 +52,51 @@ class Topology:
         known = [node.limit for node in self.nodes if node.limit is not None]
         self.least_limit = min(known, default=float("inf"))
 
-    def _add_device(self, device: Device, limit: int) -> None:
+    def limit_for(self, device: Device) -> int:
+        """Return the limit of a device that is to join. Raise if it cannot."""
+        if self.disk:
+            raise WorkbenchError(
+                f"{device.name} cannot join a runtime that has a limit on the host. Start the "
+                "runtime once all its devices are there."
+            )
+        if len(self.nodes) >= MOST_NODES or any(device.name == n.name for n in self.nodes):
+            raise WorkbenchError(
+                f"{device.name} cannot join: a runtime has each name once, and {MOST_NODES:,} "
+                "nodes at most, counting those that have left. Start a new runtime."
+            )
+        return _limit(device, limits_by_node(self._given, [*self.devices, device]).get(device.name))
+
+    def join(self, device: Device, limit: int) -> None:
+        """Add a device as the last node. Other threads may be reading, so `devices` is left."""
+        index, nodes = len(self.nodes), list(self.nodes)
+        for node, other in enumerate(self.devices, start=1):
+            if other.reaches(device):
+                nodes[node] = replace(nodes[node], peers=nodes[node].peers | {index})
+        self.nodes = nodes
+        self._add_device(device, limit, [*self.devices, device])
+        self.least_limit = min(self.least_limit, limit)
+
+    def present(self) -> list[tuple[int, Device]]:
+        """Return the devices that take new calls, each after its node."""
         numbered = enumerate(self.devices, start=1)
+        return [
+            (n, device) for n, device in numbered if n not in self.gone and n not in self.leaving
+        ]
+
+    def absent(self) -> list[tuple[Device, str]]:
+        """Return the other devices, each with a sentence that says why."""
+        leaving = {node: f"{self.nodes[node].name} is retiring." for node in self.leaving.copy()}
+        return [(self.devices[node - 1], why) for node, why in (self.gone | leaving).items()]
+
+    def _add_device(self, device: Device, limit: int, devices: Sequence[Device]) -> None:
+        numbered = enumerate(devices, start=1)
         peers = frozenset(node for node, other in numbered if device.reaches(other))
         info = NodeInfo(device.name, device.hardware, device.capacity, limit, device.cores)
         node, name, workers = len(self.nodes), device.name, device.workers
         self._first_workers[node] = len(self.workers)
         names = [name] if workers == 1 else [f"{name}.{index}" for index in range(workers)]
         self.workers += [WorkerInfo(each, node) for each in names]
-        traits = (device.cores, DEVICE_TASK_SECONDS, peers, device.chains)
+        traits = (device.cores, DEVICE_TASK_SECONDS, peers, device.chains, device.perishable)
         self.nodes.append(Node(name, workers, limit, info.make, *traits))
         self.infos.append(info)
 
@@ -67,8 +108,11 @@ class Topology:
         """Return the host or the device of this name, or the first of this kind."""
         if name in ("host", "cpu"):
             return HOST
-        numbered = enumerate(self.devices, start=1)
-        return next((node for node, device in numbered if name in (device.name, device.kind)), None)
+        return next((n for n, device in self.present() if name in (device.name, device.kind)), None)
+
+
+def _limit(device: Device, given: int | None) -> int:
+    return min(given or int(SHARE_OF_FREE * device.free_bytes()), device.capacity)
 
 
 def _spill_folder(given: str | os.PathLike[str] | None) -> Path:

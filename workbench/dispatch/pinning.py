@@ -24,7 +24,12 @@ class Pinning:
     def note(self, transfer: Transfer, driver: Driver) -> Array | None:
         """Return the array that `driver` should pin before this transfer, if any."""
         copy = next((copy for copy in transfer.copies if copy.node == HOST), None)
-        if copy is None or copy.nbytes < _SMALLEST_BYTES or not (copy.home or self._tiles):
+        if (
+            copy is None
+            or copy.passing
+            or copy.nbytes < _SMALLEST_BYTES
+            or not (copy.home or self._tiles)
+        ):
             return None
         traffic = self._traffic.setdefault(copy.array.id, WeakKeyDictionary())
         moved = traffic[copy] = traffic.get(copy, 0) + transfer.nbytes

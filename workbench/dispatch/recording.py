@@ -73,7 +73,8 @@ def _finish(recording: Recording, executor: Executor, effort: tuple[float, int])
     _give_memory_back(recording)
     costs = executor.costs(since=effort)
     works = works_of(trace.recipes, trace.nodes)
-    measured = executor.consult(partial(calibration, core.nodes, core.models, works, costs))
+    nodes = core.nodes[: len(trace.nodes)]  # Another may have joined just now.
+    measured = executor.consult(partial(calibration, nodes, core.models, works, costs))
     return replace(trace, calibration=measured or Calibration(), scheduler=name_of(executor.policy))
 
 

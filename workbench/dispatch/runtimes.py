@@ -55,6 +55,9 @@ class Runtime:
     `memory_limit` is bytes or text such as `"512MiB"` for each device, or a dict by node. Under a
     limit on `"host"`, handles from `wb.empty` spill to `spill_folder`.
 
+    With `keep_host_copy=True`, a task on a device ends only once its results are on the host too,
+    so the loss of a remote worker loses no data.
+
     With `mode="step"` nothing runs in the background: `step()` and waits run the tasks on their own
     thread. With `mode="dry"` kernels are skipped, to time the runtime alone.
     """
@@ -69,6 +72,7 @@ class Runtime:
         spill_folder: str | os.PathLike[str] | None = None,
         bind: bool | Sequence[int] = False,
         mode: str | None = None,
+        keep_host_copy: bool = False,
         remote: Any = None,
     ) -> None:
         if cpus is not None and (isinstance(cpus, bool) or not hasattr(cpus, "__index__")):
@@ -80,6 +84,8 @@ class Runtime:
         if mode not in (None, "step", "dry"):
             raise ValueError(f"There is no mode {mode!r}. Use 'step' or 'dry', or leave it out.")
         refuse_in_capture("start a runtime")
+        if not isinstance(keep_host_copy, bool):
+            raise TypeError(f"keep_host_copy= is True or False, not {keep_host_copy!r}.")
         policy = as_policy(scheduler)
         cores = cores_for_workers(None if cpus is None else int(cpus), bind)
         chosen = choose(devices, len(cores))
@@ -89,10 +95,16 @@ class Runtime:
                 cleanup.callback(self._cluster.close)
                 chosen += self._cluster.devices
             machine = Topology(len(cores), chosen, memory_limit, spill_folder)
-            self._executor = Executor(machine, policy, cores, mode)
+            self._executor = Executor(machine, policy, cores, mode, keep_host_copy=keep_host_copy)
             self._executor.cleanup.push(cleanup.pop_all())
         self._watched = Watched(self._executor)
         open_runtimes.append(self)
+        try:
+            if self._cluster:
+                self._cluster.serve(self._executor)
+        except BaseException:
+            self._close(abandon=True)
+            raise
 
     @property
     def scheduler(self) -> Scheduler:
@@ -109,10 +121,13 @@ class Runtime:
         """A description of its nodes and workers, with all the durations that it has learned."""
         executor, core = self._executor, self._executor.core
         makes, costs = {node.make for node in core.nodes}, executor.costs()
+        nodes, workers = executor.log.machine()
         measured = executor.consult(
-            lambda: calibration(core.nodes, core.models, core.models.known(makes), costs)
+            lambda: calibration(
+                core.nodes[: len(nodes)], core.models, core.models.known(makes), costs
+            )
         )
-        return Machine(executor.log.nodes, executor.log.workers, measured or Calibration())
+        return Machine(nodes, workers, measured or Calibration())
 
     @property
     def paused(self) -> bool:
@@ -204,7 +219,8 @@ class Runtime:
 
     def __repr__(self) -> str:
         executor = self._executor
-        parts = [plural(executor.cpus, "CPU worker"), *(device.name for device in executor.devices)]
+        names = [device.name for _, device in executor.machine.present()]
+        parts = [plural(executor.cpus, "CPU worker"), *names]
         return f"<Runtime{' (closed)' if executor.closing else ''}: {', '.join(parts)}>"
 
     @plain_on_error

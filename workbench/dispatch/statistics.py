@@ -28,6 +28,8 @@ class NodeStatistics:
     is_gpu: bool
     limit: int | None = None
     peak_bytes: int = 0
+    # If the node has retired or was lost, a sentence that says so.
+    gone: str | None = None
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,9 @@ class Statistics:
 def measure(executor: Executor) -> Statistics:
     log = executor.log
     elapsed, workers = ((executor.ended or now()) - executor.began) * 1e-9, {}
-    for info, worker in zip(log.workers, executor.engine.workers, strict=True):
+    # The log is the last to hear of a node that joins, so the other lists may be longer.
+    infos, worker_infos = log.machine()
+    for info, worker in zip(worker_infos, executor.engine.workers, strict=False):
         load, busy = executor.core.loads[info.node], worker.busy * 1e-9
         rest = max(elapsed - busy, 0.0)
         # The CPU workers share one queue, so they share its waits.
@@ -60,8 +64,10 @@ def measure(executor: Executor) -> Statistics:
     if executor.machine.disk:
         peaks[-1] = log.disk_peak
     nodes = {
-        node.name: NodeStatistics(used, node.capacity, node.name in gpus, node.limit, peak)
-        for node, used, peak in zip(log.nodes, log.used(), peaks, strict=True)
+        node.name: NodeStatistics(
+            used, node.capacity, node.name in gpus, node.limit, peak, executor.machine.gone.get(i)
+        )
+        for i, (node, used, peak) in enumerate(zip(infos, log.used(), peaks, strict=False))
     }
     return Statistics(
         tasks=sum(worker.tasks for worker in workers.values()),

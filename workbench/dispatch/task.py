@@ -86,6 +86,8 @@ class Task:
             raise self._executor.failures.explain(cause)
         if status == CANCELLED:
             why = "" if cause == WITHDRAWN else ", because of an earlier one"
+            if cause in self._executor.failures.losses:
+                why = ", because its data is lost"
             consequence = f"The task {self._name()} was cancelled{why}."
             raise self._executor.failures.explain(cause, consequence)
 

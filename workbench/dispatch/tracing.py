@@ -1,6 +1,6 @@
 """Turning what the log has noted into the tables of a run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,15 +22,15 @@ class Tracer:
     def __init__(
         self,
         recording: Recording,
-        nodes: tuple[NodeInfo, ...],
-        workers: tuple[WorkerInfo, ...],
+        machine: Callable[[], tuple[tuple[NodeInfo, ...], tuple[WorkerInfo, ...]]],
         labels: Sequence[Label],
     ) -> None:
-        self._recording, self._nodes, self._workers = recording, nodes, workers
+        self._recording = recording
         words = np.concatenate([page.used_rows().view(np.int64) for page in recording.pages])
         rows, first = words.view(pages.ROW), recording.first_serial
         self._rows = rows[np.searchsorted(rows["serial"], first) :] if first else rows
-        # After the rows, so that each of them has its label.
+        # After the rows, so that each of them has its label and its worker.
+        self._nodes, self._workers = machine()
         self._labels = list(labels)
         self._codelets = tuple(dict.fromkeys(label.name for label in self._labels))
         self._regions: dict[int, RegionInfo] = {}

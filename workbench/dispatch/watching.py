@@ -49,7 +49,7 @@ class Watched:
     def _with_models(self, trace: Trace) -> Trace:
         executor, core = self._executor, self._executor.core
         works = works_of(trace.recipes, trace.nodes)
-        ask = partial(calibration, core.nodes, core.models, works, Costs())
+        ask = partial(calibration, core.nodes[: len(trace.nodes)], core.models, works, Costs())
         # A runtime that goes step by step has no thread on which the core could safely be asked.
         measured = None if executor.stepper else executor.consult(ask, _PATIENCE_SECONDS)
         scheduler = name_of(executor.policy)

@@ -149,6 +149,10 @@ class Device(Protocol):
     workers: int
     # Whether its driver is a `ChainingDriver`, as it must be with several workers.
     chains: bool
+    # Whether it may well be lost, and so makes its fences fail with `NodeLostError`.
+    perishable: bool
+    # Devices with the same `kin`, unless it is empty, can run each other's kernels.
+    kin: str
     # Equal for devices that are the same hardware: its name, and which of that name it is.
     identity: str
 

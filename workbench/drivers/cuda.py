@@ -25,6 +25,7 @@ class CudaDevice:
     kind = "cuda"
     doubles = True
     cores, workers, chains = 0, 1, True
+    perishable, kin = False, ""
 
     def __init__(self, index: int) -> None:
         properties = runtime.getDeviceProperties(index)

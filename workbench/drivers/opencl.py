@@ -101,6 +101,7 @@ class Context:
 class OpenCLDevice:
     kind = "opencl"
     workers, chains = 1, False
+    perishable, kin = False, ""
 
     def __init__(self, device: Any, context: Context) -> None:
         self._device, self._context = device, context

@@ -88,6 +88,9 @@ class Engine:
         self.wait_for_mail = bound("wait_for_mail")
         self.poke = bound("poke")
         self.issue = bound("issue")
+        self.unissue = bound("unissue")
+        self.reconsider = bound("reconsider")
+        self.lose_piece = bound("lose_piece")
         self.obstacle_of = bound("obstacle_of")
         self.park = bound("park")
         self.set_paused = bound("set_paused")
@@ -121,6 +124,10 @@ class Engine:
         self.workers = [Worker.aligned(index=index) for index in range(workers)]
         for worker in self.workers[:cpus]:
             bound("add_worker")(worker.address)
+
+    def add_device_workers(self, count: int) -> None:
+        first = len(self.workers)
+        self.workers += [Worker.aligned(index=first + index) for index in range(count)]
 
     def collect_mail(self) -> list[list[int]]:
         """Return the oldest letters for the dispatcher, each a kind, token, task and value."""

@@ -79,8 +79,8 @@ def _late_obstacle(engine: State, task: Task) -> int:
     return ABANDONED if engine.abandoning and not task.cause else task.cause
 
 
-def issue(engine_at: int, task_at: int) -> int:
-    """Note that a task goes to a device, so that its successors can queue up behind it.
+def issue(engine_at: int, task_at: int, leads: int) -> int:
+    """Note that a task goes to a device, so that its successors can queue up if it `leads`.
 
     If it has been cancelled since it was offered, return why instead, or NOT_YET during a pause.
     """
@@ -91,7 +91,7 @@ def issue(engine_at: int, task_at: int) -> int:
         cause = NOT_YET
     task.started = cause == 0
     void_leases(engine, task)
-    if task.started and not task.commutes and not is_bundle(task):
+    if task.started and leads and not task.commutes and not is_bundle(task):
         task.issued = 1
         for index in range(task.successors.size):
             edge = load(task.successors.data, index)

@@ -57,6 +57,7 @@ from workbench.engine.sync import (
 )
 from workbench.engine.unsafe import calloc, contents_of_bytes, free, load, new_int
 from workbench.engine.waits import wait_for_level, wait_for_row
+from workbench.engine.withdrawing import lose_piece, reconsider, unissue
 from workbench.engine.worker_loop import add_worker, work
 
 
@@ -235,6 +236,9 @@ ENTRY_POINTS: tuple[Callable[..., int], ...] = (
     poke,
     obstacle_of,
     issue,
+    unissue,
+    reconsider,
+    lose_piece,
     park,
     mark_running,
     run_on_host,

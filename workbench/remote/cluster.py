@@ -8,14 +8,16 @@ import uuid
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
+import cloudpickle
 from distributed import Client
 from distributed.deploy import Cluster as DaskCluster
 
 from workbench.drivers.base import Device
 from workbench.errors import WorkbenchError
-from workbench.remote import installation, local, messages, offers, session
+from workbench.remote import installation, local, messages, offers, session, usher
 from workbench.remote.connection import Connection
 from workbench.remote.device import RemoteDevice
+from workbench.remote.turnover import Members, Turnover
 from workbench.remote.wire import Dialler, Loop
 
 _FIRST_WORKER_SECONDS, _CLOSING_SECONDS = 60, 10
@@ -30,10 +32,11 @@ class Cluster:
         """With `cpu_opencl`, a worker's processor may also serve as an OpenCL device."""
         self._cpu_opencl, self._numbers = cpu_opencl, itertools.count()
         self.connections: dict[str, Connection] = {}
-        # It is called on the cluster's thread, before the connection's fences fail.
-        self.on_lost: Callable[[Connection], object] = lambda connection: None
-        # The hardware that is in use, and the code that is known to compile for each make.
-        self._taken = set(map(offers.identity, own_devices if _is_count(remote) else ()))
+        self._turnover: Turnover | None = None
+        # The hardware that is in use, each with its worker or None for this process, and the code
+        # that is known to compile for each make.
+        own = map(offers.identity, own_devices if _is_count(remote) else ())
+        self._taken: dict[str, Connection | None] = dict.fromkeys(own)
         self._built: set[tuple[str, str]] = set()
         with contextlib.ExitStack() as cleanup:
             self.client = _client_for(remote, cleanup)
@@ -43,6 +46,17 @@ class Cluster:
             cleanup.callback(self._stop, self._start())
             self.devices = self.connect(self._first_workers())
             self.close = cleanup.pop_all().close
+
+    def serve(self, runtime: Members) -> None:
+        """From now on, tell a runtime that has `devices` of the workers that come and go."""
+        cloudpickle.register_pickle_by_value(usher)
+        self.client.run_on_scheduler(usher.attach, self._dialler.handler)
+        self._wait(self._follow(runtime, self.client.scheduler.address))
+
+    async def _follow(self, runtime: Members, scheduler: str) -> None:
+        comm = await self._dialler.dial(scheduler, "news")
+        self._turnover = Turnover(self, runtime)
+        await self._turnover.start(comm)
 
     def _start(self) -> threading.Thread:
         # The client's own loop may be busy with the user's Dask work, or with a scheduler.
@@ -81,25 +95,30 @@ class Cluster:
             own = [
                 RemoteDevice(connection, station, offer, self._built)
                 for station, offer in enumerate(map(_with_distance(offered[0]), offered))
-                if not station or self._take(offer)
+                if not station or self._take(offer, connection)
             ]
             connection.nodes = [device.name for device in own]
             devices += own
         return devices
 
-    def _take(self, offer: messages.Offer) -> bool:
+    def _take(self, offer: messages.Offer, connection: Connection) -> bool:
         """Each piece of hardware is used once, though all the workers on its machine see it."""
-        if offer.identity in self._taken or not (offer.is_gpu or self._cpu_opencl):
+        if not (offer.is_gpu or self._cpu_opencl):
             return False
-        self._taken.add(offer.identity)
-        return True
+        owner = self._taken.setdefault(offer.identity, connection)
+        if owner and owner.loss:
+            owner = self._taken[offer.identity] = connection
+        return owner is connection
 
     async def _open(self, addresses: list[str]) -> list[tuple[Connection, list[messages.Offer]]]:
         async def open_one(address: str) -> tuple[Connection, list[messages.Offer]]:
+            if address in self.connections:  # The one before it has been seen off.
+                self._tell_all(messages.Meet(address))
             connection = self.connections[address] = Connection(
                 *(f"remote:{next(self._numbers)}", address, self._dialler, self._loop),
                 self.connections.__getitem__,
                 self._note_loss,
+                self._note_leaving,
             )
             try:
                 return connection, await connection.open()
@@ -112,11 +131,23 @@ class Cluster:
         return await asyncio.gather(*map(open_one, addresses))
 
     def _note_loss(self, lost: Connection) -> None:
+        self.forget(lost)
+        if self._turnover:
+            self._turnover.note_loss(lost)
+
+    def _note_leaving(self, connection: Connection) -> None:
+        if self._turnover:
+            self._turnover.note_leaving(connection)
+
+    def forget(self, connection: Connection) -> None:
+        """Have the other workers end their copies to and from one that is gone."""
+        self._tell_all(messages.Forget(connection.address))
+
+    def _tell_all(self, command: messages.Command) -> None:
         for connection in self.connections.values():
             if not connection.loss:
-                connection.tell(messages.Forget(lost.address))
+                connection.tell(command)
                 connection.flush()
-        self.on_lost(lost)
 
     def _stop(self, thread: threading.Thread) -> None:
         loop = self._loop.loop
@@ -128,6 +159,8 @@ class Cluster:
             loop.close()
 
     async def _hang_up(self) -> None:
+        if self._turnover:
+            await self._turnover.close()
         await asyncio.gather(*(each.close(_CLOSING_SECONDS) for each in self.connections.values()))
         others = asyncio.all_tasks() - {asyncio.current_task()}
         for task in others:

@@ -53,9 +53,11 @@ class Connection:
         loop: Loop,
         peer: Callable[[str], "Connection"],
         on_lost: Callable[["Connection"], None],
+        on_leaving: Callable[["Connection"], None],
     ) -> None:
         self.name, self.address = name, address
         self._dialler, self._loop, self._peer, self._on_lost = dialler, loop, peer, on_lost
+        self._on_leaving, self.is_leaving = on_leaving, False
         self._outbox, self._tasks, self._link = Outbox(loop), Tasks(), Link(dialler, address)
         self.tell, self.flush = self._outbox.add, self._outbox.flush
         self._comm: Comm | None = None
@@ -149,6 +151,9 @@ class Connection:
                 for report in reports:
                     if type(report) is Done:
                         self._take(report)
+                    elif type(report) is messages.Leaving:
+                        self.is_leaving = True
+                        self._on_leaving(self)
                     else:
                         self._begin_copy(report.id)
                 self._loop.once_idle(self.wake)

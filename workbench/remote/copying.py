@@ -53,7 +53,10 @@ def opaque(itemsize: int) -> np.dtype[Any]:
 def as_bytes(array: Array) -> pickle.PickleBuffer:
     """Return the elements in C order. Those of a dense array are not copied."""
     dense = np.ascontiguousarray(array.view(opaque(array.itemsize)))
-    return pickle.PickleBuffer(dense.reshape(-1).view(np.uint8).data)
+    # Not of a memoryview: Python 3.11 crashes as it collects a cycle that holds one of those,
+    # and the traceback of a copy that was cut off is such a cycle.
+    flat: Any = dense.reshape(-1).view(np.uint8)
+    return pickle.PickleBuffer(flat)
 
 
 def fill(array: Array, data: Any) -> None:

@@ -31,7 +31,7 @@ _blocks = itertools.count(1)
 class RemoteDevice:
     """`remote:0` is a worker's own memory and threads, and `remote:0/cuda:0` is its device."""
 
-    cores, chains = 0, True
+    cores, chains, perishable = 0, True, True
 
     def __init__(
         self, connection: "Connection", station: int, offer: Offer, built: set[tuple[str, str]]
@@ -45,6 +45,8 @@ class RemoteDevice:
         self.capacity, self.workers = offer.capacity, offer.workers
         self.largest_buffer, self.largest_block = offer.largest_buffer, offer.largest_block
         self.doubles = offer.doubles
+        # Code is sent on first use, so a launcher serves any node that can build it.
+        self.kin = f"{self.kind} {offer.hardware}" if offer.name else self.kind
 
     def answering(self, text: str) -> Device | None:
         return None

@@ -144,11 +144,21 @@ class Forget(NamedTuple):
     address: str
 
 
+class Meet(NamedTuple):
+    """A worker has joined, perhaps at the address of one that was lost."""
+
+    address: str
+
+
 class Close(NamedTuple):
     """Free everything, and then hang up."""
 
 
-Command: TypeAlias = Start | Define | Release | Free | Forget | Close
+Command: TypeAlias = Start | Define | Release | Free | Forget | Meet | Close
+
+
+class Leaving(NamedTuple):
+    """The worker is closing, and waits until the runtime has taken its data back."""
 
 
 class Ready(NamedTuple):
@@ -166,4 +176,4 @@ class Done(NamedTuple):
     error: Any = None
 
 
-Report: TypeAlias = Ready | Done
+Report: TypeAlias = Leaving | Ready | Done

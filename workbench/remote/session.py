@@ -43,7 +43,7 @@ class Session:
         self._links: dict[str, Link] = {}
         self._sending: dict[str, set[int]] = {}
         self._gone: set[str] = set()
-        self._is_closed = False
+        self._is_closed, self._has_closed = False, asyncio.Event()
         # The connections for data that others have made, and who they are.
         self._callers: dict[Comm, str] = {}
         worker.handlers[handler] = self.answer
@@ -51,6 +51,13 @@ class Session:
 
     def _detach(self) -> None:
         self._worker.handlers.pop(self._dialler.handler, None)
+        self._worker.plugins.pop(self._dialler.handler, None)
+
+    async def teardown(self, worker: Worker) -> None:
+        """As a plugin, the session holds up a worker that is closing."""
+        self._outbox.add(messages.Leaving())
+        self._outbox.flush()
+        await self._has_closed.wait()
 
     async def answer(self, comm: Comm, role: str, caller: str) -> None:
         comm.allow_offload = False
@@ -62,6 +69,7 @@ class Session:
 
     async def _serve(self, comm: Comm) -> None:
         self._expiry.cancel()
+        self._worker.plugins[self._dialler.handler] = self
         try:
             await self._set_up(comm)
             self._tasks.start(self._report(comm))
@@ -71,7 +79,10 @@ class Session:
                         return
                     self._obey(command)
         finally:
-            await self._close()
+            try:
+                await self._close()
+            finally:
+                self._has_closed.set()
 
     async def _set_up(self, comm: Comm) -> None:
         found = await asyncio.to_thread(offers.find, self._worker)
@@ -114,6 +125,8 @@ class Session:
                 self._codes[key] = pickled
             case messages.Forget(address):
                 self._forget(address)
+            case messages.Meet(address):
+                self._gone.discard(address)
 
     def _forget(self, address: str) -> None:
         self._gone.add(address)

@@ -1,0 +1,225 @@
+"""Workers of a real cluster are killed, retire and join. The result is right, or a clear error."""
+
+import os
+import time
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.remote.herd import Herd, until
+from tests.simulation.checks import assert_possible
+from workbench.remote import turnover
+
+# Several of the parts that a copy goes in.
+LARGE = 2**20
+both_ways = pytest.mark.parametrize("keep", [False, True], ids=["plain", "keep_host_copy"])
+
+
+@pytest.fixture(scope="module")
+def shared_herd(tmp_path_factory):
+    herd = Herd(tmp_path_factory.mktemp("herd"))
+    yield herd
+    herd.close()
+
+
+@pytest.fixture
+def herd(shared_herd):
+    shared_herd.top_up(2)
+    for address in shared_herd.workers()[2:]:
+        shared_herd.kill(address)
+    shared_herd.top_up(2)
+    return shared_herd
+
+
+def start(herd, **settings):
+    return wb.Runtime(cpus=1, devices=[], remote=herd.client, **settings)
+
+
+def address_of(runtime, name):
+    return next(a for a, each in runtime._cluster.connections.items() if each.name == name)
+
+
+def gone(runtime, name):
+    return runtime.statistics().nodes[name].gone
+
+
+@pytest.fixture(scope="module")
+def bump():
+    @wb.codelet(target="python")
+    def bump(y: wb.RW):
+        y += 1
+
+    return bump
+
+
+@pytest.fixture
+def stall(tmp_path, herd):
+    """The first time that it runs, it updates half of its data and stands still."""
+    note = tmp_path / "pid"
+
+    @wb.codelet(target="python")
+    def stall(y: wb.RW):
+        y[::2] += 1
+        if not note.is_symlink():
+            note.symlink_to(str(os.getpid()))
+            time.sleep(600)
+        y[1::2] += 1
+
+    def kill():
+        until(note.is_symlink)
+        herd.kill_process(int(note.readlink().name))
+
+    return stall, kill
+
+
+@both_ways
+def test_a_task_whose_worker_is_killed_runs_again_and_so_do_those_behind_it(
+    herd, bump, stall, keep
+):
+    stall, kill = stall
+    with start(herd, keep_host_copy=keep) as runtime:
+        y = wb.register(array := np.arange(8.0))
+        with wb.record() as run:
+            stall.options(on="remote")(y)
+            for _ in range(10):
+                bump.options(on="remote")(y)
+            y.prefetch("host")
+            kill()
+        assert sum("is lost" in (gone(runtime, f"remote:{n}") or "") for n in range(2)) == 1
+    np.testing.assert_array_equal(array, np.arange(8) + 11)
+    assert run.summary().tasks == 11
+    assert_possible(run.simulate(), run)
+
+
+@both_ways
+def test_what_only_the_killed_worker_had_is_lost_without_a_host_copy(herd, bump, stall, keep):
+    stall, kill = stall
+    with start(herd, keep_host_copy=keep):
+        y = wb.register(np.zeros(8), name="y")
+        first = bump.options(on="remote")(y)
+        first.wait()
+        # The data is there, so the next task goes there too.
+        stall.options(on="remote" if keep else first.worker)(y)
+        kill()
+        if keep:
+            assert (y.read() == 2).all()
+            return
+        with pytest.raises(
+            wb.TaskError, match=f"(?s)'y'.*lost with {first.worker}.*keep_host_copy"
+        ):
+            wb.wait()
+        with pytest.raises(wb.TaskError, match="'y' is lost"):
+            y.read()
+        wb.codelet(_fill, target="python").options(on="remote")(y)
+        assert (y.read() == 5).all()
+
+
+def _fill(y: wb.W):
+    y[...] = 5
+
+
+@both_ways
+@pytest.mark.parametrize("way", ["to it", "from it", "to it from a peer", "from it to a peer"])
+def test_a_worker_is_killed_half_way_through_a_copy(herd, bump, way, keep):
+    with start(herd, keep_host_copy=keep) as runtime:
+        y, wanted = wb.register(np.arange(LARGE, dtype=float), name="y"), np.arange(LARGE) + 1
+        victim = address_of(runtime, "remote:0")
+        if way == "to it":
+            herd.kill_in_a_copy(victim, "write")
+            y.prefetch("remote:0")
+            bump(y)
+        elif way == "from it":
+            y.prefetch("remote:0")
+            wb.wait()
+            herd.kill_in_a_copy(victim, "read")
+            bump.options(on="remote")(y)
+        elif way == "to it from a peer":
+            bump.options(on="remote:1")(y).wait()
+            herd.kill_in_a_copy(victim, "write")
+            y.prefetch("remote:0")
+        else:
+            bump.options(on="remote:0")(y).wait()
+            herd.kill_in_a_copy(victim, "read")
+            y.prefetch("remote:1")
+            wb.wait()
+        if way.startswith("from it") and not keep:
+            with pytest.raises(wb.TaskError, match=r"(?s)'y' is lost.*remote:0"):
+                y.read()
+        else:
+            np.testing.assert_array_equal(y.read(), wanted)
+        until(lambda: gone(runtime, "remote:0"))
+
+
+def test_a_worker_that_retires_has_handed_its_data_back_when_dask_lets_it_go(herd, bump):
+    with start(herd) as runtime:
+        y = wb.register(np.zeros((4, LARGE)))
+        for tile in [*y.tiles((1, LARGE))] * 5:
+            bump.options(on="remote:0")(tile)
+        leaver = address_of(runtime, "remote:0")
+        assert list(herd.client.retire_workers([leaver])) == [leaver]
+        herd.kill(leaver)
+        bump.options(on="remote")(y)
+        assert (y.read() == 6).all() and gone(runtime, "remote:0") == "remote:0 has retired."
+
+
+def test_a_worker_that_joins_takes_tasks_that_were_submitted_before(herd, bump, gate):
+    with start(herd) as runtime:
+        y = wb.register(np.zeros(8))
+        with wb.record() as run:
+            bump.options(on="remote:1")(y)
+            gate.hold(y)
+            pending = bump.options(on="remote")(y)
+            assert gate.entered.wait(60)
+            former = address_of(runtime, "remote:0")
+            herd.kill(former)
+            # As under a nanny with a fixed port.
+            until(lambda: former not in herd.client.nthreads())
+            assert herd.add_worker(port=int(former.rpartition(":")[2])) == former
+            until(lambda: "remote:2" in repr(runtime))
+            x = wb.register(np.zeros(LARGE))
+            for node in ("remote:1", "remote:2", "remote:1", "remote:2"):
+                bump.options(on=node)(x).wait()
+            herd.kill(address_of(runtime, "remote:1"))
+            until(lambda: gone(runtime, "remote:1"))
+            gate.open()
+        assert pending.worker == "remote:2" and (y.read() == 2).all() and (x.read() == 4).all()
+    assert_possible(run.simulate(), run)
+
+
+def test_a_frozen_worker_is_given_up_when_the_scheduler_does(herd, bump, monkeypatch):
+    monkeypatch.setattr(turnover, "SILENT_SECONDS", 0)
+    with start(herd) as runtime:
+        y, frozen = wb.register(np.zeros(8)), address_of(runtime, "remote:0")
+        herd.freeze(frozen)
+        task = bump.options(on="remote:0")(y)
+        herd.client.sync(herd.client.scheduler.unregister, address=frozen, stimulus_id="test")
+        with pytest.raises(wb.TaskError, match="the scheduler has given it up"):
+            task.wait()
+        herd.kill(frozen)
+
+
+def test_closing_leaves_no_plugin_or_handler_on_the_cluster(herd):
+    def ours(dask_scheduler=None, dask_worker=None):
+        server = dask_scheduler or dask_worker
+        return [name for name in (*server.plugins, *server.handlers) if "workbench" in name]
+
+    with start(herd):
+        assert herd.client.run_on_scheduler(ours) and all(herd.client.run(ours).values())
+    assert not herd.client.run_on_scheduler(ours) and not any(herd.client.run(ours).values())
+
+
+def test_when_the_scheduler_dies_the_data_comes_home_and_the_host_goes_on(tmp_path, bump):
+    herd = Herd(tmp_path)
+    try:
+        herd.top_up(1)
+        with start(herd) as runtime:
+            y = wb.register(array := np.zeros(LARGE))
+            bump.options(on="remote")(y).wait()
+            herd.kill(herd.address)
+            until(lambda: not herd.workers())
+            assert gone(runtime, "remote:0") == "remote:0 has retired."
+            bump(y)
+        assert (array == 2).all()
+    finally:
+        herd.close()
