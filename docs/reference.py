@@ -1,0 +1,97 @@
+"""Write `reference.md` from the docstrings. Run it after a change to the public API."""
+
+import functools
+import inspect
+import re
+from pathlib import Path
+
+import workbench as wb
+from workbench import kernels
+
+PAGE = Path(__file__).with_suffix(".md")
+INTRODUCTION = """\
+# API reference
+
+Every public name, from its docstring. `python docs/reference.py` writes this page.
+The magics are in [Codelets](codelets.md), [Runs](runs.md) and [Views](views.md), and
+`workbench --help` lists the commands.
+"""
+PROPERTIES = (property, functools.cached_property)
+MADE_BY_USERS = {"DataType", "Layout", "Runtime"}
+MODES = {
+    "R": "The task only reads the argument.",
+    "W": "The task writes every element, and reads none first.",
+    "RW": "The task reads the argument and may change it.",
+    "Commute": "As `RW`, but such tasks may run in any order, one at a time.",
+    "Reduce": 'The task adds to a private copy. `Reduce("min")`, `("max")` and `(init, merge)` '
+    "merge the copies in other ways.",
+}
+
+
+def parameters(function):
+    """Return a signature without its annotations, which are for type checkers."""
+    signature = inspect.signature(function)
+    shown = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in signature.parameters.values()
+        if parameter.name not in ("self", "cls") and not parameter.name.startswith("_")
+    ]
+    text = str(signature.replace(parameters=shown, return_annotation=signature.empty))
+    return re.sub(r"<class '(?:\w+\.)*(\w+)'>", r"\1", text)
+
+
+def one_line(text):
+    return " ".join(text.split()).replace("|", "\\|")
+
+
+def members(cls):
+    """Yield a row for each public member that the class or a base of ours defines."""
+    found = {}
+    for base in reversed(cls.__mro__):
+        if base.__module__.startswith("workbench") and (base is cls or base.__name__ not in wb.__all__):
+            found |= vars(base)
+    for name, member in found.items():
+        if name.startswith("_"):
+            continue
+        if isinstance(member, PROPERTIES):
+            yield f".{name}", inspect.getdoc(member)
+        elif inspect.isroutine(member):
+            method = getattr(cls, name)
+            yield f".{name}{parameters(method)}", inspect.getdoc(method)
+
+
+def entry(prefix, name, thing):
+    title, text, rows = f"{prefix}.{name}", inspect.getdoc(thing), []
+    if isinstance(thing, wb.Codelet):
+        title += re.search(r"\(.*\)", repr(thing))[0]
+    elif inspect.isclass(thing):
+        rows = [] if issubclass(thing, Exception) else list(members(thing))
+        plain = [f".{field}" for field in inspect.get_annotations(thing) if field[0] != "_"]
+        plain += [call for call, about in rows if not about]
+        text += f"\n\nIt has {', '.join(f'`{call}`' for call in plain)}." if plain else ""
+        rows = [(call, about) for call, about in rows if about]
+        title += parameters(thing) if name in MADE_BY_USERS else ""
+    elif inspect.isfunction(thing):
+        title += parameters(thing)
+    else:
+        text = MODES[name]
+    lines = [f"### `{title}`", "", text or "", ""]
+    if rows:
+        lines += ["| Member | |", "|---|---|"]
+        lines += [f"| `{one_line(call)}` | {one_line(about)} |" for call, about in rows] + [""]
+    return lines
+
+
+def page():
+    lines = [INTRODUCTION]
+    for prefix, module in (("wb", wb), ("kernels", kernels)):
+        things = {name: getattr(module, name) for name in module.__all__}
+        errors = {n for n, t in things.items() if inspect.isclass(t) and issubclass(t, Exception)}
+        lines += [f"## `{module.__name__}`", ""]
+        for name in sorted(things, key=lambda name: (name in errors, name.lower())):
+            lines += entry(prefix, name, things[name])
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
