@@ -48,7 +48,9 @@ def members(cls):
     """Yield a row for each public member that the class or a base of ours defines."""
     found = {}
     for base in reversed(cls.__mro__):
-        if base.__module__.startswith("workbench") and (base is cls or base.__name__ not in wb.__all__):
+        if base.__module__.startswith("workbench") and (
+            base is cls or base.__name__ not in wb.__all__
+        ):
             found |= vars(base)
     for name, member in found.items():
         if name.startswith("_"):
