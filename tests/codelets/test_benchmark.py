@@ -60,7 +60,7 @@ def test_mistakes_are_named(cpu, add):
     with pytest.raises(TypeError, match="does not fit"):
         add.benchmark(lambda n: ("a", np.zeros(n)), [8])
     with (
-        wb.Runtime(cpus=1, devices=[], mode="dry"),
+        wb.Runtime(cpus=1, devices=[], debug=True),
         pytest.raises(wb.WorkbenchError, match="debug"),
     ):
         add.benchmark(lambda n: (1.0, np.zeros(n)), [8])

@@ -20,6 +20,7 @@ from workbench.codelets.source import Source
 from workbench.codelets.variant import KIND_OF_TARGET, Variant
 from workbench.dispatch.runtimes import open_runtimes
 from workbench.drivers.detection import detect
+from workbench.drivers.faults import fault_of
 from workbench.modes import Mode, Reducer, as_declared
 from workbench.remote.places import variant_kind
 
@@ -104,5 +105,5 @@ def check_on_devices(variant: CVariant, parameters: Sequence[Parameter]) -> None
     devices = open_runtimes[-1]._executor.devices if open_runtimes else detect(variant.kind)[0]
     usage = Usage({parameter.name: parameter for parameter in parameters}, {})
     for device in devices:
-        if variant_kind(device) == variant.kind and not variant.lack(device):
+        if variant_kind(device) == variant.kind and not (variant.lack(device) or fault_of(device)):
             variant.compile(device, usage)

@@ -22,6 +22,7 @@ from workbench.dispatch.executor import Executor
 from workbench.dispatch.jobs import Label
 from workbench.drivers.base import Device, Kernel
 from workbench.drivers.detection import KINDS, detect
+from workbench.drivers.faults import fault_of
 from workbench.errors import NoWorkerError
 from workbench.remote.device import RemoteDevice
 from workbench.remote.places import is_meant, variant_kind
@@ -159,6 +160,9 @@ class Plan:
         present = {"cpu", *map(variant_kind, self.executor.devices)}
         for kind in sorted(({wanted} if wanted else kinds) - present):
             devices, problems = detect(kind)
+            if faults := list(filter(None, map(fault_of, devices))):
+                said += map(str, faults)
+                continue
             said += (
                 [f"Start a runtime with `devices=[{kind!r}]`."] if devices else map(str, problems)
             )

@@ -13,7 +13,7 @@ _MOST_LOSSES = 3
 
 def choices_now(job: Job, label: Label, machine: Topology) -> dict[int, Work | None]:
     """Return the nodes for a kernel. Raise `NodeLostError` if none is left."""
-    if job.losses >= _MOST_LOSSES:
+    if job.fault or job.losses >= _MOST_LOSSES:
         raise _suspected(job)
     choices = dict(job.choices)
     if ":" not in label.on:

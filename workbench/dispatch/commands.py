@@ -12,6 +12,7 @@ from workbench.core.core import Core
 from workbench.core.model import HOST, Commit, Launch, Operation, Queue, Transfer
 from workbench.core.policies import Policy, is_built_in
 from workbench.data.store import Store
+from workbench.dispatch import suspects
 from workbench.dispatch.buffers import Buffers
 from workbench.dispatch.express import Express
 from workbench.dispatch.failures import Failures
@@ -122,6 +123,9 @@ class Commands:
         """End a task, or a hint, whose nodes are gone."""
         if job.kind == records.HINT:
             self._engine.settle(job.address, 0, 0, 0, False, 0)
+        elif job.fault:
+            job.cause = 0  # Its inputs may be lost too, but it has run.
+            self._settle(job, *job.fault, None)
         else:
             self._settle(job, max(job.choices), error, None)
 
@@ -226,6 +230,8 @@ class Commands:
 
     def _land(self, flight: Flight) -> None:
         operation, times = flight.operation, flight.times
+        if operation.error:
+            suspects.examine(flight, self._machine, self._jobs)
         inherited = operation.inherited_error()
         if isinstance(operation.error, NodeLostError):
             self.membership.lose(operation.error)
@@ -311,7 +317,8 @@ class Commands:
             if self._engine.state.stepping:
                 self.last_run = job.serial()
         start, end = times or (now(), now())
-        self._engine.settle(job.address, worker, start, end, failure is not None, job.cause)
+        cause = job.serial() if job.fault else job.cause
+        self._engine.settle(job.address, worker, start, end, failure is not None, cause)
         return failure
 
 

@@ -126,7 +126,8 @@ class Executor:
     def _open_expresses(self) -> dict[int, Express]:
         return {
             node: Express(
-                self.engine, driver.open_port(), self.machine, node, self.log, self.failures
+                *(self.engine, driver.open_port(), self.machine, node, self.log, self.failures),
+                on_lost=self.lose_device,
             )
             for node, driver in self.drivers.items()
             if isinstance(driver, HasPort)

@@ -3,7 +3,7 @@
 import struct
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -14,13 +14,16 @@ from workbench.data.store import Region
 from workbench.dispatch.failures import Failures
 from workbench.dispatch.log import Log
 from workbench.dispatch.machine import Topology
+from workbench.dispatch.suspects import accusation
 from workbench.dispatch.threads import start_thread
 from workbench.drivers.base import Buffer, Geometry, Kernel, SharedMemory
+from workbench.drivers.faults import fault_of
 from workbench.drivers.ports import Port
 from workbench.drivers.verdicts import Verdict
 from workbench.engine import express_records as records
 from workbench.engine.binding import Engine
 from workbench.engine.records import WORD, Record, Task
+from workbench.errors import NodeLostError
 
 _SCALAR = struct.Struct("=2q")
 # A guess at what a call in a graph takes. Beside a longer graph than this the dispatcher costs
@@ -80,7 +83,9 @@ class Express:
         node: int,
         log: Log,
         failures: Failures,
+        on_lost: Callable[[NodeLostError], None],
     ) -> None:
+        self._device, self._on_lost = machine.devices[node - 1], on_lost
         self._engine, self._port, self._log, self._failures = engine, port, log, failures
         self.node, cores = node, machine.nodes[node].cores
         worker = engine.workers[machine.worker_of(node)]
@@ -152,6 +157,9 @@ class Express:
 
     def _note_failure(self, flight: records.Flight) -> None:
         serial, error = Task(flight.task).serial, self._port.explain(flight.error)  # type: ignore[arg-type]
+        if fault := fault_of(self._device):
+            self._on_lost(fault)
+            error = accusation(self._device, fault)
         page, index = self._log.find(serial)
         label, place = self._log.labels[page.rows["label"][index]], self._log.nodes[self.node].name
         self._failures.record(serial, label.describe_failure(place, self.node, error), error)

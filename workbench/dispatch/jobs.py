@@ -82,6 +82,8 @@ class Job:
     error: BaseException | None = None
     # How many nodes were lost while they ran it.
     losses: int = 0
+    # The node that it may have put out of use, and the error that says so.
+    fault: tuple[int, BaseException] | None = None
 
     def serial(self) -> int:
         """Return the serial number of a job that the dispatcher has, and has not handed back."""

@@ -60,6 +60,9 @@ class Runtime:
 
     With `mode="step"` nothing runs in the background: `step()` and waits run the tasks on their own
     thread. With `mode="dry"` kernels are skipped, to time the runtime alone.
+
+    With `debug=True` a task fails if its kernel indexes out of bounds or breaks its access modes.
+    That is slow.
     """
 
     def __init__(
@@ -74,6 +77,7 @@ class Runtime:
         mode: str | None = None,
         keep_host_copy: bool = False,
         remote: Any = None,
+        debug: bool = False,
     ) -> None:
         if cpus is not None and (isinstance(cpus, bool) or not hasattr(cpus, "__index__")):
             raise TypeError(f"cpus= is a whole number of workers, not {cpus!r}.")
@@ -86,6 +90,10 @@ class Runtime:
         refuse_in_capture("start a runtime")
         if not isinstance(keep_host_copy, bool):
             raise TypeError(f"keep_host_copy= is True or False, not {keep_host_copy!r}.")
+        if not isinstance(debug, bool):
+            raise TypeError(f"debug= is True or False, not {debug!r}.")
+        if debug and remote is not None:
+            raise ValueError("debug=True cannot check tasks on a cluster. Debug without remote=.")
         policy = as_policy(scheduler)
         cores = cores_for_workers(None if cpus is None else int(cpus), bind)
         chosen = choose(devices, len(cores))
@@ -95,7 +103,9 @@ class Runtime:
                 cleanup.callback(self._cluster.close)
                 chosen += self._cluster.devices
             machine = Topology(len(cores), chosen, memory_limit, spill_folder)
-            self._executor = Executor(machine, policy, cores, mode, keep_host_copy=keep_host_copy)
+            self._executor = Executor(
+                machine, policy, cores, mode, debug=debug, keep_host_copy=keep_host_copy
+            )
             self._executor.cleanup.push(cleanup.pop_all())
         self._watched = Watched(self._executor)
         open_runtimes.append(self)

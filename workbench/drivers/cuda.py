@@ -47,6 +47,10 @@ class CudaDevice:
         with libcuda.context(self.index):
             return int(runtime.memGetInfo()[0])
 
+    def fault(self) -> str | None:
+        """Return the error that has ended its context, if one has."""
+        return libcuda.context(self.index).fault()
+
     def reaches(self, other: Device) -> bool:
         return isinstance(other, CudaDevice)
 

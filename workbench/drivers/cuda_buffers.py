@@ -1,5 +1,6 @@
 """Memory on a CUDA device: copying it, and showing it to Python code as arrays."""
 
+import contextlib
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -49,7 +50,8 @@ def create(context: Context, nbytes: int) -> CudaBuffer:
 
 
 def release(buffer: CudaBuffer, idle_stream: Any) -> None:
-    with buffer.context:
+    # A device that has stopped refuses, and its tasks report that.
+    with contextlib.suppress(RuntimeError), buffer.context:
         try:
             # A plain free would wait for every kernel on the device.
             runtime.freeAsync(buffer.address, idle_stream.ptr)

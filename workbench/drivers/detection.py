@@ -2,10 +2,12 @@
 
 import ctypes
 import threading
+import warnings
 from collections.abc import Sequence
 
 from workbench.drivers.base import Device, Problem
 from workbench.drivers.cpu import usable_cores
+from workbench.drivers.faults import fault_of
 from workbench.errors import NoWorkerError
 
 KINDS = ("cuda", "opencl")
@@ -88,7 +90,16 @@ def choose(wanted: Sequence[str] | None, cpus: int | None = None) -> list[Device
         for device in matching:
             if name != kind or not (device.cores and has_gpu):
                 chosen.setdefault(device.identity, device)
-    return list(chosen.values())
+    return _working(list(chosen.values()), are_needed=cpus == 0)
+
+
+def _working(devices: list[Device], *, are_needed: bool) -> list[Device]:
+    faults = {device: fault for device in devices if (fault := fault_of(device))}
+    if faults and are_needed and len(faults) == len(devices):
+        raise NoWorkerError(" ".join(map(str, faults.values())))
+    for fault in faults.values():
+        warnings.warn(f"The runtime leaves a device out. {fault}", RuntimeWarning, stacklevel=4)
+    return [device for device in devices if device not in faults]
 
 
 def _matching(devices: list[Device], name: str) -> list[Device]:

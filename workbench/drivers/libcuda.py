@@ -7,6 +7,9 @@ import struct
 from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
 
 NOT_READY = 600
+# After these every call fails: memory errors, a timeout, an illegal address, a failed assertion,
+# a stack overflow, an illegal instruction and their kin.
+_FATAL = {214, 220, 226, 700, 702, 710, *range(714, 720), 721}
 _PORTABLE = 1
 _DEVICE_ORDINAL = 9
 _UNIFIED = 4
@@ -83,6 +86,15 @@ class Context:
 
     def __exit__(self, *exception: object) -> None:
         self._library.pop(self._popped)
+
+    def fault(self) -> str | None:
+        """Return the error that has ended this context, if one has. This does not wait."""
+        cuda, status = self._library.slow, self._library.push(self._handle)
+        if not status:
+            status = cuda.cuMemGetInfo_v2(byref(c_size_t()), byref(c_size_t()))
+            status = status or cuda.cuStreamQuery(None)
+            self._library.pop(self._popped)
+        return str(error(status)) if status in _FATAL else None
 
     def connect(self, other: "Context") -> None:
         """Ask for peer access. Where it is refused, CUDA itself copies through the host."""

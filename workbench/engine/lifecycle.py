@@ -179,7 +179,8 @@ def _judge(engine: State, task: Task) -> None:
         engine.ended += 1
         return
     row.cause = find_cause(engine, task)
-    if row.cause:
+    # One that is its own cause has destroyed its inputs, with their device.
+    if row.cause and task.cause != task.serial:
         row.status = CANCELLED
         engine.cancelled += 1
     elif task.failed:

@@ -15,6 +15,7 @@ from workbench.dispatch.executor import Executor
 from workbench.dispatch.machine import Topology
 from workbench.dispatch.runtimes import runtime
 from workbench.dispatch.threads import refuse_in_capture, refuse_in_kernel
+from workbench.drivers.faults import fault_of
 from workbench.errors import CompileError, NoWorkerError, TaskError
 from workbench.modes import Array
 from workbench.remote.device import RemoteDevice
@@ -77,7 +78,9 @@ def _results(whole: Caller, trial: Trial, inputs: Inputs, executor: Executor) ->
 @contextlib.contextmanager
 def _debugging_twin(current: Executor) -> Iterator[Executor]:
     """Give a runtime on the same devices, in which a wrong kernel harms none of the user's data."""
-    devices = [d for d in current.devices if not isinstance(d, RemoteDevice)]
+    devices = [
+        d for _, d in current.machine.present() if not (fault_of(d) or isinstance(d, RemoteDevice))
+    ]
     twin = Executor(Topology(1, devices, None, None), as_policy("eager"), [None], None, debug=True)
     abandon = True
     try:

@@ -49,7 +49,7 @@ def trials(variants: Sequence[Variant], executor: Executor) -> Iterator[Trial]:
     for variant in variants:
         here: dict[str, str] = {"": "cpu"} if variant.kind == "cpu" and executor.cpus else {}
         far: dict[str, str] = {}
-        for device in executor.devices:
+        for _, device in executor.machine.present():
             if variant_kind(device) == variant.kind:
                 places = far if isinstance(device, RemoteDevice) else here
                 places.setdefault(device.hardware, device.name)
