@@ -1,5 +1,6 @@
 """How the algorithms take their data, and give their results."""
 
+import contextlib
 import operator
 from typing import Any, TypeAlias
 
@@ -21,8 +22,9 @@ def as_array(data: Data, name: str) -> NDArray[Any]:
         raise TypeError(f"{name} is sparse, but must be dense. Convert it with `.toarray()`.")
     array = np.asarray(data)
     # A registered array is read-only, and only its handle knows what tasks have written.
-    if isinstance(data, np.ndarray) and not array.flags.writeable and array.dtype.isnative:
-        array = wb.register(array).read()
+    if isinstance(data, np.ndarray) and not array.flags.writeable:
+        with contextlib.suppress(TypeError):  # No array of its dtype can be registered.
+            array = wb.register(array).read()
     return array
 
 

@@ -1,0 +1,102 @@
+"""Arrays as people really have them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import workbench as wb
+from workbench import kernels
+
+MATRIX = np.array([[9.0, 1, 2], [1, 8, 3], [2, 3, 7]])
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+def mapped(array, folder, mode):
+    np.save(folder / f"{array.ndim}.npy", array)
+    return np.load(folder / f"{array.ndim}.npy", mmap_mode=mode)
+
+
+def in_pandas(array, dtype):
+    return (pd.Series if array.ndim == 1 else pd.DataFrame)(array, dtype=dtype)
+
+
+FORMS = {
+    "fortran": lambda a, _: np.asfortranarray(a),
+    "strided": lambda a, _: np.repeat(a, 2, axis=-1)[..., ::2],
+    "reversed": lambda a, _: np.flip(np.flip(a).copy()),
+    "integer": lambda a, _: a.astype(np.int8),
+    "big-endian": lambda a, _: read_only(a.astype(">f8")),
+    "long double": lambda a, _: a.astype(np.longdouble),
+    "read-only": lambda a, _: read_only(a.copy()),
+    "mapped": lambda a, folder: mapped(a, folder, "r"),
+    "mapped to write": lambda a, folder: mapped(a, folder, "r+"),
+    "nothing masked": lambda a, _: np.ma.array(a, copy=True),
+    "pandas": lambda a, _: in_pandas(a, float),
+    "nullable pandas": lambda a, _: in_pandas(a, "Int64"),
+    "list": lambda a, _: a.tolist(),
+}
+CALLS = {
+    "matmul": (lambda a, b: kernels.matmul(a, a, tile=2), lambda a, b: a @ a),
+    "cholesky": (lambda a, b: kernels.cholesky(a, tile=2).solve(b), np.linalg.solve),
+    "lu": (lambda a, b: kernels.lu(a, tile=2).solve(b), np.linalg.solve),
+    "gradient": (kernels.conjugate_gradient, np.linalg.solve),
+    "reduce": (lambda a, b: kernels.reduce(b), lambda a, b: b.sum()),
+    "dot": (lambda a, b: kernels.dot(b, b), lambda a, b: b @ b),
+    "heat": (lambda a, b: kernels.heat(a, 1), lambda a, b: a - np.diag([0, 6, 0])),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_any_form_gives_the_same_result_and_is_left_alone(cpu, tmp_path, form):
+    a, b = FORMS[form](MATRIX, tmp_path), FORMS[form](MATRIX[0], tmp_path)
+    for name, (ours, numpys) in CALLS.items():
+        expected = numpys(MATRIX, MATRIX[0])
+        np.testing.assert_allclose(ours(a, b), expected, atol=1e-12, err_msg=name, strict=True)
+    assert np.array(a).tolist() == MATRIX.tolist()
+
+
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize(
+    ("spoil", "said"),
+    [
+        (lambda a: a + 1j, "complex128, but only real"),
+        (lambda a: np.ma.masked_equal(a, 1), "masked elements"),
+        (lambda a: a.astype(str), "<U32, but only real"),
+        (lambda a: np.where(a == 1, None, a), "only real numbers.*None"),
+    ],
+    ids=["complex", "masked", "text", "none"],
+)
+def test_what_is_no_real_number_is_refused(cpu, name, spoil, said):
+    with pytest.raises(TypeError, match=said):
+        CALLS[name][0](spoil(MATRIX), spoil(MATRIX[0]))
+
+
+def test_booleans_count_and_a_number_is_its_own_sum(cpu):
+    assert kernels.reduce(np.arange(1000) % 2 == 0) == 500
+    assert kernels.reduce(np.array(2.5)) == kernels.reduce(2.5, "max") == 2.5
+
+
+def test_a_registered_array_stands_for_what_tasks_have_written(accelerator, add):
+    array = np.zeros(4)
+    handle = wb.register(array)
+    add.options(on=accelerator)(2, handle)
+    assert kernels.reduce(array, on="cpu") == 8
+    with pytest.raises(wb.DataError, match="overlaps"):
+        kernels.reduce(array[1:])
+
+
+def test_big_endian_bodies_in_reverse_are_converted(cpu):
+    fields = [("id", "i2"), ("mass", ">f8"), ("position", ">f8", 3), ("velocity", ">f8", 3)]
+    bodies = np.array([(0, 0, (0, 0, 0), (1, 2, 3)), (1, 0, (5, 5, 5), (0, 0, 0))], fields)
+    moved = kernels.nbody(read_only(bodies[::-1]), 1, dt=2)
+    assert moved["position"].tolist() == [[5, 5, 5], [2, 4, 6]]
+
+
+def test_every_public_name_can_be_found():
+    assert all(callable(getattr(kernels, name)) for name in kernels.__all__)
+    assert set(kernels.__all__) <= set(dir(kernels))
+    assert not hasattr(kernels, "qr")
