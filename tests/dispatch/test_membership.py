@@ -1,5 +1,6 @@
 """Devices join, retire and are lost under a running program."""
 
+import contextlib
 import random
 
 import numpy as np
@@ -177,6 +178,24 @@ def test_a_pause_outlasts_a_loss(start, add):
     assert not any(task.done() for task in tasks)
     runtime.resume()
     assert (y.read() == 3).all()
+
+
+def test_the_dashboard_follows_a_node_that_joins_and_one_that_is_lost(start, add, monkeypatch):
+    runtime, first = start()
+    y = wb.register(np.zeros(8))
+    add.options(on="opencl")(1.0, y[:4]).wait()
+    y.read()
+    with contextlib.closing(wb.dashboard()) as dashboard:
+        # A busy runtime answers with its last survey of the tiles.
+        survey = runtime._watched.tiles()
+        monkeypatch.setattr(runtime._watched, "tiles", lambda: survey)
+        second = Mortal().join(runtime)
+        lose(runtime, first)
+        dashboard.refresh()
+        assert not dashboard.problem and len(dashboard.tiles["states"][0]) == 3
+        shown = {node["name"]: node.get("gone") for node in dashboard.machine["nodes"]}
+    assert shown == {"host": None, first.name: "It is lost.", second.name: None}
+    assert ">gone<" in runtime._repr_html_()
 
 
 def test_keep_host_copy_is_true_or_false():

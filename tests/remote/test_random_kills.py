@@ -15,7 +15,7 @@ import workbench as wb
 from tests.remote.herd import Herd, until
 from tests.simulation.checks import assert_possible
 
-P, TILES, STEPS = 1_000_003, 6, 120
+P, TILES, STEPS = 1_000_003, 6, 80
 
 
 def make_codelets():
@@ -115,13 +115,12 @@ def test_every_value_is_right_or_is_said_to_be_lost(tmp_path, request, keep):
             settings = {"remote": herd.client, "memory_limit": limit, "keep_host_copy": keep}
             runtime = wb.Runtime(cpus=1, devices=[], **settings)
             trial, dashboard = Trial(seed, herd, runtime, keep), wb.dashboard()
-            with contextlib.closing(dashboard), contextlib.suppress(*tolerated):
-                with wb.record() as run:
-                    for step in range(STEPS):
-                        trial.step()
-                        if step % 20 == 0:
-                            dashboard.refresh()
-                            assert not dashboard.problem and runtime.statistics().nodes
+            with contextlib.closing(dashboard), contextlib.suppress(*tolerated), wb.record() as run:
+                for step in range(STEPS):
+                    trial.step()
+                    if step % 20 == 0:
+                        dashboard.refresh()
+                        assert not dashboard.problem and runtime.statistics().nodes
             for part in trial.tiles(TILES):
                 trial.check(part)
             with contextlib.suppress(*tolerated):

@@ -25,6 +25,9 @@ class FakeLog:
     def memory(self):
         return {}
 
+    def departures(self):
+        return {}
+
     def ready(self):
         return np.empty(0), np.empty(0)
 

@@ -67,8 +67,11 @@ def runtime_card(executor: Executor, totals: Statistics) -> str:
     moved = f"{totals.transfers:,} · {format_bytes(totals.bytes_transferred)}"
     alike: dict[str, list[NodeInfo]] = {}
     for info in executor.log.nodes:
+        if info.name not in totals.nodes:  # It has joined just now.
+            continue
         is_named = len(totals.nodes) <= _NODES_NAMED
-        alike.setdefault(info.name if is_named else info.make, []).append(info)
+        group = info.make + " gone" * bool(totals.nodes[info.name].gone)
+        alike.setdefault(info.name if is_named else group, []).append(info)
     nodes = [["Node", "Hardware", "Workers", "Tasks", "Busy", "Memory"]]
     nodes += [_row_of(infos, totals) for infos in alike.values()]
     facts = [
@@ -92,11 +95,12 @@ def _row_of(nodes: list[NodeInfo], totals: Statistics) -> list[str]:
     own = [worker for worker in totals.workers.values() if worker.node in names]
     room = sum(n.limit if n.kind != "cpu" and n.limit else n.capacity for n in nodes)
     used = format_bytes(sum(totals.nodes[name].bytes_used for name in names))
+    memory = f"{used} of {format_bytes(room)}" if room else used
     return [
         f"{len(nodes)} × {first.kind}" if nodes[1:] else first.name,
         *(first.hardware, f"{len(own)}", f"{sum(worker.tasks for worker in own):,}"),
         format_seconds(sum(worker.busy_seconds for worker in own)),
-        f"{used} of {format_bytes(room)}" if room else used,
+        "gone" if totals.nodes[first.name].gone else memory,
     ]
 
 

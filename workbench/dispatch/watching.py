@@ -34,7 +34,8 @@ class Watched:
     def version(self) -> Hashable:
         executor = self._executor
         settings = (id(executor.policy), self._excerpt is None, self._state.closed)
-        return (executor.log.version(), executor.failures.count, settings)
+        gone = len(executor.machine.gone)
+        return (executor.log.version(), executor.failures.count, settings, gone)
 
     def recent(self) -> Trace:
         return self._executor.log.recent()
@@ -63,6 +64,9 @@ class Watched:
 
     def memory(self) -> Mapping[int, NDArray[np.float64]]:
         return self._executor.log.memory()
+
+    def departures(self) -> Mapping[int, str]:
+        return self._executor.machine.gone.copy()
 
     def ready(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         return self._executor.log.ready()

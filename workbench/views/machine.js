@@ -29,7 +29,8 @@ function clipped(className, text) {
 }
 
 /** A node's name and its use, which a trace may not know. */
-function drawHead({ name, hardware = "", used, capacity }) {
+function drawHead({ name, hardware = "", used, capacity, gone }) {
+  if (gone) return [div("wb-node-head", element("b", "", name), clipped("wb-muted", gone)), div("wb-meter wb-unbounded")];
   const limit = capacity > 0 ? ` of ${formatBytes(capacity)}` : "";
   const use = used === undefined ? "" : span("wb-use", element("b", "", formatBytes(used)), span("wb-muted", limit));
   return [
@@ -119,6 +120,7 @@ class MachinePanel {
     this.cards.forEach((card) => {
       const { node } = card;
       card.head.replaceChildren(...drawHead(nodes[node]));
+      card.element.classList.toggle("wb-gone", Boolean(nodes[node].gone));
       card.links.replaceChildren(...(node ? drawLinksOf(node, machine) : []));
       card.workers.update(crews[node], selection ?? {});
       if (!grids.length) card.contents.replaceChildren(...drawContents(nodes[node], largest));

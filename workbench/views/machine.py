@@ -1,6 +1,6 @@
 """The state of the machine at one instant: its tasks, its memory nodes and their links."""
 
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,8 @@ class Node(TypedDict):
     capacity: int
     used: int
     contents: list[Content]
+    # In a live view, why it is no longer in use, if it is not.
+    gone: NotRequired[str]
 
 
 class Link(TypedDict):
@@ -123,7 +125,7 @@ def _counts(progress: Progress, time: float) -> dict[str, int]:
 
 def _nodes(scene: Scene, time: float) -> list[Node]:
     trace, holdings = scene.trace, scene.index(Holdings)
-    return [
+    nodes = [
         Node(
             name=trace.nodes[node].name,
             hardware=trace.nodes[node].hardware,
@@ -133,6 +135,10 @@ def _nodes(scene: Scene, time: float) -> list[Node]:
         )
         for node, held in enumerate(holdings.at(time))
     ]
+    for node, reason in scene.live.departures().items() if scene.live else ():
+        if node < len(nodes):
+            nodes[node]["gone"] = reason
+    return nodes
 
 
 def _contents(trace: Trace, arrays: NDArray[np.int64], held: NDArray[np.int64]) -> list[Content]:

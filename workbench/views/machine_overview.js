@@ -34,17 +34,19 @@ export class Overview {
   update(nodes, crews, machine, opened, selection, array) {
     if (!this.all.length) return;
     for (const { node, title, use, workers, element: made } of this.all) {
-      const { name, used = 0, capacity } = nodes[node];
-      title.title = `${name} holds ${formatBytes(used)}. Click to show it beside the host.`;
+      const { name, used = 0, capacity, gone } = nodes[node];
+      title.title = gone ?? `${name} holds ${formatBytes(used)}. Click to show it beside the host.`;
       title.ariaPressed = node === opened;
       use.replaceChildren(meter("wb-meter", capacity > 0 ? used / capacity : 0));
       workers.update(crews[node], selection);
+      made.classList.toggle("wb-gone", Boolean(gone));
       made.classList.toggle("wb-opened", node === opened);
     }
-    const all = crews.slice(1).flat();
+    const present = this.all.filter(({ node }) => !nodes[node].gone);
+    const all = present.flatMap(({ node }) => crews[node]);
     const busy = all.filter((worker) => worker.task !== undefined).length;
     this.head.replaceChildren(
-      span("", element("b", "", formatCount(this.all.length, "node")), this.badges.length ? span("wb-muted", ` with their tiles of ${array}`) : ""),
+      span("", element("b", "", formatCount(present.length, "node")), this.badges.length ? span("wb-muted", ` with their tiles of ${array}`) : ""),
       span("", `${formatCount(busy)} of ${formatCount(all.length, "worker")} busy`),
       ...drawTotals(machine),
     );

@@ -36,6 +36,9 @@ class Live(Protocol):
     def memory(self) -> Mapping[int, NDArray[np.float64]]:
         """Return by node its latest changes of use, as rows of a time and the bytes from then."""
 
+    def departures(self) -> Mapping[int, str]:
+        """Return the nodes that have retired or are lost, each with a sentence that says so."""
+
 
 def _with_names_on_one_line(trace: Trace) -> Trace:
     odd = {key: array for key, array in trace.arrays.items() if not array.name.isprintable()}

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.analysis.copies import CopyHistory
+from workbench.analysis.holders import ABSENT
 from workbench.boxes import Box
 from workbench.modes import Mode
 from workbench.runs.trace import Outcome, Trace
@@ -50,8 +51,10 @@ class _Sampled:
         # An array may have been registered since the trace was taken.
         tiles = {array: own for array, own in tiles.items() if array in trace.arrays}
         self._pieces = [(array, box) for array, own in tiles.items() for box, _ in own]
-        states = b"".join([bytes(states) for own in tiles.values() for _, states in own])
-        self._states = np.frombuffer(states, np.int8).reshape(-1, len(trace.nodes)).T
+        # So may a node have joined, before or after the pieces were surveyed.
+        nodes, absent = len(trace.nodes), bytes([ABSENT])
+        rows = [bytes(row)[:nodes].ljust(nodes, absent) for own in tiles.values() for _, row in own]
+        self._states = np.frombuffer(b"".join(rows), np.int8).reshape(-1, nodes).T
         self.grids: list[Grid]
         if previous and previous._pieces == self._pieces:
             self.grids = previous.grids
@@ -78,7 +81,9 @@ def _tiling(scene: Scene, focus: Focus) -> _Tiling | None:
     sample = _latest.get(scene.live)
     if sample is None or sample.trace is not scene.trace:
         tiles, tiling = scene.live.tiles(), sample.tiling if sample else None
-        if not (sample and tiling and tiles is sample.tiles):
+        if not (
+            sample and tiling and tiles is sample.tiles and sample.trace.nodes == scene.trace.nodes
+        ):
             tiling = _Sampled(scene.trace, tiles, tiling)
         sample = _latest[scene.live] = _Sample(scene.trace, tiles, tiling)
     return sample.tiling
