@@ -1,6 +1,7 @@
 """A kernel that ends its device's context. OpenCL is made to behave as CUDA then does."""
 
 import contextlib
+import ctypes
 import threading
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import workbench as wb
 from tests.conftest import require
+from tests.dispatch.express import express_tasks, prefer_express
 from tests.drivers.chaining import make_opencl_chain
 from workbench.drivers import detection, opencl_driver
 
@@ -15,8 +17,8 @@ FATAL = np.float64(666)
 ERROR = "CUDA_ERROR_ILLEGAL_ADDRESS"
 
 
-@pytest.fixture(params=["in order", "chained", "debug"])
-def fragile(request, monkeypatch):
+@pytest.fixture
+def dead(monkeypatch):
     """After a launch with the scalar `FATAL`, all fails, even the fences of earlier work."""
     require("opencl")
     dead, driver = threading.Event(), opencl_driver.OpenCLDriver
@@ -38,9 +40,14 @@ def fragile(request, monkeypatch):
         fail_when_dead(driver, name)
     fail_when_dead(opencl_driver._Events, "poll")
     monkeypatch.setattr("workbench.dispatch.suspects._answered", set())
-    monkeypatch.setattr("workbench.dispatch.executor.Executor._open_expresses", lambda self: {})
     device = detection.detect("opencl")[0][0]
     monkeypatch.setattr(device, "fault", lambda: ERROR if dead.is_set() else None, raising=False)
+    return dead
+
+
+@pytest.fixture(params=["in order", "chained", "debug"])
+def fragile(request, dead, monkeypatch):
+    monkeypatch.setattr("workbench.dispatch.executor.Executor._open_expresses", lambda self: {})
     if request.param == "chained":
         make_opencl_chain(monkeypatch)
     with wb.Runtime(cpus=2, devices=["opencl"], debug=request.param == "debug") as runtime:
@@ -107,6 +114,36 @@ def test_a_device_that_a_check_has_ended_is_not_blamed_on_the_next_task(fragile,
     for _ in range(20):
         add(1.0, y)
     assert (y.read() == 20).all()
+
+
+def test_a_fault_on_the_express_path(dead, monkeypatch, add):
+    prefer_express(monkeypatch)
+    runtime, on_device = wb.Runtime(cpus=2, devices=["opencl"]), add.options(on="opencl")
+    safe, y = wb.register(np.zeros(8)), wb.register(np.zeros(8))
+    for handle in (safe, y):
+        on_device(1.0, handle).wait()
+    safe.read()
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 5)
+    def event_info(event, name, size, answer, written):
+        dead.set()
+        ctypes.c_int.from_address(answer).value = -5
+        return 0
+
+    queue = runtime._executor.expresses[1]._port.record
+    queue.event_info = ctypes.cast(event_info, ctypes.c_void_p).value
+    first = on_device(1.0, y)
+    with contextlib.suppress(wb.NoWorkerError):
+        for _ in range(200):
+            on_device(1.0, y)
+    with pytest.raises(wb.TaskError, match=rf"(?s)^The task add failed on opencl:0.*{ERROR}"):
+        first.wait()
+    for _ in range(20):
+        add(1.0, safe)
+    assert (safe.read() == 21).all() and express_tasks()
+    with contextlib.suppress(wb.TaskError):  # Others may have been on the device too.
+        runtime.close()
+    assert "closed" in repr(runtime)
 
 
 ON_A_GPU = """
