@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from workbench.core.model import Lane, Launch, Operation, Transfer
+from workbench.dispatch.bookings import Bookings
 from workbench.dispatch.lanes import Feeder, Flight
 from workbench.drivers.base import ChainingDriver, Ended, Fence, Several
 
@@ -68,7 +69,7 @@ class Chain:
         self._front: dict[_Link, None] = {}
         self._unfed: list[_Link] = []
         self._running: list[_Link | None] = [None] * workers
-        self._free_at = [0] * workers
+        self._bookings = [Bookings() for _ in range(workers)]
 
     def put(self, operation: Operation, enqueue: Callable[[], Fence] | None) -> None:
         assert operation.queue is not None
@@ -125,14 +126,17 @@ class Chain:
             yield link
 
     def _book(self, link: _Link) -> None:
-        """Give a kernel the time since the one before it ended, if a GPU has overlapped them."""
+        """Give a kernel a part of its time that is its alone, if a GPU has overlapped it."""
         if self._running[link.worker] is link:
             self._running[link.worker] = None
         is_plain_copy = isinstance(link.operation, Transfer) and not link.operation.converter
         if link.times and not is_plain_copy:
-            (start, end), link.worker = link.times, getattr(link.fence, "worker", 0)
-            link.times = min(max(start, self._free_at[link.worker]), end), end
-            self._free_at[link.worker] = max(end, self._free_at[link.worker])
+            link.worker, launch = getattr(link.fence, "worker", 0), link.operation
+            bookings = self._bookings[link.worker]
+            start, end = link.times = bookings.book(*link.times)
+            # A remote worker runs one kernel at a time, and times each itself.
+            if self._feeder and isinstance(launch, Launch):
+                link.cost = bookings.cost(launch.task.choices[launch.node], end - start)
 
     def leaders(self) -> Sequence[Flight]:
         """Return the flights that are probably under way: a kernel per worker, and the copies."""

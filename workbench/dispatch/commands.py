@@ -251,7 +251,7 @@ class Commands:
             job = self._jobs.pop(operation.task.id)
             if job.template and times and not operation.error:
                 # In this order its successors find their leases when it ends.
-                self._finish(operation, times)
+                self._finish(flight)
                 self.leasing.note_landing(job)
                 self._settle(job, operation.node, None, times, flight.worker)
                 return
@@ -262,10 +262,11 @@ class Commands:
                 operation.error = self._settle(job, operation.node, error, times, worker)
         elif isinstance(operation, Transfer) and times:
             self._note_transfer(operation, *times)
-        self._finish(operation, times)
+        self._finish(flight)
 
-    def _finish(self, operation: Operation, times: tuple[int, int] | None) -> None:
-        seconds = (times[1] - times[0]) * 1e-9 if times else None
+    def _finish(self, flight: Flight) -> None:
+        operation, times = flight.operation, flight.times
+        seconds = flight.cost or ((times[1] - times[0]) * 1e-9 if times else None)
         # A kernel that ran wholly beside others says nothing of its cost.
         self.send(messages.Finished(operation, seconds or None if operation.chained else seconds))
 

@@ -23,6 +23,8 @@ class Flight:
     leading_since: int = 0
     worker: int = 0
     times: tuple[int, int] | None = None
+    # The seconds that the models should learn, where those are not simply its `times`.
+    cost: float | None = None
 
     def take_off(self) -> None:
         """Hand it to its driver, unless its input is known to have failed."""
