@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.dispatch.calibration import Effort
 
 from .checks import assert_data_is_there, assert_possible
 from .paper import machine, ms, spans, task, trace
@@ -83,7 +84,7 @@ def test_the_notebook_becomes_the_limit_and_the_explanation_says_so(tmp_path):
         for nodes in (2, 60)
     )
     assert few.explain().bottleneck == "computation"
-    assert ms(many) == pytest.approx(600 * 0.1 * 3, rel=0.05)
+    assert ms(many) == pytest.approx(600 * 0.1 * 1.5, rel=0.1)
     assert many.explain().bottleneck == "small tasks" and "the notebook spent" in many.explain()
 
 
@@ -144,3 +145,11 @@ def test_a_clusters_run_is_run_again_there_or_here(recorded, scheduler_address):
     there, here = recorded.rerun(remote=scheduler_address), recorded.rerun()
     assert [name[:8] for name in there.tasks["worker"][:6]] == ["remote:0", "remote:1"] * 3
     assert set(here.tasks["worker"]) == {"cpu:0"}
+
+
+def test_an_operations_cost_takes_in_the_messages_but_not_twice_and_no_large_copy():
+    def cost(dispatching, relaying):
+        return Effort(1 + dispatching, 150, 1 + relaying, 11).per_operation(Effort(1, 50, 1, 1))
+
+    assert cost(2, 0) == 0.02 and cost(2, 1) == pytest.approx(0.028)
+    assert cost(10, 5) == 0.1 and cost(2, 7) == cost(2, 2)

@@ -1,8 +1,10 @@
 """What a runtime has measured, as a machine's description keeps it."""
 
 import itertools
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from workbench.core.model import HOST, Node
 from workbench.core.models import Models, Work
@@ -16,6 +18,24 @@ from workbench.runs.descriptions import (
     RecipeInfo,
     dispatch_factor,
 )
+
+
+class Effort(NamedTuple):
+    """The seconds that the dispatcher and a cluster's thread have worked, of those `elapsed`."""
+
+    dispatching: float
+    operations: int
+    relaying: float
+    elapsed: float
+
+    def per_operation(self, since: "Effort") -> float:
+        dispatching, operations, relaying, elapsed = map(operator.sub, self, since)
+        if not operations:
+            return 0.0
+        # The two share the GIL, so what is relayed while the dispatcher works is in its time.
+        beside = max(1 - dispatching / elapsed, 0.0)
+        # More than that went on large copies, which is part of their links' speed.
+        return float((dispatching + beside * min(relaying, dispatching)) / operations)
 
 
 def calibration(

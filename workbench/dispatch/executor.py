@@ -17,6 +17,7 @@ from workbench.core.policies import Eager, Policy, is_built_in
 from workbench.data.latch import Latch
 from workbench.dispatch import blas
 from workbench.dispatch.agenda import JobAgenda
+from workbench.dispatch.calibration import Effort
 from workbench.dispatch.callbacks import Callbacks
 from workbench.dispatch.cards import condition
 from workbench.dispatch.commands import Commands
@@ -70,6 +71,8 @@ class Executor:
         self.closing, self.began, self.ended = False, now(), 0
         # What is closed after the drivers, such as a cluster.
         self.cleanup = contextlib.ExitStack()
+        # The seconds that a cluster's thread has spent on messages.
+        self.relayed: Callable[[], float] = lambda: 0.0
         self.engine = engine = Engine(machine.cpus, len(machine.workers))
         self.drivers = {
             node: self._open(device, machine.nodes[node].limit)
@@ -185,14 +188,13 @@ class Executor:
         self.run_soon(done.set)
         return answers[0] if done.wait(patience) else None
 
-    def effort(self) -> tuple[float, int]:
-        """Return the seconds that the dispatcher has worked, and on how many operations."""
-        return self._dispatcher.busy * 1e-9, self._commands.operations
+    def effort(self) -> Effort:
+        busy, elapsed = self._dispatcher.busy * 1e-9, (now() - self.began) * 1e-9
+        return Effort(busy, self._commands.operations, self.relayed(), elapsed)
 
-    def costs(self, since: tuple[float, int] = (0.0, 0)) -> Costs:
-        """Return what an operation has cost the dispatcher, after an earlier `effort`."""
-        seconds, operations = (a - b for a, b in zip(self.effort(), since, strict=True))
-        return Costs(dispatch=seconds / operations if operations else 0.0)
+    def costs(self, since: Effort | None = None) -> Costs:
+        """Return what an operation has cost this process, after an earlier `effort`."""
+        return Costs(dispatch=self.effort().per_operation(since or Effort(0, 0, 0, 0)))
 
     def run_soon(self, errand: Callable[[], object]) -> None:
         self._dispatcher.run_soon(errand)

@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.clock import now
 from workbench.core.policies import name_of
-from workbench.dispatch.calibration import calibration, works_of
+from workbench.dispatch.calibration import Effort, calibration, works_of
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.notes import Recording
 from workbench.engine.records import DONE, PENDING
@@ -67,7 +67,7 @@ def _note_holdings(recording: Recording, executor: Executor) -> None:
     executor.run_soon(lambda: recording.holdings.extend(executor.core.memory.holdings()))
 
 
-def _finish(recording: Recording, executor: Executor, effort: tuple[float, int]) -> Trace:
+def _finish(recording: Recording, executor: Executor, effort: Effort) -> Trace:
     executor.consult(lambda: None)  # It may still be noting the last transfers.
     trace, core = executor.log.end_recording(recording), executor.core
     _give_memory_back(recording)

@@ -49,6 +49,7 @@ class Cluster:
 
     def serve(self, runtime: Members) -> None:
         """From now on, tell a runtime that has `devices` of the workers that come and go."""
+        runtime.relayed = lambda: self._loop.seconds
         cloudpickle.register_pickle_by_value(usher)
         self.client.run_on_scheduler(usher.attach, self._dialler.handler)
         self._wait(self._follow(runtime, self.client.scheduler.address))

@@ -30,6 +30,8 @@ _log = logging.getLogger("workbench")
 class Members(Protocol):
     """A runtime, as far as its devices go."""
 
+    relayed: Callable[[], float]
+
     def add_device(self, device: Device) -> Latch: ...
 
     def retire_device(self, name: str) -> Latch: ...

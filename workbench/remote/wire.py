@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, NamedTuple
@@ -45,6 +46,8 @@ class Loop:
         self._calls: deque[Callable[[], object]] = deque()
         self._deferred: set[Callable[[], object]] = set()
         self._is_woken = False
+        # The processor time of its thread, when it was last given work.
+        self.seconds = 0.0
 
     def soon(self, call: Callable[[], object]) -> None:
         self._calls.append(call)
@@ -63,7 +66,7 @@ class Loop:
         call()
 
     def _serve(self) -> None:
-        self._is_woken = False
+        self._is_woken, self.seconds = False, time.thread_time()
         while self._calls:
             self._calls.popleft()()
 

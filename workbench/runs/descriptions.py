@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-# The dispatcher weighs and polls every remote node. This many were measured to double its work.
-_DOUBLING_NODES = 30
+# The dispatcher polls every remote node. About this many double the notebook's work.
+_DOUBLING_NODES = 120
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,8 @@ class Platform:
         overhead = DEVICE_TASK_SECONDS if self.costs.dispatch else 0.0
         limit = info.limit or _NO_LIMIT
         chains = bool(info.site) or (info.kind == "cuda" and self.costs.dispatch > 0)
-        return Node(info.name, workers, limit, make, info.cores, overhead, peers, chains)
+        traits = (info.cores, overhead, peers, chains, bool(info.site))
+        return Node(info.name, workers, limit, make, *traits)
 
     def hand_over_at_once(self) -> None:
         """With every task bound to a worker, none may wait in the core behind another worker's."""
