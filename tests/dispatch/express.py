@@ -6,7 +6,7 @@ from workbench.core import leases, memory
 
 def prefer_express(monkeypatch):
     """Send every kernel that way whenever its data allows, however slow a loaded machine is."""
-    monkeypatch.setattr(leases, "is_short", lambda seconds, node: True)
+    monkeypatch.setattr(leases, "is_short", lambda seconds, node, contested=False: True)
     monkeypatch.setattr(leases, "STREAK", 0)
     monkeypatch.setattr(memory, "_CROWDED_SECONDS", 0)
 

@@ -13,7 +13,7 @@ import pytest
 import workbench as wb
 from tests.conftest import require
 from tests.dispatch.express import express_tasks, prefer_express
-from workbench.core import leases
+from workbench.core import leases, placement, precedents
 from workbench.core.model import Node
 
 SIZE = 64
@@ -250,6 +250,52 @@ def test_a_recording_has_their_times_and_the_models_learn_them(runtime, kind, st
     models, make = runtime._executor.core.models, runtime._executor.core.nodes[1].make
     ((_, work),) = models.known([make])
     assert models._peek(make, work).runs(work[1:]) > 1
+
+
+def test_a_task_with_a_choice_goes_express_where_a_like_one_clearly_won(kind, step, monkeypatch):
+    monkeypatch.setattr(precedents, "_SHORT_SECONDS", 1.0)
+    monkeypatch.setattr(placement, "EXPRESS_USES", 50)
+
+    def slowly(a: int, y: wb.RW):
+        time.sleep(0.05)
+        y[:] = (2 * y + a) % 1000003
+
+    step.add_variant("python", slowly)
+    with wb.Runtime(cpus=1, devices=[kind]) as runtime:
+        y, count = wb.register(np.zeros(SIZE, np.int64)), 0
+        while not express_tasks():
+            assert (count := count + 1) < 500
+            step(1, y).wait()
+        before = express_tasks()
+        with wb.record() as run:
+            for _ in range(10):
+                [step(1, y) for _ in range(20)][-1].wait()
+                runtime._executor.consult(int)
+        chosen = run.estimates["chosen"]
+        assert len(set(run.estimates["task"][chosen])) == 200
+        assert 100 < express_tasks() - before < 200, "now and then the nodes are compared again"
+        runtime.scheduler, before = "eager", express_tasks()
+        runtime._executor.consult(int)
+        for _ in range(4):
+            step(1, y).wait()
+        assert express_tasks() == before
+        assert (y.read() == stepped([1] * (count + 204))).all()
+
+
+def test_new_scalars_reach_the_hosts_variant_too(runtime, kind, c_codelet):
+    @wb.codelet
+    def scale(a: np.float32, c, b: int, y: wb.RW):
+        y[0] = a * y[0] + b + c
+
+    body = "if (i == 0) y[0] = a * y[0] + b + c;"
+    c_codelet(kind, "scale(float a, int c, long b, double* y)", body, into=scale)
+    runtime.scheduler = "eager"
+    y, expected, workers = wb.register(np.zeros(1)), 0.0, set()
+    for n in range(30):
+        task = scale(0.5, n % 3, n, y)
+        task.wait()
+        expected, workers = 0.5 * expected + n + n % 3, workers | {task.worker if n else None}
+    assert y.read()[0] == expected and any(w and w.startswith("cpu") for w in workers)
 
 
 def test_a_users_scheduler_sees_every_task(runtime, step):

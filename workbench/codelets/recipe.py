@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, cast
@@ -27,6 +28,7 @@ from workbench.data.composite import CompositeHandle
 from workbench.dispatch.express import Template
 from workbench.dispatch.holds import read_only
 from workbench.dispatch.jobs import Launcher
+from workbench.engine.records import WORD
 from workbench.errors import NoWorkerError
 from workbench.modes import Array
 from workbench.units import format_bytes
@@ -75,48 +77,55 @@ class Recipe:
         self.template = self._make_template()
 
     def _make_template(self) -> Template | None:
-        """Return how the express path launches it, if it has no choice and is one plain C call."""
-        (node, work), *others = self.choices.items()
-        launcher, express = self.launchers.get(node), self.plan.executor.expresses.get(node)
-        if others or not express or not isinstance(launcher, CLauncher):
+        """Return how the express path launches it, if one device has it as one plain C call."""
+        if len(self.launchers) != 1:
+            return None
+        ((node, launcher),) = self.launchers.items()
+        express = self.plan.executor.expresses.get(node)
+        if not express or not isinstance(launcher, CLauncher):
             return None
         if self.forms or self.reducers or self.plan.prints:
             return None
         args = [arg.access if type(arg) is Slot else arg for arg in launcher.args]
-        return express.template(launcher.kernel, args, launcher.geometry, work)
+        return express.template(launcher.kernel, args, launcher.geometry, self.choices)
 
     def with_scalars(self, values: Sequence[Any]) -> Recipe | None:
         """Return the recipe of a call that differs only in scalars which no launch rule uses.
 
         That is far quicker than making one, but needs a template, and values that fit.
         """
-        if self.template is None:
+        if self.template is None or self.call:
             return None
-        node, changes = self.template.express.node, {}
-        for index, dtype, place in self._scalar_uses:
+        node, changes, packed = self.template.express.node, {}, bytearray(self.scalars)
+        for index, dtype, place, offset in self._scalar_uses:
             if (scalar := convert(values[index], dtype)) is None:
                 return None
             if place is not None:
                 changes[place] = scalar
+            if offset is not None:
+                packed[offset : offset + dtype.itemsize] = scalar.tobytes()
         old = cast(CLauncher, self.launchers[node])
         args = [changes.get(place, arg) for place, arg in enumerate(old.args)]
         recipe = Recipe.__new__(Recipe)
         recipe.__dict__.update(self.__dict__)
         recipe.launchers = {node: CLauncher(old.kernel, args, old.geometry)}
-        recipe.template = self.template.with_scalars(changes)
+        recipe.template, recipe.scalars = self.template.with_scalars(changes), bytes(packed)
         return recipe
 
     @cached_property
-    def _scalar_uses(self) -> list[tuple[int, np.dtype[Any], int | None]]:
-        """Each scalar's place in a call, a type that it must fit, and its place in the launch."""
-        (node,), plan = self.choices, self.plan
+    def _scalar_uses(self) -> list[tuple[int, np.dtype[Any], int | None, int | None]]:
+        """Each scalar's place in a call, a type it must fit, and its places for C and numba."""
+        (node,), plan = self.launchers, self.plan
         declared = cast(CVariant, plan.variants[node]).kernel.parameters
         places = {(c.name, c.dtype): place for place, c in enumerate(declared)}
+        on_host = plan.entry.scalars if plan.entry else []
+        sizes = (max(dtype.itemsize, WORD) for _, dtype in on_host)
+        offsets = dict(zip(on_host, itertools.accumulate(sizes, initial=0), strict=False))
         return [
-            (index, dtype, places.get((name, dtype)))
+            (index, dtype, places.get((name, dtype)), offsets.get((name, dtype)))
             for index, name in enumerate(plan.usage.parameters)
             if not isinstance(plan.usage.types[name], ArrayType)
-            for dtype in plan.scalar_types.get(name, ())
+            for dtype in {*plan.scalar_types.get(name, ()), *(d for n, d in on_host if n == name)}
         ]
 
     def _prepare_buffers(self, arguments: Arguments, node: int, sizes: list[int]) -> str | None:

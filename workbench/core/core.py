@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from workbench.core import ordering
+from workbench.core import leases, ordering
 from workbench.core.estimates import Estimates
 from workbench.core.foresight import Agenda
 from workbench.core.loads import Load
@@ -35,6 +35,7 @@ from workbench.core.models import Models, Work
 from workbench.core.placement import Placer
 from workbench.core.planning import plan, plan_backups
 from workbench.core.policies import Policy, is_built_in
+from workbench.core.precedents import Choices
 from workbench.core.roster import Roster
 from workbench.core.routes import Routes
 
@@ -63,6 +64,7 @@ class Core:
         estimates = Estimates(self.loads, self.memory, models)
         self._placer = Placer(self.loads, estimates, models, policy, self._commands)
         self._roster = Roster(self.loads, self.memory, estimates, self._placer, self._commands)
+        self.precedent, self.note_repeats = self._placer.precedent, self._placer.note_repeats
         # Arrays that go home once their write-backs have ended, which are allowed to fail.
         self._homing: list[Placement] = []
         self._now, self._counted, self._has_moved_a_task = 0.0, 0.0, False
@@ -121,6 +123,15 @@ class Core:
             if isinstance(command, Launch) and command.task.purpose is Purpose.KERNEL:
                 self.loads[command.node].note_issue(command)
         return commands
+
+    def express_seconds(self, choices: Choices, node: int) -> float | None:
+        """Return how long a task would take on `node`, or None if it is not to go express there."""
+        is_contested, work = len(choices) > 1, choices[node]
+        if is_contested and not ((won := self.precedent(choices)) and won.node == node):
+            return None
+        seconds = self.models.duration(self.nodes[node].make, work) if work else None
+        is_short = leases.is_short(seconds, self.nodes[node], contested=is_contested)
+        return (seconds or 0.0) if is_short else None
 
     def note_bypass(self, timings: Iterable[tuple[int, Work, float]], used: Iterable[Copy]) -> None:
         """Learn from express tasks: the node, work and seconds of each, and the copies used."""

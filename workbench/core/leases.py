@@ -13,6 +13,8 @@ STREAK = 4
 # The express path has one queue. Where a device has several, longer kernels gain more from running
 # side by side than the dispatcher costs them.
 LONGEST_SECONDS, _LONGEST_BESIDE_STREAMS = 2e-3, 2e-4
+# Where the host could run it too, the dispatcher would take longer than this to share the work out.
+_LONGEST_CONTESTED = 1e-4
 
 
 class Standing(NamedTuple):
@@ -24,10 +26,10 @@ class Standing(NamedTuple):
     filled: bool
 
 
-def is_short(seconds: float | None, node: Node) -> bool:
+def is_short(seconds: float | None, node: Node, *, contested: bool = False) -> bool:
     """Say whether a kernel that is expected to take this long may go express."""
     longest = _LONGEST_BESIDE_STREAMS if node.chains else LONGEST_SECONDS
-    return seconds is not None and seconds <= longest
+    return seconds is not None and seconds <= (_LONGEST_CONTESTED if contested else longest)
 
 
 def standing(memory: Memory, area: Area, node: int, now: float) -> Standing | None:

@@ -10,7 +10,7 @@ from workbench.core.messages import Command, PolicyFailed
 from workbench.core.model import Placement, Task
 from workbench.core.models import Models, Work
 from workbench.core.policies import DEFAULT, Option, Policy, is_built_in
-from workbench.core.precedents import USES, Precedents
+from workbench.core.precedents import EXPRESS_USES, USES, Choices, Precedent, Precedents
 from workbench.runs.trace import Reason
 
 # How far down its queue a node looks for a task whose data it has.
@@ -97,15 +97,28 @@ class Placer:
             if not heap:
                 del self._held[variants]
 
+    def precedent(self, choices: Choices) -> Precedent | None:
+        return self._precedents.find(choices) if self._goes_by_finish else None
+
+    def note_repeats(self, choices: Choices, tasks: int) -> None:
+        """Count tasks that have followed their precedent on the express path."""
+        if precedent := self.precedent(choices):
+            precedent.uses += tasks
+            if precedent.uses >= EXPRESS_USES:
+                self._end_precedent(choices)
+
+    def _end_precedent(self, choices: Choices) -> None:
+        precedent = self._precedents.take(choices)
+        if precedent.uses:
+            self._models.note_placement(precedent.candidates, precedent.index, precedent.uses)
+
     def _follow_precedent(self, placement: Placement) -> bool:
         task = placement.task
-        precedent = self._precedents.find(task) if self._goes_by_finish else None
+        precedent = self.precedent(task.choices)
         if precedent is None:
             return False
-        if precedent.uses == USES or not self._estimates.is_resident(task, precedent.node):
-            self._precedents.forget(task)
-            if precedent.uses:
-                self._models.note_placement(precedent.candidates, precedent.index, precedent.uses)
+        if precedent.uses >= USES or not self._estimates.is_resident(task, precedent.node):
+            self._end_precedent(task.choices)
             return False
         precedent.uses += 1
         placement.reason, placement.options = Reason.REPEATED, precedent.options

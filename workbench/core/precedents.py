@@ -3,17 +3,22 @@
 Comparing the nodes costs tens of microseconds, which a GPU's short tasks would feel.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from workbench.core.model import Task
-from workbench.core.models import Candidates
+from workbench.core.models import Candidates, Work
 from workbench.core.policies import Option
 
 # A precedent is set by a short task that went to a node this many times faster than the others. It
 # serves only so many tasks, which bounds the queue that can build up there unseen.
 _SHORT_SECONDS, _CLEARLY_FASTER, USES = 2e-3, 4, 15
+# The express path builds no queue that another node could have shortened, so there it serves more.
+EXPRESS_USES = 2000
 _KEPT = 1024
+
+Choices: TypeAlias = Mapping[int, Work | None]
 
 
 @dataclass(slots=True)
@@ -29,11 +34,11 @@ class Precedents:
     def __init__(self) -> None:
         self._known: dict[tuple[object, ...], Precedent] = {}
 
-    def find(self, task: Task) -> Precedent | None:
-        return self._known.get(tuple(task.choices.items()))
+    def find(self, choices: Choices) -> Precedent | None:
+        return self._known.get(tuple(choices.items()))
 
-    def forget(self, task: Task) -> None:
-        del self._known[tuple(task.choices.items())]
+    def take(self, choices: Choices) -> Precedent:
+        return self._known.pop(tuple(choices.items()))
 
     def note(
         self, task: Task, candidates: Candidates, options: Sequence[Option], chosen: int

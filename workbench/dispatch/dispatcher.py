@@ -84,10 +84,11 @@ class Dispatcher:
     def step(self) -> int:
         """Do all that can be done now, and return how many microseconds to pause."""
         # The mail is taken first, so that no letter is read before an errand that came before it.
-        letters, offered = self._without_reports(self._engine.collect_mail()), []
+        letters, offered = self._collect_mail(), []
         busy, membership = bool(letters) or not self._errands.empty(), self._commands.membership
         while not self._errands.empty():
             self._errands.get()()
+            self._commands.leasing.note_policy()
         for kind, token, address, value in letters:
             if kind == records.OFFERED:
                 job = self._jobs.get(token)  # A conversion's row has had all that it needs.
@@ -116,9 +117,16 @@ class Dispatcher:
             self._note_stall()
         return 0 if busy else pause
 
+    def _collect_mail(self) -> list[list[int]]:
+        while True:
+            letters = self._without_reports(self._engine.collect_mail())
+            if letters or not self._engine.state.urgent:
+                return letters
+
     def _without_reports(self, letters: list[list[int]]) -> list[list[int]]:
         """Take note of the express tasks that have run, and return the other letters."""
-        ran = [(self._jobs.pop(token), ns) for kind, token, _, ns in letters if kind == records.RAN]
+        reports = (letter for letter in letters if letter[0] == records.RAN)
+        ran = [(self._jobs.pop(token), serial, length) for _, token, serial, length in reports]
         if not ran:
             return letters
         began = now()

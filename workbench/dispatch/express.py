@@ -3,13 +3,15 @@
 import struct
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
 from workbench.core.model import Copy
 from workbench.core.models import Work
+from workbench.core.policies import Option
 from workbench.data.store import Region
 from workbench.dispatch.failures import Failures
 from workbench.dispatch.log import Log
@@ -24,6 +26,9 @@ from workbench.engine import express_records as records
 from workbench.engine.binding import Engine
 from workbench.engine.records import WORD, Record, Task
 from workbench.errors import NodeLostError
+from workbench.runs.trace import Reason
+
+Choices: TypeAlias = Mapping[int, Work]
 
 _SCALAR = struct.Struct("=2q")
 # A guess at what a call in a graph takes. Beside a longer graph than this the dispatcher costs
@@ -35,9 +40,10 @@ class Template:
     """A kernel with its geometry and scalars, for any task that has buffers of the right shapes."""
 
     def __init__(
-        self, express: "Express", work: Work | None, pace: records.Pace, record: records.Template
+        self, express: "Express", choices: Choices, pace: records.Pace, record: records.Template
     ) -> None:
-        self.express, self.work, self.pace = express, work, pace
+        self.express, self.choices, self.pace = express, choices, pace
+        self.work = choices.get(express.node)
         self._record, self.address = record, record.address
 
     def with_scalars(self, scalars: Mapping[int, np.generic]) -> "Template":
@@ -46,7 +52,7 @@ class Template:
         for place, scalar in scalars.items():
             start = records.TEMPLATE_BYTES + place * records.ARGUMENT_BYTES
             memory[start : start + scalar.nbytes] = scalar.tobytes()
-        return Template(self.express, self.work, self.pace, record)
+        return Template(self.express, self.choices, self.pace, record)
 
 
 class GraphTemplate(Template):
@@ -55,7 +61,7 @@ class GraphTemplate(Template):
     def __init__(self, express: "Express", accesses: int) -> None:
         pace, words = records.Pace.new(), [0] * (accesses * records.Argument.WORDS)
         fields = {"express": express.record.address, "pace": pace.address}
-        super().__init__(express, None, pace, records.Template.new(*words, **fields))
+        super().__init__(express, {}, pace, records.Template.new(*words, **fields))
 
     def point_to(self, launch: int, graph: int, buffers: Sequence[int], calls: int) -> None:
         """Only a task of the bundle may do this, since then no other is being launched."""
@@ -96,7 +102,7 @@ class Express:
         )
         engine.add_express(self.record.address)
         self._thread: threading.Thread | None = None
-        self._paces = weakref.WeakValueDictionary[Work, records.Pace]()
+        self._paces = weakref.WeakValueDictionary[Hashable, records.Pace]()
         # A region's record points at its lease, so that lives as long.
         self._leases = weakref.WeakKeyDictionary[Record, tuple[records.Lease, Copy]]()
 
@@ -105,14 +111,15 @@ class Express:
         return self.record.landed < self.record.taken
 
     def template(
-        self, kernel: Kernel, args: Sequence[object], geometry: Geometry, work: Work
+        self, kernel: Kernel, args: Sequence[object], geometry: Geometry, choices: Choices
     ) -> Template | None:
         """Among `args` an `int` stands for the buffer of that access."""
         launching = self._port.describe(kernel, geometry)
         # Nothing here reads a verdict back.
         if launching is None or any(isinstance(arg, Verdict) for arg in args):
             return None
-        pace = self._paces.get(work) or self._paces.setdefault(work, records.Pace.new())
+        key = tuple(choices.items())
+        pace = self._paces.get(key) or self._paces.setdefault(key, records.Pace.new())
         record = records.Template.new(
             *[word for arg in args for word in _words(arg, geometry)],
             *[0] * len(args),
@@ -125,7 +132,13 @@ class Express:
             **dict(zip(("grid_x", "grid_y", "grid_z"), launching.grid, strict=False)),
             **dict(zip(("block_x", "block_y", "block_z"), launching.block, strict=False)),
         )
-        return Template(self, work, pace, record)
+        return Template(self, choices, pace, record)
+
+    def forget_paces(self) -> None:
+        """Send the next task of each kind to the dispatcher."""
+        for reference in self._paces.valuerefs():
+            if pace := reference():
+                pace.expected = 0
 
     def grant(self, region: Region, copy: Copy, buffer: Buffer, *, exclusive: bool) -> None:
         if self._thread is None:
@@ -140,6 +153,19 @@ class Express:
     def copy_of(self, region: Region) -> Copy:
         """Return the copy that was last leased for `region`."""
         return self._leases[region.record][1]
+
+    def note_placements(self, serials: Sequence[int], options: Sequence[Option]) -> None:
+        """Log that these tasks followed a precedent. The log may have let go of the oldest."""
+        placement, log, span = (self.node, Reason.REPEATED, options), self._log, range(0)
+        recorded = [page for recording in log.recordings[:] for page in recording.pages[:]]
+        for serial in serials:
+            if serial not in span:
+                try:
+                    page, index = log.find(serial, recorded)
+                except KeyError:
+                    continue
+                span = range(serial - index, serial - index + page.record.size)
+            page.placements[serial - span.start] = placement
 
     def join(self) -> None:
         if self._thread:

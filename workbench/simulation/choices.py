@@ -24,7 +24,7 @@ class Choice(NamedTuple):
     workers: tuple[int, ...] | None
     # Whether its program left no other choice, so that it may take the direct path.
     host_only: bool
-    # Whether it is a plain C kernel with no other choice, and so may take the express path.
+    # Whether it is a plain C kernel on its one device, and so may take the express path.
     express: bool
 
 
@@ -88,7 +88,7 @@ class Choices:
         works = [
             (work, info)
             for info, crew in zip(self._platform.infos, self._platform.crews, strict=True)
-            if crew and (not recipe.on or info.goes_by(recipe.on))
+            if crew and info.kind != "cpu" and (not recipe.on or info.goes_by(recipe.on))
             if (work := work_for(recipe, info.kind))
         ]
         if len(works) != 1:
@@ -102,7 +102,8 @@ class Choices:
         nodes = {n: work for n, work in choice.nodes.items() if any(w.node == n for w in crew)}
         if not nodes:
             raise self._nowhere(row, f"on {' or '.join(w.name for w in crew)}, where it must run")
-        return choice._replace(nodes=nodes, workers=workers)
+        express = choice.express and len(choice.nodes) == 1
+        return choice._replace(nodes=nodes, workers=workers, express=express)
 
     def _with_room(self, choice: Choice, row: int) -> Choice:
         areas = [self._data.area(region) for region, _ in self._data.accesses(row)]

@@ -144,15 +144,12 @@ class Dispatcher:
         choice = self._program.choices[row]
         if not choice or not choice.express:
             return None
-        ((node, work),), core = choice.nodes.items(), self.core
-        if not leases.is_short(core.models.duration(core.nodes[node].make, work), core.nodes[node]):
+        node = max(choice.nodes)
+        if node == HOST or self.core.express_seconds(choice.nodes, node) is None:
             return None
         task = self._task(row)
-        return (
-            task
-            if leases.standings(core.memory, row, task.accesses, node, self._clock.now)
-            else None
-        )
+        found = leases.standings(self.core.memory, row, task.accesses, node, self._clock.now)
+        return task if found else None
 
     def _start_all(self, event: messages.Event) -> None:
         for operation in self._ask(event):
