@@ -203,6 +203,22 @@ def test_an_exception_arrives_with_its_line_and_traceback(remote, target, tmp_pa
         y.read()
 
 
+def test_ipython_shows_a_workers_traceback(remote):
+    import stack_data
+
+    @wb.codelet(target="python")
+    def fail(y: wb.RW):
+        y[0] = {}["missing"]
+
+    with pytest.raises(wb.TaskError) as caught:
+        on(fail)(np.ones(1))
+    cause = caught.value.__cause__
+    frames = list(stack_data.FrameInfo.stack_data(cause.__traceback__))
+    assert [line.text.strip() for line in frames[-1].lines if line.is_current] == [
+        'y[0] = {}["missing"]'
+    ]
+
+
 def test_an_exception_that_cannot_travel_arrives_as_text_with_its_cause(remote):
     @wb.codelet(target="python")
     def fail(leaving: bool, y: wb.RW):

@@ -32,7 +32,7 @@ class RemoteFence:
         # The two ends of a copy that the notebook takes part in.
         self.array: Array | None = None
         self.span: Span | None = None
-        self.writes_host = False
+        self.writes_host = self.is_awaited = False
         self.answer: Any = None
         self.on_end: Callable[[], object] | None = None
 
@@ -95,6 +95,8 @@ class Connection:
             if self.loss:
                 raise self.error()
             self._fences[fence.id] = fence
+        for other in fence.after:
+            other.is_awaited = True
         self.tell(messages.Start(fence.id, [other.id for other in fence.after], inputs, action))
         return fence
 
@@ -219,7 +221,8 @@ class Connection:
         except Exception as failure:
             error = failure
         self.tell(messages.Release(fence.id, error is not None))
-        self.flush()
+        if fence.is_awaited:  # Or else it goes with the next commands.
+            self.flush()
         self._end(fence, start, now(), error)
         self._loop.once_idle(self.wake)
 

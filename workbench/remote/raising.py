@@ -1,18 +1,18 @@
 """An exception on its way from a worker, with its traceback and its causes."""
 
+import ast
 import contextlib
 import pickle
 import sys
 import traceback
 from pathlib import Path
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 _OUR_FOLDER = Path(__file__).parents[1]
 _MOST_CAUSES = 8
-_STUB = compile("here()", "", "eval")
 
 
 class Packed(NamedTuple):
@@ -56,10 +56,19 @@ def _traceback(frames: list[tuple[str, str, int]]) -> TracebackType | None:
     """Return a real traceback, which shows the lines of the notebook's own cells."""
     result = None
     for filename, name, line in reversed(frames):
-        code = _STUB.replace(co_filename=filename, co_name=name, co_firstlineno=max(line or 1, 1))
-        frame: Any = eval(code, {"here": sys._getframe})
-        result = TracebackType(result, frame, -1, line or 1)
+        frame = _frame(filename, name, line or 1)
+        result = TracebackType(result, frame, frame.f_lasti, frame.f_lineno)
     return result
+
+
+def _frame(filename: str, name: str, line: int) -> FrameType:
+    """Return one that stands at this line, and at no column of it."""
+    tree = ast.parse("here()", mode="eval")
+    for node in ast.walk(tree):
+        vars(node).update(lineno=line, end_lineno=line, col_offset=-1, end_col_offset=-1)
+    code = compile(tree, filename, "eval").replace(co_name=name)
+    frame: FrameType = eval(code, {"here": sys._getframe})
+    return frame
 
 
 def _text(error: BaseException) -> str:

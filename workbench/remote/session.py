@@ -184,7 +184,11 @@ class Session:
     def _end(self, done: Done) -> None:
         self._outbox.add(done)
         self._agenda.end(done.id, failed=done.error is not None)
-        self._outbox.flush()
+        # A result often goes to several workers at once.
+        if any(self._sending.values()):
+            self._outbox.flush_within(_GATHERING_SECONDS)
+        else:
+            self._outbox.flush()
 
     def _begin_on_loop(self, operation: int, action: messages.Action) -> None:
         if self._is_closed:
