@@ -1,7 +1,6 @@
 """What runs on a remote node, and how its failures arrive."""
 
 import os
-import pickle
 import sys
 import threading
 import traceback
@@ -15,7 +14,6 @@ import scipy.sparse
 
 import workbench as wb
 from workbench import kernels
-from workbench.remote.code import by_value
 
 
 def on(codelet, place="remote"):
@@ -122,17 +120,16 @@ def test_the_ready_cholesky_runs_there(remote):
     assert remote.statistics().workers["cpu:0"].tasks == 0
 
 
-def test_a_packages_variant_sees_the_workers_own_globals(client):
-    """The ready `cupy` variants keep addresses in theirs."""
-    variant = next(v for v in kernels.gemm._caller.variants if v.target == "cupy")
-
-    def addresses(pickled):
-        from workbench.kernels import _on_cuda
-
-        return pickle.loads(pickled).globals["_ONE"], _on_cuda._ONE
-
-    for seen, own in client.run(addresses, by_value(variant.snapshot)).values():
-        assert seen == own != variant.snapshot.globals["_ONE"]
+def test_an_installed_variant_sees_the_workers_own_globals(remote, client, tmp_path, monkeypatch):
+    """A library may keep addresses in them, which mean nothing in another process."""
+    (folder := tmp_path / "site-packages").mkdir()
+    source = "import os, workbench as wb\nPID = os.getpid()\ndef whose(y: wb.W):\n    y[:] = PID\n"
+    (folder / "installed_kernels.py").write_text(source)
+    monkeypatch.syspath_prepend(folder)
+    client.run(exec, f"import sys; sys.path.append({str(folder)!r})")
+    whose, y = wb.codelet(__import__("installed_kernels").whose, target="python"), np.zeros(1)
+    on(whose)(y)
+    assert y[0] in client.run(os.getpid).values()
 
 
 def test_composite_data_goes_there(remote):
