@@ -30,63 +30,63 @@ ssyrk, dsyrk = (_routine("blas", name, "cciirrirri") for name in ("ssyrk", "dsyr
 strsm, dtrsm = (_routine("blas", name, "cccciirriri") for name in ("strsm", "dtrsm"))
 spotrf, dpotrf = (_routine("lapack", name, "cirii") for name in ("spotrf", "dpotrf"))
 
-UPPER, LOWER, PLAIN, TRANSPOSED, LEFT, RIGHT, UNIT = b"ULNTLRU"
-
-
-def flag(code: int) -> Any:
-    return _cell(np.empty(1, np.uint8), code)
+UPPER, LOWER, PLAIN, TRANSPOSED, LEFT, RIGHT, UNIT = np.array([*b"ULNTLRU"], np.uint8)[:, None]
 
 
 def integer(value: int) -> Any:
-    return _cell(np.empty(1, np.int32), value)
+    cell = np.empty(1, np.int32)
+    cell[0] = value
+    return cell.ctypes
 
 
-def real(value: float, like: Any) -> Any:
-    return _cell(np.empty(1, like.dtype), value)
-
-
-def _cell(array: Any, value: float) -> Any:
-    array[0] = value
-    return array.ctypes
-
-
-def pitch(block: Any) -> Any:
-    return integer(block.strides[0] // block.itemsize)
-
-
-def multiply(a: Any, b: Any, c: Any, factor: float, form: int) -> None:
+def multiply(a: Any, b: Any, c: Any, factor: float, form: Any) -> None:
     """Add `factor * a @ b` to `c`, where `b` is `PLAIN` or is first `TRANSPOSED`."""
+    factors, size = np.empty(2, c.dtype), c.itemsize
+    factors[0], factors[1] = factor, 1
     arguments = (
-        flag(form), flag(PLAIN), integer(c.shape[1]), integer(len(a)), integer(a.shape[1]),
-        real(factor, c), b.ctypes, pitch(b), a.ctypes, pitch(a), real(1.0, c), c.ctypes, pitch(c),
+        form.ctypes, PLAIN.ctypes, integer(c.shape[1]), integer(len(a)), integer(a.shape[1]),
+        factors.ctypes, b.ctypes, integer(b.strides[0] // size),
+        a.ctypes, integer(a.strides[0] // size),
+        factors[1:].ctypes, c.ctypes, integer(c.strides[0] // size),
     )  # fmt: skip
-    dgemm(*arguments) if c.itemsize == 8 else sgemm(*arguments)
+    dgemm(*arguments) if size == 8 else sgemm(*arguments)
 
 
 def subtract_square(a: Any, c: Any) -> None:
     """Subtract `a @ a.T` from the lower triangle of `c`."""
+    factors, size = np.empty(2, c.dtype), c.itemsize
+    factors[0], factors[1] = -1, 1
     arguments = (
-        flag(UPPER), flag(TRANSPOSED), integer(len(a)), integer(a.shape[1]),
-        real(-1.0, c), a.ctypes, pitch(a), real(1.0, c), c.ctypes, pitch(c),
+        UPPER.ctypes, TRANSPOSED.ctypes, integer(len(a)), integer(a.shape[1]),
+        factors.ctypes, a.ctypes, integer(a.strides[0] // size),
+        factors[1:].ctypes, c.ctypes, integer(c.strides[0] // size),
     )  # fmt: skip
-    dsyrk(*arguments) if c.itemsize == 8 else ssyrk(*arguments)
+    dsyrk(*arguments) if size == 8 else ssyrk(*arguments)
 
 
 def solve_triangle(a: Any, b: Any, left: int, lower: int, unit: int) -> None:
     """Multiply `b` by the inverse of a triangle of `a`, as the codelet `divide` does."""
+    one, size = np.empty(1, b.dtype), b.itemsize
+    one[0] = 1
     arguments = (
-        flag(RIGHT if left else LEFT), flag(UPPER if lower else LOWER), flag(PLAIN),
-        flag(UNIT if unit else PLAIN), integer(b.shape[1]), integer(len(b)),
-        real(1.0, b), a.ctypes, pitch(a), b.ctypes, pitch(b),
+        (RIGHT if left else LEFT).ctypes, (UPPER if lower else LOWER).ctypes, PLAIN.ctypes,
+        (UNIT if unit else PLAIN).ctypes, integer(b.shape[1]), integer(len(b)), one.ctypes,
+        a.ctypes, integer(a.strides[0] // size), b.ctypes, integer(b.strides[0] // size),
     )  # fmt: skip
-    dtrsm(*arguments) if b.itemsize == 8 else strsm(*arguments)
+    dtrsm(*arguments) if size == 8 else strsm(*arguments)
 
 
 def factorise(a: Any) -> bool:
     """Replace the lower triangle of `a` with its Cholesky factor, and say if it has one."""
-    info = np.empty(1, np.int32)
-    arguments = (flag(UPPER), integer(len(a)), a.ctypes, pitch(a), info.ctypes)
-    dpotrf(*arguments) if a.itemsize == 8 else spotrf(*arguments)
+    info, size = np.empty(1, np.int32), a.itemsize
+    arguments = (
+        UPPER.ctypes,
+        integer(len(a)),
+        a.ctypes,
+        integer(a.strides[0] // size),
+        info.ctypes,
+    )
+    dpotrf(*arguments) if size == 8 else spotrf(*arguments)
     # OpenBLAS lets a NaN through. Wherever one starts, it reaches the diagonal.
     for i in range(len(a)):
         if not math.isfinite(a[i, i]):
