@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.codelets.parameters import NO_DEFAULT, Parameter
-from workbench.data.arrays import check_array
+from workbench.data.arrays import check_array, not_an_array
 from workbench.data.composite import CompositeHandle
 from workbench.data.csr import is_sparse
 from workbench.data.data_types import DataType
@@ -84,7 +84,7 @@ class PlainArrays:
             raise TypeError(f"{what} must be a handle. Make one with `wb.register`.")
         if not isinstance(values[index], np.ndarray):
             raise TypeError(
-                f"{what} must be a handle or a NumPy array, not {type(values[index]).__name__}."
+                f"{what} must be a handle or a NumPy array, {not_an_array(values[index])}"
             )
         self._uses.append(_Use(check_array(values[index], what), parameter, values, index))
 

@@ -9,9 +9,7 @@ from workbench.modes import Array
 
 def check_array(array: object, what: str) -> Array:
     if not isinstance(array, np.ndarray):
-        raise TypeError(
-            f"{what} must be a NumPy array, not {type(array).__name__}. Convert it with `np.array`."
-        )
+        raise TypeError(f"{what} must be a NumPy array, {not_an_array(array)}")
     if isinstance(array, np.ma.MaskedArray):
         raise TypeError(
             f"{what} is masked, and kernels would not see the mask. Use `.filled(...)`."
@@ -20,10 +18,27 @@ def check_array(array: object, what: str) -> Array:
     return array
 
 
+def not_an_array(given: object) -> str:
+    """Return the end of a message: what was given instead, and how to make an array of it."""
+    # pandas gives a read-only view unless it is asked for a copy.
+    way = ".to_numpy(copy=True)" if hasattr(given, "to_numpy") else "np.array"
+    return f"not {type(given).__name__}. Convert it with `{way}`."
+
+
+def overlaps_itself(array: Array) -> bool:
+    """Say whether two of its elements share memory, as after broadcasting."""
+    if array.flags.forc:
+        return False
+    # Two such elements differ on some axis, and so do two of which one is first on that axis.
+    turned = (array.swapaxes(0, axis) for axis in range(array.ndim))
+    return any(np.shares_memory(each[:1], each[1:]) for each in turned)
+
+
 def check_dtype(dtype: np.dtype[Any], what: str) -> None:
     if dtype.hasobject:
         raise TypeError(f"{what} holds Python objects. Convert it to numbers with `.astype`.")
-    if not dtype.isnative:
+    # `isnative` overlooks the fields that have a shape.
+    if (dtype.kind == "V" and dtype != dtype.newbyteorder("=")) or not dtype.isnative:
         raise TypeError(
             f"{what} has a foreign byte order ({dtype}). Convert it with "
             "`.astype(dtype.newbyteorder('='))`."

@@ -13,6 +13,7 @@ import numpy as np
 
 from workbench.boxes import Box, Partition, coalesce, extent, overlap, slices, volume, whole
 from workbench.core.model import HOST, Area, ArraySpec
+from workbench.data.arrays import overlaps_itself
 from workbench.data.latch import Latch
 from workbench.engine import records
 from workbench.modes import Array
@@ -69,7 +70,9 @@ class Store:
         self.shape, self.dtype = shape, dtype
         self.spec = ArraySpec(self.id, shape, dtype.itemsize, elsewhere.node if elsewhere else HOST)
         self.elsewhere, self.nbytes = elsewhere, math.prod(shape) * dtype.itemsize
-        self.writable = contents is None or contents.flags.writeable
+        self.was_writable = contents is None or contents.flags.writeable
+        # Writes to elements that share memory would overwrite each other.
+        self.writable = contents is None or (self.was_writable and not overlaps_itself(contents))
         self._home, self._on_first_use = contents, on_first_use
         self._used = False
         # The user's array, to be unlocked at the end. None if the data is ours alone.

@@ -179,7 +179,7 @@ class Custody:
         cut_piece = self._engine.cut_piece
         store = Store(shape, dtype, name, data, cut_piece, self._note_home, home, written=written)
         if isinstance(home, DeviceHome):
-            store.writable = home.adopted.writable
+            store.writable = store.was_writable = home.adopted.writable
         strides = dense_strides(shape, dtype.itemsize) if data is None else data.strides
         usable = not isinstance(home, DiskHome) and (data is None or data.flags.aligned)
         self._log.note_registration(store, strides if usable else None, written=written)
@@ -243,7 +243,7 @@ class Custody:
         # An interrupted `register` may not have got as far as the loan.
         with _loans.lock, contextlib.suppress(ValueError):  # The user may have locked its base.
             if store.lent is not None and _loans.remove(store.lent, lambda loan: loan[0] is store):
-                store.lent.flags.writeable = store.writable
+                store.lent.flags.writeable = store.was_writable
         store.forget_regions()
         del self.stores[store.id]
         self._log.note_release(store.id)

@@ -38,8 +38,9 @@ def given_back(handle: Handle) -> DataError:
 
 
 def read_only(handle: Handle) -> DataError:
+    cause = "has elements that share memory" if handle._store.was_writable else "was read-only"
     return DataError(
-        f"{handle.name!r} cannot be written, since its array was read-only. Use a copy of it."
+        f"{handle.name!r} cannot be written, since its array {cause}. Use a copy of it."
     )
 
 
