@@ -36,6 +36,7 @@ FORMS = {
         KERNEL void other(SPACE int* a) { typedef int T; a[0] = (T)1; }
         """
     + USUAL,
+    "a typedef of a macro": "#define SAME(type) \\\n type\ntypedef SAME(double) T;" + USUAL,
     "const before a pointer's typedef": """
         typedef SPACE double* out;
         KERNEL void k(SPACE const double* restrict x, const out y) BODY""",

@@ -142,6 +142,14 @@ def test_numba_names_the_array_the_index_and_the_line(host):
     assert y[1, 0] == 1
 
 
+def test_guard_zones_catch_what_numba_does_not_check(host):
+    @wb.codelet
+    def pick(at: int, x: wb.R, y: wb.RW):
+        y[0] = x.flat[at]
+
+    assert "reads past the end of 'x'" in failure_of(pick, 6, np.ones((2, 3)), np.zeros(1))
+
+
 @pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("target", ["numba", "python"])
 def test_a_cpu_kernel_must_write_all_of_w_and_read_none(host, target):

@@ -82,24 +82,24 @@ def _holds(word: str, condition: str, macros: Macros) -> bool | None:
 
 
 def with_plain_kernels(source: str, target: str) -> str:
-    """Return `source` with the macros written out that declare a kernel or its parameters."""
+    """Return `source` with the macros written out that declare a kernel or a type."""
     lines, macros = zip(*_lines(source, target), strict=True)
     starts = [0]
     for line in lines:
         starts.append(starts[-1] + len(line))
     found = list(TOKEN.finditer(DIRECTIVE.sub(blank, "".join(lines))))
     tokens, at = [token[0] for token in found], 0
-    edits, statement, is_kernel = [], list[tuple[int, int, str]](), False
+    edits, statement, matters = [], list[tuple[int, int, str]](), False
     while at < len(tokens):
         start = found[at].start()
         new, end = expand_one(tokens, at, macros[bisect.bisect(starts, start) - 1])
         stop = found[end - 1].end()
         if new != tokens[at:end] and not DIRECTIVE.search(source, start, stop):
             statement.append((start, stop, " ".join(new) + "\n" * source.count("\n", start, stop)))
-        is_kernel |= any(marker in new for marker in _MARKERS[target])
+        matters |= any(word in new for word in (*_MARKERS[target], "typedef", "using"))
         if {";", "{", "}"}.intersection(new):
-            edits += statement if is_kernel else []
-            statement, is_kernel = [], False
+            edits += statement if matters else []
+            statement, matters = [], False
         at = end
     for start, stop, text in reversed(edits):
         source = f"{source[:start]} {text} {source[stop:]}"

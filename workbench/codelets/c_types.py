@@ -48,6 +48,7 @@ class Types:
     """The names that a source gives to types. It comes without comments and dead branches."""
 
     def __init__(self, text: str) -> None:
+        text = text.replace("\\\n", " ")
         outside = _without_functions(text)
         found = [*_typedefs(outside), *re.findall(r"\busing\s+(\w+)\s*=\s*([^;]+);", outside)]
         self._typedefs = {name for name, _ in found}

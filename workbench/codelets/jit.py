@@ -25,11 +25,8 @@ from workbench.native import cached, compile_function, digest
 
 _OWN_CODE = [
     Path(module).read_bytes()
-    for module in (
-        __file__,
-        *(m.__file__ or "" for m in (compiled, arguments_in_numba, records, bounds)),
-    )
-]
+    for module in (__file__, compiled.__file__, arguments_in_numba.__file__, records.__file__)
+] + [Path(bounds.__file__).read_bytes()]
 _BLAS = re.compile(
     r'declare [^@\n]*@"?(numba_(xx|ez_|raw_)|\w*(gemm|gemv|syrk|trsm|potrf|getrf|blas|lapack))'
 )

@@ -47,10 +47,10 @@ class Examination:
 
     def _needs_more(self, first: list[Array]) -> bool:
         undefined = [piece for piece in self._pieces if piece.values is None and piece.nbytes]
-        if self._on_host and not undefined:  # There every index is checked.
-            return False
         if self._repeats:
             return True
+        if self._on_host and not undefined:  # NumPy checks every index.
+            return False
         pairs = zip(self._pieces, first, strict=True)
         for piece, image in pairs:
             for _, numbers in fields(piece.array(image)) if piece.is_written else ():
@@ -83,7 +83,7 @@ class Examination:
 
     def _remedy(self, piece: Piece) -> str:
         if self._on_host:
-            return "Check the sizes that it gives to compiled code."
+            return "Check its indices into `.flat`, and the sizes that it gives to libraries."
         return (
             "Test each index against the array's size or shape, which parameters such as "
             "`x_size` get: a launch may have more threads than there are elements."
@@ -123,7 +123,7 @@ class Examination:
         for index, piece in enumerate(self._pieces):
             if piece.values is None:
                 yield index, "inside"
-            if not self._on_host:
+            if self._repeats or not self._on_host:
                 yield from ((index, "after"), (index, "before"))
 
     def _effect(self, usual: Sequence[Filling], varied: Sequence[Filling]) -> str | None:
