@@ -63,10 +63,9 @@ def _traceback(frames: list[tuple[str, str, int]]) -> TracebackType | None:
 
 def _frame(filename: str, name: str, line: int) -> FrameType:
     """Return one that stands at this line, and at no column of it."""
-    tree = ast.parse("here()", mode="eval")
-    for node in ast.walk(tree):
-        vars(node).update(lineno=line, end_lineno=line, col_offset=-1, end_col_offset=-1)
-    code = compile(tree, filename, "eval").replace(co_name=name)
+    at: Any = {"lineno": line, "end_lineno": line, "col_offset": -1, "end_col_offset": -1}
+    call = ast.Call(ast.Name("here", ast.Load(), **at), [], [], **at)
+    code = compile(ast.Expression(call), filename, "eval").replace(co_name=name)
     frame: FrameType = eval(code, {"here": sys._getframe})
     return frame
 
