@@ -288,6 +288,14 @@ def far_device(request, client):
         yield kind, name
 
 
+def test_a_c_kernel_fails_its_task_on_a_workers_device(far_device, c_codelet):
+    kind, name = far_device
+    refuse = c_codelet(kind, "refuse(double* y)", 'if (i == 0 && y[0] < 0) wb_fail("Negative.");')
+    on(refuse, name)(np.ones(1))
+    with pytest.raises(wb.TaskError, match=r"(?s)line 3.*RuntimeError: Negative"):
+        on(refuse, name)(-np.ones(1))
+
+
 def test_a_workers_device_runs_c_variants_and_shares_data_with_every_node(far_device, add):
     _, name = far_device
     values = np.arange(400.0 * 500).reshape(400, 500)

@@ -14,7 +14,7 @@ from workbench.codelets.parameters import NO_DEFAULT, Parameter
 from workbench.codelets.source import Source
 from workbench.codelets.variant import Variant
 from workbench.drivers.base import SOURCE_NAME, BuildError, Device, Kernel
-from workbench.drivers.verdicts import KernelFailure, Verdict
+from workbench.drivers.verdicts import Verdict, line_of
 from workbench.errors import CompileError
 from workbench.modes import Mode, Reducer, split
 from workbench.places import quote
@@ -68,7 +68,7 @@ class CVariant(Variant):
         return self.unit.origin(line)
 
     def find_line(self, error: BaseException) -> tuple[str, int]:
-        return self.place(error.line if isinstance(error, KernelFailure) else self.line)
+        return self.place(line_of(error) or self.line)
 
     def _in_header(self, position: int) -> bool:
         return self.place(self._line_of(position))[0] != self.filename

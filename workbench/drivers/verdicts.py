@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+_LINE = "kernel_line"
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -15,13 +17,11 @@ class Verdict:
     def judge(self, number: int) -> None:
         if number:
             message, line = self.reasons[number - 1]
-            raise KernelFailure(message, line)
+            error = RuntimeError(message)
+            vars(error)[_LINE] = line
+            raise error
 
 
-class KernelFailure(RuntimeError):
-    def __init__(self, message: str, line: int) -> None:
-        super().__init__(message, line)
-        self.message, self.line = message, line
-
-    def __str__(self) -> str:
-        return self.message
+def line_of(error: BaseException) -> int | None:
+    """Return the line at which a kernel asked for `error`, if it did."""
+    return getattr(error, _LINE, None)
