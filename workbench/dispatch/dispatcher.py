@@ -20,6 +20,7 @@ from workbench.engine import records
 from workbench.engine.binding import Engine
 from workbench.modes import Mode
 
+_OFFERS_PER_POLL = 8
 _BLAS_PAUSE_US = 20_000
 # A notebook's kernel is often killed, so the models are saved whenever the tasks have ended and no
 # more come for a moment, and now and then during a long computation.
@@ -51,6 +52,7 @@ class Dispatcher:
         self._thread: threading.Thread | None = None
         # The nanoseconds of the steps that had something to do, and the express tasks' part of one.
         self.busy = self._learning = 0
+        self._skipped = 0
 
     def start(self) -> None:
         self._thread = start_thread("dispatcher", self._serve)
@@ -110,12 +112,20 @@ class Dispatcher:
             offered += self._reconsidered()
         if offered:
             self._commands.send(messages.Offered(offered))
+            if self._may_skip_poll():
+                return 0
         pause = self._commands.poll()
         if letters or pause != FOREVER:
             self._has_learned, self._is_quiet = True, False
         if self._may_stall:
             self._note_stall()
         return 0 if busy else pause
+
+    def _may_skip_poll(self) -> bool:
+        """A chain is offered link by link, and polling after each would add nearly a tenth."""
+        state = self._engine.state
+        self._skipped = (self._skipped + 1) % _OFFERS_PER_POLL
+        return bool(self._skipped and state.urgent and not (state.stepping or self._may_stall))
 
     def _collect_mail(self) -> list[list[int]]:
         while True:
