@@ -178,6 +178,18 @@ def test_commands_and_data_use_the_clusters_tls(tmp_path, add):
         assert len(ours) > 4 and all(comm.stream.socket.cipher() for comm in ours)
 
 
+def test_a_cluster_of_threads_in_this_process_serves_too(add):
+    local = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with (
+        Client(n_workers=2, processes=False, set_as_default=False, **local) as client,
+        wb.Runtime(cpus=0, devices=[], remote=client),
+    ):
+        for y in [wb.register(np.zeros(size)) for size in (3, 2**18)]:
+            add.options(on="remote:0")(1, y)
+            add.options(on="remote:1")(2, y)
+            assert (y.read() == 3).all()
+
+
 def test_a_script_starts_processes_on_loopback_and_they_end_with_it(script):
     """It has no `__main__` guard, and never closes its runtime."""
     result = script(

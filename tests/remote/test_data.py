@@ -1,13 +1,19 @@
 """How data moves to, from and between remote nodes."""
 
 import asyncio
+import contextlib
+import threading
 import time
 
 import numpy as np
 import pytest
 
 import workbench as wb
+from tests.conftest import require
+from workbench.drivers.detection import detect
 from workbench.remote import connection, copying, wire
+from workbench.remote.messages import Block, Span
+from workbench.remote.stations import DeviceStation
 
 MIB = 2**20
 
@@ -164,6 +170,32 @@ def test_a_node_keeps_within_its_limit_by_evicting(client, scale):
         assert (y.read() == 4).all()
         with pytest.raises(wb.TaskTooLargeError, match="remote:1, whose limit is 2"):
             scale.options(on="remote:1")(2, y)
+
+
+def test_data_for_a_full_device_waits_for_the_free_that_it_has_overtaken(monkeypatch):
+    require("opencl")
+    station, refused = DeviceStation(detect("opencl")[0][0], None, {}), threading.Event()
+    old, new = (Block(number, 8, 1, "") for number in (1, 2))
+    allocate = station._memory.allocate
+
+    def allocate_one(nbytes):
+        if station._buffers:
+            refused.set()
+            raise MemoryError
+        return allocate(nbytes)
+
+    async def replace():
+        span = Span(new, 0, (8,), (1,), 1)
+        writing = asyncio.create_task(station.write(span, b"replaced"))
+        await asyncio.to_thread(refused.wait)
+        station.free(old)
+        await writing
+        return bytes(await station.read(span))
+
+    monkeypatch.setattr(station._memory, "allocate", allocate_one)
+    with contextlib.closing(station):
+        station.buffer(old)
+        assert asyncio.run(replace()) == b"replaced"
 
 
 def test_the_scheduler_spreads_slow_tasks_and_measures_the_links(client):

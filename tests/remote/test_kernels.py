@@ -265,6 +265,15 @@ def test_a_module_that_the_worker_lacks_is_named(remote, monkeypatch):
         on(use)(np.ones(1))
 
 
+def test_a_kernel_cannot_submit_tasks_there_either(remote):
+    @wb.codelet(target="python")
+    def nested(y: wb.W):
+        wb.codelet("def inner():\n    pass", target="python")()
+
+    with pytest.raises(wb.TaskError, match="A kernel cannot submit"):
+        on(nested)(np.ones(1))
+
+
 def test_numbas_complaints_come_at_the_call(remote):
     @wb.codelet
     def wrong(y: wb.RW):

@@ -107,10 +107,10 @@ class Codelet:
     ) -> Callable[..., Task]:
         """Return a function that calls the codelet with these options.
 
-        `on` is a kind (`"cpu"`, `"cuda"`, `"opencl"`) or one worker (`"cuda:0"`). Of the tasks that
-        are ready, those of higher `priority` go first. The task waits for the tasks and tags in
-        `after`, and is cancelled if one does not succeed. A `tag` names this task, also for calls
-        and waits that came before it. `flops` and `iteration` are kept in recordings.
+        `on` is a kind (`"cpu"`, `"cuda"`, `"opencl"`, `"remote"`) or one worker (`"cuda:0"`). Of
+        the tasks that are ready, those of higher `priority` go first. The task waits for the tasks
+        and tags in `after`, and is cancelled if one does not succeed. A `tag` names this task, also
+        for calls and waits that came before it. `flops` and `iteration` are kept in recordings.
         `threads`, `block` and `shared` replace those of a `cuda`, `opencl` or `numba-cuda` variant.
         """
         rules = NO_RULES

@@ -14,6 +14,7 @@ from workbench.codelets.argument_types import Usage
 from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.jit import NumbaVariant
 from workbench.codelets.numba_cuda import NumbaCudaVariant
+from workbench.dispatch.threads import this_thread
 from workbench.drivers.base import Device, Driver
 from workbench.engine.exceptions import recover
 from workbench.engine.records import WORD, Region
@@ -75,6 +76,7 @@ def build_numba_cuda(variant: NumbaCudaVariant, usage: Usage, device: Device) ->
 
 def _run_launcher(built: object, driver: Driver | None, details: bytes, buffers: Any) -> Any:
     """Run the launcher that the notebook has made, with what was built here in its place."""
+    this_thread.is_ours = True  # Or a kernel that submits would start a runtime on the worker.
     unpickler = _Unpickler(io.BytesIO(details))
     unpickler.built = built
     return unpickler.load()(driver, buffers)

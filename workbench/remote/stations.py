@@ -25,6 +25,7 @@ from workbench.remote.messages import Block, Run, Span
 # Fresh pages cost more than copying into them does, so some freed buffers are kept.
 _CACHE_BYTES = 256 * 2**20
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _PAUSE_SHARE = 20e-6, 2e-3, 16
+_ROOM_SECONDS = 2.0
 _FIRST = float("-inf")
 
 Times = tuple[int, int]
@@ -142,6 +143,15 @@ class DeviceStation(Station):
 
     def _open(self, limit: int | None) -> Any:
         return self.device.open(limit)
+
+    def buffer(self, block: Block) -> Buffer:
+        """Data may overtake the command that frees the room for it. This is never on the loop."""
+        deadline = time.monotonic() + _ROOM_SECONDS
+        while time.monotonic() < deadline:
+            with contextlib.suppress(MemoryError):
+                return super().buffer(block)
+            time.sleep(_LONGEST_PAUSE)
+        return super().buffer(block)
 
     def run(self, action: Run) -> Times:
         runner, args = self.runner(action.key), self._resolve(action.args)
