@@ -1,8 +1,6 @@
 """The tour, run from top to bottom as a reader would."""
 
 import json
-import sys
-from pathlib import Path
 
 import nbformat
 import numpy as np
@@ -10,13 +8,11 @@ import pytest
 import scipy.linalg
 import scipy.stats
 from bokeh_sampledata.sea_surface_temperature import sea_surface_temperature
-from jupyter_client import AsyncKernelManager
-from jupyter_client.kernelspec import KernelSpecManager
-from nbclient import NotebookClient
 
 import workbench as wb
+from tests.jupyter import NOTEBOOKS, code_cells, execute, kinds_shown, tagged, warnings_in
 
-TOUR = Path(__file__).parents[1] / "notebooks" / "01-tour.ipynb"
+TOUR = NOTEBOOKS / "01-tour.ipynb"
 # The matrix takes 230 MiB.
 ON_A_CLUSTER = {"cluster": "cpus=1", "small cluster": "cpus=0, memory_limit='16MiB'"}
 REPORT = """
@@ -28,16 +24,6 @@ print(json.dumps({
     "evictions": wb.runtime().statistics().evictions,
 }))
 """
-
-
-def this_interpreter(folder):
-    """Return a manager whose kernel is this Python, whatever kernels the user has installed."""
-    (folder / "python3").mkdir(parents=True)
-    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-    spec = {"argv": command, "display_name": "Python 3", "language": "python"}
-    (folder / "python3" / "kernel.json").write_text(json.dumps(spec))
-    specs = KernelSpecManager(kernel_dirs=[str(folder)])
-    return AsyncKernelManager(kernel_name="python3", kernel_spec_manager=specs)
 
 
 @pytest.fixture(scope="module", params=["here", *ON_A_CLUSTER])
@@ -52,11 +38,11 @@ def folder(place, tmp_path_factory):
 
 def move_to_cluster(notebook, address, settings):
     """Give the runtime its arguments, and use half as many readings, for time."""
-    first, second = [cell for cell in notebook.cells if cell.cell_type == "code"][:2]
+    first, second = code_cells(notebook)[:2]
     runtime = f"wb.Runtime(devices=[], remote={address!r}, {settings})"
-    assert "wb.runtime()" in first.source and "12000" in second.source
+    assert "wb.runtime()" in first.source and "9000" in second.source
     first.source = first.source.replace("wb.runtime()", runtime)
-    second.source = second.source.replace("12000", "5500")
+    second.source = second.source.replace("9000", "5500")
 
 
 @pytest.fixture(scope="module")
@@ -65,9 +51,7 @@ def cells(place, folder, request):
     if place in ON_A_CLUSTER:
         move_to_cluster(notebook, request.getfixturevalue("scheduler_address"), ON_A_CLUSTER[place])
     notebook.cells.append(nbformat.v4.new_code_cell(REPORT))
-    client = NotebookClient(notebook, km=this_interpreter(folder / "kernels"), timeout=280)
-    client.execute(cwd=str(folder), cleanup_kc=True)
-    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+    return execute(notebook, folder)
 
 
 @pytest.fixture(scope="module")
@@ -127,24 +111,14 @@ def test_a_cpu_worker_and_a_device_both_ran_tasks(report, place):
 
 
 def test_no_cell_prints_a_warning(cells):
-    outputs = [output for cell in cells for output in cell.outputs]
-    assert [output.text for output in outputs if output.get("name") == "stderr"] == []
+    assert warnings_in(cells) == []
 
 
 def test_the_dashboard_the_plot_and_the_player_are_shown(cells):
-    shown = [
-        {kind for output in cell.outputs for kind in output.get("data", ())}
-        for cell in cells
-        if "display" in cell.metadata.get("tags", ())
-    ]
-    dashboard, plot, player = shown
+    dashboard, plot, player = map(kinds_shown, tagged("display", cells))
     assert "application/vnd.jupyter.widget-view+json" in dashboard & player
     assert "application/vnd.bokehjs_exec.v0+json" in plot
 
 
 def test_the_saved_run_loads_in_another_process(cells, folder):
     assert wb.load(folder / "tour.wbrun").makespan > 0
-
-
-def test_the_notebook_is_stored_without_outputs():
-    assert not any(cell.get("outputs") for cell in nbformat.read(TOUR, as_version=4).cells)

@@ -12,6 +12,7 @@ import traitlets
 from workbench.analysis.display import Grid
 from workbench.analysis.summary import Summary
 from workbench.runs.trace import Trace
+from workbench.units import plural
 from workbench.views.events import event_after, opening_time
 from workbench.views.machine import counts_at
 from workbench.views.panels import TIMED
@@ -66,8 +67,8 @@ class Player(View):
     def __repr__(self) -> str:
         tasks = sum(counts_at(self._trace, math.inf).values())
         return (
-            f"<Player{' (predicted)' * self._trace.predicted}: {tasks:,} tasks on "
-            f"{len(self._trace.workers)} workers in {self._trace.duration:.3g} s. "
+            f"<Player{' (predicted)' * self._trace.predicted}: {plural(tasks, 'task')} on "
+            f"{plural(len(self._trace.workers), 'worker')} in {self._trace.duration:.3g} s. "
             "Run this cell in Jupyter to play it.>"
         )
 
