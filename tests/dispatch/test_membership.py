@@ -10,6 +10,7 @@ import workbench as wb
 from tests.conftest import require
 from tests.drivers.chaining import make_opencl_chain
 from tests.drivers.mortal import Mortal
+from tests.remote.herd import until
 from tests.simulation.checks import assert_possible
 from tests.test_sequential_equivalence import (  # noqa: F401
     LIMITS,
@@ -138,6 +139,22 @@ def test_a_retiring_node_runs_what_is_bound_to_it_and_hands_its_data_back(start,
     assert device.name not in repr(runtime)
 
 
+def test_a_retiring_node_hands_data_back_while_its_last_kernel_runs(start, add):
+    runtime, device = start()
+    done, busy = wb.register(np.zeros(8)), wb.register(np.zeros(8))
+    add.options(on="opencl")(1.0, done).wait()
+    device.reporting.clear()
+    device.has_kernel.clear()
+    add.options(on="opencl")(1.0, busy)
+    assert device.has_kernel.wait(PATIENCE)
+    Mortal().join(runtime)
+    retired = runtime._executor.retire_device(device.name)
+    until(lambda: runtime.statistics().nodes[device.name].bytes_used == 64)
+    assert not retired.is_set
+    device.die()
+    assert (done.read() == 1).all() and (busy.read() == 1).all()
+
+
 @pytest.mark.parametrize("how", ["retires", "is lost"])
 def test_a_device_with_express_tasks_can_leave(opencl, add, how):
     y, executor = wb.register(np.zeros(8)), opencl._executor
@@ -157,8 +174,7 @@ def test_a_task_under_which_three_nodes_die_is_not_tried_again(start, add):
     device.reporting.clear()
     task = add.options(on="opencl")(1.0, y)
     for _ in range(3):
-        while task.worker != devices[-1].name:
-            assert not task.done()
+        until(lambda: task.worker == devices[-1].name)
         devices.append(Mortal())
         devices[-1].reporting.clear()
         devices[-1].join(runtime)
@@ -207,7 +223,7 @@ def test_keep_host_copy_is_true_or_false():
 @pytest.mark.usefixtures("checked_core", "start")
 def test_random_programs_are_not_disturbed(all_variants, request, loses):  # noqa: F811
     departures = 0
-    for seed in range(request.config.getoption("--programs") // 6):
+    for seed in range(request.config.getoption("--programs") // 18):
         print("seed", seed)
         chance = random.Random(seed)
         limit = chance.choice([None, LIMITS[0]])

@@ -161,16 +161,15 @@ class Memory:
         if self.recall(node):
             return False
         for copy in () if room.saving else sorted(room.copies, key=lambda copy: copy.twins):
-            if copy.pins or copy.twins:
-                continue
             if not self._arrays[copy.array].unsaved(copy):
-                self._remove(copy, evicted=True)
+                if not (copy.pins or copy.twins):
+                    self._remove(copy, evicted=True)
             elif copy not in room.stuck:
                 self._save(copy)
                 room.leaving.add(copy)
         if room.saving or any(isinstance(error, OSError) for error in room.stuck.values()):
             return False  # A full disk may yet get room.
-        return all(copy in room.stuck or (copy.twins and not copy.pins) for copy in room.copies)
+        return all(not copy.pins and (copy in room.stuck or copy.twins) for copy in room.copies)
 
     def clear(self, node: int) -> None:
         """Forget the copies of a node that is lost, which are valid nowhere by now."""

@@ -53,9 +53,10 @@ class Roster:
         self.nodes = nodes
 
     def hand_back(self) -> None:
-        """Empty the retiring nodes that have no task left."""
+        """Empty the retiring nodes while their last kernels run, since they may not have long."""
         for node in sorted(self.retiring):
-            if not self._loads[node].tasks and self._memory.evacuate(node):
+            load = self._loads[node]
+            if load.tasks == load.launched and self._memory.evacuate(node) and not load.tasks:
                 self.retiring.remove(node)
                 self._commands.append(Emptied(node))
 

@@ -206,7 +206,7 @@ class Membership:
         try:
             return choices_now(job, self._log.labels[job.label], machine)
         except NodeLostError as error:
-            self._channel.fail_unplaced(job, error)
+            self._channel.fail_unplaced(job, error.with_traceback(None))
             return None
 
     def _note_change(self) -> None:
