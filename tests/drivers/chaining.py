@@ -1,11 +1,14 @@
 """Makes the OpenCL device chain as a CUDA one does, so that a machine with no GPU tests that."""
 
+from dataclasses import replace
+
 import pyopencl as cl
 
 from workbench.core.model import Lane
 from workbench.drivers import detection
 from workbench.drivers.opencl_driver import OpenCLDriver
 from workbench.drivers.stream_choice import STREAMS_BY_URGENCY, StreamChoice
+from workbench.simulation.platform import Platform
 
 
 class _Stream:
@@ -32,3 +35,10 @@ def make_opencl_chain(monkeypatch):
     monkeypatch.setattr(detection.detect("opencl")[0][0], "chains", True)
     monkeypatch.setattr(OpenCLDriver, "follow", _follow, raising=False)
     monkeypatch.setattr(OpenCLDriver, "blocks", True, raising=False)
+    describe = Platform._node
+
+    def as_chaining(*arguments):
+        node = describe(*arguments)
+        return replace(node, chains=True) if node.name.startswith("opencl") else node
+
+    monkeypatch.setattr(Platform, "_node", as_chaining)

@@ -25,8 +25,9 @@ class Load:
     launched: int = 0
     launched_seconds: float = 0.0
     issued: int = 0
-    # How many kernels are chained behind each transfer, as the last that they need.
-    _awaited: dict[Transfer, int] = field(default_factory=dict)
+    # The kernels that are chained behind each transfer, as the last that they need.
+    _awaited: dict[Transfer, set[Launch]] = field(default_factory=dict)
+    _waiting: dict[Launch, Transfer] = field(default_factory=dict)
     # The task whose buffers are being allocated.
     allocating: Placement | None = None
     # The time that workers have stood idle while a task's data was on its way, summed.
@@ -71,20 +72,26 @@ class Load:
                 and not earlier.done
                 and earlier.target.node == launch.node
             ):
-                self._awaited[earlier] = self._awaited.get(earlier, 0) + 1
+                self._awaited.setdefault(earlier, set()).add(launch)
+                self._waiting[launch] = earlier
                 return
         self.issued += 1
 
     def note_end(self, launch: Launch) -> None:
         self.launched -= 1
-        self.issued -= launch.issued
+        if transfer := self._waiting.pop(launch, None):  # Its end is heard of before that one's.
+            self._awaited[transfer].remove(launch)
+        else:
+            self.issued -= launch.issued
         self.launched_seconds -= launch.placement.estimate
         if not self.launched:
             self.issued, self.launched_seconds = 0, 0.0
             self._awaited.clear()
 
     def note_arrival(self, transfer: Transfer) -> None:
-        self.issued += self._awaited.pop(transfer, 0)
+        for launch in self._awaited.pop(transfer, ()):
+            del self._waiting[launch]
+            self.issued += 1
 
     def is_worth_timing(self, work: Work, seconds: float) -> bool:
         """Of a long run of tiny tasks, a few say enough, and learning costs as much as they do."""
