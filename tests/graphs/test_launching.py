@@ -235,3 +235,23 @@ def test_a_factorisation_can_be_captured(device):
         graph.launch()
         expected = scipy.linalg.cholesky(scale * matrix, lower=True)
         np.testing.assert_allclose(np.tril(a.read()), expected, atol=1e-10)
+
+
+@pytest.mark.usefixtures("bundled")
+def test_a_bundle_that_writes_overlapping_regions_keeps_its_host_copy(c_codelet):
+    require("opencl")
+    bump = c_codelet("opencl", "bump(long* y, long y_size)", "if (i < y_size) y[i] += 1;")
+    boxes, expected = [np.s_[:4, :4], np.s_[2:, 2:], np.s_[1:3, :]], np.zeros((6, 6), int)
+    with wb.Runtime(cpus=1, devices=["opencl"], keep_host_copy=True):
+        array = expected.copy()
+        y = wb.register(array)
+        with wb.capture() as graph:
+            for box in boxes:
+                bump(y[box])
+        for _ in range(2):
+            launch = graph.launch()
+            launch.wait()
+            for box in boxes:
+                expected[box] += 1
+            assert is_one_bundle(launch)
+            np.testing.assert_array_equal(array, expected)

@@ -1,8 +1,13 @@
 """From a task whose copies exist to the transfers that must come before it."""
 
+from collections.abc import Iterator
+
+from workbench.boxes import Box, Piece, coalesce
+from workbench.core.coherence import Coherence
 from workbench.core.memory import Memory
 from workbench.core.model import HOST, Commit, Launch, Operation, Purpose, Transfer
 from workbench.core.ordering import read_from
+from workbench.core.validity import Validity
 
 
 def plan(launch: Launch, memory: Memory) -> list[Transfer]:
@@ -38,11 +43,7 @@ def plan_backups(launch: Launch, memory: Memory) -> list[Operation]:
     No result takes the place of the old values until all have reached the host. So whenever the
     device is lost, the host has either all that the task needs or all that it has made.
     """
-    written = dict.fromkeys(
-        (coherence, area.box)
-        for area, mode in launch.task.accesses
-        if mode.writes and area.elements and (coherence := memory.of(area.array)).lasting
-    )
+    written = list(_results(launch, memory))
     if not written:
         return []
     # Pinned, the old values on the host are not evicted.
@@ -55,8 +56,24 @@ def plan_backups(launch: Launch, memory: Memory) -> list[Operation]:
         arrivals += first
         homeward.append(last)
     for last in homeward:
+        own = set(last.inputs)
         for arrival in arrivals:
-            if arrival not in last.inputs:
+            if arrival not in own:
                 read_from(last, arrival)
         read_from(commit, last)
     return [*arrivals, *homeward, commit]
+
+
+def _results(launch: Launch, memory: Memory) -> Iterator[tuple[Coherence, Box]]:
+    """Yield disjoint boxes of what must be backed up, though a bundle's regions may overlap.
+
+    A piece that came twice would be fetched from its home, after the copy that waits for it.
+    """
+    seen = set[Piece[Validity]]()
+    for area, mode in launch.task.accesses:
+        if mode.writes and area.elements and (coherence := memory.of(area.array)).lasting:
+            pieces = coherence.pieces(area.box)
+            new = [piece.box for piece in pieces if piece not in seen]
+            seen.update(pieces)
+            for box in [area.box] if len(new) == len(pieces) else coalesce(new):
+                yield coherence, box
