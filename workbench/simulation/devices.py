@@ -3,7 +3,7 @@
 import math
 from bisect import insort
 from collections import deque
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -42,7 +42,7 @@ class Devices:
         notes: Notes,
         threads: Threads,
         on_end: Callable[[Operation], None],
-        express: Container[int],
+        express: set[int],
     ) -> None:
         """The rows in `express` are launched by a thread that needs no GIL."""
         self._express = express
@@ -208,6 +208,9 @@ class Devices:
             self._feed(rival)
 
     def _report(self, operation: Operation, node: int) -> None:
+        if isinstance(operation, Launch) and not all(earlier.done for earlier in operation.after):
+            # The core must hear of those first, so it cannot hear of this the express way.
+            self._express.discard(operation.task.id)
         came_home = isinstance(operation, Transfer) and operation.target.node == HOST
         if self._infos[node].site and not came_home:
             heard = self._clock.now + self._network.report_seconds(node)
