@@ -19,7 +19,7 @@ export class Overview {
     this.all = nodes.slice(1).map(({ name }, index) => {
       const node = index + 1;
       const grid = nodes.length <= MOST_WITH_TILES ? makeGrid?.() : null;
-      const [title, use] = [button("", name.replace(/^remote(?=:\d+\/)/, ""), () => this.onOpen(node)), div("")];
+      const [title, use] = [button("", name.replace(/^remote:(?=\d+\/)/, ""), () => this.onOpen(node)), div("")];
       title.className = "wb-badge-name";
       const workers = new Workers(crews[node], this.stage, true);
       const made = div("wb-badge", title, use, workers.element, grid?.element ?? "");
