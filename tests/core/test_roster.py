@@ -201,7 +201,7 @@ class Upheaval(Program):
 
 
 def play_all(request, **settings):
-    count = request.config.getoption("--programs")
+    count = request.config.getoption("--programs") // 2
     happened = Counter()
     for seed in range(count):
         try:

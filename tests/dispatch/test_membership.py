@@ -155,6 +155,15 @@ def test_a_retiring_node_hands_data_back_while_its_last_kernel_runs(start, add):
     assert (done.read() == 1).all() and (busy.read() == 1).all()
 
 
+def test_a_reduction_is_merged_after_its_node_has_retired(start, all_variants):  # noqa: F811
+    runtime, device = start()
+    parts, total = wb.register(np.arange(4)), wb.register(np.full(4, 10))
+    for _ in range(3):
+        all_variants.tally.options(on=device.name)(parts, total)
+    assert runtime._executor.retire_device(device.name).wait(PATIENCE)
+    assert total.read().tolist() == [10, 13, 16, 19]
+
+
 @pytest.mark.parametrize("how", ["retires", "is lost"])
 def test_a_device_with_express_tasks_can_leave(opencl, add, how):
     y, executor = wb.register(np.zeros(8)), opencl._executor

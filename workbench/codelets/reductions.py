@@ -91,7 +91,9 @@ class _Reduction:
         on = options.on or (None if job.launchers else "cpu")
         first = array[0, 0]
         start = self._recipe(self._start, on, first)
-        merge = self._recipe(self._merge, on, target, first)
+        # The merge comes later, when the nodes that the tasks were bound to may have left.
+        may_leave = any(machine.nodes[node].perishable for node in job.choices)
+        merge = self._recipe(self._merge, None if may_leave else on, target, first)
         return _Copies(array, start, merge, Options(priority=options.priority))
 
     def _recipe(self, codelet: Codelet, on: str | None, *handles: Handle) -> Recipe:

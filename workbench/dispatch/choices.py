@@ -56,7 +56,9 @@ def _stranded(job: Job, label: Label, machine: Topology) -> NodeLostError:
     remedy = "without `on=`, or on another node" if label.on else "with a variant for another node"
     return NodeLostError(
         f"It was submitted{bound}, and no node that can run it is left. Submit it again {remedy}. "
-        + machine.gone[max(job.choices)],
+        + machine.gone[max(job.choices)]
+        + " The task was running on a node as that was lost, and may be the cause."
+        * bool(job.losses),
         names,
     )
 

@@ -17,7 +17,6 @@ from workbench.dispatch.buffers import Buffers
 from workbench.dispatch.express import Express
 from workbench.dispatch.failures import Failures
 from workbench.dispatch.flights import FOREVER, Flights
-from workbench.dispatch.homes import DiskHome
 from workbench.dispatch.jobs import Job
 from workbench.dispatch.lanes import Flight
 from workbench.dispatch.leasing import Leasing
@@ -25,6 +24,7 @@ from workbench.dispatch.log import Log
 from workbench.dispatch.machine import Topology
 from workbench.dispatch.membership import Membership
 from workbench.dispatch.movers import Movers
+from workbench.dispatch.outcomes import Outcomes
 from workbench.dispatch.pinning import Pinning
 from workbench.dispatch.submission import Submitter
 from workbench.drivers.base import Driver, Ended, Fence
@@ -50,7 +50,7 @@ class Commands:
         on_policy_failed: Callable[[Policy], None],
     ) -> None:
         self._machine, self._engine, self._core, self._drivers = machine, engine, core, drivers
-        self._submitter, self._jobs, self._stores = submitter, submitter.jobs, stores
+        self._jobs = submitter.jobs
         self._log, self._failures, self._on_policy_failed = log, failures, on_policy_failed
         self._buffers = Buffers(drivers, stores, log)
         self._pinning = Pinning(self._buffers, tiles=machine.disk is None)
@@ -61,14 +61,12 @@ class Commands:
             *(machine, engine, drivers, submitter.jobs, stores, log, failures), channel=self
         )
         self.is_flying = self.flights.is_flying
-        # How the kernels went whose results have yet to reach the host.
-        self._provisional: dict[Launch, tuple[Flight, BaseException | None]] = {}
+        self.outcomes = Outcomes(machine, engine, submitter, stores, log, failures)
+        self.fail_unplaced = self.outcomes.fail_unplaced
         self._on_host: dict[int, Launch] = {}
         # What a pause keeps from each queue: a kernel, and all that must stay behind it.
         self._held: dict[Queue | None, OrderedDict[Launch | Transfer, None]] = {}
         self._order = itertools.count(1)
-        # The serial number of the task that a device last ran, for a caller who goes step by step.
-        self.last_run = 0
         # The tasks and transfers that the core has issued.
         self.operations = 0
 
@@ -91,7 +89,8 @@ class Commands:
                 elif isinstance(command, messages.Recall):
                     self.leasing.recall(command.node)
                 elif isinstance(command, Commit):
-                    self._commit(command)
+                    self.outcomes.commit(command)
+                    self._buffers.free_passing()
                     events.append(messages.Finished(command, None))
                 elif isinstance(command, messages.Consequence):
                     self._forget_withdrawn()
@@ -113,21 +112,11 @@ class Commands:
     def _forget_withdrawn(self) -> None:
         for queue, held in list(self._held.items()):
             self._held[queue] = OrderedDict.fromkeys(op for op in held if not op.withdrawn)
-        self._provisional = {k: v for k, v in self._provisional.items() if not k.withdrawn}
+        self.outcomes.forget_withdrawn()
         self._buffers.free_passing()
 
     def has_lent(self, node: int) -> bool:
         return bool(self._core.memory.rooms[node].leased)
-
-    def fail_unplaced(self, job: Job, error: BaseException | None) -> None:
-        """End a task, or a hint, whose nodes are gone."""
-        if job.kind == records.HINT:
-            self._engine.settle(job.address, 0, 0, 0, False, 0)
-        elif job.fault:
-            job.cause = 0  # Its inputs may be lost too, but it has run.
-            self._settle(job, *job.fault, None)
-        else:
-            self._settle(job, max(job.choices), error, None)
 
     def finish_on_host(self, token: int, seconds: float | None) -> None:
         if launch := self._on_host.pop(token, None):
@@ -193,7 +182,7 @@ class Commands:
         errors = (e for source in launch.inputs if (e := source.error))
         job.error = launch.error or next((e for e in errors if not isinstance(e, TaskError)), None)
         if job.kind == records.KERNEL and (job.error or job.cause):
-            self._settle(job, HOST, job.error, None)
+            self.outcomes.settle(job, HOST, job.error, None)
         elif is_built_in(self._core.policy):
             self._engine.run_on_host(job.address, job.priority * self._engine.state.by_priority)
         else:
@@ -245,23 +234,22 @@ class Commands:
                 self._jobs[operation.task.id].losses += 1
             return
         if isinstance(operation, Launch) and operation.provisional:
-            self._provisional[operation] = (flight, operation.error)
-            operation.error = operation.error and TaskError("It failed.")
+            self.outcomes.put_off(operation, flight)
         elif isinstance(operation, Launch):
             job = self._jobs.pop(operation.task.id)
             if job.template and times and not operation.error:
                 # In this order its successors find their leases when it ends.
                 self._finish(flight)
                 self.leasing.note_landing(job)
-                self._settle(job, operation.node, None, times, flight.worker)
+                self.outcomes.settle(job, operation.node, None, times, flight.worker)
                 return
             if isinstance(inherited, TaskError):
-                self._settle(job, operation.node, None, None)
+                self.outcomes.settle(job, operation.node, None, None)
             else:
                 error, worker = operation.error, flight.worker
-                operation.error = self._settle(job, operation.node, error, times, worker)
+                operation.error = self.outcomes.settle(job, operation.node, error, times, worker)
         elif isinstance(operation, Transfer) and times:
-            self._note_transfer(operation, *times)
+            self.outcomes.note_transfer(operation, *times)
         self._finish(flight)
 
     def _finish(self, flight: Flight) -> None:
@@ -269,58 +257,6 @@ class Commands:
         seconds = flight.cost or ((times[1] - times[0]) * 1e-9 if times else None)
         # A kernel that ran wholly beside others says nothing of its cost.
         self.send(messages.Finished(operation, seconds or None if operation.chained else seconds))
-
-    def _commit(self, commit: Commit) -> None:
-        """End a task whose results are on the host too, or will never be."""
-        launch = commit.launch
-        flight, error = self._provisional.pop(launch)
-        if commit.error:
-            error = error or NodeLostError(self._machine.gone[launch.node])
-        elif not isinstance(failure := commit.inherited_error(), TaskError):
-            error = error or failure
-        job = self._jobs.pop(launch.task.id)
-        self._settle(job, launch.node, error, flight.times, flight.worker)
-        self._buffers.free_passing()
-
-    def _note_transfer(self, transfer: Transfer, start: int, end: int) -> None:
-        source, target = transfer.copies
-        array = source.array.id
-        if transfer.converter:
-            worker = self._engine.workers[self._machine.worker_of(source.node)]
-            self._submitter.note_conversion(transfer.converter, source.node, worker, start, end)
-        else:
-            stops = [source.node, *[HOST] * transfer.staged, target.node]
-            for leg in itertools.pairwise(stops):
-                self._log.note_transfer(array, transfer.box, *leg, transfer.nbytes, start, end)
-        disk, home = self._machine.disk, self._stores[array].elsewhere
-        if target.home and disk and isinstance(home, DiskHome):
-            self._log.note_contents(target.node, array, home.file.stored)
-            self._log.disk_peak = max(self._log.disk_peak, disk.used)
-
-    def _settle(
-        self,
-        job: Job,
-        node: int,
-        error: BaseException | None,
-        times: tuple[int, int] | None,
-        index: int = 0,
-    ) -> TaskError | None:
-        """End a kernel's task. It ran if it has `times` or an `error`, and else is cancelled."""
-        failure, worker = None, 0
-        if error and not job.cause:
-            place = self._log.nodes[node].name
-            what = self._log.labels[job.label].describe_failure(
-                place, job.planned_like(node), error
-            )
-            failure = self._failures.record(job.serial(), what, error)
-        if node != HOST and (times or failure):
-            worker = self._engine.workers[self._machine.worker_of(node, index)].address
-            if self._engine.state.stepping:
-                self.last_run = job.serial()
-        start, end = times or (now(), now())
-        cause = job.serial() if job.fault else job.cause
-        self._engine.settle(job.address, worker, start, end, failure is not None, cause)
-        return failure
 
 
 def _is_poisoned(source: Operation) -> bool:

@@ -37,18 +37,18 @@ class Stepper:
                 this_thread.is_ours = False
 
     def _advance(self) -> int | None:
-        self._commands.last_run = 0
+        self._commands.outcomes.last_run = 0
         with uninterrupted():
             pause = self._dispatcher.step()
         if pause != FOREVER:
             time.sleep(pause * 1e-6)
-            return self._commands.last_run
+            return self._commands.outcomes.last_run
         for worker in self._workers:
             if serial := _run_one(worker):
                 return serial
         with uninterrupted():
             moved = self._commands.flights.feed_one() or self._dispatcher.step() != FOREVER
-        return self._commands.last_run if moved else None
+        return self._commands.outcomes.last_run if moved else None
 
 
 def _run_one(worker: CpuWorker) -> int:
