@@ -58,7 +58,7 @@ class Dispatcher:
         self._landed: list[Operation] = []
         # The express rows under way, those that have ended, and how many offers were passed over.
         self._express: set[int] = set()
-        self._express_landed: list[Launch] = []
+        self._express_landed = deque[Launch]()
         self._passed_over = 0
         self._has_express = is_built_in(policy) and program.platform.disk is None
         self._has_express &= any(choice and choice.express for choice in program.choices)
@@ -128,10 +128,13 @@ class Dispatcher:
         """Express tasks pass through the core here, to keep their order, but at no cost."""
         engine = self._engine
         while self._express_landed:
-            row = (launch := self._express_landed.pop()).task.id
-            self._express.remove(row)
-            engine.settle(row)
-            self._start_all(messages.Finished(launch, None))
+            launch = self._express_landed.popleft()
+            self._express.remove(launch.task.id)
+            if all(earlier.done for earlier in launch.after):
+                engine.settle(launch.task.id)
+                self._start_all(messages.Finished(launch, None))
+            else:  # The core must first hear of what it was chained behind.
+                self._landed.append(launch)
         while fresh := engine.offered[self._passed_over :]:
             tasks = {row: task for row in fresh if (task := self._as_express(row))}
             engine.offered[self._passed_over :] = [row for row in fresh if row not in tasks]
