@@ -16,6 +16,7 @@ from workbench.drivers.detection import detect
 def pytest_addoption(parser):
     parser.addoption("--programs", type=int, default=18, help="random programs per configuration")
     parser.addoption("--program-cpus", type=int, default=3, help="CPU workers for random programs")
+    parser.addoption("--soak-seconds", type=float, default=5, help="how long the soak lasts")
 
 
 def pytest_runtest_setup(item):

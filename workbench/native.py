@@ -9,6 +9,7 @@ import hashlib
 import pickle
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import llvmlite
@@ -19,10 +20,13 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.serialize import dumps
 
-from workbench.files import cache_folder, replacing
+from workbench.files import cache_folder, replacing, writable_cache_folder
+from workbench.forks import wait_before_forking
 
 # Machine code lives as long as its result, and a task may call it at any later time.
 _loaded: dict[str, tuple[Sequence[Any], Any]] = {}
+
+wait_before_forking(global_compiler_lock._lock)
 
 
 def digest(*parts: object) -> str:
@@ -39,16 +43,18 @@ def cached(
     """Return numba's compile results and a note on them, calling `build` only for a new key."""
     with global_compiler_lock:
         if key not in _loaded:
-            found = _read(key) if persist else None
+            # A home that cannot be written may still have been given the code beforehand.
+            folders = dict.fromkeys([cache_folder(), writable_cache_folder()]) if persist else ()
+            found = next(filter(None, (_read(folder, key) for folder in folders)), None)
             _loaded[key] = found or build()
             if persist and not found:
                 _write(key, *_loaded[key])
         return _loaded[key]
 
 
-def _read(key: str) -> tuple[Sequence[Any], Any] | None:
+def _read(folder: Path, key: str) -> tuple[Sequence[Any], Any] | None:
     try:
-        stored = (cache_folder() / "native" / key).read_bytes()
+        stored = (folder / "native" / key).read_bytes()
         if hashlib.sha256(stored[32:]).digest() != stored[:32]:
             return None
         payloads, note = pickle.loads(stored[32:])
@@ -64,7 +70,7 @@ def _write(key: str, results: Sequence[Any], note: object) -> None:
         return  # The code holds addresses that only this process knows.
     with contextlib.suppress(OSError, pickle.PicklingError, TypeError):
         data = dumps(([result._reduce() for result in results], note))
-        folder = cache_folder() / "native"
+        folder = writable_cache_folder() / "native"
         folder.mkdir(parents=True, exist_ok=True)
         with replacing(folder / key) as file:
             file.write(hashlib.sha256(data).digest() + data)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench import forks
 from workbench.clock import now
 from workbench.codelets.argument_types import ArrayType, Usage
 from workbench.codelets.c_variant import CVariant
@@ -62,7 +63,8 @@ class Plan:
             # With no entry for the engine, its workers step out to Python for each task.
             self.entry = None if executor.debug else entry
         elif host:
-            import scipy.linalg  # noqa: F401  Its BLAS can be limited only once it is loaded.
+            with forks.importing:
+                import scipy.linalg  # noqa: F401  Its BLAS can be limited only once it is loaded.
         self.may_call_blas = self.entry.may_call_blas if self.entry else host is not None
         self.prints = any(
             variant.prints and not isinstance(executor.devices[node - 1], RemoteDevice)
@@ -77,7 +79,7 @@ class Plan:
         by_kind = {variant.kind: variant for variant in [*suitable, *self.variants.values()]}
         locate = partial(_locate, self.variants)
         return self.executor.log.add_label(
-            Label(self.name, locate, list(by_kind.values()), self._on or "")
+            Label(self.name, locate, list(by_kind.values()), self._on or ""), owner=self
         )
 
     def _choose(self, variants: Sequence[Variant], on: str | None) -> None:

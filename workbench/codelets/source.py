@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _numbers = itertools.count(2)
+# The names of the texts that came after another with the same name.
+_later_names: dict[tuple[str, str], str] = {}
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Source:
         lines = text.splitlines(keepends=True)
         known = linecache.cache.get(name)
         if known is not None and known[2:3] != (lines,):
-            name = f"{name} #{next(_numbers)}"
+            if (name, text) not in _later_names:
+                _later_names[name, text] = f"{name} #{next(_numbers)}"
+            name = _later_names[name, text]
         linecache.cache[name] = (len(text), None, lines, name)
         return cls(name, text)

@@ -3,13 +3,15 @@
 import contextlib
 import itertools
 import operator
+import os
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
-from workbench.boxes import Box
+from workbench.boxes import Box, whole
 from workbench.clock import now
 from workbench.core.model import HOST, Purpose
 from workbench.data.arrays import check_array, check_dtype
@@ -23,7 +25,7 @@ from workbench.dispatch.jobs import Job
 from workbench.dispatch.log import Log
 from workbench.dispatch.machine import Topology
 from workbench.dispatch.submission import Refusal, Submitter
-from workbench.dispatch.threads import refuse_in_kernel, this_thread
+from workbench.dispatch.threads import interrupt_again, refuse_in_kernel, this_thread
 from workbench.dispatch.waiting import Waiting
 from workbench.displays.cards import Facts
 from workbench.drivers.base import Driver
@@ -32,10 +34,12 @@ from workbench.drivers.rectangles import dense_strides
 from workbench.engine import records
 from workbench.engine.binding import Engine
 from workbench.errors import DataError
+from workbench.forks import free_locks
 from workbench.modes import Array, Mode
 
 # Shared by all runtimes, since an array can be lent to only one.
 _loans: Loans[tuple[Store, "weakref.ref[Handle]", "Custody"]] = Loans()
+os.register_at_fork(after_in_child=partial(free_locks, _loans.lock))
 _kinds = itertools.count()
 # A finalizer can run while its thread holds any lock, so it must not wait without limit.
 _FINALIZER_SECONDS, _FINALIZER_BYTES_PER_SECOND = 1.0, 5e8
@@ -67,7 +71,10 @@ class Custody:
         # Counts the arrays that have been given back, or are on their way.
         self.releases = 0
         # Stores whose handle is gone, and which are not yet released.
-        self._dropped: set[Store] = set()
+        self._dropped: dict[Store, object] = {}
+        # What tells of the end of each store's handle, and the released stores that outlive that.
+        self._watches: dict[Store, tuple[weakref.ref[Handle], ...]] = {}
+        self._former = weakref.WeakValueDictionary[int, Store]()
         self._kinds: dict[tuple[np.dtype[Any], int, bool], int] = {}
 
     def kind(self, store: Store, ndim: int) -> int:
@@ -133,6 +140,7 @@ class Custody:
         while loan := _loans.overlapping(array):
             lent, (store, reference, custody) = loan
             handle = reference()
+            custody._waiting.refuse_if_inherited()
             if handle is None or store.root.given_back:
                 custody.give_back(store)
             elif view_key(lent) != view_key(array):
@@ -183,11 +191,14 @@ class Custody:
         strides = dense_strides(shape, dtype.itemsize) if data is None else data.strides
         usable = not isinstance(home, DiskHome) and (data is None or data.flags.aligned)
         self._log.note_registration(store, strides if usable else None, written=written)
-        self.stores[store.id] = store
+        handle = Handle(self, store)
+        # Ctrl-C can cut `_drop` short, but not the callback that runs before it, which is all C.
+        self.stores[store.id], self._watches[store] = store, (
+            weakref.ref(handle, partial(self._drop, store)),
+            weakref.ref(handle, partial(self._dropped.__setitem__, store)),
+        )  # fmt: skip
         if written:
             store.use_home()
-        handle = Handle(self, store)
-        weakref.finalize(handle, self._drop, store).atexit = False
         return handle
 
     def _note_home(self, store: Store) -> None:
@@ -210,17 +221,19 @@ class Custody:
         if serial:
             self._log.note_wait(began, task=serial)
 
-    def _drop(self, store: Store) -> None:
+    def _drop(self, store: Store, _: object) -> None:
         if store.root.given_back or self._engine.state.closed:
             return
-        self._dropped.add(store)
         idle = store.lent is not None and not self._engine.is_in_use(store.root.address)
         idle &= not (store in self._submitter.reductions and self._engine.state.pending)
         self._run_soon(lambda: self.release(store))
         if idle and not this_thread.is_ours and not self._engine.state.stepping:
             # With no task to wait for, the user has the array back when `del` returns.
             limit = _FINALIZER_SECONDS + store.nbytes / _FINALIZER_BYTES_PER_SECOND
-            store.given_back.wait(limit)
+            try:
+                store.given_back.wait(limit)
+            except KeyboardInterrupt:
+                interrupt_again()
 
     def release(self, store: Store) -> int | None:
         """Submit the last use of `store`, which brings the data home if anyone can still see it.
@@ -245,11 +258,19 @@ class Custody:
             if store.lent is not None and _loans.remove(store.lent, lambda loan: loan[0] is store):
                 store.lent.flags.writeable = store.was_writable
         store.forget_regions()
-        del self.stores[store.id]
+        if store not in self._dropped:
+            self._former[store.id] = store
+        del self.stores[store.id], self._watches[store]
         self._log.note_release(store.id)
         if store in self._dropped and isinstance(store.elsewhere, DiskHome):
             store.elsewhere.file.discard()
-        self._dropped.discard(store)
+        self._dropped.pop(store, None)
+
+    def poisons(self) -> set[int]:
+        """Return the failures that have spoiled data which a handle can still ask for."""
+        stores = [*self.stores.values()]
+        stores += filter(None, (store() for store in self._former.valuerefs()))
+        return {piece.poison for store in stores for piece in store.pieces_in(whole(store.shape))}
 
     def release_dropped(self) -> None:
         """Submit the releases that finalizers have asked for and the dispatcher has yet to."""

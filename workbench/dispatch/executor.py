@@ -15,7 +15,7 @@ from workbench.core.messages import Switched
 from workbench.core.models import Models
 from workbench.core.policies import Eager, Policy, is_built_in
 from workbench.data.latch import Latch
-from workbench.dispatch import blas
+from workbench.dispatch import blas, inheritance
 from workbench.dispatch.agenda import JobAgenda
 from workbench.dispatch.calibration import Effort
 from workbench.dispatch.callbacks import Callbacks
@@ -85,7 +85,7 @@ class Executor:
         engine.state.dry, engine.state.stepping = mode == "dry", mode == "step"
         self._set_up_engine(policy)
         self.log = log = Log(engine, machine.infos, machine.workers)
-        self.failures = failures = Failures()
+        self.failures = failures = Failures(self._failures_in_use)
         self.callbacks = Callbacks(engine, failures)
         self.tags, self.pausing = Tags(self), Pausing(self)
         self.waiting = waiting = Waiting(engine, log, self)
@@ -112,6 +112,7 @@ class Executor:
             on_ended=self.callbacks.note_end,
             save_models=self._save_models,
         )
+        inheritance.executors.add(self)
         workers = [CpuWorker(i, engine, submitter.jobs, log, failures) for i in range(self.cpus)]
         self.stepper: Stepper | None = None
         self._threads: list[threading.Thread] = []
@@ -121,6 +122,10 @@ class Executor:
         self._dispatcher.start()
         for worker, bound in zip(workers, cores, strict=True):
             self._threads.append(start_thread(worker.name, partial(worker.serve, bound)))
+
+    def _failures_in_use(self) -> set[int]:
+        # The data comes first, since its poison goes on to other data only by way of a task.
+        return self.custody.poisons() | self.log.failures_in_use()
 
     def _open(self, device: Device, limit: int | None) -> Driver:
         driver = device.open(limit, self.engine.poke)

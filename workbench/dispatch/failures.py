@@ -4,7 +4,7 @@ import os
 import re
 import threading
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count, islice, takewhile
 from pathlib import Path
 
@@ -27,10 +27,17 @@ _OTHER_CAUSES = {
 _ASIDE = 2**62
 # The failures in a bundle of captured calls are numbered from its serial number in these steps.
 _STEP = 2**44
+# Of the failures that were reported and that nothing refers to, this many are kept for the views.
+_KEPT = 100
+_FORGOTTEN = "That failure has been reported before."
 
 
 class Failures:
-    def __init__(self) -> None:
+    """`in_use` returns the numbers of those that some task or data could still be asked about."""
+
+    def __init__(self, in_use: Callable[[], set[int]]) -> None:
+        self._in_use, self._most = in_use, 2 * _KEPT
+        self.count = 0
         self._lock = threading.RLock()
         self._all: dict[int, TaskError] = {}
         self._unreported: set[int] = set()
@@ -45,9 +52,23 @@ class Failures:
         error = TaskError(f"{what}\n{detail}")
         error.__cause__ = cause
         with self._lock:
+            self.count += serial not in self._all
             self._all[serial] = error
             self._unreported.add(serial)
         return error
+
+    def _forget_old(self) -> None:
+        """Call this without the lock, since `in_use` takes others."""
+        if len(self._all) <= self._most:
+            return
+        with self._lock:
+            old = set(list(self._all)[:-_KEPT]) - self._unreported - self.losses
+        # The failures of one bundle are found by counting, so they stay or go together.
+        in_use = {_order(number)[0] for number in self._in_use()} if old else set()
+        with self._lock:
+            in_use |= {_order(number)[0] for number in self._all.keys() - old}
+            self._all = {n: error for n, error in self._all.items() if _order(n)[0] in in_use}
+            self._most = len(self._all) + max(_KEPT, len(self._all) // 2)
 
     def record_within(self, serial: int, what: str, cause: BaseException) -> int:
         """Record the failure of one of a bundle's calls, and return its number."""
@@ -62,12 +83,12 @@ class Failures:
     def record_aside(self, what: str, cause: BaseException) -> None:
         """Record a failure of the user's code that is no kernel, and poisons nothing."""
         with self._lock:
-            self.record(_ASIDE + len(self._all), f"{what} {where_raised(cause)}".strip(), cause)
+            self.record(_ASIDE + self.count, f"{what} {where_raised(cause)}".strip(), cause)
 
     def record_loss(self, what: str, cause: BaseException, number: int = 0) -> int:
         """Record a loss of data, or reword one, and return its number. See `awaken`."""
         with self._lock:
-            is_new, number = not number, number or _ASIDE + len(self._all)
+            is_new, number = not number, number or _ASIDE + self.count
             self.record(number, what, cause)
             self._unreported.discard(number)
             if is_new:
@@ -81,10 +102,6 @@ class Failures:
             if cause in self._dormant:
                 self._dormant.remove(cause)
                 self._unreported.add(cause)
-
-    @property
-    def count(self) -> int:
-        return len(self._all)
 
     def latest(self, most: int) -> list[dict[str, str]]:
         """Describe the last few for a view, the last first. This does not report them."""
@@ -100,23 +117,28 @@ class Failures:
         """Return the error for someone who ran into the failure `cause`, or its consequence."""
         if cause in _OTHER_CAUSES:
             return TaskError(f"{consequence} {_OTHER_CAUSES[cause]}".strip())
+        self._forget_old()
         with self._lock:
+            if cause not in self._all:
+                return TaskError(f"{consequence} {_FORGOTTEN}".strip())
             self._unreported.discard(cause)
             self._dormant.discard(cause)
             return _combined([self._all[cause]], consequence)
 
     def explain_all(self, ends: Iterable[tuple[int, int]], consequence: str) -> TaskError:
         """As `explain`, for several tasks, each given by its serial number and its cause."""
+        self._forget_old()
         with self._lock:
             causes = {n for serial, cause in ends for n in (cause, *self._within(serial))}
             self._unreported -= causes
             self._dormant -= causes
-            errors = [self._all[n] for n in sorted(causes - _OTHER_CAUSES.keys(), key=_order)]
+            errors = [self._all[n] for n in sorted(causes & self._all.keys(), key=_order)]
         words = [consequence, *(text for n, text in _OTHER_CAUSES.items() if n in causes)]
         return _combined(errors, " ".join(words)) if errors else TaskError(" ".join(words))
 
     def take_unreported(self, first_serial: int = 0) -> TaskError | None:
         """Return one error for the failures that nobody has seen yet."""
+        self._forget_old()
         with self._lock:
             found = (n for n in self._unreported if _order(n)[0] >= first_serial)
             serials = sorted(found, key=_order)

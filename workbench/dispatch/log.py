@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import threading
+import weakref
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from workbench.clock import now
 from workbench.core.model import Launch
 from workbench.data.store import Region, Store
 from workbench.dispatch.jobs import Job, Label
+from workbench.dispatch.labels import Labels
 from workbench.dispatch.notes import Allocation, LoggedArray, Recording, Transfer
 from workbench.dispatch.outline import Outline, near_the_front
 from workbench.dispatch.pages import Page
@@ -40,7 +42,8 @@ class Log:
         self, engine: Engine, nodes: Sequence[NodeInfo], workers: Sequence[WorkerInfo]
     ) -> None:
         self.nodes, self.workers = tuple(nodes), tuple(workers)
-        self.labels: list[Label] = []
+        self._labels = Labels()
+        self.labels = self._labels.by_number
         self.transfer_count = self.bytes_transferred = self.evictions = self.disk_peak = 0
         self._engine = engine
         self._began = now()
@@ -62,6 +65,8 @@ class Log:
         self.recordings: list[Recording] = []
         self.page = Page()
         self._pages = [self.page]
+        # Pages that were dropped. A task that the user has kept keeps its own.
+        self._former: list[weakref.ref[Page]] = []
         engine.turn_page(self.page.address)
 
     def note_machine(self, nodes: Sequence[NodeInfo], workers: Sequence[WorkerInfo]) -> None:
@@ -74,10 +79,27 @@ class Log:
         with self._lock:
             return self.nodes, self.workers
 
-    def add_label(self, label: Label) -> int:
+    def add_label(self, label: Label, owner: object | None = None) -> int:
+        """Return the label's number. With an `owner`, it is given to tasks while that lives."""
         with self._lock:
-            self.labels.append(label)
-            return len(self.labels) - 1
+            self._labels.retire(self._engine.state.serial, self._first_pending)
+            return self._labels.add(label, owner)
+
+    def _first_pending(self) -> int:
+        following = self._engine.state.serial + 1
+        for rows in (page.used_rows() for page in self.unfinished_pages()):
+            if len(pending := rows["serial"][rows["status"] < records.DONE]):
+                return int(pending[0])
+        return following
+
+    def failures_in_use(self) -> set[int]:
+        """Return the tasks that did not succeed and can still be asked about, and the causes."""
+        with self._lock:
+            pages = [*self._pages, *filter(None, (page() for page in self._former))]
+        spoiled = [rows[rows["cause"] != 0] for rows in map(Page.used_rows, pages)]
+        return {
+            n for rows in spoiled for column in ("serial", "cause") for n in rows[column].tolist()
+        }
 
     def turn_page(self, full: Page) -> None:
         with self._lock:
@@ -93,6 +115,7 @@ class Log:
     def _drop_old_pages(self) -> None:
         dropped = [old for old in self._pages[:-1] if not old.record.unfinished][:-_PAGES_KEPT]
         self._forgotten += sum(old.count_kernels() for old in dropped)
+        self._former = [*(page for page in self._former if page()), *map(weakref.ref, dropped)]
         self._pages = [old for old in self._pages if old not in dropped]
 
     def note_registration(

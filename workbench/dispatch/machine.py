@@ -10,7 +10,7 @@ from workbench.drivers import cpu
 from workbench.drivers.base import Device
 from workbench.drivers.disk import Disk
 from workbench.errors import WorkbenchError
-from workbench.files import cache_folder
+from workbench.files import writable_cache_folder
 from workbench.limits import SHARE_OF_FREE, Limits, limits_by_node
 from workbench.runs.descriptions import NodeInfo, WorkerInfo
 from workbench.runs.machine_checks import MOST_NODES
@@ -118,7 +118,7 @@ def _limit(device: Device, given: int | None) -> int:
 def _spill_folder(given: str | os.PathLike[str] | None) -> Path:
     if given is None:
         # Not the temporary folder, which is often in memory.
-        return cache_folder() / "spill"
+        return writable_cache_folder() / "spill"
     folder = Path(given).expanduser()
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise ValueError(f"spill_folder={str(folder)!r} is no folder that can be written. Make it.")

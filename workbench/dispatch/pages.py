@@ -30,6 +30,7 @@ class Page:
     """Up to `PAGE_ROWS` consecutive tasks: a row each, and notes of their edges and accesses."""
 
     __slots__ = (
+        "__weakref__",
         "_first_row",
         "address",
         "errands",

@@ -10,7 +10,9 @@ from collections.abc import Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
+from workbench import forks
 from workbench.core.policies import Scheduler, as_policy, is_built_in, name_of
+from workbench.dispatch import inheritance
 from workbench.dispatch.calibration import calibration
 from workbench.dispatch.cards import runtime_card
 from workbench.dispatch.cores import cores_for_workers
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
 # The open runtimes. The last is the current one, for all threads.
 open_runtimes: list["Runtime"] = []
 _starting = threading.RLock()
+_has_inherited_dask = False
 
 
 class Runtime:
@@ -190,6 +193,8 @@ class Runtime:
             raise failure
 
     def _close(self, *, abandon: bool, exiting: bool = False) -> TaskError | None:
+        if self._executor.waiting.is_inherited:
+            return None
         if self in open_runtimes and not exiting:
             self._executor.check_closable()
         if not abandon and (exiting or not self._executor.pausing.is_attended):
@@ -239,8 +244,14 @@ class Runtime:
 
 
 def _connect(remote: Any, devices: Sequence[str] | None, own: Sequence[Device]) -> "Cluster":
+    if _has_inherited_dask:
+        raise WorkbenchError(
+            "remote= cannot be used in a fork of a process that had a Dask client or cluster, "
+            f"since their threads are not inherited. {forks.REMEDY}"
+        )
     try:
-        from workbench.remote.cluster import Cluster
+        with forks.importing:
+            from workbench.remote.cluster import Cluster
     except ModuleNotFoundError as error:
         raise WorkbenchError(
             f"remote= needs Dask, and {error.name!r} is missing. "
@@ -274,10 +285,12 @@ def _close_at_exit() -> None:
 
 
 def _forget_after_fork() -> None:
-    # The child has none of the threads, and perhaps a lock that one of them held.
-    for inherited in open_runtimes:
-        state = inherited._executor.engine.state
-        state.lock, state.closed, state.to_ring = 0, 1, 0  # type: ignore[assignment]
+    global _has_inherited_dask
+    clients = getattr(sys.modules.get("distributed"), "Client", None)
+    clusters = getattr(sys.modules.get("distributed"), "SpecCluster", None)
+    _has_inherited_dask |= any(kind and kind._instances for kind in (clients, clusters))
+    forks.free_locks(_starting)
+    inheritance.disown_all()
     open_runtimes.clear()
 
 

@@ -134,6 +134,8 @@ class Submitter:
             # Data that is also given with another mode is used in program order.
             job.modes = [Mode.RW if mode is Mode.Commute else mode for mode in job.modes]
         else:
+            if not all(region.store.given_back.is_set for region in job.regions):
+                self._waiting.refuse_if_inherited()
             return False
         return True
 

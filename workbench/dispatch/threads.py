@@ -1,5 +1,6 @@
 """The runtime's own threads, and what it needs to know of the others."""
 
+import _thread
 import asyncio
 import contextlib
 import signal
@@ -91,6 +92,13 @@ def users_threads(besides: Collection[int]) -> list[threading.Thread]:
 def _is_dasks(thread: threading.Thread) -> bool:
     module = getattr(getattr(thread, "_target", None), "__module__", None)
     return str(module).partition(".")[0] == "distributed"
+
+
+def interrupt_again() -> None:
+    """Repeat a Ctrl-C that has come inside a finalizer, where Python would only print it."""
+    # This does not wait for the thread to start, so the finalizer is over by then.
+    with contextlib.suppress(RuntimeError):  # Python is exiting.
+        _thread.start_new_thread(signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
 
 
 @contextlib.contextmanager

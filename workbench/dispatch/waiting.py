@@ -13,7 +13,7 @@ from workbench.dispatch.progress import Progress
 from workbench.dispatch.threads import caller, refuse_in_kernel, users_threads
 from workbench.engine.binding import Engine
 from workbench.engine.records import Row
-from workbench.errors import DeadlockError, DiskFullError, WorkbenchError
+from workbench.errors import DataError, DeadlockError, DiskFullError, WorkbenchError
 
 # A signal that another thread receives is noticed only between sleeps.
 _SLEEP_US = 50_000
@@ -72,6 +72,15 @@ class Waiting:
         # The last task that had been submitted when Ctrl-C last ended a wait.
         self.interrupted_at = 0
         self.has_reported_obstruction = False
+        self.is_inherited = False
+
+    def refuse_if_inherited(self) -> None:
+        if self.is_inherited:
+            raise DataError(
+                "This process is a fork, and the handles, registered arrays and tasks that it has "
+                "inherited belong to its parent's runtime. Before the fork, `read()` or "
+                "`unregister()` the data that the child needs."
+            )
 
     def holding_threads(self) -> set[int]:
         return {thread for thread, _ in self.holders.copy().values()}
@@ -87,6 +96,7 @@ class Waiting:
         retried_at = -1
         while (verdict := self._engine.wait_for_row(row_address, 0)) != _REACHED:
             if self._engine.state.closed:
+                self.refuse_if_inherited()
                 return
             if verdict < 0:
                 retried_at = self._check_obstruction(verdict, retried_at)
@@ -139,6 +149,7 @@ class Waiting:
         try:
             while (verdict := self._pass_time(sleep)) != _REACHED:
                 if self._engine.state.closed:
+                    self.refuse_if_inherited()
                     raise WorkbenchError("The runtime was closed before this task could end.")
                 if verdict < 0:
                     retried_at = self._check_obstruction(verdict, retried_at)

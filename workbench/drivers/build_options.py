@@ -1,12 +1,11 @@
 """Build options, in the forms that compilers take."""
 
-import atexit
 import functools
 import re
-import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+
+from workbench.forks import temporary_folder
 
 _WITH_VALUE = ("-I", "-D", "-U")
 _AWKWARD = re.compile(r"""[\s"'\\]""")
@@ -46,7 +45,6 @@ def _plain_path(folder: Path) -> Path:
     """Return a path to `folder` that needs no quotes, which OpenCL drivers disagree about."""
     if not _AWKWARD.search(str(folder)):
         return folder
-    parent = Path(tempfile.mkdtemp(prefix="workbench-include-"))
-    atexit.register(shutil.rmtree, parent, ignore_errors=True)
+    parent = temporary_folder("workbench-include-")
     (parent / "folder").symlink_to(folder)
     return parent / "folder"

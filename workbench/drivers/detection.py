@@ -1,19 +1,25 @@
 """Finding the devices, and choosing those that a runtime uses."""
 
 import ctypes
-import threading
+import os
+import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
+from workbench import forks
+from workbench.drivers import pocl
 from workbench.drivers.base import Device, Problem
 from workbench.drivers.cpu import usable_cores
 from workbench.drivers.faults import fault_of
 from workbench.errors import NoWorkerError
+from workbench.files import is_writable, redirect_cache, users_caches
 
 KINDS = ("cuda", "opencl")
 
 _found: dict[str, tuple[list[Device], list[Problem]]] = {}
-_detecting = threading.RLock()
+# A forked child must not free its parent's devices, since that calls their driver.
+_inherited: list[Device] = []
 
 
 def cuda_driver_version() -> int | None:
@@ -31,7 +37,7 @@ def detect(kind: str, cpus: int | None = None) -> tuple[list[Device], list[Probl
 
     A CPU OpenCL driver starts its threads once, and is given half of the first `cpus` seen.
     """
-    with _detecting:
+    with forks.importing:
         if kind not in _found:
             _found[kind] = _detect_cuda() if kind == "cuda" else _detect_opencl(cpus)
         return _found[kind]
@@ -42,6 +48,9 @@ def _detect_cuda() -> tuple[list[Device], list[Problem]]:
     if version is None:
         remedy = "With an NVIDIA GPU, install its driver and then the `cuda13` or `cuda12` extra."
         return [], [Problem("cuda", "No NVIDIA driver is installed.", remedy)]
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111  Unlike pathlib's, it never raises.
+    usual = home / ".cupy" / "kernel_cache" if home.is_absolute() else None
+    redirect_cache("CUPY_CACHE_DIR", usual, "cupy")
     try:
         from workbench.drivers import cuda
     except Exception as error:
@@ -51,6 +60,9 @@ def _detect_cuda() -> tuple[list[Device], list[Problem]]:
 
 
 def _detect_opencl(cpus: int | None) -> tuple[list[Device], list[Problem]]:
+    redirect_cache("POCL_CACHE_DIR", users_caches("pocl/kcache"), "pocl")
+    if not is_writable(users_caches("pytools")) or not is_writable(users_caches("pyopencl")):
+        os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
     try:
         from workbench.drivers import opencl
     except Exception as error:
@@ -63,6 +75,21 @@ def _import_problem(kind: str, library: str, package: str, error: Exception) -> 
     return Problem(
         kind, f"{library} cannot be imported ({reason}).", f"Run `pip install '{package}'`."
     )
+
+
+def _leave_out_after_fork() -> None:
+    """A driver's threads are not in the child, which would wait for them for ever."""
+    started = {kind for kind, (devices, _) in _found.items() if devices}
+    if "pyopencl" in sys.modules and pocl.is_loaded():
+        started.add("opencl")
+    for kind in started:
+        _inherited.extend(_found.get(kind, ([], []))[0])
+        name = "CUDA" if kind == "cuda" else "OpenCL"
+        cause = f"This process is a fork of one that had started {name}, which cannot be inherited."
+        _found[kind] = [], [Problem(kind, cause, forks.REMEDY)]
+
+
+os.register_at_fork(after_in_child=_leave_out_after_fork)
 
 
 def choose(wanted: Sequence[str] | None, cpus: int | None = None) -> list[Device]:

@@ -1,6 +1,5 @@
 """What PoCL, the CPU OpenCL driver, needs from the process that loads it."""
 
-import atexit
 import importlib.util
 import os
 import platform
@@ -8,12 +7,12 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from workbench.drivers.base import Problem
+from workbench.forks import temporary_folder
 
 _THREAD_SETTINGS = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")
 
@@ -40,6 +39,14 @@ def thread_limit(threads: int) -> Iterator[None]:
             del os.environ[name]
 
 
+def is_loaded() -> bool:
+    """Say whether any code in this process has started PoCL, as far as the system tells."""
+    try:
+        return b"/libpocl" in Path("/proc/self/maps").read_bytes()
+    except OSError:
+        return False
+
+
 def has_system_linker() -> bool:
     """Say whether the machine has `ld` and the libraries that PoCL gives it."""
     if not shutil.which("ld"):
@@ -62,8 +69,7 @@ def provide_linker() -> Problem | None:
     if importlib.util.find_spec("ziglang") is None:
         cause = "PoCL needs a linker for its kernels, and this machine has no working compiler."
         return Problem("opencl", cause, "Run `pip install ziglang`, or install gcc and libc6-dev.")
-    folder = Path(tempfile.mkdtemp(prefix="workbench-linker-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    folder = temporary_folder("workbench-linker-")
     (folder / "ld").write_text(_LINKER.format(python=shlex.quote(sys.executable)))
     (folder / "ld").chmod(0o700)
     os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ.get('PATH', '')}"

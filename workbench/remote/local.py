@@ -3,15 +3,16 @@
 import contextlib
 import logging
 import os
+import shutil
 import subprocess
 import sys
-import tempfile
 import time
 
 from distributed import Client, LocalCluster
 
 from workbench.drivers.cpu import memory_bytes
 from workbench.errors import WorkbenchError
+from workbench.forks import temporary_folder
 
 _LOOPBACK = "127.0.0.1"
 _ANY_PORT = f"{_LOOPBACK}:0"
@@ -21,7 +22,8 @@ _ONE_THREAD = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 def start(count: int, cleanup: contextlib.ExitStack) -> Client:
     """Return a client of `count` workers with a thread each. `cleanup` will stop them."""
-    folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="workbench-cluster-"))
+    folder = str(temporary_folder("workbench-cluster-"))
+    cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
     # The scheduler serves a few pages even with no dashboard, by default on every interface.
     cluster = LocalCluster(
         n_workers=0,
@@ -31,6 +33,8 @@ def start(count: int, cleanup: contextlib.ExitStack) -> Client:
         scheduler_kwargs={"dashboard": False},
         silence_logs=logging.CRITICAL,
     )
+    # The runtime closes it. Dask's own handler would hold up the exit of each forked child.
+    cluster.shutdown_on_close = False
     cleanup.callback(cluster.close)
     processes: list[subprocess.Popen[bytes]] = []
     cleanup.callback(_stop, processes)
