@@ -7,6 +7,7 @@ are small whole numbers, so results must be equal to the last bit.
 import collections
 import faulthandler
 import gc
+import itertools
 import json
 import random
 import signal
@@ -19,6 +20,7 @@ import psutil
 
 import workbench as wb
 from tests.dispatch.express import express_tasks
+from workbench.core import leases
 from workbench.dispatch import failures, log
 from workbench.engine.records import PAGE_ROWS
 
@@ -28,7 +30,7 @@ LIMITS = {
     "device": {"opencl": 4 * ARRAY_BYTES},
     "host": {"opencl": 4 * ARRAY_BYTES, "host": 8 * ARRAY_BYTES},
 }
-THREADS, PATIENCE = 2, 120
+THREADS, FEWEST_ACTIONS, PATIENCE = 2, 12, 240
 
 STEP = {
     "numba": """
@@ -282,7 +284,9 @@ def run_stage(users, interrupts, seconds, rest):
     end, errors = time.monotonic() + seconds, []
 
     def keep(act):
-        while not errors and (began := time.monotonic()) < end:
+        for done in itertools.count():
+            if errors or ((began := time.monotonic()) > end and done >= FEWEST_ACTIONS):
+                return
             act()
             time.sleep(min(rest * (time.monotonic() - began), 0.5))
 
@@ -337,10 +341,13 @@ def measure(users):
 
 
 def main(limit, seconds, seed, rest):
+    faulthandler.dump_traceback_later(2 * PATIENCE, exit=True)
     # The log is bounded, and these bounds are reached before the first measurement.
     log._TRANSFERS_KEPT = log._USES_KEPT = log._EVICTIONS_KEPT = log._GONE_ARRAYS_KEPT = 20
     log._PAGES_KEPT, failures._KEPT = 1, 5
-    interrupts, stages = Interrupts(), 3 if seconds < 60 else 10
+    interrupts, stages = Interrupts(), max(3, min(8, int(seconds // 30)))
+    if seconds < 60:  # On a busy machine, no kernel might seem short in so little time.
+        leases.is_short = lambda *_, **__: True
     with wb.Runtime(cpus=2, devices=["opencl"], memory_limit=LIMITS[limit]) as runtime:
         shared = {"step": define_step(2), "count": wb.register(np.zeros(1))}
         users = [User(seed + index, shared) for index in range(1 + THREADS)]

@@ -121,12 +121,12 @@ def choose(wanted: Sequence[str] | None, cpus: int | None = None) -> list[Device
 
 
 def _working(devices: list[Device], *, are_needed: bool) -> list[Device]:
-    faults = {device: fault for device in devices if (fault := fault_of(device))}
+    faults = {device.name: fault for device in devices if (fault := fault_of(device))}
     if faults and are_needed and len(faults) == len(devices):
         raise NoWorkerError(" ".join(map(str, faults.values())))
     for fault in faults.values():
         warnings.warn(f"The runtime leaves a device out. {fault}", RuntimeWarning, stacklevel=4)
-    return [device for device in devices if device not in faults]
+    return [device for device in devices if device.name not in faults]
 
 
 def _matching(devices: list[Device], name: str) -> list[Device]:
