@@ -8,13 +8,14 @@ import contextlib
 import hashlib
 import pickle
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import llvmlite
 import numba
 import numpy as np
+from numba.core import event
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
@@ -22,6 +23,7 @@ from numba.core.serialize import dumps
 
 from workbench.files import cache_folder, replacing, writable_cache_folder
 from workbench.forks import wait_before_forking
+from workbench.interrupts import uninterrupted
 
 # Machine code lives as long as its result, and a task may call it at any later time.
 _loaded: dict[str, tuple[Sequence[Any], Any]] = {}
@@ -41,7 +43,9 @@ def cached(
     key: str, build: Callable[[], tuple[Sequence[Any], Any]], *, persist: bool = True
 ) -> tuple[Sequence[Any], Any]:
     """Return numba's compile results and a note on them, calling `build` only for a new key."""
-    with global_compiler_lock:
+    if key in _loaded:
+        return _loaded[key]
+    with _compiling():
         if key not in _loaded:
             # A home that cannot be written may still have been given the code beforehand.
             folders = dict.fromkeys([cache_folder(), writable_cache_folder()]) if persist else ()
@@ -50,6 +54,33 @@ def cached(
             if persist and not found:
                 _write(key, *_loaded[key])
         return _loaded[key]
+
+
+class _BeforeEachPass(event.Listener):  # type: ignore[misc]
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+
+    def on_start(self, _: object) -> None:
+        self._action()
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    """Hold the compiler's lock, and let Ctrl-C in only between its passes.
+
+    Elsewhere it can end a generator of numba's or leave a lock held, and nothing compiles again.
+    """
+    with uninterrupted() as allow_interrupt:
+        while not global_compiler_lock._lock.acquire(timeout=0.05):
+            allow_interrupt()
+        try:
+            with event.install_listener("numba:run_pass", _BeforeEachPass(allow_interrupt)):
+                yield
+        finally:
+            global_compiler_lock._lock.release()
 
 
 def _read(folder: Path, key: str) -> tuple[Sequence[Any], Any] | None:

@@ -1,6 +1,13 @@
 """Ctrl-C at any moment leaves the runtime usable, and its results right."""
 
+import signal
+import time
+
+import numpy as np
 import pytest
+from numba.extending import overload
+
+import workbench as wb
 
 PROGRAM = """
     import random, signal
@@ -49,3 +56,25 @@ PROGRAM = """
 def test_interrupts_at_random_moments(script, action):
     result = script(PROGRAM.replace("ACTION", action))
     assert result.stdout == "right\n", result.stderr
+
+
+def test_an_interrupt_stops_the_compiler_between_its_passes(cpu):
+    # Within one, it could leave numba unable to compile anything again.
+    steps, unique = [], time.time_ns()
+
+    @overload(signal.pause)
+    def type_it():
+        if not steps:
+            steps.append("interrupted")
+            signal.raise_signal(signal.SIGINT)
+            steps.append("went on")
+        return lambda: 1
+
+    @wb.codelet
+    def fill(y: wb.W):
+        y[0] = signal.pause() + unique % 1
+
+    with pytest.raises(KeyboardInterrupt):
+        fill(np.zeros(1))
+    fill(y := np.zeros(1))
+    assert (steps, y[0]) == (["interrupted", "went on"], 1)

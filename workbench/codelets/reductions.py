@@ -21,9 +21,9 @@ from workbench.dispatch.executor import Executor
 from workbench.dispatch.holds import given_back, unwritten
 from workbench.dispatch.jobs import Job
 from workbench.dispatch.task import Task
-from workbench.dispatch.threads import uninterrupted
 from workbench.engine.records import JOIN
 from workbench.errors import DataError, NoWorkerError
+from workbench.interrupts import uninterrupted
 from workbench.modes import Mode, Reducer
 
 # Small copies are kept this far apart, so that no two workers write to one line of the cache.

@@ -7,9 +7,10 @@ from queue import Empty, SimpleQueue
 from workbench.data.latch import Latch
 from workbench.dispatch.failures import Failures
 from workbench.dispatch.task import Task
-from workbench.dispatch.threads import start_thread, uninterrupted
+from workbench.dispatch.threads import start_thread
 from workbench.engine.binding import Engine
 from workbench.engine.records import DONE
+from workbench.interrupts import uninterrupted
 
 
 class Callbacks:

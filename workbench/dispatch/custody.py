@@ -25,7 +25,7 @@ from workbench.dispatch.jobs import Job
 from workbench.dispatch.log import Log
 from workbench.dispatch.machine import Topology
 from workbench.dispatch.submission import Refusal, Submitter
-from workbench.dispatch.threads import interrupt_again, refuse_in_kernel, this_thread
+from workbench.dispatch.threads import refuse_in_kernel, this_thread
 from workbench.dispatch.waiting import Waiting
 from workbench.displays.cards import Facts
 from workbench.drivers.base import Driver
@@ -35,6 +35,7 @@ from workbench.engine import records
 from workbench.engine.binding import Engine
 from workbench.errors import DataError
 from workbench.forks import free_locks
+from workbench.interrupts import interrupt_again
 from workbench.modes import Array, Mode
 
 # Shared by all runtimes, since an array can be lent to only one.

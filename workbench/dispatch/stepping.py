@@ -8,9 +8,10 @@ from workbench.dispatch.callbacks import Callbacks
 from workbench.dispatch.commands import Commands
 from workbench.dispatch.dispatcher import Dispatcher
 from workbench.dispatch.flights import FOREVER
-from workbench.dispatch.threads import this_thread, uninterrupted
+from workbench.dispatch.threads import this_thread
 from workbench.dispatch.workers import CpuWorker
 from workbench.engine import records
+from workbench.interrupts import uninterrupted
 
 
 class Stepper:

@@ -15,10 +15,11 @@ from workbench.data.store import Store
 from workbench.dispatch.jobs import Job
 from workbench.dispatch.log import Log
 from workbench.dispatch.pages import Page
-from workbench.dispatch.threads import this_thread, uninterrupted
+from workbench.dispatch.threads import this_thread
 from workbench.dispatch.waiting import Waiting
 from workbench.engine import records
 from workbench.engine.binding import Engine
+from workbench.interrupts import uninterrupted
 from workbench.modes import Mode
 from workbench.runs.trace import Errand
 

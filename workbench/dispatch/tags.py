@@ -9,9 +9,9 @@ from workbench.data.latch import Latch
 from workbench.dispatch.jobs import Job
 from workbench.dispatch.pages import Page
 from workbench.dispatch.task import Tag, Task
-from workbench.dispatch.threads import uninterrupted
 from workbench.engine import records
 from workbench.errors import DeadlockError
+from workbench.interrupts import uninterrupted
 
 if TYPE_CHECKING:
     from workbench.dispatch.executor import Executor

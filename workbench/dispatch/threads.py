@@ -1,12 +1,9 @@
 """The runtime's own threads, and what it needs to know of the others."""
 
-import _thread
 import asyncio
-import contextlib
-import signal
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any, Protocol
 
 from workbench.errors import DeadlockError
@@ -92,27 +89,3 @@ def users_threads(besides: Collection[int]) -> list[threading.Thread]:
 def _is_dasks(thread: threading.Thread) -> bool:
     module = getattr(getattr(thread, "_target", None), "__module__", None)
     return str(module).partition(".")[0] == "distributed"
-
-
-def interrupt_again() -> None:
-    """Repeat a Ctrl-C that has come inside a finalizer, where Python would only print it."""
-    # This does not wait for the thread to start, so the finalizer is over by then.
-    with contextlib.suppress(RuntimeError):  # Python is exiting.
-        _thread.start_new_thread(signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
-
-
-@contextlib.contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Put off Ctrl-C until the end of a short block whose steps must all happen."""
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    caught: list[tuple[Any, ...]] = []
-    try:
-        signal.signal(signal.SIGINT, lambda *arguments: caught.append(arguments))
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if caught:
-            handler(*caught[0])
