@@ -40,7 +40,7 @@ _BESIDE_STARPU = {"overhead", "granularity", "captured"}
 
 def _usual_workers(name: str, cores: int) -> list[int]:
     if name == "cluster" and cores >= 8:
-        return [4, cores - 2]
+        return [cores - 2]
     if name not in _BESIDE_STARPU or cores <= 2:
         return [cores]
     # A large machine has cores to spare for the submitter and the system.

@@ -65,14 +65,14 @@ def _gemm(a: _Matrix, b: _Matrix, c: _Matrix) -> Any:
     return scipy.linalg.blas.dgemm(-1, a, b, 1, c, trans_b=True)
 
 
-def cholesky_delayed(client: Any, problem: Problem, tile: int, *, direct: bool) -> float:
-    """Return the rate from array to array. With `direct`, data does not pass Dask's scheduler."""
+def cholesky_delayed(client: Any, problem: Problem, tile: int) -> float:
+    """Return the rate from array to array. The data avoids Dask's scheduler, which is faster."""
     array = problem.fresh().T
     potrf, trsm, syrk, gemm = map(delayed, (_potrf, _trsm, _syrk, _gemm))
     start, count = time.perf_counter(), len(array) // tile
     pairs = itertools.combinations_with_replacement(range(count), 2)
     views = {(i, j): array[i * tile :, j * tile :][:tile, :tile] for j, i in pairs}
-    sent = client.scatter(list(map(np.asfortranarray, views.values())), direct=direct, hash=False)
+    sent = client.scatter(list(map(np.asfortranarray, views.values())), direct=True, hash=False)
     a = dict(zip(views, sent, strict=True))
     for j in range(count):
         for k in range(j):
@@ -83,7 +83,7 @@ def cholesky_delayed(client: Any, problem: Problem, tile: int, *, direct: bool) 
                 a[i, j] = gemm(a[i, k], a[j, k], a[i, j])
             a[i, j] = trsm(a[j, j], a[i, j])
     futures = client.compute(list(a.values()), optimize_graph=False)
-    for view, values in zip(views.values(), client.gather(futures, direct=direct), strict=True):
+    for view, values in zip(views.values(), client.gather(futures, direct=True), strict=True):
         view[...] = values
     return problem.gigaflops(_PEER, array, lower=True, seconds=time.perf_counter() - start)
 
@@ -101,10 +101,7 @@ def compare_on(client: Any, settings: Settings, steps: int, tiles: int) -> Itera
         ),
         "Cholesky's GFLOP/s": (
             functools.partial(with_tasks, problem, _TILE),
-            {
-                _PEER: functools.partial(factorise, direct=False),
-                f"{_PEER}, direct": functools.partial(factorise, direct=True),
-            },
+            {_PEER: factorise},
         ),
     }
     with wb.Runtime(cpus=0, devices=[], remote=client):
