@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.conftest import require
+from tests.drivers.chaining import make_opencl_chain
 
 BODY = """if (i >= y_size) return;
     if (y[i] < 0) wb_fail("It has no " /* "real" */
@@ -79,3 +81,19 @@ def test_other_kernels_of_the_source_are_not_affected(opencl):
 def test_a_wrong_use_is_explained(source, said):
     with pytest.raises(wb.CompileError, match=f"(?s)line 2.*{said}"):
         wb.codelet(source, target="cuda")
+
+
+@pytest.mark.parametrize("keep_host_copy", [False, True])
+def test_a_failure_in_a_chain_cancels_only_what_follows(c_codelet, monkeypatch, keep_host_copy):
+    require("opencl")
+    make_opencl_chain(monkeypatch)
+    body = 'if (i == 0 && --*left < 0) wb_fail("None is left.");'
+    take = c_codelet("opencl", "take(long* left)", body)
+    with wb.Runtime(cpus=1, devices=["opencl"], keep_host_copy=keep_host_copy):
+        left = wb.register(np.array([3]))
+        tasks = [take(left) for _ in range(6)]
+        for task in tasks[:3]:
+            task.wait()
+        for task in tasks[4:]:
+            with pytest.raises(wb.TaskError, match=r"(?s)cancelled.*None is left"):
+                task.wait()

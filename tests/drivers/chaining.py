@@ -26,8 +26,10 @@ def _follow(driver, lane, fences, priority):
         stream = driver.choice.choose(fences, priority)
         stream.last, driver._queues[lane] = object(), stream.queue
     if fences:
+        # The fence of a kernel that may call `wb_fail` has the kernel's own within it.
+        events = [getattr(fence, "_kernel", fence)._events[-1] for fence in fences]
         with driver._launching:
-            cl.enqueue_barrier(driver._queues[lane], [fence._events[-1] for fence in fences])
+            cl.enqueue_barrier(driver._queues[lane], events)
 
 
 def make_opencl_chain(monkeypatch):
