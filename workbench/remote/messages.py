@@ -174,6 +174,3 @@ class Done(NamedTuple):
     worker: int = 0
     data: Any = None
     error: Any = None
-
-
-Report: TypeAlias = Leaving | Ready | Done
