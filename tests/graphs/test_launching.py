@@ -11,6 +11,7 @@ from tests.conftest import require
 from tests.graphs.rows import is_one_bundle, names_of, tasks_of, zeros
 from workbench import kernels
 from workbench.core.models import Models
+from workbench.errors import NodeLostError
 from workbench.graphs import on_host
 from workbench.graphs.bundles import NAME
 
@@ -255,3 +256,24 @@ def test_a_bundle_that_writes_overlapping_regions_keeps_its_host_copy(c_codelet)
                 expected[box] += 1
             assert is_one_bundle(launch)
             np.testing.assert_array_equal(array, expected)
+
+
+@pytest.mark.usefixtures("bundled")
+def test_calls_with_a_choice_go_elsewhere_once_their_device_is_lost(add, monkeypatch):
+    require("opencl")
+    with wb.Runtime(cpus=1, devices=["opencl"]) as runtime:
+        executor = runtime._executor
+        host, device = executor.machine.nodes
+        monkeypatch.setattr(Models, "duration", lambda _, make, work: 1e-5 + (make == host.make))
+        monkeypatch.setattr(Models, "trials", lambda *_: [])
+        (y,) = zeros(1)
+        with wb.capture() as graph:
+            for _ in range(10):
+                add(1.0, y)
+        assert tasks_of(graph.launch()) == [(NAME, device.name)]
+        with y.acquire():
+            pass
+        executor.lose_device(NodeLostError("It is lost.", [device.name]))
+        assert executor.retire_device(device.name).wait(60)
+        graph.launch().wait()
+        assert y.read()[0] == 20

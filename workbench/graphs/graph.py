@@ -39,7 +39,7 @@ class Graph:
         self._executor, self._lock = executor, threading.RLock()
         self._entries: Sequence[Entry] = ()
         self._placement: Placement | None = None
-        self._steps: list[OnHost | OnDevice | Entry] = []
+        self._steps: Sequence[OnHost | OnDevice | Entry] = []
         # A handle on each of its arrays, and `Custody.releases` when they were last checked.
         self._arrays: dict[Store, Handle] = {}
         self._checked_at = -1
@@ -84,7 +84,9 @@ class Graph:
         with self._lock:
             if self._checked_at != executor.custody.releases:
                 self._check_handles()
-            if placement.untimed and placement.learn():
+            if executor.machine.gone and placement.has_lost_a_device():
+                self._steps = self._entries  # Each then finds a node for itself.
+            elif placement.untimed and placement.learn():
                 self._arrange(placement)
             # A recording gets the calls as they were made, so that it can be simulated and rerun.
             for step in self._entries if executor.log.recordings else self._steps:

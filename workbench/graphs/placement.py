@@ -39,6 +39,16 @@ class Placement:
         self.untimed = {_choices(call) for call in self._calls}
         self.learn()
         self.untimed = {choices for choices in self.untimed if choices[1:]}
+        # The devices that `place` may bind a call to, though it could run elsewhere.
+        self._devices = {
+            node
+            for call in self._calls
+            for node in call.choices
+            if len(call.choices) > 1 and node != HOST and call.can_bundle_on(node)
+        }
+
+    def has_lost_a_device(self) -> bool:
+        return any(node in self._executor.machine.gone for node in self._devices)
 
     def learn(self) -> bool:
         """Take in what the scheduler has timed meanwhile, and say whether there is any such."""
