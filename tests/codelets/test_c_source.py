@@ -96,6 +96,17 @@ def test_it_gives_the_right_result(accelerator, form):
     assert list(y) == list(range(0, 16, 2))
 
 
+def test_a_kernel_may_call_the_built_in_function_whose_name_it_has(opencl):
+    source = """void count(global int* total) { atomic_add(total, 1); }
+    kernel void atomic_add(global const int* x, global int* total) {
+        atomic_add(total, x[get_global_id(0)]);
+        count(total);
+    }"""
+    total = np.zeros(1, np.int32)
+    wb.codelet(source, target="opencl", threads="x_size")(np.arange(9, dtype=np.int32), total)
+    assert total[0] == 36 + 9
+
+
 @pytest.mark.parametrize("name", FORMS | CUDA_FORMS)
 def test_cuda_source_is_understood_with_no_device(name):
     source = source_for("cuda", (FORMS | CUDA_FORMS)[name])

@@ -105,7 +105,7 @@ def find_kernel(
         name_end=match.end(1),
         body=match.end(),
         corrections=_for_cuda(text, start, match.start(1)) if target == "cuda" else [],
-        mentions=_mentions(text, match[1]) if target == "opencl" else [],
+        mentions=_mentions(text, kernels, match) if target == "opencl" else [],
         block=block and ", ".join(size.strip() for size in block[1].split(",")),
         parameters=parameters,
         parameter_list=match.span(2),
@@ -123,12 +123,20 @@ def _for_cuda(text: str, start: int, name: int) -> list[tuple[int, int, str]]:
     return edits + [(*at.span(1), "__restrict__") for at in found]
 
 
-def _mentions(text: str, name: str) -> list[int]:
-    """A call of a kernel is a whole statement, unlike one of a built-in function of its name."""
+def _mentions(text: str, kernels: list[re.Match[str]], chosen: re.Match[str]) -> list[int]:
+    """Only a whole statement in another kernel calls it.
+
+    Any other call is of a built-in function of its name, such as `dot` or `atomic_add`.
+    """
     before = r"(?:[;{}]|\b(?:void|else)\b|\b(?:if|for|while)\s*\((?:[^()]|\([^()]*\))*\))"
-    found = list(re.finditer(rf"{before}\s*\b{name}(?=\s*\()", text))
-    is_called = any(not at[0].startswith("void") for at in found)
-    return [at.end() for at in found] if is_called else []
+    found = list(re.finditer(rf"{before}\s*\b{chosen[1]}(?=\s*\()", text))
+    declarations = [at.end() for at in found if at[0].startswith("void")]
+    calls = [at.end() for at in found if _around(at.end(), text, kernels) not in (None, chosen)]
+    return declarations + calls if calls else []
+
+
+def _around(at: int, text: str, kernels: list[re.Match[str]]) -> re.Match[str] | None:
+    return next((k for k in kernels if k.end() <= at < _closing_brace(text, k.end())), None)
 
 
 def _sort_failures(
@@ -137,7 +145,7 @@ def _sort_failures(
     own, others = list[CFailure](), list[CFailure]()
     for failure in failures:
         at = failure.span[0]
-        around = next((k for k in kernels if k.end() <= at < _closing_brace(text, k.end())), None)
+        around = _around(at, text, kernels)
         if not failure.message:
             raise ParseError('wb_fail takes a message in quotes, as in `wb_fail("x < 0");`.', at)
         if around is None:
