@@ -5,6 +5,7 @@ and has no file at all for a notebook cell.
 """
 
 import contextlib
+import functools
 import hashlib
 import pickle
 import sys
@@ -34,9 +35,21 @@ wait_before_forking(global_compiler_lock._lock)
 def digest(*parts: object) -> str:
     """Return a key for code that depends on `parts`, and on this compiler and processor."""
     versions = (sys.version, np.__version__, numba.__version__, llvmlite.__version__)
-    processor = cpu_target.target_context.codegen().magic_tuple()
     checked = numba.config.BOUNDSCHECK
-    return hashlib.sha256(repr((versions, processor, checked, parts)).encode()).hexdigest()[:32]
+    return hashlib.sha256(repr((versions, _processor(), checked, parts)).encode()).hexdigest()[:32]
+
+
+@functools.cache
+def _processor() -> object:
+    with _compiling():
+        return cpu_target.target_context.codegen().magic_tuple()
+
+
+@functools.cache
+def address_of(library: Any, name: str) -> int:
+    """Return where a function is, in the library of a result that `cached` has returned."""
+    with _compiling():
+        return int(library.get_pointer_to_function(name))
 
 
 def cached(
@@ -71,7 +84,8 @@ class _BeforeEachPass(event.Listener):  # type: ignore[misc]
 def _compiling() -> Iterator[None]:
     """Hold the compiler's lock, and let Ctrl-C in only between its passes.
 
-    Elsewhere it can end a generator of numba's or leave a lock held, and nothing compiles again.
+    Elsewhere it can end a generator of numba's or leave LLVM's lock held, and nothing compiles
+    again. So every use of LLVM belongs in here, however short.
     """
     with uninterrupted() as allow_interrupt:
         while not global_compiler_lock._lock.acquire(timeout=0.05):

@@ -1,10 +1,12 @@
 """Ctrl-C at any moment leaves the runtime usable, and its results right."""
 
+import gc
 import signal
 import time
 
 import numpy as np
 import pytest
+from llvmlite.binding import ffi
 from numba.extending import overload
 
 import workbench as wb
@@ -78,3 +80,22 @@ def test_an_interrupt_stops_the_compiler_between_its_passes(cpu):
         fill(np.zeros(1))
     fill(y := np.zeros(1))
     assert (steps, y[0]) == (["interrupted", "went on"], 1)
+
+
+def test_llvm_is_called_only_while_interrupts_are_put_off(cpu):
+    # Python code takes and releases its lock, and a lock left held stops the workers too.
+    handlers, unique = set(), time.time_ns()
+
+    @wb.codelet
+    def fill(y: wb.W):
+        y[0] = unique
+
+    callbacks = (lambda: handlers.add(signal.getsignal(signal.SIGINT)), lambda: None)
+    gc.collect()
+    ffi.register_lock_callback(*callbacks)
+    try:
+        fill(np.zeros(1))
+    finally:
+        ffi.unregister_lock_callback(*callbacks)
+    assert handlers
+    assert signal.getsignal(signal.SIGINT) not in handlers

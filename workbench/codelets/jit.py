@@ -21,7 +21,7 @@ from workbench.codelets.parameters import Parameter
 from workbench.codelets.snapshot import Snapshot
 from workbench.engine import records
 from workbench.modes import Mode, Reducer
-from workbench.native import cached, compile_function, digest
+from workbench.native import address_of, cached, compile_function, digest
 
 _OWN_CODE = [
     Path(module).read_bytes()
@@ -70,7 +70,7 @@ class NumbaVariant(CompiledVariant):
         key = digest(_OWN_CODE, parts, writer.source, repr(writer.names), checked)
         build = partial(self._build, key, writer, checked)
         (result,), may_call_blas = cached(key, build, persist=persists)
-        address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+        address = address_of(result.library, result.fndesc.llvm_func_name)
         return Entry(address, writer.scalars, may_call_blas)
 
     def _build(self, key: str, writer: "_EntryWriter", checked: bool) -> tuple[Sequence[Any], bool]:

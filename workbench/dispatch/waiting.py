@@ -93,10 +93,10 @@ class Waiting:
     def polls(self, row_address: int) -> Iterator[bool]:
         """Until a task has ended, yield whether to look again at once. Raise if it cannot end."""
         refuse_in_kernel("wait for tasks or data")
+        self.refuse_if_inherited()
         retried_at = -1
         while (verdict := self._engine.wait_for_row(row_address, 0)) != _REACHED:
             if self._engine.state.closed:
-                self.refuse_if_inherited()
                 return
             if verdict < 0:
                 retried_at = self._check_obstruction(verdict, retried_at)
@@ -144,12 +144,12 @@ class Waiting:
 
     def _until(self, sleep: Callable[[int], int], row_address: int = 0) -> None:
         refuse_in_kernel("wait for tasks or data")
+        self.refuse_if_inherited()
         me, retried_at = threading.get_ident(), -1
         progress, verdict = None, 0
         try:
             while (verdict := self._pass_time(sleep)) != _REACHED:
                 if self._engine.state.closed:
-                    self.refuse_if_inherited()
                     raise WorkbenchError("The runtime was closed before this task could end.")
                 if verdict < 0:
                     retried_at = self._check_obstruction(verdict, retried_at)
