@@ -223,3 +223,7 @@ def test_after_a_loss_each_value_is_right_or_is_known_to_be_lost(request):
 
 def test_with_a_host_copy_no_loss_loses_anything(request):
     assert play_all(request, loses=True, keep_host_copy=True)["reruns"] > 5
+
+
+def test_a_write_back_by_way_of_the_host_outlasts_the_node_that_it_saves():
+    assert Upheaval(25, loses=True, keep_host_copy=True).play()["reruns"]

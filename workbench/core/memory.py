@@ -173,6 +173,8 @@ class Memory:
 
     def clear(self, node: int) -> None:
         """Forget the copies of a node that is lost, which are valid nowhere by now."""
+        # A write-back goes on without it, if it had got as far as another node.
+        self.rooms[node].saving.clear()
         for copy in list(self.rooms[node].copies):
             self._remove(copy, evicted=False)
 
@@ -198,7 +200,7 @@ class Memory:
     def note_end(self, transfer: Transfer) -> None:
         if transfer.error:
             self._arrays[transfer.source.array].forget(transfer)
-        if copy := transfer.saves:
+        if (copy := transfer.saves) and copy in self.rooms[copy.node].saving:
             room = self.rooms[copy.node]
             self.note_withdrawal(transfer)
             # One that only passed on a task's failure had nothing to save.
@@ -211,8 +213,7 @@ class Memory:
 
     def note_withdrawal(self, transfer: Transfer) -> None:
         """Stop counting on a transfer, if it is a write-back."""
-        if copy := transfer.saves:
-            saving = self.rooms[copy.node].saving
+        if (copy := transfer.saves) and copy in (saving := self.rooms[copy.node].saving):
             saving[copy] -= 1
             if not saving[copy]:
                 del saving[copy]
