@@ -161,6 +161,16 @@ def test_packing_a_tiling_anew_for_each_task_is_transfers(cpu):
     check(run, "transfers", "packed tiles")
 
 
+def test_overlapping_rows_on_a_device_are_not_told_to_tile_by_rows(opencl, c_codelet):
+    corner = c_codelet("opencl", "corner(double* y)", "y[0] += 1;", threads=1)
+    y = wb.register(np.ones((2048, 2048)))
+    for count in (1, 5):
+        with wb.record() as run:
+            for strip in [y[:1900], y[100:]] * count:
+                corner(strip)
+    check(run, "transfers", "overlapping regions on opencl:0")
+
+
 def test_the_first_call_of_a_new_kernel_is_compilation(device, c_codelet):
     # No cache has seen this constant.
     constant = float(uuid.uuid4().int % 2**50)

@@ -194,6 +194,14 @@ class _Words:
                 "variants that follow each other the same layout."
             )
         if not links or packing > moving:
+            copies = trace.packings
+            by_node = np.bincount(copies["target"], copies["bytes"], len(trace.nodes))
+            if busiest := int(by_node.argmax()):
+                return (
+                    f"{start}: {format_bytes(by_node[busiest])} were copied between overlapping "
+                    f"regions on {printable(trace.nodes[busiest].name)}, where each has a buffer "
+                    "of its own. Keep to one tiling, and pass a halo as an argument of its own."
+                )
             return (
                 f"{start}: {format_bytes(trace.packings['bytes'].sum())} were copied between "
                 "arrays and their packed tiles. Keep to one tiling, or tile along the first axis "
