@@ -33,6 +33,11 @@ def test_it_runs_without_a_warning_and_shows_its_pictures(name, tmp_path):
     shutil.copy(GPU_RUN, tmp_path)
     cells = execute(read(name), tmp_path)
     assert warnings_in(cells) == []
+    # These cells print the error that they catch.
+    assert all(
+        "".join(output.get("text", "") for output in cell.outputs)
+        for cell in tagged("mistake", cells)
+    )
     displays = tagged("display", cells)
     assert displays
     assert [cell.source for cell in displays if not kinds_shown(cell) & PICTURES] == []
