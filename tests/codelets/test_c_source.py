@@ -107,6 +107,19 @@ def test_a_kernel_may_call_the_built_in_function_whose_name_it_has(opencl):
     assert total[0] == 36 + 9
 
 
+def test_a_macro_that_depends_on_the_compiler_is_left_to_it(opencl):
+    source = """#ifdef CL_VERSION_1_2
+    #define WIDE double
+    #else
+    #define WIDE float
+    #endif
+    typedef WIDE wide;
+    kernel void third(global double* y) { y[0] = (wide)1 / 3; }"""
+    y = np.zeros(1)
+    wb.codelet(source, target="opencl")(y)
+    assert y[0] == 1 / 3
+
+
 @pytest.mark.parametrize("name", FORMS | CUDA_FORMS)
 def test_cuda_source_is_understood_with_no_device(name):
     source = source_for("cuda", (FORMS | CUDA_FORMS)[name])

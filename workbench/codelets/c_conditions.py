@@ -2,7 +2,7 @@
 
 import bisect
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from workbench.codelets.c_macros import TOKEN, Macro, Macros, evaluate, expand, expand_one
 
@@ -45,8 +45,11 @@ def live_code(source: str, target: str) -> str:
     return without_comments("".join(line for line, _ in _lines(source, target)))
 
 
-def _lines(source: str, target: str) -> Iterator[tuple[str, Macros]]:
-    """Yield each line, blank if it is dead, with the macros that hold there."""
+def _lines(source: str, target: str, doubtful: Container[str] = ()) -> Iterator[tuple[str, Macros]]:
+    """Yield each line, blank if it is dead, with the macros that hold there.
+
+    A name that the source does not define counts as undefined, unless it is `doubtful`.
+    """
     macros: dict[str, Macro | None] = dict.fromkeys(_PREDEFINED[target])
     # For each open `#if`: whether this branch counts, or None if it may, and those before it.
     branches: list[list[bool | None]] = []
@@ -54,7 +57,7 @@ def _lines(source: str, target: str) -> Iterator[tuple[str, Macros]]:
         word, rest = directive(found[0].replace("\\\n", ""))
         earlier = branches.pop() if branches and word in ("elif", "else", "endif") else []
         if word in ("if", "ifdef", "ifndef", "elif", "else"):
-            holds = True not in earlier and _holds(word, rest, macros)
+            holds = True not in earlier and _holds(word, rest, macros, doubtful)
             branches.append([*earlier, holds])
         is_dead = any(each[-1] is False for each in branches)
         if not is_dead and word in ("define", "undef") and (macro := re.match(r"(\w+)(.*)", rest)):
@@ -65,12 +68,12 @@ def _lines(source: str, target: str) -> Iterator[tuple[str, Macros]]:
         yield blank(found) if is_dead else found[0], macros
 
 
-def _holds(word: str, condition: str, macros: Macros) -> bool | None:
+def _holds(word: str, condition: str, macros: Macros, doubtful: Container[str]) -> bool | None:
     """Return the value of a condition, or None if only the compiler knows it."""
     forms = {"ifdef": "defined {}", "ifndef": "!defined {}", "else": "1"}
     condition = re.sub(
         r"\bdefined\b\s*(?:\(\s*(\w+)\s*\)|(\w+))",
-        lambda test: str(int((test[1] or test[2]) in macros)),
+        lambda test: "?" if (name := test[1] or test[2]) in doubtful else str(int(name in macros)),
         forms.get(word, "{}").format(condition),
     )
     tokens = [
@@ -83,7 +86,11 @@ def _holds(word: str, condition: str, macros: Macros) -> bool | None:
 
 def with_plain_kernels(source: str, target: str) -> str:
     """Return `source` with the macros written out that declare a kernel or a type."""
-    lines, macros = zip(*_lines(source, target), strict=True)
+    # The compiler gets what is written out, so that must not rest on a guess at its own macros.
+    own = re.findall(r"#\s*define\s+(\w+)", source)
+    doubtful = set(filter(_COMPILERS_OWN.match, re.findall(r"\w+", source)))
+    doubtful.difference_update(own, *_PREDEFINED.values())
+    lines, macros = zip(*_lines(source, target, doubtful), strict=True)
     starts = [0]
     for line in lines:
         starts.append(starts[-1] + len(line))
