@@ -253,3 +253,38 @@ def test_a_dropped_handle_frees_its_memory_without_the_garbage_collector(cpu, ad
         assert home() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(
+    ("code", "remedy"),
+    [
+        ("float(x[0, 0])", "read"),
+        ("x[0, 0] < 1e-9", "read"),
+        ("1 - x", "read"),
+        ("abs(x)", "read"),
+        ("x @ x", "read"),
+        ("x += 1", "acquire"),
+        ("x[:] = 0", "acquire"),
+        ("len(x)", "shape"),
+    ],
+)
+def test_a_handle_that_is_used_as_its_array_says_what_to_do(cpu, code, remedy):
+    with pytest.raises(TypeError, match=f"'x.*' is a handle.*{remedy}"):
+        exec(code, {"x": wb.register(np.ones((2, 2)), name="x")})
+
+
+def test_numpy_reads_handles_and_python_iterates_over_them(cpu):
+    array = np.arange(4.0).reshape(2, 2)
+    x = wb.register(array.copy())
+    np.testing.assert_array_equal(x - array, np.zeros((2, 2)))
+    np.testing.assert_array_equal(array @ x, array @ array)
+    np.testing.assert_array_equal(np.array(list(x)), array)
+    assert x[1, 1] > np.float64(2) and np.float64(x[1, 1]) == 3
+
+
+def test_tiles_of_whole_rows_are_explained_and_shown_as_they_are(cpu):
+    x = wb.register(np.zeros((600, 2)))
+    for attempt in [(200, None), (200, -1), (200,)]:
+        with pytest.raises((TypeError, ValueError), match=r"whole rows, give \(n, 2\)"):
+            x.tiles(attempt)
+    assert "each up to (200, 2)" in repr(x.tiles(200)) and x[:0].tiles(200).shape == (0, 1)

@@ -12,6 +12,7 @@ import numpy as np
 
 from workbench.boxes import Box, whole
 from workbench.data.cards import extents, handle_card
+from workbench.data.not_arrays import with_advice
 from workbench.data.observers import Action, observers
 from workbench.data.store import Region, Store
 from workbench.displays.cards import Facts, plain_on_error
@@ -46,6 +47,7 @@ class Keeper(Protocol):
     def unregister(self, handle: Handle) -> Array: ...
 
 
+@with_advice
 class Handle:
     """Registered data, or a region of it. `wb.register` and `wb.empty` make them."""
 
@@ -158,13 +160,16 @@ class Handle:
         if not isinstance(given, Sequence) or not all(
             isinstance(n, int | np.integer) for n in given
         ):
-            raise TypeError(f"A tile's shape is an integer or a tuple of them, not {shape!r}.")
+            raise TypeError(
+                f"A tile's shape is an integer or a tuple of them, not {shape!r}.{_by_rows(self)}"
+            )
         if len(given) != self.ndim or any(length < 1 for length in given):
             raise ValueError(
                 f"{shape!r} cannot tile {self.name!r}, whose shape is {self.shape}. "
-                "Give a positive length for each axis, or one for all."
+                f"Give a positive length for each axis, or one for all.{_by_rows(self)}"
             )
-        return Tiles(self, tuple(int(length) for length in given))
+        pairs = zip(given, self.shape, strict=True)
+        return Tiles(self, tuple(min(int(length), n or 1) for length, n in pairs))
 
     def read(self) -> Array:
         """Wait for the tasks that write this data, and return a copy of it."""
@@ -272,6 +277,11 @@ class Tiles:
     def _repr_html_(self) -> str:
         grid = f"{extents(self.shape)} tiles, each up to {extents(self._tile)}"
         return handle_card("Tiles of", self._handle, ("Grid", grid))
+
+
+def _by_rows(handle: Handle) -> str:
+    rest = ", ".join(map(str, handle.shape[1:]))
+    return f" For tiles of n whole rows, give (n, {rest})." if rest else ""
 
 
 def _position(index: Any, length: int, what: str) -> int:
