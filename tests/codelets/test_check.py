@@ -119,3 +119,21 @@ def test_a_wrong_call_raises_as_a_call_would(cpu, axpy):
         axpy.check(1.0, wb.empty(2, name="blank"), x)
     with pytest.raises(ValueError, match="rtol="):
         axpy.check(1.0, x, x, rtol=-1)
+
+
+def test_a_loop_that_every_thread_adds_to_a_reduction_is_explained(accelerator, c_codelet):
+    @wb.codelet(target="python")
+    def count(x: wb.R, total: wb.Reduce):
+        total += x.sum()
+
+    header = "count(const double* x, double* total, long x_size)"
+    loop = "for (long j = 0; j < x_size; j++) *total += x[j];"
+    args = np.ones(8), np.zeros(())
+    # What racing threads leave is not defined, so one of them stands for all.
+    c_codelet(accelerator, header, "if (i == 0) *total += x_size * x_size;", into=count)
+    assert "one per element, update the same 'total'" in str(count.check(*args))
+    c_codelet(accelerator, header, f"if (i == 0) {loop}", into=count, threads=1)
+    assert count.check(*args)
+    c_codelet(accelerator, header, "if (i == 0) *total += 1;", into=count, threads=1)
+    report = count.check(*args)
+    assert not report and "threads" not in str(report)

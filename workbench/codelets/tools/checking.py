@@ -17,8 +17,10 @@ from workbench.dispatch.runtimes import runtime
 from workbench.dispatch.threads import refuse_in_capture, refuse_in_kernel
 from workbench.drivers.faults import fault_of
 from workbench.errors import CompileError, NoWorkerError, TaskError
-from workbench.modes import Array
+from workbench.modes import Array, Mode
 from workbench.remote.device import RemoteDevice
+
+_THREADED = ("cuda", "opencl", "numba-cuda")
 
 
 def check(
@@ -62,11 +64,24 @@ def check(
                     continue
                 found, worst = differences(reference, results, rtol, atol)
                 note = f"The largest error is {worst:.2g}." if worst else "It is identical."
-                verdict = "differs" if found else "agrees"
-                outcomes.append(Outcome(trial.name, verdict, "" if found else note, found))
+                if found:
+                    note = _advice(caller, trial.variant, {each.argument for each in found})
+                outcomes.append(Outcome(trial.name, "differs" if found else "agrees", note, found))
     if refusals and len(refusals) == sum(bool(t.on) for t in trials(caller.variants, current)):
         raise refusals[0]  # The fault is the call's.
     return Check(caller.name, tuple(outcomes))
+
+
+def _advice(caller: Caller, variant: Variant, wrong: set[str]) -> str:
+    """A loop that was ported as it stood runs once in each thread, and all add to one copy."""
+    reduced = [p.name for p in caller.parameters if p.mode is Mode.Reduce and p.name in wrong]
+    if not reduced or variant.target not in _THREADED or variant.rules.threads in (1, "1"):
+        return ""
+    default = ", by default one per element," if variant.rules.threads is None else ""
+    return (
+        f"All its threads{default} update the same {reduced[0]!r}. Each must add only its own "
+        "share, with an atomic operation. A plain loop needs `threads=1`."
+    )
 
 
 def _results(whole: Caller, trial: Trial, inputs: Inputs, executor: Executor) -> dict[str, Array]:
