@@ -75,6 +75,17 @@ def test_a_task_that_is_bound_to_a_lost_node_fails_and_says_why(start, add):
         add.options(on=device.name)(1.0, y)
 
 
+def test_a_task_with_no_node_left_says_what_would_have_saved_it(add):
+    require("opencl")
+    with wb.Runtime(cpus=0, devices=["opencl"]) as runtime:
+        y = wb.empty(8)
+        with y.acquire(wb.W):
+            task = add(1.0, y)
+            runtime._executor.lose_device(NodeLostError("It is lost.", ["opencl:0"]))
+        with pytest.raises(wb.TaskError, match=r"No node that can run it.*has joined.*`cpus`"):
+            task.wait()
+
+
 def test_just_the_tiles_that_were_only_there_are_lost_until_they_are_written(start, add):
     runtime, device = start()
     y = wb.register(array := np.zeros(12), name="y")

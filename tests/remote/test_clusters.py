@@ -144,6 +144,13 @@ def test_a_worker_with_another_installation_is_told_what_to_install(client, chan
     )
 
 
+def test_a_notebook_that_is_older_than_its_installation_is_told_to_restart(client, monkeypatch):
+    monkeypatch.setattr(installation, "_DIGEST", "before the upgrade")
+    with pytest.raises(wb.WorkbenchError, match=r"another build.*restart Python") as caught:
+        wb.Runtime(devices=[], remote=client)
+    assert "pip install" not in str(caught.value)
+
+
 def test_commands_and_data_use_the_clusters_tls(tmp_path, add):
     key, certificate = str(tmp_path / "key.pem"), str(tmp_path / "certificate.pem")
     command = "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=cluster"

@@ -37,7 +37,7 @@ def start(herd, **settings):
 
 
 def address_of(runtime, name):
-    return next(a for a, each in runtime._cluster.connections.items() if each.name == name)
+    return runtime.statistics().nodes[name].address
 
 
 def gone(runtime, name):
@@ -160,6 +160,7 @@ def test_a_worker_that_retires_has_handed_its_data_back_when_dask_lets_it_go(her
         assert list(herd.client.retire_workers([leaver])) == [leaver]
         herd.kill(leaver)
         bump.options(on="remote")(y)
+        assert address_of(runtime, "remote:0") == leaver and address_of(runtime, "host") is None
         assert (y.read() == 6).all() and gone(runtime, "remote:0") == "remote:0 has retired."
 
 

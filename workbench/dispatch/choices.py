@@ -52,11 +52,16 @@ def _add_newcomers(job: Job, choices: dict[int, Work | None], machine: Topology)
 
 def _stranded(job: Job, label: Label, machine: Topology) -> NodeLostError:
     names = [machine.nodes[node].name for node in job.choices]
-    bound = f" with on={label.on!r}" if label.on else ""
-    remedy = "without `on=`, or on another node" if label.on else "with a variant for another node"
+    cause, remedy = "No node that can run it is left.", "once a worker that can has joined"
+    if label.on:
+        cause = f"It was submitted with on={label.on!r}, and no node that can run it is left."
+        remedy = "without `on=`, or on another node"
+    elif not machine.cpus:
+        remedy += ", or give the runtime `cpus` of its own to fall back on"
+    else:
+        remedy += ", or with a variant for another node"
     return NodeLostError(
-        f"It was submitted{bound}, and no node that can run it is left. Submit it again {remedy}. "
-        + machine.gone[max(job.choices)]
+        f"{cause} {machine.gone[max(job.choices)]} Submit the task again {remedy}."
         + " The task was running on a node as that was lost, and may be the cause."
         * bool(job.losses),
         names,

@@ -30,6 +30,8 @@ class NodeStatistics:
     peak_bytes: int = 0
     # If the node has retired or was lost, a sentence that says so.
     gone: str | None = None
+    # For a node of a cluster, the address by which Dask knows its worker.
+    address: str | None = None
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,16 @@ def measure(executor: Executor) -> Statistics:
     peaks = [room.peak for room in executor.core.memory.rooms]
     if executor.machine.disk:
         peaks[-1] = log.disk_peak
+    addresses = {device.name: getattr(device, "address", None) for device in executor.devices}
     nodes = {
         node.name: NodeStatistics(
-            used, node.capacity, node.name in gpus, node.limit, peak, executor.machine.gone.get(i)
+            used,
+            node.capacity,
+            node.name in gpus,
+            node.limit,
+            peak,
+            executor.machine.gone.get(i),
+            addresses.get(node.name),
         )
         for i, (node, used, peak) in enumerate(zip(infos, log.used(), peaks, strict=False))
     }

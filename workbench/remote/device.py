@@ -44,7 +44,7 @@ class RemoteDevice:
         self.identity, self.is_gpu = offer.identity, offer.is_gpu
         self.capacity, self.workers = offer.capacity, offer.workers
         self.largest_buffer, self.largest_block = offer.largest_buffer, offer.largest_block
-        self.doubles = offer.doubles
+        self.doubles, self.address = offer.doubles, connection.address
         # Code is sent on first use, so a launcher serves any node that can build it.
         self.kin = f"{self.kind} {offer.hardware}" if offer.name else self.kind
 

@@ -61,6 +61,11 @@ def complaint(answers: Mapping[str, list[str]]) -> str | None:
         f"The Dask worker at {first}{f', like {len(others)} more,' if others else ''} {fault}."
         for fault, (first, *others) in faults.items()
     ]
+    if (on_disk := _digest()) != digest and any(on_disk in each for each in answers.values()):
+        return (
+            f"{' '.join(said)} The package's files have changed since the notebook imported them: "
+            "restart Python, or the notebook's kernel."
+        )
     return (
         f"{' '.join(said)} On the workers, run `pip install '{PACKAGE}[remote]=={version}'` with "
         f"Python {python}, from where the notebook's came, and start them again."
