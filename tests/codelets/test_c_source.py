@@ -152,6 +152,15 @@ def test_an_error_after_a_long_macro_has_its_own_line(opencl):
         wb.codelet(source, target="opencl")
 
 
+def test_errors_are_told_once_and_without_the_compilers_own_paths(opencl):
+    with pytest.raises(wb.CompileError) as caught:
+        wb.codelet("kernel void k(float* x, float* y) {}", target="opencl")
+    assert str(caught.value).count("kernel void k") == 1
+    with pytest.raises(wb.CompileError, match="abs") as caught:
+        wb.codelet("kernel void k(global float* y) { *y = abs(*y); }", target="opencl")
+    assert "Spelling" not in str(caught.value)
+
+
 def test_a_required_group_size_is_asked_for_and_local_memory_works(opencl):
     flip = wb.codelet(
         """#define N 4

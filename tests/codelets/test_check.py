@@ -137,3 +137,16 @@ def test_a_loop_that_every_thread_adds_to_a_reduction_is_explained(accelerator, 
     c_codelet(accelerator, header, "if (i == 0) *total += 1;", into=count, threads=1)
     report = count.check(*args)
     assert not report and "threads" not in str(report)
+
+
+def test_a_kernel_that_never_asks_for_its_index_is_told_so(opencl):
+    @wb.codelet(target="python")
+    def fill(y: wb.W):
+        y[:] = 1
+
+    source = "kernel void fill(global double* y) { for (int j = 0; j < 4; j++) y[j] = %s; }"
+    fill.add_variant("opencl", source % "2")
+    assert "none asks for its index. A plain loop needs `threads=1`" in str(fill.check(wb.empty(4)))
+    fill.add_variant("opencl", source % "2 + get_global_id(1)")
+    report = fill.check(wb.empty(4))
+    assert not report and "threads" not in str(report)

@@ -24,6 +24,9 @@ _SUFFIX = "__codelet"
 _DIAGNOSTIC = re.compile(
     rf"^(?P<before>.*?)\b{SOURCE_NAME}[:(](?P<line>\d+)[\d:)]*\s*(?P<after>.*)$", re.M
 )
+# Where in the compiler's own headers a macro was written, which is of no use to its user.
+_SPELLING = re.compile(r"<Spelling=[^>]*>: ")
+_THREAD_INDEX = re.compile(r"Idx\b|_id\b|_rank\b|\basm\b")
 _C_NAMES = {"f8": "double", "f4": "float", "i1": "char", "i2": "short", "i4": "int", "i8": "long"}
 _C_NAMES |= {
     "b1": "char",
@@ -55,6 +58,7 @@ class CVariant(Variant):
         self.parameters = [self._parameter(c, modes) for c in self.kernel.parameters if not c.local]
         code = live_code(self.text, target)
         self.prints = "printf" in code
+        self.tells_threads_apart = _THREAD_INDEX.search(code) is not None
         reasons = tuple((f.message, self._line_of(f.span[0])) for f in self.kernel.failures)
         self.verdict = Verdict(reasons) if reasons else None
         # As a `cupy` variant that yields, it then ends on the host.
@@ -225,7 +229,7 @@ class CVariant(Variant):
         found = [match for match in _DIAGNOSTIC.finditer(log) if "error" in match[0]]
         if not found:
             return self.error(f"{device.name} says:\n{log.strip()}{hint}")
-        first, *others = found[:5]
+        first, *others = list({(m["line"], _message(m)): m for m in found}.values())[:5]
         lines = [_message(first)]
         for match in others:
             lines += [quote(*self.place(int(match["line"]))), _message(match)]
@@ -233,4 +237,4 @@ class CVariant(Variant):
 
 
 def _message(diagnostic: re.Match[str]) -> str:
-    return f"{diagnostic['before'].strip()} {diagnostic['after']}".strip()
+    return f"{diagnostic['before'].strip()} {_SPELLING.sub('', diagnostic['after'])}".strip()
