@@ -109,7 +109,9 @@ class Driver(Protocol):
     def launch(self, kernel: Kernel, args: Sequence[object], geometry: Geometry) -> Fence:
         """Run a kernel on buffers and NumPy scalars."""
 
-    def call(self, function: Callable[..., Rest], args: Sequence[object]) -> Fence:
+    def call(
+        self, function: Callable[..., Rest], args: Sequence[object], *, in_turn: bool = False
+    ) -> Fence:
         """Call Python code that enqueues work itself. It gets each `Window` as an array."""
 
     def flush_prints(self) -> None:

@@ -142,7 +142,9 @@ class CudaDriver:
         timer.rest = lambda: verdict.judge(int(number[0]))
         return timer
 
-    def call(self, function: Callable[..., Rest], args: Sequence[object]) -> Fence:
+    def call(
+        self, function: Callable[..., Rest], args: Sequence[object], *, in_turn: bool = False
+    ) -> Fence:
         stream = self._streams.current[Lane.KERNELS].cupy
         # `Stream.use` would not last: CuPy's own `with` blocks end on the default stream.
         with self._context, stream:

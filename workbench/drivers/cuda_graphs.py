@@ -157,7 +157,9 @@ class _Builder:
     def copy(self, source: Window, target: Window, lane: Lane) -> Fence:
         return self.call(lambda: cuda_buffers.enqueue_copy(source, target, self._stream.ptr), [])
 
-    def call(self, function: Callable[..., object], args: Sequence[object]) -> Fence:
+    def call(
+        self, function: Callable[..., object], args: Sequence[object], *, in_turn: bool = False
+    ) -> Fence:
         self._stream = self._stream or cupy.cuda.Stream(non_blocking=True)
         stream, child = c_void_p(self._stream.ptr), c_void_p()
         with self._stream, cupy.cuda.using_allocator(self._pool.malloc):

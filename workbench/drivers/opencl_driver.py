@@ -178,7 +178,9 @@ class OpenCLDriver:
         # PyOpenCL may bring a loader of its own, which is then found through its extension.
         return OpenCLPort(cl._cl.__file__, self._queues[Lane.KERNELS], self._native, _error)
 
-    def call(self, function: Callable[..., object], args: Sequence[object]) -> Fence:
+    def call(
+        self, function: Callable[..., object], args: Sequence[object], *, in_turn: bool = False
+    ) -> Fence:
         raise TypeError("an OpenCL device runs only `opencl` variants")
 
     def flush_prints(self) -> None:

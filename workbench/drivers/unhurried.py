@@ -39,7 +39,9 @@ class Unhurried:
     def launch(self, kernel: Kernel, args: Sequence[object], geometry: Geometry) -> Fence:
         return self._finish(self._driver.launch(kernel, args, geometry))
 
-    def call(self, function: Callable[..., Rest], args: Sequence[object]) -> Fence:
+    def call(
+        self, function: Callable[..., Rest], args: Sequence[object], *, in_turn: bool = False
+    ) -> Fence:
         return self._finish(self._driver.call(function, args))
 
     def _finish(self, fence: Fence) -> Fence:
