@@ -12,7 +12,9 @@ _BLOCKS_OF_C = {"threads": "(c_shape1 + 3) // 4, (c_shape0 + 3) // 4", "block": 
 
 
 def _codelet(on_cpu: Callable[..., None], on_opencl: str, **launch: Any) -> wb.Codelet:
-    made = wb.codelet(on_cpu).add_variant("cupy", getattr(_on_cuda, on_cpu.__name__))
+    made = wb.codelet(on_cpu).add_variant(
+        "cupy", getattr(_on_cuda, on_cpu.__name__), concurrent=True
+    )
     add_c_variants(made, on_opencl, ["opencl"], **launch)
     return made
 

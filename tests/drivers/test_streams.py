@@ -94,3 +94,29 @@ def test_a_variant_may_not_yield_twice_or_yield_a_value(cuda):
     for function, words in ((twice, "only once"), (valued, "cannot return a value")):
         with pytest.raises(wb.TaskError, match=words):
             wb.codelet(function, target="cupy")(wb.register(np.zeros(1))).wait()
+
+
+@pytest.mark.gpu
+def test_cupy_variants_may_share_a_plan_and_a_scratch_array(cuda):
+    import cupy
+
+    length = 2**20 + 7
+    scratch = cupy.empty(length, complex)
+
+    @wb.codelet(target="cupy")
+    def there_and_back(x: wb.RW):
+        scratch[:] = x
+        for _ in range(5):
+            scratch[:] = cupy.fft.ifft(cupy.fft.fft(scratch))
+        x[:] = scratch + 1
+
+    values = np.random.default_rng(0).random(8 * length) + 0j
+    x = wb.register(values.copy())
+    for tile in list(x.tiles(length)) * 3:
+        there_and_back(tile)
+    np.testing.assert_allclose(x.read(), values + 3)
+
+
+def test_concurrent_is_only_for_cupy():
+    with pytest.raises(ValueError, match="concurrent is for cupy"):
+        wb.codelet("def k(x: wb.RW): x += 1", concurrent=True)

@@ -42,6 +42,7 @@ class VariantSettings(TypedDict, total=False):
     check: bool
     include: Folders | None
     build_options: str | Sequence[str] | None
+    concurrent: bool
 
 
 class _Forwarding(property):
@@ -134,6 +135,7 @@ class Codelet:
         scalars and names such as `y_shape0`. With `check=False`, C source is not compiled until it
         is called, so defining it loads no driver. C source may be a `pathlib.Path`, with headers
         in its own folder or in those of `include`, and `build_options` such as `"-DN=4"`.
+        `concurrent=True` lets a `cupy` variant's work overlap that of others.
         """
         namespace = dict(sys._getframe(1).f_globals)
         variant = make_variant(target, source_or_function, self.name, namespace, **settings)

@@ -40,6 +40,7 @@ def make_variant(
     check: bool = True,
     include: Folders | None = None,
     build_options: str | Sequence[str] | None = None,
+    concurrent: bool = False,
 ) -> Variant:
     """`given` is a function, text, a path or a `Source`. Python source runs in `namespace`."""
     if target not in KIND_OF_TARGET:
@@ -82,6 +83,9 @@ def make_variant(
             variant = FunctionVariant(target, function, name, label, given_modes)
         if isinstance(given, Source):  # The cell may also build objects that the function uses.
             variant.text = given.text
+    if concurrent and target != "cupy":
+        raise ValueError(f"concurrent is for cupy. Tasks of a {target} variant overlap anyway.")
+    variant.concurrent = concurrent
     variant.rules, variant.layouts = rules, parse_layouts(layouts, namespace)
     if variant.layouts and variant.kind == "cpu":
         raise ValueError(f"layouts are for devices. A {target} variant sees arrays as they are.")

@@ -112,7 +112,7 @@ def _cupy_launcher(arguments: Arguments, variant: FunctionVariant) -> Launcher:
         return len(slots) - 1
 
     call = partial(_call, variant, _getters(arguments, variant, index))
-    return partial(_call_on_device, call, slots)
+    return partial(_call_on_device, call, slots, not variant.concurrent)
 
 
 def _numba_launcher(
@@ -126,12 +126,13 @@ def _numba_launcher(
     launch = partial(entry.launch, geometry, [(s.shape, s.dtype) for s in slots], scalars)
     # Only their addresses are wanted, and CuPy can hold bytes whatever the dtype is.
     plain = [Slot(slot.access, slot.part, np.dtype(np.uint8), (1,)) for slot in slots]
-    return partial(_call_on_device, launch, plain)
+    return partial(_call_on_device, launch, plain, False)
 
 
 def _call_on_device(
     function: Callable[[Sequence[Any]], Rest],
     slots: Sequence[Slot],
+    in_turn: bool,
     driver: Driver,
     buffers: Sequence[Buffer],
 ) -> Fence:
@@ -139,7 +140,7 @@ def _call_on_device(
         Window(s.pick(buffers), 0, s.shape, dense_strides(s.shape, s.dtype.itemsize), s.dtype)
         for s in slots
     ]
-    return driver.call(function, [windows])
+    return driver.call(function, [windows], in_turn=in_turn)
 
 
 def _call(variant: FunctionVariant, getters: Sequence[_Getter], arrays: Sequence[Any]) -> Rest:

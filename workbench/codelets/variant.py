@@ -43,6 +43,8 @@ class Variant:
     text: str = ""
     rules: LaunchRules = field(default_factory=LaunchRules)
     layouts: Mapping[str, AnyLayout] = field(default_factory=dict)
+    # Whether a `cupy` variant may run on one stream while others run on the rest.
+    concurrent: bool = False
 
     @property
     def kind(self) -> str:

@@ -112,7 +112,10 @@ class Driver(Protocol):
     def call(
         self, function: Callable[..., Rest], args: Sequence[object], *, in_turn: bool = False
     ) -> Fence:
-        """Call Python code that enqueues work itself. It gets each `Window` as an array."""
+        """Call Python code that enqueues work itself. It gets each `Window` as an array.
+
+        The work of calls that are `in_turn` never overlaps, since they may share hidden buffers.
+        """
 
     def flush_prints(self) -> None:
         """Make the kernels that have ended write what they printed."""

@@ -149,7 +149,7 @@ class CudaDriver:
         # `Stream.use` would not last: CuPy's own `with` blocks end on the default stream.
         with self._context, stream:
             arrays = cuda_buffers.as_arrays(list(args))
-            timer = self._streams.begin(Lane.KERNELS)
+            timer = self._streams.begin(Lane.KERNELS, in_turn=in_turn)
             try:
                 timer.rest = function(*arrays)
             except BaseException:

@@ -56,7 +56,7 @@ class Graph:
         weakref.finalize(self, _destroy, handle, context, needs).atexit = False
 
     def launch(self, driver: Driver) -> Fence:
-        return driver.call(self._enqueue, [])
+        return driver.call(self._enqueue, [], in_turn=True)
 
     def _enqueue(self) -> None:
         stream = c_void_p(cupy.cuda.get_current_stream().ptr)

@@ -63,6 +63,7 @@ class Streams:
         self.all: list[Stream] = []
         self._timers: list[Timer] = []
         self._spare_timers: list[Timer] = []
+        self._last_in_turn: Timer | None = None
         self._milliseconds = ctypes.c_float()
         with context:
             levels = [
@@ -108,9 +109,14 @@ class Streams:
                 time.sleep(_POLL_SECONDS)
         self._awaited[lane] = ()
 
-    def begin(self, lane: Lane) -> Timer:
-        """Return a timer that starts once all that `lane` follows has ended."""
+    def begin(self, lane: Lane, *, in_turn: bool = False) -> Timer:
+        """Return a timer that starts once all that `lane` follows has ended.
+
+        One that is `in_turn` also follows the last such.
+        """
         stream = self.current[lane]
+        if in_turn and (last := self._last_in_turn):
+            check(self.calls.wait(stream.ptr, last.end, 0))
         for earlier in self._awaited[lane]:
             check(self.calls.wait(stream.ptr, earlier.end, 0))
         self._awaited[lane] = ()
@@ -119,6 +125,8 @@ class Streams:
         except IndexError:
             self._timers.append(timer := Timer(self))
         timer.stream = stream
+        if in_turn:
+            self._last_in_turn = timer
         check(self.calls.record(timer.start, stream.ptr))
         return timer
 

@@ -42,7 +42,7 @@ class Unhurried:
     def call(
         self, function: Callable[..., Rest], args: Sequence[object], *, in_turn: bool = False
     ) -> Fence:
-        return self._finish(self._driver.call(function, args))
+        return self._finish(self._driver.call(function, args, in_turn=in_turn))
 
     def _finish(self, fence: Fence) -> Fence:
         pause = _SHORTEST_PAUSE

@@ -98,11 +98,13 @@ class _Runner:
         if executor.devices[group.node - 1].kind == "cuda":
             from workbench.drivers.cuda_graphs import Graphs
 
-            targets = {call.recipe.plan.variants[group.node].target for call in group.calls}
+            variants = {call.recipe.plan.variants[group.node] for call in group.calls}
+            targets = {variant.target for variant in variants}
+            in_turn = any(v.target == "cupy" and not v.concurrent for v in variants)
             self._stretches = Graphs(self._steps, has_python=targets != {"cuda"}).for_buffers
             # If it writes anything, its launches wait for each other, and so can share a template.
             writes = any(mode.writes for _, mode in group.accesses.values())
-            if writes and (express := executor.expresses.get(group.node)):
+            if writes and not in_turn and (express := executor.expresses.get(group.node)):
                 self.template = GraphTemplate(express, len(place))
 
     def run(self, token: int, driver: Driver, buffers: Sequence[Buffer]) -> Fence:

@@ -128,7 +128,9 @@ class RemoteDriver:
         action = messages.Run(self._station, self._priority, code.key, details, args)
         return self._connection.start(action, self._after, self._inputs)
 
-    def call(self, function: Callable[..., Rest], args: Sequence[object]) -> Fence:
+    def call(
+        self, function: Callable[..., Rest], args: Sequence[object], *, in_turn: bool = False
+    ) -> Fence:
         raise TypeError("a remote node runs only code that has been sent to it")
 
     def adopt(self, obj: object) -> Adopted:
