@@ -141,3 +141,21 @@ def test_a_notebook_gets_one_display_which_ends_as_a_line(eager, cpu, gate, monk
     assert len(set(ids)) == 1 and not updates[0] and all(updates[1:])
     assert texts[0].startswith("Waiting: 0 of 1 task done")
     assert re.fullmatch(r"Waited \d+ s for 1 task\.", texts[-1]) and x.read() == 0
+
+
+def test_compiling_the_engine_is_announced_and_loading_it_is_not(script, tmp_path):
+    source = """
+        from workbench.dispatch import starting
+        from workbench.engine import entry_points
+
+        class Meter:
+            show = close = staticmethod(print)
+
+        starting.open_meter = Meter
+        entry_points.ENTRY_POINTS = [entry_points.poke]
+        starting.load_engine()
+    """
+    first, second = (script(source, WORKBENCH_CACHE_DIR=str(tmp_path)) for _ in range(2))
+    assert first.stdout.startswith("Compiling the engine"), first.stderr
+    assert first.stdout.endswith("Compiled the engine.\n")
+    assert (second.returncode, second.stdout) == (0, "")

@@ -30,6 +30,7 @@ from workbench.dispatch.log import Log
 from workbench.dispatch.machine import Topology
 from workbench.dispatch.model_store import ModelStore
 from workbench.dispatch.pausing import Pausing
+from workbench.dispatch.starting import load_engine
 from workbench.dispatch.stepping import Stepper
 from workbench.dispatch.submission import Submitter
 from workbench.dispatch.tags import Tags
@@ -73,6 +74,7 @@ class Executor:
         self.cleanup = contextlib.ExitStack()
         # The seconds that a cluster's thread has spent on messages.
         self.relayed: Callable[[], float] = lambda: 0.0
+        load_engine()
         self.engine = engine = Engine(machine.cpus, len(machine.workers))
         self.drivers = {
             node: self._open(device, machine.nodes[node].limit)

@@ -17,7 +17,7 @@ _BUILT_IN, _METH_O = {"submit"}, 8
 _LETTERS = 256
 
 
-def _compile() -> tuple[Sequence[Any], list[str]]:
+def _compile(report: Callable[[float], None]) -> tuple[Sequence[Any], list[str]]:
     from numba import int64
 
     from workbench.engine.entry_points import ENTRY_POINTS
@@ -26,19 +26,32 @@ def _compile() -> tuple[Sequence[Any], list[str]]:
 
     # numba loads only what has a wrapper for Python, though we call the one for C.
     options = {**OPTIONS, "no_cpython_wrapper": False, "no_cfunc_wrapper": False}
-    results = [
-        compile_function(function, [int64] * function.__code__.co_argcount, **options)
-        for function in ENTRY_POINTS
-    ]
+    results = []
+    for index, function in enumerate(ENTRY_POINTS):
+        report(index / len(ENTRY_POINTS))
+        arguments = [int64] * function.__code__.co_argcount
+        results.append(compile_function(function, arguments, **options))
     return results, [function.__name__ for function in ENTRY_POINTS]
 
 
 @functools.cache
-def _load() -> dict[str, Callable[..., int]]:
-    from workbench.native import cached, digest
+def _key() -> str:
+    from workbench.native import digest
 
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
-    results, names = cached(digest("engine", sources), _compile)
+    return digest("engine", sources)
+
+
+def machine_code(report: Callable[[float], None] = lambda share: None) -> tuple[Sequence[Any], Any]:
+    """Load the engine, or else compile it and `report` how far that has come."""
+    from workbench.native import cached
+
+    return cached(_key(), functools.partial(_compile, report))
+
+
+@functools.cache
+def _load() -> dict[str, Callable[..., int]]:
+    results, names = machine_code()
     functions: dict[str, Callable[..., int]] = {}
     for name, result in zip(names, results, strict=True):
         address = result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
