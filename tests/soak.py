@@ -322,6 +322,7 @@ def settle(users, shared):
             user.act({action: 1})
     gc.collect()
     users[0].act({"share": 1})
+    wb.runtime()._executor.failures._most = 0
     wb.wait()
 
 

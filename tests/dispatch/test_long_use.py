@@ -111,3 +111,23 @@ def test_an_array_comes_back_even_if_an_interrupt_stops_its_finalizer(cpu, monke
     wb.register(array := np.zeros(1))
     wb.wait()
     assert array.flags.writeable
+
+
+def test_a_call_that_is_interrupted_on_its_way_in_keeps_no_data(cpu, monkeypatch):
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    @wb.codelet(target="python")
+    def touch(y: wb.RW):
+        pass
+
+    y = wb.register(np.zeros(1))
+    store = weakref.ref(y._store)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(cpu._executor.engine, "submit", interrupted)
+        touch(y)
+    del y
+    touch(np.zeros(1))
+    wb.wait()
+    gc.collect()
+    assert store() is None

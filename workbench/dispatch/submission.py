@@ -76,6 +76,25 @@ class Submitter:
 
         The other arguments are for kernels, and are those of `records.Request`.
         """
+        results: list[int] = []
+        try:
+            return self._submit(job, entry, scalars, after, flops, worker, results)
+        except BaseException:
+            # Nobody else would drop a job that the engine has not taken, or the data that it holds.
+            if not results or results[-1] < 0:
+                self.jobs.pop(job.token, None)
+            raise
+
+    def _submit(
+        self,
+        job: Job,
+        entry: int,
+        scalars: bytes,
+        after: Sequence[int],
+        flops: float,
+        worker: int,
+        results: list[int],
+    ) -> tuple[Page, int]:
         engine = self._engine
         host_only = HOST in job.choices and not job.launchers and job.kind != records.HINT
         if not job.token and not ((entry or job.bundled) and host_only) and job.kind < records.JOIN:
@@ -95,7 +114,9 @@ class Submitter:
                 job.priority, flops, worker, page.address,
                 *accesses,
             )  # fmt: skip
-            result = engine.submit(head + tail)
+            # Ctrl-C could come between a plain call and the assignment of its result.
+            results += map(engine.submit, [head + tail])
+            result = results[-1]
             if result >= 0:
                 if self._log.recordings:
                     _note(job, page, result)
@@ -104,12 +125,8 @@ class Submitter:
                 self.turn_page(page, may_wait=job.kind == records.KERNEL)
                 continue
             access, code = divmod(-result, records.REFUSALS)
-            try:
-                if not self._remedy(job, -code, access):
-                    raise Refusal(-code, access)
-            except Exception:
-                self.jobs.pop(job.token, None)
-                raise
+            if not self._remedy(job, -code, access):
+                raise Refusal(-code, access)
 
     def turn_page(self, full: Page, *, may_wait: bool) -> None:
         if may_wait and self._engine.state.pending > _MOST_PENDING:
