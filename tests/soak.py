@@ -14,6 +14,7 @@ import signal
 import sys
 import threading
 import time
+import weakref
 
 import numpy as np
 import psutil
@@ -225,10 +226,14 @@ class User:
 
     def drop(self):
         """The array comes back up to date when its last handle goes."""
-        self.possible = []
+        self.possible, dropped = [], weakref.ref(self.data)
         self.data = self.graph = None
         self.data = wb.register(self.array)
-        assert (self.array == self.expected).all()
+        if self.data is dropped():  # Garbage, such as an interrupt's frames, still has it.
+            self.done["not yet dropped"] += 1
+            np.testing.assert_array_equal(self.data.read(), self.expected)
+        else:
+            np.testing.assert_array_equal(self.array, self.expected)
 
     def check(self):
         np.testing.assert_array_equal(self.data.read(), self.expected)
@@ -278,6 +283,8 @@ class Interrupts:
         except KeyboardInterrupt:
             self.count += 1
             user.recover()
+        finally:
+            self.in_cell = False
 
 
 def run_stage(users, interrupts, seconds, rest):
