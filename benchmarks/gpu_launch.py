@@ -35,7 +35,7 @@ def run(settings: Settings) -> Iterator[Row]:
         ours = functools.partial(microseconds_per_task, increment, _TASKS)
         bare = functools.partial(_bare_microseconds, cupy, cupy.RawKernel(_SOURCE, "increment"))
         rows = compare("gpu-launch", _FIGURE, settings, ours, {_PEER: lambda: {_PEER: bare}})
-        yield from rows.values()
+        yield rows[_PEER].with_target(at_most(3))
         yield from _captured_rows(settings, cupy, increment)
 
 
