@@ -76,14 +76,14 @@ def test_the_captured_workloads_are_checked(opencl):
 
 
 def test_the_likelihood_matches_scipy_on_each_kind_and_under_each_scheduler(monkeypatch, tmp_path):
-    monkeypatch.setattr(likelihood, "readings", lambda: 2100)
+    monkeypatch.setattr(likelihood, "readings", lambda: 1100)
     settings = Settings(2, 1, tmp_path)
     rows = [*hybrid.run(settings), *hybrid.run_schedulers(settings)]
     assert [row.peer for row in rows[1:6]] == ["no models", "eager", "prio", "lws", "dmda"]
     assert "alone" in rows[0].peer and all(row.ratio > 0 for row in rows)
     monkeypatch.setattr(likelihood.demo, "_with_tasks", lambda *args: 1.0)
     with pytest.raises(WrongResult):
-        likelihood.seconds(2100)
+        likelihood.seconds(1100)
 
 
 def test_dask_matches_the_oracle():

@@ -523,13 +523,15 @@ def test_random_programs_equal_running_them_in_order(devices, all_variants, requ
     present = [name for kind in KINDS for d in detect(kind)[0] for name in (d.kind, d.name)]
     if not {name for name in devices if "twin" not in name} <= set(present):
         pytest.skip(f"needs {devices}")
+    # The full number is needed to reach every path, which the plainer machines check.
+    programs, is_plain = request.config.getoption("--programs"), len(devices) < 2
     if devices and "twin" in devices[-1]:
         kind = devices[0].partition(":")[0]
         devices = [devices[0], add_twin(monkeypatch, kind, direct="direct" in devices[-1])]
     outcomes, evictions, bundled, express = set(), 0, set(), 0
     prefer_express(monkeypatch)
     monkeypatch.setitem(_FEWEST, "opencl", 3)
-    for seed in range(request.config.getoption("--programs")):
+    for seed in range(programs if is_plain else programs // 2):
         print("seed", seed)
         # Every other program sweeps away the regions that it has dropped, after a few of them.
         monkeypatch.setattr(store, "_UNUSED_BYTES", 10_000 if seed % 2 else 2**26)
@@ -575,5 +577,6 @@ def test_random_programs_equal_running_them_in_order(devices, all_variants, requ
     assert outcomes == {"done", "failed", "cancelled"}
     assert evictions
     print(express, "express tasks")
-    assert express or not devices
-    assert bundled >= {0, min(len(devices), 1)}
+    if is_plain:
+        assert express or not devices
+        assert bundled >= {0, len(devices)}

@@ -304,7 +304,7 @@ RESTART = """
         return x + {offset}
     @wb.codelet
     def k(y: wb.W):
-        y[:] = np.full(1, helper(SCALE))
+        y[0] = np.full(1, helper(SCALE))[0]
     y = np.zeros(1)
     with wb.Runtime(devices=[]):
         k(y)

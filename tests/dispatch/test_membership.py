@@ -243,7 +243,11 @@ def test_keep_host_copy_is_true_or_false():
 @pytest.mark.usefixtures("checked_core", "start")
 def test_random_programs_are_not_disturbed(all_variants, request, loses):  # noqa: F811
     departures = 0
-    for seed in range(request.config.getoption("--programs") // 18):
+    fewest = request.config.getoption("--programs") // 18
+    # Whether a device gets enough work to die depends on timing, so there may be more programs.
+    for seed in range(fewest + 12):
+        if seed >= fewest and departures:
+            break
         print("seed", seed)
         chance = random.Random(seed)
         limit = chance.choice([None, LIMITS[0]])

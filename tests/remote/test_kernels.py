@@ -162,10 +162,9 @@ def test_a_reduction_is_shared_among_the_workers(remote):
         total[0] += x.sum()
 
     x, total = wb.register(np.arange(1000.0)), wb.register(np.array([7.0]))
-    for tile in x.tiles(50):
-        on(tally)(tile, total)
+    tasks = [on(tally)(tile, total) for tile in x.tiles(50)]
     assert total.read()[0] == 7 + 999 * 500
-    assert remote.statistics().workers["cpu:0"].tasks == 0
+    assert all(task.worker.startswith("remote:") for task in tasks)
 
 
 @pytest.mark.parametrize("target", ["numba", "python"])

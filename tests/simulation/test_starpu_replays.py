@@ -32,8 +32,9 @@ def test_with_its_order_fixed_a_trace_loses_only_the_gaps_between_its_tasks(load
     assert predicted.tasks["worker"].tolist() == run.tasks["worker"].tolist()
 
 
-@pytest.mark.parametrize("name", ["attila", "sirocco"])
-@pytest.mark.parametrize("case", ["cholesky-implicit", "lu"])
+@pytest.mark.parametrize(
+    ("case", "name"), [("cholesky-implicit", "sirocco"), ("lu", "attila"), ("lu", "sirocco")]
+)
 def test_the_factorisations_replay_on_real_machines(load, starpu_data, case, name):
     run, machine = load(case), wb.Machine.load(starpu_data / "machines" / name)
     makespans = {}

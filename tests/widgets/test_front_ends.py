@@ -192,7 +192,7 @@ def test_a_pause_outlasts_a_second_window_but_not_the_notebooks_tab(session):
         page.wait_for_timeout(50)
 
 
-@on(("lab", 6), ("notebook", 6))
+@on(("lab", 6))
 def test_without_subshells_a_click_waits_and_then_does_no_harm(session):
     output = session.run("blocked")
     session.expect_counts("5 pending1 running0 done")

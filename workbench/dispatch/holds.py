@@ -103,9 +103,9 @@ class Holds:
         is_new = mode is Mode.W and not handle._store.state(handle._box)[1]
         poison = records.HALF_WRITTEN if is_new else None
         # The token exists before the hold does, so that an interrupt at any point can undo it.
-        token = self._submitter.keep(job)
-        self._waiting.holders[token] = caller()
+        token = self._submitter.name(job)
         try:
+            self._waiting.holders[token] = caller()
             try:
                 page, index = self._submitter.submit(job)
             except Refusal as refusal:
@@ -128,6 +128,6 @@ class Holds:
             try:
                 self._engine.end_hold(token, poison is not None, poison or 0)
             finally:
-                del self._waiting.holders[token]
+                self._waiting.holders.pop(token, None)
         lent.flags.writeable = False
         yield from linger()

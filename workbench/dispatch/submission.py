@@ -57,11 +57,13 @@ class Submitter:
         self._merger = 0
         self._tokens = itertools.count(1)
 
-    def keep(self, job: Job) -> int:
-        """Give `job` the token by which the engine will refer to it."""
+    def name(self, job: Job) -> int:
+        """Give `job` the token by which the engine will refer to it, once it is submitted."""
         job.token = next(self._tokens)
-        self.jobs[job.token] = job
         return job.token
+
+    def _keep(self, job: Job) -> None:
+        self.jobs[job.token or self.name(job)] = job
 
     def submit(
         self,
@@ -97,8 +99,8 @@ class Submitter:
     ) -> tuple[Page, int]:
         engine = self._engine
         host_only = HOST in job.choices and not job.launchers and job.kind != records.HINT
-        if not job.token and not ((entry or job.bundled) and host_only) and job.kind < records.JOIN:
-            self.keep(job)
+        if job.token or (not ((entry or job.bundled) and host_only) and job.kind < records.JOIN):
+            self._keep(job)
         tail = scalars + struct.pack(f"{len(after)}q", *after) if after else scalars
         merging = records.MERGING if self._merger and self._merger == threading.get_ident() else 0
         template = job.template.address if job.template else 0
@@ -142,7 +144,7 @@ class Submitter:
     def _remedy(self, job: Job, refusal: int, access: int) -> bool:
         """Do what the engine asks for before it takes `job`, and say whether there is any such."""
         if refusal == records.NEEDS_DISPATCHER:
-            self.keep(job)
+            self._keep(job)
         elif refusal in (records.JOIN_READERS, records.JOIN_COMMUTERS):
             mode = Mode.Commute if refusal == records.JOIN_READERS else Mode.R
             self.submit(Job([job.regions[access]], [mode], {}, records.JOIN))

@@ -31,7 +31,7 @@ class OnDevice:
     def _submit_bundle(self, spans: list[Span]) -> bool:
         job, submitter = self._make_job(), self._executor.submitter
         job.template = self._runner.template
-        job.launchers = {self._node: partial(self._runner.run, submitter.keep(job))}
+        job.launchers = {self._node: partial(self._runner.run, submitter.name(job))}
         try:
             spans.append((*submitter.submit(job, 0, self._runner.requests.scalars), 1))
         except Refusal:
