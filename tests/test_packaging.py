@@ -23,6 +23,8 @@ ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = {name: Path("workbench", name) for name in ("kernels", "notebooks")}
 PACKAGES["workbench"] = Path("workbench")
 LITTER = {"__pycache__", ".ipynb_checkpoints"}
+# The tutorials write these when they are run in the checkout.
+LITTER |= {"tour.wbrun", "mine.wbrun", "example.rec", "planck.rec"}
 
 LAB_WITHOUT_JUPYTER = """
 import os, sys
