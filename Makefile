@@ -30,7 +30,7 @@ demo: $(FOR_USE)
 	$(BIN)/workbench demo $(ARGS)
 
 test: $(FOR_DEVELOPMENT)
-	$(BIN)/python -m pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 check: check-lint check-format check-types check-imports
 

@@ -19,6 +19,12 @@ def pytest_addoption(parser):
     parser.addoption("--soak-seconds", type=float, default=5, help="how long the soak lasts")
 
 
+def pytest_collection_modifyitems(items):
+    """Start the longest files first, so that no process is left alone with one at the end."""
+    longest = ("test_sequential_equivalence", "test_front_ends", "test_docs", "test_tour")
+    items.sort(key=lambda item: (item.path.stem not in longest, "widgets" not in item.path.parts))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not detect("cuda")[0]:
         pytest.skip("needs an NVIDIA GPU")

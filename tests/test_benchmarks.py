@@ -143,8 +143,7 @@ def test_a_target_may_bound_the_ratio_on_both_sides():
 
 def test_a_benchmark_that_fails_is_reported_and_the_rest_still_run(monkeypatch, capsys):
     monkeypatch.setattr(overhead, "run", lambda settings: 1 / 0)
-    monkeypatch.setattr(cholesky_cpu, "_SIDE", 300)
-    monkeypatch.setattr(cholesky_cpu, "_SETTLING_SECONDS", 0)
+    monkeypatch.setattr(cholesky_cpu, "run", lambda settings: [Row("it", 2, "GFLOP/s", 1.0)])
     assert cli.main(["overhead", "cholesky-cpu", "--workers", "2"]) == 1
     printed = capsys.readouterr().out
     assert "Left out overhead: it failed with ZeroDivisionError." in printed

@@ -516,6 +516,8 @@ def checked_core(monkeypatch):
 )
 @pytest.mark.usefixtures("checked_core")
 def test_random_programs_equal_running_them_in_order(devices, all_variants, request, monkeypatch):
+    # The full number is needed to reach every path, which the plainer machines check.
+    programs, is_plain = request.config.getoption("--programs"), len(devices) < 2
     if "chaining" in devices:
         require("opencl")
         make_opencl_chain(monkeypatch)
@@ -523,8 +525,6 @@ def test_random_programs_equal_running_them_in_order(devices, all_variants, requ
     present = [name for kind in KINDS for d in detect(kind)[0] for name in (d.kind, d.name)]
     if not {name for name in devices if "twin" not in name} <= set(present):
         pytest.skip(f"needs {devices}")
-    # The full number is needed to reach every path, which the plainer machines check.
-    programs, is_plain = request.config.getoption("--programs"), len(devices) < 2
     if devices and "twin" in devices[-1]:
         kind = devices[0].partition(":")[0]
         devices = [devices[0], add_twin(monkeypatch, kind, direct="direct" in devices[-1])]

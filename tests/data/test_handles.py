@@ -118,8 +118,10 @@ def test_the_copies_of_dropped_regions_do_not_pile_up(device, add):
     n = 400
     y = wb.register(np.zeros((n, n)))
     kept = y[:5, :5]
+    # Left to choose a group for each size, PoCL would compile the kernel for each.
+    launch = {} if device == "cpu" else {"block": 64}
     for k in range(n):
-        add.options(on=device)(1, y[k:, k:])
+        add.options(on=device, **launch)(1, y[k:, k:])
         add.options(on=device)(1, kept)
     wb.wait()
     # All these corners together take 163 MiB.

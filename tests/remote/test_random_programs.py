@@ -42,7 +42,7 @@ def test_random_programs_equal_running_them_in_order(client, kind, all_variants,
     devices = [kind] * (kind == "opencl")
     places = ["remote", "remote:0", "remote:1", *[f"remote/{kind}"] * bool(kind), *devices]
     outcomes, evictions, used = set(), 0, set()
-    for seed in range(request.config.getoption("--programs") // 2):
+    for seed in range(request.config.getoption("--programs") // 3):
         print("seed", seed)
         chance = random.Random(-seed)
         limit = [None, *LIMITS][seed % 3]

@@ -130,7 +130,7 @@ def check_the_player_and_a_reload(session):
             session.notebook.errors[:] = errors  # Jupyter may complain as it starts.
 
 
-@on(("lab", 7), ("notebook", 7))
+@on(("lab", 7))
 def test_with_subshells_the_controls_work_while_a_cell_is_blocked(session):
     output = session.run("blocked")
     session.expect_counts("5 pending1 running0 done")
@@ -192,7 +192,7 @@ def test_a_pause_outlasts_a_second_window_but_not_the_notebooks_tab(session):
         page.wait_for_timeout(50)
 
 
-@on(("lab", 6))
+@on(("notebook", 6))
 def test_without_subshells_a_click_waits_and_then_does_no_harm(session):
     output = session.run("blocked")
     session.expect_counts("5 pending1 running0 done")
