@@ -74,9 +74,9 @@ def teraflops(who: str, factorise: Callable[[Any], object], a: Any) -> float:
     return n**3 / 3 / seconds / 1e12
 
 
-def with_tasks(a: Any, tile: int | None = None) -> None:
+def with_tasks(a: Any) -> None:
     handle = wb.register(a)
-    kernels.cholesky(handle, on="cuda", tile=tile)
+    kernels.cholesky(handle, on="cuda")
     handle.unregister()
 
 

@@ -460,6 +460,23 @@ class Program:
             launch.wait()
         assert launch.done()
 
+    def check_outcomes(self):
+        """Wait for every task and launch, and return the ways in which tasks ended."""
+        for task, outcome in self.tasks:
+            self.check_task(task, outcome)
+        for launch, succeeds in self.launches:
+            self.check_launch(launch, succeeds)
+        return {outcome for _, outcome in self.tasks}
+
+    def check_after_closing(self, statistics):
+        for array, root in zip(self.arrays, [*self.roots, self.records], strict=True):
+            if array is not None:
+                assert array.flags.writeable
+                np.testing.assert_array_equal(array[~root.poison], root.values[~root.poison])
+            self.check(root)
+        assert not any(node.bytes_used for node in statistics.nodes.values())
+        assert all(n.peak_bytes <= n.limit for n in statistics.nodes.values() if n.limit)
+
 
 def nodes_of_bundles(runtime):
     log = runtime._executor.log
@@ -556,22 +573,12 @@ def test_random_programs_equal_running_them_in_order(devices, all_variants, requ
             with wb.record() as run:
                 for _ in range(STEPS - unrecorded):
                     program.step()
-                for task, outcome in program.tasks:
-                    program.check_task(task, outcome)
-                    outcomes.add(outcome)
-                for launch, succeeds in program.launches:
-                    program.check_launch(launch, succeeds)
+                outcomes |= program.check_outcomes()
             bundled |= nodes_of_bundles(runtime)
             # Every failure has been raised by now, so closing must find none left.
         check_predictions(run, chance)
-        for array, root in zip(program.arrays, [*program.roots, program.records], strict=True):
-            if array is not None:
-                assert array.flags.writeable
-                np.testing.assert_array_equal(array[~root.poison], root.values[~root.poison])
-            program.check(root)
         statistics = runtime.statistics()
-        assert not any(node.bytes_used for node in statistics.nodes.values())
-        assert all(n.peak_bytes <= n.limit for n in statistics.nodes.values() if n.limit)
+        program.check_after_closing(statistics)
         evictions += statistics.evictions
         express += express_tasks(runtime)
     assert outcomes == {"done", "failed", "cancelled"}

@@ -269,8 +269,7 @@ def test_random_programs_are_not_disturbed(all_variants, request, loses):  # noq
                     elif step % 30 == 25:
                         runtime._executor.retire_device(device.name)
                     program.step()
-                for task, outcome in program.tasks:
-                    program.check_task(task, outcome)
+                program.check_outcomes()
         assert_possible(run.simulate(), run)
         for root in [*program.roots, program.records]:
             program.check(root)

@@ -2,7 +2,6 @@
 
 import random
 
-import numpy as np
 import pytest
 
 import workbench as wb
@@ -60,18 +59,9 @@ def test_random_programs_equal_running_them_in_order(client, kind, all_variants,
             program.failure_rate = 0.05 * (seed % 4 == 1)
             for _ in range(STEPS):
                 program.step()
-            for task, outcome in program.tasks:
-                program.check_task(task, outcome)
-                outcomes.add(outcome)
-            for launch, succeeds in program.launches:
-                program.check_launch(launch, succeeds)
-        for array, root in zip(program.arrays, [*program.roots, program.records], strict=True):
-            if array is not None:
-                np.testing.assert_array_equal(array[~root.poison], root.values[~root.poison])
-            program.check(root)
+            outcomes |= program.check_outcomes()
         statistics = runtime.statistics()
-        assert not any(node.bytes_used for node in statistics.nodes.values())
-        assert all(n.peak_bytes <= n.limit for n in statistics.nodes.values() if n.limit)
+        program.check_after_closing(statistics)
         evictions += statistics.evictions
         used |= {worker.node for worker in statistics.workers.values() if worker.tasks}
     assert outcomes == {"done", "failed", "cancelled"}

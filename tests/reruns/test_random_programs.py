@@ -26,10 +26,7 @@ def test_a_stretch_of_any_program_gives_the_same_again(device, all_variants, rel
                         program.step()
             except wb.TaskError:
                 assert program.failure_rate
-            for task, outcome in program.tasks:
-                program.check_task(task, outcome)
-            for launch, succeeds in program.launches:
-                program.check_launch(launch, succeeds)
+            program.check_outcomes()
             for part in program.roots:
                 program.check(part)
         again = (reloaded(run) if seed % 2 else run).rerun(scheduler=chance.choice(SCHEDULERS))

@@ -12,14 +12,8 @@ _COPY = Path("workbench-tutorials")
 def originals() -> Path:
     package = Path(__file__).resolve().parents[1]
     # An editable install leaves them beside the package.
-    return next(
-        (
-            folder
-            for folder in (package / "notebooks", package.parent / "notebooks")
-            if folder.is_dir()
-        ),
-        package / "notebooks",
-    )
+    inside, beside = package / "notebooks", package.parent / "notebooks"
+    return beside if beside.is_dir() and not inside.is_dir() else inside
 
 
 def tour() -> Path:

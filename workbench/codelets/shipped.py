@@ -17,13 +17,12 @@ from workbench.codelets.numba_cuda import NumbaCudaVariant
 from workbench.dispatch.threads import this_thread
 from workbench.drivers.base import Device, Driver
 from workbench.engine.exceptions import recover
-from workbench.engine.records import WORD, Region
+from workbench.engine.records import RETURNED, RETURNED_NONE, WORD, Region
 from workbench.modes import Array
 from workbench.remote.code import Runner
 
 # numba's own convention, as in the engine. ctypes lets go of the GIL for the call.
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3, ctypes.c_char_p)
-_RETURNED = (0, -2)
 _DATA = list(Region.FIELDS).index("data")
 _RESULT, _ERROR, _ACCESSES = range(3)
 
@@ -60,7 +59,7 @@ def _call(
         first += Region.WORDS + len(shape)
         words[first - len(shape) : first] = list(shape)
     status = entry(*(address + WORD * at for at in (_RESULT, _ERROR, _ACCESSES)), scalars)
-    if status not in _RETURNED:
+    if status not in (RETURNED, RETURNED_NONE):
         raise recover(status, words[_ERROR])
 
 

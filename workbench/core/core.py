@@ -326,7 +326,7 @@ class Core:
         task, load = launch.task, self.loads[launch.node]
         if not launch.provisional:
             launch.superseded.clear()
-        if launch.error and (launch.node == HOST or any(m.commutes for _, m in task.accesses)):
+        if launch.error and (launch.node == HOST or task.commutes):
             # Nothing was queued behind it, and the engine alone knows what is spoiled for whom.
             launch.error = None
         if task.purpose is not Purpose.KERNEL:

@@ -121,6 +121,11 @@ class Task:
     def __post_init__(self) -> None:
         self._uses = [(area, mode, None) for area, mode in self.accesses]
 
+    @property
+    def commutes(self) -> bool:
+        """The failure of such a task does not spoil its data for the others of its group."""
+        return any(mode.commutes for _, mode in self.accesses)
+
     def uses_on(self, node: int) -> list[tuple[Area, Mode, Form | None]]:
         if self.forms and node in self.forms:
             pairs = zip(self.accesses, self.forms[node], strict=True)

@@ -52,8 +52,7 @@ class _Link(Flight):
 
 
 def _commutes(operation: Operation) -> bool:
-    """The failure of such a task does not spoil its data for the others of its group."""
-    return isinstance(operation, Launch) and any(m.commutes for _, m in operation.task.accesses)
+    return isinstance(operation, Launch) and operation.task.commutes
 
 
 class Chain:

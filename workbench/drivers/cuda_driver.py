@@ -26,7 +26,7 @@ from workbench.modes import Array
 
 _DEFAULT_BLOCKS = {1: (256,), 2: (32, 8), 3: (16, 4, 4)}
 # A kernel must ask for more dynamic shared memory than this.
-_PLAIN_SHARED_BYTES = 48 * 1024
+PLAIN_SHARED_BYTES = 48 * 1024
 _SLOT = 16
 # Freed memory beyond this share of the device goes back, for other libraries and processes.
 _CACHE_SHARE = 8
@@ -123,7 +123,7 @@ class CudaDriver:
         pointers = struct.pack(f"{len(args)}P", *range(first, first + len(values), _SLOT))
         sizes = dimensions(geometry)
         with self._context:
-            if geometry.shared > _PLAIN_SHARED_BYTES:
+            if geometry.shared > PLAIN_SHARED_BYTES:
                 raw.max_dynamic_shared_size_bytes = geometry.shared
             timer = self._streams.begin(Lane.KERNELS)
             stream = timer.stream.ptr
@@ -187,7 +187,7 @@ class _Port:
         self.record = CudaStream.new(*events, stream=stream, **functions)
 
     def describe(self, kernel: Kernel, geometry: Geometry) -> Launching | None:
-        if geometry.shared > _PLAIN_SHARED_BYTES:
+        if geometry.shared > PLAIN_SHARED_BYTES:
             return None
         sizes = dimensions(geometry)
         return Launching(kernel[1], sizes[:3], sizes[3:])

@@ -23,7 +23,7 @@ import numpy as np
 from workbench.core.model import Lane
 from workbench.drivers import cuda_buffers, libcuda
 from workbench.drivers.base import Buffer, Driver, Ended, Fence, Geometry, Kernel, Window
-from workbench.drivers.cuda_driver import dimensions
+from workbench.drivers.cuda_driver import PLAIN_SHARED_BYTES, dimensions
 from workbench.drivers.libcuda import check
 
 _Launcher: TypeAlias = Callable[[Driver, Sequence[Buffer]], Fence]
@@ -32,7 +32,6 @@ _AddNode: TypeAlias = Callable[[Any, c_void_p, Any, c_size_t], int]
 
 # Data that is evicted often comes back to one of a few addresses.
 _KEPT = 4
-_PLAIN_SHARED_BYTES = 48 * 1024
 # CUDA_KERNEL_NODE_PARAMS: the function, grid, block, shared bytes, arguments and `extra`.
 _KERNEL_NODE = struct.Struct("P7IPP")
 # With this mode of capture, memory can be allocated meanwhile.
@@ -144,7 +143,7 @@ class _Builder:
 
     def launch(self, kernel: Kernel, args: Sequence[Any], geometry: Geometry) -> Fence:
         raw, function = kernel
-        if geometry.shared > _PLAIN_SHARED_BYTES:
+        if geometry.shared > PLAIN_SHARED_BYTES:
             raw.max_dynamic_shared_size_bytes = geometry.shared
         values = [np.array(a if isinstance(a, np.generic) else np.uintp(a.address)) for a in args]
         pointers = np.array([value.ctypes.data for value in values], np.uintp)
