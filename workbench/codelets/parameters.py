@@ -34,6 +34,10 @@ class Parameter:
     # The line of an assignment to it, if one is plain to see.
     written_at: int | None = None
     reducer: Reducer | None = None
+    # The line that is sure to use its contents before anything could have written them.
+    read_first_at: int | None = None
+    # The line that replaces its contents, if nothing ever reads them.
+    overwritten_at: int | None = None
 
     @property
     def declared(self) -> Mode | Reducer | None:
@@ -143,6 +147,25 @@ def _check(index: int, own: Parameter, merged: dict[str, Parameter], arrays: lis
     elif agreed.mode is Mode.R and own.written_at:
         reason = f"it writes to {name!r}, whose mode is wb.R. Declare it wb.RW or wb.W."
         raise Misfit(index, reason, own.written_at)
+    elif agreed.mode is Mode.W and own.read_first_at:
+        raise Misfit(index, reads_first(name), own.read_first_at)
+    elif agreed.mode is Mode.Reduce and own.overwritten_at:
+        raise Misfit(index, drops_shares(name), own.overwritten_at)
+
+
+def reads_first(name: str) -> str:
+    return (
+        f"it reads {name!r} before writing it, but the contents of a wb.W argument are undefined "
+        "on entry. Set them first, or declare it wb.RW."
+    )
+
+
+def drops_shares(name: str) -> str:
+    return (
+        f"it overwrites {name!r}, which may hold the shares of earlier tasks. A wb.Reduce "
+        "argument must be combined with what it holds: write `+=` for a sum, or take the `min` "
+        "or `max` of both."
+    )
 
 
 def _sort(parameter: Parameter) -> str:
