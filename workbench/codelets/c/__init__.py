@@ -1,0 +1,1 @@
+"""`cuda` and `opencl` variants: reading their source with libclang, and adapting it."""
