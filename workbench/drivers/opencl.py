@@ -59,6 +59,8 @@ def _devices_of(platform: Any) -> list["OpenCLDevice"]:
     # Devices with memory of their own get a context each. In a shared one, a copy would move all
     # of the target's buffer to the source's device and back, under the target's other copies.
     devices = platform.get_devices()
+    for device in devices:
+        pocl.name_processor(device)
     shared = Context([device for device in devices if _uses_host_memory(device)])
     return [
         OpenCLDevice(device, shared if device in shared.devices else Context([device]))

@@ -1,5 +1,6 @@
 """What PoCL, the CPU OpenCL driver, needs from the process that loads it."""
 
+import ctypes
 import importlib.util
 import os
 import platform
@@ -10,6 +11,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+import llvmlite.binding
 
 from workbench.drivers.base import Problem
 from workbench.forks import temporary_folder
@@ -26,6 +30,22 @@ done
 exec {python} -m ziglang ld.lld "$@"
 """
 
+# The only PoCL on PyPI, and where its `struct _cl_device_id` has `llvm_target_triplet` and
+# `llvm_cpu`. The file's name has a hash of its contents.
+_WHEEL_LIBRARY = b"/libpocl-21062cec.so"
+_WHEEL_DEVICE = "OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-generic"
+_WHEEL_PLATFORM = "OpenCL 3.0 PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6, SLEEF, DISTRO"
+_TRIPLET_AT, _PROCESSOR_AT = 0x278, 0x280
+# PoCL picks a build of its built-in functions by the host's features. Kernels must be compiled for
+# the same vector width, or they would pass vectors to those functions in the wrong registers.
+_PROCESSORS = {
+    "skylake-avx512": ("avx512f", "avx512cd", "avx512vl", "avx512bw", "avx512dq"),
+    "haswell": ("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe"),
+    "sandybridge": ("avx", "popcnt"),
+    "penryn": ("sse4.1",),
+    "x86-64": (),
+}
+
 
 @contextmanager
 def thread_limit(threads: int) -> Iterator[None]:
@@ -39,10 +59,33 @@ def thread_limit(threads: int) -> Iterator[None]:
             del os.environ[name]
 
 
-def is_loaded() -> bool:
+def name_processor(device: Any) -> None:
+    """Make PyPI's PoCL compile on a processor that is newer than its LLVM, such as AMD's Zen 5.
+
+    LLVM calls that one "generic", a name which Clang then refuses in every build. No variable or
+    build option overrides it, so it is replaced in the device's own record.
+    """
+    if not (
+        device.version == _WHEEL_DEVICE
+        and device.platform.version.startswith(_WHEEL_PLATFORM)
+        and is_loaded(_WHEEL_LIBRARY)
+    ):
+        return
+    triplet, processor = (
+        ctypes.c_char_p.from_address(device.int_ptr + at) for at in (_TRIPLET_AT, _PROCESSOR_AT)
+    )
+    if triplet.value == b"x86_64-unknown-linux-gnu" and processor.value == b"generic":
+        features = llvmlite.binding.get_host_cpu_features()
+        name = next(name for name, needs in _PROCESSORS.items() if all(map(features.get, needs)))
+        strdup = ctypes.CDLL(None).strdup  # PoCL frees the name.
+        strdup.restype = ctypes.c_void_p
+        processor.value = strdup(name.encode())
+
+
+def is_loaded(library: bytes = b"/libpocl") -> bool:
     """Say whether any code in this process has started PoCL, as far as the system tells."""
     try:
-        return b"/libpocl" in Path("/proc/self/maps").read_bytes()
+        return library in Path("/proc/self/maps").read_bytes()
     except OSError:
         return False
 
