@@ -165,14 +165,16 @@ class Run:
         devices: Sequence[str] | None = None,
         memory_limit: Limits = None,
         remote: Any = None,
+        stand_ins: bool = False,
     ) -> Run:
         """Run the tasks again for real, in a runtime of their own, and return the new run.
 
-        Without `remote`, the tasks that ran on a cluster run on this machine.
+        Without `remote`, the tasks that ran on a cluster run on this machine. If the recording
+        did not keep an input, this raises, unless `stand_ins=True` asks for made-up values.
         For a loaded run this executes the code in its file. No other call does.
         """
         trace, calls = rerun(
-            self._trace, self._calls, scheduler, cpus, devices, memory_limit, remote
+            self._trace, self._calls, scheduler, cpus, devices, memory_limit, remote, stand_ins
         )
         again = Run(trace)
         again._calls = calls

@@ -2,10 +2,12 @@
 
 import contextlib
 import itertools
+import threading
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import workbench as wb
 from workbench.kernels import cholesky
@@ -170,7 +172,50 @@ def test_without_data_small_inputs_are_the_real_ones(cpu):
     assert len(run.rerun(scheduler="eager").tasks) == len(run.tasks) == 20
 
 
-def test_without_data_large_inputs_have_stand_ins_and_nothing_is_checked(cpu):
+LARGE = 2**21 + 1
+
+
+@pytest.mark.parametrize("cause", ["large", "listed", "sparse", "busy", "acquired"])
+def test_no_kernel_runs_on_an_input_that_was_not_kept(cpu, gate, cause):
+    ran = threading.Event()
+
+    @wb.codelet(target="python")
+    def look(x: wb.R):
+        ran.set()
+
+    @wb.codelet(target="python")
+    def look_at_all(xs: list[wb.R]):
+        ran.set()
+
+    if cause == "sparse":
+        x = wb.register(scipy.sparse.eye_array(LARGE, format="csr"), name="x")
+    elif cause == "acquired":
+        x = wb.empty(LARGE, name="x")
+    else:
+        x = wb.register(np.ones(1 if cause == "busy" else LARGE), name="x")
+    if cause == "busy":
+        gate.hold(x)
+    with wb.record() as run:
+        if cause == "acquired":
+            with x.acquire("W") as view:
+                view[...] = 1
+        look_at_all([x[:1]]) if cause == "listed" else look(x)
+        gate.open()
+    ran.clear()
+    with pytest.raises(wb.RerunError, match=r"values of 'x.*data=True.*stand_ins=True"):
+        run.rerun()
+    assert not ran.is_set()
+    run.rerun(stand_ins=True)
+    assert ran.is_set()
+
+
+def test_a_large_output_is_no_missing_input(cpu):
+    with wb.record() as run:
+        invert(np.ones(1), np.zeros(LARGE))
+    assert len(run.rerun().tasks) == 1
+
+
+def test_stand_ins_are_the_present_values_or_zeros_and_nothing_is_checked(cpu):
     seen = []
 
     @wb.codelet(target="python")
@@ -179,34 +224,35 @@ def test_without_data_large_inputs_have_stand_ins_and_nothing_is_checked(cpu):
         x += 1
         cursor += 1
 
-    large = [wb.register(np.ones(2**21 + 1, dtype)) for dtype in (float, int, int)]
+    large = [wb.register(np.ones(LARGE, dtype)) for dtype in (float, int, int)]
     with wb.record() as run:
         advance(*(handle[:1] for handle in large))
-    run.rerun()
+    run.rerun(stand_ins=True)
     cpu.close()
-    run.rerun()
+    run.rerun(stand_ins=True)
     del large
-    run.rerun()
+    run.rerun(stand_ins=True)
     # The cursor may have been moved to the very end of what it indexes.
     assert seen == [(1, 1, 1), (2, 1, 0), (2, 1, 0), (0, 0, 0)]
 
 
 def test_a_failure_on_stand_ins_is_explained(cpu):
     with wb.record() as run:
-        invert(wb.register(np.ones(2**21 + 1), name="x"), wb.empty(1))
-    with pytest.raises(wb.RerunError, match=r"(?s)ZeroDivision.*'x' had zeros.*data=True"):
-        run.rerun()
+        invert(wb.register(np.ones(LARGE), name="x"), wb.empty(1))
+    with pytest.raises(wb.RerunError, match=r"(?s)ZeroDivision.*stand-ins for 'x'.*data=True"):
+        run.rerun(stand_ins=True)
 
 
-def test_runs_with_no_program_say_what_to_do(cpu, reloaded, starpu_data):
+def test_runs_with_no_program_say_what_to_do(cpu, reloaded, tmp_path):
     with wb.record() as run:
         invert(np.ones(1), wb.empty(1))
     with pytest.raises(wb.RerunError, match=r"without its code and data.*data=True"):
         reloaded(run).rerun()
     with pytest.raises(wb.RerunError, match="the run that was recorded"):
         wb.Run(replace(run._trace, predicted=True)).rerun()
+    run.save(tmp_path / "tasks.rec")
     with pytest.raises(wb.RerunError, match=r"StarPU.*simulate"):
-        wb.load(min(starpu_data.rglob("tasks.rec"))).rerun()
+        wb.load(tmp_path / "tasks.rec").rerun()
 
 
 def test_an_interrupted_recording_has_no_outputs_to_check(cpu, gate, either):

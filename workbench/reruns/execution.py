@@ -1,7 +1,7 @@
 """`run.rerun()`."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.core.policies import Scheduler
@@ -14,7 +14,7 @@ from workbench.reruns import settings, storage
 from workbench.reruns.checks import differences
 from workbench.reruns.performance import Performance
 from workbench.reruns.program import Program
-from workbench.reruns.stage import Stage, starting_values
+from workbench.reruns.stage import Stage, missing_inputs, starting_values
 from workbench.runs.trace import Outcome, Trace
 from workbench.units import plural
 
@@ -30,9 +30,17 @@ def rerun(
     devices: Sequence[str] | None,
     memory_limit: Limits,
     remote: object,
+    stand_ins: bool,
 ) -> tuple[Trace, Program | None]:
     """Return the new run's trace, and `program`. Without that, it is taken from the attachments."""
     _check_possible(trace, program)
+    missing = ", ".join(_some(missing_inputs(program))) if program else ""
+    if missing and not stand_ins:
+        raise RerunError(
+            f"This run did not keep the values of {missing}, since a plain recording keeps only "
+            f"small inputs that lie idle on the host. Record it with {_WITH_DATA}. If the kernels "
+            "are safe on any values, `rerun(stand_ins=True)` times them on made-up ones."
+        )
     policy = program.policy if program else None
     runtime = settings.runtime_like(trace, policy, scheduler, cpus, devices, memory_limit, remote)
     executor, abandon = runtime._executor, True
@@ -41,10 +49,8 @@ def rerun(
         given = program or storage.restore(trace.attachments, kinds)
         if given.problem:
             raise RerunError(f"This run cannot be run again. {given.problem} Record it once more.")
-        values, stand_ins = starting_values(given)
-        stage = Stage(executor, given, values)
-        del values
-        again, performance = _perform(executor, given, stage, stand_ins)
+        stage = Stage(executor, given, [starting_values(data) for data in given.arrays])
+        again, performance = _perform(executor, given, stage, missing)
         abandon = False
     finally:
         settings.close(runtime, abandon=abandon)
@@ -77,7 +83,7 @@ def _check_possible(trace: Trace, program: Program | None) -> None:
 
 
 def _perform(
-    executor: Executor, program: Program, stage: Stage, stand_ins: Mapping[str, str]
+    executor: Executor, program: Program, stage: Stage, missing: str
 ) -> tuple[Trace, Performance]:
     traces: list[Trace] = []
     try:
@@ -87,16 +93,12 @@ def _perform(
             script()
     except (WorkbenchError, TypeError, ValueError) as error:
         raise RerunError(f"The recorded calls cannot be made in this runtime. {error}") from error
-    _judge(executor, program, traces[0], performance, stand_ins)
+    _judge(executor, program, traces[0], performance, missing)
     return traces[0], performance
 
 
 def _judge(
-    executor: Executor,
-    program: Program,
-    trace: Trace,
-    performance: Performance,
-    stand_ins: Mapping[str, str],
+    executor: Executor, program: Program, trace: Trace, performance: Performance, missing: str
 ) -> None:
     """Raise unless the same tasks have failed as in the recording."""
     odd = {time: performance.tasks[time] for time in program.outcomes}
@@ -105,10 +107,9 @@ def _judge(
     if new := [serial for serial in failed if serial not in excused]:
         failure = executor.failures.explain(new[0])
         said = f"{plural(len(new), 'task')} failed that had succeeded in the recording.\n{failure}"
-        if stand_ins:
-            used = ", ".join(_some([f"{name!r} had {what}" for name, what in stand_ins.items()]))
+        if missing:
             said += (
-                f"\nStand-in data may be the cause: {used}. To start from the real inputs, "
+                f"\nThe stand-ins for {missing} may be the cause. To start from the real inputs, "
                 f"record with {_WITH_DATA}."
             )
         raise RerunError(said) from failure

@@ -1,6 +1,6 @@
 """The data of a rerun: copies of the inputs, or stand-ins, and handles on them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -17,23 +17,36 @@ from workbench.reruns.contents import at_rest, has_integers
 from workbench.reruns.program import NUMBERS, Contents, Data, Program
 
 
-def starting_values(program: Program) -> tuple[list[Contents], dict[str, str]]:
-    """Return each array's values, and by name what stands in for those that were not kept."""
-    values, stand_ins = [], {}
-    for data in program.arrays:
-        contents = data.initial
-        # An index or a count that the program has moved on may be out of range from the start.
-        if contents is None and not (data.written and has_integers(data.dtype)):
-            contents, stand_ins[data.name] = data.look_up(), "its present values"
-        if contents is None:
-            zeros = np.broadcast_to(np.zeros((), data.dtype), data.shape)
-            contents, stand_ins[data.name] = [(whole(data.shape), zeros)], "zeros"
-        values.append(contents)
+def missing_inputs(program: Program) -> list[str]:
+    """Return the names of the arrays that a kernel reads, and whose values were not all kept."""
+    missing = {index for index, data in enumerate(program.arrays) if data.initial is None}
     for event in program.events:
         if event.action == "acquire" and event.values is None:
-            name = program.arrays[program.regions[event.region].array].name
-            stand_ins.setdefault(name, "not what `acquire` wrote")
-    return values, stand_ins
+            missing.add(program.regions[event.region].array)
+    read = {program.regions[region].array for region in _regions_read(program)} if missing else ()
+    return [repr(program.arrays[index].name) for index in sorted(missing) if index in read]
+
+
+def _regions_read(program: Program) -> Iterator[int]:
+    for series in program.series:
+        parameters, columns = program.codelets[series.codelet].parameters, series.words().T[3:]
+        for parameter, kind, column in zip(parameters, series.kinds, columns, strict=True):
+            for word in np.unique(column).tolist() if parameter.mode else ():
+                if kind == "composite":  # Even as wb.W it may have buffers that are only read.
+                    yield from program.composites[word][1].values()
+                elif parameter.mode is not Mode.W:
+                    yield from program.lists[word] if kind == "list" else [word]
+
+
+def starting_values(data: Data) -> Contents:
+    """Return an array's recorded values, or else a stand-in: its present values, or zeros."""
+    contents = data.initial
+    # An index or a count that the program has moved on may be out of range from the start.
+    if contents is None and not (data.written and has_integers(data.dtype)):
+        contents = data.look_up()
+    if contents is None:
+        return [(whole(data.shape), np.broadcast_to(np.zeros((), data.dtype), data.shape))]
+    return contents
 
 
 class Stage:
