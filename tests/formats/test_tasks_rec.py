@@ -84,6 +84,24 @@ def test_other_spellings_give_the_same_run(starpu_data, tmp_path, monkeypatch, s
     assert_same(load(tmp_path, text)._trace, clean._trace)
 
 
+@pytest.mark.parametrize("block", [7, 2**21])
+def test_a_record_that_ends_in_end_dependencies_needs_no_blank_line(tmp_path, monkeypatch, block):
+    records = [
+        task(1),
+        record(Model="m", JobId=2, WorkerId=0, DependsOn=1),
+        record(File="a.c", JobId=3),
+        record(JobId=4),
+        record(Control="WontUse", JobId=5, Handles="ab"),
+        task(6),
+    ]
+    clean = load(tmp_path, *records)
+    monkeypatch.setattr(recutils_text, "_BLOCK", block)
+    for ending in ("EndDependencies: 2, 3 \n", "EndDependencies: 2\nEstimatedTime: 1\n\n"):
+        assert_same(load(tmp_path, *(text[:-1] + ending for text in records))._trace, clean._trace)
+    with pytest.raises(wb.RunFileError, match="line 9: JobId has 'x'"):
+        load(tmp_path, task(1)[:-1], "EndDependencies: 2 \n", task(2, JobId="x"))
+
+
 def test_rows_follow_the_program_and_not_the_ids(tmp_path):
     records = [
         task(9, SubmitOrder=1, SubmitTime=0.1),

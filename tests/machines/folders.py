@@ -42,12 +42,14 @@ def matrix(size, unit):
     return "# to 0\tto 1\n" + "".join("\t".join(map(str, row)) + "\n" for row in padded)
 
 
-def files(name="box", *, cpus=4, numa=1, cuda=1, opencl=1):
+def files(name="box", *, cpus=4, numa=1, cuda=1, opencl=1, **others):
     counts = {"CPUs": cpus, "NUMA nodes": numa, "CUDA devices": cuda, "OpenCL devices": opencl}
+    counts |= {f"{kind} nodes": count for kind, count in others.items()}
+    nodes = sum(counts.values()) - cpus
     return {
         f"bus/{name}.config": "".join(f"{n} # Number of {what}\n" for what, n in counts.items()),
-        f"bus/{name}.bandwidth": matrix(numa + cuda + opencl, 100),
-        f"bus/{name}.latency": matrix(numa + cuda + opencl, 1),
+        f"bus/{name}.bandwidth": matrix(nodes, 100),
+        f"bus/{name}.latency": matrix(nodes, 1),
         f"bus/{name}.platform.v4.xml": PLATFORM,
         f"codelets/45/work.{name}": model(
             ([(1, 0, 1)], [("0000abcd", 10, 20)]), ([(0, 0, 1)], [("0000abcd", 100, 20)])

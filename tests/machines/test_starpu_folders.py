@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
+from tests.formats import recfiles
 from tests.machines.folders import PLATFORM, files, history, model, write
 from tests.runs.mutations import mutated_bytes
 
@@ -100,6 +101,34 @@ def test_numa_nodes_come_first_and_opencl_adds_only_the_cards_beyond_cudas(tmp_p
     assert microseconds(machine) == {("opencl:1", "work", "00000001"): 6}
 
 
+ON_HIP = {"codelets/45/work.box": model(*(([(7, i, 1)], [("a", 5 + i, 9)]) for i in (0, 1)))}
+
+
+def replayed(folder, machine):
+    """Return where two tasks that took a millisecond each on a CPU would run, and their µs."""
+    run = recfiles.load(folder, *(recfiles.task(job, Footprint="a") for job in (1, 2)))
+    tasks = run.simulate(machine=machine.edited(cpus=0)).tasks
+    return {task["worker"]: round((task["end"] - task["start"]) * 1e6) for task in tasks}
+
+
+def test_hip_cards_have_their_rows_after_kinds_that_are_left_out_aloud(tmp_path):
+    contents = files(cuda=0, opencl=0, FPGA=0, Disk=0, MPI_SC=2, HIP=2, SYCL=0) | ON_HIP
+    contents["bus/box.platform.v4.xml"] = PLATFORM.replace("CUDA0", "HIP1")
+    with pytest.warns(RuntimeWarning, match="2 of the kind MPI_SC"):
+        machine = load(tmp_path, contents)
+    assert (machine.cpus, machine.devices) == (2, ("hip:0", "hip:1"))
+    assert machine.memory == {"hip:1": 4096}
+    assert (machine.bandwidth["host", "hip:0"], machine.bandwidth["hip:1", "host"]) == (3e8, 40e8)
+    assert replayed(tmp_path, machine) == {"hip:0": 5, "hip:1": 6}
+
+
+def test_hip_cards_that_only_the_models_know_of_are_there_too(tmp_path):
+    with pytest.warns(RuntimeWarning, match="HIP cards .* assumed links"):
+        machine = load(tmp_path, files(cuda=0, opencl=0, HIP=0) | ON_HIP)
+    assert replayed(tmp_path, machine) == {"hip:0": 5, "hip:1": 6}
+    assert machine.edited(bandwidth={"hip": "9GB/s"}).bandwidth["host", "hip:1"] == 9e9
+
+
 def test_a_model_gives_the_fastest_measured_implementation_of_single_workers(tmp_path):
     text = model(
         ([(0, 0, 4)], [("a", 1, 10)]),
@@ -173,11 +202,6 @@ def test_one_of_several_machines_is_chosen_by_its_config(tmp_path):
         ("xml", "1GBps", "fast", "line 7: 'fast' is not a bandwidth"),
         ("xml", '<link id="Host"', '<link id="Guest"', "line 9: a route uses the link 'Host'"),
         ("xml", '"simgrid.dtd"', '"x" [<!ENTITY a "aaaa">]', "line 2: it declares an entity"),
-        ("work.box", "45\n", "46\n", r"work\.box, line 1: its version is 46"),
-        ("work.box", "45\n2", "45\n3", "the file ends before the number of devices"),
-        ("work.box", "45\n2", "45\n1", "line 15: there is more than"),
-        ("work.box", "0000abcd\t64\t0.0\t10\t", "abcx\t64\t0.0\t10\t", "line 14: 'abcx' is not"),
-        ("work.box", "\t100\t", "\t-100\t", "line 26: '-100' is not a mean time"),
     ],
 )
 def test_a_bad_file_is_named_with_its_line(tmp_path, name, old, new, words):
@@ -186,6 +210,25 @@ def test_a_bad_file_is_named_with_its_line(tmp_path, name, old, new, words):
     contents[key] = None if new is None else contents[key].replace(old, new, 1)
     with pytest.raises(wb.RunFileError, match=words):
         load(tmp_path, contents)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("45\n", "46\n", r"work\.box, line 1: its version is 46"),
+        ("45\n2", "45\n3", "the file ends before the number of devices"),
+        ("45\n2", "45\n1", "line 15: there is more than"),
+        ("0000abcd\t64\t0.0\t10\t", "abcx\t64\t0.0\t10\t", "line 14: 'abcx' is not"),
+        ("\t100\t", "\t-100\t", "line 26: '-100' is not a mean time"),
+        ("nan\tnan\tnan\n0", "0\nnan\tnan\tnan", "line 12: '0' is not a non-linear regression"),
+    ],
+)
+def test_a_bad_model_is_named_with_its_line_and_spoils_no_other(tmp_path, old, new, words):
+    contents = files() | {"codelets/45/sound.box": model((CPU, [("a", 4, 10)]))}
+    contents["codelets/45/work.box"] = contents["codelets/45/work.box"].replace(old, new, 1)
+    with pytest.warns(RuntimeWarning, match=f"'work' is left out.*{words}"):
+        machine = load(tmp_path, contents)
+    assert microseconds(machine) == {("host", "sound", "0000000a"): 4}
 
 
 def test_a_platforms_dtd_is_not_read(tmp_path):
@@ -200,6 +243,7 @@ def test_another_folder_is_refused(tmp_path):
         wb.Machine.load(tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @settings(derandomize=True, deadline=None, database=None, max_examples=150)
 @given(st.data())
 def test_a_damaged_folder_is_refused_or_gives_a_sound_machine(tmp_path_factory, data):

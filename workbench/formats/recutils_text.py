@@ -27,7 +27,12 @@ CUT_SHORT = "The file seems to be cut short. Copy or write it again."
 _BLOCK = 2**21
 # Values of up to this many bytes are compared as rows of a matrix.
 _WIDEST = 128
-_WHOLE_RECORDS = re.compile(rb".*\n[ \t]*\n", re.DOTALL)
+# StarPU forgets the blank line after this field, so a record also ends between it and one of those
+# with which StarPU begins a record.
+_LAST_FIELD, _FIRST_FIELDS = "EndDependencies", ("Name", "Model", "File", "JobId", "Control")
+_WHOLE_RECORDS = re.compile(
+    rf"(?is).*\n(?:[ \t]*\n|{_LAST_FIELD}:[^\n]*\n(?=(?:{'|'.join(_FIRST_FIELDS)}):))".encode()
+)
 _NAME = re.compile(rb"[A-Za-z][\w.-]*")
 _FOLD = re.compile(rb"\\\n|(\n)\+ ?")
 _MIXERS = np.cumprod(np.full(_WIDEST // 8, 0x9E3779B97F4A7C15, np.uint64))
@@ -46,10 +51,10 @@ def shown(text: bytes) -> str:
 class Block:
     """Some whole records. Their fields are numbered from 0, and `lines` has the line of each."""
 
-    def __init__(self, path: Path, text: bytes, first_line: int) -> None:
+    def __init__(self, path: Path, text: bytes, first_line: int, *, unclosed: bool) -> None:
         self.path = path
         # Whether it is the file's last record, with no blank line after it.
-        self.unclosed = not _WHOLE_RECORDS.fullmatch(text)
+        self.unclosed = unclosed
         self._cut_line = not text.endswith(b"\n")
         self._text = text + b"\n" * self._cut_line + bytes(_WIDEST)
         self._bytes = np.frombuffer(self._text, np.uint8)
@@ -65,6 +70,9 @@ class Block:
         self._fields = self._group_by_name()
 
         opens = np.diff(record, prepend=-1) > 0
+        if len(lasts := self.field(_LAST_FIELD)):
+            firsts = np.concatenate([self.field(name) for name in _FIRST_FIELDS])
+            opens[np.intersect1d(lasts + 1, firsts)] = True
         # The record of each field, and the first line of each record.
         self.records: Indices = np.cumsum(opens) - 1
         self.record_lines: Indices = self.lines[opens]
@@ -180,7 +188,7 @@ def blocks(path: Path) -> Iterator[Block]:
                 raise _too_large(f"{path} has more than")
             rest += more.encode()
             if whole := _WHOLE_RECORDS.match(rest):
-                block = Block(path, whole[0], line)
+                block = Block(path, whole[0], line, unclosed=False)
                 rest, line = rest[whole.end() :], block.next_line
                 yield block
             elif len(rest) > LARGEST_RECORD or rest.count(b"\n") > LONGEST_RECORD:
@@ -191,7 +199,7 @@ def blocks(path: Path) -> Iterator[Block]:
                     f"{LONGEST_RECORD:,} lines. Give a .rec file, with a blank line after each.",
                 )
         if rest:
-            yield Block(path, rest, line)
+            yield Block(path, rest, line, unclosed=True)
 
 
 def _unpacking(file: io.BufferedReader, path: Path) -> Any:

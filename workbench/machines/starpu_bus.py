@@ -50,7 +50,7 @@ def read(
 def _are_peers(source: str, target: str, platform: Platform) -> bool:
     if platform.routes:
         return (source, target) in platform.routes
-    return source.startswith("CUDA") and target.startswith("CUDA")
+    return any(source.startswith(kind) and target.startswith(kind) for kind in ("CUDA", "HIP"))
 
 
 def _matrix(path: Path, cells: Mapping[Ends, Ends], what: str, least: float) -> dict[Ends, float]:

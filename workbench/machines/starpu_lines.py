@@ -1,5 +1,6 @@
 """StarPU's text files: numbers on lines, and comments after `#`."""
 
+import warnings
 from pathlib import Path
 from typing import NoReturn
 
@@ -14,6 +15,11 @@ def refuse(path: Path, line: int | None, problem: str) -> NoReturn:
     raise RunFileError(
         f"{place}: {problem}. Correct the file, or let StarPU measure the machine again."
     ) from None
+
+
+def warn(message: str) -> None:
+    """Tell of a part of a folder that the machine must do without."""
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def contents(path: Path) -> bytes:

@@ -1,36 +1,69 @@
 """StarPU's history models: the mean time of a codelet, by device and footprint."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from workbench.machines.starpu_lines import Lines
-from workbench.runs.descriptions import Duration
+from workbench.errors import RunFileError
+from workbench.machines.starpu_lines import Lines, warn
 from workbench.runs.machine_checks import HUGE
 
-VERSIONS = (42, 44, 45)
-_KINDS = {0: "cpu", 1: "cuda", 2: "opencl"}
+_VERSIONS = (42, 44, 45)
+_KINDS = {0: "cpu", 1: "cuda", 2: "opencl", 7: "hip", 8: "sycl"}
 
 # A kind and StarPU's id for it. All the cores are the CPU 0.
 Device = tuple[str, int]
 
 
-def read(path: Path, model: str, makes: Mapping[Device, str]) -> list[Duration]:
-    """Return the durations on these devices, each of the fastest implementation."""
+class Timing(NamedTuple):
+    device: Device
+    model: str
+    footprint: str
+    size: int
+    seconds: float
+
+
+def read(folder: Path, machine: str) -> list[Timing]:
+    """Return all that the folder `codelets` has on a machine, each model in its latest version."""
+
+    def preference(path: Path) -> tuple[bool, int]:
+        return int(path.parent.name) in _VERSIONS, int(path.parent.name)
+
+    paths = [
+        path
+        for path in folder.glob("*/[!.]*")
+        if path.name.endswith(f".{machine}") and path.parent.name.isdecimal() and path.is_file()
+    ]
+    latest = {path.name.removesuffix(f".{machine}"): path for path in sorted(paths, key=preference)}
+    timings = []
+    for model, path in sorted(latest.items()):
+        try:
+            timings += _read_model(path, model)
+        except (RunFileError, OSError) as error:
+            # A folder gathers the models of every program that ever ran, and a replay needs few.
+            warn(f"The model {model!r} is left out. {error}")
+    return timings
+
+
+def _read_model(path: Path, model: str) -> list[Timing]:
+    """Return the times of the fastest implementations."""
     lines = Lines(path)
     if not lines:
         return []  # An interrupted StarPU leaves such files, and passes over them itself.
     version = lines.count("the version of a model")
-    if version not in VERSIONS:
-        lines.refuse(f"its version is {version}, and those that can be read are {VERSIONS}")
-    best: dict[tuple[str, int], Duration] = {}
+    if version not in _VERSIONS:
+        lines.refuse(f"its version is {version}, and those that can be read are {_VERSIONS}")
+    best: dict[tuple[Device, int], Timing] = {}
     for device in _by_kind(lines) if version == 42 else _by_combination(lines):
         for _ in range(lines.count("the number of implementations")):
             for footprint, size, seconds in _history(lines, version):
-                if device is None or (make := makes.get(device)) is None:
+                if device is None:
                     continue
-                if (make, footprint) not in best or seconds < best[make, footprint].seconds:
-                    best[make, footprint] = Duration(make, model, f"{footprint:08x}", size, seconds)
+                if (device, footprint) not in best or seconds < best[device, footprint].seconds:
+                    best[device, footprint] = Timing(
+                        device, model, f"{footprint:08x}", size, seconds
+                    )
     if lines:
         lines.words("the end")
         lines.refuse("there is more than the file's counts announce")
