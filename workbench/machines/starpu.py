@@ -47,7 +47,7 @@ def _cards(config: Path, counts: Mapping[str, int]) -> dict[Device, int]:
     """Return each card's row in the matrices, which list the nodes in the order of the counts."""
     kinds = {kind: count for kind, count in counts.items() if kind not in ("cpus", "numa")}
     starts = itertools.accumulate(kinds.values(), initial=max(counts.get("numa", 0), 1))
-    rows = {}
+    rows: dict[Device, int] = {}
     for (kind, count), start in zip(kinds.items(), starts, strict=False):
         if kind in _CARDS:
             # OpenCL and HIP list the CUDA cards again, so only those beyond them are others.
