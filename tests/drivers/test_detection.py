@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from workbench.cli import main
 from workbench.drivers import detection, pocl
 from workbench.drivers.cpu import available_bytes, usable_cores
 from workbench.errors import NoWorkerError
@@ -71,7 +72,7 @@ def platforms(monkeypatch):
             "max_work_group_size",
             "max_compute_units",
         )
-        device = SimpleNamespace(name=hardware, vendor=vendor, platform=made, type=kind)
+        device = SimpleNamespace(name=hardware, vendor=vendor, platform=made, type=kind, version="")
         vars(device).update(dict.fromkeys(sizes, 8), extensions="", host_unified_memory=False)
         return made
 
@@ -83,6 +84,7 @@ def platforms(monkeypatch):
     ]
     monkeypatch.setattr(cl, "get_platforms", lambda: listed)
     monkeypatch.setattr(pocl, "provide_linker", lambda: None)
+    monkeypatch.setattr(detection, "problem_of", lambda device: None)
     monkeypatch.setattr(detection, "_found", {})
 
 
@@ -110,18 +112,22 @@ def test_a_choice_that_nothing_matches_lists_what_there_is(platforms, wanted):
         detection.choose([wanted])
 
 
+@pytest.mark.filterwarnings("ignore:The runtime leaves a device out")
 @pytest.mark.parametrize(
-    ("cuda", "wanted", "chosen"),
+    ("cuda", "broken", "wanted", "chosen"),
     [
-        (True, None, ["cuda:0"]),
-        (True, ["opencl"], ["opencl:0"]),
-        (True, ["opencl", "cuda"], ["opencl:0"]),
-        (True, ["cuda", "opencl:1"], ["cuda:0", "opencl:1"]),
-        (True, [], []),
-        (False, None, ["opencl:0"]),
+        (True, [], None, ["cuda:0"]),
+        (True, [], ["opencl"], ["opencl:0"]),
+        (True, [], ["opencl", "cuda"], ["opencl:0"]),
+        (True, [], ["cuda", "opencl"], ["cuda:0"]),
+        (True, [], ["cuda", "opencl:1"], ["cuda:0", "opencl:1"]),
+        (True, [], [], []),
+        (False, [], None, ["opencl:0"]),
+        (True, ["cuda:0"], None, ["opencl:0"]),
+        (True, ["cuda:0", "opencl:0"], None, ["opencl:1"]),
     ],
 )
-def test_each_piece_of_hardware_is_used_once(monkeypatch, cuda, wanted, chosen):
+def test_each_piece_of_hardware_is_used_once(monkeypatch, cuda, broken, wanted, chosen):
     def device(name, identity, cores=0):
         return SimpleNamespace(name=name, identity=identity, cores=cores)
 
@@ -130,12 +136,15 @@ def test_each_piece_of_hardware_is_used_once(monkeypatch, cuda, wanted, chosen):
         "opencl": ([device("opencl:0", "pci:1"), device("opencl:1", "cpu", 2)], []),
     }
     monkeypatch.setattr(detection, "_found", found)
+    monkeypatch.setattr(detection, "problem_of", lambda device: device.name in broken)
     assert [device.name for device in detection.choose(wanted)] == chosen
 
 
 @pytest.mark.gpu
 def test_a_gpu_that_both_drivers_list_is_used_through_cuda():
     assert {device.kind for device in detection.choose(None)} == {"cuda"}
+    by_cuda, by_opencl = (detection.detect(kind)[0][0] for kind in ("cuda", "opencl"))
+    assert len(by_cuda.uuid) == 32 and by_opencl.uuid == by_cuda.uuid
 
 
 def test_a_broken_driver_removes_its_device_and_says_what_to_install(script, tmp_path):
@@ -148,7 +157,8 @@ def test_a_broken_driver_removes_its_device_and_says_what_to_install(script, tmp
     assert "pip install" in problems["opencl"]["remedy"]
 
 
-def test_devices_lists_the_cpu_and_opencl(script):
-    devices = json.loads(script(DEVICES).stdout)["devices"]
+def test_devices_lists_the_cpu_and_opencl(capsys):
+    main(["devices", "--json"])
+    devices = json.loads(capsys.readouterr().out)["devices"]
     assert {"cpu", "opencl:0"} <= {device["name"] for device in devices}
     assert devices[0]["cores"] == usable_cores()

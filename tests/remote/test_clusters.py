@@ -63,7 +63,7 @@ def test_two_runtimes_share_a_cluster(client, add):
 
 
 def test_a_dropped_connection_fails_its_fences_and_frees_the_worker(client):
-    before, cluster = client.run(traces), Cluster(client, [], cpu_opencl=False)
+    before, cluster = client.run(traces), Cluster(client, [], print, cpu_opencl=False)
     try:
         first, second = (device.connection for device in cluster.devices if device.kind == "remote")
         fence = first.start(messages.Hold(announce=False))

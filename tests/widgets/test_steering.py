@@ -298,6 +298,15 @@ def test_failures_are_shown_briefly_and_still_raised(runtime):
         wb.wait()
 
 
+def test_a_device_that_is_passed_over_is_shown_with_the_reason(opencl, add, monkeypatch):
+    monkeypatch.setattr(opencl._executor.devices[0], "doubles", False)
+    widget = wb.dashboard()
+    add(1.0, np.zeros(1))
+    wait_until(lambda: widget.steering["notices"])
+    [(heading, reason)] = widget.steering["notices"]
+    assert heading == "Passed over by add" and "no double precision" in reason
+
+
 def test_a_long_backlog_is_counted_though_only_its_front_is_drawn(runtime):
     widget, watched = wb.dashboard(), runtime._watched
     chain(40_000).read()

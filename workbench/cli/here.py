@@ -6,41 +6,64 @@ import importlib.util
 import json
 import os
 import sys
+import warnings
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from workbench.cli import tutorials
 from workbench.drivers import cpu
+from workbench.drivers.base import Device
 from workbench.drivers.detection import KINDS, choose, detect
+from workbench.drivers.trial import problem_of
 from workbench.errors import WorkbenchError
 from workbench.units import format_bytes, plural
 
 
 def devices(options: argparse.Namespace) -> None:
-    used = choose(None)
-    found = [device for kind in KINDS for device in detect(kind)[0]]
-    problems = [problem for kind in KINDS for problem in detect(kind)[1]]
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # It is printed below.
+        used = choose(None)
     host = {"name": "cpu", "hardware": cpu.processor_name(), "memory": cpu.memory_bytes()}
-    rows: list[dict[str, Any]] = [{**host, "cores": cpu.usable_cores(), "used": True}]
-    rows += [
-        {
-            "name": d.name,
-            "hardware": d.hardware,
-            "memory": d.capacity,
-            "cores": d.cores,
-            "used": d in used,
-        }
-        for d in found
-    ]
+    rows: list[dict[str, Any]] = [{**host, "cores": cpu.usable_cores(), "used": True, "notes": []}]
+    problems = [problem for kind in KINDS for problem in detect(kind)[1]]
+    lacking = [f"{problem.kind:9} not available. {problem}" for problem in problems]
+    for device in (device for kind in KINDS for device in detect(kind)[0]):
+        problem = problem_of(device)
+        problems += [problem] if problem else []
+        rows.append(
+            {
+                "name": device.name,
+                "hardware": device.hardware,
+                "memory": device.capacity,
+                "cores": device.cores,
+                "used": device in used,
+                "notes": [f"Left out: {problem}"] if problem else _notes(device, used),
+            }
+        )
     if options.json:
         print(json.dumps({"devices": rows, "problems": [asdict(problem) for problem in problems]}))
         return
     for row in rows:
         cores = f", {plural(row['cores'], 'core')}" if row["cores"] else ""
-        unused = "" if row["used"] else f" (off by default: use devices=[{row['name']!r}])"
-        print(f"{row['name']:9} {row['hardware']}, {format_bytes(row['memory'])}{cores}{unused}")
-    for problem in problems:
-        print(f"{problem.kind:9} not available. {problem}")
+        print(f"{row['name']:9} {row['hardware']}, {format_bytes(row['memory'])}{cores}")
+        for note in row["notes"]:
+            print(f"{'':9} {note}")
+    for line in lacking:
+        print(line)
+
+
+def _notes(device: Device, used: Sequence[Device]) -> list[str]:
+    notes = []
+    if device not in used:
+        twin = next((other.name for other in used if other.identity == device.identity), None)
+        why = f"it is the same hardware as {twin}" if twin else "the CPU workers feed a GPU"
+        notes.append(f"Off by default, since {why}. To use it, give devices=[{device.name!r}].")
+    if not device.doubles:
+        notes.append(
+            "It has no double precision, so kernels that use `double` pass it over. "
+            "Give them a variant for float32."
+        )
+    return notes
 
 
 def demo(options: argparse.Namespace) -> None:

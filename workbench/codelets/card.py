@@ -28,6 +28,8 @@ def codelet_card(
     for runtime in open_runtimes[-1:]:
         parts.append(cards.table(_recent(runtime._executor, name)))
         parts.append(cards.table(_learned(runtime._executor, active)))
+        reasons = runtime._executor.machine.passed_over.get(name, {}).values()
+        parts.append(cards.notices([("Passed over", why) for why in dict.fromkeys(reasons)]))
     return cards.card("Codelet", name, f"({signature})", *parts)
 
 

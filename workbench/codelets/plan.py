@@ -23,7 +23,7 @@ from workbench.dispatch.executor import Executor
 from workbench.dispatch.jobs import Label
 from workbench.drivers.base import Device, Kernel
 from workbench.drivers.detection import KINDS, detect
-from workbench.drivers.faults import fault_of
+from workbench.drivers.trial import build_problem_of, problem_of
 from workbench.errors import NoWorkerError
 from workbench.remote.device import RemoteDevice
 from workbench.remote.places import is_meant, variant_kind
@@ -83,7 +83,7 @@ class Plan:
         )
 
     def _choose(self, variants: Sequence[Variant], on: str | None) -> None:
-        executor, reasons = self.executor, []
+        executor, passed_over = self.executor, dict[int, str]()
         workers = [worker.name for worker in executor.log.workers]
         if on is not None and re.split("[:/]", on)[0] not in ("cpu", "remote", *KINDS):
             raise ValueError(f"on={on!r} is no kind of device and no worker. Try one of {workers}.")
@@ -97,10 +97,13 @@ class Plan:
         for node, device in executor.machine.present():
             if (on is None or is_meant(device, on)) and not self._is_redundant(device):
                 kind = variant_kind(device)
-                reasons += self._choose_for(node, device, [v for v in newest if v.kind == kind])
+                if why := self._choose_for(node, device, [v for v in newest if v.kind == kind]):
+                    passed_over[node] = " ".join(dict.fromkeys(why))
+        if on is None:
+            executor.machine.passed_over[self.name] = passed_over
         if not self.variants:
             wanted = [v for v in variants if on is None or on.startswith(v.kind)]
-            reasons += filter(None, (variant.lack(None) for variant in wanted))
+            reasons = [*passed_over.values(), *filter(None, (v.lack(None) for v in wanted))]
             said = [*self._what_is_missing(variants, on), *dict.fromkeys(reasons)]
             raise NoWorkerError(" ".join(said))
 
@@ -125,7 +128,12 @@ class Plan:
                 reasons.append(lack)
                 continue
             elif isinstance(variant, CVariant | NumbaCudaVariant):
-                self.kernels[node] = variant.compile(device, variant.sees(self.usage))
+                try:
+                    self.kernels[node] = variant.compile(device, variant.sees(self.usage))
+                except Exception:
+                    if problem := build_problem_of(device):
+                        return [str(problem)]
+                    raise
             self.variants[node] = variant
             return []
         if mismatches and not reasons:
@@ -162,7 +170,7 @@ class Plan:
         present = {"cpu", *map(variant_kind, self.executor.devices)}
         for kind in sorted(({wanted} if wanted else kinds) - present):
             devices, problems = detect(kind)
-            if faults := list(filter(None, map(fault_of, devices))):
+            if faults := list(filter(None, map(problem_of, devices))):
                 said += map(str, faults)
                 continue
             said += (

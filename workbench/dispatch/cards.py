@@ -86,6 +86,7 @@ def runtime_card(executor: Executor, totals: Statistics) -> str:
         f"{plural(len(totals.workers), 'worker')} · {name_of(executor.policy)}",
         cards.facts(facts),
         cards.table(nodes),
+        cards.notices(executor.machine.notices()),
     )
 
 

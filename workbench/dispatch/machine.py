@@ -7,7 +7,7 @@ from pathlib import Path
 
 from workbench.core.model import DEVICE_TASK_SECONDS, HOST, Node
 from workbench.drivers import cpu
-from workbench.drivers.base import Device
+from workbench.drivers.base import Device, Problem
 from workbench.drivers.disk import Disk
 from workbench.errors import WorkbenchError
 from workbench.files import writable_cache_folder
@@ -25,7 +25,12 @@ class Topology:
         devices: Sequence[Device],
         memory_limit: Limits,
         spill_folder: str | os.PathLike[str] | None,
+        problems: Sequence[Problem] = (),
     ) -> None:
+        """`problems` say why there are not more devices. Workers that join may add to them."""
+        self._problems = problems
+        # By a codelet's name and then by node: why its latest calls cannot run there.
+        self.passed_over: dict[str, dict[int, str]] = {}
         self.cpus, self.devices, self._given = cpus, tuple(devices), memory_limit
         # The nodes that take no more tasks, each with the reason; and those that soon will not.
         self.gone: dict[int, str] = {}
@@ -87,6 +92,15 @@ class Topology:
         """Return the other devices, each with a sentence that says why."""
         leaving = {node: f"{self.nodes[node].name} is retiring." for node in self.leaving.copy()}
         return [(self.devices[node - 1], why) for node, why in (self.gone | leaving).items()]
+
+    def notices(self) -> list[tuple[str, str]]:
+        """Return a heading and a reason for each device that is left out or passed over."""
+        codelets: dict[str, dict[str, None]] = {}
+        for name, reasons in self.passed_over.copy().items():
+            for reason in reasons.values():
+                codelets.setdefault(reason, {})[name] = None
+        left_out = [("Left out", reason) for reason in dict.fromkeys(map(str, self._problems))]
+        return left_out + [(f"Passed over by {', '.join(n)}", why) for why, n in codelets.items()]
 
     def _add_device(self, device: Device, limit: int, devices: Sequence[Device]) -> None:
         numbered = enumerate(devices, start=1)

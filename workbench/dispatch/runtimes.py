@@ -23,7 +23,7 @@ from workbench.dispatch.task import Task
 from workbench.dispatch.threads import refuse_in_capture, refuse_in_kernel
 from workbench.dispatch.watching import Watched
 from workbench.displays.cards import plain_on_error
-from workbench.drivers.base import Device
+from workbench.drivers.base import Device, Problem
 from workbench.drivers.detection import choose
 from workbench.errors import DiskFullError, TaskError, WorkbenchError
 from workbench.limits import Limits
@@ -99,13 +99,14 @@ class Runtime:
             raise ValueError("debug=True cannot check tasks on a cluster. Debug without remote=.")
         policy = as_policy(scheduler)
         cores = cores_for_workers(None if cpus is None else int(cpus), bind)
-        chosen = choose(devices, len(cores))
+        problems: list[Problem] = []
+        chosen = choose(devices, len(cores), problems.append)
         with contextlib.ExitStack() as cleanup:
-            self._cluster = None if remote is None else _connect(remote, devices, chosen)
+            self._cluster = None if remote is None else _connect(remote, devices, chosen, problems)
             if self._cluster:
                 cleanup.callback(self._cluster.close)
                 chosen += self._cluster.devices
-            machine = Topology(len(cores), chosen, memory_limit, spill_folder)
+            machine = Topology(len(cores), chosen, memory_limit, spill_folder, problems)
             self._executor = Executor(
                 machine, policy, cores, mode, debug=debug, keep_host_copy=keep_host_copy
             )
@@ -243,7 +244,9 @@ class Runtime:
         return runtime_card(self._executor, self.statistics())
 
 
-def _connect(remote: Any, devices: Sequence[str] | None, own: Sequence[Device]) -> "Cluster":
+def _connect(
+    remote: Any, devices: Sequence[str] | None, own: Sequence[Device], problems: list[Problem]
+) -> "Cluster":
     if _has_inherited_dask:
         raise WorkbenchError(
             "remote= cannot be used in a fork of a process that had a Dask client or cluster, "
@@ -257,7 +260,8 @@ def _connect(remote: Any, devices: Sequence[str] | None, own: Sequence[Device]) 
             f"remote= needs Dask, and {error.name!r} is missing. "
             "Run `pip install 'codelet-workbench[remote]'`."
         ) from None
-    cluster = Cluster(remote, own, cpu_opencl=devices is None or "opencl" in devices)
+    cpu_opencl = devices is None or "opencl" in devices
+    cluster = Cluster(remote, own, problems.append, cpu_opencl=cpu_opencl)
     # The last to register is the first to run, and the data must be home before Dask closes.
     atexit.unregister(_close_at_exit)
     atexit.register(_close_at_exit)

@@ -34,8 +34,8 @@ class Watched:
     def version(self) -> Hashable:
         executor = self._executor
         settings = (id(executor.policy), self._excerpt is None, self._state.closed)
-        gone = len(executor.machine.gone)
-        return (executor.log.version(), executor.failures.count, settings, gone)
+        devices = (len(executor.machine.gone), *self.notices())
+        return (executor.log.version(), executor.failures.count, settings, devices)
 
     def recent(self) -> Trace:
         return self._executor.log.recent()
@@ -99,6 +99,9 @@ class Watched:
     def failures(self) -> dict[str, Any]:
         failures = self._executor.failures
         return {"count": failures.count, "latest": failures.latest(_FAILURES_SHOWN)}
+
+    def notices(self) -> Sequence[tuple[str, str]]:
+        return self._executor.machine.notices()
 
     def has_pending(self, up_to: int) -> bool:
         return self._executor.log.has_pending(up_to=up_to)

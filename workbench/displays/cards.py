@@ -61,6 +61,10 @@ def paragraph(words: str) -> str:
     return f'<div style="max-width: 720px; margin: 4px 0">{marked}</div>'
 
 
+def notices(pairs: Facts) -> str:
+    return "".join(paragraph(f"{heading}: {reason}") for heading, reason in pairs[:_ROWS])
+
+
 def table(grid: Grid) -> str:
     def line(row: Sequence[str], style: str) -> str:
         first, *rest = map(text, row)

@@ -51,6 +51,17 @@ class BuildError(Exception):
     """A device's compiler refused a source. The message is its log."""
 
 
+class DeviceError(Exception):
+    """A device cannot work, whatever the kernel. It has what the device does, and the remedy."""
+
+    def __str__(self) -> str:
+        return "The device {}. {}".format(*self.args)
+
+    def problem(self, device: "Device") -> "Problem":
+        failure, remedy = self.args
+        return Problem(device.kind, f"{device.name} {failure}.", remedy)
+
+
 class Fence(Protocol):
     def poll(self) -> tuple[int, int] | None:
         """Return when the operation began and ended, on the shared clock, once it has ended.
@@ -160,6 +171,12 @@ class Device(Protocol):
     kin: str
     # Equal for devices that are the same hardware: its name, and which of that name it is.
     identity: str
+    # Equal for one GPU in all processes, whichever others each is shown. Empty if it is not known.
+    uuid: str
+
+    @property
+    def installation(self) -> str:
+        """If its driver may end the process: all that decides whether it does. Otherwise empty."""
 
     def answering(self, text: str) -> "Device | None":
         """Return this hardware if `text`, in lower case, is its type or in one of its names."""
@@ -167,11 +184,14 @@ class Device(Protocol):
     def free_bytes(self) -> int:
         """Return how much of its memory is free now, as nearly as can be known."""
 
+    def check_cache(self) -> None:
+        """Raise `DeviceError` if its compiler has no room for what it writes."""
+
     def reaches(self, other: "Device") -> bool:
         """Say whether its drivers can copy straight into the buffers of `other`."""
 
     def compile(self, source: str, name: str, options: Sequence[str] = ()) -> Kernel:
-        """Return the kernel `name`, or raise `BuildError`."""
+        """Return the kernel `name`, or raise `BuildError` or `DeviceError`."""
 
     def open(self, limit: int | None = None, wake: Callable[[], object] = ...) -> Driver:
         """Return a driver that keeps freed buffers only while it holds under `limit` bytes."""
@@ -179,11 +199,13 @@ class Device(Protocol):
 
 @dataclass(frozen=True)
 class Problem:
-    """Why there is no device of some kind, and what to do about it."""
+    """Why a device, or every device of a kind, is not used, and what to do about it."""
 
     kind: str
     cause: str
     remedy: str
+    # Whether the machine merely has no such driver, which only those who ask need to hear.
+    ordinary: bool = False
 
     def __str__(self) -> str:
         return f"{self.cause} {self.remedy}"

@@ -1,11 +1,12 @@
 """CUDA devices, through CuPy."""
 
+import os
 from collections.abc import Sequence
 
 import cupy
 from cupy.cuda import runtime
 
-from workbench.drivers import build_options, libcuda
+from workbench.drivers import build_options, caches, libcuda
 from workbench.drivers.base import BuildError, Device, Kernel, Problem, numbered
 from workbench.drivers.cuda_driver import CudaDriver
 
@@ -13,19 +14,18 @@ from workbench.drivers.cuda_driver import CudaDriver
 def detect() -> tuple[list[Device], list[Problem]]:
     try:
         cupy.cuda.nvrtc.getVersion()
-        count = runtime.getDeviceCount()
+        return [CudaDevice(index) for index in range(runtime.getDeviceCount())], []
     except Exception as error:  # CuPy has many ways to say that a library or the driver is amiss.
         cause = f"CuPy cannot use CUDA ({str(error).strip().splitlines()[0]})."
         remedy = "Check `nvidia-smi`, and install the `cuda12` or `cuda13` extra that matches it."
         return [], [Problem("cuda", cause, remedy)]
-    return [CudaDevice(index) for index in range(count)], []
 
 
 class CudaDevice:
     kind = "cuda"
     doubles = True
     cores, workers, chains = 0, 1, True
-    perishable, kin = False, ""
+    perishable, kin, installation = False, "", ""
 
     def __init__(self, index: int) -> None:
         properties = runtime.getDeviceProperties(index)
@@ -38,6 +38,7 @@ class CudaDevice:
         self.largest_block: int = properties["maxThreadsPerBlock"]
         namesakes = [runtime.getDeviceProperties(i)["name"] for i in range(index)]
         self.identity = f"{self.hardware} #{namesakes.count(properties['name'])}"
+        self.uuid = libcuda.uuid_of(index)
         self._kernels: dict[tuple[str, ...], Kernel] = {}
 
     def answering(self, text: str) -> Device | None:
@@ -49,7 +50,15 @@ class CudaDevice:
 
     def fault(self) -> str | None:
         """Return the error that has ended its context, if one has."""
-        return libcuda.context(self.index).fault()
+        try:
+            context = libcuda.context(self.index)
+        except RuntimeError:  # It has never had one, and its trial will say why.
+            return None
+        return context.fault()
+
+    def check_cache(self) -> None:
+        if os.environ.get("CUPY_CACHE_IN_MEMORY") != "1":
+            caches.require_room("CUPY_CACHE_DIR")
 
     def reaches(self, other: Device) -> bool:
         return isinstance(other, CudaDevice)
@@ -57,6 +66,7 @@ class CudaDevice:
     def compile(self, source: str, name: str, options: Sequence[str] = ()) -> Kernel:
         key = (source, name, *options)
         if key not in self._kernels:
+            self.check_cache()
             words, macros = build_options.split(options)
             if not any(word.startswith(("-std", "--std")) for word in words):
                 words.append("--std=c++17")

@@ -4,16 +4,14 @@ import ctypes
 import os
 import sys
 import warnings
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 
 from workbench import forks
-from workbench.drivers import pocl
+from workbench.drivers import caches, pocl
 from workbench.drivers.base import Device, Problem
 from workbench.drivers.cpu import usable_cores
-from workbench.drivers.faults import fault_of
+from workbench.drivers.trial import problem_of
 from workbench.errors import NoWorkerError
-from workbench.files import is_writable, redirect_cache, users_caches
 
 KINDS = ("cuda", "opencl")
 
@@ -47,10 +45,8 @@ def _detect_cuda() -> tuple[list[Device], list[Problem]]:
     version = cuda_driver_version()
     if version is None:
         remedy = "With an NVIDIA GPU, install its driver and then the `cuda13` or `cuda12` extra."
-        return [], [Problem("cuda", "No NVIDIA driver is installed.", remedy)]
-    home = Path(os.path.expanduser("~"))  # noqa: PTH111  Unlike pathlib's, it never raises.
-    usual = home / ".cupy" / "kernel_cache" if home.is_absolute() else None
-    redirect_cache("CUPY_CACHE_DIR", usual, "cupy")
+        return [], [Problem("cuda", "No NVIDIA driver is installed.", remedy, ordinary=True)]
+    caches.prepare("cuda")
     try:
         from workbench.drivers import cuda
     except Exception as error:
@@ -60,9 +56,7 @@ def _detect_cuda() -> tuple[list[Device], list[Problem]]:
 
 
 def _detect_opencl(cpus: int | None) -> tuple[list[Device], list[Problem]]:
-    redirect_cache("POCL_CACHE_DIR", users_caches("pocl/kcache"), "pocl")
-    if not is_writable(users_caches("pytools")) or not is_writable(users_caches("pyopencl")):
-        os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+    caches.prepare("opencl")
     try:
         from workbench.drivers import opencl
     except Exception as error:
@@ -92,9 +86,17 @@ def _leave_out_after_fork() -> None:
 os.register_at_fork(after_in_child=_leave_out_after_fork)
 
 
-def choose(wanted: Sequence[str] | None, cpus: int | None = None) -> list[Device]:
-    """Return the devices for `Runtime(devices=wanted)`, each piece of hardware once."""
+def choose(
+    wanted: Sequence[str] | None,
+    cpus: int | None = None,
+    report: Callable[[Problem], object] = lambda problem: None,
+) -> list[Device]:
+    """Return the working devices for `Runtime(devices=wanted)`, each piece of hardware once.
+
+    `report` is told why there are not more.
+    """
     chosen: dict[str, Device] = {}
+    broken: dict[str, Problem] = {}
     for name in KINDS if wanted is None else [wanted] if isinstance(wanted, str) else wanted:
         kind = str(name).partition(":")[0]
         if kind == "cpu":
@@ -110,23 +112,25 @@ def choose(wanted: Sequence[str] | None, cpus: int | None = None) -> list[Device
             present = ", ".join(f"{device.name} ({device.description})" for device in devices)
             why = [f"There is only {present}."] * bool(devices) + list(map(str, problems))
             raise NoWorkerError(f"This machine has no device {name!r}. {' '.join(why)}")
-        # A CPU device would only take cores from the CPU workers that feed a GPU.
-        has_gpu = any(
-            not device.cores for device in (*matching, *(chosen.values() if wanted is None else ()))
-        )
-        for device in matching:
-            if name != kind or not (device.cores and has_gpu):
-                chosen.setdefault(device.identity, device)
-    return _working(list(chosen.values()), are_needed=cpus == 0)
-
-
-def _working(devices: list[Device], *, are_needed: bool) -> list[Device]:
-    faults = {device.name: fault for device in devices if (fault := fault_of(device))}
-    if faults and are_needed and len(faults) == len(devices):
-        raise NoWorkerError(" ".join(map(str, faults.values())))
-    for fault in faults.values():
-        warnings.warn(f"The runtime leaves a device out. {fault}", RuntimeWarning, stacklevel=4)
-    return [device for device in devices if device.name not in faults]
+        for problem in problems:
+            if name == kind and not problem.ordinary:
+                report(problem)
+        for device in matching:  # The GPUs come first.
+            # A CPU device would only take cores from the CPU workers that feed a GPU.
+            others = chosen.values() if wanted is None else matching
+            has_gpu = any(not other.cores and other.identity in chosen for other in others)
+            if device.identity in chosen or (name == kind and device.cores and has_gpu):
+                continue
+            if found := problem_of(device):
+                broken[device.name] = found
+            else:
+                chosen[device.identity] = device
+    if broken and not chosen and cpus == 0:
+        raise NoWorkerError(" ".join(map(str, broken.values())))
+    for problem in broken.values():
+        report(problem)
+        warnings.warn(f"The runtime leaves a device out. {problem}", RuntimeWarning, stacklevel=3)
+    return list(chosen.values())
 
 
 def _matching(devices: list[Device], name: str) -> list[Device]:

@@ -120,6 +120,15 @@ class Context:
 context = functools.cache(Context)
 
 
+def uuid_of(index: int) -> str:
+    """CuPy reads a UUID as text, which ends at a zero. This also tells the parts of a GPU apart."""
+    cuda, device, uuid = library().slow, c_int(), ctypes.create_string_buffer(16)
+    check(cuda.cuInit(0))
+    check(cuda.cuDeviceGet(byref(device), index))
+    check(cuda.cuDeviceGetUuid_v2(uuid, device))
+    return uuid.raw.hex()
+
+
 def device_of(address: int) -> int | None:
     """Return the index of the device that `address` is on, if CUDA knows it."""
     try:

@@ -1,19 +1,32 @@
 """OpenCL devices, through PyOpenCL."""
 
 import contextlib
+import ctypes
 import re
+import sys
 import threading
 import warnings
 import weakref
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import pyopencl as cl
 
-from workbench.drivers import build_options, cpu, nvml, pocl
-from workbench.drivers.base import SOURCE_NAME, BuildError, Device, Kernel, Problem, numbered
+from workbench.drivers import build_options, caches, cpu, nvml, pocl
+from workbench.drivers.base import (
+    SOURCE_NAME,
+    BuildError,
+    Device,
+    DeviceError,
+    Kernel,
+    Problem,
+    numbered,
+)
+from workbench.drivers.opencl_clock import nanoseconds_per_tick
 from workbench.drivers.opencl_driver import OpenCLDriver
 from workbench.drivers.opencl_port import NativeLock
+from workbench.drivers.signals import handlers_kept
 
 _TYPES = {
     "gpu": cl.device_type.GPU,
@@ -21,6 +34,7 @@ _TYPES = {
     "accelerator": cl.device_type.ACCELERATOR,
 }
 _POCL = "Portable Computing"
+_UUID = 0x106A
 _INSTALL = (
     "Install your GPU's OpenCL driver, or `pip install pocl-binary-distribution` for the CPU."
 )
@@ -29,17 +43,17 @@ _INSTALL = (
 def detect(cpu_threads: int) -> tuple[list[Device], list[Problem]]:
     devices: list[OpenCLDevice] = []
     problems = []
-    with pocl.thread_limit(cpu_threads):
+    with pocl.thread_limit(cpu_threads), handlers_kept():
         try:
             platforms = cl.get_platforms()
         except cl.Error as error:
-            return [], [Problem("opencl", f"No OpenCL driver is installed ({error}).", _INSTALL)]
+            cause = f"No OpenCL driver is installed ({error})."
+            return [], [Problem("opencl", cause, _INSTALL, ordinary=True)]
         for platform in platforms:
             try:
                 found = _devices_of(platform)
             except cl.Error as error:
-                cause = f"The OpenCL driver {platform.name!r} does not work ({error})."
-                problems.append(Problem("opencl", cause, "Reinstall it, or remove it."))
+                problems.append(_problem_with(platform, error))
                 continue
             if _POCL in platform.name and (problem := pocl.provide_linker()):
                 problems.append(problem)
@@ -51,16 +65,26 @@ def detect(cpu_threads: int) -> tuple[list[Device], list[Problem]]:
         device.name = f"opencl:{list(unique).index(device.identity)}"
         first.listings.append(device)
     if not unique and not problems:
-        problems.append(Problem("opencl", "No OpenCL driver lists a device.", _INSTALL))
+        problems.append(
+            Problem("opencl", "No OpenCL driver lists a device.", _INSTALL, ordinary=True)
+        )
     return list(unique.values()), problems
+
+
+def _problem_with(platform: Any, error: Exception) -> Problem:
+    failure, remedy = f"does not work ({error})", "Reinstall it, or remove it."
+    try:
+        if _POCL in platform.name:  # It lists no device unless it can make its cache.
+            caches.require_room(pocl.CACHE)
+    except DeviceError as refusal:
+        failure, remedy = refusal.args
+    return Problem("opencl", f"The OpenCL driver {platform.name!r} {failure}.", remedy)
 
 
 def _devices_of(platform: Any) -> list["OpenCLDevice"]:
     # Devices with memory of their own get a context each. In a shared one, a copy would move all
     # of the target's buffer to the source's device and back, under the target's other copies.
     devices = platform.get_devices()
-    for device in devices:
-        pocl.name_processor(device)
     shared = Context([device for device in devices if _uses_host_memory(device)])
     return [
         OpenCLDevice(device, shared if device in shared.devices else Context([device]))
@@ -80,6 +104,15 @@ def _identity(device: Any) -> str:
     # Addresses are not comparable between drivers, least of all in a virtual machine.
     namesakes = [other for other in device.platform.get_devices() if other.name == device.name]
     return f"{device.name.strip()} #{namesakes.index(device)}"
+
+
+def _uuid(device: Any) -> str:
+    if device.type & cl.device_type.CPU or "cl_khr_device_uuid" not in device.extensions:
+        return ""
+    # PyOpenCL does not know the question. It may bring its own loader, which its extension has.
+    ask, answer = ctypes.CDLL(cl._cl.__file__).clGetDeviceInfo, ctypes.create_string_buffer(16)
+    failed = ask(ctypes.c_void_p(device.int_ptr), _UUID, ctypes.c_size_t(len(answer)), answer, None)
+    return "" if failed else answer.raw.hex()
 
 
 class Context:
@@ -116,14 +149,25 @@ class OpenCLDevice:
         self.largest_block: int = device.max_work_group_size
         self.doubles = "cl_khr_fp64" in device.extensions
         self.cores: int = device.max_compute_units if device.type & cl.device_type.CPU else 0
-        self.identity = _identity(device)
+        self.identity, self.uuid = _identity(device), _uuid(device)
         platform = device.platform.name.strip()
+        self._is_pocl = _POCL in platform
+        self._options = ["-w", *pocl.name_processor(device)]
         self._names = [self.hardware, device.vendor.strip(), platform]
-        self._names += ["PoCL"] if _POCL in platform else []
+        self._names += ["PoCL"] if self._is_pocl else []
         types = [name for name, bit in _TYPES.items() if device.type & bit]
         self.description = ", ".join([*types, *self._names])
         # The same hardware as each platform lists it, if this is the first of them.
         self.listings: list[OpenCLDevice] = []
+
+    @property
+    def installation(self) -> str:
+        driver = self._device.platform.version, self._device.driver_version, sys.prefix
+        return repr((self.identity, self.description, *driver, self._is_pocl and pocl.toolchain()))
+
+    @cached_property
+    def _tick(self) -> float:
+        return nanoseconds_per_tick(self._context.handle, self._device)
 
     def answering(self, text: str) -> Device | None:
         return next((device for device in (self, *self.listings) if device._answers(text)), None)
@@ -146,6 +190,10 @@ class OpenCLDevice:
                 known += [] if free is None else [free]
         return max(min(known), 0)
 
+    def check_cache(self) -> None:
+        if self._is_pocl:  # Other drivers do without, but PoCL's LLVM ends the process.
+            caches.require_room(pocl.CACHE)
+
     def reaches(self, other: Device) -> bool:
         return isinstance(other, OpenCLDevice) and other._context is self._context
 
@@ -158,11 +206,12 @@ class OpenCLDevice:
 
     def _build(self, source: str, name: str, options: Sequence[str]) -> Kernel:
         words, macros = build_options.split(options)
+        self.check_cache()
         try:
             program = cl.Program(self._context.handle, macros + numbered(source))
-            # Warnings would go to the terminal, where nobody looks for them.
-            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                return cl.Kernel(program.build(["-w", *words], [self._device]), name)
+            # Those of the compiler and of PyOpenCL's cache would go where nobody looks for them.
+            with warnings.catch_warnings(action="ignore", category=UserWarning), handlers_kept():
+                return cl.Kernel(program.build([*self._options, *words], [self._device]), name)
         except cl.Error as error:
             # NVIDIA's compiler takes no notice of `#line`, which is the last line that was added.
             added = macros.count("\n") + 1
@@ -175,6 +224,7 @@ class OpenCLDevice:
 
     def open(self, limit: int | None = None, wake: object = None) -> OpenCLDriver:
         shared = self._context
-        driver = OpenCLDriver(self._device, shared.handle, shared.launching, shared.native, limit)
+        locks = shared.launching, shared.native
+        driver = OpenCLDriver(self._device, shared.handle, *locks, limit, self._tick)
         self._drivers.add(driver)
         return driver

@@ -47,8 +47,10 @@ _NO_ADOPTION = "An OpenCL device cannot use another library's array. Add 'cuda' 
 class _Events:
     """A fence on the first and last event of an operation."""
 
-    def __init__(self, enqueued: int, events: Sequence[Any], keep: object = None) -> None:
-        self._enqueued = enqueued
+    def __init__(
+        self, enqueued: int, tick: float, events: Sequence[Any], keep: object = None
+    ) -> None:
+        self._enqueued, self._tick = enqueued, tick
         # PyOpenCL waits for a copy when its event is dropped, so all are kept to the end.
         self._events = events
         self._keep = keep
@@ -61,8 +63,9 @@ class _Events:
             return None
         first, last = self._events[0].profile, self._events[-1].profile
         # The device has a clock of its own. The moment of queueing is known on both.
-        length = max(last.end - first.start, 0)
-        start = min(self._enqueued + max(first.start - first.queued, 0), now() - length)
+        length = int(max(last.end - first.start, 0) * self._tick)
+        delay = int(max(first.start - first.queued, 0) * self._tick)
+        start = min(self._enqueued + delay, now() - length)
         return start, start + length
 
 
@@ -74,7 +77,10 @@ class OpenCLDriver:
         launching: threading.Lock,
         native: NativeLock,
         limit: int | None,
+        tick: float,
     ) -> None:
+        """`tick` is the nanoseconds in a unit of the device's clock."""
+        self._tick = tick
         self._context, self._launching, self._native = context, launching, native
         self._on_host = bool(device.type & cl.device_type.CPU)
         self._capacity: int = device.global_mem_size
@@ -152,7 +158,7 @@ class OpenCLDriver:
             events = [_copy_rectangle(queue, source, target, plan, *pair) for pair in plan.offsets]
             queue.flush()
         if not (wait or scatter):
-            return _Events(enqueued, events, keep=(source, target))
+            return _Events(enqueued, self._tick, events, keep=(source, target))
         cl.wait_for_events(events)
         if scatter:
             scatter()
@@ -172,11 +178,12 @@ class OpenCLDriver:
             enqueued = now()
             event = cl.enqueue_nd_range_kernel(queue, kernel, threads, block)
             queue.flush()
-        return _Events(enqueued, [event])
+        return _Events(enqueued, self._tick, [event])
 
     def open_port(self) -> OpenCLPort:
         # PyOpenCL may bring a loader of its own, which is then found through its extension.
-        return OpenCLPort(cl._cl.__file__, self._queues[Lane.KERNELS], self._native, _error)
+        queue = self._queues[Lane.KERNELS]
+        return OpenCLPort(cl._cl.__file__, queue, self._native, _error, self._tick)
 
     def call(
         self, function: Callable[..., object], args: Sequence[object], *, in_turn: bool = False

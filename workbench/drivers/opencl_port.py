@@ -53,9 +53,14 @@ class OpenCLPort:
     context = contextlib.nullcontext()
 
     def __init__(
-        self, library: str, queue: Any, lock: NativeLock, explain: Callable[[int], Exception]
+        self,
+        library: str,
+        queue: Any,
+        lock: NativeLock,
+        explain: Callable[[int], Exception],
+        tick: float,
     ) -> None:
-        self._kept, self.explain = (queue, lock), explain
+        self._kept, self.explain, self._tick = (queue, lock), explain, tick
         functions = addresses(
             ctypes.CDLL(library),
             set_argument="clSetKernelArg",
@@ -67,7 +72,9 @@ class OpenCLPort:
         )
         self.record = OpenCLQueue.new(queue=queue.int_ptr, lock=lock.address, **functions)
 
-    def describe(self, kernel: Kernel, geometry: Geometry) -> Launching:
+    def describe(self, kernel: Kernel, geometry: Geometry) -> Launching | None:
+        if self._tick != 1:  # The engine takes a device's times for nanoseconds.
+            return None
         block = geometry.block or [0] * len(geometry.threads)
         return Launching(kernel.int_ptr, global_size(geometry), block)
 

@@ -15,9 +15,11 @@ from typing import Any
 
 import llvmlite.binding
 
+from workbench.drivers import caches
 from workbench.drivers.base import Problem
 from workbench.forks import temporary_folder
 
+CACHE = "POCL_CACHE_DIR"
 _THREAD_SETTINGS = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")
 
 # The libraries that PoCL names come with a compiler. Kernels need none of them at link time: what
@@ -59,27 +61,31 @@ def thread_limit(threads: int) -> Iterator[None]:
             del os.environ[name]
 
 
-def name_processor(device: Any) -> None:
+def name_processor(device: Any) -> list[str]:
     """Make PyPI's PoCL compile on a processor that is newer than its LLVM, such as AMD's Zen 5.
 
     LLVM calls that one "generic", a name which Clang then refuses in every build. No variable or
     build option overrides it, so it is replaced in the device's own record.
+
+    Return the options that builds then need. PoCL would file them all under "generic", and so mix
+    up the code for two such processors that share a home folder.
     """
     if not (
         device.version == _WHEEL_DEVICE
         and device.platform.version.startswith(_WHEEL_PLATFORM)
         and is_loaded(_WHEEL_LIBRARY)
     ):
-        return
+        return []
     triplet, processor = (
         ctypes.c_char_p.from_address(device.int_ptr + at) for at in (_TRIPLET_AT, _PROCESSOR_AT)
     )
+    features = llvmlite.binding.get_host_cpu_features()
+    name = next(name for name, needs in _PROCESSORS.items() if all(map(features.get, needs)))
     if triplet.value == b"x86_64-unknown-linux-gnu" and processor.value == b"generic":
-        features = llvmlite.binding.get_host_cpu_features()
-        name = next(name for name, needs in _PROCESSORS.items() if all(map(features.get, needs)))
         strdup = ctypes.CDLL(None).strdup  # PoCL frees the name.
         strdup.restype = ctypes.c_void_p
         processor.value = strdup(name.encode())
+    return [f"-DWORKBENCH_PROCESSOR={name}"]
 
 
 def is_loaded(library: bytes = b"/libpocl") -> bool:
@@ -117,6 +123,13 @@ def provide_linker() -> Problem | None:
     (folder / "ld").chmod(0o700)
     os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ.get('PATH', '')}"
     return None
+
+
+def toolchain() -> tuple[object, ...]:
+    """Return what decides whether PoCL can link a kernel, and load it from its cache."""
+    # Our own linker has a new path in each process, so linkers are told apart by their size.
+    linker, cache = shutil.which("ld"), caches.folder_of(CACHE)
+    return linker and Path(linker).stat().st_size, os.statvfs(cache).f_flag
 
 
 def _in_conda() -> bool:

@@ -26,7 +26,7 @@ class Port(Protocol):
         """The thread that launches stays inside this."""
 
     def describe(self, kernel: Kernel, geometry: Geometry) -> Launching | None:
-        """Return None for a launch that takes more than the one call."""
+        """Return None for a launch that must go through the driver."""
 
     def address(self, buffer: Buffer) -> int:
         """Return the word that a kernel gets for `buffer`."""

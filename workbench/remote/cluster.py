@@ -6,13 +6,14 @@ import itertools
 import threading
 import uuid
 from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import cloudpickle
 from distributed import Client
 from distributed.deploy import Cluster as DaskCluster
 
-from workbench.drivers.base import Device
+from workbench.drivers.base import Device, Problem
 from workbench.errors import WorkbenchError
 from workbench.remote import installation, local, messages, offers, session, usher
 from workbench.remote.connection import Connection
@@ -28,9 +29,19 @@ _T = TypeVar("_T")
 class Cluster:
     """Dask's scheduler only introduces the workers. Commands and data go straight to them."""
 
-    def __init__(self, remote: Any, own_devices: Sequence[Device], *, cpu_opencl: bool) -> None:
-        """With `cpu_opencl`, a worker's processor may also serve as an OpenCL device."""
-        self._cpu_opencl, self._numbers = cpu_opencl, itertools.count()
+    def __init__(
+        self,
+        remote: Any,
+        own_devices: Sequence[Device],
+        report: Callable[[Problem], object],
+        *,
+        cpu_opencl: bool,
+    ) -> None:
+        """With `cpu_opencl`, a worker's processor may also serve as an OpenCL device.
+
+        `report` is told of each device that is left out.
+        """
+        self._cpu_opencl, self._numbers, self._report = cpu_opencl, itertools.count(), report
         self.connections: dict[str, Connection] = {}
         self._turnover: Turnover | None = None
         # The hardware that is in use, each with its worker or None for this process, and the code
@@ -91,25 +102,33 @@ class Cluster:
         if said := installation.complaint(self.client.run(eval, installation.ASK, workers=workers)):
             raise WorkbenchError(said)
         self.client.run(session.attach, self._dialler.handler, workers=workers)
-        devices = []
-        for connection, offered in self._wait(self._open(workers)):
-            own = [
-                RemoteDevice(connection, station, offer, self._built)
-                for station, offer in enumerate(map(_with_distance(offered[0]), offered))
-                if not station or self._take(offer, connection)
-            ]
-            connection.nodes = [device.name for device in own]
-            devices += own
+        offered = [
+            RemoteDevice(connection, station, offer, self._built)
+            for connection, its in self._wait(self._open(workers))
+            for station, offer in enumerate(map(_with_distance(its[0]), its))
+        ]
+        # Each worker's first GPU is given out before any one's second: dask-cuda shows all the GPUs
+        # to every worker, beginning with the one that it is meant to use.
+        by_rank = sorted(offered, key=lambda device: device.station)
+        taken = {device for device in by_rank if not device.station or self._take(device)}
+        devices = [device for device in offered if device in taken]
+        for device in devices:
+            device.connection.nodes.append(device.name)
         return devices
 
-    def _take(self, offer: messages.Offer, connection: Connection) -> bool:
+    def _take(self, device: RemoteDevice) -> bool:
         """Each piece of hardware is used once, though all the workers on its machine see it."""
-        if not (offer.is_gpu or self._cpu_opencl):
+        if not (device.is_gpu or self._cpu_opencl):
             return False
-        owner = self._taken.setdefault(offer.identity, connection)
+        connection = device.connection
+        owner = self._taken.setdefault(device.identity, connection)
         if owner and owner.loss:
-            owner = self._taken[offer.identity] = connection
-        return owner is connection
+            owner = self._taken[device.identity] = connection
+        if owner is not connection:
+            return False
+        if problem := connection.ask(messages.Try(device.station)):
+            self._report(replace(problem, cause=f"On {connection.name}, {problem.cause}"))
+        return not problem
 
     async def _open(self, addresses: list[str]) -> list[tuple[Connection, list[messages.Offer]]]:
         async def open_one(address: str) -> tuple[Connection, list[messages.Offer]]:

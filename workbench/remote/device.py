@@ -32,6 +32,7 @@ class RemoteDevice:
     """`remote:0` is a worker's own memory and threads, and `remote:0/cuda:0` is its device."""
 
     cores, chains, perishable = 0, True, True
+    uuid = installation = ""
 
     def __init__(
         self, connection: "Connection", station: int, offer: Offer, built: set[tuple[str, str]]
@@ -53,6 +54,9 @@ class RemoteDevice:
 
     def free_bytes(self) -> int:
         return int(self.connection.ask(messages.Measure(self.station)))
+
+    def check_cache(self) -> None:
+        """Its worker does so, before each build."""
 
     def reaches(self, other: Device) -> bool:
         return isinstance(other, RemoteDevice)

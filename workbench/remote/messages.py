@@ -97,6 +97,12 @@ class Measure(NamedTuple):
     station: int
 
 
+class Try(NamedTuple):
+    """Tell the `Problem` that keeps a device from being used, or None."""
+
+    station: int
+
+
 class Open(NamedTuple):
     """Take up an offer."""
 
@@ -111,7 +117,7 @@ class Build(NamedTuple):
     key: str
 
 
-Action: TypeAlias = Run | Put | Get | Send | Hold | Measure | Open | Build
+Action: TypeAlias = Run | Put | Get | Send | Hold | Measure | Try | Open | Build
 
 
 class Start(NamedTuple):

@@ -1,7 +1,6 @@
 """The memory nodes that a worker has to offer."""
 
 import math
-import os
 import socket
 
 import psutil
@@ -9,7 +8,7 @@ from distributed import Worker
 
 from workbench.drivers import cpu
 from workbench.drivers.base import Device
-from workbench.drivers.detection import choose, detect
+from workbench.drivers.detection import KINDS, detect
 from workbench.remote.messages import Offer
 
 # Beyond this share of its limit, Dask pauses a worker, and soon after it kills it.
@@ -22,18 +21,18 @@ def machine_name() -> str:
 
 def identity(device: Device) -> str:
     """Return what is equal for a device that several processes of one machine see."""
-    # Each may be shown other GPUs, which it counts from 0.
-    shown = "" if device.cores else os.environ.get("CUDA_VISIBLE_DEVICES", "")
-    return f"{machine_name()} {shown} {device.identity}"
+    return f"{machine_name()} {device.uuid or device.identity}"
 
 
 def find(worker: Worker) -> list[tuple[Offer, Device | None]]:
     threads, limit = worker.state.nthreads, worker.memory_manager.memory_limit
     capacity = min(cpu.memory_bytes(), limit or math.inf)
     own = Offer("", cpu.processor_name(), machine_name(), int(capacity), threads)
-    on_cores = [device for device in detect("opencl", threads)[0] if device.cores]
-    devices = dict.fromkeys([*choose(None, threads), *on_cores])
-    return [(own, None), *((_offer(device), device) for device in devices)]
+    # None is tried yet. That takes a context on each GPU, and most will go to other workers.
+    devices: dict[str, Device] = {}
+    for device in (device for kind in KINDS for device in detect(kind, threads)[0]):
+        devices.setdefault(device.identity, device)
+    return [(own, None), *((_offer(device), device) for device in devices.values())]
 
 
 def free_bytes(worker: Worker, device: Device | None) -> int:

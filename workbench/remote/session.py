@@ -12,6 +12,7 @@ from distributed.comm import Comm
 from workbench.boxes import Box
 from workbench.clock import now
 from workbench.drivers.base import Device
+from workbench.drivers.trial import problem_of
 from workbench.remote import messages, offers, raising
 from workbench.remote.agenda import Agenda
 from workbench.remote.copying import Channel, Link, Reply, Request, Unreachable, parts_of
@@ -217,6 +218,9 @@ class Session:
                 case messages.Measure(station):
                     device = self._offered[station][1]
                     data = await asyncio.to_thread(offers.free_bytes, self._worker, device)
+                case messages.Try(station):
+                    device = self._offered[station][1]
+                    data = device and await asyncio.to_thread(problem_of, device)
                 case messages.Open(station, limit):
                     await asyncio.to_thread(self._open, station, limit)
                 case messages.Build(station, key):

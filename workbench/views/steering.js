@@ -1,4 +1,4 @@
-// The dashboard's buttons, and the failures under them.
+// The dashboard's buttons, and the failures and the notices about devices under them.
 
 import { button, div, element, span } from "./dom.js";
 import { formatCount } from "./format.js";
@@ -53,6 +53,21 @@ function mountFailures(stage) {
     const dismiss = button("", "Dismiss", () => list.replaceChildren());
     const heading = div("wb-failures-heading", span("", element("b", "", formatCount(count, "failure")), part), dismiss);
     list.replaceChildren(heading, ...latest.map((failure, index) => drawFailure(failure, index === 0)));
+  });
+  return list;
+}
+
+function drawNotice([heading, reason]) {
+  const words = reason.split("`").map((part, index) => (index % 2 ? element("code", "", part) : part));
+  return div("", element("b", "", `${heading}: `), ...words);
+}
+
+function mountNotices(stage) {
+  const list = div("wb-notices");
+  let drawn = "";
+  stage.watch(["steering"], () => {
+    const notices = stage.model.get("steering")?.notices ?? [];
+    if (drawn !== (drawn = JSON.stringify(notices))) list.replaceChildren(...notices.map(drawNotice));
   });
   return list;
 }
@@ -121,5 +136,5 @@ export function mountSteering(stage) {
   };
   const clicks = new Clicks(model, stage.watch(["steering"], draw));
   buttons.hidden = question.hidden = true;
-  return { element: div("wb-steering", buttons, question, mountFailures(stage)) };
+  return { element: div("wb-steering", buttons, question, mountFailures(stage), mountNotices(stage)) };
 }

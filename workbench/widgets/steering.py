@@ -1,6 +1,6 @@
 """What a dashboard's buttons do to a runtime."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from workbench.runs.trace import Trace
@@ -18,6 +18,9 @@ class Steerable(Protocol):
 
     def failures(self) -> dict[str, Any]:
         """Return their `count`, and the `message` and `traceback` of the `latest`."""
+
+    def notices(self) -> Sequence[tuple[str, str]]:
+        """Return a heading and a reason for each device that is left out or passed over."""
 
     def left_out(self) -> tuple[int, int]:
         """Count the finished and the pending tasks that the last `recent()` did not have."""
@@ -70,7 +73,7 @@ class Steering:
     def picture(self) -> dict[str, Any]:
         runtime = self.runtime
         told = {"note": self._note, "recorded": self._recorded, "failures": runtime.failures()}
-        return runtime.controls() | told | {"open": runtime.is_open()}
+        return runtime.controls() | told | {"open": runtime.is_open(), "notices": runtime.notices()}
 
     def obey(self, click: Mapping[str, Any], *, is_prompt: bool) -> None:
         """Unless `is_prompt`, the click may have waited in the kernel's queue for whole cells."""
