@@ -1,5 +1,6 @@
 """Connecting to a cluster, starting one, and leaving it."""
 
+import asyncio
 import subprocess
 import sys
 import time
@@ -8,10 +9,11 @@ import numpy as np
 import psutil
 import pytest
 from distributed import Client, LocalCluster, Security
+from distributed.comm import connect
 
 import workbench as wb
 from workbench.errors import NodeLostError
-from workbench.remote import installation, messages
+from workbench.remote import installation, messages, private
 from workbench.remote.cluster import Cluster
 
 
@@ -197,11 +199,13 @@ def test_a_cluster_of_threads_in_this_process_serves_too(add):
             assert (y.read() == 3).all()
 
 
-def test_a_script_starts_processes_on_loopback_and_they_end_with_it(script):
+def test_a_script_starts_processes_that_admit_no_stranger_and_end_with_it(script):
     """It has no `__main__` guard, and never closes its runtime."""
     result = script(
         """
-        import atexit, os, psutil
+        import asyncio, atexit, os, psutil
+        from distributed.comm import connect
+        from workbench.remote import private
 
         pids, y = np.zeros(2), np.zeros(2**17)
         atexit.register(lambda: print("home", y.min()))
@@ -216,8 +220,26 @@ def test_a_script_starts_processes_on_loopback_and_they_end_with_it(script):
         for index in range(2):
             where.options(on=f"remote:{index}")(pids[index : index + 1], handle)
         print(*pids.astype(int))
+
+        async def gets_in(scheme, port):
+            try:
+                await (await connect(f"{scheme}://127.0.0.1:{port}")).close()
+            except OSError:
+                return False
+            return True
+
+        async def gets_in_with_a_guess(port):
+            reader, writer = await asyncio.open_connection("127.0.0.1", port)
+            writer.write(private._GREETING + bytes(64))
+            await reader.readexactly(64)
+            is_greeted = bool(await reader.read(1))
+            writer.close()
+            return is_greeted
+
         for process in map(psutil.Process, [os.getpid(), *map(int, pids)]):
-            print(*{c.laddr.ip for c in process.net_connections() if c.status == "LISTEN"})
+            [(ip, port)] = [c.laddr for c in process.net_connections() if c.status == "LISTEN"]
+            tries = gets_in("private", port), gets_in("tcp", port), gets_in_with_a_guess(port)
+            print(ip, *map(asyncio.run, tries))
         # Dask's threads will never submit a task with this tag, so the wait must not go on.
         task = where.options(after="never")(wb.empty(1), wb.register(np.zeros(1)))
         try:
@@ -228,8 +250,59 @@ def test_a_script_starts_processes_on_loopback_and_they_end_with_it(script):
     )
     assert (result.returncode, result.stderr) == (0, "")
     pids, *listening, last = result.stdout.splitlines()
-    assert listening == ["127.0.0.1"] * 3 and last == "home 2.0"
+    assert listening == ["127.0.0.1 True False False"] * 3 and last == "home 2.0"
     assert len(set(pids.split())) == 2 and not any(map(psutil.pid_exists, map(int, pids.split())))
+
+
+def test_a_listener_with_another_key_is_sent_nothing():
+    async def call():
+        heard = asyncio.get_running_loop().create_future()
+
+        async def answer(reader, writer):
+            writer.write(bytes(64))
+            heard.set_result(await reader.read())
+            writer.close()
+
+        async with await asyncio.start_server(answer, "127.0.0.1") as server:
+            with pytest.raises(OSError, match="not of this process's cluster"):
+                await connect(f"private://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+            return await heard
+
+    assert len(asyncio.run(call())) == len(private._GREETING) + private._CHALLENGE_BYTES
+
+
+def test_each_gpu_is_one_node_on_the_worker_that_lists_it_first(client):
+    """dask-cuda shows each worker all the GPUs, in another order. The third does not work."""
+
+    def show_gpus(dask_worker):
+        import types
+
+        import pytest
+
+        from workbench.drivers.base import Problem
+
+        def gpu(index, uuid):
+            names = {"name": f"cuda:{index}", "identity": f"H200 #{index}", "hardware": "H200"}
+            sizes = dict.fromkeys(["capacity", "largest_buffer", "largest_block"], 1)
+            return types.SimpleNamespace(uuid=uuid, cores=0, doubles=True, **names, **sizes)
+
+        def problem_of(device):
+            return device.uuid == "c" and Problem("cuda", f"{device.name} is full.", "")
+
+        gpus = [gpu(*each) for each in enumerate(["abc", "bca"][int(dask_worker.name)])]
+        dask_worker.patch = patch = pytest.MonkeyPatch()
+        patch.setattr("workbench.remote.offers.detect", lambda kind, threads: (gpus, []))
+        patch.setattr("workbench.remote.session.problem_of", problem_of)
+
+    client.run(show_gpus)
+    try:
+        cluster = Cluster(client, [], (problems := []).append, cpu_opencl=False)
+        cluster.close()
+    finally:
+        client.run(lambda dask_worker: dask_worker.patch.undo())
+    gpus = {device.name: device.identity[-1] for device in cluster.devices if device.is_gpu}
+    assert gpus == {"remote:0/cuda:0": "a", "remote:1/cuda:0": "b"}
+    assert [problem.cause for problem in problems] == ["On remote:1, cuda:1 is full."]
 
 
 def test_without_dask_the_extra_is_named(monkeypatch):

@@ -1,4 +1,4 @@
-"""A cluster of processes on this machine. All of it listens on loopback only."""
+"""A cluster of processes on this machine. It listens on loopback, and lets no other process in."""
 
 import contextlib
 import logging
@@ -8,14 +8,14 @@ import subprocess
 import sys
 import time
 
-from distributed import Client, LocalCluster
+from distributed import Client, SpecCluster
 
 from workbench.drivers.cpu import memory_bytes
 from workbench.errors import WorkbenchError
 from workbench.forks import temporary_folder
+from workbench.remote import private
 
 _LOOPBACK = "127.0.0.1"
-_ANY_PORT = f"{_LOOPBACK}:0"
 _PATIENCE_SECONDS = 120
 _ONE_THREAD = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
@@ -24,14 +24,9 @@ def start(count: int, cleanup: contextlib.ExitStack) -> Client:
     """Return a client of `count` workers with a thread each. `cleanup` will stop them."""
     folder = str(temporary_folder("workbench-cluster-"))
     cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-    # The scheduler serves a few pages even with no dashboard, by default on every interface.
-    cluster = LocalCluster(
-        n_workers=0,
-        host=_LOOPBACK,
-        protocol="tcp",
-        dashboard_address=_ANY_PORT,
-        scheduler_kwargs={"dashboard": False},
-        silence_logs=logging.CRITICAL,
+    options = {"host": _LOOPBACK, "port": 0, "protocol": private.SCHEME, "dashboard": False}
+    cluster = SpecCluster(
+        scheduler={"cls": private.Scheduler, "options": options}, silence_logs=logging.CRITICAL
     )
     # The runtime closes it. Dask's own handler would hold up the exit of each forked child.
     cluster.shutdown_on_close = False
@@ -59,7 +54,7 @@ def _start_worker(scheduler: str, index: int, count: int, folder: str) -> subpro
         "name": index,
         "nthreads": 1,
         "host": _LOOPBACK,
-        "dashboard-address": _ANY_PORT,
+        "worker-class": f"{private.__name__}.Worker",
         "memory-limit": memory_bytes() // count,
         "local-directory": folder,
         "death-timeout": _PATIENCE_SECONDS,
@@ -75,9 +70,13 @@ def _start_worker(scheduler: str, index: int, count: int, folder: str) -> subpro
         # It samples every thread's stack a hundred times a second, for a dashboard.
         "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
     }
-    return subprocess.Popen(
-        command, env=environment, stdin=subprocess.DEVNULL, start_new_session=True
+    process = subprocess.Popen(
+        command, env=environment, stdin=subprocess.PIPE, start_new_session=True
     )
+    assert process.stdin
+    with process.stdin as pipe:
+        pipe.write(f"{private.key.hex()}\n".encode())
+    return process
 
 
 def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
