@@ -33,8 +33,8 @@ def register(array: object, name: str | None = None) -> Any:
     """Return a handle on `array`, which stays where it is and is not copied.
 
     The array is read-only until it is given back, up to date: by `unregister`, by dropping the
-    handle or by closing the runtime. NumPy cannot lock its base or earlier views of it, so leave
-    those alone until then.
+    handle or by closing the runtime. So is its base. Other views that were made earlier cannot
+    be locked, so leave those alone until then.
 
     A SciPy CSR matrix or a `wb.DataType` gives a `CompositeHandle`, and lends all its arrays.
     A CuPy array, or any with DLPack or the CUDA array interface, stays on its GPU, and cannot be
@@ -56,6 +56,8 @@ def empty(
 
 def wait(*, tag: str | int | None = None) -> None:
     """Wait for all tasks. Raise one `TaskError` for the failures not yet raised or shown.
+
+    Every registered array that the program can still reach is then up to date.
 
     With `tag`, wait only for the task that has it, which another thread may have yet to submit.
     """

@@ -112,7 +112,7 @@ class PlainArrays:
             if handle is not None:
                 self._registered += [handle] * (key in written)
             elif key in written:
-                handle = self._custody.register(array, name)
+                handle = self._custody.register(array, name, briefly=True)
                 self._borrowed.append(handle)
             else:
                 handle = self._custody.snapshot(array, name)

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Mapping, Sequence
+from contextvars import copy_context
 
 from workbench.boxes import overlap
 from workbench.codelets.binding import overlap_error
@@ -28,6 +29,8 @@ def submit(recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
     plan, choices = recipe.plan, with_room(recipe, handles)
     if recipe.forms:
         check_layouts(recipe, handles)
+    for handle in handles if plan.executor.debug else ():
+        handle._store.check_mirror(handle._box)
     job = Job(
         [handle._region() for handle in handles],
         recipe.modes,
@@ -35,6 +38,7 @@ def submit(recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
         label=plan.label,
         priority=options.priority,
         call=recipe.call,
+        context=copy_context() if recipe.is_interpreted else None,
         launchers=recipe.launchers,
         forms=recipe.forms,
         prints=plan.prints,
@@ -47,7 +51,12 @@ def submit(recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
 
     with plan.executor.submitter.reducing:
         use_private_copies(job, recipe, handles, options)
-        return _submit_job(job, recipe, handles, options)
+        task = _submit_job(job, recipe, handles, options)
+        for target in (handles[access] for access in recipe.reducers):
+            if target._store.lent is not None:  # A wait for the task may have to bring it home.
+                task._page.reduced.setdefault(task._index, []).append(target._id)
+                target._store.set_piece_field(target._box, "last_change", task._column("serial"))
+        return task
 
 
 def with_room(recipe: Recipe, handles: Sequence[Handle]) -> Mapping[int, Work]:

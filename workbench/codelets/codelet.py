@@ -149,7 +149,8 @@ class Codelet:
 
         Each runs on each make of device that the runtime has for it, with the checks of
         `Runtime(debug=True)`. The first that runs is the reference, and the tolerances are those
-        of `np.isclose`, by default to suit each dtype. The report is true if all is well.
+        of `np.isclose`, by default to suit each dtype. The report is true if two or more ran, and
+        all is well.
         """
         variants = list(self._defined.values())
         return checking.check(self._caller, variants, args, kwargs, rtol, atol)

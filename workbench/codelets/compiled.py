@@ -101,8 +101,11 @@ class CompiledVariant(FunctionVariant):
         return self.error(f"{reason}\n{remedy}", line, filename)
 
     def find_line(self, error: BaseException) -> tuple[str, int]:
-        for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-            if found := re.fullmatch(_STAND_IN.format(r"(\d+)"), frame.f_code.co_filename):
+        places = [(f.f_code.co_filename, n) for f, n in traceback.walk_tb(error.__traceback__)]
+        if type(error) is IndexError and "place" in vars(error):
+            places.append(vars(error)["place"])
+        for filename, line in reversed(places):
+            if found := re.fullmatch(_STAND_IN.format(r"(\d+)"), filename):
                 return self._real_place(int(found[1]), line)
         return self.filename, self.line
 

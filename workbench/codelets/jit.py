@@ -11,10 +11,9 @@ from typing import Any
 import numba
 import numpy as np
 
-from workbench.codelets import arguments_in_numba, compiled
+from workbench.codelets import arguments_in_numba, bounds, compiled, loop_ranges, pipeline
 from workbench.codelets.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.compiled import CompiledVariant
-from workbench.codelets.debugging import bounds
 from workbench.codelets.fingerprints import fingerprint
 from workbench.codelets.functions import RETURNS_A_VALUE
 from workbench.codelets.parameters import Parameter
@@ -23,10 +22,8 @@ from workbench.engine import records
 from workbench.modes import Mode, Reducer
 from workbench.native import address_of, cached, compile_function, digest
 
-_OWN_CODE = [
-    Path(module).read_bytes()
-    for module in (__file__, compiled.__file__, arguments_in_numba.__file__, records.__file__)
-] + [Path(bounds.__file__).read_bytes()]
+_COMPILED_IN = (arguments_in_numba, bounds, compiled, loop_ranges, pipeline, records)
+_OWN_CODE = [Path(str(f)).read_bytes() for f in (__file__, *(m.__file__ for m in _COMPILED_IN))]
 _BLAS = re.compile(
     r'declare [^@\n]*@"?(numba_(xx|ez_|raw_)|\w*(gemm|gemv|syrk|trsm|potrf|getrf|blas|lapack))'
 )
@@ -54,7 +51,7 @@ class NumbaVariant(CompiledVariant):
         self._entries: dict[tuple[object, ...], Entry] = {}
 
     def compile(self, usage: Usage, *, checked: bool = False) -> Entry:
-        """With `checked`, an index that is out of bounds raises."""
+        """With `checked`, indices are checked even where the user has said not to."""
         writer = _EntryWriter(self, usage)
         key = (writer.source, repr(writer.names), checked, *writer.scalars)
         if key not in self._entries:
@@ -67,7 +64,9 @@ class NumbaVariant(CompiledVariant):
         persists &= not any(_uses_objects(m.code) for m in self.snapshot.family.values())
         # numba fills in the address of a recursive call only in the process that compiles it.
         persists &= not self.snapshot.is_recursive()
-        key = digest(_OWN_CODE, parts, writer.source, repr(writer.names), checked)
+        key = digest(
+            _OWN_CODE, parts, writer.source, repr(writer.names), checked, self.bounds_check
+        )
         build = partial(self._build, key, writer, checked)
         (result,), may_call_blas = cached(key, build, persist=persists)
         address = address_of(result.library, result.fndesc.llvm_func_name)
@@ -82,8 +81,9 @@ class NumbaVariant(CompiledVariant):
             # The workers fill the cores, and some of numba's thread pools abort if two use them.
             for unwanted in ("nopython", "parallel"):
                 options.pop(unwanted, None)
-            if checked:
-                options |= bounds.OPTIONS
+            own = options.get("boundscheck")
+            options["boundscheck"] = checked or (self.bounds_check if own is None else own)
+            options["pipeline_class"] = pipeline.Compiler
             dispatcher = numba.njit(**{**options, "no_cfunc_wrapper": True})(function)
             fixed.append((dispatcher, member.signatures()))
             return dispatcher

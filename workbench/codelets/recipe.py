@@ -43,6 +43,7 @@ class Recipe:
             if mode.writes and not handle._store.writable:
                 raise read_only(handle)
         self.plan = plan
+        self.is_interpreted = any(v.target in ("python", "cupy") for v in plan.variants.values())
         self.modes = [mode for _, mode in arguments.handles]
         # By the index of each access whose mode is `Reduce`.
         self.reducers = arguments.reducers

@@ -45,6 +45,8 @@ class Variant:
     layouts: Mapping[str, AnyLayout] = field(default_factory=dict)
     # Whether a `cupy` variant may run on one stream while others run on the rest.
     concurrent: bool = False
+    # Whether a `numba` variant checks its indices.
+    bounds_check: bool = True
 
     @property
     def kind(self) -> str:

@@ -16,6 +16,7 @@ from workbench.data.cards import composite_card
 from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
 from workbench.data.loans import view_key
+from workbench.data.not_arrays import with_advice
 from workbench.displays.cards import plain_on_error
 from workbench.errors import DataError
 from workbench.modes import Array, Mode, as_declared
@@ -48,6 +49,7 @@ def register_composite(
     return handle
 
 
+@with_advice
 class CompositeHandle:
     """A registered sparse matrix or `wb.DataType`, or some rows of one."""
 

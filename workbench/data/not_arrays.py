@@ -17,6 +17,7 @@ def with_advice(handle_type: T) -> T:
     methods |= dict.fromkeys(_CONVERSIONS, _compute)
     reflected = [f"r{name}" for name in _ARITHMETIC]
     methods |= dict.fromkeys([*_COMPARISONS, *_ARITHMETIC, *reflected], _combine)
+    methods["eq"] = _equal
     for name, method in methods.items():
         setattr(handle_type, f"__{name}__", method)
     return handle_type
@@ -44,3 +45,8 @@ def _combine(handle: Any, other: object) -> Any:
     if type(other) in _NUMBERS or isinstance(other, type(handle)):
         _compute(handle)
     return NotImplemented  # NumPy's arrays and scalars read the handle themselves.
+
+
+def _equal(handle: Any, other: object) -> Any:
+    """Among themselves handles are compared by identity, so that lists and dicts can hold them."""
+    return NotImplemented if isinstance(other, type(handle)) else _combine(handle, other)

@@ -4,7 +4,7 @@ import itertools
 import math
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, cast
@@ -13,8 +13,10 @@ import numpy as np
 
 from workbench.boxes import Box, Partition, coalesce, extent, overlap, slices, volume, whole
 from workbench.core.model import HOST, Area, ArraySpec
+from workbench.data.aliases import Mirror
 from workbench.data.arrays import overlaps_itself
 from workbench.data.latch import Latch
+from workbench.data.locks import WriteLock, is_shared
 from workbench.engine import records
 from workbench.modes import Array
 
@@ -24,6 +26,8 @@ _ids, _array_ids = itertools.count(1), itertools.count(1)
 # are swept away when they could take this many times the array's size, and some more.
 _UNUSED_SHARE, _UNUSED_BYTES = 2, 64 * 2**20
 _BYTES_PER_REGION = 4096
+# Our references to a user's array: `Store.lent`, the entry in `Loans`, and the home's base.
+_OWN_REFERENCES = 3
 
 
 @dataclass(eq=False, slots=True)
@@ -77,6 +81,8 @@ class Store:
         self._used = False
         # The user's array, to be unlocked at the end. None if the data is ours alone.
         self.lent: Array | None = None
+        self.write_lock: WriteLock | None = None
+        self.mirror: Mirror | None = None
         self.given_back = Latch()
         self.began_blank = not written
         # These are called when the data is home for good, even if its handle was dropped.
@@ -124,6 +130,28 @@ class Store:
         box = region.area.box
         with self._lock:
             return {p.state: p.box for p in self._partition.cover(box)} if volume(box) else {}
+
+    def pieces_under(self, boxes: Iterable[Box]) -> list[tuple[Box, records.Piece]]:
+        """Return each piece of these regions once."""
+        with self._lock:
+            found = {p: None for box in boxes if volume(box) for p in self._partition.cover(box)}
+            return [(piece.box, piece.state) for piece in found]
+
+    def is_reachable(self) -> bool:
+        """Say whether the program could look at the data with no handle."""
+        return self.write_lock is not None and is_shared(self.write_lock, _OWN_REFERENCES)
+
+    def check_mirror(self, box: Box) -> None:
+        if mirror := self.mirror:
+            mirror.check(box, self.name)
+
+    def publish(self, box: Box) -> None:
+        """In debug mode, show in the user's array what has come home."""
+        if mirror := self.mirror:
+            try:
+                mirror.check(box, self.name)
+            finally:
+                mirror.publish(box)
 
     def use_home(self) -> None:
         """Note that the array itself may be touched, and so takes memory from now on."""

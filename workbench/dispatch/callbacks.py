@@ -1,6 +1,8 @@
 """The functions to call when tasks end. They run one at a time, on a thread of their own."""
 
+import asyncio
 import threading
+import types
 from collections.abc import Callable, Collection
 from queue import Empty, SimpleQueue
 
@@ -19,6 +21,7 @@ class Callbacks:
         self._lock = threading.RLock()
         # By serial number, until the last of a task's functions has returned.
         self._pending: dict[int, tuple[Task, list[Callable[[Task], object]], Latch]] = {}
+        self._on_loops: dict[tuple[Task, object], asyncio.Future[None]] = {}
         self._ended: SimpleQueue[int | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
         self._caller: int | None = None
@@ -35,6 +38,29 @@ class Callbacks:
                     self._thread = start_thread("callbacks", self._serve, ours=False)
         if not later:
             self._call(function, task)
+
+    def add_on_loop(self, task: Task, function: Callable[[Task], object]) -> None:
+        """Serve `asyncio.wait`, whose callbacks may be called only by their own event loop."""
+
+        def call(watch: asyncio.Future[None]) -> None:
+            if self._on_loops.pop((task, function), None) and not watch.cancelled():
+                if error := watch.exception():
+                    self._failures.record_aside(f"{task._name()} could not be awaited.", error)
+                function(task)
+
+        watch = asyncio.ensure_future(_until_ended(task))
+        self._on_loops[task, function] = watch
+        watch.add_done_callback(call)
+
+    def remove(self, task: Task, function: Callable[[Task], object]) -> int:
+        if watch := self._on_loops.pop((task, function), None):
+            watch.cancel()
+            return 1
+        with self._lock:
+            _, functions, _ = self._pending.get(task._column("serial"), (task, [], None))
+            count = functions.count(function)
+            functions[:] = [other for other in functions if other != function]
+        return count
 
     def note_end(self, serial: int) -> None:
         self._ended.put(serial)
@@ -98,3 +124,7 @@ class Callbacks:
 
     def stop(self) -> None:
         self._ended.put(None)
+
+
+async def _until_ended(task: Task) -> None:
+    await types.coroutine(task._await_results)()

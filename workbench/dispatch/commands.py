@@ -146,7 +146,8 @@ class Commands:
 
     def _start(self, launch: Launch) -> messages.Finished | None:
         job = self._jobs[launch.task.id]
-        if job.kind == records.HINT:  # If it has failed, the task that needs the data will say so.
+        if job.kind == records.HINT:  # If it has failed, whoever needs the data will say so.
+            job.error = _fetch_error(launch)
             self._engine.settle(job.address, 0, 0, 0, False, 0)
             return messages.Finished(launch, None)
         if launch.placement.options:
@@ -178,9 +179,7 @@ class Commands:
 
     def _start_on_host(self, job: Job, launch: Launch) -> None:
         self._on_host[job.token] = launch
-        # A `TaskError` comes from a failed task, and the engine knows what that has poisoned.
-        errors = (e for source in launch.inputs if (e := source.error))
-        job.error = launch.error or next((e for e in errors if not isinstance(e, TaskError)), None)
+        job.error = _fetch_error(launch)
         if job.kind == records.KERNEL and (job.error or job.cause):
             self.outcomes.settle(job, HOST, job.error, None)
         elif is_built_in(self._core.policy):
@@ -204,6 +203,8 @@ class Commands:
             pairs = zip(launch.copies, job.regions, strict=True)
             buffers = [self._buffers.on_device(copy, region.area.box) for copy, region in pairs]
             enqueue = partial(job.launchers[launch.node], self._drivers[launch.node], buffers)
+            if job.context:
+                enqueue = partial(job.context.run, enqueue)
             if self._engine.state.dry:
                 enqueue = _skip
         if job.prints:
@@ -257,6 +258,12 @@ class Commands:
         seconds = flight.cost or ((times[1] - times[0]) * 1e-9 if times else None)
         # A kernel that ran wholly beside others says nothing of its cost.
         self.send(messages.Finished(operation, seconds or None if operation.chained else seconds))
+
+
+def _fetch_error(launch: Launch) -> BaseException | None:
+    # A `TaskError` comes from a failed task, and the engine knows what that has poisoned.
+    errors = (e for source in launch.inputs if (e := source.error))
+    return launch.error or next((e for e in errors if not isinstance(e, TaskError)), None)
 
 
 def _is_poisoned(source: Operation) -> bool:

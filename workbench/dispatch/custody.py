@@ -14,10 +14,13 @@ import numpy as np
 from workbench.boxes import Box, whole
 from workbench.clock import now
 from workbench.core.model import HOST, Purpose
-from workbench.data.arrays import check_array, check_dtype
+from workbench.data.aliases import Mirror
+from workbench.data.arrays import check_array, check_dtype, overlaps_itself
 from workbench.data.handle import Handle
 from workbench.data.loans import Loans, view_key
+from workbench.data.locks import WriteLock, own_view
 from workbench.data.store import Region, Store
+from workbench.dispatch.failures import Failures
 from workbench.dispatch.hints import Hints
 from workbench.dispatch.holds import Holds
 from workbench.dispatch.homes import DeviceHome, DiskHome
@@ -27,6 +30,7 @@ from workbench.dispatch.machine import Topology
 from workbench.dispatch.submission import Refusal, Submitter
 from workbench.dispatch.threads import refuse_in_kernel, this_thread
 from workbench.dispatch.waiting import Waiting
+from workbench.dispatch.write_back import WriteBack
 from workbench.displays.cards import Facts
 from workbench.drivers.base import Driver
 from workbench.drivers.foreign import locate
@@ -35,7 +39,7 @@ from workbench.engine import records
 from workbench.engine.binding import Engine
 from workbench.errors import DataError
 from workbench.forks import free_locks
-from workbench.interrupts import interrupt_again
+from workbench.interrupts import interrupt_again, uninterrupted
 from workbench.modes import Array, Mode
 
 # Shared by all runtimes, since an array can be lent to only one.
@@ -60,8 +64,13 @@ class Custody:
         holds: Holds,
         run_soon: Callable[[Callable[[], object]], None],
         condition: Callable[[Store, Box], tuple[Facts, str]],
+        write_back: WriteBack,
+        failures: Failures,
+        *,
+        mirrors: bool,
     ) -> None:
-        self.condition = condition
+        self.condition, self._write_back, self._failures = condition, write_back, failures
+        self._mirrors = mirrors
         self._engine, self._log, self._submitter = engine, log, submitter
         self._waiting, self._holds, self._run_soon = waiting, holds, run_soon
         self._machine, self._drivers = machine, drivers
@@ -94,24 +103,31 @@ class Custody:
             return False
 
         region = store.region(handle._box, handle.shape, handle, dense=True)
+        self._write_back.note(region)
         # A sweep waits for all use of the array, which `acquire` or a missing tag could prevent.
         if not self._waiting.may_be_blocked:
             store.sweep(submit_sweep)
         return region
 
-    def register(self, data: object, name: str | None = None) -> Handle:
+    def register(self, data: object, name: str | None = None, *, briefly: bool = False) -> Handle:
+        """An array that is lent `briefly`, for a call that waits, leaves its base writable."""
         place = None if isinstance(data, np.ndarray) else locate(data)
         if place not in (None, "host"):
             home = self._adopt_on_device(data, str(place))
             window = home.adopted.window
-            return self._lend(
-                home.stand_in(), lambda: self._adopt(window.shape, window.dtype, name, None, home)
-            )
+            make = partial(self._adopt, window.shape, window.dtype, name, None, home)
+            return self._lend(home.stand_in(), make, deep=False)
         given: Any = data
         array = check_array(np.from_dlpack(given) if place else data, "The data to register")
-        return self._lend(
-            array, lambda: self._adopt(array.shape, array.dtype, name, array.view(np.ndarray))
-        )
+        return self._lend(array, partial(self._adopt_on_host, array, name), deep=not briefly)
+
+    def _adopt_on_host(self, array: Array, name: str | None) -> Handle:
+        home = own_view(array)
+        is_mirrored = self._mirrors and home.flags.writeable and not overlaps_itself(home)
+        mirror = Mirror(home) if is_mirrored else None
+        handle = self._adopt(array.shape, array.dtype, name, mirror.home if mirror else home)
+        handle._store.mirror = mirror
+        return handle
 
     def _adopt_on_device(self, data: object, place: str) -> DeviceHome:
         node = self._machine.find(place)
@@ -122,17 +138,16 @@ class Custody:
             )
         return DeviceHome(node, self._drivers[node].adopt(data), data)
 
-    def _lend(self, array: Array, make: Callable[[], Handle]) -> Handle:
+    def _lend(self, array: Array, make: Callable[[], Handle], *, deep: bool) -> Handle:
         while (handle := self.find(array)) is None:
             with _loans.lock:
                 if not _loans.overlapping(array):
                     handle = make()
                     handle._store.lent = array
+                    handle._store.write_lock = lock = WriteLock(array, deep=deep)
                     _loans.add(array, (handle._store, weakref.ref(handle), self))
-                    # NumPy cannot unlock an array on foreign memory, so such a one is left open.
-                    with contextlib.suppress(ValueError):
-                        array.flags.writeable = array.flags.writeable
-                        array.flags.writeable = False
+                    with uninterrupted():
+                        lock.acquire()
                     break
         return handle
 
@@ -208,6 +223,7 @@ class Custody:
     def unregister(self, handle: Handle) -> Array:
         refuse_in_kernel("unregister a handle")
         store = handle._store
+        store.check_mirror(handle._box)
         self.give_back(store)
         self._holds.check_given_back(handle)
         if isinstance(store.elsewhere, DeviceHome):
@@ -254,10 +270,16 @@ class Custody:
         """Unlock the array of a store that no task will use again."""
         for watcher in store.on_release[:]:
             watcher(store)
-        # An interrupted `register` may not have got as far as the loan.
-        with _loans.lock, contextlib.suppress(ValueError):  # The user may have locked its base.
-            if store.lent is not None and _loans.remove(store.lent, lambda loan: loan[0] is store):
-                store.lent.flags.writeable = store.was_writable
+        try:
+            store.publish(whole(store.shape))
+        except DataError as error:
+            self._failures.record_aside("A write was lost.", error)
+        store.mirror = None
+        with _loans.lock:
+            if store.lent is not None and store.write_lock:
+                _loans.remove(store.lent, lambda loan: loan[0] is store)
+                store.write_lock.release()
+        self._write_back.forget(store)
         store.forget_regions()
         if store not in self._dropped:
             self._former[store.id] = store

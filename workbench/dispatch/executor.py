@@ -37,6 +37,7 @@ from workbench.dispatch.tags import Tags
 from workbench.dispatch.threads import refuse_in_kernel, start_thread
 from workbench.dispatch.waiting import Waiting
 from workbench.dispatch.workers import CpuWorker
+from workbench.dispatch.write_back import WriteBack
 from workbench.drivers.base import Device, Driver
 from workbench.drivers.ports import HasPort
 from workbench.drivers.unhurried import Unhurried
@@ -95,11 +96,15 @@ class Executor:
         self.core = core = Core(
             machine.nodes, policy, models, JobAgenda(submitter.jobs), keep_host_copy=keep_host_copy
         )
+        self.write_back = WriteBack(engine, submitter, waiting, failures)
         self.custody: Custody = Custody(
             *(machine, engine, self.drivers, log, submitter, waiting),
             Holds(machine, engine, submitter, waiting, failures),
             self.run_soon,
             partial(condition, self),
+            self.write_back,
+            failures,
+            mirrors=debug,
         )
         self.expresses = {} if mode or debug or keep_host_copy else self._open_expresses()
         self._commands = Commands(
@@ -230,13 +235,15 @@ class Executor:
             begun.wait(0.05)
 
     def wait(self) -> None:
-        """Wait for all tasks and callbacks. Their failures are left for the caller to report."""
+        """Wait for all tasks, callbacks and write-backs. The caller reports their failures."""
         refuse_in_kernel("wait for tasks")
         while True:
             calls = self.callbacks.calls
             self.submitter.merge_reductions()
             self.custody.release_dropped()
+            update = self.write_back.of_all()
             self.waiting.for_all()
+            update.finish()
             if callback := self.callbacks.unfinished():
                 self.waiting.for_event(callback)
             elif calls == self.callbacks.calls:  # Otherwise one may have submitted more.

@@ -1,12 +1,15 @@
 """Using a handle's data on the host, in its turn among the tasks."""
 
 import contextlib
+import sys
 from collections.abc import Generator
 from typing import Any
 
 from workbench.clock import now
 from workbench.core.model import HOST, Purpose
+from workbench.data.aliases import lock_views_of
 from workbench.data.handle import Handle
+from workbench.data.locks import detached_view
 from workbench.data.store import Region
 from workbench.dispatch.blocks import Block, end_of_block, linger
 from workbench.dispatch.failures import Failures
@@ -96,6 +99,7 @@ class Holds:
     ) -> Generator[Any, Any, None]:
         refuse_in_kernel("read or acquire a handle")
         store, purpose = handle._store, Purpose.READ if outlet else Purpose.HOLD
+        store.check_mirror(handle._box)
         dense = store.elsewhere is not None
         region = outlet or store.region(handle._box, handle.shape, handle, dense=dense)
         job = Job([region], [mode], {HOST: None}, records.HOLD, purpose)
@@ -119,9 +123,16 @@ class Holds:
                 poison = int(page.rows["serial"][index])
                 self._failures.record(poison, f"{handle.name!r} could not be fetched.", job.error)
                 raise self._failures.explain(poison)
-            lent = (region.writable if mode.writes else region.readable).view()
+            base = detached_view(region.writable if mode.writes else region.readable)
+            lent = base.view()
+            references = sys.getrefcount(base)
             yield lent
             page.hold_ends[index] = now()
+            lent.flags.writeable = base.flags.writeable = False
+            if mode.writes and (views := sys.getrefcount(base) - references):
+                lock_views_of(base, views)
+            if store.mirror:
+                store.mirror.publish(handle._box)
             if not (yield from end_of_block()):
                 poison = 0
         finally:
@@ -129,5 +140,4 @@ class Holds:
                 self._engine.end_hold(token, poison is not None, poison or 0)
             finally:
                 self._waiting.holders.pop(token, None)
-        lent.flags.writeable = False
         yield from linger()

@@ -1,6 +1,7 @@
 """What Python keeps of a task that the engine cannot run alone."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import Context
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
@@ -62,6 +63,8 @@ class Job:
     priority: int = 0
     # Runs a `python` variant on the regions' arrays.
     call: Callable[[Sequence[Array]], None] | None = None
+    # The caller's, for a variant that is Python. It has `np.errstate`, for instance.
+    context: Context | None = None
     launchers: dict[int, Launcher] = field(default_factory=dict)
     forms: Mapping[int, Sequence[Form | None]] | None = None
     prints: bool = False

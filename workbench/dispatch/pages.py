@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -12,6 +13,7 @@ from workbench.core.model import Form
 from workbench.core.models import Work
 from workbench.core.policies import Option
 from workbench.engine import records
+from workbench.engine.records import WRITES
 from workbench.modes import Mode
 from workbench.runs import trace
 from workbench.runs.descriptions import NodeInfo
@@ -42,6 +44,7 @@ class Page:
         "notes",
         "placements",
         "record",
+        "reduced",
         "rows",
         "withdrawn",
     )
@@ -55,6 +58,8 @@ class Page:
         self.address, self._first_row = self.record.address, records.Row(self.record.rows)
         # The tag and the iteration of the few rows that have either.
         self.marks: dict[int, tuple[str | int | None, int | None]] = {}
+        # The regions that a row reduces into, which are not among its accesses.
+        self.reduced: dict[int, list[int]] = {}
         # The rows for which `cancel` has said yes.
         self.withdrawn: set[int] = set()
         # The memory that its bundles of captured calls read, which may outlive their graph.
@@ -95,8 +100,25 @@ class Page:
         regions = notes[found] >> records.NOTE_VALUE_SHIFT
         return list(zip((first + rows[found]).tolist(), regions.tolist(), strict=True))
 
+    def outputs(self, first: int, count: int) -> set[int]:
+        """Return the ids of the regions that some consecutive rows write."""
+        notes, size = self.notes.data, self.record.notes_size
+        start, stop = (bisect_left(notes, at, 0, size, key=_row) for at in (first, first + count))
+        found = {note >> records.NOTE_VALUE_SHIFT for note in notes[start:stop] if note & WRITES}
+        for index in range(first, first + count) if self.reduced else ():
+            found.update(self.reduced.get(index, ()))
+        return found
+
     def used_rows(self) -> Table:
         return self.rows[: self.record.size]
+
+
+Span: TypeAlias = tuple[Page, int, int]
+"""Consecutive rows of the log: their page, the first, and how many."""
+
+
+def _row(note: int) -> int:
+    return (note >> records.NOTE_ROW_SHIFT) % records.PAGE_ROWS
 
 
 def join(dtype: np.dtype[Any], parts: Iterable[Table]) -> Table:

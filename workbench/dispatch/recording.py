@@ -36,6 +36,10 @@ def recorded(executor: Executor, deliver: Callable[[Trace], None]) -> Iterator[N
         _wait_for(recording, executor)
     finally:
         deliver(_finish(recording, executor, effort))
+    starts = [max(recording.first_serial - page.first_serial(), 0) for page in recording.pages]
+    pairs = zip(recording.pages, starts, strict=True)
+    spans = [(page, at, page.record.size - at) for page, at in pairs if at < page.record.size]
+    executor.write_back.of_tasks(spans).finish()
     if failure := executor.failures.take_unreported(recording.first_serial):
         raise failure
 

@@ -55,6 +55,9 @@ class Submitter:
         self.reductions: dict[Store, dict[Box, OpenReduction]] = {}
         self.reducing = threading.RLock()
         self._merger = 0
+        # The boxes of registered arrays that jobs have written, each with the latest one's token.
+        self.written: dict[Store, dict[Box, int]] = {}
+        self._noting = threading.RLock()
         self._tokens = itertools.count(1)
 
     def name(self, job: Job) -> int:
@@ -86,6 +89,23 @@ class Submitter:
             if not results or results[-1] < 0:
                 self.jobs.pop(job.token, None)
             raise
+        finally:
+            if job.token and job.kind <= records.HOLD:
+                self._note_written(job)
+
+    def _note_written(self, job: Job) -> None:
+        for region, mode in zip(job.regions, job.modes, strict=True):
+            if mode.writes and (store := region.store).lent is not None:
+                with self._noting:
+                    self.written.setdefault(store, {})[region.area.box] = job.token
+                if store.root.given_back:  # It may have been forgotten already.
+                    self.written.pop(store, None)
+
+    def settle_written(self, store: Store, boxes: dict[Box, int]) -> None:
+        """Forget the writes to `store`, unless another thread has added to them."""
+        with self._noting:
+            if self.written.get(store) == boxes:
+                self.written.pop(store, None)
 
     def _submit(
         self,

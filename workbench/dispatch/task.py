@@ -12,10 +12,12 @@ from workbench.dispatch.cards import task_card
 from workbench.dispatch.threads import refuse_in_capture
 from workbench.displays.cards import plain_on_error
 from workbench.engine.records import CANCELLED, DONE, FAILED, WITHDRAWN
+from workbench.errors import TaskError
 
 if TYPE_CHECKING:
     from workbench.dispatch.executor import Executor
     from workbench.dispatch.pages import Page
+    from workbench.dispatch.write_back import Update
 
 Tag: TypeAlias = str | int
 
@@ -72,28 +74,61 @@ class Task:
         """
         if not callable(function):
             raise TypeError(f"A callback is a function that takes the task, not {function!r}.")
-        self._executor.callbacks.add(self, function)
+        if str(getattr(function, "__module__", "")).partition(".")[0] == "asyncio":
+            self._executor.callbacks.add_on_loop(self, function)
+        else:
+            self._executor.callbacks.add(self, function)
+
+    def remove_done_callback(self, function: Callable[[Task], object]) -> int:
+        """Take back a callback that has not been called, and return how often it was there."""
+        return self._executor.callbacks.remove(self, function)
 
     def wait(self) -> None:
-        """Return when the task has ended. Raise `TaskError` if it failed or was cancelled."""
+        """Return when the task has ended. Raise `TaskError` if it failed or was cancelled.
+
+        The arrays that it wrote are then up to date, as far as no later task writes them.
+        """
         refuse_in_capture("wait for tasks or data")
         if not self.done():
             self._executor.waiting.for_row(self._page.row_address(self._index))
         elif self._executor.log.recordings:  # On a slower machine it would have had to wait.
             self._executor.log.note_wait(now(), task=self._column("serial"))
+        if error := self.exception():
+            raise error
+        self._write_back().finish_or_raise()
+
+    def _write_back(self) -> Update:
+        return self._executor.write_back.of_tasks([(self._page, self._index, 1)])
+
+    def cancelled(self) -> bool:
+        """Say whether the task was cancelled, by `cancel()` or by the failure of another."""
+        return self._status() == CANCELLED
+
+    def exception(self) -> TaskError | None:
+        """Return what `wait()` raises for a task that has ended, or None."""
         status, cause = self._status(), self._column("cause") or WITHDRAWN
         if status == FAILED:
-            raise self._executor.failures.explain(cause)
+            return self._executor.failures.explain(cause)
         if status == CANCELLED:
             why = "" if cause == WITHDRAWN else ", because of an earlier one"
             if cause in self._executor.failures.losses:
                 why = ", because its data is lost"
             consequence = f"The task {self._name()} was cancelled{why}."
-            raise self._executor.failures.explain(cause, consequence)
+            return self._executor.failures.explain(cause, consequence)
+        return None
 
     def __await__(self) -> Generator[Any, None, None]:
+        yield from self._await_results()
+        if error := self.exception():
+            raise error
+
+    def _await_results(self) -> Generator[Any, None, None]:
         yield from self._await_end()
-        self.wait()
+        if self._status() == DONE:
+            update = self._write_back()
+            for row in update.rows():
+                yield from Task(self._executor, *row)._await_end()
+            update.finish_or_raise()
 
     def _await_end(self) -> Generator[Any, None, None]:
         pause, began = 1e-4, now()

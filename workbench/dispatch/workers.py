@@ -62,4 +62,8 @@ class CpuWorker:
         if not self._engine.state.dry:
             # Each call gets views of its own, whose shape or flags it may change.
             pairs = zip(job.regions, job.modes, strict=True)
-            job.call([(r.writable if mode.writes else r.readable).view() for r, mode in pairs])
+            arrays = [(r.writable if mode.writes else r.readable).view() for r, mode in pairs]
+            if job.context:
+                job.context.run(job.call, arrays)
+            else:
+                job.call(arrays)

@@ -18,10 +18,12 @@ from workbench.engine.records import (
     Worker,
 )
 from workbench.engine.sync import (
+    free_bell,
     lock,
+    new_bell,
     notify_all,
     unlock,
-    wait_briefly,
+    wait,
 )
 from workbench.engine.unsafe import compiled, load, read_clock, store
 
@@ -45,12 +47,13 @@ def collect_mail(engine_at: int, buffer: int, capacity: int) -> int:
 
 
 def wait_for_mail(engine_at: int, timeout_us: int) -> int:
-    engine = State(engine_at)
+    engine, bell = State(engine_at), new_bell()
     lock(engine)
     if not engine.urgent and not engine.poked:
-        wait_briefly(engine, engine.has_mail, timeout_us)
+        wait(engine, engine.has_mail, bell, 0, timeout_us)
     engine.poked = 0
     unlock(engine)
+    free_bell(bell)
     return 0
 
 

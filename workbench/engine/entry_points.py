@@ -91,7 +91,7 @@ def cut_piece(engine_at: int, piece_at: int, fragment_at: int) -> int:
     fragment.place, fragment.shared = piece.place, piece.shared
     fragment.commuting, fragment.any_direct = piece.commuting, piece.any_direct
     fragment.owner, fragment.reducing = piece.owner, piece.reducing
-    fragment.spoiled_by_peer = piece.spoiled_by_peer
+    fragment.spoiled_by_peer, fragment.last_change = piece.spoiled_by_peer, piece.last_change
     fragment.used, fragment.changed = piece.used, piece.changed
     if piece.readers:
         fragment.readers = new_vector()

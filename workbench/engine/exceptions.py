@@ -11,6 +11,26 @@ from numba.extending import intrinsic
 from workbench.native import cached, compile_function, digest
 
 
+class OutOfBounds(IndexError):
+    """Compiled code gives it a function's checks, which of them failed, the index and the length.
+
+    A check is an array's name or "", an axis or None, a file and a line.
+    """
+
+    def plain(self) -> IndexError:
+        sites, site, index, length = self.args
+        name, axis, *place = sites[site]
+        array = repr(name) if name else "an array"
+        # numba has already added the length to a negative index.
+        error = IndexError(
+            f"Index {index - length if index < 0 else index} is outside "
+            f"{array if axis is None else f'axis {axis} of {array}'}, which has length {length}. "
+            "Take the loop's limits from that array's own shape, or pass a larger one."
+        )
+        vars(error)["place"] = place
+        return error
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def _return_status(typing_context: Any, code: Any, info: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -39,6 +59,8 @@ def recover(code: int, info: int) -> BaseException:
     try:
         # numba's wrapper for Python builds the exception, as if the variant had been called so.
         result.entry_point(code, info)
+    except OutOfBounds as error:
+        return error.plain()
     except BaseException as error:
         return error
     return RuntimeError(f"the compiled variant returned status {code}")

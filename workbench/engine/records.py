@@ -159,6 +159,8 @@ class Piece(Record):
     # A task's record is reused once it ends, so each mention of one also has its serial number.
     writer: Task
     writer_serial: int
+    # The last call or hold to change it. Unlike the writer, this may commute, and is no errand.
+    last_change: int
     # The tasks since the writer, in no order among themselves. They all read, or all commute.
     readers: Vector
     commuting: int

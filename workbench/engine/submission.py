@@ -135,6 +135,8 @@ def _follow_group(task: Task, piece: Piece) -> None:
 def _use(task: Task, region: Region, mode: int, piece: Piece) -> None:
     request = task.request
     _depend(task, piece.writer, piece.writer_serial, 0)
+    if mode & (WRITES | MERGING) == WRITES and request.kind <= HOLD:
+        piece.last_change = task.serial
     if request.kind == JOIN:
         if (piece.commuting == 0) == (mode & COMMUTES != 0):
             _follow_group(task, piece)

@@ -50,6 +50,7 @@ def unlock(engine: State) -> None:
 
 @compiled
 def new_bell() -> Bell:
+    """Never call this with the lock: under `tracemalloc`, CPython's allocator takes the GIL."""
     bell = Bell(calloc(1, BELL_BYTES))
     bell.semaphore = new_semaphore()
     wait_semaphore(bell.semaphore, 0, 0)
@@ -114,11 +115,3 @@ def wait(engine: State, condition: Condition, bell: Bell, watch_ns: int, timeout
     wait_semaphore(bell.semaphore, FOREVER, 0)
     lock(engine)
     return True
-
-
-@compiled
-def wait_briefly(engine: State, condition: Condition, timeout_us: int) -> None:
-    """Wait as a thread that has no bell of its own."""
-    bell = new_bell()
-    wait(engine, condition, bell, 0, timeout_us)
-    free_bell(bell)

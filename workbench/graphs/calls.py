@@ -17,12 +17,9 @@ from workbench.core.models import Work
 from workbench.data.handle import Handle
 from workbench.data.store import Region
 from workbench.dispatch.executor import Executor
-from workbench.dispatch.pages import Page
+from workbench.dispatch.pages import Span
 from workbench.dispatch.task import Task
 from workbench.modes import Mode
-
-Span: TypeAlias = tuple[Page, int, int]
-"""Consecutive rows of the log: their page, the first, and how many."""
 
 _LOCAL_KINDS = ("cuda", "opencl")
 

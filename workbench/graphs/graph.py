@@ -14,12 +14,14 @@ from workbench.data.handle import Handle
 from workbench.data.store import Store
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.holds import given_back, unwritten
+from workbench.dispatch.pages import Span
 from workbench.dispatch.runtimes import open_runtimes
 from workbench.dispatch.task import Task
 from workbench.dispatch.threads import refuse_in_kernel, this_thread
+from workbench.dispatch.write_back import Update
 from workbench.engine.records import DONE
 from workbench.errors import DataError, WorkbenchError
-from workbench.graphs.calls import Call, Entry, Hint, Span
+from workbench.graphs.calls import Call, Entry, Hint
 from workbench.graphs.dependencies import first_unwritten
 from workbench.graphs.groups import Group, group
 from workbench.graphs.on_device import OnDevice
@@ -163,8 +165,12 @@ class Launch:
     def wait(self) -> None:
         """Return when all its calls have ended. Raise `TaskError` unless all succeeded."""
         refuse_in_kernel("wait for tasks or data")
+        self._finish(self._executor.write_back.of_tasks(self._rows()))
+
+    def _finish(self, update: Update) -> None:
         for task in self._unfinished():
             self._executor.waiting.for_row(task._page.row_address(task._index))
+        update.finish_or_raise()
         ends: list[tuple[int, int]] = []
         for page, first, count in self._rows():
             rows = page.rows[first : first + count]
@@ -175,9 +181,10 @@ class Launch:
             raise self._executor.failures.explain_all(ends, consequence)
 
     def __await__(self) -> Generator[Any, None, None]:
-        for task in self._unfinished():
+        update = self._executor.write_back.of_tasks(self._rows())
+        for task in [*self._unfinished(), *(Task(self._executor, *row) for row in update.rows())]:
             yield from task._await_end()
-        self.wait()
+        self._finish(update)
 
     def __repr__(self) -> str:
         state = "captured" if self._spans is None else "ended" if self.done() else "pending"

@@ -10,11 +10,12 @@ from workbench.core.model import Area, Lane
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.express import GraphTemplate
 from workbench.dispatch.jobs import Launcher
+from workbench.dispatch.pages import Span
 from workbench.dispatch.submission import Refusal
 from workbench.drivers.base import Buffer, Driver, Ended, Fence, Several
 from workbench.engine import records
 from workbench.graphs.bundles import Requests, job_maker
-from workbench.graphs.calls import Call, Span
+from workbench.graphs.calls import Call
 from workbench.graphs.groups import Group
 from workbench.graphs.halos import Halo
 

@@ -11,11 +11,10 @@ from typing import cast
 from workbench.core.model import HOST
 from workbench.dispatch import blas
 from workbench.dispatch.executor import Executor
-from workbench.dispatch.pages import Page
+from workbench.dispatch.pages import Page, Span
 from workbench.dispatch.submission import Refusal
 from workbench.engine import records
 from workbench.graphs.bundles import Requests, job_maker, request
-from workbench.graphs.calls import Span
 from workbench.graphs.groups import Group
 
 # The workers get through one task in about this time, however many they are.

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.codelets.arguments import Arguments, Slot
-from workbench.codelets.debugging.bounds import OutOfBounds
 from workbench.codelets.debugging.examination import Examination
 from workbench.codelets.debugging.images import Piece
 from workbench.codelets.functions import FunctionVariant
@@ -113,8 +112,6 @@ def _on_host(
             views[-1].flags.writeable = use.mode.writes
         try:
             call(views)
-        except OutOfBounds as error:
-            raise IndexError(str(error)).with_traceback(error.__traceback__) from None
         except (ValueError, IndexError) as error:
             _advise(error, uses)
             raise
@@ -131,7 +128,7 @@ def _advise(error: Exception, uses: Sequence[_Use]) -> None:
     if "read-only" in str(error):
         names = ", ".join(repr(use.name) for use in uses if not use.mode.writes)
         error.add_note(f"It may only read {names}. To write one, declare it wb.RW.")
-    elif type(error) is IndexError:
+    elif type(error) is IndexError and "place" not in vars(error):
         shapes = ", ".join(f"{use.name!r} is {use.slot.shape}" for use in uses)
         error.add_note(f"Keep each index within its array's shape: {shapes}.")
 

@@ -27,13 +27,13 @@ class Outcome:
 
 @dataclass(frozen=True, repr=False)
 class Check:
-    """It is true if some variant ran, and none failed or differs from the first that did."""
+    """It is true if two or more variants ran, and none failed or differs from the first."""
 
     codelet: str
     outcomes: tuple[Outcome, ...]
 
     def __bool__(self) -> bool:
-        return bool(self._count("reference")) and not self._count("differs", "failed")
+        return bool(self._count("agrees")) and not self._count("differs", "failed")
 
     def _count(self, *verdicts: str) -> int:
         return sum(outcome.verdict in verdicts for outcome in self.outcomes)

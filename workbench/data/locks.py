@@ -1,0 +1,114 @@
+"""Making arrays read-only, so that a write which would go unseen raises."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from workbench.forks import free_locks
+from workbench.interrupts import uninterrupted
+from workbench.modes import Array
+
+# By `id`, since several views of one array may be locked, and a reference here would make the
+# array seem to be in use. Only arrays that were writable are counted.
+_locks, _constants = Counter[int](), Counter[int]()
+_changing = threading.RLock()
+os.register_at_fork(after_in_child=partial(free_locks, _changing))
+
+
+def bases(array: Array) -> Iterator[Array]:
+    """Yield the array, and then each one that it is a view of."""
+    while isinstance(array, np.ndarray):
+        yield array
+        array = array.base  # type: ignore[assignment]
+
+
+class WriteLock:
+    """Keeps an array read-only until `release`, and with `deep` its bases too.
+
+    A `constant` one may not be written by tasks either.
+    """
+
+    def __init__(self, array: Array, *, deep: bool = True, constant: bool = False) -> None:
+        self._array, self._constant, self._keys = array, constant, set[int]()
+        self._deep = deep
+
+    def acquire(self) -> None:
+        with _changing:
+            for each in bases(self._array) if self._deep else [self._array]:
+                if _may_lock(each):
+                    self._keys.add(id(each))
+                    _locks[id(each)] += 1
+                    _constants.update([id(each)] * self._constant)
+                    each.flags.writeable = False
+
+    def release(self) -> None:
+        with _changing:
+            for counts in (_locks, _constants)[: 1 + self._constant]:
+                for key in self._keys:
+                    counts[key] -= 1
+                    if counts[key] <= 0:
+                        del counts[key]
+            opened, self._keys = _unlock(self._array, self._keys), set()
+            for each in opened:
+                if id(each) in _locks:
+                    each.flags.writeable = False
+
+
+def _unlock(array: Array, keys: set[int]) -> list[Array]:
+    """NumPy unlocks a view only while a base is writable, so open all that we have locked."""
+    ours = [each for each in bases(array) if id(each) in keys or id(each) in _locks]
+    for each in reversed(ours):
+        with contextlib.suppress(ValueError):  # The user has locked a base meanwhile.
+            each.flags.writeable = True
+    return ours
+
+
+def _may_lock(array: Array) -> bool:
+    if any(id(each) in _locks for each in bases(array)):
+        return True
+    try:  # NumPy cannot unlock an array on foreign memory, so such a one is left open.
+        array.flags.writeable = array.flags.writeable
+    except ValueError:
+        return False
+    return array.flags.writeable
+
+
+class _Anchor(np.ndarray):  # type: ignore[type-arg]
+    """NumPy makes the base of a view the owner of the memory, unless a subclass is in between."""
+
+
+def detached_view(array: Array) -> Array:
+    """Return a view whose own views have it as their base, and so hold no reference to `array`."""
+    return array.view(_Anchor).view(_Anchor).view(np.ndarray)
+
+
+def own_view(array: Array) -> Array:
+    """Return the runtime's view of a user's array, writable unless it is the user who says no.
+
+    A view that was taken from a locked array is born read-only.
+    """
+    with _changing:
+        keys = {id(each) for each in bases(array)}
+        if array.flags.writeable or keys & _constants.keys() or not keys & _locks.keys():
+            return detached_view(array)
+        with uninterrupted():
+            closed = _unlock(array, {id(array)})
+            view = detached_view(array)
+            for each in closed:
+                each.flags.writeable = False
+        return view
+
+
+def is_shared(lock: WriteLock, own: int) -> bool:
+    """Say whether anyone could see a locked array's memory, beside `own` references to it."""
+    counts = [sys.getrefcount(each) for each in bases(lock._array)]
+    usual = next(sys.getrefcount(each) for each in bases(np.empty(0)[:]) if each.base is None)
+    *_, owner = bases(lock._array)
+    # The lock has a reference to the array, as each view has to its base.
+    return not owner.flags.owndata or counts[0] > usual + own or max(counts[1:], default=0) > usual
