@@ -29,6 +29,7 @@ sgemm, dgemm = (_routine("blas", name, "cciiirririrri") for name in ("sgemm", "d
 ssyrk, dsyrk = (_routine("blas", name, "cciirrirri") for name in ("ssyrk", "dsyrk"))
 strsm, dtrsm = (_routine("blas", name, "cccciirriri") for name in ("strsm", "dtrsm"))
 spotrf, dpotrf = (_routine("lapack", name, "cirii") for name in ("spotrf", "dpotrf"))
+sgetrf, dgetrf = (_routine("lapack", name, "iiriii") for name in ("sgetrf", "dgetrf"))
 
 UPPER, LOWER, PLAIN, TRANSPOSED, LEFT, RIGHT, UNIT = np.array([*b"ULNTLRU"], np.uint8)[:, None]
 
@@ -91,4 +92,14 @@ def factorise(a: Any) -> bool:
     for i in range(len(a)):
         if not math.isfinite(a[i, i]):
             return False
+    return bool(info[0] == 0)
+
+
+def factorise_with_pivots(columns: Any, pivots: Any) -> bool:
+    """Replace `columns.T` with its LU factors, and say if no pivot is zero. Rows count from 1."""
+    info, (width, height) = np.empty(1, np.int32), columns.shape
+    arguments = (
+        integer(height), integer(width), columns.ctypes, integer(height), pivots.ctypes, info.ctypes
+    )  # fmt: skip
+    dgetrf(*arguments) if columns.itemsize == 8 else sgetrf(*arguments)
     return bool(info[0] == 0)

@@ -8,15 +8,16 @@ NOT_POSITIVE_DEFINITE = (
     "The matrix is not positive definite, or not finite. If it is only singular to rounding, "
     "add a small number to its diagonal."
 )
-ZERO_PIVOT = (
-    "A pivot is zero, or not finite. This LU swaps no rows, so the matrix may still be regular: "
-    "reorder its rows, or use `scipy.linalg.lu_factor`."
+SINGULAR = (
+    "The matrix is singular, or not finite. If it is finite, `numpy.linalg.lstsq` gives a "
+    "least-squares solution."
 )
+_MISFIT = "The shapes of the tiles do not fit each other. See `help` on the codelet."
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def check_tile(tile: Any, rows: int, columns: int, like: Any) -> None:
     if tile.shape != (rows, columns):
-        raise ValueError("The shapes of the tiles do not fit each other.")
+        raise ValueError(_MISFIT)
     if not (tile.dtype == like.dtype and (tile.dtype == _DOUBLE or tile.dtype == _SINGLE)):
         raise TypeError("The tiles must all be float32, or all float64.")

@@ -4,15 +4,22 @@ On a tile, OpenBLAS's `trsm` and `potrf` reach a third of the rate of its `gemm`
 critical path. So these two work on narrow blocks, and leave most of their work to products.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 
 import workbench as wb
 
-from ._blas import PLAIN, TRANSPOSED, factorise, multiply, solve_triangle, subtract_square
-from ._checks import NOT_POSITIVE_DEFINITE, ZERO_PIVOT, check_tile
+from ._blas import (
+    PLAIN,
+    TRANSPOSED,
+    factorise,
+    factorise_with_pivots,
+    multiply,
+    solve_triangle,
+    subtract_square,
+)
+from ._checks import NOT_POSITIVE_DEFINITE, SINGULAR, check_tile
 
 # The columns of a block, which must be a power of two, and the rows that are substituted together.
 _COLUMNS, _ROWS = 32, 64
@@ -20,7 +27,7 @@ _PANEL = 128
 
 
 def potrf(a: wb.RW) -> None:
-    """Replace the lower triangle of `a` with its Cholesky factor."""
+    """Replace the lower triangle of the square `a` with its Cholesky factor."""
     n = len(a)
     check_tile(a, n, n, a)
     for start in range(0, n, _PANEL):
@@ -34,7 +41,7 @@ def potrf(a: wb.RW) -> None:
 
 
 def trsm(a: wb.R, b: wb.RW) -> None:
-    """Replace `b` with `b @ inv(tril(a)).T`."""
+    """Replace `b` with `b @ inv(tril(a)).T`. Their shapes are (n, n) and (m, n)."""
     _, n = b.shape
     check_tile(a, n, n, b)
     if b.size:
@@ -42,7 +49,7 @@ def trsm(a: wb.R, b: wb.RW) -> None:
 
 
 def syrk(a: wb.R, c: wb.RW) -> None:
-    """Subtract `a @ a.T` from the lower triangle of `c`."""
+    """Subtract `a @ a.T` from the lower triangle of `c`. Their shapes are (n, k) and (n, n)."""
     n, _ = a.shape
     check_tile(c, n, n, a)
     if a.size:
@@ -50,7 +57,7 @@ def syrk(a: wb.R, c: wb.RW) -> None:
 
 
 def gemm(a: wb.R, b: wb.R, c: wb.RW) -> None:
-    """Subtract `a @ b.T` from `c`."""
+    """Subtract `a @ b.T` from `c`. Their shapes are (m, k), (n, k) and (m, n)."""
     (m, k), n = a.shape, len(b)
     check_tile(b, n, k, a)
     check_tile(c, m, n, a)
@@ -58,34 +65,47 @@ def gemm(a: wb.R, b: wb.R, c: wb.RW) -> None:
         multiply(a, b, c, -1.0, TRANSPOSED)
 
 
-def getrf(a: wb.RW) -> None:
-    """Replace `a` with its factors `L`, less its unit diagonal, and `U`. No rows are swapped."""
-    n = len(a)
-    check_tile(a, n, n, a)
-    for start in range(0, n, _COLUMNS):
-        end = min(start + _COLUMNS, n)
-        for k in range(start, end):
-            if a[k, k] == 0 or not math.isfinite(a[k, k]):
-                raise np.linalg.LinAlgError(ZERO_PIVOT)
-            for i in range(k + 1, n):
-                a[i, k] /= a[k, k]
-                for j in range(k + 1, end):
-                    a[i, j] -= a[i, k] * a[k, j]
-        if end < n:
-            beside = a[start:end, end:]
-            solve_triangle(a[start:end, start:end], beside, 1, 1, 1)
-            multiply(a[end:, start:end], beside, a[end:, end:], -1.0, PLAIN)
+def getrf(a: wb.RW, pivots: wb.W, first: int) -> None:
+    """Replace the rows of `a` from `first` on with `L`, less its unit diagonal, and `U`.
 
-
-def divide(a: wb.R, b: wb.RW, left: int, lower: int, unit: int) -> None:
-    """Replace `b` with `inv(T) @ b` if `left`, and else with `b @ inv(T)`.
-
-    `T` is the `lower` or else the upper triangle of `a`, with ones on its diagonal if `unit`.
+    On the way, each row `first + i` is swapped with the row `pivots[i]`.
     """
-    n = b.shape[0 if left else 1]
-    check_tile(a, n, n, b)
-    if b.size:
-        solve_triangle(a, b, left, lower, unit)
+    # LAPACK swaps the rows that it sees, so here the transpose will not do.
+    columns = np.empty((a.shape[1], len(a) - first), a.dtype)
+    _transpose(a[first:], columns)
+    is_regular = factorise_with_pivots(columns, pivots)
+    _transpose(columns, a[first:])
+    pivots += first - 1
+    if not (is_regular and np.isfinite(a).all()):
+        raise np.linalg.LinAlgError(SINGULAR)
+
+
+def swap_rows(pivots: wb.R, b: wb.RW, first: int) -> None:
+    """Swap each row `first + i` of `b` with the row `pivots[i]`, in turn."""
+    for i in range(len(pivots)):
+        upper, lower = b[first + i], b[pivots[i]]
+        for j in range(len(upper)):
+            upper[j], lower[j] = lower[j], upper[j]
+
+
+def divide(a: wb.R, b: wb.RW, left: int, lower: int, unit: int, first: int) -> None:
+    """Replace some rows of `b` with `inv(T)` times them if `left`, and else `b` with `b @ inv(T)`.
+
+    Those rows begin at `first`. In `a` they are a square, and `T` is its `lower` or else its upper
+    triangle, with ones on the diagonal if `unit`.
+    """
+    n = a.shape[1]
+    square, part = a[first : first + n], b[first : first + n] if left else b
+    check_tile(square, part.shape[0 if left else 1], n, b)
+    if part.size:
+        solve_triangle(square, part, left, lower, unit)
+
+
+def eliminate(a: wb.R, b: wb.RW, first: int, below: int) -> None:
+    """Subtract `a @ x` from `b` `below` or else above `x`, which is its rows from `first` on."""
+    end = first + a.shape[1]
+    start, stop = (end, len(b)) if below else (0, first)
+    add_product(a[start:stop], b[first:end], b[start:stop], -1)
 
 
 def add_product(a: wb.R, b: wb.R, c: wb.RW, sign: int) -> None:
@@ -106,6 +126,15 @@ def diagonal(a: wb.R, d: wb.W) -> None:
     """Copy the diagonal of `a` into `d`."""
     for i in range(d.size):
         d[i] = a[i, i]
+
+
+def _transpose(source: Any, target: Any) -> None:
+    """A few rows at a time, since walking down a whole column would miss the cache at each step."""
+    rows, columns = source.shape
+    for start in range(0, rows, 16):
+        for j in range(columns):
+            for i in range(start, min(start + 16, rows)):
+                target[j, i] = source[i, j]
 
 
 def _solve(a: Any, b: Any) -> None:

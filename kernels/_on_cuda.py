@@ -13,7 +13,7 @@ import numpy as np
 
 import workbench as wb
 
-from ._checks import NOT_POSITIVE_DEFINITE, ZERO_PIVOT, check_tile
+from ._checks import NOT_POSITIVE_DEFINITE, SINGULAR, check_tile
 from ._sources import source
 
 # The values of cuBLAS's enumerations.
@@ -35,8 +35,8 @@ class _Precision:
         )
         self.solver: Callable[[str], Any] = lambda name: getattr(cupy.cuda.cusolver, prefix + name)
         text = f"typedef {real} real;\n{source('panels.cu')}"
-        self.judge, self.transpose, self.substitute = (
-            cupy.RawKernel(text, name) for name in ("judge", "transpose", "substitute")
+        self.judge, self.inspect, self.transpose, self.substitute = (
+            cupy.RawKernel(text, name) for name in ("judge", "inspect", "transpose", "substitute")
         )
         # cuBLAS takes its factors by their addresses.
         self._factors = np.array([1, -1], dtype)
@@ -69,23 +69,12 @@ def _solver(stream: int) -> int:
     return int(_cupy().cuda.cusolver.create())
 
 
-def _factorise(a: Any, routine: str, complaint: str) -> Iterator[None]:
-    """Run cuSOLVER's `potrf` or `getrf`, and raise once the device has found that it failed."""
-    cupy, real, n = _cupy(), _precision(a.dtype), len(a)
-    solver, is_lu = _solver(cupy.cuda.get_current_stream().ptr), routine == "getrf"
-    matrix = (solver, n if is_lu else _LOWER, n, _at(a), n)
-    length = real.solver(f"{routine}_bufferSize")(*matrix)
-    work, info = cupy.empty(length, a.dtype), cupy.empty((), np.int32)
-    squares = (-(-n // 32),) * 2
-    # potrf is so much faster on cuSOLVER's lower triangle that this detour pays for it too.
-    real.transpose(squares, (32, 8), (a, n))
-    # Given no array for its pivots, getrf swaps no rows.
-    real.solver(routine)(*matrix, work.data.ptr, 0 if is_lu else length, info.data.ptr)
-    real.transpose(squares, (32, 8), (a, n))
+def _judge(square: Any, info: Any, complaint: str) -> Iterator[None]:
+    """Raise once the device has found that a factorisation failed."""
     # The device writes this itself, since a copy would queue up behind the large ones.
-    memory = cupy.cuda.alloc_pinned_memory(4)
+    memory = _cupy().cuda.alloc_pinned_memory(4)
     failed = np.frombuffer(memory, np.int32, 1)
-    real.judge((1,), (256,), (a, n, info, memory.ptr))
+    _precision(square.dtype).judge((1,), (256,), (square, len(square), info, memory.ptr))
     yield
     if failed[0]:
         raise np.linalg.LinAlgError(complaint)
@@ -93,14 +82,32 @@ def _factorise(a: Any, routine: str, complaint: str) -> Iterator[None]:
 
 def potrf(a: wb.RW) -> Iterator[None]:
     check_tile(a, len(a), len(a), a)
-    if a.size:
-        yield from _factorise(a, "potrf", NOT_POSITIVE_DEFINITE)
+    if not a.size:
+        return
+    cupy, real, n = _cupy(), _precision(a.dtype), len(a)
+    matrix = (_solver(cupy.cuda.get_current_stream().ptr), _LOWER, n, _at(a), n)
+    length = real.solver("potrf_bufferSize")(*matrix)
+    work, info = cupy.empty(length, a.dtype), cupy.empty((), np.int32)
+    squares = (-(-n // 32),) * 2
+    # potrf is so much faster on cuSOLVER's lower triangle that this detour pays.
+    real.transpose(squares, (32, 8), (a, n))
+    real.solver("potrf")(*matrix, _at(work), length, _at(info))
+    real.transpose(squares, (32, 8), (a, n))
+    yield from _judge(a, info, NOT_POSITIVE_DEFINITE)
 
 
-def getrf(a: wb.RW) -> Iterator[None]:
-    check_tile(a, len(a), len(a), a)
-    if a.size:
-        yield from _factorise(a, "getrf", ZERO_PIVOT)
+def getrf(a: wb.RW, pivots: wb.W, first: int) -> Iterator[None]:
+    cupy, real, rows = _cupy(), _precision(a.dtype), a[first:]
+    # cuSOLVER swaps the rows that it sees, so here the transpose will not do.
+    columns, (m, n) = rows.copy(order="F"), rows.shape
+    matrix = (_solver(cupy.cuda.get_current_stream().ptr), m, n, _at(columns), m)
+    work = cupy.empty(real.solver("getrf_bufferSize")(*matrix), a.dtype)
+    info = cupy.empty((), np.int32)
+    real.solver("getrf")(*matrix, _at(work), _at(pivots), _at(info))
+    rows[...] = columns
+    pivots += first - 1
+    real.inspect((-(-a.size // 256),), (256,), (a, a.size, info))
+    yield from _judge(rows[:n], info, SINGULAR)
 
 
 def trsm(a: wb.R, b: wb.RW) -> None:
@@ -173,13 +180,20 @@ def add_product(a: wb.R, b: wb.R, c: wb.RW, sign: int) -> None:
         )  # fmt: skip
 
 
-def divide(a: wb.R, b: wb.RW, left: int, lower: int, unit: int) -> None:
-    m, n = b.shape
-    side = m if left else n
-    check_tile(a, side, side, b)
-    if b.size:
+def eliminate(a: wb.R, b: wb.RW, first: int, below: int) -> None:
+    end = first + a.shape[1]
+    others = slice(end, None) if below else slice(first)
+    add_product(a[others], b[first:end], b[others], -1)
+
+
+def divide(a: wb.R, b: wb.RW, left: int, lower: int, unit: int, first: int) -> None:
+    side = a.shape[1]
+    square, part = a[first : first + side], b[first : first + side] if left else b
+    m, n = part.shape
+    check_tile(square, m if left else n, side, b)
+    if part.size:
         real = _precision(a.dtype)
         real.trsm(
             _handle(), _RIGHT if left else _LEFT, _UPPER if lower else _LOWER, _PLAIN, unit, n, m,
-            real.one, _at(a), side, _at(b), n,
+            real.one, _at(square), side, _at(part), n,
         )  # fmt: skip

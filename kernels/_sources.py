@@ -16,6 +16,13 @@ def source(name: str) -> str:
     return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
+def source_for(target: str, name: str) -> str:
+    """Return the OpenCL file `name` as the compiler of `target` takes it."""
+    if target == "cuda":
+        return source("opencl_in_cuda.cu") + source(name).replace("__kernel", "__global__")
+    return source(name)
+
+
 def add_c_variants(
     codelet: wb.Codelet,
     name: str,
@@ -29,9 +36,7 @@ def add_c_variants(
     With `indices`, there is also a variant for each of these C types, which is named `integer`.
     """
     for target in targets:
-        text = source(name)
-        if target == "cuda":
-            text = source("opencl_in_cuda.cu") + text.replace("__kernel", "__global__")
+        text = source_for(target, name)
         for label, real in _REALS.items():
             for index in indices or [""]:
                 macros = f"-Dreal={real} -Dreal4={real}4" + (f" -Dinteger={index}" if index else "")

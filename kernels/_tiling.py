@@ -6,6 +6,8 @@ import workbench as wb
 
 # A task needs three tiles, and a device that runs well has a good many more on their way.
 _TILES_IN_MEMORY = 48
+# The same for tiles of whole columns, and how many of those there are for each worker.
+_PANELS_IN_MEMORY, _PANELS_EACH = 24, 6
 # With fewer arithmetic operations than this, a task's overhead would show.
 _LEAST_WORK = 2**18
 
@@ -23,6 +25,25 @@ def default_tile(n: int, on: str | None) -> int:
     while tile > 256 and _TILES_IN_MEMORY * 8 * tile**2 > room:
         tile = 2 ** ((tile - 1).bit_length() - 1)
     return tile
+
+
+def panel_width(n: int, itemsize: int, tile: int | None, on: str | None) -> int:
+    """Return the width of tiles that have all `n` rows: `tile`, unless memory needs less."""
+    statistics = wb.runtime().statistics()
+    nodes = [w.node for name, w in statistics.workers.items() if name.startswith(on or "")]
+    columns = {
+        name: (statistics.nodes[name].limit or math.inf) / max(n * itemsize, 1)
+        for name in ("host", *nodes)
+    }
+    if tile is None:
+        # Each tile is a chain of tasks, so the workers are busy only while enough are left.
+        has_gpu = any("cuda" in name for name in nodes)
+        wanted = min(default_tile(n, on), 2048 if has_gpu else n / (_PANELS_EACH * len(nodes) or 1))
+        wanted = min(wanted, min(columns.values()) / _PANELS_IN_MEMORY)
+        tile = 64 * max(int(wanted) // 64, 2)
+    # A task takes two tiles and some pivots. They must fit somewhere, and pass through the host.
+    room = min(columns["host"], max((columns[name] for name in nodes), default=math.inf))
+    return int(min(tile, max(room / 3, 1)))
 
 
 def default_rows(rows: int, work: int, nbytes: int, on: str | None) -> int:

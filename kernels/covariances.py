@@ -4,7 +4,7 @@ import math
 
 import workbench as wb
 
-from ._sources import source
+from ._sources import source_for
 
 
 @wb.codelet
@@ -22,8 +22,9 @@ def covariance(
 ) -> None:
     """Set `k[i, j]` to the covariance of readings at the times `s[i]` and `t[j]`.
 
-    That is `exp(-lag / memory) * (drift + cycle * cos(2 pi lag / period))`, plus `noise` on the
-    diagonal of the matrix that `k` is a tile of. The offsets are filled in.
+    That is `exp(-lag / memory) * (drift + cycle * cos(2 pi lag / period))`, plus `noise` where a
+    reading meets itself: at no lag, on the diagonal of the matrix that `k` is a tile of. The
+    offsets are filled in.
     """
     if k.shape != (s.size, t.size):
         raise ValueError("k needs a row for each time in s, and a column for each in t.")
@@ -32,9 +33,12 @@ def covariance(
             lag = abs(s[i] - t[j])
             wave = math.cos(2 * math.pi * lag / period)
             k[i, j] = math.exp(-lag / memory) * (drift + cycle * wave)
-            if k_offset0 + i == k_offset1 + j:
+            if lag == 0 and k_offset0 + i == k_offset1 + j:
                 k[i, j] += noise
 
 
-covariance.add_variant("cuda", source("covariance.cu"), check=False)
-covariance.add_variant("opencl", source("covariance.cl"), check=False)
+for _target in ("cuda", "opencl"):
+    # Even an empty tile gets a thread, which checks the shapes.
+    covariance.add_variant(
+        _target, source_for(_target, "covariance.cl"), threads="max(k_size, 1)", check=False
+    )

@@ -1,6 +1,9 @@
-"""The tiled LU factorisation with no pivoting, and what can be done with its factors."""
+"""The LU factorisation with partial pivoting, and what can be done with its factors.
 
-from itertools import product
+A pivot is sought in a whole column, and a swap may reach any row. So the tiles here are *panels*,
+which have all the rows of some columns. Square tiles would have to be joined and cut at each step.
+"""
+
 from typing import Any
 
 import numpy as np
@@ -8,43 +11,56 @@ from numpy.typing import NDArray
 
 import workbench as wb
 
-from ._arguments import Data, as_handle, check_square, right_sides
-from ._tiling import default_tile
-from .tile_codelets import add_product, divide, getrf
+from ._arguments import Data, as_handle, check_count, check_square, right_sides
+from ._tiling import is_for_cpus, panel_width
+from .tile_codelets import divide, eliminate, getrf, swap_rows
 
 
 def lu(a: Data, *, tile: int | None = None, on: str | None = None) -> "LU":
-    """Submit the factorisation `a = L @ U`, and return at once. A handle is overwritten.
+    """Submit the factorisation `a[rows] = L @ U`, and return at once. A handle is overwritten.
 
-    It does not pivot. That is stable if `a` is diagonally dominant or positive definite; for other
-    matrices a small pivot can cost any number of digits. If a pivot is zero or not finite, whatever
-    waits for the result raises `wb.TaskError`.
+    It swaps rows as LAPACK does. `tile` is the most columns in a tile. If `a` is singular or not
+    finite, whatever waits for the result raises `wb.TaskError`.
     """
     matrix = as_handle(a, "LU")
     check_square(matrix)
-    tile = default_tile(matrix.shape[0], on) if tile is None else tile
-    tiles = matrix.tiles(tile)
-    count = tiles.shape[0]
-    for k in range(count):
-        corner, rest = tiles[k, k], range(k + 1, count)
-        # The critical path runs through the corners, and the tiles beside and below them.
-        getrf.options(on=on, priority=count + 1, flops=2 * corner.shape[0] ** 3 / 3)(corner)
-        for i in rest:
-            solve = divide.options(on=on, priority=count, flops=tiles[k, i].size * tile)
-            solve(corner, tiles[k, i], left=1, lower=1, unit=1)
-            solve(corner, tiles[i, k], left=0, lower=0, unit=0)
-        for i, j in product(rest, rest):
-            urgency, flops = count - min(i, j), 2 * tiles[i, j].size * tile
-            update = add_product.options(on=on, priority=urgency, flops=flops)
-            update(tiles[i, k], tiles[k, j], tiles[i, j], -1)
-    return LU(matrix, tile, on)
+    n, tile = matrix.shape[0], None if tile is None else check_count(tile, "tile", 1)
+    width = panel_width(n, matrix.dtype.itemsize, tile, on)
+    panels, pivots = _panels(matrix, width), wb.empty(n, np.int32, name="pivots")
+    swaps = {first: pivots[first : first + width] for first in panels}
+
+    # As in `cholesky`: panel by panel, and a task is as urgent as its panel is early, so the next
+    # is factorised while the rest are updated. On CPUs its step counts too.
+    on_cpus = is_for_cpus(on)
+    for start, panel in panels.items():
+        columns = panel.shape[1]
+        for first in range(0, start, width):
+            urgency = 2 * n - start - on_cpus * first
+            swap_rows.options(on=on, priority=urgency)(swaps[first], panel, first)
+            solve = divide.options(on=on, priority=urgency, flops=width**2 * columns)
+            solve(panels[first], panel, left=1, lower=1, unit=1, first=first)
+            flops = 2 * (n - first - width) * width * columns
+            update = eliminate.options(on=on, priority=urgency, flops=flops)
+            update(panels[first], panel, first, below=1)
+        flops = columns**2 * (3 * (n - start) - columns) // 3
+        getrf.options(on=on, priority=2 * n, flops=flops)(panel, swaps[start], start)
+    # The later swaps reach a panel of L only now, when no update needs it as it was.
+    for end in range(width, n, width):
+        swap_rows.options(on=on)(pivots[end:], panels[end - width], end)
+    return LU(matrix, pivots, width, on)
+
+
+def _panels(matrix: wb.Handle, width: int) -> dict[int, wb.Handle]:
+    """Return them by their first columns."""
+    return {first: matrix[:, first : first + width] for first in range(0, matrix.shape[1], width)}
 
 
 class LU:
     """The factors that `lu` returns. Its methods wait for them."""
 
-    def __init__(self, matrix: wb.Handle, tile: int, on: str | None) -> None:
-        self._matrix, self._tile, self._on = matrix, tile, on
+    def __init__(self, matrix: wb.Handle, pivots: wb.Handle, width: int, on: str | None) -> None:
+        self._matrix, self._pivots, self._width, self._on = matrix, pivots, width, on
+        self._panels = _panels(matrix, width)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -54,24 +70,36 @@ class LU:
     def dtype(self) -> np.dtype[Any]:
         return self._matrix.dtype
 
+    def read_pivoted(self) -> tuple[NDArray[np.intp], NDArray[Any], NDArray[Any]]:
+        """Return `rows`, `L` and `U`, for which `a[rows] = L @ U`. `L` has ones on its diagonal."""
+        both, rows = self._matrix.read(), np.arange(self.shape[0])
+        for row, other in enumerate(self._pivots.read().tolist()):
+            rows[row], rows[other] = rows[other], rows[row]
+        return rows, np.tril(both, -1) + np.eye(len(both), dtype=self.dtype), np.triu(both)
+
     def read(self) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Return `L`, which has ones on its diagonal, and `U`."""
-        both = self._matrix.read()
-        return np.tril(both, -1) + np.eye(len(both), dtype=self.dtype), np.triu(both)
+        """Return the triangles of `a = L @ U`, or raise `LinAlgError` if rows were swapped."""
+        rows, lower, upper = self.read_pivoted()
+        if (rows != np.arange(len(rows))).any():
+            raise np.linalg.LinAlgError(
+                "Rows were swapped, so `L @ U` is not `a` but `a[rows]`. Get all three with "
+                "`rows, L, U = factors.read_pivoted()`."
+            )
+        return lower, upper
 
     def solve(self, b: Data) -> NDArray[Any]:
         """Return the `x` for which `a @ x = b`. `b` is a vector or a matrix, and is not changed."""
         given = right_sides(b, self._matrix)
         x = as_handle(given if given.ndim == 2 else given[:, None], "x")
-        tiles, parts = self._matrix.tiles(self._tile), x.tiles(self._tile)
-        solve, update = divide.options(on=self._on), add_product.options(on=self._on)
-        down = range(tiles.shape[0])
-        for lower, order in ((1, down), (0, down[::-1])):
-            for (done, k), j in product(enumerate(order, start=1), range(parts.shape[1])):
-                solve(tiles[k, k], parts[k, j], left=1, lower=lower, unit=lower)
-                for i in order[done:]:
-                    update(tiles[i, k], parts[k, j], parts[i, j], -1)
+        solve, update = divide.options(on=self._on), eliminate.options(on=self._on)
+        forwards = list(self._panels.items())
+        for part in _panels(x, self._width).values():
+            swap_rows.options(on=self._on)(self._pivots, part, 0)
+            for lower, order in ((1, forwards), (0, forwards[::-1])):
+                for first, panel in order:
+                    solve(panel, part, left=1, lower=lower, unit=lower, first=first)
+                    update(panel, part, first, below=lower)
         return x.read().reshape(given.shape)
 
     def __repr__(self) -> str:
-        return f"<LU factors in {self._matrix.name}: shape {self.shape}, tiles of {self._tile}>"
+        return f"<LU factors in {self._matrix.name}: shape {self.shape}, tiles of {self._width}>"

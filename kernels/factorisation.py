@@ -120,9 +120,9 @@ class Cholesky:
 
     def _solve_rows_backwards(self, rows: wb.Handle) -> None:
         """Submit the tasks that replace each row `b` with `inv(L.T) @ b`."""
-        parts = rows.tiles(self._tile)
+        parts, solve = rows.tiles(self._tile), divide.options(on=self._on)
         for i, k in reversed(list(np.ndindex(parts.shape))):
-            divide.options(on=self._on)(self._tiles[k, k], parts[i, k], left=0, lower=1, unit=0)
+            solve(self._tiles[k, k], parts[i, k], left=0, lower=1, unit=0, first=0)
             for j in range(k):
                 add_product.options(on=self._on)(parts[i, k], self._tiles[k, j], parts[i, j], -1)
 

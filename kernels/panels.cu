@@ -9,6 +9,12 @@ extern "C" __global__ void judge(const real* a, long n, const int* info, int* fa
     if (threadIdx.x == 0) *failed = bad;
 }
 
+// Count an element that is not finite as a failure. A thread for each.
+extern "C" __global__ void inspect(const real* a, long size, int* info) {
+    long i = blockIdx.x * (long)blockDim.x + threadIdx.x;
+    if (i < size && !isfinite(a[i])) *info = 1;
+}
+
 // In place. A block of 32 by 8 threads swaps a square of 32 by 32 with its mirror image.
 extern "C" __global__ void transpose(real* a, long n) {
     __shared__ real below[32][33], above[32][33];

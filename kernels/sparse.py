@@ -136,7 +136,7 @@ def turn(p: wb.RW, r: wb.R, rr: float, last_rr: float, goal: float) -> None:
             p[i] = r[i] + rr / last_rr * p[i]
 
 
-add_c_variants(spmv, "sparse.cl", indices=["long", "int"], block=128)
-add_c_variants(aim, "sparse.cl", block=1)
-add_c_variants(descend, "sparse.cl", block=128)
-add_c_variants(turn, "sparse.cl", block=128)
+add_c_variants(spmv, "sparse.cl", indices=["long", "int"], threads="y_size", block=128)
+add_c_variants(aim, "sparse.cl", threads=1, block=1)
+add_c_variants(descend, "sparse.cl", threads="x_size", block=128)
+add_c_variants(turn, "sparse.cl", threads="p_size", block=128)

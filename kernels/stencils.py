@@ -59,4 +59,4 @@ def diffuse(
                 new[j] = row[j]
 
 
-add_c_variants(diffuse, "stencils.cl", block=128)
+add_c_variants(diffuse, "stencils.cl", threads="result_size", block=128)

@@ -8,7 +8,11 @@ import workbench as wb
 from . import _on_cpu, _on_cuda
 from ._sources import add_c_variants
 
-_BLOCKS_OF_C = {"threads": "(c_shape1 + 3) // 4, (c_shape0 + 3) // 4", "block": (8, 8)}
+
+def _blocks_of(tile: str) -> dict[str, Any]:
+    """A thread for each 4 x 4 elements. Even an empty tile gets one, which checks the shapes."""
+    threads = [f"max(({tile}_shape{axis} + 3) // 4, 1)" for axis in (1, 0)]
+    return {"threads": ", ".join(threads), "block": (8, 8)}
 
 
 def _codelet(on_cpu: Callable[..., None], on_opencl: str, **launch: Any) -> wb.Codelet:
@@ -20,14 +24,17 @@ def _codelet(on_cpu: Callable[..., None], on_opencl: str, **launch: Any) -> wb.C
 
 
 potrf = _codelet(_on_cpu.potrf, "tiles.cl", threads=128, block=128)
-trsm = _codelet(_on_cpu.trsm, "tiles.cl", threads="b_shape0", block=8)
-syrk = _codelet(_on_cpu.syrk, "tiles.cl", **_BLOCKS_OF_C)
-gemm = _codelet(_on_cpu.gemm, "tiles.cl", **_BLOCKS_OF_C)
+trsm = _codelet(_on_cpu.trsm, "tiles.cl", threads="max(b_shape0, 1)", block=8)
+syrk = _codelet(_on_cpu.syrk, "tiles.cl", **_blocks_of("c"))
+gemm = _codelet(_on_cpu.gemm, "tiles.cl", **_blocks_of("c"))
 
-getrf = _codelet(_on_cpu.getrf, "general.cl", threads=(32, 4), block=(32, 4))
+getrf = _codelet(_on_cpu.getrf, "general.cl", threads=128, block=128)
 divide = _codelet(_on_cpu.divide, "general.cl", threads="b_shape1 if left else b_shape0", block=8)
-add_product = _codelet(_on_cpu.add_product, "general.cl", **_BLOCKS_OF_C)
+eliminate = _codelet(_on_cpu.eliminate, "general.cl", **_blocks_of("b"))
+add_product = _codelet(_on_cpu.add_product, "general.cl", **_blocks_of("c"))
 
 diagonal, clear = wb.codelet(_on_cpu.diagonal), wb.codelet(_on_cpu.clear)
-add_c_variants(diagonal, "elements.cl", block=128)
-add_c_variants(clear, "elements.cl", block=128)
+swap_rows = wb.codelet(_on_cpu.swap_rows)
+add_c_variants(diagonal, "elements.cl", threads="d_size", block=128)
+add_c_variants(clear, "elements.cl", threads="c_size", block=128)
+add_c_variants(swap_rows, "elements.cl", threads="b_shape1", block=32)

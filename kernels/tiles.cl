@@ -3,6 +3,9 @@
 // All their work is dot products of rows. A work-item computes several at once, four elements at a
 // time, in registers: each load then serves four products, on a GPU as in a CPU's vector unit.
 
+// Whether the argument x is a matrix of this shape, with no third axis.
+#define HAS_SHAPE(x, m, n) (x##_shape0 == m && x##_shape1 == n && x##_size == m * n)
+
 real total(real4 v) { return (v.x + v.y) + (v.z + v.w); }
 
 // Subtract the 4 x 4 block of a @ b.T that begins at row i and column j from c, which is m x n.
@@ -41,21 +44,32 @@ void subtract_block(__global const real* a, __global const real* b, __global rea
 }
 
 __kernel void gemm(__global const real* a, __global const real* b, __global real* c,
-                   long a_shape1, long c_shape0, long c_shape1) {
+                   long a_shape0, long a_shape1, long a_size, long b_shape0, long b_shape1,
+                   long b_size, long c_shape0, long c_shape1, long c_size) {
     long i = 4 * get_global_id(1), j = 4 * get_global_id(0);
-    if (i < c_shape0 && j < c_shape1)
-        subtract_block(a, b, c, i, j, c_shape0, c_shape1, a_shape1, false);
+    long m = c_shape0, n = c_shape1, k = a_shape1;
+    if (!(HAS_SHAPE(a, m, k) && HAS_SHAPE(b, n, k) && HAS_SHAPE(c, m, n)))
+        wb_fail("The shapes of the tiles do not fit each other. See `help` on the codelet.");
+    else if (i < m && j < n) subtract_block(a, b, c, i, j, m, n, k, false);
 }
 
-__kernel void syrk(__global const real* a, __global real* c, long a_shape1, long c_shape0) {
-    long i = 4 * get_global_id(1), j = 4 * get_global_id(0);
-    if (i < c_shape0 && j <= i) subtract_block(a, a, c, i, j, c_shape0, c_shape0, a_shape1, true);
+__kernel void syrk(__global const real* a, __global real* c, long a_shape0, long a_shape1,
+                   long a_size, long c_shape0, long c_shape1, long c_size) {
+    long i = 4 * get_global_id(1), j = 4 * get_global_id(0), n = a_shape0, k = a_shape1;
+    if (!(HAS_SHAPE(a, n, k) && HAS_SHAPE(c, n, n)))
+        wb_fail("The shapes of the tiles do not fit each other. See `help` on the codelet.");
+    else if (i < n && j <= i) subtract_block(a, a, c, i, j, n, n, k, true);
 }
 
 // A work-item solves one row of b by forward substitution, four unknowns at a time.
-__kernel void trsm(__global const real* a, __global real* b, long b_shape0, long b_shape1) {
-    long row = get_global_id(0), n = b_shape1;
-    if (row >= b_shape0) return;
+__kernel void trsm(__global const real* a, __global real* b, long a_shape0, long a_shape1,
+                   long a_size, long b_shape0, long b_shape1, long b_size) {
+    long row = get_global_id(0), m = b_shape0, n = b_shape1;
+    if (!(HAS_SHAPE(a, n, n) && HAS_SHAPE(b, m, n))) {
+        wb_fail("The shapes of the tiles do not fit each other. See `help` on the codelet.");
+        return;
+    }
+    if (row >= m) return;
     __global real* x = b + row * n;
     for (long j = 0; j < n; j += 4) {
         __global const real* a_rows[4];
@@ -81,9 +95,10 @@ __kernel void trsm(__global const real* a, __global real* b, long b_shape0, long
 }
 
 // One group takes the columns in turn, and shares out the rows of each.
-__kernel void potrf(__global real* a, long a_shape0, long a_shape1) {
-    if (a_shape0 != a_shape1) wb_fail("The shapes of the tiles do not fit each other.");
-    long n = a_shape0 == a_shape1 ? a_shape0 : 0, step = get_local_size(0);
+__kernel void potrf(__global real* a, long a_shape0, long a_shape1, long a_size) {
+    bool fits = HAS_SHAPE(a, a_shape0, a_shape0);
+    if (!fits) wb_fail("The shapes of the tiles do not fit each other. See `help` on the codelet.");
+    long n = fits ? a_shape0 : 0, step = get_local_size(0);
     for (long j = 0; j < n; j++) {
         for (long i = j + get_local_id(0); i < n; i += step) {
             real4 sums = (real4)(0);

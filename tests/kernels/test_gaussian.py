@@ -65,3 +65,15 @@ def test_wrong_readings_are_refused(cpu):
         log_likelihood(factor, [1, np.nan, 1])
     with pytest.raises(ValueError, match="3 columns"):
         krige(factor, np.ones(3), np.ones((3, 5)), variance=1)
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (2, 2), (2, 4), (0, 3)])
+def test_a_tile_that_does_not_fit_its_times_is_refused(device, shape):
+    with pytest.raises(wb.TaskError, match="a row for each time"):
+        covariance.options(on=device)(np.ones(2), np.ones(3), np.ones(shape), noise=0, **MODEL)
+
+
+def test_noise_is_added_only_where_a_reading_meets_itself(device):
+    s, t, k = np.array([0.0, 1, 1]), np.array([0.5, 1, 1]), np.empty((3, 3))
+    covariance.options(on=device)(s, t, k, noise=NOISE, **MODEL)
+    np.testing.assert_allclose(k, expected_covariance(s, t) + np.diag([0, NOISE, NOISE]))

@@ -53,12 +53,29 @@ def test_potrf_alone_refuses_what_is_not_positive_definite(device):
         potrf.options(on=device)(np.array([[1.0, 2], [2, 1]]))
 
 
-def test_tiles_that_do_not_fit_are_refused(device):
-    blas = "cpu" if device == "opencl" else device  # In C, only potrf checks.
-    with pytest.raises(wb.TaskError, match="do not fit"):
-        gemm.options(on=blas)(np.ones((4, 3)), np.ones((4, 3)), np.ones((2, 2)))
-    with pytest.raises(wb.TaskError, match="do not fit"):
-        potrf.options(on=device)(np.ones((4, 3)))
+MISFITS = {
+    gemm: [
+        [(4, 3), (4, 3), (2, 4)],
+        [(4, 3), (4, 3), (4, 2)],
+        [(4, 3), (4, 5), (4, 4)],
+        [(4, 3), (4, 3), (0, 0)],
+    ],
+    syrk: [[(6, 3), (4, 4)], [(4, 3), (4, 6)]],
+    trsm: [[(6, 6), (4, 4)], [(4, 3), (4, 4)], [(6, 6), (0, 4)]],
+    potrf: [[(4, 3)]],
+}
+
+
+@pytest.mark.parametrize("codelet", MISFITS, ids=lambda codelet: codelet.name)
+def test_tiles_that_do_not_fit_are_refused(device, codelet):
+    for shapes in MISFITS[codelet]:
+        with pytest.raises(wb.TaskError, match="do not fit"):
+            codelet.options(on=device)(*map(np.ones, shapes))
+
+
+def test_a_third_axis_does_not_pass_for_a_matrix(accelerator):
+    with pytest.raises(wb.WorkbenchError, match="do not fit"):
+        gemm.options(on=accelerator)(np.ones((4, 3)), np.ones((4, 3)), np.ones((4, 4, 2)))
 
 
 def test_mixed_precisions_are_refused(device):
