@@ -9,6 +9,7 @@ from workbench.boxes import overlap
 from workbench.codelets.binding import overlap_error
 from workbench.codelets.options import Options
 from workbench.codelets.recipe import Recipe
+from workbench.core.model import HOST
 from workbench.core.models import Work
 from workbench.data.handle import Handle
 from workbench.dispatch import blas
@@ -44,6 +45,10 @@ def submit(recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
         prints=plan.prints,
         template=recipe.template,
     )
+    if checking := recipe.checking():
+        job.call = checking.pop(HOST, job.call)
+        if checking:
+            job.launchers, job.template = job.launchers | checking, None
     if not recipe.reducers:
         return _submit_job(job, recipe, handles, options)
     # A reduction calls codelets of its own, so it is above this module.
@@ -74,7 +79,7 @@ def _submit_job(job: Job, recipe: Recipe, handles: Sequence[Handle], options: Op
     if plan.may_call_blas:
         blas.limit.impose(executor.engine)
     try:
-        entry = plan.entry.address if plan.entry else 0
+        entry = plan.entry.address if plan.entry and not job.call else 0
         with executor.tags.lock if options.after else _NO_LOCK:
             rows = _rows_before(recipe, options) if options.after else []
             after = [page.row_address(index) for page, index in rows]

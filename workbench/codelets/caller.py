@@ -142,6 +142,8 @@ class Caller:
             task = self._submit_observed(recipe, handles, values, options)
         else:
             task = submit(recipe, handles, options)
+        if recipe.plan.shortcut and recipe.checking():
+            return task  # The first call after the check has passed opens the quick way.
         self._remember(recipe, values, options)
         if recipe.plan.shortcut:
             self.shortcuts[(options.on, *self._kinds(values))] = recipe.plan.shortcut
@@ -182,7 +184,7 @@ class Caller:
         task = submit(recipe, handles, options)
         for note in notes:
             note(task)
-        if recipe.plan.shortcut:
+        if recipe.plan.shortcut and not recipe.checking():
             key = (self.serial, options.on, *self._kinds(values))
             with observers.changing:
                 wanted = observers.observers and key not in observers.shortcuts

@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any
 
 from workbench.codelets.fingerprints import fingerprint
+from workbench.codelets.mode_checks import Uses
 from workbench.codelets.parameters import NO_DEFAULT, Parameter
 from workbench.codelets.scalars import declared_dtype
 from workbench.codelets.snapshot import Snapshot, walk_code
@@ -63,8 +64,7 @@ class FunctionVariant(Variant):
         declared = inspect.signature(function, follow_wrapped=not compiled).parameters.values()
         self.keyword_only = sum(each.kind is each.KEYWORD_ONLY for each in declared)
         self.parameters = [self._parameter(function, each, modes) for each in declared]
-        written = self._examine_source(function)
-        self.parameters = [replace(p, written_at=written.get(p.name)) for p in self.parameters]
+        self._examine_source(function)
         self._function: Callable[..., object] | None = None
 
     def _parameter(
@@ -99,50 +99,43 @@ class FunctionVariant(Variant):
             name, dtype=declared_dtype(annotation), spelling=spelling, default=declared.default
         )
 
-    def _examine_source(self, function: types.FunctionType) -> dict[str, int]:
-        """Refuse `return value`, and give the first line at which each name is written into."""
+    def _examine_source(self, function: types.FunctionType) -> None:
+        """Refuse the mistakes that are plain to see, and note how each parameter is used."""
+        self._evident: set[tuple[str, Mode]] = set()
         try:
             lines, first = inspect.getsourcelines(function)
             definition = ast.parse(textwrap.dedent("".join(lines))).body[0]
         except (OSError, SyntaxError):
-            return {}  # The same mistakes are caught when it compiles or runs.
+            return  # They are caught when it compiles, or on its first task.
         if not isinstance(definition, ast.FunctionDef):
-            return {}
-        self.line = first + definition.lineno - 1
-        written: dict[str, int] = {}
-        stores: dict[str, int] = {}
-        used = {
-            n.id
-            for n in ast.walk(definition)
-            if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)
-        }
-        outputs = {p.name for p in self.parameters if p.mode and p.mode.writes}
+            return
+        ast.increment_lineno(definition, first - 1)
+        self.line = definition.lineno
         for node in _own_nodes(definition):
-            line = first + getattr(node, "lineno", 1) - 1
-            if isinstance(node, ast.Return) and node.value and ast.unparse(node.value) != "None":
-                if not isinstance(node.value, ast.Call):  # The call may well return None.
-                    raise self.error(RETURNS_A_VALUE, line)
-            elif (
-                isinstance(node, ast.Assign)
-                and (name := ast.unparse(node.targets[0])) in outputs - used
-            ):
-                reason = (
-                    f"This renames {name!r} and leaves its array as it was. Write `{name}[...] =`."
-                )
-                raise self.error(reason, line)
-            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                stores[node.id] = stores.get(node.id, 0) + 1
-            elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-                stores[node.target.id] = stores.get(node.target.id, 0) - 1
-                written.setdefault(node.target.id, line)
-            elif (
-                isinstance(node, ast.Subscript | ast.Attribute)
-                and isinstance(node.ctx, ast.Store)
-                and (element := re.match(r"(\w+)(\.\w+)*\[", ast.unparse(node)))
-            ):
-                written.setdefault(element[1], line)
-        # A name that is bound to something else, such as a copy, says nothing of the argument.
-        return {name: line for name, line in written.items() if not stores.get(name)}
+            value = node.value if isinstance(node, ast.Return) else None
+            # A call may well return None.
+            if value and ast.unparse(value) != "None" and not isinstance(value, ast.Call):
+                raise self.error(RETURNS_A_VALUE, value.lineno)
+        self.parameters = [self._examined(p, Uses(definition, p.name)) for p in self.parameters]
+
+    def _examined(self, parameter: Parameter, uses: Uses) -> Parameter:
+        name = parameter.name
+        if uses.is_filled_first() and not parameter.is_list:
+            self._evident.add((name, Mode.W))
+        if uses.is_only_updated():
+            self._evident.add((name, Mode.Reduce))
+        if uses.is_only_read():
+            self._evident.add((name, Mode.R))
+        return replace(
+            parameter,
+            written_at=uses.written_at(),
+            read_first_at=uses.read_first_at(),
+            overwritten_at=uses.overwritten_at(),
+            rebound_at=uses.rebound_at(),
+        )
+
+    def evidently_keeps(self, name: str, mode: Mode) -> bool:
+        return (name, mode) in self._evident
 
     def behaviour(self) -> tuple[object, bool]:
         self.snapshot.complete()

@@ -38,6 +38,8 @@ class Parameter:
     read_first_at: int | None = None
     # The line that replaces its contents, if nothing ever reads them.
     overwritten_at: int | None = None
+    # The line that gives a result to its name, and not to its array.
+    rebound_at: int | None = None
 
     @property
     def declared(self) -> Mode | Reducer | None:
@@ -147,6 +149,9 @@ def _check(index: int, own: Parameter, merged: dict[str, Parameter], arrays: lis
     elif agreed.mode is Mode.R and own.written_at:
         reason = f"it writes to {name!r}, whose mode is wb.R. Declare it wb.RW or wb.W."
         raise Misfit(index, reason, own.written_at)
+    elif agreed.mode and agreed.mode.writes and own.rebound_at:
+        reason = f"this renames {name!r} and leaves its array as it was. Write `{name}[...] =`."
+        raise Misfit(index, reason, own.rebound_at)
     elif agreed.mode is Mode.W and own.read_first_at:
         raise Misfit(index, reads_first(name), own.read_first_at)
     elif agreed.mode is Mode.Reduce and own.overwritten_at:

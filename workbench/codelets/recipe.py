@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
@@ -12,7 +12,8 @@ import numpy as np
 from workbench.codelets.argument_types import ArrayType
 from workbench.codelets.arguments import Arguments, Slot
 from workbench.codelets.c_variant import CVariant
-from workbench.codelets.debugging.guarded import guarded_call, guarded_launcher
+from workbench.codelets.debugging import first_task
+from workbench.codelets.debugging.guarded import guarded_call, guarded_launcher, python_call
 from workbench.codelets.forms import Unconvertible, form_on
 from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.launch import LaunchRules
@@ -21,6 +22,7 @@ from workbench.codelets.plan import Plan
 from workbench.codelets.remote_launchers import launcher_for
 from workbench.codelets.scalars import convert
 from workbench.codelets.shipping import Unsendable
+from workbench.codelets.variant import Verification
 from workbench.core.footprints import footprint
 from workbench.core.model import HOST, Form
 from workbench.core.models import Work
@@ -76,6 +78,24 @@ class Recipe:
         if not self.choices:
             raise NoWorkerError(obstacle)
         self.template = self._make_template()
+        # For each node whose variant has yet to pass its first task: its state, and the call or
+        # launcher that checks it. Debug mode checks more.
+        self._checking: dict[int, tuple[Verification, Any]] = {}
+        for node in () if plan.executor.debug or plan.executor.engine.state.dry else self.choices:
+            variant = plan.variants[node]
+            if check := first_task.check_of(arguments, variant):
+                way: Any = first_task.on_host if node == HOST else first_task.on_device
+                plain = (
+                    self.call or python_call(arguments) if node == HOST else self.launchers[node]
+                )
+                state = variant.verification
+                self._checking[node] = state, partial(way, check, state, plain)
+
+    def checking(self) -> dict[int, Any]:
+        """Return what must stand for the call, or for a launcher, on the nodes where any must."""
+        if self._checking:
+            self._checking = {n: each for n, each in self._checking.items() if not each[0].passed}
+        return {node: way for node, (_, way) in self._checking.items()} if self._checking else {}
 
     def _make_template(self) -> Template | None:
         """Return how the express path launches it, if one device has it as one plain C call."""
@@ -95,7 +115,7 @@ class Recipe:
 
         That is far quicker than making one, but needs a template, and values that fit.
         """
-        if self.template is None or self.call:
+        if self.template is None or self.call or self.checking():
             return None
         node, changes, packed = self.template.express.node, {}, bytearray(self.scalars)
         for index, dtype, place, offset in self._scalar_uses:

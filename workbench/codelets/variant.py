@@ -1,5 +1,6 @@
 """What all variants have in common."""
 
+import contextlib
 import inspect
 import linecache
 import textwrap
@@ -13,8 +14,9 @@ from workbench.codelets.launch import LaunchRules
 from workbench.codelets.layouts import AnyLayout, unsuitable
 from workbench.codelets.parameters import Parameter
 from workbench.core.footprints import short_hash
-from workbench.drivers.base import Device
+from workbench.drivers.base import Device, Ended, Fence
 from workbench.errors import CompileError
+from workbench.modes import Mode
 from workbench.places import quote
 
 KIND_OF_TARGET = {
@@ -25,6 +27,29 @@ KIND_OF_TARGET = {
     "numba-cuda": "cuda",
     "opencl": "opencl",
 }
+
+
+class Verification:
+    """Whether a task has shown that a variant keeps to its access modes."""
+
+    def __init__(self) -> None:
+        self._passed = False
+        # The fence of a task that a remote worker is checking.
+        self.proof: Fence | None = None
+
+    @property
+    def passed(self) -> bool:
+        if not self._passed and (proof := self.proof):
+            with contextlib.suppress(Exception):
+                self._passed = not isinstance(proof, Ended) and proof.poll() is not None
+        return self._passed
+
+    @passed.setter
+    def passed(self, passed: bool) -> None:
+        self._passed = passed
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Verification, ()
 
 
 @dataclass(eq=False)
@@ -47,6 +72,7 @@ class Variant:
     concurrent: bool = False
     # Whether a `numba` variant checks its indices.
     bounds_check: bool = True
+    verification: Verification = field(default_factory=Verification)
 
     @property
     def kind(self) -> str:
@@ -82,6 +108,10 @@ class Variant:
     def declared(self, others: Sequence[Sequence[Parameter]] = ()) -> Sequence[Parameter]:
         """Return its parameters as callers pass them, given those of the other variants."""
         return self.parameters
+
+    def evidently_keeps(self, name: str, mode: Mode) -> bool:
+        """Say whether its source shows that it uses an argument as that mode demands."""
+        return False
 
     def lack(self, device: Device | None) -> str | None:
         """Return what it needs and the device or the machine does not have, if anything."""

@@ -69,8 +69,14 @@ def _unlock(array: Array, keys: set[int]) -> list[Array]:
     return ours
 
 
+def _is_born_locked(array: Array) -> bool:
+    """Say whether it is read-only only because it was taken from a registered array."""
+    keys = {id(each) for each in bases(array)}
+    return not array.flags.writeable and keys.isdisjoint(_constants) and not keys.isdisjoint(_locks)
+
+
 def _may_lock(array: Array) -> bool:
-    if any(id(each) in _locks for each in bases(array)):
+    if id(array) in _locks or _is_born_locked(array):
         return True
     try:  # NumPy cannot unlock an array on foreign memory, so such a one is left open.
         array.flags.writeable = array.flags.writeable
@@ -89,13 +95,9 @@ def detached_view(array: Array) -> Array:
 
 
 def own_view(array: Array) -> Array:
-    """Return the runtime's view of a user's array, writable unless it is the user who says no.
-
-    A view that was taken from a locked array is born read-only.
-    """
+    """Return the runtime's view of a user's array, writable unless it is the user who says no."""
     with _changing:
-        keys = {id(each) for each in bases(array)}
-        if array.flags.writeable or keys & _constants.keys() or not keys & _locks.keys():
+        if not _is_born_locked(array):
             return detached_view(array)
         with uninterrupted():
             closed = _unlock(array, {id(array)})

@@ -96,6 +96,8 @@ class Graph:
                     spans.append(step.submit(named))
                 elif isinstance(step, Hint):
                     step.give()
+                elif step.unverified and _still_unverified(step):
+                    spans += [call.submit({}) for call in step.calls]
                 else:
                     step.launch(spans, may_bundle=self._may_bundle())
         return Launch(executor, spans)
@@ -131,6 +133,12 @@ class Graph:
         if self._placement is None:
             return "<Graph: not captured>"
         return f"<Graph of {plural(len(self), 'call')}>"
+
+
+def _still_unverified(step: OnHost | OnDevice) -> bool:
+    """A bundle cannot check a variant's first task, so until then its calls go one by one."""
+    step.unverified = [recipe for recipe in step.unverified if recipe.checking()]
+    return bool(step.unverified)
 
 
 def _handles(entry: Entry) -> Sequence[Handle]:

@@ -22,12 +22,13 @@ from workbench.graphs.halos import Halo
 
 class OnDevice:
     def __init__(self, executor: Executor, group: Group) -> None:
-        self._executor, self._calls, self._node = executor, group.calls, group.node
+        self._executor, self.calls, self._node = executor, group.calls, group.node
+        self.unverified = list({call.recipe for call in group.calls})
         self._make_job, self._runner = job_maker(executor, group), _Runner(executor, group)
 
     def launch(self, spans: list[Span], *, may_bundle: bool) -> None:
         if not (may_bundle and self._submit_bundle(spans)):
-            spans += [call.submit({}) for call in self._calls]
+            spans += [call.submit({}) for call in self.calls]
 
     def _submit_bundle(self, spans: list[Span]) -> bool:
         job, submitter = self._make_job(), self._executor.submitter

@@ -32,7 +32,8 @@ class OnHost:
     _is_tiny = False
 
     def __init__(self, executor: Executor, group: Group) -> None:
-        self._executor, self._calls = executor, group.calls
+        self._executor, self.calls = executor, group.calls
+        self.unverified = list({call.recipe for call in group.calls})
         self._may_call_blas = any(call.recipe.plan.may_call_blas for call in group.calls)
         has_halos = len(group.steps) > len(group.calls)
         self._steps = Requests(executor, group.steps, HOST)
@@ -63,7 +64,7 @@ class OnHost:
             blas.limit.impose(self._executor.engine)
         if self._untimed_launches:
             self._untimed_launches -= 1
-        elif not self._timed and len(self._calls) > 1:
+        elif not self._timed and len(self.calls) > 1:
             self._timed = spans[first:]
 
     def _read_timing(self) -> None:
@@ -80,7 +81,7 @@ class OnHost:
             self._is_tiny = min(nanoseconds, self._last_ns) < self._longest_ns
             self._last_ns = nanoseconds
             if nanoseconds < self._longest_ns:
-                self._untimed_launches = _CALLS_PER_TIMING // len(self._calls)
+                self._untimed_launches = _CALLS_PER_TIMING // len(self.calls)
 
     def _submit_bundle(self, spans: list[Span]) -> bool:
         executor = self._executor
@@ -110,7 +111,7 @@ class OnHost:
 
     def _spread(self, spans: list[Span]) -> None:
         executor, batch, at = self._executor, self._batch, 0
-        while at < len(self._calls):
+        while at < len(self.calls):
             page = executor.log.page
             batch.page = cast(records.Page, page.address)
             if count := executor.engine.submit_batch(batch.address, at):
@@ -119,5 +120,5 @@ class OnHost:
             elif batch.refusal == records.PAGE_FULL:
                 executor.submitter.turn_page(page, may_wait=True)
             else:
-                spans.append(self._calls[at].submit({}))
+                spans.append(self.calls[at].submit({}))
                 at += 1

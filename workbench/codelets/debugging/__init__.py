@@ -1,1 +1,1 @@
-"""How kernels run in a `Runtime(debug=True)`. No other runtime calls any of this."""
+"""Catching kernels that break their modes: on their first task, and with `debug=True` on all."""

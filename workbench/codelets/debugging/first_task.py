@@ -1,0 +1,235 @@
+"""Checking, on a variant's first task, the access modes that its source does not settle.
+
+Until one task has passed, all are submitted with the check, so none can slip by a failure. The
+check works in place and on a bounded sample, on whichever node the task goes to.
+"""
+
+import contextlib
+import math
+import pickle
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from workbench.codelets.arguments import Arguments
+from workbench.codelets.debugging import marks
+from workbench.codelets.debugging.images import element
+from workbench.codelets.debugging.uses import BYTE, Use, address, as_bytes, uses_of, window
+from workbench.codelets.layouts import Layout
+from workbench.codelets.parameters import drops_shares
+from workbench.codelets.variant import Variant, Verification
+from workbench.core.model import Lane
+from workbench.drivers.base import Buffer, Driver, Fence, Geometry
+from workbench.drivers.unhurried import Unhurried
+from workbench.modes import Array, Mode
+from workbench.remote.code import Code, Runner
+
+T = TypeVar("T")
+
+# A larger buffer is sampled in this many stretches, of which one begins and one ends with it.
+_SAMPLE_BYTES, _STRETCHES = 2**20, 16
+
+
+class Check(NamedTuple):
+    """`doubtful` are those of `uses` to look at, each with its operation if it is reduced."""
+
+    uses: Sequence[Use]
+    doubtful: Sequence[tuple[Use, str]]
+
+    def run(self, driver: Driver | None, buffers: Sequence[Any], launch: Callable[[], T]) -> T:
+        """`launch` runs the kernel to its end. On the host there is no driver."""
+        places = [address(use.slot.pick(buffers)) for use in self.uses]
+        found: dict[Mode, list[tuple[_Sample, str]]] = {mode: [] for mode in Mode}
+        for use, operation in self.doubtful:
+            if places.count(address(use.slot.pick(buffers))) == 1 and math.prod(use.slot.shape):
+                found[use.mode].append((_Sample(driver, buffers, use), operation))
+        reduced = found[Mode.Reduce]
+        probes = self._probe(driver, buffers, reduced, launch) if reduced else []
+        marked = [(sample, sample.mark()) for sample, _ in found[Mode.W]]
+        try:
+            result = launch()
+        finally:
+            missed = [(sample, sample.unmark(values)) for sample, values in marked]
+        for sample, where in missed:
+            if where.any():
+                raise RuntimeError(
+                    f"It leaves {sample.first(where)} unwritten, or computes it from what was "
+                    f"there. The contents of a wb.W argument are undefined on entry: write all of "
+                    f"{sample.name!r} before reading it, or declare it wb.RW."
+                )
+        for (sample, operation), probed in zip(reduced, probes, strict=False):
+            if marks.overwritten(operation, sample.before, sample.read(), probed).any():
+                raise RuntimeError(f"I{drops_shares(sample.name)[1:]}")
+        for sample, _ in found[Mode.R]:
+            if sample.before.tobytes() != sample.read().tobytes():
+                raise RuntimeError(
+                    f"It writes to {sample.name!r}, but may only read it. Declare it wb.RW, or "
+                    "work on a copy."
+                )
+        return result
+
+    def _probe(
+        self,
+        driver: Driver | None,
+        buffers: Sequence[Any],
+        reduced: Sequence[tuple["_Sample", str]],
+        launch: Callable[[], object],
+    ) -> list[Array]:
+        """Run the kernel once more, on copies that no share can change, and then undo that."""
+        updated = [use for use in self.uses if use.mode.reads and use.mode.writes]
+        saved = [_Sample(driver, buffers, use, most_bytes=math.inf) for use in updated]
+        try:
+            for sample, operation in reduced:
+                sample.write(marks.absorbing(operation, len(sample.before), sample.before.dtype))
+            with contextlib.suppress(Exception), np.errstate(all="ignore"):
+                launch()
+                return [sample.read() for sample, _ in reduced]
+            return []  # If the fault is its own, the real run will tell.
+        finally:
+            for sample in saved:
+                sample.write(sample.before)
+
+
+class _Sample:
+    """Some stretches of one buffer, as one array. `before` is what they held at first."""
+
+    def __init__(
+        self,
+        driver: Driver | None,
+        buffers: Sequence[Any],
+        use: Use,
+        most_bytes: float = _SAMPLE_BYTES,
+    ) -> None:
+        self._driver, self._buffer, self._slot = driver, use.slot.pick(buffers), use.slot
+        self.name, size, itemsize = use.name, math.prod(use.slot.shape), use.slot.dtype.itemsize
+        self._starts, self._length = [0], size
+        if size * itemsize > most_bytes and size > _STRETCHES:
+            self._length = max(int(most_bytes) // _STRETCHES // itemsize, 1)
+            room = size - self._length
+            self._starts = [room * at // (_STRETCHES - 1) for at in range(_STRETCHES)]
+        self.before = self.read()
+
+    def read(self) -> Array:
+        values = np.empty(len(self._starts) * self._length, self._slot.dtype)
+        self._copy(values, outwards=True)
+        return values
+
+    def write(self, values: Array) -> None:
+        self._copy(values, outwards=False)
+
+    def _copy(self, values: Array, *, outwards: bool) -> None:
+        rows = values.view(BYTE).reshape(len(self._starts), -1) if values.nbytes else ()
+        for start, ours in zip(self._starts, rows, strict=False):
+            offset = start * values.itemsize
+            if self._driver:
+                theirs = window(self._buffer, len(ours), offset)
+                ends = (theirs, ours) if outwards else (ours, theirs)
+                self._driver.copy(*ends, Lane.KERNELS)
+            else:
+                stretch = as_bytes(self._buffer)[offset : offset + len(ours)]
+                np.copyto(*((ours, stretch) if outwards else (stretch, ours)))
+
+    def mark(self) -> Array:
+        self.write(values := marks.new_marks(len(self.before), self._slot.dtype))
+        return values
+
+    def unmark(self, values: Array) -> Array:
+        """Return the elements that still show their marks, and give those their old values."""
+        if (missed := marks.surviving(values, after := self.read())).any():
+            after[missed] = self.before[missed]
+            self.write(after)
+        return missed
+
+    def first(self, where: Array) -> str:
+        stretch, at = divmod(int(where.argmax()), self._length)
+        return element(self.name, np.unravel_index(self._starts[stretch] + at, self._slot.shape))
+
+
+def check_of(arguments: Arguments, variant: Variant) -> Check | None:
+    """Return the check for a call, unless the variant has passed or nothing is in doubt."""
+    if variant.verification.passed:
+        return None
+    uses, doubtful = list(uses_of(arguments, variant)), []
+    for use in uses:
+        reducer = arguments.reducers.get(use.slot.access)
+        operation = reducer.how if reducer and isinstance(reducer.how, str) else ""
+        # A layout of the user's own may have padding.
+        is_own_layout = isinstance(variant.layouts.get(use.parameter), Layout)
+        is_open = (
+            use.mode is Mode.W or operation or (variant.target == "cupy" and use.mode is Mode.R)
+        )
+        if is_open and not is_own_layout and not variant.evidently_keeps(use.parameter, use.mode):
+            doubtful.append((use, operation))
+    return Check(uses, doubtful) if doubtful else None
+
+
+def on_host(
+    check: Check, state: Verification, call: Callable[[Sequence[Array]], T], arrays: Sequence[Array]
+) -> T:
+    if state.passed:
+        return call(arrays)
+    # The kernel may change the shapes and flags of the views that it gets.
+    result = check.run(None, arrays, lambda: call([array.view() for array in arrays]))
+    state.passed = True
+    return result
+
+
+def on_device(
+    check: Check,
+    state: Verification,
+    launcher: Callable[[Any, Sequence[Buffer]], Fence],
+    driver: Any,
+    buffers: Sequence[Buffer],
+) -> Fence:
+    if state.passed:
+        return launcher(driver, buffers)
+    if hasattr(driver, "run"):
+        state.proof = fence = launcher(_Relay(driver, check, buffers), buffers)
+        return fence
+    waiting: Any = Unhurried(driver)
+    fence = check.run(waiting, buffers, partial(launcher, waiting, buffers))
+    state.passed = True
+    return fence
+
+
+class _Relay(NamedTuple):
+    """Stands for the driver of a remote node, and has its worker run the check."""
+
+    driver: Any
+    check: Check
+    buffers: Sequence[Buffer]
+
+    def launch(self, kernel: Code, args: Sequence[object], geometry: Geometry) -> Fence:
+        return self.run(kernel, geometry, args)
+
+    def run(self, code: Code, details: object, args: Sequence[object]) -> Fence:
+        checked = Code.of(partial(_build, _Pickled(code.pickled)))
+        told = (pickle.dumps(self.check), len(self.buffers), details)
+        fence: Fence = self.driver.run(checked, told, [*self.buffers, *args])
+        return fence
+
+
+class _Pickled(NamedTuple):
+    data: bytes
+
+    def __reduce__(self) -> tuple[Any, tuple[bytes]]:
+        return pickle.loads, (self.data,)
+
+
+def _build(build: Any, device: object) -> Runner:
+    return partial(_on_worker, build(device), Verification())
+
+
+def _on_worker(
+    runner: Runner, state: Verification, driver: Driver | None, told: Any, args: Sequence[Any]
+) -> Fence | None:
+    check, count, details = pickle.loads(told[0]), told[1], told[2]
+    if driver is None:
+        return on_host(check, state, lambda _: runner(None, details, args[count:]), args[:count])
+
+    def launcher(driver: Driver, _: object) -> Any:
+        return runner(driver, details, args[count:])
+
+    return on_device(check, state, launcher, driver, args[:count])
