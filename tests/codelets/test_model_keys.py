@@ -49,7 +49,7 @@ def test_a_key_is_the_same_in_another_process(script):
     sources["cuda"] = "__global__ void k(double* y) {}"
     program = f"""
         for target, source in {sources!r}.items():
-            print(wb.codelet(source, target=target)._active[0].key)
+            print(wb.codelet(source, target=target)._caller.variants[0].key)
     """
     first, second = (script(program, PYTHONHASHSEED=seed).stdout.split() for seed in "12")
     assert first == second and len(set(first)) == 4

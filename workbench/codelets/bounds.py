@@ -24,6 +24,8 @@ _NO_BROADCAST = (
 
 
 class CheckedLower(Lower):  # type: ignore[misc]
+    blkmap: dict[int, Any]
+
     def pre_lower(self) -> None:
         super().pre_lower()
         loops = [] if self.generator_info else range_loops(self)

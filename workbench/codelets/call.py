@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import sys
 from collections.abc import Mapping, Sequence
 from contextvars import copy_context
 
@@ -28,6 +29,8 @@ _NO_LOCK = contextlib.nullcontext()
 
 def submit(recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
     plan, choices = recipe.plan, with_room(recipe, handles)
+    if recipe.uses_gpu_objects:
+        wait_for_current_stream()
     if recipe.forms:
         check_layouts(recipe, handles)
     for handle in handles if plan.executor.debug else ():
@@ -62,6 +65,12 @@ def submit(recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
                 task._page.reduced.setdefault(task._index, []).append(target._id)
                 target._store.set_piece_field(target._box, "last_change", task._column("serial"))
         return task
+
+
+def wait_for_current_stream() -> None:
+    """A task's stream follows no other, so what the caller has enqueued must end first."""
+    if cupy := sys.modules.get("cupy"):
+        cupy.cuda.get_current_stream().synchronize()
 
 
 def with_room(recipe: Recipe, handles: Sequence[Handle]) -> Mapping[int, Work]:

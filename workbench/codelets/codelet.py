@@ -4,27 +4,26 @@ import functools
 import operator
 import os
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MethodType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack, overload
 
+from workbench.codelets.bindings import Scope
 from workbench.codelets.c_unit import Folders
-from workbench.codelets.c_variant import CVariant
+from workbench.codelets.callee import Callee
 from workbench.codelets.caller import Caller
 from workbench.codelets.card import codelet_card
-from workbench.codelets.definition import check_on_devices, make_variant
-from workbench.codelets.entrance import Entrance
+from workbench.codelets.definition import make_variant
 from workbench.codelets.launch import LaunchRules, Rule
 from workbench.codelets.options import NO_RULES, Options, as_tasks
-from workbench.codelets.parameters import Misfit, Parameter, filled, merge
+from workbench.codelets.parameters import Parameter
 from workbench.codelets.tools import benchmarking, checking
 from workbench.codelets.tools.benchmark_report import Benchmark
 from workbench.codelets.tools.check_report import Check
 from workbench.codelets.variant import Variant
+from workbench.codelets.variants import Variants
 from workbench.dispatch.task import Tag, Task
 from workbench.displays.cards import plain_on_error
-from workbench.errors import CompileError
 
 _DEFAULTS = Options()
 _Code: TypeAlias = Callable[..., Any] | str | os.PathLike[str]
@@ -56,26 +55,24 @@ class Codelet:
     """A named kernel with a variant per target. Calling it submits a task, and returns at once."""
 
     def __init__(self, first: Variant) -> None:
-        self.name = first.name
-        # By target and label, in the order in which each was first defined.
-        self._defined: dict[tuple[str, str | None], Variant] = {}
-        self._active: list[Variant] = []
-        self._entrance = Entrance()
+        self._begin(Callee(first.name, Variants()))
         self._add(first)
 
     @classmethod
     def _of(cls, caller: Caller) -> "Codelet":
-        """Return a codelet whose variants are known to fit each other."""
+        """Return a codelet that is always this state of one."""
         made = cls.__new__(cls)
-        made.name, made._entrance, made._active = caller.name, Entrance(), list(caller.variants)
-        made._defined = {(variant.target, variant.label): variant for variant in caller.variants}
-        made._set_caller(caller)
+        made._begin(Callee.fixed(caller))
         return made
 
-    def _set_caller(self, caller: Caller) -> None:
-        self._caller = caller
-        self._entrance.lead_to(caller)
-        self._call = MethodType(self._entrance.call, _DEFAULTS)
+    def _begin(self, callee: Callee) -> None:
+        self.name, self._callee, self._entrance = callee.name, callee, callee.open()
+        self._call = MethodType(self._entrance, _DEFAULTS)
+
+    @property
+    def _caller(self) -> Caller:
+        """Its state now, with no hidden parameters."""
+        return self._callee.constant()
 
     if TYPE_CHECKING:
 
@@ -86,9 +83,9 @@ class Codelet:
 
     def _call_with(self, options: Options, /, *args: Any, **kwargs: Any) -> Task:
         if options.after:
-            task = self._caller.submit(options, args, kwargs)
+            task = self._callee.submit(options, args, kwargs)
         else:
-            task = self._entrance.call(options, *args, **kwargs)
+            task = self._entrance(options, *args, **kwargs)
         if options.tag is not None or options.iteration is not None:
             task._mark(options.tag, options.iteration)
         return task
@@ -120,7 +117,7 @@ class Codelet:
         earlier = () if after is None else as_tasks(after)
         options = Options(on, priority, earlier, flops or 0.0, rules, tag, iteration)
         if not earlier and tag is None and iteration is None:
-            return MethodType(self._entrance.call, options)
+            return MethodType(self._entrance, options)
         return functools.partial(self._call_with, options)
 
     def add_variant(
@@ -137,7 +134,7 @@ class Codelet:
         in its own folder or in those of `include`, and `build_options` such as `"-DN=4"`.
         `concurrent=True` lets a `cupy` variant's work overlap that of others.
         """
-        namespace = dict(sys._getframe(1).f_globals)
+        namespace = Scope(sys._getframe(1).f_globals)
         variant = make_variant(target, source_or_function, self.name, namespace, **settings)
         self._add(variant)
         return self
@@ -152,8 +149,8 @@ class Codelet:
         of `np.isclose`, by default to suit each dtype. The report is true if two or more ran, and
         all is well.
         """
-        variants = list(self._defined.values())
-        return checking.check(self._caller, variants, args, kwargs, rtol, atol)
+        caller, variants = self._caller, list(self._callee.variants.defined.values())
+        return checking.check(caller, variants, args, kwargs, rtol, atol)
 
     def benchmark(
         self, arguments: Callable[[int], Sequence[Any]], sizes: Iterable[int], *, repeats: int = 5
@@ -163,89 +160,31 @@ class Codelet:
         The result shows itself as a chart. The times are the kernels' own, without transfers, and
         the scheduler's models learn them.
         """
-        variants = list(self._defined.values())
-        return benchmarking.benchmark(self._caller, variants, arguments, sizes, repeats)
+        caller, variants = self._caller, list(self._callee.variants.defined.values())
+        return benchmarking.benchmark(caller, variants, arguments, sizes, repeats)
 
     def _add(self, variant: Variant) -> None:
-        """Take `variant` in, or raise and change nothing."""
-        key = (variant.target, variant.label)
-        defined = {**self._defined, key: variant}
-        replaced = self._defined.get(key)
-        order = list(defined.values())
-        if replaced is not None and replaced in self._declarers():
-            fitting, set_aside = self._fit_around(variant, order)
-        else:
-            fitting, set_aside = [v for v in order if v is variant or v in self._active], []
-        parameters = _merge(fitting, blame=variant)
-        if isinstance(variant, CVariant) and variant.checked_at_once:
-            check_on_devices(variant, parameters)
-        # Where one kind of device has several variants, the one defined last is preferred.
-        by_age = [v for v in (*self._active, *fitting) if v in fitting and v is not variant]
-        self._defined, self._active = defined, [*dict.fromkeys(by_age), variant]
-        self._set_caller(Caller(self.name, parameters, self._active))
-        for message in set_aside:
-            warnings.warn(message, stacklevel=3)
-
-    def _declarers(self) -> list[Variant]:
-        """Return the variants that gave the parameters their order, and their modes."""
-        active = [variant for variant in self._defined.values() if variant in self._active]
-        explicit = [v for v in active if any(parameter.explicit for parameter in v.declared())]
-        return [*active[:1], *explicit[:1]]
-
-    def _fit_around(
-        self, variant: Variant, order: list[Variant]
-    ) -> tuple[list[Variant], list[str]]:
-        fitting, messages = [variant], []
-        for other in order:
-            trial = [v for v in order if v in fitting or v is other]
-            try:
-                _merge(trial, blame=other)
-                fitting = trial
-            except CompileError as error:
-                if other is not variant and other in self._active:
-                    messages.append(f"{error}\nIt is set aside until it fits, or is defined again.")
-        return fitting, messages
+        self._callee.add(variant)
 
     def __repr__(self) -> str:
-        parameters = ", ".join(map(_describe, self._caller.parameters))
+        own = self._callee.variants
+        parameters = ", ".join(map(_describe, own.parameters))
         targets = ", ".join(
-            " ".join(filter(None, key)) for key, v in self._defined.items() if v in self._active
+            " ".join(filter(None, key)) for key, v in own.defined.items() if v in own.active
         )
         return f"<Codelet {self.name}({parameters}): {targets}>"
 
     @plain_on_error
     def _repr_html_(self) -> str:
-        signature = ", ".join(map(_describe, self._caller.parameters))
-        return codelet_card(self.name, signature, list(self._defined.values()), self._active)
+        own = self._callee.variants
+        signature = ", ".join(map(_describe, own.parameters))
+        return codelet_card(self.name, signature, list(own.defined.values()), own.active)
 
 
 def _describe(parameter: Parameter) -> str:
     mode = parameter.mode and parameter.mode.name
     kind = f"list[{mode}]" if parameter.is_list else mode or parameter.dtype
     return parameter.name if kind is None else f"{parameter.name}: {kind}"
-
-
-def _merge(variants: list[Variant], blame: Variant) -> tuple[Parameter, ...]:
-    alone = [variant.declared() for variant in variants]
-    try:
-        parameters = merge([variant.declared(alone) for variant in variants])
-    except Misfit as misfit:
-        culprit = variants[misfit.index]
-        if culprit is blame:
-            raise blame.error(f"It does not fit: {misfit}", misfit.line) from None
-        raise blame.error(f"With it, the {culprit.title} would not fit: {misfit}") from None
-    arrays = [parameter.name for parameter in parameters if parameter.mode]
-    scalars = [parameter.name for parameter in parameters if not parameter.mode]
-    if problem := blame.rules.problem(lambda name: name in scalars or bool(filled(name, arrays))):
-        raise blame.error(problem)
-    plain = [p.name for p in parameters if p.mode and not p.is_list and not p.reducer]
-    for variant in variants:
-        if unfit := [name for name in variant.layouts if name not in plain]:
-            raise blame.error(
-                f"The {variant.title} gives a layout for {unfit[0]!r}, but only {plain} can have "
-                "one: arrays that are neither lists nor reduced."
-            )
-    return parameters
 
 
 @overload
@@ -281,7 +220,8 @@ def codelet(
     caller_globals = sys._getframe(1).f_globals
 
     def make(given: _Code) -> Codelet:
-        made = Codelet(make_variant(target, given, name, dict(caller_globals), **settings))
+        made = Codelet(make_variant(target, given, name, Scope(caller_globals), **settings))
+        made._callee.follow_reloads(caller_globals)
         if callable(given):
             made.__doc__, made.__module__ = given.__doc__, given.__module__
         return made

@@ -29,8 +29,10 @@ class CompiledVariant(FunctionVariant):
         """The target for what numba cannot take."""
         return "the `python` target" if self.kind == "cpu" else "the `cupy` or `cuda` target"
 
+    def can_pass(self, value: object) -> bool:
+        return False
+
     def check_names(self) -> None:
-        self.snapshot.complete()
         if undefined := self.snapshot.undefined():
             name, filename, line = undefined
             reason = f"The name {name!r} is not defined. Define or import it before the variant."

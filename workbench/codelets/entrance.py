@@ -1,55 +1,106 @@
 """Where every call of a codelet arrives: a generated function that looks for a shortcut."""
 
-from collections.abc import Callable
-from typing import Any
+import itertools
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any, TypeAlias
 
+from workbench.codelets.bindings import UNBOUND, Binding
 from workbench.codelets.caller import Caller
 from workbench.data import observers
 from workbench.dispatch.task import Task
+
+Entrance: TypeAlias = Callable[..., Task]
+"""`entrance(options, *args, **kwargs)` submits a task, unless the options have an `after`."""
 
 # With named parameters, a call that takes a shortcut packs and unpacks no tuple of arguments.
 _SOURCE = """
 def entrance(options, {parameters}/, *more, **named):
     try:
-        if observers:
-            shortcut = while_recording.get((serial, options.on, {key}))
+        {load_live}
+        if not ({unchanged}):
+            shortcut = None
+        elif observers:
+            shortcut = while_recording.get(({serial}, options.on, {key}))
         else:
-            shortcut = shortcuts.get((options.on, {key}))
-    except AttributeError:  # It is no handle, or one that no task has used.
+            shortcut = {shortcuts}.get((options.on, {key}))
+    # It is no handle, or one that no task has used. Or a name has gone, perhaps one of ours.
+    except (AttributeError, KeyError, NameError, ValueError):
         shortcut = None
-    if shortcut and not more and not named and (task := shortcut(options, {names})):
+    if shortcut and not more and not named and (task := shortcut(options, {everything})):
         return task
-    return submit(options, without_absent({names}) + more, named)
+    return submit(options, without_absent({given}) + more, named)
 """
 _ABSENT = object()
+_numbers = itertools.count()
 
 
-class Entrance:
-    """`call(options, *args, **kwargs)` submits a task, unless the options have an `after`."""
+def _first_call(options: object, /, *args: object, **kwargs: object) -> Task:
+    return submit(options, args, kwargs)  # type: ignore[name-defined, no-any-return]  # noqa: F821
 
-    def __init__(self) -> None:
-        self.call: Callable[..., Task]
-        self._names: dict[str, Any] = {
-            "observers": observers.observers,
-            "while_recording": observers.shortcuts,
-            "absent": _ABSENT,
-            "without_absent": _without_absent,
-        }
 
-    def lead_to(self, caller: Caller) -> None:
-        """Send all calls to `caller`, also those of an earlier `call` that someone has kept."""
-        self._names.update(serial=caller.serial, shortcuts=caller.shortcuts, submit=caller.submit)
-        names = [f"a{index}" for index in range(len(caller.parameters))]
-        pairs = zip(names, caller.parameters, strict=True)
-        source = _SOURCE.format(
-            parameters="".join(f"{name}=absent, " for name in names),
-            names=", ".join(names),
-            key=", ".join(f"{name}._kind" if p.mode else f"type({name})" for name, p in pairs),
-        )
-        # Among its own globals it would be in a cycle, and keep the caller until a collection.
-        defined: dict[str, Any] = {}
-        exec(compile(source, f"<call of {caller.name}>", "exec"), self._names, defined)
-        self.call = defined["entrance"]
+def new_entrance(submit: Callable[..., Task]) -> FunctionType:
+    """Return an entrance that knows of no shortcut yet."""
+    names = {
+        "observers": observers.observers,
+        "while_recording": observers.shortcuts,
+        "without_absent": _without_absent,
+        "submit": submit,
+    }
+    return FunctionType(_first_call.__code__, names)
+
+
+def entrance_to(caller: Caller) -> Entrance:
+    lead(entrance := new_entrance(caller.submit), caller)
+    return entrance
+
+
+def close_shortcuts(entrance: FunctionType) -> None:
+    """Until the next `lead`, all calls take the general way, those under way included."""
+    for name in [name for name in entrance.__globals__ if name.startswith("kept")]:
+        del entrance.__globals__[name]
+
+
+def lead(
+    entrance: FunctionType,
+    caller: Caller,
+    bindings: Sequence[Binding] = (),
+    live: Sequence[Binding] = (),
+) -> None:
+    """Have calls take the shortcuts of `caller` while the bindings hold.
+
+    The function changes in place, since users keep it in what `options` returns. `live` has the
+    values of the last parameters.
+    """
+    close_shortcuts(entrance)
+
+    def kept(value: object) -> str:
+        entrance.__globals__[name := f"kept{next(_numbers)}"] = value
+        return name
+
+    def holds(binding: Binding) -> str:
+        if binding.value is UNBOUND and isinstance(binding.holder, dict):
+            return f"{binding.key!r} not in {kept(binding.holder)}"
+        if binding.value is UNBOUND or binding.contents:
+            return f"{kept(binding.holds)}()"
+        return f"{binding.expression(kept(binding.holder))} is {kept(binding.value)}"
+
+    names = [f"a{index}" for index in range(len(caller.parameters))]
+    own, pairs = len(names) - len(live), zip(names, caller.parameters, strict=True)
+    loads = zip(names[own:], live, strict=True)
+    source = _SOURCE.format(
+        parameters="".join(f"{name}, " for name in names[:own]),
+        load_live="; ".join(f"{name} = {b.expression(kept(b.holder))}" for name, b in loads),
+        unchanged=" and ".join(map(holds, bindings)) or "True",
+        serial=caller.serial,
+        shortcuts=kept(caller.shortcuts),
+        key=", ".join(f"{name}._kind" if p.mode else f"type({name})" for name, p in pairs),
+        everything=", ".join(names),
+        given=", ".join(names[:own]),
+    )
+    defined: dict[str, Any] = {}
+    exec(compile(source, f"<call of {caller.name}>", "exec"), entrance.__globals__, defined)
+    entrance.__code__, entrance.__defaults__ = defined["entrance"].__code__, (_ABSENT,) * own
 
 
 def _without_absent(*args: object) -> tuple[object, ...]:

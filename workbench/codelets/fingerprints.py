@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.codelets.snapshot import Module, Snapshot, in_library
+from workbench.codelets.bindings import Live
+from workbench.codelets.origins import in_library
+from workbench.codelets.snapshot import Module, Snapshot
 
-_PLAIN = (bool, int, float, complex, str, bytes, np.dtype)
+_PLAIN = (bool, int, float, complex, str, bytes, np.dtype, Live)
 # An object that is known only by its address must keep that address.
 _kept_alive: list[object] = []
 

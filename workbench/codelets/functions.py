@@ -1,6 +1,7 @@
 """Variants that are Python functions: `python` and `cupy`, and the base of the compiled ones."""
 
 import ast
+import copy
 import inspect
 import re
 import textwrap
@@ -8,24 +9,31 @@ import traceback
 import types
 import typing
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
+
+from workbench.codelets import bytecode
+from workbench.codelets.bindings import LIVE, Live, Place
 from workbench.codelets.fingerprints import fingerprint
 from workbench.codelets.mode_checks import Uses
 from workbench.codelets.parameters import NO_DEFAULT, Parameter
 from workbench.codelets.scalars import declared_dtype
-from workbench.codelets.snapshot import Snapshot, walk_code
+from workbench.codelets.snapshot import Snapshot
 from workbench.codelets.source import Source
+from workbench.codelets.values import ATOMS, Contents, is_array, is_large, walk
 from workbench.codelets.variant import Variant
+from workbench.codelets.watching import Watch, take_values
 from workbench.drivers.base import Rest
 from workbench.errors import CompileError
 from workbench.modes import Mode, Reducer, as_declared, split
 from workbench.places import quote
 
 RETURNS_A_VALUE = "A kernel cannot return a value. Write results to a wb.W or wb.RW argument."
+_SETTINGS = ("rules", "layouts", "concurrent", "bounds_check")
 
 
 class FunctionVariant(Variant):
@@ -50,7 +58,7 @@ class FunctionVariant(Variant):
         self.snapshot = Snapshot(given if compiled else function, for_numba=compiled)
         self.prints = any(
             "printf" in constant
-            for inner in walk_code(code)
+            for inner in bytecode.walk_code(code)
             for constant in inner.co_consts
             if isinstance(constant, str)
         )
@@ -62,10 +70,56 @@ class FunctionVariant(Variant):
                 "A kernel is a plain function, with no `async`. Only a `cupy` variant may `yield`."
             )
         declared = inspect.signature(function, follow_wrapped=not compiled).parameters.values()
+        self._live: list[str] = []
         self.keyword_only = sum(each.kind is each.KEYWORD_ONLY for each in declared)
         self.parameters = [self._parameter(function, each, modes) for each in declared]
         self._examine_source(function)
-        self._function: Callable[..., object] | None = None
+        self._given_modes, self.watch = modes, Watch()
+        self._take(self.snapshot)
+
+    def _take(self, snapshot: Snapshot) -> None:
+        for member in snapshot.family.values():
+            for step in bytecode.assignments(member.code):
+                raise self.error(
+                    f"It assigns to the global {step.argval!r}, but a task has globals of its own, "
+                    "so that would be lost. Write results to a wb.W, wb.RW or wb.Reduce argument.",
+                    bytecode.line(step),
+                    member.code.co_filename,
+                )
+        self._live = snapshot.live_names()
+        self.snapshot, self.parameters = snapshot, [*self.declared(), *map(Parameter, self._live)]
+        # The function, and the contents of its globals.
+        self._built: tuple[Callable[..., object], dict[str, Contents]] | None = None
+
+    def declared(self, others: Sequence[Sequence[Parameter]] = ()) -> Sequence[Parameter]:
+        return [p for p in self.parameters if p.name not in self._live]
+
+    def can_pass(self, value: object) -> bool:
+        """Say whether a global with this value could be a hidden parameter."""
+        if isinstance(value, np.ndarray):  # A call takes that for an array argument.
+            return False
+        leaves = (each for each, parts in walk(value) if parts is None)
+        return all(is_array(leaf) and not is_large(leaf) for leaf in leaves)
+
+    def is_current(self, live: Mapping[Place, Live]) -> bool:
+        own = {binding.place for binding in self.watch.live.values()}
+        return self.watch.bindings is not None and own == live.keys() and not self.watch.changed()
+
+    def rebound(self, live: Mapping[Place, Live]) -> Self:
+        """Return the variant with the present values of its globals, but for the `live` ones."""
+        old, twin = self.snapshot, copy.copy(self)
+        given = old.jitted or old.function
+        if old.function.__code__ is not old.code:  # `%autoreload` edits a function in place.
+            arguments = (given, self.name, self.label, self._given_modes)
+            FunctionVariant.__init__(twin, self.target, *arguments)
+            vars(twin).update({key: vars(self)[key] for key in _SETTINGS})
+        snapshot = Snapshot(given, for_numba=old.for_numba, earlier=old)
+        twin.parameters, twin.watch = twin.declared(), take_values(snapshot, live)
+        for derived in ("key", "_has_objects"):
+            vars(twin).pop(derived, None)
+        vars(twin).update(_entries={})
+        twin._take(snapshot)
+        return twin
 
     def _parameter(
         self,
@@ -138,22 +192,33 @@ class FunctionVariant(Variant):
         return (name, mode) in self._evident
 
     def behaviour(self) -> tuple[object, bool]:
-        self.snapshot.complete()
         return fingerprint(self.snapshot)
 
     def call(self, *values: object) -> Rest:
         """Run the function on a value for each of its parameters, as far as its `yield`."""
-        if self._function is None:
-            self.snapshot.complete()
-            self._function = self.snapshot.rebuild()
-        split = len(values) - self.keyword_only
-        named = {p.name: v for p, v in zip(self.parameters[split:], values[split:], strict=True)}
-        result: Any = self._function(*values[:split], **named)
-        if self.yields:
-            return partial(_finish, result) if _advance(result) else None
-        if result is not None:
+        function, watched = self._built = self._built or self._rebuild()
+        own = len(values) - len(self._live)
+        if self._live:
+            live = dict(zip(self._live, values[own:], strict=True))
+            function = self.snapshot.rebuild(live=live.__getitem__)
+        for parameter, value in zip(self.parameters, values, strict=True):
+            is_object = not (parameter.mode or type(value) in ATOMS or type(value) is np.ndarray)
+            if is_object or parameter.name in self._live:
+                watched = watched | {parameter.name: Contents(value, all_sizes=True)}
+        split = own - self.keyword_only
+        named = {
+            p.name: v for p, v in zip(self.parameters[split:own], values[split:], strict=False)
+        }
+        result: Any = function(*values[:split], **named)
+        rest = partial(_finish, result, watched) if self.yields and _advance(result) else None
+        if result is not None and not self.yields:
             raise TypeError(RETURNS_A_VALUE)
-        return None
+        _refuse_changes(watched)
+        return rest
+
+    def _rebuild(self) -> tuple[Callable[..., object], dict[str, Contents]]:
+        found = {name: Contents(value) for name, value in self.watch.copies.items()}
+        return self.snapshot.rebuild(), {name: each for name, each in found.items() if each}
 
     def find_line(self, error: BaseException) -> tuple[str, int]:
         files = {member.code.co_filename for member in self.snapshot.family.values()}
@@ -174,9 +239,19 @@ def _advance(steps: Generator[object, None, object]) -> bool:
     return has_yielded
 
 
-def _finish(steps: Generator[object, None, object]) -> None:
+def _refuse_changes(watched: Mapping[str, Contents]) -> None:
+    for name, contents in watched.items():
+        if not contents.is_unchanged():
+            raise RuntimeError(
+                f"It changes {name.removeprefix(LIVE)!r}, but a task gets a copy of that, so the "
+                "change would be lost. Write results to a wb.W, wb.RW or wb.Reduce argument."
+            )
+
+
+def _finish(steps: Generator[object, None, object], watched: Mapping[str, Contents]) -> None:
     if _advance(steps):
         steps.throw(TypeError("A kernel may `yield` only once. Make two tasks of it."))
+    _refuse_changes(watched)
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:

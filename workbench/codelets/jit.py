@@ -4,14 +4,21 @@ import re
 import types
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 
-from workbench.codelets import arguments_in_numba, bounds, compiled, loop_ranges, pipeline
+from workbench.codelets import (
+    arguments_in_numba,
+    bounds,
+    compiled,
+    live_globals,
+    loop_ranges,
+    pipeline,
+)
 from workbench.codelets.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.compiled import CompiledVariant
 from workbench.codelets.fingerprints import fingerprint
@@ -22,11 +29,12 @@ from workbench.engine import records
 from workbench.modes import Mode, Reducer
 from workbench.native import address_of, cached, compile_function, digest
 
-_COMPILED_IN = (arguments_in_numba, bounds, compiled, loop_ranges, pipeline, records)
+_COMPILED_IN = (arguments_in_numba, bounds, compiled, live_globals, loop_ranges, pipeline, records)
 _OWN_CODE = [Path(str(f)).read_bytes() for f in (__file__, *(m.__file__ for m in _COMPILED_IN))]
 _BLAS = re.compile(
     r'declare [^@\n]*@"?(numba_(xx|ez_|raw_)|\w*(gemm|gemv|syrk|trsm|potrf|getrf|blas|lapack))'
 )
+_NUMBERS = {bool, int, float, complex, *(np.dtype(code).type for code in "?bhilBHILfdFD")}
 _INT64 = np.dtype(np.int64)
 
 
@@ -50,6 +58,13 @@ class NumbaVariant(CompiledVariant):
         # Every runtime asks again, and the key of the code takes milliseconds to work out.
         self._entries: dict[tuple[object, ...], Entry] = {}
 
+    def can_pass(self, value: object) -> bool:
+        return type(value) in _NUMBERS and not self._has_objects
+
+    @cached_property
+    def _has_objects(self) -> bool:
+        return any(_uses_objects(member.code) for member in self.snapshot.family.values())
+
     def compile(self, usage: Usage, *, checked: bool = False) -> Entry:
         """With `checked`, indices are checked even where the user has said not to."""
         writer = _EntryWriter(self, usage)
@@ -61,7 +76,7 @@ class NumbaVariant(CompiledVariant):
     def _compile(self, writer: "_EntryWriter", checked: bool) -> Entry:
         self.check_names()
         parts, persists = fingerprint(self.snapshot)
-        persists &= not any(_uses_objects(m.code) for m in self.snapshot.family.values())
+        persists &= not self._has_objects
         # numba fills in the address of a recursive call only in the process that compiles it.
         persists &= not self.snapshot.is_recursive()
         key = digest(
@@ -91,7 +106,8 @@ class NumbaVariant(CompiledVariant):
         namespace = {
             **writer.names,
             **vars(arguments_in_numba),
-            "kernel": self.snapshot.rebuild(jit),
+            "share_scalars": live_globals.share_scalars,
+            "kernel": self.snapshot.rebuild(jit, writer.live.__getitem__),
         }
         exec(writer.source, namespace)
         _rename(namespace["entry"], key)
@@ -128,14 +144,19 @@ class _EntryWriter:
         self.names: dict[str, Any] = {}
         self.scalars: list[tuple[str, np.dtype[Any]]] = []
         self._words = 0
-        own = {parameter.name: parameter for parameter in variant.parameters}
+        own = {parameter.name: parameter for parameter in variant.declared()}
         lines = ["def entry(accesses, scalars):", "at = 0"]
+        self.live: dict[str, live_globals.Word] = {}
         # Accesses are in the codelet's order. A variant may have its own, and leave scalars out.
         for name, parameter in usage.parameters.items():
             lines += self._unpack(parameter, own.get(name), usage.types[name])
         for name, parameter in own.items():
             if name not in usage.parameters:
                 lines.append(f"{name}_ = {self._scalar(name, parameter.dtype or _INT64)}")
+        for name in variant.snapshot.live_names():
+            dtype = variant.scalar_dtype(name, None, usage.types[name])
+            self.live[name] = live_globals.Word(self._words, variant.numba_type(name, dtype))
+            lines += [f"{name}_ = {self._scalar(name, dtype)}", "share_scalars(scalars)"]
         lines.append(f"kernel({', '.join(f'{name}_' for name in own)})")
         self.source = "\n    ".join(lines)
 

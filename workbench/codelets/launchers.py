@@ -15,7 +15,8 @@ from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.numba_cuda import CudaEntry, NumbaCudaVariant
 from workbench.codelets.parameters import Parameter
-from workbench.codelets.scalars import PYTHON_TYPES, by_value
+from workbench.codelets.scalars import PYTHON_TYPES
+from workbench.codelets.values import by_value
 from workbench.data.composite import CompositeHandle
 from workbench.dispatch.jobs import Launcher
 from workbench.drivers.base import (

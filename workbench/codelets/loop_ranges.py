@@ -10,12 +10,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from numba.core import ir, types
+from numba.core import ir
+from numba.core import types as numba_types
 from numba.core.analysis import compute_cfg_from_blocks
 from numba.core.cgutils import intp_t
 from numba.core.ir_utils import get_definition, guard
 from numba.np.arrayobj import make_array
 
+types: Any = numba_types
 _Interval: TypeAlias = Callable[[], tuple[Any, Any]]
 """Emits the least and the greatest value that an integer can have during the loop."""
 
@@ -30,7 +32,7 @@ def indexing(inst: Any) -> tuple[Any, Any] | None:
     if isinstance(inst, ir.Assign) and getattr(inst.value, "op", "") == "getitem":
         return inst.value.value, inst.value.index
     if isinstance(inst, ir.Assign) and getattr(inst.value, "op", "") == "static_getitem":
-        return inst.value.index_var and (inst.value.value, inst.value.index_var)  # type: ignore[no-any-return]
+        return inst.value.index_var and (inst.value.value, inst.value.index_var)
     return None
 
 

@@ -5,8 +5,10 @@ from typing import Any
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import register_pass
 from numba.core.typed_passes import NativeLowering
+from numba.core.untyped_passes import InlineClosureLikes, InlineInlinables
 
 from workbench.codelets.bounds import CheckedLower
+from workbench.codelets.live_globals import ReadLiveGlobals
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
@@ -23,5 +25,7 @@ class Compiler(CompilerBase):  # type: ignore[misc]
                 (_CheckedLowering if step is NativeLowering else step, title)
                 for step, title in pipeline.passes
             ]
+        for inlining in (InlineClosureLikes, InlineInlinables):
+            pipeline.add_pass_after(ReadLiveGlobals, inlining)
         pipeline.finalize()
         return [pipeline]

@@ -22,6 +22,7 @@ from workbench.codelets.plan import Plan
 from workbench.codelets.remote_launchers import launcher_for
 from workbench.codelets.scalars import convert
 from workbench.codelets.shipping import Unsendable
+from workbench.codelets.values import is_on_gpu, with_own_streams
 from workbench.codelets.variant import Verification
 from workbench.core.footprints import footprint
 from workbench.core.model import HOST, Form
@@ -40,12 +41,20 @@ class Recipe:
     """It keeps none of the handles that it was made from."""
 
     def __init__(self, plan: Plan, values: Sequence[Any], rules: LaunchRules) -> None:
+        if plan.parcels:
+            values = list(map(with_own_streams, values))
         arguments = Arguments(plan, values)
         for handle, mode in arguments.handles:
             if mode.writes and not handle._store.writable:
                 raise read_only(handle)
         self.plan = plan
         self.is_interpreted = any(v.target in ("python", "cupy") for v in plan.variants.values())
+        # Whether a global or a scalar has an array on a GPU, which the runtime does not track.
+        self.uses_gpu_objects = any(
+            variant.watch.on_gpu or is_on_gpu(values)
+            for variant in plan.variants.values()
+            if isinstance(variant, FunctionVariant) and variant.kind == "cuda"
+        )
         self.modes = [mode for _, mode in arguments.handles]
         # By the index of each access whose mode is `Reduce`.
         self.reducers = arguments.reducers

@@ -49,15 +49,6 @@ def convert(value: Any, dtype: np.dtype[Any]) -> Any:
         return None
 
 
-def by_value(value: Any) -> Any:
-    """Return a copy of a container, such as a dict of settings, and any other object as it is."""
-    if type(value) in (list, tuple):
-        return type(value)(map(by_value, value))
-    if type(value) is dict:
-        return {key: by_value(item) for key, item in value.items()}
-    return value.copy() if isinstance(value, set | bytearray | np.void | np.ndarray) else value
-
-
 def can_stand_for(held: np.dtype[Any], declared: np.dtype[Any]) -> bool:
     """Say whether every value of a 0-d handle fits a scalar's type, up to rounding."""
     return bool(np.can_cast(held, declared, "same_kind" if declared.kind in "fc" else "safe"))

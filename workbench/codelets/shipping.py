@@ -11,6 +11,7 @@ from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.jit import NumbaVariant
 from workbench.codelets.numba_cuda import NumbaCudaVariant
 from workbench.codelets.parameters import NO_DEFAULT, Parameter
+from workbench.codelets.watching import Watch
 from workbench.errors import NoWorkerError
 from workbench.remote.code import Code
 
@@ -31,10 +32,17 @@ def pack(variant: FunctionVariant, usage: Usage) -> Parcel:
     usage = variant.sees(usage)
     # A reducer holds codelets, and so does a layout. The worker needs neither.
     plain = Usage({name: _plain(p) for name, p in usage.parameters.items()}, usage.types)
-    variant.snapshot.complete()
+    if shared := variant.watch.shared:
+        raise Unsendable(
+            f"The {variant.title} of {variant.name} changes {shared[0]!r}, and on a remote worker "
+            "that change would be lost. Write results to an argument, and keep a cache with "
+            "`functools.cache`."
+        )
     twin: Any = copy.copy(variant)
     twin.parameters, twin.layouts = list(map(_plain, variant.parameters)), {}
-    vars(twin).update(_function=None, _entries={}, key=variant.key)
+    vars(twin).update(
+        _built=None, _entries={}, key=variant.key, watch=Watch(copies=variant.watch.copies)
+    )
     if isinstance(variant, NumbaVariant):
         # Compiling it here too gives its errors at the call.
         entry, build = variant.compile(usage), partial(shipped.build_numba, twin, plain)

@@ -1,80 +1,33 @@
-"""A function together with the globals and helpers that it had when its variant was defined."""
+"""A function together with the globals and helpers that it had at one moment."""
 
 from __future__ import annotations
 
 import builtins
-import dis
-import enum
 import graphlib
+import importlib
 import inspect
 import marshal
 import sys
 import types
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 from numba.core.registry import CPUDispatcher, cpu_target
 
-# What these hold does not change within a version, so they are used as they are.
-_LIBRARIES = {"numba", "numpy", "scipy"}
-_STANDARD_FOLDER = str(Path(dis.__file__).parent)
+from workbench.codelets import bytecode, values
+from workbench.codelets.bindings import UNBOUND, Binding, Live, holder_of, look_up
+from workbench.codelets.origins import in_library, is_installed
+
+_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
 
 
-class _Unbound(enum.Enum):
-    """An enum's member is still itself on a remote worker."""
+class Site(NamedTuple):
+    """A name that a function uses, and the table and the key under which its value is kept."""
 
-    UNBOUND = enum.auto()
-
-
-UNBOUND: Any = _Unbound.UNBOUND
-
-
-def walk_code(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from walk_code(constant)
-
-
-def _names(code: types.CodeType, *operations: str) -> list[str]:
-    instructions = (i for inner in walk_code(code) for i in dis.get_instructions(inner))
-    return list(dict.fromkeys(i.argval for i in instructions if i.opname in operations))
-
-
-def in_library(value: object) -> bool:
-    name = (
-        value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", "")
-    )
-    package = str(name).partition(".")[0]
-    if package in sys.stdlib_module_names:
-        # A user's own `wave.py` is not the standard library's.
-        file = getattr(sys.modules.get(package), "__file__", None)
-        return file is None or file.startswith(_STANDARD_FOLDER)
-    return package in _LIBRARIES
-
-
-def _is_installed(function: types.FunctionType) -> bool:
-    """Say whether another process can import it by name, with no file of the user's."""
-    module = sys.modules.get(function.__module__)
-    folders = Path(getattr(module, "__file__", None) or "").parts
-    is_ours = str(function.__module__).startswith("workbench.")
-    is_there = is_ours or "site-packages" in folders or "dist-packages" in folders
-    return is_there and getattr(module, function.__qualname__, None) is function
-
-
-def _content(cell: types.CellType) -> object:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return UNBOUND
-
-
-def _like(model: tuple[Any, ...], items: list[object]) -> object:
-    """Return a tuple of `items`, with the names of `model` if it has any."""
-    return getattr(model, "_make", tuple)(items)
+    binding: Binding
+    table: Any
+    key: object
 
 
 class Module:
@@ -86,43 +39,126 @@ class Module:
 
 
 class Snapshot:
-    """`for_numba` goes deeper, since numba makes constants of arrays and module attributes."""
+    """It refers to the very objects that the names stand for, until `watching` takes their values.
+
+    Where a name that was a helper in the `earlier` one is now a codelet, it stays that helper.
+    """
 
     def __init__(
-        self, function: Any, *, for_numba: bool, family: dict[object, Snapshot] | None = None
+        self,
+        function: Any,
+        *,
+        for_numba: bool,
+        earlier: Snapshot | None = None,
+        root: Snapshot | None = None,
     ) -> None:
         # The function and all the helpers that it reaches, in the order in which they were met.
-        self.family = {} if family is None else family
+        self.family: dict[object, Snapshot] = root.family if root else {}
         self.family[function] = self
         self.for_numba = for_numba
         self.jitted = function if hasattr(function, "py_func") else None
         self.function: types.FunctionType = getattr(function, "py_func", function)
         self.code = self.function.__code__
-        self.attributes = _names(self.code, "LOAD_ATTR", "LOAD_METHOD")
-        self._global_names = _names(self.code, "LOAD_GLOBAL", "LOAD_NAME")
-        self.globals: dict[str, object] = {}
-        self.cells = [UNBOUND] * len(self.code.co_freevars)
-        self._bind()
+        self.attributes = bytecode.attributes(self.code)
+        self.globals: dict[str, Any] = {}
+        self.cells: list[Any] = [UNBOUND] * len(self.code.co_freevars)
+        self.sites: list[Site] = []
+        self._bind(earlier)
 
-    def _bind(self) -> None:
-        available = self.function.__globals__
-        for name in self._global_names:
-            if name not in self.globals and name in available:
-                self.globals[name] = self._freeze(available[name], ())
-        for index, cell in enumerate(self.function.__closure__ or ()):
-            if self.cells[index] is UNBOUND:
-                self.cells[index] = self._freeze(_content(cell), ())
+    def _bind(self, earlier: Snapshot | None) -> None:
+        function = self.function
+        before = earlier and earlier.family.get(self.jitted or function)
+        for name in bytecode.names(self.code, *_LOADS):
+            holder = holder_of(name, function)
+            was = before.globals.get(name) if before else None
+            if isinstance(was, Snapshot) and hasattr(holder.get(name), "add_variant"):
+                self.globals[name] = self._freeze(was.jitted or was.function, (), earlier)
+            else:
+                self._note(holder, name, self.globals, name, (), earlier)
+        for index, cell in enumerate(function.__closure__ or ()):
+            if (name := self.code.co_freevars[index]) not in self.nonlocals():
+                self._note(cell, name, self.cells, index, (), earlier)
+
+    def nonlocals(self) -> set[str]:
+        """Return the variables of its closure that it assigns to. It shares their cells."""
+        return {*bytecode.names(self.code, "STORE_DEREF")} & {*self.code.co_freevars}
+
+    def _note(
+        self,
+        holder: Any,
+        name: str,
+        table: Any,
+        key: object,
+        modules: tuple[object, ...],
+        earlier: Snapshot | None,
+    ) -> None:
+        value = look_up(holder, name)
+        self.sites.append(Site(Binding(holder, name, value), table, key))
+        if not self.for_numba and bytecode.changes_in_place(self.code, name, value):
+            table[key] = value
+        elif value is not UNBOUND:
+            table[key] = self._freeze(value, modules, earlier)
+
+    def _freeze(self, value: Any, modules: tuple[object, ...], earlier: Snapshot | None) -> object:
+        if self._is_helper(value):
+            return self.family.get(value) or Snapshot(
+                value, for_numba=self.for_numba, earlier=earlier, root=self
+            )
+        if isinstance(value, tuple) and self.for_numba:
+            return _like(value, [self._freeze(item, modules, earlier) for item in value])
+        if not isinstance(value, types.ModuleType) or value in modules:
+            return value
+        if in_library(value) or (not self.for_numba and is_installed(value)):
+            return value
+        module = Module(value.__name__)
+        for name in self.attributes:
+            item = vars(value).get(name, UNBOUND)
+            if item is not UNBOUND and (self.for_numba or _can_travel(item)):
+                self._note(vars(value), name, module.attributes, name, (*modules, value), earlier)
+        return module
+
+    def _is_helper(self, value: Any) -> bool:
+        if not self.for_numba:
+            return isinstance(value, types.FunctionType) and self._is_plain_helper(value)
+        if isinstance(value, CPUDispatcher):
+            return True
+        if type(value).__name__ == "CUDADispatcher":  # Asked by name, to leave numba.cuda unloaded.
+            return not in_library(value.py_func)
+        if not isinstance(value, types.FunctionType) or in_library(value):
+            return False
+        cpu_target.typing_context.refresh()
+        # numba has other code for a function that was given to `overload`.
+        templates = getattr(cpu_target.typing_context._lookup_global(value), "templates", ())
+        return all("register_jitable" in repr(getattr(t, "_overload_func", "")) for t in templates)
+
+    def _is_plain_helper(self, function: types.FunctionType) -> bool:
+        # Behind a decorator, the user's function has other globals than its wrapper.
+        root = next(iter(self.family.values())).function
+        own = (root.__globals__, getattr(inspect.unwrap(root), "__globals__", None))
+        if any(function.__globals__ is space for space in own):
+            return True
+        # One from another module stays as it is if that module keeps state of its own.
+        code, space = function.__code__, function.__globals__
+        used = {name: space[name] for name in bytecode.names(code, *_LOADS) if name in space}
+        return not (
+            is_installed(function)
+            or bytecode.assignments(code)
+            or not all(map(_can_travel, used.values()))
+            or any(
+                values.is_data(v) and bytecode.changes_in_place(code, n, v) for n, v in used.items()
+            )
+        )
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """An installed package's function is taken afresh, since its globals may be addresses."""
         is_root = next(iter(self.family.values())) is self
-        if is_root and self.jitted is None and _is_installed(self.function):
+        if is_root and self.jitted is None and _can_be_imported(self.function):
             return partial(Snapshot, for_numba=self.for_numba), (self.function,)
         return super().__reduce_ex__(protocol)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the user's namespace behind, which may have changed since, for what was bound."""
-        original, shared = self.function, _names(self.code, "STORE_DEREF")
+        original, shared = self.function, self.nonlocals()
         closure = tuple(
             cell if name in shared else types.CellType()
             for name, cell in zip(self.code.co_freevars, original.__closure__ or (), strict=True)
@@ -141,74 +177,32 @@ class Snapshot:
         # cloudpickle would drop the code's file name, which errors need. Version 2 of marshal
         # gives equal code equal bytes.
         code = marshal.dumps(self.code, 2)
-        return {**vars(self), "function": bare, "jitted": jitted, "family": family, "code": code}
+        return dict(vars(self), function=bare, jitted=jitted, family=family, code=code, sites=[])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, code=marshal.loads(state["code"]))
 
-    def complete(self) -> None:
-        """Bind the names that did not exist yet, such as a helper further down in a module."""
-        for member in list(self.family.values()):
-            member._bind()
-
     def undefined(self) -> tuple[str, str, int | None] | None:
         """Return a global that is used but is not bound, with its file and line."""
         for member in self.family.values():
-            for code in walk_code(member.code):
-                for step in dis.get_instructions(code):
-                    name = step.argval if step.opname == "LOAD_GLOBAL" else None
-                    if name and name not in member.globals and not hasattr(builtins, name):
-                        return name, code.co_filename, step.positions and step.positions.lineno
+            for step in bytecode.steps(member.code, "LOAD_GLOBAL"):
+                if step.argval not in member.globals and not hasattr(builtins, step.argval):
+                    return step.argval, member.code.co_filename, bytecode.line(step)
         return None
 
-    def _freeze(self, value: Any, modules: tuple[object, ...]) -> object:
-        if self._is_helper(value):
-            return self.family.get(value) or Snapshot(
-                value, for_numba=self.for_numba, family=self.family
-            )
-        if not self.for_numba:
-            return value
-        if isinstance(value, np.ndarray):
-            return value.copy()
-        if isinstance(value, tuple):
-            return _like(value, [self._freeze(item, modules) for item in value])
-        if isinstance(value, types.ModuleType) and not in_library(value) and value not in modules:
-            module = Module(value.__name__)
-            for name in self.attributes:
-                if name in vars(value):
-                    module.attributes[name] = self._freeze(vars(value)[name], (*modules, value))
-            return module
-        return value
-
-    def _is_helper(self, value: Any) -> bool:
-        if not self.for_numba:
-            # Behind a decorator, the user's function has other globals than its wrapper.
-            own = (
-                self.function.__globals__,
-                getattr(inspect.unwrap(self.function), "__globals__", None),
-            )
-            return isinstance(value, types.FunctionType) and any(
-                value.__globals__ is g for g in own
-            )
-        if isinstance(value, CPUDispatcher):
-            return True
-        if type(value).__name__ == "CUDADispatcher":  # Asked by name, to leave numba.cuda unloaded.
-            return not in_library(value.py_func)
-        if not isinstance(value, types.FunctionType) or in_library(value):
-            return False
-        cpu_target.typing_context.refresh()
-        # numba has other code for a function that was given to `overload`.
-        templates = getattr(cpu_target.typing_context._lookup_global(value), "templates", ())
-        return all("register_jitable" in repr(getattr(t, "_overload_func", "")) for t in templates)
-
     def rebuild(
-        self, finish: Callable[[Snapshot, types.FunctionType], Any] = lambda _, function: function
+        self,
+        finish: Callable[[Snapshot, types.FunctionType], Any] = lambda _, function: function,
+        live: Callable[[str], object] = Live,
     ) -> Any:
-        """Return the function with its bound names. `finish` may wrap it and each helper."""
+        """Return the function with its bound names.
+
+        `finish` may wrap it and each helper, and `live` gives what is to stand for a live global.
+        """
         built: dict[Snapshot, tuple[types.FunctionType, Any]] = {}
         for member in self.family.values():
             original = member.function
-            shared = _names(member.code, "STORE_DEREF")
+            shared = member.nonlocals()
             closure = tuple(
                 cell if name in shared else types.CellType()
                 for name, cell in zip(
@@ -229,7 +223,11 @@ class Snapshot:
             if isinstance(value, Module):
                 module = types.ModuleType(value.name)
                 vars(module).update({name: thaw(item) for name, item in value.attributes.items()})
+                if not self.for_numba:
+                    vars(module)["__getattr__"] = partial(_attribute_of, value.name)
                 return module
+            if isinstance(value, Live):
+                return live(value.name)
             if isinstance(value, tuple) and self.for_numba:
                 return _like(value, [thaw(item) for item in value])
             return built[value][1] if isinstance(value, Snapshot) else value
@@ -239,7 +237,7 @@ class Snapshot:
                 {name: thaw(value) for name, value in member.globals.items()}
             )
             for cell, value in zip(function.__closure__ or (), member.cells, strict=True):
-                if value is not UNBOUND and _content(cell) is UNBOUND:
+                if value is not UNBOUND and look_up(cell, "") is UNBOUND:
                     cell.cell_contents = thaw(value)
         return built[self][1]
 
@@ -247,9 +245,17 @@ class Snapshot:
         """Return its globals, each with its name, and then the values of its closure."""
         return (*self.globals.items(), *self.cells)
 
+    def live_names(self) -> list[str]:
+        """Return the hidden parameters that it and its helpers need."""
+        bound = tuple(member.bound() for member in self.family.values())
+        return list(dict.fromkeys(each.name for each in _within(bound) if isinstance(each, Live)))
+
     def is_recursive(self) -> bool:
         """Say whether it, or any of its helpers, may call itself."""
-        calls = {member: set(_helpers(member.bound())) for member in self.family.values()}
+        calls = {
+            member: {each for each in _within(member.bound()) if isinstance(each, Snapshot)}
+            for member in self.family.values()
+        }
         try:
             graphlib.TopologicalSorter(calls).prepare()
         except graphlib.CycleError:
@@ -268,9 +274,34 @@ class Snapshot:
         return list(self.jitted.nopython_signatures) if self.jitted and fixed else []
 
 
-def _helpers(value: object) -> Iterator[Snapshot]:
-    if isinstance(value, Snapshot):
-        yield value
-    elif isinstance(value, Module | tuple):
+def _within(value: object) -> Iterator[object]:
+    if isinstance(value, Module | tuple):
         for item in value.attributes.values() if isinstance(value, Module) else value:
-            yield from _helpers(item)
+            yield from _within(item)
+    else:
+        yield value
+
+
+def _like(model: tuple[Any, ...], items: list[object]) -> object:
+    """Return a tuple of `items`, with the names of `model` if it has any."""
+    return getattr(model, "_make", tuple)(items)
+
+
+def _can_travel(value: object) -> bool:
+    """Say whether a copy on a remote worker would be as good as the one in its module there."""
+    leaves = (each for each, parts in values.walk(value) if parts is None)
+    return all(
+        values.is_array(leaf)
+        or isinstance(leaf, type | types.ModuleType)
+        or inspect.isroutine(leaf)
+        for leaf in leaves
+    )
+
+
+def _attribute_of(module: str, name: str) -> object:
+    return getattr(importlib.import_module(module), name)
+
+
+def _can_be_imported(function: types.FunctionType) -> bool:
+    module = sys.modules.get(function.__module__)
+    return is_installed(function) and getattr(module, function.__qualname__, None) is function

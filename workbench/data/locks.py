@@ -39,7 +39,7 @@ class WriteLock:
         self._deep = deep
 
     def acquire(self) -> None:
-        with _changing:
+        with _changing, uninterrupted():
             for each in bases(self._array) if self._deep else [self._array]:
                 if _may_lock(each):
                     self._keys.add(id(each))
@@ -85,13 +85,18 @@ def _may_lock(array: Array) -> bool:
     return array.flags.writeable
 
 
-class _Anchor(np.ndarray):  # type: ignore[type-arg]
+class _Anchor(np.ndarray):
     """NumPy makes the base of a view the owner of the memory, unless a subclass is in between."""
 
 
 def detached_view(array: Array) -> Array:
     """Return a view whose own views have it as their base, and so hold no reference to `array`."""
     return array.view(_Anchor).view(_Anchor).view(np.ndarray)
+
+
+def is_registered(array: Array) -> bool:
+    """Say whether it, or an array that shares a base with it, is locked for tasks to use."""
+    return any(_locks[id(each)] > _constants[id(each)] for each in bases(array))
 
 
 def own_view(array: Array) -> Array:

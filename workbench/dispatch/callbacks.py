@@ -2,9 +2,9 @@
 
 import asyncio
 import threading
-import types
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Generator
 from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
 
 from workbench.data.latch import Latch
 from workbench.dispatch.failures import Failures
@@ -48,7 +48,7 @@ class Callbacks:
                     self._failures.record_aside(f"{task._name()} could not be awaited.", error)
                 function(task)
 
-        watch = asyncio.ensure_future(_until_ended(task))
+        watch = asyncio.ensure_future(_Results(task))
         self._on_loops[task, function] = watch
         watch.add_done_callback(call)
 
@@ -126,5 +126,10 @@ class Callbacks:
         self._ended.put(None)
 
 
-async def _until_ended(task: Task) -> None:
-    await types.coroutine(task._await_results)()
+class _Results(NamedTuple):
+    """Awaits a task, and leaves its failure for whoever asks."""
+
+    task: Task
+
+    def __await__(self) -> Generator[Any, None, None]:
+        return self.task._await_results()

@@ -39,7 +39,7 @@ from workbench.engine import records
 from workbench.engine.binding import Engine
 from workbench.errors import DataError
 from workbench.forks import free_locks
-from workbench.interrupts import interrupt_again, uninterrupted
+from workbench.interrupts import interrupt_again
 from workbench.modes import Array, Mode
 
 # Shared by all runtimes, since an array can be lent to only one.
@@ -146,8 +146,7 @@ class Custody:
                     handle._store.lent = array
                     handle._store.write_lock = lock = WriteLock(array, deep=deep)
                     _loans.add(array, (handle._store, weakref.ref(handle), self))
-                    with uninterrupted():
-                        lock.acquire()
+                    lock.acquire()
                     break
         return handle
 

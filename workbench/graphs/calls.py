@@ -11,7 +11,7 @@ from workbench.codelets.caller import Caller
 from workbench.codelets.entrance import Entrance
 from workbench.codelets.options import Options
 from workbench.codelets.recipe import Recipe
-from workbench.codelets.scalars import by_value
+from workbench.codelets.values import by_value
 from workbench.core.model import HOST
 from workbench.core.models import Work
 from workbench.data.handle import Handle
@@ -98,7 +98,7 @@ class Call:
         elif options.after:
             task = self.caller.submit(options, self.values, {})
         else:
-            task = self.entrance.call(options, *self.values)
+            task = self.entrance(options, *self.values)
         if options.tag is not None or options.iteration is not None:
             task._mark(options.tag, options.iteration)
         if self.is_named:

@@ -12,7 +12,7 @@ from workbench.boxes import overlap
 from workbench.codelets.binding import overlap_error
 from workbench.codelets.call import check_layouts
 from workbench.codelets.caller import Caller
-from workbench.codelets.entrance import Entrance
+from workbench.codelets.entrance import Entrance, entrance_to
 from workbench.codelets.options import Options
 from workbench.data.handle import Handle
 from workbench.dispatch.executor import Executor
@@ -82,8 +82,7 @@ class _Collector:
 
     def _new_call(self, caller: Caller, options: Options, prepared: Any) -> Call:
         if caller not in self._entrances:
-            self._entrances[caller] = Entrance()
-            self._entrances[caller].lead_to(caller)
+            self._entrances[caller] = entrance_to(caller)
         call = Call.of(caller, self._entrances[caller], options, prepared)
         for handle in call.handles:
             self._check_handle(handle)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.codelets.call import wait_for_current_stream
 from workbench.core.model import HOST
 from workbench.core.policies import is_built_in
 from workbench.data.handle import Handle
@@ -21,7 +22,7 @@ from workbench.dispatch.threads import refuse_in_kernel, this_thread
 from workbench.dispatch.write_back import Update
 from workbench.engine.records import DONE
 from workbench.errors import DataError, WorkbenchError
-from workbench.graphs.calls import Call, Entry, Hint
+from workbench.graphs.calls import Call, Entry, Hint, distinct_calls
 from workbench.graphs.dependencies import first_unwritten
 from workbench.graphs.groups import Group, group
 from workbench.graphs.on_device import OnDevice
@@ -44,11 +45,12 @@ class Graph:
         self._steps: Sequence[OnHost | OnDevice | Entry] = []
         # A handle on each of its arrays, and `Custody.releases` when they were last checked.
         self._arrays: dict[Store, Handle] = {}
-        self._checked_at = -1
+        self._checked_at, self._uses_gpu_objects = -1, False
 
     def _complete(self, entries: Sequence[Entry]) -> None:
         self._entries, placement = entries, Placement(self._executor, entries)
         self._arrays = {h._store: h for entry in dict.fromkeys(entries) for h in _handles(entry)}
+        self._uses_gpu_objects = any(c.recipe.uses_gpu_objects for c in distinct_calls(entries))
         self._arrange(placement)
         self._placement = placement
 
@@ -81,6 +83,8 @@ class Graph:
             )
         if this_thread.is_ours:
             return self._launch_in_capture()
+        if self._uses_gpu_objects:
+            wait_for_current_stream()
         spans: list[Span] = []
         named: dict[Call, Task] = {}
         with self._lock:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from workbench.boxes import overlap
 from workbench.codelets.codelet import Codelet
+from workbench.codelets.entrance import entrance_to
 from workbench.codelets.options import Options
 from workbench.codelets.reducers import codelets_of
 from workbench.codelets.reductions import check_reduced
@@ -135,7 +136,7 @@ def _call(codelet: Codelet, options: Options, beside: Call, *handles: Handle) ->
     arrays = sorted((p for p in caller.parameters if p.mode), key=lambda p: p.mode is Mode.R)
     given = {p.name: handle for p, handle in zip(arrays, handles, strict=True)}
     made = Call.of(
-        caller, codelet._entrance, options, caller.prepare(options, (), given, beside.executor)
+        caller, entrance_to(caller), options, caller.prepare(options, (), given, beside.executor)
     )
     made.values = None  # The codelet's entrance will lead to its later variants.
     return made

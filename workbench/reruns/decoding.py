@@ -12,6 +12,7 @@ import numba
 import numpy as np
 
 from workbench.codelets import numba_cuda
+from workbench.codelets.bindings import Live
 from workbench.codelets.caller import Caller
 from workbench.codelets.codelet import Codelet
 from workbench.codelets.layouts import Layout
@@ -28,6 +29,7 @@ _FROM_TEXT = {"float": float, "complex": complex}
 _FROM_VALUES: dict[str, Callable[..., object]] = {
     "member": lambda kind, value: kind(value),
     "reducer": Reducer,
+    "live": Live,
     "layout": Layout,
     "staticmethod": staticmethod,
     "classmethod": classmethod,

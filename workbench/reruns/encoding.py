@@ -20,9 +20,10 @@ import numba
 import numpy as np
 from numba.np.ufunc.dufunc import DUFunc
 
+from workbench.codelets.bindings import UNBOUND, Live
 from workbench.codelets.codelet import Codelet
 from workbench.codelets.layouts import Layout
-from workbench.codelets.snapshot import UNBOUND, Module, Snapshot
+from workbench.codelets.snapshot import Module, Snapshot
 from workbench.modes import Reducer
 from workbench.reruns import function_text, names, stored_codelets
 from workbench.reruns.blobs import Blobs
@@ -74,6 +75,8 @@ class Encoder:
             return ["import", value.__name__]
         if isinstance(value, enum.Enum):
             return ["member", self.encode(kind), self.encode(value.value)]
+        if kind is Live:
+            return ["live", value.name]
         if isinstance(value, Reducer):
             return ["reducer", self.encode(value.how)]
         if id(value) not in self._indices:
@@ -222,7 +225,7 @@ class Encoder:
         ]
 
 
-def _used_of(value: object, attributes: list[str], within: tuple[object, ...]) -> object:
+def _used_of(value: object, attributes: tuple[str, ...], within: tuple[object, ...]) -> object:
     """Of a module of the user's own, return only what a function may use."""
     if not isinstance(value, types.ModuleType) or names.is_installed(value) or value in within:
         return value

@@ -11,7 +11,7 @@ from importlib.util import MAGIC_NUMBER
 from tokenize import TokenError
 from typing import Any
 
-from workbench.codelets.snapshot import walk_code
+from workbench.codelets.bytecode import walk_code
 from workbench.codelets.source import Source
 from workbench.errors import RerunError
 from workbench.places import place

@@ -13,7 +13,7 @@ import numpy as np
 from workbench.codelets.caller import Caller
 from workbench.codelets.options import Options
 from workbench.codelets.quick import Notes
-from workbench.codelets.scalars import by_value
+from workbench.codelets.values import by_value
 from workbench.core.policies import is_built_in
 from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle

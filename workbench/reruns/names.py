@@ -8,7 +8,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from workbench.codelets.snapshot import in_library
+from workbench.codelets.origins import in_library
 
 
 def is_installed(module: types.ModuleType) -> bool:

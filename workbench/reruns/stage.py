@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.boxes import slices, whole
-from workbench.codelets.scalars import by_value
+from workbench.codelets.values import by_value
 from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle
 from workbench.data.store import Store

@@ -3,7 +3,7 @@
 import inspect
 import types
 from collections.abc import Callable, Collection
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from workbench.codelets.c_variant import CVariant
@@ -20,6 +20,11 @@ from workbench.places import place
 from workbench.reruns.program import Definition
 
 Coder = Callable[..., Any]
+
+_PARAMETER_FIELDS = (
+    *("name", "mode", "explicit", "is_list", "dtype", "spelling"),
+    *("default", "const", "written_at", "reducer"),
+)
 
 REMEDY = (
     "Make it inside the kernel, or as a global of a module that the new process can import. The "
@@ -53,7 +58,7 @@ def _describe_parameter(parameter: Parameter, encode: Coder) -> dict[str, Any]:
         )
     kept = replace(parameter, spelling=spelling)
     role = f"the parameter {parameter.name!r}"
-    return {field.name: encode(getattr(kept, field.name), role) for field in fields(kept)}
+    return {name: encode(getattr(kept, name), role) for name in _PARAMETER_FIELDS}
 
 
 def _describe_variant(variant: Variant, encode: Coder) -> dict[str, Any]:
@@ -65,10 +70,9 @@ def _describe_variant(variant: Variant, encode: Coder) -> dict[str, Any]:
         described |= {"file": place(variant.filename), "kernel": variant.kernel.name}
     else:
         assert isinstance(variant, FunctionVariant)
-        variant.snapshot.complete()
         described |= {
             "function": encode(variant.snapshot),
-            "parameters": [_describe_parameter(each, encode) for each in variant.parameters],
+            "parameters": [_describe_parameter(each, encode) for each in variant.declared()],
             "keyword_only": variant.keyword_only,
         }
     return {**described, "settings": {name: encode(value) for name, value in settings.items()}}

@@ -43,7 +43,7 @@ class Check(NamedTuple):
         places = [address(use.slot.pick(buffers)) for use in self.uses]
         found: dict[Mode, list[tuple[_Sample, str]]] = {mode: [] for mode in Mode}
         for use, operation in self.doubtful:
-            if places.count(address(use.slot.pick(buffers))) == 1 and math.prod(use.slot.shape):
+            if places.count(address(use.slot.pick(buffers))) == 1 and 0 not in use.slot.shape:
                 found[use.mode].append((_Sample(driver, buffers, use), operation))
         reduced = found[Mode.Reduce]
         probes = self._probe(driver, buffers, reduced, launch) if reduced else []
@@ -125,8 +125,8 @@ class _Sample:
             offset = start * values.itemsize
             if self._driver:
                 theirs = window(self._buffer, len(ours), offset)
-                ends = (theirs, ours) if outwards else (ours, theirs)
-                self._driver.copy(*ends, Lane.KERNELS)
+                source, target = (theirs, ours) if outwards else (ours, theirs)
+                self._driver.copy(source, target, Lane.KERNELS)
             else:
                 stretch = as_bytes(self._buffer)[offset : offset + len(ours)]
                 np.copyto(*((ours, stretch) if outwards else (stretch, ours)))

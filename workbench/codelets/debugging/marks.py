@@ -83,9 +83,6 @@ def overwritten(operation: str, before: Array, after: Array, probed: Array) -> A
     A task has turned `before` into `after`, and the `absorbing` values into `probed`.
     """
     start = absorbing(operation, len(before), before.dtype)
-    found: Array
     if operation == "sum" and before.dtype.kind in "iu":
-        found = (probed == after) & (start != before)
-    else:
-        found = (probed.real != start.real) & (probed == probed)
-    return found
+        return np.logical_and(probed == after, start != before)
+    return np.logical_and(probed.real != start.real, ~np.isnan(probed))
