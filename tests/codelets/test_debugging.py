@@ -145,7 +145,7 @@ def test_numba_names_the_array_the_index_and_the_line(host):
 def test_guard_zones_catch_what_numba_does_not_check(host):
     @wb.codelet
     def pick(at: int, x: wb.R, y: wb.RW):
-        y[0] = x.flat[at]
+        y[0] = np.lib.stride_tricks.as_strided(x, (at + 1,), (8,))[at]
 
     assert "reads past the end of 'x'" in failure_of(pick, 6, np.ones((2, 3)), np.zeros(1))
 

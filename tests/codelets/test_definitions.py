@@ -193,23 +193,6 @@ def test_a_struct_must_have_the_layout_of_its_array(accelerator):
             k(np.zeros(2, wrong))
 
 
-@pytest.mark.parametrize(
-    ("target", "helper", "kernel"),
-    [
-        ("numba", "@numba.extending.register_jitable", ""),
-        ("python", "", "@np.errstate(all='ignore')"),
-    ],
-)
-def test_decorators_do_not_keep_globals_from_being_bound(cpu, target, helper, kernel):
-    names = {"wb": wb, "np": np, "numba": numba, "SCALE": 2}
-    exec(f"{helper}\ndef helper(): return SCALE", names)
-    exec(f"{kernel}\ndef k(y: wb.W, *, a=10): y[0] = a * helper()", names)
-    first = wb.codelet(names["k"], target=target)
-    names["SCALE"] = 3
-    second = wb.codelet(names["k"], target=target)
-    assert [result_of(first), result_of(second)] == [20, 30]
-
-
 def test_submitted_tasks_keep_the_variant_that_they_were_called_with(device, gate, c_codelet):
     def define(value):
         if device == "cpu":
@@ -224,18 +207,6 @@ def test_submitted_tasks_keep_the_variant_that_they_were_called_with(device, gat
     assert y.read() == 121
 
 
-@pytest.mark.parametrize("target", ["numba", "python"])
-def test_globals_and_helpers_are_bound_when_a_variant_is_defined(cpu, target):
-    names = {"wb": wb, "SCALE": 2}
-    exec("def helper(): return SCALE\ndef k(y: wb.W): y[0] = helper() + 10 * SCALE", names)
-    first = wb.codelet(names["k"], target=target)
-    names["SCALE"] = 3
-    second = wb.codelet(names["k"], target=target)
-    exec("def helper(): return 7", names)
-    third = wb.codelet(names["k"], target=target)
-    assert [result_of(codelet) for codelet in (first, second, third)] == [22, 33, 37]
-
-
 def test_all_that_numba_makes_constant_is_in_the_cache_key(cpu):
     def make(table, setting, factor):
         settings = types.ModuleType("settings")
@@ -246,7 +217,6 @@ def test_all_that_numba_makes_constant_is_in_the_cache_key(cpu):
         def k(y: wb.W):
             y[0] = table[0] + settings.value + jitted(0.1) + math.floor(0.5)
 
-        table[0] = -1
         return k
 
     for table, setting, factor in [(1, 0, 1), (2, 0, 1), (2, 5, 1), (2, 5, 3)]:

@@ -5,6 +5,7 @@ user's, so the entry leaves the scalars' address in a variable of its thread.
 """
 
 import ctypes
+import functools
 from typing import Any, NoReturn
 
 from llvmlite import binding, ir
@@ -55,11 +56,12 @@ def share_scalars(typing_context: Any, scalars: Any) -> Any:
     return types.none(types.int64), generate
 
 
-def _reader(word: Word) -> Any:
+@functools.cache
+def _reader(index: int, kind: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        name, module = f"workbench_scalar_{word.index}_{word.kind}", builder.module
+        name, module = f"workbench_scalar_{index}_{kind}", builder.module
         if name not in module.globals:
-            declared = ir.FunctionType(context.get_value_type(word.kind), [])
+            declared = ir.FunctionType(context.get_value_type(kind), [])
             function = ir.Function(module, declared, name)
             # It is the same throughout a task. LLVM must believe that to take it out of a loop.
             function.linkage = "internal"
@@ -68,12 +70,12 @@ def _reader(word: Word) -> Any:
             )
             inner = ir.IRBuilder(function.append_basic_block())
             scalars = _call_with_key(inner, "PyThread_tss_get", _POINTER)
-            at = inner.gep(scalars, [cgutils.intp_t(word.index * WORD)])
-            pointer = inner.bitcast(at, context.get_data_type(word.kind).as_pointer())
-            inner.ret(context.unpack_value(inner, word.kind, pointer, align=WORD))
+            at = inner.gep(scalars, [cgutils.intp_t(index * WORD)])
+            pointer = inner.bitcast(at, context.get_data_type(kind).as_pointer())
+            inner.ret(context.unpack_value(inner, kind, pointer, align=WORD))
         return builder.call(module.globals[name], [])
 
-    return intrinsic(lambda typing_context: (word.kind(), generate))
+    return intrinsic(lambda typing_context: (kind(), generate))
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)
@@ -90,12 +92,15 @@ class ReadLiveGlobals(FunctionPass):  # type: ignore[misc]
                 if isinstance(word := _constant(function, assignment.value), Word):
                     loc, found = assignment.loc, True
                     reader = block.scope.redefine("$live", loc)
-                    load = numba_ir.Assign(numba_ir.Global("live", _reader(word), loc), reader, loc)
+                    load = numba_ir.Assign(
+                        numba_ir.Global("live", _reader(word.index, word.kind), loc), reader, loc
+                    )
                     at = next(i for i, each in enumerate(block.body) if each is assignment)
                     block.body.insert(at, load)
                     assignment.value = numba_ir.Expr.call(reader, [], [], loc)
         if found:
             function._definitions = build_definitions(function.blocks)
+            state.typingctx.refresh()
         return found
 
 

@@ -66,6 +66,7 @@ class Uses:
                 read
                 for read in self._of(_How.READ, _How.UPDATE)
                 if not any(w.may_precede(read) and not _is_update(w, read) for w in writes)
+                and not (writes and any(isinstance(n, ast.If | ast.IfExp) for n in read.around))
             ]
         )
 
@@ -158,7 +159,7 @@ def _classify(name: ast.Name, around: list[ast.AST]) -> _Use | None:
     )
     if called == "len" or called.endswith("_like"):
         return None
-    if any(isinstance(each, _SCOPES) for each in around[:-1]):
+    if isinstance(node, ast.Attribute) or any(isinstance(n, _SCOPES) for n in around[:-1]):
         how = _How.UNKNOWN
     elif isinstance(node.ctx, ast.Store) and isinstance(outer, ast.AugAssign):
         how = _How.UPDATE

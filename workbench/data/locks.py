@@ -114,8 +114,15 @@ def own_view(array: Array) -> Array:
 
 def is_shared(lock: WriteLock, own: int) -> bool:
     """Say whether anyone could see a locked array's memory, beside `own` references to it."""
-    counts = [sys.getrefcount(each) for each in bases(lock._array)]
-    usual = next(sys.getrefcount(each) for each in bases(np.empty(0)[:]) if each.base is None)
+    first, *others = _references(lock)
     *_, owner = bases(lock._array)
     # The lock has a reference to the array, as each view has to its base.
-    return not owner.flags.owndata or counts[0] > usual + own or max(counts[1:], default=0) > usual
+    return not owner.flags.owndata or first > _ONE + own or max(others, default=0) > _ONE
+
+
+def _references(lock: WriteLock) -> list[int]:
+    return [sys.getrefcount(each) for each in list(bases(lock._array))]
+
+
+# What that gives for an array with one reference, beside those of the counting itself.
+_ONE = _references(WriteLock(np.empty(0)))[0]

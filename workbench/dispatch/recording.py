@@ -14,6 +14,7 @@ from workbench.core.policies import name_of
 from workbench.dispatch.calibration import Effort, calibration, works_of
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.notes import Recording
+from workbench.dispatch.pages import Span
 from workbench.engine.records import DONE, PENDING
 from workbench.runs.descriptions import Calibration
 from workbench.runs.subset import only_tasks
@@ -34,11 +35,9 @@ def recorded(executor: Executor, deliver: Callable[[Trace], None]) -> Iterator[N
             _wait_for(recording, executor)
             raise
         _wait_for(recording, executor)
+        spans = list(_spans(recording))
     finally:
         deliver(_finish(recording, executor, effort))
-    starts = [max(recording.first_serial - page.first_serial(), 0) for page in recording.pages]
-    pairs = zip(recording.pages, starts, strict=True)
-    spans = [(page, at, page.record.size - at) for page, at in pairs if at < page.record.size]
     executor.write_back.of_tasks(spans).finish()
     if failure := executor.failures.take_unreported(recording.first_serial):
         raise failure
@@ -88,6 +87,12 @@ def _give_memory_back(recording: Recording) -> None:
     recording.pages.clear()
     if is_long and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
+
+
+def _spans(recording: Recording) -> Iterator[Span]:
+    for page in recording.pages:
+        if (first := max(recording.first_serial - page.first_serial(), 0)) < page.record.size:
+            yield page, first, page.record.size - first
 
 
 def _wait_for(recording: Recording, executor: Executor) -> None:

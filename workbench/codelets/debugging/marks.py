@@ -84,5 +84,5 @@ def overwritten(operation: str, before: Array, after: Array, probed: Array) -> A
     """
     start = absorbing(operation, len(before), before.dtype)
     if operation == "sum" and before.dtype.kind in "iu":
-        return np.logical_and(probed == after, start != before)
-    return np.logical_and(probed.real != start.real, ~np.isnan(probed))
+        return np.asarray((probed == after) & (start != before))
+    return np.asarray((probed.real != start.real) & ~np.isnan(probed))
