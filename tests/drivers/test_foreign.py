@@ -2,10 +2,12 @@ import gc
 import weakref
 from collections import namedtuple
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
+import workbench as wb
 from tests.drivers.windows import download, part, upload, wait
 from workbench.core.model import Lane
 from workbench.drivers import foreign
@@ -75,6 +77,30 @@ def test_the_interface_gives_fields_stream_and_protection():
         foreign.export(described(VALUES, typestr="<V2", descr=[("", "<V2")]), 5)
     with pytest.raises(TypeError, match="mask"):
         foreign.export(described(VALUES, mask=VALUES), 5)
+
+
+def test_the_interface_overrules_dlpack_only_for_a_type_that_it_lacks():
+    def both(array):
+        packed = Packed(array)
+        packed.__cuda_array_interface__ = array.__array_interface__
+        return packed
+
+    assert foreign.export(both(np.zeros(3, RECORD)), 5).dtype == RECORD
+    unwilling = both(VALUES)
+    unwilling.__dlpack__ = Mock(side_effect=BufferError("it has a scale"))
+    with pytest.raises(TypeError, match="it has a scale"):
+        foreign.export(unwilling, 5)
+
+
+@pytest.mark.parametrize("operation", ["conj", "neg"])
+def test_an_array_with_an_operation_put_off_is_refused(cpu, operation):
+    class Tensor:
+        __dlpack__, __dlpack_device__ = VALUES.__dlpack__, VALUES.__dlpack_device__
+
+    tensor = Tensor()
+    vars(tensor).update({f"is_{operation}": lambda: True, f"resolve_{operation}": None})
+    with pytest.raises(ValueError, match=f"resolve_{operation}"):
+        wb.register(tensor)
 
 
 @pytest.mark.gpu
@@ -167,6 +193,8 @@ def test_what_cannot_be_adopted_says_what_to_do(cuda):
         (tensor.T, "contiguous"),
         (tensor.bfloat16(), "float32"),
         (tensor.clone().requires_grad_(), "detach"),
+        (tensor.cfloat().conj(), "resolve_conj"),
+        (tensor.cfloat()[0, :1].conj().imag, "resolve_neg"),
         (tensor.cpu(), "Move it"),
         ([1.0], "cupy.asarray"),
     ]:

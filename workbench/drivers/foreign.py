@@ -17,6 +17,10 @@ _ON_HOST, _ON_CUDA = (1, 3), (2, 13)
 _READ_ONLY = 1
 _TYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 _LEGACY_STREAM = 1
+# The kinds of NumPy's types that DLPack lacks: records, times and text.
+_BEYOND_DLPACK = set("VMmSU")
+# PyTorch puts some operations off, and notes them in flags that neither protocol carries.
+_PUT_OFF = {"is_conj": "resolve_conj", "is_neg": "resolve_neg", "_is_zerotensor": "clone"}
 _CONVERT = "Convert it to a type such as float32 first."
 
 
@@ -34,7 +38,16 @@ class Export:
 
 
 def locate(obj: Any) -> str | None:
-    """Return the memory node that another library's array lies on, or None if it is not one."""
+    """Return the memory node that another library's array lies on, or None if it is not one.
+
+    Raise if its memory does not hold its values.
+    """
+    for flag, remedy in _PUT_OFF.items():
+        if hasattr(obj, remedy) and hasattr(obj, flag) and getattr(obj, flag)():
+            raise ValueError(
+                f"The values of this {type(obj).__name__} are not in its memory yet, since "
+                f"`{flag}()` is true. Register the copy that `.{remedy}()` gives."
+            )
     with contextlib.suppress(Exception):  # It has no DLPack, or is spread over several devices.
         kind, index = obj.__dlpack_device__()
         return "host" if kind in _ON_HOST else f"cuda:{index}" if kind in _ON_CUDA else None
@@ -51,11 +64,13 @@ def export(obj: Any, stream: int) -> Export:
     if hasattr(obj, "__dlpack__"):
         try:
             capsule = _capsule(obj, stream)
-        except Exception as error:  # DLPack has no structured types, for one.
+        except Exception as error:
             refusal = error
         else:
             return _from_capsule(obj, capsule, stream)
-    if interface := _interface(obj):
+    interface = _interface(obj)
+    # Any other refusal means that the bytes do not tell the whole, which the interface would hide.
+    if interface and (refusal is None or interface["typestr"][1] in _BEYOND_DLPACK):
         return _from_interface(obj, interface)
     raise TypeError(
         f"This {type(obj).__name__} does not share its memory ({refusal or 'it has no DLPack'}). "
@@ -146,6 +161,8 @@ def _from_capsule(obj: object, capsule: object, stream: int) -> Export:
     dtype, shape = _dtype(tensor, obj), tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
     if tensor.strides:
         _check_dense(shape, tensor.strides[: tensor.ndim], 1)
+    if not tensor.data and 0 not in shape:
+        raise TypeError(f"This {type(obj).__name__} has no memory of its own. Give a plain array.")
     address = (tensor.data or 0) + tensor.byte_offset
     return Export(address, shape, dtype, not read_only, stream, (obj, capsule))
 
