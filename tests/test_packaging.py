@@ -15,7 +15,9 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+import workbench as wb
 from workbench.cli import main
+from workbench.drivers import pocl
 from workbench.drivers.detection import detect
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -53,14 +55,6 @@ x = np.arange(3.0)
 with wb.Runtime(cpus=1, devices=["opencl"]):
     exponential(x)
 assert np.allclose(x, np.exp([0, 1, 2])), x
-"""
-
-DEVICES_WITHOUT_ZIGLANG = """
-import sys
-from workbench.cli import main
-sys.modules["ziglang"] = None
-wb.Runtime().close()
-sys.exit(main(["devices"]))
 """
 
 
@@ -114,19 +108,19 @@ def test_the_installed_command_runs_the_demo_outside_the_checkout(installed, tmp
     assert not [file for file in modules.values() if not Path(file).is_relative_to(installed)]
 
 
-def test_lab_copies_out_the_tutorials_and_keeps_the_users_edits(installed, tmp_path):
-    def lab():
-        environment = {**os.environ, "PYTHONPATH": str(installed)}
-        return python("-c", LAB_WITHOUT_JUPYTER, cwd=tmp_path, env=environment)
-
-    assert lab() == "-m jupyterlab workbench-tutorials/01-tour.ipynb --no-browser\n"
+def test_lab_copies_out_the_tutorials_and_keeps_the_users_edits(installed, tmp_path, monkeypatch):
+    environment = {**os.environ, "PYTHONPATH": str(installed)}
+    started = python("-c", LAB_WITHOUT_JUPYTER, cwd=tmp_path, env=environment)
+    assert started == "-m jupyterlab workbench-tutorials/01-tour.ipynb --no-browser\n"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "execv", lambda program, arguments: None)
     copies = tmp_path / "workbench-tutorials"
     assert files_in(copies) == files_in(ROOT / "notebooks")
     (copies / "01-tour.ipynb").write_text("mine")
-    lab()
+    main(["lab"])
     assert (copies / "01-tour.ipynb").read_text() == "mine"
     (copies / "01-tour.ipynb").unlink()
-    lab()
+    main(["lab"])
     assert (copies / "01-tour.ipynb").read_text() == (ROOT / "notebooks/01-tour.ipynb").read_text()
 
 
@@ -152,6 +146,12 @@ def test_the_pins_meet_the_requirements(lock, extras):
             assert versions[canonicalize_name(need.name)] in need.specifier, "Run `make lock`."
 
 
+def test_installing_leaves_colabs_ipython_and_widgets_alone():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    needs = {need.name: need.specifier for need in map(Requirement, project["dependencies"])}
+    assert "7.34.0" in needs["ipython"] and "7.7.1" in needs["ipywidgets"]
+
+
 def test_importing_starts_no_thread_and_loads_no_notebook_or_device_library(script):
     done = script("""
         import sys, threading
@@ -175,19 +175,23 @@ def test_opencl_kernels_run_without_a_compiler(script, no_compiler):
     assert (done.returncode, done.stdout) == (0, "e is 2.718\n"), done.stderr
 
 
-def test_opencl_kernels_run_beside_a_compiler_that_lacks_the_c_library(
-    script, no_compiler, tmp_path
+def test_a_compiler_that_lacks_the_c_library_is_no_linker(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    for found, is_linker in [("libc.so", False), ("/usr/lib/libc.so", True)]:
+        for name in ("gcc", "ld"):
+            (tmp_path / name).write_text(f"#!/bin/sh\necho {found}\n")
+            (tmp_path / name).chmod(0o700)
+        assert pocl.has_system_linker() == is_linker
+
+
+def test_with_no_linker_at_all_the_device_is_left_out_and_the_remedy_given(
+    no_compiler, monkeypatch, capsys
 ):
-    pytest.importorskip("ziglang")
-    for name, body in {"gcc": "echo libc.so", "ld": "echo cannot find -lc; exit 1"}.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
-        (tmp_path / name).chmod(0o700)
-    done = script(EXPONENTIAL, **no_compiler)
-    assert (done.returncode, done.stdout) == (0, "e is 2.718\n"), done.stderr
-
-
-def test_with_no_linker_at_all_the_device_is_left_out_and_the_remedy_given(script, no_compiler):
-    done = script(DEVICES_WITHOUT_ZIGLANG, **no_compiler)
-    assert done.returncode == 0, done.stderr
-    assert "opencl    not available. PoCL needs a linker" in done.stdout
-    assert "pip install ziglang" in done.stdout
+    monkeypatch.setenv("PATH", no_compiler["PATH"])
+    monkeypatch.setitem(sys.modules, "ziglang", None)
+    monkeypatch.setattr("workbench.drivers.detection._found", {})
+    assert main(["devices"]) == 0
+    shown = capsys.readouterr().out
+    assert "opencl    not available. PoCL needs a linker" in shown
+    assert "pip install ziglang" in shown
+    assert "pip install ziglang" in wb.Runtime()._repr_html_()

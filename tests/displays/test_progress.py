@@ -9,6 +9,7 @@ import types
 
 import numpy as np
 import pytest
+from IPython.display import DisplayHandle
 
 import workbench as wb
 from workbench.dispatch import pages, progress
@@ -134,7 +135,7 @@ def test_a_notebook_gets_one_display_which_ends_as_a_line(eager, cpu, gate, monk
         gate.open()
 
     monkeypatch.setattr("IPython.get_ipython", lambda: types.SimpleNamespace(kernel=None))
-    monkeypatch.setattr("IPython.core.display_functions.display", display)
+    monkeypatch.setattr(f"{DisplayHandle.__module__}.display", display)
     with wb.record():
         gate.hold(x := wb.register(np.zeros(1)))
     ids, updates, texts = zip(*sent, strict=True)

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import comm
 from IPython.core.getipython import get_ipython
 
 _TARGET = "workbench.dashboard"
@@ -26,7 +25,7 @@ class _Listener:
         self._shell = shell
         self._note_cell()
         shell.events.register("pre_run_cell", self._note_cell)
-        comm.get_comm_manager().register_target(_TARGET, self._receive)
+        shell.kernel.comm_manager.register_target(_TARGET, self._receive)
 
     def _note_cell(self, _info: object = None) -> None:
         self._cell = self._shell.get_parent()
