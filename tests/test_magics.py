@@ -64,10 +64,11 @@ def test_cells_of_one_name_are_variants_and_running_one_again_rebinds_it(noteboo
     __kernel void axpy(double a, __global const double* x, __global double* y) {
         y[get_global_id(0)] = -a; }""")
     notebook.run("%%codelet cuda\n__global__ void axpy(double a, const double* x, double* y) {}")
-    notebook.run("SCALE = 5")
     assert notebook.run(CALL.format("cpu")) == "[2. 2.]\n"
-    notebook.run(AXPY)
+    notebook.run("SCALE = 5")
     assert notebook.run(CALL.format("cpu")) == "[10. 10.]\n"
+    notebook.run(AXPY.replace("+=", "-="))
+    assert notebook.run(CALL.format("cpu")) == "[-10. -10.]\n"
     assert notebook.run(CALL.format("opencl")) == "[-2.  0.]\n"
     assert "numba, opencl, cuda" in notebook.run("axpy")
 

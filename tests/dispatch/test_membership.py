@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import time
 
 import numpy as np
 import pytest
@@ -88,7 +89,7 @@ def test_a_task_with_no_node_left_says_what_would_have_saved_it(add):
 
 def test_just_the_tiles_that_were_only_there_are_lost_until_they_are_written(start, add):
     runtime, device = start()
-    y = wb.register(array := np.zeros(12), name="y")
+    y = wb.register(np.zeros(12), name="y")
     lost, shared, untouched = y.tiles(4)
     for tile in (lost, shared):
         add.options(on="opencl")(1.0, tile)
@@ -106,7 +107,21 @@ def test_just_the_tiles_that_were_only_there_are_lost_until_they_are_written(sta
         values[:] = 7
     add(1.0, y)
     runtime.close()
-    assert array.tolist() == [8] * 4 + [2] * 4 + [1] * 4
+    assert y.read().tolist() == [8] * 4 + [2] * 4 + [1] * 4
+
+
+def test_a_wait_raises_if_a_loss_keeps_the_users_array_from_being_up_to_date(start, add):
+    runtime, device = start()
+    y = wb.register(array := np.zeros(4), name="y")
+    task = add.options(on="opencl")(1.0, y)
+    while not task.done():
+        time.sleep(0.001)
+    lose(runtime, device)
+    with pytest.raises(wb.TaskError, match=f"(?s)'y'.*lost with {device.name}"):
+        wb.wait()
+    with y.acquire(wb.W) as values:
+        values[:] = 7
+    assert (array == 7).all()
 
 
 @pytest.mark.parametrize("consequence", ["none", "a task", "an array"])

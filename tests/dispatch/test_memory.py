@@ -214,10 +214,11 @@ def test_a_loop_over_more_tiles_than_fit_keeps_most_of_them(kind, add):
 
 def test_results_go_home_while_later_kernels_run_and_only_once(kind, add):
     values, seen = np.zeros(4 * 2**17), []
+    memory = memoryview(values)
 
     @wb.codelet(target="python")
     def look(y: wb.RW):
-        seen.append(values[0])
+        seen.append(memory[0])
 
     with wb.Runtime(devices=[kind], mode="step"), wb.record() as run:
         whole, last = wb.register(values), None

@@ -24,6 +24,7 @@ from workbench.codelets.parameters import NO_DEFAULT, Parameter
 from workbench.codelets.scalars import declared_dtype
 from workbench.codelets.snapshot import Snapshot
 from workbench.codelets.source import Source
+from workbench.codelets.thread_pool import turn_for
 from workbench.codelets.values import ATOMS, Contents, is_array, is_large, walk
 from workbench.codelets.variant import Variant
 from workbench.codelets.watching import Watch, take_values
@@ -209,7 +210,8 @@ class FunctionVariant(Variant):
         named = {
             p.name: v for p, v in zip(self.parameters[split:own], values[split:], strict=False)
         }
-        result: Any = function(*values[:split], **named)
+        with turn_for(self.snapshot.values()):
+            result: Any = function(*values[:split], **named)
         rest = partial(_finish, result, watched) if self.yields and _advance(result) else None
         if result is not None and not self.yields:
             raise TypeError(RETURNS_A_VALUE)

@@ -247,8 +247,12 @@ class Snapshot:
 
     def live_names(self) -> list[str]:
         """Return the hidden parameters that it and its helpers need."""
-        bound = tuple(member.bound() for member in self.family.values())
-        return list(dict.fromkeys(each.name for each in _within(bound) if isinstance(each, Live)))
+        return list(dict.fromkeys(each.name for each in self.values() if isinstance(each, Live)))
+
+    def values(self) -> Iterator[object]:
+        """Yield all that it and its helpers have bound."""
+        for member in self.family.values():
+            yield from _within(member.bound())
 
     def is_recursive(self) -> bool:
         """Say whether it, or any of its helpers, may call itself."""

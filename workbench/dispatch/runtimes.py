@@ -17,6 +17,7 @@ from workbench.dispatch.calibration import calibration
 from workbench.dispatch.cards import runtime_card
 from workbench.dispatch.cores import cores_for_workers
 from workbench.dispatch.executor import Executor
+from workbench.dispatch.exiting import at_end_of_child, fail_on_exit
 from workbench.dispatch.machine import Topology
 from workbench.dispatch.statistics import Statistics, measure
 from workbench.dispatch.task import Task
@@ -284,8 +285,27 @@ def _close_at_exit() -> None:
         try:
             if failure := forgotten._close(abandon=interrupted, exiting=True):
                 traceback.print_exception(failure)
+                fail_on_exit()
         except KeyboardInterrupt:
             interrupted = True
+
+
+def _finish_in_child() -> bool:
+    """The child's other threads may still be running, so its runtimes stay open."""
+    failures = list[WorkbenchError]()
+    for forgotten in [] if isinstance(sys.exception(), KeyboardInterrupt) else open_runtimes[::-1]:
+        forgotten.resume()
+        try:
+            forgotten._executor.wait()
+        except WorkbenchError as error:
+            failures.append(error)
+        failures += filter(None, [forgotten._executor.failures.take_unreported()])
+    for failure in failures:
+        traceback.print_exception(failure)
+    return not failures
+
+
+at_end_of_child(_finish_in_child)
 
 
 def _forget_after_fork() -> None:
