@@ -12,7 +12,7 @@ from IPython.core.error import UsageError
 from IPython.display import display
 
 import workbench as wb
-from workbench.codelets.c_conditions import without_comments
+from workbench.codelets.c.text import without_comments
 from workbench.codelets.definition import make_variant
 from workbench.codelets.functions import has_modes
 from workbench.codelets.source import Source

@@ -1,17 +1,17 @@
 """C source in the forms that people write. Each kernel doubles `x` into `y`."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.codelets.c_conditions import live_code
 
 # `KERNEL`, `SPACE` and `BODY` are replaced for each target before it is seen.
 USUAL = "KERNEL void k(SPACE const T* x, SPACE T* y) BODY"
 PLAIN = "typedef double T;\n" + USUAL
+# In these, the places where the source is adapted are hard to find.
 FORMS = {
-    "a macro for the marker": "#define API KERNEL\n#define T double\n"
-    + USUAL.replace("KERNEL", "API"),
     "macros for parameters": """
         #define IN(type, name) SPACE const type* name
         #define REST(...) __VA_ARGS__
@@ -24,19 +24,6 @@ FORMS = {
             BODY
         MAKE(double)
         MAKE(float)""",
-    "a macro that changes": """
-        #define T float
-        KERNEL void other(SPACE T* a) {}
-        #undef T
-        #define T double
-        """
-    + USUAL,
-    "several names in a typedef, and another in a function": """
-        typedef double *unused, T;
-        KERNEL void other(SPACE int* a) { typedef int T; a[0] = (T)1; }
-        """
-    + USUAL,
-    "a typedef of a macro": "#define SAME(type) \\\n type\ntypedef SAME(double) T;" + USUAL,
     "const before a pointer's typedef": """
         typedef SPACE double* out;
         KERNEL void k(SPACE const double* restrict x, const out y) BODY""",
@@ -52,6 +39,16 @@ FORMS = {
             if (M_PI < FLT_MAX && INT_MAX < INFINITY && INDEX < y_size) y[INDEX] = 2 * x[INDEX];
         }""",
 }
+TYPES = {
+    "a macro for the marker": "#define API KERNEL\n#define T double\n"
+    + USUAL.replace("KERNEL", "API"),
+    "conditions": "#if 8 * 8 == 64 && !OTHER\ntypedef double T;\n#else\ntypedef float T;\n#endif\n"
+    + USUAL,
+    "decltype and templates": """
+        template <int N> struct Real { using type = decltype(1.0 + N); };
+        using T = Real<2>::type;"""
+    + USUAL,
+}
 OPENCL_FORMS = {
     "a prototype, and a call from another kernel": """
         kernel void k(global const double*, global double*);
@@ -62,6 +59,15 @@ CUDA_FORMS = {
     "static, and attributes": """
         __launch_bounds__(256) static __global__ void
         k(const double* x, double* y, [[maybe_unused]] int y_size) BODY""",
+    "static in a macro": "#define API static KERNEL\n" + PLAIN.replace("KERNEL", "API"),
+    "headers that libclang lacks": """
+        #include <cooperative_groups.h>
+        #include <cuda_fp16.h>
+        #include <cupy/complex.cuh>
+        __global__ void k(const double* x, double* y) {
+            auto i = cooperative_groups::this_grid().thread_rank();
+            y[i] = __half2float(__float2half(2.f)) * complex<double>(x[i], 1).real();
+        }""",
     "linkage in a macro": '#define API extern "C" __global__\n' + PLAIN.replace("KERNEL", "API"),
     "namespaces, rows, defaults and digit separators": """
         namespace my { using real = double; constexpr int N = 1'000; }
@@ -108,42 +114,119 @@ def test_a_kernel_may_call_the_built_in_function_whose_name_it_has(opencl):
 
 
 def test_a_macro_that_depends_on_the_compiler_is_left_to_it(opencl):
-    source = """#ifdef CL_VERSION_1_2
-    #define WIDE double
-    #else
+    source = """#ifdef __SPIR__  // As it is for libclang alone.
     #define WIDE float
+    #else
+    #define WIDE double
     #endif
-    typedef WIDE wide;
-    kernel void third(global double* y) { y[0] = (wide)1 / 3; }"""
+    #define MAKE(name) kernel void name(global double* y) { y[0] = (WIDE)1 / 3; }
+    MAKE(third)"""
     y = np.zeros(1)
     wb.codelet(source, target="opencl")(y)
     assert y[0] == 1 / 3
 
 
-@pytest.mark.parametrize("name", FORMS | CUDA_FORMS)
-def test_cuda_source_is_understood_with_no_device(name):
-    source = source_for("cuda", (FORMS | CUDA_FORMS)[name])
-    x, y, *_ = wb.codelet(source, target="cuda", name="k", check=False)._caller.parameters
-    assert [(p.name, p.mode, p.dtype) for p in (x, y)] == [("x", wb.R, "f8"), ("y", wb.RW, "f8")]
+def test_a_type_that_the_compiler_takes_for_another_is_refused(accelerator):
+    test = "__CUDA_ARCH__ == 800 && __clang__" if accelerator == "cuda" else "defined __SPIR__"
+    head = f"#if {test}\ntypedef long T;\n#else\ntypedef double T;\n#endif\n"
+    with pytest.raises(wb.CompileError, match=r"(?s)line 6.*type of 'x' depends on a macro"):
+        wb.codelet(source_for(accelerator, head + USUAL), target=accelerator)
+
+
+def test_a_scalar_that_a_macro_declares_may_be_a_handle(accelerator):
+    source = """#define PARAMETERS const real by, SPACE real* y
+    typedef double real;
+    KERNEL void k(PARAMETERS) { y[INDEX] *= by; }"""
+    y = np.ones(4)
+    wb.codelet(source_for(accelerator, source), target=accelerator)(wb.register(np.array(3.0)), y)
+    assert (y == 3).all()
+
+
+PACKED = np.dtype([("flag", "i1"), ("v", "f8", 2)])
+PADDED = np.dtype({"names": ["id", "at"], "formats": ["i4", ("f4", 4)], "offsets": [0, 16]})
 
 
 @pytest.mark.parametrize(
-    ("condition", "branches"),
+    ("target", "head", "pointee", "suits", "does_not"),
     [
-        ("BITS / 8 == 8 && -7 / 2 == -3", ["yes"]),
-        ("(defined(BITS) && (BITS > 64)) || \\\n defined OTHER", ["no"]),
-        ("1 & 2 == 2", ["yes"]),
-        ("!UNDEFINED + 1 == 2 ? 0x10UL >> 4 == 010 - 7 : 0", ["yes"]),
-        ("TWICE(TWICE(2)) != 8", ["no"]),
-        ("__CUDA_ARCH__ >= 800", ["yes", "no"]),
-        ("1 / 0", ["yes", "no"]),
+        ("cuda", "struct __attribute__((packed)) P { char a; double b[2]; };", "P", PACKED, "f8"),
+        ("cuda", "struct P { int id; float4 at; };", "P", PADDED, [("id", "i4"), ("at", "f4", 4)]),
+        ("opencl", "typedef struct { int id; float4 at; } P;", "P", PADDED, PACKED),
+        ("cuda", "", "float3", "f4", "f8"),
+        ("opencl", "", "float3", None, "f4"),
+        ("opencl", "", "uchar16", "u1", "i1"),
+        ("cuda", "#include <cuda_fp16.h>", "__half", "f2", "u2"),
+        ("opencl", "", "half", "f2", "f4"),
+        ("cuda", "#include <cupy/complex.cuh>", "complex<float>", "c8", "f8"),
+        ("cuda", "", "cuda::std::complex<double>", "c16", "c8"),
+        ("cuda", "", "cuDoubleComplex", "c16", "c8"),
+        ("opencl", "#include <pyopencl-complex.h>", "cdouble_t", "c16", "c8"),
+        ("cuda", "", "std::uint16_t", "u2", "i2"),
+        ("cuda", "typedef short half;", "half", "i2", "f2"),
+        ("cuda", "", "__nv_bfloat16", None, "i4"),
+        ("cuda", "typedef other::Thing T;", "T", None, "i4"),
+        ("cuda", "struct P { other::Thing a; };", "P", None, [("a", "i4")]),
     ],
 )
-def test_conditions_are_worked_out_or_left_to_the_compiler(condition, branches):
+def test_a_pointer_takes_only_arrays_of_its_type(target, head, pointee, suits, does_not):
+    source = source_for(target, f"{head}\nKERNEL void k(SPACE const {pointee}* x) {{}}")
+    (x,) = wb.codelet(source, target=target, check=False)._caller.variants[0].kernel.parameters
+    assert x.const and not x.suits(np.dtype(does_not))
+    assert suits is None or x.suits(np.dtype(suits))
+
+
+@pytest.mark.parametrize(
+    ("mode", "body", "words"),
+    [
+        ("W", "if (i < n)\ny[i] += 1;", "reads 'y' before"),
+        ("W", "\nfloat old = y[i];\ny[i] = old;", "reads 'y' before"),
+        ("W", "for (int k = 0; k < n; k++) if (x[k] > 0)\natomicAdd(y, 1);", "reads 'y' before"),
+        ("W", "float* own = y + i;\n++*own;", "reads 'y' before"),
+        ("W", "y[i] = 0; for (int k = 0; k < n; k++) y[i] += x[k];", None),
+        ("W", "for (int k = 0; k < n; k++) { if (k) y[i] += 1; else y[i] = 0; }", None),
+        ("W", "if (!i) *y = 0; __syncthreads(); atomicAdd(y, 1);", None),
+        ("W", "y[i] = n ? y[i] : sizeof(y[i]);", None),
+        ("W", "clear(y[i]); y[i] += 1;", None),
+        ("W", "at(y, i) = 0; y[i] += 1;", None),
+        ("W", "sincosf(x[i], y + i, y + n + i); y[i] *= 2;", None),
+        ("W", "cub::Store(y + i, 0);\ny[i] += 1;", None),
+        ("W", "\n#if __CUDA_ARCH__ != 800\ny[i] = 0;\n#endif\ny[i] += 1;", None),
+        ("Reduce", "if (!i)\n*y = x[0];", "overwrites 'y'"),
+        ("Reduce", "y[i] = max(y[i], x[i]);", None),
+        ("Reduce", "atomicAdd(y, x[i]);", None),
+        ("R", "\natomicAdd(y, 1);", "writes to 'y'"),
+    ],
+)
+def test_a_sure_misuse_of_a_mode_is_refused_at_its_line(mode, body, words):
     source = (
-        f"#define BITS (8*8)\n#define TWICE(n) (2*(n))\n#if {condition}\nyes\n#else\nno\n#endif"
+        "__device__ void clear(float& v) { v = 0; } "
+        "__device__ float& at(float* v, int i) { return v[i]; }\n"
+        f"__global__ void k(const float* x, float* y, int n) {{ int i = threadIdx.x; {body} }}"
     )
-    assert [word for word in live_code(source, "cuda").split() if word in ("yes", "no")] == branches
+    k = wb.codelet(f"def k(x: wb.R, y: wb.{mode}, n: int): pass", target="python")
+    refused = pytest.raises(wb.CompileError, match=f"(?s)line 3:.*{words}")
+    with refused if words else contextlib.nullcontext():
+        k.add_variant("cuda", source, check=False)
+
+
+def test_libclang_is_loaded_for_c_alone_and_leaves_the_signals_as_they_were(script):
+    result = script("""
+        import sys
+        def caught():
+            return [line for line in open("/proc/self/status") if line.startswith("SigCgt")]
+        import threading; threading.Thread().start()  # The C library then takes one for itself.
+        before, was_loaded = caught(), "clang" in sys.modules
+        wb.codelet("__global__ void k() {}", target="cuda", check=False)
+        print(was_loaded, "clang" in sys.modules, caught() == before)
+    """)
+    assert result.stdout == "False True True\n", result.stderr
+
+
+@pytest.mark.parametrize("name", FORMS | TYPES | CUDA_FORMS)
+def test_cuda_source_is_understood_with_no_device(name):
+    source = source_for("cuda", (FORMS | TYPES | CUDA_FORMS)[name])
+    x, y, *_ = wb.codelet(source, target="cuda", name="k", check=False)._caller.parameters
+    assert [(p.name, p.mode, p.dtype) for p in (x, y)] == [("x", wb.R, "f8"), ("y", wb.RW, "f8")]
 
 
 def test_an_error_after_a_long_macro_has_its_own_line(opencl):

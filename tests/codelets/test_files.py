@@ -42,22 +42,22 @@ def test_headers_are_found_beside_their_file_and_in_include_folders(accelerator,
     assert result_of(k, [("v", "f4")], 2.5)["v"] == 2.5
 
 
-def test_a_header_is_bound_when_the_variant_is_defined(accelerator, write):
-    path = write("k.c", '#include "value.h"\n' + kernel(accelerator, "double* y", "y[0] = VALUE;"))
+def test_even_a_header_that_a_macro_names_is_bound_when_the_variant_is_defined(accelerator, write):
+    head = '#define HEADER "value.h"\n#include HEADER\n'
+    path = write("k.c", head + kernel(accelerator, "double* y", "y[0] = VALUE;"))
     codelets = []
     for value in (1, 2):
         write("value.h", f"#define VALUE {value}")
         codelets.append(wb.codelet(path, target=accelerator, check=False))
     assert [result_of(k) for k in codelets] == [1, 2]
-    assert codelets[0]._active[0].key != codelets[1]._active[0].key
+    assert codelets[0]._caller.variants[0].key != codelets[1]._caller.variants[0].key
 
 
 @pytest.mark.parametrize(
     ("options", "dtype", "value"),
     [
         ("-DBITS=64 -D VALUE=3", "f8", 3),
-        (["-DBITS=32", "-DVALUE"], "f4", 1),
-        (["-DBITS=32", "-DVALUE=1 + 1", "-DOTHER=unsigned short"], "u2", 2),
+        (["-DBITS", "-DVALUE=BITS + 1", "-DOTHER=unsigned short"], "u2", 2),
         ("-DBITS=64 -DVALUE=4 -DOTHER=int -UOTHER", "f8", 4),
     ],
 )
@@ -110,6 +110,7 @@ def test_a_kernel_in_a_header_is_used_only_by_name(accelerator, write):
         ("", {"include": "absent"}, FileNotFoundError, "include folder .*absent"),
         ("", {"build_options": "-D"}, ValueError, "needs a value"),
         ('#include "t.h"\n__global__ void k(T a) {}', {}, wb.CompileError, "t.h was not found"),
+        ("k\0e\0r\0", {}, wb.CompileError, "UTF-8"),
         (Path("k.py"), {"target": "numba"}, TypeError, "for cuda and opencl"),
     ],
 )

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from workbench.codelets.c.variant import CVariant
 from workbench.codelets.jit import Entry
 from workbench.codelets.layouts import Layout
 from workbench.codelets.plan import Plan
@@ -99,6 +100,11 @@ class Arguments:
             for part, key in enumerate(value.dtype.names)
         }
 
+    def pointed_to(self, pointer: str, variant: CVariant) -> Slot:
+        name, part = variant.owner(pointer, self.plan.usage)
+        slots: Any = self.slots(name, variant)
+        return cast(Slot, slots if part is None else slots[part])
+
     def lookup(self, name: str) -> Any:
         """Return the value of a scalar or a filled-in name."""
         if name in self.values:
@@ -130,11 +136,3 @@ class Arguments:
             value = np.int64(len(self.values[name])) if is_list else self.scalar(name, dtype)
             words.append(value.tobytes().ljust(WORD, b"\0"))
         return b"".join(words)
-
-    def elements(self) -> int:
-        """Return the default number of threads."""
-        for array, mode in self.arrays:
-            if mode.writes and mode is not Mode.Reduce:
-                return int(array.size)
-        read = [array.size for array, mode in self.arrays if mode is Mode.R]
-        return int(max(read or [array.size for array, _ in self.arrays], default=1))

@@ -49,7 +49,7 @@ class Caller:
         self.uses_offsets = any("_offset" in text for text in texts)
         own = [way for v in variants for way in v.layouts.values() if isinstance(way, Layout)]
         self._converters = [codelet for way in own for codelet in (way._pack, way._unpack)]
-        in_rules = {name for variant in variants for name in variant.rules.names()}
+        in_rules = {name for variant in variants for name in variant.launch_names()}
         self._free_scalars = [p.mode is None and p.name not in in_rules for p in parameters]
         # These are for the runtime of the last call.
         self._executor: Executor | None = None

@@ -9,7 +9,7 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack, overload
 
 from workbench.codelets.bindings import Scope
-from workbench.codelets.c_unit import Folders
+from workbench.codelets.c.unit import Folders
 from workbench.codelets.callee import Callee
 from workbench.codelets.caller import Caller
 from workbench.codelets.card import codelet_card

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from workbench.codelets.argument_types import Usage
-from workbench.codelets.c_unit import Folders, Unit
-from workbench.codelets.c_variant import CVariant
+from workbench.codelets.c.unit import Folders, Unit
+from workbench.codelets.c.variant import CVariant
 from workbench.codelets.functions import FunctionVariant, define
 from workbench.codelets.jit import NumbaVariant
 from workbench.codelets.launch import LaunchRules, Rule
@@ -61,7 +61,7 @@ def make_variant(
             raise TypeError(
                 f"A string is the source itself. For a file, give Path({given.text!r})."
             )
-        unit = Unit(given, include or (), build_options or ())
+        unit = Unit(given, target, include or (), build_options or ())
         variant = CVariant(target, given, unit, name, label, given_modes, check)
     else:
         if include or build_options or isinstance(given, os.PathLike):

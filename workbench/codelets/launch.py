@@ -11,6 +11,7 @@ import numpy as np
 from workbench.drivers.base import Geometry
 
 Rule: TypeAlias = str | int | Sequence[int | str] | None
+Sizes: TypeAlias = tuple[int, ...]
 
 _FUNCTIONS = {
     "min": min,
@@ -75,16 +76,25 @@ class LaunchRules(NamedTuple):
                         )
         return None
 
-    def geometry(self, lookup: Callable[[str], Any], elements: int, largest_block: int) -> Geometry:
-        """Evaluate the rules. `lookup` gives a name's value, or raises `KeyError`."""
+    def geometry(
+        self,
+        lookup: Callable[[str], Any],
+        default: Callable[[Sizes], tuple[Sizes, Sizes]],
+        largest_block: int,
+    ) -> Geometry:
+        """Evaluate the rules. `lookup` gives a name's value, or raises `KeyError`.
+
+        With no rule for threads, `default` is given the block, if any, and returns both.
+        """
         if not self:
-            return Geometry((elements,))
-        threads = self._evaluate("threads", lookup, least=0) or (elements,)
+            threads, block = default(())
+            return Geometry(threads, block or None)
+        threads = self._evaluate("threads", lookup, least=0)
         block, shared = (
             self._evaluate("block", lookup, least=1),
             self._evaluate("shared", lookup, least=0),
         )
-        if len(threads) > 3 or len(block) > len(threads) or len(shared) > 1:
+        if len(threads) > 3 or len(block) > (len(threads) or 3) or len(shared) > 1:
             raise ValueError(
                 f"Cannot launch threads={threads}, block={block} and shared={shared}. threads has "
                 "up to three axes, block no more than threads, and shared is one number."
@@ -93,6 +103,8 @@ class LaunchRules(NamedTuple):
             raise ValueError(
                 f"block={block} is too large: the device allows {largest_block} threads."
             )
+        if not threads:
+            threads, block = default(block)
         padded = block + (1,) * (len(threads) - len(block))
         return Geometry(threads, padded if block else None, sum(shared))
 

@@ -1,7 +1,7 @@
 """The functions that run a variant, given a buffer or an array for each of a task's accesses."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
@@ -10,7 +10,8 @@ import numpy as np
 
 from workbench.clock import now
 from workbench.codelets.arguments import Arguments, Slot
-from workbench.codelets.c_variant import CVariant
+from workbench.codelets.c.variant import CVariant
+from workbench.codelets.default_launch import DefaultLaunch
 from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.numba_cuda import CudaEntry, NumbaCudaVariant
@@ -49,13 +50,18 @@ def make_launcher(arguments: Arguments, node: int, options: LaunchRules) -> tupl
         return _cupy_launcher(arguments, variant), ""
     rules = options.overriding(variant.rules) if options else variant.rules
     largest_block = plan.executor.devices[node - 1].largest_block
-    geometry = rules.geometry(arguments.lookup, arguments.elements(), largest_block)
+    assert isinstance(variant, CVariant | NumbaCudaVariant)
+    if isinstance(variant, CVariant) and variant.kernel.block and rules.block is None:
+        raise ValueError(
+            f"The kernel {variant.name} requires groups of ({variant.kernel.block}). Give `block`."
+        )
+    default = DefaultLaunch(arguments, variant, largest_block)
+    geometry = rules.geometry(arguments.lookup, default, largest_block)
     launcher: Launcher
     if isinstance(variant, CVariant):
         args = _c_arguments(arguments, variant, geometry)
-        launcher = CLauncher(plan.kernels[node], args, geometry)
+        launcher = CLauncher(plan.kernels[node], args, geometry, default.ceilings)
     else:
-        assert isinstance(variant, NumbaCudaVariant)
         launcher = _numba_launcher(arguments, variant, plan.kernels[node], geometry)
     used = [(name, arguments.values.get(name)) for name in rules.names()] if rules else []
     words = "".join(f" {name}={n}" for name, n in used if isinstance(n, int | np.integer))
@@ -69,10 +75,6 @@ def launch_nothing(driver: Driver, buffers: Sequence[Buffer]) -> Fence:
 
 
 def _c_arguments(arguments: Arguments, variant: CVariant, geometry: Geometry) -> list[Any]:
-    if variant.kernel.block and not geometry.block:
-        raise ValueError(
-            f"The kernel {variant.name} requires groups of ({variant.kernel.block}). Give `block`."
-        )
     args: list[Any] = []
     for c in variant.kernel.parameters:
         if c.local:
@@ -82,9 +84,7 @@ def _c_arguments(arguments: Arguments, variant: CVariant, geometry: Geometry) ->
         elif c.name in arguments.places and c.name not in variant.layouts:
             args.append(arguments.places[c.name])
         elif c.pointer:
-            name, part = variant.owner(c.name, arguments.plan.usage)
-            slots: Any = arguments.slots(name, variant)
-            args.append(slots if part is None else slots[part])
+            args.append(arguments.pointed_to(c.name, variant))
         elif c.dtype is not None:
             args.append(arguments.scalar(c.name, c.dtype, c.type))
     return [*args, variant.verdict] if variant.verdict else args
@@ -96,6 +96,8 @@ class CLauncher:
     # An `int` is the index of a buffer, and anything but a slot is passed as it is.
     args: Sequence[Any]
     geometry: Geometry
+    # How large some scalars may be for the geometry to suit.
+    ceilings: Mapping[str, int]
 
     def __call__(self, driver: Driver, buffers: Sequence[Buffer]) -> Fence:
         values = [

@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import threading
 import types
+import weakref
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,8 @@ import numpy as np
 from workbench.codelets.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.compiled import CompiledVariant
 from workbench.codelets.functions import RETURNS_A_VALUE
+from workbench.codelets.indexing.accesses import Trace
+from workbench.codelets.indexing.from_python import trace_of
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.snapshot import Snapshot
 from workbench.drivers.base import Device, Geometry
@@ -24,6 +27,8 @@ _INT64 = np.dtype(np.int64)
 FOR_FUNCTIONS = ("fastmath", "lineinfo", "inline", "forceinline")
 FOR_KERNELS = ("fastmath", "lineinfo", "link", "lto", "max_registers", "launch_bounds")
 _configuring = threading.Lock()
+# Kept apart from the variants, which are pickled for remote workers.
+_traces: weakref.WeakKeyDictionary[Snapshot, Trace] = weakref.WeakKeyDictionary()
 
 
 @functools.cache
@@ -94,6 +99,12 @@ class NumbaCudaVariant(CompiledVariant):
             raise self.error(f"A GPU kernel cannot take the list {lists[0]!r}. Use `cupy` for it.")
         self.prints = any("print" in m.code.co_names for m in self.snapshot.family.values())
         self._entries: dict[Hashable, CudaEntry] = {}
+
+    @property
+    def trace(self) -> Trace:
+        if self.snapshot not in _traces:
+            _traces[self.snapshot] = trace_of(self.snapshot)
+        return _traces[self.snapshot]
 
     def lack(self, device: Device | None) -> str | None:
         if importlib.util.find_spec("numba_cuda"):

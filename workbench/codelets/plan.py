@@ -10,7 +10,7 @@ import numpy as np
 from workbench import forks
 from workbench.clock import now
 from workbench.codelets.argument_types import ArrayType, Usage
-from workbench.codelets.c_variant import CVariant
+from workbench.codelets.c.variant import CVariant
 from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.jit import Entry, NumbaVariant
 from workbench.codelets.numba_cuda import NumbaCudaVariant

@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.codelets.argument_types import ArrayType
 from workbench.codelets.arguments import Arguments, Slot
-from workbench.codelets.c_variant import CVariant
+from workbench.codelets.c.variant import CVariant
 from workbench.codelets.debugging import first_task
 from workbench.codelets.debugging.guarded import guarded_call, guarded_launcher, python_call
 from workbench.codelets.forms import Unconvertible, form_on
@@ -135,10 +135,13 @@ class Recipe:
             if offset is not None:
                 packed[offset : offset + dtype.itemsize] = scalar.tobytes()
         old = cast(CLauncher, self.launchers[node])
+        for name, ceiling in old.ceilings.items():
+            if values[list(self.plan.usage.parameters).index(name)] > ceiling:
+                return None
         args = [changes.get(place, arg) for place, arg in enumerate(old.args)]
         recipe = Recipe.__new__(Recipe)
         recipe.__dict__.update(self.__dict__)
-        recipe.launchers = {node: CLauncher(old.kernel, args, old.geometry)}
+        recipe.launchers = {node: CLauncher(old.kernel, args, old.geometry, old.ceilings)}
         recipe.template, recipe.scalars = self.template.with_scalars(changes), bytes(packed)
         return recipe
 

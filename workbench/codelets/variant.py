@@ -113,6 +113,10 @@ class Variant:
         """Say whether its source shows that it uses an argument as that mode demands."""
         return False
 
+    def launch_names(self) -> list[str]:
+        """Return the scalars and filled-in names that its launch depends on."""
+        return self.rules.names()
+
     def lack(self, device: Device | None) -> str | None:
         """Return what it needs and the device or the machine does not have, if anything."""
         return None

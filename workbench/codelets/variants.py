@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 
-from workbench.codelets.c_variant import CVariant
+from workbench.codelets.c.variant import CVariant
 from workbench.codelets.definition import check_on_devices
 from workbench.codelets.parameters import Misfit, Parameter, filled, merge
 from workbench.codelets.variant import Variant

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
-from workbench.codelets.c_variant import CVariant
+from workbench.codelets.c.variant import CVariant
 from workbench.codelets.caller import Caller
 from workbench.codelets.definition import make_variant
 from workbench.codelets.functions import FunctionVariant

@@ -1,7 +1,8 @@
 """C source with its headers and `-D` options written into it.
 
-The compiler, the parser and the caches then all see one text, which is fixed when the variant is
-defined. Lines are traced back here, since not every compiler heeds `#line`.
+The compiler, libclang and the caches then all see one text, which is fixed when the variant is
+defined. A header is written out under any condition, since a device may take a branch that libclang
+does not. Lines are traced back here, since not every compiler heeds `#line`.
 """
 
 import os
@@ -11,14 +12,17 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-from workbench.codelets.c_conditions import directive, without_comments
-from workbench.codelets.c_headers import STAND_INS
+from workbench.codelets.c.headers import STAND_INS
+from workbench.codelets.c.text import ParseError, without_comments
 from workbench.codelets.source import Source
 from workbench.core.footprints import short_hash
+from workbench.errors import CompileError
+from workbench.places import quote
 
 Folders: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _INCLUDE = re.compile(r'\s*#\s*include\s*(?:"([^"]+)"|<([^>]+)>)')
+_DIRECTIVE = re.compile(r"\s*#\s*(\w+)")
 _GUARD = re.compile(r"\s*#\s*ifndef\s+(\w+)\s*#\s*define\s+\1\b.*#\s*endif\s*", re.S)
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.M)
 # What comes with code that is copied from a web page, or saved on Windows.
@@ -28,7 +32,10 @@ _INVISIBLE = str.maketrans("\u00a0\r", " \n", "\ufeff\u200b")
 class Unit:
     """`text` is for the compiler, with `options`. `missing` has the headers that were not found."""
 
-    def __init__(self, source: Source, include: Folders, options: str | Sequence[str]) -> None:
+    def __init__(
+        self, source: Source, target: str, include: Folders, options: str | Sequence[str]
+    ) -> None:
+        self._target = target
         self.options: list[str] = []
         self.missing: list[str] = []
         self._lines: list[str] = []
@@ -79,6 +86,8 @@ class Unit:
 
     def _write(self, source: Source, within: tuple[Path, ...], outer: tuple[int, ...]) -> None:
         """`within` are the files that are being written, and `outer` the open conditions."""
+        if "\0" in source.text:
+            raise CompileError(f"{source.filename} is no C source, or must be saved as UTF-8.")
         text = source.text.replace("\r\n", "\n").translate(_INVISIBLE)
         code = without_comments(text)
         once = _ONCE.search(code)
@@ -99,7 +108,9 @@ class Unit:
         branches: list[int] = []
         pairs = zip(text.split("\n"), code.split("\n"), strict=True)
         for number, (line, bare) in enumerate(pairs, start=1):
-            word, rest = directive(bare)
+            word = (found_word := _DIRECTIVE.match(bare)) and found_word[1]
+            if word == "include" and not _INCLUDE.match(line):
+                line = self._spelled_out(line, source.filename, number)
             if word in ("elif", "else", "endif"):
                 del branches[-1:]
             if word in ("if", "ifdef", "ifndef", "elif", "else"):
@@ -111,17 +122,29 @@ class Unit:
                 for each in STAND_INS[named[2]].splitlines():
                     self._add(each, source.filename, number)
                 line = line[named.end() :]
-            elif (word, rest) == ("pragma", "once"):
+            elif word == "pragma":
                 line = _ONCE.sub("", line)
             self._add(line, source.filename, number)
         if once:
             self._add("#endif", source.filename, 1)
 
+    def _spelled_out(self, line: str, filename: str, number: int) -> str:
+        """Return an `#include` of a macro with the header's name, unless its branch is dead."""
+        from workbench.codelets.c.parsing import included_header
+
+        try:
+            header = included_header("\n".join([*self._lines, line]), self._target)
+        except ParseError as error:
+            place = quote(filename, number)
+            raise CompileError(f"A header cannot be found. {place}\n{error}") from None
+        if header is None:
+            return line
+        return f"#include <{header}>" if header in STAND_INS else f'#include "{header}"'
+
     def _find(self, line: str, source: Source) -> tuple[Path, str] | None:
         """Return the header that `line` includes and the rest of it, unless the compiler must."""
         named = _INCLUDE.match(line)
-        if not named:  # A macro names the header.
-            self.options += [f"-I{folder}" for folder in (source.folder, *self._folders)]
+        if not named:
             return None
         for folder in [source.folder, *self._folders] if named[1] else self._folders:
             if (path := folder / (named[1] or named[2])).is_file():

@@ -42,5 +42,12 @@ def grouped(
 def _group(name: str, parts: list[Parameter], given: Mode | Reducer | None) -> Parameter:
     const = all(part.const for part in parts)
     mode, reducer = split(given or (Mode.R if const else Mode.RW))
-    written_at = next((part.written_at for part in parts if part.written_at), None)
-    return Parameter(name, mode, bool(given), const=const, written_at=written_at, reducer=reducer)
+    return Parameter(
+        name,
+        mode,
+        bool(given),
+        const=const,
+        written_at=next(filter(None, (part.written_at for part in parts)), None),
+        read_first_at=next(filter(None, (part.read_first_at for part in parts)), None),
+        reducer=reducer,
+    )

@@ -4,18 +4,19 @@ import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from workbench import forks
 from workbench.codelets.argument_types import ArrayType, Parts, Usage
-from workbench.codelets.c_conditions import live_code, with_plain_kernels
-from workbench.codelets.c_groups import grouped, prefix_among
-from workbench.codelets.c_parser import CParameter, ParseError, find_kernel
-from workbench.codelets.c_types import points_to
-from workbench.codelets.c_unit import Unit
+from workbench.codelets.c.groups import grouped, prefix_among
+from workbench.codelets.c.kernel import CParameter
+from workbench.codelets.c.text import Edit, ParseError, edited
+from workbench.codelets.c.unit import Unit
 from workbench.codelets.parameters import NO_DEFAULT, Parameter
 from workbench.codelets.source import Source
 from workbench.codelets.variant import Variant
 from workbench.drivers.base import SOURCE_NAME, BuildError, Device, Kernel
 from workbench.drivers.verdicts import Verdict, line_of
 from workbench.errors import CompileError
+from workbench.interrupts import uninterrupted
 from workbench.modes import Mode, Reducer, split
 from workbench.places import quote
 
@@ -26,7 +27,8 @@ _DIAGNOSTIC = re.compile(
 )
 # Where in the compiler's own headers a macro was written, which is of no use to its user.
 _SPELLING = re.compile(r"<Spelling=[^>]*>: ")
-_THREAD_INDEX = re.compile(r"Idx\b|_id\b|_rank\b|\basm\b")
+# In the name of a type that a compiler refuses if it disagrees with libclang about a parameter.
+_CHECK = "wb__same_type_"
 _C_NAMES = {"f8": "double", "f4": "float", "i1": "char", "i2": "short", "i4": "int", "i8": "long"}
 _C_NAMES |= {
     "b1": "char",
@@ -47,23 +49,27 @@ class CVariant(Variant):
     ) -> None:
         super().__init__(target, name or "a codelet", (), source.filename, 1, label)
         self.unit, self.text = unit, unit.text
-        # The parser's positions are in this text, which has the same lines.
-        self._plain = with_plain_kernels(unit.text, target)
         self.given_modes, self.checked_at_once = modes, checked_at_once
+        with forks.importing:
+            from workbench.codelets.c.reading import read_kernel
         try:
-            self.kernel = find_kernel(self._plain, target, name, self._in_header)
+            # Python would drop a Ctrl-C that came while libclang was calling back.
+            with uninterrupted():
+                self.kernel = read_kernel(unit.text, target, unit.options, name, self._in_header)
         except ParseError as error:
-            raise self.error(f"{error}{unit.advice()}", self._line_of(error.position)) from None
-        self.name, self.line = name or self.kernel.name, self._line_of(self.kernel.start)
+            raise self.error(f"{error}{unit.advice()}", error.line) from None
+        self.name, self.line = name or self.kernel.name, self.kernel.line
+        self.trace, self.prints = self.kernel.trace, self.kernel.prints
         self.parameters = [self._parameter(c, modes) for c in self.kernel.parameters if not c.local]
-        code = live_code(self.text, target)
-        self.prints = "printf" in code
-        self.tells_threads_apart = _THREAD_INDEX.search(code) is not None
-        reasons = tuple((f.message, self._line_of(f.span[0])) for f in self.kernel.failures)
+        self.tells_threads_apart = bool(self.trace.ids) or self.trace.may_hide_ids
+        reasons = tuple((said, self._line_of(span[0])) for span, said in self.kernel.failures)
         self.verdict = Verdict(reasons) if reasons else None
         # As a `cupy` variant that yields, it then ends on the host.
         self.yields = bool(reasons)
-        self._needs_doubles = re.search(r"\bdouble\d*\b", code) is not None
+
+    def launch_names(self) -> list[str]:
+        default = {*self.trace.deciding_names} - {*self.trace.counts}
+        return [*super().launch_names(), *(default if self.rules.threads is None else ())]
 
     def behaviour(self) -> tuple[object, bool]:
         return (self.kernel.name, self.given_modes, self.unit.options), True
@@ -74,11 +80,11 @@ class CVariant(Variant):
     def find_line(self, error: BaseException) -> tuple[str, int]:
         return self.place(line_of(error) or self.line)
 
-    def _in_header(self, position: int) -> bool:
-        return self.place(self._line_of(position))[0] != self.filename
+    def _in_header(self, line: int) -> bool:
+        return self.place(line)[0] != self.filename
 
     def _line_of(self, position: int) -> int:
-        return self._plain.count("\n", 0, position) + 1
+        return self.kernel.text.count("\n", 0, position) + 1
 
     def _parameter(self, c: CParameter, modes: Mapping[str, Mode | Reducer]) -> Parameter:
         line = self._line_of(c.span[0])
@@ -91,7 +97,6 @@ class CVariant(Variant):
         mode, reducer = split(modes.get(c.name, Mode.R if c.const else Mode.RW))
         if c.const and mode.writes:
             raise self.error(f"{c.name!r} is const, but its given mode is {mode!r}.", line)
-        written_at = None if c.written is None else self._line_of(c.written)
         return Parameter(
             c.name,
             mode,
@@ -99,7 +104,9 @@ class CVariant(Variant):
             dtype=c.dtype,
             spelling=c.type,
             const=c.const,
-            written_at=written_at,
+            written_at=None if c.const else self.trace.written_at(c.name),
+            read_first_at=self.trace.read_first_at(c.name),
+            overwritten_at=self.trace.overwritten_at(c.name),
             reducer=reducer,
         )
 
@@ -122,7 +129,7 @@ class CVariant(Variant):
         return usage.parameters[name].mode is Mode.R or part in fixed
 
     def lack(self, device: Device | None) -> str | None:
-        if device and self._needs_doubles and not device.doubles:
+        if device and self.kernel.needs_doubles and not device.doubles:
             return f"{device.name} has no double precision, which it uses."
         return None
 
@@ -130,7 +137,7 @@ class CVariant(Variant):
         if reason := super().mismatch(usage):
             return reason
         usage = self.sees(usage)
-        pointers = [parameter for parameter in self.parameters if parameter.mode]
+        pointers = [c for c in self.kernel.parameters if c.pointer and not c.local]
         reasons = [self._pointer_mismatch(pointer, usage) for pointer in pointers]
         for name, given in usage.types.items():
             if isinstance(given, Parts) and usage.parameters[name].mode is Mode.W:
@@ -143,7 +150,7 @@ class CVariant(Variant):
                     )
         return next(filter(None, reasons), None)
 
-    def _pointer_mismatch(self, own: Parameter, usage: Usage) -> str | None:
+    def _pointer_mismatch(self, own: CParameter, usage: Usage) -> str | None:
         name, part = self.owner(own.name, usage)
         given, takes = usage.types[name], f"the {self.title} of {self.name} takes"
         if isinstance(given, Parts):
@@ -156,17 +163,17 @@ class CVariant(Variant):
                 f"{name!r} is one array, but {takes} {own.name}. Pass data that has this buffer, "
                 f"or for a field give the variant layouts={{{name!r}: 'soa'}}."
             )
-        if points_to(own.spelling, own.dtype, given.dtype):
+        if own.suits(given.dtype):
             return None
-        said = f"{own.name!r} is {given.dtype}, but {takes} `{own.spelling}*`"
-        if own.dtype is None:
+        said = f"{own.name!r} is {given.dtype}, but {takes} `{own.type}*`"
+        if own.dtype is None and own.lane is None:
             return (
                 f"{said}. That can be checked only for a numeric type or a plain struct of them, "
-                f"declared once in the source or its headers.{self.unit.advice()}"
+                f"declared in the source or its headers.{self.unit.advice()}"
             )
         return (
-            f"{said}, which is {own.dtype}. Convert the array, or add a variant for this type "
-            "under a label."
+            f"{said}, which is {own.dtype or own.lane}. Convert the array, or add a variant for "
+            "this type under a label."
         )
 
     def compile(self, device: Device, usage: Usage) -> Kernel:
@@ -190,45 +197,50 @@ class CVariant(Variant):
 
     def _adapted(self, usage: Usage, *, constant: bool) -> str:
         """Return the source as the compiler gets it. Every line keeps its number."""
-        names = {self.kernel.name_end, *self.kernel.mentions}
-        edits = [(end, end, _SUFFIX) for end in names] + self.kernel.corrections
+        kernel = self.kernel
+        edits = [(end, end, _SUFFIX) for end in kernel.name_ends] + kernel.corrections
         edits += self._failure_edits()
-        for c in self.kernel.parameters:
+        opening = ""
+        for c in kernel.parameters:
             given = usage.types.get(c.name)
             if constant and c.pointer and not (c.const or c.local) and self._reads(c.name, usage):
                 edits.append((c.span[0], c.span[0], "const "))
             elif not c.pointer and isinstance(given, ArrayType):
                 # A 0-d handle stands for this scalar, so the kernel reads it where it lies.
-                held = _C_NAMES.get(given.dtype.str[1:], c.type)
+                held = _C_NAMES.get(given.dtype.str[1:], c.written_type)
                 space = "__global " if self.target == "opencl" else ""
-                breaks = "\n" * self._plain.count("\n", *c.span)
-                edits.append((*c.span, f"{space}const {held}* {c.name}__at{breaks}"))
-                edits.append(
-                    (self.kernel.body, self.kernel.body, f" {c.type} {c.name} = *{c.name}__at;")
+                edits.append((*c.span, f"{space}const {held}* {c.name}__at"))
+                opening += f" {c.written_type} {c.name} = ({c.written_type})*{c.name}__at;"
+            if c.agreement:
+                check = f"{_CHECK}{c.name}"
+                opening += (
+                    f' static_assert({c.agreement}, "{check}");'
+                    if self.target == "cuda"
+                    else f" typedef char {check}[{c.agreement} ? 1 : -1];"
                 )
-        text = self._plain
-        for start, stop, replacement in sorted(edits, reverse=True):
-            text = text[:start] + replacement + text[stop:]
-        return text
+        return edited(kernel.text, [*edits, (kernel.body, kernel.body, opening)])
 
-    def _failure_edits(self) -> Iterator[tuple[int, int, str]]:
+    def _failure_edits(self) -> Iterator[Edit]:
         """Make each `wb_fail` write its number through a pointer, which comes last."""
         kernel = self.kernel
-        changes = [(f.span, f"(*wb__failed = {n})") for n, f in enumerate(kernel.failures, start=1)]
-        changes += [(failure.span, "(void)0") for failure in kernel.other_failures]
+        for number, (span, _) in enumerate(kernel.failures, start=1):
+            yield *span, f"(*wb__failed = {number})"
         if kernel.failures:
             pointer = "__global int* wb__failed" if self.target == "opencl" else "int* wb__failed"
             start, end = kernel.parameter_list
-            changes += [
-                ((end, end), f", {pointer}") if kernel.parameters else ((start, end), pointer)
-            ]
-        for span, text in changes:
-            yield *span, text + "\n" * self._plain.count("\n", *span)
+            yield (end, end, f", {pointer}") if kernel.parameters else (start, end, pointer)
 
     def _explain(self, log: str, device: Device, hint: str) -> CompileError:
         found = [match for match in _DIAGNOSTIC.finditer(log) if "error" in match[0]]
         if not found:
             return self.error(f"{device.name} says:\n{log.strip()}{hint}")
+        if differs := re.search(rf"{_CHECK}(\w+)", found[0][0]):
+            reason = (
+                f"The type of {differs[1]!r} depends on a macro that only the compiler of "
+                f"{device.name} knows, so no argument can be checked against it. Choose the type "
+                "by a macro of your own, in `build_options`."
+            )
+            return self.error(reason, int(found[0]["line"]))
         first, *others = list({(m["line"], _message(m)): m for m in found}.values())[:5]
         lines = [_message(first)]
         for match in others:

@@ -1,0 +1,256 @@
+"""Finding a kernel in CUDA or OpenCL source, and reading its head."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from workbench.codelets.c import libclang, types
+from workbench.codelets.c.kernel import CKernel, CParameter
+from workbench.codelets.c.libclang import Cursor, Tree, Type, children, kind, type_kind
+from workbench.codelets.c.lowering import trace_of
+from workbench.codelets.c.parsing import parse
+from workbench.codelets.c.text import (
+    COMMENT_OR_STRING,
+    Edit,
+    ParseError,
+    Span,
+    device_macros,
+    edited,
+    without_comments,
+)
+
+_EXAMPLES = {"cuda": "__global__ void", "opencl": "__kernel void"}
+_RESTRICT = re.compile(r"\*\s*(?:const\s+)?(restrict)\s+\w")
+# Strings are blank in the code that is searched.
+_FAILURE = re.compile(r"\bwb_fail\b(\s*\(\s*\))?")
+_ESCAPES = {"n": "\n", "t": "\t"}
+_MOST_EXPANSIONS = 4
+
+
+def read_kernel(
+    text: str,
+    target: str,
+    options: Sequence[str],
+    wanted: str | None,
+    in_header: Callable[[int], bool],
+) -> CKernel:
+    """Return the kernel named `wanted`, or else the only one. Those in headers come second."""
+    if target == "cuda":  # C's own spelling is no keyword of C++.
+        found = _RESTRICT.finditer(without_comments(text))
+        text = edited(text, [(*at.span(1), "__restrict__") for at in found])
+    for _ in range(_MOST_EXPANSIONS):
+        tree = parse(text, target, options)
+        kernels = list(_kernels(tree.top_level))
+        kernel = _choose(tree, kernels, target, wanted, in_header)
+        if not (macros := _macros_in_the_way(tree, kernel)):
+            return _describe(tree, kernel, kernels, target)
+        text = tree.expanded(macros)
+    raise ParseError(
+        "A macro that may differ between devices declares the kernel or a parameter. Write out "
+        "their names.",
+        kernel.location.line,
+    )
+
+
+def _kernels(cursors: Iterable[Cursor]) -> Iterator[Cursor]:
+    for cursor in cursors:
+        if kind(cursor) in ("NAMESPACE", "LINKAGE_SPEC", "UNEXPOSED_DECL"):
+            yield from _kernels(children(cursor))
+        elif kind(cursor) in ("FUNCTION_DECL", "FUNCTION_TEMPLATE"):
+            parts = children(cursor)
+            is_marked = any(kind(c) == "ANNOTATE_ATTR" and c.spelling == "kernel" for c in parts)
+            if is_marked and kind(parts[-1]) == "COMPOUND_STMT":
+                yield cursor
+
+
+def _choose(
+    tree: Tree,
+    kernels: list[Cursor],
+    target: str,
+    wanted: str | None,
+    in_header: Callable[[int], bool],
+) -> Cursor:
+    found = {kernel.spelling: kernel for kernel in kernels}
+    if not found:
+        reason = f"No kernel was found. One begins `{_EXAMPLES[target]} name(parameters) {{`."
+        marker = re.search(r"__global__|\b(__)?kernel\b", tree.code) or re.search(r"\S", tree.code)
+        raise ParseError(reason, _line(tree, marker.start() if marker else 0))
+    if wanted not in found:
+        found = {name: k for name, k in found.items() if not in_header(k.location.line)} or found
+    if wanted not in found and len(found) > 1:
+        raise ParseError(
+            f"There are several kernels: {', '.join(found)}. Choose one by its name, as in "
+            f"`--name {min(found)}` or `name={min(found)!r}`."
+        )
+    kernel = found[wanted] if wanted in found else next(iter(found.values()))
+    line = kernel.extent.start.line
+    if kind(kernel) == "FUNCTION_TEMPLATE" or kernel.get_num_template_arguments() > 0:
+        raise ParseError("A kernel cannot be a template. Call the template from a plain one.", line)
+    if any(said == "expected '}'" and at >= kernel.extent.end.line for at, said in tree.messages):
+        after = tree.code[tree.span(kernel.extent)[1] :]
+        if not after.strip():
+            raise ParseError("The kernel's opening brace is never closed.", line)
+    return kernel
+
+
+def _line(tree: Tree, position: int) -> int:
+    return tree.text.count("\n", 0, position) + 1
+
+
+def _parameters(kernel: Cursor) -> list[Cursor]:
+    return [c for c in children(kernel) if kind(c) == "PARM_DECL"]
+
+
+def _macros_in_the_way(tree: Tree, kernel: Cursor) -> list[Span]:
+    """Return the uses of the source's macros that hide a place where the kernel is adapted."""
+    start, name = tree.position(kernel.extent.start), tree.position(kernel.location)
+    places = [name, *(tree.position(c.location) for c in _parameters(kernel))]
+    places.append(tree.position(children(kernel)[-1].location))
+    if kernel.storage_class.name in ("STATIC", "EXTERN"):
+        places += range(start, name)
+    uses = [tree.span(c.extent) for c in tree.directives("MACRO_INSTANTIATION")]
+    return [
+        (first, end)
+        for first, end in uses
+        if any(first <= place < end for place in places)
+        and re.search(r"define\s+" + re.split(r"\W", tree.text[first:end])[0] + r"\b", tree.code)
+    ]
+
+
+def _describe(tree: Tree, kernel: Cursor, kernels: list[Cursor], target: str) -> CKernel:
+    name_end = tree.position(kernel.location) + len(kernel.spelling)
+    separators = _separators(tree.code, name_end)
+    parameters = [_parameter(tree, c, separators) for c in _parameters(kernel)]
+    # A device's compiler may take a branch that libclang did not.
+    everything = without_comments(tree.text)
+    is_certain = not device_macros(everything)
+    code = tree.code if is_certain else everything
+    own, others = tree.span(kernel.extent), [tree.span(k.extent) for k in kernels if k != kernel]
+    failures, corrections = [], list[Edit]()
+    for span, message in _failures(tree, code):
+        if _is_within(span[0], [own]):
+            failures.append((span, message))
+        elif _is_within(span[0], others):
+            corrections.append((*span, "(void)0"))
+        elif tree.code[span[0]] != " ":
+            reason = "wb_fail works only in a kernel's own body. Let the helper return a status."
+            raise ParseError(reason, _line(tree, span[0]))
+    name_ends = {name_end}
+    if target == "cuda":
+        corrections += _c_linkage(tree, kernel)
+    else:
+        name_ends.update(_mentions(tree.code, kernel.spelling, others))
+    block = re.search(r"reqd_work_group_size\((.*?)\)", libclang.declaration(kernel))
+    return CKernel(
+        name=kernel.spelling,
+        line=kernel.extent.start.line,
+        text=tree.text,
+        parameters=parameters,
+        parameter_list=(separators[0] + 1, separators[-1]),
+        body=tree.position(children(kernel)[-1].location) + 1,
+        name_ends=name_ends,
+        corrections=corrections,
+        block=block and block[1],
+        failures=failures,
+        prints="printf" in code,
+        needs_doubles=re.search(r"\bdouble\d*\b", tree.code) is not None,
+        trace=trace_of(tree, kernel, parameters, is_certain),
+    )
+
+
+def _is_within(position: int, spans: Iterable[Span]) -> bool:
+    return any(start <= position < stop for start, stop in spans)
+
+
+def _separators(code: str, name_end: int) -> list[int]:
+    """Return where the parentheses of a parameter list are, and the commas between them."""
+    found, depth = [], 0
+    for mark in re.compile(r"[(),]").finditer(code, name_end):
+        depth += mark[0] == "("
+        if depth == 1:
+            found.append(mark.start())
+        depth -= mark[0] == ")"
+        if not depth:
+            return found
+    raise ParseError("The list of parameters is never closed.", code.count("\n", 0, name_end) + 1)
+
+
+def _parameter(tree: Tree, cursor: Cursor, separators: list[int]) -> CParameter:
+    name, at, declared = cursor.spelling, tree.position(cursor.location), cursor.type
+    before = max((place for place in separators if place < at), default=separators[0]) + 1
+    stop = min((place for place in separators if place >= at), default=separators[-1])
+    # `const` may be put before it, which must not come between an attribute and its brackets.
+    start = stop - len(re.sub(r"^\s*(\[\[.*?\]\]\s*)*", "", tree.code[before:stop]))
+    whole, line = declared.get_canonical(), cursor.location.line
+    if not name or type_kind(whole).endswith("REFERENCE"):
+        raise ParseError(f"`{tree.text[start:stop]}` needs a type and a name, and no `&`.", line)
+    pointer = type_kind(whole) in ("POINTER", *types.ARRAYS)
+    held = whole.get_pointee() if type_kind(whole) == "POINTER" else whole
+    element = types.element_of(held)
+    if type_kind(element) == "POINTER":
+        raise ParseError(f"{name!r} points to pointers. Arrays are dense: use one `*`.", line)
+    words = held.spelling.split()
+    dtype = lane = None
+    spelling = re.sub(r"\b(?:const|(?:__)?global)\b|\*.*", "", tree.code[start:at]).strip()
+    if not libclang.is_invalid(cursor) and types.is_known(declared):
+        spelling = types.spelling_of(element)
+        dtype, lane = types.dtype_of(element), types.lane_of(element)
+    value = f"{name}[0]" if pointer else name
+    first = held.get_array_element_type() if type_kind(whole) in types.ARRAYS else held
+    return CParameter(
+        name=name,
+        type=spelling,
+        dtype=dtype,
+        lane=lane,
+        pointer=pointer,
+        const="const" in words or "__constant" in words,
+        local="__local" in words,
+        default=None if pointer or dtype is None else libclang.constant(cursor),
+        span=(start, stop),
+        written_type=" ".join(
+            re.sub(r"\bconst\b|\b__grid_constant__\b", "", tree.code[start:at]).split()
+        ),
+        agreement=_agreement(value, first) if dtype is not None or lane is not None else None,
+    )
+
+
+def _agreement(value: str, given: Type) -> str | None:
+    if (size := given.get_size()) < 0:  # A template that the source never looks into.
+        return None
+    tests = [f"sizeof({value}) == {size}"]
+    # OpenCL C cannot compare types, but the size of a sum tells a float from an integer.
+    if type_kind(given) in ("FLOAT", "INT", "UINT"):
+        tests.append(f"sizeof({value} + 1L) == {4 if type_kind(given) == 'FLOAT' else 8}")
+    elif type_kind(given) in ("DOUBLE", "LONG", "ULONG"):
+        tests.append(f"sizeof({value} + 1.0f) == {8 if type_kind(given) == 'DOUBLE' else 4}")
+    return " && ".join(tests)
+
+
+def _failures(tree: Tree, code: str) -> Iterator[tuple[Span, str]]:
+    for call in _FAILURE.finditer(code):
+        quoted = "".join(COMMENT_OR_STRING.findall(tree.text, *call.span()))
+        if not quoted:
+            reason = 'wb_fail takes a message in quotes, as in `wb_fail("x < 0");`.'
+            raise ParseError(reason, _line(tree, call.start()))
+        yield call.span(), re.sub(r"\\(.)", lambda c: _ESCAPES.get(c[1], c[1]), quoted)
+
+
+def _c_linkage(tree: Tree, kernel: Cursor) -> list[Edit]:
+    """The driver looks a kernel up by its plain name."""
+    start, name = tree.position(kernel.extent.start), tree.position(kernel.location)
+    words = re.compile(r'\b(?:static|extern)\b(?!\s*")').finditer(tree.text, start, name)
+    edits = [(*word.span(), "") for word in words if tree.code[word.start()] != " "]
+    # libclang's declaration begins after these. A second `extern "C"` does no harm.
+    attributes = re.search(r"(\[\[[^\]]*\]\]\s*)+\Z", tree.code[:start])
+    start = attributes.start() if attributes else start
+    return [*edits, (start, start, 'extern "C" ')]
+
+
+def _mentions(code: str, name: str, other_kernels: list[Span]) -> list[int]:
+    """Return where an OpenCL kernel's name ends in other kernels' calls, and in its prototypes.
+
+    Only a whole statement calls it. Any other call is of a built-in function of the same name.
+    """
+    before = r"(?:[;{}]|\b(?:void|else)\b|\b(?:if|for|while)\s*\((?:[^()]|\([^()]*\))*\))"
+    found = list(re.finditer(rf"{before}\s*\b{name}(?=\s*\()", code)) if other_kernels else []
+    calls = [at.end() for at in found if _is_within(at.end(), other_kernels)]
+    return calls and calls + [at.end() for at in found if at[0].startswith("void")]

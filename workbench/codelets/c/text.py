@@ -1,0 +1,52 @@
+"""What is looked up in the text of C source, and not in its syntax tree."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import TypeAlias
+
+Span: TypeAlias = tuple[int, int]
+Edit: TypeAlias = tuple[int, int, str]
+
+COMMENT_OR_STRING = re.compile(
+    r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"((?:\\.|[^"\\\n])*)"|\b\d\w*(?:'\w+)+|'(?:\\.|[^'\\\n])+'""",
+    re.S,
+)
+_CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:el)?if((?:.*\\\n)*.*)", re.M)
+_DEFINITION = re.compile(r"#[ \t]*define[ \t]+(\w+)")
+_COMPILERS_OWN = re.compile(r"\b(?:__|cl_|CL_|CUDA|FP_)\w+")
+_SAME_EVERYWHERE = {"__CUDACC__", "__CUDACC_RTC__", "__cplusplus"}
+
+
+class ParseError(Exception):
+    def __init__(self, reason: str, line: int = 1) -> None:
+        super().__init__(reason)
+        self.line = line
+
+
+def blank(text: str) -> str:
+    return re.sub(r"[^\n]", " ", text)
+
+
+def without_comments(source: str) -> str:
+    """Return `source` with spaces for comments and strings, so that positions hold."""
+    return COMMENT_OR_STRING.sub(lambda found: blank(found[0]), source)
+
+
+def edited(text: str, edits: Iterable[Edit]) -> str:
+    """Return `text` with these replacements. Every line keeps its number."""
+    for start, stop, replacement in sorted(edits, reverse=True):
+        breaks = text.count("\n", start, stop) - replacement.count("\n")
+        text = text[:start] + replacement + "\n" * breaks + text[stop:]
+    return text
+
+
+def device_macros(code: str) -> set[str]:
+    """Return the macros that may mean one thing to libclang and another to a device's compiler.
+
+    They are the compiler's own that a condition tests, and then all that are defined twice.
+    """
+    tested = set(_COMPILERS_OWN.findall(" ".join(_CONDITION.findall(code))))
+    definitions = Counter(_DEFINITION.findall(code))
+    own = tested - _SAME_EVERYWHERE - set(definitions)
+    return own and own | {name for name, count in definitions.items() if count > 1}
