@@ -131,7 +131,7 @@ def test_a_loop_that_every_thread_adds_to_a_reduction_is_explained(accelerator, 
     args = np.ones(8), np.zeros(())
     # What racing threads leave is not defined, so one of them stands for all.
     c_codelet(accelerator, header, "if (i == 0) *total += x_size * x_size;", into=count)
-    assert "one per element, update the same 'total'" in str(count.check(*args))
+    assert "threads update the same 'total'" in str(count.check(*args))
     c_codelet(accelerator, header, f"if (i == 0) {loop}", into=count, threads=1)
     assert count.check(*args)
     c_codelet(accelerator, header, "if (i == 0) *total += 1;", into=count, threads=1)
@@ -145,8 +145,8 @@ def test_a_kernel_that_never_asks_for_its_index_is_told_so(opencl):
         y[:] = 1
 
     source = "kernel void fill(global double* y) { for (int j = 0; j < 4; j++) y[j] = %s; }"
-    fill.add_variant("opencl", source % "2")
+    fill.add_variant("opencl", source % "2", threads=4)
     assert "none asks for its index. A plain loop needs `threads=1`" in str(fill.check(wb.empty(4)))
-    fill.add_variant("opencl", source % "2 + get_global_id(1)")
+    fill.add_variant("opencl", source % "2 + get_global_id(1)", threads=4)
     report = fill.check(wb.empty(4))
     assert not report and "threads" not in str(report)

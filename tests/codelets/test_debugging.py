@@ -52,7 +52,7 @@ def mistaken(request, kind, c_codelet):
     )
     header = f"mistaken(int which, const {request.param}* x, {request.param}* y, long y_size)"
     x = wb.register(np.arange(N, dtype={"double": "f8", "int": "i4"}[request.param]))
-    return c_codelet(kind, header, body, modes="y=W"), x
+    return c_codelet(kind, header, body, modes="y=W", threads="y_size"), x
 
 
 def test_each_mistake_of_a_device_kernel_is_named_and_harms_nothing_else(mistaken):
@@ -238,7 +238,7 @@ def test_cupy_and_numba_cuda_variants_are_guarded_too():
         y[:] = x
         x.sort()
 
-    @wb.codelet(target="numba-cuda")
+    @wb.codelet(target="numba-cuda", threads="y_size")
     def unguarded(y: wb.RW):
         y[cuda.grid(1)] = 1
 

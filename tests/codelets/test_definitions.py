@@ -113,7 +113,7 @@ def test_a_pointer_that_the_codelet_only_reads_is_const(accelerator, c_codelet):
 
     c_codelet(accelerator, "k(double* x, double* y)", "y[0] = x[0];", into=k)
     with pytest.raises(wb.CompileError, match=r"wb\.R is const"):
-        c_codelet(accelerator, "k(double* x, double* y)", "*x = *y = 1;", into=k)
+        c_codelet(accelerator, "k(double* x, double* y)", "if (0) *x = 1;", into=k)
 
 
 def test_a_later_python_variant_says_more_than_a_pointer(c_codelet):

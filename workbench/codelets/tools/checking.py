@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from workbench.codelets.c_variant import CVariant
+from workbench.codelets.c.variant import CVariant
 from workbench.codelets.caller import Caller
 from workbench.codelets.tools.check_report import Check, Outcome
 from workbench.codelets.tools.differences import differences
@@ -77,14 +77,15 @@ def _advice(caller: Caller, variant: Variant, wrong: set[str]) -> str:
     """A loop that was ported as it stood runs once in each thread."""
     if variant.target not in _THREADED or variant.rules.threads in (1, "1"):
         return ""
-    default = ", by default one per element," if variant.rules.threads is None else ""
     if isinstance(variant, CVariant) and not variant.tells_threads_apart:
+        if variant.rules.threads is None:  # It then has only one.
+            return ""
         cause = "do the same work, since none asks for its index."
     elif reduced := [p for p in caller.parameters if p.mode is Mode.Reduce and p.name in wrong]:
         cause = f"update the same {reduced[0].name!r}. Each must add only its share, atomically."
     else:
         return ""
-    return f"All its threads{default} {cause} A plain loop needs `threads=1`."
+    return f"All its threads {cause} A plain loop needs `threads=1`."
 
 
 def _results(whole: Caller, trial: Trial, inputs: Inputs, executor: Executor) -> dict[str, Array]:
