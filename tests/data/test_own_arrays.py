@@ -64,6 +64,13 @@ def test_a_task_brings_home_what_no_later_one_writes(inc, gate):
     assert (array[2:, :2] == 1).all()
 
 
+def test_it_does_so_for_a_handle_that_has_been_dropped(inc):
+    array = np.zeros((4, 4))
+    for count in range(1, 20):
+        inc(wb.register(array)[:, :2]).wait()
+        assert (array[:, :2] == count).all()
+
+
 def test_every_kind_of_wait_does(inc):
     array = np.zeros((4, 4))
     tile = wb.register(array)[:, :2]

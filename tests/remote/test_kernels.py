@@ -37,7 +37,7 @@ def test_a_python_variant_runs_in_the_workers_process(remote, client):
     @wb.codelet(target="python")
     def where(settings, parts: list[wb.R], y: wb.W):
         assert not parts[0].flags.writeable
-        y[:] = os.getpid(), settings.pop("scale") * sum(part.sum() for part in parts)
+        y[:] = os.getpid(), settings["scale"] * sum(part.sum() for part in parts)
 
     x, y = wb.register(np.arange(12.0).reshape(3, 4)), wb.empty((2, 2))
     for index in range(2):
@@ -64,16 +64,14 @@ def test_a_workers_threads_run_tasks_at_once(remote, tmp_path):
 
 
 @pytest.mark.parametrize("target", ["numba", "python"])
-def test_a_variant_keeps_the_globals_and_helpers_that_it_was_defined_with(remote, target):
+def test_a_task_has_the_globals_and_helpers_of_its_call(remote, target):
     names = {"wb": wb, "table": np.array([1.0, 2.0]), "scale": 10, "__name__": "__main__"}
     source = "def twice(v):\n    return 2 * v * scale\ndef add(y: wb.RW):\n    y += twice(table)"
     exec(source, names)
-    first, y = wb.codelet(names["add"], target=target), wb.register(np.zeros(2))
-    names.update(scale=1000, table=np.array([3.0, 4.0]))
-    second = wb.codelet(names["add"], target=target)
+    add, y = wb.codelet(names["add"], target=target), wb.register(np.zeros(2))
+    for names["scale"], names["table"][:] in [(10, [1, 2]), (1000, [3, 4]), (10, [1, 2])]:
+        on(add, "remote:1")(y)
     names.update(scale=threading.Lock())
-    for codelet in (first, second, first):
-        on(codelet, "remote:1")(y)
     assert list(y.read()) == [6040, 8080]
 
 

@@ -104,7 +104,6 @@ def test_a_numba_variant_keeps_its_helpers_and_constants(cpu, repeats):
             + step * y_size
         )
 
-    shift = 100  # It was bound before.
     repeats(mix, y := np.zeros(1), 4)
     assert y[0] == 7 + 0.5 + 2 + 7 + math.pi + 3 + 0.25
 

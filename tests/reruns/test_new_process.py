@@ -29,12 +29,12 @@ __kernel void axpy(double a, __global const double* x, __global double* y) {
 def largest(y: wb.R, top: wb.Reduce("max")):
     top[()] = max(top, y.max())
 """,
-    """WEIGHTS = None
-x, y, top = wb.register(np.ones(64)), wb.register(np.zeros(64)), wb.register(np.zeros(()))
+    """x, y, top = wb.register(np.ones(64)), wb.register(np.zeros(64)), wb.register(np.zeros(()))
 with wb.record(data=True) as run:
     for number, (xs, ys) in enumerate(zip(x.tiles(16), y.tiles(16))):
         axpy.options(on=["cpu", "opencl"][number % 2])(number, xs, ys)
         largest(ys, top)
+WEIGHTS = None
 assert top.read() == 9
 run.save("notebook.wbrun")""",
 ]

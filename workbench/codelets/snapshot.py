@@ -115,7 +115,7 @@ class Snapshot:
             item = vars(value).get(name, UNBOUND)
             if item is not UNBOUND and (self.for_numba or _can_travel(item)):
                 self._note(vars(value), name, module.attributes, name, (*modules, value), earlier)
-        return module
+        return module if module.attributes or self.for_numba else value
 
     def _is_helper(self, value: Any) -> bool:
         if not self.for_numba:

@@ -30,7 +30,7 @@ _BYTES_PER_REGION = 4096
 _OWN_REFERENCES = 3
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Region:
     """A box of a store, seen with some shape."""
 

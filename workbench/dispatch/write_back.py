@@ -4,8 +4,8 @@ Only a task that Python has seen can be the first to leave a region's value away
 noting those finds all that may be stale, and a wait looks at nothing else.
 """
 
-import contextlib
 from collections.abc import Iterable, Sequence
+from weakref import WeakValueDictionary
 
 from workbench.boxes import Box, coalesce, extent, whole
 from workbench.core.model import HOST, Purpose
@@ -26,20 +26,18 @@ class WriteBack:
     ) -> None:
         self._engine, self._submitter = engine, submitter
         self._waiting, self._failures = waiting, failures
-        # The registered array of each region that tasks have used, by the region's id.
-        self._stores: dict[int, Store] = {}
+        # By id, the regions of registered arrays. One that has gone has sent its data home.
+        self._regions = WeakValueDictionary[int, Region]()
         self._mirrored: set[Store] = set()
 
     def note(self, region: Region) -> None:
         if region.store.lent is not None:
-            self._stores[region.record.id] = region.store
+            self._regions[region.record.id] = region
         if region.store.mirror:
             self._mirrored.add(region.store)
 
     def forget(self, store: Store) -> None:
         self._submitter.written.pop(store, None)
-        for region in list(store.boxes):
-            self._stores.pop(region, None)
         self._mirrored.discard(store)
 
     def of_all(self) -> "Update":
@@ -58,12 +56,12 @@ class WriteBack:
     def of_tasks(self, spans: Sequence[Span]) -> "Update":
         """Start to bring home what these tasks were the last to write."""
         update = Update(self._submitter, self._waiting, self._failures)
-        for page, first, count in spans if self._stores else ():
+        for page, first, count in spans if self._regions else ():
             serials = range(page.first_serial() + first, page.first_serial() + first + count)
             outputs: dict[Store, list[Box]] = {}
-            for region in page.outputs(first, count):
-                if (store := self._stores.get(region)) and store.is_reachable():
-                    outputs.setdefault(store, []).append(store.boxes[region])
+            for region in map(self._regions.get, page.outputs(first, count)):
+                if region and region.store.is_reachable():
+                    outputs.setdefault(region.store, []).append(region.area.box)
             for store, boxes in outputs.items():
                 last = [
                     each for each in store.pieces_under(boxes) if each[1].last_change in serials
@@ -91,8 +89,10 @@ class WriteBack:
             job = Job([region], [Mode.R], {home: None}, *how)
             token = self._submitter.name(job)
             try:
-                with contextlib.suppress(Refusal):  # It is being given back, and so comes home too.
-                    update.jobs.append((job, *self._submitter.submit(job)))
+                update.jobs.append((job, *self._submitter.submit(job)))
+            except Refusal:  # It is being given back, and so comes home too.
+                update.released += [] if self._waiting.may_be_blocked else [store]
+                return
             finally:
                 self._engine.end_hold(token, False, 0)  # Its data comes all the same.
 
@@ -107,6 +107,7 @@ class Update:
     def __init__(self, submitter: Submitter, waiting: Waiting, failures: Failures) -> None:
         self._submitter, self._waiting, self._failures = submitter, waiting, failures
         self.jobs: list[tuple[Job, Page, int]] = []
+        self.released: list[Store] = []
         # The entries of `Submitter.written` that it answers.
         self.settles: dict[Store, dict[Box, int]] = {}
         self.mirrored: list[tuple[Store, Box]] = []
@@ -128,6 +129,8 @@ class Update:
                 what = f"{store.name!r} could not be brought home."
                 self._failures.record(failure, what, job.error)
                 self.settles.pop(store, None)
+        for store in self.released:
+            self._waiting.for_event(store.given_back)
         for store, settled in self.settles.items():
             self._submitter.settle_written(store, settled)
         for store, box in self.mirrored:
