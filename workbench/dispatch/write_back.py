@@ -74,7 +74,9 @@ class WriteBack:
         if piece.commuting or piece.reducing:
             # Earlier tasks of its group may have yet to run, and might be waiting for the user.
             return not self._waiting.may_be_blocked
-        return store in self._submitter.written and _is_away(store, piece)
+        # An errand that has yet to run may be the one that brings it home.
+        is_on_its_way = piece.writer_serial != piece.last_change
+        return store in self._submitter.written and (is_on_its_way or _is_away(store, piece))
 
     def _is_acquired(self, store: Store) -> bool:
         jobs = map(self._submitter.jobs.get, list(self._waiting.holders))
