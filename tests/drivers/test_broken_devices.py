@@ -44,9 +44,9 @@ def failing(owner, name, error):
 
 
 @contextlib.contextmanager
-def no_room():
+def no_room(nbytes=2**19):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (2**19, before[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (nbytes, before[1]))
     try:
         yield
     finally:

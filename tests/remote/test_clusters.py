@@ -283,7 +283,7 @@ def test_each_gpu_is_one_node_on_the_worker_that_lists_it_first(client):
 
         def gpu(index, uuid):
             names = {"name": f"cuda:{index}", "identity": f"H200 #{index}", "hardware": "H200"}
-            sizes = dict.fromkeys(["capacity", "largest_buffer", "largest_block"], 1)
+            sizes = dict.fromkeys(["capacity", "largest_buffer"], 1)
             return types.SimpleNamespace(uuid=uuid, cores=0, doubles=True, **names, **sizes)
 
         def problem_of(device):

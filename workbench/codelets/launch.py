@@ -80,7 +80,6 @@ class LaunchRules(NamedTuple):
         self,
         lookup: Callable[[str], Any],
         default: Callable[[Sizes], tuple[Sizes, Sizes]],
-        largest_block: int,
     ) -> Geometry:
         """Evaluate the rules. `lookup` gives a name's value, or raises `KeyError`.
 
@@ -98,10 +97,6 @@ class LaunchRules(NamedTuple):
             raise ValueError(
                 f"Cannot launch threads={threads}, block={block} and shared={shared}. threads has "
                 "up to three axes, block no more than threads, and shared is one number."
-            )
-        if math.prod(block) > largest_block:
-            raise ValueError(
-                f"block={block} is too large: the device allows {largest_block} threads."
             )
         if not threads:
             threads, block = default(block)

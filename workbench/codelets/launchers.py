@@ -13,6 +13,7 @@ from workbench.codelets.arguments import Arguments, Slot
 from workbench.codelets.c.variant import CVariant
 from workbench.codelets.default_launch import DefaultLaunch
 from workbench.codelets.functions import FunctionVariant
+from workbench.codelets.indexing.symbolic import GLOBAL_ID
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.numba_cuda import CudaEntry, NumbaCudaVariant
 from workbench.codelets.parameters import Parameter
@@ -49,14 +50,20 @@ def make_launcher(arguments: Arguments, node: int, options: LaunchRules) -> tupl
     if isinstance(variant, FunctionVariant) and variant.target == "cupy":
         return _cupy_launcher(arguments, variant), ""
     rules = options.overriding(variant.rules) if options else variant.rules
-    largest_block = plan.executor.devices[node - 1].largest_block
     assert isinstance(variant, CVariant | NumbaCudaVariant)
     if isinstance(variant, CVariant) and variant.kernel.block and rules.block is None:
         raise ValueError(
             f"The kernel {variant.name} requires groups of ({variant.kernel.block}). Give `block`."
         )
-    default = DefaultLaunch(arguments, variant, largest_block)
-    geometry = rules.geometry(arguments.lookup, default, largest_block)
+    limits = plan.limits(node)
+    # A given block is taken as it is, and the check below names the limit that it may be beyond.
+    default = DefaultLaunch(arguments, variant, limits.threads if rules.block is None else 2**62)
+    geometry = rules.geometry(arguments.lookup, default)
+    if math.prod(geometry.threads):
+        suits_any_block = partial(_suits_any_block, variant)
+        if rules.block is None and (block := limits.better_block(geometry, suits_any_block)):
+            geometry = rules._replace(block=block).geometry(arguments.lookup, default)
+        plan.check_launch(node, geometry)
     launcher: Launcher
     if isinstance(variant, CVariant):
         args = _c_arguments(arguments, variant, geometry)
@@ -68,6 +75,12 @@ def make_launcher(arguments: Arguments, node: int, options: LaunchRules) -> tupl
     if options:
         words += f" <{geometry.threads} {geometry.block} {geometry.shared}>".replace(", ", ",")
     return launcher if math.prod(geometry.threads) else launch_nothing, words
+
+
+def _suits_any_block(variant: CVariant | NumbaCudaVariant) -> bool:
+    """Say whether its threads work each alone, and go only by their place in the whole launch."""
+    trace = variant.trace
+    return trace.ids <= set(GLOBAL_ID) and not (trace.cooperates or trace.may_hide_ids or trace.gap)
 
 
 def launch_nothing(driver: Driver, buffers: Sequence[Buffer]) -> Fence:

@@ -19,7 +19,9 @@ from workbench.codelets.indexing.accesses import Trace
 from workbench.codelets.indexing.from_python import trace_of
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.snapshot import Snapshot
+from workbench.drivers import libcuda
 from workbench.drivers.base import Device, Geometry
+from workbench.drivers.launch_limits import UNKNOWN, LaunchLimits
 from workbench.modes import Mode, Reducer
 
 _INT64 = np.dtype(np.int64)
@@ -53,6 +55,7 @@ class CudaEntry:
     kernel: Any
     arrays: Sequence[str]
     scalars: Sequence[tuple[str, np.dtype[Any]]]
+    limits: LaunchLimits = UNKNOWN
 
     def launch(
         self,
@@ -74,6 +77,12 @@ class CudaEntry:
             )
             for b, (shape, dtype) in zip(buffers, outlines, strict=True)
         ]
+        if self.limits.static + geometry.shared > libcuda.PLAIN_SHARED_BYTES:
+            (compiled,) = self.kernel.overloads.values()
+            handle, most = compiled.library.get_cufunc().handle, self.limits.shared
+            libcuda.allow_dynamic_shared(
+                cupy.cuda.get_device_id(), int(handle), most - self.limits.static
+            )
         sizes, stream = dimensions(geometry), cupy.cuda.get_current_stream().ptr
         with _configuring:
             # Small tasks are no mistake here, and numba would warn of each.
@@ -121,15 +130,17 @@ class NumbaCudaVariant(CompiledVariant):
         return CudaEntry(None, writer.arrays, writer.scalars)
 
     def compile(self, device: Device, usage: Usage) -> CudaEntry:
-        from workbench.drivers import libcuda
-
         self.check_names()
         writer = _EntryWriter(self, usage)
         key = (device.name, writer.source(), *writer.signature())
         if key not in self._entries:
-            with libcuda.context(int(device.name.partition(":")[2])):
+            index = int(device.name.partition(":")[2])
+            with libcuda.context(index):
                 kernel = self._build(writer)
-            self._entries[key] = CudaEntry(kernel, writer.arrays, writer.scalars)
+                (compiled,) = kernel.overloads.values()
+                threads, static = compiled.max_threads_per_block, compiled.shared_mem_per_block
+            limits = libcuda.launch_limits(index, threads, static)
+            self._entries[key] = CudaEntry(kernel, writer.arrays, writer.scalars, limits)
         return self._entries[key]
 
     def _build(self, writer: "_EntryWriter") -> Any:

@@ -13,7 +13,7 @@ from workbench.codelets.argument_types import ArrayType, Usage
 from workbench.codelets.c.variant import CVariant
 from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.jit import Entry, NumbaVariant
-from workbench.codelets.numba_cuda import NumbaCudaVariant
+from workbench.codelets.numba_cuda import CudaEntry, NumbaCudaVariant
 from workbench.codelets.parameters import Filled, filled
 from workbench.codelets.scalars import can_stand_for
 from workbench.codelets.shipping import Parcel, Unsendable, pack
@@ -21,14 +21,16 @@ from workbench.codelets.variant import Variant
 from workbench.core.model import HOST
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.jobs import Label
-from workbench.drivers.base import Device, Kernel
+from workbench.drivers.base import Device, DeviceError, Geometry, Kernel
 from workbench.drivers.detection import KINDS, detect
+from workbench.drivers.launch_limits import LaunchLimits
 from workbench.drivers.trial import build_problem_of, problem_of
 from workbench.errors import NoWorkerError
 from workbench.remote.device import RemoteDevice
 from workbench.remote.places import is_meant, variant_kind
 
 _DEPARTURES_SHOWN = 2
+_LAUNCHES_KEPT = 1024
 
 
 class Plan:
@@ -48,6 +50,7 @@ class Plan:
         self.kernels: dict[int, Kernel] = {}
         # The variants that are Python functions, as remote nodes get them.
         self.parcels: dict[Variant, Parcel] = {}
+        self._checked: set[tuple[int, Geometry]] = set()
         self.entry: Entry | None = None
         self.worker = 0
         self.shortcut: Callable[..., Any] | None = None
@@ -81,6 +84,40 @@ class Plan:
         return self.executor.log.add_label(
             Label(self.name, locate, list(by_kind.values()), self._on or ""), owner=self
         )
+
+    def limits(self, node: int) -> LaunchLimits:
+        """Return those of the kernel that a `cuda`, `opencl` or `numba-cuda` variant has there."""
+        device, variant = self.executor.devices[node - 1], self.variants[node]
+        if not isinstance(variant, NumbaCudaVariant):
+            return device.launch_limits(self.kernels[node])
+        if isinstance(device, RemoteDevice):
+            return device.launch_limits(self.parcels[variant].code)
+        entry: CudaEntry = self.kernels[node]
+        return entry.limits
+
+    def check_launch(self, node: int, geometry: Geometry) -> None:
+        """Raise `Unsendable` if a call with this launch must run elsewhere."""
+        if (node, geometry) in self._checked:
+            return
+        device, variant, portions = self.executor.devices[node - 1], self.variants[node], 1
+        if isinstance(variant, CVariant) and variant.kind == "opencl":
+            portions = sum(parameter.local for parameter in variant.kernel.parameters)
+        if excess := self.limits(node).excess(geometry, portions):
+            reason = f"{device.name} cannot launch the {variant.title} of {self.name}. {excess}"
+            raise self._pass_over(node, reason)
+        try:
+            device.check_cache(for_launch=True)
+        except DeviceError as error:
+            raise self._pass_over(node, str(error.problem(device))) from None
+        if len(self._checked) >= _LAUNCHES_KEPT:
+            self._checked.clear()
+        self._checked.add((node, geometry))
+
+    def _pass_over(self, node: int, reason: str) -> Unsendable:
+        if self._on is None:
+            known = self.executor.machine.passed_over
+            known[self.name] = {**known[self.name], node: reason}
+        return Unsendable(reason)
 
     def _choose(self, variants: Sequence[Variant], on: str | None) -> None:
         executor, passed_over = self.executor, dict[int, str]()

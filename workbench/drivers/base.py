@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
 from workbench.boxes import Box
 from workbench.core.model import Lane
 from workbench.modes import Array
+
+if TYPE_CHECKING:
+    from workbench.drivers.launch_limits import LaunchLimits
 
 Buffer: TypeAlias = Any
 Kernel: TypeAlias = Any
@@ -158,7 +161,6 @@ class Device(Protocol):
     description: str
     capacity: int
     largest_buffer: int
-    largest_block: int
     doubles: bool
     # The host's cores that it runs on: 0 for a GPU.
     cores: int
@@ -184,14 +186,17 @@ class Device(Protocol):
     def free_bytes(self) -> int:
         """Return how much of its memory is free now, as nearly as can be known."""
 
-    def check_cache(self) -> None:
-        """Raise `DeviceError` if its compiler has no room for what it writes."""
+    def check_cache(self, *, for_launch: bool = False) -> None:
+        """Raise `DeviceError` if there is no room for what a build writes, or a new launch."""
 
     def reaches(self, other: "Device") -> bool:
         """Say whether its drivers can copy straight into the buffers of `other`."""
 
     def compile(self, source: str, name: str, options: Sequence[str] = ()) -> Kernel:
         """Return the kernel `name`, or raise `BuildError` or `DeviceError`."""
+
+    def launch_limits(self, kernel: Kernel) -> "LaunchLimits":
+        """Return those of a kernel that it has compiled."""
 
     def open(self, limit: int | None = None, wake: Callable[[], object] = ...) -> Driver:
         """Return a driver that keeps freed buffers only while it holds under `limit` bytes."""

@@ -7,8 +7,9 @@ from pathlib import Path
 from workbench.drivers.base import DeviceError
 from workbench.files import is_writable, redirect_cache, users_caches
 
-# PoCL writes out each source with its headers, which come to 1 MB.
-_ROOM_BYTES = 2 * 2**20
+# PoCL writes out each source with its headers, which come to 1 MB. It compiles a kernel's last step
+# at a launch, for each size of block anew.
+_BUILD_BYTES, _LAUNCH_BYTES = 2 * 2**20, 2**17
 
 
 def usual_folder(variable: str) -> Path | None:
@@ -37,22 +38,22 @@ def folder_of(variable: str) -> Path:
     return Path(os.environ.get(variable) or usual_folder(variable) or os.devnull)
 
 
-def require_room(variable: str) -> None:
-    """Raise `DeviceError` unless a build would fit in the cache that `variable` moves."""
+def require_room(variable: str, *, for_launch: bool = False) -> None:
+    """Raise `DeviceError` unless there is room in the cache that `variable` moves."""
     folder = folder_of(variable)
-    if reason := _refusal(folder):
+    if reason := _refusal(folder, _LAUNCH_BYTES if for_launch else _BUILD_BYTES):
         raise DeviceError(
             f"cannot write its cache in {folder} ({reason})",
             f"Make room there, or start Python with {variable} set to another folder.",
         )
 
 
-def _refusal(folder: Path) -> str | None:
+def _refusal(folder: Path, nbytes: int = _BUILD_BYTES) -> str | None:
     """Only writing tells: the free space says nothing of quotas and limits on a file's size."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as file:
-            file.write(bytes(_ROOM_BYTES))
+            file.write(bytes(nbytes))
     except OSError as error:
         return error.strerror
     return None

@@ -8,7 +8,8 @@ from cupy.cuda import runtime
 
 from workbench.drivers import build_options, caches, libcuda
 from workbench.drivers.base import BuildError, Device, Kernel, Problem, numbered
-from workbench.drivers.cuda_driver import CudaDriver
+from workbench.drivers.cuda_driver import CudaDriver, CudaKernel
+from workbench.drivers.launch_limits import LaunchLimits
 
 
 def detect() -> tuple[list[Device], list[Problem]]:
@@ -35,7 +36,6 @@ class CudaDevice:
         self.description = self.hardware
         self.capacity: int = properties["totalGlobalMem"]
         self.largest_buffer = self.capacity
-        self.largest_block: int = properties["maxThreadsPerBlock"]
         namesakes = [runtime.getDeviceProperties(i)["name"] for i in range(index)]
         self.identity = f"{self.hardware} #{namesakes.count(properties['name'])}"
         self.uuid = libcuda.uuid_of(index)
@@ -56,8 +56,8 @@ class CudaDevice:
             return None
         return context.fault()
 
-    def check_cache(self) -> None:
-        if os.environ.get("CUPY_CACHE_IN_MEMORY") != "1":
+    def check_cache(self, *, for_launch: bool = False) -> None:
+        if not for_launch and os.environ.get("CUPY_CACHE_IN_MEMORY") != "1":
             caches.require_room("CUPY_CACHE_DIR")
 
     def reaches(self, other: Device) -> bool:
@@ -79,8 +79,16 @@ class CudaDevice:
                     cupy.cuda.driver.CUDADriverError,
                 ) as error:
                     raise BuildError(str(error)) from None
-                self._kernels[key] = (kernel, kernel.kernel.ptr)
+                threads, static = kernel.max_threads_per_block, kernel.shared_size_bytes
+                limits = libcuda.launch_limits(self.index, threads, static)
+                # This is only a permission, so it is given once for every launch on every path.
+                if limits.shared > libcuda.PLAIN_SHARED_BYTES:
+                    kernel.max_dynamic_shared_size_bytes = limits.shared - static
+                self._kernels[key] = CudaKernel(kernel.kernel.ptr, limits, kernel)
         return self._kernels[key]
+
+    def launch_limits(self, kernel: CudaKernel) -> LaunchLimits:
+        return kernel.limits
 
     def open(self, limit: int | None = None, wake: object = None) -> CudaDriver:
         return CudaDriver(self.index, self.capacity, limit)

@@ -5,7 +5,7 @@ import functools
 import math
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import cupy
 import numpy as np
@@ -15,6 +15,7 @@ from workbench.core.model import Lane
 from workbench.drivers import cuda_buffers, foreign, libcuda
 from workbench.drivers.base import Adopted, Buffer, Ended, Fence, Geometry, Kernel, Rest, Window
 from workbench.drivers.cuda_streams import Streams, Timer
+from workbench.drivers.launch_limits import DEFAULT_BLOCKS, LaunchLimits
 from workbench.drivers.libcuda import check
 from workbench.drivers.pinning import Pins
 from workbench.drivers.pool import Pool
@@ -24,12 +25,16 @@ from workbench.drivers.verdicts import Verdict
 from workbench.engine.express_records import DEPTH, CudaStream
 from workbench.modes import Array
 
-_DEFAULT_BLOCKS = {1: (256,), 2: (32, 8), 3: (16, 4, 4)}
-# A kernel must ask for more dynamic shared memory than this.
-PLAIN_SHARED_BYTES = 48 * 1024
 _SLOT = 16
 # Freed memory beyond this share of the device goes back, for other libraries and processes.
 _CACHE_SHARE = 8
+
+
+class CudaKernel(NamedTuple):
+    function: int
+    limits: LaunchLimits
+    # CuPy's `RawKernel`, which keeps the function loaded.
+    owner: object
 
 
 class CudaDriver:
@@ -116,17 +121,14 @@ class CudaDriver:
     def launch(self, kernel: Kernel, args: Sequence[object], geometry: Geometry) -> Fence:
         if args and isinstance(verdict := args[-1], Verdict):
             return self._launch_judged(kernel, args[:-1], geometry, verdict)
-        raw, function = kernel
         # The driver takes a pointer to each argument.
         values = b"".join([_as_bytes(arg).ljust(_SLOT) for arg in args])
         first = ctypes.c_void_p.from_buffer(ctypes.c_char_p(values)).value or 0
         pointers = struct.pack(f"{len(args)}P", *range(first, first + len(values), _SLOT))
         sizes = dimensions(geometry)
         with self._context:
-            if geometry.shared > PLAIN_SHARED_BYTES:
-                raw.max_dynamic_shared_size_bytes = geometry.shared
             timer = self._streams.begin(Lane.KERNELS)
-            stream = timer.stream.ptr
+            function, stream = kernel.function, timer.stream.ptr
             check(self.calls.launch(function, *sizes, geometry.shared, stream, pointers, None))
             return self._streams.end(timer)
 
@@ -186,11 +188,9 @@ class _Port:
         )
         self.record = CudaStream.new(*events, stream=stream, **functions)
 
-    def describe(self, kernel: Kernel, geometry: Geometry) -> Launching | None:
-        if geometry.shared > PLAIN_SHARED_BYTES:
-            return None
+    def describe(self, kernel: Kernel, geometry: Geometry) -> Launching:
         sizes = dimensions(geometry)
-        return Launching(kernel[1], sizes[:3], sizes[3:])
+        return Launching(kernel.function, sizes[:3], sizes[3:])
 
     def address(self, buffer: Buffer) -> int:
         return int(buffer.address)
@@ -203,7 +203,7 @@ def _is_pageable(end: Array | Window) -> bool:
 @functools.lru_cache(maxsize=1024)
 def dimensions(geometry: Geometry) -> tuple[int, ...]:
     """Return the three sizes of the grid, and the three of a block."""
-    block = geometry.block or _DEFAULT_BLOCKS[len(geometry.threads)]
+    block = geometry.block or DEFAULT_BLOCKS[len(geometry.threads)]
     grid = [math.ceil(count / size) for count, size in zip(geometry.threads, block, strict=True)]
     padding = [1] * (3 - len(block))
     return (*grid, *padding, *block, *padding)

@@ -23,7 +23,7 @@ import numpy as np
 from workbench.core.model import Lane
 from workbench.drivers import cuda_buffers, libcuda
 from workbench.drivers.base import Buffer, Driver, Ended, Fence, Geometry, Kernel, Window
-from workbench.drivers.cuda_driver import PLAIN_SHARED_BYTES, dimensions
+from workbench.drivers.cuda_driver import dimensions
 from workbench.drivers.libcuda import check
 
 _Launcher: TypeAlias = Callable[[Driver, Sequence[Buffer]], Fence]
@@ -142,14 +142,11 @@ class _Builder:
         return self._nodes
 
     def launch(self, kernel: Kernel, args: Sequence[Any], geometry: Geometry) -> Fence:
-        raw, function = kernel
-        if geometry.shared > PLAIN_SHARED_BYTES:
-            raw.max_dynamic_shared_size_bytes = geometry.shared
         values = [np.array(a if isinstance(a, np.generic) else np.uintp(a.address)) for a in args]
         pointers = np.array([value.ctypes.data for value in values], np.uintp)
         self._arguments.append((values, pointers))
         sizes = (*dimensions(geometry), geometry.shared)
-        parameters = _KERNEL_NODE.pack(function, *sizes, pointers.ctypes.data, 0)
+        parameters = _KERNEL_NODE.pack(kernel.function, *sizes, pointers.ctypes.data, 0)
         self._nodes.append(partial(_add, self._cuda.cuGraphAddKernelNode, parameters))
         return Ended(0, 0)
 

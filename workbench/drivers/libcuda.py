@@ -6,10 +6,17 @@ import functools
 import struct
 from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
 
+from workbench.drivers.launch_limits import LaunchLimits
+
 NOT_READY = 600
 # After these every call fails: memory errors, a timeout, an illegal address, a failed assertion,
 # a stack overflow, an illegal instruction and their kin.
 _FATAL = {214, 220, 226, 700, 702, 710, *range(714, 720), 721}
+# A kernel must ask for more shared memory than this, static and dynamic together.
+PLAIN_SHARED_BYTES = 48 * 1024
+# Attributes of a device, and of a kernel.
+_BLOCK_SIZES, _GRID_SIZES, _MOST_SHARED = (2, 3, 4), (5, 6, 7), 97
+_MOST_DYNAMIC_SHARED = 8
 _PORTABLE = 1
 _DEVICE_ORDINAL = 9
 _UNIFIED = 4
@@ -74,10 +81,8 @@ class Context:
 
     def __init__(self, index: int) -> None:
         self._library = library()
-        self.index, self._handle, device = index, c_void_p(), c_int()
-        check(self._library.slow.cuInit(0))
-        check(self._library.slow.cuDeviceGet(byref(device), index))
-        check(self._library.slow.cuDevicePrimaryCtxRetain(byref(self._handle), device))
+        self.index, self._handle = index, c_void_p()
+        check(self._library.slow.cuDevicePrimaryCtxRetain(byref(self._handle), _device(index)))
         self._popped = byref(c_void_p())
         self._peers = {index}
 
@@ -120,13 +125,38 @@ class Context:
 context = functools.cache(Context)
 
 
+@functools.cache
+def _device(index: int) -> c_int:
+    device = c_int()
+    check(library().slow.cuInit(0))
+    check(library().slow.cuDeviceGet(byref(device), index))
+    return device
+
+
 def uuid_of(index: int) -> str:
     """CuPy reads a UUID as text, which ends at a zero. This also tells the parts of a GPU apart."""
-    cuda, device, uuid = library().slow, c_int(), ctypes.create_string_buffer(16)
-    check(cuda.cuInit(0))
-    check(cuda.cuDeviceGet(byref(device), index))
-    check(cuda.cuDeviceGetUuid_v2(uuid, device))
+    uuid = ctypes.create_string_buffer(16)
+    check(library().slow.cuDeviceGetUuid_v2(uuid, _device(index)))
     return uuid.raw.hex()
+
+
+def launch_limits(index: int, threads: int, static: int) -> LaunchLimits:
+    """Return those of a kernel with these most threads in a block, and static shared bytes."""
+
+    def ask(attribute: int) -> int:
+        check(
+            library().slow.cuDeviceGetAttribute(byref(value := c_int()), attribute, _device(index))
+        )
+        return value.value
+
+    block, grid = tuple(map(ask, _BLOCK_SIZES)), tuple(map(ask, _GRID_SIZES))
+    return LaunchLimits(threads, block, max(ask(_MOST_SHARED), PLAIN_SHARED_BYTES), static, grid)
+
+
+def allow_dynamic_shared(index: int, kernel: int, nbytes: int) -> None:
+    """`kernel` is a `CUkernel`, as numba-cuda has them, and not a `CUfunction`."""
+    allow = library().slow.cuKernelSetAttribute
+    check(allow(_MOST_DYNAMIC_SHARED, nbytes, c_void_p(kernel), _device(index)))
 
 
 def device_of(address: int) -> int | None:

@@ -23,6 +23,7 @@ from workbench.drivers.base import (
     Problem,
     numbered,
 )
+from workbench.drivers.launch_limits import LaunchLimits
 from workbench.drivers.opencl_clock import nanoseconds_per_tick
 from workbench.drivers.opencl_driver import OpenCLDriver
 from workbench.drivers.opencl_port import NativeLock
@@ -141,12 +142,12 @@ class OpenCLDevice:
     def __init__(self, device: Any, context: Context) -> None:
         self._device, self._context = device, context
         self._kernels: dict[tuple[str, ...], Kernel] = {}
+        self._limits: dict[int, LaunchLimits] = {}
         self._drivers: weakref.WeakSet[OpenCLDriver] = weakref.WeakSet()
         self.name = "opencl"
         self.hardware: str = device.name.strip()
         self.capacity: int = device.global_mem_size
         self.largest_buffer: int = device.max_mem_alloc_size
-        self.largest_block: int = device.max_work_group_size
         self.doubles = "cl_khr_fp64" in device.extensions
         self.cores: int = device.max_compute_units if device.type & cl.device_type.CPU else 0
         self.identity, self.uuid = _identity(device), _uuid(device)
@@ -190,9 +191,9 @@ class OpenCLDevice:
                 known += [] if free is None else [free]
         return max(min(known), 0)
 
-    def check_cache(self) -> None:
+    def check_cache(self, *, for_launch: bool = False) -> None:
         if self._is_pocl:  # Other drivers do without, but PoCL's LLVM ends the process.
-            caches.require_room(pocl.CACHE)
+            caches.require_room(pocl.CACHE, for_launch=for_launch)
 
     def reaches(self, other: Device) -> bool:
         return isinstance(other, OpenCLDevice) and other._context is self._context
@@ -201,8 +202,31 @@ class OpenCLDevice:
         key = (source, name, *options)
         with self._context.building:
             if key not in self._kernels:
-                self._kernels[key] = self._build(source, name, options)
+                kernel = self._build(source, name, options)
+                # Once it has arguments, its local memory would count theirs too.
+                self._limits[kernel.int_ptr] = self._measure(kernel)
+                self._kernels[key] = kernel
             return self._kernels[key]
+
+    def launch_limits(self, kernel: Kernel) -> LaunchLimits:
+        return self._limits[kernel.int_ptr]
+
+    def _measure(self, kernel: Kernel) -> LaunchLimits:
+        device, info = self._device, cl.kernel_work_group_info
+        threads, static, required = (
+            kernel.get_work_group_info(question, device)
+            for question in (
+                info.WORK_GROUP_SIZE,
+                info.LOCAL_MEM_SIZE,
+                info.COMPILE_WORK_GROUP_SIZE,
+            )
+        )
+        if "cl_nv_device_attribute_query" in device.extensions:
+            threads = device.max_work_group_size  # NVIDIA says 256 of kernels that take more.
+        return LaunchLimits(
+            *(threads, tuple(device.max_work_item_sizes), device.local_mem_size, static),
+            required=tuple(required) if any(required) else (),
+        )
 
     def _build(self, source: str, name: str, options: Sequence[str]) -> Kernel:
         words, macros = build_options.split(options)

@@ -17,7 +17,7 @@ from workbench.drivers.base import Device, Problem
 from workbench.errors import WorkbenchError
 from workbench.remote import installation, local, messages, offers, session, usher
 from workbench.remote.connection import Connection
-from workbench.remote.device import RemoteDevice
+from workbench.remote.device import Built, RemoteDevice
 from workbench.remote.turnover import Members, Turnover
 from workbench.remote.wire import Dialler, Loop
 
@@ -48,7 +48,7 @@ class Cluster:
         # that is known to compile for each make.
         own = map(offers.identity, own_devices if _is_count(remote) else ())
         self._taken: dict[str, Connection | None] = dict.fromkeys(own)
-        self._built: set[tuple[str, str]] = set()
+        self._built: Built = {}
         with contextlib.ExitStack() as cleanup:
             self.client = _client_for(remote, cleanup)
             security = self.client.security.get_connection_args("client")

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from workbench.drivers.base import Device, Driver, Fence, Geometry, Kernel
+from workbench.drivers.launch_limits import LaunchLimits
 
 Runner: TypeAlias = Callable[[Any, Any, Sequence[Any]], Fence | None]
 """Runs one task, given the node's driver, the call's details and its buffers.
@@ -55,7 +56,14 @@ def _pickler_class() -> Any:
 
 
 def _build_c(source: str, name: str, options: Sequence[str], device: Device) -> Runner:
-    return partial(_launch, device.compile(source, name, options))
+    kernel = device.compile(source, name, options)
+    return with_limits(partial(_launch, kernel), device.launch_limits(kernel))
+
+
+def with_limits(runner: Runner, limits: LaunchLimits) -> Runner:
+    """Have a worker answer the building of `runner` with the limits of its launches."""
+    vars(runner)["limits"] = limits
+    return runner
 
 
 def _launch(kernel: Kernel, driver: Driver, geometry: Geometry, args: Sequence[Any]) -> Fence:

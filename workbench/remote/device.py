@@ -1,8 +1,9 @@
 """One of a worker's memory nodes as a device, and its driver."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from workbench.core.model import Lane
 from workbench.drivers.base import (
@@ -15,6 +16,7 @@ from workbench.drivers.base import (
     Rest,
     Window,
 )
+from workbench.drivers.launch_limits import UNKNOWN, LaunchLimits
 from workbench.errors import NodeLostError
 from workbench.modes import Array
 from workbench.remote import messages
@@ -27,6 +29,9 @@ if TYPE_CHECKING:
 _NO_ADOPTION = "A remote node cannot use an array of this process. Register a NumPy array."
 _blocks = itertools.count(1)
 
+Built: TypeAlias = dict[tuple[str, str], LaunchLimits]
+"""All the code that is known to compile, by the hardware and its key."""
+
 
 class RemoteDevice:
     """`remote:0` is a worker's own memory and threads, and `remote:0/cuda:0` is its device."""
@@ -34,17 +39,14 @@ class RemoteDevice:
     cores, chains, perishable = 0, True, True
     uuid = installation = ""
 
-    def __init__(
-        self, connection: "Connection", station: int, offer: Offer, built: set[tuple[str, str]]
-    ) -> None:
-        """`built` has the hardware and the key of all the code that is known to compile."""
+    def __init__(self, connection: "Connection", station: int, offer: Offer, built: Built) -> None:
         self.connection, self.station, self._built = connection, station, built
         self.name = f"{connection.name}/{offer.name}".rstrip("/")
         self.kind = f"remote/{offer.name.partition(':')[0]}".rstrip("/")
         self.hardware = self.description = offer.hardware
         self.identity, self.is_gpu = offer.identity, offer.is_gpu
         self.capacity, self.workers = offer.capacity, offer.workers
-        self.largest_buffer, self.largest_block = offer.largest_buffer, offer.largest_block
+        self.largest_buffer = offer.largest_buffer
         self.doubles, self.address = offer.doubles, connection.address
         # Code is sent on first use, so a launcher serves any node that can build it.
         self.kin = f"{self.kind} {offer.hardware}" if offer.name else self.kind
@@ -55,26 +57,24 @@ class RemoteDevice:
     def free_bytes(self) -> int:
         return int(self.connection.ask(messages.Measure(self.station)))
 
-    def check_cache(self) -> None:
+    def check_cache(self, *, for_launch: bool = False) -> None:
         """Its worker does so, before each build."""
 
     def reaches(self, other: Device) -> bool:
         return isinstance(other, RemoteDevice)
 
     def compile(self, source: str, name: str, options: Sequence[str] = ()) -> Kernel:
-        return self.check(Code.of_c(source, name, options))
-
-    def check(self, code: Code) -> Code:
-        """Raise what building `code` raises. One device answers for all of its make."""
-        connection = self.connection
-        if (self.hardware, code.key) not in self._built:
-            connection.define(code)
-            try:
-                connection.ask(messages.Build(self.station, code.key))
-            except NodeLostError:
-                return code  # No task will run here.
-            self._built.add((self.hardware, code.key))
+        self.launch_limits(code := Code.of_c(source, name, options))
         return code
+
+    def launch_limits(self, kernel: Code) -> LaunchLimits:
+        """Raise what building the code raises. One device answers for all of its make."""
+        key = (self.hardware, kernel.key)
+        if key not in self._built:
+            self.connection.define(kernel)
+            with contextlib.suppress(NodeLostError):  # No task will run here.
+                self._built[key] = self.connection.ask(messages.Build(self.station, kernel.key))
+        return self._built.get(key, UNKNOWN)
 
     def open(
         self, limit: int | None = None, wake: Callable[[], object] = lambda: None

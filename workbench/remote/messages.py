@@ -55,7 +55,6 @@ class Offer(NamedTuple):
     workers: int
     is_gpu: bool = False
     largest_buffer: int = 2**62
-    largest_block: int = 0
     doubles: bool = True
 
 
@@ -111,7 +110,7 @@ class Open(NamedTuple):
 
 
 class Build(NamedTuple):
-    """Compile code now, to learn whether it can be."""
+    """Compile code now, to learn whether it can be, and its `LaunchLimits`."""
 
     station: int
     key: str

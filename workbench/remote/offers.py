@@ -48,6 +48,5 @@ def _offer(device: Device) -> Offer:
         workers=1,
         is_gpu=not device.cores,
         largest_buffer=device.largest_buffer,
-        largest_block=device.largest_block,
         doubles=device.doubles,
     )

@@ -12,6 +12,7 @@ from distributed.comm import Comm
 from workbench.boxes import Box
 from workbench.clock import now
 from workbench.drivers.base import Device
+from workbench.drivers.launch_limits import UNKNOWN
 from workbench.drivers.trial import problem_of
 from workbench.remote import messages, offers, raising
 from workbench.remote.agenda import Agenda
@@ -224,7 +225,8 @@ class Session:
                 case messages.Open(station, limit):
                     await asyncio.to_thread(self._open, station, limit)
                 case messages.Build(station, key):
-                    await asyncio.to_thread(self._stations[station].runner, key)
+                    runner = await asyncio.to_thread(self._stations[station].runner, key)
+                    data = getattr(runner, "limits", UNKNOWN)
         except Exception as error:
             failure = raising.pack(error)
         if isinstance(action, messages.Send):
