@@ -87,7 +87,6 @@ def test_cupy_code_is_captured_with_temporaries_of_its_own(built, add):
         "y += cupy.asarray(np.ones(4))",
         "y += 1; cupy.cuda.get_current_stream().synchronize()",
         "y += (x.reshape(2, 2) @ x.reshape(2, 2)).ravel() / 2",
-        "y += cupy.random.RandomState(1).rand(4) < 2",
     ],
 )
 def test_cupy_code_that_cannot_be_captured_runs_between_graphs(built, add, body):
@@ -100,6 +99,23 @@ def test_cupy_code_that_cannot_be_captured_runs_between_graphs(built, add, body)
         assert is_one_bundle(graph.launch())
     assert y.read().tolist() == [4 * 51] * 4
     assert built == [2, 3]
+
+
+def test_random_numbers_are_new_at_every_launch():
+    import cupy
+
+    @wb.codelet(target="cupy")
+    def draw(y: wb.W):
+        y[...] = cupy.random.poisson(100.0, y.shape)
+
+    outputs, seen = zeros(3, 64), set()
+    with wb.capture() as graph:
+        for y in outputs:
+            draw(y)
+    for _ in range(4):
+        graph.launch()
+        seen |= {y.read().tobytes() for y in outputs}
+    assert len(seen) == 12
 
 
 def test_a_variant_that_yields_is_a_task_of_its_own(add):

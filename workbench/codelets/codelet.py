@@ -42,6 +42,7 @@ class VariantSettings(TypedDict, total=False):
     include: Folders | None
     build_options: str | Sequence[str] | None
     concurrent: bool
+    bounds_check: bool
 
 
 class _Forwarding(property):
@@ -133,6 +134,7 @@ class Codelet:
         is called, so defining it loads no driver. C source may be a `pathlib.Path`, with headers
         in its own folder or in those of `include`, and `build_options` such as `"-DN=4"`.
         `concurrent=True` lets a `cupy` variant's work overlap that of others.
+        `bounds_check=False` spares a tuned `numba` variant the check of its indices.
         """
         namespace = Scope(sys._getframe(1).f_globals)
         variant = make_variant(target, source_or_function, self.name, namespace, **settings)

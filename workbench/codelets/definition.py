@@ -41,6 +41,7 @@ def make_variant(
     include: Folders | None = None,
     build_options: str | Sequence[str] | None = None,
     concurrent: bool = False,
+    bounds_check: bool = True,
 ) -> Variant:
     """`given` is a function, text, a path or a `Source`. Python source runs in `namespace`."""
     if target not in KIND_OF_TARGET:
@@ -85,7 +86,9 @@ def make_variant(
             variant.text = given.text
     if concurrent and target != "cupy":
         raise ValueError(f"concurrent is for cupy. Tasks of a {target} variant overlap anyway.")
-    variant.concurrent = concurrent
+    if not bounds_check and target != "numba":
+        raise ValueError(f"bounds_check is for numba. Leave it out for a {target} variant.")
+    variant.concurrent, variant.bounds_check = concurrent, bounds_check
     variant.rules, variant.layouts = rules, parse_layouts(layouts, namespace)
     if variant.layouts and variant.kind == "cpu":
         raise ValueError(f"layouts are for devices. A {target} variant sees arrays as they are.")

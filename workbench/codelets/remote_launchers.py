@@ -47,7 +47,7 @@ def _make(
     if launcher is launch_nothing:
         return launcher, words
     try:
-        return partial(_run, code, by_value(launcher, without=entry or variant)), words
+        return partial(_run_interpreted, code, by_value(launcher, without=entry or variant)), words
     except Exception as error:
         raise Unsendable(
             f"This call of {variant.name} cannot be sent to a remote worker, since an argument "
@@ -58,6 +58,13 @@ def _make(
 def _run(code: Code, details: object, driver: Any, buffers: Sequence[Buffer]) -> Fence:
     fence: Fence = driver.run(code, details, buffers)
     return fence
+
+
+def _run_interpreted(code: Code, launcher: bytes, driver: Any, buffers: Sequence[Buffer]) -> Fence:
+    """This runs in the caller's context, of which the worker gets NumPy's part."""
+    # The worker has no handler to call or to log to.
+    errors = {k: "warn" if how in ("call", "log") else how for k, how in np.geterr().items()}
+    return _run(code, (launcher, errors), driver, buffers)
 
 
 def _call_on_arrays(

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numba.core.types import ExternalFunction
 
 from workbench.codelets.argument_types import Usage
@@ -73,12 +74,14 @@ def build_numba_cuda(variant: NumbaCudaVariant, usage: Usage, device: Device) ->
     return partial(_run_launcher, variant.compile(device, usage))
 
 
-def _run_launcher(built: object, driver: Driver | None, details: bytes, buffers: Any) -> Any:
+def _run_launcher(built: object, driver: Driver | None, details: Any, buffers: Any) -> Any:
     """Run the launcher that the notebook has made, with what was built here in its place."""
     this_thread.is_ours = True  # Or a kernel that submits would start a runtime on the worker.
-    unpickler = _Unpickler(io.BytesIO(details))
+    launcher, errors = details
+    unpickler = _Unpickler(io.BytesIO(launcher))
     unpickler.built = built
-    return unpickler.load()(driver, buffers)
+    with np.errstate(**errors):
+        return unpickler.load()(driver, buffers)
 
 
 class _Unpickler(pickle.Unpickler):

@@ -7,6 +7,7 @@ enters it. With the entry that it is given here, that thread runs its loop by it
 import contextlib
 import ctypes
 import functools
+import importlib
 import os
 import threading
 from collections.abc import Iterable
@@ -14,10 +15,11 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import numba
-from numba.np.ufunc import parallel, workqueue
+from numba.np.ufunc import parallel
 
 from workbench.forks import free_locks
 
+workqueue = importlib.import_module("numba.np.ufunc.workqueue")
 _enter_pool: int = vars(workqueue).pop("parallel_for")
 _is_busy = ctypes.c_int64()
 # Code that was compiled before this module was imported has the pool's own entry.

@@ -99,6 +99,7 @@ class Variant:
         parts, lasting = self.behaviour()
         declared = [(p.name, p.declared, p.dtype) for p in self.parameters]
         settings = (self.target, self.rules, sorted(self.layouts.items()))
+        parts = parts if self.bounds_check else (parts, "unchecked")
         return ("" if lasting else "~") + short_hash(settings, self.text, declared, parts)
 
     def behaviour(self) -> tuple[object, bool]:

@@ -89,7 +89,7 @@ class CompositeHandle:
 
     @property
     def size(self) -> int:
-        """The default number of threads: for a sparse matrix, its rows."""
+        """What `a_size` is filled in with: for a sparse matrix, its rows."""
         return self._size
 
     @property

@@ -15,7 +15,7 @@ class DataType:
 
     `buffers` names the attributes that hold its NumPy arrays, and `read_only` those of them that no
     task writes. It may have a `shape`, rows first, which is otherwise that of the first buffer, and
-    a `size`, the default number of threads, which is otherwise its rows.
+    a `size`, for names such as `a_size`, which is otherwise its rows.
     """
 
     buffers: ClassVar[Sequence[str]] = ()

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from workbench.codelets import call as general
 from workbench.codelets.caller import Caller
 from workbench.codelets.entrance import Entrance
+from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.options import Options
 from workbench.codelets.recipe import Recipe
 from workbench.codelets.values import by_value
@@ -19,6 +20,7 @@ from workbench.data.store import Region
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.pages import Span
 from workbench.dispatch.task import Task
+from workbench.graphs.host_state import may_vary
 from workbench.modes import Mode
 
 _LOCAL_KINDS = ("cuda", "opencl")
@@ -72,6 +74,10 @@ class Call:
             return plan.entry is not None and bool(self.handles)
         variant = plan.variants[node]
         needs_host = variant.prints or getattr(variant, "yields", False)
+        if isinstance(variant, FunctionVariant) and variant.target == "cupy":
+            pairs = zip(self.values or (), plan.usage.parameters.values(), strict=False)
+            scalars = (v for v, p in pairs if not p.mode and not isinstance(v, Handle))
+            needs_host = needs_host or may_vary(variant, scalars)
         is_local = plan.executor.devices[node - 1].kind in _LOCAL_KINDS
         return is_local and not needs_host and node not in self.recipe.forms
 

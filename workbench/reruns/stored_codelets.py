@@ -70,6 +70,7 @@ def _describe_variant(variant: Variant, encode: Coder) -> dict[str, Any]:
         described |= {"file": place(variant.filename), "kernel": variant.kernel.name}
     else:
         assert isinstance(variant, FunctionVariant)
+        settings |= {} if variant.bounds_check else {"bounds_check": False}
         described |= {
             "function": encode(variant.snapshot),
             "parameters": [_describe_parameter(each, encode) for each in variant.declared()],
