@@ -73,6 +73,15 @@ def test_cells_of_one_name_are_variants_and_running_one_again_rebinds_it(noteboo
     assert "numba, opencl, cuda" in notebook.run("axpy")
 
 
+def test_indices_are_checked_unless_the_magic_says_not_to(notebook):
+    cell = "%%codelet{}\ndef peek(x: wb.R, y: wb.RW):\n    y[0] = x[x.size]"
+    call = "peek(wb.register(np.arange(3.0))[:2], y := np.zeros(1)); print(y)"
+    notebook.run(cell.format(""))
+    assert "Index 2 is outside axis 0 of 'x'" in notebook.run(call)
+    notebook.run(cell.format(" --no-bounds-check"))
+    assert notebook.run(call) == "[2.]\n"
+
+
 def test_a_cell_that_fails_binds_no_plain_function_and_a_second_kernel_is_noticed(notebook):
     notebook.run("%%codelet\ndef never(y: wb.R):\n    y[0] = 1")
     assert "NameError" in notebook.run("never")

@@ -28,7 +28,10 @@ class _Parser(argparse.ArgumentParser):
 
 # These take all words up to the next option, so `--threads n + 1` needs no quotes.
 _PHRASES = ("--modes", "--threads", "--block", "--shared", "--layouts")
-_OPTIONS = ("--name", "--label", "--file", "--include", "--build-options", *_PHRASES)
+_OPTIONS = (
+    *("--name", "--label", "--file", "--include", "--build-options", "--no-bounds-check"),
+    *_PHRASES,
+)
 
 
 def _parse_codelet_line(line: str) -> dict[str, Any]:
@@ -39,6 +42,7 @@ def _parse_codelet_line(line: str) -> dict[str, Any]:
     parser.add_argument("--file", type=Path)
     parser.add_argument("--include", nargs="+", action="extend")
     parser.add_argument("--build-options", action="append")
+    parser.add_argument("--no-bounds-check", dest="bounds_check", action="store_false")
     for option in _PHRASES:
         parser.add_argument(option, nargs="+", action="extend")
     try:
@@ -81,6 +85,7 @@ class _Magics:
         %%codelet [numba|python|cuda|opencl|cupy|numba-cuda] [--name N] [--modes y=W]
                   [--threads EXPR] [--block 16,16] [--shared EXPR] [--label L] [--layouts p=soa]
                   [--file PATH] [--include FOLDER ...] [--build-options -DN=4 ...]
+                  [--no-bounds-check]
         """
         settings = _parse_codelet_line(line)
         target, name = settings.pop("target"), settings.pop("name")

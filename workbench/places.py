@@ -11,7 +11,9 @@ _OUR_FOLDER = Path(__file__).parent
 def place(filename: str, line: int | None = None) -> str:
     """Return a place as the user knows it, such as `Cell In[3], line 2`."""
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    cell = shell and shell.compile.format_code_name(filename)
+    # IPython 7 does not know which cell a file is, and its own tracebacks name the file.
+    name_of = getattr(shell and shell.compile, "format_code_name", None)
+    cell = name_of and name_of(filename)
     name = " ".join(cell) if cell else filename
     return f"{name}, line {line}" if line else name
 

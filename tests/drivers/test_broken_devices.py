@@ -90,6 +90,13 @@ def test_a_device_whose_builds_begin_to_fail_is_passed_over(untried, add, breaka
     assert "Passed over by add" in runtime._repr_html_() and words in add._repr_html_()
 
 
+@pytest.mark.parametrize("breakage", [NO_BUILDS, no_room])
+@pytest.mark.parametrize("has_runtime", [False, True])
+def test_a_variant_can_be_defined_beside_a_broken_device(untried, c_codelet, breakage, has_runtime):
+    with wb.Runtime(cpus=1) if has_runtime else contextlib.nullcontext(), breakage():
+        assert "opencl" in repr(c_codelet("opencl", "one(double* y)", "y[i] = 1;"))
+
+
 def test_a_device_with_no_doubles_says_that_it_is_passed_over(untried, add, monkeypatch, capsys):
     monkeypatch.setattr(untried, "doubles", False)
     runtime = wb.Runtime(cpus=1)

@@ -75,6 +75,49 @@ def test_a_task_has_the_globals_and_helpers_of_its_call(remote, target):
     assert list(y.read()) == [6040, 8080]
 
 
+def test_no_two_tasks_draw_the_same_random_numbers(remote):
+    rng, legacy, given = np.random.default_rng(0), np.random.rand, np.random.default_rng(1)
+
+    @wb.codelet(target="python")
+    def draw(own, y: wb.W):
+        y[:] = rng.random(), legacy(), own.random()
+
+    y = wb.empty((6, 3))
+    for index, place in enumerate(["remote:0", "remote:1", "cpu"] * 2):
+        on(draw, place)(given, y[index]).wait()
+    assert len(np.unique(y.read())) == y.size
+    assert y.read()[0, 2] == np.random.default_rng(1).random()
+
+
+def test_the_callers_errstate_applies_there_and_no_change_is_lost(remote):
+    log = []
+
+    @wb.codelet(target="python")
+    def invert(y: wb.RW):
+        y[:] = 1 / y
+
+    @wb.codelet(target="python")
+    def note(y: wb.RW):
+        log.append(y[0])
+
+    with np.errstate(divide="raise"), pytest.raises(wb.TaskError, match="FloatingPointError"):
+        on(invert)(np.zeros(1))
+    with pytest.raises(wb.NoWorkerError, match="changes 'log'"):
+        on(note)(np.zeros(1))
+
+
+@pytest.mark.parametrize("target", ["numba", "python"])
+def test_a_worker_checks_a_variants_first_task(remote, target):
+    @wb.codelet(target=target)
+    def fill(start: int, y: wb.W):
+        y[start:] = 1
+
+    with pytest.raises(wb.TaskError, match=r"leaves y\[0\] unwritten"):
+        on(fill)(1, np.zeros(4))
+    on(fill)(0, y := np.zeros(4))
+    assert y.all() and fill._caller.variants[0].verification.passed
+
+
 def test_a_jitted_helper_keeps_its_signature(remote):
     @numba.njit("int64(int64)")
     def whole(value):

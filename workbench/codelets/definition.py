@@ -21,6 +21,7 @@ from workbench.codelets.variant import KIND_OF_TARGET, Variant
 from workbench.dispatch.runtimes import open_runtimes
 from workbench.drivers.detection import detect
 from workbench.drivers.faults import fault_of
+from workbench.drivers.trial import build_problem_of, problem_of
 from workbench.modes import Mode, Reducer, as_declared
 from workbench.remote.places import variant_kind
 
@@ -109,8 +110,15 @@ def _parse_modes(modes: Mapping[str, object] | str | None) -> dict[str, Mode | R
 
 def check_on_devices(variant: CVariant, parameters: Sequence[Parameter]) -> None:
     """Compile for the current runtime's devices, or else the machine's, so errors show at once."""
-    devices = open_runtimes[-1]._executor.devices if open_runtimes else detect(variant.kind)[0]
+    if open_runtimes:
+        devices = open_runtimes[-1]._executor.devices
+    else:
+        devices = [device for device in detect(variant.kind)[0] if not problem_of(device)]
     usage = Usage({parameter.name: parameter for parameter in parameters}, {})
     for device in devices:
         if variant_kind(device) == variant.kind and not (variant.lack(device) or fault_of(device)):
-            variant.compile(device, usage)
+            try:
+                variant.compile(device, usage)
+            except Exception:
+                if not build_problem_of(device):  # Or calls will pass it over, and say why.
+                    raise

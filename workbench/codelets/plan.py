@@ -113,11 +113,11 @@ class Plan:
             self._checked.clear()
         self._checked.add((node, geometry))
 
-    def _pass_over(self, node: int, reason: str) -> Unsendable:
+    def _pass_over(self, node: int, reason: str) -> NoWorkerError:
         if self._on is None:
             known = self.executor.machine.passed_over
             known[self.name] = {**known[self.name], node: reason}
-        return Unsendable(reason)
+        return NoWorkerError(reason)
 
     def _choose(self, variants: Sequence[Variant], on: str | None) -> None:
         executor, passed_over = self.executor, dict[int, str]()

@@ -21,7 +21,6 @@ from workbench.codelets.launchers import CLauncher, make_call
 from workbench.codelets.plan import Plan
 from workbench.codelets.remote_launchers import launcher_for
 from workbench.codelets.scalars import convert
-from workbench.codelets.shipping import Unsendable
 from workbench.codelets.values import is_on_gpu, with_own_streams
 from workbench.codelets.variant import Verification
 from workbench.core.footprints import footprint
@@ -74,7 +73,7 @@ class Recipe:
                     continue
                 try:
                     self.launchers[node], launch = launcher_for(arguments, node, rules)
-                except Unsendable as error:
+                except NoWorkerError as error:
                     obstacle = str(error)
                     continue
                 if plan.executor.debug:
@@ -93,12 +92,13 @@ class Recipe:
         for node in () if plan.executor.debug or plan.executor.engine.state.dry else self.choices:
             variant = plan.variants[node]
             if check := first_task.check_of(arguments, variant):
-                way: Any = first_task.on_host if node == HOST else first_task.on_device
-                plain = (
-                    self.call or python_call(arguments) if node == HOST else self.launchers[node]
-                )
                 state = variant.verification
-                self._checking[node] = state, partial(way, check, state, plain)
+                way: Callable[..., object]
+                if node == HOST:
+                    way = partial(first_task.on_host, check, state, python_call(arguments))
+                else:
+                    way = partial(first_task.on_device, check, state, self.launchers[node])
+                self._checking[node] = state, way
 
     def checking(self) -> dict[int, Any]:
         """Return what must stand for the call, or for a launcher, on the nodes where any must."""

@@ -20,7 +20,7 @@ from workbench.drivers.base import Device, Driver
 from workbench.engine.exceptions import recover
 from workbench.engine.records import RETURNED, RETURNED_NONE, WORD, Region
 from workbench.modes import Array
-from workbench.remote.code import Runner
+from workbench.remote.code import Runner, with_limits
 
 # numba's own convention, as in the engine. ctypes lets go of the GIL for the call.
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3, ctypes.c_char_p)
@@ -71,7 +71,8 @@ def build_function(variant: FunctionVariant, device: Device | None) -> Runner:
 def build_numba_cuda(variant: NumbaCudaVariant, usage: Usage, device: Device) -> Runner:
     if lack := variant.lack(device):
         raise variant.error(lack)
-    return partial(_run_launcher, variant.compile(device, usage))
+    entry = variant.compile(device, usage)
+    return with_limits(partial(_run_launcher, entry), entry.limits)
 
 
 def _run_launcher(built: object, driver: Driver | None, details: Any, buffers: Any) -> Any:

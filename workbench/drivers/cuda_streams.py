@@ -1,6 +1,7 @@
 """A runtime's streams on a CUDA device, and the events that order and time their operations."""
 
 import ctypes
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -64,7 +65,8 @@ class Streams:
         self._timers: list[Timer] = []
         self._spare_timers: list[Timer] = []
         self._last_in_turn: Timer | None = None
-        self._milliseconds = ctypes.c_float()
+        # A launcher that looks at its kernel's results polls beside the dispatcher.
+        self._milliseconds, self._timing = ctypes.c_float(), threading.Lock()
         with context:
             levels = [
                 [self._take(urgency) for _ in range(count)]
@@ -137,11 +139,12 @@ class Streams:
 
     def retire(self, timer: Timer) -> tuple[int, int]:
         """Return the times of an operation that has ended, and take back its events."""
-        if now() - self._anchor_time > _ANCHOR_LIFE_NS:
-            with self._context:
-                self._set_anchor()
-        start = self._anchor_time + self._nanoseconds(self._anchor.ptr, timer.start)
-        length = self._nanoseconds(timer.start, timer.end)
+        with self._timing:
+            if now() - self._anchor_time > _ANCHOR_LIFE_NS:
+                with self._context:
+                    self._set_anchor()
+            start = self._anchor_time + self._nanoseconds(self._anchor.ptr, timer.start)
+            length = self._nanoseconds(timer.start, timer.end)
         if timer.stream.last is timer:
             timer.stream.last = None
         rest, timer.rest, timer.keep = timer.rest, None, None

@@ -1,4 +1,4 @@
-"""A driver that ends each operation before it returns, for `Runtime(debug=True)`."""
+"""A driver that ends each operation before it returns, for the checks of kernels."""
 
 import threading
 import time

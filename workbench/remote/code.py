@@ -3,12 +3,17 @@
 import functools
 import hashlib
 import io
+import random
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from workbench.drivers.base import Device, Driver, Fence, Geometry, Kernel
 from workbench.drivers.launch_limits import LaunchLimits
+
+_SEEDED = (np.random.BitGenerator, np.random.RandomState, random.Random)
 
 Runner: TypeAlias = Callable[[Any, Any, Sequence[Any]], Fence | None]
 """Runs one task, given the node's driver, the call's details and its buffers.
@@ -24,7 +29,7 @@ class Code(NamedTuple):
     @classmethod
     def of(cls, build: Callable[[Any], Runner]) -> "Code":
         """The worker calls `build` with the node's device, or with None for its processor."""
-        pickled = by_value(build)
+        pickled = by_value(build, reseeded=True)
         return cls(hashlib.sha256(pickled).hexdigest()[:32], pickled)
 
     @classmethod
@@ -32,14 +37,15 @@ class Code(NamedTuple):
         return cls.of(partial(_build_c, source, name, tuple(options)))
 
 
-def by_value(value: object, without: object = None) -> bytes:
+def by_value(value: object, without: object = None, *, reseeded: bool = False) -> bytes:
     """Pickle `value` with the functions and classes that a worker could not import.
 
-    The object `without` is left out, as a persistent reference.
+    The object `without` is left out, as a persistent reference. With `reseeded`, each reader gets
+    random generators with new seeds, or all workers would draw the same numbers.
     """
     file = io.BytesIO()
     pickler = _pickler_class()(file)
-    pickler.without = without
+    pickler.without, pickler.reseeded = without, reseeded
     pickler.dump(value)
     return file.getvalue()
 
@@ -51,6 +57,11 @@ def _pickler_class() -> Any:
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, obj: object) -> int | None:
             return 0 if obj is self.without and obj is not None else None
+
+        def reducer_override(self, obj: object) -> Any:
+            if self.reseeded and isinstance(obj, _SEEDED):
+                return type(obj), ()
+            return super().reducer_override(obj)
 
     return Pickler
 

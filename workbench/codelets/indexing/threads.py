@@ -15,8 +15,7 @@ from workbench.codelets.indexing import symbolic as sym
 from workbench.codelets.indexing.accesses import Access, Trace
 from workbench.codelets.indexing.bounds import Fit, fit, limit, reach
 from workbench.codelets.indexing.symbolic import BLOCK_ID, GLOBAL_ID, LOCAL_ID, Atom
-
-_USUAL_BLOCKS = {1: (256,), 2: (32, 8), 3: (16, 4, 4)}
+from workbench.drivers.launch_limits import DEFAULT_BLOCKS
 
 
 class Doubt(Exception):
@@ -80,7 +79,7 @@ class _Launch:
         self._trace, self._call, self._ids = trace, call, ids
         count = max([atom.args[0] + 1 for atom in ids] + [len(call.block), 1])
         self._axes = range(count)
-        usual = list(_USUAL_BLOCKS[count])
+        usual = list(DEFAULT_BLOCKS[count])
         while math.prod(usual) > call.largest_block:
             usual[usual.index(max(usual))] //= 2
         # Threads that cannot tell each other apart would repeat each other's work.
