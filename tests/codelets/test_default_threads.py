@@ -36,7 +36,7 @@ def launch_of():
 CUDA = """
 #define ID(axis) (blockIdx.axis * blockDim.axis + threadIdx.axis)
 #include <cooperative_groups.h>
-#include <cub/cub.cuh>
+#include <cub/block/block_reduce.cuh>
 namespace cg = cooperative_groups;
 __device__ int id() { return ID(x); }
 template <class T> __device__ void put(T* to, int at, T value) { to[at] = value; }

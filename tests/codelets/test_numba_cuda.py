@@ -72,7 +72,6 @@ def test_helpers_globals_scalars_and_filled_in_names(cuda, decorated):
             y[i] += plain(a) * narrow(x[i]) + n + y_offset0
 
     k = wb.codelet(cuda.jit(fastmath=True)(k) if decorated else k, target="numba-cuda")
-    scale = 0.0
     given = np.linspace(0, 1, 1000)
     x, y, a = wb.register(given), wb.register(np.zeros(1000)), wb.register(np.array(2.0))
     k(2, 1, x, y)

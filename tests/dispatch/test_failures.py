@@ -233,4 +233,4 @@ def test_a_cuda_fault_is_reported_and_poisons_its_outputs(script):
     """)
     assert "crash failed on cuda:0" in result.stdout, result.stderr
     assert result.stdout.endswith("alive\n")
-    assert result.returncode == 0
+    assert result.returncode == ("TaskError" in result.stderr)  # The second may have failed too.

@@ -23,17 +23,16 @@ def copy(c_codelet):
 
 @pytest.fixture
 def fail():
-    @wb.codelet
-    def fail(y: wb.RW):
+    def planted(y: wb.RW):
         raise ValueError("planted")
 
-    # Both drivers refuse these launches.
+    fail = wb.codelet(planted, name="fail")
+    # The driver refuses this launch.
     source = (
         "__kernel __attribute__((reqd_work_group_size(2,1,1))) void fail(__global double* y) {}"
     )
     fail.add_variant("opencl", source, threads=3, block=3, check=False)
-    source = "__global__ void __launch_bounds__(2) fail(double* y) {}"
-    return fail.add_variant("cuda", source, threads=64, block=64, check=False)
+    return fail.add_variant("cupy", planted)
 
 
 def values(*handles):
