@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -12,11 +13,19 @@ import workbench as wb
 from workbench.dispatch.runtimes import open_runtimes
 from workbench.drivers.detection import detect
 
+STARPU_DATA = Path(__file__).parents[2] / "shared" / "starpu-data"
+
 
 def pytest_addoption(parser):
     parser.addoption("--programs", type=int, default=18, help="random programs per configuration")
     parser.addoption("--program-cpus", type=int, default=3, help="CPU workers for random programs")
     parser.addoption("--soak-seconds", type=float, default=5, help="how long the soak lasts")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """Compile the engine into the cache once, or each process would do so at the same time."""
+    wb.Runtime(devices=[]).close()
 
 
 def pytest_collection_modifyitems(items):
@@ -33,10 +42,16 @@ def pytest_runtest_setup(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("gpu"):
+    if report.skipped and os.environ.get("CI") and not may_skip(item):
         report.outcome = "failed"
-        report.longrepr = f"In CI only GPU tests may skip: {report.longrepr}"
+        report.longrepr = f"In CI a test may skip only for a GPU or ../shared: {report.longrepr}"
     return report
+
+
+def may_skip(item):
+    """A plain clone has no folder of StarPU's files beside it, and CI cannot install one."""
+    lacks_files = "starpu_data" in item.fixturenames and not STARPU_DATA.is_dir()
+    return lacks_files or item.get_closest_marker("gpu")
 
 
 def require(kind):
@@ -48,6 +63,13 @@ def require(kind):
 @pytest.fixture(autouse=True, scope="session")
 def _leave_the_users_models_alone(tmp_path_factory):
     os.environ["WORKBENCH_MODELS_DIR"] = str(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _spare_the_collector_what_earlier_files_left():
+    """numba keeps millions of objects, and walking them would take a second at each collection."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -173,7 +195,6 @@ def scheduler_address(tmp_path_factory):
 @pytest.fixture(scope="session")
 def starpu_data():
     """The folder of StarPU's traces and machines, which lies beside the project."""
-    folder = Path(__file__).parents[2] / "shared" / "starpu-data"
-    if not folder.is_dir():
-        pytest.skip(f"needs StarPU's files in {folder}")
-    return folder
+    if not STARPU_DATA.is_dir():
+        pytest.skip(f"needs StarPU's files in {STARPU_DATA}")
+    return STARPU_DATA

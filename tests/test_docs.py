@@ -1,7 +1,10 @@
 """The examples in the README and the manual run as they are written."""
 
+import json
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,20 +16,17 @@ PAGES = [
 ]
 
 
+@pytest.fixture(scope="module")
+def examples():
+    command, pipe = [sys.executable, "-m", "tests.examples"], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT) as process:
+        yield process
+
+
 @pytest.mark.parametrize("page", PAGES)
-def test_the_examples_run(page, script, tmp_path):
-    cells = re.findall(r"^```(?:python|c)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
-    assert cells
-    result = script(f"""
-        import os
-        from IPython.core.interactiveshell import InteractiveShell
-        os.chdir({str(tmp_path)!r})
-        shell = InteractiveShell.instance()
-        for cell in {cells!r}:
-            shell.run_cell(cell).raise_error()
-        wb.wait()
-    """)
-    assert result.returncode == 0, result.stdout + result.stderr
+def test_the_examples_run(page, examples, tmp_path):
+    print(json.dumps([str(ROOT / page), str(tmp_path)]), file=examples.stdin, flush=True)
+    assert int(examples.stdout.readline()) == 0, (tmp_path / "output.txt").read_text()
 
 
 def test_the_reference_is_what_the_docstrings_say():

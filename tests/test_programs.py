@@ -33,7 +33,8 @@ def add_c_variants(codelet, parameters, body, threads):
 
 @wb.codelet
 def relax(old: wb.R, out: wb.W):
-    out[:] = (old[:-2, 1:-1] + old[2:, 1:-1] + old[1:-1, :-2] + old[1:-1, 2:]) / 4
+    for i, j in np.ndindex(out.shape):
+        out[i, j] = (old[i, j + 1] + old[i + 2, j + 1] + old[i + 1, j] + old[i + 1, j + 2]) / 4
 
 
 add_c_variants(
@@ -65,7 +66,7 @@ def test_jacobi_with_halos(on):
 
 @wb.codelet
 def multiply(a: wb.R, x: wb.R, y: wb.W):
-    y[:] = a @ x
+    np.dot(a, x, y)
 
 
 @wb.codelet
@@ -80,7 +81,8 @@ def step(sign: float, above: float, below: float, x: wb.R, y: wb.RW):
 
 @wb.codelet
 def turn(above: float, below: float, r: wb.R, p: wb.RW):
-    p[:] = r + above / below * p
+    for i in range(p.size):
+        p[i] = r[i] + above / below * p[i]
 
 
 add_c_variants(

@@ -5,15 +5,13 @@ import json
 import nbformat
 import numpy as np
 import pytest
-import scipy.linalg
-import scipy.stats
 from bokeh_sampledata.sea_surface_temperature import sea_surface_temperature
 
 import workbench as wb
 from tests.jupyter import NOTEBOOKS, code_cells, execute, kinds_shown, tagged, warnings_in
 
 TOUR = NOTEBOOKS / "01-tour.ipynb"
-# The matrix takes 230 MiB.
+# The tiles take 40 MiB.
 ON_A_CLUSTER = {"cluster": "cpus=1", "small cluster": "cpus=0, memory_limit='16MiB'"}
 REPORT = """
 import json
@@ -37,12 +35,12 @@ def folder(place, tmp_path_factory):
 
 
 def move_to_cluster(notebook, address, settings):
-    """Give the runtime its arguments, and use half as many readings, for time."""
+    """Give the runtime its arguments, and use every other one of fewer readings, for time."""
     first, second = code_cells(notebook)[:2]
     runtime = f"wb.Runtime(devices=[], remote={address!r}, {settings})"
     assert "wb.runtime()" in first.source and "9000" in second.source
     first.source = first.source.replace("wb.runtime()", runtime)
-    second.source = second.source.replace("9000", "5500")
+    second.source = second.source.replace("9000", "5500:2")
 
 
 @pytest.fixture(scope="module")
@@ -60,44 +58,51 @@ def report(cells):
 
 
 @pytest.fixture(scope="module")
-def with_scipy(report):
+def oracle(report, place):
     """The tour's results, from the data as pandas reads it, with no code of the workbench."""
-    frame = sea_surface_temperature[: report["readings"]]
+    frame = sea_surface_temperature[:: 1 if place == "here" else 2][: report["readings"]]
     days = ((frame.index - frame.index[0]).total_seconds() / 86400).to_numpy()
     celsius, hidden = frame["temperature"].to_numpy(), report["hidden"]
-    t, known = np.delete(days, hidden), np.delete(celsius, hidden)
 
-    def covariances(times):
-        rows = np.empty((len(times), len(t)))
-        for row, time in zip(rows, times, strict=True):
-            lag = abs(t - time)
-            cycle = report["daily"] * np.cos(2 * np.pi * lag)
-            row[:] = np.exp(-lag / report["memory"]) * (report["drift"] + cycle)
-        return rows
-
-    matrix = covariances(t)
-    matrix[np.diag_indices(len(t))] += report["noise"]
-    factor = scipy.linalg.cholesky(matrix.T, lower=True, overwrite_a=True)
-    white = scipy.linalg.solve_triangular(factor, known - known.mean(), lower=True)
-    weights = scipy.linalg.solve_triangular(factor, covariances(days[hidden]).T, lower=True)
-    prior = report["drift"] + report["daily"] + report["noise"]
+    # The model is a drift and a turning vector that both fade, so a Kalman filter gives in linear
+    # time what the matrix would. Each hidden reading joins the state when its time comes.
+    variances = np.array([report["drift"], report["daily"], report["daily"]])
+    mean, spread = np.zeros(3), np.diag(variances)
+    likelihood, noise, average = 0.0, report["noise"], np.delete(celsius, hidden).mean()
+    for index, lag in enumerate(np.diff(days, prepend=days[0])):
+        fade, angle = np.exp(-lag / report["memory"]), 2 * np.pi * lag
+        cos, sin = np.cos(angle), np.sin(angle)
+        step = fade * np.array([[1, 0, 0], [0, cos, -sin], [0, sin, cos]])
+        mean[:3], spread[:3] = step @ mean[:3], step @ spread[:3]
+        spread[:, :3] = spread[:, :3] @ step.T
+        spread[:3, :3] += np.diag((1 - fade**2) * variances)
+        expected, column = mean[0] + mean[1], spread[0] + spread[1]
+        variance = column[0] + column[1] + noise
+        if index in hidden:
+            mean = np.append(mean, expected)
+            spread = np.block([[spread, column[:, None]], [column, variance]])
+        else:
+            surprise = celsius[index] - average - expected
+            likelihood -= (surprise**2 / variance + np.log(2 * np.pi * variance)) / 2
+            mean += column * surprise / variance
+            spread -= np.outer(column, column) / variance
     return {
-        "likelihood": scipy.stats.norm.logpdf(white).sum() - np.log(factor.diagonal()).sum(),
-        "fill": known.mean() + white @ weights,
-        "deviation": np.sqrt(prior - (weights**2).sum(axis=0)),
+        "likelihood": likelihood,
+        "fill": average + mean[3:],
+        "deviation": np.sqrt(spread.diagonal()[3:]),
         "truth": celsius[hidden],
     }
 
 
-def test_the_log_likelihood_agrees_with_scipy(report, with_scipy):
-    assert report["likelihood"] == pytest.approx(with_scipy["likelihood"], rel=1e-8)
+def test_the_log_likelihood_agrees_with_a_kalman_filter(report, oracle):
+    assert report["likelihood"] == pytest.approx(oracle["likelihood"], rel=1e-8)
 
 
-def test_the_fill_agrees_with_scipy_and_covers_the_truth(report, with_scipy):
+def test_the_fill_agrees_with_a_kalman_filter_and_covers_the_truth(report, oracle):
     fill, deviation = np.array(report["fill"]), np.array(report["deviation"])
-    np.testing.assert_allclose(fill, with_scipy["fill"], rtol=1e-7)
-    np.testing.assert_allclose(deviation, with_scipy["deviation"], rtol=1e-6)
-    assert np.mean(abs(fill - with_scipy["truth"]) < 2 * deviation) > 0.9
+    np.testing.assert_allclose(fill, oracle["fill"], rtol=1e-7)
+    np.testing.assert_allclose(deviation, oracle["deviation"], rtol=1e-6)
+    assert np.mean(abs(fill - oracle["truth"]) < 2 * deviation) > 0.9
 
 
 def test_a_cpu_worker_and_a_device_both_ran_tasks(report, place):

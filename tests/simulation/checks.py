@@ -66,13 +66,17 @@ def _assert_within_limits(trace):
 def assert_data_is_there(run):
     """Follow each element: whatever a task reads must have been written or brought to its node."""
     trace, calls = run._trace, _calls(run._trace)
-    valid = {
-        key: np.zeros((len(trace.nodes), *array.shape), bool) for key, array in trace.arrays.items()
-    }
+    # Elements that no region parts share their fate, so one cell stands for them all.
+    cuts = {key: [{0, length} for length in array.shape] for key, array in trace.arrays.items()}
+    for info in trace.regions.values():
+        for axis, span in zip(cuts[info.array], info.box, strict=True):
+            axis.update(span)
+    valid = {key: np.zeros((len(trace.nodes), *map(len, axes)), bool) for key, axes in cuts.items()}
 
     def part(region):
         info = trace.regions[region]
-        return valid[info.array][(slice(None), *(slice(*span) for span in info.box))]
+        spans = zip(map(sorted, cuts[info.array]), info.box, strict=True)
+        return valid[info.array][:, *(slice(*map(axis.index, span)) for axis, span in spans)]
 
     for key, array in trace.arrays.items():
         valid[key][array.home] = True
