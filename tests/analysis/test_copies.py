@@ -20,7 +20,7 @@ def codelets(c_codelet):
     def mix(x: wb.R, y: wb.RW):
         y += x.flat[0]
 
-    c_codelet("opencl", "fill(double* y)", "y[0] = 1;", into=fill, threads="1")
+    c_codelet("opencl", "fill(double* y)", "y[i] = 1;", into=fill)
     c_codelet("opencl", "mix(const double* x, double* y)", "y[0] += x[0];", into=mix, threads="1")
     return fill, mix
 
