@@ -102,12 +102,13 @@ def getrf(a: wb.RW, pivots: wb.W, first: int) -> Iterator[None]:
     columns, (m, n) = rows.copy(order="F"), rows.shape
     matrix = (_solver(cupy.cuda.get_current_stream().ptr), m, n, _at(columns), m)
     work = cupy.empty(real.solver("getrf_bufferSize")(*matrix), a.dtype)
-    info = cupy.empty((), np.int32)
+    info, spoiled, grid = cupy.empty((), np.int32), cupy.zeros((), np.int32), (-(-a.size // 256),)
+    real.inspect(grid, (256,), (a, a.size, spoiled))  # cuSOLVER can swallow a NaN.
     real.solver("getrf")(*matrix, _at(work), _at(pivots), _at(info))
     rows[...] = columns
     pivots += first - 1
-    real.inspect((-(-a.size // 256),), (256,), (a, a.size, info))
-    yield from _judge(rows[:n], info, SINGULAR)
+    real.inspect(grid, (256,), (a, a.size, spoiled))
+    yield from _judge(rows[:n], info | spoiled, SINGULAR)
 
 
 def trsm(a: wb.R, b: wb.RW) -> None:

@@ -5,6 +5,7 @@ import pytest
 
 import workbench as wb
 from tests.graphs.rows import is_one_bundle, zeros
+from workbench.codelets.plan import Plan
 
 pytestmark = pytest.mark.usefixtures("bundled")
 
@@ -22,12 +23,13 @@ def copy(c_codelet):
 
 
 @pytest.fixture
-def fail():
+def fail(monkeypatch):
     def planted(y: wb.RW):
         raise ValueError("planted")
 
     fail = wb.codelet(planted, name="fail")
-    # The driver refuses this launch.
+    # The driver refuses this launch, if the call does not.
+    monkeypatch.setattr(Plan, "check_launch", lambda *args: None)
     source = (
         "__kernel __attribute__((reqd_work_group_size(2,1,1))) void fail(__global double* y) {}"
     )

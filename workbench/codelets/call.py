@@ -25,6 +25,8 @@ from workbench.errors import DataError
 from workbench.modes import Mode
 
 _NO_LOCK = contextlib.nullcontext()
+# The check of a first task needs the GIL. A loop that kept it would make thousands of slow calls.
+_PAUSE_US = 20_000
 
 
 def submit(recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
@@ -48,16 +50,23 @@ def submit(recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
         prints=plan.prints,
         template=recipe.template,
     )
-    if checking := recipe.checking():
-        job.call = checking.pop(HOST, job.call)
-        if checking:
-            job.launchers, job.template = job.launchers | checking, None
-    if not recipe.reducers:
-        return _submit_job(job, recipe, handles, options)
+    submit_job = _submit_reducing if recipe.reducers else _submit_job
+    if not (checking := recipe.checking()):
+        return submit_job(job, recipe, handles, options)
+    job.call = checking.pop(HOST, job.call)
+    if checking:
+        job.launchers, job.template = job.launchers | checking, None
+    task, engine = submit_job(job, recipe, handles, options), plan.executor.engine
+    if not engine.state.stepping and recipe.is_worth_a_pause():
+        engine.wait_for_row(task._page.row_address(task._index), _PAUSE_US)
+    return task
+
+
+def _submit_reducing(job: Job, recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
     # A reduction calls codelets of its own, so it is above this module.
     from workbench.codelets.reductions import use_private_copies
 
-    with plan.executor.submitter.reducing:
+    with recipe.plan.executor.submitter.reducing:
         use_private_copies(job, recipe, handles, options)
         task = _submit_job(job, recipe, handles, options)
         for target in (handles[access] for access in recipe.reducers):

@@ -71,6 +71,8 @@ class Caller:
         if recipe is None and self._patterns and key is not None:
             recipe = self._from_pattern(key, values, options)
         if recipe is not None and recipe.plan.executor is executor:
+            if recipe.awaits_shortcut:
+                self._open_shortcut(recipe, values, options)
             if observers.observers:
                 return self._submit_observed(recipe, handles, values, options)
             return submit(recipe, handles, options)
@@ -142,12 +144,15 @@ class Caller:
             task = self._submit_observed(recipe, handles, values, options)
         else:
             task = submit(recipe, handles, options)
-        if recipe.plan.shortcut and recipe.checking():
-            return task  # The first call after the check has passed opens the quick way.
         self._remember(recipe, values, options)
-        if recipe.plan.shortcut:
-            self.shortcuts[(options.on, *self._kinds(values))] = recipe.plan.shortcut
+        self._open_shortcut(recipe, values, options)
         return task
+
+    def _open_shortcut(self, recipe: Recipe, values: Sequence[Any], options: Options) -> None:
+        """The quick way checks nothing, so it opens once the variant has passed its first task."""
+        recipe.awaits_shortcut = bool(recipe.plan.shortcut and recipe.checking())
+        if recipe.plan.shortcut and not recipe.awaits_shortcut:
+            self.shortcuts[(options.on, *self._kinds(values))] = recipe.plan.shortcut
 
     def _handles_in(self, values: Sequence[Any]) -> list[Handle]:
         return [h for v, p in zip(values, self.parameters, strict=True) for h in _handles(v, p)]

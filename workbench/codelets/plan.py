@@ -96,7 +96,7 @@ class Plan:
         return entry.limits
 
     def check_launch(self, node: int, geometry: Geometry) -> None:
-        """Raise `Unsendable` if a call with this launch must run elsewhere."""
+        """Raise `NoWorkerError` if a call with this launch must run elsewhere."""
         if (node, geometry) in self._checked:
             return
         device, variant, portions = self.executor.devices[node - 1], self.variants[node], 1

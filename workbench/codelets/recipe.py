@@ -39,6 +39,8 @@ from workbench.units import format_bytes
 class Recipe:
     """It keeps none of the handles that it was made from."""
 
+    awaits_shortcut = False
+
     def __init__(self, plan: Plan, values: Sequence[Any], rules: LaunchRules) -> None:
         if plan.parcels:
             values = list(map(with_own_streams, values))
@@ -105,6 +107,10 @@ class Recipe:
         if self._checking:
             self._checking = {n: each for n, each in self._checking.items() if not each[0].passed}
         return {node: way for node, (_, way) in self._checking.items()} if self._checking else {}
+
+    def is_worth_a_pause(self) -> bool:
+        """Say whether to give a checked task a moment to end, before more are submitted."""
+        return any(next(state.pauses, False) for state, _ in self._checking.values())
 
     def _make_template(self) -> Template | None:
         """Return how the express path launches it, if one device has it as one plain C call."""

@@ -33,7 +33,7 @@ class Verification:
     """Whether a task has shown that a variant keeps to its access modes."""
 
     def __init__(self) -> None:
-        self._passed = False
+        self._passed, self.pauses = False, iter([True] * 2)
         # The fence of a task that a remote worker is checking.
         self.proof: Fence | None = None
 
