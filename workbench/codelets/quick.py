@@ -42,7 +42,9 @@ def shortcut(options, {names}):
         return None
     {limit_blas}
     {note}
-    return Task(executor, page, index)
+    task = new(Task)
+    task._executor, task._page, task._index = executor, page, index
+    return task
 """
 _UNLESS_CURRENT = " or not open_runtimes or open_runtimes[-1]._executor is not executor"
 # A page or a handle that the recording has yet to see takes the general way.
@@ -116,6 +118,7 @@ def make_shortcut(
         "open_runtimes": open_runtimes,
         "this_thread": this_thread,
         "Task": Task,
+        "new": object.__new__,  # This spares a call of `__init__`.
     }
     prepare, note = _noting(notes, usage, argument) if notes else ("", "")
     namespace |= {**notes._asdict(), "no_rules": LaunchRules()} if notes else {}
