@@ -20,6 +20,7 @@ _BENCHMARKS = {
     "granularity": "granularity.run",
     "background": "background.run",
     "captured": "captured.run",
+    "bounds": "bounds.run",
     "gpu-launch": "gpu_launch.run",
     "transfer": "transfer.run",
     "cholesky-cpu": "cholesky_cpu.run",

@@ -54,6 +54,17 @@ def indices(form, a, b, n, start, stop, step, x, y):
         for i in range(start, stop, step):
             y[0] += x[i]
             x = x[1:]
+    elif form == 5:
+        total = 0.0
+        for i in range(-6 - abs(start), 7 + abs(stop) // 2):
+            if i < -7 + min(b, 0) // 4:
+                continue
+            total = 2 * total + (x[i] if i < 7 else i)
+            if i == 4 * a + start:
+                break
+        else:
+            total += 0.5
+        y[0] = total
     else:
         for i in range(start, stop, step):
             if i >= n:
@@ -64,7 +75,7 @@ def indices(form, a, b, n, start, stop, step, x, y):
 def test_loops_raise_exactly_when_python_does(cpu):
     compiled = wb.codelet(indices, modes="x=R y=RW")
     x, rng, outcomes = 3.0 ** np.arange(7), np.random.default_rng(0), set()
-    for form, _ in itertools.product(range(6), range(40)):
+    for form, _ in itertools.product(range(7), range(40)):
         a, b, start, stop = map(int, rng.integers([-2, -4, -8, -8], [3, 5, 9, 9]))
         args = (
             form,
@@ -85,7 +96,7 @@ def test_loops_raise_exactly_when_python_does(cpu):
             compiled(*args, x, y)
             assert y == expected, args
             outcomes.add((form, "works"))
-    assert len(outcomes) == 12
+    assert len(outcomes) == 14
     # The product wraps round to 0 at both ends of the range, and is far outside between them.
     assert type(failure(compiled, 0, 2**62, 0, 0, 0, 5, 1, x, y).__cause__) is IndexError
 

@@ -113,6 +113,21 @@ def test_no_task_slips_past_a_failed_check_on_any_device_or_in_a_graph(smooth, g
     np.testing.assert_array_equal(y.read(), np.arange(y.size))
 
 
+def test_calls_go_the_quick_way_once_the_check_has_passed(cpu, gate):
+    @wb.codelet
+    def fill(y: wb.W):
+        y[0] = 1
+
+    first, second = (y := wb.register(np.zeros(2))).tiles(1)
+    gate.hold(y)
+    fill(first)
+    assert not fill._caller.shortcuts
+    gate.open()
+    wb.wait()
+    fill(second)
+    assert fill._caller.shortcuts and y.read().all()
+
+
 def test_data_that_is_also_read_is_not_marked(cpu):
     @wb.codelet(target="python")
     def double(x: wb.R, y: wb.W):

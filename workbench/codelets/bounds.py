@@ -1,7 +1,7 @@
 """Bounds checks for `numba` variants, which name the array, the index and the line.
 
-A check in a loop keeps LLVM from vectorising it. So each innermost loop is emitted twice, and a
-test before it chooses the copy without checks whenever its range shows that they cannot fail.
+A check in a loop keeps LLVM from vectorising it. So each innermost loop is emitted with and
+without checks, and a test before it chooses the latter when its range shows that they cannot fail.
 """
 
 import itertools
@@ -9,14 +9,17 @@ import operator
 from functools import partial
 from typing import Any
 
+from llvmlite.ir import SelectInstr
 from numba.core import cgutils, ir, types
 from numba.core.lowering import Lower
 from numba.np.arrayobj import make_array
 
-from workbench.codelets.loop_ranges import RangeLoop, indexing, range_loops
+from workbench.codelets.loop_ranges import Proven, RangeLoop, indexing, range_loops
 from workbench.engine.exceptions import OutOfBounds
 
 _usual_check = cgutils.do_boundscheck
+# The steps at each end of a loop that may need their checks, which suits stencils of this radius.
+_PEELED = 4
 _NO_BROADCAST = (
     "An operand cannot be broadcast to the shape of the array that takes the result. Pass arrays, "
     "or tiles, of the same shape."
@@ -30,8 +33,8 @@ class CheckedLower(Lower):  # type: ignore[misc]
         super().pre_lower()
         loops = [] if self.generator_info else range_loops(self)
         self._loops = {id(self.blocks[label]): loop for loop in loops for label in loop.labels}
-        # The axes that need no check, by the `id` of an instruction in the copy being emitted.
-        self._proven: dict[int, set[int]] = {}
+        # That of the copy which is being emitted.
+        self._proven: Proven = {}
         # Raising takes much code, so all checks share one exit, and tell it which of them failed.
         self._sites: list[tuple[str, int | None, str, int]] = []
         self._exit: Any = None
@@ -40,6 +43,8 @@ class CheckedLower(Lower):  # type: ignore[misc]
         loop = self._loops.get(id(block))
         if loop is None:
             super().lower_block(block)
+        elif block is self.blocks[loop.header] and loop.may_be_peeled:
+            self._lower_peeled(loop)
         elif block is self.blocks[loop.header]:
             is_safe, choice = loop.emit_test(), self.builder.block
             copies = [self._lower_copy(loop, proven) for proven in (loop.provable, {})]
@@ -48,11 +53,34 @@ class CheckedLower(Lower):  # type: ignore[misc]
         else:
             self.builder.unreachable()
 
-    def _lower_copy(self, loop: RangeLoop, proven: dict[int, set[int]]) -> Any:
+    def _lower_peeled(self, loop: RangeLoop) -> None:
+        """An `if` often keeps an index in range at the loop's ends, so check only those steps."""
+        builder, left = self.builder, loop.steps_left()
+        count = builder.load(left)
+        none, peel = count.type(0), count.type(_PEELED)
+        middle = builder.sub(count, count.type(2 * _PEELED))
+        fits = builder.and_(builder.icmp_signed(">", middle, none), loop.emit_test(_PEELED))
+        is_safe = loop.emit_test()
+        head = builder.select(is_safe, none, builder.select(fits, peel, none))
+        middle = builder.select(is_safe, count, builder.select(fits, middle, none))
+        tail = builder.sub(builder.sub(count, head), middle)
+        for steps, proven in ((head, {}), (middle, loop.provable), (tail, {})):
+            builder.store(steps, left)
+            start = builder.block
+            rest = None if steps is tail else self.function.append_basic_block("rest")
+            header = self._lower_copy(loop, proven, rest)
+            builder.position_at_end(start)
+            builder.branch(header)
+            builder.position_at_end(rest or start)
+
+    def _lower_copy(self, loop: RangeLoop, proven: Proven, rest: Any = None) -> Any:
+        """Return its first block. At the end of its range it goes on to `rest`, if there is one."""
         usual = self.blkmap
         own = {label: self.function.append_basic_block(f"B{label}") for label in loop.labels}
-        self.blkmap, self._proven = usual | own, proven
+        self._proven = proven
         for label in loop.labels:
+            ending = {loop.exit: rest} if rest and label == loop.header else {}
+            self.blkmap = usual | own | ending
             self.builder.position_at_end(own[label])
             super().lower_block(self.blocks[label])
         self.blkmap, self._proven = usual, {}
@@ -76,7 +104,10 @@ class CheckedLower(Lower):  # type: ignore[misc]
     ) -> None:
         if builder is not self.builder:  # It is in a function of numba's own.
             _usual_check(context, builder, index, length, axis)
-        elif axis not in self._proven.get(id(inst), ()):
+        elif axis in (proven := self._proven.get(id(inst), {})):
+            if proven[axis] and isinstance(index, SelectInstr):
+                builder.assume(builder.not_(index.cond))  # It need not be counted from the end.
+        else:
             found = indexing(inst)
             name = "" if not found or found[0].is_temp else found[0].unversioned_name
             self._check(index, length, name, axis if isinstance(axis, int) else None)

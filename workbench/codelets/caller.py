@@ -71,11 +71,12 @@ class Caller:
         if recipe is None and self._patterns and key is not None:
             recipe = self._from_pattern(key, values, options)
         if recipe is not None and recipe.plan.executor is executor:
-            if recipe.awaits_shortcut:
-                self._open_shortcut(recipe, values, options)
             if observers.observers:
                 return self._submit_observed(recipe, handles, values, options)
-            return submit(recipe, handles, options)
+            task = submit(recipe, handles, options)
+            if recipe.awaits_shortcut:
+                self._open_shortcut(recipe, values, options)
+            return task
         plain = self._find_plain_arrays(values, executor)
         if plain is None:
             return self._submit_anew(values, options, executor)

@@ -21,6 +21,9 @@ types: Any = numba_types
 _Interval: TypeAlias = Callable[[], tuple[Any, Any]]
 """Emits the least and the greatest value that an integer can have during the loop."""
 
+Proven: TypeAlias = dict[int, dict[int, bool]]
+"""By an instruction's `id`, the axes that need no check, and if the index there is not negative."""
+
 _ARITHMETIC = {operator.add: "sadd", operator.sub: "ssub", operator.mul: "smul"}
 _ONE = intp_t(1)
 
@@ -59,16 +62,39 @@ class RangeLoop:
     ) -> None:
         self.header, self.labels = loop.header, sorted(loop.body)
         self._lower, self._step, self._definitions = lower, step, definitions
-        # The axes that `emit_test` covers, by the `id` of the instruction that indexes them.
-        self.provable: dict[int, set[int]] = {}
-        self._claims: list[tuple[Callable[[], Any], Any, int, _Interval]] = []
+        # What `emit_test` covers.
+        self.provable: Proven = {}
+        self._claims: list[tuple[Callable[[], Any], Any, int, _Interval, bool]] = []
         # What must hold, once `emit_test` has begun.
         self._tests: list[Any] = []
+        self._margin = 0
         if self._fixed(step.value) and _fits_int64(lower.typeof(step.value.name).yield_type):
             for label in self.labels:
                 for inst in lower.blocks[label].body:
                     if found := indexing(inst):
                         self._examine(inst, *found)
+
+    @property
+    def exit(self) -> int:
+        """The block that follows the end of the range."""
+        return int(self._lower.blocks[self.header].terminator.falsebr)
+
+    @property
+    def may_be_peeled(self) -> bool:
+        """Say whether it has branches, and can be entered again where its range was cut short."""
+        header = self._lower.blocks[self.header]
+        assigned = {each.target.name for each in header.find_insts(ir.Assign)}
+        deleted = {each.value for each in header.find_insts(ir.Del)}
+        return len(self.labels) > 2 and deleted <= assigned and self.exit not in self.labels
+
+    def steps_left(self) -> Any:
+        """Return the address of the iterator's count."""
+        return self._state().count
+
+    def _state(self) -> Any:
+        lower, load = self._lower, self._fixed(self._step.value)
+        assert load is not None
+        return lower.context.make_helper(lower.builder, lower.typeof(self._step.value.name), load())
 
     def _examine(self, inst: Any, array: Any, index: Any) -> None:
         typeof, source = self._lower.typeof, self._source(index)
@@ -77,20 +103,24 @@ class RangeLoop:
             return
         if not (fixed := self._fixed(array)):
             return
+        if not all(isinstance(typeof(i.name), types.Integer | types.SliceType) for i in items):
+            return  # Then the items are not one for each axis.
         for axis, item in enumerate(items):
-            if not isinstance(typeof(item.name), types.Integer | types.SliceType):
-                return  # It may stand for several axes, or for none.
             if interval := self._interval(item):
-                self.provable.setdefault(id(inst), set()).add(axis)
-                self._claims.append((fixed, kind, axis, interval))
+                # LLVM loses sight of a peeled loop's start, and would vectorise no index there.
+                is_natural = self.may_be_peeled and self._varies(item)
+                self.provable.setdefault(id(inst), {})[axis] = is_natural
+                self._claims.append((fixed, kind, axis, interval, is_natural))
 
-    def emit_test(self) -> Any:
-        """Return whether all the provable indices stay within their axes."""
+    def emit_test(self, margin: int = 0) -> Any:
+        """Return whether the provable indices stay in range, but for some steps at each end."""
+        self._tests, self._margin = [], margin
         context, builder = self._lower.context, self._lower.builder
-        for array, kind, axis, interval in self._claims:
+        for array, kind, axis, interval, is_natural in self._claims:
             length = builder.extract_value(make_array(kind)(context, builder, array()).shape, axis)
             low, high = interval()
-            self._tests.append(builder.icmp_signed(">=", low, builder.neg(length)))
+            least = intp_t(0) if is_natural else builder.neg(length)
+            self._tests.append(builder.icmp_signed(">=", low, least))
             self._tests.append(builder.icmp_signed("<", high, length))
         return functools.reduce(builder.and_, self._tests)
 
@@ -127,6 +157,12 @@ class RangeLoop:
             return lambda: lower.builder.extract_value(whole(), key % len(kind))
         return None
 
+    def _varies(self, variable: Any) -> bool:
+        source = self._source(variable)
+        if not isinstance(source, ir.Expr):
+            return False
+        return source is self._step or any(map(self._varies, source.list_vars()))
+
     def _interval(self, variable: Any) -> _Interval | None:
         lower, kind = self._lower, self._lower.typeof(variable.name)
         if not _fits_int64(kind):
@@ -162,12 +198,11 @@ class RangeLoop:
         return None
 
     def _range(self) -> tuple[Any, Any]:
-        lower, builder, load = self._lower, self._lower.builder, self._fixed(self._step.value)
-        assert load is not None
-        state = lower.context.make_helper(builder, lower.typeof(self._step.value.name), load())
+        builder, state = self._lower.builder, self._state()
         fields = builder.load(state.iter), state.step, builder.load(state.count)
         first, step, count = (builder.sext(value, intp_t) for value in fields)
-        return self._span(first, builder.add(first, builder.mul(step, builder.sub(count, _ONE))))
+        ends = intp_t(self._margin), builder.sub(count, intp_t(1 + self._margin))
+        return self._span(*(builder.add(first, builder.mul(step, end)) for end in ends))
 
     def _corners(self, operation: str, a: tuple[Any, Any], b: tuple[Any, Any]) -> list[Any]:
         builder = self._lower.builder
