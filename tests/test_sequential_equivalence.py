@@ -16,6 +16,7 @@ from tests.dispatch.express import express_tasks, prefer_express
 from tests.drivers.chaining import make_opencl_chain
 from tests.drivers.twins import add_twin
 from tests.simulation.checks import assert_data_is_there, assert_possible
+from workbench.codelets.plan import Plan
 from workbench.core.core import Core
 from workbench.core.policies import POLICIES
 from workbench.data import store
@@ -113,7 +114,7 @@ def codelets():
 
 
 @pytest.fixture
-def all_variants(codelets, c_codelet):
+def all_variants(codelets, c_codelet, monkeypatch):
     mix, fill, fail = codelets.mix, codelets.fill, codelets.fail
     sizes, casts = "long a_size, long out_size", {}
     for name, source, result in [("narrow", "long", "int"), ("widen", "int", "long")]:
@@ -164,10 +165,11 @@ def all_variants(codelets, c_codelet):
             f"if (i < out_size) out[i] = (a[i % a_size] + 7 * i + k) % {P};",
             into=fill,
         )
-    # The driver refuses this launch, after its successors have been queued behind it.
+    # Without the check at the call, the driver refuses this launch with successors queued behind.
     source = """__kernel __attribute__((reqd_work_group_size(2, 1, 1)))
     void fail(__global const long* a, __global long* out) { out[0] = -1; }"""
     fail.add_variant("opencl", source, threads=3, block=3)
+    monkeypatch.setattr(Plan, "check_launch", lambda *args: None)
     return codelets
 
 

@@ -153,10 +153,14 @@ def test_the_base_is_locked_until_the_last_of_its_views_is_back(cpu, add):
 
 def test_views_that_outlive_acquire_are_locked(cpu):
     handle, holder = wb.register(np.zeros((4, 4))), types.SimpleNamespace()
+    history = [[float(n)] for n in range(50_000)]
+    table = dict(enumerate(history))
     with handle.acquire() as view:
         row, flat, holder.rows = view[0], np.asarray(view).reshape(-1), list(view)
+        history.append(view[1])
+        table[-1] = view[2]
         copy = view.copy()
-    for kept in (view, row, flat, holder.rows[3]):
+    for kept in (view, row, flat, holder.rows[3], history[-1], table[-1]):
         with pytest.raises(ValueError, match="read-only"):
             kept[0] = 1
     copy[0] = 1

@@ -100,7 +100,7 @@ def test_a_script_that_forgets_to_close_finishes_its_tasks(script, tmp_path):
         add(y)
         fail(wb.register(np.zeros(1)))
     """)
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == 1
     assert np.fromfile(tmp_path / "y", np.float32).tolist() == [1]
     assert "planted" in result.stderr
 

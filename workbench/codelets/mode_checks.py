@@ -159,7 +159,9 @@ def _classify(name: ast.Name, around: list[ast.AST]) -> _Use | None:
     )
     if called == "len" or called.endswith("_like"):
         return None
-    if isinstance(node, ast.Attribute) or any(isinstance(n, _SCOPES) for n in around[:-1]):
+    # An attribute of an element, as in `y[i].mass`, is a field.
+    is_attribute = isinstance(node, ast.Attribute) and not isinstance(node.value, ast.Subscript)
+    if is_attribute or any(isinstance(n, _SCOPES) for n in around[:-1]):
         how = _How.UNKNOWN
     elif isinstance(node.ctx, ast.Store) and isinstance(outer, ast.AugAssign):
         how = _How.UPDATE

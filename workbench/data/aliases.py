@@ -13,7 +13,8 @@ from workbench.boxes import Box, slices
 from workbench.errors import DataError
 from workbench.modes import Array
 
-_OBJECTS_SEARCHED = 20_000
+# From each caller's variables, and from each end of one container.
+_OBJECTS_SEARCHED, _ITEMS_SEARCHED = 20_000, 100
 _NOT_SEARCHED = (type, types.ModuleType, types.FunctionType, types.FrameType)
 
 
@@ -22,29 +23,39 @@ def lock_views_of(base: Array, count: int) -> None:
 
     NumPy keeps no list of an array's views, and the garbage collector does not track arrays.
     """
-    queue, seen = deque(_variables()), set[int]()
-    most = len(queue) + _OBJECTS_SEARCHED
-    while queue and count:
-        if id(found := queue.popleft()) in seen or issubclass(type(found), _NOT_SEARCHED):
-            continue
-        seen.add(id(found))
-        if type(found) is np.ndarray and found.base is base:
-            count -= found.flags.writeable
-            found.flags.writeable = False
-        elif (room := most - len(seen) - len(queue)) > 0:
-            queue += gc.get_referents(found)[-room:]
+    seen = set[int]()
+    for variables in _variables_of_callers():
+        queue, most = deque(variables), len(seen) + len(variables) + _OBJECTS_SEARCHED
+        while queue and count and len(seen) < most:
+            if id(found := queue.popleft()) in seen or not _is_searched(type(found)):
+                continue
+            seen.add(id(found))
+            if type(found) is np.ndarray and found.base is base:
+                count -= found.flags.writeable
+                found.flags.writeable = False
+            elif len(queue) < most:
+                # Of a long list or dictionary, the views are at an end.
+                items, end = gc.get_referents(found), max(count, _ITEMS_SEARCHED)
+                queue += items[:end] + items[end:][-end:]
+        if not count:
+            return
 
 
-def _variables() -> Iterator[object]:
+def _is_searched(kind: type) -> bool:
+    return not issubclass(kind, _NOT_SEARCHED) and not str(kind.__module__).startswith("workbench.")
+
+
+def _variables_of_callers() -> Iterator[list[object]]:
     frame: types.FrameType | None = sys._getframe()
     while frame := frame and frame.f_back:
         if frame.f_globals.get("__name__") == __name__:
             continue
         names = frame.f_locals
-        yield from list(names.values())
+        variables = list(names.values())
         # Before Python 3.13 a function's frame keeps this copy, and so the handles in it.
         if frame.f_code.co_flags & inspect.CO_OPTIMIZED and type(names) is dict:
             names.clear()
+        yield variables
         if "__builtins__" in names:  # It is the cell or the script.
             return
 
