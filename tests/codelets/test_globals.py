@@ -283,3 +283,116 @@ def test_a_task_follows_the_callers_pending_work_on_a_global_gpu_array():
             slowly_fill((1,), (1,), (table, np.float64(value + 1)))
             submit()
         assert y.read() == value + 1
+
+
+CALLABLES = """
+import functools
+def force(): return t
+class Settings: t = 0
+class Model:
+    def own(self): return self.t
+    def outer(self): return t
+    def inherited(self): return self.kind
+    def plot(self): return unrelated
+model, table, unrelated, t, Model.kind = Model(), {"f": force}, 0, 0, 0
+def apply(f, y: wb.W): y[0] = f()
+def of_class(y: wb.W): y[0] = Settings.t
+def of_method(y: wb.W): y[0] = model.outer()
+def of_table(y: wb.W): y[0] = table["f"]()
+"""
+
+
+def with_callables():
+    users = module_with(CALLABLES)
+
+    def change(t):
+        users.t = users.unrelated = users.model.t = users.Settings.t = users.Model.kind = t
+
+    return users, change
+
+
+@pytest.mark.parametrize("given", ["force", "lambda: t", "model.own", "functools.partial(force)"])
+def test_a_function_as_an_argument_has_the_values_of_the_call(cpu, gate, given):
+    users, change = with_callables()
+    apply = wb.codelet(users.apply, target="python")
+    assert sweep(lambda y: apply(eval(given, vars(users)), y), change, [1, 2, 3], gate) == [1, 2, 3]
+
+
+@both_targets
+def test_a_class_that_holds_values_has_those_of_the_call(cpu, gate, target):
+    users, change = with_callables()
+    assert sweep(wb.codelet(users.of_class, target=target), change, [1, 2, 3], gate) == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "given", "name"),
+    [
+        ("of_method", "", "t"),
+        ("of_table", "", "t"),
+        ("apply", "model.outer,", "t"),
+        ("apply", "model.inherited,", "kind"),
+        ("apply", "lambda: model.outer(),", "t"),
+    ],
+)
+def test_what_cannot_be_copied_must_not_change_before_the_task(cpu, gate, kernel, given, name):
+    users, change = with_callables()
+    codelet = wb.codelet(getattr(users, kernel), target="python")
+    call = functools.partial(codelet, *eval(f"({given})", vars(users)))
+    for t in (5, 6):
+        change(t)
+        assert result_of(call) == t
+    with pytest.raises(wb.TaskError, match=f"'{name}' was changed between the call and the end"):
+        sweep(call, change, [1, 2], gate)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_global_sparse_matrix_or_table_may_change_in_place(cpu, gate, nested):
+    import pandas as pd
+    import scipy.sparse
+
+    data = {"A": scipy.sparse.eye(3, format="csr"), "df": pd.DataFrame({"a": [1.0], "b": ["text"]})}
+    of = "model." * nested
+    source = f"def k(y: wb.W): y[0] = {of}A.sum() + {of}df['a'].sum()"
+    users = module_with(source, model=types.SimpleNamespace(**data), **data)
+
+    def change(step):
+        data["A"].data[:], data["df"].loc[0, "a"] = step
+
+    k = wb.codelet(users.k, target="python")
+    assert sweep(k, change, [(1, 0), (2, 0), (2, 1)], gate) == [3, 6, 7]
+
+
+def test_a_task_may_put_a_sparse_argument_in_order_but_not_change_it(cpu):
+    import scipy.sparse
+
+    @wb.codelet(target="python")
+    def scale(matrix, factor, y: wb.W):
+        matrix.sort_indices()
+        matrix.data *= factor
+        y[0] = matrix.sum()
+
+    matrix = scipy.sparse.csr_array(([1.0, 2.0], [1, 0], [0, 2]))
+    assert result_of(functools.partial(scale, matrix, 1)) == 3
+    with pytest.raises(wb.TaskError, match="changes 'matrix'"):
+        result_of(functools.partial(scale, matrix, 2))
+
+
+def test_tasks_share_the_copy_of_a_large_array_until_it_changes(cpu, gate):
+    model, places = types.SimpleNamespace(table=np.zeros(100_000)), []
+
+    @wb.codelet(target="python")
+    def look(given, y: wb.W):
+        places.append(given.table)
+        y[0] = given.table[-1]
+
+    assert sweep(functools.partial(look, model), model.table.fill, [1, 1, 2], gate) == [1, 1, 2]
+    assert len(set(map(id, places))) == 2
+
+
+def test_the_check_of_a_reduction_draws_no_random_numbers(cpu):
+    @wb.codelet(target="python")
+    def count(rng, bins: wb.Reduce):
+        np.add.at(bins, rng.integers(0, 4, 100), 1)
+
+    count(np.random.default_rng(1), bins := wb.register(np.zeros(4)))
+    assert (bins.read() == np.bincount(np.random.default_rng(1).integers(0, 4, 100))).all()

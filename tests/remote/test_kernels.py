@@ -89,6 +89,33 @@ def test_no_two_tasks_draw_the_same_random_numbers(remote):
     assert y.read()[0, 2] == np.random.default_rng(1).random()
 
 
+def test_a_generator_inside_an_argument_gives_other_numbers_too(remote):
+    @wb.codelet(target="python")
+    def draw(functions, y: wb.W):
+        y[:] = [function() for function in functions]
+
+    rng, y = np.random.default_rng(0), wb.empty((3, 3))
+    for row in range(3):
+        on(draw, "remote:0")([rng.random, np.random.rand, lambda: rng.normal()], y[row])
+    assert len(np.unique(y.read())) == y.size
+
+
+def test_a_worker_sees_what_a_method_reads_as_it_is_now(remote):
+    class Model:
+        def value(self):
+            return self.scale * t
+
+    model = Model()
+
+    @wb.codelet(target="python")
+    def evaluate(y: wb.W):
+        y[0] = model.value()
+
+    for Model.scale, t in [(1, 1), (1, 2), (3, 2)]:
+        on(evaluate, "remote:0")(y := np.zeros(1))
+        assert y[0] == Model.scale * t
+
+
 def test_the_callers_errstate_applies_there_and_no_change_is_lost(remote):
     log = []
 

@@ -50,12 +50,12 @@ def holder_of(name: str, function: types.FunctionType) -> dict[str, Any]:
 
 
 def look_up(holder: Any, key: str) -> Any:
-    """`holder` is a namespace, a closure's cell, or a function."""
+    """`holder` is a namespace, a closure's cell, a function or a class."""
     if isinstance(holder, dict):
         return holder.get(key, UNBOUND)
     try:
         return holder.cell_contents if isinstance(holder, types.CellType) else getattr(holder, key)
-    except ValueError:
+    except (AttributeError, ValueError):
         return UNBOUND
 
 

@@ -110,6 +110,7 @@ class CheckedLower(Lower):  # type: ignore[misc]
         else:
             found = indexing(inst)
             name = "" if not found or found[0].is_temp else found[0].unversioned_name
+            name *= not name.startswith("closure__")
             self._check(index, length, name, axis if isinstance(axis, int) else None)
 
     def _check(self, index: Any, length: Any, name: str, axis: int | None) -> None:

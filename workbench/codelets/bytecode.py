@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import itertools
 import types
 from collections import defaultdict
 from collections.abc import Iterator
@@ -44,24 +45,37 @@ def attributes(code: types.CodeType) -> tuple[str, ...]:
     return names(code, *_ATTRIBUTES)
 
 
+def attributes_of(code: types.CodeType, name: str) -> set[str]:
+    """Return the attributes that it reads of a name, or none if it uses that in any other way."""
+    uses = [
+        after
+        for inner in walk_code(code)
+        for step, after in itertools.pairwise(dis.get_instructions(inner))
+        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME") and step.argval == name
+    ]
+    return {use.argval for use in uses} if all(u.opname in _ATTRIBUTES for u in uses) else set()
+
+
 def changes_in_place(code: types.CodeType, name: str, value: object) -> bool:
     """Say whether the code evidently changes what a name stands for, as in `log.append(x)`."""
     used = _applied_to(code).get(name, set())
     methods = (getattr(type(value), attribute, None) for attribute in used)
     return not used.isdisjoint(_STORES | _MUTATORS) or any(
-        _changes_self(method.__code__, type(value), frozenset())
+        changes_self(method.__code__, type(value))
         for method in methods
         if isinstance(method, types.FunctionType)
     )
 
 
-def _changes_self(method: types.CodeType, kind: type, seen: frozenset[types.CodeType]) -> bool:
+def changes_self(
+    method: types.CodeType, kind: type, seen: frozenset[types.CodeType] = frozenset()
+) -> bool:
     if method in seen or not method.co_argcount:
         return False
     used = _applied_to(method).get(method.co_varnames[0], set())
     called = (getattr(getattr(kind, name, None), "__code__", None) for name in used)
     return not used.isdisjoint(_STORES | _MUTATORS) or any(
-        _changes_self(other, kind, seen | {method}) for other in called if other
+        changes_self(other, kind, seen | {method}) for other in called if other
     )
 
 

@@ -139,9 +139,7 @@ class Callee:
                 live.pop(binding.place, None)
         for binding in variant.watch.changed():
             old, new = binding.value, binding.now()
-            is_same = (
-                type(old) is type(new) and type(old) in values.ATOMS and repr(old) == repr(new)
-            )
+            is_same = type(old) in values.ATOMS and values.is_same(old, new)
             if variant.can_pass(old) and variant.can_pass(new) and not is_same:
                 live[binding.place] = self._name(binding)
 

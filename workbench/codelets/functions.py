@@ -9,7 +9,7 @@ import traceback
 import types
 import typing
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -25,7 +25,7 @@ from workbench.codelets.scalars import declared_dtype
 from workbench.codelets.snapshot import Snapshot
 from workbench.codelets.source import Source
 from workbench.codelets.thread_pool import turn_for
-from workbench.codelets.values import ATOMS, Contents, is_array, is_large, walk
+from workbench.codelets.values import ATOMS, GENERATORS, Contents, is_array, is_large, walk
 from workbench.codelets.variant import Variant
 from workbench.codelets.watching import Watch, take_values
 from workbench.drivers.base import Rest
@@ -192,6 +192,13 @@ class FunctionVariant(Variant):
     def evidently_keeps(self, name: str, mode: Mode) -> bool:
         return (name, mode) in self._evident
 
+    def has_side_effects(self, arguments: Iterable[object]) -> bool:
+        """Say whether running it once more would evidently show, beside in its arrays."""
+        used = (each for each, _ in walk([*self.snapshot.values(), *arguments]))
+        return bool(self.watch.shared) or any(
+            isinstance(getattr(each, "__self__", each), GENERATORS) for each in used
+        )
+
     def behaviour(self) -> tuple[object, bool]:
         return fingerprint(self.snapshot)
 
@@ -216,6 +223,7 @@ class FunctionVariant(Variant):
         if result is not None and not self.yields:
             raise TypeError(RETURNS_A_VALUE)
         _refuse_changes(watched)
+        self.watch.guard.check()
         return rest
 
     def _rebuild(self) -> tuple[Callable[..., object], dict[str, Contents]]:
@@ -246,7 +254,8 @@ def _refuse_changes(watched: Mapping[str, Contents]) -> None:
         if not contents.is_unchanged():
             raise RuntimeError(
                 f"It changes {name.removeprefix(LIVE)!r}, but a task gets a copy of that, so the "
-                "change would be lost. Write results to a wb.W, wb.RW or wb.Reduce argument."
+                "change would be lost. Write results to a wb.W, wb.RW or wb.Reduce argument, and "
+                "keep a cache with `functools.cached_property`."
             )
 
 

@@ -13,12 +13,14 @@ from workbench.codelets.arguments import Arguments, Slot
 from workbench.codelets.c.variant import CVariant
 from workbench.codelets.default_launch import DefaultLaunch
 from workbench.codelets.functions import FunctionVariant
+from workbench.codelets.guards import Guard, guard_of
 from workbench.codelets.indexing.symbolic import GLOBAL_ID
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.numba_cuda import CudaEntry, NumbaCudaVariant
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.scalars import PYTHON_TYPES
-from workbench.codelets.values import by_value
+from workbench.codelets.values import ATOMS
+from workbench.codelets.watching import take_argument
 from workbench.data.composite import CompositeHandle
 from workbench.dispatch.jobs import Launcher
 from workbench.drivers.base import (
@@ -40,7 +42,7 @@ _Getter: TypeAlias = Callable[[Sequence[Any]], object]
 
 
 def make_call(arguments: Arguments, variant: FunctionVariant) -> Callable[[Sequence[Array]], Any]:
-    return partial(_call, variant, _getters(arguments, variant, lambda slot: slot.access))
+    return _caller(arguments, variant, lambda slot: slot.access)
 
 
 def make_launcher(arguments: Arguments, node: int, options: LaunchRules) -> tuple[Launcher, str]:
@@ -127,7 +129,7 @@ def _cupy_launcher(arguments: Arguments, variant: FunctionVariant) -> Launcher:
         slots.append(slot)
         return len(slots) - 1
 
-    call = partial(_call, variant, _getters(arguments, variant, index))
+    call = _caller(arguments, variant, index)
     return partial(_call_on_device, call, slots, not variant.concurrent)
 
 
@@ -159,21 +161,26 @@ def _call_on_device(
     return driver.call(function, [windows], in_turn=in_turn)
 
 
-def _call(variant: FunctionVariant, getters: Sequence[_Getter], arrays: Sequence[Any]) -> Rest:
-    return variant.call(*[get(arrays) for get in getters])
+def _call(
+    variant: FunctionVariant, getters: Sequence[_Getter], guard: Guard, arrays: Sequence[Any]
+) -> Rest:
+    rest = variant.call(*[get(arrays) for get in getters])
+    guard.check()
+    return rest
 
 
-def _getters(
+def _caller(
     arguments: Arguments, variant: FunctionVariant, index: Callable[[Slot], int]
-) -> list[_Getter]:
+) -> Callable[[Sequence[Any]], Rest]:
     """`index` says where among the arrays a slot will be."""
     getters: list[_Getter] = []
-    on_host = variant.kind == "cpu"
+    on_host, objects = variant.kind == "cpu", []
     for own in variant.parameters:
         agreed = arguments.plan.usage.parameters.get(own.name, own)
         declared = own if own.dtype is not None else agreed
         if own.name not in arguments.places:
-            getters.append(partial(_constant, _python_scalar(arguments, declared)))
+            getters.append(partial(_constant, scalar := _python_scalar(arguments, declared)))
+            objects += [scalar] * (type(scalar) not in ATOMS)
             continue
         value, slots = arguments.values[own.name], arguments.slots(own.name, variant)
         if isinstance(slots, dict):
@@ -187,12 +194,13 @@ def _getters(
             getters.append(partial(_scalar_in, index(slots), declared))
         else:
             getters.append(partial(_item, index(slots)))
-    return getters
+    codes = (member.code for member in variant.snapshot.family.values())
+    return partial(_call, variant, getters, guard_of(objects, codes) if objects else Guard())
 
 
 def _python_scalar(arguments: Arguments, declared: Parameter) -> object:
     if declared.dtype is None:
-        return by_value(arguments.lookup(declared.name))
+        return take_argument(arguments.lookup(declared.name))
     return _as_declared(
         arguments.scalar(declared.name, declared.dtype, declared.spelling), declared
     )

@@ -8,9 +8,15 @@ import enum
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 _METADATA = {"shape", "size", "ndim", "dtype", "itemsize", "nbytes", "strides"}
 _READING_FUNCTIONS = {"min", "max", "abs", "float", "int", "sum"}
 _COMPUTED = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Constant, ast.List, ast.ListComp)
+_COPYING = {
+    *("copy", "array", "astype", "where", "clip", "roll", "cumsum", "dot", "einsum", "round"),
+    *("zeros", "ones", "full", "zeros_like", "ones_like", "full_like", "concatenate", "flatten"),
+}
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ClassDef)
 
 
@@ -84,9 +90,21 @@ class Uses:
                 continue
             uses = [use for use in self._all if use.statement not in statements or _is_swapped(use)]
             is_unused = not any(rebind.may_precede(use) for use in uses)
-            changes = (use for use in uses if use.how is not _How.READ)
-            if is_unused or (_is_new(value) and not any(u.order < rebind.order for u in changes)):
+            is_unchanged = all(u.how is _How.READ for u in uses if u.order < rebind.order)
+            writes = (u for u in uses if u.how in (_How.WRITE, _How.UPDATE))
+            is_written = any(use.order > rebind.order for use in writes)
+            if is_unused or (_is_new(value) and (is_unchanged or is_written)):
                 return rebind.node.lineno
+        return next(filter(None, map(self._item_rebound_at, self._of(_How.UNKNOWN))), None)
+
+    def _item_rebound_at(self, use: _Use) -> int | None:
+        """Find the same mistake in a loop over it, as in `for y in ys: y = y + 1`."""
+        if isinstance(loop := use.statement, ast.For):
+            for name in (node.id for node in ast.walk(loop.target) if isinstance(node, ast.Name)):
+                *_, last = (uses := Uses(self._function, name))._all
+                is_update = any(read.statement is last.statement for read in uses._all[:-1])
+                if last.how is _How.REBIND and is_update and loop in last.around:
+                    return last.node.lineno
         return None
 
     def is_filled_first(self) -> bool:
@@ -134,8 +152,11 @@ def _is_swapped(use: _Use) -> bool:
 
 
 def _is_new(value: ast.expr) -> bool:
-    called = getattr(value, "func", None)
-    return isinstance(value, _COMPUTED) or getattr(called, "attr", "") == "copy"
+    if not isinstance(value, ast.Call) or not isinstance(value.func, ast.Attribute):
+        return isinstance(value, _COMPUTED)
+    name = value.func.attr
+    is_copying = name in _COPYING or isinstance(getattr(np, name, None), np.ufunc)
+    return is_copying and all(keyword.arg != "copy" for keyword in value.keywords)
 
 
 def _uses(node: ast.AST, name: str, around: list[ast.AST]) -> Iterator[_Use]:

@@ -12,6 +12,7 @@ from workbench.codelets.jit import NumbaVariant
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.launchers import launch_nothing, make_call, make_launcher
 from workbench.codelets.shipping import Unsendable
+from workbench.codelets.values import walk
 from workbench.dispatch.jobs import Launcher
 from workbench.drivers.base import Buffer, Fence
 from workbench.modes import Array
@@ -46,8 +47,10 @@ def _make(
         launcher, words = make_launcher(arguments, node, rules)
     if launcher is launch_nothing:
         return launcher, words
+    # The recipe has given these streams of their own.
+    own = {id(getattr(e, "bit_generator", e)) for e, _ in walk(list(arguments.values.values()))}
     try:
-        return partial(_run_interpreted, code, by_value(launcher, without=entry or variant)), words
+        return partial(_run_interpreted, code, by_value(launcher, entry or variant, own)), words
     except Exception as error:
         raise Unsendable(
             f"This call of {variant.name} cannot be sent to a remote worker, since an argument "

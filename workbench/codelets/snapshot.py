@@ -31,7 +31,7 @@ class Site(NamedTuple):
 
 
 class Module:
-    """The attributes of a user's module that a function may use."""
+    """The attributes of a user's module or class that a function may use."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -96,6 +96,10 @@ class Snapshot:
         self.sites.append(Site(Binding(holder, name, value), table, key))
         if not self.for_numba and bytecode.changes_in_place(self.code, name, value):
             table[key] = value
+        elif not modules and (attributes := _class_data(self.code, name, value)):
+            table[key] = module = Module(value.__module__)
+            for each in sorted(attributes):
+                self._note(value, each, module.attributes, each, (value,), earlier)
         elif value is not UNBOUND:
             table[key] = self._freeze(value, modules, earlier)
 
@@ -276,6 +280,15 @@ class Snapshot:
         """Return the only signatures that a helper accepts, if `njit` was given some."""
         fixed = self.jitted is not None and not self.jitted._can_compile
         return list(self.jitted.nopython_signatures) if self.jitted and fixed else []
+
+
+def _class_data(code: types.CodeType, name: str, value: object) -> set[str]:
+    """Return the attributes that it reads of a class which serves only to hold values."""
+    if not isinstance(value, type) or not values.is_plain_class(value):
+        return set()
+    used = bytecode.attributes_of(code, name)
+    found = (inspect.getattr_static(value, each, property()) for each in used)
+    return set() if any(hasattr(type(each), "__get__") for each in found) else used
 
 
 def _within(value: object) -> Iterator[object]:

@@ -1,7 +1,7 @@
 """Python objects that a task gets by value: copying them, and noticing that they have changed.
 
-*Data* is numbers, text, arrays, containers, and objects of the user's own classes. Anything else,
-such as a lock, a file or a library's object, is shared with the task as it is.
+*Data* is numbers, text, arrays, tables, containers, and objects of the user's own classes. Anything
+else, such as a lock, a file or a library's object, is shared with the task as it is.
 """
 
 import abc
@@ -15,14 +15,17 @@ import random
 import threading
 import types
 import typing
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from workbench.codelets import bytecode
 from workbench.codelets.origins import is_installed
 from workbench.data.csr import is_sparse
+from workbench.data.locks import is_constant
 
 ATOMS = frozenset(
     {bool, int, float, complex, str, bytes, types.NoneType, *np.sctypeDict.values()}
@@ -30,6 +33,10 @@ ATOMS = frozenset(
 )
 # Up to this size an array is compared at each call. A larger one would make calls slow.
 SMALL_BYTES = 2**16
+# A table or a sparse matrix cannot be locked, so a global one is compared up to this size.
+_TABLE_BYTES = 2**24
+# Longer containers of atoms are compared by equality, which is many times faster.
+_LONG = 1000
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 _PLAIN_BASES = (object, abc.ABC, typing.Generic, types.SimpleNamespace, argparse.Namespace)
 _LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.Condition)
@@ -37,7 +44,7 @@ GENERATORS = (np.random.Generator, np.random.BitGenerator, np.random.RandomState
 
 
 @functools.lru_cache(maxsize=256)
-def _is_plain_class(kind: type) -> bool:
+def is_plain_class(kind: type) -> bool:
     own = [base for base in kind.__mro__ if base not in _PLAIN_BASES]
     return kind is not object and not hasattr(kind, "__del__") and not any(map(is_installed, own))
 
@@ -48,8 +55,14 @@ def parts(value: Any) -> list[Any] | None:
         return [*value, *value.values()]
     if isinstance(value, _SEQUENCES):
         return list(value)
+    if isinstance(value, functools.partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    if isinstance(value, types.MethodType):
+        owner, code = value.__self__, getattr(value.__func__, "__code__", None)
+        is_steady = code and is_data(owner) and not bytecode.changes_self(code, type(owner))
+        return [owner] if is_steady else None
     kind: Any = type(value)
-    if not _is_plain_class(kind):
+    if not is_plain_class(kind):
         return None
     state: Any = object.__getstate__(value)
     found: list[Any] = []
@@ -77,7 +90,11 @@ def is_array(value: object) -> bool:
 
 
 def is_data(value: object) -> bool:
-    return is_array(value) or parts(value) is not None
+    return is_array(value) or parts(value) is not None or _is_small_table(value)
+
+
+def is_same(old: object, new: object) -> bool:
+    return old is new or (type(old) is type(new) and type(old) in ATOMS and repr(old) == repr(new))
 
 
 def is_large(value: object) -> bool:
@@ -94,9 +111,13 @@ def is_on_gpu(value: object) -> bool:
     )
 
 
-def _is_table(value: object) -> bool:
-    """Say whether it is pandas' or xarray's."""
-    return hasattr(type(value), "to_numpy") and hasattr(type(value), "copy")
+def is_table(value: object) -> bool:
+    """Say whether it is pandas' or xarray's, or a sparse matrix."""
+    return (hasattr(type(value), "to_numpy") and hasattr(type(value), "copy")) or is_sparse(value)
+
+
+def _is_small_table(value: Any) -> bool:
+    return is_table(value) and value.size * 8 <= _TABLE_BYTES
 
 
 def by_value(value: Any, replace: Callable[[Any], Any] = lambda leaf: None) -> Any:
@@ -107,9 +128,28 @@ def by_value(value: Any, replace: Callable[[Any], Any] = lambda leaf: None) -> A
     for leaf in (each for each, held in walk(value) if held is None):
         if (other := replace(leaf)) is not None:
             memo[id(leaf)] = other
-        elif not (is_array(leaf) or _is_table(leaf) or is_sparse(leaf)):
+        elif is_large(leaf):
+            memo[id(leaf)] = _constant_copy(leaf)
+        elif not (is_array(leaf) or is_table(leaf)):
             memo[id(leaf)] = leaf
     return copy.deepcopy(value, memo)
+
+
+# By the `id` of an array, its last copy, while a task still has that.
+_copies = weakref.WeakValueDictionary[int, Any]()
+
+
+def _constant_copy(array: Any) -> Any:
+    """Return a read-only copy, which the tasks share for as long as the values stay the same."""
+    if type(array) is not np.ndarray or array.dtype.kind not in "biufc":
+        return copy.deepcopy(array)
+    if is_constant(array):
+        return array
+    last = _copies.get(id(array))
+    if last is None or last.dtype != array.dtype or not np.array_equal(last, array):
+        last = _copies[id(array)] = array.copy("K")
+        last.flags.writeable = False
+    return last
 
 
 def with_own_streams(value: Any) -> Any:
@@ -141,21 +181,26 @@ class Contents:
     """
 
     def __init__(self, value: object, *, all_sizes: bool = False) -> None:
-        self._containers, self._arrays = list[tuple[Any, list[Any]]](), list[tuple[Any, object]]()
+        self._containers = list[tuple[Any, list[Any], bool]]()
+        self._arrays = list[tuple[Any, object]]()
         for each, held in walk(value):
-            if held is not None and not isinstance(each, tuple | frozenset):
-                self._containers.append((each, held))
-            elif (is_array(each) and not is_large(each)) or (
-                all_sizes and (is_array(each) or _is_table(each))
-            ):
+            if held is not None:
+                is_long = len(held) > _LONG and ATOMS.issuperset(map(type, held))
+                if not isinstance(each, tuple | frozenset):
+                    self._containers.append((each, held, is_long))
+            elif is_large(each) and not (all_sizes and each.flags.writeable):
+                continue
+            elif is_data(each) or (all_sizes and is_table(each)):
                 self._arrays.append((each, _state(each)))
 
     def __bool__(self) -> bool:
         return bool(self._containers or self._arrays)
 
     def is_unchanged(self) -> bool:
-        for container, before in self._containers:
-            now = parts(container) or ()
+        for container, before, is_long in self._containers:
+            now = parts(container) or []
+            if is_long and _are_equal(now, before):
+                continue
             if len(now) != len(before) or not all(map(operator.is_, now, before)):
                 return False
         for array, state in self._arrays:  # noqa: SIM110  A generator would double the cost.
@@ -164,9 +209,22 @@ class Contents:
         return True
 
 
+def _are_equal(now: list[Any], before: list[Any]) -> bool:
+    with contextlib.suppress(ValueError):  # An item has become an array.
+        return now == before
+    return False
+
+
 def _state(value: Any) -> object:
     if isinstance(value, np.ndarray | np.void):
         return value.shape, value.tobytes()
+    if isinstance(value, bytearray):
+        return bytes(value)
+    if is_sparse(value):
+        # SciPy puts a matrix's entries in order whenever it suits it.
+        (rows := value.tocsr(copy=True)).sum_duplicates()
+        return value.shape, *map(_state, (rows.data, rows.indices, rows.indptr))
+    columns = value.items() if hasattr(type(value), "columns") else [(None, value)]
     with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError):
-        return bytes(value) if isinstance(value, bytearray) else pickle.dumps(value.to_numpy())
+        return pickle.dumps([(name, column.to_numpy()) for name, column in columns])
     return None

@@ -1,5 +1,6 @@
 """Taking the values of a snapshot's globals, and what must hold for them to be current."""
 
+import types
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any
 
 from workbench.codelets import bytecode, values
 from workbench.codelets.bindings import UNBOUND, Binding, Live, Place
+from workbench.codelets.guards import FROZEN, Guard, guard_of
 from workbench.codelets.origins import is_installed
 from workbench.codelets.snapshot import Snapshot
 from workbench.data.locks import WriteLock, is_registered, own_view
@@ -25,6 +27,7 @@ class Watch:
     # The names of the data that they evidently change, and so share with the caller.
     shared: Sequence[str] = ()
     on_gpu: bool = False
+    guard: Guard = field(default_factory=Guard)
 
     def changed(self) -> list[Binding]:
         return [binding for binding in self.bindings or () if not binding.holds()]
@@ -61,12 +64,35 @@ def take_values(snapshot: Snapshot, live: Mapping[Place, Live]) -> Watch:
         function, member.sites = member.function, []
         for name in ("__code__", *["__defaults__"] * bool(function.__defaults__)):
             bindings[id(function), name] = Binding(function, name, getattr(function, name))
-    watch.bindings = list(bindings.values())
+    if not snapshot.for_numba:
+        watch.guard = guard_of(snapshot.values(), [member.code for member in members])
+    # A change to one of those is sent to remote workers anew.
+    watch.bindings = [*watch.guard, *bindings.values()]
     return watch
+
+
+def take_argument(value: object) -> object:
+    """Return a copy of an argument, in which each of the user's functions has its own globals."""
+    return values.by_value(value, _with_own_globals)
+
+
+def _with_own_globals(leaf: object) -> object:
+    if not isinstance(leaf, types.FunctionType) or is_installed(leaf) or hasattr(leaf, FROZEN):
+        return None
+    snapshot = Snapshot(leaf, for_numba=False)
+    if any(bytecode.assignments(member.code) for member in snapshot.family.values()):
+        return None
+    guard = take_values(snapshot, {}).guard
+    setattr(function := snapshot.rebuild(), FROZEN, guard)
+    # Its large arrays stay locked for as long as the snapshot lives.
+    weakref.finalize(function, id, snapshot).atexit = False
+    return function
 
 
 def _hold(snapshot: Snapshot, name: str, leaf: Any) -> object:
     """Lock an array that is too large to compare at each call, for as long as it is needed."""
+    if values.is_table(leaf) and not values.is_data(leaf):
+        return leaf
     if not values.is_large(leaf):
         return None
     if is_registered(leaf):

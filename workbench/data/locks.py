@@ -99,6 +99,12 @@ def is_registered(array: Array) -> bool:
     return any(_locks[id(each)] > _constants[id(each)] for each in bases(array))
 
 
+def is_constant(array: Array) -> bool:
+    """Say whether it is read-only for good, as far as anyone can tell, and not by our lock."""
+    *_, owner = chain = list(bases(array))
+    return owner.flags.owndata and not any(e.flags.writeable or id(e) in _locks for e in chain)
+
+
 def own_view(array: Array) -> Array:
     """Return the runtime's view of a user's array, writable unless it is the user who says no."""
     with _changing:

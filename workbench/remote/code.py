@@ -4,7 +4,7 @@ import functools
 import hashlib
 import io
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -29,7 +29,7 @@ class Code(NamedTuple):
     @classmethod
     def of(cls, build: Callable[[Any], Runner]) -> "Code":
         """The worker calls `build` with the node's device, or with None for its processor."""
-        pickled = by_value(build, reseeded=True)
+        pickled = by_value(build)
         return cls(hashlib.sha256(pickled).hexdigest()[:32], pickled)
 
     @classmethod
@@ -37,15 +37,15 @@ class Code(NamedTuple):
         return cls.of(partial(_build_c, source, name, tuple(options)))
 
 
-def by_value(value: object, without: object = None, *, reseeded: bool = False) -> bytes:
+def by_value(value: object, without: object = None, own: Collection[int] = ()) -> bytes:
     """Pickle `value` with the functions and classes that a worker could not import.
 
-    The object `without` is left out, as a persistent reference. With `reseeded`, each reader gets
-    random generators with new seeds, or all workers would draw the same numbers.
+    The object `without` is left out, as a persistent reference. Each reader gets random generators
+    with new seeds, or all workers would draw the same numbers, but for those whose ids are `own`.
     """
     file = io.BytesIO()
     pickler = _pickler_class()(file)
-    pickler.without, pickler.reseeded = without, reseeded
+    pickler.without, pickler.own = without, own
     pickler.dump(value)
     return file.getvalue()
 
@@ -59,7 +59,7 @@ def _pickler_class() -> Any:
             return 0 if obj is self.without and obj is not None else None
 
         def reducer_override(self, obj: object) -> Any:
-            if self.reseeded and isinstance(obj, _SEEDED):
+            if isinstance(obj, _SEEDED) and id(obj) not in self.own:
                 return type(obj), ()
             return super().reducer_override(obj)
 

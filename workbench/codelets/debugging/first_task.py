@@ -17,6 +17,7 @@ from workbench.codelets.arguments import Arguments
 from workbench.codelets.debugging import marks
 from workbench.codelets.debugging.images import element
 from workbench.codelets.debugging.uses import BYTE, Use, address, as_bytes, uses_of, window
+from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.layouts import Layout
 from workbench.codelets.parameters import drops_shares
 from workbench.codelets.variant import Variant, Verification
@@ -155,6 +156,8 @@ def check_of(arguments: Arguments, variant: Variant) -> Check | None:
     for use in uses:
         reducer = arguments.reducers.get(use.slot.access)
         operation = reducer.how if reducer and isinstance(reducer.how, str) else ""
+        if operation and isinstance(variant, FunctionVariant):
+            operation *= not variant.has_side_effects(arguments.values.values())
         # A layout of the user's own may have padding.
         is_own_layout = isinstance(variant.layouts.get(use.parameter), Layout)
         is_open = (
