@@ -142,7 +142,6 @@ def test_any_name_stays_text(tmp_path):
 
 
 def without_recipes(run):
-    """Return a run's tasks as older files have them."""
     tasks = run._trace.tasks.copy()
     tasks["recipe"] = -1
     return tasks

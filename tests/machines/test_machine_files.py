@@ -85,7 +85,7 @@ def test_other_files_and_places_are_refused(path):
     with pytest.raises(wb.RunFileError, match="line 4"):
         wb.Machine.load(path)
     with pytest.raises(wb.RunFileError, match=r"wb\.load\(path\)\.machine"):
-        wb.Machine.load(VERSION_1.parents[1] / "runs/version-1.wbrun")
+        wb.Machine.load(VERSION_1.parents[1] / "runs/version-3.wbrun")
     with pytest.raises(FileNotFoundError, match="no file or folder"):
         wb.Machine.load(path.with_name("missing"))
     with pytest.raises(FileNotFoundError, match="no folder"):

@@ -2,7 +2,6 @@ import struct
 import tracemalloc
 import zipfile
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +14,6 @@ from tests.runs.mutations import mutated_bytes, mutated_json, put
 from workbench.runs.descriptions import RegionInfo
 from workbench.runs.trace import TABLES
 
-VERSION_2 = Path(__file__).with_name("version-2.wbrun")
 FUZZ = settings(derandomize=True, deadline=None, database=None, max_examples=80)
 
 
@@ -41,6 +39,7 @@ def check_refused(path, words):
     ("place", "value", "words"),
     [
         ("version", 4, "version 4.*Upgrade"),
+        ("version", 2, "version 2.*only version 3. Record the run again"),
         ("version", True, "its version is True"),
         ("format", "other", "its format"),
         ("duration", NAN, "duration should be a finite number"),
@@ -195,15 +194,14 @@ def check_refused_or_usable(path):
 @FUZZ
 @given(st.data())
 def test_damaged_bytes_raise_nothing_else(good, bad, data):
-    whole = data.draw(st.sampled_from([good, VERSION_2])).read_bytes()
-    bad.write_bytes(data.draw(mutated_bytes(whole)))
+    bad.write_bytes(data.draw(mutated_bytes(good.read_bytes())))
     check_refused_or_usable(bad)
 
 
 @FUZZ
 @given(st.data())
 def test_a_changed_header_or_member_is_refused_or_usable(good, bad, data):
-    members = members_of(data.draw(st.sampled_from([good, good, VERSION_2])))
+    members = members_of(good)
     if data.draw(st.integers(0, 3)) < 3:
         members["run.json"] = data.draw(mutated_json(members["run.json"]))
     else:

@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.runs.trace import Outcome, Reason
-
-VERSION_1 = Path(__file__).with_name("version-1.wbrun")
+from workbench.runs.trace import Outcome
 
 
 @pytest.fixture
@@ -21,7 +19,7 @@ def run(opencl, add):
     return run
 
 
-def check_the_three_tasks(run):
+def test_a_recording_holds_the_tasks_of_its_block(run):
     trace = run._trace
     first, second, third = trace.tasks["id"].tolist()
     assert trace.codelets == ("add",)
@@ -38,33 +36,8 @@ def check_the_three_tasks(run):
     assert 0 < run.makespan == trace.tasks["end"][2] - trace.tasks["start"].min()
 
 
-def test_a_recording_holds_the_tasks_of_its_block(run):
-    check_the_three_tasks(run)
-
-
-def test_a_file_of_version_1_still_opens():
-    check_the_three_tasks(wb.load(VERSION_1))
-
-
-def test_a_file_of_version_2_still_opens():
-    trace = wb.load(VERSION_1.with_name("version-2.wbrun"))._trace
-    assert [(node.name, node.limit) for node in trace.nodes] == [
-        ("host", 4096),
-        ("opencl:0", 1024),
-        ("disk", None),
-    ]
-    assert trace.accesses["mode"].tolist() == [wb.Commute] * 2
-    assert trace.estimates[["node", "reason", "missing_bytes"]].tolist() == [
-        (0, Reason.TRIAL, 0),
-        (1, 0, 64),
-        (0, 0, 0),
-        (1, Reason.TRIAL, 64),
-    ]
-    assert set(trace.estimates["task"]) == set(trace.tasks["id"])
-
-
 def test_a_file_of_version_3_still_opens_simulates_and_reruns():
-    run = wb.load(VERSION_1.with_name("version-3.wbrun"))
+    run = wb.load(Path(__file__).with_name("version-3.wbrun"))
     summary, by_name = run.summary(), {"scale": 5, "total": 4, "start_sum": 2, "merge_sum": 2}
     assert (summary.tasks_by_name, summary.edges, summary.evictions) == (by_name, 25, 3)
     assert (run.makespan, run.scheduler) == (pytest.approx(0.761344243), "dmdas")

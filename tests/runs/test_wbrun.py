@@ -2,7 +2,6 @@ import time
 import tracemalloc
 import zipfile
 from dataclasses import MISSING, fields, replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,8 +17,6 @@ from tests.runs.archives import (
 from workbench.formats import wbrun_archive
 from workbench.kernels import cholesky
 from workbench.runs.trace import EDGE, TABLES, TASK, Trace
-
-OLD = [Path(__file__).with_name(f"version-{version}.wbrun") for version in (1, 2)]
 
 
 @pytest.fixture
@@ -156,38 +153,3 @@ def test_a_field_that_a_file_lacks_takes_its_default(path):
     del members["run.json"]["scheduler"], members["run.json"]["nodes"][1]["speed"]
     trace = wb.load(write_members(path, members))._trace
     assert (trace.scheduler, trace.nodes[1].speed, trace.nodes[1].cores) == ("", 1.0, 1)
-
-
-@pytest.mark.parametrize("old", OLD, ids=lambda path: path.stem)
-def test_an_old_file_saves_in_the_present_version(old, path):
-    check_round_trip(wb.load(old), path)
-
-
-@pytest.mark.parametrize(
-    "dtype",
-    [
-        *("complex64", "U3", "M8[s]", [("u", "i8"), ("v", "i1", 3)]),
-        np.dtype([("u", "i8"), ("v", "i1")], align=True),
-    ],
-    ids=str,
-)
-def test_an_old_files_item_sizes_come_from_its_dtypes(dtype, path):
-    members = members_of(OLD[0])
-    members["run.json"]["arrays"]["1"]["dtype"] = str(np.dtype(dtype))
-    trace = wb.load(write_members(path, members))._trace
-    assert trace.arrays[1].itemsize == np.dtype(dtype).itemsize
-
-
-def test_an_old_files_references_to_things_outside_the_run_are_dropped(path):
-    members, whole = members_of(OLD[0]), wb.load(OLD[0])._trace
-    before, after = whole.edges[0].tolist()
-    extra = {
-        "edges/before": np.array([before, 99, before]),
-        "edges/after": np.array([99, after, after]),
-        "accesses/task": np.array([99, after]),
-        "accesses/region": np.array([2, 99]),
-        "accesses/mode": np.array([1, 1], np.int8),
-    }
-    members |= {name: members[name] + values.tobytes() for name, values in extra.items()}
-    members["run.json"]["tags"]["99"] = "outside"
-    assert_same(wb.load(write_members(path, members))._trace, whole)

@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.errors import RunFileError
 from workbench.files import replacing
-from workbench.formats import wbrun_columns, wbrun_data, wbrun_old
+from workbench.formats import wbrun_columns, wbrun_data
 from workbench.formats.wbrun_archive import Reader, TooLargeError, Writer
 from workbench.runs import codec
 from workbench.runs.codec import Field
@@ -98,8 +98,11 @@ def _read_archive(archive: Reader, path: Path) -> Trace:
     archive.budget.spend_on_header(archive.size("run.json"))
     header = codec.parse(archive.whole("run.json"))
     version = codec.take_version(header, FORMAT, VERSION, path)
-    if version < 3:
-        return wbrun_old.read(archive, header, version)
+    if version < VERSION:
+        raise RunFileError(
+            f"{path} has format version {version}, and this workbench reads only version "
+            f"{VERSION}. Record the run again."
+        )
     return _read_members(archive, _HEADER.decode(header))
 
 

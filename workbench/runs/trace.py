@@ -149,8 +149,6 @@ TABLES = {
     "waits": WAIT,
     "compilations": COMPILATION,
 }
-UNKNOWN = {"recipe": -1, "region": -1, "evicted": False}
-"""The values that stand for "not recorded", in the columns that may have them."""
 
 
 def _no_rows(dtype: np.dtype[Any]) -> Any:
