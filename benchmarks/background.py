@@ -82,11 +82,11 @@ def microseconds_per_task(
         cells.submit(update_on(kind), _FIRST_STEPS)
         wb.wait()
         steps -= _FIRST_STEPS
-    with _paused(runtime) if resident else cells.held():
+    with paused(runtime) if resident else cells.held():
         cells.submit(update_on(kind), steps)
         start = time.perf_counter()
     while spin and runtime.statistics().tasks < total:
-        _hold_the_interpreter()
+        hold_the_interpreter()
     wb.wait()
     seconds = time.perf_counter() - start
     cells.check()
@@ -94,7 +94,7 @@ def microseconds_per_task(
 
 
 @contextlib.contextmanager
-def _paused(runtime: wb.Runtime) -> Iterator[None]:
+def paused(runtime: wb.Runtime) -> Iterator[None]:
     runtime.pause()
     try:
         yield
@@ -102,7 +102,7 @@ def _paused(runtime: wb.Runtime) -> Iterator[None]:
         runtime.resume()
 
 
-def _hold_the_interpreter() -> None:
+def hold_the_interpreter() -> None:
     """Run about half a millisecond of Python that never gives up the GIL by itself."""
     total = 0
     for i in range(20_000):

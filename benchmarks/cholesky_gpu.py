@@ -15,8 +15,8 @@ import numpy as np
 
 import workbench as wb
 from benchmarks import on_cuda
-from benchmarks.method import OURS, Settings, Trial, WrongResult
-from benchmarks.peers import compare
+from benchmarks.method import OURS, Settings, WrongResult
+from benchmarks.peers import Contest, beside
 from benchmarks.report import Row, at_least
 from workbench.modes import Array
 
@@ -110,25 +110,24 @@ def _dgemm_teraflops() -> float:
     return float(2 * len(a) ** 3 / min(on_cuda.seconds(lambda: a @ a) for _ in range(5)) / 1e12)
 
 
-def _beside(benchmark: str, figure: str, settings: Settings, ours: Trial, **peer: Trial) -> Row:
-    (row,) = compare(benchmark, figure, settings, ours, {"peer": peer.copy}).values()
-    return row
+def run(settings: Settings) -> Iterator[Contest]:
+    n = _N // 2 if settings.quick else _N
+    on_cuda.require(on_device=16 * n**2, on_host=12 * n**2)
+    device = on_cuda.cupy().empty((n, n))
 
-
-def run(settings: Settings) -> Iterator[Row]:
-    on_cuda.require(on_device=16 * _N**2, on_host=12 * _N**2)
-    device, peak = on_cuda.cupy().empty((_N, _N)), _dgemm_teraflops()
-
-    def contest(figure: str, a: Any) -> Row:
+    def measure(array: Callable[[tuple[int, int]], Any], bound: float, figure: str) -> list[Row]:
+        a = array((n, n))
         theirs = with_cusolver if a is device else partial(with_cusolver_and_copies, device)
         ours, peer = partial(teraflops, OURS, with_tasks, a), partial(teraflops, _PEER, theirs, a)
-        return _beside("cholesky-gpu", f"TFLOP/s, {figure}", settings, ours, **{_PEER: peer})
+        with on_cuda.runtime(settings):
+            row = beside("cholesky-gpu", figure, settings, ours, _PEER, peer, at_least(bound))
+        if a is device:
+            row = replace(row, note=f"{(row.ours or 0) / _dgemm_teraflops():.0%} of dgemm")
+        return [row]
 
-    with on_cuda.runtime(settings):
-        row = contest("resident", device)
-        yield replace(row, target=at_least(1.0), note=f"{(row.ours or 0) / peak:.0%} of dgemm")
-        yield contest("host to host", on_cuda.pinned_array((_N, _N))).with_target(at_least(1.2))
-        yield contest("pageable", np.ones((_N, _N)))
+    yield Contest("TFLOP/s, resident", partial(measure, lambda shape: device, 1.1))
+    yield Contest("TFLOP/s, host to host", partial(measure, on_cuda.pinned_array, 1.2))
+    yield Contest("TFLOP/s, pageable", partial(measure, np.ones, 2))
 
 
 def run_out_of_core(settings: Settings) -> Iterator[Row]:
@@ -140,6 +139,6 @@ def run_out_of_core(settings: Settings) -> Iterator[Row]:
         with on_cuda.runtime(settings, memory_limit):
             return teraflops(OURS, with_tasks, host)
 
-    ours, free = partial(within, nbytes // 4), {"no limit": partial(within, None)}
-    row = _beside("out-of-core", "TFLOP/s in a quarter", settings, ours, **free)
-    yield row.with_target(at_least(0.7))
+    ours, free = partial(within, nbytes // 4), partial(within, None)
+    figure = "TFLOP/s in a quarter"
+    yield beside("out-of-core", figure, settings, ours, "no limit", free, at_least(0.7))

@@ -2,17 +2,19 @@
 
 import contextlib
 import os
+import statistics
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
-from benchmarks import likelihood
-from benchmarks.method import Settings, Trial
-from benchmarks.peers import compare
+from benchmarks import algorithms, likelihood
+from benchmarks.method import OURS, Settings, Trial, alternate
+from benchmarks.on_workbench import devices
+from benchmarks.peers import Contest, compare
 from benchmarks.report import Row, at_most
 from workbench.core.policies import DEFAULT, POLICIES
-from workbench.drivers.detection import choose
 
 
 @contextlib.contextmanager
@@ -29,17 +31,41 @@ def _uncalibrated(trial: Trial) -> float:
         return trial()
 
 
-def run(settings: Settings) -> Iterator[Row]:
-    together = partial(likelihood.seconds, likelihood.readings(), cpus=settings.workers)
+def _measure(
+    settings: Settings, seconds: Callable[..., float], bound: float, figure: str
+) -> Iterator[Row]:
+    """`seconds` takes the `on=` of the tasks, and the settings of their runtime."""
+    together = partial(seconds, cpus=settings.workers)
     alone = {"cpu alone": partial(together, devices=[])}
-    for kind in {device.kind for device in choose(None, settings.workers)}:
-        alone[f"{kind} alone"] = partial(together, kind, devices=[kind])
-    first = {"no models": partial(_uncalibrated, together)}
+    alone |= {f"{kind} alone": partial(together, kind, devices=[kind]) for kind in devices()}
+    ours = {OURS: together, "no models": partial(_uncalibrated, together)}
     with no_models():
-        peers = {"alone": lambda: alone, "first": lambda: first}
-        targets = {"alone": at_most(1.05)}
-        rows = compare("hybrid", "seconds", settings, together, peers, targets=targets)
-    yield from rows.values()
+        samples = alternate(alone | ours, settings.rounds)
+    median = {name: statistics.median(figures) for name, figures in samples.items()}
+    best, *others = sorted(alone, key=median.__getitem__)
+    note = ", ".join(f"{name} {median[name]:#.3g}" for name in others)
+    row = Row("hybrid", settings.workers, figure, median[OURS], best, median[best], note, samples)
+    yield row.with_target(at_most(bound))
+    first = replace(row, figure=f"{figure}, no models", ours=median["no models"], note="")
+    yield first.with_target(at_most(1.3))
+
+
+def _algorithm(settings: Settings, name: str, size: int, figure: str) -> Iterator[Row]:
+    problem = algorithms.ALGORITHMS[name].problem(size)
+    return _measure(settings, partial(algorithms.seconds, problem), 1.1, figure)
+
+
+def _tour(settings: Settings, figure: str) -> Iterator[Row]:
+    return _measure(settings, partial(likelihood.seconds, likelihood.readings()), 1.05, figure)
+
+
+def run(settings: Settings) -> Iterator[Contest]:
+    for name, algorithm in algorithms.ALGORITHMS.items():
+        sizes = algorithm.with_gpu if any(devices().values()) else algorithm.without_gpu
+        for size in sizes[:1] if settings.quick else sizes:
+            yield Contest(f"seconds, {name} {size}", partial(_algorithm, settings, name, size))
+    if not settings.quick:
+        yield Contest("seconds, the tour", partial(_tour, settings))
 
 
 def _under(scheduler: str, trial: Callable[..., float]) -> dict[str, Trial]:

@@ -20,6 +20,7 @@ class Settings:
     workers: int
     rounds: int
     starpu: Path
+    quick: bool = False
 
 
 class Absent(Exception):

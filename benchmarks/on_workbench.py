@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 import workbench as wb
-from benchmarks.method import OURS, check
+from benchmarks.method import OURS, Absent, check
 from benchmarks.stencil import Stencil, average
 
 _CELL_DOUBLES = 8
@@ -36,6 +36,21 @@ def update(spins: int, left: wb.R, centre: wb.R, right: wb.R, out: wb.W) -> None
     # count of the steps behind a cell does not.
     out[1] = min(left[1], centre[1], right[1]) + 1
     out[2:] = 0
+
+
+@functools.cache
+def devices() -> dict[str, bool]:
+    """Return the kinds of device that a runtime takes by default, and whether each is a GPU."""
+    with wb.Runtime() as runtime:
+        nodes = runtime.statistics().nodes
+    return {name.partition(":")[0]: node.is_gpu for name, node in nodes.items() if ":" in name}
+
+
+def device_kind() -> str:
+    """Return "cuda" if there is such a device, and else "opencl"."""
+    if not devices():
+        raise Absent("there is no CUDA or OpenCL device; `workbench devices` says why")
+    return min(devices())
 
 
 @functools.cache

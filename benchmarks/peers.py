@@ -1,13 +1,23 @@
 """A contest between us and peers, each of which may have several settings, or be absent."""
 
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 
 from benchmarks.method import OURS, Absent, Settings, Trial, alternate
 from benchmarks.report import Row, Target
 
 # Returns a trial for each of the peer's settings, by name, or raises `Absent`.
 Peer = Callable[[], Mapping[str, Trial]]
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Rows that are yet to be measured, so that they can be passed over, or fail alone."""
+
+    figure: str
+    # It is given `figure`.
+    measure: Callable[[str], Iterable[Row]]
 
 
 def compare(
@@ -41,3 +51,22 @@ def compare(
         return Row(*common, best, median[best], samples=kept)
 
     return {peer: row(peer).with_target((targets or {}).get(peer)) for peer in peers}
+
+
+def beside(
+    benchmark: str,
+    figure: str,
+    settings: Settings,
+    ours: Trial,
+    peer: str,
+    theirs: Trial | None,
+    target: Target | None = None,
+) -> Row:
+    """Compare with a peer that has one setting, or with None for one that needs a CUDA device."""
+
+    def trials() -> dict[str, Trial]:
+        if theirs is None:
+            raise Absent("there is no CUDA device")
+        return {peer: theirs}
+
+    return compare(benchmark, figure, settings, ours, {peer: trials})[peer].with_target(target)

@@ -12,7 +12,7 @@ from workbench.drivers import cpu
 from workbench.drivers.detection import choose
 
 _PACKAGES = ("codelet-workbench", "numba", "numpy", "scipy", "dask", "cupy-cuda12x", "cupy-cuda13x")
-_LINE = "{:<12} {:>7}  {:<30} {:>8}  {:<17} {:>8} {:>8}  {:<19} {}"
+_LINE = "{:<12} {:>7}  {:<38} {:>8}  {:<17} {:>8} {:>8}  {:<19} {}"
 HEADING = _LINE.format(
     "benchmark", "workers", "figure", "ours", "peer", "theirs", "ratio", "target", ""
 )

@@ -2,22 +2,27 @@
 
 import json
 import sys
+import time
 
 import pytest
 from distributed import Client
 
 import workbench as wb
 from benchmarks import (
+    algorithms,
     background,
+    calls,
     captured,
     cholesky_cpu,
     cli,
     cluster,
     gpu_launch,
     growth,
+    halos,
     hybrid,
     likelihood,
     live_view,
+    moving,
     on_dask,
     on_starpu,
     on_workbench,
@@ -26,7 +31,7 @@ from benchmarks import (
 )
 from benchmarks.granularity import metg
 from benchmarks.method import Absent, Settings, WrongResult, alternate
-from benchmarks.peers import compare
+from benchmarks.peers import Contest, compare
 from benchmarks.report import Row, at_least, at_most, tally, within
 from benchmarks.stencil import Stencil
 
@@ -51,10 +56,10 @@ def test_the_oracle_notices_kernels_that_do_less_work():
 
 def test_the_oracle_notices_a_lost_task_after_the_values_have_converged():
     stencil = Stencil(workers=2, steps=200, spins=0)
-    calls = iter(range(stencil.tasks))
+    numbers = iter(range(stencil.tasks))
     with wb.Runtime(cpus=2, devices=[]):
         cells = on_workbench.Cells(stencil)
-        cells.submit(lambda *args: next(calls) == 600 or on_workbench.update(*args))
+        cells.submit(lambda *args: next(numbers) == 600 or on_workbench.update(*args))
         with pytest.raises(WrongResult, match="count of steps"):
             cells.check()
 
@@ -78,12 +83,50 @@ def test_the_captured_workloads_are_checked(opencl):
 def test_the_likelihood_matches_scipy_on_each_kind_and_under_each_scheduler(monkeypatch, tmp_path):
     monkeypatch.setattr(likelihood, "readings", lambda: 1100)
     settings = Settings(2, 1, tmp_path)
-    rows = [*hybrid.run(settings), *hybrid.run_schedulers(settings)]
-    assert [row.peer for row in rows[1:6]] == ["no models", "eager", "prio", "lws", "dmda"]
+    *_, tour = hybrid.run(settings)
+    rows = [*tour.measure(tour.figure), *hybrid.run_schedulers(settings)]
+    assert rows[1].figure == "seconds, the tour, no models"
+    assert [row.peer for row in rows[2:6]] == ["eager", "prio", "lws", "dmda"]
     assert "alone" in rows[0].peer and all(row.ratio > 0 for row in rows)
     monkeypatch.setattr(likelihood.demo, "_with_tasks", lambda *args: 1.0)
     with pytest.raises(WrongResult):
         likelihood.seconds(1100)
+
+
+def test_the_moving_calls_and_halos_workloads_match_their_oracles(accelerator, monkeypatch):
+    monkeypatch.setattr(calls, "_CALLS", 10)
+    monkeypatch.setattr(calls, "_TILES", 4)
+    for way in ("plain", "keywords", "fresh slice", "read"):
+        assert calls.with_tasks(way, calls.bump_on("numba", accelerator)) > 0
+    assert halos.with_tasks(accelerator, 8, 4) > 0
+    assert moving.microseconds_per_task(moving.Workload(4, 256, 2), accelerator) > 0
+    evict = moving.Workload(4, 256, 1, memory_limit=2048)
+    assert moving.microseconds_per_task(evict, accelerator, held=True, spin=True) > 0
+
+
+def test_the_oracle_of_heat_notices_a_missing_step():
+    problem = algorithms.ALGORITHMS["heat"].problem(128)
+    assert algorithms.seconds(problem, cpus=1, devices=[]) > 0
+    short = algorithms.Problem(problem.solve, algorithms.wave(128, 101))
+    with pytest.raises(WrongResult):
+        algorithms.seconds(short, cpus=1, devices=[])
+
+
+# pytest-timeout's usual method needs the same alarm.
+@pytest.mark.timeout(method="thread")
+def test_rows_can_be_chosen_and_one_that_fails_or_is_slow_loses_no_other(monkeypatch, capsys):
+    contests = [
+        Contest("a failure", lambda figure: 1 / 0),
+        Contest("a wait", lambda figure: time.sleep(60)),
+        Contest("unwanted", lambda figure: [Row("it", 2, figure, 1.0)]),
+        Contest("a figure", lambda figure: [Row("it", 2, figure, 1.0)]),
+    ]
+    monkeypatch.setattr(overhead, "run", lambda settings: contests)
+    assert cli.main(["overhead", "--workers", "2", "--rows", "a ", "--limit", "0.3"]) == 1
+    printed = capsys.readouterr().out
+    assert "Left out overhead (a failure): it failed with ZeroDivisionError." in printed
+    assert "Left out overhead (a wait): it took over 0.3 s." in printed
+    assert "a figure" in printed and "unwanted" not in printed
 
 
 def test_dask_matches_the_oracle():

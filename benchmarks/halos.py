@@ -1,0 +1,125 @@
+"""A five-point stencil on 2-D tiles whose halos are cut by hand, beside one on the whole grid."""
+
+import functools
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numba
+
+import workbench as wb
+from benchmarks import on_cuda
+from benchmarks.algorithms import wave
+from benchmarks.method import OURS, Settings, check
+from benchmarks.on_workbench import devices
+from benchmarks.peers import Contest, beside
+from benchmarks.report import Row, at_most
+
+_WARM_UP, _STEPS = 2, 20
+_NUMBA, _CUPY = "numba parallel", "CuPy slices"
+_SOURCE = """
+{kernel} void relax({array} const double* u, {array} double* v, long v_shape0, long v_shape1) {{
+    long j = {x}, i = {y}, row = v_shape1 + 2, at = (i + 1) * row + j + 1;
+    if (i < v_shape0 && j < v_shape1)
+        v[i * v_shape1 + j] = (u[at - row] + u[at + row] + u[at - 1] + u[at + 1]) * 0.25;
+}}
+"""
+_SOURCES = {
+    "cuda": _SOURCE.format(
+        kernel="__global__",
+        array="",
+        x="blockIdx.x * blockDim.x + threadIdx.x",
+        y="blockIdx.y * blockDim.y + threadIdx.y",
+    ),
+    "opencl": _SOURCE.format(
+        kernel="__kernel", array="__global", x="get_global_id(0)", y="get_global_id(1)"
+    ),
+}
+
+
+def relax(u: wb.R, v: wb.W) -> None:
+    for i in range(v.shape[0]):
+        for j in range(v.shape[1]):
+            v[i, j] = (u[i, j + 1] + u[i + 2, j + 1] + u[i + 1, j] + u[i + 1, j + 2]) * 0.25
+
+
+@functools.cache
+def _relax_on(kind: str) -> wb.Codelet:
+    if kind == "cpu":
+        return wb.codelet(relax)
+    return wb.codelet(_SOURCES[kind], target=kind, modes={"v": wb.W}, threads="v_shape1, v_shape0")
+
+
+@numba.njit(parallel=True)  # type: ignore[untyped-decorator]
+def _step_in_parallel(u: Any, v: Any) -> None:
+    for i in numba.prange(len(u) - 2):
+        north, row, south, new = u[i], u[i + 1], u[i + 2], v[i + 1]
+        for j in range(len(row) - 2):
+            new[j + 1] = (north[j + 1] + south[j + 1] + row[j] + row[j + 2]) * 0.25
+
+
+def _step_with_slices(u: Any, v: Any) -> None:
+    v[1:-1, 1:-1] = (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]) * 0.25
+
+
+def _timed(step: Callable[[Any, Any], object], u: Any, v: Any, wait: Callable[[], object]) -> float:
+    """Return the ms of a step once the grids are in place. The result ends up in `u`."""
+    for steps in (_WARM_UP, _STEPS):
+        start = time.perf_counter()
+        for _ in range(steps // 2):
+            step(u, v)
+            step(v, u)
+        wait()
+    return (time.perf_counter() - start) * 1e3 / _STEPS
+
+
+def _check(who: str, grid: Any) -> None:
+    check(who, grid, wave(len(grid), _WARM_UP + _STEPS), tolerance=1e-12)
+
+
+def with_tasks(kind: str, n: int, tile: int) -> float:
+    # The arrays have no names, or each wait would bring them home.
+    u, v = wb.register(wave(n + 2)), wb.register(wave(n + 2))
+    codelet, corners = _relax_on(kind), list(product(range(1, n + 1, tile), repeat=2))
+
+    def step(old: wb.Handle, new: wb.Handle) -> None:
+        for i, j in corners:
+            grown = old[i - 1 : i + tile + 1, j - 1 : j + tile + 1]
+            codelet(grown, new[i : i + tile, j : j + tile])
+
+    milliseconds = _timed(step, u, v, wb.wait)
+    _check(OURS, u.read())
+    return milliseconds
+
+
+def _with_numba(threads: int, n: int) -> float:
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    u = wave(n + 2)
+    milliseconds = _timed(_step_in_parallel, u, u.copy(), lambda: None)
+    _check(_NUMBA, u)
+    return milliseconds
+
+
+def _with_cupy(n: int) -> float:
+    cupy = on_cuda.cupy()
+    u = cupy.asarray(wave(n + 2))
+    milliseconds = _timed(_step_with_slices, u, u.copy(), cupy.cuda.Device().synchronize)
+    _check(_CUPY, u.get())
+    return milliseconds
+
+
+def _measure(settings: Settings, kind: str, n: int, tile: int, figure: str) -> list[Row]:
+    contest = partial(beside, "halos", figure, settings, partial(with_tasks, kind, n, tile))
+    with wb.Runtime(cpus=settings.workers, devices=[] if kind == "cpu" else [f"{kind}:0"]):
+        if kind == "cpu":
+            return [contest(_NUMBA, partial(_with_numba, settings.workers, n), at_most(1.2))]
+        return [contest(_CUPY, partial(_with_cupy, n) if kind == "cuda" else None, at_most(1))]
+
+
+def run(settings: Settings) -> Iterator[Contest]:
+    for kind in (*devices(), "cpu"):
+        tile = 1024 if kind == "cuda" else 512
+        for n in [4 * tile] if settings.quick else [4 * tile, 8 * tile]:
+            yield Contest(f"ms per step, {kind}, {n}", partial(_measure, settings, kind, n, tile))
