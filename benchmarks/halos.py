@@ -20,10 +20,11 @@ from benchmarks.report import Row, at_most
 _WARM_UP, _STEPS = 2, 20
 _NUMBA, _CUPY = "numba parallel", "CuPy slices"
 _SOURCE = """
-{kernel} void relax({array} const double* u, {array} double* v, long v_shape0, long v_shape1) {{
-    long j = {x}, i = {y}, row = v_shape1 + 2, at = (i + 1) * row + j + 1;
+{kernel} void relax({array} const double* u, long u_stride0,
+                    {array} double* v, long v_stride0, long v_shape0, long v_shape1) {{
+    long j = {x}, i = {y}, row = u_stride0, at = (i + 1) * row + j + 1;
     if (i < v_shape0 && j < v_shape1)
-        v[i * v_shape1 + j] = (u[at - row] + u[at + row] + u[at - 1] + u[at + 1]) * 0.25;
+        v[i * v_stride0 + j] = (u[at - row] + u[at + row] + u[at - 1] + u[at + 1]) * 0.25;
 }}
 """
 _SOURCES = {

@@ -23,7 +23,7 @@ if cuda >= 12:
 if not pocl.has_system_linker():
     print("linker")
 """
-COMPILE_ENGINE = "import workbench as wb; wb.Runtime(devices=[]).close()"
+COMPILE_ENGINE = "from workbench.engine.binding import store_bitcode; store_bitcode()"
 
 
 def create(folder: Path) -> None:

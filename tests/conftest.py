@@ -12,6 +12,7 @@ import pytest
 import workbench as wb
 from workbench.dispatch.runtimes import open_runtimes
 from workbench.drivers.detection import detect
+from workbench.engine.binding import store_bitcode
 
 STARPU_DATA = Path(__file__).parents[2] / "shared" / "starpu-data"
 
@@ -24,7 +25,8 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes():
-    """Compile the engine into the cache once, or each process would do so at the same time."""
+    """Compile the engine once, or each process would, and each test with an empty cache."""
+    store_bitcode()
     wb.Runtime(devices=[]).close()
 
 

@@ -20,10 +20,8 @@ import numpy as np
 import psutil
 
 import workbench as wb
-from tests.dispatch.express import express_tasks
-from workbench.core import leases
 from workbench.dispatch import failures, log
-from workbench.engine.records import PAGE_ROWS
+from workbench.engine.constants import PAGE_ROWS
 
 SIDE, TILE, MODULUS = 32, 16, 1009
 ARRAY_BYTES = SIDE * SIDE * 8
@@ -354,8 +352,6 @@ def main(limit, seconds, seed, rest):
     log._TRANSFERS_KEPT = log._USES_KEPT = log._EVICTIONS_KEPT = log._GONE_ARRAYS_KEPT = 20
     log._PAGES_KEPT, failures._KEPT = 1, 5
     interrupts, stages = Interrupts(), max(3, min(8, int(seconds // 30)))
-    if seconds < 60:  # On a busy machine, no kernel might seem short in so little time.
-        leases.is_short = lambda *_, **__: True
     with wb.Runtime(cpus=2, devices=["opencl"], memory_limit=LIMITS[limit]) as runtime:
         shared = {"step": define_step(2), "count": wb.register(np.zeros(1))}
         users = [User(seed + index, shared) for index in range(1 + THREADS)]
@@ -370,14 +366,13 @@ def main(limit, seconds, seed, rest):
             settle(users, shared)
             print(json.dumps(measure(users)), flush=True)
         assert shared["count"].read()[0] == sum(user.counted for user in users)
-        express, evictions = express_tasks(), runtime.statistics().evictions
+        evictions = runtime.statistics().evictions
     for user in users:
         np.testing.assert_array_equal(user.array, user.expected)
         assert user.array.flags.writeable
     report = {
         "actions": sum((user.done for user in users), collections.Counter()),
         "interrupts": interrupts.count,
-        "express": express,
         "evictions": evictions,
         "threads": [thread.name for thread in threading.enumerate()],
     }

@@ -16,7 +16,10 @@ def counts(shape, boxes):
 @pytest.mark.parametrize("shape", [(), (17,), (9, 8), (4, 5, 6), (0, 3)])
 def test_pieces_cover_a_region_exactly_and_inherit_its_state(shape):
     chance = random.Random(1)
-    partition, oracle = Partition(shape, [0], list), np.zeros(shape, int)
+    partition, oracle = (
+        Partition(shape, [0], lambda state, axis, position: list(state)),
+        np.zeros(shape, int),
+    )
     for step in range(1, 200):
         box = tuple(tuple(sorted(chance.randint(0, n) for _ in range(2))) for n in shape)
         apart = {piece.box for piece in partition if not overlap(piece.box, box)}
@@ -32,7 +35,7 @@ def test_pieces_cover_a_region_exactly_and_inherit_its_state(shape):
 
 
 def test_a_tiling_costs_one_piece_per_tile_and_joins_up_again():
-    partition = Partition((40, 40), None, lambda state: state)
+    partition = Partition((40, 40), None, lambda state, axis, position: state)
     tiles = [((i, i + 10), (j, j + 10)) for i in range(0, 40, 10) for j in range(0, 40, 10)]
     random.Random(2).shuffle(tiles)
     assert [[piece.box for piece in partition.cover(tile)] for tile in tiles] == [

@@ -1,5 +1,6 @@
 """The package works once installed, costs nothing to import, and needs no compiler."""
 
+import graphlib
 import importlib.metadata
 import importlib.util
 import json
@@ -10,6 +11,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import grimp
 import numpy as np
 import pytest
 from packaging.requirements import Requirement
@@ -19,6 +21,7 @@ import workbench as wb
 from workbench.cli import main
 from workbench.drivers import pocl
 from workbench.drivers.detection import detect
+from workbench.engine.binding import store_bitcode
 
 ROOT = Path(__file__).resolve().parents[1]
 # Each folder of source, and where it is installed.
@@ -81,7 +84,8 @@ def installed(tmp_path_factory):
     # Building leaves folders beside the source, so it is done in a copy.
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, tree)
-    for name in PACKAGES:
+    store_bitcode()
+    for name in [*PACKAGES, "scripts"]:
         shutil.copytree(ROOT / name, tree / name, ignore=shutil.ignore_patterns(*LITTER))
     offline = ["--no-build-isolation", "--no-index"] if can_build_offline() else []
     python("-m", "pip", "wheel", "--no-deps", *offline, "--wheel-dir", wheels, tree)
@@ -92,7 +96,9 @@ def installed(tmp_path_factory):
 
 def test_the_wheel_carries_every_module_kernel_and_asset(installed):
     expected = {place / file for name, place in PACKAGES.items() for file in files_in(ROOT / name)}
-    assert {".js", ".css", ".cu", ".cl", ".ipynb", ".typed"} <= {file.suffix for file in expected}
+    assert {".js", ".css", ".cu", ".cl", ".ipynb", ".typed", ".bc"} <= {
+        file.suffix for file in expected
+    }
     assert {"workbench" / file for file in files_in(installed / "workbench")} == expected
 
 
@@ -106,6 +112,19 @@ def test_the_installed_command_runs_the_demo_outside_the_checkout(installed, tmp
     # The checkout is installed too, and would stand in for anything that the wheel lacks.
     assert "workbench.kernels.demo" in modules
     assert not [file for file in modules.values() if not Path(file).is_relative_to(installed)]
+
+
+def test_an_installed_engine_is_not_compiled_again(installed, script, tmp_path):
+    done = script(
+        """
+        import sys
+        wb.Runtime(devices=[]).close()
+        print(wb.__file__, "workbench.engine.language.building" in sys.modules)
+        """,
+        PYTHONPATH=str(installed),
+        WORKBENCH_CACHE_DIR=str(tmp_path),
+    )
+    assert done.stdout == f"{installed / 'workbench/__init__.py'} False\n", done.stderr
 
 
 def test_lab_copies_out_the_tutorials_and_keeps_the_users_edits(installed, tmp_path, monkeypatch):
@@ -150,6 +169,12 @@ def test_installing_leaves_colabs_ipython_and_widgets_alone():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     needs = {need.name: need.specifier for need in map(Requirement, project["dependencies"])}
     assert "7.34.0" in needs["ipython"] and "7.7.1" in needs["ipywidgets"]
+
+
+def test_no_module_imports_itself_by_way_of_others():
+    graph = grimp.build_graph("workbench", cache_dir=None)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) > 100
 
 
 def test_importing_starts_no_thread_and_loads_no_notebook_or_device_library(script):

@@ -4,23 +4,25 @@ For a long run: `pytest tests/test_sequential_equivalence.py --programs 1000 --t
 """
 
 import contextlib
+import os
 import random
+import subprocess
+import sys
 import types
 
 import numpy as np
 import pytest
 
 import workbench as wb
-from tests.conftest import require
-from tests.dispatch.express import express_tasks, prefer_express
 from tests.drivers.chaining import make_opencl_chain
+from tests.drivers.stand_ins.gpus import array_on, stand_in_gpus
 from tests.drivers.twins import add_twin
 from tests.simulation.checks import assert_data_is_there, assert_possible
 from workbench.codelets.plan import Plan
-from workbench.core.core import Core
 from workbench.core.policies import POLICIES
-from workbench.data import store
-from workbench.drivers.detection import KINDS, detect
+from workbench.data import fragmentation, store
+from workbench.drivers.detection import detect
+from workbench.engine.language.primitives import IS_COMPILED
 from workbench.graphs import bundles, on_host
 from workbench.graphs.graph import _FEWEST
 
@@ -29,6 +31,8 @@ STEPS = 90
 RECORD = np.dtype([("u", "i8"), ("v", "i4")])
 # The most that any task needs, and less, which refuses some.
 LIMITS = [2880, 1000]
+# With two axes this many times as long, arrays are staged in parts, pinned and sent home early.
+LARGE = 56
 
 
 class AtRandom(wb.Policy):
@@ -49,19 +53,30 @@ SCHEDULERS = [*POLICIES, AtRandom]
 
 @pytest.fixture(scope="module")
 def codelets():
-    @wb.codelet
+    # A process that runs the engine as Python has no time for numba either.
+    compiled = wb.codelet(target="numba" if IS_COMPILED else "python")
+
+    @compiled
     def mix(k: int, a: wb.R, b: wb.R, out: wb.RW):
         x, y, z = a.ravel(), b.ravel(), out.reshape(-1)
         for i in range(z.size):
             z[i] = (3 * z[i] + x[i % x.size] + 5 * y[i % y.size] + k) % P
 
-    @wb.codelet
+    @compiled
+    def blend(k: int, a: wb.R, b: wb.R, out: wb.RW):
+        """As `mix` for matrices, with `a` and `out` where they lie."""
+        y, m, n = b.ravel(), a.shape[1], out.shape[1]
+        for i in range(out.size):
+            x = a[i % a.size // m, i % m]
+            out[i // n, i % n] = (3 * out[i // n, i % n] + x + 5 * y[i % y.size] + k) % P
+
+    @compiled
     def fill(k: int, a: wb.R, out: wb.W):
         x, z = a.ravel(), out.reshape(-1)
         for i in range(z.size):
             z[i] = (x[i % x.size] + 7 * i + k) % P
 
-    @wb.codelet
+    @compiled
     def fail(a: wb.R, out: wb.RW):
         out.reshape(-1)[0] = -1
         raise ValueError("planted")
@@ -71,13 +86,13 @@ def codelets():
         out += sum(part.sum() for part in parts)
         out %= P
 
-    @wb.codelet
+    @compiled
     def bump(k: int, a: wb.R, out: wb.Commute):
         x, z = a.ravel(), out.reshape(-1)
         for i in range(z.size):
             z[i] = (z[i] + x[i % x.size] + k) % P
 
-    @wb.codelet
+    @compiled
     def tally(a: wb.R, out: wb.Reduce):
         x, z = a.ravel(), out.reshape(-1)
         for i in range(z.size):
@@ -87,17 +102,17 @@ def codelets():
     def least(a: wb.R, out: wb.Reduce("min")):
         np.minimum(out, np.resize(a, out.shape), out=out)
 
-    @wb.codelet
+    @compiled
     def stir(k: int, a: wb.R, out: wb.RW):
         x, z = a.ravel(), out.reshape(-1)
         for i in range(z.size):
             z[i] = (2 * z[i] + x[i % x.size] + k) % P
 
-    @wb.codelet
+    @compiled
     def swirl(k: int, p: wb.RW):
         for i in range(p.size):
-            p[i].u = (3 * p[i].u + p[i].v + k) % P
-            p[i].v += 1
+            p[i]["u"] = (3 * p[i]["u"] + p[i]["v"] + k) % P
+            p[i]["v"] += 1
 
     def fail_on_gpu(a, out):
         out[...] = -1
@@ -109,7 +124,7 @@ def codelets():
 
     fail.add_variant("cupy", fail_on_gpu)
     gather.add_variant("cupy", gather_on_gpu)
-    made = (mix, fill, fail, gather, bump, tally, least, stir, swirl)
+    made = (mix, blend, fill, fail, gather, bump, tally, least, stir, swirl)
     return types.SimpleNamespace(**{codelet.name: codelet for codelet in made})
 
 
@@ -161,6 +176,17 @@ def all_variants(codelets, c_codelet, monkeypatch):
         )
         c_codelet(
             target,
+            f"blend(long k, const long* a, const long* b, long* out, long b_size, {sizes}, "
+            "int a_stride0, int a_shape1, long out_stride0, long out_shape1)",
+            f"""if (i >= out_size) return;
+            long at = i / out_shape1 * out_stride0 + i % out_shape1;
+            long x = a[i % a_size / a_shape1 * a_stride0 + i % a_shape1];
+            out[at] = (3 * out[at] + x + 5 * b[i % b_size] + k) % {P};""",
+            into=codelets.blend,
+            threads="out_size",
+        )
+        c_codelet(
+            target,
             f"fill(long k, const long* a, long* out, {sizes})",
             f"if (i < out_size) out[i] = (a[i % a_size] + 7 * i + k) % {P};",
             into=fill,
@@ -187,6 +213,7 @@ RESULTS = {
     "least": lambda a, out: np.minimum(out, _like(out, a)),
     "stir": lambda k, a, out: (2 * out + _like(out, a) + k) % P,
 }
+RESULTS["blend"] = RESULTS["mix"]
 
 
 class Part:
@@ -206,7 +233,7 @@ class Part:
 
 
 class Program:
-    def __init__(self, seed, codelets, kinds, limit):
+    def __init__(self, seed, codelets, kinds, limit, scale=1):
         self.random = random.Random(seed)
         self.codelets, self.kinds, self.limit = codelets, kinds, limit
         self.failure_rate = self.random.choice([0, 0, 0.03])
@@ -216,7 +243,8 @@ class Program:
         self.launches = []
         self.arrays, self.roots = [], []
         numbers = np.random.default_rng(seed)
-        for shape in [(24,), (9, 11), (9, 11), (4, 5, 6)]:
+        matrix = (9 * scale, 11 * scale)
+        for shape in [(24 * scale**2,), matrix, matrix, (4, 5 * scale, 6 * scale)]:
             array = numbers.integers(0, P, shape)
             if self.random.random() < 0.3:
                 array = self.random.choice([np.asfortranarray(array), array[::-1]])
@@ -225,7 +253,8 @@ class Program:
         self.records = Part(self.make_handle(records), records.copy(), np.zeros(16, bool))
         self.parts = [*self.roots]
         for root in self.roots:
-            for tile in root.handle.tiles([self.random.randint(3, n) for n in root.values.shape]):
+            lengths = [self.random.randint(max(3, n // 8), n) for n in root.values.shape]
+            for tile in root.handle.tiles(lengths):
                 index = tuple(slice(a, a + n) for a, n in zip(tile.offset, tile.shape, strict=True))
                 self.parts.append(Part(tile, root.values[index], root.poison[index]))
 
@@ -344,7 +373,7 @@ class Program:
                 out = self.part(out.values.ndim)
 
     def stay_on_a_device(self):
-        """Use a few parts again and again, which takes the express path, with some interference."""
+        """Use a few parts again and again, which lines tasks up on a device, and interfere."""
         ndim, on, c = self.part().values.ndim, self.random.choice(self.kinds), self.codelets
         parts = [self.part(ndim) for _ in range(3)]
         parts = [p for at, p in enumerate(parts) if not any(map(p.clashes_with, parts[:at]))]
@@ -392,6 +421,8 @@ class Program:
     def call(self, codelet, on, args, inputs, out):
         """Make or capture a call, and say whether it was taken. `inputs` are those in `args`."""
         capturing = self.draft is not None
+        if codelet is self.codelets.mix and out.values.ndim == 2:
+            codelet = self.codelets.blend
         known = [*self.tasks, *self.tags.items(), *(self.drafted if capturing else ())]
         after = self.random.sample(known, min(len(known), self.random.choice([0] * 9 + [2])))
         tag = self.random.choice([None] * 9 + ["a", "b", 3])
@@ -506,86 +537,143 @@ def check_predictions(run, chance):
 
 
 @pytest.fixture
-def checked_core(monkeypatch):
-    """Check the core's invariants after every event. A broken one closes the runtime."""
-    handle = Core.handle
+def devices(request, monkeypatch):
+    """The names of the devices that its parameter describes, with `+` between them."""
+    words, names = request.param.split("+")[1:], []
+    with stand_in_gpus(count) if (count := words.count("stand-in")) else contextlib.nullcontext():
+        for word in words:
+            if word == "chaining":
+                make_opencl_chain(monkeypatch)
+            elif word == "stand-in":
+                names.append("cuda" if count == 1 else f"cuda:{len(names)}")
+            elif "twin" in word:
+                kind = names[0].partition(":")[0]
+                names.append(add_twin(monkeypatch, kind, direct="direct" in word))
+            elif any(word in (each.kind, each.name) for each in detect(word.partition(":")[0])[0]):
+                names.append(word)
+            else:
+                pytest.skip(f"needs {word}")
+        yield names
 
-    def checked(core, event, now):
-        commands = handle(core, event, now)
-        core.check()
-        return commands
 
-    monkeypatch.setattr(Core, "handle", checked)
+def lower_thresholds(monkeypatch, seed):
+    """Have a small program sweep its regions, join its pieces, and bundle every graph or none."""
+    monkeypatch.setattr(fragmentation, "_FEWEST", 4)
+    monkeypatch.setattr(fragmentation, "_PIECES_PER_REGION", 0)
+    monkeypatch.setattr(store, "_MANY_READERS", 2)
+    monkeypatch.setitem(_FEWEST, "opencl", 3)
+    monkeypatch.setattr(store, "_UNUSED_BYTES", 10_000)
+    for name in ("_TASK_NS", "_LONG_NS"):
+        monkeypatch.setattr(on_host, name, 10**9 if seed % 4 else 0)
+    monkeypatch.setattr(on_host.OnHost, "_is_tiny", seed % 4 == 1)
+
+
+def run_program(seed, codelets, devices, cpus, scale=1, make=Program):
+    """Return how its tasks ended, the nodes that ran bundles, and how often it evicted."""
+    print("seed", seed)
+    chance = random.Random(-seed)
+    limit = chance.choice([None, *LIMITS])
+    limited = ["cuda", "opencl", "host"][: chance.choice([2, 3])]
+    with wb.Runtime(
+        cpus=cpus,
+        devices=devices,
+        scheduler=SCHEDULERS[seed % len(SCHEDULERS)],
+        memory_limit=dict.fromkeys(limited, limit and limit * scale**2),
+        mode="step" if seed % 7 == 6 else None,
+    ) as runtime:
+        program = make(seed, codelets, devices, limit, scale)
+        unrecorded = chance.choice([0, STEPS // 2, STEPS])
+        for _ in range(unrecorded):
+            program.step()
+        with wb.record() as run:
+            for _ in range(STEPS - unrecorded):
+                program.step()
+            outcomes = program.check_outcomes()
+        bundled = nodes_of_bundles(runtime)
+        # Every failure has been raised by now, so closing must find none left.
+    if scale == 1:
+        check_predictions(run, chance)
+    statistics = runtime.statistics()
+    program.check_after_closing(statistics)
+    return outcomes, bundled, statistics.evictions
+
+
+def on_gpu(devices):
+    return pytest.param(devices, marks=pytest.mark.gpu)
 
 
 @pytest.mark.parametrize(
     "devices",
     [
-        [],
-        ["opencl"],
-        ["opencl:0", "twin"],
-        ["opencl:0", "direct twin"],
-        ["opencl:0", "chaining"],
-        pytest.param(["cuda"], marks=pytest.mark.gpu),
-        pytest.param(["cuda:0", "direct twin"], marks=pytest.mark.gpu),
+        "cpu",
+        "cpu+opencl",
+        "cpu+opencl:0+direct twin+twin",
+        "cpu+opencl:0+chaining",
+        "cpu+stand-in",
+        "cpu+stand-in+stand-in+opencl:0",
+        on_gpu("cpu+cuda"),
+        on_gpu("cpu+cuda:0+direct twin+twin"),
         # Beside a GPU, this is the CPU's OpenCL device, so data goes from one device to another.
-        pytest.param(["cuda", "opencl:1"], marks=pytest.mark.gpu),
+        on_gpu("cpu+cuda+opencl:1"),
     ],
-    ids=lambda devices: "+".join(["cpu", *devices]),
+    indirect=True,
 )
-@pytest.mark.usefixtures("checked_core")
-def test_random_programs_equal_running_them_in_order(devices, all_variants, request, monkeypatch):
-    # The full number is needed to reach every path, which the plainer machines check.
-    programs, is_plain = request.config.getoption("--programs"), len(devices) < 2
-    if "chaining" in devices:
-        require("opencl")
-        make_opencl_chain(monkeypatch)
-        devices = devices[:1]
-    present = [name for kind in KINDS for d in detect(kind)[0] for name in (d.kind, d.name)]
-    if not {name for name in devices if "twin" not in name} <= set(present):
-        pytest.skip(f"needs {devices}")
-    if devices and "twin" in devices[-1]:
-        kind = devices[0].partition(":")[0]
-        devices = [devices[0], add_twin(monkeypatch, kind, direct="direct" in devices[-1])]
-    outcomes, evictions, bundled, express = set(), 0, set(), 0
-    prefer_express(monkeypatch)
-    monkeypatch.setitem(_FEWEST, "opencl", 3)
-    for seed in range(programs if is_plain else programs // 2):
-        print("seed", seed)
-        # Every other program sweeps away the regions that it has dropped, after a few of them.
-        monkeypatch.setattr(store, "_UNUSED_BYTES", 10_000 if seed % 2 else 2**26)
-        # Most programs' graphs run on one CPU worker, however slow the machine is.
-        for name in ("_TASK_NS", "_LONG_NS"):
-            monkeypatch.setattr(on_host, name, 10**9 if seed % 3 else 0)
-        monkeypatch.setattr(on_host.OnHost, "_is_tiny", seed % 3 == 1)
-        chance = random.Random(-seed)
-        limit = chance.choice([None, *LIMITS])
-        limited = ["cuda", "opencl", "host"][: chance.choice([2, 3])]
-        with wb.Runtime(
-            cpus=request.config.getoption("--program-cpus"),
-            devices=devices,
-            scheduler=SCHEDULERS[seed % len(SCHEDULERS)],
-            memory_limit=dict.fromkeys(limited, limit),
-            mode="step" if seed % 7 == 6 else None,
-        ) as runtime:
-            program = Program(seed, all_variants, devices, limit)
-            unrecorded = chance.choice([0, STEPS // 2, STEPS])
-            for _ in range(unrecorded):
-                program.step()
-            with wb.record() as run:
-                for _ in range(STEPS - unrecorded):
-                    program.step()
-                outcomes |= program.check_outcomes()
-            bundled |= nodes_of_bundles(runtime)
-            # Every failure has been raised by now, so closing must find none left.
-        check_predictions(run, chance)
-        statistics = runtime.statistics()
-        program.check_after_closing(statistics)
-        evictions += statistics.evictions
-        express += express_tasks(runtime)
-    assert outcomes == {"done", "failed", "cancelled"}
-    assert evictions
-    print(express, "express tasks")
-    if is_plain:
-        assert express or not devices
-        assert bundled >= {0, len(devices)}
+def test_random_programs_equal_running_them_in_order(devices, all_variants, request):
+    """Two in three run with the default thresholds."""
+    programs, cpus = map(request.config.getoption, ("--programs", "--program-cpus"))
+    results = []
+    for seed in range(programs // 2):
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            if seed % 3 == 1:
+                lower_thresholds(monkeypatch, seed)
+            results.append(run_program(seed, all_variants, devices, cpus))
+    outcomes, bundled, evictions = zip(*results, strict=True)
+    assert set().union(*outcomes) == {"done", "failed", "cancelled"}
+    assert any(evictions)
+    if len(devices) < 2:
+        assert set().union(*bundled) >= {0, len(devices)}
+
+
+@pytest.mark.parametrize("devices", ["cpu+stand-in+stand-in", on_gpu("cpu+cuda")], indirect=True)
+def test_random_programs_on_large_arrays(devices, all_variants, request):
+    programs, cpus = map(request.config.getoption, ("--programs", "--program-cpus"))
+    for seed in range(programs // 9):
+        run_program(seed, all_variants, devices, cpus, LARGE)
+
+
+def test_random_programs_on_gpus_that_others_use(all_variants, request):
+    """Some arrays have their home there, and memory is often refused."""
+
+    class Sharing(Program):
+        # A bundle needs all its data at once.
+        capture = Program.submit
+
+        def make_handle(self, array):
+            if self.random.random() < 0.5:
+                return super().make_handle(array)
+            self.arrays.append(None)
+            return wb.register(array_on(cuda, self.random.randrange(2), array))
+
+    programs, cpus = map(request.config.getoption, ("--programs", "--program-cpus"))
+    with stand_in_gpus(2) as cuda:
+        cuda.certain = 4096
+        for seed in range(programs // 4):
+            run_program(seed, all_variants, ["cuda:0", "cuda:1"], cpus, make=Sharing)
+
+
+@pytest.mark.parametrize("devices", ["cpu+stand-in+stand-in+stand-in"], indirect=True)
+def test_random_programs_with_checked_memory(devices, all_variants, request):
+    programs = request.config.getoption("--programs")
+    if not IS_COMPILED:
+        for seed in range(programs // 9):
+            run_program(seed, all_variants, devices, 2)
+        return
+    name = f"{__file__}::{request.node.name}"
+    result = subprocess.run(
+        [sys.executable, "-m", "pytest", name, "--programs", str(programs), "--timeout", "0"],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"WORKBENCH_ENGINE": "python"},
+        timeout=15 * programs,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr

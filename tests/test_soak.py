@@ -39,7 +39,6 @@ def soak(limit, seconds, folder):
     return stages, totals
 
 
-# A limit on the host turns the direct and express paths off, so it gets a runtime of its own.
 @pytest.mark.timeout(0)  # The program ends itself if a stage hangs.
 @pytest.mark.parametrize(("limit", "share"), [("device", 0.75), ("host", 0.25)])
 def test_a_soak_ends_with_right_results_flat_memory_and_no_thread(limit, share, request, tmp_path):
@@ -48,7 +47,6 @@ def test_a_soak_ends_with_right_results_flat_memory_and_no_thread(limit, share, 
     kept = [stage.pop("objects") for stage in stages]
     print(*stages, totals, sep="\n")
     assert totals["interrupts"] and totals["evictions"]
-    assert bool(totals["express"]) == (limit == "device")
     assert totals["threads"] == ["MainThread"]
     for kind, most in MOST_OBJECTS.items():
         assert kept[-1].get(kind, 0) <= most, kind

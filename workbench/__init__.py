@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from workbench import showing
 from workbench.api import dashboard, empty, register, wait
 from workbench.codelets.codelet import Codelet, codelet
 from workbench.codelets.layouts import Layout
@@ -11,6 +12,7 @@ from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
 from workbench.dispatch.runtimes import Runtime, runtime
 from workbench.dispatch.task import Task
+from workbench.displays import interface
 from workbench.errors import (
     CompileError,
     DataError,
@@ -30,6 +32,8 @@ from workbench.machines.machine import Machine
 from workbench.modes import RW, Commute, R, Reduce, W
 from workbench.recording import record
 from workbench.run import Run, compare, load
+
+showing.ui = interface
 
 __all__ = [
     "RW",

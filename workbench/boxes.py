@@ -24,7 +24,10 @@ def volume(box: Box) -> int:
 
 
 def overlap(first: Box, second: Box) -> bool:
-    return all(max(a, c) < min(b, d) for (a, b), (c, d) in zip(first, second, strict=True))
+    for (a, b), (c, d) in zip(first, second, strict=True):
+        if not (a < d and c < b and a < b and c < d):
+            return False
+    return True
 
 
 def contains(outer: Box, inner: Box) -> bool:
@@ -73,6 +76,11 @@ def _with_span(box: Box, axis: int, span: tuple[int, int]) -> Box:
     return (*box[:axis], span, *box[axis + 1 :])
 
 
+def alike(state: T, axis: int, position: int) -> T:
+    """Cut a piece whose state is a value."""
+    return state
+
+
 class Piece(Generic[T]):
     """A box that every region seen so far either contains or misses, and its state."""
 
@@ -101,10 +109,11 @@ class Partition(Generic[T]):
     overlap and nest in any way, while a plain tiling costs one piece per tile.
     """
 
-    def __init__(self, shape: tuple[int, ...], state: T, clone: Callable[[T], T]) -> None:
+    def __init__(self, shape: tuple[int, ...], state: T, cut: Callable[[T, int, int], T]) -> None:
+        """`cut` returns the state of what lies from a position on, along an axis."""
         self._first = Piece(whole(shape), state)
         self._root = _Slices(0, 0, self._first)
-        self._clone = clone
+        self._cut_state = cut
         self.cuts = 0
 
     def cover(self, box: Box) -> list[Piece[T]]:
@@ -122,11 +131,10 @@ class Partition(Generic[T]):
             for index in range(first, bisect_left(node.starts, stop)):
                 child = node.children[index]
                 if isinstance(child, Piece):
-                    if not overlap(child.box, box):
-                        continue
                     axis = _axis_sticking_out(child.box, box)
                     if axis is None:
                         found.append(child)
+                    if axis is None or not overlap(child.box, box):
                         continue
                     child = node.children[index] = _Slices(axis, child.box[axis][0], child)
                 pending.append(child)
@@ -155,9 +163,8 @@ class Partition(Generic[T]):
             return
         start, stop = piece.box[node.axis]
         if start < position < stop and overlap(piece.box, box):
-            rest = Piece(
-                _with_span(piece.box, node.axis, (position, stop)), self._clone(piece.state)
-            )
+            state = self._cut_state(piece.state, node.axis, position)
+            rest = Piece(_with_span(piece.box, node.axis, (position, stop)), state)
             kept = _with_span(piece.box, node.axis, (start, position))
             # With no call among these steps, Ctrl-C cannot come between them.
             node.starts[index + 1 : index + 1] = [position]

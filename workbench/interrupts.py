@@ -7,6 +7,9 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+# Timeouts are made of alarms whose handler raises.
+_DEFERRED = (signal.SIGALRM, signal.SIGINT)
+
 
 def interrupt_again() -> None:
     """Repeat a Ctrl-C that has come inside a finalizer, where Python would only print it."""
@@ -17,21 +20,22 @@ def interrupt_again() -> None:
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[Callable[[], None]]:
-    """Put off Ctrl-C until the end of the block, or until it calls what this yields."""
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield lambda: None
-        return
-    caught: list[tuple[Any, ...]] = []
+    """Put off Ctrl-C and alarms until the end of the block, or until it calls what this yields."""
+    is_main = threading.current_thread() is threading.main_thread()
+    found = ((number, signal.getsignal(number)) for number in _DEFERRED if is_main)
+    handlers = {int(number): handler for number, handler in found if callable(handler)}
+    caught: dict[int, Any] = {}
 
     def allow() -> None:
-        if caught:
-            first, caught[:] = caught[0], []
-            handler(*first)
+        while caught:
+            number, frame = caught.popitem()
+            handlers[number](number, frame)
 
     try:
-        signal.signal(signal.SIGINT, lambda *arguments: caught.append(arguments))
+        for number in handlers:
+            signal.signal(number, caught.setdefault)
         yield allow
     finally:
-        signal.signal(signal.SIGINT, handler)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
         allow()

@@ -11,13 +11,18 @@ from typing import Any, NoReturn
 from IPython.core.error import UsageError
 from IPython.display import display
 
-import workbench as wb
+from workbench.api import dashboard
 from workbench.codelets.c.text import without_comments
+from workbench.codelets.codelet import Codelet
 from workbench.codelets.definition import make_variant
 from workbench.codelets.functions import has_modes
 from workbench.codelets.source import Source
 from workbench.codelets.variant import KIND_OF_TARGET
 from workbench.dispatch.runtimes import open_runtimes
+from workbench.displays.runs import run_card
+from workbench.errors import CompileError, DiskFullError
+from workbench.recording import record
+from workbench.run import Run, load
 from workbench.views import assets
 
 
@@ -98,20 +103,20 @@ class _Magics:
             )
         source = file or self._source(cell)
         namespace = self._shell.user_ns
-        namespace.setdefault("wb", wb)
+        namespace.setdefault("wb", sys.modules["workbench"])
         before, made = dict(namespace), False
         try:
             variant = make_variant(target, source, name, namespace, **settings)
             known = before.get(variant.name)
-            if isinstance(known, wb.Codelet):
+            if isinstance(known, Codelet):
                 known._add(variant)
             else:
-                namespace[variant.name] = wb.Codelet(variant)
+                namespace[variant.name] = Codelet(variant)
             made = True
         finally:
             # Running the cell has bound plain functions, which must not pass for codelets.
             for key, value in list(namespace.items()):
-                if isinstance(before.get(key), wb.Codelet):
+                if isinstance(before.get(key), Codelet):
                     namespace[key] = before[key]
                 elif not made and value is not before.get(key) and has_modes(value):
                     del namespace[key]
@@ -129,13 +134,13 @@ class _Magics:
             raise UsageError("Give a name for the run, as in `%%record run [--data]`.")
         source = self._source(self._shell.transform_cell(cell))
         code = compile(source.text, source.filename, "exec", dont_inherit=True)
-        with wb.record(data="--data" in words) as run:
+        with record(data="--data" in words) as run:
             try:
                 exec(code, self._shell.user_ns)
             finally:
                 self._shell.user_ns[name] = run
         # The player has the timeline.
-        figures = {"text/plain": repr(run), "text/html": run._card(with_timeline=False)}
+        figures = {"text/plain": repr(run), "text/html": run_card(run, with_timeline=False)}
         display(figures, raw=True)  # type: ignore[no-untyped-call]
         display(run.replay())  # type: ignore[no-untyped-call]
 
@@ -146,12 +151,12 @@ class _Magics:
         """
         given = line.strip().strip("'\"")
         run = self._shell.user_ns.get(given)
-        if not isinstance(run, wb.Run):
+        if not isinstance(run, Run):
             if not given or not Path(given).expanduser().exists():
                 raise UsageError(
                     f"{given!r} is neither a run nor a file. Record one with `%%record`."
                 )
-            run = wb.load(given)
+            run = load(given)
         return run.replay()
 
     def workbench(self, line: str) -> Any:
@@ -160,7 +165,7 @@ class _Magics:
         %workbench [machine] [timeline] [codelets] [links] [graph]
         """
         try:
-            return wb.dashboard(panels=line.replace(",", " ").split() or None)
+            return dashboard(panels=line.replace(",", " ").split() or None)
         except ValueError as error:
             raise UsageError(str(error).replace("panels=", "%workbench")) from None
 
@@ -175,7 +180,7 @@ class _Magics:
             if failure := runtime._executor.failures.take_unreported():
                 print(f"TaskError: {failure}", file=sys.stderr)
             if cause := runtime._executor.obstruction():
-                print(f"DiskFullError: {wb.DiskFullError.because_of(cause)}", file=sys.stderr)
+                print(f"DiskFullError: {DiskFullError.because_of(cause)}", file=sys.stderr)
 
 
 def _show_message_only(error: BaseException) -> list[str]:
@@ -194,4 +199,4 @@ def install(shell: Any) -> None:
         script = {"application/javascript": assets.text("displays/highlight.js"), "text/plain": ""}
         display(script, raw=True)  # type: ignore[no-untyped-call]
     # The frames of a compile error are all ours. Its message has the user's line.
-    wb.CompileError._render_traceback_ = _show_message_only  # type: ignore[attr-defined]
+    CompileError._render_traceback_ = _show_message_only  # type: ignore[attr-defined]

@@ -5,7 +5,7 @@ import sys
 import traceback
 from pathlib import Path
 
-_OUR_FOLDER = Path(__file__).parent
+PACKAGE = Path(__file__).parent
 
 
 def place(filename: str, line: int | None = None) -> str:
@@ -27,6 +27,6 @@ def quote(filename: str, line: int | None) -> str:
 def where_raised(error: BaseException) -> str:
     """Quote the line at which the user's function that we called raised `error`, if it did."""
     for frame, line in traceback.walk_tb(error.__traceback__):
-        if not Path(frame.f_code.co_filename).is_relative_to(_OUR_FOLDER):
+        if not Path(frame.f_code.co_filename).is_relative_to(PACKAGE):
             return quote(frame.f_code.co_filename, line)
     return ""

@@ -3,36 +3,33 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-
+from workbench import showing
 from workbench.analysis import tables
 from workbench.analysis.comparison import Comparison
 from workbench.analysis.copies import CopyHistory, Memory
-from workbench.analysis.display import Grid
 from workbench.analysis.explanation import Explanation, explain
 from workbench.analysis.rows import Rows
 from workbench.analysis.summary import Summary, summarise
-from workbench.core.policies import DEFAULT, POLICIES, Scheduler, name_of
-from workbench.displays.cards import plain_on_error
-from workbench.displays.runs import run_card
+from workbench.core.policies import Scheduler
 from workbench.errors import WorkbenchError
 from workbench.formats import files
 from workbench.limits import Limits
 from workbench.machines.machine import Machine
 from workbench.reruns.execution import rerun
 from workbench.reruns.program import Program
-from workbench.runs.trace import Table, Trace
+from workbench.runs.trace import Trace
+from workbench.showing import HasCard
 from workbench.simulation.measured import machine_of
 from workbench.simulation.request import predict
 from workbench.units import plural
 
 
-class Run:
+class Run(HasCard):
     """What `wb.record()` saw, `wb.load` read, or `simulate` predicted. Times are in seconds."""
 
     def __init__(self, trace: Trace | None = None) -> None:
@@ -49,15 +46,10 @@ class Run:
             raise WorkbenchError("This run is still being recorded. Use it after its `with` block.")
         return self._finished
 
-    def _tasks(self) -> Table:
-        return self._trace.tasks[self._trace.tasks["codelet"] >= 0]
-
     @property
     def makespan(self) -> float:
         """The seconds from the start of the first task to the end of the last."""
-        tasks = self._trace.tasks
-        ran = np.isfinite(tasks["end"]) & (tasks["codelet"] >= 0)
-        return float(tasks["end"][ran].max() - tasks["start"][ran].min()) if ran.any() else 0.0
+        return self._trace.makespan
 
     @property
     def predicted(self) -> bool:
@@ -129,16 +121,7 @@ class Run:
 
     def replay(self, *, panels: str | Sequence[str] | None = None) -> Any:
         """Return a widget that plays the run. `panels` is as for `wb.dashboard`."""
-        from workbench.widgets import Choice, Predictor, player
-
-        def what_if(choice: Choice, checkpoint: Callable[[], None]) -> tuple[Run, Trace]:
-            machine = self.machine.edited(cpus=choice.cpus, devices=choice.devices)
-            trace = predict(
-                self._trace, choice.scheduler, machine, choice.memory_limit, False, None, checkpoint
-            )
-            return Run(trace), trace
-
-        return player(self._trace, panels, Predictor(list(POLICIES), name_of(DEFAULT()), what_if))
+        return showing.ui.player(self, panels)
 
     def simulate(
         self,
@@ -191,19 +174,10 @@ class Run:
     def __repr__(self) -> str:
         if self._finished is None:
             return "<Run: recording>"
-        tasks = plural(int((self._trace.tasks["codelet"] >= 0).sum()), "task")
+        tasks = plural(self._trace.task_count, "task")
         transfers = plural(len(self._trace.transfers), "transfer")
         marked = " (predicted)" * self.predicted
         return f"<Run{marked}: {tasks}, {transfers}, {self.makespan:.3g} s>"
-
-    @plain_on_error
-    def _repr_html_(self) -> str:
-        return self._card(with_timeline=True)
-
-    def _card(self, *, with_timeline: bool) -> str:
-        return run_card(
-            self._trace, self.makespan, self.summary, self.explain, with_timeline=with_timeline
-        )
 
 
 def load(path: str | os.PathLike[str]) -> Run:
@@ -217,10 +191,4 @@ def compare(*runs: Run, **named: Run) -> Comparison:
     for _, run in given:
         if not isinstance(run, Run):
             raise TypeError(f"wb.compare takes runs, as in `wb.compare(a, b)`, not {run!r:.80}.")
-    return Comparison([(name, run._trace, run.summary()) for name, run in given], _view_of)
-
-
-def _view_of(runs: Mapping[str, tuple[Trace, Summary]], figures: Grid) -> Any:
-    from workbench.widgets import comparison
-
-    return comparison(runs, figures)
+    return Comparison([(name, run._trace, run.summary()) for name, run in given])

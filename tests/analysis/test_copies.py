@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,6 +7,8 @@ import pytest
 import workbench as wb
 from workbench.boxes import slices
 from workbench.clock import now
+from workbench.dispatch.tiles import copies_of
+from workbench.runs.descriptions import NodeInfo, WorkerInfo
 
 SHAPE = (8, 8)
 
@@ -39,18 +42,20 @@ def valid_by_node(memories, name):
     return masks
 
 
-def held_by_the_core(runtime, handles):
+def held_by_the_engine(runtime, handles):
     """Return the time, each node's bytes, and where each array is valid, once all is still."""
     executor = runtime._executor
     wb.wait()
-    while executor.consult(lambda: bool(executor._commands.flights)):
+    while executor.engine.state.operations.first:
         executor.advance()
     names, found = list(runtime.statistics().nodes), {}
     for handle in handles:
         found[handle.name] = masks = {node: np.zeros(SHAPE, bool) for node in names}
-        for piece in executor.core.memory.of(handle._store.spec)._partition:
-            for copy in piece.state.holders:
-                masks[names[copy.node]][slices(piece.box)] = True
+        store = handle._store
+        away = copies_of(executor.engine, store)
+        for box, _ in store.pieces():
+            for node, *_ in away.get(box, [(store.home_node,)]):
+                masks[names[node]][slices(box)] = True
     used = {name: node.bytes_used for name, node in runtime.statistics().nodes.items()}
     return (now() - executor.log.recordings[0].began) * 1e-9, used, found
 
@@ -93,7 +98,7 @@ def test_random_programs_have_the_copies_that_the_runtime_has(opencl, codelets, 
             truths = []
             for _ in range(25):
                 play(chance, handles, codelets, chance.randint(1, 6))
-                truths.append(held_by_the_core(runtime, handles))
+                truths.append(held_by_the_engine(runtime, handles))
     for time, used, arrays in truths:
         memories = run.memory_at(time)
         assert {node: memory.bytes_used for node, memory in memories.items()} == used
@@ -171,3 +176,28 @@ def test_an_instant_must_be_a_number(cpu, time, error):
         pass
     with pytest.raises(error, match="number of seconds"):
         run.memory_at(time)
+
+
+def test_tiles_that_were_views_of_a_whole_copy_go_with_it(cpu):
+    @wb.codelet(target="python")
+    def touch(y: wb.RW):
+        y += 1
+
+    small, large = wb.register(np.zeros(SHAPE), name="a"), wb.register(np.zeros(128), name="b")
+    with wb.record() as run:
+        for handle in (small[:4], small[4:], small[:4], large):
+            touch(handle).wait()
+    # The same run, as if its only worker had been a GPU's.
+    trace = run._trace
+    recipes = tuple(replace(r, works=(replace(r.works[0], kind=""),)) for r in trace.recipes)
+    on_gpu = replace(
+        trace,
+        nodes=(trace.nodes[0], NodeInfo("cuda:0", "X", 1024, 1024)),
+        workers=tuple(WorkerInfo(f"cuda:0.{i}", 1) for i in range(len(trace.workers))),
+        recipes=recipes,
+    )
+    predicted = wb.Run(on_gpu).simulate()
+    assert ("cuda:0", "a", 512) in predicted.allocations[["node", "data", "bytes"]].tolist()
+    last = predicted.memory_at(predicted.tasks["end"][-1])
+    assert [copy.data for copy in last["cuda:0"].copies] == ["b"]
+    assert {(copy.data, copy.state) for copy in last["host"].copies} == {("a", "modified")}

@@ -151,7 +151,7 @@ def test_sweeps_over_more_than_fits_are_eviction(opencl, poke):
 def test_packing_a_tiling_anew_for_each_task_is_transfers(cpu):
     @wb.codelet
     def corner(y: wb.RW):
-        y[0, 0] += 1
+        y.ravel()[0] += 1
 
     y = wb.register(np.ones((2048, 2048)))
     for count in (1, 5):

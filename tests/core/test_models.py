@@ -10,6 +10,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from workbench.core.knowledge import Knowledge
 from workbench.core.models import Models, Work
 
 KB, MB, GB = 2**10, 2**20, 2**30
@@ -35,8 +36,12 @@ def learned(law, sizes):
     return models
 
 
+def data_of(models):
+    return models.merged_into(models._stored).to_data()
+
+
 def restarted(models):
-    return Models.from_data(json.loads(json.dumps(models.to_data())))
+    return Models(Knowledge.from_data(json.loads(json.dumps(data_of(models)))))
 
 
 def constant(seconds):
@@ -113,7 +118,7 @@ def test_the_first_run_of_each_process_is_dropped():
 def test_impossible_timings_are_ignored(seconds):
     models = taught([seconds] * 3)
     models.record_transfer("a", "b", MB, seconds)
-    assert models.to_data() == Models().to_data()
+    assert data_of(models) == data_of(Models())
 
 
 def test_tasks_without_data_or_measurable_time_are_modelled():
@@ -137,7 +142,7 @@ def test_asking_for_trials_changes_nothing():
         for size in (MB, MB, GB):
             asked.models.trials([("cpu", work(size)), ("gpu", work(size))])
         assert asked.place(MB) == plain.place(MB)
-    assert asked.models.to_data() == plain.models.to_data()
+    assert data_of(asked.models) == data_of(plain.models)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -420,7 +425,7 @@ def test_plain_data_keeps_what_is_portable_and_is_a_fixed_point():
     assert copy.duration("gpu", work(MB)) == 0.5
     assert copy.transfer("a", "b", MB) == pytest.approx(0.01)
     assert copy.duration("gpu", work(MB, "~local")) is None
-    assert copy.to_data() == models.to_data()
+    assert data_of(copy) == data_of(models)
 
 
 @pytest.mark.parametrize("new", [lambda i: work(2 * MB + i), lambda i: work(MB, f"edit {i}")])

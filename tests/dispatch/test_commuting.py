@@ -291,3 +291,15 @@ def test_a_read_of_other_elements_does_not_put_commuting_tasks_in_order(cpu, gat
     commute(np.ones(2), y[1:]).wait()
     gate.open()
     assert y.read().tolist() == [1, 2, 0]
+
+
+def test_a_reduction_is_merged_with_room_for_only_one_private_copy(tmp_path):
+    @wb.codelet(target="python")
+    def count(total: wb.Reduce):
+        total += 1
+
+    with wb.Runtime(cpus=3, devices=[], memory_limit={"host": 1000}, spill_folder=tmp_path):
+        total = wb.register(np.zeros(100))
+        for _ in range(7):
+            count(total)
+        assert (total.read() == 7).all()

@@ -9,8 +9,8 @@ import pytest
 
 import workbench as wb
 from tests.conftest import require
-from tests.dispatch.express import express_tasks, prefer_express
 from tests.drivers.chaining import make_opencl_chain
+from tests.drivers.ports import feed_from_python
 from workbench.drivers import detection, opencl_driver
 
 FATAL = np.float64(666)
@@ -39,7 +39,7 @@ def dead(monkeypatch):
     for name in ("allocate", "launch", "copy", "copy_now"):
         fail_when_dead(driver, name)
     fail_when_dead(opencl_driver._Events, "poll")
-    monkeypatch.setattr("workbench.dispatch.suspects._answered", set())
+    monkeypatch.setattr("workbench.dispatch.operations._answered", set())
     device = detection.detect("opencl")[0][0]
     monkeypatch.setattr(device, "fault", lambda: ERROR if dead.is_set() else None, raising=False)
     return dead
@@ -47,9 +47,7 @@ def dead(monkeypatch):
 
 @pytest.fixture(params=["in order", "chained", "debug"])
 def fragile(request, dead, monkeypatch):
-    monkeypatch.setattr("workbench.dispatch.executor.Executor._open_expresses", lambda self: {})
-    if request.param == "chained":
-        make_opencl_chain(monkeypatch)
+    (make_opencl_chain if request.param == "chained" else feed_from_python)(monkeypatch)
     with wb.Runtime(cpus=2, devices=["opencl"], debug=request.param == "debug") as runtime:
         yield runtime
 
@@ -116,8 +114,7 @@ def test_a_device_that_a_check_has_ended_is_not_blamed_on_the_next_task(fragile,
     assert (y.read() == 20).all()
 
 
-def test_a_fault_on_the_express_path(dead, monkeypatch, add):
-    prefer_express(monkeypatch)
+def test_a_fault_that_the_engine_sees_itself(dead, add):
     runtime, on_device = wb.Runtime(cpus=2, devices=["opencl"]), add.options(on="opencl")
     safe, y = wb.register(np.zeros(8)), wb.register(np.zeros(8))
     for handle in (safe, y):
@@ -130,8 +127,8 @@ def test_a_fault_on_the_express_path(dead, monkeypatch, add):
         ctypes.c_int.from_address(answer).value = -5
         return 0
 
-    queue = runtime._executor.expresses[1]._port.record
-    queue.event_info = ctypes.cast(event_info, ctypes.c_void_p).value
+    calls = runtime._executor.ports[1].record.opencl
+    calls.clGetEventInfo = ctypes.cast(event_info, ctypes.c_void_p).value
     first = on_device(1.0, y)
     with contextlib.suppress(wb.NoWorkerError):
         for _ in range(200):
@@ -140,7 +137,7 @@ def test_a_fault_on_the_express_path(dead, monkeypatch, add):
         first.wait()
     for _ in range(20):
         add(1.0, safe)
-    assert (safe.read() == 21).all() and express_tasks()
+    assert (safe.read() == 21).all()
     with contextlib.suppress(wb.TaskError):  # Others may have been on the device too.
         runtime.close()
     assert "closed" in repr(runtime)
@@ -189,6 +186,5 @@ with warnings.catch_warnings(record=True) as seen, wb.Runtime(cpus=1) as later:
 @pytest.mark.gpu
 @pytest.mark.parametrize(("debug", "before"), [(False, 0), (False, 200), (True, 0)])
 def test_an_illegal_address_on_a_gpu(script, debug, before):
-    """After many short kernels, the next takes the express path."""
     result = script(f"DEBUG, BEFORE = {debug}, {before}\n{ON_A_GPU}")
     assert result.returncode == 0, result.stdout + result.stderr

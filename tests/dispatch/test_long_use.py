@@ -13,7 +13,7 @@ import pytest
 
 import workbench as wb
 from workbench.dispatch import custody, failures, log
-from workbench.engine.records import PAGE_ROWS
+from workbench.engine.constants import PAGE_ROWS
 
 
 def test_a_replaced_variant_lets_go_of_its_globals_once_its_tasks_have_ended(cpu, gate):
@@ -111,6 +111,16 @@ def test_an_array_comes_back_even_if_an_interrupt_stops_its_finalizer(cpu, monke
     wb.register(array := np.zeros(1))
     wb.wait()
     assert array.flags.writeable
+
+
+def test_the_engine_does_not_follow_an_array_whose_registration_was_interrupted(cpu, monkeypatch):
+    def interrupt(*args, **kwargs):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(cpu._executor.log, "note_registration", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        wb.register(np.zeros(1))
+    assert not cpu._executor.engine.state.roots.first  # Its record is about to be freed.
 
 
 def test_a_call_that_is_interrupted_on_its_way_in_keeps_no_data(cpu, monkeypatch):

@@ -18,7 +18,6 @@ from tests.test_sequential_equivalence import (  # noqa: F401
     SCHEDULERS,
     Program,
     all_variants,
-    checked_core,
     codelets,
 )
 from workbench.errors import NodeLostError
@@ -191,8 +190,8 @@ def test_a_reduction_is_merged_after_its_node_has_retired(start, all_variants): 
 
 
 @pytest.mark.parametrize("how", ["retires", "is lost"])
-def test_a_device_with_express_tasks_can_leave(opencl, add, how):
-    y, executor = wb.register(np.zeros(8)), opencl._executor
+def test_a_device_that_the_engine_feeds_can_leave(opencl, add, how):
+    y, executor = wb.register(array := np.zeros(8)), opencl._executor
     for _ in range(300):
         add.options(on="opencl")(1.0, y)
     if how == "is lost":
@@ -200,7 +199,7 @@ def test_a_device_with_express_tasks_can_leave(opencl, add, how):
         executor.lose_device(NodeLostError("It is lost.", ["opencl:0"]))
     assert executor.retire_device("opencl:0").wait(PATIENCE)
     add(1.0, y)
-    assert (y.read() == 301).all()
+    assert (y.unregister() is array) and (array == 301).all()
 
 
 def test_a_task_under_which_three_nodes_die_is_not_tried_again(start, add):
@@ -255,7 +254,7 @@ def test_keep_host_copy_is_true_or_false():
 
 
 @pytest.mark.parametrize("loses", [False, True], ids=["retiring", "lost with a host copy"])
-@pytest.mark.usefixtures("checked_core", "start")
+@pytest.mark.usefixtures("start")
 def test_random_programs_are_not_disturbed(all_variants, request, loses):  # noqa: F811
     departures = 0
     fewest = request.config.getoption("--programs") // 18

@@ -4,6 +4,7 @@ import scipy.linalg
 
 import workbench as wb
 from tests.conftest import require
+from tests.drivers.ports import allocate_with
 from tests.drivers.twins import add_twin
 from workbench.kernels import cholesky
 
@@ -95,15 +96,13 @@ def test_data_goes_between_devices_directly_if_it_can(kind, add, monkeypatch, di
 
 def test_a_device_that_has_less_than_its_limit_evicts_and_goes_on(kind, add, monkeypatch):
     with wb.Runtime(devices=[kind]) as runtime:
-        driver = runtime._executor.drivers[1]
-        allocate = driver.allocate
 
-        def scarce(nbytes):
-            if runtime.statistics().nodes[f"{kind}:0"].bytes_used >= 2 * TILE_BYTES:
+        def scarce(allocate, nbytes):
+            if runtime.statistics().nodes[f"{kind}:0"].bytes_used + nbytes > 2.5 * TILE_BYTES:
                 raise MemoryError("taken by another process")
             return allocate(nbytes)
 
-        monkeypatch.setattr(driver, "allocate", scarce)
+        allocate_with(monkeypatch, scarce)
         y = wb.register(np.zeros(8 * TILE))
         for tile in [*y.tiles(TILE)] * 3:
             add.options(on=kind)(1, tile)
@@ -130,7 +129,7 @@ def test_memory_that_is_really_taken_from_a_gpu_is_done_without(add):
 
 
 @pytest.mark.gpu
-def test_an_array_is_pinned_while_it_is_used_and_not_afterwards(add):
+def test_an_array_is_pinned_while_it_keeps_moving_and_not_afterwards(add):
     import cupy
 
     array = np.zeros(2**22)
@@ -140,9 +139,12 @@ def test_an_array_is_pinned_while_it_is_used_and_not_afterwards(add):
 
     with wb.Runtime(devices=["cuda"]):
         y = wb.register(array)
-        add.options(on="cuda")(1, y).wait()
+        for on in ("cuda", "cpu") * 3:
+            add.options(on=on)(1, y)
+        wb.wait()
+        wb.register(np.zeros(1)).unregister()  # The same thread pins, and has done so by now.
         assert is_pinned()
-    assert not is_pinned() and (array == 1).all()
+    assert not is_pinned() and (array == 6).all()
 
 
 def test_by_default_a_device_keeps_some_memory_free_and_the_host_has_no_limit(kind):

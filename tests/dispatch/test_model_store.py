@@ -22,6 +22,10 @@ def store(tmp_path, monkeypatch):
     return ModelStore()
 
 
+def data_of(models):
+    return models.merged_into(models._stored).to_data()
+
+
 def teach(models, work=WORK, samples=(9.0, 0.5, 0.5)):
     for seconds in samples:
         models.record_duration("gpu", work, seconds)
@@ -65,7 +69,7 @@ def test_a_file_of_version_1_opens(store):
     assert duration("cpu Example", "5be1c0de", 4096) == pytest.approx(0.004)
     assert duration("cuda Example", "0ddba11", 1024) == 2
     assert models.transfer("cpu Example", "cuda Example", 10**7) == pytest.approx(1e-5 + 1e-3)
-    assert models.to_data() == json.loads(SAMPLE)
+    assert data_of(models) == json.loads(SAMPLE)
 
 
 def test_runtimes_that_load_the_same_file_do_not_share_what_they_learn(store):
@@ -179,7 +183,7 @@ def test_a_damaged_file_is_set_aside_with_one_warning(store, tmp_path, text, fou
     (warning,) = caught
     assert aside.read_bytes() == content
     assert aside.name in str(warning.message)
-    assert store.load().to_data() == teach(Models()).to_data()
+    assert data_of(store.load()) == data_of(teach(Models()))
 
 
 def test_a_file_of_a_newer_version_is_left_alone(store, tmp_path):

@@ -1,34 +1,23 @@
 """Strided tiles on the host are packed, and written back, by several threads."""
 
-import threading
-
 import numpy as np
 
 import workbench as wb
-from workbench.dispatch import movers
 
 
 @wb.codelet
 def double(x: wb.RW):
-    x *= 2
+    x.ravel()[:] *= 2  # Only a dense array can be flattened in place.
 
 
-def test_as_many_tiles_are_copied_at_once_as_there_are_workers(monkeypatch):
-    meeting, copy, met = threading.Barrier(3, timeout=30), movers._timed, []
-
-    def copy_in_company(*args):
-        met.append(meeting.wait())
-        return copy(*args)
-
-    monkeypatch.setattr(movers, "_timed", copy_in_company)
+def test_tiles_are_copied_while_every_worker_is_busy(gate):
     array = np.arange(24.0).reshape(4, 6)
-    with wb.Runtime(cpus=3, devices=[]):
-        handle = wb.register(array)
-        for tile in handle.tiles((4, 2)):
-            double(tile)
-        handle.unregister()
-    assert len(met) == 6
-    assert (array.ravel() == 2 * np.arange(24)).all()
+    with wb.Runtime(cpus=1, devices=[]):
+        tile, other = wb.register(array)[:, 2:3], wb.register(np.zeros(1))
+        gate.hold.options(after=double(tile))(other)
+        assert gate.entered.wait(30)
+        assert tile.read().ravel().tolist() == [4, 16, 28, 40]
+        gate.open()
 
 
 def test_a_tile_is_packed_only_after_those_that_it_overlaps_are_written_back():

@@ -154,6 +154,6 @@ def test_a_wrong_scheduler_changes_nothing(cpu, scheduler, error):
 
 def test_models_are_saved_without_closing(opencl, add, monkeypatch):
     saved = threading.Event()
-    monkeypatch.setattr(opencl._executor._model_store, "save", lambda models: saved.set())
+    monkeypatch.setattr(opencl._executor._model_store, "save", lambda *_: saved.set())
     add.options(on="opencl")(1, np.zeros(1))
     assert saved.wait(30)

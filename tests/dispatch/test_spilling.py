@@ -72,7 +72,11 @@ def test_spilled_data_is_read_whole_also_after_closing(tmp_path, fill):
     assert runtime.statistics().nodes["host"].peak_bytes == 2 * TILE_BYTES
 
 
-def test_packed_tiles_of_a_registered_array_count_and_go_back_to_it(tmp_path, add):
+def test_packed_tiles_of_a_registered_array_count_and_go_back_to_it(tmp_path):
+    @wb.codelet
+    def add(a: int, y: wb.RW):
+        y.ravel()[:] += a
+
     array = np.zeros((128, 1024))
     with limited(2, tmp_path) as runtime:
         y = wb.register(array)

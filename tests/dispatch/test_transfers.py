@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.drivers.ports import allocate_with, refuse_copies
 
 
 def moved():
@@ -88,10 +89,10 @@ def test_a_device_that_fails_to_take_data_loses_nothing(accelerator, add, monkey
     copy.add_variant(accelerator, cuda if accelerator == "cuda" else opencl, threads=1)
     x, y = wb.register(np.ones(1)), wb.register(np.zeros(1))
     with monkeypatch.context() as patch:
-        patch.setattr(wb.runtime()._executor.drivers[1], failing, refuse)
+        allocate_with(patch, refuse) if failing == "allocate" else refuse_copies(patch)
         copy.options(on=accelerator)(x, y)
         add.options(on=accelerator)(1, y)
-        with pytest.raises(wb.TaskError, match="out of resources") as caught:
+        with pytest.raises(wb.TaskError, match=r"(?i)out.of.resources") as caught:
             wb.wait()
     assert len(caught.value.errors) == 1
     with pytest.raises(wb.TaskError):
@@ -101,16 +102,13 @@ def test_a_device_that_fails_to_take_data_loses_nothing(accelerator, add, monkey
 
 
 def test_data_that_cannot_come_home_is_an_error_and_never_stale(accelerator, add, monkeypatch):
-    def refuse(*args):
-        raise RuntimeError("the device is gone")
-
     y, z = wb.register(np.zeros(1)), wb.register(np.zeros(1))
     for handle in (y, z):
         add.options(on=accelerator)(1, handle).wait()
     with monkeypatch.context() as patch:
-        patch.setattr(wb.runtime()._executor.drivers[1], "copy", refuse)
+        refuse_copies(patch)
         for use in (y.read, z.unregister, z.read):
-            with pytest.raises(wb.TaskError, match="the device is gone"):
+            with pytest.raises(wb.TaskError, match="OUT_OF_RESOURCES"):
                 use()
     assert y.read() == 1
 

@@ -40,7 +40,6 @@ def test_a_composite_lists_its_buffers(cpu):
 
 
 def test_showing_where_data_is_valid_moves_none(opencl, add, monkeypatch):
-    monkeypatch.setattr("workbench.dispatch.tiles._PATIENCE_SECONDS", 60)
     x = wb.register(np.zeros(64), name="x")
     add.options(on="opencl")(1.0, x[:16])
     wb.wait()
@@ -77,7 +76,6 @@ def test_a_failure_that_was_displayed_is_still_raised(cpu, add):
 
 
 def test_a_codelet_shows_its_variants_and_timings(opencl, add, monkeypatch):
-    monkeypatch.setattr("workbench.codelets.card._PATIENCE_SECONDS", 60)
     x = wb.register(np.zeros(64))
     for _ in range(6):
         add.options(on="opencl")(1.0, x).wait()

@@ -13,7 +13,7 @@ from IPython.display import DisplayHandle
 
 import workbench as wb
 from workbench.dispatch import pages, progress
-from workbench.engine.records import DONE, PENDING, RUNNING
+from workbench.engine.constants import DONE, PENDING, RUNNING
 
 SECOND = 10**9
 
@@ -147,13 +147,16 @@ def test_a_notebook_gets_one_display_which_ends_as_a_line(eager, cpu, gate, monk
 def test_compiling_the_engine_is_announced_and_loading_it_is_not(script, tmp_path):
     source = """
         from workbench.dispatch import starting
-        from workbench.engine import entry_points
+        from workbench.engine import binding
 
         class Meter:
             show = close = staticmethod(print)
 
         starting.open_meter = Meter
-        entry_points.ENTRY_POINTS = [entry_points.poke]
+        binding.bitcode_name = lambda: 'absent.bc'
+        binding._modules()
+        for each in [each for each in binding.entries if each is not binding.submit]:
+            del binding.entries[each]
         starting.load_engine()
     """
     first, second = (script(source, WORKBENCH_CACHE_DIR=str(tmp_path)) for _ in range(2))

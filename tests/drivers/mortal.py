@@ -52,6 +52,8 @@ class _Driver:
         self._device, self._real = device, real
 
     def __getattr__(self, name):
+        if name == "open_port":
+            raise AttributeError(name)
         return getattr(self._real, name)
 
     def allocate(self, nbytes):

@@ -13,6 +13,7 @@ import pytest
 
 import workbench as wb
 from tests.conftest import require
+from tests.drivers.ports import feed_from_python
 from tests.drivers.twins import add_twin
 from workbench.cli import main
 from workbench.drivers import detection, opencl, signals, trial
@@ -132,6 +133,7 @@ def test_a_bad_build_option_is_a_compile_error_with_pyopencls_own_cache(untried,
 
 def test_a_clock_that_counts_ticks_gives_true_durations(untried, monkeypatch, c_codelet):
     assert untried._tick == 1
+    feed_from_python(monkeypatch)
     usual, spans = cl.Event.get_profiling_info, []
 
     def in_ticks(event, which):

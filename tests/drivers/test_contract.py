@@ -9,9 +9,9 @@ import workbench as wb
 from tests.drivers.twins import add_twin
 from tests.drivers.windows import download, part, upload, wait
 from workbench.boxes import slices
-from workbench.core.model import Lane
 from workbench.drivers import cpu, detection
-from workbench.drivers.base import BuildError, Geometry
+from workbench.drivers.base import BuildError
+from workbench.engine.constants import Lane
 
 KINDS = ["opencl", pytest.param("cuda", marks=pytest.mark.gpu)]
 BOXES = [((0, 70), (0, 6), (0, 8)), ((3, 9), (0, 6), (2, 5)), ((1, 69), (1, 4), (7, 8))]
@@ -142,26 +142,9 @@ def source_for(hardware, body):
     return f"{head[hardware.kind]}int* y) {{\n{body}\n}}"
 
 
-@pytest.mark.parametrize("folder", ["plain", "with a space"])
-def test_build_options_reach_the_compiler(hardware, driver, tmp_path, folder):
-    include = tmp_path / folder
-    include.mkdir()
-    (include / "base.h").write_text("#define BASE 100\n")
-    source = '#include "base.h"\n' + source_for(hardware, "y[0] = BASE + (T)N;")
-    window = upload(driver, np.zeros(1, np.int32))
-    for options, expected in [
-        ([f"-I{include}", "-DN=4", "-DT=int"], 104),
-        (["-I", str(include), "-D N=257", "-DT=unsigned char"], 101),
-    ]:
-        kernel = hardware.compile(source, "k", options)
-        assert hardware.compile(source, "k", tuple(options)) is kernel
-        wait(driver.launch(kernel, [window.buffer], Geometry((1,), (1,))))
-        assert download(driver, window) == expected
-
-
-def test_options_leave_the_line_numbers_alone(hardware):
+def test_an_error_has_the_line_of_the_source(hardware):
     with pytest.raises(BuildError, match=r"codelet[:(]2\b"):
-        hardware.compile(source_for(hardware, "y[0] = missing;"), "k", ["-DT=unsigned int"])
+        hardware.compile(source_for(hardware, "y[0] = missing;"), "k")
 
 
 def test_an_unknown_option_is_a_build_error(hardware):

@@ -1,6 +1,5 @@
 import gc
 import weakref
-from collections import namedtuple
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -9,9 +8,10 @@ import pytest
 
 import workbench as wb
 from tests.drivers.windows import download, part, upload, wait
-from workbench.core.model import Lane
 from workbench.drivers import foreign
-from workbench.drivers.base import Geometry, Window
+from workbench.drivers.base import Window
+from workbench.drivers.launch_limits import Geometry
+from workbench.engine.constants import Lane
 
 VALUES = np.arange(12, dtype=np.float32).reshape(3, 4)
 RECORD = np.dtype([("kind", "i1"), ("mass", "f8")], align=True)
@@ -203,14 +203,11 @@ def test_what_cannot_be_adopted_says_what_to_do(cuda):
 
 
 @pytest.mark.gpu
-def test_call_finds_windows_in_containers(cupy, cuda):
-    pair, window, seen = namedtuple("Pair", "x n"), upload(cuda, VALUES), []
-    corner, plain = part(window, ((1, 3), (2, 4))), [1, (2, 3)]
-    nested = {"a": [1, (window,)], "b": pair(corner, 2)}
-    wait(cuda.call(lambda *args: seen.extend(args), [nested, plain]))
-    assert np.array_equal(cupy.asnumpy(seen[0]["a"][1][0]), VALUES)
-    assert np.array_equal(cupy.asnumpy(seen[0]["b"].x), VALUES[1:, 2:])
-    assert seen[1] is plain
+def test_call_gives_each_window_as_an_array(cupy, cuda):
+    window, seen = upload(cuda, VALUES), []
+    wait(cuda.call(lambda *args: seen.extend(args), [window, part(window, ((1, 3), (2, 4)))]))
+    assert np.array_equal(cupy.asnumpy(seen[0]), VALUES)
+    assert np.array_equal(cupy.asnumpy(seen[1]), VALUES[1:, 2:])
 
 
 @pytest.mark.gpu

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.dispatch.express import express_tasks, prefer_express
+from tests.drivers.ports import feed_from_python
 from tests.drivers.test_broken_devices import no_room
-from workbench.drivers.base import Geometry
-from workbench.drivers.launch_limits import LaunchLimits
+from workbench.drivers.launch_limits import Geometry, LaunchLimits
 
 STAGE = """__kernel void stage(__global float* y, __local float* a, __local float* b, int n) {
     __local float fixed[256];
@@ -120,15 +119,13 @@ def test_a_launch_that_a_device_cannot_make_runs_elsewhere(opencl, add):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("path", ["dispatcher", "express", "graph", "remote"])
+@pytest.mark.parametrize("path", ["python", "engine", "graph", "remote"])
 def test_cuda_launches_near_the_limits_work_on_every_path(path, request, monkeypatch):
     settings = {"devices": ["cuda"]}
     if path == "remote":
         settings = {"devices": [], "remote": request.getfixturevalue("scheduler_address")}
-    elif path == "dispatcher":
-        monkeypatch.setattr("workbench.dispatch.executor.Executor._open_expresses", lambda _: {})
-    else:
-        prefer_express(monkeypatch)
+    elif path == "python":
+        feed_from_python(monkeypatch, "workbench.drivers.cuda_driver.CudaDriver")
     with wb.Runtime(cpus=1, **settings):
         rows = wb.codelet(ROWS, target="cuda", threads="y_shape1, y_shape0")
         both = wb.codelet(BOTH, target="cuda", threads=32, block=32)
@@ -145,7 +142,6 @@ def test_cuda_launches_near_the_limits_work_on_every_path(path, request, monkeyp
         for _ in range(8):
             graph.launch().wait() if path == "graph" else calls()
         assert (tall.read() == 8).all() and (y.read() == 16).all()
-        assert path != "express" or express_tasks()
         for call, words in [
             (lambda: rows.options(block=256)(tall), "the limit is 128 threads"),
             (lambda: rows.options(block=64)(tall), "the limit is 65,535"),

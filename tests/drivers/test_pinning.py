@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from tests.drivers.windows import download, upload, wait
-from workbench.core.model import Lane
 from workbench.drivers.pinning import is_whole_allocation
+from workbench.engine.constants import Lane
 
 
 def is_pinned(array):

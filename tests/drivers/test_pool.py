@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from workbench.drivers.pool import Pool, size_class
+from workbench.drivers.pool import Pool
+from workbench.engine.memory.copies import size_class
 
 
 class Memory:

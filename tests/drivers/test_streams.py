@@ -1,36 +1,9 @@
 """Kernels on several streams, and `cupy` variants that end on the host."""
 
-import types
-
 import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.drivers.stream_choice import StreamChoice
-
-
-@pytest.fixture
-def streams():
-    levels = [[types.SimpleNamespace(last=None, at=(u, i)) for i in range(3 - u)] for u in range(3)]
-    choice = StreamChoice(levels)
-
-    def launch(fence, after=(), priority=0):
-        stream = choice.choose(after, priority)
-        stream.last = fence
-        return stream.at
-
-    return launch
-
-
-def test_independent_kernels_take_turns_and_a_chain_keeps_its_stream(streams):
-    assert [streams(name) for name in "abcd"] == [(0, 0), (0, 1), (0, 2), (0, 0)]
-    assert [streams("e", after=["c"]), streams("f", after=["a", "e"])] == [(0, 2), (0, 2)]
-
-
-def test_only_a_priority_above_most_others_gets_an_urgent_stream(streams):
-    assert {streams(i, priority=100)[0] for i in range(40)} == {0}
-    assert {streams(i, priority=101)[0] for i in range(10)} == {2, 1}
-    assert [streams("a", priority=p)[0] for p in (102, 101, 100, -5)] == [2, 1, 0, 0]
 
 
 @pytest.fixture

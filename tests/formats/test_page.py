@@ -11,10 +11,10 @@ from playwright.sync_api import expect, sync_playwright
 import workbench as wb
 from workbench.runs.descriptions import NodeInfo
 from workbench.views.machine import machine_at
-from workbench.views.timeline import timeline
+from workbench.views.scene import Scene
 
 from ..widgets.lab import CHROMIUM_FLAGS, find_chromium
-from ..widgets.traces import dense_trace, make_trace, task
+from ..widgets.traces import dense_trace, make_trace, task, timeline_of
 from .exported import AWKWARD_NAMES, awkward_run, empty_run, saved, small_run, spelled
 
 pytestmark = pytest.mark.skipif(find_chromium() is None, reason="Chromium is not installed")
@@ -173,11 +173,11 @@ def test_the_page_computes_what_the_notebooks_kernel_does(show):
     page = show(wb.Run(trace), lambda text: text.replace(made, f"{made} window.model = model;"))
     for time in (5.0, 9.9, 0.1, 10.0, 2.5):
         found = page.evaluate("time => (model.set('time', time), model.get('machine'))", time)
-        expected = machine_at(trace, time, smoothing=0.2)
+        expected = machine_at(Scene(trace), time, smoothing=0.2)
         assert found == expected | {"links": [pytest.approx(link) for link in expected["links"]]}
     found = page.evaluate("model.set('zoom', [2, 7]), model.get('detail')")
     for part in ("lanes", "codelets"):
-        assert found[part] == [pytest.approx(each) for each in timeline(trace, (2, 7))[part]]
+        assert found[part] == [pytest.approx(each) for each in timeline_of(trace, (2, 7))[part]]
 
 
 def test_names_stay_text(show, tmp_path):

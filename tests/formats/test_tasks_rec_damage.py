@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from tests.formats.recfiles import assert_same, figures, load, record, task
-from workbench.formats import recutils, recutils_text, tasks_rec
+from workbench.formats import recutils, recutils_text, tasks_rec_reader
 
 # Its record is lines 1 to 6, so the next begins at line 8.
 FIRST = task(1)
@@ -180,4 +180,4 @@ def test_damaged_records_give_a_sound_run_or_a_message(tmp_path, records, data):
 def test_any_bytes_get_a_message(tmp_path, start, rest):
     (tmp_path / "noise").write_bytes(start + rest)
     with pytest.raises(wb.RunFileError):
-        tasks_rec.read(tmp_path / "noise")
+        tasks_rec_reader.read(tmp_path / "noise")

@@ -211,8 +211,8 @@ def test_the_scheduler_spreads_slow_tasks_and_measures_the_links(client):
         assert (y.read() == 1).all()
         assert all(worker.tasks for worker in runtime.statistics().workers.values())
         models, makes = (
-            runtime._executor.core.models,
-            [n.make for n in runtime._executor.core.nodes],
+            runtime._executor.plans.models,
+            [n.make for n in runtime._executor.plans.nodes],
         )
         unknown = models.link("no", "such")
         assert unknown not in (models.link(*makes[:2]), models.link(*makes[1::-1]))

@@ -11,7 +11,6 @@ from tests.test_sequential_equivalence import (  # noqa: F401
     STEPS,
     Program,
     all_variants,
-    checked_core,
     codelets,
 )
 
@@ -36,7 +35,7 @@ def copies_of_both_kinds(client):
 
 
 @pytest.mark.parametrize("kind", ["", "opencl", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.usefixtures("checked_core", "copies_of_both_kinds")
+@pytest.mark.usefixtures("copies_of_both_kinds")
 def test_random_programs_equal_running_them_in_order(client, kind, all_variants, request):  # noqa: F811
     devices = [kind] * (kind == "opencl")
     places = ["remote", "remote:0", "remote:1", *[f"remote/{kind}"] * bool(kind), *devices]

@@ -133,9 +133,9 @@ def test_what_failed_or_was_cancelled_does_so_again(cpu, either):
         invert(one, e)
         with pytest.raises(wb.TaskError):
             b.read()
-    outcomes = run._tasks()["outcome"].tolist()
-    assert outcomes == [3, 4, 4, 4, 2]
-    assert either(run).rerun()._tasks()["outcome"].tolist() == outcomes
+    outcomes = run.tasks["outcome"].tolist()
+    assert outcomes == ["failed", "cancelled", "cancelled", "cancelled", "done"]
+    assert either(run).rerun().tasks["outcome"].tolist() == outcomes
 
 
 def test_taking_the_inputs_hides_no_earlier_failure(cpu):

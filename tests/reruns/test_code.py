@@ -18,6 +18,7 @@ import pytest
 import scipy.special
 
 import workbench as wb
+from workbench.reruns import names
 
 Pair = collections.namedtuple("Pair", "low high")
 TABLE = np.arange(6.0).reshape(2, 3).T
@@ -231,6 +232,10 @@ def test_python_variants_for_cuda(repeats, target):
         kernel = wb.codelet(with_cupy if target == "cupy" else with_numba, target=target)
         repeats(kernel, np.ones(3))
         repeats(kernel, wb.register(cupy.ones(3)))
+
+
+def test_a_public_name_is_found_under_the_module_that_a_released_version_saved():
+    assert names.load("workbench" + ".dispatch.task", "Task.wait") is wb.Task.wait
 
 
 def test_what_cannot_be_stored_is_named_at_the_rerun(cpu, reloaded):

@@ -109,7 +109,7 @@ def test_every_sort_of_argument_and_option_comes_back(cpu, either):
         gather([], out[2, 1:2], True, how=how)
     again = either(run).rerun()
     assert calls(again) == calls(run) and edges(again) == edges(run)
-    assert again._tasks()["worker"][4] == 1
+    assert again.tasks["worker"][4] == "cpu:1"
 
 
 def test_quick_calls_keep_their_own_scalars_across_pages_of_the_log(cpu, either):
@@ -182,7 +182,7 @@ def test_the_program_waits_where_it_waited(cpu, either):
         ys[3].unregister()
         slow(np.zeros(1))
         slow(ys[4])
-    tasks = either(run).rerun()._tasks()
+    tasks = either(run).rerun().tasks
     assert (tasks["submitted"][1:] >= tasks["end"][:-1]).all()
 
 
@@ -259,7 +259,7 @@ def test_tags_may_come_later_or_from_before_the_recording(cpu, either):
         fill.options(tag="late")(2, b)
         axpy(1, c, b)
     again = either(run).rerun()
-    first, late = (again._tasks()[[call[0] == "fill" for call in calls(again)]])[:2]
+    first, late = (again.tasks[[call[0] == "fill" for call in calls(again)]])[:2]
     assert first["start"] >= late["end"]
 
 
@@ -326,7 +326,7 @@ def test_devices_and_limits_are_the_recorded_ones_unless_given(accelerator, add,
             add.options(on=accelerator)(1, tile)
         tiles[0].wont_use()
     run = either(run)
-    assert set(run.rerun()._tasks()["worker"]) == {2}
+    assert set(run.rerun().tasks["node"]) == set(run.tasks["node"]) != {"host"}
     assert not run.rerun()._trace.allocations["evicted"].any()
     tight = run.rerun(memory_limit=2 * 8192)
     assert tight._trace.allocations["evicted"].any()

@@ -34,5 +34,5 @@ def test_a_stretch_of_any_program_gives_the_same_again(device, all_variants, rel
 
 
 def outcomes_of(run, called):
-    names, tasks = run._trace.codelets, run._tasks()[["codelet", "outcome"]].tolist()
-    return [(names[codelet], end) for codelet, end in tasks if names[codelet] in vars(called)]
+    tasks = run.tasks[["codelet", "outcome"]].tolist()
+    return [(name, end) for name, end in tasks if name in vars(called)]

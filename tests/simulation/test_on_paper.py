@@ -1,11 +1,14 @@
 """Predictions that can be checked by hand."""
 
+import random
+
 import pytest
 
 import workbench as wb
 from tests.formats.recfiles import record
 from workbench.core.policies import POLICIES
 
+from .checks import assert_possible
 from .paper import MB, machine, ms, spans, task, trace
 
 
@@ -265,3 +268,17 @@ def test_a_turn_goes_first_and_may_be_on_the_recorded_worker(tmp_path, directed,
     with pytest.raises(ValueError, match="task 3, which has no worker"):
         directed(run, turn)
     assert spans(directed(run, record(SubmitOrder=1, Workers="1 5 6")))[1][0] == "cpu:1"
+
+
+@pytest.mark.parametrize("scheduler", POLICIES)
+@pytest.mark.parametrize("limit", [None, 2 * MB])
+def test_writers_with_no_edge_between_them_all_run_on_any_nodes(tmp_path, scheduler, limit):
+    chance, box = random.Random(0), machine(tmp_path, gpus=2, cpus=2, cuda_work=2, cpu_work=3)
+    for _ in range(10):
+        uses = [
+            {h: chance.choice(["R", "W", "RW"]) for h in chance.sample(range(4), 2)}
+            for _ in range(30)
+        ]
+        tasks = (task(j, 1, [chance.randrange(j)], uses=use) for j, use in enumerate(uses, 1))
+        run = trace(tmp_path, *tasks)
+        assert_possible(run.simulate(machine=box, scheduler=scheduler, memory_limit=limit), run)

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.dispatch.express import prefer_express
 from workbench.kernels import cholesky
 from workbench.runs.descriptions import Costs
 
@@ -102,6 +101,32 @@ def test_a_reduction_gets_as_many_copies_as_the_other_machine_has_workers():
     assert len(set(tasks["worker"][tasks["codelet"] == "nap_into"])) > 4
 
 
+def test_a_reducing_task_needs_room_for_one_private_copy():
+    with wb.Runtime(cpus=3, devices=[], memory_limit={"host": 800}), wb.record() as run:
+        total = wb.register(np.zeros(50))
+        for _ in range(6):
+            nap_into(0.0, total)
+        total.read()
+    assert sum(run.simulate().tasks["codelet"] == "nap_into") == 6
+
+
+def test_a_kernel_that_used_tiles_in_place_needs_no_room_though_others_packed_them():
+    @wb.codelet
+    def corner(x: wb.R, y: wb.RW):
+        y[0, 0] += x[0, 0]
+
+    @wb.codelet
+    def flatten(y: wb.RW):
+        y.reshape(-1)[0] += 1
+
+    with wb.Runtime(cpus=1, devices=[], memory_limit={"host": 256}), wb.record() as run:
+        tiles = list(wb.register(np.zeros((8, 8))).tiles((8, 4)))
+        corner(*tiles)
+        for tile in tiles:
+            flatten(tile)
+    assert sum(run.simulate().tasks["codelet"] == "corner") == 1
+
+
 def moves(run):
     return sorted(run.transfers[["data", "region", "source", "target", "bytes"]].tolist())
 
@@ -148,7 +173,7 @@ def test_a_limit_on_the_host_adds_a_disk_and_spills_what_the_runtime_does():
     assert not len(real.simulate(memory_limit={"host": None}).transfers)
 
 
-def test_only_tasks_off_the_direct_path_reach_a_scheduler_and_pay_for_it():
+def test_only_a_users_policy_is_asked_about_each_task_which_takes_time():
     asked = []
 
     class Curious(wb.Policy):
@@ -216,14 +241,13 @@ def test_a_prediction_is_a_run_like_any_other(accelerator, tmp_path):
     assert_possible(again.simulate(scheduler="lws"), run)
 
 
-def test_express_tasks_cost_the_dispatcher_nothing(accelerator, monkeypatch):
-    prefer_express(monkeypatch)
+def test_a_devices_tasks_cost_python_nothing(accelerator):
     add_one, (y,) = wb.codelet(ADD_ONE[accelerator], target=accelerator), handles(1)
     add_one(y).wait()
     with wb.record() as run:
         for _ in range(50):
             add_one(y)
-    # With a dispatcher this slow, the makespan counts the tasks that pass through it.
+    # With Python this slow, the makespan counts the tasks that pass through it.
     trace = run._trace
     slow = wb.Run(replace(trace, calibration=replace(trace.calibration, costs=Costs(dispatch=100))))
     predicted = slow.simulate()

@@ -3,7 +3,14 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from workbench.views.bars import merge
+from workbench.views.bars import Bars, Intervals
+
+
+def merge(lane, start, end, kind, *, window, columns):
+    intervals = Intervals.of(lane, start, end)
+    bars = Bars(intervals, window, columns)
+    bars.kind = bars.dominant(kind[intervals.row])
+    return bars
 
 
 def merge_one_by_one(intervals, origin, width):
@@ -36,7 +43,6 @@ def test_merging_agrees_with_a_plain_loop(seed, choices):
     found = zip(bars.lane, bars.start, bars.end, bars.kind, bars.count, bars.busy, strict=True)
     expected = sorted(merge_one_by_one(zip(lane, start, end, kind, strict=True), 10, 0.25))
     np.testing.assert_allclose(sorted(found), expected)
-    assert (bars.start[bars.bar_of] <= start).all() and (end <= bars.end[bars.bar_of]).all()
     assert 1 in bars.count and bars.count.max() > 3
 
 

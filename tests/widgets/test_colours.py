@@ -1,4 +1,4 @@
-from workbench.views.colours import PALETTE, Colours
+from workbench.analysis.colours import PALETTE, Colours
 
 
 def test_a_codelet_keeps_its_colour_in_other_company():

@@ -2,17 +2,19 @@ import threading
 import time
 
 import ipywidgets
-import numpy as np
 import pytest
 
+import workbench as wb
+from workbench.dispatch.watching import Watched
 from workbench.runs.trace import Outcome
 from workbench.widgets import dashboard
 
 from .traces import NAN, make_trace, task
 
 
-class FakeLog:
+class FakeLog(Watched):
     def __init__(self, done=0):
+        super().__init__(wb.runtime()._executor)
         self.snapshots = 0
         self.finish(done)
 
@@ -21,18 +23,6 @@ class FakeLog:
 
     def version(self):
         return len(self.trace.tasks)
-
-    def memory(self):
-        return {}
-
-    def departures(self):
-        return {}
-
-    def ready(self):
-        return np.empty(0), np.empty(0)
-
-    def tiles(self):
-        return {}
 
     def detailed(self):
         return self.trace
@@ -52,8 +42,9 @@ class Source:
 
 @pytest.fixture(autouse=True)
 def close_widgets():
-    yield
-    ipywidgets.Widget.close_all()
+    with wb.Runtime(cpus=1, devices=[]):
+        yield
+        ipywidgets.Widget.close_all()
 
 
 def wait_until(condition):
@@ -113,12 +104,6 @@ def test_it_keeps_a_closed_runtimes_last_picture_and_follows_the_next():
     source.log = FakeLog(5)
     widget.refresh()
     assert (widget.status, done(widget), widget.zoom) == ("idle", 5, None)
-
-
-def test_tasks_that_the_log_has_dropped_are_owned_up_to():
-    log = FakeLog(3)
-    log.trace.tasks["id"] = [2, 9, 10]
-    assert dashboard(Source(log)).forgotten == 7
 
 
 def test_a_failing_log_is_reported_and_tried_again():

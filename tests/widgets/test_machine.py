@@ -2,16 +2,17 @@ import pytest
 
 from workbench.runs.trace import Outcome
 from workbench.views.machine import counts_at, machine_at
+from workbench.views.scene import Scene
 
 from .traces import NAN, make_trace, task
 
 
 def nodes_at(trace, time):
-    return machine_at(trace, time, smoothing=1.0)["nodes"]
+    return machine_at(Scene(trace), time, smoothing=1.0)["nodes"]
 
 
 def links_at(trace, time, smoothing):
-    return machine_at(trace, time, smoothing=smoothing)["links"]
+    return machine_at(Scene(trace), time, smoothing=smoothing)["links"]
 
 
 @pytest.mark.parametrize(

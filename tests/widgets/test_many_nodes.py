@@ -7,8 +7,10 @@ from playwright.sync_api import expect
 import workbench as wb
 from workbench.views.machine import machine_at
 from workbench.views.scene import Scene
-from workbench.views.timeline import timeline, whole
+from workbench.views.timeline import whole
 from workbench.views.timeline_charts import charts, memory_use
+
+from .traces import timeline_of
 
 NODES = 64
 
@@ -33,12 +35,12 @@ def run():
 def test_links_lanes_and_charts_grow_with_the_nodes_and_not_with_their_pairs(run):
     trace = run._trace
     assert ((trace.transfers["source"] > 0) & (trace.transfers["target"] > 0)).sum() > NODES
-    links = machine_at(trace, trace.duration, smoothing=1)["links"]
+    links = machine_at(Scene(trace), trace.duration, smoothing=1)["links"]
     assert len(links) <= 3 * NODES
     for node in range(NODES + 1):
         arrived = trace.transfers["bytes"][trace.transfers["target"] == node].sum()
         assert sum(link["bytes"] for link in links if link["target"] == node) == arrived
-    assert len(timeline(trace, whole(trace))["lanes"]) == 3 * NODES + 1
+    assert len(timeline_of(trace, whole(trace))["lanes"]) == 3 * NODES + 1
     host, remote, _ = charts(Scene(trace), whole(trace), 100)
     assert (host["name"], remote["name"]) == ("host memory", "remote memory")
     assert remote["peak"] == sum(level.values[-1] for n, level in memory_use(trace).items() if n)

@@ -9,7 +9,7 @@ import pytest
 import workbench as wb
 from workbench.runs.trace import Outcome
 from workbench.views.scene import Picture
-from workbench.widgets import Predictor, player, view
+from workbench.widgets import player, view, what_if
 
 from .traces import NAN, dense_trace, make_trace, task
 
@@ -169,21 +169,23 @@ def test_a_choice_that_cannot_be_predicted_says_why():
         widget.what_if(cpus=0)
 
 
-def test_a_newer_choice_ends_a_simulation_that_is_under_way():
+def test_a_newer_choice_ends_a_simulation_that_is_under_way(monkeypatch):
     trace, began = small_trace(), threading.Event()
 
-    def predict(choice, checkpoint):
-        while choice.cpus == 2:
+    def predict(trace, scheduler, machine, memory_limit, fixed, sched_rec, checkpoint):
+        while machine.cpus == 2:
             began.set()
             checkpoint()
-        return choice.cpus, replace(trace, scheduler="eager")
+        return replace(trace, scheduler=f"on {machine.cpus}")
 
-    widget = player(trace, predictor=Predictor(["eager"], "eager", predict))
+    monkeypatch.setattr(what_if, "predict", predict)
+    widget = player(trace)
     widget._handle_custom_msg({"predict": FORM | {"cpus": 2}}, [])
     began.wait()
     assert widget._form["working"]
     tell(widget, predict=FORM | {"cpus": 3})
-    assert (list(widget.predictions.values()), widget._form["working"]) == ([3], False)
+    assert [run.scheduler for run in widget.predictions.values()] == ["on 3"]
+    assert not widget._form["working"]
 
 
 def test_a_comparison_shows_runs_from_their_first_activity_with_its_figures():

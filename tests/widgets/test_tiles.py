@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.drivers.ports import feed_from_python
 from workbench.dispatch import tiles as surveys
 from workbench.drivers.opencl_driver import OpenCLDriver
 from workbench.runs import trace as tables
@@ -228,6 +229,7 @@ def test_a_tile_is_absent_until_its_first_writer_starts():
 
 
 def test_a_live_tile_arrives_while_its_source_stays_valid(monkeypatch):
+    feed_from_python(monkeypatch)
     released, copy = threading.Event(), OpenCLDriver.copy
     monkeypatch.setattr(OpenCLDriver, "copy", lambda *a, **k: (released.wait(60), copy(*a, **k))[1])
     with wb.Runtime(cpus=1, devices=["opencl"]) as runtime:

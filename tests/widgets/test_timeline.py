@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from workbench.runs.trace import Outcome
-from workbench.views.timeline import latest_burst, timeline
+from workbench.views.timeline import latest_burst
 
-from .traces import NAN, dense_trace, make_trace, task
+from .traces import NAN, dense_trace, make_trace, task, timeline_of
 
 
 def column(bars, name, dtype):
@@ -29,13 +29,13 @@ def test_a_late_read_does_not_replace_the_computation():
 def test_a_running_task_reaches_to_the_present():
     trace = make_trace(9, [task(5, NAN, outcome=Outcome.RUNNING)])
     assert latest_burst(trace) == (5, 9)
-    bars = timeline(trace, (5, 9))["tasks"]
+    bars = timeline_of(trace, (5, 9))["tasks"]
     assert (column(bars, "end", "<f4"), column(bars, "running", "u1")) == ([4], [1])
 
 
 def test_a_window_shows_and_counts_only_what_overlaps_it():
     tasks = [task(0, 1), task(1, 3, codelet=2), task(3, 4, worker=1), task(5, 6, worker=1)]
-    shown = timeline(make_trace(9, tasks, [(1, 2, 1, 64, 4, 5), (0, 0, 1, 8, 7, 8)]), (2, 6))
+    shown = timeline_of(make_trace(9, tasks, [(1, 2, 1, 64, 4, 5), (0, 0, 1, 8, 7, 8)]), (2, 6))
 
     assert [(lane["name"], lane["busy"]) for lane in shown["lanes"]] == [
         ("cpu:0", 0.25),
@@ -60,7 +60,7 @@ def test_a_window_shows_and_counts_only_what_overlaps_it():
 def test_many_tasks_make_a_small_message_that_loses_none(cpus):
     trace = dense_trace(100_000, cpus=cpus)
     trace.tasks["outcome"][54_321] = Outcome.FAILED
-    shown = timeline(trace, (0, 1))
+    shown = timeline_of(trace, (0, 1))
 
     assert sum(map(len, shown["tasks"].values())) < 300_000
     assert sum(column(shown["tasks"], "count", "<u4")) == 100_000

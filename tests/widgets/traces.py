@@ -5,6 +5,8 @@ import numpy as np
 from workbench.runs import trace as tables
 from workbench.runs.descriptions import ArrayInfo, NodeInfo, WorkerInfo
 from workbench.runs.trace import Outcome, Trace
+from workbench.views import timeline
+from workbench.views.scene import Scene
 
 NAN = float("nan")
 
@@ -43,3 +45,8 @@ def dense_trace(count, *, cpus):
     rows["worker"], rows["outcome"], rows["recipe"] = worker, Outcome.DONE, -1
     rows["start"], rows["end"] = turn * cpus / count, (turn + 0.5) * cpus / count
     return make_trace(1.0, rows, cpus=cpus)
+
+
+def timeline_of(trace, window):
+    scene = Scene(trace)
+    return timeline.timeline(scene, window, timeline._columns([scene]))

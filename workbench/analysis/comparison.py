@@ -1,13 +1,14 @@
 """Runs side by side."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from workbench.analysis.display import Grid, as_html, as_text, format_rate
+from workbench import showing
 from workbench.analysis.rows import import_pandas
 from workbench.analysis.summary import Summary
+from workbench.grids import Grid, as_html, as_text, format_rate
 from workbench.runs.trace import Trace
 from workbench.units import format_bytes, format_seconds
 
@@ -22,17 +23,11 @@ class _Figure(NamedTuple):
 class Comparison:
     """A column of figures for each run. `summaries` has each run's summary, by column."""
 
-    def __init__(
-        self,
-        runs: Sequence[tuple[str | None, Trace, Summary]],
-        view: Callable[[Mapping[str, tuple[Trace, Summary]], Grid], Any],
-    ) -> None:
-        """`view` makes the widget that a notebook shows."""
+    def __init__(self, runs: Sequence[tuple[str | None, Trace, Summary]]) -> None:
         if not runs:
             raise ValueError("There are no runs to compare. Give some, as in `wb.compare(a, b)`.")
         names = _names([name for name, _, _ in runs], [trace for _, trace, _ in runs])
         self._runs = {name: run[1:] for name, run in zip(names, runs, strict=True)}
-        self._make_view = view
         self._view: Any = None
         self.summaries = MappingProxyType({name: run[1] for name, run in self._runs.items()})
 
@@ -62,7 +57,7 @@ class Comparison:
 
     def _widget(self) -> Any:
         if self._view is None or self._view.comm is None:
-            self._view = self._make_view(self._runs, self._grid())
+            self._view = showing.ui.comparison(self._runs, self._grid())
         return self._view
 
     def _grid(self) -> Grid:

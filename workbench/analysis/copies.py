@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.analysis.copy_events import copy_events
-from workbench.analysis.holders import ABSENT, STATES, Holders
+from workbench.analysis.holders import Holders
 from workbench.analysis.parts import Parts
 from workbench.analysis.rows import Rows, make_rows
 from workbench.analysis.tables import format_box, pick
-from workbench.boxes import Box, Partition, volume
-from workbench.runs.trace import Table, Trace
+from workbench.boxes import Box, Partition, alike, volume
+from workbench.runs.trace import ABSENT, STATES, Table, Trace, table_of
 from workbench.units import format_bytes, plural
 
 _CHANGE = np.dtype([("time", "f8"), ("piece", "i8"), ("node", "i2"), ("state", "i1")])
@@ -53,8 +53,9 @@ class CopyHistory:
         events = copy_events(trace, parts)
         self.pieces, covers = _cut(trace, parts, np.unique(events["part"]).tolist())
         self._names = [trace.arrays[key].name for key, _ in self.pieces]
-        homes = [trace.arrays[key].home for key, _ in self.pieces]
-        self._changes = changes = _replay(events, covers, homes)
+        wholes = {key: part for part, key in enumerate(trace.arrays)}
+        holders = [Holders(trace.arrays[key].home, wholes[key]) for key, _ in self.pieces]
+        self._changes = changes = _replay(events, covers, holders)
         self._times = np.ascontiguousarray(changes["time"])
         # A track is the changes of one piece on one node. A key is a track and a place in time.
         tracks = changes["node"].astype(np.int64) * len(self.pieces) + changes["piece"]
@@ -118,7 +119,7 @@ def _cut(
         by_array.setdefault(index, []).append(part)
     keys, pieces, covers = list(trace.arrays), list[tuple[int, Box]](), {}
     for index, own in sorted(by_array.items()):
-        partition = Partition(trace.arrays[keys[index]].shape, -1, int)
+        partition = Partition(trace.arrays[keys[index]].shape, -1, alike)
         for part in own:
             partition.cover(parts.boxes[part])
         for piece in sorted(partition, key=lambda piece: piece.box):
@@ -129,7 +130,7 @@ def _cut(
     return pieces, covers
 
 
-def _replay(events: Table, covers: dict[int, list[int]], homes: list[int]) -> Table:
+def _replay(events: Table, covers: dict[int, list[int]], holders: list[Holders]) -> Table:
     # A piece goes round the same few states, so most steps have been taken before.
     @lru_cache(maxsize=2**16)
     def step(before: Holders, *event: int) -> tuple[Holders, list[tuple[int, int]]]:
@@ -138,7 +139,7 @@ def _replay(events: Table, covers: dict[int, list[int]], homes: list[int]) -> Ta
         nodes = sorted(node for node in old | new if old.get(node) != new.get(node))
         return after, [(node, new.get(node, ABSENT)) for node in nodes]
 
-    holders, found = [Holders(home) for home in homes], array("q")
+    found = array("q")
     columns = (events[name].copy().data for name in ("event", "part", "node", "buffer"))
     for index, (event, part, node, buffer) in enumerate(zip(*columns, strict=True)):
         for piece in covers[part]:
@@ -146,7 +147,4 @@ def _replay(events: Table, covers: dict[int, list[int]], homes: list[int]) -> Ta
             for change in changed:
                 found.extend((index, piece, *change))
     indices, *rest = np.array(found).reshape(-1, 4).T
-    changes = np.empty(len(indices), _CHANGE)
-    changes["time"] = events["time"][indices]
-    changes["piece"], changes["node"], changes["state"] = rest
-    return changes
+    return table_of(_CHANGE, events["time"][indices], *rest)

@@ -12,7 +12,7 @@ from workbench.analysis.schedule import last_awaited, previous_alike
 from workbench.boxes import Box, contains, overlap
 from workbench.modes import Mode
 from workbench.runs.graph import Graph, rows_of
-from workbench.runs.trace import OWN_SHARE, SCRATCH, Errand, Table, Trace
+from workbench.runs.trace import OWN_SHARE, SCRATCH, Errand, Table, Trace, has_worker, table_of
 
 HOME = -1
 """Stands for the buffer of an array's home. Any other is known by the part that it holds."""
@@ -73,9 +73,7 @@ def copy_events(trace: Trace, parts: Parts) -> Table:
 
 
 def _events(time: Any, event: Any, part: Indices, node: Any, buffer: Any) -> Table:
-    events = np.empty(len(part), EVENT)
-    for name, column in zip(EVENT.names or (), (time, event, part, node, buffer), strict=True):
-        events[name] = column
+    events = table_of(EVENT, time, event, part, node, buffer)
     known = (part >= 0) & np.isfinite(events["time"])
     return events if known.all() else events[known]
 
@@ -161,9 +159,8 @@ def _for_the_user(trace: Trace, parts: Parts, moves: Table, moved: Indices) -> l
 def _uses(trace: Trace, parts: Parts, homes: Indices) -> Table:
     """A task has its data from its start, and the user from the end of the wait for it."""
     tasks, errands, accesses = trace.tasks, trace.errands, trace.accesses
-    ids, nodes = np.ascontiguousarray(tasks["id"]), [worker.node for worker in trace.workers]
-    time = np.where((tasks["codelet"] >= 0) & (tasks["worker"] >= 0), tasks["start"], np.nan)
-    node = np.array([*nodes, 0], np.int16)[tasks["worker"]]
+    ids, node = np.ascontiguousarray(tasks["id"]), trace.nodes_of(tasks["worker"]).clip(min=0)
+    time = np.where(has_worker(tasks), tasks["start"], np.nan)
     holds = errands[errands["errand"] == Errand.HOLD]
     granted = np.append(trace.waits["end"], np.inf)[rows_of(trace.waits["task"], holds["task"])]
     rows = rows_of(ids, holds["task"])

@@ -4,13 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from workbench.analysis.display import format_rate, printable
 from workbench.analysis.evictions import Churn
 from workbench.analysis.intervals import covered
 from workbench.analysis.losses import Losses
 from workbench.analysis.schedule import Schedule
 from workbench.analysis.stalls import Cause
 from workbench.analysis.summary import Summary
+from workbench.grids import format_rate, printable
 from workbench.modes import Mode
 from workbench.runs.descriptions import dispatch_factor
 from workbench.runs.trace import Trace
@@ -200,7 +200,7 @@ class _Words:
                 return (
                     f"{start}: {format_bytes(by_node[busiest])} were copied between overlapping "
                     f"regions on {printable(trace.nodes[busiest].name)}, where each has a buffer "
-                    "of its own. Keep to one tiling, and pass a halo as an argument of its own."
+                    "of its own. Keep to one tiling, or have a C kernel declare `x_stride0`."
                 )
             return (
                 f"{start}: {format_bytes(trace.packings['bytes'].sum())} were copied between "

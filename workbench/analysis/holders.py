@@ -3,9 +3,9 @@
 from typing import NamedTuple, TypeAlias
 
 from workbench.analysis.copy_events import HOME, Event
+from workbench.runs.trace import ARRIVING, MODIFIED, SHARED
 
-STATES = ("absent", "arriving", "shared", "modified")
-ABSENT, ARRIVING, SHARED, MODIFIED = range(len(STATES))
+_USES = (Event.READ, Event.WRITE, Event.WANT)
 
 Buffers: TypeAlias = tuple[tuple[int, int], ...]
 """Each as its node and the part that it holds. One may occur twice, in two layouts."""
@@ -15,6 +15,8 @@ class Holders(NamedTuple):
     """A transfer names its node and its part but not its buffer, so that is learned from use."""
 
     home: int
+    # The part that is its whole array.
+    whole: int
     valid: Buffers = ()
     # Transfers under way, and those that have landed in a buffer that has not been used since.
     arriving: Buffers = ()
@@ -30,8 +32,10 @@ class Holders(NamedTuple):
         return states | dict.fromkeys(nodes, MODIFIED if len(nodes) == 1 else SHARED)
 
     def after(self, event: int, node: int, part: int) -> "Holders":
-        home, valid, arriving, landed, allocated, wanted = self
+        home, whole, valid, arriving, landed, allocated, wanted = self
         buffer = (node, part)
+        if event in _USES and buffer not in allocated and (node, whole) in allocated:
+            buffer = (node, part if part == HOME else whole)  # It is a view.
         match event:
             case Event.BEGIN | Event.WRITE:
                 valid, arriving, landed, wanted = (buffer,), (), (), ()
@@ -54,8 +58,8 @@ class Holders(NamedTuple):
             case Event.FREE | Event.EVICT:
                 return self._without_buffer(buffer, evicted=event == Event.EVICT)
             case Event.CLEAR:
-                return Holders(home, *(_elsewhere(buffers, node) for buffers in self[1:]))
-        return Holders(home, valid, arriving, landed, allocated, wanted)
+                return Holders(home, whole, *(_elsewhere(buffers, node) for buffers in self[2:]))
+        return Holders(home, whole, valid, arriving, landed, allocated, wanted)
 
     def _with_landing(self, moved: tuple[int, int]) -> "Holders":
         node, landed = moved[0], self._replace(arriving=_without(self.arriving, moved))
@@ -67,7 +71,7 @@ class Holders(NamedTuple):
         return landed._replace(landed=(*self.landed, moved))
 
     def _without_buffer(self, buffer: tuple[int, int], *, evicted: bool) -> "Holders":
-        home, valid, _, landed, allocated, _ = self
+        home, _, valid, _, landed, allocated, _ = self
         node, allocated = buffer[0], _without(allocated, buffer)
         if buffer not in allocated:
             # What landed is lost if it had no other buffer to land in.

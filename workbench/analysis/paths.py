@@ -1,19 +1,28 @@
 """Paths through the graph of a run, in linear time and with no recursion."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.analysis.intervals import Times
 from workbench.runs.graph import Graph
+from workbench.runs.trace import Trace, has_run
 
 Indices = NDArray[np.intp]
 
 
-def longest_path(graph: Graph, seconds: Times) -> tuple[float, Indices]:
-    """Return the length and the rows of the chain whose `seconds` add up to the most."""
-    if not len(graph):
-        return 0.0, np.empty(0, np.intp)
-    lengths, parents = seconds.copy(), np.full(len(graph), -1, np.intp)
+class CriticalPath(NamedTuple):
+    """The chain whose durations add up to the most: all its rows, and the ids of those that ran."""
+
+    seconds: float
+    rows: Indices
+    ids: NDArray[np.int64]
+
+
+def critical_path(trace: Trace) -> CriticalPath:
+    tasks, graph, ran = trace.tasks, Graph(trace.tasks, trace.edges), has_run(trace.tasks)
+    lengths = np.where(ran, tasks["end"] - tasks["start"], 0.0).clip(min=0)
+    parents = np.full(len(graph), -1, np.intp)
     starts, predecessors = (part.data for part in graph.predecessors)
     length_of, parent_of = lengths.data, parents.data
     for row in graph.order().data:
@@ -24,8 +33,8 @@ def longest_path(graph: Graph, seconds: Times) -> tuple[float, Indices]:
         if parent >= 0:
             length_of[row] += longest
             parent_of[row] = parent
-    last = int(lengths.argmax())
-    return float(lengths[last]), ancestry(parents, last)
+    rows = ancestry(parents, int(lengths.argmax()) if len(graph) else -1)
+    return CriticalPath(float(lengths.max(initial=0)), rows, tasks["id"][rows[ran[rows]]])
 
 
 def ancestry(parents: Indices, last: int) -> Indices:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.analysis.display import Grid, as_html, as_text
+from workbench.grids import Grid, as_html, as_text
 from workbench.units import plural
 
 _SHOWN_AT_EACH_END = 5

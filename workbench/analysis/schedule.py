@@ -9,7 +9,7 @@ from workbench.analysis.intervals import Times
 from workbench.analysis.paths import Indices
 from workbench.modes import Mode
 from workbench.runs.graph import Graph, rows_of
-from workbench.runs.trace import Errand, Trace
+from workbench.runs.trace import Errand, Trace, has_run
 
 # A stall must be this long before we look for a cause that the trace does not list.
 _LONG_STALL = 1e-3
@@ -23,8 +23,7 @@ class Schedule:
 
     def __init__(self, trace: Trace) -> None:
         tasks, graph = trace.tasks, Graph(trace.tasks, trace.edges)
-        ran = (tasks["codelet"] >= 0) & (tasks["worker"] >= 0)
-        ran &= np.isfinite(tasks["start"]) & np.isfinite(tasks["end"])
+        ran = has_run(tasks)
         conversions = trace.errands["task"][trace.errands["errand"] == Errand.CONVERSION]
         converts = np.isin(graph.ids, conversions)
         self.conversions = tasks[ran & converts]
@@ -35,7 +34,7 @@ class Schedule:
             tasks[name][rows] for name in ("id", "codelet", "recipe", "worker", "start")
         )
         self.end: Times = np.maximum(tasks["end"][rows], self.start)
-        self.node = np.array([worker.node for worker in trace.workers], np.intp)[self.worker]
+        self.node = trace.nodes_of(self.worker)
         if not len(rows):
             return
         # StarPU's traces may begin with a runtime that is paused, and may have no such times.

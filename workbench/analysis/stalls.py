@@ -60,8 +60,7 @@ def medians(groups: NDArray[Any], values: Times, count: int) -> Times:
 def _moves(trace: Trace, tasks: Schedule) -> Table:
     """Return the transfers, the packings, and the changes of layout as if they were packings."""
     changes = np.zeros(len(tasks.conversions), TRANSFER)
-    nodes = np.array([worker.node for worker in trace.workers], np.intp)
-    changes["source"] = changes["target"] = nodes[tasks.conversions["worker"]]
+    changes["source"] = changes["target"] = trace.nodes_of(tasks.conversions["worker"])
     changes["start"], changes["end"] = tasks.conversions["start"], tasks.conversions["end"]
     packings = trace.packings[trace.packings["bytes"] >= _PACKING_BYTES]
     moves: Table = np.concatenate([trace.transfers, packings, changes])

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.analysis.display import Grid, as_html, as_text, format_rate
 from workbench.analysis.intervals import Times, covered
-from workbench.analysis.paths import longest_path
+from workbench.analysis.paths import critical_path
+from workbench.grids import Grid, as_html, as_text, format_rate
 from workbench.runs.descriptions import kind_of
-from workbench.runs.graph import Graph
-from workbench.runs.trace import Outcome, Trace
+from workbench.runs.trace import Mask, Outcome, Trace, has_run, has_worker
 from workbench.units import format_bytes, format_seconds, plural
 
 _CODELETS_SHOWN, _WORKERS_SHOWN, _LINKS_SHOWN = 20, 40, 20
@@ -190,13 +189,9 @@ class Summary:
 
 def summarise(trace: Trace) -> Summary:
     tasks = trace.tasks
-    is_task = tasks["codelet"] >= 0
-    placed = is_task & (tasks["worker"] >= 0)
-    timed = is_task & np.isfinite(tasks["start"]) & np.isfinite(tasks["end"])
+    is_task, placed, timed = tasks["codelet"] >= 0, has_worker(tasks), has_run(tasks)
     seconds = np.where(timed, tasks["end"] - tasks["start"], 0.0).clip(min=0)
-    makespan = tasks["end"][timed].max() - tasks["start"][timed].min() if timed.any() else 0.0
-    critical_path, rows = longest_path(Graph(tasks, trace.edges), seconds)
-    workers = _workers(trace, placed, timed, float(makespan))
+    path, workers = critical_path(trace), _workers(trace, placed, timed)
     used = {worker.node for worker in workers.values() if worker.tasks}
     work = sum((worker.busy for worker in workers.values()), 0.0)
     flops = np.where(timed & (tasks["outcome"] == Outcome.DONE), tasks["flops"], 0.0)
@@ -205,12 +200,12 @@ def summarise(trace: Trace) -> Summary:
         failed=int((tasks["outcome"][is_task] == Outcome.FAILED).sum()),
         cancelled=int((tasks["outcome"][is_task] == Outcome.CANCELLED).sum()),
         edges=len(trace.edges),
-        makespan=float(makespan),
-        critical_path=critical_path,
-        critical_tasks=tuple(tasks["id"][rows[timed[rows]]].tolist()),
+        makespan=trace.makespan,
+        critical_path=path.seconds,
+        critical_tasks=tuple(path.ids.tolist()),
         work=work,
         work_bound=work / max(sum(worker.node in used for worker in workers.values()), 1),
-        gflops=_gflops(flops.sum(), makespan),
+        gflops=_gflops(flops.sum(), trace.makespan),
         evictions=int(trace.allocations["evicted"].sum()),
         workers=MappingProxyType(workers),
         links=MappingProxyType(_links(trace)),
@@ -222,10 +217,10 @@ def summarise(trace: Trace) -> Summary:
     )
 
 
-def _workers(trace: Trace, placed: Any, timed: Any, makespan: float) -> dict[str, WorkerSummary]:
-    tasks, count = trace.tasks, len(trace.workers)
+def _workers(trace: Trace, placed: Mask, timed: Mask) -> dict[str, WorkerSummary]:
+    tasks, count, makespan = trace.tasks, len(trace.workers), trace.makespan
     counts = np.bincount(tasks["worker"][placed], minlength=count).tolist()
-    rows = np.flatnonzero(placed & timed)
+    rows = np.flatnonzero(timed)
     rows = rows[np.argsort(tasks["worker"][rows], kind="stable")]
     groups = np.split(rows, np.searchsorted(tasks["worker"][rows], np.arange(1, count)))
     summaries = {}
@@ -238,11 +233,10 @@ def _workers(trace: Trace, placed: Any, timed: Any, makespan: float) -> dict[str
 
 
 def _links(trace: Trace) -> dict[tuple[str, str], LinkSummary]:
-    transfers, names = trace.transfers, [node.name for node in trace.nodes]
-    keys = transfers["source"].astype(np.intp) * len(names) + transfers["target"]
+    (used, which), names = trace.links_of(trace.transfers), [node.name for node in trace.nodes]
     links = {}
-    for key in np.unique(keys).tolist():
-        own, (source, target) = transfers[keys == key], divmod(key, len(names))
+    for index, (source, target) in enumerate(used):
+        own = trace.transfers[which == index]
         ended = own[np.isfinite(own["end"] - own["start"])]
         busy = covered(ended["start"], ended["end"])
         links[names[source], names[target]] = LinkSummary(len(own), int(own["bytes"].sum()), busy)

@@ -1,6 +1,6 @@
 """Text for a terminal, which would obey the control characters in a file's names."""
 
-from workbench.analysis.display import printable
+from workbench.grids import printable
 
 
 def harmless(text: str) -> str:

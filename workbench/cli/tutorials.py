@@ -4,13 +4,14 @@ from pathlib import Path
 
 from workbench.errors import WorkbenchError
 from workbench.files import replacing
+from workbench.places import PACKAGE
 
 _TOUR = "01-tour.ipynb"
 _COPY = Path("workbench-tutorials")
 
 
 def originals() -> Path:
-    package = Path(__file__).resolve().parents[1]
+    package = PACKAGE.resolve()
     # An editable install leaves them beside the package.
     inside, beside = package / "notebooks", package.parent / "notebooks"
     return beside if beside.is_dir() and not inside.is_dir() else inside

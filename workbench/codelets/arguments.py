@@ -15,7 +15,8 @@ from workbench.codelets.variant import Variant
 from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle
 from workbench.dispatch.jobs import Launcher
-from workbench.engine.records import WORD
+from workbench.engine.constants import HOST
+from workbench.engine.language.primitives import WORD
 from workbench.modes import Mode, Reducer
 
 
@@ -100,6 +101,15 @@ class Arguments:
             for part, key in enumerate(value.dtype.names)
         }
 
+    def strided(self, node: int) -> int:
+        """Return a bit for each access that the node's variant can use where it lies."""
+        plan, variant, executor = self.plan, self.plan.variants[node], self.plan.executor
+        if isinstance(variant, CVariant) and node in executor.ports and not executor.debug:
+            names = [name for name in self.places if variant.takes_strides(name, plan.usage)]
+        else:
+            names = list(plan.entry.strided) if node == HOST and plan.entry else []
+        return sum(1 << self.places[name] for name in names if self.places[name] < 63)
+
     def pointed_to(self, pointer: str, variant: CVariant) -> Slot:
         name, part = variant.owner(pointer, self.plan.usage)
         slots: Any = self.slots(name, variant)
@@ -129,9 +139,9 @@ class Arguments:
         return converted
 
     def packed_scalars(self, entry: Entry | None = None) -> bytes:
-        """Return the words that a compiled variant reads: by default, the host's."""
-        words, entry = [], entry or self.plan.entry
-        for name, dtype in entry.scalars if entry else ():
+        """Return the words that a compiled variant reads, or by default those of a request."""
+        words = []
+        for name, dtype in entry.scalars if entry else self.plan.scalars:
             is_list = name in self.places
             value = np.int64(len(self.values[name])) if is_list else self.scalar(name, dtype)
             words.append(value.tobytes().ljust(WORD, b"\0"))

@@ -75,6 +75,7 @@ class PlainArrays:
         # Registered for this call alone, and registered by the user.
         self._borrowed: list[Handle] = []
         self._registered: list[Handle] = []
+        self._copied: list[Handle] = []
 
     def add(self, codelet: str, parameter: Parameter, values: list[Any], index: int) -> None:
         what = f"{parameter.name!r} of {codelet}"
@@ -107,7 +108,11 @@ class PlainArrays:
                 if other is not first and np.shares_memory(first.array, other.array):
                     raise overlap_error(*sorted([first.parameter.name, other.parameter.name]))
         registered = [self._custody.find(uses[0].array) for uses in views.values()]
-        for (key, uses), handle in zip(views.items(), registered, strict=True):
+        pairs = list(zip(views.items(), registered, strict=True))
+        to_copy = [uses[0] for (key, uses), known in pairs if known is None and key not in written]
+        if to_copy:
+            self._custody.plain_copies.make_way(sum(use.array.nbytes for use in to_copy))
+        for (key, uses), handle in pairs:
             array, name = uses[0].array, uses[0].parameter.name
             if handle is not None:
                 self._registered += [handle] * (key in written)
@@ -116,6 +121,7 @@ class PlainArrays:
                 self._borrowed.append(handle)
             else:
                 handle = self._custody.snapshot(array, name)
+                self._copied.append(handle)
             for use in uses:
                 use.values[use.index] = handle
 
@@ -126,7 +132,9 @@ class PlainArrays:
 
     def give_back(self, *, wait: bool) -> None:
         """End the loans, and with `wait` see the arrays home. Failures are the task's to report."""
-        for handle in self._borrowed:
+        for handle in self._copied:
+            self._custody.plain_copies.add(handle._store)
+        for handle in (*self._copied, *self._borrowed):
             self._custody.release(handle._store)
         for handle in self._borrowed if wait else ():
             self._custody.give_back(handle._store)

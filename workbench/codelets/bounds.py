@@ -15,7 +15,7 @@ from numba.core.lowering import Lower
 from numba.np.arrayobj import make_array
 
 from workbench.codelets.loop_ranges import Proven, RangeLoop, indexing, range_loops
-from workbench.engine.exceptions import OutOfBounds
+from workbench.dispatch.exceptions import OutOfBounds
 
 _usual_check = cgutils.do_boundscheck
 # The steps at each end of a loop that may need their checks, which suits stencils of this radius.

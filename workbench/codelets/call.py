@@ -3,14 +3,13 @@
 import contextlib
 import itertools
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import copy_context
 
 from workbench.boxes import overlap
 from workbench.codelets.binding import overlap_error
 from workbench.codelets.options import Options
 from workbench.codelets.recipe import Recipe
-from workbench.core.model import HOST
 from workbench.core.models import Work
 from workbench.data.handle import Handle
 from workbench.dispatch import blas
@@ -20,7 +19,7 @@ from workbench.dispatch.pages import Page
 from workbench.dispatch.sizes import fitting
 from workbench.dispatch.submission import Refusal
 from workbench.dispatch.task import Task
-from workbench.engine import records
+from workbench.engine.constants import CLOSED, HOST, OVERLAP, UNWRITTEN
 from workbench.errors import DataError
 from workbench.modes import Mode
 
@@ -29,7 +28,13 @@ _NO_LOCK = contextlib.nullcontext()
 _PAUSE_US = 20_000
 
 
-def submit(recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
+def submit(
+    recipe: Recipe,
+    handles: Sequence[Handle],
+    options: Options,
+    hand_in: Callable[[Job, Recipe, Sequence[Handle], Options], Task] | None = None,
+) -> Task:
+    """`hand_in` takes the place of `submit_job`."""
     plan, choices = recipe.plan, with_room(recipe, handles)
     if recipe.uses_gpu_objects:
         wait_for_current_stream()
@@ -38,42 +43,30 @@ def submit(recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
     for handle in handles if plan.executor.debug else ():
         handle._store.check_mirror(handle._box)
     job = Job(
-        [handle._region() for handle in handles],
+        [handle._region().for_task() for handle in handles],
         recipe.modes,
-        choices,
+        recipe.ways_among(choices),
         label=plan.label,
         priority=options.priority,
         call=recipe.call,
         context=copy_context() if recipe.is_interpreted else None,
         launchers=recipe.launchers,
-        forms=recipe.forms,
+        needs_python=recipe.needs_python,
         prints=plan.prints,
-        template=recipe.template,
     )
-    submit_job = _submit_reducing if recipe.reducers else _submit_job
+    hand_in = hand_in or submit_job
     if not (checking := recipe.checking()):
-        return submit_job(job, recipe, handles, options)
+        return hand_in(job, recipe, handles, options)
     job.call = checking.pop(HOST, job.call)
-    if checking:
-        job.launchers, job.template = job.launchers | checking, None
-    task, engine = submit_job(job, recipe, handles, options), plan.executor.engine
+    job.launchers, job.needs_python, job.in_python = (
+        {**job.launchers, **checking},
+        True,
+        bool(checking),
+    )
+    task, engine = hand_in(job, recipe, handles, options), plan.executor.engine
     if not engine.state.stepping and recipe.is_worth_a_pause():
         engine.wait_for_row(task._page.row_address(task._index), _PAUSE_US)
     return task
-
-
-def _submit_reducing(job: Job, recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
-    # A reduction calls codelets of its own, so it is above this module.
-    from workbench.codelets.reductions import use_private_copies
-
-    with recipe.plan.executor.submitter.reducing:
-        use_private_copies(job, recipe, handles, options)
-        task = _submit_job(job, recipe, handles, options)
-        for target in (handles[access] for access in recipe.reducers):
-            if target._store.lent is not None:  # A wait for the task may have to bring it home.
-                task._page.reduced.setdefault(task._index, []).append(target._id)
-                target._store.set_piece_field(target._box, "last_change", task._column("serial"))
-        return task
 
 
 def wait_for_current_stream() -> None:
@@ -86,12 +79,13 @@ def with_room(recipe: Recipe, handles: Sequence[Handle]) -> Mapping[int, Work]:
     """Return the recipe's choices that can hold the call's data. Raise if none can."""
     plan, choices = recipe.plan, recipe.choices
     machine = plan.executor.machine
-    if not recipe.forms and next(iter(choices.values())).size <= machine.least_limit:
+    if not recipe.forms and recipe.size <= machine.least_limit:
         return choices
-    return fitting(machine, plan.name, choices, handles, recipe.forms, recipe.reducers)
+    forms, strided = recipe.forms, recipe.strided
+    return fitting(machine, plan.name, choices, handles, forms, recipe.reducers, strided)
 
 
-def _submit_job(job: Job, recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
+def submit_job(job: Job, recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
     plan = recipe.plan
     executor = plan.executor
     if plan.may_call_blas:
@@ -106,7 +100,7 @@ def _submit_job(job: Job, recipe: Recipe, handles: Sequence[Handle], options: Op
             )
     except Refusal as refusal:
         raise _explain(refusal, handles, recipe.modes) from None
-    if plan.may_call_blas:  # An idle dispatcher may have lifted it in between.
+    if plan.may_call_blas:  # An idle runtime may have lifted it in between.
         blas.limit.impose(executor.engine)
     return Task(executor, page, index)
 
@@ -137,11 +131,11 @@ def check_layouts(recipe: Recipe, handles: Sequence[Handle]) -> None:
 
 
 def _explain(refusal: Refusal, handles: Sequence[Handle], modes: Sequence[Mode]) -> Exception:
-    if refusal.code == records.CLOSED:
+    if refusal.code == CLOSED:
         return ValueError("The runtime has been closed. Register the data with a new one.")
-    if refusal.code == records.UNWRITTEN:
+    if refusal.code == UNWRITTEN:
         return unwritten(handles[refusal.access])
-    if refusal.code == records.OVERLAP:
+    if refusal.code == OVERLAP:
         for (a, first), (b, second) in itertools.combinations(zip(handles, modes, strict=True), 2):
             different = a._store is b._store and a._box != b._box
             if different and (first.writes or second.writes) and overlap(a._box, b._box):

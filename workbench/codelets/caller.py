@@ -8,13 +8,13 @@ import numpy as np
 
 from workbench.codelets.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.binding import PlainArrays, bind
-from workbench.codelets.call import submit
 from workbench.codelets.layouts import Layout
 from workbench.codelets.options import Options
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.plan import Plan
 from workbench.codelets.quick import Shortcut, make_shortcut
 from workbench.codelets.recipe import Recipe
+from workbench.codelets.reductions import submit
 from workbench.codelets.variant import Variant
 from workbench.data import observers
 from workbench.data.composite import CompositeHandle
@@ -27,7 +27,7 @@ from workbench.errors import DataError
 from workbench.modes import Mode
 
 _serials = itertools.count()
-_RECIPES_KEPT = 1024
+_RECIPES_KEPT, _SHORTCUTS_KEPT = 1024, 8192
 _NUMBERS = frozenset({int, float, bool, *(np.dtype(code).type for code in "?bhilBHILfd")})
 
 
@@ -49,15 +49,11 @@ class Caller:
         self.uses_offsets = any("_offset" in text for text in texts)
         own = [way for v in variants for way in v.layouts.values() if isinstance(way, Layout)]
         self._converters = [codelet for way in own for codelet in (way._pack, way._unpack)]
-        in_rules = {name for variant in variants for name in variant.launch_names()}
-        self._free_scalars = [p.mode is None and p.name not in in_rules for p in parameters]
         # These are for the runtime of the last call.
         self._executor: Executor | None = None
         self._plans: dict[Hashable, Plan] = {}
         self._recipes: dict[Hashable, Recipe] = {}
-        # Recipes for the express path, by their keys with 0 for each free scalar.
-        self._patterns: dict[Hashable, Recipe] = {}
-        self.shortcuts: dict[Hashable, Shortcut] = {}
+        self.shortcuts: dict[Hashable, Shortcut | None] = {}
 
     def submit(self, options: Options, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Task:
         if this_thread.is_ours:
@@ -68,8 +64,6 @@ class Caller:
         values = bind(self.name, self.parameters, args, kwargs)
         key, handles = self._likeness(values, options)
         recipe = self._recipes.get(key)
-        if recipe is None and self._patterns and key is not None:
-            recipe = self._from_pattern(key, values, options)
         if recipe is not None and recipe.plan.executor is executor:
             if observers.observers:
                 return self._submit_observed(recipe, handles, values, options)
@@ -120,12 +114,9 @@ class Caller:
             kind = type(value)
             if kind is Handle:
                 handles.append(value)
-                key += (
-                    value._kind if value._used else value._keeper.kind(value._store, value.ndim),
-                    value._box if self.uses_offsets else None,
-                    value._axes,
-                    value._shape,
-                )
+                key.append(value._form if value._used else value._keeper.form(value))
+                if self.uses_offsets:
+                    key += (value._box, value._axes)
             elif kind in _NUMBERS:
                 key += (kind, value or repr(value))  # 0.0 equals -0.0.
             elif kind is CompositeHandle:
@@ -150,34 +141,33 @@ class Caller:
         return task
 
     def _open_shortcut(self, recipe: Recipe, values: Sequence[Any], options: Options) -> None:
-        """The quick way checks nothing, so it opens once the variant has passed its first task."""
-        recipe.awaits_shortcut = bool(recipe.plan.shortcut and recipe.checking())
-        if recipe.plan.shortcut and not recipe.awaits_shortcut:
-            self.shortcuts[(options.on, *self._kinds(values))] = recipe.plan.shortcut
+        """The quick way checks nothing, so it opens once the variants have passed a first task."""
+        key = self._shortcut_key(recipe, values, options)
+        # One is made only for forms that come again.
+        if key in self.shortcuts:
+            self.shortcuts[key] = make_shortcut(recipe, values, pinned=self._pinned is not None)
+            recipe.awaits_shortcut = False
+        elif key:
+            _keep(self.shortcuts, key, None, _SHORTCUTS_KEPT)
+
+    def _shortcut_key(
+        self, recipe: Recipe, values: Sequence[Any], options: Options
+    ) -> tuple[object, ...]:
+        """Return nothing if a call cannot take a shortcut, or not yet."""
+        pairs = list(zip(values, self.parameters, strict=True))
+        is_plain = all(type(value) is Handle for value, parameter in pairs if parameter.mode)
+        if recipe.needs_python or recipe.reducers or self.uses_offsets or not is_plain:
+            recipe.awaits_shortcut = False
+        if not recipe.awaits_shortcut or recipe.checking() or (options.rules and recipe.launchers):
+            return ()
+        return options.on, *(v._form if p.mode else type(v) for v, p in pairs)
 
     def _handles_in(self, values: Sequence[Any]) -> list[Handle]:
         return [h for v, p in zip(values, self.parameters, strict=True) for h in _handles(v, p)]
 
     def _remember(self, recipe: Recipe, values: Sequence[Any], options: Options) -> None:
         if (key := self._likeness(values, options)[0]) is not None:
-            _keep(self._recipes, key, recipe)
-            if recipe.template:
-                _keep(self._patterns, self._pattern_key(values, options), recipe)
-
-    def _pattern_key(self, values: Sequence[Any], options: Options) -> Hashable:
-        pairs = zip(values, self._free_scalars, strict=True)
-        zeroed = [type(v)() if is_free and type(v) in _NUMBERS else v for v, is_free in pairs]
-        return self._likeness(zeroed, options)[0]
-
-    def _from_pattern(self, key: Hashable, values: list[Any], options: Options) -> Recipe | None:
-        pattern = self._patterns.get(self._pattern_key(values, options))
-        if recipe := pattern and pattern.with_scalars(values):
-            _keep(self._recipes, key, recipe)
-        return recipe
-
-    def _kinds(self, values: Sequence[Any]) -> list[object]:
-        pairs = zip(values, self.parameters, strict=True)
-        return [value._kind if parameter.mode else type(value) for value, parameter in pairs]
+            _keep(self._recipes, key, recipe, _RECIPES_KEPT)
 
     def _submit_observed(
         self, recipe: Recipe, handles: Sequence[Handle], values: Sequence[Any], options: Options
@@ -190,22 +180,26 @@ class Caller:
         task = submit(recipe, handles, options)
         for note in notes:
             note(task)
-        if recipe.plan.shortcut and not recipe.checking():
-            key = (self.serial, options.on, *self._kinds(values))
+        recipe.awaits_shortcut = True
+        if forms := self._shortcut_key(recipe, values, options):
             with observers.changing:
-                wanted = observers.observers and key not in observers.shortcuts
-                if wanted and (shortcut := self._observed_shortcut(recipe.plan, values, options)):
-                    observers.shortcuts[key] = shortcut
+                if (
+                    observers.observers
+                    and (key := (self.serial, *forms)) not in observers.shortcuts
+                ):
+                    _keep(observers.shortcuts, key, None, _SHORTCUTS_KEPT)
+                elif observers.observers and not observers.shortcuts[key]:
+                    observers.shortcuts[key] = self._observed_shortcut(recipe, values, options)
         return task
 
     def _observed_shortcut(
-        self, plan: Plan, values: Sequence[Any], options: Options
+        self, recipe: Recipe, values: Sequence[Any], options: Options
     ) -> Shortcut | None:
-        watching = observers.observers.get(plan.executor.custody, ())
+        watching = observers.observers.get(recipe.plan.executor.custody, ())
         if not watching:
-            return plan.shortcut
+            return make_shortcut(recipe, values, pinned=self._pinned is not None)
         notes = len(watching) == 1 and watching[0].quick_notes(self, values, options)
-        return make_shortcut(plan, notes) if notes else None
+        return make_shortcut(recipe, values, notes) if notes else None
 
     def _find_plain_arrays(self, values: list[Any], executor: Executor) -> PlainArrays | None:
         """Check the sort of each value, and put lists and 0-d arrays in their usual form."""
@@ -262,7 +256,6 @@ class Caller:
         """The runtime or its devices have changed. Any thread may call this."""
         self._plans.clear()
         self._recipes.clear()
-        self._patterns.clear()
         self.shortcuts.clear()
 
     def _plan(self, values: Sequence[Any], options: Options, executor: Executor) -> Plan:
@@ -277,14 +270,13 @@ class Caller:
             parameters = {parameter.name: parameter for parameter in self.parameters}
             usage = Usage(parameters, dict(zip(parameters, types, strict=True)))
             plan = self._plans[key] = Plan(self.name, self.variants, usage, options.on, executor)
-            plan.shortcut = make_shortcut(plan, pinned=self._pinned is not None)
         return plan
 
 
-def _keep(recipes: dict[Hashable, Recipe], key: Hashable, recipe: Recipe) -> None:
-    if len(recipes) >= _RECIPES_KEPT:
-        recipes.clear()
-    recipes[key] = recipe
+def _keep(known: dict[Hashable, Any], key: Hashable, value: object, most: int) -> None:
+    if len(known) >= most:
+        known.clear()
+    known[key] = value
 
 
 def _foreign(name: str) -> DataError:

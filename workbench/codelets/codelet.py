@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MethodType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack, overload
 
+from workbench.codelets import reducers
 from workbench.codelets.bindings import Scope
 from workbench.codelets.c.unit import Folders
 from workbench.codelets.callee import Callee
 from workbench.codelets.caller import Caller
-from workbench.codelets.card import codelet_card
 from workbench.codelets.definition import make_variant
 from workbench.codelets.launch import LaunchRules, Rule
 from workbench.codelets.options import NO_RULES, Options, as_tasks
@@ -23,7 +23,7 @@ from workbench.codelets.tools.check_report import Check
 from workbench.codelets.variant import Variant
 from workbench.codelets.variants import Variants
 from workbench.dispatch.task import Tag, Task
-from workbench.displays.cards import plain_on_error
+from workbench.showing import HasCard
 
 _DEFAULTS = Options()
 _Code: TypeAlias = Callable[..., Any] | str | os.PathLike[str]
@@ -52,7 +52,7 @@ class _Forwarding(property):
         return self.__get__(instance)(*args, **kwargs)
 
 
-class Codelet:
+class Codelet(HasCard):
     """A named kernel with a variant per target. Calling it submits a task, and returns at once."""
 
     def __init__(self, first: Variant) -> None:
@@ -170,17 +170,16 @@ class Codelet:
 
     def __repr__(self) -> str:
         own = self._callee.variants
-        parameters = ", ".join(map(_describe, own.parameters))
         targets = ", ".join(
             " ".join(filter(None, key)) for key, v in own.defined.items() if v in own.active
         )
-        return f"<Codelet {self.name}({parameters}): {targets}>"
+        return f"<Codelet {self.name}({self._signature()}): {targets}>"
 
-    @plain_on_error
-    def _repr_html_(self) -> str:
-        own = self._callee.variants
-        signature = ", ".join(map(_describe, own.parameters))
-        return codelet_card(self.name, signature, list(own.defined.values()), own.active)
+    def _signature(self) -> str:
+        return ", ".join(map(_describe, self._callee.variants.parameters))
+
+
+reducers.new_codelet = Codelet
 
 
 def _describe(parameter: Parameter) -> str:

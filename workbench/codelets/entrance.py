@@ -18,12 +18,14 @@ _SOURCE = """
 def entrance(options, {parameters}/, *more, **named):
     try:
         {load_live}
-        if not ({unchanged}):
-            shortcut = None
-        elif observers:
-            shortcut = while_recording.get(({serial}, options.on, {key}))
-        else:
-            shortcut = {shortcuts}.get((options.on, {key}))
+        shortcut = None
+        if {unchanged}:
+            if named and not more and len(named) == {absences}:
+                {given}named = {by_name}{{}}
+            if observers:
+                shortcut = while_recording.get(({serial}, options.on, {key}))
+            else:
+                shortcut = {shortcuts}.get((options.on, {key}))
     # It is no handle, or one that no task has used. Or a name has gone, perhaps one of ours.
     except (AttributeError, KeyError, NameError, ValueError):
         shortcut = None
@@ -44,6 +46,7 @@ def new_entrance(submit: Callable[..., Task]) -> FunctionType:
     names = {
         "observers": observers.observers,
         "while_recording": observers.shortcuts,
+        "absent": _ABSENT,
         "without_absent": _without_absent,
         "submit": submit,
     }
@@ -94,9 +97,14 @@ def lead(
         unchanged=" and ".join(map(holds, bindings)) or "True",
         serial=caller.serial,
         shortcuts=kept(caller.shortcuts),
-        key=", ".join(f"{name}._kind" if p.mode else f"type({name})" for name, p in pairs),
+        key=", ".join(f"{name}._form" if p.mode else f"type({name})" for name, p in pairs),
         everything=", ".join(names),
-        given=", ".join(names[:own]),
+        given="".join(f"{name}, " for name in names[:own]),
+        absences=" + ".join(["0", *(f"({name} is absent)" for name in names[:own])]),
+        by_name="".join(
+            f"named[{parameter.name!r}] if {name} is absent else {name}, "
+            for name, parameter in zip(names[:own], caller.parameters, strict=False)
+        ),
     )
     defined: dict[str, Any] = {}
     exec(compile(source, f"<call of {caller.name}>", "exec"), entrance.__globals__, defined)

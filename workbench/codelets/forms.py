@@ -19,12 +19,13 @@ from workbench.codelets.plan import Plan
 from workbench.codelets.remote_launchers import launcher_for
 from workbench.codelets.variant import Variant
 from workbench.core.footprints import footprint, short_hash
-from workbench.core.model import Converter, Form
 from workbench.core.models import Work
+from workbench.core.nodes import Converter, Form
 from workbench.data.handle import Handle
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.jobs import Label, Launcher
-from workbench.drivers.base import Buffer, BuildError, Driver, Fence, Geometry, Kernel
+from workbench.drivers.base import Buffer, BuildError, Driver, Fence, Kernel
+from workbench.drivers.launch_limits import Geometry
 from workbench.errors import CompileError, NoWorkerError
 from workbench.remote.places import variant_kind
 

@@ -1,5 +1,6 @@
 """`numba` variants: compiled for each set of argument types, and called by the engine."""
 
+import contextlib
 import re
 import types
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,7 @@ from workbench.codelets import (
     live_globals,
     loop_ranges,
     pipeline,
+    strides,
 )
 from workbench.codelets.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.compiled import CompiledVariant
@@ -25,11 +27,13 @@ from workbench.codelets.fingerprints import fingerprint
 from workbench.codelets.functions import RETURNS_A_VALUE
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.snapshot import Snapshot
-from workbench.engine import records
+from workbench.engine import constants, records
+from workbench.engine.language.primitives import WORD
 from workbench.modes import Mode, Reducer
 from workbench.native import address_of, cached, compile_function, digest
 
-_COMPILED_IN = (arguments_in_numba, bounds, compiled, live_globals, loop_ranges, pipeline, records)
+_COMPILED_IN = [arguments_in_numba, bounds, compiled, live_globals, loop_ranges, pipeline]
+_COMPILED_IN += [constants, records, strides]
 _OWN_CODE = [Path(str(f)).read_bytes() for f in (__file__, *(m.__file__ for m in _COMPILED_IN))]
 _BLAS = re.compile(
     r'declare [^@\n]*@"?(numba_(xx|ez_|raw_)|\w*(gemm|gemv|syrk|trsm|potrf|getrf|blas|lapack))'
@@ -48,6 +52,8 @@ class Entry:
     address: int
     scalars: Sequence[tuple[str, np.dtype[Any]]]
     may_call_blas: bool
+    # The arrays that it takes with strides.
+    strided: Sequence[str]
 
 
 class NumbaVariant(CompiledVariant):
@@ -83,11 +89,11 @@ class NumbaVariant(CompiledVariant):
             _OWN_CODE, parts, writer.source, repr(writer.names), checked, self.bounds_check
         )
         build = partial(self._build, key, writer, checked)
-        (result,), may_call_blas = cached(key, build, persist=persists)
+        (result,), note = cached(key, build, persist=persists)
         address = address_of(result.library, result.fndesc.llvm_func_name)
-        return Entry(address, writer.scalars, may_call_blas)
+        return Entry(address, writer.scalars, *note)
 
-    def _build(self, key: str, writer: "_EntryWriter", checked: bool) -> tuple[Sequence[Any], bool]:
+    def _build(self, key: str, writer: "_EntryWriter", checked: bool) -> tuple[Sequence[Any], Any]:
         fixed = []
 
         def jit(member: Snapshot, function: types.FunctionType) -> Any:
@@ -109,18 +115,36 @@ class NumbaVariant(CompiledVariant):
             "share_scalars": live_globals.share_scalars,
             "kernel": self.snapshot.rebuild(jit, writer.live.__getitem__),
         }
-        exec(writer.source, namespace)
-        _rename(namespace["entry"], key)
-        with self._compiling():
+        with self._compiling(), strides.pointer_arithmetic():
             for dispatcher, signatures in reversed(fixed):
                 for signature in signatures:
                     dispatcher.compile(signature)
                 dispatcher.disable_compile(bool(signatures))
-            result = compile_function(namespace["entry"], [numba.int64] * 2, no_cfunc_wrapper=True)
+            result, strided = _compile_entry(key, writer, namespace)
         if any(s.return_type != numba.none for s in namespace["kernel"].nopython_signatures):
             raise self.error(RETURNS_A_VALUE)
         library = result.library
-        return [result], library.has_dynamic_globals or bool(_BLAS.search(library.get_llvm_str()))
+        may_call_blas = library.has_dynamic_globals or bool(_BLAS.search(library.get_llvm_str()))
+        return [result], (may_call_blas, strided)
+
+
+def _compile_entry(key: str, writer: "_EntryWriter", names: dict[str, Any]) -> tuple[Any, Any]:
+    """Return the code, and the arrays that it takes with strides."""
+
+    def attempt(probed: set[str], strided: Sequence[str]) -> tuple[Any, Sequence[str]]:
+        names["kernel"].py_func.may_take_strides = probed
+        namespace = names | dict(writer.with_strides[name] for name in strided)
+        exec(writer.source, namespace)
+        _rename(entry := namespace["entry"], key)
+        return compile_function(entry, [numba.int64] * 2, no_cfunc_wrapper=True), strided
+
+    try:
+        return attempt(set(writer.with_strides), ())
+    except strides.TakesStrides as found:
+        # It may still insist on a dense array, as by the types that it gives its variables.
+        with contextlib.suppress(Exception):
+            return attempt(set(), found.args)
+    return attempt(set(), ())
 
 
 def _rename(function: types.FunctionType, suffix: str) -> None:
@@ -143,6 +167,8 @@ class _EntryWriter:
         self._variant = variant
         self.names: dict[str, Any] = {}
         self.scalars: list[tuple[str, np.dtype[Any]]] = []
+        # For each array that could be strided, the entry of `names` that would make it so.
+        self.with_strides: dict[str, tuple[str, Any]] = {}
         self._words = 0
         own = {parameter.name: parameter for parameter in variant.declared()}
         lines = ["def entry(accesses, scalars):", "at = 0"]
@@ -177,6 +203,10 @@ class _EntryWriter:
         dtype = (own and own.dtype) or parameter.dtype
         if isinstance(given, ArrayType):
             value = self._array(name, given, parameter.mode, "at")
+            if given.ndim > 1:
+                key, dense = next(reversed(self.names.items()))
+                rows = strides.Rows(dense.dtype, dense.ndim, not dense.mutable)
+                self.with_strides[name] = key, rows
             if parameter.mode is None:
                 value = f"{self._type(name, dtype or given.dtype)}({value}[()])"
             return [f"{name}_ = {value}", "at += 1"]
@@ -211,5 +241,5 @@ class _EntryWriter:
 
     def _scalar(self, name: str, dtype: np.dtype[Any]) -> str:
         self.scalars.append((name, dtype))
-        index, self._words = self._words, self._words - (-dtype.itemsize // records.WORD)
+        index, self._words = self._words, self._words - (-dtype.itemsize // WORD)
         return f"scalar_at(scalars, {index}, {self._type(name, dtype)})"

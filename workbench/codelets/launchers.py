@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,20 +23,11 @@ from workbench.codelets.values import ATOMS
 from workbench.codelets.watching import take_argument
 from workbench.data.composite import CompositeHandle
 from workbench.dispatch.jobs import Launcher
-from workbench.drivers.base import (
-    Buffer,
-    Driver,
-    Ended,
-    Fence,
-    Geometry,
-    Kernel,
-    Rest,
-    SharedMemory,
-    Window,
-)
-from workbench.drivers.rectangles import dense_strides
+from workbench.drivers.base import Buffer, Driver, Ended, Fence, Kernel, Rest, SharedMemory, Window
+from workbench.drivers.launch_limits import Geometry
 from workbench.modes import Array
 
+_ZERO = np.int64(0)
 _Getter: TypeAlias = Callable[[Sequence[Any]], object]
 """Gives one argument of a Python function, from the task's arrays."""
 
@@ -90,7 +81,7 @@ def launch_nothing(driver: Driver, buffers: Sequence[Buffer]) -> Fence:
 
 
 def _c_arguments(arguments: Arguments, variant: CVariant, geometry: Geometry) -> list[Any]:
-    args: list[Any] = []
+    args, usage = list[Any](), arguments.plan.usage
     for c in variant.kernel.parameters:
         if c.local:
             if not geometry.shared:
@@ -101,14 +92,36 @@ def _c_arguments(arguments: Arguments, variant: CVariant, geometry: Geometry) ->
         elif c.pointer:
             args.append(arguments.pointed_to(c.name, variant))
         elif c.dtype is not None:
-            args.append(arguments.scalar(c.name, c.dtype, c.type))
+            args.append(dense := arguments.scalar(c.name, c.dtype, c.type))
+            named = None if c.name in arguments.values else arguments.plan.filled(c.name)
+            if named and named.what == "stride" and variant.takes_strides(named.array, usage):
+                args[-1] = Placing(arguments.places[named.array], named.axis, dense)
+    for c in variant.shifted:
+        takes_strides = c.name in arguments.places and variant.takes_strides(c.name, usage)
+        args.append(Placing(arguments.places[c.name], None, _ZERO) if takes_strides else _ZERO)
     return [*args, variant.verdict] if variant.verdict else args
+
+
+class Placing(NamedTuple):
+    """Stands for a stride of an access in elements, or with no axis for its offset."""
+
+    access: int
+    axis: int | None
+    # Its value if the region has a buffer of its own.
+    dense: np.generic
+
+    def pick(self, buffers: Sequence[Any]) -> np.generic:
+        if not isinstance(view := buffers[self.access], Window):
+            return self.dense
+        nbytes = view.offset if self.axis is None else view.strides[self.axis]
+        value: np.generic = np.int64(nbytes // view.dtype.itemsize).astype(self.dense.dtype)
+        return value
 
 
 @dataclass(slots=True)
 class CLauncher:
     kernel: Kernel
-    # An `int` is the index of a buffer, and anything but a slot is passed as it is.
+    # An `int` is the index of a buffer, and anything but a slot or a placing is passed as it is.
     args: Sequence[Any]
     geometry: Geometry
     # How large some scalars may be for the geometry to suit.
@@ -116,9 +129,10 @@ class CLauncher:
 
     def __call__(self, driver: Driver, buffers: Sequence[Buffer]) -> Fence:
         values = [
-            buffers[a] if type(a) is int else a.pick(buffers) if type(a) is Slot else a
+            buffers[a] if type(a) is int else a.pick(buffers) if type(a) in (Slot, Placing) else a
             for a in self.args
         ]
+        values = [value.buffer if type(value) is Window else value for value in values]
         return driver.launch(self.kernel, values, self.geometry)
 
 
@@ -154,11 +168,8 @@ def _call_on_device(
     driver: Driver,
     buffers: Sequence[Buffer],
 ) -> Fence:
-    windows = [
-        Window(s.pick(buffers), 0, s.shape, dense_strides(s.shape, s.dtype.itemsize), s.dtype)
-        for s in slots
-    ]
-    return driver.call(function, [windows], in_turn=in_turn)
+    windows = [Window(slot.pick(buffers), 0, slot.shape, (), slot.dtype) for slot in slots]
+    return driver.call(lambda *arrays: function(arrays), windows, in_turn=in_turn)
 
 
 def _call(

@@ -15,7 +15,7 @@ from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.ir_utils import build_definitions, get_definition, guard
 from numba.extending import intrinsic
 
-from workbench.engine.records import WORD
+from workbench.engine.language.primitives import WORD
 
 _KEY = "workbench_scalars_key"
 _POINTER = cgutils.voidptr_t

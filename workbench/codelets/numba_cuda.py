@@ -20,8 +20,8 @@ from workbench.codelets.indexing.from_python import trace_of
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.snapshot import Snapshot
 from workbench.drivers import libcuda
-from workbench.drivers.base import Device, Geometry
-from workbench.drivers.launch_limits import UNKNOWN, LaunchLimits
+from workbench.drivers.base import Device
+from workbench.drivers.launch_limits import UNKNOWN, Geometry, LaunchLimits
 from workbench.modes import Mode, Reducer
 
 _INT64 = np.dtype(np.int64)
@@ -68,7 +68,7 @@ class CudaEntry:
         import cupy
         from numba import cuda
 
-        from workbench.drivers.cuda_driver import dimensions
+        from workbench.drivers.cuda_port import dimensions
 
         # With no stream in their description, numba has none to wait for.
         arrays = [

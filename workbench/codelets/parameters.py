@@ -1,5 +1,6 @@
 """A codelet's parameters, as its variants declare them between them."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -67,6 +68,8 @@ class Filled:
                 f"`{self.array}_{self.what}{self.axis}` needs {self.axis + 1} axes, but the "
                 f"argument {self.array!r} has the shape {handle.shape}."
             )
+        if self.what == "stride":  # That of a dense array. A launch on a view has its own.
+            return math.prod(handle.shape[self.axis + 1 :])
         return (handle.shape if self.what == "shape" else handle.offset)[self.axis]
 
 
@@ -130,8 +133,8 @@ def _check(index: int, own: Parameter, merged: dict[str, Parameter], arrays: lis
                 "Names such as x_size, x_shape0 and x_offset0 are filled in."
                 + (advice if own.mode and whole else ""),
             )
-        if automatic.what == "stride":
-            raise Misfit(index, f"the name {name!r} is reserved. Arrays are dense: use the shape.")
+        if automatic.what == "stride" and not isinstance(own.spelling, str):
+            raise Misfit(index, f"the name {name!r} is reserved for C kernels. Index the array.")
     elif not own.is_open and (own.mode is None, own.is_list) != (
         agreed.mode is None,
         agreed.is_list,

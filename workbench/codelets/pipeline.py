@@ -4,11 +4,12 @@ from typing import Any
 
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import register_pass
-from numba.core.typed_passes import NativeLowering
+from numba.core.typed_passes import NativeLowering, NopythonTypeInference
 from numba.core.untyped_passes import InlineClosureLikes, InlineInlinables
 
 from workbench.codelets.bounds import CheckedLower
 from workbench.codelets.live_globals import ReadLiveGlobals
+from workbench.codelets.strides import FindIndexed
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
@@ -27,5 +28,6 @@ class Compiler(CompilerBase):  # type: ignore[misc]
             ]
         for inlining in (InlineClosureLikes, InlineInlinables):
             pipeline.add_pass_after(ReadLiveGlobals, inlining)
+        pipeline.add_pass_after(FindIndexed, NopythonTypeInference)
         pipeline.finalize()
         return [pipeline]

@@ -1,8 +1,9 @@
 """What is worked out once for all calls with the same types: who can run them, and how."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,15 @@ from workbench.codelets.parameters import Filled, filled
 from workbench.codelets.scalars import can_stand_for
 from workbench.codelets.shipping import Parcel, Unsendable, pack
 from workbench.codelets.variant import Variant
-from workbench.core.model import HOST
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.jobs import Label
-from workbench.drivers.base import Device, DeviceError, Geometry, Kernel
+from workbench.dispatch.ways import Template
+from workbench.drivers.base import Device, DeviceError, Kernel
 from workbench.drivers.detection import KINDS, detect
-from workbench.drivers.launch_limits import LaunchLimits
+from workbench.drivers.launch_limits import Geometry, LaunchLimits
 from workbench.drivers.trial import build_problem_of, problem_of
+from workbench.engine.constants import HOST
+from workbench.engine.language.primitives import WORD
 from workbench.errors import NoWorkerError
 from workbench.remote.device import RemoteDevice
 from workbench.remote.places import is_meant, variant_kind
@@ -53,7 +56,7 @@ class Plan:
         self._checked: set[tuple[int, Geometry]] = set()
         self.entry: Entry | None = None
         self.worker = 0
-        self.shortcut: Callable[..., Any] | None = None
+        self.templates: dict[Hashable, Template] = {}
         # Every type that a variant declares for a scalar. A value must fit them all, so that a
         # call which works on one machine does not fail on the next.
         self.scalar_types = _scalar_types(name, variants, usage)
@@ -69,6 +72,17 @@ class Plan:
             with forks.importing:
                 import scipy.linalg  # noqa: F401  Its BLAS can be limited only once it is loaded.
         self.may_call_blas = self.entry.may_call_blas if self.entry else host is not None
+        self.is_bound = ":" in (on or "")
+        # A request has those of the host's compiled variant, and then those that others declare.
+        own = list(self.entry.scalars if self.entry else ())
+        self.scalars = own + [
+            (name, dtype)
+            for name, dtypes in self.scalar_types.items()
+            for dtype in dtypes
+            if (name, dtype) not in own and not isinstance(usage.types[name], ArrayType)
+        ]
+        words = accumulate((-(-dtype.itemsize // WORD) for _, dtype in self.scalars), initial=0)
+        self.scalar_words = dict(zip(self.scalars, words, strict=False))
         self.prints = any(
             variant.prints and not isinstance(executor.devices[node - 1], RemoteDevice)
             for node, variant in self.variants.items()

@@ -1,25 +1,27 @@
 """The quick way to submit: one look-up, one `struct.pack` and one call into the engine.
 
-It serves a call that is like an earlier one, on handles that tasks have used, when only a compiled
-variant on a CPU can run it. Anything else, a mistake included, takes the general way, which has all
-the messages.
+It serves a call whose handles have the forms of an earlier one's, when the engine needs no Python
+to run it. Anything else, a mistake included, takes the general way, which has all the messages.
 """
 
+import functools
 import numbers
 import struct
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from workbench.codelets.argument_types import ArrayType, Parts, Usage
-from workbench.codelets.launch import LaunchRules
-from workbench.codelets.plan import Plan
+from workbench.codelets.launchers import CLauncher
+from workbench.codelets.options import NO_RULES
+from workbench.codelets.recipe import Recipe
 from workbench.dispatch import blas
 from workbench.dispatch.pages import Page
 from workbench.dispatch.runtimes import open_runtimes
 from workbench.dispatch.submission import request_format
 from workbench.dispatch.task import Task
 from workbench.dispatch.threads import this_thread
-from workbench.engine import records
+from workbench.engine.constants import HOST, Kind
 
 Shortcut: TypeAlias = Callable[..., Task | None]
 
@@ -35,7 +37,7 @@ def shortcut(options, {names}):
     page = log.page
     try:
         {prepare}
-        index = submit(pack(head, options.priority, options.flops, {worker}, page.address, {words}))
+        index = submit(pack(head, options.priority, options.flops, page.address, {words}))
     except (error, OverflowError, KeyError):
         return None
     if index < 0:
@@ -51,8 +53,10 @@ _UNLESS_CURRENT = " or not open_runtimes or open_runtimes[-1]._executor is not e
 _FIRST, _REGION = "first = firsts[page]", "{0}_ = {1}[{0}._id]"
 # So does what its series could not keep: an integer of more than a word, or launch rules.
 _INTEGER = "if not -0x8000000000000000 <= {0} <= 0x7FFFFFFFFFFFFFFF: return None"
-_RULES = "if options.rules != no_rules: return None"
+_RULES = "if options.rules is not no_rules: return None"
 _NOTE = "append(words_of(first + index, options.priority, options.flops, {}))"
+# Otherwise a recording tells a task's work from its shapes, which do not show its launch.
+_NOTE_JOB = "if log.recordings: page.jobs[index] = job"
 # The limit may be lifted until the task is pending, and the task may start as soon as it is.
 _LIMIT_BLAS = "limit_blas(engine)"
 
@@ -73,43 +77,46 @@ class Notes(NamedTuple):
 
 
 def make_shortcut(
-    plan: Plan, notes: Notes | None = None, *, pinned: bool = False
+    recipe: Recipe, values: Sequence[Any], notes: Notes | None = None, *, pinned: bool = False
 ) -> Shortcut | None:
-    """Return the function that submits calls of `plan`, if they can take the quick way.
+    """Return the function that submits calls like one with these values, if there can be one.
 
     With `pinned`, it does so whichever runtime is current.
     """
-    entry, usage, executor = plan.entry, plan.usage, plan.executor
-    if entry is None or len(plan.variants) > 1:
+    plan, usage, executor = recipe.plan, recipe.plan.usage, recipe.plan.executor
+    if recipe.needs_python or recipe.size > executor.machine.least_limit:
         return None
     if any(isinstance(given, Parts) for given in usage.types.values()):
         return None
     argument = {name: f"a{index}" for index, name in enumerate(usage.parameters)}
-    words, formats = [], ""
+    words, formats, namespace = [], "", dict[str, Any]()
     for name, parameter in usage.parameters.items():
         is_scalar_handle = parameter.mode is None and isinstance(usage.types[name], ArrayType)
         if parameter.is_list or parameter.reducer or is_scalar_handle:
             return None
         if parameter.mode:
             words += [f"{argument[name]}._address", str(int(parameter.mode))]
-    accesses = len(words) // 2
-    # Types that only other variants declare come last, where they are checked and then ignored.
-    others = [(name, dtype) for name, dtypes in plan.scalar_types.items() for dtype in dtypes]
-    for name, dtype in dict.fromkeys([*entry.scalars, *others]):
-        code, given = _FORMATS.get(dtype.str[1:]), usage.types.get(name)
-        if not code or given not in (*_EXACT_CLASSES[dtype.kind], dtype.type):
+    accesses, given = len(words) // 2, dict(zip(usage.parameters, values, strict=True))
+    for name, dtype in plan.scalars:
+        code, automatic = _FORMATS.get(dtype.str[1:]), None if name in given else plan.filled(name)
+        kind = int if automatic else usage.types.get(name)
+        if not code or kind not in (*_EXACT_CLASSES[dtype.kind], dtype.type):
             return None
-        words.append(argument[name])
+        if automatic:
+            namespace[f"filled_{name}"] = automatic.value(given[automatic.array])
+        words.append(f"filled_{name}" if automatic else argument[name])
         formats += code
-    fixed = [executor.engine.state.address, records.KERNEL, entry.address, plan.label, 1, 0]
-    fixed += [accesses, len(entry.scalars), 0, 0]
+    fixed = [executor.engine.state.address, Kind.KERNEL, plan.entry.address if plan.entry else 0]
+    fixed += [plan.label, 0, 0, accesses, len(plan.scalars), 0, plan.worker, recipe.ways.address]
     # The first fields of the request are the same for every call, so they are packed once.
     head = struct.pack(f"={len(fixed)}q", *fixed)
     varying = request_format(accesses).removeprefix("=" + "q" * len(fixed))
-    namespace: dict[str, Any] = {
+    namespace |= {
         "pack": _packer(f"{len(head)}s{varying}{formats}"),
         "error": struct.error,
         "head": head,
+        "ways": recipe.ways,
+        "label_owner": plan,
         "submit": executor.engine.submit,
         "executor": executor,
         "engine": executor.engine,
@@ -117,23 +124,44 @@ def make_shortcut(
         "log": executor.log,
         "open_runtimes": open_runtimes,
         "this_thread": this_thread,
+        "no_rules": NO_RULES,
         "Task": Task,
         "new": object.__new__,  # This spares a call of `__init__`.
     }
-    prepare, note = _noting(notes, usage, argument) if notes else ("", "")
-    namespace |= {**notes._asdict(), "no_rules": LaunchRules()} if notes else {}
+    prepare, note = _noting(notes, usage, argument) if notes else ([], [])
+    namespace |= notes._asdict() if notes else {}
+    prepare += [_RULES] * bool(recipe.launchers or (notes and notes.launches))
+    for name, comparison, value in _launch_limits(recipe, given):
+        namespace[limit := f"limit{len(prepare)}"] = value
+        prepare.append(f"if {argument[name]} {comparison} {limit}: return None")
+    if len({work.footprint for work in recipe.choices.values()}) > 1 or HOST not in recipe.choices:
+        namespace["job"] = (plan.label, recipe.ways.works, recipe.ways.forms)
+        note.append(_NOTE_JOB)
     source = _SHORTCUT.format(
         names=", ".join(argument.values()),
         unless_current="" if pinned else _UNLESS_CURRENT,
-        worker=plan.worker,
         words=", ".join(words),
         limit_blas=_LIMIT_BLAS * plan.may_call_blas,
-        prepare=prepare,
-        note=note,
+        prepare="\n        ".join(prepare),
+        note="\n    ".join(note),
     )
-    exec(source, namespace)
+    exec(_compile(source), namespace)
     shortcut: Shortcut = namespace.pop("shortcut")
     return shortcut
+
+
+@functools.lru_cache(maxsize=256)
+def _compile(source: str) -> CodeType:
+    return compile(source, "<shortcut>", "exec")
+
+
+def _launch_limits(recipe: Recipe, given: dict[str, Any]) -> Iterator[tuple[str, str, object]]:
+    """Yield the comparisons by which a scalar would need another launch."""
+    for node, launcher in recipe.launchers.items():
+        for name in given.keys() & recipe.plan.variants[node].launch_names():
+            yield name, "!=", given[name]
+        for name, ceiling in cast(CLauncher, launcher).ceilings.items():
+            yield name, ">", ceiling
 
 
 def _packer(codes: str) -> Callable[..., bytes]:
@@ -142,9 +170,9 @@ def _packer(codes: str) -> Callable[..., bytes]:
     return struct.Struct(f"={codes}" if "f" in codes else native).pack
 
 
-def _noting(notes: Notes, usage: Usage, argument: dict[str, str]) -> tuple[str, str]:
+def _noting(notes: Notes, usage: Usage, argument: dict[str, str]) -> tuple[list[str], list[str]]:
     """Return the lines that come before and after a recorded call is submitted."""
-    before, words = [_FIRST, *[_RULES] * notes.launches], []
+    before, words = [_FIRST], []
     for name, parameter in usage.parameters.items():
         words.append(argument[name] + "_" * bool(parameter.mode))
         if parameter.mode:
@@ -152,4 +180,4 @@ def _noting(notes: Notes, usage: Usage, argument: dict[str, str]) -> tuple[str, 
             before.append(_REGION.format(argument[name], seen))
         elif issubclass(usage.types[name], numbers.Integral):
             before.append(_INTEGER.format(argument[name]))
-    return "\n        ".join(before), _NOTE.format(", ".join(words))
+    return before, [_NOTE.format(", ".join(words))]

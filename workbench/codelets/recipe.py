@@ -2,35 +2,30 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
-from typing import Any, cast
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
-import numpy as np
-
-from workbench.codelets.argument_types import ArrayType
-from workbench.codelets.arguments import Arguments, Slot
-from workbench.codelets.c.variant import CVariant
+from workbench.codelets.arguments import Arguments
 from workbench.codelets.debugging import first_task
 from workbench.codelets.debugging.guarded import guarded_call, guarded_launcher, python_call
 from workbench.codelets.forms import Unconvertible, form_on
 from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.launch import LaunchRules
-from workbench.codelets.launchers import CLauncher, make_call
+from workbench.codelets.launchers import make_call
 from workbench.codelets.plan import Plan
 from workbench.codelets.remote_launchers import launcher_for
-from workbench.codelets.scalars import convert
+from workbench.codelets.templates import template_of
 from workbench.codelets.values import is_on_gpu, with_own_streams
 from workbench.codelets.variant import Verification
 from workbench.core.footprints import footprint
-from workbench.core.model import HOST, Form
 from workbench.core.models import Work
+from workbench.core.nodes import Form
 from workbench.data.composite import CompositeHandle
-from workbench.dispatch.express import Template
 from workbench.dispatch.holds import read_only
 from workbench.dispatch.jobs import Launcher
-from workbench.engine.records import WORD
+from workbench.dispatch.ways import Ways
+from workbench.engine.constants import HOST
 from workbench.errors import NoWorkerError
 from workbench.modes import Array
 from workbench.units import format_bytes
@@ -39,7 +34,7 @@ from workbench.units import format_bytes
 class Recipe:
     """It keeps none of the handles that it was made from."""
 
-    awaits_shortcut = False
+    awaits_shortcut = True
 
     def __init__(self, plan: Plan, values: Sequence[Any], rules: LaunchRules) -> None:
         if plan.parcels:
@@ -67,7 +62,7 @@ class Recipe:
         self.choices: dict[int, Work] = {}
         shapes = footprint(*[_outline(array) for array, _ in arguments.arrays])
         sizes = [handle.nbytes for handle, _ in arguments.handles]
-        obstacle = None
+        self.size, obstacle = sum(sizes), None
         for node, variant in plan.variants.items():
             launch = ""
             if node != HOST:
@@ -84,10 +79,15 @@ class Recipe:
                 self.call = guarded_call(arguments)
             elif isinstance(variant, FunctionVariant) and plan.entry is None:
                 self.call = make_call(arguments, variant)
-            self.choices[node] = Work(variant.key, shapes + launch, sum(sizes))
+            self.choices[node] = Work(variant.key, shapes + launch, self.size)
         if not self.choices:
             raise NoWorkerError(obstacle)
-        self.template = self._make_template()
+        # For each node, a bit for each access that its variant takes with strides.
+        self.strided = {node: arguments.strided(node) for node in self.choices}
+        made = ((node, template_of(plan, node, each)) for node, each in self.launchers.items())
+        self._templates = {node: template for node, template in made if template}
+        self.needs_python = bool(self.call) or len(self._templates) < len(self.launchers)
+        self.ways: Ways = self.ways_among(self.choices)
         # For each node whose variant has yet to pass its first task: its state, and the call or
         # launcher that checks it. Debug mode checks more.
         self._checking: dict[int, tuple[Verification, Any]] = {}
@@ -112,60 +112,13 @@ class Recipe:
         """Say whether to give a checked task a moment to end, before more are submitted."""
         return any(next(state.pauses, False) for state, _ in self._checking.values())
 
-    def _make_template(self) -> Template | None:
-        """Return how the express path launches it, if one device has it as one plain C call."""
-        if len(self.launchers) != 1:
-            return None
-        ((node, launcher),) = self.launchers.items()
-        express = self.plan.executor.expresses.get(node)
-        if not express or not isinstance(launcher, CLauncher):
-            return None
-        if self.forms or self.reducers or self.plan.prints:
-            return None
-        args = [arg.access if type(arg) is Slot else arg for arg in launcher.args]
-        return express.template(launcher.kernel, args, launcher.geometry, self.choices)
-
-    def with_scalars(self, values: Sequence[Any]) -> Recipe | None:
-        """Return the recipe of a call that differs only in scalars which no launch rule uses.
-
-        That is far quicker than making one, but needs a template, and values that fit.
-        """
-        if self.template is None or self.call or self.checking():
-            return None
-        node, changes, packed = self.template.express.node, {}, bytearray(self.scalars)
-        for index, dtype, place, offset in self._scalar_uses:
-            if (scalar := convert(values[index], dtype)) is None:
-                return None
-            if place is not None:
-                changes[place] = scalar
-            if offset is not None:
-                packed[offset : offset + dtype.itemsize] = scalar.tobytes()
-        old = cast(CLauncher, self.launchers[node])
-        for name, ceiling in old.ceilings.items():
-            if values[list(self.plan.usage.parameters).index(name)] > ceiling:
-                return None
-        args = [changes.get(place, arg) for place, arg in enumerate(old.args)]
-        recipe = Recipe.__new__(Recipe)
-        recipe.__dict__.update(self.__dict__)
-        recipe.launchers = {node: CLauncher(old.kernel, args, old.geometry, old.ceilings)}
-        recipe.template, recipe.scalars = self.template.with_scalars(changes), bytes(packed)
-        return recipe
-
-    @cached_property
-    def _scalar_uses(self) -> list[tuple[int, np.dtype[Any], int | None, int | None]]:
-        """Each scalar's place in a call, a type it must fit, and its places for C and numba."""
-        (node,), plan = self.launchers, self.plan
-        declared = cast(CVariant, plan.variants[node]).kernel.parameters
-        places = {(c.name, c.dtype): place for place, c in enumerate(declared)}
-        on_host = plan.entry.scalars if plan.entry else []
-        sizes = (max(dtype.itemsize, WORD) for _, dtype in on_host)
-        offsets = dict(zip(on_host, itertools.accumulate(sizes, initial=0), strict=False))
-        return [
-            (index, dtype, places.get((name, dtype)), offsets.get((name, dtype)))
-            for index, name in enumerate(plan.usage.parameters)
-            if not isinstance(plan.usage.types[name], ArrayType)
-            for dtype in {*plan.scalar_types.get(name, ()), *(d for n, d in on_host if n == name)}
-        ]
+    def ways_among(self, choices: Mapping[int, Work]) -> Ways:
+        if choices is self.choices and hasattr(self, "ways"):
+            return self.ways
+        forms = {node: each for node, each in self.forms.items() if node in choices}
+        templates = {node: each for node, each in self._templates.items() if node in choices}
+        plans, is_bound = self.plan.executor.plans, self.plan.is_bound
+        return plans.get(choices, forms, templates, self.strided, is_bound=is_bound)
 
     def _prepare_buffers(self, arguments: Arguments, node: int, sizes: list[int]) -> str | None:
         """Note the forms that a device wants, or return why it must be passed over."""

@@ -1,14 +1,19 @@
 """The two codelets of a reduction: one starts a private copy, and one merges two."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from workbench.codelets.codelet import Codelet
 from workbench.codelets.definition import make_variant
+from workbench.codelets.variant import Variant
 from workbench.data.handle import Handle
 from workbench.modes import RW, Mode, R, Reducer, W
+
+# A call of a codelet may need a reduction, which calls codelets. `codelet.py` closes that loop.
+Codelet: TypeAlias = Any
+new_codelet: Callable[[Variant], Codelet] = NotImplemented
 
 _FUNCTIONS = {"sum": "np.add", "min": "np.minimum", "max": "np.maximum"}
 # As in NumPy, a NaN wins.
@@ -69,7 +74,7 @@ def _built_in(operation: str, dtype: np.dtype[Any]) -> tuple[Codelet, Codelet]:
     for python, c in ((_START, _C_START), (_MERGE, _C_MERGE)):
         text = python.format(operation=operation, function=_FUNCTIONS[operation])
         variant = make_variant(target, text, None, dict(names))
-        made.append(Codelet(variant))
+        made.append(new_codelet(variant))
         for kind, (kernel, space, index) in _DIALECTS.items():
             if c_type := _C_TYPES.get(dtype.str[1:]):
                 words = {"kernel": kernel, "space": space, "index": index, "T": c_type}

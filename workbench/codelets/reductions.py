@@ -5,24 +5,24 @@ and later ones take whichever is free. The copies are rows of an ordinary array 
 commute, so memory limits, failures and recordings treat them like any other data.
 """
 
+import contextlib
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 from workbench.boxes import overlap
 from workbench.codelets import call
 from workbench.codelets.binding import bind
-from workbench.codelets.codelet import Codelet
 from workbench.codelets.options import Options
 from workbench.codelets.recipe import Recipe
-from workbench.codelets.reducers import codelets_of
+from workbench.codelets.reducers import Codelet, codelets_of
 from workbench.data.handle import Handle
 from workbench.data.store import Region
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.holds import given_back, unwritten
 from workbench.dispatch.jobs import Job
 from workbench.dispatch.task import Task
-from workbench.engine.records import JOIN
-from workbench.errors import DataError, NoWorkerError
+from workbench.engine.constants import Kind
+from workbench.errors import DataError, NoWorkerError, TaskTooLargeError
 from workbench.interrupts import uninterrupted
 from workbench.modes import Mode, Reducer
 
@@ -57,12 +57,12 @@ class _Reduction:
 
     def follow_last_writer(self) -> None:
         """Otherwise the copies of all the rounds of a loop could be started at once."""
-        join = Job([self.target._region()], [Mode.R], {}, JOIN)
+        join = self._executor.submitter.errand(Kind.JOIN, self.target._region())
         self._after = (Task(self._executor, *self._executor.submitter.submit(join)),)
 
     def give_copy(self, job: Job, access: int, recipe: Recipe, options: Options) -> Mode:
         """Point an access of `job` at a private copy, and return the mode to use it with."""
-        key = (recipe.plan.worker, *job.choices)
+        key = (recipe.plan.worker, *job.ways.works)
         copies = self._copies.get(key) or self._copies.setdefault(
             key, self._make(job, recipe, options)
         )
@@ -82,7 +82,7 @@ class _Reduction:
 
     def _make(self, job: Job, recipe: Recipe, options: Options) -> _Copies:
         target, machine = self.target, self._executor.machine
-        workers = sum(machine.nodes[node].workers for node in job.choices)
+        workers = sum(machine.nodes[node].workers for node in job.ways.works)
         count = 1 if recipe.plan.worker or not target.size else workers
         spacing = -(-_CACHE_LINES_BYTES // max(target.nbytes, 1))
         array = self._executor.custody.empty(
@@ -92,7 +92,7 @@ class _Reduction:
         first = array[0, 0]
         start = self._recipe(self._start, on, first)
         # The merge comes later, when the nodes that the tasks were bound to may have left.
-        may_leave = any(machine.nodes[node].perishable for node in job.choices)
+        may_leave = any(machine.nodes[node].perishable for node in job.ways.works)
         merge = self._recipe(self._merge, None if may_leave else on, target, first)
         return _Copies(array, start, merge, Options(priority=options.priority))
 
@@ -103,7 +103,7 @@ class _Reduction:
         given = {p.name: handle for p, handle in zip(arrays, handles, strict=True)}
         values = bind(codelet.name, caller.parameters, (), given)
         try:
-            recipe = caller.recipe(values, Options(on), self._executor)
+            recipe: Recipe = caller.recipe(values, Options(on), self._executor)
             call.with_room(recipe, [value for value in values if isinstance(value, Handle)])
         except NoWorkerError:
             if on is None:
@@ -114,10 +114,12 @@ class _Reduction:
     def merge(self) -> None:
         for copies in self._copies.values():
             left = copies.started
-            while len(left) > 1:
-                for into, other in zip(left[::2], left[1::2], strict=False):
-                    _merge(copies, into, other)
-                left = left[::2]
+            # The call has only made sure that one copy fits beside the target.
+            with contextlib.suppress(TaskTooLargeError):
+                while len(left) > 1:
+                    for into, other in zip(left[::2], left[1::2], strict=False):
+                        _merge(copies, into, other)
+                    left = left[::2]
             for last in left:
                 _merge(copies, self.target, last)
 
@@ -130,13 +132,29 @@ def _merge(copies: _Copies, into: Handle, other: Handle) -> None:
 def _join(copies: _Copies) -> tuple[Region, dict[int, Region]]:
     store, each = copies.array._store, [copy._region() for copy in copies.started]
     for region in each:
-        store.set_piece_field(region.area.box, "private_copy", region.record.address)
+        store.set_piece_field(region.area.box, "private_copy", region.record)
     column = copies.array[:, 0]
-    together = store.region(column._box, column.shape, copies.array, dense=False)
+    together = store.region(column._box, column._axes, dense=False)
     return together, {region.record.address: region for region in each}
 
 
-def use_private_copies(
+def submit(recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
+    """Submit any call, whether or not it reduces."""
+    return call.submit(recipe, handles, options, _submit_reducing if recipe.reducers else None)
+
+
+def _submit_reducing(job: Job, recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
+    with recipe.plan.executor.submitter.reducing:
+        _use_private_copies(job, recipe, handles, options)
+        task = call.submit_job(job, recipe, handles, options)
+        for target in (handles[access] for access in recipe.reducers):
+            if target._store.lent is not None:  # A wait for the task may have to bring it home.
+                task._page.reduced.setdefault(task._index, []).append(target._id)
+                target._store.set_piece_field(target._box, "last_change", task._column("serial"))
+        return task
+
+
+def _use_private_copies(
     job: Job, recipe: Recipe, handles: Sequence[Handle], options: Options
 ) -> None:
     """Replace the accesses of `job` that reduce. The caller holds the submitter's lock for it."""
@@ -171,6 +189,8 @@ def _open(executor: Executor, target: Handle, reducer: Reducer) -> _Reduction:
         submitter.merge_reductions(store, box)
     if target.nbytes >= _LARGE_BYTES:
         reduction.follow_last_writer()
+    if store.root.is_gathered:  # Its readers would not see that a merge must come first.
+        submitter.submit(submitter.errand(Kind.DISPERSE, target._region()))
     with uninterrupted():
         submitter.reductions.setdefault(store, {})[box] = reduction
         store.set_piece_field(box, "reducing", 1)

@@ -12,19 +12,21 @@ import numpy as np
 from numba.core.types import ExternalFunction
 
 from workbench.codelets.argument_types import Usage
+from workbench.codelets.arguments_in_numba import DATA, SHAPE, VIEW
 from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.jit import NumbaVariant
+from workbench.codelets.launch import Sizes
 from workbench.codelets.numba_cuda import NumbaCudaVariant
+from workbench.dispatch.exceptions import recover
 from workbench.dispatch.threads import this_thread
 from workbench.drivers.base import Device, Driver
-from workbench.engine.exceptions import recover
-from workbench.engine.records import RETURNED, RETURNED_NONE, WORD, Region
+from workbench.engine.constants import PACKED, RETURNED, RETURNED_NONE
+from workbench.engine.language.primitives import WORD
 from workbench.modes import Array
 from workbench.remote.code import Runner, with_limits
 
 # numba's own convention, as in the engine. ctypes lets go of the GIL for the call.
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3, ctypes.c_char_p)
-_DATA = list(Region.FIELDS).index("data")
 _RESULT, _ERROR, _ACCESSES = range(3)
 
 
@@ -39,26 +41,25 @@ def build_numba(variant: NumbaVariant, usage: Usage, device: None) -> Runner:
 def _run_numba(entry: Any, driver: None, details: Any, buffers: Sequence[Any]) -> None:
     shapes, scalars = details
     places = [ctypes.addressof(ctypes.c_char.from_buffer(buffer)) for buffer in buffers]
-    _call(entry, scalars, places, shapes)
+    _call(entry, scalars, [(place, shape, ()) for place, shape in zip(places, shapes, strict=True)])
 
 
 def call_entry(address: int, scalars: bytes, arrays: Sequence[Array]) -> None:
-    """Call a compiled variant from Python, on a dense array for each access."""
-    _call(_ENTRY(address), scalars, [a.ctypes.data for a in arrays], [a.shape for a in arrays])
+    """Call a compiled variant from Python, on an array for each access."""
+    _call(_ENTRY(address), scalars, [(a.ctypes.data, a.shape, a.strides) for a in arrays])
 
 
-def _call(
-    entry: Any, scalars: bytes, places: Sequence[int], shapes: Sequence[tuple[int, ...]]
-) -> None:
+def _call(entry: Any, scalars: bytes, arrays: Sequence[tuple[int, Sizes, Sizes]]) -> None:
     """Lay the task out as the engine does: two words for each access, and then their regions."""
-    first = _ACCESSES + 2 * len(shapes)
-    words = (ctypes.c_int64 * (first + sum(Region.WORDS + len(shape) for shape in shapes)))()
+    first = _ACCESSES + 2 * len(arrays)
+    words = (ctypes.c_int64 * (first + sum(SHAPE + len(a + b) for _, a, b in arrays)))()
     address = ctypes.addressof(words)
-    for index, (place, shape) in enumerate(zip(places, shapes, strict=True)):
+    for index, (place, shape, strides) in enumerate(arrays):
         words[_ACCESSES + 2 * index] = address + WORD * first
-        words[first + _DATA] = place
-        first += Region.WORDS + len(shape)
-        words[first - len(shape) : first] = list(shape)
+        words[_ACCESSES + 2 * index + 1] = 0 if strides else PACKED
+        words[first + DATA] = words[first + VIEW] = place
+        first += SHAPE + len(tail := shape + strides)
+        words[first - len(tail) : first] = list(tail)
     status = entry(*(address + WORD * at for at in (_RESULT, _ERROR, _ACCESSES)), scalars)
     if status not in (RETURNED, RETURNED_NONE):
         raise recover(status, words[_ERROR])

@@ -17,6 +17,7 @@ from typing import Any
 import numba
 from numba.np.ufunc import parallel
 
+from workbench.engine.language.primitives import atomic_exchange, atomic_store, call_c
 from workbench.forks import free_locks
 
 workqueue = importlib.import_module("numba.np.ufunc.workqueue")
@@ -30,7 +31,7 @@ os.register_at_fork(after_in_child=functools.partial(free_locks, _turn))
 
 @functools.cache
 def _entry() -> Any:
-    from workbench.engine.unsafe import atomic_exchange, atomic_store, call_c
+    importlib.import_module("workbench.engine.language.lowering")
 
     is_busy = ctypes.addressof(_is_busy)
 

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 from workbench.core.knowledge import MAX_SECONDS, MIN_SECONDS, Knowledge
 from workbench.core.links import DEFAULT_LATENCY, DEFAULT_SECONDS_PER_BYTE, TELLING_BYTES, Link
@@ -44,6 +44,9 @@ class Models:
         """Return the expected duration, or None if the variant has never run on the device."""
         profile = self._profiles.get((device, work.variant)) or self._peek(device, work)
         return profile.duration(work[1:])
+
+    def is_calibrated(self, device: str, work: Work) -> bool:
+        return self._peek(device, work).is_calibrated(work[1:])
 
     def record_duration(self, device: str, work: Work, seconds: float) -> None:
         if 0 <= seconds <= MAX_SECONDS:
@@ -139,20 +142,6 @@ class Models:
             return None
         lost = sum(seconds - self.transfer(source, target, n) for n, seconds in transfers)
         return max(lost, 0.0) / sum(nbytes for nbytes, _ in transfers)
-
-    def to_data(self) -> dict[str, Any]:
-        """Return all that means something in another process, as JSON would hold it."""
-        durations, links = dict(self._stored.durations), dict(self._stored.links)
-        for key in self._profiles:
-            durations.pop(key, None)
-        for pair in self._links:
-            links.pop(pair, None)
-        return self.merged_into(Knowledge(durations, links)).to_data()
-
-    @classmethod
-    def from_data(cls, data: object) -> Self:
-        """Undo `to_data`, or raise a `ValueError` that says what is wrong."""
-        return cls(Knowledge.from_data(data))
 
     def has_news(self) -> bool:
         """Say whether anything worth storing was learned since `mark_saved`."""

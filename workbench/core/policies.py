@@ -1,9 +1,7 @@
-"""Scheduling policies. A policy chooses a node and an order, and the core does the rest."""
+"""Scheduling policies. A policy chooses a node and an order, and the engine does the rest."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol, TypeAlias
-
-_DOUBTFUL_SLOWDOWN, _MOST_RELUCTANCE = 10, 4
+from typing import NamedTuple, TypeAlias
 
 
 class Option(NamedTuple):
@@ -29,14 +27,11 @@ class Option(NamedTuple):
         return start + self.transfer + self.conversion + self.duration
 
 
-class ReadyTask(Protocol):
+class ReadyTask(NamedTuple):
     """What a policy may know of a task."""
 
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def priority(self) -> int: ...
+    name: str
+    priority: int
 
 
 class Policy:
@@ -62,29 +57,11 @@ class Policy:
 
     def choose(self, task: ReadyTask, options: Sequence[Option]) -> Option | None:
         """Return one of `options`, or None to leave the task to the first node that is idle."""
-        best = min(options, key=_own_time)
-        return min(options, key=lambda option: option.finish + _reluctance(option, best))
+        return min(options, key=lambda option: option.finish)
 
     def rank(self, task: ReadyTask) -> float:
         """Of the tasks that wait for a node, the lowest rank goes first, and then the oldest."""
         return -task.priority
-
-
-def _own_time(option: Option) -> float:
-    return option.transfer + option.conversion + option.duration
-
-
-def _reluctance(option: Option, best: Option) -> float:
-    """Return how much earlier a node must finish a task that another would do with less effort."""
-    if option.duration <= best.duration:
-        return 0.0
-    # Taking the data away and bringing it back would keep the better node busier than the task.
-    if 2 * (option.transfer - best.transfer) > best.duration:
-        return float("inf")
-    # On a node that is r times slower, a task saves 1/r of its time, and yet all of that time may
-    # hold up its successors.
-    slowdown = option.duration / max(best.duration, 1e-9)
-    return option.duration * min((slowdown - 1) / _DOUBTFUL_SLOWDOWN, _MOST_RELUCTANCE)
 
 
 class EarliestFinish(Policy):
@@ -100,24 +77,15 @@ class EarliestFinishSorted(Policy):
 class Priorities(Policy):
     """One queue by priority, from which any idle worker takes."""
 
-    def choose(self, task: ReadyTask, options: Sequence[Option]) -> Option | None:
-        return None
-
 
 class Eager(Priorities):
     """One queue in program order, from which any idle worker takes."""
-
-    def rank(self, task: ReadyTask) -> float:
-        return 0
 
 
 class LocalStealing(Policy):
     """Queue a task where most of its data is, and let idle workers steal."""
 
     steals = True
-
-    def choose(self, task: ReadyTask, options: Sequence[Option]) -> Option | None:
-        return min(options, key=lambda option: (option.missing_bytes, option.worker_free))
 
 
 POLICIES: dict[str, type[Policy]] = {
@@ -134,7 +102,7 @@ Scheduler: TypeAlias = str | Policy | type[Policy]
 
 
 def is_built_in(policy: Policy) -> bool:
-    """Say whether the engine knows the policy too, so that CPU tasks need not come to the core."""
+    """Say whether its rules are the engine's own, so that no task needs Python."""
     return type(policy) in _BUILT_IN
 
 

@@ -12,14 +12,13 @@ from typing import Any, NoReturn, Protocol
 import numpy as np
 
 from workbench.data.arrays import check_array
-from workbench.data.cards import composite_card
 from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
 from workbench.data.loans import view_key
 from workbench.data.not_arrays import with_advice
-from workbench.displays.cards import plain_on_error
 from workbench.errors import DataError
 from workbench.modes import Array, Mode, as_declared
+from workbench.showing import HasCard
 
 _serials = itertools.count(1)
 # By the address of the registered object, which its handle keeps alive.
@@ -50,7 +49,7 @@ def register_composite(
 
 
 @with_advice
-class CompositeHandle:
+class CompositeHandle(HasCard):
     """A registered sparse matrix or `wb.DataType`, or some rows of one."""
 
     def __init__(
@@ -206,10 +205,6 @@ class CompositeHandle:
 
     def __repr__(self) -> str:
         return f"<Handle {self.name}: {self._description}>"
-
-    @plain_on_error
-    def _repr_html_(self) -> str:
-        return composite_card(self.name, self._description, self._handles)
 
 
 def _arrays(value: DataType) -> dict[str, Array]:

@@ -11,15 +11,15 @@ from typing import Any, NoReturn, Protocol, SupportsIndex, TypeVar
 import numpy as np
 
 from workbench.boxes import Box, whole
-from workbench.data.cards import extents, handle_card
 from workbench.data.not_arrays import with_advice
 from workbench.data.observers import Action, observers
 from workbench.data.store import Region, Store
-from workbench.displays.cards import Facts, plain_on_error
 from workbench.errors import DataError
 from workbench.modes import Array, Mode, as_declared
+from workbench.showing import HasCard
 
 T = TypeVar("T")
+_ALL = slice(None)
 
 
 class Keeper(Protocol):
@@ -37,36 +37,35 @@ class Keeper(Protocol):
     @property
     def wont_use(self) -> Callable[[Handle], None]: ...
 
-    @property
-    def condition(self) -> Callable[[Store, Box], tuple[Facts, str]]: ...
-
     def region(self, handle: Handle) -> Region: ...
 
     def kind(self, store: Store, ndim: int) -> int: ...
+
+    def form(self, handle: Handle) -> str: ...
 
     def unregister(self, handle: Handle) -> Array: ...
 
 
 @with_advice
-class Handle:
+class Handle(HasCard):
     """Registered data, or a region of it. `wb.register` and `wb.empty` make them."""
 
-    # `_kind`, `_address` and `_id` are all that a quick call reads. They exist once a task has used
+    # `_form`, `_address` and `_id` are all that a quick call reads. They exist once a task has used
     # the handle, so that tiles which no task uses cost nothing.
     __slots__ = (
         "__weakref__",
         "_address",
         "_axes",
         "_box",
+        "_form",
         "_id",
         "_keeper",
-        "_kind",
         "_parent",
         "_shape",
         "_store",
         "_used",
     )
-    _kind: int
+    _form: str
     _address: int
     _id: int
 
@@ -140,15 +139,20 @@ class Handle:
                 position = start + _position(item, stop - start, repr(self.name))
                 box[axis] = (position, position + 1)
         parent = self if self._parent is None else self._parent
-        return Handle(self._keeper, self._store, parent, tuple(box), tuple(axes))
+        made = Handle(self._keeper, self._store, parent, tuple(box), tuple(axes))
+        if (region := self._store.find_region(made._box, made._axes)) and region.known_by:
+            made._used, (made._address, made._id, made._form) = region, region.known_by
+        return made
 
     def _expand(self, index: Any) -> list[Any]:
+        if type(index) in (slice, int) and self._axes:
+            return [index, *[_ALL] * (len(self._axes) - 1)]
         items = list(index) if isinstance(index, tuple) else [index]
         gap = next((at for at, item in enumerate(items) if item is Ellipsis), len(items))
         del items[gap : gap + 1]
         if len(items) > self.ndim:
             raise IndexError(f"{self.name!r} has {self.ndim} axes, but got {len(items)} indices.")
-        items[gap:gap] = [slice(None)] * (self.ndim - len(items))
+        items[gap:gap] = [_ALL] * (self.ndim - len(items))
         return items
 
     def tiles(self, shape: int | Sequence[int]) -> Tiles:
@@ -228,21 +232,16 @@ class Handle:
     def __repr__(self) -> str:
         return f"<Handle {self.name}: {self.dtype}, shape {self.shape}>"
 
-    @plain_on_error
-    def _repr_html_(self) -> str:
-        return handle_card("Handle" if self._parent is None else "Region", self)
-
     def _region(self) -> Region:
         """Return the dense region that kernels see."""
         if self._used is None:
             region = self._keeper.region(self)
-            self._address, self._id = region.record.address, region.record.id
-            self._kind = self._keeper.kind(self._store, self.ndim)
-            self._used = region
+            region.known_by = (region.record.address, region.record.id, self._keeper.form(self))
+            self._used, (self._address, self._id, self._form) = region, region.known_by
         return self._used
 
 
-class Tiles:
+class Tiles(HasCard):
     """A grid of regions. `grid[i, j]` is one, and iteration gives all in C order."""
 
     def __init__(self, handle: Handle, tile: tuple[int, ...]) -> None:
@@ -272,11 +271,6 @@ class Tiles:
 
     def __repr__(self) -> str:
         return f"<Tiles of {self._handle.name}: a grid {self.shape}, each up to {self._tile}>"
-
-    @plain_on_error
-    def _repr_html_(self) -> str:
-        grid = f"{extents(self.shape)} tiles, each up to {extents(self._tile)}"
-        return handle_card("Tiles of", self._handle, ("Grid", grid))
 
 
 def _by_rows(handle: Handle) -> str:

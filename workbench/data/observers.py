@@ -1,16 +1,11 @@
 """The open recordings, which are told what the program does with its handles and codelets."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from workbench.modes import Array, Mode
-
-if TYPE_CHECKING:
-    from workbench.data.handle import Handle
 
 Action = Literal["read", "acquire", "prefetch", "wont_use", "unregister", "drop"]
 
@@ -22,11 +17,11 @@ class Observer(Protocol):
     def quick_notes(self, caller: Any, values: Any, options: Any) -> Any:
         """Return the `Notes` with which calls like this one can take the quick way, or None."""
 
-    def using(self, handle: Handle, action: Action, detail: str = "") -> Callable[..., None]:
+    def using(self, handle: Any, action: Action, detail: str = "") -> Callable[..., None]:
         """Prepare for an action, and return what to call when it is done, with any values."""
 
     def acquiring(
-        self, handle: Handle, mode: Mode, block: AbstractContextManager[Array]
+        self, handle: Any, mode: Mode, block: AbstractContextManager[Array]
     ) -> AbstractContextManager[Array]:
         """Return `block`, wrapped so that what it writes is seen."""
 
@@ -34,7 +29,7 @@ class Observer(Protocol):
 observers: dict[object, tuple[Observer, ...]] = {}
 """By the keeper of the runtime that they record. It is empty while nothing is recorded."""
 
-shortcuts: dict[Hashable, Callable[..., Any]] = {}
+shortcuts: dict[Hashable, Callable[..., Any] | None] = {}
 """The quick ways of all codelets, for as long as the same recordings are open."""
 
 changing = threading.RLock()

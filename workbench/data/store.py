@@ -2,37 +2,63 @@
 
 import itertools
 import math
+import sys
 import threading
-import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 import numpy as np
 
-from workbench.boxes import Box, Partition, coalesce, extent, overlap, slices, volume, whole
-from workbench.core.model import HOST, Area, ArraySpec
+from workbench.boxes import (
+    Box,
+    Partition,
+    coalesce,
+    contains,
+    extent,
+    overlap,
+    slices,
+    volume,
+    whole,
+)
 from workbench.data.aliases import Mirror
 from workbench.data.arrays import overlaps_itself
+from workbench.data.fragmentation import Fragmentation
 from workbench.data.latch import Latch
 from workbench.data.locks import WriteLock, is_shared
+from workbench.data.records import HasEngine, Records, new_region, runs_of, set_runs
 from workbench.engine import records
+from workbench.engine.constants import DENSE, HOST, STRIDED
+from workbench.interrupts import uninterrupted
 from workbench.modes import Array
 
-_ids, _array_ids = itertools.count(1), itertools.count(1)
+_array_ids = itertools.count(1)
 
 # A region outlives its handle, since the next slice of a loop is often the same one. Such regions
 # are swept away when they could take this many times the array's size, and some more.
 _UNUSED_SHARE, _UNUSED_BYTES = 2, 64 * 2**20
 _BYTES_PER_REGION = 4096
+_MANY_READERS = 64
 # Our references to a user's array: `Store.lent`, the entry in `Loans`, and the home's base.
 _OWN_REFERENCES = 3
+# Kernels on a device may load whole vectors, which must be aligned.
+_ALIGNMENT = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Area:
+    """A box of a store. If `packed`, a kernel that wants it dense gets a copy even at home."""
+
+    box: Box
+    packed: bool
+    # The host's dense copy, and the record that stands for all regions of the box.
+    host: Array
+    base: records.Region
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class Region:
-    """A box of a store, seen with some shape."""
+    """A box of a store, seen with some of its axes."""
 
     store: "Store"
     area: Area
@@ -40,6 +66,14 @@ class Region:
     writable: Array
     readable: Array
     record: records.Region
+    # What a quick call reads of a handle on it, once one has been used.
+    known_by: tuple[int, int, str] | None = None
+    _twin: "Region | None" = None
+
+    def for_task(self) -> "Region":
+        """Return its like. A sweep takes whatever refers to the region itself for a later use."""
+        self._twin = self._twin or replace(self)
+        return self._twin
 
 
 class Elsewhere(Protocol):
@@ -47,6 +81,9 @@ class Elsewhere(Protocol):
 
     @property
     def node(self) -> int: ...
+
+    @property
+    def address(self) -> int: ...
 
     def holds_densely(self, box: Box) -> bool:
         """Say whether a kernel there can use `box` where it lies."""
@@ -63,21 +100,24 @@ class Store:
         dtype: np.dtype[Any],
         name: str | None,
         contents: Array | None,
-        cut_piece: Callable[[int, int], int],
+        engine: HasEngine,
         on_first_use: Callable[["Store"], None],
         elsewhere: Elsewhere | None,
         *,
         written: bool,
+        funnel: Callable[[Region], None],
     ) -> None:
+        """`funnel` gets a piece with many readers before it is cut, and makes them one."""
         self.id = next(_array_ids)
         self.name = name or f"array {self.id}"
         self.shape, self.dtype = shape, dtype
-        self.spec = ArraySpec(self.id, shape, dtype.itemsize, elsewhere.node if elsewhere else HOST)
+        self.home_node = elsewhere.node if elsewhere else HOST
         self.elsewhere, self.nbytes = elsewhere, math.prod(shape) * dtype.itemsize
         self.was_writable = contents is None or contents.flags.writeable
         # Writes to elements that share memory would overwrite each other.
         self.writable = contents is None or (self.was_writable and not overlaps_itself(contents))
-        self._home, self._on_first_use = contents, on_first_use
+        self._home = np.empty((), dtype) if elsewhere else contents
+        self._on_first_use, self._funnel = on_first_use, funnel
         self._used = False
         # The user's array, to be unlocked at the end. None if the data is ours alone.
         self.lent: Array | None = None
@@ -90,27 +130,33 @@ class Store:
         # The box of each region, by its id, for the log.
         self.boxes: dict[int, Box] = {}
 
-        first = records.Piece.new(written=int(written))
-        self.root = records.Root.new(first=first.address)
-        self._pieces = [first]
+        address = 0 if contents is None else contents.ctypes.data
+        strides = () if contents is None or contents.flags.c_contiguous else contents.strides
+        home = (self.home_node, elsewhere.address if elsewhere else address, strides)
+        self._records = Records(
+            engine, self.id, whole(shape), dtype.itemsize, home, written=written
+        )
+        self.root = self._records.root
+        self.boxes[self._records.whole.id] = whole(shape)
         self._hollow_pieces: dict[Box, records.Piece] = {}
-        # A method here would make a cycle, and the data would wait for the garbage collector.
-        self._partition = Partition(shape, first, partial(_clone, self._pieces, cut_piece))
-        self._regions: dict[tuple[Box, tuple[int, ...], bool | None], Region] = {}
-        self._dense: dict[Box, tuple[int, Area, Array]] = {}
-        self._packed: weakref.WeakKeyDictionary[Area, Array] = weakref.WeakKeyDictionary()
-        self._users: weakref.WeakKeyDictionary[object, Box] = weakref.WeakKeyDictionary()
+        self._partition = Partition(shape, self._records.first, self._records.cut)
+        self._regions: dict[tuple[Box, tuple[int, ...], bool], Region] = {}
+        self._areas: dict[Box, Area] = {}
         self._allowance = _UNUSED_SHARE * self.nbytes + _UNUSED_BYTES
         self._grown = 0
+        self._fragmentation = Fragmentation(self.nbytes)
+        # Whether it has too many regions or too many pieces, and whether those must stay.
+        self.needs_sweep = self._is_fragmented = self._keeps_pieces = False
         self._lock = threading.RLock()
 
     @property
     def home(self) -> Array:
-        if self._home is None:
-            with self._lock:
-                if self._home is None:
-                    self._home = np.empty(self.shape, self.dtype)
-        return self._home
+        """Until it is touched, it takes addresses but no memory."""
+        with self._lock:
+            if self._home is None:
+                home = np.empty(self.shape, self.dtype)
+                self.root.home.buffer, self._home = home.ctypes.data, home
+            return self._home
 
     @property
     def piece_count(self) -> int:
@@ -127,8 +173,11 @@ class Store:
             return [piece.state for piece in self._partition if overlap(piece.box, box)]
 
     def pieces_of(self, region: Region) -> dict[records.Piece, Box]:
+        """The caller may keep them and the region's record, so they are never joined again."""
         box = region.area.box
         with self._lock:
+            self._keeps_pieces = True
+            self.renew(region)
             return {p.state: p.box for p in self._partition.cover(box)} if volume(box) else {}
 
     def pieces_under(self, boxes: Iterable[Box]) -> list[tuple[Box, records.Piece]]:
@@ -175,88 +224,82 @@ class Store:
         flags = self.view(box).flags
         return not (flags.c_contiguous and flags.aligned)
 
-    def outlet(self, box: Box, shape: tuple[int, ...], user: object) -> Region:
-        """Return a region whose copy on the host is a new array, for the user to keep."""
-        area, values = Area(self.spec, box, packed=True), np.empty(shape, self.dtype)
+    def outlet(self, like: Region, shape: tuple[int, ...]) -> Region:
+        """Return a region whose buffer is a new array, for the user to keep."""
+        values, box = np.empty(shape, self.dtype), like.area.box
         with self._lock:
-            self._packed[area] = values.reshape(extent(box))
-            region = self.region(box, shape, user, dense=None)
-        return replace(region, area=area, writable=values, readable=values)
-
-    def close_outlet(self, outlet: Region) -> None:
-        with self._lock:
-            self._packed.pop(outlet.area, None)
+            record = new_region(self.root, box, runs_of(self._cover(box)), data=values.ctypes.data)
+        record.id = like.record.id
+        return Region(self, Area(box, True, values, record), values, values, record)
 
     def is_reducing(self, box: Box) -> bool:
         with self._lock:
             return any(piece.reducing for piece in self._cover(box))
 
-    def set_piece_field(self, box: Box, field: str, value: int) -> None:
+    def set_piece_field(self, box: Box, field: str, value: object) -> None:
         """Set one of the fields of `records.Piece` that the engine only reads, all over `box`."""
         with self._lock:
             for piece in self._cover(box):
                 setattr(piece, field, value)
 
-    def lose(self, box: Box, poison: Callable[[int], int]) -> bool:
-        """Call `poison` with the address of each piece of `box`, and say if any call said yes."""
+    def region(self, box: Box, axes: tuple[int, ...], *, dense: bool) -> Region:
+        """Return a region that stays good for as long as the caller keeps it."""
         with self._lock:
-            return sum(poison(piece.address) for piece in self._cover(box)) > 0
-
-    def packed(self, area: Area) -> Array:
-        return self._packed[area]
-
-    def region(
-        self, box: Box, shape: tuple[int, ...], user: object, *, dense: bool | None
-    ) -> Region:
-        """Return a region that stays good for as long as `user` lives.
-
-        With `dense=None` it has no memory, and is none of the array's copies.
-        """
-        with self._lock:
-            key = (box, shape, dense)
+            key = (box, axes, dense)
             if key not in self._regions:
-                self._regions[key] = self._make_region(box, shape, dense)
-                self._grown += _weight(self._regions[key], dense)
-            self._users[user] = box
+                make = self._make_region if dense else self._make_in_place
+                self._regions[key] = make(box, axes)
+                self._grown += _weight(self._regions[key])
+                self.needs_sweep |= self._grown >= self._allowance
             return self._regions[key]
 
-    def sweep(self, submit: Callable[[list[Region]], bool]) -> None:
-        """Forget the regions that no handle has, if they are many.
-
-        `submit` must keep them until the tasks so far have ended, and then free their copies,
-        or else return False.
-        """
-        if self._grown < self._allowance:
-            return
+    def renew(self, region: Region) -> None:
+        """Cut a region out again, if the pieces have been joined since it was made."""
         with self._lock:
-            self._grown, live = 0, set(self._users.values())
+            for record in {region.area.base, region.record}:
+                if record.joins < self.root.joins:
+                    set_runs(record, self._cut_out(region.area.box))
+
+    def find_region(self, box: Box, axes: tuple[int, ...]) -> Region | None:
+        with self._lock:
+            return self._regions.get((box, axes, True))
+
+    def sweep(self, submit: Callable[[list[Region]], int], wait: Callable[[], bool]) -> None:
+        """Forget the regions that no handle has, and join the pieces, if either are many.
+
+        `submit` must keep the regions until the tasks so far have ended, and then free all copies.
+        It returns the serial number of that task, or 0. `wait` says whether it saw that one end.
+        """
+        with self._lock:
+            joins = self._is_fragmented and not (self._keeps_pieces or self.mirror)
+            self.needs_sweep = self._is_fragmented = False
+            kept = (key[0] for key in self._regions if sys.getrefcount(self._regions[key]) > 2)
+            live = {whole(self.shape), *kept}
             unused = {key: region for key, region in self._regions.items() if key[0] not in live}
-            weight = sum(_weight(region, key[2]) for key, region in unused.items())
-            if 2 * weight > self._allowance and submit(list(unused.values())):
-                for key in unused:
-                    self._dense.pop(key[0], None)
-                    del self._regions[key]
+            weight = sum(map(_weight, unused.values()))
+            serial = (joins or 2 * weight > self._allowance) and submit(list(unused.values()))
+            for key in unused if serial else ():
+                self._areas.pop(key[0], None)
+                del self._regions[key]
+            # What is in use must grow by half before the next look.
+            self._grown = 0 if serial else min(weight, self._allowance // 2)
+            self._grown -= len(live) * _BYTES_PER_REGION // 2
+        if joins and serial and wait():
+            with self._lock, uninterrupted():
+                if not self._keeps_pieces and self._records.join(serial):
+                    self._partition = Partition(self.shape, self._records.first, self._records.cut)
+                    self._fragmentation.start_again()
 
     def whole(self) -> Region:
         """Return a region for ordering alone, which needs no memory."""
-        with self._lock:
-            box = whole(self.shape)
-            pieces = dict.fromkeys([*self._cover(box), *self._hollow_pieces.values()])
-            return self._without_memory(box, self.shape, list(pieces), bool(self.elsewhere))
-
-    def _without_memory(
-        self, box: Box, shape: tuple[int, ...], pieces: list[records.Piece], apart: bool
-    ) -> Region:
-        # If it is apart, no copy on the host is this region's, whichever is valid.
-        record = self._make_record(box, shape, pieces, copy=next(_ids) if apart else records.HOME)
-        return Region(self, Area(self.spec, box, packed=False), np.empty(0), np.empty(0), record)
+        return _bare(self, whole(self.shape), self._records.whole)
 
     def state(self, box: Box) -> tuple[int, bool]:
         """Return the poison in `box`, once no task is left, and whether all of it has a writer."""
         with self._lock:
             pieces = self._cover(box)
-        poison = next((piece.poison for piece in pieces if piece.poison), 0)
-        return poison, all(piece.written for piece in pieces)
+            poison = next((piece.poison for piece in pieces if piece.poison), 0)
+            return poison, all(piece.written for piece in pieces)
 
     def survey(self) -> tuple[list[Box], list[Box], bool]:
         """Return the boxes with values and the poisoned ones, once no writer is left.
@@ -270,84 +313,118 @@ class Store:
         sound = [whole(self.shape)]
         if poisoned or not is_whole:
             sound = coalesce(piece.box for piece in written if not piece.state.poison)
-        at_home = all(p.state.place == records.HOME and not p.state.reducing for p in written)
+        at_home = not any(p.state.has_left_home or p.state.reducing for p in written)
         return sound, poisoned, at_home and not self.elsewhere
 
     def last_write(self) -> int:
         """Return the serial number of the latest task that wrote any of it, or -1 if unsure."""
         with self._lock:
             states = [piece.state for piece in self._partition]
-        return -1 if any(s.commuting for s in states) else max(s.writer_serial for s in states)
+        return -1 if any(s.commuting for s in states) else max(s.writer.serial for s in states)
 
     def forget_regions(self) -> None:
         """Free the packed copies, once the data is home for good."""
         with self._lock:
             for region in self._regions.values():
                 region.writable = region.readable = np.empty(0)
+                region.area, region._twin = replace(region.area, host=region.writable), None
             self._regions.clear()
-            self._dense.clear()
-            self._packed.clear()
+            self._areas.clear()
+
+    def discard(self) -> None:
+        """Free the memory of data that has been given back, and that no handle can ask for."""
+        if self._home is not None and not self.elsewhere and sys.getrefcount(self._home) == 2:
+            self._records.discard_home()
+
+    def _cut_out(self, box: Box) -> list[tuple[int, int]]:
+        before, runs = self.piece_count, runs_of(self._cover(box))
+        if self._fragmentation.note_region(box, self.piece_count - before, self.piece_count):
+            self.needs_sweep = self._is_fragmented = True
+        return runs
 
     def _cover(self, box: Box) -> list[records.Piece]:
-        if volume(box):
+        if not volume(box):
+            if box not in self._hollow_pieces:
+                self._hollow_pieces[box] = self._records.add_hollow_piece()
+            return [self._hollow_pieces[box]]
+        if (piece := self._partition.first_in(box)).box == box:
+            return [piece.state]
+        if piece.state.readers.size >= _MANY_READERS and not contains(box, piece.box):
+            record = new_region(self.root, piece.box, runs_of([piece.state]))
+            self._funnel(_bare(self, piece.box, record))
+        with uninterrupted():  # The engine's pieces are cut along with ours.
             return [piece.state for piece in self._partition.cover(box)]
-        # A region with no elements has a piece all the same, so that its tasks end before the
-        # array's buffers are freed.
-        if box not in self._hollow_pieces:
-            first = cast(int, self.root.first)
-            self._pieces.append(piece := records.Piece.new(written=1, next=first))
-            self.root.first, self._hollow_pieces[box] = piece.address, piece  # type: ignore[assignment]
-        return [self._hollow_pieces[box]]
 
-    def _make_region(self, box: Box, shape: tuple[int, ...], dense: bool | None) -> Region:
-        if dense is None or (not dense and self.elsewhere):
-            return self._without_memory(box, shape, self._cover(box), apart=True)
-        if not dense:
-            box_id, area, host = 0, Area(self.spec, box, packed=False), self.view(box)
-        else:
-            if box not in self._dense:
-                area = Area(self.spec, box, self.is_packed(box))
-                # Untouched, a packed copy takes addresses but no memory.
-                apart = area.packed or self.elsewhere
-                host = np.empty(extent(box), self.dtype) if apart else self.view(box)
-                self._dense[box], self._packed[area] = (next(_ids), area, host), host
-            box_id, area, host = self._dense[box]
-        at_home = not (area.packed or self.elsewhere)
-        if at_home:
+    def _make_in_place(self, box: Box, axes: tuple[int, ...]) -> Region:
+        record = self._make_record(box, fits_home=DENSE)
+        if not self.elsewhere:
             self.use_home()
-        writable = host.reshape(shape)
-        readable = writable.view()
-        readable.flags.writeable = False
-        copy = records.HOME if at_home else box_id
-        record = self._make_record(
-            box, shape, self._cover(box), data=host.ctypes.data, copy=copy, box=box_id
-        )
-        return Region(self, area, writable, readable, record)
+        host = np.empty(0) if self.elsewhere else self._shaped(self.view(box), box, axes)
+        return _with_views(self, Area(box, False, host, record), host, record)
 
-    def _make_record(
-        self, box: Box, shape: tuple[int, ...], pieces: list[records.Piece], /, **fields: int
-    ) -> records.Region:
-        runs = [word for piece in pieces for word in (piece.address, cast(int, piece.next))]
-        record = records.Region.new(
-            *shape,
-            *runs,
-            id=next(_ids),
-            root=self.root.address,
-            ndim=len(shape),
-            runs=len(pieces),
-            **fields,
+    @staticmethod
+    def _shaped(array: Array, box: Box, axes: tuple[int, ...]) -> Array:
+        view: Array = array[(*(slice(None) if a in axes else 0 for a in range(len(box))), ...)]
+        return view
+
+    def _make_region(self, box: Box, axes: tuple[int, ...]) -> Region:
+        area, packed = self._areas.get(box), self.is_packed(box)
+        apart = packed or self.elsewhere
+        host = area.host if area else np.empty(extent(box), self.dtype) if apart else self.view(box)
+        dense = host.reshape([box[axis][1] - box[axis][0] for axis in axes])
+        # A C kernel may multiply its strides in an `int`.
+        reach = math.prod((*extent(box)[:1], *self.shape[1:]))
+        has_rows = (not axes or axes[-1] == len(box) - 1) and reach < 2**31
+        fields: dict[str, Any] = {"data": host.ctypes.data, "fits_home": DENSE * (not packed)}
+        fields["fits_whole"] = (
+            DENSE * lies_densely(box, self.shape, self.dtype.itemsize) | STRIDED * has_rows
         )
+        strides, fields["view"] = dense.strides, host.ctypes.data
+        if not self.elsewhere:
+            view = self._shaped(self.view(box), box, axes)
+            if packed and view.flags.aligned and view.strides[-1:] == (self.dtype.itemsize,):
+                strides, fields["view"] = view.strides, view.ctypes.data
+                fields["fits_home"] = STRIDED
+        elif self.elsewhere.address:
+            fields["fits_home"] |= STRIDED * has_rows
+        if fields["fits_home"] and not self.elsewhere:
+            self.use_home()
+        if area or box == whole(self.shape):
+            fields["base"] = area.base if area else self._records.whole
+            fields["base"].data = host.ctypes.data
+        record = self._make_record(box, dense.shape, strides, axes, **fields)
+        area = area or self._areas.setdefault(
+            box, Area(box, packed, host, fields.get("base", record))
+        )
+        return _with_views(self, area, dense, record)
+
+    def _make_record(self, box: Box, /, *tail: Sequence[int], **fields: Any) -> records.Region:
+        record = new_region(self.root, box, self._cut_out(box), *tail, **fields)
         self.boxes[record.id] = box
         return record
 
 
-def _clone(
-    kept: list[records.Piece], cut_piece: Callable[[int, int], int], piece: records.Piece
-) -> records.Piece:
-    kept.append(fragment := records.Piece.new())
-    cut_piece(piece.address, fragment.address)
-    return fragment
+def lies_densely(box: Box, shape: tuple[int, ...], itemsize: int) -> bool:
+    """Say whether `box` is one aligned run of bytes in a dense array."""
+    lengths, offset = extent(box), 0
+    first = next((axis + 1 for axis, length in enumerate(lengths) if length != 1), len(box))
+    for (start, _), length in zip(box, shape, strict=True):
+        offset = offset * length + start
+    return lengths[first:] == shape[first:] and not offset * itemsize % _ALIGNMENT
 
 
-def _weight(region: Region, dense: bool | None) -> int:
-    return _BYTES_PER_REGION + (region.writable.nbytes if dense else 0)
+def _bare(store: Store, box: Box, record: records.Region) -> Region:
+    nothing = np.empty(0)
+    return Region(store, Area(box, False, nothing, record), nothing, nothing, record)
+
+
+def _with_views(store: Store, area: Area, writable: Array, record: records.Region) -> Region:
+    readable = writable.view()
+    readable.flags.writeable = False
+    return Region(store, area, writable, readable, record)
+
+
+def _weight(region: Region) -> int:
+    return _BYTES_PER_REGION + region.writable.nbytes * (
+        region.area.packed or bool(region.store.elsewhere)
+    )

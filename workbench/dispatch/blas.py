@@ -10,7 +10,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from workbench.engine.binding import Engine
+from workbench.dispatch.engines import Engine
 
 
 def _set_threads(library: Any, threads: int) -> None:

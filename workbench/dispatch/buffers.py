@@ -1,125 +1,130 @@
-"""The buffers behind the core's copies."""
+"""The engine's copies, as the buffers and arrays that drivers take."""
 
 import contextlib
 import ctypes
-import mmap
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from workbench.boxes import Box, byte_offset, extent, slices
-from workbench.core.messages import Allocated
-from workbench.core.model import HOST, Copy
-from workbench.data.store import Store
+from workbench.core.nodes import Form
+from workbench.data.store import Region, Store
 from workbench.dispatch.homes import DeviceHome
-from workbench.dispatch.log import Log
+from workbench.dispatch.journal import as_box
 from workbench.drivers.base import Buffer, Driver, Window
+from workbench.drivers.ports import Port
 from workbench.drivers.rectangles import dense_strides
+from workbench.engine.binding import native
+from workbench.engine.constants import DENSE, HOST
+from workbench.engine.memory.spans import address_in
+from workbench.engine.records import Copy, Task
+from workbench.engine.walks import axis_of, region_of, takes_strides, way_of
 from workbench.errors import NodeLostError
 from workbench.modes import Array
-from workbench.units import format_bytes
 
 _BYTE = np.dtype(np.uint8)
-_madvise = ctypes.CDLL(None).madvise
-_madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+def box_at(address: int, ndim: int) -> Box:
+    return as_box((ctypes.c_int64 * (2 * ndim)).from_address(address)[:])
 
 
 class Buffers:
-    def __init__(self, drivers: dict[int, Driver], stores: dict[int, Store], log: Log) -> None:
-        self._drivers, self._stores, self._log = drivers, stores, log
-        # Those on devices. A copy in another form has a tuple of them.
-        self._buffers: dict[Copy, Buffer] = {}
-        self._passing: dict[Copy, Array] = {}
+    def __init__(
+        self,
+        drivers: Mapping[int, Driver],
+        ports: Mapping[int, Port],
+        stores: Mapping[int, Store],
+        forms: Sequence[Form],
+    ) -> None:
+        self._drivers, self._ports, self._stores, self._forms = drivers, ports, stores, forms
+        # Those that the engine knows by a number. A copy in another form has a tuple of them.
+        self._made: dict[int, Buffer] = {}
+        self._numbers, self._address = itertools.count(1), native(address_in)
 
-    def allocate(self, node: int, copies: Sequence[Copy]) -> Allocated:
-        for index, copy in enumerate(copies):
-            try:
-                if node != HOST:  # There each region has had its addresses from the start.
-                    self._buffers[copy] = self._allocate(copy)
-            except NodeLostError:
-                raise
-            except Exception as error:
-                return Allocated(node, copies[index:], self._refusal(copy, error))
-            self._log.note_allocation(node, copy.array.id, copy.nbytes, copy.box)
-        return Allocated(node)
-
-    def _allocate(self, copy: Copy) -> Buffer:
-        driver, parts = self._drivers[copy.node], []
-        if copy.form is None:
-            return driver.allocate(copy.nbytes)
+    def allocate(self, copy: Copy, nbytes: int) -> int:
+        node = copy.node.index
+        if node in self._ports and not copy.form:
+            return self._ports[node].create(nbytes)
+        driver, parts = self._drivers[node], []
         try:
-            for nbytes in copy.form.sizes:
-                parts.append(driver.allocate(nbytes))
+            for size in self._forms[copy.form.id].sizes if copy.form else [copy.nbytes]:
+                parts.append(driver.allocate(size))
         except Exception:
             for part in parts:
                 driver.free(part)
             raise
-        return tuple(parts)
+        self._made[number := next(self._numbers)] = _Parts(parts) if copy.form else parts[0]
+        return number
 
-    def _refusal(self, copy: Copy, error: Exception) -> MemoryError:
-        return MemoryError(
-            f"{self._log.nodes[copy.node].name} has no room for {format_bytes(copy.nbytes)} of "
-            f"{self._stores[copy.array.id].name!r}, even with all other data evicted ({error}). "
-            "Stop what else uses the device, use smaller tiles, or run on another device."
-        )
+    def free(self, node: int, number: int) -> None:
+        buffer = self._made.pop(number)
+        with contextlib.suppress(NodeLostError):
+            for part in buffer if isinstance(buffer, _Parts) else [buffer]:
+                self._drivers[node].free(part)
 
-    def free(self, copy: Copy, *, evicted: bool) -> None:
-        if copy.node == HOST:
-            if self._log.nodes[HOST].limit is not None:
-                _give_pages_back(self.on_host(copy))
-        elif (buffer := self._buffers.pop(copy, None)) is not None:
-            with contextlib.suppress(NodeLostError):
-                for part in buffer if copy.form else [buffer]:
-                    self._drivers[copy.node].free(part)
-        else:
-            return
-        self._log.note_allocation(copy.node, copy.array.id, -copy.nbytes, copy.box, evicted)
-        self._log.evictions += evicted
+    def _whole(self, copy: Copy) -> Buffer:
+        if copy.is_home:
+            home = self._stores[copy.root.id].elsewhere
+            assert isinstance(home, DeviceHome)
+            return home.adopted.window.buffer
+        port = None if copy.form else self._ports.get(copy.node.index)
+        return port.wrap(copy.buffer, copy.nbytes) if port else self._made[copy.buffer]
 
-    def on_host(self, copy: Copy) -> Array:
-        store = self._stores[copy.array.id]
-        if copy.passing:
-            if copy not in self._passing:
-                self._passing[copy] = np.empty(extent(copy.box), store.dtype)
-            return self._passing[copy]
-        if copy.area is None:
-            store.use_home()
-            return store.home
-        return store.packed(copy.area)
+    def _window(self, copy: Copy, box: Box) -> Window:
+        dtype, own = self._stores[copy.root.id].dtype, box_at(copy.box, len(box))
+        strides = dense_strides(extent(own), dtype.itemsize)
+        offset = byte_offset(box, strides) - byte_offset(own, strides)
+        return Window(self._whole(copy), offset, extent(box), strides, dtype)
 
-    def free_passing(self) -> None:
-        """Free the temporary buffers that no operation uses any longer."""
-        self._passing = {copy: array for copy, array in self._passing.items() if copy.pins}
+    def on_device(self, copy: Copy, box_address: int) -> Buffer:
+        """Return what a kernel on a box gets."""
+        node = copy.node
+        if not copy.is_home:
+            if copy.form or not node.takes_views & DENSE:
+                return self._whole(copy)
+            return self._ports[node.index].wrap(self._address(copy, box_address), copy.nbytes)
+        window = self._window(copy, box_at(box_address, copy.root.ndim))
+        return self._drivers[node.index].offset(window.buffer, window.offset)
 
-    def on_device(self, copy: Copy, box: Box) -> Buffer:
-        """Return what a kernel on `box` gets."""
-        if not copy.home:
-            return self._buffers[copy]
-        home = self._device_home(copy)
-        return self._drivers[copy.node].offset(home.adopted.window.buffer, home.offset(box))
+    def of_task(self, task: Task, regions: Sequence[Region]) -> list[Buffer | Window]:
+        uses = task.uses
+        buffers = [self.on_device(uses[i].copy, each.record.box) for i, each in enumerate(regions)]
+        if way_of(task).strided:
+            return [self._with_strides(task, *each) for each in enumerate(buffers)]
+        return buffers
 
-    def _device_home(self, copy: Copy) -> DeviceHome:
-        home = self._stores[copy.array.id].elsewhere
-        assert isinstance(home, DeviceHome)
-        return home
+    def _with_strides(self, task: Task, access: int, buffer: Buffer) -> Buffer | Window:
+        """A view has an offset only where its buffer cannot begin with it."""
+        copy, region = task.uses[access].copy, region_of(task.request, access)
+        is_view = copy.is_home or copy.region != region.base
+        if not (is_view and takes_strides(task.request, way_of(task), access)):
+            return buffer
+        window = self._window(copy, box_at(region.box, copy.root.ndim))
+        axes = [axis_of(region, index) for index in range(region.ndim)]
+        shape, strides = (tuple(each[a] for a in axes) for each in (window.shape, window.strides))
+        offset = 0 if copy.node.takes_views & DENSE else window.offset
+        return Window(buffer, offset, shape, strides, window.dtype)
+
+    def on_host(self, copy: Copy, box: Box) -> Array:
+        store = self._stores[copy.root.id]
+        if copy.is_home:
+            return store.view(box)
+        own, memory = box_at(copy.box, len(box)), ctypes.c_char * copy.nbytes
+        whole = np.ndarray(extent(own), store.dtype, memoryview(memory.from_address(copy.buffer)))
+        part: Array = whole[slices(box, own)]
+        return part
 
     def parts(self, copy: Copy, box: Box) -> Sequence[Array | Window]:
         """Return one end of a transfer: a box of a copy, or each buffer of one in another form."""
-        if copy.node == HOST:
-            return [self.on_host(copy)[slices(box, copy.box)]]
-        if copy.form:
-            pairs = zip(self._buffers[copy], copy.form.sizes, strict=True)
-            return [Window(buffer, 0, (size,), (1,), _BYTE) for buffer, size in pairs if size]
-        dtype = self._stores[copy.array.id].dtype
-        buffer = self._device_home(copy).adopted.window.buffer if copy.home else self._buffers[copy]
-        strides = dense_strides(extent(copy.box), dtype.itemsize)
-        offset = byte_offset(box, strides) - byte_offset(copy.box, strides)
-        return [Window(buffer, offset, extent(box), strides, dtype)]
+        if copy.node.index == HOST:
+            return [self.on_host(copy, box)]
+        if not copy.form:
+            return [self._window(copy, box)]
+        pairs = zip(self._made[copy.buffer], self._forms[copy.form.id].sizes, strict=True)
+        return [Window(buffer, 0, (size,), (1,), _BYTE) for buffer, size in pairs if size]
 
 
-def _give_pages_back(array: Array) -> None:
-    """Free the memory of a packed copy, and keep its addresses, which tasks know it by."""
-    first = -(-array.ctypes.data // mmap.PAGESIZE) * mmap.PAGESIZE
-    last = (array.ctypes.data + array.nbytes) // mmap.PAGESIZE * mmap.PAGESIZE
-    if first < last:
-        _madvise(first, last - first, mmap.MADV_DONTNEED)
+class _Parts(tuple[Buffer, ...]):
+    """The buffers of a copy in another form."""

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from workbench.core.model import HOST, Node
 from workbench.core.models import Models, Work
+from workbench.core.nodes import Node
 from workbench.drivers.cpu import usable_cores
+from workbench.engine.constants import HOST
 from workbench.runs.descriptions import (
     Calibration,
     Costs,

@@ -7,11 +7,11 @@ from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 from workbench.data.latch import Latch
+from workbench.dispatch.engines import Engine
 from workbench.dispatch.failures import Failures
 from workbench.dispatch.task import Task
 from workbench.dispatch.threads import start_thread
-from workbench.engine.binding import Engine
-from workbench.engine.records import DONE
+from workbench.engine.constants import DONE
 from workbench.interrupts import uninterrupted
 
 

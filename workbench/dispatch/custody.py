@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import operator
 import os
+import sys
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -11,32 +12,32 @@ from typing import Any, cast
 
 import numpy as np
 
-from workbench.boxes import Box, whole
+from workbench.boxes import whole
 from workbench.clock import now
-from workbench.core.model import HOST, Purpose
 from workbench.data.aliases import Mirror
 from workbench.data.arrays import check_array, check_dtype, overlaps_itself
 from workbench.data.handle import Handle
 from workbench.data.loans import Loans, view_key
 from workbench.data.locks import WriteLock, own_view
 from workbench.data.store import Region, Store
+from workbench.dispatch.engines import Engine
 from workbench.dispatch.failures import Failures
 from workbench.dispatch.hints import Hints
 from workbench.dispatch.holds import Holds
 from workbench.dispatch.homes import DeviceHome, DiskHome
-from workbench.dispatch.jobs import Job
 from workbench.dispatch.log import Log
 from workbench.dispatch.machine import Topology
+from workbench.dispatch.plain_copies import PlainCopies
 from workbench.dispatch.submission import Refusal, Submitter
 from workbench.dispatch.threads import refuse_in_kernel, this_thread
 from workbench.dispatch.waiting import Waiting
 from workbench.dispatch.write_back import WriteBack
-from workbench.displays.cards import Facts
 from workbench.drivers.base import Driver
 from workbench.drivers.foreign import locate
+from workbench.drivers.pinning import is_pinned
 from workbench.drivers.rectangles import dense_strides
-from workbench.engine import records
-from workbench.engine.binding import Engine
+from workbench.engine.constants import Kind
+from workbench.engine.entries import arrays
 from workbench.errors import DataError
 from workbench.forks import free_locks
 from workbench.interrupts import interrupt_again
@@ -48,6 +49,8 @@ os.register_at_fork(after_in_child=partial(free_locks, _loans.lock))
 _kinds = itertools.count()
 # A finalizer can run while its thread holds any lock, so it must not wait without limit.
 _FINALIZER_SECONDS, _FINALIZER_BYTES_PER_SECOND = 1.0, 5e8
+# A copy of this size takes less than its own bookkeeping, which no limit counts either.
+_UNCOUNTED_BYTES = 4096
 
 
 class Custody:
@@ -63,20 +66,20 @@ class Custody:
         waiting: Waiting,
         holds: Holds,
         run_soon: Callable[[Callable[[], object]], None],
-        condition: Callable[[Store, Box], tuple[Facts, str]],
         write_back: WriteBack,
         failures: Failures,
         *,
         mirrors: bool,
     ) -> None:
-        self.condition, self._write_back, self._failures = condition, write_back, failures
+        self._write_back, self._failures = write_back, failures
         self._mirrors = mirrors
         self._engine, self._log, self._submitter = engine, log, submitter
         self._waiting, self._holds, self._run_soon = waiting, holds, run_soon
         self._machine, self._drivers = machine, drivers
-        self.read, self.acquire = holds.read, holds.acquire
+        self.read, self.acquire, self.copy_out = holds.read, holds.acquire, holds.copy_out
         hints = Hints(machine, submitter, waiting)
         self.prefetch, self.wont_use = hints.prefetch, hints.wont_use
+        self.plain_copies = PlainCopies(machine, waiting)
         self.stores: dict[int, Store] = {}
         # Counts the arrays that have been given back, or are on their way.
         self.releases = 0
@@ -91,22 +94,13 @@ class Custody:
         """Return a number that is equal for handles which need the same checks and code."""
         return self._kinds.setdefault((store.dtype, ndim, store.writable), next(_kinds))
 
+    def form(self, handle: Handle) -> str:
+        """Return what is equal for those that also have one shape. It is quick to look up."""
+        return sys.intern(f"{self.kind(handle._store, handle.ndim)}{handle.shape}")
+
     def region(self, handle: Handle) -> Region:
-        store = handle._store
-
-        def submit_sweep(unused: list[Region]) -> bool:
-            job = _homing(store, Mode.RW, records.SWEEP)
-            job.swept = unused
-            with contextlib.suppress(Refusal):  # It is being reduced, or has been given back.
-                self._submitter.submit(job)
-                return True
-            return False
-
-        region = store.region(handle._box, handle.shape, handle, dense=True)
+        region = handle._store.region(handle._box, handle._axes, dense=True)
         self._write_back.note(region)
-        # A sweep waits for all use of the array, which `acquire` or a missing tag could prevent.
-        if not self._waiting.may_be_blocked:
-            store.sweep(submit_sweep)
         return region
 
     def register(self, data: object, name: str | None = None, *, briefly: bool = False) -> Handle:
@@ -127,6 +121,8 @@ class Custody:
         mirror = Mirror(home) if is_mirrored else None
         handle = self._adopt(array.shape, array.dtype, name, mirror.home if mirror else home)
         handle._store.mirror = mirror
+        if not mirror and any(node.is_gpu for node in self._machine.nodes):
+            handle._store.root.is_pinned = is_pinned(array)
         return handle
 
     def _adopt_on_device(self, data: object, place: str) -> DeviceHome:
@@ -143,7 +139,8 @@ class Custody:
             with _loans.lock:
                 if not _loans.overlapping(array):
                     handle = make()
-                    handle._store.lent = array
+                    handle._store.lent, handle._store.root.is_lent = array, True
+                    self._write_back.add(handle._store)
                     handle._store.write_lock = lock = WriteLock(array, deep=deep)
                     _loans.add(array, (handle._store, weakref.ref(handle), self))
                     lock.acquire()
@@ -173,8 +170,19 @@ class Custody:
         return None
 
     def snapshot(self, array: Array, name: str) -> Handle:
-        """Return a handle on a copy of `array`."""
-        return self._adopt(array.shape, array.dtype, name, np.array(array, order="C"))
+        """Return a handle on a copy of `array`. Under a limit it counts, and may be spilled."""
+        shape, disk = array.shape, self._machine.disk
+        if not disk or array.nbytes <= _UNCOUNTED_BYTES:
+            return self._adopt(shape, array.dtype, name, np.array(array, order="C"))
+        home = DiskHome(len(self._machine.nodes) - 1, disk.array(shape, array.dtype))
+        handle = self._adopt(shape, array.dtype, name, None, home, written=True)
+        region = handle._region()
+        region.writable[...] = array
+        if not self._engine.bind(arrays.keep_on_host)(region.record):
+            home.file.write(handle._box, region.writable, must=True)
+            self._log.note_spill(home.node, handle._store.id, home.file.stored, disk.used)
+            self._engine.bind(arrays.discard_buffer)(region.record.data, array.nbytes)
+        return handle
 
     def empty(self, shape: Any, dtype: Any, name: str | None) -> Handle:
         lengths = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
@@ -193,14 +201,19 @@ class Custody:
         name: str | None,
         data: Array | None,
         home: DiskHome | DeviceHome | None = None,
+        *,
+        written: bool = False,
     ) -> Handle:
         if not this_thread.capture:
             refuse_in_kernel("register data")
         if name is not None and not isinstance(name, str):
             raise TypeError(f"A handle's name is a string, not {type(name).__name__}.")
-        written = data is not None or isinstance(home, DeviceHome)
-        cut_piece = self._engine.cut_piece
-        store = Store(shape, dtype, name, data, cut_piece, self._note_home, home, written=written)
+        written |= data is not None or isinstance(home, DeviceHome)
+        store = Store(
+            *(shape, dtype, name, data, self._engine, self._note_home, home),
+            written=written,
+            funnel=self._submitter.funnel,
+        )
         if isinstance(home, DeviceHome):
             store.writable = store.was_writable = home.adopted.writable
         strides = dense_strides(shape, dtype.itemsize) if data is None else data.strides
@@ -212,12 +225,13 @@ class Custody:
             weakref.ref(handle, partial(self._drop, store)),
             weakref.ref(handle, partial(self._dropped.__setitem__, store)),
         )  # fmt: skip
-        if written:
+        self._engine.list_root(store.root)
+        if written and not isinstance(home, DiskHome):
             store.use_home()
         return handle
 
     def _note_home(self, store: Store) -> None:
-        self._log.note_allocation(store.spec.home, store.id, store.nbytes)
+        self._log.note_allocation(store.home_node, store.id, store.nbytes)
 
     def unregister(self, handle: Handle) -> Array:
         refuse_in_kernel("unregister a handle")
@@ -240,7 +254,7 @@ class Custody:
     def _drop(self, store: Store, _: object) -> None:
         if store.root.given_back or self._engine.state.closed:
             return
-        idle = store.lent is not None and not self._engine.is_in_use(store.root.address)
+        idle = store.lent is not None and not self._engine.is_in_use(store.root)
         idle &= not (store in self._submitter.reductions and self._engine.state.pending)
         self._run_soon(lambda: self.release(store))
         if idle and not this_thread.is_ours and not self._engine.state.stepping:
@@ -257,13 +271,19 @@ class Custody:
         Return its serial number, unless it had been submitted before.
         """
         if not store.root.given_back:
-            unseen = store.lent is None and store in self._dropped and not store.on_release
-            mode = Mode.W if unseen else Mode.RW
+            mode = Mode.W if self._is_unseen(store) else Mode.RW
+            job = self._submitter.errand(Kind.RELEASE, store.whole(), mode)
             with contextlib.suppress(Refusal):  # Another thread came first.
-                page, index = self._submitter.submit(_homing(store, mode, records.RELEASE))
+                page, index = self._submitter.submit(job)
                 self.releases += 1
                 return page.first_serial() + index
         return None
+
+    def _is_dropped(self, store: Store) -> bool:
+        return store in self._dropped or store in self.plain_copies.stores
+
+    def _is_unseen(self, store: Store) -> bool:
+        return self._is_dropped(store) and store.lent is None and not store.on_release
 
     def finish_release(self, store: Store) -> None:
         """Unlock the array of a store that no task will use again."""
@@ -280,12 +300,15 @@ class Custody:
                 store.write_lock.release()
         self._write_back.forget(store)
         store.forget_regions()
-        if store not in self._dropped:
+        if self._is_unseen(store):
+            store.discard()
+        if not self._is_dropped(store):
             self._former[store.id] = store
         del self.stores[store.id], self._watches[store]
         self._log.note_release(store.id)
-        if store in self._dropped and isinstance(store.elsewhere, DiskHome):
+        if self._is_dropped(store) and isinstance(store.elsewhere, DiskHome):
             store.elsewhere.file.discard()
+        self.plain_copies.discard(store)
         self._dropped.pop(store, None)
 
     def poisons(self) -> set[int]:
@@ -295,14 +318,10 @@ class Custody:
         return {piece.poison for store in stores for piece in store.pieces_in(whole(store.shape))}
 
     def release_dropped(self) -> None:
-        """Submit the releases that finalizers have asked for and the dispatcher has yet to."""
+        """Submit the releases that finalizers have asked for and the steward has yet to."""
         for store in list(self._dropped):
             self.release(store)
 
     def release_all(self) -> None:
         for store in list(self.stores.values()):
             self.release(store)
-
-
-def _homing(store: Store, mode: Mode, kind: int) -> Job:
-    return Job([store.whole()], [mode], {HOST: None}, kind, Purpose.HOMING)

@@ -5,44 +5,50 @@ import ctypes
 import sys
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import TypeVar, cast
 
-from workbench.clock import now
-from workbench.core.core import Core
-from workbench.core.messages import Switched
+from workbench.clock import CLOCK, now
 from workbench.core.models import Models
-from workbench.core.policies import Eager, Policy, is_built_in
+from workbench.core.policies import Policy
 from workbench.data.latch import Latch
-from workbench.dispatch import blas, inheritance
-from workbench.dispatch.agenda import JobAgenda
+from workbench.dispatch import blas
+from workbench.dispatch.backups import Backups
+from workbench.dispatch.buffers import Buffers
 from workbench.dispatch.calibration import Effort
 from workbench.dispatch.callbacks import Callbacks
-from workbench.dispatch.cards import condition
-from workbench.dispatch.commands import Commands
 from workbench.dispatch.custody import Custody
-from workbench.dispatch.dispatcher import Dispatcher
-from workbench.dispatch.express import Express
+from workbench.dispatch.engines import Engine
+from workbench.dispatch.errors import Errors
 from workbench.dispatch.failures import Failures
+from workbench.dispatch.flights import Flights
 from workbench.dispatch.holds import Holds
+from workbench.dispatch.journal import Journal
 from workbench.dispatch.log import Log
 from workbench.dispatch.machine import Topology
+from workbench.dispatch.membership import Membership
 from workbench.dispatch.model_store import ModelStore
+from workbench.dispatch.movers import Movers
+from workbench.dispatch.operations import Operations
 from workbench.dispatch.pausing import Pausing
+from workbench.dispatch.ports import Crew, add_nodes
 from workbench.dispatch.starting import load_engine
 from workbench.dispatch.stepping import Stepper
+from workbench.dispatch.steward import Steward
 from workbench.dispatch.submission import Submitter
 from workbench.dispatch.tags import Tags
 from workbench.dispatch.threads import refuse_in_kernel, start_thread
 from workbench.dispatch.waiting import Waiting
+from workbench.dispatch.ways import Plans
 from workbench.dispatch.workers import CpuWorker
 from workbench.dispatch.write_back import WriteBack
 from workbench.drivers.base import Device, Driver
-from workbench.drivers.ports import HasPort
+from workbench.drivers.ports import Port
 from workbench.drivers.unhurried import Unhurried
-from workbench.engine.binding import Engine
-from workbench.errors import DeadlockError, DiskFullError, NodeLostError
+from workbench.engine.entries import steering
+from workbench.errors import DeadlockError, DiskFullError
 from workbench.runs.descriptions import Costs
 from workbench.units import plural
 
@@ -50,9 +56,10 @@ from workbench.units import plural
 # gives up when none has ended for this long, and then on those still running.
 _PATIENCE_AFTER_INTERRUPT, _PATIENCE_FOR_RUNNING = 4.0, 1.0
 _QUIET_SECONDS = 3.0
-_PATIENCE_FOR_AN_ANSWER = 2.0
 
 _T = TypeVar("_T")
+# These include the ones that are closing, and those that a codelet's `check` has made.
+executors: "weakref.WeakSet[Executor]" = weakref.WeakSet()
 
 
 class Executor:
@@ -76,59 +83,95 @@ class Executor:
         # The seconds that a cluster's thread has spent on messages.
         self.relayed: Callable[[], float] = lambda: 0.0
         load_engine()
-        self.engine = engine = Engine(machine.cpus, len(machine.workers))
+        self.engine = engine = Engine(CLOCK)
         self.drivers = {
             node: self._open(device, machine.nodes[node].limit)
             for node, device in enumerate(machine.devices, start=1)
         }
+        state = engine.state
+        state.dry, state.stepping, state.keeps_host_copy = (
+            mode == "dry",
+            mode == "step",
+            keep_host_copy,
+        )
+        needs_python = mode == "step" or debug or keep_host_copy
+        own = {} if needs_python else self.drivers
+        self.ports: dict[int, Port] = {
+            n: driver.open_port() for n, driver in own.items() if hasattr(driver, "open_port")
+        }
+        add_nodes(engine, machine, self.ports)
         # Kernels that are skipped or checked say nothing of their cost.
         self._model_store = None if debug or mode == "dry" else ModelStore()
         models = self._model_store.load() if self._model_store else Models()
+        self.plans = plans = Plans(engine, machine.nodes, models)
 
-        engine.state.dry, engine.state.stepping = mode == "dry", mode == "step"
-        self._set_up_engine(policy)
         self.log = log = Log(engine, machine.infos, machine.workers)
-        self.failures = failures = Failures(self._failures_in_use)
+        self.failures = failures = Failures(self._failures_in_use, lambda: log.catch_up())
+        self.errors = errors = Errors(machine)
         self.callbacks = Callbacks(engine, failures)
-        self.tags, self.pausing = Tags(self), Pausing(self)
+        self.pausing = Pausing(self)
         self.waiting = waiting = Waiting(engine, log, self)
-        self.submitter = submitter = Submitter(engine, log, waiting)
-        self.core = core = Core(
-            machine.nodes, policy, models, JobAgenda(submitter.jobs), keep_host_copy=keep_host_copy
-        )
-        self.write_back = WriteBack(engine, submitter, waiting, failures)
+        self.submitter = submitter = Submitter(engine, plans, log, waiting)
+        self.tags = Tags(engine, submitter, waiting, failures)
+        self.write_back = WriteBack(engine, submitter, waiting, failures, errors)
         self.custody: Custody = Custody(
             *(machine, engine, self.drivers, log, submitter, waiting),
-            Holds(machine, engine, submitter, waiting, failures),
+            Holds(machine, engine, submitter, waiting, failures, errors),
             self.run_soon,
-            partial(condition, self),
             self.write_back,
             failures,
             mirrors=debug,
         )
-        self.expresses = {} if mode or debug or keep_host_copy else self._open_expresses()
-        self._commands = Commands(
-            *(machine, engine, core, self.drivers, submitter, self.custody.stores, log, failures),
-            expresses=self.expresses,
-            on_policy_failed=self._replace_policy,
+        stores, jobs, drivers = self.custody.stores, submitter.jobs, self.drivers
+        self._journal = journal = Journal(
+            engine, plans, log, submitter, stores, failures, machine.disk
         )
-        self.planners = self._commands.membership.planners
-        self._dispatcher: Dispatcher = Dispatcher(
-            *(engine, core, self._commands, submitter.jobs, log, failures),
+        log.catch_up = journal.catch_up
+        journal.publish_links()
+        self._membership = Membership(
+            machine, engine, drivers, plans, journal, stores, log, failures
+        )
+        self.planners, self.lose_device = self._membership.planners, self._membership.lose
+        buffers = Buffers(drivers, self.ports, stores, plans.forms)
+        self._backups = Backups(Movers(drivers, stores, buffers), stores, log, journal, engine.poke)
+        operations = Operations(
+            *(engine, machine, drivers, plans, jobs, stores, buffers, self._backups, errors),
+            on_lost=self.lose_device,
+        )
+        self._steward: Steward = Steward(
+            *(
+                engine,
+                policy,
+                plans,
+                journal,
+                Flights(machine, engine, drivers, operations),
+                self._membership,
+                drivers,
+                jobs,
+                stores,
+                log,
+                failures,
+                errors,
+            ),
             on_released=self.custody.finish_release,
             on_ended=self.callbacks.note_end,
             save_models=self._save_models,
         )
-        inheritance.executors.add(self)
-        workers = [CpuWorker(i, engine, submitter.jobs, log, failures) for i in range(self.cpus)]
-        self.stepper: Stepper | None = None
+        self.switch = self._steward.switch
+        self.switch(policy)
+
+        executors.add(self)
+        workers = [CpuWorker(i, engine, jobs, log, failures) for i in range(self.cpus)]
+        self.stepper = Stepper(self._steward, workers, self.callbacks) if mode == "step" else None
         self._threads: list[threading.Thread] = []
-        if mode == "step":
-            self.stepper = Stepper(self._dispatcher, self._commands, workers, self.callbacks)
-            return
-        self._dispatcher.start()
-        for worker, bound in zip(workers, cores, strict=True):
-            self._threads.append(start_thread(worker.name, partial(worker.serve, bound)))
+        self._crews = [
+            Crew(engine, machine.nodes[n].name, p, operations) for n, p in self.ports.items()
+        ]
+        if not self.stepper:
+            self._steward.start()
+            self._threads.append(start_thread("packer", partial(engine.pack, engine.packer)))
+            for worker, bound in zip(workers, cores, strict=True):
+                self._threads.append(start_thread(worker.name, partial(worker.serve, bound)))
 
     def _failures_in_use(self) -> set[int]:
         # The data comes first, since its poison goes on to other data only by way of a task.
@@ -138,15 +181,9 @@ class Executor:
         driver = device.open(limit, self.engine.poke)
         return cast(Driver, Unhurried(driver)) if self.debug else driver
 
-    def _open_expresses(self) -> dict[int, Express]:
-        return {
-            node: Express(
-                *(self.engine, driver.open_port(), self.machine, node, self.log, self.failures),
-                on_lost=self.lose_device,
-            )
-            for node, driver in self.drivers.items()
-            if isinstance(driver, HasPort)
-        }
+    @property
+    def policy(self) -> Policy:
+        return self._steward.policy
 
     @property
     def devices(self) -> Sequence[Device]:
@@ -157,82 +194,52 @@ class Executor:
         """Use one more device. The latch is set when calls can choose it."""
         limit, done = self.machine.limit_for(device), Latch()
         driver = self._open(device, limit)
-        self.run_soon(partial(self._commands.membership.add, device, limit, driver))
+        self.run_soon(partial(self._membership.add, device, limit, driver))
         self.run_soon(done.set)
         return done
 
     def retire_device(self, name: str) -> Latch:
         """Stop using a device. The latch is set when its tasks have ended and its data is back."""
         done = Latch()
-        self.run_soon(partial(self._commands.membership.retire, name, done))
+        self.run_soon(partial(self._membership.retire, name, done))
         return done
-
-    def lose_device(self, error: NodeLostError) -> None:
-        """Give up the devices that `error` names, as when their fences fail with it."""
-        self.run_soon(partial(self._commands.membership.lose, error))
-
-    def switch(self, policy: Policy) -> None:
-        self._dispatcher.run_soon(partial(self._commands.send, Switched(policy)))
-        self._set_up_engine(policy)
-
-    def _replace_policy(self, failed: Policy) -> None:
-        if self.policy is failed:
-            self._set_up_engine(self.core.policy)
-
-    def _set_up_engine(self, policy: Policy) -> None:
-        self.policy, state = policy, self.engine.state
-        state.direct = is_built_in(policy) and self.machine.disk is None
-        state.by_priority = type(policy) is not Eager
-        state.stealing = is_built_in(policy) and policy.steals
 
     def _save_models(self) -> None:
         if self._model_store:
-            self._model_store.save(self.core.models)
+            self._model_store.save(self.plans.models, self.plans.lock)
 
-    def consult(
-        self, question: Callable[[], _T], patience: float = _PATIENCE_FOR_AN_ANSWER
-    ) -> _T | None:
-        """Ask something of the core on its own thread. Return None if that thread is held up."""
-        if self.stepper or self.engine.state.closed:
-            return question()
-        answers, done = list[_T](), Latch()
-        self.run_soon(lambda: answers.append(question()))
-        self.run_soon(done.set)
-        return answers[0] if done.wait(patience) else None
+    def consult(self, question: Callable[[Models], _T]) -> _T:
+        """Ask something of the models, once they know of all that has happened."""
+        self.log.catch_up()
+        with self.plans.lock:
+            return question(self.plans.models)
 
     def effort(self) -> Effort:
-        busy, elapsed = self._dispatcher.busy * 1e-9, (now() - self.began) * 1e-9
-        return Effort(busy, self._commands.operations, self.relayed(), elapsed)
+        busy, elapsed = self._steward.busy * 1e-9, (now() - self.began) * 1e-9
+        return Effort(busy, self._steward.flights.count, self.relayed(), elapsed)
 
     def costs(self, since: Effort | None = None) -> Costs:
         """Return what an operation has cost this process, after an earlier `effort`."""
         return Costs(dispatch=self.effort().per_operation(since or Effort(0, 0, 0, 0)))
 
     def run_soon(self, errand: Callable[[], object]) -> None:
-        self._dispatcher.run_soon(errand)
+        self._steward.run_soon(errand)
 
     def advance(self) -> bool:
         return self.stepper is not None and self.stepper.advance() is not None
-
-    def is_moving(self) -> bool:
-        """Say whether any kernel or transfer is under way."""
-        express = any(each.is_moving for each in self.expresses.values())
-        return bool(self.engine.state.running or self._commands.flights or express)
 
     def is_calling_back(self, stuck: Collection[int]) -> bool:
         return self.callbacks.are_due(stuck)
 
     def obstruction(self) -> BaseException | None:
-        return self._dispatcher.obstruction
+        stuck = (node.stuck for node in self.engine.nodes if node.is_obstructed)
+        number = 0 if self.engine.state.operations.first else next(stuck, 0)
+        return self.errors.get(number) if number else None
 
     def retry(self) -> None:
         # Handles that were dropped may free the disk.
         self.custody.release_dropped()
-        begun = Latch()
-        self._dispatcher.run_soon(self._dispatcher.retry)
-        self._dispatcher.run_soon(begun.set)
-        while not (begun.is_set or self.engine.state.closed or self.advance()):
-            begun.wait(0.05)
+        self.engine.bind(steering.retry)()
 
     def wait(self) -> None:
         """Wait for all tasks, callbacks and write-backs. The caller reports their failures."""
@@ -248,6 +255,7 @@ class Executor:
                 self.waiting.for_event(callback)
             elif calls == self.callbacks.calls:  # Otherwise one may have submitted more.
                 break
+        self.log.catch_up()
         blas.limit.lift_if_idle(self.engine)
 
     def check_closable(self) -> None:
@@ -280,7 +288,7 @@ class Executor:
                 raise
         finally:
             state, cancelled = self.engine.state, self.engine.state.cancelled
-            state.abandoning = 1
+            state.abandoning = True
             self.pausing.resume()
             if self.machine.disk:
                 self.retry()
@@ -315,10 +323,12 @@ class Executor:
         self.ended = now()
         for thread in self._threads:
             thread.join()
-        self._dispatcher.join()
-        for express in self.expresses.values():
-            express.join()
-        self._commands.membership.close()
+        self._steward.join()
+        for crew in self._crews:
+            crew.join()
+        self._backups.stop()
+        self.log.catch_up()
+        self._membership.close()
         self.callbacks.stop()
         self._save_models()
         blas.limit.lift_if_idle(self.engine)

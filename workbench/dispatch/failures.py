@@ -1,21 +1,21 @@
 """Every failure, kept until it has reached the user."""
 
-import os
+import contextlib
 import re
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import count, islice, takewhile
 from pathlib import Path
 
-from workbench.engine.records import ABANDONED, CIRCULAR, HALF_WRITTEN, WITHDRAWN
+from workbench.engine.constants import ABANDONED, ASIDE, CIRCULAR, HALF_WRITTEN, WITHDRAWN
 from workbench.errors import TaskError
-from workbench.places import place, where_raised
+from workbench.places import PACKAGE, place, where_raised
 from workbench.units import plural
 
 _LISTED = 5
 _FRAMES_SHOWN, _CHARACTERS_SHOWN = 12, 4000
-_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _OTHER_CAUSES = {
     ABANDONED: "The runtime was closed before it could run.",
@@ -23,8 +23,6 @@ _OTHER_CAUSES = {
     WITHDRAWN: "`cancel()` was called on that task, or on one that it depends on.",
     CIRCULAR: "It waited for a tag whose task waits for it in turn.",
 }
-# Failures that belong to no task are numbered from here, and so come last.
-_ASIDE = 2**62
 # The failures in a bundle of captured calls are numbered from its serial number in these steps.
 _STEP = 2**44
 # Of the failures that were reported and that nothing refers to, this many are kept for the views.
@@ -35,7 +33,8 @@ _FORGOTTEN = "That failure has been reported before."
 class Failures:
     """`in_use` returns the numbers of those that some task or data could still be asked about."""
 
-    def __init__(self, in_use: Callable[[], set[int]]) -> None:
+    def __init__(self, in_use: Callable[[], set[int]], catch_up: Callable[[], None]) -> None:
+        self._catch_up = catch_up
         self._in_use, self._most = in_use, 2 * _KEPT
         self.count = 0
         self._lock = threading.RLock()
@@ -83,18 +82,18 @@ class Failures:
     def record_aside(self, what: str, cause: BaseException) -> None:
         """Record a failure of the user's code that is no kernel, and poisons nothing."""
         with self._lock:
-            self.record(_ASIDE + self.count, f"{what} {where_raised(cause)}".strip(), cause)
+            self.record(ASIDE + self.count, f"{what} {where_raised(cause)}".strip(), cause)
 
-    def record_loss(self, what: str, cause: BaseException, number: int = 0) -> int:
-        """Record a loss of data, or reword one, and return its number. See `awaken`."""
+    @contextlib.contextmanager
+    def loss(self, cause: BaseException) -> Iterator[tuple[int, Callable[[str], object]]]:
+        """Yield the number of a loss of data, and what records it if there is any. See `awaken`."""
         with self._lock:
-            is_new, number = not number, number or _ASIDE + self.count
-            self.record(number, what, cause)
-            self._unreported.discard(number)
-            if is_new:
+            number = ASIDE + self.count
+            yield number, partial(self.record, number, cause=cause)
+            if number in self._all:
+                self._unreported.discard(number)
                 self.losses.add(number)
                 self._dormant.add(number)
-        return number
 
     def awaken(self, cause: int) -> None:
         """Have a loss reported, now that a task or the user has had to do without its data."""
@@ -138,6 +137,8 @@ class Failures:
 
     def take_unreported(self, first_serial: int = 0) -> TaskError | None:
         """Return one error for the failures that nobody has seen yet."""
+        if self._dormant:
+            self._catch_up()
         self._forget_old()
         with self._lock:
             found = (n for n in self._unreported if _order(n)[0] >= first_serial)
@@ -150,14 +151,14 @@ class Failures:
 
 
 def _order(number: int) -> tuple[int, int]:
-    return number if number >= _ASIDE else number % _STEP, number
+    return number if number >= ASIDE else number % _STEP, number
 
 
 def _frames(error: TaskError) -> str:
     """Return the traceback of its cause, from the first frame that is the user's."""
     assert error.__cause__ is not None
     frames = error.__cause__.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename.startswith(_PACKAGE):
+    while frames and Path(frames.tb_frame.f_code.co_filename).is_relative_to(PACKAGE):
         frames = frames.tb_next
     cause = error.__cause__
     text = "".join(traceback.format_exception(type(cause), cause, frames, -_FRAMES_SHOWN))

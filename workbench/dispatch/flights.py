@@ -1,27 +1,23 @@
-"""The operations that are with the drivers, from being issued until they are seen to have ended."""
+"""The loop for the nodes that Python feeds: the disk, remote nodes, and devices with no port."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import cast
 
 from workbench.clock import now
-from workbench.core.model import HOST, Lane, Operation, Queue
-from workbench.dispatch.chains import Chain
-from workbench.dispatch.lanes import Feeder, Flight, Line
+from workbench.dispatch.engines import Engine
+from workbench.dispatch.lanes import Chain, Feeder, Flight, Line
 from workbench.dispatch.machine import Topology
-from workbench.dispatch.packers import Packers
-from workbench.drivers.base import ChainingDriver, Driver, Fence
-from workbench.engine.binding import Engine
+from workbench.dispatch.operations import Operations
+from workbench.drivers.base import ChainingDriver, Driver
+from workbench.engine.constants import FOREVER, Action, Lane
+from workbench.engine.entries import serving
 
-FOREVER = -1
 # Devices are polled, since a thread that blocks in a driver cannot be stopped. The pause grows
 # with the time that an operation has taken so far, which bounds both the delay and the cost.
 _SHORTEST_PAUSE_US, _LONGEST_PAUSE_US = 20, 2000
 _PAUSE_SHARE = 16
-# Each poll takes the GIL from the thread that launches kernels, which then sleeps. A GPU with a
-# backlog is in no hurry, so it is polled less often, by this much for each flight.
-_BACKLOG_PAUSE_US, _LONGEST_BACKLOG_PAUSE_US = 25, 1000
 
 
 class Flights:
@@ -30,28 +26,36 @@ class Flights:
         machine: Topology,
         engine: Engine,
         drivers: Mapping[int, Driver],
-        on_lead: Callable[[Flight], None],
-        on_landing: Callable[[Flight], None],
+        operations: Operations,
     ) -> None:
         self._machine, self._engine, self._drivers = machine, engine, drivers
-        self._on_lead, self._on_landing = on_lead, on_landing
-        self._feeders: dict[Queue, Feeder] = {}
+        self._operations = operations
+        self._take, self._complete = (
+            engine.bind(serving.take_operation),
+            engine.bind(serving.complete),
+        )
+        self._mark_running = engine.bind(serving.mark_running)
+        self._feeders: dict[tuple[int, Lane], Feeder] = {}
         # By node and lane, or with no lane for all that is chained on a node.
-        self._groups: dict[tuple[int, Lane | None], Line | Chain | Packers] = {}
-        self._packers = Packers(machine.nodes[HOST].workers, engine.poke)
-        # The drivers that never block. They wake the dispatcher themselves.
+        self._groups: dict[tuple[int, Lane | None], Line | Chain] = {}
+        # The drivers that never block. They wake the loop themselves.
         self._prompt: dict[int, ChainingDriver] = {}
+        # How many have been taken, and the serial number of the last task that ran.
+        self.count = self.last_run = 0
 
-    def put(self, operation: Operation, enqueue: Callable[[], Fence] | None) -> None:
-        assert operation.queue is not None
-        key = (operation.queue[0], None) if operation.chained else operation.queue
-        if key not in self._groups:
-            self._groups[key] = self._new_group(*key)
-        self._groups[key].put(operation, enqueue)
+    def _take_all(self) -> None:
+        while self._engine.state.for_python.first and (it := self._take()):
+            if it.action in (Action.ALLOCATE, Action.FREE):
+                self._operations.do_chore(it)
+                self._complete(it, 0, 0, 0)
+                continue
+            self.count += 1
+            key = (it.node.index, None if it.is_chained else Lane(it.lane))
+            if key not in self._groups:
+                self._groups[key] = self._new_group(*key)
+            self._groups[key].put(Flight(it, self._operations, Lane(it.lane)))
 
-    def _new_group(self, node: int, lane: Lane | None) -> Line | Chain | Packers:
-        if node == HOST and not self._engine.state.stepping:
-            return self._packers
+    def _new_group(self, node: int, lane: Lane | None) -> Line | Chain:
         if lane is not None:
             return Line(self._feeder(node, lane))
         driver = cast(ChainingDriver, self._drivers[node])
@@ -64,50 +68,38 @@ class Flights:
         if (node, lane) not in self._feeders:
             name = f"{self._machine.nodes[node].name} {lane.name.lower()}"
             threaded = not self._engine.state.stepping
-            quiet = threaded and lane is Lane.KERNELS and self._machine.nodes[node].chains
-            self._feeders[node, lane] = Feeder(
-                name, self._engine.poke, threaded=threaded, quiet=quiet
-            )
+            self._feeders[node, lane] = Feeder(name, self._engine.poke, threaded=threaded)
         return self._feeders[node, lane]
 
-    def __bool__(self) -> bool:
-        return any(group.flights for group in list(self._groups.values()))
-
-    def is_flying(self, node: int) -> bool:
-        return any(group.flights for (own, _), group in self._groups.items() if own == node)
+    def _land(self, flight: Flight) -> None:
+        it = flight.operation
+        self._operations.note_end(it)
+        if it.action == Action.LAUNCH and flight.fence:
+            self.last_run = it.task.serial
+            it.task.losses += bool(it.node.is_sinking and flight.leading_since)
+        self._complete(it, *flight.times, flight.worker)
 
     def poll(self) -> int:
-        """Land what has ended, and return how many microseconds may pass until the next poll."""
-        pause, budget, stepping = FOREVER, self._machine.cpus, self._engine.state.stepping
+        """Do what can be done, and return how many microseconds may pass until the next poll."""
+        pause, stepping = FOREVER, self._engine.state.stepping
+        self._take_all()
         for (node, lane), group in list(self._groups.items()):
-            if not group.flights:
-                continue
-            for flight in group.take_landed():
-                self._on_landing(flight)
+            for flight in group.take_ended() if group.flights else ():
+                self._land(flight)
                 pause = 0
-            if group.flights and node != HOST and lane is Lane.KERNELS:
-                budget -= self._machine.nodes[node].cores
-            is_polled = stepping or lane is not None or node not in self._prompt
-            shortest = _SHORTEST_PAUSE_US
-            if lane is None:
-                shortest = min(_BACKLOG_PAUSE_US * len(group.flights), _LONGEST_BACKLOG_PAUSE_US)
             for head in group.leaders():
                 if not head.leading_since and (head.enqueued or not stepping):
                     head.leading_since = now()
-                    self._on_lead(head)
+                    self._mark_running(head.operation, head.worker)
                 # Until it is enqueued, the lane's thread will poke us.
-                if head.enqueued and is_polled:
+                if head.enqueued and (stepping or lane is not None or node not in self._prompt):
                     waited = (now() - head.leading_since) // 1000
-                    pause = _sooner(
-                        pause, min(shortest + waited // _PAUSE_SHARE, _LONGEST_PAUSE_US)
-                    )
-        if any(feeder.quiet and feeder for feeder in self._feeders.values()):
-            pause = _sooner(pause, _LONGEST_BACKLOG_PAUSE_US)
+                    wanted = min(_SHORTEST_PAUSE_US + waited // _PAUSE_SHARE, _LONGEST_PAUSE_US)
+                    pause = wanted if pause == FOREVER else min(pause, wanted)
+        if self._engine.state.for_python.first:
+            return 0
         for driver in self._prompt.values():
             driver.flush()
-        # While a CPU OpenCL device is busy, as many CPU workers stand back as it has cores.
-        if max(budget, 1) != self._engine.state.allowed:
-            self._engine.set_budget(max(budget, 1))
         return pause
 
     def feed_one(self) -> bool:
@@ -116,10 +108,5 @@ class Flights:
 
     def stop(self) -> list[threading.Thread]:
         for feeder in self._feeders.values():
-            feeder.stop()
-        threads = [feeder.thread for feeder in self._feeders.values() if feeder.thread]
-        return threads + self._packers.stop()
-
-
-def _sooner(pause: int, other: int) -> int:
-    return other if pause == FOREVER else min(pause, other)
+            feeder.put(None)
+        return [feeder.thread for feeder in self._feeders.values() if feeder.thread]

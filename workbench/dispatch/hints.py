@@ -2,16 +2,14 @@
 
 from functools import partial
 
-from workbench.core.model import HOST, Purpose
 from workbench.data.handle import Handle
 from workbench.dispatch.holds import given_back
-from workbench.dispatch.jobs import Job
 from workbench.dispatch.machine import Topology
 from workbench.dispatch.sizes import check_fits
 from workbench.dispatch.submission import Refusal, Submitter
 from workbench.dispatch.threads import refuse_in_kernel, this_thread
 from workbench.dispatch.waiting import Waiting
-from workbench.engine.records import HINT
+from workbench.engine.constants import HOST, Kind
 from workbench.modes import Mode
 
 
@@ -28,7 +26,7 @@ class Hints:
         if capture := this_thread.capture:
             capture.add_hint(handle, partial(handle.prefetch, name))
         else:
-            self._submit(handle, Mode.R, node, Purpose.PREFETCH)
+            self._submit(handle, Mode.R, node, Kind.PREFETCH)
 
     def wont_use(self, handle: Handle) -> None:
         if capture := this_thread.capture:
@@ -36,15 +34,14 @@ class Hints:
         elif any(node.limit is not None for node in self._machine.nodes):
             # As a write it follows the earlier readers too, unless one may be waiting for the user.
             mode = Mode.R if self._waiting.may_be_blocked else Mode.RW
-            self._submit(handle, mode, HOST, Purpose.RETIRE)
+            self._submit(handle, mode, HOST, Kind.RETIRE)
 
-    def _submit(self, handle: Handle, mode: Mode, node: int, purpose: Purpose) -> None:
+    def _submit(self, handle: Handle, mode: Mode, node: int, kind: Kind) -> None:
         refuse_in_kernel("move data")
         if handle._store.root.given_back:
             raise given_back(handle)
-        dense = purpose is Purpose.PREFETCH
-        region = handle._store.region(handle._box, handle.shape, handle, dense=dense)
+        region = handle._store.region(handle._box, handle._axes, dense=True)
         try:
-            self._submitter.submit(Job([region], [mode], {node: None}, HINT, purpose))
+            self._submitter.submit(self._submitter.errand(kind, region, mode, node))
         except Refusal:
             raise given_back(handle) from None

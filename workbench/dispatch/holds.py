@@ -1,26 +1,27 @@
 """Using a handle's data on the host, in its turn among the tasks."""
 
-import contextlib
 import sys
 from collections.abc import Generator
 from typing import Any
 
 from workbench.clock import now
-from workbench.core.model import HOST, Purpose
 from workbench.data.aliases import lock_views_of
 from workbench.data.handle import Handle
 from workbench.data.locks import detached_view
 from workbench.data.store import Region
 from workbench.dispatch.blocks import Block, end_of_block, linger
+from workbench.dispatch.engines import Engine
+from workbench.dispatch.errors import Errors
 from workbench.dispatch.failures import Failures
 from workbench.dispatch.jobs import Job
 from workbench.dispatch.machine import Topology
+from workbench.dispatch.pages import Page
 from workbench.dispatch.sizes import check_fits
 from workbench.dispatch.submission import Refusal, Submitter
 from workbench.dispatch.threads import caller, refuse_in_kernel
 from workbench.dispatch.waiting import Waiting
-from workbench.engine import records
-from workbench.engine.binding import Engine
+from workbench.engine.constants import HALF_WRITTEN, HOST, UNWRITTEN, Kind
+from workbench.engine.records import Row
 from workbench.errors import DataError, TaskError
 from workbench.modes import Array, Mode
 
@@ -55,24 +56,42 @@ class Holds:
         submitter: Submitter,
         waiting: Waiting,
         failures: Failures,
+        errors: Errors,
     ) -> None:
+        self._errors = errors
         self._machine, self._engine, self._submitter = machine, engine, submitter
         self._waiting, self._failures = waiting, failures
 
     def read(self, handle: Handle) -> Array:
         store = handle._store
-        with contextlib.suppress(GivenBackError):
-            if store.elsewhere is None:
-                with self.acquire(handle, Mode.R) as array:
-                    return array.copy()
-            outlet = store.outlet(handle._box, handle.shape, handle)
-            with Block(self._hold(handle, Mode.R, outlet)):
-                store.close_outlet(outlet)
-                return outlet.writable
+        try:
+            return self.copy_out(handle, apart=store.elsewhere is not None)
+        except GivenBackError:
+            pass
         self._waiting.for_event(store.given_back)
         if not self.check_given_back(handle):
             raise unwritten(handle)
         return store.read_home(handle._box).reshape(handle.shape)
+
+    def copy_out(self, handle: Handle, *, apart: bool) -> Array:
+        """With `apart`, the values go straight to a new array, and the host gets no copy."""
+        store = handle._store
+        region = store.region(handle._box, handle._axes, dense=False)
+        if apart:
+            region = store.outlet(region, handle.shape)
+        job = self._prepare(handle, Kind.READ if apart else Kind.HOLD, region, Mode.R)
+        try:
+            page, index = self._take(handle, job)
+            values = region.writable if apart else region.readable.copy()
+            page.hold_ends[index] = now()
+            if store.mirror:
+                store.mirror.publish(handle._box)
+            return values
+        finally:
+            try:
+                self._engine.end_hold(job.token, job.poison is not None, job.poison or 0)
+            finally:
+                self._waiting.holders.pop(job.token, None)
 
     def acquire(self, handle: Handle, mode: Mode) -> Block[Array]:
         if mode.writes and not handle._store.writable:
@@ -94,35 +113,37 @@ class Holds:
             consequence = f"{handle.name!r} is lost, or was to be computed from data that is."
         return self._failures.explain(cause, consequence)
 
-    def _hold(
-        self, handle: Handle, mode: Mode, outlet: Region | None = None
-    ) -> Generator[Any, Any, None]:
+    def _prepare(self, handle: Handle, kind: Kind, region: Region, mode: Mode) -> Job:
+        """The token exists before the hold does, so that an interrupt at any point can undo it."""
         refuse_in_kernel("read or acquire a handle")
-        store, purpose = handle._store, Purpose.READ if outlet else Purpose.HOLD
-        store.check_mirror(handle._box)
-        dense = store.elsewhere is not None
-        region = outlet or store.region(handle._box, handle.shape, handle, dense=dense)
-        job = Job([region], [mode], {HOST: None}, records.HOLD, purpose)
-        # What the data's poison becomes when the hold ends, or None if it stays as it is.
-        is_new = mode is Mode.W and not handle._store.state(handle._box)[1]
-        poison = records.HALF_WRITTEN if is_new else None
-        # The token exists before the hold does, so that an interrupt at any point can undo it.
-        token = self._submitter.name(job)
+        handle._store.check_mirror(handle._box)
+        self._submitter.name(job := self._submitter.errand(kind, region, mode))
+        return job
+
+    def _take(self, handle: Handle, job: Job) -> tuple[Page, int]:
+        self._waiting.holders[job.token] = caller()
         try:
-            self._waiting.holders[token] = caller()
-            try:
-                page, index = self._submitter.submit(job)
-            except Refusal as refusal:
-                if refusal.code == records.UNWRITTEN:
-                    raise unwritten(handle) from None
-                raise given_back(handle) from None
-            self._waiting.for_row(page.row_address(index))
-            if cause := int(page.rows["cause"][index]):
-                raise self._spoiled(handle, cause)
-            if job.error:
-                poison = int(page.rows["serial"][index])
-                self._failures.record(poison, f"{handle.name!r} could not be fetched.", job.error)
-                raise self._failures.explain(poison)
+            page, index = self._submitter.submit(job)
+        except Refusal as refusal:
+            raise (unwritten if refusal.code == UNWRITTEN else given_back)(handle) from None
+        self._waiting.for_row((row := Row(page.row_address(index))).address)
+        if row.cause:
+            raise self._spoiled(handle, row.cause)
+        if row.error:
+            what = f"{handle.name!r} could not be fetched."
+            self._failures.record(row.serial, what, self._errors.get(row.error))
+            job.poison = row.serial
+            raise self._failures.explain(row.serial)
+        return page, index
+
+    def _hold(self, handle: Handle, mode: Mode) -> Generator[Any, Any, None]:
+        store = handle._store
+        region = store.region(handle._box, handle._axes, dense=store.elsewhere is not None)
+        job = self._prepare(handle, Kind.HOLD, region, mode)
+        if mode is Mode.W and not store.state(handle._box)[1]:
+            job.poison = HALF_WRITTEN
+        try:
+            page, index = self._take(handle, job)
             base = detached_view(region.writable if mode.writes else region.readable)
             lent = base.view()
             references = sys.getrefcount(base)
@@ -134,10 +155,10 @@ class Holds:
             if store.mirror:
                 store.mirror.publish(handle._box)
             if not (yield from end_of_block()):
-                poison = 0
+                job.poison = 0
         finally:
             try:
-                self._engine.end_hold(token, poison is not None, poison or 0)
+                self._engine.end_hold(job.token, job.poison is not None, job.poison or 0)
             finally:
-                self._waiting.holders.pop(token, None)
+                self._waiting.holders.pop(job.token, None)
         yield from linger()

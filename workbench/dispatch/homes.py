@@ -5,19 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from workbench.boxes import Box, byte_offset, extent
+from workbench.boxes import Box, extent
+from workbench.data.store import lies_densely
 from workbench.drivers.base import Adopted
 from workbench.drivers.disk import DiskArray
 from workbench.modes import Array
-
-# Kernels may load whole vectors, which must be aligned.
-_ALIGNMENT = 16
 
 
 @dataclass(frozen=True)
 class DiskHome:
     node: int
     file: DiskArray
+    address = 0
 
     def holds_densely(self, box: Box) -> bool:
         return False
@@ -34,13 +33,12 @@ class DeviceHome:
     adopted: Adopted
     original: object
 
-    def offset(self, box: Box) -> int:
-        return byte_offset(box, self.adopted.window.strides)
+    @property
+    def address(self) -> int:
+        return self.adopted.address
 
     def holds_densely(self, box: Box) -> bool:
-        lengths, shape = extent(box), self.adopted.window.shape
-        first = next((axis + 1 for axis, length in enumerate(lengths) if length != 1), len(box))
-        return lengths[first:] == shape[first:] and not self.offset(box) % _ALIGNMENT
+        return lies_densely(box, self.adopted.window.shape, self.adopted.window.dtype.itemsize)
 
     def read(self, box: Box) -> Array:
         return self.adopted.read(box)

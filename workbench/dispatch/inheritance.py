@@ -1,19 +1,13 @@
 """A forked child's view of its parent's runtimes: they refuse everything, and are never freed."""
 
 import ctypes
-import weakref
-from typing import TYPE_CHECKING
 
 from workbench.data import observers
 from workbench.dispatch import blas
+from workbench.dispatch.executor import Executor, executors
 from workbench.dispatch.threads import this_thread
+from workbench.engine.records import Bell
 from workbench.forks import free_locks
-
-if TYPE_CHECKING:
-    from workbench.dispatch.executor import Executor
-
-# These include the ones that are closing, and those that a codelet's `check` has made.
-executors: "weakref.WeakSet[Executor]" = weakref.WeakSet()
 
 
 def disown_all() -> None:
@@ -27,12 +21,12 @@ def disown_all() -> None:
     executors.clear()
 
 
-def _disown(executor: "Executor") -> None:
+def _disown(executor: Executor) -> None:
     # Freeing a queue or a connection would wait for a thread that is gone, or close the parent's.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(executor))
     state = executor.engine.state
     executor.waiting.is_inherited = not state.closed
-    state.lock, state.closed, state.to_ring = 0, 1, 0  # type: ignore[assignment]
+    state.lock, state.closed, state.to_ring = 0, True, Bell()
     executor.closing = True
     for part in [*vars(executor).values(), *executor.custody.stores.values()]:
         free_locks(*getattr(part, "__dict__", {}).values())

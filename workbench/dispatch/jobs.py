@@ -1,23 +1,20 @@
-"""What Python keeps of a task that the engine cannot run alone."""
+"""A task on its way to the engine, which Python keeps if the engine cannot run it alone."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
-from workbench.core.model import Form, Purpose
-from workbench.core.models import Work
 from workbench.data.store import Region
+from workbench.dispatch.ways import Ways
 from workbench.drivers.base import Buffer, Driver, Fence
-from workbench.engine import records
-from workbench.engine.records import KERNEL
+from workbench.engine.constants import Kind
+from workbench.engine.records import Task
+from workbench.engine.walks import region_of
 from workbench.modes import Array, Mode
 
-if TYPE_CHECKING:
-    from workbench.dispatch.express import Template
-
 Launcher: TypeAlias = Callable[[Driver, Sequence[Buffer]], Fence]
-"""Enqueues a variant, given a buffer for each of the task's accesses."""
+"""Enqueues a variant, given a buffer for each access, or a `Window` if it takes strides."""
 
 
 class Described(Protocol):
@@ -55,49 +52,32 @@ class Label:
 class Job:
     regions: list[Region]
     modes: Sequence[Mode]
-    # As in `core.model.Task`.
-    choices: Mapping[int, Work | None]
-    kind: int = KERNEL
-    purpose: Purpose = Purpose.KERNEL
+    ways: Ways
+    kind: Kind = Kind.KERNEL
     label: int = -1
     priority: int = 0
     # Runs a `python` variant on the regions' arrays.
     call: Callable[[Sequence[Array]], None] | None = None
     # The caller's, for a variant that is Python. It has `np.errstate`, for instance.
     context: Context | None = None
-    launchers: dict[int, Launcher] = field(default_factory=dict)
-    forms: Mapping[int, Sequence[Form | None]] | None = None
+    launchers: Mapping[int, Launcher] = field(default_factory=dict)
+    # Whether any of its nodes may need the launcher, and whether all do despite their templates.
+    needs_python: bool = False
+    in_python: bool = False
     prints: bool = False
-    # If it may take the express path, how it is launched there.
-    template: "Template | None" = None
-    # `records.BUNDLED` if it stands for many captured calls.
-    bundled: int = 0
+    # If it stands for many captured calls, the flags that go beside the mode of each region.
+    bundled: Mapping[Region, int] = field(default_factory=dict)
     # For each access that may use any private copy of a reduction: those copies, by their records.
     private_copies: Mapping[int, Mapping[int, Region]] | None = None
     # The regions that a sweep keeps alive for the tasks before it.
     swept: Sequence[Region] = ()
     token: int = 0
-    # The engine's record, once the dispatcher has been offered it.
+    # What the poison of a hold's data becomes at its end, or None if that stays as it is.
+    poison: int | None = None
+    # The engine's record, once a device is to run it.
     address: int = 0
-    # The failure that has cancelled it, or 0.
-    cause: int = 0
-    # Why its data did not reach the host.
-    error: BaseException | None = None
-    # How many nodes were lost while they ran it.
-    losses: int = 0
-    # The node that it may have put out of use, and the error that says so.
-    fault: tuple[int, BaseException] | None = None
 
-    def serial(self) -> int:
-        """Return the serial number of a job that the dispatcher has, and has not handed back."""
-        return records.Task(self.address).serial
-
-    def planned_like(self, node: int) -> int:
-        """Return the node whose variant runs on `node`, which may have joined after the call."""
-        launcher = self.launchers.get(node)
-        return next((first for first, own in self.launchers.items() if own is launcher), node)
-
-    def take_private_copies(self, task_address: int) -> None:
+    def take_private_copies(self, task: Task) -> None:
         """Learn from the engine which copies it has given the task."""
         for access, copies in self.private_copies.items() if self.private_copies else ():
-            self.regions[access] = copies[records.region_address(task_address, access)]
+            self.regions[access] = copies[region_of(task.request, access).address]

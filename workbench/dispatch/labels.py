@@ -8,7 +8,9 @@ from workbench.dispatch.jobs import Label
 
 
 @dataclass(unsafe_hash=True)
-class _Description:
+class Description:
+    """What a run says of a variant, without the variant."""
+
     target: str
     label: str | None
     kind: str
@@ -24,7 +26,7 @@ class Labels:
         self._owners: dict[int, weakref.ref[object]] = {}
         # Those whose owner is gone, each with the last task that may have it.
         self._orphans: dict[int, int] = {}
-        self._retired: dict[tuple[str, tuple[_Description, ...], str], Label] = {}
+        self._retired: dict[tuple[str, tuple[Description, ...], str], Label] = {}
         self._gone: list[weakref.ref[object]] = []
 
     def add(self, label: Label, owner: object | None) -> int:
@@ -48,7 +50,7 @@ class Labels:
 
     def _for_the_record(self, label: Label) -> Label:
         variants = tuple(
-            _Description(v.target, v.label, v.kind, v.key, v.source) for v in label.variants
+            Description(v.target, v.label, v.kind, v.key, v.source) for v in label.variants
         )
         slim = Label(label.name, _locate, variants, label.on)
         return self._retired.setdefault((label.name, variants, label.on), slim)

@@ -6,7 +6,7 @@ import array
 import threading
 import weakref
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -15,16 +15,15 @@ from numpy.typing import NDArray
 
 from workbench.boxes import Box
 from workbench.clock import now
-from workbench.core.model import Launch
 from workbench.data.store import Region, Store
-from workbench.dispatch.jobs import Job, Label
+from workbench.dispatch.engines import Engine
+from workbench.dispatch.jobs import Label
 from workbench.dispatch.labels import Labels
 from workbench.dispatch.notes import Allocation, LoggedArray, Recording, Transfer
 from workbench.dispatch.outline import Outline, near_the_front
 from workbench.dispatch.pages import Page
 from workbench.dispatch.tracing import Tracer
-from workbench.engine import records
-from workbench.engine.binding import Engine
+from workbench.engine.constants import DONE
 from workbench.runs.descriptions import ArrayInfo, NodeInfo, WorkerInfo
 from workbench.runs.trace import ALLOCATION, Table, Trace
 
@@ -46,6 +45,8 @@ class Log:
         self.labels = self._labels.by_number
         self.transfer_count = self.bytes_transferred = self.evictions = self.disk_peak = 0
         self._engine = engine
+        # Reads what the engine has noted. Call it without the lock.
+        self.catch_up: Callable[[], None] = lambda: None
         self._began = now()
         # The end of one that goes on is 0.
         self._pauses: deque[tuple[int, int]] = deque(maxlen=_PAUSES_KEPT)
@@ -67,7 +68,7 @@ class Log:
         self._pages = [self.page]
         # Pages that were dropped. A task that the user has kept keeps its own.
         self._former: list[weakref.ref[Page]] = []
-        engine.turn_page(self.page.address)
+        engine.turn_page(self.page.record)
 
     def note_machine(self, nodes: Sequence[NodeInfo], workers: Sequence[WorkerInfo]) -> None:
         with self._lock:
@@ -88,7 +89,7 @@ class Log:
     def _first_pending(self) -> int:
         following = self._engine.state.serial + 1
         for rows in (page.used_rows() for page in self.unfinished_pages()):
-            if len(pending := rows["serial"][rows["status"] < records.DONE]):
+            if len(pending := rows["serial"][rows["status"] < DONE]):
                 return int(pending[0])
         return following
 
@@ -110,7 +111,7 @@ class Log:
                 for recording in self.recordings:
                     recording.pages.append(page)
                 self.page = page
-            self._engine.turn_page(self.page.address)
+            self._engine.turn_page(self.page.record)
 
     def _drop_old_pages(self) -> None:
         dropped = [old for old in self._pages[:-1] if not old.record.unfinished][:-_PAGES_KEPT]
@@ -121,7 +122,7 @@ class Log:
     def note_registration(
         self, store: Store, strides: tuple[int, ...] | None, *, written: bool
     ) -> None:
-        dtype, home = store.dtype, store.spec.home
+        dtype, home = store.dtype, store.home_node
         info = ArrayInfo(store.name, store.shape, str(dtype), dtype.itemsize, home, not written)
         with self._lock:
             array = LoggedArray(store.id, info, store.boxes, strides)
@@ -145,9 +146,9 @@ class Log:
             held = self._contents[node, self._arrays[array_id]]
             self.note_allocation(node, array_id, nbytes - held)
 
-    def note_placement(self, job: Job, launch: Launch) -> None:
-        (page, index), placement = self.find(job.serial()), launch.placement
-        page.placements[index] = (launch.node, placement.reason, placement.options)
+    def note_spill(self, node: int, array_id: int, nbytes: int, disk_used: int) -> None:
+        self.note_contents(node, array_id, nbytes)
+        self.disk_peak = max(self.disk_peak, disk_used)
 
     def note_wait(self, began: int, *, task: int = -1, pending: int = 0) -> None:
         """Note that this thread has waited for the row with a serial number, or for a level."""
@@ -178,9 +179,16 @@ class Log:
         raise KeyError(serial)
 
     def note_allocation(
-        self, node: int, array_id: int, nbytes: int, box: Box | None = None, evicted: bool = False
+        self,
+        node: int,
+        array_id: int,
+        nbytes: int,
+        box: Box | None = None,
+        evicted: bool = False,
+        time: int = 0,
     ) -> None:
         with self._lock:
+            time, self.evictions = time or now(), self.evictions + evicted
             array = self._arrays.get(array_id)
             if array is None:  # It has been given back, and is the user's again.
                 return
@@ -189,20 +197,21 @@ class Log:
             if not self._contents[node, array]:
                 del self._contents[node, array]
             if nbytes:
-                self._note_use(node, nbytes)
+                self._note_use(node, nbytes, time)
             if evicted:
-                self._evicted.append((now(), node, array, 0, box, True))
+                self._evicted.append((time, node, array, 0, box, True))
             for recording in self.recordings if nbytes else ():
-                recording.allocations.append((now(), node, array, nbytes, box, evicted))
+                recording.allocations.append((time, node, array, nbytes, box, evicted))
 
-    def _note_use(self, node: int, change: int) -> None:
+    def _note_use(self, node: int, change: int, time: int) -> None:
         use = self._use[node]
-        use.extend(((now() - self._began) * 1e-9, use[-1] + change))
+        use.extend((max((time - self._began) * 1e-9, use[-2]), use[-1] + change))
         if len(use) > 4 * _USES_KEPT:
             del use[: -2 * _USES_KEPT]
 
     def memory(self) -> dict[int, NDArray[np.float64]]:
         """Return by node its latest changes of use, as rows of a time and the bytes from then."""
+        self.catch_up()
         with self._lock:
             return {node: np.array(use).reshape(-1, 2) for node, use in self._use.items()}
 
@@ -222,6 +231,7 @@ class Log:
 
     def used(self) -> list[int]:
         """Return the bytes in use on each node."""
+        self.catch_up()
         with self._lock:
             used = [0] * len(self.nodes)
             for (node, _), nbytes in self._contents.items():
@@ -238,9 +248,7 @@ class Log:
     def has_pending(self, *, up_to: int) -> bool:
         """Say whether any task with a serial number up to this one has yet to end."""
         pages = (page.used_rows() for page in self.unfinished_pages())
-        return any(
-            ((rows["status"] < records.DONE) & (rows["serial"] <= up_to)).any() for rows in pages
-        )
+        return any(((rows["status"] < DONE) & (rows["serial"] <= up_to)).any() for rows in pages)
 
     def version(self) -> Hashable:
         """Return a value that changes whenever something happens."""
@@ -248,6 +256,7 @@ class Log:
 
     def recent(self) -> Trace:
         """Return the latest tasks and transfers, and what is on each node now."""
+        self.catch_up()
         with self._outlining:
             with self._lock:
                 self._drop_old_pages()  # None is turned while the program waits.
@@ -280,6 +289,7 @@ class Log:
 
     def detailed(self) -> Trace:
         """Return all that is known of the latest tasks."""
+        self.catch_up()
         with self._lock:
             pages = _without_gaps(near_the_front(self._pages)[0][-_PAGES_DETAILED:])
             first = pages[0].first_serial() or self._engine.state.serial + 1
@@ -292,6 +302,7 @@ class Log:
 
     def start_recording(self, *, with_pending: bool = False) -> Recording:
         """Record the tasks to come, or all from the oldest page that has a pending one."""
+        self.catch_up()
         with self._lock:
             pages, first = [self.page], self._engine.state.serial + 1
             if with_pending and (unfinished := self.unfinished_pages()):
@@ -303,6 +314,7 @@ class Log:
             return recording
 
     def end_recording(self, recording: Recording) -> Trace:
+        self.catch_up()
         with self._lock:
             self.recordings.remove(recording)
             # Until it is traced, a sweep must not forget the regions that it refers to.

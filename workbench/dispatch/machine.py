@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from workbench.core.model import DEVICE_TASK_SECONDS, HOST, Node
+from workbench.core.nodes import PYTHON_TASK_SECONDS, Node
 from workbench.drivers import cpu
 from workbench.drivers.base import Device, Problem
 from workbench.drivers.disk import Disk
+from workbench.engine.constants import HOST
 from workbench.errors import WorkbenchError
 from workbench.files import writable_cache_folder
 from workbench.limits import SHARE_OF_FREE, Limits, limits_by_node
-from workbench.runs.descriptions import NodeInfo, WorkerInfo
+from workbench.runs.descriptions import NodeInfo, WorkerInfo, worker_names
 from workbench.runs.machine_checks import MOST_NODES
 
 
@@ -40,7 +41,6 @@ class Topology:
         self.infos = [NodeInfo("host", processor, cpu.memory_bytes(), limits.get("host"))]
         self.nodes = [Node("host", max(cpus, 1), limits.get("host"), self.infos[0].make)]
         self.workers = [WorkerInfo(f"cpu:{index}", HOST) for index in range(cpus)]
-        self._first_workers = {HOST: 0}
         for device in devices:
             self._add_device(device, _limit(device, limits.get(device.name)), devices)
         self.disk: Disk | None = None
@@ -107,16 +107,17 @@ class Topology:
         peers = frozenset(node for node, other in numbered if device.reaches(other))
         info = NodeInfo(device.name, device.hardware, device.capacity, limit, device.cores)
         node, name, workers = len(self.nodes), device.name, device.workers
-        self._first_workers[node] = len(self.workers)
-        names = [name] if workers == 1 else [f"{name}.{index}" for index in range(workers)]
-        self.workers += [WorkerInfo(each, node) for each in names]
-        traits = (device.cores, DEVICE_TASK_SECONDS, peers, device.chains, device.perishable)
-        self.nodes.append(Node(name, workers, limit, info.make, *traits))
+        self.workers += [WorkerInfo(each, node) for each in worker_names(name, workers)]
+        traits = (device.cores, PYTHON_TASK_SECONDS, peers, device.chains, device.perishable)
+        is_gpu = getattr(device, "is_gpu", not device.cores)
+        self.nodes.append(
+            Node(name, workers, limit, info.make, *traits, is_gpu, device.largest_buffer)
+        )
         self.infos.append(info)
 
-    def worker_of(self, node: int, index: int = 0) -> int:
-        """Return where one of a device's workers is among all."""
-        return self._first_workers[node] + index
+    def crew_of(self, node: int) -> list[int]:
+        """Return where a node's workers are among all."""
+        return [index for index, worker in enumerate(self.workers) if worker.node == node]
 
     def find(self, name: str) -> int | None:
         """Return the host or the device of this name, or the first of this kind."""

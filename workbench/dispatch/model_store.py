@@ -7,7 +7,7 @@ import time
 import uuid
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from workbench.core.knowledge import Knowledge, NewerFormatError
@@ -16,6 +16,7 @@ from workbench.files import cache_folder, replacing
 
 _LOCK_WAIT_SECONDS = 2.0
 _LOCK_POLL_SECONDS = 0.005
+_NO_GUARD = nullcontext()
 
 
 class ModelStore:
@@ -47,11 +48,12 @@ class ModelStore:
             pass
         return Models()
 
-    def save(self, models: Models) -> None:
+    def save(self, models: Models, guard: AbstractContextManager[object] = _NO_GUARD) -> None:
         """Add what `models` has learned to the file. After a failure, the next call tries again."""
-        if not models.has_news():
-            return
-        with suppress(OSError, NewerFormatError), self._locked():
+        with guard:
+            if not models.has_news():
+                return
+        with suppress(OSError, NewerFormatError), self._locked(), guard:
             merged = models.merged_into(self._read_or_set_aside()).trimmed()
             content = json.dumps(merged.to_data(), separators=(",", ":")).encode()
             with replacing(self.path) as file:

@@ -1,30 +1,29 @@
 """Pausing a runtime, letting it go one task at a time, and cancelling what has not started."""
 
-from __future__ import annotations
-
 import threading
 import time
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
-from workbench.dispatch.task import Task
+from workbench.dispatch.task import Owner, Task
 from workbench.dispatch.threads import users_threads
-from workbench.engine.records import PENDING
+from workbench.engine.constants import PENDING
 from workbench.errors import DeadlockError
-
-if TYPE_CHECKING:
-    from workbench.dispatch.executor import Executor
 
 # How long a wait lets a paused runtime stand still when no thread, or only a daemon, could resume.
 _ALONE_SECONDS, _DAEMON_SECONDS = 0.5, 3.0
 _POLL_US = 1000
 
 
+class _Runtime(Owner, Protocol):
+    closing: bool
+
+
 class Pausing:
     """Any thread may call these."""
 
-    def __init__(self, executor: Executor) -> None:
+    def __init__(self, executor: _Runtime) -> None:
         self._executor, self._engine, self._state = executor, executor.engine, executor.engine.state
         self._lock = threading.RLock()
         # The dashboards whose clicks arrive even while the program waits.
@@ -121,7 +120,7 @@ class Pausing:
     def check_wait(self) -> None:
         """For a thread that waits while tasks are active: raise if a pause would never end."""
         state, me, now = self._state, threading.get_ident(), time.monotonic()
-        if not state.paused or self.attendants or self._executor.is_moving():
+        if not state.paused or self.attendants or state.running or state.operations.first:
             self._waiters.pop(me, None)
             return
         if self._executor.closing:
@@ -134,7 +133,7 @@ class Pausing:
         waiters = self._waiters.copy().items()
         stuck = {thread for thread, (_, _, at) in waiters if now - at < _ALONE_SECONDS}
         others = users_threads(besides=stuck)
-        if self._executor.is_calling_back(stuck) or not all(thread.daemon for thread in others):
+        if self._executor.callbacks.are_due(stuck) or not all(thread.daemon for thread in others):
             return
         if now - since > (_DAEMON_SECONDS if others else _ALONE_SECONDS):
             del self._waiters[me]

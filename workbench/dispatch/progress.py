@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from workbench.clock import now
 from workbench.dispatch import pages
+from workbench.dispatch.engines import Engine
 from workbench.dispatch.log import Log
-from workbench.displays.meters import Meter, open_meter
-from workbench.engine.binding import Engine
-from workbench.engine.records import DONE, RUNNING, Row
+from workbench.engine.constants import DONE, RUNNING
+from workbench.engine.records import Row
+from workbench.meters import Meter, open_meter
 from workbench.runs.trace import Table
 from workbench.units import plural
 

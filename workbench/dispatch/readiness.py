@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.dispatch.pages import Page, edges_into
-from workbench.engine.records import DONE, PENDING
+from workbench.engine.constants import DONE, PENDING
 from workbench.runs.trace import Table
 
 Times = NDArray[np.float64]

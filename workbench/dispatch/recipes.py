@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from workbench.boxes import extent, volume
 from workbench.core.footprints import footprint
-from workbench.core.model import Converter, Form
 from workbench.core.models import Work
+from workbench.core.nodes import Converter, Form
 from workbench.dispatch.jobs import Label
 from workbench.dispatch.pages import Page
 from workbench.runs.descriptions import (

@@ -5,7 +5,6 @@ import ctypes
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -15,8 +14,9 @@ from workbench.dispatch.calibration import Effort, calibration, works_of
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.notes import Recording
 from workbench.dispatch.pages import Span
-from workbench.engine.records import DONE, PENDING
-from workbench.runs.descriptions import Calibration
+from workbench.dispatch.tiles import copies_of
+from workbench.engine.constants import DONE, PENDING
+from workbench.runs.descriptions import Costs
 from workbench.runs.subset import only_tasks
 from workbench.runs.trace import Trace
 
@@ -66,19 +66,23 @@ class Excerpt:
 
 
 def _note_holdings(recording: Recording, executor: Executor) -> None:
-    """The dispatcher does this before it sees any later task."""
-    executor.run_soon(lambda: recording.holdings.extend(executor.core.memory.holdings()))
+    for store in list(executor.custody.stores.values()):
+        for box, copies in copies_of(executor.engine, store).items():
+            recording.holdings += [(store.id, box, node, copy) for node, copy, _ in copies]
 
 
 def _finish(recording: Recording, executor: Executor, effort: Effort) -> Trace:
-    executor.consult(lambda: None)  # It may still be noting the last transfers.
-    trace, core = executor.log.end_recording(recording), executor.core
+    trace = executor.log.end_recording(recording)
     _give_memory_back(recording)
-    costs = executor.costs(since=effort)
+    return with_models(trace, executor, executor.costs(since=effort))
+
+
+def with_models(trace: Trace, executor: Executor, costs: Costs) -> Trace:
+    """Return it with the runtime's scheduler, and with what the models know of its tasks."""
     works = works_of(trace.recipes, trace.nodes)
-    nodes = core.nodes[: len(trace.nodes)]  # Another may have joined just now.
-    measured = executor.consult(partial(calibration, nodes, core.models, works, costs))
-    return replace(trace, calibration=measured or Calibration(), scheduler=name_of(executor.policy))
+    nodes = executor.machine.nodes[: len(trace.nodes)]  # Another may have joined just now.
+    measured = executor.consult(lambda models: calibration(nodes, models, works, costs))
+    return replace(trace, calibration=measured, scheduler=name_of(executor.policy))
 
 
 def _give_memory_back(recording: Recording) -> None:

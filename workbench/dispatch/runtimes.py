@@ -14,7 +14,6 @@ from workbench import forks
 from workbench.core.policies import Scheduler, as_policy, is_built_in, name_of
 from workbench.dispatch import inheritance
 from workbench.dispatch.calibration import calibration
-from workbench.dispatch.cards import runtime_card
 from workbench.dispatch.cores import cores_for_workers
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.exiting import at_end_of_child, fail_on_exit
@@ -23,13 +22,12 @@ from workbench.dispatch.statistics import Statistics, measure
 from workbench.dispatch.task import Task
 from workbench.dispatch.threads import refuse_in_capture, refuse_in_kernel
 from workbench.dispatch.watching import Watched
-from workbench.displays.cards import plain_on_error
 from workbench.drivers.base import Device, Problem
 from workbench.drivers.detection import choose
 from workbench.errors import DiskFullError, TaskError, WorkbenchError
 from workbench.limits import Limits
 from workbench.machines.machine import Machine
-from workbench.runs.descriptions import Calibration
+from workbench.showing import HasCard
 from workbench.units import plural
 
 if TYPE_CHECKING:
@@ -41,7 +39,7 @@ _starting = threading.RLock()
 _has_inherited_dask = False
 
 
-class Runtime:
+class Runtime(HasCard):
     """Workers and devices that run tasks in the background.
 
     A new runtime is the current one until it is closed, or another is made. Leaving its `with`
@@ -134,15 +132,11 @@ class Runtime:
     @property
     def machine(self) -> Machine:
         """A description of its nodes and workers, with all the durations that it has learned."""
-        executor, core = self._executor, self._executor.core
-        makes, costs = {node.make for node in core.nodes}, executor.costs()
-        nodes, workers = executor.log.machine()
-        measured = executor.consult(
-            lambda: calibration(
-                core.nodes[: len(nodes)], core.models, core.models.known(makes), costs
-            )
-        )
-        return Machine(nodes, workers, measured or Calibration())
+        executor, (infos, workers) = self._executor, self._executor.log.machine()
+        nodes, costs = executor.machine.nodes[: len(infos)], executor.costs()
+        makes = {node.make for node in nodes}
+        measured = executor.consult(lambda m: calibration(nodes, m, m.known(makes), costs))
+        return Machine(infos, workers, measured)
 
     @property
     def paused(self) -> bool:
@@ -239,10 +233,6 @@ class Runtime:
         names = [device.name for _, device in executor.machine.present()]
         parts = [plural(executor.cpus, "CPU worker"), *names]
         return f"<Runtime{' (closed)' if executor.closing else ''}: {', '.join(parts)}>"
-
-    @plain_on_error
-    def _repr_html_(self) -> str:
-        return runtime_card(self._executor, self.statistics())
 
 
 def _connect(

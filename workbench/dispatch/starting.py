@@ -1,7 +1,7 @@
 """Telling the user why the first runtime on a machine takes a while to start."""
 
-from workbench.displays.meters import Meter, open_meter
-from workbench.engine.binding import machine_code
+from workbench.engine.binding import load
+from workbench.meters import Meter, open_meter
 
 
 def load_engine() -> None:
@@ -14,7 +14,7 @@ def load_engine() -> None:
             meter.show("Compiling the engine, which takes half a minute, once", share)
 
     try:
-        machine_code(report)
+        load(report)
         outcome = "Compiled the engine."
     finally:
         if meter:

@@ -47,22 +47,21 @@ class Statistics:
 
 
 def measure(executor: Executor) -> Statistics:
-    log = executor.log
+    log, records = executor.log, executor.engine.nodes
+    log.catch_up()
     elapsed, workers = ((executor.ended or now()) - executor.began) * 1e-9, {}
     # The log is the last to hear of a node that joins, so the other lists may be longer.
     infos, worker_infos = log.machine()
     for info, worker in zip(worker_infos, executor.engine.workers, strict=False):
-        load, busy = executor.core.loads[info.node], worker.busy * 1e-9
+        node, busy = records[info.node], worker.busy * 1e-9
         rest = max(elapsed - busy, 0.0)
         # The CPU workers share one queue, so they share its waits.
-        fetching = min(load.fetching_seconds / load.node.workers, rest)
+        fetching = min(node.fetching * 1e-9 / node.workers, rest)
         workers[info.name] = WorkerStatistics(
-            load.node.name, worker.tasks, busy, fetching, rest - fetching
+            infos[info.node].name, worker.tasks, busy, fetching, rest - fetching
         )
-    gpus = [
-        device.name for device in executor.devices if getattr(device, "is_gpu", not device.cores)
-    ]
-    peaks = [room.peak for room in executor.core.memory.rooms]
+    gpus = [node.name for node in executor.machine.nodes if node.is_gpu]
+    peaks = [node.peak for node in records]
     if executor.machine.disk:
         peaks[-1] = log.disk_peak
     addresses = {device.name: getattr(device, "address", None) for device in executor.devices}

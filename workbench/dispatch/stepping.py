@@ -5,24 +5,18 @@ import time
 from collections.abc import Sequence
 
 from workbench.dispatch.callbacks import Callbacks
-from workbench.dispatch.commands import Commands
-from workbench.dispatch.dispatcher import Dispatcher
-from workbench.dispatch.flights import FOREVER
+from workbench.dispatch.steward import Steward
 from workbench.dispatch.threads import this_thread
 from workbench.dispatch.workers import CpuWorker
-from workbench.engine import records
+from workbench.engine.constants import FOREVER, RAISED, STEP_OUT, STEPPED
 from workbench.interrupts import uninterrupted
 
 
 class Stepper:
     def __init__(
-        self,
-        dispatcher: Dispatcher,
-        commands: Commands,
-        workers: Sequence[CpuWorker],
-        callbacks: Callbacks,
+        self, steward: Steward, workers: Sequence[CpuWorker], callbacks: Callbacks
     ) -> None:
-        self._dispatcher, self._commands = dispatcher, commands
+        self._steward, self._flights = steward, steward.flights
         self._workers, self._callbacks = workers, callbacks
         self._lock = threading.RLock()
 
@@ -38,24 +32,24 @@ class Stepper:
                 this_thread.is_ours = False
 
     def _advance(self) -> int | None:
-        self._commands.outcomes.last_run = 0
+        self._flights.last_run, engine = 0, self._steward.engine
         with uninterrupted():
-            pause = self._dispatcher.step()
+            pause = 0 if engine.pack(engine.packer) else self._steward.step()
         if pause != FOREVER:
             time.sleep(pause * 1e-6)
-            return self._commands.outcomes.last_run
+            return self._flights.last_run
         for worker in self._workers:
             if serial := _run_one(worker):
                 return serial
         with uninterrupted():
-            moved = self._commands.flights.feed_one() or self._dispatcher.step() != FOREVER
-        return self._commands.outcomes.last_run if moved else None
+            moved = self._flights.feed_one() or self._steward.step() != FOREVER
+        return self._flights.last_run if moved or engine.pack(engine.packer) else None
 
 
 def _run_one(worker: CpuWorker) -> int:
     interrupt = None
-    while (outcome := worker.work()) in (records.STEP_OUT, records.RAISED):
+    while (outcome := worker.work()) in (STEP_OUT, RAISED):
         interrupt = worker.error if isinstance(worker.error, KeyboardInterrupt) else None
     if interrupt:
         raise interrupt
-    return worker.record.serial if outcome == records.STEPPED else 0
+    return worker.record.serial if outcome == STEPPED else 0

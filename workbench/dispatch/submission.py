@@ -10,15 +10,33 @@ from typing import Protocol
 
 from workbench.boxes import Box, overlap, volume
 from workbench.clock import now
-from workbench.core.model import HOST, Converter
-from workbench.data.store import Store
+from workbench.core.nodes import Converter
+from workbench.data.store import Region, Store
+from workbench.dispatch.engines import Engine
 from workbench.dispatch.jobs import Job
 from workbench.dispatch.log import Log
 from workbench.dispatch.pages import Page
 from workbench.dispatch.threads import this_thread
 from workbench.dispatch.waiting import Waiting
+from workbench.dispatch.ways import Plans
 from workbench.engine import records
-from workbench.engine.binding import Engine
+from workbench.engine.constants import (
+    DONE,
+    HOST,
+    JOIN_COMMUTERS,
+    JOIN_READERS,
+    MERGING,
+    MIXED_MODES,
+    NEEDS_DISPERSE,
+    NEEDS_GATHER,
+    NEEDS_JOB,
+    NEEDS_MERGE,
+    OUTDATED,
+    PAGE_FULL,
+    REFUSALS,
+    Kind,
+)
+from workbench.engine.language.primitives import WORD
 from workbench.interrupts import uninterrupted
 from workbench.modes import Mode
 from workbench.runs.trace import Errand
@@ -27,6 +45,8 @@ from workbench.runs.trace import Errand
 # ends for a while: they may be waiting for something that the submitter has yet to do.
 _MOST_PENDING = 2**17
 _PATIENCE_SECONDS = 0.25
+# The same patience for a sweep, when pieces are to be joined after it.
+_SWEEP_SECONDS, _SWEEP_BYTES_PER_SECOND = 1.0, 5e8
 
 
 class Refusal(Exception):
@@ -48,17 +68,21 @@ def request_format(accesses: int) -> str:
 
 
 class Submitter:
-    def __init__(self, engine: Engine, log: Log, waiting: Waiting) -> None:
+    def __init__(self, engine: Engine, plans: Plans, log: Log, waiting: Waiting) -> None:
         self._engine, self._log, self._waiting = engine, log, waiting
         self.jobs: dict[int, Job] = {}
         # The reductions whose private copies have yet to be merged, and the lock for them.
         self.reductions: dict[Store, dict[Box, OpenReduction]] = {}
         self.reducing = threading.RLock()
         self._merger = 0
-        # The boxes of registered arrays that jobs have written, each with the latest one's token.
-        self.written: dict[Store, dict[Box, int]] = {}
-        self._noting = threading.RLock()
         self._tokens = itertools.count(1)
+        self._ways_on = functools.cache(lambda node: plans.get({node: None}))
+
+    def errand(
+        self, kind: Kind, region: Region | None, mode: Mode = Mode.R, node: int = HOST
+    ) -> Job:
+        """Return a job that runs no kernel."""
+        return Job([region] if region else [], [mode] if region else [], self._ways_on(node), kind)
 
     def name(self, job: Job) -> int:
         """Give `job` the token by which the engine will refer to it, once it is submitted."""
@@ -82,6 +106,9 @@ class Submitter:
         The other arguments are for kernels, and are those of `records.Request`.
         """
         results: list[int] = []
+        for region in job.regions:
+            if region.store.needs_sweep and job.kind <= Kind.READ and not self._merger:
+                self._sweep(region.store, job.kind)
         try:
             return self._submit(job, entry, scalars, after, flops, worker, results)
         except BaseException:
@@ -89,23 +116,6 @@ class Submitter:
             if not results or results[-1] < 0:
                 self.jobs.pop(job.token, None)
             raise
-        finally:
-            if job.token and job.kind <= records.HOLD:
-                self._note_written(job)
-
-    def _note_written(self, job: Job) -> None:
-        for region, mode in zip(job.regions, job.modes, strict=True):
-            if mode.writes and (store := region.store).lent is not None:
-                with self._noting:
-                    self.written.setdefault(store, {})[region.area.box] = job.token
-                if store.root.given_back:  # It may have been forgotten already.
-                    self.written.pop(store, None)
-
-    def settle_written(self, store: Store, boxes: dict[Box, int]) -> None:
-        """Forget the writes to `store`, unless another thread has added to them."""
-        with self._noting:
-            if self.written.get(store) == boxes:
-                self.written.pop(store, None)
 
     def _submit(
         self,
@@ -117,23 +127,21 @@ class Submitter:
         worker: int,
         results: list[int],
     ) -> tuple[Page, int]:
-        engine = self._engine
-        host_only = HOST in job.choices and not job.launchers and job.kind != records.HINT
-        if job.token or (not ((entry or job.bundled) and host_only) and job.kind < records.JOIN):
+        engine, is_kernel = self._engine, job.kind == Kind.KERNEL
+        if job.token or (job.needs_python if is_kernel else job.kind < Kind.JOIN):
             self._keep(job)
         tail = scalars + struct.pack(f"{len(after)}q", *after) if after else scalars
-        merging = records.MERGING if self._merger and self._merger == threading.get_ident() else 0
-        template = job.template.address if job.template else 0
+        merging = MERGING if self._merger and self._merger == threading.get_ident() else 0
         while True:
             page = self._log.page
             accesses: list[int] = []
             for region, mode in zip(job.regions, job.modes, strict=True):
-                accesses += (region.record.address, mode | merging | job.bundled)
+                accesses += (region.record.address, mode | merging | job.bundled.get(region, 0))
             head = struct.pack(
                 request_format(len(job.regions)),
-                engine.state.address, job.kind, entry, job.label, host_only, job.token,
-                len(job.regions), len(scalars) // records.WORD, len(after), template,
-                job.priority, flops, worker, page.address,
+                engine.state.address, job.kind, entry, job.label, job.token, job.in_python,
+                len(job.regions), len(scalars) // WORD, len(after), worker,
+                job.ways.address, job.priority, flops, page.address,
                 *accesses,
             )  # fmt: skip
             # Ctrl-C could come between a plain call and the assignment of its result.
@@ -143,12 +151,39 @@ class Submitter:
                 if self._log.recordings:
                     _note(job, page, result)
                 return page, result
-            if result == records.PAGE_FULL:
-                self.turn_page(page, may_wait=job.kind == records.KERNEL)
+            if result == PAGE_FULL:
+                self.turn_page(page, may_wait=job.kind == Kind.KERNEL)
                 continue
-            access, code = divmod(-result, records.REFUSALS)
+            access, code = divmod(-result, REFUSALS)
             if not self._remedy(job, -code, access):
                 raise Refusal(-code, access)
+
+    def funnel(self, region: Region) -> None:
+        self.name(job := self.errand(Kind.FUNNEL, region))  # Only the job keeps this region.
+        with contextlib.suppress(Refusal):  # The array has been given back.
+            self.submit(job)
+
+    def _sweep(self, store: Store, before: Kind) -> None:
+        # A sweep follows all use of the array. That may wait for `acquire` or a missing tag, and a
+        # read should wait for its own data alone.
+        is_risky = before != Kind.KERNEL or self._waiting.may_be_blocked
+        if is_risky and self._engine.is_in_use(store.root):
+            return
+        job, rows = self.errand(Kind.SWEEP, store.whole(), Mode.RW), []
+
+        def submit(unused: list[Region]) -> int:
+            job.swept = unused
+            with contextlib.suppress(Refusal):  # It is being reduced, or has been given back.
+                page, index = self.submit(job)
+                rows.append(page.rows[index])
+                return page.first_serial() + index
+            return 0
+
+        def left() -> int:
+            return 0 if rows[0]["status"] == DONE else self._engine.state.pending
+
+        patience = _SWEEP_SECONDS + store.nbytes / _SWEEP_BYTES_PER_SECOND
+        store.sweep(submit, lambda: self._waiting.hold_back(left, patience))
 
     def turn_page(self, full: Page, *, may_wait: bool) -> None:
         if may_wait and self._engine.state.pending > _MOST_PENDING:
@@ -163,14 +198,19 @@ class Submitter:
 
     def _remedy(self, job: Job, refusal: int, access: int) -> bool:
         """Do what the engine asks for before it takes `job`, and say whether there is any such."""
-        if refusal == records.NEEDS_DISPATCHER:
+        if refusal == NEEDS_JOB:
             self._keep(job)
-        elif refusal in (records.JOIN_READERS, records.JOIN_COMMUTERS):
-            mode = Mode.Commute if refusal == records.JOIN_READERS else Mode.R
-            self.submit(Job([job.regions[access]], [mode], {}, records.JOIN))
-        elif refusal == records.NEEDS_MERGE and job.kind != records.SWEEP:
+        elif refusal == OUTDATED:
+            job.regions[access].store.renew(job.regions[access])
+        elif refusal in (JOIN_READERS, JOIN_COMMUTERS):
+            mode = Mode.Commute if refusal == JOIN_READERS else Mode.R
+            self.submit(self.errand(Kind.JOIN, job.regions[access], mode))
+        elif refusal in (NEEDS_GATHER, NEEDS_DISPERSE):
+            kind = Kind.GATHER if refusal == NEEDS_GATHER else Kind.DISPERSE
+            self.submit(self.errand(kind, job.regions[access]))
+        elif refusal == NEEDS_MERGE and job.kind != Kind.SWEEP:
             self.merge_reductions(job.regions[access].store, job.regions[access].area.box)
-        elif refusal == records.MIXED_MODES:
+        elif refusal == MIXED_MODES:
             # Data that is also given with another mode is used in program order.
             job.modes = [Mode.RW if mode is Mode.Commute else mode for mode in job.modes]
         else:
@@ -202,24 +242,24 @@ class Submitter:
                 store.set_piece_field(box, "reducing", 0)
 
     def note_conversion(
-        self, converter: Converter, node: int, worker: records.Worker, start: int, end: int
+        self, converter: Converter, node: int, worker: int, start: int, end: int
     ) -> None:
         """Give a row to a change of layout, so that it shows as a task."""
-        job = Job([], [], {}, label=converter.label)
+        job = self.errand(Kind.GATHER, None)
+        job.label = converter.label
         with contextlib.suppress(Refusal):
             page, index = self.submit(job)
-            del self.jobs[job.token]
-            page.rows["submitted"][index] = start
+            row = records.Row(page.row_address(index))
+            row.submitted, row.start, row.end, row.worker = start, start, end, worker
             page.jobs[index] = (job.label, {node: converter.work}, None)
             page.errands[index] = (Errand.CONVERSION, node, None)
-            self._engine.settle(int(page.rows["task"][index]), worker.address, start, end, 0, 0)
 
 
 def _note(job: Job, page: Page, index: int) -> None:
-    if not job.choices or job.bundled:
-        return
-    if job.kind == records.KERNEL:
-        page.jobs[index] = (job.label, job.choices, job.forms)
-    else:
-        access = (job.regions[0].record.id, job.modes[0]) if job.kind == records.HINT else None
-        page.errands[index] = (Errand[job.purpose.name], min(job.choices), access)
+    if job.kind == Kind.KERNEL and not job.bundled:
+        page.jobs[index] = (job.label, job.ways.works, job.ways.forms)
+    elif Kind.KERNEL < job.kind < Kind.JOIN:
+        is_homing = job.kind in (Kind.SWEEP, Kind.RELEASE)
+        errand = Errand.HOMING if is_homing else Errand[job.kind.name]
+        access = (job.regions[0].record.id, job.modes[0]) if job.kind >= Kind.PREFETCH else None
+        page.errands[index] = (errand, min(job.ways.works), access)

@@ -1,20 +1,17 @@
 """Tags: names for tasks, which can be waited for before their task exists."""
 
-from __future__ import annotations
-
 import threading
-from typing import TYPE_CHECKING
 
 from workbench.data.latch import Latch
-from workbench.dispatch.jobs import Job
+from workbench.dispatch.engines import Engine
+from workbench.dispatch.failures import Failures
 from workbench.dispatch.pages import Page
+from workbench.dispatch.submission import Submitter
 from workbench.dispatch.task import Tag, Task
-from workbench.engine import records
+from workbench.dispatch.waiting import Waiting
+from workbench.engine.constants import CIRCULAR, DONE, Kind
 from workbench.errors import DeadlockError
 from workbench.interrupts import uninterrupted
-
-if TYPE_CHECKING:
-    from workbench.dispatch.executor import Executor
 
 _FEWEST_TO_TIDY = 1024
 
@@ -22,8 +19,11 @@ _FEWEST_TO_TIDY = 1024
 class Tags:
     """A tag means the latest task that was given it, or if there is none yet, the next."""
 
-    def __init__(self, executor: Executor) -> None:
-        self._executor = executor
+    def __init__(
+        self, engine: Engine, submitter: Submitter, waiting: Waiting, failures: Failures
+    ) -> None:
+        self._engine, self._submitter = engine, submitter
+        self._waiting, self._failures = waiting, failures
         self.lock = threading.RLock()
         self._tasks: dict[Tag, Task] = {}
         # A task keeps its page of the log alive, so of one that succeeded only the tag is kept.
@@ -41,8 +41,8 @@ class Tags:
         with self.lock, uninterrupted():
             # The calls that made them may have been refused, or their tasks cancelled.
             for tag, (page, index) in list(self._gates.items()):
-                if not self._executor.engine.is_awaited(page.row_address(index)):
-                    self._executor.engine.open_gate(page.row_address(index), 0, 0)
+                if not self._engine.is_awaited(page.row_address(index)):
+                    self._engine.open_gate(page.row_address(index), 0, 0)
                     del self._gates[tag]
             return next(iter([*self._awaited.values(), *self._gates]), None)
 
@@ -55,10 +55,9 @@ class Tags:
             if task := self._tasks.get(tag):
                 return task._page, task._index
             if tag not in self._gates and tag not in self._done:
+                submitter = self._submitter
                 with uninterrupted():
-                    self._gates[tag] = self._executor.submitter.submit(
-                        Job([], [], {}, records.GATE)
-                    )
+                    self._gates[tag] = submitter.submit(submitter.errand(Kind.GATE, None))
             return self._gates.get(tag)
 
     def define(self, tag: Tag, task: Task) -> None:
@@ -75,13 +74,13 @@ class Tags:
                     self._open(tag, task)
 
     def _open(self, tag: Tag, task: Task) -> None:
-        engine, (page, index) = self._executor.engine, self._gates[tag]
+        engine, (page, index) = self._engine, self._gates[tag]
         gate = page.row_address(index)
         opened = engine.open_gate(gate, task._page.row_address(task._index), 0)
         if opened:
             page.late_edges.append((task._column("serial"), int(page.rows["serial"][index])))
         else:
-            engine.open_gate(gate, 0, records.CIRCULAR)
+            engine.open_gate(gate, 0, CIRCULAR)
         del self._gates[tag]
         if not opened:
             raise DeadlockError(
@@ -92,7 +91,7 @@ class Tags:
 
     def _tidy(self) -> None:
         for tag, task in list(self._tasks.items()):
-            if task._column("status") == records.DONE:
+            if task._column("status") == DONE:
                 self._done.add(tag)
                 del self._tasks[tag]
         self._tidy_at = max(2 * len(self._tasks), _FEWEST_TO_TIDY)
@@ -105,7 +104,7 @@ class Tags:
                     latch.set()
                 else:
                     self._awaited[latch] = tag
-            self._executor.waiting.for_event(latch)
+            self._waiting.for_event(latch)
         finally:
             with self.lock:
                 self._awaited.pop(latch, None)
@@ -121,5 +120,5 @@ class Tags:
                 cause = DeadlockError(f"Submit a task with `.options(tag={tag!r})` before closing.")
                 what = f"Tasks that waited for the tag {tag!r} did not run, since no task had it."
                 serial = int(page.rows["serial"][index])
-                self._executor.failures.record(serial, what, cause)
-                self._executor.engine.open_gate(page.row_address(index), 0, serial)
+                self._failures.record(serial, what, cause)
+                self._engine.open_gate(page.row_address(index), 0, serial)

@@ -4,32 +4,45 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from workbench.clock import now
 from workbench.core.policies import Option
-from workbench.dispatch.cards import task_card
+from workbench.dispatch.engines import Engine
+from workbench.dispatch.failures import Failures
+from workbench.dispatch.log import Log
+from workbench.dispatch.pages import Page
 from workbench.dispatch.threads import refuse_in_capture
-from workbench.displays.cards import plain_on_error
-from workbench.engine.records import CANCELLED, DONE, FAILED, WITHDRAWN
+from workbench.dispatch.waiting import Waiting
+from workbench.dispatch.write_back import Update, WriteBack
+from workbench.engine.constants import CANCELLED, DONE, FAILED, WITHDRAWN
 from workbench.errors import TaskError
-
-if TYPE_CHECKING:
-    from workbench.dispatch.executor import Executor
-    from workbench.dispatch.pages import Page
-    from workbench.dispatch.write_back import Update
+from workbench.showing import HasCard
 
 Tag: TypeAlias = str | int
 
 _STATES = ("pending", "running", "done", "failed", "cancelled")
 
 
-class Task:
+class Owner(Protocol):
+    """What a task needs of its runtime."""
+
+    engine: Engine
+    log: Log
+    failures: Failures
+    waiting: Waiting
+    write_back: WriteBack
+    # These two keep tasks, and so are above this module.
+    callbacks: Any
+    tags: Any
+
+
+class Task(HasCard):
     """One call of a codelet. It runs in the background, whether or not this object is kept."""
 
     __slots__ = ("_executor", "_index", "_page")
 
-    def __init__(self, executor: Executor, page: Page, index: int) -> None:
+    def __init__(self, executor: Owner, page: Page, index: int) -> None:
         self._executor = executor
         self._page = page
         self._index = index
@@ -46,8 +59,7 @@ class Task:
     @property
     def estimates(self) -> tuple[Option, ...]:
         """What the scheduler compared when it placed the task, or nothing if it had no choice."""
-        placement = self._page.placements.get(self._index)
-        return tuple(placement[2]) if placement else ()
+        return self._page.options_of(self._index, [node.name for node in self._executor.log.nodes])
 
     def done(self) -> bool:
         """Say whether the task has ended, in whatever way."""
@@ -81,7 +93,7 @@ class Task:
 
     def remove_done_callback(self, function: Callable[[Task], object]) -> int:
         """Take back a callback that has not been called, and return how often it was there."""
-        return self._executor.callbacks.remove(self, function)
+        return int(self._executor.callbacks.remove(self, function))
 
     def wait(self) -> None:
         """Return when the task has ended. Raise `TaskError` if it failed or was cancelled.
@@ -150,7 +162,3 @@ class Task:
     def __repr__(self) -> str:
         place = f" on {self.worker}" if self.worker else ""
         return f"<Task {self._name()}: {_STATES[self._status()]}{place}>"
-
-    @plain_on_error
-    def _repr_html_(self) -> str:
-        return task_card(self)

@@ -16,7 +16,7 @@ class Capture(Protocol):
 
     def add_call(self, caller: Any, options: Any, args: Any, kwargs: Any) -> Any: ...
 
-    def add_hint(self, handle: Any, hint: Callable[[], None]) -> None: ...
+    def add_hint(self, handle: Any, hint: Callable[[], object]) -> None: ...
 
     def add_graph(self, entries: Any) -> None: ...
 
@@ -31,7 +31,7 @@ class _Thread(threading.local):
 this_thread = _Thread()
 
 
-def start_thread(name: str, body: Callable[[], None], *, ours: bool = True) -> threading.Thread:
+def start_thread(name: str, body: Callable[[], object], *, ours: bool = True) -> threading.Thread:
     def run() -> None:
         this_thread.is_ours = ours
         body()
@@ -60,10 +60,8 @@ def refuse_in_kernel(action: str) -> None:
 
 def caller() -> tuple[int, object]:
     """Return this thread, and the asyncio task that it is running, if any."""
-    try:
-        return threading.get_ident(), asyncio.current_task()
-    except RuntimeError:
-        return threading.get_ident(), None
+    loop = asyncio._get_running_loop()
+    return threading.get_ident(), loop and asyncio.current_task(loop)
 
 
 def users_threads(besides: Collection[int]) -> list[threading.Thread]:

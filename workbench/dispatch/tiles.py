@@ -7,21 +7,26 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
-from workbench.analysis.holders import ABSENT, ARRIVING, MODIFIED, SHARED
 from workbench.boxes import Box
-from workbench.core.coherence import Coherence
-from workbench.data.latch import Latch
 from workbench.data.store import Store
+from workbench.dispatch.buffers import box_at
+from workbench.dispatch.engines import Engine
 from workbench.dispatch.executor import Executor
-from workbench.engine import records
+from workbench.engine.constants import PENDING
+from workbench.engine.entries.serving import survey_copies
+from workbench.engine.records import Piece
+from workbench.runs.trace import ABSENT, ARRIVING, MODIFIED, SHARED
 
 Tiles: TypeAlias = Mapping[int, Sequence[tuple[Box, Sequence[int]]]]
+"""By array its pieces, each with its state on every node, as in `holders.STATES`."""
 
-# These bound the time that one survey takes from the dispatcher.
+Copies: TypeAlias = dict[Box, list[tuple[int, Box | None, bool]]]
+"""For the pieces that have left home: a node, the box of a copy there, and if it is valid yet."""
+
+# These bound the time that one survey takes.
 MOST_ARRAYS, MOST_PIECES = 400, 5000
 # While tasks run, a survey is followed by a pause this many times as long.
 _REST = 100
-_PATIENCE_SECONDS = 0.1
 
 
 class _Survey(NamedTuple):
@@ -33,36 +38,30 @@ _surveys: WeakKeyDictionary[Executor, _Survey] = WeakKeyDictionary()
 
 
 def tiles_now(executor: Executor) -> Tiles:
-    """Return the pieces of the largest arrays, or the last answer if the dispatcher is held up."""
+    """Return the pieces of the largest arrays, and their states on each node."""
     last, state = _surveys.get(executor), executor.engine.state
     # A runtime at rest may not be drawn again, so its picture must be up to date.
     is_moving = state.active and not (state.paused or executor.stepper)
     if last and is_moving and time.monotonic() < last.good_until:
         return last.tiles
-    began = time.thread_time()
-    # The stores know all the pieces, and the core only those that did not take the direct path.
+    began, nodes = time.thread_time(), len(executor.engine.nodes)
     stores = {store: store.pieces() for store in _followed(executor)}
     unstarted = _unstarted(executor, {task for own in stores.values() for _, task in own if task})
-    memory, nodes, answered = executor.core.memory, len(executor.core.nodes), Latch()
-    preparation = time.thread_time() - began
+    tiles = {
+        store.id: _states(store, pieces, copies_of(executor.engine, store), unstarted, nodes)
+        for store, pieces in stores.items()
+    }
+    _surveys[executor] = _Survey(tiles, time.monotonic() + _REST * (time.thread_time() - began))
+    return tiles
 
-    def survey() -> None:
-        began = time.thread_time()
-        tiles = {
-            store.id: _states(store, pieces, memory.known(store.spec), unstarted, nodes)
-            for store, pieces in stores.items()
-        }
-        cost = preparation + time.thread_time() - began
-        _surveys[executor] = _Survey(tiles, time.monotonic() + _REST * cost)
-        answered.set()
 
-    has_thread = not (executor.stepper or state.closed)
-    if has_thread and any(memory.known(store.spec) for store in stores):
-        executor.run_soon(survey)
-        answered.wait(_PATIENCE_SECONDS)
-    else:
-        survey()
-    return _surveys[executor].tiles if executor in _surveys else {}
+def copies_of(engine: Engine, store: Store) -> Copies:
+    words, found = engine.collect(survey_copies, store.root), Copies()
+    for at in range(0, len(words), 4):
+        piece, node, region, is_valid = words[at : at + 4]
+        box = box_at(Piece(piece).box, len(store.shape))
+        found.setdefault(box, []).append((node, store.boxes.get(region), bool(is_valid)))
+    return found
 
 
 def written_by(executor: Executor, tasks: Sequence[int]) -> list[tuple[int, int, Box]]:
@@ -92,25 +91,27 @@ def _unstarted(executor: Executor, tasks: set[int]) -> set[int]:
     for page in executor.log.unfinished_pages() if tasks else ():
         rows = page.used_rows()
         if len(rows) and rows["serial"][0] <= latest:
-            found |= tasks.intersection(rows["serial"][rows["status"] == records.PENDING].tolist())
+            found |= tasks.intersection(rows["serial"][rows["status"] == PENDING].tolist())
     return found
 
 
 def _states(
     store: Store,
     pieces: list[tuple[Box, int | None]],
-    coherence: Coherence | None,
+    copies: Copies,
     unstarted: Collection[int],
     nodes: int,
 ) -> list[tuple[Box, Sequence[int]]]:
     found: list[tuple[Box, Sequence[int]]] = []
-    nowhere, at_home = _by_node(nodes, (), ()), _by_node(nodes, (store.spec.home,), ())
+    nowhere, at_home = _by_node(nodes, (), ()), _by_node(nodes, (store.home_node,), ())
     for box, first_writer in pieces:
         if first_writer == 0 or first_writer in unstarted:
             found.append((box, nowhere))
+        elif own := copies.get(box):
+            valid = tuple(node for node, _, is_valid in own if is_valid)
+            found.append((box, _by_node(nodes, valid, tuple(node for node, _, _ in own))))
         else:
-            states = _by_node(nodes, *coherence.whereabouts(box)) if coherence else at_home
-            found.append((box, states))
+            found.append((box, at_home))
     return found
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from workbench.dispatch import pages
 from workbench.dispatch.jobs import Label
 from workbench.dispatch.notes import LoggedArray, Recording
 from workbench.dispatch.recipes import Recipes
-from workbench.engine.records import DONE
+from workbench.engine.constants import DONE
 from workbench.runs import trace
 from workbench.runs.descriptions import NodeInfo, RegionInfo, WorkerInfo
 from workbench.runs.trace import Table, Trace
@@ -73,7 +74,7 @@ class Tracer:
             earlier_tasks_end=min(self._earlier_tasks_end(), outline.duration),
             tags={task: tag for task, (tag, _) in marks if tag is not None},
             iterations=np.array(iterations, trace.ITERATION),
-            estimates=pages.estimate_table(self._noted("placements"), self._nodes),
+            estimates=pages.estimate_table(recording.pages, first, len(self._rows)),
             packings=self._transfers(within_a_node=True),
             holdings=np.array(holdings, trace.HOLDING),
             waits=np.array(waits, trace.WAIT),
@@ -89,7 +90,9 @@ class Tracer:
         arrays = dict.fromkeys([*recording.arrays, *(moved[0] for moved in recording.transfers)])
         allocations = [
             (self._seconds(time), node, array.id, nbytes, self._region(array, box), evicted)
-            for time, node, array, nbytes, box, evicted in recording.allocations
+            for time, node, array, nbytes, box, evicted in sorted(
+                recording.allocations, key=itemgetter(0)
+            )
         ]
         return Trace(
             nodes=self._nodes,

@@ -8,10 +8,10 @@ from typing import Protocol
 
 from workbench.clock import now
 from workbench.data.latch import Latch
+from workbench.dispatch.engines import Engine
 from workbench.dispatch.log import Log
 from workbench.dispatch.progress import Progress
-from workbench.dispatch.threads import caller, refuse_in_kernel, users_threads
-from workbench.engine.binding import Engine
+from workbench.dispatch.threads import caller, refuse_in_kernel, this_thread, users_threads
 from workbench.engine.records import Row
 from workbench.errors import DataError, DeadlockError, DiskFullError, WorkbenchError
 
@@ -137,6 +137,29 @@ class Waiting:
             if state.ended == ended and not self._surroundings.pausing.is_attended:
                 return False
 
+    def hold_back(self, left: Callable[[], int], patience: float) -> bool:
+        """Slow a caller down until `left()`, which falls as tasks end, is 0. Say whether it is.
+
+        Those tasks may be waiting for the caller, so this gives up when `left()` has not fallen for
+        `patience` seconds, and at once if nothing can move.
+        """
+        state, began = self._engine.state, now()
+        least, since = left(), began
+        while least > 0 and now() - since < patience * 1e9 and self.is_running:
+            self._engine.wait_for_level(state.pending - 1, _SLEEP_US)
+            if (rest := left()) < least:
+                least, since = rest, now()
+        if since > began:
+            self._log.note_wait(began, pending=state.pending)
+        return left() <= 0
+
+    @property
+    def is_running(self) -> bool:
+        """Say whether tasks can end while this thread waits."""
+        state = self._engine.state
+        is_halted = this_thread.is_ours or self.is_inherited or state.paused or state.stepping
+        return not is_halted and self._engine.wait_for_level(-1, 0) == 0
+
     def _pass_time(self, sleep: Callable[[int], int]) -> int:
         while self._engine.state.stepping and sleep(0) != _REACHED and self._surroundings.advance():
             pass
@@ -188,7 +211,7 @@ class Waiting:
                 )
         elif me in holders:
             crowded = " Its data leaves no room under the host's limit." * bool(
-                self._engine.state.parked
+                self._engine.parked()
             )
             raise DeadlockError(_NEVER_ENDS + crowded)
 
@@ -202,7 +225,7 @@ class Waiting:
         Return the count of ended tasks at that try.
         """
         error, state = self._surroundings.obstruction(), self._engine.state
-        if error is None or not state.parked or not self._still_stands(standstill):
+        if error is None or not self._engine.parked() or not self._still_stands(standstill):
             return retried_at
         if state.ended == retried_at:
             self.has_reported_obstruction = True

@@ -1,16 +1,15 @@
 """The CPU workers. They live in the engine, and step out only to run Python or report a failure."""
 
 import os
-from typing import cast
 
-from workbench.core.model import HOST
 from workbench.dispatch import blas
+from workbench.dispatch.engines import Engine
+from workbench.dispatch.exceptions import recover
 from workbench.dispatch.failures import Failures
 from workbench.dispatch.jobs import Job
 from workbench.dispatch.log import Log
-from workbench.engine import records
-from workbench.engine.binding import Engine
-from workbench.engine.exceptions import recover
+from workbench.engine.constants import HOST, PACKED, RAISED, STEP_OUT, STOPPED
+from workbench.engine.walks import is_bundle, mode_of
 
 
 class CpuWorker:
@@ -26,17 +25,17 @@ class CpuWorker:
         if core is not None:
             os.sched_setaffinity(0, [core])
         blas.limit.confine_this_thread()
-        while self.work() != records.STOPPED:
+        while self.work() != STOPPED:
             pass
 
     def work(self) -> int:
         """Run tasks until one has needed Python, or the engine says to stop, and return which."""
         worker, failed, self.error = self.record, self.error is not None, None
         try:
-            outcome = self._engine.work(worker.address, failed)
-            if outcome == records.STEP_OUT:
-                self._call(self._jobs[worker.token])
-            if outcome != records.RAISED:
+            outcome = self._engine.work(worker, failed)
+            if outcome == STEP_OUT:
+                self._call(self._jobs.pop(worker.token))
+            if outcome != RAISED:
                 return outcome
             error = recover(worker.error_code, worker.error_info)
         except BaseException as raised:
@@ -46,23 +45,25 @@ class CpuWorker:
             pending = isinstance(raised, SystemError) and raised.__cause__
             error = pending or raised
         what = self._log.labels[worker.label].describe_failure(self.name, HOST, error)
-        if records.bundle_in(cast(int, worker.task)):  # It goes on with its other calls.
+        if is_bundle(worker.task):  # It goes on with its other calls.
             cause = self._failures.record_within(worker.serial, what, error)
             self._engine.end_call(worker.task, cause)
         else:
             self.error = error
             self._failures.record(worker.serial, what, error)
-        return records.RAISED
+        return RAISED
 
     def _call(self, job: Job) -> None:
-        if not job.address:  # Otherwise the dispatcher has it too, and will drop it.
-            del self._jobs[job.token]
-            job.take_private_copies(self.record.task)  # type: ignore[arg-type]
+        job.take_private_copies(self.record.task)
         assert job.call is not None
         if not self._engine.state.dry:
             # Each call gets views of its own, whose shape or flags it may change.
             pairs = zip(job.regions, job.modes, strict=True)
             arrays = [(r.writable if mode.writes else r.readable).view() for r, mode in pairs]
+            request = self.record.task.request
+            for at, region in enumerate(job.regions) if request.plan.ways[HOST].strided else ():
+                if region.record.view != region.record.data and not mode_of(request, at) & PACKED:
+                    arrays[at] = region.store.view(region.area.box).reshape(arrays[at].shape)
             if job.context:
                 job.context.run(job.call, arrays)
             else:

@@ -1,61 +1,67 @@
-"""Bringing the user's own arrays up to date at the end of a wait.
-
-Only a task that Python has seen can be the first to leave a region's value away from its home, so
-noting those finds all that may be stale, and a wait looks at nothing else.
-"""
+"""Bringing the user's own arrays up to date at the end of a wait."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from weakref import WeakValueDictionary
 
-from workbench.boxes import Box, coalesce, extent, whole
-from workbench.core.model import HOST, Purpose
+from workbench.boxes import Box, coalesce, whole
 from workbench.data.store import Region, Store
+from workbench.dispatch.engines import Engine
+from workbench.dispatch.errors import Errors
 from workbench.dispatch.failures import Failures
 from workbench.dispatch.jobs import Job
+from workbench.dispatch.journal import as_box
 from workbench.dispatch.pages import Page, Span
 from workbench.dispatch.submission import Refusal, Submitter
 from workbench.dispatch.waiting import Waiting
 from workbench.engine import records
-from workbench.engine.binding import Engine
+from workbench.engine.constants import DONE, HOST, Kind
+from workbench.engine.entries.arrays import list_stale
 from workbench.modes import Mode
 
 
 class WriteBack:
     def __init__(
-        self, engine: Engine, submitter: Submitter, waiting: Waiting, failures: Failures
+        self,
+        engine: Engine,
+        submitter: Submitter,
+        waiting: Waiting,
+        failures: Failures,
+        errors: Errors,
     ) -> None:
-        self._engine, self._submitter = engine, submitter
-        self._waiting, self._failures = waiting, failures
+        self._engine, self._submitter, self._waiting = engine, submitter, waiting
+        self._begin = partial(Update, waiting, failures, errors)
+        self._lent: dict[Store, None] = {}
         # By id, the regions of registered arrays. One that has gone has sent its data home.
         self._regions = WeakValueDictionary[int, Region]()
-        self._mirrored: set[Store] = set()
+
+    def add(self, store: Store) -> None:
+        self._lent[store] = None
 
     def note(self, region: Region) -> None:
         if region.store.lent is not None:
             self._regions[region.record.id] = region
-        if region.store.mirror:
-            self._mirrored.add(region.store)
 
     def forget(self, store: Store) -> None:
-        self._submitter.written.pop(store, None)
-        self._mirrored.discard(store)
+        self._lent.pop(store, None)
 
     def of_all(self) -> "Update":
         """Start to bring home all that the tasks so far write."""
-        update = Update(self._submitter, self._waiting, self._failures)
-        for store, boxes in self._submitter.written.copy().items():
-            if store.elsewhere and self._is_acquired(store):
-                continue  # The block's own copy is the newest, and it would have to end first.
-            update.settles[store] = boxes = boxes.copy()
-            if store.is_reachable():
-                pieces = store.pieces_under(boxes)
-                self._start(update, store, [b for b, piece in pieces if _is_away(store, piece)])
-        update.mirrored += [(store, whole(store.shape)) for store in list(self._mirrored)]
+        update = self._begin()
+        for store in list(self._lent):
+            if store.mirror:
+                update.mirrored.append((store, whole(store.shape)))
+            # An `acquire` block's own copy is the newest, and the block would have to end first.
+            is_stale = store.root.stale.size and not (store.elsewhere and self._is_acquired(store))
+            if is_stale and store.is_reachable():
+                words, size = self._engine.collect(list_stale, store.root), 2 * len(store.shape) + 1
+                boxes = (as_box(words[at : at + size - 1]) for at in range(0, len(words), size))
+                self._start(update, store, boxes)
         return update
 
     def of_tasks(self, spans: Sequence[Span]) -> "Update":
         """Start to bring home what these tasks were the last to write."""
-        update = Update(self._submitter, self._waiting, self._failures)
+        update = self._begin()
         for page, first, count in spans if self._regions else ():
             serials = range(page.first_serial() + first, page.first_serial() + first + count)
             outputs: dict[Store, list[Box]] = {}
@@ -66,17 +72,16 @@ class WriteBack:
                 last = [
                     each for each in store.pieces_under(boxes) if each[1].last_change in serials
                 ]
-                self._start(update, store, [box for box, piece in last if self._lags(store, piece)])
+                self._start(update, store, [box for box, piece in last if self._lags(piece)])
                 update.mirrored += [(store, box) for box, _ in last if store.mirror]
         return update
 
-    def _lags(self, store: Store, piece: records.Piece) -> bool:
+    def _lags(self, piece: records.Piece) -> bool:
         if piece.commuting or piece.reducing:
             # Earlier tasks of its group may have yet to run, and might be waiting for the user.
             return not self._waiting.may_be_blocked
-        # An errand that has yet to run may be the one that brings it home.
-        is_on_its_way = piece.writer_serial != piece.last_change
-        return store in self._submitter.written and (is_on_its_way or _is_away(store, piece))
+        # If it is not stale, the errand that brings it home may have yet to run.
+        return bool(piece.has_left_home)
 
     def _is_acquired(self, store: Store) -> bool:
         jobs = map(self._submitter.jobs.get, list(self._waiting.holders))
@@ -84,11 +89,10 @@ class WriteBack:
 
     def _start(self, update: "Update", store: Store, pieces: Iterable[Box]) -> None:
         """As a read, this moves only what has changed, and leaves the other copies valid."""
-        home = store.spec.home
+        kind = Kind.HOLD if store.home_node == HOST else Kind.PREFETCH
         for box in coalesce(pieces):
-            region = store.region(box, extent(box), self, dense=False)
-            how = (records.HOLD, Purpose.HOLD) if home == HOST else (records.HINT, Purpose.PREFETCH)
-            job = Job([region], [Mode.R], {home: None}, *how)
+            region = store.region(box, tuple(range(len(box))), dense=False)
+            job = self._submitter.errand(kind, region, Mode.R, store.home_node)
             token = self._submitter.name(job)
             try:
                 update.jobs.append((job, *self._submitter.submit(job)))
@@ -99,19 +103,13 @@ class WriteBack:
                 self._engine.end_hold(token, False, 0)  # Its data comes all the same.
 
 
-def _is_away(store: Store, piece: records.Piece) -> bool:
-    return piece.place != records.HOME or store.elsewhere is not None
-
-
 class Update:
-    """The transfers of one wait. Until it has finished, the next wait would ask for them too."""
+    """The transfers of one wait."""
 
-    def __init__(self, submitter: Submitter, waiting: Waiting, failures: Failures) -> None:
-        self._submitter, self._waiting, self._failures = submitter, waiting, failures
+    def __init__(self, waiting: Waiting, failures: Failures, errors: Errors) -> None:
+        self._waiting, self._failures, self._errors = waiting, failures, errors
         self.jobs: list[tuple[Job, Page, int]] = []
         self.released: list[Store] = []
-        # The entries of `Submitter.written` that it answers.
-        self.settles: dict[Store, dict[Box, int]] = {}
         self.mirrored: list[tuple[Store, Box]] = []
 
     def rows(self) -> list[tuple[Page, int]]:
@@ -121,20 +119,17 @@ class Update:
         """Wait for the transfers. Return the number of a failure that left data behind, or 0."""
         failure = 0
         for job, page, index in self.jobs:
-            if page.rows["status"][index] < records.DONE:
+            if page.rows["status"][index] < DONE:
                 self._waiting.for_row(page.row_address(index))
             store, box = job.regions[0].store, job.regions[0].area.box
             if self._failures.losses and (poison := store.state(box)[0]) in self._failures.losses:
                 self._failures.awaken(failure := poison)
-            elif job.error:
+            elif error := int(page.rows["error"][index]):
                 failure = int(page.rows["serial"][index])
                 what = f"{store.name!r} could not be brought home."
-                self._failures.record(failure, what, job.error)
-                self.settles.pop(store, None)
+                self._failures.record(failure, what, self._errors.get(error))
         for store in self.released:
             self._waiting.for_event(store.given_back)
-        for store, settled in self.settles.items():
-            self._submitter.settle_written(store, settled)
         for store, box in self.mirrored:
             store.publish(box)
         return failure

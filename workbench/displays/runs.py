@@ -1,11 +1,9 @@
 """The display of a run."""
 
-from collections.abc import Callable
-
-from workbench.analysis.display import format_rate
 from workbench.analysis.summary import Summary
-from workbench.displays import cards
-from workbench.runs.trace import Trace
+from workbench.displays import markup
+from workbench.grids import format_rate
+from workbench.run import Run
 from workbench.units import format_bytes, format_seconds, plural
 from workbench.views.still import as_image, miniature
 
@@ -13,32 +11,26 @@ from workbench.views.still import as_image, miniature
 _CHEAP_ROWS = 50_000
 
 
-def run_card(
-    trace: Trace,
-    makespan: float,
-    summarise: Callable[[], Summary],
-    explain: Callable[[], str],
-    *,
-    with_timeline: bool,
-) -> str:
-    tasks, moved = int((trace.tasks["codelet"] >= 0).sum()), trace.transfers["bytes"]
+def run_card(run: Run, *, with_timeline: bool = True) -> str:
+    trace = run._trace
+    tasks, moved = trace.task_count, trace.transfers["bytes"]
     detail = [plural(tasks, "task"), plural(len(trace.workers), "worker"), trace.scheduler]
     traffic = f"{len(moved):,} · {format_bytes(int(moved.sum()))}" if len(moved) else ""
     if len(trace.tasks) + len(moved) <= _CHEAP_ROWS:
-        figures, words = _figures(summarise()), explain()
+        figures, words = _figures(run.summary()), str(run.explain())
     else:
         figures, words = [], "For a run this large, ask for `.summary()` and `.explain()`."
-    return cards.card(
+    return markup.card(
         "Predicted run" if trace.predicted else "Run",
-        format_seconds(makespan),
+        format_seconds(run.makespan),
         " · ".join(filter(None, detail)),
-        cards.facts([*figures, ("Transfers", traffic)]),
-        cards.paragraph(words),
+        markup.facts([*figures, ("Transfers", traffic)]),
+        markup.paragraph(words),
         as_image(miniature(trace), "The run's timeline") if with_timeline and tasks else "",
     )
 
 
-def _figures(summary: Summary) -> cards.Facts:
+def _figures(summary: Summary) -> markup.Facts:
     path = plural(len(summary.critical_tasks), "task")
     counts = {
         "Failed": summary.failed,

@@ -2,16 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from workbench.boxes import Box
-from workbench.core.model import Lane
+from workbench.drivers.launch_limits import Geometry, LaunchLimits
+from workbench.engine.constants import Lane
 from workbench.modes import Array
-
-if TYPE_CHECKING:
-    from workbench.drivers.launch_limits import LaunchLimits
 
 Buffer: TypeAlias = Any
 Kernel: TypeAlias = Any
@@ -35,15 +33,6 @@ class Window:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: np.dtype[Any]
-
-
-@dataclass(frozen=True, slots=True)
-class Geometry:
-    """Threads in total and per group, x first, and bytes of dynamic shared memory."""
-
-    threads: tuple[int, ...]
-    block: tuple[int, ...] | None = None
-    shared: int = 0
 
 
 class SharedMemory:
@@ -91,6 +80,7 @@ class Driver(Protocol):
 
     Each lane is used by one thread, and runs its operations in the order given, unless the device
     chains. A call may block that thread, and returns no later than the operation ends.
+    A driver that derives from this needs only the methods that its kind of device has a use for.
     """
 
     def allocate(self, nbytes: int) -> Buffer:
@@ -101,18 +91,22 @@ class Driver(Protocol):
 
     def adopt(self, obj: object) -> Adopted:
         """Use an array in place. Later operations follow the work that is enqueued to make it."""
+        raise TypeError("This device cannot use another library's array. Add 'cuda' to `devices=`.")
 
     def offset(self, buffer: Buffer, nbytes: int) -> Buffer:
         """Return the part of a buffer that begins `nbytes` into it.
 
         Unless the buffer was adopted, that is a multiple of 4,096.
         """
+        raise TypeError("this device cannot use a part of a buffer")
 
     def pin(self, array: Array) -> bool:
         """Make copies of a host array faster until `unpin`, and say whether this call did."""
+        return False
 
     def unpin(self, array: Array) -> None:
         """Undo `pin`, on any thread. CUDA first waits for all that is enqueued on the device."""
+        return
 
     def copy(self, source: Array | Window, target: Array | Window, lane: Lane) -> Fence:
         """Enqueue a copy. Its target may be on another device that this one `reaches`."""
@@ -124,15 +118,17 @@ class Driver(Protocol):
         """Run a kernel on buffers and NumPy scalars."""
 
     def call(
-        self, function: Callable[..., Rest], args: Sequence[object], *, in_turn: bool = False
+        self, function: Callable[..., Rest], windows: Sequence[Window], *, in_turn: bool = False
     ) -> Fence:
-        """Call Python code that enqueues work itself. It gets each `Window` as an array.
+        """Call Python code that enqueues work itself. It gets each window as an array.
 
         The work of calls that are `in_turn` never overlaps, since they may share hidden buffers.
         """
+        raise TypeError("this device runs no Python code")
 
     def flush_prints(self) -> None:
-        """Make the kernels that have ended write what they printed."""
+        """Make the kernels that have ended write what they printed, if they have not."""
+        return
 
     def close(self) -> None: ...
 
@@ -195,7 +191,7 @@ class Device(Protocol):
     def compile(self, source: str, name: str, options: Sequence[str] = ()) -> Kernel:
         """Return the kernel `name`, or raise `BuildError` or `DeviceError`."""
 
-    def launch_limits(self, kernel: Kernel) -> "LaunchLimits":
+    def launch_limits(self, kernel: Kernel) -> LaunchLimits:
         """Return those of a kernel that it has compiled."""
 
     def open(self, limit: int | None = None, wake: Callable[[], object] = ...) -> Driver:

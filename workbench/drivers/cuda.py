@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import cupy
 from cupy.cuda import runtime
 
-from workbench.drivers import build_options, caches, libcuda
+from workbench.drivers import caches, libcuda
 from workbench.drivers.base import BuildError, Device, Kernel, Problem, numbered
 from workbench.drivers.cuda_driver import CudaDriver, CudaKernel
 from workbench.drivers.launch_limits import LaunchLimits
@@ -67,11 +67,11 @@ class CudaDevice:
         key = (source, name, *options)
         if key not in self._kernels:
             self.check_cache()
-            words, macros = build_options.split(options)
+            words = list(options)
             if not any(word.startswith(("-std", "--std")) for word in words):
                 words.append("--std=c++17")
             with libcuda.context(self.index):
-                kernel = cupy.RawKernel(macros + numbered(source), name, tuple(words))
+                kernel = cupy.RawKernel(numbered(source), name, tuple(words))
                 try:
                     kernel.compile()
                 except (

@@ -46,7 +46,11 @@ def create(context: Context, nbytes: int) -> CudaBuffer:
             if error.status != _OUT_OF_MEMORY:
                 raise
             raise MemoryError(f"{format_bytes(runtime.memGetInfo()[0])} is free") from None
-        return CudaBuffer(address, context, _pointer(address, nbytes, None, context))
+        return wrap(context, address, nbytes)
+
+
+def wrap(context: Context, address: int, nbytes: int) -> CudaBuffer:
+    return CudaBuffer(address, context, _pointer(address, nbytes, None, context))
 
 
 def release(buffer: CudaBuffer, idle_stream: Any) -> None:
@@ -141,25 +145,15 @@ class Records:
         }
 
 
-def as_arrays(value: Any) -> Any:
-    """Return `value` with an array for each `Window` in it, and itself if there is none."""
-    if isinstance(value, Window):
-        pointer = value.buffer.pointer + value.offset
-        try:
-            return cupy.ndarray(value.shape, value.dtype, pointer, _strides(value))
-        except (TypeError, ValueError):
-            return Records(value)
-    if not isinstance(value, dict | list | tuple):
-        return value
-    items = value.values() if isinstance(value, dict) else value
-    arrays = [as_arrays(item) for item in items]
-    if all(array is item for array, item in zip(arrays, items, strict=True)):
-        return value
-    if isinstance(value, dict):
-        return dict(zip(value, arrays, strict=True))
-    return getattr(value, "_make", type(value))(arrays)
+def as_array(window: Window) -> Any:
+    pointer = window.buffer.pointer + window.offset if window.offset else window.buffer.pointer
+    try:
+        return cupy.ndarray(window.shape, window.dtype, pointer, _strides(window))
+    except (TypeError, ValueError):
+        return Records(window)
 
 
 def _strides(window: Window) -> tuple[int, ...] | None:
-    dense = window.strides in ((), dense_strides(window.shape, window.dtype.itemsize))
-    return None if dense else window.strides
+    if window.strides and window.strides != dense_strides(window.shape, window.dtype.itemsize):
+        return window.strides
+    return None

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import math
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
@@ -11,18 +10,18 @@ import cupy
 import numpy as np
 
 from workbench.clock import now
-from workbench.core.model import Lane
 from workbench.drivers import cuda_buffers, foreign, libcuda
-from workbench.drivers.base import Adopted, Buffer, Ended, Fence, Geometry, Kernel, Rest, Window
+from workbench.drivers.base import Adopted, Buffer, Ended, Fence, Kernel, Rest, Window
+from workbench.drivers.cuda_port import CudaPort, dimensions
 from workbench.drivers.cuda_streams import Streams, Timer
-from workbench.drivers.launch_limits import DEFAULT_BLOCKS, LaunchLimits
+from workbench.drivers.launch_limits import Geometry, LaunchLimits
 from workbench.drivers.libcuda import check
 from workbench.drivers.pinning import Pins
 from workbench.drivers.pool import Pool
-from workbench.drivers.ports import Launching, addresses
+from workbench.drivers.ports import UNTIMED
 from workbench.drivers.rectangles import stage
 from workbench.drivers.verdicts import Verdict
-from workbench.engine.express_records import DEPTH, CudaStream
+from workbench.engine.constants import Lane
 from workbench.modes import Array
 
 _SLOT = 16
@@ -44,11 +43,12 @@ class CudaDriver:
         self.calls = libcuda.library()
         self._context = libcuda.context(index)
         self._pins, self._streams = Pins(self._context), Streams(self._context)
+        self._most_cached = capacity // _CACHE_SHARE
         self._pool = Pool(
             self._create,
             functools.partial(cuda_buffers.release, idle_stream=self._streams.idle.cupy),
             limit=limit,
-            most_cached=capacity // _CACHE_SHARE,
+            most_cached=self._most_cached,
             largest=capacity,
         )
 
@@ -78,9 +78,7 @@ class CudaDriver:
             export = foreign.export(obj, self._streams.side.ptr)
             ready = cupy.cuda.Event(disable_timing=True)
             check(self.calls.record(ready.ptr, export.stream))
-            for stream in self._streams.all:
-                if stream is not self._streams.idle:
-                    stream.cupy.wait_event(ready)
+            self._streams.wait_for(ready.ptr)
             return cuda_buffers.AdoptedArray(export, self._context, ready)
 
     def offset(self, buffer: Buffer, nbytes: int) -> Buffer:
@@ -93,7 +91,7 @@ class CudaDriver:
         self._pins.remove(array)
 
     def follow(self, lane: Lane, fences: Sequence[Fence], priority: int) -> None:
-        self._streams.follow(lane, cast(Sequence[Timer], fences), priority)
+        self._streams.follow(lane, cast(Sequence[Timer], fences))
 
     def flush(self) -> None:
         """Each call has enqueued its work."""
@@ -145,23 +143,29 @@ class CudaDriver:
         return timer
 
     def call(
-        self, function: Callable[..., Rest], args: Sequence[object], *, in_turn: bool = False
+        self, function: Callable[..., Rest], windows: Sequence[Window], *, in_turn: bool = False
     ) -> Fence:
-        stream = self._streams.current[Lane.KERNELS].cupy
+        streams = self._streams
+        stream = streams.current[Lane.KERNELS].cupy
         # `Stream.use` would not last: CuPy's own `with` blocks end on the default stream.
         with self._context, stream:
-            arrays = cuda_buffers.as_arrays(list(args))
-            timer = self._streams.begin(Lane.KERNELS, in_turn=in_turn)
+            if in_turn:
+                streams.take_turn()
+            timer = streams.begin(Lane.KERNELS) if streams.times_calls else None
             try:
-                timer.rest = function(*arrays)
+                rest = function(*map(cuda_buffers.as_array, windows))
             except BaseException:
                 # What it enqueued before it raised must not outlive the task.
                 stream.synchronize()
                 raise
-            return self._streams.end(timer)
+            if not (timer or rest):
+                return UNTIMED
+            timer = timer or streams.begin(Lane.KERNELS)
+            timer.rest = rest
+            return streams.end(timer)
 
-    def open_port(self) -> "_Port":
-        return _Port(self._context, self._streams)
+    def open_port(self) -> CudaPort:
+        return CudaPort(self._context, self._streams, self._pool.create_apart, self._most_cached)
 
     def flush_prints(self) -> None:
         with self._context:
@@ -174,39 +178,8 @@ class CudaDriver:
         self._streams.close()
 
 
-class _Port:
-    explain = staticmethod(libcuda.error)
-
-    def __init__(self, context: libcuda.Context, streams: Streams) -> None:
-        self.context = context
-        stream, events = streams.set_aside(DEPTH)
-        functions = addresses(
-            libcuda.library().slow,
-            launch="cuLaunchKernel",
-            record="cuEventRecord",
-            elapsed="cuEventElapsedTime",
-        )
-        self.record = CudaStream.new(*events, stream=stream, **functions)
-
-    def describe(self, kernel: Kernel, geometry: Geometry) -> Launching:
-        sizes = dimensions(geometry)
-        return Launching(kernel.function, sizes[:3], sizes[3:])
-
-    def address(self, buffer: Buffer) -> int:
-        return int(buffer.address)
-
-
 def _is_pageable(end: Array | Window) -> bool:
     return not isinstance(end, Window) and libcuda.device_of(end.ctypes.data) is None
-
-
-@functools.lru_cache(maxsize=1024)
-def dimensions(geometry: Geometry) -> tuple[int, ...]:
-    """Return the three sizes of the grid, and the three of a block."""
-    block = geometry.block or DEFAULT_BLOCKS[len(geometry.threads)]
-    grid = [math.ceil(count / size) for count, size in zip(geometry.threads, block, strict=True)]
-    padding = [1] * (3 - len(block))
-    return (*grid, *padding, *block, *padding)
 
 
 def _as_bytes(arg: Any) -> bytes:

@@ -11,7 +11,7 @@ import struct
 import sys
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from ctypes import byref, c_int, c_size_t, c_ulonglong, c_void_p
 from functools import partial
 from itertools import groupby
@@ -20,11 +20,12 @@ from typing import Any, TypeAlias, cast
 import cupy
 import numpy as np
 
-from workbench.core.model import Lane
 from workbench.drivers import cuda_buffers, libcuda
-from workbench.drivers.base import Buffer, Driver, Ended, Fence, Geometry, Kernel, Window
-from workbench.drivers.cuda_driver import dimensions
+from workbench.drivers.base import Buffer, Driver, Ended, Fence, Kernel, Window
+from workbench.drivers.cuda_port import dimensions
+from workbench.drivers.launch_limits import Geometry
 from workbench.drivers.libcuda import check
+from workbench.engine.constants import Lane
 
 _Launcher: TypeAlias = Callable[[Driver, Sequence[Buffer]], Fence]
 # Takes the new node, the graph, the nodes to follow and their count, and returns a status.
@@ -51,7 +52,6 @@ class Graph:
     ) -> None:
         self.handle, self.calls = cast(int, handle.value), calls
         self._launch = libcuda.library().slow.cuGraphLaunch
-        self.function = cast(int, ctypes.cast(self._launch, c_void_p).value)
         weakref.finalize(self, _destroy, handle, context, needs).atexit = False
 
     def launch(self, driver: Driver) -> Fence:
@@ -75,16 +75,17 @@ class Graphs:
         # Python code runs once as usual first, since what it compiles or keeps then must be real.
         self._is_warm = not has_python
         self._left_out: set[_Launcher] = set()
-        self._kept: OrderedDict[tuple[int, ...], dict[int, Graph]] = OrderedDict()
+        self._kept: OrderedDict[Hashable, dict[int, Graph]] = OrderedDict()
 
     def for_buffers(self, buffers: Sequence[Buffer]) -> dict[int, Graph]:
         """Return the graphs by the index of their first launcher. The rest must be called."""
         if not self._is_warm:
             self._is_warm = True
             return {}
-        key = tuple([buffer.address for buffer in buffers])
+        views = [(b.buffer, b.strides) if isinstance(b, Window) else (b, ()) for b in buffers]
+        key, context = tuple([(b.address, strides) for b, strides in views]), views[0][0].context
         if key not in self._kept:
-            with contextlib.closing(_Builder(buffers[0].context)) as builder, buffers[0].context:
+            with contextlib.closing(_Builder(context)) as builder, context:
                 self._kept[key] = dict(self._build(builder, buffers))
             if len(self._kept) > _KEPT:
                 self._kept.popitem(last=False)
@@ -154,12 +155,12 @@ class _Builder:
         return self.call(lambda: cuda_buffers.enqueue_copy(source, target, self._stream.ptr), [])
 
     def call(
-        self, function: Callable[..., object], args: Sequence[object], *, in_turn: bool = False
+        self, function: Callable[..., object], windows: Sequence[Window], *, in_turn: bool = False
     ) -> Fence:
         self._stream = self._stream or cupy.cuda.Stream(non_blocking=True)
         stream, child = c_void_p(self._stream.ptr), c_void_p()
         with self._stream, cupy.cuda.using_allocator(self._pool.malloc):
-            arrays = cuda_buffers.as_arrays(list(args))
+            arrays = list(map(cuda_buffers.as_array, windows))
             check(self._cuda.cuStreamBeginCapture_v2(stream, _RELAXED))
             try:
                 function(*arrays)

@@ -10,25 +10,25 @@ import cupy
 from cupy.cuda import runtime
 
 from workbench.clock import now
-from workbench.core.model import Lane
 from workbench.drivers import libcuda
 from workbench.drivers.libcuda import Context, check
-from workbench.drivers.stream_choice import STREAMS_BY_URGENCY, StreamChoice
+from workbench.engine.constants import Lane
 
 # Times between events are single-precision, so they are measured from a recent one.
 _ANCHOR_LIFE_NS = 2 * 10**9
 _POLL_SECONDS = 50e-6
+# Ordinary, urgent and most urgent streams for long kernels. CUDA has 8 queues, and copies need two.
+_URGENCIES = (0, 0, 0, 1, 1, 2)
 
 
 class Stream:
-    __slots__ = ("cupy", "last", "ptr", "urgency")
+    __slots__ = ("cupy", "ptr", "urgency")
 
     def __init__(self, urgency: int) -> None:
         self.urgency = urgency
         # To CUDA the lower number is the more urgent.
         self.cupy = cupy.cuda.Stream(non_blocking=True, priority=-urgency)
         self.ptr: int = self.cupy.ptr
-        self.last: Timer | None = None
 
 
 # Libraries keep handles and workspaces by stream, so those of a closed runtime serve the next.
@@ -62,22 +62,19 @@ class Streams:
     def __init__(self, context: Context) -> None:
         self.calls, self._context = libcuda.library(), context
         self.all: list[Stream] = []
+        # Those of the GPUs that the engine lets copy into this one's memory.
+        self.peers: list[Streams] = []
         self._timers: list[Timer] = []
         self._spare_timers: list[Timer] = []
-        self._last_in_turn: Timer | None = None
-        # A launcher that looks at its kernel's results polls beside the dispatcher.
+        self._in_turn: Stream | None = None
+        self.times_calls = True
+        # A launcher that looks at its kernel's results polls beside the runtime.
         self._milliseconds, self._timing = ctypes.c_float(), threading.Lock()
         with context:
-            levels = [
-                [self._take(urgency) for _ in range(count)]
-                for urgency, count in enumerate(STREAMS_BY_URGENCY)
-            ]
-            self._choice = StreamChoice(levels)
-            self.current = {lane: self._take(0) for lane in (Lane.COPIES_IN, Lane.COPIES_OUT)}
-            self.current[Lane.KERNELS] = levels[0][0]
+            self.current = {lane: self._take(0) for lane in Lane}
             # One for what is in no order with the lanes, and one that never has a backlog.
             self.side, self.idle = self._take(0), self._take(0)
-            self._anchor = cupy.cuda.Event()
+            self._anchor, self._turn = cupy.cuda.Event(), cupy.cuda.Event(disable_timing=True)
             self._set_anchor()
         self._awaited: dict[Lane, Sequence[Timer]] = dict.fromkeys(Lane, ())
 
@@ -89,17 +86,22 @@ class Streams:
         self.all.append(stream)
         return stream
 
-    def set_aside(self, timers: int) -> tuple[int, list[int]]:
-        """Return a most urgent stream, and two events for each timer, which no lane will use."""
+    def for_port(self) -> list[tuple[Stream, int]]:
+        """Return the streams of a port, each with its urgency there."""
         with self._context:
-            own = [Timer(self) for _ in range(timers)]
-            self._timers += own
-            stream = self._take(len(STREAMS_BY_URGENCY) - 1)
-        return stream.ptr, [event for timer in own for event in (timer.start, timer.end)]
+            main = self._take(_URGENCIES[-1]), _URGENCIES[-1] + 1
+            copies = [(self._take(0), -1), (self._take(0), -1)]
+            return [main, *copies, *((self._take(urgency), urgency) for urgency in _URGENCIES)]
 
-    def follow(self, lane: Lane, timers: Sequence[Timer], priority: int) -> None:
-        if lane is Lane.KERNELS:
-            self.current[lane] = self._choice.choose(timers, priority)
+    def wait_for(self, event: int) -> None:
+        """Make all later work that can reach this GPU's memory follow an event."""
+        for streams in (self, *self.peers):
+            with streams._context:
+                for stream in streams.all:
+                    if stream is not streams.idle:
+                        check(self.calls.wait(stream.ptr, event, 0))
+
+    def follow(self, lane: Lane, timers: Sequence[Timer]) -> None:
         stream = self.current[lane]
         # A timer may be retired and used again meanwhile. That costs a needless wait at worst.
         self._awaited[lane] = [timer for timer in timers if timer.stream is not stream]
@@ -111,14 +113,16 @@ class Streams:
                 time.sleep(_POLL_SECONDS)
         self._awaited[lane] = ()
 
-    def begin(self, lane: Lane, *, in_turn: bool = False) -> Timer:
-        """Return a timer that starts once all that `lane` follows has ended.
+    def take_turn(self) -> None:
+        """Have the next kernel follow the last that took a turn."""
+        last, self._in_turn = self._in_turn, self.current[Lane.KERNELS]
+        if last and last is not self._in_turn:
+            self._turn.record(last.cupy)
+            check(self.calls.wait(self._in_turn.ptr, self._turn.ptr, 0))
 
-        One that is `in_turn` also follows the last such.
-        """
+    def begin(self, lane: Lane) -> Timer:
+        """Return a timer that starts once all that `lane` follows has ended."""
         stream = self.current[lane]
-        if in_turn and (last := self._last_in_turn):
-            check(self.calls.wait(stream.ptr, last.end, 0))
         for earlier in self._awaited[lane]:
             check(self.calls.wait(stream.ptr, earlier.end, 0))
         self._awaited[lane] = ()
@@ -127,14 +131,11 @@ class Streams:
         except IndexError:
             self._timers.append(timer := Timer(self))
         timer.stream = stream
-        if in_turn:
-            self._last_in_turn = timer
         check(self.calls.record(timer.start, stream.ptr))
         return timer
 
     def end(self, timer: Timer) -> Timer:
         check(self.calls.record(timer.end, timer.stream.ptr))
-        timer.stream.last = timer
         return timer
 
     def retire(self, timer: Timer) -> tuple[int, int]:
@@ -145,8 +146,6 @@ class Streams:
                     self._set_anchor()
             start = self._anchor_time + self._nanoseconds(self._anchor.ptr, timer.start)
             length = self._nanoseconds(timer.start, timer.end)
-        if timer.stream.last is timer:
-            timer.stream.last = None
         rest, timer.rest, timer.keep = timer.rest, None, None
         self._spare_timers.append(timer)
         if rest:
@@ -175,6 +174,7 @@ class Streams:
                 stream.cupy.synchronize()
 
     def close(self) -> None:
+        self.peers.clear()
         self.free_temporaries()
         with self._context:
             while self._timers:
@@ -183,5 +183,4 @@ class Streams:
                 runtime.eventDestroy(timer.end)
         while self.all:
             stream = self.all.pop()
-            stream.last = None
             _unused[self._context, stream.urgency].append(stream)

@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ import psutil
 from workbench.boxes import (
     Box,
     Partition,
+    alike,
     byte_offset,
     coalesce,
     contains,
@@ -132,7 +133,7 @@ class DiskArray:
 
     def _start_empty(self) -> None:
         self.stored = 0
-        self._pieces = Partition(self.shape, _State(), replace)
+        self._pieces = Partition(self.shape, _State(), alike)
         self._has_overflowed = False
         self._claim = _Claim(math.prod(self.shape) * self.dtype.itemsize)
         self._give_back = weakref.finalize(self, self._disk._drop, self._claim)

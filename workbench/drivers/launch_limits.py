@@ -8,10 +8,17 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from workbench.drivers.base import Geometry
-
 DEFAULT_BLOCKS = {1: (256,), 2: (32, 8), 3: (16, 4, 4)}
 """CUDA's, by the number of axes. An OpenCL driver chooses its own."""
+
+
+@dataclass(frozen=True, slots=True)
+class Geometry:
+    """Threads in total and per group, x first, and bytes of dynamic shared memory."""
+
+    threads: tuple[int, ...]
+    block: tuple[int, ...] | None = None
+    shared: int = 0
 
 
 @dataclass(frozen=True)

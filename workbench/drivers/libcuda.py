@@ -109,6 +109,12 @@ class Context:
                 with near:
                     self._library.slow.cuCtxEnablePeerAccess(far._handle, 0)
 
+    def allocate_pinned(self, nbytes: int) -> int:
+        with self:
+            allocate, address = self._library.slow.cuMemHostAlloc, c_void_p()
+            check(allocate(byref(address), c_size_t(nbytes), _PORTABLE))
+        return address.value or 0
+
     def pin(self, address: int, nbytes: int) -> bool:
         with contextlib.suppress(RuntimeError), self:
             register = self._library.slow.cuMemHostRegister_v2

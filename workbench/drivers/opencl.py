@@ -13,7 +13,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from workbench.drivers import build_options, caches, cpu, nvml, pocl
+from workbench.drivers import caches, cpu, nvml, pocl
 from workbench.drivers.base import (
     SOURCE_NAME,
     BuildError,
@@ -24,9 +24,9 @@ from workbench.drivers.base import (
     numbered,
 )
 from workbench.drivers.launch_limits import LaunchLimits
+from workbench.drivers.native_lock import NativeLock
 from workbench.drivers.opencl_clock import nanoseconds_per_tick
 from workbench.drivers.opencl_driver import OpenCLDriver
-from workbench.drivers.opencl_port import NativeLock
 from workbench.drivers.signals import handlers_kept
 
 _TYPES = {
@@ -229,20 +229,16 @@ class OpenCLDevice:
         )
 
     def _build(self, source: str, name: str, options: Sequence[str]) -> Kernel:
-        words, macros = build_options.split(options)
         self.check_cache()
         try:
-            program = cl.Program(self._context.handle, macros + numbered(source))
+            program = cl.Program(self._context.handle, numbered(source))
             # Those of the compiler and of PyOpenCL's cache would go where nobody looks for them.
             with warnings.catch_warnings(action="ignore", category=UserWarning), handlers_kept():
-                return cl.Kernel(program.build([*self._options, *words], [self._device]), name)
+                return cl.Kernel(program.build([*self._options, *options], [self._device]), name)
         except cl.Error as error:
-            # NVIDIA's compiler takes no notice of `#line`, which is the last line that was added.
-            added = macros.count("\n") + 1
+            # NVIDIA's compiler takes no notice of `#line`, and counts it as a line.
             log = re.sub(
-                r"<kernel>:(\d+)",
-                lambda at: f"{SOURCE_NAME}:{max(int(at[1]) - added, 1)}",
-                str(error),
+                r"<kernel>:(\d+)", lambda at: f"{SOURCE_NAME}:{max(int(at[1]) - 1, 1)}", str(error)
             )
             raise BuildError(log) from None
 

@@ -2,30 +2,31 @@
 
 import ctypes
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
 import pyopencl as cl
 
 from workbench.clock import now
-from workbench.core.model import Lane
 from workbench.drivers import cpu
 from workbench.drivers.base import (
-    Adopted,
     Buffer,
+    Driver,
     Ended,
     Fence,
-    Geometry,
     Kernel,
     SharedMemory,
     Window,
 )
-from workbench.drivers.opencl_port import NativeLock, OpenCLPort, global_size
+from workbench.drivers.launch_limits import Geometry
+from workbench.drivers.native_lock import NativeLock
+from workbench.drivers.opencl_port import OpenCLPort, global_size
 from workbench.drivers.opencl_verdicts import Judged
 from workbench.drivers.pool import Pool
 from workbench.drivers.rectangles import Rectangles, rectangles, stage
 from workbench.drivers.verdicts import Verdict
+from workbench.engine.constants import Lane
 from workbench.modes import Array
 from workbench.units import format_bytes
 
@@ -41,7 +42,6 @@ _NO_ROOM = (
     cl.status_code.OUT_OF_HOST_MEMORY,
     cl.status_code.INVALID_BUFFER_SIZE,
 )
-_NO_ADOPTION = "An OpenCL device cannot use another library's array. Add 'cuda' to `devices=`."
 
 
 class _Events:
@@ -58,7 +58,7 @@ class _Events:
     def poll(self) -> tuple[int, int] | None:
         status = self._events[-1].command_execution_status
         if status < 0:
-            raise _error(status)
+            raise OpenCLPort.explain(status)
         if status != cl.command_execution_status.COMPLETE:
             return None
         first, last = self._events[0].profile, self._events[-1].profile
@@ -69,7 +69,7 @@ class _Events:
         return start, start + length
 
 
-class OpenCLDriver:
+class OpenCLDriver(Driver):
     def __init__(
         self,
         device: Any,
@@ -93,11 +93,12 @@ class OpenCLDriver:
         self._queues = {lane: cl.CommandQueue(context, device, timed) for lane in Lane}
         self._side_queue = cl.CommandQueue(context, device)
         self._idle_queue = cl.CommandQueue(context, device)
+        self._most_cached = _HOST_CACHE_BYTES if self._on_host else self._capacity // _CACHE_SHARE
         self.pool = Pool(
             self._create,
             cl.Buffer.release,
             limit=limit,
-            most_cached=_HOST_CACHE_BYTES if self._on_host else self._capacity // _CACHE_SHARE,
+            most_cached=self._most_cached,
             largest=device.max_mem_alloc_size,
         )
 
@@ -128,17 +129,8 @@ class OpenCLDriver:
     def free(self, buffer: Buffer) -> None:
         self.pool.free(buffer)
 
-    def adopt(self, obj: object) -> Adopted:
-        raise TypeError(_NO_ADOPTION)
-
     def offset(self, buffer: Buffer, nbytes: int) -> Buffer:
         return buffer.get_sub_region(nbytes, buffer.size - nbytes)
-
-    def pin(self, array: Array) -> bool:
-        return False
-
-    def unpin(self, array: Array) -> None:
-        """OpenCL cannot pin memory that it did not allocate."""
 
     def copy(self, source: Array | Window, target: Array | Window, lane: Lane) -> Fence:
         return self._copy(source, target, self._queues[lane], wait=False)
@@ -181,25 +173,14 @@ class OpenCLDriver:
         return _Events(enqueued, self._tick, [event])
 
     def open_port(self) -> OpenCLPort:
-        # PyOpenCL may bring a loader of its own, which is then found through its extension.
-        queue = self._queues[Lane.KERNELS]
-        return OpenCLPort(cl._cl.__file__, queue, self._native, _error, self._tick)
-
-    def call(
-        self, function: Callable[..., object], args: Sequence[object], *, in_turn: bool = False
-    ) -> Fence:
-        raise TypeError("an OpenCL device runs only `opencl` variants")
-
-    def flush_prints(self) -> None:
-        """OpenCL writes a kernel's output by the time that its event completes."""
+        queues, on_host = [self._queues[lane] for lane in Lane], self._on_host
+        return OpenCLPort(
+            queues, self._native, self.pool.create_apart, self._most_cached, self._tick, on_host
+        )
 
     def close(self) -> None:
         self._queues.clear()
         self.pool.close()
-
-
-def _error(status: int) -> Exception:
-    return RuntimeError(f"the OpenCL driver reported {cl.status_code.to_string(status, '%d')}")
 
 
 def _copy_rectangle(

@@ -1,52 +1,17 @@
-"""An OpenCL queue as the express path uses it."""
+"""An OpenCL device as the engine's own threads use it."""
 
 import contextlib
 import ctypes
-import operator
-import weakref
-from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
-from workbench.drivers.base import Buffer, Geometry, Kernel
-from workbench.drivers.ports import Launching, addresses
-from workbench.engine.express_records import OpenCLQueue
+import pyopencl as cl
 
-
-def _python_api(name: str, returns: Any, *parameters: Any) -> Any:
-    return ctypes.PYFUNCTYPE(returns, *parameters)((name, ctypes.pythonapi))
-
-
-_new_lock = _python_api("PyThread_allocate_lock", ctypes.c_void_p)
-_free_lock = _python_api("PyThread_free_lock", None, ctypes.c_void_p)
-_acquire = _python_api("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
-# It ignores what `__exit__` is given.
-_release = _python_api("PyThread_release_lock", None, ctypes.c_void_p, *[ctypes.py_object] * 3)
-
-
-class NativeLock:
-    """A lock that compiled code can take too.
-
-    Python keeps the GIL while it waits, so its threads must first exclude each other.
-    """
-
-    def __init__(self) -> None:
-        self.address: int = _new_lock()
-        self._enter, self._exit = (
-            partial(_acquire, self.address, 1),
-            partial(_release, self.address),
-        )
-        weakref.finalize(self, _free_lock, self.address).atexit = False
-
-    if TYPE_CHECKING:
-
-        def __enter__(self) -> object: ...
-
-        def __exit__(self, *exception: object) -> None: ...
-
-    else:  # These run no Python, in which Ctrl-C could leave the lock held.
-        __enter__ = property(operator.attrgetter("_enter"))
-        __exit__ = property(operator.attrgetter("_exit"))
+from workbench.drivers.base import Buffer, Kernel
+from workbench.drivers.launch_limits import Geometry
+from workbench.drivers.native_lock import NativeLock
+from workbench.drivers.ports import Launching, calls_of, new_port
+from workbench.engine.loops.ports import OpenCLCalls, Stager
 
 
 class OpenCLPort:
@@ -54,32 +19,53 @@ class OpenCLPort:
 
     def __init__(
         self,
-        library: str,
-        queue: Any,
+        queues: Sequence[Any],
         lock: NativeLock,
-        explain: Callable[[int], Exception],
+        create: Callable[[int], Buffer],
+        most_spare_bytes: int,
         tick: float,
+        is_on_host: bool,
     ) -> None:
-        self._kept, self.explain, self._tick = (queue, lock), explain, tick
-        functions = addresses(
-            ctypes.CDLL(library),
-            set_argument="clSetKernelArg",
-            launch="clEnqueueNDRangeKernel",
-            flush="clFlush",
-            event_info="clGetEventInfo",
-            profiling_info="clGetEventProfilingInfo",
-            release_event="clReleaseEvent",
+        self._create, self.most_spare_bytes = create, most_spare_bytes
+        self.stagers: Sequence[Stager] = ()
+        # PyOpenCL may bring a loader of its own, which is then found through its extension.
+        self._library = ctypes.CDLL(cl._cl.__file__)
+        self._kept = queues, lock, (calls := calls_of(OpenCLCalls, self._library))
+        self.record = new_port(
+            [(queue.int_ptr, -1) for queue in queues],
+            [],
+            opencl=calls,
+            context=queues[0].context.int_ptr,
+            lock=lock.address,
+            # Another device's buffers get their memory only at their first use, unless made to.
+            buffer_flags=(cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR) * is_on_host,
+            tick=tick,
         )
-        self.record = OpenCLQueue.new(queue=queue.int_ptr, lock=lock.address, **functions)
 
-    def describe(self, kernel: Kernel, geometry: Geometry) -> Launching | None:
-        if self._tick != 1:  # The engine takes a device's times for nanoseconds.
-            return None
+    def connect(self, peer: Self) -> None:
+        """They share a context."""
+
+    def describe(self, kernel: Kernel, geometry: Geometry) -> Launching:
         block = geometry.block or [0] * len(geometry.threads)
         return Launching(kernel.int_ptr, global_size(geometry), block)
 
-    def address(self, buffer: Buffer) -> int:
+    def create(self, nbytes: int) -> int:
+        buffer = self._create(nbytes)
+        self._library.clRetainMemObject(ctypes.c_void_p(buffer.int_ptr))
         return int(buffer.int_ptr)
+
+    def wrap(self, address: int, nbytes: int) -> Buffer:
+        return cl.Buffer.from_int_ptr(address)
+
+    def use(self, stream: int, *, is_timed: bool) -> None:
+        """Whatever needs Python goes to the kernels' queue."""
+
+    @staticmethod
+    def explain(status: int) -> Exception:
+        return RuntimeError(f"the OpenCL driver reported {cl.status_code.to_string(status, '%d')}")
+
+    def close(self) -> None:
+        del self._kept
 
 
 def global_size(geometry: Geometry) -> tuple[int, ...]:

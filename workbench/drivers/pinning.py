@@ -5,7 +5,7 @@ import threading
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from workbench.drivers.libcuda import Context
+from workbench.drivers.libcuda import Context, device_of
 from workbench.modes import Array
 
 
@@ -24,6 +24,11 @@ def is_whole_allocation(array: Array) -> bool:
         and 0 < array.nbytes == owner.nbytes
         and byte_bounds(array) == byte_bounds(owner)
     )
+
+
+def is_pinned(array: Array) -> bool:
+    start, stop = byte_bounds(array)
+    return start < stop and None not in (device_of(start), device_of(stop - 1))
 
 
 class Pins:

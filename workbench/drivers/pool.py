@@ -3,18 +3,11 @@
 from collections.abc import Callable
 
 from workbench.drivers.base import Buffer
+from workbench.engine.memory.copies import size_class
 from workbench.units import format_bytes
 
-_FINEST_STEP, _COARSEST_STEP = 256, 2 * 2**20
-_STEP_BITS = 6
 # Drivers keep a record per buffer, which the bytes of tiny ones do not show.
 _MOST_CACHED_BUFFERS = 16384
-
-
-def size_class(nbytes: int) -> int:
-    """Round up by at most 256 bytes or 1/32, so that similar sizes can share buffers."""
-    step = min(max((1 << nbytes.bit_length()) >> _STEP_BITS, _FINEST_STEP), _COARSEST_STEP)
-    return max(-(-nbytes // step), 1) * step
 
 
 class Pool:
@@ -50,6 +43,11 @@ class Pool:
             buffer = self._grow(size)
         self._live[id(buffer)] = (buffer, size)
         return buffer
+
+    def create_apart(self, nbytes: int) -> Buffer:
+        """Return a buffer that its caller will free. The cached ones make room for it."""
+        self.trim()
+        return self._create(nbytes)
 
     def free(self, buffer: Buffer) -> None:
         if id(buffer) not in self._live:  # It was adopted, or the pool has been closed.

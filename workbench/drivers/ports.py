@@ -1,12 +1,19 @@
-"""What a driver offers the express path, on which the engine launches its kernels through C."""
+"""What a driver offers the engine, which then makes the device's C calls itself."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, Self, TypeVar
 
-from workbench.drivers.base import Buffer, Geometry, Kernel
-from workbench.engine.express_records import CudaStream, OpenCLQueue
+from workbench.drivers.base import Buffer, Ended, Kernel
+from workbench.drivers.launch_limits import Geometry
+from workbench.engine.language.containers import Vector
+from workbench.engine.language.records import Record
+from workbench.engine.loops import ports
+
+R = TypeVar("R", bound=Record)
+UNTIMED = Ended(0, 0)
+"""The fence of a call that ends with its mark, and leaves nothing for Python to do then."""
 
 
 class Launching(NamedTuple):
@@ -18,30 +25,52 @@ class Launching(NamedTuple):
 
 
 class Port(Protocol):
-    @property
-    def record(self) -> OpenCLQueue | CudaStream: ...
+    record: ports.Port
+    stagers: Sequence[ports.Stager]
+    # How many bytes of freed buffers are worth keeping.
+    most_spare_bytes: int
 
     @property
     def context(self) -> AbstractContextManager[object]:
-        """The thread that launches stays inside this."""
+        """Its threads stay inside this."""
 
-    def describe(self, kernel: Kernel, geometry: Geometry) -> Launching | None:
-        """Return None for a launch that must go through the driver."""
+    def connect(self, peer: Self) -> None:
+        """Prepare for copies straight to and from a device that this one reaches."""
 
-    def address(self, buffer: Buffer) -> int:
-        """Return the word that a kernel gets for `buffer`."""
+    def describe(self, kernel: Kernel, geometry: Geometry) -> Launching: ...
 
-    @property
-    def explain(self) -> Callable[[int], Exception]:
-        """Gives the error for a code that one of the C calls has returned."""
+    def create(self, nbytes: int) -> int:
+        """Return a buffer that the engine will free, or raise `MemoryError`."""
+
+    def wrap(self, address: int, nbytes: int) -> Buffer:
+        """Return one of the engine's buffers as the driver takes it."""
+
+    def use(self, stream: int, *, is_timed: bool) -> None:
+        """Make this the driver's lane for kernels. Unless timed, a call may return `UNTIMED`."""
+
+    def explain(self, status: int) -> Exception:
+        """Return the error for a code that one of the C calls has returned."""
+
+    def close(self) -> None: ...
 
 
-@runtime_checkable
-class HasPort(Protocol):
-    def open_port(self) -> Port:
-        """The port lasts until the driver closes."""
+def calls_of(kind: type[R], library: ctypes.CDLL) -> R:
+    found = {name: ctypes.cast(getattr(library, name), ctypes.c_void_p) for name in kind.FIELDS}
+    return kind.new(**{name: pointer.value for name, pointer in found.items()})
 
 
-def addresses(library: ctypes.CDLL, **functions: str) -> dict[str, Any]:
-    found = {key: getattr(library, name) for key, name in functions.items()}
-    return {key: ctypes.cast(function, ctypes.c_void_p).value for key, function in found.items()}
+def new_port(
+    streams: Sequence[tuple[int, int]], blocks: Sequence[int], **fields: object
+) -> ports.Port:
+    """Each stream is a handle and its urgency, and `blocks` are addresses of pinned memory."""
+    room = [0] * (len(streams) * ports.Stream.BYTES // 8)
+    port = ports.Port.new(*room, *blocks, **fields)
+    _lay(port.streams, port.address + port.BYTES, len(streams))
+    _lay(port.blocks, port.streams.data + 8 * len(room), len(blocks))
+    for stream, (handle, urgency) in zip(port.streams, streams, strict=True):
+        stream.handle, stream.urgency = handle, urgency
+    return port
+
+
+def _lay(vector: Vector[int] | Vector[ports.Stream], address: int, size: int) -> None:
+    vector.data, vector.size, vector.capacity = address, size, size

@@ -18,8 +18,9 @@ from pathlib import Path
 
 import numpy as np
 
-from workbench.drivers.base import Device, DeviceError, Geometry, Kernel, Problem, Window
+from workbench.drivers.base import Device, DeviceError, Kernel, Problem, Window
 from workbench.drivers.faults import RESTART, fault_of
+from workbench.drivers.launch_limits import Geometry
 from workbench.drivers.unhurried import Unhurried
 from workbench.files import writable_cache_folder
 

@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from workbench.core.model import Lane
-from workbench.drivers.base import Buffer, Driver, Ended, Fence, Geometry, Kernel, Rest, Window
+from workbench.drivers.base import Buffer, Driver, Ended, Fence, Kernel, Rest, Window
+from workbench.drivers.launch_limits import Geometry
+from workbench.engine.constants import Lane
 from workbench.modes import Array
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 20e-6, 2e-3
@@ -40,9 +41,9 @@ class Unhurried:
         return self._finish(self._driver.launch(kernel, args, geometry))
 
     def call(
-        self, function: Callable[..., Rest], args: Sequence[object], *, in_turn: bool = False
+        self, function: Callable[..., Rest], windows: Sequence[Window], *, in_turn: bool = False
     ) -> Fence:
-        return self._finish(self._driver.call(function, args, in_turn=in_turn))
+        return self._finish(self._driver.call(function, windows, in_turn=in_turn))
 
     def _finish(self, fence: Fence) -> Fence:
         pause = _SHORTEST_PAUSE

@@ -1,5 +1,5 @@
-"""The compiled engine: dependencies, ready queues and the CPU workers' loop, with no GIL.
+"""The engine: every decision about every task, and the loops that carry them out, with no GIL.
 
-`records` lays out its memory, and `unsafe` has the raw loads, stores and calls. The rest is
-ordinary code over those records, compiled by numba. Python sees it through `binding.Engine`.
+It is written in the part of Python that `language` describes. `records` lays out its memory,
+`settling` says in which order things follow from a change, and Python calls it through `binding`.
 """

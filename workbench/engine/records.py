@@ -1,141 +1,13 @@
-"""The engine's memory: records of 64-bit words that Python and compiled code both read."""
+"""The engine's memory. All of it is guarded by `Engine.lock`, and all times are nanoseconds.
+
+A *box* is the address of a start and a stop for each of its array's axes.
+"""
 
 from __future__ import annotations
 
-import ctypes
-from typing import TYPE_CHECKING, Any, ClassVar, Self
-
-if TYPE_CHECKING:
-    from workbench.engine.express_records import Express, Lease, Template
-
-
-class Record:
-    """A view of the words at an address, one for each annotated field.
-
-    In compiled code a record is that address, 0 is false, and a field annotated with a record
-    yields that record. In Python every field is an `int`.
-    """
-
-    FIELDS: ClassVar[dict[str, str]]
-    WORDS: ClassVar[int]
-    __slots__ = ("_words", "address")
-
-    def __init_subclass__(cls) -> None:
-        cls.FIELDS = dict(cls.__annotations__)
-        cls.WORDS = len(cls.FIELDS)
-        for index, name in enumerate(cls.FIELDS):
-            setattr(cls, name, _field(index))
-
-    def __init__(self, address: int) -> None:
-        self._words: Any = (ctypes.c_int64 * self.WORDS).from_address(address)
-        self.address = address
-
-    @classmethod
-    def new(cls, *tail: int, **fields: int) -> Self:
-        """Return a record, followed by the words of `tail`, that lives as long as this object."""
-        record = cls.__new__(cls)
-        head = [fields.pop(name, 0) for name in cls.FIELDS]
-        assert not fields, fields
-        record._words = (ctypes.c_int64 * (cls.WORDS + len(tail)))(*head, *tail)
-        record.address = ctypes.addressof(record._words)
-        return record
-
-    @classmethod
-    def aligned(cls, **fields: int) -> Self:
-        """As `new`, on lines of the cache that hold nothing else."""
-        memory = (ctypes.c_char * (cls.WORDS * WORD + 2 * _LINE_BYTES))()
-        record = cls.__new__(cls)
-        skip = -ctypes.addressof(memory) % _LINE_BYTES
-        record._words = (ctypes.c_int64 * cls.WORDS).from_buffer(memory, skip)
-        record.address = ctypes.addressof(record._words)
-        for name, value in fields.items():
-            setattr(record, name, value)
-        return record
-
-    def clone(self) -> tuple[Self, memoryview]:
-        """Return a copy of a record that `new` has made, and its bytes."""
-        record = type(self).__new__(type(self))
-        record._words = type(self._words).from_buffer_copy(self._words)
-        record.address = ctypes.addressof(record._words)
-        return record, memoryview(record._words).cast("B")
-
-
-def _field(index: int) -> property:
-    def get(record: Record) -> Any:
-        return record._words[index]
-
-    def put(record: Record, value: int) -> None:
-        record._words[index] = value
-
-    return property(get, put)
-
-
-WORD, _LINE_BYTES = 8, 64
-
-# Access modes, as in `modes.Mode`. With ANY_COPY the region is all the private copies of a
-# reduction, and the task is given one of them when its turn comes.
-READS, WRITES, COMMUTES, ANY_COPY = 1, 2, 4, 8
-# Beside a mode: the task merges a reduction, and so may use its result before any other.
-MERGING = 16
-# Beside every mode of a task that stands for many captured calls. It judges each call and sets the
-# poison itself, so on a device it is neither enqueued behind a task, nor is one behind it.
-BUNDLED = 32
-
-# Request.kind
-KERNEL = 0
-HOLD = 1  # Gives the host array to a Python thread until it lets go.
-# The dispatcher completes these two. Each brings a whole array home and frees its other copies.
-SWEEP = 2
-RELEASE = 3  # Nothing can use the array afterwards.
-HINT = 4  # Tells the dispatcher, in its turn, where data will be needed or that it will not.
-# Stands between a group of readers and one of commuting tasks, so that they need no edge per pair.
-# With a commuting mode it ends the groups of readers in its region, and else the commuting ones.
-JOIN = 5
-GATE = 6  # Stands for the task of a tag until that is submitted.
-
-# Row.status. The first five are `runs.trace.Outcome`.
-PENDING, RUNNING, DONE, FAILED, CANCELLED, HELD = range(6)
-
-# Row.cause of a task that was dropped because the runtime closed.
-ABANDONED = -1
-# Piece.poison of new data that an `acquire` block set out to write, and did not.
-HALF_WRITTEN = -2
-# Row.cause after `task.cancel()`, and after waiting for a tag whose task waits in turn.
-WITHDRAWN, CIRCULAR = -3, -4
-# What `issue` returns in place of a cause, for a task that must wait for a pause to end.
-NOT_YET = -5
-
-# Piece.place, unless it is the `Region.copy` of a packed tile.
-HOME, AWAY = 0, -1
-
-# What `submit` returns in place of a row's index, less REFUSALS times the access at fault.
-PAGE_FULL, NEEDS_DISPATCHER, GIVEN_BACK, UNWRITTEN, OVERLAP, CLOSED = range(-1, -7, -1)
-JOIN_READERS, JOIN_COMMUTERS, NEEDS_MERGE, MIXED_MODES = range(-7, -11, -1)
-REFUSALS = 16
-
-# What `work` returns.
-STOPPED, STEP_OUT, RAISED, STEPPED, IDLE = range(5)
-
-# The statuses with which a numba function returns normally.
-RETURNED, RETURNED_NONE = 0, -2
-
-# Mail for the dispatcher: a kind, a token, a task and a value. RAN tells of an express task that
-# has ended, by its serial number and its nanoseconds.
-OFFERED, FINISHED, GRANTED, ENDED, RAN = range(5)
-MAIL_WORDS = 4
-
-# A note in the log is one word: a value, then its row, then a mode. Mode 0 makes the value a
-# predecessor, and any other a region.
-PAGE_ROWS = 4096
-NOTE_ROW_SHIFT, NOTE_VALUE_SHIFT = 4, 16
-
-
-class Vector(Record):
-    """A growable list of words."""
-
-    data: int
-    size: int
-    capacity: int
+from workbench.engine.constants import Action, Kind, Lane, Rule, Stage, State
+from workbench.engine.language.containers import List, Vector
+from workbench.engine.language.records import Inline, Record
 
 
 class Bell(Record):
@@ -146,88 +18,312 @@ class Bell(Record):
     next: Bell
 
 
-class Condition(Record):
+class Condition(Inline):
     """The threads that wait for one thing, the latest first."""
 
     first: Bell
 
 
+class Mention(Inline):
+    """A task's record is reused once it ends, so a mention of it also has its serial number."""
+
+    task: Task
+    serial: int
+
+
+class Ticket(Mention):
+    """A place in a heap of tasks. The lowest rank goes first, and then the oldest."""
+
+    rank: int
+
+
+class Awaited(Inline):
+    """A mention of an operation, and whether it produces what another reads."""
+
+    operation: Operation
+    serial: int
+    is_input: bool
+
+
+# Data
+
+
+class Holder(Inline):
+    """A copy that is valid over a piece by now, or once all that is planned has happened."""
+
+    copy: Copy
+    is_actual: bool
+    is_planned: bool
+    filler: Awaited
+
+
 class Piece(Record):
-    """The history of one box of an array. The fragments of a piece follow it in `next`."""
+    """One box of an array. The fragments that are cut from it follow it in `next`."""
 
     next: Piece
-    # A task's record is reused once it ends, so each mention of one also has its serial number.
-    writer: Task
-    writer_serial: int
+    writer: Mention
     # The last call or hold to change it. Unlike the writer, this may commute, and is no errand.
     last_change: int
-    # The tasks since the writer, in no order among themselves. They all read, or all commute.
-    readers: Vector
-    commuting: int
-    any_direct: int
-    # The commuting task whose turn it is, and a heap of those that wait for theirs.
-    owner: Task
-    contenders: Vector
-    # If this is a private copy of a reduction, its region. If it is the result of one that has yet
-    # to be merged, `reducing` is set.
-    private_copy: Region
-    reducing: int
     # The serial number of its first writer, or 0. It is 1 if the array came with values.
     written: int
+    # How the request being checked has already used it.
+    visit: int
+    visit_region: Region
+    visit_mode: int
+    # The tasks since the writer, in no order among themselves. They all read, or all commute.
+    readers: Vector[Mention]
+    commuting: bool
+    # It is the result of a reduction that has yet to be merged.
+    reducing: bool
+    # With none, it is valid at home alone, and nothing is planned for it.
+    holders: Vector[Holder]
+    # The last write on a device, and the operations that have used it since.
+    users: Vector[Awaited]
+    # The tasks that have used it lately or are to, and those of them that had no choice of side.
+    uses: int
+    uses_on_host: int
+    uses_on_devices: int
+    # The serial number of the last errand that is to read it at home.
+    awaited_by: int
+    # Whether its last write may be away from home, and whether nothing is yet to bring that back.
+    has_left_home: bool
+    is_stale: bool
+    has_moved: bool
+    # The commuting task whose turn it is, and those that wait for theirs.
+    owner: Task
+    contenders: Vector[Ticket]
+    # If this is a private copy of a reduction, its region.
+    private_copy: Region
     # The serial number of the failed task that spoiled this data, or 0.
     poison: int
     # If a commuting task did that, its serial number for as long as others of its group may run.
     spoiled_by_peer: int
-    # The host copy that will be valid when the tasks submitted so far have run, and whether
-    # others may be valid too. These decide, in program order, who may take the direct path.
-    place: int
-    shared: int
-    # How the request being checked has already used this piece.
+    # A region with no elements has a piece of no bytes, so that its tasks have an order.
+    nbytes: int
+    box: int
+
+
+class Run(Inline):
+    """A piece and all that has been cut from it: what lies before the one that followed it."""
+
+    first: Piece
+    stop: Piece
+
+
+class Use(Inline):
+    """One access of a task: a link among its region's pending uses, and then the copy it gets."""
+
+    previous: Use
+    next: Use
+    task: Task
+    copy: Copy
+    region: Region
+    # The region or its whole array, while the copy of that has yet to be made.
+    wanted: Region
+
+
+class Region(Record):
+    """A box, as a kernel sees it. For each of its axes follow lengths, strides at home and axes."""
+
+    id: int
+    root: Root
+    # The region that stands for all that have this box. It alone has copies and uses.
+    base: Region
+    runs: Vector[Run]
+    # Which kernels can use it in the array's home, and in a whole copy on a device.
+    fits_home: int
+    fits_whole: int
+    # Where it lies densely on the host, at home or packed, and where it begins at home.
+    data: int
+    view: int
+    ndim: int
+    box: int
+    nbytes: int
+    copies: Copy
+    uses: List[Use]
+    # A copy that was valid all over it when its root had this many `changes`.
+    valid_in: Copy
+    valid_at: int
     visit: int
-    visit_box: int
-    visit_mode: int
-    # The stamps of the last tasks to leave the core that used it, and that wrote it.
-    used: int
-    changed: int
+    is_offered: bool
+    # Its `runs` are outdated unless this equals its root's.
+    joins: int
 
 
 class Root(Record):
     """A registered array."""
 
-    given_back: int
-    first: Piece
+    given_back: bool
+    # How often its pieces have been joined into one.
+    joins: int
+    home: Copy
+    # The region of many pieces that was read last, while nothing has been written since. If it is
+    # gathered, its readers use the one piece `stand_in`.
+    crowded: Region
+    is_gathered: bool
+    stand_in: Piece
+    # Counts what may have made a copy invalid.
+    changes: int
+    previous: Root
+    next: Root
+    id: int
+    ndim: int
+    itemsize: int
+    nbytes: int
+    # Whether the user has the array itself.
+    is_lent: bool
+    whole: Region
+    # If it is lent, the pieces that have been stale since Python last asked.
+    stale: Vector[Piece]
     # Tasks that wait for any of its private copies.
-    contenders: Vector
+    contenders: Vector[Ticket]
+    copies: Vector[Copy]
+    # The bytes of its copies on each node, and of the regions that any device was offered.
+    held: Vector[int]
+    offered: int
+    # Its write-backs under way, and the sweep that waits for them, since they may fail.
+    saving: int
+    sweeper: Task
+    # The bytes that have moved to or from the host, and whether that memory is pinned.
+    traffic: int
+    is_pinned: bool
+    has_lost_data: bool
+    # What its iteration has lately gained by running on devices, or would have. See `policies`.
+    lean: float
+    has_had_poison: bool
+    # Whether it has been put among the engine's `roots`.
+    is_listed: bool
+    # What the joins left over. Another thread may still look at them, so they are not freed.
+    spare: Piece
 
 
-class Region(Record):
-    """Part of an array. Its shape follows, and then a first and a stop piece for each run."""
+class Form(Record):
+    """Another layout for regions of one shape and dtype. Its copies are opaque to the engine."""
 
     id: int
+    nbytes: int
+    conversion: float
+
+
+class Copy(Record):
+    """A buffer for one box on one node."""
+
+    node: Node
     root: Root
-    data: int
-    copy: int
-    # The same number for all regions that have the same elements.
+    region: Region
+    is_home: bool
+    # An address, or a number that a loop knows it by. With no `strides` it is dense.
+    buffer: int
     box: int
-    ndim: int
+    strides: int
+    nbytes: int
+    # The next copy of its region, and its place among its root's.
+    sibling: Copy
+    index: int
+    # The tasks and operations that use it. With none, it is among its node's idle copies.
+    pins: int
+    previous: Copy
+    next: Copy
+    # One in another form is converted from and to its twin, which stays for as long as it does.
+    form: Form
+    twin: Copy
+    twins: int
+    # Fetched at the user's wish and not used since; and declared to be of no more use.
+    is_prefetched: bool
+    is_retired: bool
+    # It goes as soon as it is idle and saved, unless a task uses it first.
+    is_leaving: bool
+    # Its write-backs under way, and the error of one that failed.
+    saving: int
+    stuck: int
+    # It is none of the array's copies, but a buffer of the user's or one on a node that is lost.
+    is_stray: bool
+
+
+# Tasks
+
+
+class Way(Inline):
+    """How one node would run the tasks of a plan, and what is known of their cost there."""
+
+    is_open: bool
+    # The `Template` of its launch, or 0 if Python makes that.
+    template: int
+    # A bit for each access whose kernel takes strides, and the address of a `Form` for each.
+    strided: int
+    forms: int
+    # Python learns from its runs and says what to expect, which is negative if nobody knows.
+    is_timed: bool
+    expected: float
+    # Its tasks so far and under way, and how many runs it takes to trust `expected`.
+    chosen: int
+    running: int
     runs: int
-    leases: Lease
+    needed: int
+    # Python would like one more run, and when the last that was in doubt began.
+    is_wanted: bool
+    began: int
+    # Its tasks since one was timed, and the mean of the runs that overlapped others.
+    untimed: int
+    shared_mean: float
+
+
+class Plan(Record):
+    """Where the tasks of like calls can run."""
+
+    # The index of its node, or -1 if it has several.
+    only: int
+    ways: Vector[Way]
+    tasks: int
+    id: int
+    # The time that its tasks have been expected to take, and what was risked on trials.
+    spent: float
+    risked: float
 
 
 class Row(Record):
-    """A task's line in the log. Times are nanoseconds."""
+    """A task's line in the log."""
 
     serial: int
     status: int
     label: int
     worker: int
     priority: int
-    flops: int
+    flops: float
     submitted: int
     start: int
     end: int
     cause: int
+    # For an errand, why its data did not come.
+    error: int
     task: Task
+
+
+class Option(Inline):
+    """What it would have meant to run the task of a row on a node, as in `wb.Option`."""
+
+    row: int
+    node: int
+    reason: int
+    worker_free: float
+    inputs_exist: float
+    transfer: float
+    conversion: float
+    duration: float
+    missing_bytes: int
+
+
+class Prospect(Option):
+    """The same while a node is being chosen."""
+
+    # The transfers there and back, with each shared among the tasks that will use it.
+    shared_transfer: float
+    # The same for the time in which they are noticed, which other tasks can fill.
+    shared_lag: float
+    # What moving all the task's data there and back would take.
+    round_trip: float
+    is_in_doubt: bool
+    score: float
 
 
 class Page(Record):
@@ -235,32 +331,95 @@ class Page(Record):
 
     rows: int
     size: int
-    notes: int
-    notes_size: int
-    notes_capacity: int
+    notes: Vector[int]
     unfinished: int
+    options: Vector[Option]
 
 
 class Request(Record):
     """A call. There follow a region and a mode per access, the scalars, and the `after` rows."""
 
-    engine: State
-    kind: int
-    # The compiled variant, or 0 to step out to Python.
+    engine: Engine
+    kind: Kind
+    # The compiled variant for the host, or 0 to step out to Python.
     entry: int
     label: int
-    host_only: int
     # What Python knows this task by, or 0 if Python keeps nothing for it.
     token: int
+    # Whether Python is to launch it on a device, though its plan has a template.
+    in_python: bool
     accesses: int
     scalars: int
     afters: int
-    # How to launch it on the express path, or 0.
-    template: Template
-    priority: int
-    flops: int
     worker: Worker
+    plan: Plan
+    priority: int
+    flops: float
     page: Page
+
+
+class Edge(Inline):
+    """The way from a task to one that waits for it."""
+
+    task: Task
+    # One from `after=` passes on failure, and waits for the very end.
+    is_explicit: bool
+    # The successor no longer counts it as unissued.
+    is_counted: bool
+
+
+class Task(Record):
+    """A request on its way."""
+
+    # What every task uses comes first, so that a worker fetches few lines of the cache.
+    serial: int
+    state: State
+    rank: int
+    request: Request
+    row: Row
+    successors: Vector[Edge]
+    # Predecessors that have not ended, and those that are not even queued on a device.
+    unfinished: int
+    unissued: int
+    newest_successor: int
+    # The longest chain of tasks that leads to it.
+    depth: int
+    node: Node
+    last_node: int
+    estimate: float
+    # The failure that has cancelled it, or 0. With `failed`, an errand leaves that as poison.
+    cause: int
+    failed: bool
+    # What went wrong outside a CPU kernel, until Python has recorded it.
+    error: int
+    # For a hold, whether the user has let go of it.
+    started: bool
+    issued: bool
+    commutes: bool
+    has_turn: bool
+    # Who is to hear of its end: a thread that waits, and a callback.
+    watched: bool
+    announced: bool
+    # Whether its uses are linked to their regions, and whether they pin copies.
+    is_foreseen: bool
+    has_copies: bool
+    launch: Operation
+    avoids_views: bool
+    is_pooled: bool
+    # Whether it counts among its node's `launched`.
+    is_launched: bool
+    # How many nodes were lost while they ran it, and whether it may have stopped one.
+    losses: int
+    is_suspect: bool
+    first_option: int
+    options: int
+    next: Task
+    uses: Vector[Use]
+    # The nodes that have no room for it.
+    excluded: Vector[int]
+    storage: Vector[int]
+    visit: int
+    next_hold: Task
 
 
 class Batch(Record):
@@ -285,8 +444,8 @@ class Bundle(Record):
     # How many steps are calls, less those that have been cancelled.
     calls: int
     # Whether each call must be judged, whether any has failed, and why the first did not succeed.
-    careful: int
-    failed: int
+    careful: bool
+    failed: bool
     cause: int
 
 
@@ -301,53 +460,129 @@ class Rectangle(Record):
     rows: int
 
 
-class Task(Record):
-    """A request on its way."""
+class Argument(Inline):
+    """Where one argument of a C kernel comes from."""
 
-    # What every task uses comes first, so that a worker fetches few lines of the cache.
+    source: int
+    # An access, a word of the scalars, or a constant. For a graph, the address of the access,
+    # and `size` is that of its copy.
+    index: int
+    size: int
+    axis: int
+
+
+class Template(Record):
+    """A C kernel and how to launch it, or a bundle's CUDA graph."""
+
+    # The driver says what these mean. A block of 0 leaves the choice to it.
+    function: int
+    graph: int
+    axes: int
+    grid_x: int
+    grid_y: int
+    grid_z: int
+    block_x: int
+    block_y: int
+    block_z: int
+    shared: int
+    arguments: Vector[Argument]
+
+
+# Operations and nodes
+
+
+class Follower(Inline):
+    operation: Operation
+    is_input: bool
+    # It is in the same device's queue, which keeps the order.
+    is_lined_up: bool
+
+
+class Operation(Record):
+    """Something that takes time. A loop takes it from a queue, and calls `complete`."""
+
     serial: int
-    priority: int
-    request: Request
-    row: Row
-    # Addresses of tasks. Bit 0 marks an `after=` edge.
-    successors: Vector
-    # Predecessors that have not ended, plus one while the dispatcher has the task.
-    unfinished: int
-    # Predecessors that have neither ended nor been enqueued on a device.
-    unissued: int
-    dispatched: int
-    commutes: int
-    # Nothing is left to run: it ran on a device, or was given up.
-    settled: int
-    # For a hold or a sweep, `failed` means that `cause` becomes the poison of what it writes.
-    failed: int
-    cause: int
-    started: int
-    issued: int
-    # Whether it is on a device by the express path, and how many such predecessors it can follow.
-    launched: int
-    behind: int
-    # It is not to be offered before its predecessors have ended.
-    patient: int
-    # Who is to hear of its end: a thread that waits, and a callback.
-    watched: int
-    announced: int
-    next: Task
-    storage: Vector
-    newest_successor: int
-    offered: int
-    has_turn: int
-    visit: int
-    next_hold: Task
+    action: Action
+    stage: Stage
+    node: Node
+    lane: Lane
+    # None for a launch that only waits for its data.
+    queue: Queue
+    next_queued: Operation
+    # A chained one is issued without waiting for the chained ones of its node, and must then
+    # follow those in `after`.
+    is_chained: bool
+    after: Vector[Awaited]
+    # Whether it may be lined up behind another at all, and whether others may be behind it.
+    follows: bool
+    leads: bool
+    in_python: bool
+    followers: Vector[Follower]
+    # Those before it that keep it from being issued, and from landing.
+    blockers: int
+    unlanded: int
+    error: int
+    # It reads what a failed kernel wrote.
+    is_spoiled: bool
+    planned: int
+    expected: float
+    expected_end: float
+    start: int
+    end: int
+    worker: int
+    # Whether its times are its own, and so worth learning from.
+    is_measured: bool
+    task: Task
+    # For a launch: whether it also brings its results home before it ends.
+    backs_up: bool
+    # For the others. A write-back `saves` a copy, and so may fail and lose nothing.
+    source: Copy
+    target: Copy
+    saves: Copy
+    runs: Vector[Run]
+    box: Vector[int]
+    nbytes: int
+    is_first: bool
+    # For `FREE`.
+    buffer: int
+    # For its loop: the group that it is enqueued with, where it is staged, and its parts.
+    mark: int
+    staged_at: int
+    parts: int
+    parts_taken: int
+    parts_left: int
+    previous: Operation
+    next: Operation
+
+
+class Queue(Inline):
+    """The operations that one kind of loop is to carry out, in the order of their issue."""
+
+    first: Operation
+    last: Operation
+    has_work: Condition
+
+
+class Axis(Inline):
+    length: int
+    source: int
+    target: int
+
+
+class Span(Inline):
+    """A copy of bytes. The first axis is a run of them, and the others lie around that."""
+
+    source: int
+    target: int
+    axes: Vector[Axis]
 
 
 class Worker(Record):
     index: int
     bell: Bell
-    # Tasks that only this worker may run.
-    ready: Vector
-    # Tasks that this worker made ready, which others may steal.
-    local: Vector
+    # Tasks that only this worker may run, and those that it made ready, which others may steal.
+    ready: Vector[Ticket]
+    local: Vector[Ticket]
     # The task with which it stepped out to Python, and that task's details.
     task: Task
     token: int
@@ -357,23 +592,124 @@ class Worker(Record):
     error_info: int
     tasks: int
     busy: int
+    # On a device, when its last kernel ended, and the last stretch before that which none has.
+    free_at: int
+    gap_start: int
+    gap_end: int
+    # Counts down with each kernel since two overlapped.
+    sharing: int
+    span: Span
 
 
-class State(Record):
-    """The engine. Everything in it, and all that it points to, is guarded by `lock`.
+class Link(Inline):
+    """The way from one node to another."""
 
-    The fields are in groups of eight, a line of the cache each, by how often they change.
-    """
+    latency: float
+    per_byte: float
+    # Otherwise it passes through the host.
+    is_direct: bool
+    in_python: bool
+    transfers: int
 
-    # Threads spin on the lock, so its neighbours are those that a direct task never touches.
+
+class Spare(Inline):
+    buffer: int
+    nbytes: int
+
+
+class Node(Record):
+    """A memory node. The disk is the one with no workers."""
+
+    index: int
+    # The kernels that it has been given and their estimates, and those that have their memory.
+    tasks: int
+    backlog: float
+    launched: int
+    launched_time: float
+    # The most that its copies may take. An array's home is not among them.
+    limit: int
+    workers: int
+    waiting: Vector[Ticket]
+    # The tasks that it may take when it is idle, unless another node has.
+    pool: Vector[Ticket]
+    is_dirty: bool
+    next_dirty: Node
+    crew: Vector[Worker]
+    # Nodes of one make have the same number. The speed is a guess, in cores.
+    make: int
+    speed: float
+    # What a task there costs beside its kernel, and what each input from elsewhere costs all.
+    overhead: float
+    toll: float
+    # How long its threads take to notice that an operation can start, and that it has ended.
+    lag: float
+    # How much work it is given at once. The rest waits, and can still be overtaken or cancelled.
+    depth: float
+    # The host's cores that it runs on, and its kernels that are issued and take them.
+    cores: int
+    kernels: int
+    chains: bool
+    # Whether a copy to the host should wait until the kernel before it is known to have ended.
+    # The host's old values then survive to run the kernel again.
+    is_perishable: bool
+    # Which kernels there can be given a part of a buffer: `DENSE`, `STRIDED`, both or neither.
+    takes_views: int
+    # Copies from this size on, of memory that is not pinned, go to the queue `staging`.
+    staged_from: int
+    has_loop: bool
+    queue: Queue
+    staging: Queue
+    has_flights: Condition
+    # By the index of their source.
+    links: Vector[Link]
+    used: int
+    peak: int
+    # The bytes of the arrays that it has copies of, and whether it has ever lacked room.
+    touched: int
+    is_crowded: bool
+    # The least recently used first.
+    idle: List[Copy]
+    pinned: int
+    leaving: int
+    # The error of a write-back that failed, and whether that was for a full disk.
+    stuck: int
+    is_obstructed: bool
+    # Its next task was last refused room because earlier tasks have yet to use what is there.
+    is_ahead: bool
+    # What it really had to give when it last refused memory, and until when that is believed.
+    ceiling: int
+    short_until: int
+    largest_buffer: int
+    spares: Vector[Spare]
+    spare_bytes: int
+    most_spare_bytes: int
+    # The task whose buffers are being made, how many are left, and why one was refused.
+    allocating: Task
+    allocations: int
+    refusal: int
+    # The operations that its loops have taken and not completed.
+    flying: int
+    # The time that its workers have stood idle while data was on its way, and until when.
+    fetching: int
+    fetched_at: int
+    # It takes only what no other node can, then nothing, and then hands its data back.
+    is_leaving: bool
+    is_closed: bool
+    is_retiring: bool
+    # It is lost. While it sinks, what its loops have is left to fail.
+    is_sinking: bool
+    is_lost: bool
+
+
+class Engine(Record):
+    """The fields are in groups of eight, a line of the cache each, by how often they change."""
+
+    # Threads spin on the lock, so its neighbours are those that a task on the host never touches.
     lock: int
-    mail: Vector
-    mail_read: int
-    poked: int
+    mail: Vector[int]
+    poked: bool
     holds: Task
     cancelled: int
-    # The active tasks that the dispatcher cannot start until the user does something.
-    parked: int
     # The notes of the last request that found its page full.
     notes_needed: int
 
@@ -391,68 +727,75 @@ class State(Record):
     serial: int
     visits: int
     ended: int
+    now: int
+    deepest: int
+    ready: Vector[Ticket]
+
     drain_level: int
     # When stealing, the worker that is ending a task, and the tasks in all the `local` heaps.
     releaser: Worker
     local_tasks: int
     page: Page
     budget: int
-
-    # The rest hardly ever changes.
-    clock: int
-    closed: int
-    abandoning: int
-    any_poison: int
-    # While paused, only `steps` more tasks may start. `stepped` is the last of them that did.
-    paused: int
-    steps: int
-    stepped: int
-    # Settings: whether any task may take the direct path, whether priorities count, whether a
-    # worker keeps the tasks that it makes ready, and the two modes for finding faults.
-    direct: int
-    by_priority: int
-    stealing: int
-    dry: int
-    stepping: int
-    ready: Vector
-    workers: Vector
     has_work: Condition
-    has_mail: Condition
+    # The rest of what `settle` has to do.
+    dirty: Node
+    landing: Operation
+    rethinks: bool
+
+    offered: Vector[Ticket]
+    advancing: Vector[Mention]
     # `progress` is for threads that wait for one row, and `drained` for those that wait until
     # no more than `drain_level` tasks are pending.
     progress: Condition
     drained: Condition
-    expresses: Express
-    # The CPU workers that the dispatcher lets run at once, and the cores that express tasks take.
-    allowed: int
+
+    # The rest hardly ever changes. The simulator has no clock, and sets `now` itself.
+    clock: int
+    closed: bool
+    abandoning: bool
+    any_poison: bool
+    # While paused, only `steps` more tasks may start. `stepped` is the last of them that did.
+    paused: bool
+    steps: int
+    stepped: int
+    # The policy. Python has a say in each task if it is the user's.
+    rule: Rule
+    asks_python: bool
+    by_priority: bool
+    stealing: bool
+    resident_first: bool
+    dry: bool
+    stepping: bool
+    keeps_host_copy: bool
+    host: Node
+    nodes: Vector[Node]
+    # How many of them take views.
+    viewers: int
+    has_changed: bool
+    has_forms: bool
+    # The host's cores that devices take for now.
     lent_cores: int
 
-    # A direct task touches none of these. Mail that is not `urgent` wakes nobody.
-    urgent: int
-    stamps: int
-
-
-REQUEST_BYTES = Request.WORDS * WORD
-REGION_BYTES = Region.WORDS * WORD
-RECTANGLE_BYTES = Rectangle.WORDS * WORD
-ROW_BYTES = Row.WORDS * WORD
-TASK_BYTES = Task.WORDS * WORD
-VECTOR_BYTES = Vector.WORDS * WORD
-BELL_BYTES = Bell.WORDS * WORD
-CONDITION_BYTES = Condition.WORDS * WORD
-ERROR_INFO_OFFSET = list(Worker.FIELDS).index("error_info") * WORD
-
-
-def bundle_in(task_address: int) -> Bundle | None:
-    """For Python: return the bundle that a task stands for, if it stands for one."""
-    request = Request(Task(task_address).request)  # type: ignore[arg-type]
-    accesses = request.address + REQUEST_BYTES
-    if request.accesses and ctypes.c_int64.from_address(accesses + WORD).value & BUNDLED:
-        return Bundle(accesses + 2 * request.accesses * WORD)
-    return None
-
-
-def region_address(task_address: int, access: int) -> int:
-    """For Python: return the region of one access of a task."""
-    request: Any = Task(task_address).request
-    return ctypes.c_int64.from_address(request + REQUEST_BYTES + 2 * access * WORD).value
+    # The tasks that wait for a trial to end, and how many wait in any of the nodes' pools.
+    undecided: Vector[Ticket]
+    pooled: int
+    roots: List[Root]
+    tasks: Vector[Task]
+    # All that have not landed, in the order in which they were planned.
+    operations: List[Operation]
+    spare_operation: Operation
+    operation_serial: int
+    for_python: Queue
+    journal: Vector[int]
+    # Whether Python is to be woken now, and whether it sleeps until there is a note.
+    urgent: bool
+    is_dormant: bool
+    prospects: Vector[Prospect]
+    survey: Vector[int]
+    # Whether the data of the task being placed has many uses.
+    is_iterative: bool
+    # What has been risked on trials that the work of their own plans could not pay for.
+    risked: float
+    # Whether some node waits for room that any landing, or the end of any kernel, may make.
+    is_starved: bool

@@ -4,13 +4,14 @@ No holder of the lock needs the GIL or makes a system call that waits, so Python
 without letting go of the GIL.
 """
 
-from workbench.engine.records import BELL_BYTES, Bell, Condition, State
-from workbench.engine.unsafe import (
+from __future__ import annotations
+
+from workbench.engine.constants import FOREVER
+from workbench.engine.language.primitives import (
+    allow_finalizers,
     atomic_exchange,
     atomic_load,
     atomic_store,
-    calloc,
-    compiled,
     free,
     free_semaphore,
     new_semaphore,
@@ -19,24 +20,24 @@ from workbench.engine.unsafe import (
     wait_semaphore,
     yield_processor,
 )
+from workbench.engine.language.records import create
+from workbench.engine.records import Bell, Condition, Engine
 
-FOREVER = -1
 _WATCHING, _ASLEEP, _RUNG = range(3)
 _SPINS_BEFORE_YIELDING = 2000
 
 
-@compiled
-def lock(engine: State) -> None:
+def lock(engine: Engine) -> None:
     while atomic_exchange(engine.address, 1):
         spins = 0
         while atomic_load(engine.address):
             spins += 1
             if spins > _SPINS_BEFORE_YIELDING:
                 yield_processor()  # The holder has probably lost its core.
+    allow_finalizers(False)
 
 
-@compiled
-def unlock(engine: State) -> None:
+def unlock(engine: Engine) -> None:
     """Release the lock, and only then wake those who were notified under it."""
     bell = engine.to_ring
     engine.to_ring = Bell(0)
@@ -46,52 +47,53 @@ def unlock(engine: State) -> None:
         if atomic_exchange(bell.address, _RUNG) == _ASLEEP:
             post_semaphore(semaphore)
         bell = following
+    allow_finalizers(True)
 
 
-@compiled
+def tick(engine: Engine) -> None:
+    if engine.clock >= 0:
+        engine.now = read_clock(engine.clock)
+
+
 def new_bell() -> Bell:
     """Never call this with the lock: under `tracemalloc`, CPython's allocator takes the GIL."""
-    bell = Bell(calloc(1, BELL_BYTES))
+    bell = create(Bell, 0)
     bell.semaphore = new_semaphore()
     wait_semaphore(bell.semaphore, 0, 0)
     return bell
 
 
-@compiled
 def free_bell(bell: Bell) -> None:
     free_semaphore(bell.semaphore)
     free(bell.address)
 
 
-@compiled
-def notify_one(engine: State, condition: Condition) -> None:
+def notify_one(engine: Engine, condition: Condition) -> None:
     bell = condition.first
-    condition.first = bell.next
-    bell.next = engine.to_ring
-    engine.to_ring = bell
+    if bell:
+        condition.first = bell.next
+        bell.next = engine.to_ring
+        engine.to_ring = bell
 
 
-@compiled
-def notify_all(engine: State, condition: Condition) -> None:
+def notify_all(engine: Engine, condition: Condition) -> None:
     while condition.first:
         notify_one(engine, condition)
 
 
-@compiled
 def _withdraw(condition: Condition, bell: Bell) -> bool:
-    if condition.first.address == bell.address:
+    if condition.first == bell:
         condition.first = bell.next
         return True
     earlier = condition.first
-    while earlier and earlier.next.address != bell.address:
+    while earlier and earlier.next != bell:
         earlier = earlier.next
     if earlier:
         earlier.next = bell.next
-    return earlier.address != 0
+    return bool(earlier)
 
 
-@compiled
-def wait(engine: State, condition: Condition, bell: Bell, watch_ns: int, timeout_us: int) -> bool:
+def wait(engine: Engine, condition: Condition, bell: Bell, watch_ns: int, timeout_us: int) -> bool:
     """Let go of the lock until a notification, the timeout or a signal. Say if it was the first.
 
     Watching the bell for a moment before sleeping saves both sides a system call.

@@ -15,9 +15,7 @@ from numpy.typing import NDArray
 from workbench.formats import labels
 from workbench.formats.labels import OUTCOMES, each_note, each_row
 from workbench.runs.graph import Graph, Rows
-from workbench.runs.trace import Table, Trace
-from workbench.views.machine import array_name
-from workbench.views.timeline import ends_of, started
+from workbench.runs.trace import Table, Trace, array_name, ends_of, started
 
 Integers = NDArray[np.int64]
 
@@ -129,13 +127,10 @@ class _Events:
             yield f'{{"ph":"f","bp":"e",{common},"tid":{target},"ts":{arrived / 1000}}}'
 
     def _copies(self, table: Table, kind: str) -> Iterator[str]:
-        trace, nodes = self._trace, [node.name for node in self._trace.nodes]
-        table = table[~np.isnan(table["start"])]
-        codes = table["source"].astype(np.intp) * len(nodes) + table["target"]
-        used, lanes = np.unique(codes, return_inverse=True)
+        trace, table = self._trace, table[~np.isnan(table["start"])]
+        used, lanes = trace.links_of(table)
         names = [
-            f"{nodes[source]} → {nodes[target]}" if source != target else f"{nodes[source]} {kind}"
-            for source, target in (divmod(code, len(nodes)) for code in used.tolist())
+            trace.link_name(a, b) if a != b else f"{trace.nodes[a].name} {kind}" for a, b in used
         ]
 
         @cache

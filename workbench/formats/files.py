@@ -1,26 +1,33 @@
 """Which format a file has: by its content when it is read, and by its name when it is written."""
 
 import gzip
-import importlib
 import re
 import tempfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
+from workbench import showing
 from workbench.errors import RunFileError
-from workbench.formats import tasks_rec, wbrun
+from workbench.formats import (
+    chrome_trace,
+    graphviz,
+    spreadsheet,
+    tasks_rec_reader,
+    tasks_rec_writer,
+    wbrun,
+)
 from workbench.runs.trace import Trace
 
-# Each module has a `write(trace, path)`, and is loaded only when it is needed.
-_WRITERS = {
-    ".wbrun": "wbrun",
-    ".rec": "tasks_rec",
-    ".rec.gz": "tasks_rec",
-    ".json": "chrome_trace",
-    ".dot": "graphviz",
-    ".gv": "graphviz",
-    ".csv": "spreadsheet",
-    ".html": "page",
+_WRITERS: dict[str, Callable[[Trace, Path], None]] = {
+    ".wbrun": wbrun.write,
+    ".rec": tasks_rec_writer.write,
+    ".rec.gz": tasks_rec_writer.write,
+    ".json": chrome_trace.write,
+    ".dot": graphviz.write,
+    ".gv": graphviz.write,
+    ".csv": spreadsheet.write,
+    ".html": lambda trace, path: showing.ui.write_page(trace, path),
 }
 _ZIP, _GZIP, _BYTE_ORDER_MARK = b"PK", b"\x1f\x8b", b"\xef\xbb\xbf"
 _HEAD_BYTES = 4096
@@ -42,7 +49,9 @@ def read(path: Path) -> Trace:
     """Read a `.wbrun` file or a `tasks.rec`, whatever its name, or the `tasks.rec` in a folder."""
     path = find(path)
     if not path.is_file():
-        return tasks_rec.read(path)  # A pipe can be read only once, and an archive cannot use one.
+        return tasks_rec_reader.read(
+            path
+        )  # A pipe can be read only once, and an archive cannot use one.
     head, gzipped = _head(path)
     if head.startswith(_ZIP):
         return _read_gzipped_archive(path) if gzipped else wbrun.read(path)
@@ -53,14 +62,14 @@ def read(path: Path) -> Trace:
             )
     # Where the content says nothing, the name chooses whose complaint the user gets.
     is_ours = path.suffix == ".wbrun" and not gzipped and not re.search(_RECORDS, head)
-    return wbrun.read(path) if is_ours else tasks_rec.read(path)
+    return wbrun.read(path) if is_ours else tasks_rec_reader.read(path)
 
 
 def write(trace: Trace, path: Path) -> None:
     """Write the format that the name ends in. No reader sees half of the file."""
-    module = importlib.import_module(f"{__package__}.{writer(path)}")
+    save = writer(path)
     try:
-        module.write(trace, path)
+        save(trace, path)
     except OSError as error:
         if error.errno is None:
             raise
@@ -68,11 +77,11 @@ def write(trace: Trace, path: Path) -> None:
         raise type(error)(error.errno, error.strerror, str(path)) from error
 
 
-def writer(path: Path) -> str:
-    """Return the name of the module that writes `path`, or raise if it cannot be written."""
+def writer(path: Path) -> Callable[[Trace, Path], None]:
+    """Return what writes `path`, or raise if it cannot be written."""
     name = path.name.lower()
-    module = next((module for end, module in _WRITERS.items() if name.endswith(end)), None)
-    if module is None:
+    save = next((save for end, save in _WRITERS.items() if name.endswith(end)), None)
+    if save is None:
         raise ValueError(
             f"The name {path.name!r} does not say what to write. End it in .wbrun, .rec or "
             ".rec.gz (StarPU), .json (Perfetto), .dot or .gv (Graphviz), .csv or .html, as in "
@@ -82,7 +91,7 @@ def writer(path: Path) -> str:
         raise IsADirectoryError(f"{str(path)!r} is a folder. Give the name of a file.")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {str(path.parent)!r}. Create it first.")
-    return module
+    return save
 
 
 def find(path: Path) -> Path:

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.analysis.display import printable
-from workbench.analysis.paths import longest_path
+from workbench.analysis.colours import CODELET_COLOURS
+from workbench.analysis.paths import critical_path
 from workbench.formats.labels import OUTCOMES, each_note, each_row, tag_name, text_file, title
+from workbench.grids import printable
 from workbench.runs.graph import Graph
 from workbench.runs.trace import Outcome, Trace
 from workbench.units import format_seconds
-from workbench.views.colours import CODELET_COLOURS
 
 _LONGEST_LINE = 200  # Graphviz refuses a string of over 16 KiB, and a box far wider than the page.
 _LISTED_ARGUMENTS = 8
@@ -33,8 +33,7 @@ _CRITICAL = 'color="#1f2328", penwidth=2.5'
 
 def write(trace: Trace, path: Path) -> None:
     tasks, graph = trace.tasks, Graph(trace.tasks, trace.edges)
-    seconds = np.nan_to_num(tasks["end"] - tasks["start"]).clip(min=0)
-    length, chain = longest_path(graph, seconds)
+    length, chain, _ = critical_path(trace)
     critical, follower = np.zeros(len(tasks), bool), np.full(len(tasks), -1)
     heading = [title(trace)]
     if length > 0:

@@ -15,8 +15,7 @@ from workbench.analysis.tables import format_box
 from workbench.files import replacing
 from workbench.modes import Mode
 from workbench.runs.graph import grouped, rows_of
-from workbench.runs.trace import OWN_SHARE, SCRATCH, Outcome, Table, Trace
-from workbench.views.machine import array_name
+from workbench.runs.trace import OWN_SHARE, SCRATCH, Outcome, Table, Trace, array_name
 
 OUTCOMES = {int(outcome): outcome.name.lower() for outcome in Outcome}
 _MODES = {mode.value: mode.name for mode in Mode} | {SCRATCH: "Scratch", OWN_SHARE: "Reduce"}

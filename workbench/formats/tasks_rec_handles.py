@@ -11,10 +11,9 @@ from workbench.formats.recutils import Records, distinct, spans
 from workbench.modes import Mode
 from workbench.runs.descriptions import ArrayInfo, RegionInfo
 from workbench.runs.graph import Rows
-from workbench.runs.trace import ACCESS, Table
+from workbench.runs.trace import ACCESS, Mask, Table
 
 NO_SHAPE = "-"
-Mask = NDArray[np.bool_]
 
 
 class Buffers(NamedTuple):

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from workbench.formats.recutils import Codes, distinct, quoted
-from workbench.formats.tasks_rec_handles import NO_SHAPE, Mask
+from workbench.formats.tasks_rec_handles import NO_SHAPE
 from workbench.runs.descriptions import worker_numbers
 from workbench.runs.graph import Rows
-from workbench.runs.trace import Trace
+from workbench.runs.trace import Mask, Trace
 
 # `starpu_tasks_rec_complete` takes lines of up to 1,022 bytes.
 _MOST_ESTIMATES = 64

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from workbench.formats.recutils import Records
 from workbench.runs.graph import CycleError, Graph, Rows, rows_of
-from workbench.runs.trace import EDGE, Table
+from workbench.runs.trace import EDGE, Table, table_of
 
 Integers = NDArray[np.int64]
 
@@ -87,6 +87,4 @@ def _edges(rows: Rows, before: Rows, after: NDArray[np.int32]) -> Table:
     row_of = np.argsort(rows)
     pairs = np.sort(row_of[after] * len(rows) + row_of[before])
     pairs = pairs[np.diff(pairs, prepend=-1) > 0]
-    edges = np.empty(len(pairs), EDGE)
-    edges["after"], edges["before"] = np.divmod(pairs, len(rows))
-    return edges
+    return table_of(EDGE, pairs % len(rows), pairs // len(rows))

@@ -1,5 +1,6 @@
 """StarPU's `tasks.rec` as a trace. docs/starpu.md says what each field becomes."""
 
+import itertools
 import re
 from collections import Counter
 from dataclasses import replace
@@ -12,12 +13,23 @@ from numpy.typing import NDArray
 from workbench.errors import RunFileError
 from workbench.formats.recutils import Codes, Records, distinct, unquoted
 from workbench.formats.tasks_rec_fields import read_records
-from workbench.formats.tasks_rec_handles import Buffers, Mask, describe, read_buffers
+from workbench.formats.tasks_rec_handles import Buffers, describe, read_buffers
 from workbench.formats.tasks_rec_order import arrange
-from workbench.runs.descriptions import NodeInfo, RecipeInfo, WorkerInfo, WorkInfo
+from workbench.runs.descriptions import NodeInfo, RecipeInfo, WorkerInfo, WorkInfo, worker_names
 from workbench.runs.graph import Rows
 from workbench.runs.machine_checks import MOST_NODES, MOST_WORKERS
-from workbench.runs.trace import ERRAND, ITERATION, ORDER, TASK, Errand, Outcome, Table, Trace
+from workbench.runs.trace import (
+    ERRAND,
+    ITERATION,
+    ORDER,
+    TASK,
+    Errand,
+    Mask,
+    Outcome,
+    Table,
+    Trace,
+    table_of,
+)
 
 
 def read(path: Path) -> Trace:
@@ -68,10 +80,7 @@ def _read_tables(path: Path) -> tuple[Trace, Buffers]:
 
 
 def _table(dtype: np.dtype[Any], chosen: Mask, *columns: Any) -> Table:
-    table = np.empty(np.count_nonzero(chosen), dtype)
-    for name, column in zip(dtype.names or (), columns, strict=True):
-        table[name] = column[chosen] if np.ndim(column) else column
-    return table
+    return table_of(dtype, *(column[chosen] if np.ndim(column) else column for column in columns))
 
 
 def _machine(
@@ -89,12 +98,10 @@ def _machine(
     nodes = [NodeInfo(f"device:{memory - 1}" if memory else "host", "", 0) for memory in used]
 
     homes = np.searchsorted(used, memories).tolist()
-    sharing, named = Counter(homes), Counter[int]()
-    workers = []
-    for number, node in zip(known.tolist(), homes, strict=True):
-        name = f"{nodes[node].name}.{named[node]}" if sharing[node] > 1 else nodes[node].name
-        workers.append(WorkerInfo(name if node else f"cpu:{named[node]}", node, number))
-        named[node] += 1
+    names = {node: iter(worker_names(nodes[node].name, n)) for node, n in Counter(homes).items()}
+    names[0] = (f"cpu:{index}" for index in itertools.count())
+    pairs = zip(known.tolist(), homes, strict=True)
+    workers = [WorkerInfo(next(names[node]), node, number) for number, node in pairs]
     return tuple(nodes), tuple(workers), worker_of
 
 

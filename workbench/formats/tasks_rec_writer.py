@@ -18,10 +18,9 @@ from workbench.files import replacing
 from workbench.formats import tasks_rec_labels as labels
 from workbench.formats.recutils import quoted
 from workbench.formats.tasks_rec_fields import MODES
-from workbench.formats.tasks_rec_handles import Mask
 from workbench.modes import Mode
 from workbench.runs.graph import Graph, Neighbours, Rows, grouped, rows_of
-from workbench.runs.trace import ORDER, Errand, Table, Trace
+from workbench.runs.trace import ORDER, Errand, Mask, Table, Trace, has_worker, table_of
 
 _ROWS_AT_ONCE = 10_000
 _SPELLINGS = {int(mode): word for word, mode in MODES.items()} | {Mode.Reduce: "X"}
@@ -44,8 +43,7 @@ def write(trace: Trace, path: Path) -> None:
 def _numbered(trace: Trace) -> Trace:
     if len(trace.orders):
         return trace
-    orders = np.empty(len(trace.tasks), ORDER)
-    orders["task"], orders["order"] = trace.tasks["id"], np.arange(1, len(orders) + 1)
+    orders = table_of(ORDER, trace.tasks["id"], np.arange(1, len(trace.tasks) + 1))
     return replace(trace, orders=orders)
 
 
@@ -76,7 +74,7 @@ class _Writer:
         self.ids = tasks["id"] if (tasks["id"] >= 0).all() else np.arange(1, len(tasks) + 1)
         self.orders = self._by_row(trace.orders, "order")
         self.iterations = self._by_row(trace.iterations, "iteration")
-        self.ran = (tasks["worker"] >= 0) & (tasks["codelet"] >= 0)
+        self.ran = has_worker(tasks)
 
         self.kinds, names, footprints = labels.work_lines(trace, self.ran)
         self.names, self.footprints = _texts(names), _texts(footprints)

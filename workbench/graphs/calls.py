@@ -7,19 +7,21 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from workbench.codelets import call as general
+from workbench.codelets import reductions
 from workbench.codelets.caller import Caller
 from workbench.codelets.entrance import Entrance
 from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.options import Options
 from workbench.codelets.recipe import Recipe
 from workbench.codelets.values import by_value
-from workbench.core.model import HOST
 from workbench.core.models import Work
 from workbench.data.handle import Handle
 from workbench.data.store import Region
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.pages import Span
 from workbench.dispatch.task import Task
+from workbench.dispatch.ways import Ways
+from workbench.engine.constants import HOST
 from workbench.graphs.host_state import may_vary
 from workbench.modes import Mode
 
@@ -57,6 +59,10 @@ class Call:
     @property
     def executor(self) -> Executor:
         return self.recipe.plan.executor
+
+    @property
+    def ways(self) -> Ways:
+        return self.recipe.ways_among(self.choices)
 
     @property
     def node(self) -> int | None:
@@ -100,7 +106,7 @@ class Call:
         if self.follows:
             options = replace(options, after=(*options.after, *(named[c] for c in self.follows)))
         if self.values is None:
-            task = general.submit(self.recipe, self.handles, options)
+            task = reductions.submit(self.recipe, self.handles, options)
         elif options.after:
             task = self.caller.submit(options, self.values, {})
         else:
@@ -117,7 +123,7 @@ class Hint:
     """A `prefetch` or a `wont_use`."""
 
     handle: Handle
-    give: Callable[[], None]
+    give: Callable[[], object]
 
 
 Entry: TypeAlias = Call | Hint

@@ -73,7 +73,7 @@ class _Collector:
         self.entries.append(call)
         return _CapturedTask(self, len(self.entries) - 1, caller.name)
 
-    def add_hint(self, handle: Handle, hint: Callable[[], None]) -> None:
+    def add_hint(self, handle: Handle, hint: Callable[[], object]) -> None:
         self._check_handle(handle)
         self.entries.append(Hint(handle, hint))
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from workbench.codelets.call import wait_for_current_stream
-from workbench.core.model import HOST
 from workbench.core.policies import is_built_in
 from workbench.data.handle import Handle
 from workbench.data.store import Store
@@ -20,7 +19,7 @@ from workbench.dispatch.runtimes import open_runtimes
 from workbench.dispatch.task import Task
 from workbench.dispatch.threads import refuse_in_kernel, this_thread
 from workbench.dispatch.write_back import Update
-from workbench.engine.records import DONE
+from workbench.engine.constants import DONE, HOST
 from workbench.errors import DataError, WorkbenchError
 from workbench.graphs.calls import Call, Entry, Hint, distinct_calls
 from workbench.graphs.dependencies import first_unwritten

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Hashable, Sequence
 
-from workbench.core.model import HOST, Area
-from workbench.data.store import Region
+from workbench.data.store import Area, Region
+from workbench.engine.constants import HOST
+from workbench.engine.memory.copies import lies_at_home
 from workbench.graphs.calls import Call, Entry, distinct_calls
 from workbench.graphs.dependencies import Pieces, predecessors, width
 from workbench.graphs.halos import Halo, with_halos
@@ -20,6 +21,9 @@ class Group:
         self.node = node
         self.calls: list[Call] = []
         self.accesses: dict[Area, tuple[Region, Mode]] = {}
+        # Those that some call needs dense, and those that it uses where they lie in their home.
+        self.packed: set[Area] = set()
+        self.at_home: set[Area] = set()
         self._room = float("inf") if limit is None else limit / _SHARE_OF_LIMIT
         # Once it is complete: all that its bundle does, and how many calls could run at once.
         self.steps: Sequence[Call | Halo] = ()
@@ -29,13 +33,15 @@ class Group:
         """Add `call` if there is room for it, and say whether there was."""
         new = {region.area for region, _ in accesses if region.area not in self.accesses}
         if new:
-            nbytes = sum(area.elements * area.array.itemsize for area in new)
+            nbytes = sum(area.base.nbytes for area in new)
             if self.calls and nbytes > self._room:
                 return False
             self._room -= nbytes
         self.calls.append(call)
-        for region, mode in accesses:
+        for access, (region, mode) in enumerate(accesses):
             first, before = self.accesses.get(region.area, (region, 0))
+            if region is not first or not call.recipe.strided[self.node] >> access & 1:
+                self.packed.add(region.area)
             # What an earlier call has written need not be fetched.
             united = before | mode & (Mode.RW if region.area in new else Mode.W)
             if united != before:
@@ -71,6 +77,10 @@ def group(entries: Sequence[Entry], unbundled: Collection[Call]) -> list[Group |
         places.append(place)
         members.setdefault(found, []).append(index)
     for found, indices in members.items():
-        found.steps = with_halos(found.calls, found.node, pieces)
+        record = found.calls[0].executor.engine.nodes[found.node]
+        for area, (region, _) in found.accesses.items():
+            if lies_at_home(region.record, record, area not in found.packed):
+                found.at_home.add(area)
+        found.steps = with_halos(found.calls, found.at_home, pieces)
         found.width = width(indices, before) if found.node == HOST else 1
     return parts

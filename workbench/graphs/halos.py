@@ -1,11 +1,10 @@
 """The copies within a bundle, between overlapping regions that have buffers of their own."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from workbench.boxes import Box, byte_offset, coalesce, extent
-from workbench.core.model import Area
-from workbench.data.store import Region
+from workbench.data.store import Area, Region
 from workbench.drivers.base import Buffer, Window
 from workbench.drivers.rectangles import dense_strides
 from workbench.engine.records import Piece
@@ -20,18 +19,22 @@ class Halo(NamedTuple):
     target: Region
     box: Box
 
-    def windows(self, source: Buffer, target: Buffer) -> tuple[Window, Window]:
+    def windows(self, source: Buffer | Window, target: Buffer | Window) -> tuple[Window, Window]:
         return _window(self.source, source, self.box), _window(self.target, target, self.box)
 
 
-def _window(region: Region, buffer: Buffer, box: Box) -> Window:
-    dtype, outer = region.store.dtype, region.area.box
-    strides = dense_strides(extent(outer), dtype.itemsize)
-    offset = byte_offset(box, strides) - byte_offset(outer, strides)
+def _window(region: Region, buffer: Buffer | Window, box: Box) -> Window:
+    dtype, own = region.store.dtype, region.area.box
+    is_view = isinstance(buffer, Window)
+    strides = dense_strides(region.store.shape if is_view else extent(own), dtype.itemsize)
+    buffer, offset = (buffer.buffer, buffer.offset) if is_view else (buffer, 0)
+    offset += byte_offset(box, strides) - byte_offset(own, strides)
     return Window(buffer, offset, extent(box), strides, dtype)
 
 
-def with_halos(calls: Sequence[Call], node: int, pieces: Pieces) -> list[Call | Halo]:
+def with_halos(
+    calls: Sequence[Call], at_home: Collection[Area], pieces: Pieces
+) -> list[Call | Halo]:
     """Return the calls, each after the copies that bring what it reads up to date.
 
     The runtime may take any written region for the valid one, so all are made so at the end.
@@ -39,9 +42,7 @@ def with_halos(calls: Sequence[Call], node: int, pieces: Pieces) -> list[Call | 
     accesses = {call: call.accesses() for call in dict.fromkeys(calls)}
     regions = {region for each in accesses.values() for region, _ in each}
     # Regions that are used where they lie in their array are all one buffer.
-    buffers = {
-        r: None if node == r.store.spec.home and not r.area.packed else r.area for r in regions
-    }
+    buffers = {region: None if region.area in at_home else region.area for region in regions}
     users = {(piece, buffer) for region, buffer in buffers.items() for piece in pieces[region]}
     if len(users) == len({piece for piece, _ in users}):
         return list(calls)

@@ -6,14 +6,18 @@ from functools import partial
 from typing import Protocol
 
 from workbench.clock import now
-from workbench.core.model import Area, Lane
+from workbench.codelets.debugging.uses import address
+from workbench.data.store import Area
 from workbench.dispatch.executor import Executor
-from workbench.dispatch.express import GraphTemplate
 from workbench.dispatch.jobs import Launcher
 from workbench.dispatch.pages import Span
 from workbench.dispatch.submission import Refusal
+from workbench.dispatch.ways import Template, new_template
 from workbench.drivers.base import Buffer, Driver, Ended, Fence, Several
 from workbench.engine import records
+from workbench.engine.constants import Lane
+from workbench.engine.memory.spans import address_in
+from workbench.engine.walks import bundle_of, region_of
 from workbench.graphs.bundles import Requests, job_maker
 from workbench.graphs.calls import Call
 from workbench.graphs.groups import Group
@@ -24,7 +28,8 @@ class OnDevice:
     def __init__(self, executor: Executor, group: Group) -> None:
         self._executor, self.calls, self._node = executor, group.calls, group.node
         self.unverified = list({call.recipe for call in group.calls})
-        self._make_job, self._runner = job_maker(executor, group), _Runner(executor, group)
+        self._runner = _Runner(executor, group)
+        self._make_job = job_maker(executor, group, self._runner.template)
 
     def launch(self, spans: list[Span], *, may_bundle: bool) -> None:
         if not (may_bundle and self._submit_bundle(spans)):
@@ -32,7 +37,6 @@ class OnDevice:
 
     def _submit_bundle(self, spans: list[Span]) -> bool:
         job, submitter = self._make_job(), self._executor.submitter
-        job.template = self._runner.template
         job.launchers = {self._node: partial(self._runner.run, submitter.name(job))}
         try:
             spans.append((*submitter.submit(job, 0, self._runner.requests.scalars), 1))
@@ -61,8 +65,11 @@ class _Copy:
     places: tuple[int, ...]
 
     def __call__(self, driver: Driver, buffers: Sequence[Buffer]) -> Fence:
-        windows = self.halo.windows(*[buffers[place] for place in self.places])
-        return driver.copy(*windows, Lane.KERNELS)
+        ends = self.halo.windows(*[buffers[place] for place in self.places])
+        # Only now is it known whether both are views of one copy of the whole array.
+        if address(ends[0]) == address(ends[1]):
+            return Ended(now(), now())
+        return driver.copy(*ends, Lane.KERNELS)
 
 
 def _launcher(step: Call | Halo, node: int, place: Mapping[Area, int]) -> _Kernel | _Copy:
@@ -76,8 +83,7 @@ class _Stretch(Protocol):
     """Consecutive calls that the driver enqueues at once."""
 
     calls: int
-    # The addresses of a C function and of what it launches, given a stream.
-    function: int
+    # The address of its graph.
     handle: int
 
     def launch(self, driver: Driver) -> Fence: ...
@@ -88,7 +94,7 @@ class _Runner:
 
     def __init__(self, executor: Executor, group: Group) -> None:
         self._executor, self._node = executor, group.node
-        self.requests = Requests(executor, group.steps, group.node)
+        self.requests = Requests(executor, group.steps, group)
         place = {area: index for index, area in enumerate(group.accesses)}
         launchers = {
             step: _launcher(step, group.node, place) for step in dict.fromkeys(group.steps)
@@ -96,7 +102,7 @@ class _Runner:
         self._steps = [launchers[step] for step in group.steps]
         # Gives the stretches for some buffers, by their first calls.
         self._stretches: Callable[[Sequence[Buffer]], Mapping[int, _Stretch]] = lambda buffers: {}
-        self.template: GraphTemplate | None = None
+        self.template: Template | None = None
         if executor.devices[group.node - 1].kind == "cuda":
             from workbench.drivers.cuda_graphs import Graphs
 
@@ -106,15 +112,15 @@ class _Runner:
             self._stretches = Graphs(self._steps, has_python=targets != {"cuda"}).for_buffers
             # If it writes anything, its launches wait for each other, and so can share a template.
             writes = any(mode.writes for _, mode in group.accesses.values())
-            if writes and not in_turn and (express := executor.expresses.get(group.node)):
-                self.template = GraphTemplate(express, len(place))
+            if writes and not in_turn and group.node in executor.ports:
+                self.template = Template(new_template([(0, 0, 0, 0)] * len(place)), None)
 
     def run(self, token: int, driver: Driver, buffers: Sequence[Buffer]) -> Fence:
         engine, job = self._executor.engine, self._executor.submitter.jobs[token]
-        bundle, fences = records.bundle_in(job.address), list[Fence]()
-        assert bundle is not None
-        engine.begin_bundle(job.address)
-        stretches = {} if bundle.careful else self._prepare(buffers)
+        task, fences = records.Task(job.address), list[Fence]()
+        bundle = bundle_of(task)
+        engine.begin_bundle(task)
+        stretches = {} if bundle.careful else self._prepare(task, buffers)
         while (at := bundle.at) < bundle.count:
             if at in stretches and not bundle.careful:
                 fences.append(stretches[at].launch(driver))
@@ -126,22 +132,24 @@ class _Runner:
             except BaseException as error:
                 if isinstance(step, _Copy):
                     raise
-                cause = self._note_failure(job.serial(), step, error)
+                cause = self._note_failure(task.serial, step, error)
             if cause or bundle.careful or engine.state.abandoning:
-                engine.end_call(job.address, cause)
+                engine.end_call(task, cause)
             else:
                 bundle.at = at + 1
         fences = [fence for fence in fences if not isinstance(fence, Ended)]
         return Several(fences) if fences[1:] else fences[0] if fences else Ended(now(), now())
 
-    def _prepare(self, buffers: Sequence[Buffer]) -> Mapping[int, _Stretch]:
-        """Return the stretches. If one has all the calls, later launches can take it express."""
+    def _prepare(self, task: records.Task, buffers: Sequence[Buffer]) -> Mapping[int, _Stretch]:
+        """Return the stretches. If one has all the calls, later launches need no Python."""
         stretches, template = self._stretches(buffers), self.template
-        if template and 0 in stretches and (whole := stretches[0]).calls == len(self._steps):
-            addresses = [buffer.address for buffer in buffers]
-            template.point_to(whole.function, whole.handle, addresses, whole.calls)
-        elif template:
-            template.clear()
+        if template:
+            template.record.graph = 0
+        if template and 0 in stretches and stretches[0].calls == len(self._steps):
+            for access, argument in enumerate(template.record.arguments):
+                copy, box = task.uses[access].copy, region_of(task.request, access).box
+                argument.index, argument.size = address_in(copy, box), copy.nbytes
+            template.record.graph = stretches[0].handle
         return stretches
 
     def _note_failure(self, serial: int, kernel: _Kernel, error: BaseException) -> int:

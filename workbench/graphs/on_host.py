@@ -6,14 +6,14 @@ in bulk. The time that an earlier launch took says which they are.
 """
 
 import ctypes
-from typing import cast
 
-from workbench.core.model import HOST
 from workbench.dispatch import blas
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.pages import Page, Span
 from workbench.dispatch.submission import Refusal
 from workbench.engine import records
+from workbench.engine.constants import DONE, PAGE_FULL
+from workbench.engine.language.primitives import WORD
 from workbench.graphs.bundles import Requests, job_maker, request
 from workbench.graphs.groups import Group
 
@@ -21,8 +21,8 @@ from workbench.graphs.groups import Group
 _TASK_NS = 2200
 # Beside a call this long that cost is small, and other tasks should not wait for a whole bundle.
 _LONG_NS = 20_000
-# A task costs this many times as much if the dispatcher must pack its tiles.
-_DISPATCHED = 50
+# A task costs this many times as much if its tiles must be packed.
+_PACKED = 4
 # Bundles are timed about once in so many calls.
 _CALLS_PER_TIMING = 4096
 
@@ -36,8 +36,8 @@ class OnHost:
         self.unverified = list({call.recipe for call in group.calls})
         self._may_call_blas = any(call.recipe.plan.may_call_blas for call in group.calls)
         has_halos = len(group.steps) > len(group.calls)
-        self._steps = Requests(executor, group.steps, HOST)
-        self._alone = Requests(executor, group.calls, HOST) if has_halos else self._steps
+        self._steps = Requests(executor, group.steps, group)
+        self._alone = Requests(executor, group.calls, group) if has_halos else self._steps
         self._batch = records.Batch.new(requests=self._alone.address, count=len(group.calls))
         self._make_job, self._worker = job_maker(executor, group), group.calls[0].recipe.plan.worker
         # The bundle's request, and the page that it was made for.
@@ -45,7 +45,7 @@ class OnHost:
         self._page: Page | None = None
 
         is_serial = self._worker or executor.cpus == 1 or group.width == 1
-        longest = (_LONG_NS if is_serial else _TASK_NS) * (_DISPATCHED if has_halos else 1)
+        longest = (_LONG_NS if is_serial else _TASK_NS) * (_PACKED if has_halos else 1)
         self._longest_ns = len(group.calls) * longest
         self._untimed_launches = 0
         # The rows of the launch that is being timed, and the nanoseconds of the one timed before.
@@ -60,7 +60,7 @@ class OnHost:
             blas.limit.impose(self._executor.engine)
         if not (may_bundle and self._is_tiny and self._submit_bundle(spans)):
             self._spread(spans)
-        if self._may_call_blas:  # An idle dispatcher may have lifted it in between.
+        if self._may_call_blas:  # An idle runtime may have lifted it in between.
             blas.limit.impose(self._executor.engine)
         if self._untimed_launches:
             self._untimed_launches -= 1
@@ -69,10 +69,10 @@ class OnHost:
 
     def _read_timing(self) -> None:
         page, first, count = self._timed[-1]
-        if page.rows["status"][first + count - 1] < records.DONE:
+        if page.rows["status"][first + count - 1] < DONE:
             return
         timed = [page.rows[first : first + count] for page, first, count in self._timed]
-        if any(rows["status"].min() < records.DONE for rows in timed):
+        if any(rows["status"].min() < DONE for rows in timed):
             return
         self._timed = []
         if not any(rows["cause"].any() for rows in timed):
@@ -102,10 +102,12 @@ class OnHost:
     def _pack_for(self, page: Page) -> None:
         job, scalars = self._make_job(), self._steps.scalars
         pairs = zip(job.regions, job.modes, strict=True)
-        accesses = [word for r, mode in pairs for word in (r.record.address, mode | job.bundled)]
+        accesses = [word for r, mode in pairs for word in (r.record.address, mode | job.bundled[r])]
         fields = {"label": job.label, "priority": job.priority, "worker": self._worker}
-        made = request(self._executor, accesses, scalars, page=page.address, **fields)
-        size = records.REQUEST_BYTES + len(accesses) * records.WORD + len(scalars)
+        made = request(
+            self._executor, accesses, scalars, page=page.address, plan=job.ways.address, **fields
+        )
+        size = records.Request.BYTES + len(accesses) * WORD + len(scalars)
         page.kept.add(self._steps)
         self._packed, self._page = ctypes.string_at(made.address, size), page
 
@@ -113,11 +115,11 @@ class OnHost:
         executor, batch, at = self._executor, self._batch, 0
         while at < len(self.calls):
             page = executor.log.page
-            batch.page = cast(records.Page, page.address)
-            if count := executor.engine.submit_batch(batch.address, at):
+            batch.page = page.record
+            if count := executor.engine.submit_batch(batch, at):
                 spans.append((page, batch.first_row, count))
                 at += count
-            elif batch.refusal == records.PAGE_FULL:
+            elif batch.refusal == PAGE_FULL:
                 executor.submitter.turn_page(page, may_wait=True)
             else:
                 spans.append(self.calls[at].submit({}))

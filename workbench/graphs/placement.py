@@ -7,13 +7,14 @@ data crosses between nodes within it, which a choice made call by call could not
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from workbench.core.model import DEVICE_TASK_SECONDS, HOST
-from workbench.core.models import Work
+from workbench.core.models import Models, Work
+from workbench.core.nodes import PYTHON_TASK_SECONDS
 from workbench.dispatch.executor import Executor
+from workbench.engine.constants import HOST
 from workbench.graphs.calls import Call, Entry, distinct_calls
 from workbench.graphs.dependencies import predecessors, width
 
-# Beside a kernel this long, the dispatcher's work is hidden. The scheduler then does better, since
+# Beside a kernel this long, the cost of a task is hidden. The scheduler then does better, since
 # it overlaps copies with kernels and keeps all nodes busy. A call that has never been timed is
 # judged by its data.
 _LONG_SECONDS, _LARGE_BYTES = 200e-6, 16 * 2**20
@@ -55,18 +56,17 @@ class Placement:
         untimed = list(self.untimed)
         if not untimed:
             return False
-        news = self._executor.consult(lambda: [self._ask(each) for each in untimed])
-        timed = {key: seconds for key, seconds in zip(untimed, news or (), strict=False) if seconds}
+        news = self._executor.consult(lambda models: [self._ask(models, each) for each in untimed])
+        timed = {key: seconds for key, seconds in zip(untimed, news, strict=True) if seconds}
         self._seconds |= timed
         self.untimed -= timed.keys()
         return bool(timed)
 
-    def _ask(self, choices: _Choices) -> dict[int, float]:
-        core = self._executor.core
-        candidates = [(core.nodes[node].make, work) for node, work in choices]
-        if choices[1:] and core.policy.calibrates and core.models.trials(candidates):
+    def _ask(self, models: Models, choices: _Choices) -> dict[int, float]:
+        candidates = [(self._executor.machine.nodes[node].make, work) for node, work in choices]
+        if choices[1:] and self._executor.policy.calibrates and models.trials(candidates):
             return {}
-        durations = zip(choices, [core.models.duration(*each) for each in candidates], strict=True)
+        durations = zip(choices, [models.duration(*each) for each in candidates], strict=True)
         return {node: seconds for (node, _), seconds in durations if seconds is not None}
 
     def place(self) -> tuple[list[Entry], set[Call]]:
@@ -94,7 +94,7 @@ class Placement:
 
     def _cost(self, call: Call, node: int, seconds: float) -> float:
         if not call.can_bundle_on(node):
-            return seconds + DEVICE_TASK_SECONDS
+            return seconds + PYTHON_TASK_SECONDS
         return seconds + (node != HOST and _BUNDLED_SECONDS[self._executor.devices[node - 1].kind])
 
     def _best(self, costs: Mapping[Call, Mapping[int, float]]) -> dict[Call, int]:

@@ -10,9 +10,9 @@ from workbench.codelets.entrance import entrance_to
 from workbench.codelets.options import Options
 from workbench.codelets.reducers import codelets_of
 from workbench.codelets.reductions import check_reduced
-from workbench.core.model import HOST
 from workbench.data.handle import Handle
 from workbench.data.store import Store
+from workbench.engine.constants import HOST
 from workbench.errors import NoWorkerError
 from workbench.graphs.calls import Call, Entry
 from workbench.modes import Mode, Reducer

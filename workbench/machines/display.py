@@ -3,6 +3,7 @@
 from collections import Counter
 from html import escape
 
+from workbench.grids import as_html
 from workbench.machines.parts import Parts
 from workbench.units import format_bytes, format_seconds, plural
 
@@ -31,15 +32,8 @@ def text(parts: Parts) -> str:
 
 
 def html(parts: Parts) -> str:
-    def line(tag: str, cells: list[str]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
-
-    head, *body = _rows(parts)
-    return (
-        f"<div><b>Machine: {escape(headline(parts))}</b><table><thead>{line('th', head)}</thead>"
-        f"<tbody>{''.join(line('td', row) for row in body)}</tbody></table>"
-        f"{'<br>'.join(map(escape, _notes(parts)))}</div>"
-    )
+    notes = "<br>".join(map(escape, _notes(parts)))
+    return f"<div><b>Machine: {escape(headline(parts))}</b>{as_html(_rows(parts))}{notes}</div>"
 
 
 def _rows(parts: Parts) -> Rows:

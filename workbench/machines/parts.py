@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from workbench.runs.descriptions import Calibration, NodeInfo, WorkerInfo
+from workbench.core.links import DEFAULT_LATENCY, DEFAULT_SECONDS_PER_BYTE
+from workbench.runs.descriptions import Calibration, LinkInfo, NodeInfo, WorkerInfo
 
 # The bus that all devices share, however few there are. The name is StarPU's.
 HOST_BUS = "Host"
@@ -29,3 +30,8 @@ class Parts(NamedTuple):
                 f"one of {[node.name for node in self.nodes]}."
             )
         return found
+
+
+def assumed_link(source: int, target: int) -> LinkInfo:
+    """Return one that is as fast as the models assume until they have timed it."""
+    return LinkInfo(source, target, DEFAULT_LATENCY, 1 / DEFAULT_SECONDS_PER_BYTE)

@@ -8,7 +8,14 @@ from dataclasses import replace
 
 from workbench.machines import sites
 from workbench.machines.parts import HOST_BUS, Parts
-from workbench.runs.descriptions import BusInfo, LinkInfo, NodeInfo, WorkerInfo, kind_of
+from workbench.runs.descriptions import (
+    BusInfo,
+    LinkInfo,
+    NodeInfo,
+    WorkerInfo,
+    kind_of,
+    worker_names,
+)
 from workbench.runs.machine_checks import MOST_WORKERS
 
 # Their links grow as the square.
@@ -115,7 +122,7 @@ def _rebuilt(parts: Parts, origins: list[tuple[str, int]]) -> Parts:
     workers = []
     for new, (name, old) in enumerate(origins):
         crew = [worker.name for worker in parts.workers if worker.node == old]
-        crew = sites.worker_names(name, len(crew)) if new in twins else crew
+        crew = worker_names(name, len(crew)) if new in twins else crew
         workers += [WorkerInfo(each, new) for each in crew]
     links, buses = _rewired(parts, nodes, origins, twins)
     # The durations of a device that is gone stay, since they are kept by make and do no harm.

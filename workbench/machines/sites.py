@@ -3,16 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from workbench.core.links import DEFAULT_LATENCY, DEFAULT_SECONDS_PER_BYTE
-from workbench.machines.parts import Parts
-from workbench.runs.descriptions import LinkInfo, NodeInfo, WorkerInfo
+from workbench.machines.parts import Parts, assumed_link
+from workbench.runs.descriptions import LinkInfo, NodeInfo, WorkerInfo, worker_names
 
 # What the notebook was measured to spend on a task or transfer of a remote node.
 _DISPATCH_SECONDS = 400e-6
-
-
-def worker_names(node: str, count: int) -> list[str]:
-    return [node] if count == 1 else [f"{node}.{index}" for index in range(count)]
 
 
 def with_a_remote_node(parts: Parts) -> Parts:
@@ -27,7 +22,7 @@ def with_a_remote_node(parts: Parts) -> Parts:
         replace(k, source=k.source + (k.source >= index), target=k.target + (k.target >= index))
         for k in known.links
     ]
-    links += [_assumed_link(0, index), _assumed_link(index, 0)]
+    links += [assumed_link(0, index), assumed_link(index, 0)]
     durations = [replace(d, make=twin.make) for d in known.durations if d.make == host.make]
     return Parts(
         (*parts.nodes[:index], twin, *parts.nodes[index:]),
@@ -55,9 +50,5 @@ def usual_link(parts: Parts) -> LinkInfo:
     """Return a link between two sites, or else one from the host to a site, with no buses."""
     site = [node.site for node in parts.nodes]
     links = [k for k in parts.calibration.links if site[k.target] not in ("", site[k.source])]
-    found = max(links, key=lambda link: bool(site[link.source]), default=_assumed_link(0, 0))
+    found = max(links, key=lambda link: bool(site[link.source]), default=assumed_link(0, 0))
     return replace(found, buses=())
-
-
-def _assumed_link(source: int, target: int) -> LinkInfo:
-    return LinkInfo(source, target, DEFAULT_LATENCY, 1 / DEFAULT_SECONDS_PER_BYTE)

@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from workbench.core.links import DEFAULT_LATENCY, DEFAULT_SECONDS_PER_BYTE
-from workbench.machines.parts import Parts
+from workbench.machines.parts import Parts, assumed_link
 from workbench.runs.descriptions import BusInfo, LinkInfo
 from workbench.runs.machine_checks import HUGE, TINY
 
@@ -143,7 +142,7 @@ def _changed_links(
     for pair in sorted(pairs, key=lambda pair: sum(map(_precision, pair))):
         values |= dict.fromkeys(_ends(parts, pair, figure.name), figure.parse(pairs[pair]))
     changes: dict[tuple[int, int], Any] = {ends: {figure.name: v} for ends, v in values.items()}
-    return [replace(links.get(ends) or _new_link(*ends), **changes[ends]) for ends in changes]
+    return [replace(links.get(ends) or assumed_link(*ends), **changes[ends]) for ends in changes]
 
 
 def _ends(parts: Parts, pair: tuple[object, ...], option: str) -> list[tuple[int, int]]:
@@ -162,10 +161,6 @@ def _ends(parts: Parts, pair: tuple[object, ...], option: str) -> list[tuple[int
         f"{option}= names {pair!r}, which can be no link. Give a source and another target, as in "
         "('host', 'cuda:0'). Only the host reaches the disk."
     )
-
-
-def _new_link(source: int, target: int) -> LinkInfo:
-    return LinkInfo(source, target, DEFAULT_LATENCY, 1 / DEFAULT_SECONDS_PER_BYTE)
 
 
 def _with_links(parts: Parts, changed: Sequence[LinkInfo]) -> Parts:

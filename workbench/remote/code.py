@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from workbench.drivers.base import Device, Driver, Fence, Geometry, Kernel
-from workbench.drivers.launch_limits import LaunchLimits
+from workbench.drivers.base import Device, Driver, Fence, Kernel
+from workbench.drivers.launch_limits import Geometry, LaunchLimits
 
 _SEEDED = (np.random.BitGenerator, np.random.RandomState, random.Random)
 

@@ -5,18 +5,9 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from workbench.core.model import Lane
-from workbench.drivers.base import (
-    Adopted,
-    Buffer,
-    Device,
-    Fence,
-    Geometry,
-    Kernel,
-    Rest,
-    Window,
-)
-from workbench.drivers.launch_limits import UNKNOWN, LaunchLimits
+from workbench.drivers.base import Buffer, Device, Driver, Fence, Kernel, Window
+from workbench.drivers.launch_limits import UNKNOWN, Geometry, LaunchLimits
+from workbench.engine.constants import Lane
 from workbench.errors import NodeLostError
 from workbench.modes import Array
 from workbench.remote import messages
@@ -26,7 +17,6 @@ from workbench.remote.messages import Block, Offer, Span
 if TYPE_CHECKING:
     from workbench.remote.connection import Connection, RemoteFence
 
-_NO_ADOPTION = "A remote node cannot use an array of this process. Register a NumPy array."
 _blocks = itertools.count(1)
 
 Built: TypeAlias = dict[tuple[str, str], LaunchLimits]
@@ -84,7 +74,7 @@ class RemoteDevice:
         return RemoteDriver(self.connection, self.station)
 
 
-class RemoteDriver:
+class RemoteDriver(Driver):
     blocks = False
 
     def __init__(self, connection: "Connection", station: int) -> None:
@@ -131,26 +121,6 @@ class RemoteDriver:
         self._connection.define(code)
         action = messages.Run(self._station, self._priority, code.key, details, args)
         return self._connection.start(action, self._after, self._inputs)
-
-    def call(
-        self, function: Callable[..., Rest], args: Sequence[object], *, in_turn: bool = False
-    ) -> Fence:
-        raise TypeError("a remote node runs only code that has been sent to it")
-
-    def adopt(self, obj: object) -> Adopted:
-        raise TypeError(_NO_ADOPTION)
-
-    def offset(self, buffer: Buffer, nbytes: int) -> Buffer:
-        raise TypeError(_NO_ADOPTION)
-
-    def pin(self, array: Array) -> bool:
-        return False
-
-    def unpin(self, array: Array) -> None:
-        """A socket needs no pinned memory."""
-
-    def flush_prints(self) -> None:
-        """What a kernel prints goes to its worker's log."""
 
     def close(self) -> None:
         """The worker frees everything when the cluster closes its connection."""

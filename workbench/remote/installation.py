@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 
+from workbench import places
+
 PACKAGE = "codelet-workbench"
 
 # It is sent as text, since a worker may have neither the package nor this version of Python.
@@ -30,8 +32,8 @@ def edition() -> tuple[str, str, str]:
 
 
 def _digest() -> str:
-    root = Path(__file__).parents[1]
-    files = sorted(file for part in ("codelets", "remote") for file in (root / part).glob("*.py"))
+    folders = (places.PACKAGE / "codelets", Path(__file__).parent)
+    files = sorted(file for folder in folders for file in folder.rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 

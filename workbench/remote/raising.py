@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-_OUR_FOLDER = Path(__file__).parents[1]
+from workbench.places import PACKAGE
+
 _MOST_CAUSES = 8
 
 
@@ -27,7 +28,7 @@ class Packed(NamedTuple):
 def pack(error: BaseException, causes: int = _MOST_CAUSES) -> Packed:
     steps = traceback.walk_tb(error.__traceback__)
     frames = [(frame.f_code.co_filename, frame.f_code.co_name, line) for frame, line in steps]
-    while frames and Path(frames[0][0]).is_relative_to(_OUR_FOLDER):
+    while frames and Path(frames[0][0]).is_relative_to(PACKAGE):
         del frames[0]
     cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     pickled = b""

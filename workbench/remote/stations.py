@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from workbench.clock import now
-from workbench.core.model import Lane
 from workbench.drivers.base import Buffer, Device, Fence, Window
 from workbench.drivers.pool import Pool
+from workbench.engine.constants import Lane
 from workbench.errors import WorkbenchError
 from workbench.modes import Array
 from workbench.remote.code import Runner

@@ -10,15 +10,13 @@ import numpy as np
 from workbench.boxes import Box, extent, volume, whole
 from workbench.data.handle import Handle
 from workbench.data.store import Store
-from workbench.dispatch.blocks import Block
 from workbench.dispatch.custody import Custody
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.holds import GivenBackError
-from workbench.dispatch.jobs import Job
 from workbench.dispatch.submission import Refusal
-from workbench.engine.records import JOIN
+from workbench.engine.constants import Kind
 from workbench.errors import WorkbenchError
-from workbench.modes import Array, Mode
+from workbench.modes import Array
 from workbench.reruns.program import Contents
 
 # What a recording without data keeps of integers, and as much again of the rest. Integers come
@@ -43,10 +41,10 @@ def fetch(executor: Executor, store: Store, *, fill: bool = False) -> Contents:
     if store in submitter.reductions:
         submitter.merge_reductions(store, whole(store.shape))
     with contextlib.suppress(Refusal, GivenBackError):
-        if not store.root.given_back and executor.engine.is_in_use(store.root.address):
+        if not store.root.given_back and executor.engine.is_in_use(store.root):
             handle = Handle(executor.custody, store)
-            region = store.region(handle._box, store.shape, handle, dense=None)
-            page, index = submitter.submit(Job([region], [Mode.R], {}, JOIN))
+            region = store.region(handle._box, handle._axes, dense=False)
+            page, index = submitter.submit(submitter.errand(Kind.JOIN, region))
             waiting.for_row(page.row_address(index))
         if not store.root.given_back and not store.survey()[2]:
             return _gather(store, partial(_copy_out, executor.custody, store), fill)
@@ -57,11 +55,7 @@ def fetch(executor: Executor, store: Store, *, fill: bool = False) -> Contents:
 
 def _copy_out(custody: Custody, store: Store, box: Box) -> Array:
     """Unlike `read`, this leaves the host's copy stale, so later tasks are placed as before."""
-    handle = Handle(custody, store, None, box)
-    outlet = store.outlet(box, handle.shape, handle)
-    with Block(custody._holds._hold(handle, Mode.R, outlet)):
-        store.close_outlet(outlet)
-        return outlet.writable
+    return custody.copy_out(Handle(custody, store, None, box), apart=True)
 
 
 def _gather(store: Store, read: Callable[..., Array], fill: bool) -> Contents:

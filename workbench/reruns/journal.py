@@ -84,7 +84,8 @@ class Journal:
             writes = parameter.mode is not None and parameter.mode.writes
             if type(value) is Handle:
                 kind, word = "region", self._number(value, writes)
-                key.append(value._kind)  # Each series then needs one compilation.
+                # Each series then needs one compilation.
+                key.append(value._keeper.kind(value._store, value.ndim))
             elif parameter.is_list:
                 kind, word = "list", self._list(value, writes)
             elif type(value) is CompositeHandle:

@@ -61,4 +61,8 @@ def _follow(module: object, name: str) -> object:
 
 
 def load(module: str, name: str = "") -> Any:
+    # What is public is found wherever it lay when the run was saved.
+    is_ours = module.startswith("workbench.") and not module.startswith("workbench.kernels")
+    if is_ours and name.partition(".")[0] in sys.modules["workbench"].__all__:
+        module = "workbench"
     return functools.reduce(getattr, filter(None, name.split(".")), importlib.import_module(module))

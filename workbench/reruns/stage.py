@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.boxes import slices, whole
+from workbench.boxes import slabs, slices, whole
 from workbench.codelets.values import by_value
 from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle
@@ -74,10 +74,10 @@ class Stage:
                 array[slices(box)] = values
                 continue
             # In slabs, an array that is larger than the host's limit fits too.
-            root = self._root(index)
-            for part in _slabs(Handle(self._custody, root._store, root, box), self._limit):
-                with part.acquire(Mode.W) as view:
-                    view[...] = values[slices(part._box, box)]
+            root, most = self._root(index), self._limit // 2 if self._limit else values.nbytes
+            for part in slabs(box, data.dtype.itemsize, most):
+                with Handle(self._custody, root._store, root, part).acquire(Mode.W) as view:
+                    view[...] = values[slices(part, box)]
 
     def _root(self, index: int) -> Handle:
         if index not in self._roots:
@@ -145,10 +145,3 @@ class _Made(dict[int, Any]):
 
 def _keep(outputs: dict[int, Contents], index: int, store: Store) -> None:
     outputs[index] = at_rest(store)
-
-
-def _slabs(handle: Handle, limit: int | None) -> list[Handle]:
-    if limit is None or 2 * handle.nbytes <= limit or not handle.ndim:
-        return [handle]
-    rows = max(1, handle.shape[0] * limit // (2 * handle.nbytes))
-    return list(handle.tiles((rows, *handle.shape[1:])))

@@ -31,10 +31,8 @@ def store(program: Program) -> dict[str, Bytes]:
     try:
         described = {"problem": program.problem} if program.problem else _describe(program, blobs)
     except Unstorable as error:
-        blobs, described = (
-            Blobs(),
-            {"problem": f"It was saved without {error}. {stored_codelets.REMEDY}"},
-        )
+        blobs = Blobs()
+        described = {"problem": f"It was saved without {error}. {stored_codelets.REMEDY}"}
     parts = {**blobs.finish(), _PROGRAM: json.dumps(described, separators=(",", ":")).encode()}
     sums = {name: zlib.crc32(part) for name, part in parts.items()}
     return {_INDEX: json.dumps({"version": _VERSION, "crc32": sums}).encode(), **parts}

@@ -208,3 +208,7 @@ def worker_numbers(nodes: Sequence[NodeInfo], workers: Sequence[WorkerInfo]) -> 
     ranks = [{"cuda": 0, "cpu": 2}.get(nodes[worker.node].kind, 1) for worker in workers]
     order = sorted(range(len(workers)), key=ranks.__getitem__)
     return sorted(range(len(workers)), key=order.__getitem__)
+
+
+def worker_names(node: str, count: int) -> list[str]:
+    return [node] if count == 1 else [f"{node}.{index}" for index in range(count)]

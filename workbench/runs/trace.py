@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,10 @@ from workbench.runs.descriptions import (
 )
 
 Table = NDArray[np.void]
+# Those of a copy.
+STATES = ("absent", "arriving", "shared", "modified")
+ABSENT, ARRIVING, SHARED, MODIFIED = range(len(STATES))
+Mask = NDArray[np.bool_]
 
 
 class Outcome(IntEnum):
@@ -151,6 +156,14 @@ TABLES = {
 }
 
 
+def table_of(dtype: np.dtype[Any], *columns: Any) -> Table:
+    """A column may be one value for all the rows."""
+    table = np.empty(np.broadcast(*columns).size, dtype)
+    for name, column in zip(dtype.names or (), columns, strict=True):
+        table[name] = column
+    return table
+
+
 def _no_rows(dtype: np.dtype[Any]) -> Any:
     return field(default_factory=lambda: np.empty(0, dtype))
 
@@ -198,3 +211,54 @@ class Trace:
     attachments: Mapping[str, bytes | memoryview] = field(default_factory=dict)
     # Returns a task's scalar arguments by name, in the process that recorded it. No file has them.
     scalars: Callable[[int], Mapping[str, object]] | None = field(default=None, compare=False)
+
+    @property
+    def task_count(self) -> int:
+        """The rows that only synchronise do not count."""
+        return int(np.count_nonzero(self.tasks["codelet"] >= 0))
+
+    @cached_property
+    def makespan(self) -> float:
+        """The seconds from the start of the first task to the end of the last."""
+        tasks, ran = self.tasks, has_run(self.tasks)
+        return float(tasks["end"][ran].max() - tasks["start"][ran].min()) if ran.any() else 0.0
+
+    def nodes_of(self, workers: NDArray[Any]) -> NDArray[np.int16]:
+        """Return the node of each of these workers, and -1 for -1."""
+        return np.array([*(worker.node for worker in self.workers), -1], np.int16).take(workers)
+
+    def links_of(self, transfers: Table) -> tuple[list[tuple[int, int]], NDArray[np.intp]]:
+        """Return in order the source and target of each link in use, and each transfer's link."""
+        codes = transfers["source"].astype(np.intp) * len(self.nodes) + transfers["target"]
+        is_used = np.bincount(codes) > 0
+        links = [divmod(code, len(self.nodes)) for code in np.flatnonzero(is_used).tolist()]
+        return links, (is_used.cumsum() - 1)[codes]
+
+    def link_name(self, source: int, target: int) -> str:
+        return f"{self.nodes[source].name} → {self.nodes[target].name}"
+
+
+def has_worker(tasks: Table) -> Mask:
+    return np.asarray((tasks["codelet"] >= 0) & (tasks["worker"] >= 0))
+
+
+def started(tasks: Table) -> Mask:
+    return np.asarray(has_worker(tasks) & ~np.isnan(tasks["start"]))
+
+
+def has_run(tasks: Table) -> Mask:
+    """Mark the tasks that have both a start and an end."""
+    return np.asarray(has_worker(tasks) & np.isfinite(tasks["end"] - tasks["start"]))
+
+
+def array_name(trace: Trace, array: int) -> str:
+    info = trace.arrays.get(array)
+    return info.name if info and info.name else f"array {array}"
+
+
+def ends_of(table: Table, trace: Trace) -> NDArray[np.float64]:
+    """Return each row's end, which is the present for one still going on."""
+    ends: NDArray[np.float64] = table["end"].copy()
+    ends[np.isnan(ends)] = trace.duration
+    np.fmax(ends, table["start"], out=ends)
+    return ends

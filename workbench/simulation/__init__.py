@@ -1,1 +1,1 @@
-"""Predicting a run: the real core and policies on a virtual clock."""
+"""Predicting a run: laying it out for the engine, which runs it on a virtual clock."""

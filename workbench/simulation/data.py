@@ -1,125 +1,145 @@
-"""A run's arrays and regions, as the core sees them on another machine."""
+"""A run's arrays and regions, as the engine's records on another machine."""
 
-from collections.abc import Mapping
+from collections import Counter
 from functools import cached_property
 
 import numpy as np
 
-from workbench.boxes import Box, Partition, whole
-from workbench.core.model import HOST, Area, ArraySpec, Converter, Form
-from workbench.core.models import Work
+from workbench.boxes import Box, Partition, contains, volume, whole
+from workbench.data.records import Records, new_region, runs_of
+from workbench.data.store import lies_densely
+from workbench.engine.binding import native
+from workbench.engine.constants import DENSE, HOST, STRIDED
+from workbench.engine.records import Piece, Region
+from workbench.engine.simulation.loop import restore_copy
 from workbench.modes import Mode
-from workbench.runs.descriptions import ArrayInfo, FormInfo
-from workbench.runs.graph import Graph
-from workbench.runs.trace import OWN_SHARE, SCRATCH, Errand, Trace
-from workbench.simulation.platform import Platform
+from workbench.runs.graph import Graph, rows_of
+from workbench.runs.trace import OWN_SHARE, SCRATCH, Trace
+from workbench.simulation.simulator import Simulator
 
-# StarPU also has commuting reads and plain writes, which are none and `RW` to the core.
-_MODES = {int(mode): mode for mode in Mode} | {5: Mode.R, 6: Mode.Commute}
+# The engine gives back the pages of a copy on the host, so these lie where no process has any.
+_NOWHERE = -(2**62)
 
 
 class Data:
-    def __init__(self, trace: Trace, graph: Graph, platform: Platform) -> None:
-        self._trace, self._platform = trace, platform
-        self.arrays = {
-            key: ArraySpec(key, array.shape, array.itemsize, self._home(array))
-            for key, array in trace.arrays.items()
-        }
+    def __init__(self, trace: Trace, graph: Graph, simulator: Simulator) -> None:
+        self._trace, self._platform, self.engine = trace, simulator.platform, simulator.engine
         accesses = trace.accesses
         # Scratch space and a worker's share of a reduction are never moved or waited for.
         if (private := accesses["mode"] & (SCRATCH | OWN_SHARE) != 0).any():
             accesses = accesses[~private]
         self.rows, self.regions = graph.rows(accesses["task"]), accesses["region"].copy()
         self.modes = accesses["mode"].copy()
-        self._starts = np.searchsorted(self.rows, np.arange(len(graph) + 1)).data
-        self._areas: dict[int, Area] = {}
+        self._starts = np.searchsorted(self.rows, np.arange(len(graph) + 1))
+        self.homes: dict[int, int] = {}
+        self._arrays: dict[int, tuple[Records, Partition[Piece]]] = {}
+        self._boxes: dict[tuple[int, Box], Region] = {}
+        self._kept: list[Region] = []
+        for key in trace.arrays:
+            self._add_array(key)
+        self.records = {
+            key: self._region(r.array, r.box, r.packed) for key, r in trace.regions.items()
+        }
+        # The region's address and its bytes, for each access.
+        self._keys = np.fromiter(trace.regions, np.int64)
+        self._places = rows_of(self._keys, self.regions)
+        table = np.array([*((r.address, r.nbytes) for r in self.records.values()), (0, 0)])
+        self._addresses, (self.addresses, self.nbytes) = table[:, 0], table[self._places].T
+        self.holdings = self._restore(simulator)
 
-    def _home(self, array: ArrayInfo) -> int:
-        name, disk = self._trace.nodes[array.home].name, self._platform.disk
-        if disk is not None and array.blank:
-            return disk
-        return self._platform.find(name) or HOST
+    def _add_array(self, key: int) -> None:
+        array, disk = self._trace.arrays[key], self._platform.disk
+        home = self._platform.find(self._trace.nodes[array.home].name) or HOST
+        home = self.homes[key] = disk if disk is not None and array.blank else home
+        records = Records(
+            self.engine, key, whole(array.shape), array.itemsize, (home, 0, ()), written=True
+        )
+        records.root.is_lent = not (array.blank or self._trace.from_starpu)
+        self._arrays[key] = records, Partition(array.shape, records.first, records.cut)
 
-    def accesses(self, row: int) -> list[tuple[int, Mode]]:
-        first, stop = self._starts[row], self._starts[row + 1]
-        pairs = zip(self.regions.data[first:stop], self.modes.data[first:stop], strict=True)
-        return [(region, _MODES[mode]) for region, mode in pairs]
+    def _region(self, key: int, box: Box, packed: bool) -> Region:
+        if (key, box) not in self._boxes:
+            (records, partition), array = self._arrays[key], self._trace.arrays[key]
+            region = records.whole
+            if box != whole(array.shape):
+                pieces = [piece.state for piece in partition.cover(box)]
+                region = new_region(
+                    records.root, box, runs_of(pieces or [records.add_hollow_piece()])
+                )
+            region.data, is_on_disk = _NOWHERE, self.homes[key] == self._platform.disk
+            region.fits_home = 0 if is_on_disk else STRIDED if packed else DENSE
+            region.fits_whole = STRIDED | DENSE * lies_densely(box, array.shape, array.itemsize)
+            self._boxes[key, box] = region
+        return self._boxes[key, box]
 
-    def arrays_of(self, row: int) -> set[int]:
-        regions = self.regions.data[self._starts[row] : self._starts[row + 1]]
-        return {self._trace.regions[region].array for region in regions}
+    def private_copies(self, region: int, count: int) -> Region:
+        """A machine with more workers would have made more of them. Those move no data here."""
+        info = self._trace.regions[region]
+        records, partition = self._arrays[info.array]
+        copies = {
+            p.state: self._region(info.array, p.box, False) for p in partition.cover(info.box)
+        }
+        while len(copies) < max(count, 1):
+            piece, nothing = records.add_hollow_piece(), ((0, 0),) * len(info.box)
+            copies[piece] = new_region(records.root, nothing, runs_of([piece]), fits_home=DENSE)
+            copies[piece].nbytes = 0
+        for piece, copy in copies.items():
+            piece.private_copy = copy
+        self._kept += [*copies.values(), new_region(records.root, info.box, runs_of(copies))]
+        return self._kept[-1]
 
-    def area(self, region: int, errand: Errand | None = None) -> Area:
-        """Return what a kernel uses, or else this errand."""
-        if region not in self._areas:
-            info = self._trace.regions[region]
-            self._areas[region] = self.part(self.arrays[info.array], info.box, packed=info.packed)
-        area = self._areas[region]
-        if errand is Errand.HOMING:
-            return Area(area.array, whole(area.array.shape), packed=False)
-        if errand is Errand.HOLD and area.packed and area.array.home == HOST:
-            return Area(area.array, area.box, packed=False)
-        return area
+    def regions_of(self, row: int) -> list[Region]:
+        """A reducing task has only one of the private copies."""
+        own = slice(*self._starts[row : row + 2])
+        pairs = zip(self.regions[own].tolist(), self.modes[own].tolist(), strict=True)
+        return [self._largest_copy(r) if m == Mode.Reduce else self.records[r] for r, m in pairs]
 
-    def part(self, array: ArraySpec, box: Box, *, packed: bool = False) -> Area:
-        return Area(array, box, packed or array.home == self._platform.disk)
+    def _largest_copy(self, region: int) -> Region:
+        info = self._trace.regions[region]
+        boxes = (piece.box for piece in self._arrays[info.array][1].cover(info.box))
+        return self._region(info.array, max(boxes, key=volume, default=info.box), False)
 
     @cached_property
-    def _cut(self) -> tuple[dict[int, tuple[int, ...]], list[Area]]:
-        regions = self._trace.regions
-        partitions = {key: Partition(a.shape, 0, int) for key, a in self.arrays.items()}
-        for info in regions.values():
-            partitions[info.array].cover(info.box)
-        areas: list[Area] = []
-        for key, partition in partitions.items():
-            for piece in partition:
-                piece.state = len(areas)
-                areas.append(self.part(self.arrays[key], piece.box))
-        pieces = {
-            region: tuple(piece.state for piece in partitions[info.array].cover(info.box))
-            for region, info in regions.items()
-        }
-        return pieces, areas
+    def strided(self) -> set[tuple[int, str]]:
+        """The recipes and kinds of node whose kernels used a tile with no copy of it."""
+        trace, nodes = self._trace, self._trace.nodes_of(self._trace.tasks["worker"][self.rows])
+        copies = [
+            self._addresses[rows_of(self._keys, table[of])] * len(trace.nodes) + table[on]
+            for table, of, on in (
+                (trace.allocations, "region", "node"),
+                (trace.holdings, "copy", "node"),
+                (trace.packings, "region", "target"),
+            )
+        ]
+        packed = np.array([info.packed for info in trace.regions.values()], bool)[self._places]
+        found = np.flatnonzero(packed & (nodes >= 0) & (self.nbytes > 0))
+        uses = self.addresses[found] * len(trace.nodes) + nodes[found]
+        # A copy proves nothing if the task's copies could not all have been there at once.
+        _, once = np.unique([self.rows[found], uses], return_index=True, axis=1)
+        needs = np.bincount(self.rows[found[once]], self.nbytes[found[once]])[self.rows[found]]
+        limits = np.array([node.limit or np.inf for node in trace.nodes])[nodes[found]]
+        found = found[~np.isin(uses, np.concatenate(copies)) | (needs > limits)]
+        pairs = zip(
+            trace.tasks["recipe"][self.rows[found]].tolist(), nodes[found].tolist(), strict=True
+        )
+        return {(recipe, trace.nodes[node].kind) for recipe, node in set(pairs)}
 
-    @property
-    def pieces(self) -> Mapping[int, tuple[int, ...]]:
-        """The numbers of the disjoint pieces that make up each region."""
-        return self._cut[0]
-
-    @property
-    def piece_areas(self) -> list[Area]:
-        return self._cut[1]
-
-    def held(self) -> list[tuple[int, Mode, int]]:
-        """Return the accesses, each with its node, that leave the data as the run found it."""
-        trace, found = self._trace, dict[tuple[int, int], Mode]()
-        rows = trace.holdings.tolist()
-        at_home = {piece for piece, _, copy in rows if copy < 0}
-        for piece, node, copy in rows:
-            there = self._platform.find(trace.nodes[node].name)
-            if copy >= 0 and there is not None and found.get((copy, there)) is not Mode.RW:
-                found[copy, there] = Mode.R if piece in at_home else Mode.RW
-                at_home.add(piece)  # Other copies of it are read from this one.
-        return sorted(((copy, mode, node) for (copy, node), mode in found.items()), key=_reads_last)
-
-    def form(self, info: FormInfo, works: list[dict[int, Work]]) -> Form:
-        """Its converters have the codelet as their label, and the recipe as their launcher."""
-        form = Form(info.name, info.sizes, {})
-        for converter in info.converters:
-            for index, node in enumerate(self._platform.infos):
-                if node.kind == converter.kind:
-                    into, back = (
-                        Converter(works[recipe].get(index, _UNTIMED), codelet, recipe)
-                        for codelet, recipe in zip(
-                            converter.codelets, converter.recipes, strict=True
-                        )
-                    )
-                    form.converters[index] = (into, back)
-        return form
-
-
-_UNTIMED = Work("", "", 0)
-
-
-def _reads_last(access: tuple[int, Mode, int]) -> bool:
-    return not access[1].writes
+    def _restore(self, simulator: Simulator) -> list[tuple[int, int, int]]:
+        """Put the data where the run found it, as far as there is room, and return the holdings."""
+        trace, kept, copies, used = self._trace, [], set[tuple[Region, int]](), Counter[int]()
+        seen: set[Region] = set()
+        for region, node, copy in trace.holdings.tolist():
+            info, of = trace.regions[region], self.records.get(copy, Region())
+            there = self._platform.find(trace.nodes[node].name) if of else self.homes[info.array]
+            if there is None or (of and there == self._platform.disk) or not volume(info.box):
+                continue
+            nbytes = of.nbytes if of and (of, there) not in copies else 0
+            is_within = not of or contains(trace.regions[copy].box, info.box)
+            if is_within and self._platform.nodes[there].fits(used[there] + nbytes):
+                valid, record = self.records[region], self.engine.nodes[there]
+                native(restore_copy)(simulator.record, valid, record, of, valid not in seen)
+                used[there] += nbytes
+                copies.add((of, there))
+                seen.add(valid)
+                kept.append((region, there, copy))
+        return kept

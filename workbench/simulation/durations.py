@@ -2,15 +2,12 @@
 
 from collections.abc import Iterable
 
-import numpy as np
-
 from workbench.core.knowledge import MIN_SECONDS
 from workbench.core.models import Candidates, Models, Work
 from workbench.core.regression import Point, Regression
 from workbench.runs.descriptions import Duration
 from workbench.runs.trace import Trace
-from workbench.simulation.measured import has_run, nodes_of_tasks, own_seconds, work_for
-from workbench.simulation.notes import floats
+from workbench.simulation.measured import work_for
 from workbench.simulation.platform import Platform
 
 
@@ -39,48 +36,26 @@ class _Table:
 class Durations(Models):
     """Models that know all that they ever will, so nothing is tried or learned.
 
-    A task takes what it took in the run, on a node of the same make. Elsewhere it takes the mean
-    of its likes in the run, or else what the machine's models say.
+    They have the mean of a task's likes in the run, or else what the machine's models say.
     """
 
     def __init__(self, trace: Trace, in_run: Iterable[Duration], platform: Platform) -> None:
         super().__init__()
-        self._trace, self._platform = trace, platform
-        self._own = own_seconds(trace)
         # StarPU's models hold only for the footprints that they have seen.
         table = _Table([*platform.calibration.durations, *in_run], by_size=not trace.from_starpu)
         self._expected: dict[tuple[str, Work], float] = {}
         # For each recipe, the nodes on which its duration is known.
         self.works: list[dict[int, Work]] = [{} for _ in trace.recipes]
-        for recipe, works in zip(trace.recipes, self.works, strict=True):
-            for index, node in enumerate(platform.infos):
-                if platform.crews[index] and (info := work_for(recipe, node.kind)):
+        for index, node in enumerate(platform.infos):
+            kind, make = node.kind, platform.nodes[index].make
+            for recipe, works in zip(trace.recipes, self.works, strict=True):
+                if platform.crews[index] and (info := work_for(recipe, kind)):
                     work = Work(info.model, info.footprint, recipe.size)
                     if (seconds := table.seconds(node.make, work)) is not None:
-                        works[index], self._expected[node.name, work] = work, seconds / node.speed
-        makes, sites = [n.make for n in platform.nodes], [info.site for info in platform.infos]
-        # Between two makes of remote node, the usual way is that across the network.
-        links = sorted(platform.links.values(), key=lambda k: sites[k.source] != sites[k.target])
-        self._ways = {(makes[k.source], makes[k.target]): (k.latency, k.bandwidth) for k in links}
-
-    def on(self, node: int) -> "memoryview[float]":
-        """Return the seconds that each task would take on `node`."""
-        trace, info = self._trace, self._platform.infos[node]
-        usual = [self._expected[info.name, w[node]] if node in w else np.nan for w in self.works]
-        alike = np.take([other.make == info.make for other in trace.nodes], nodes_of_tasks(trace))
-        own = self._own / info.speed
-        others = np.array([*usual, np.nan])[trace.tasks["recipe"]]
-        return floats(np.where(has_run(trace) & alike, own, others))
+                        works[index], self._expected[make, work] = work, seconds / node.speed
 
     def duration(self, device: str, work: Work) -> float | None:
         return self._expected.get((device, work))
 
-    def transfer(self, source: str, target: str, nbytes: int) -> float:
-        latency, bandwidth = self._ways[source, target]
-        return latency + nbytes / bandwidth
-
     def trials(self, candidates: Candidates) -> list[int]:
         return []
-
-    def note_placement(self, candidates: Candidates, chosen: int, tasks: int = 1) -> None:
-        """With no trials, there is nothing to count towards."""

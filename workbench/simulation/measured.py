@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.leases import LONGEST_SECONDS
-from workbench.core.links import DEFAULT_LATENCY, DEFAULT_SECONDS_PER_BYTE, TELLING_BYTES
-from workbench.core.model import DEVICE_TASK_SECONDS, HOST
+from workbench.core.links import TELLING_BYTES
+from workbench.core.nodes import PYTHON_TASK_SECONDS
+from workbench.engine.constants import HOST
 from workbench.machines.machine import Machine
+from workbench.machines.parts import assumed_link
 from workbench.runs.descriptions import Costs, Duration, LinkInfo, NodeInfo, RecipeInfo, WorkInfo
 from workbench.runs.graph import Graph, grouped
-from workbench.runs.trace import Outcome, Trace
+from workbench.runs.trace import Outcome, Trace, has_run, has_worker
 from workbench.simulation.measured_network import crosses_network, network_links
 
 # A task this many times longer than its likes has compiled, or has been held up.
@@ -26,7 +27,7 @@ _FIRST_TRANSFERS = 10
 
 
 def with_recipes(trace: Trace) -> Trace:
-    """Give tasks that have no recipe, as in older files, one for their codelet on any device."""
+    """A file may give a task no recipe. It then gets one for its codelet, on any device."""
     lacking = (trace.tasks["recipe"] < 0) & (trace.tasks["codelet"] >= 0)
     if not lacking.any():
         return trace
@@ -47,23 +48,8 @@ def work_for(recipe: RecipeInfo, kind: str) -> WorkInfo | None:
 
 def is_to_run(trace: Trace) -> NDArray[np.bool_]:
     """A task of StarPU's may have a worker but no times, and then takes those of its likes."""
-    tasks = trace.tasks
-    ended = np.isin(tasks["outcome"], (Outcome.DONE, Outcome.FAILED))
-    runs: NDArray[np.bool_] = (tasks["codelet"] >= 0) & (tasks["worker"] >= 0) & ended
-    return runs
-
-
-def has_run(trace: Trace) -> NDArray[np.bool_]:
-    tasks = trace.tasks
-    timed = np.isfinite(tasks["end"] - tasks["start"])
-    ran: NDArray[np.bool_] = (tasks["codelet"] >= 0) & (tasks["worker"] >= 0) & timed
-    return ran
-
-
-def nodes_of_tasks(trace: Trace) -> NDArray[np.int16]:
-    """Return the node on which each task ran, or -1."""
-    nodes = np.array([*(worker.node for worker in trace.workers), -1], np.int16)
-    return nodes.take(trace.tasks["worker"])
+    ended = np.isin(trace.tasks["outcome"], (Outcome.DONE, Outcome.FAILED))
+    return has_worker(trace.tasks) & ended
 
 
 def machine_of(trace: Trace, in_run: Iterable[Duration] | None = None) -> Machine:
@@ -80,11 +66,9 @@ def machine_of(trace: Trace, in_run: Iterable[Duration] | None = None) -> Machin
 
 
 def own_seconds(trace: Trace) -> NDArray[np.float64]:
-    """Return what each task would have taken undisturbed, on its node at a speed of 1."""
-    share = undisturbed_share(trace)
-    factors = [node.speed * (share if is_on_cores(node) else 1) for node in trace.nodes]
+    """Return what each task would have taken on its node at a speed of 1."""
     seconds: NDArray[np.float64] = trace.tasks["end"] - trace.tasks["start"]
-    seconds *= np.take(factors, nodes_of_tasks(trace))
+    seconds *= np.take([node.speed for node in trace.nodes], trace.nodes_of(trace.tasks["worker"]))
     _even_out_overlaps(trace, seconds)
     return seconds
 
@@ -94,7 +78,7 @@ def _even_out_overlaps(trace: Trace, seconds: NDArray[np.float64]) -> None:
     tasks = trace.tasks
     for worker, info in enumerate(trace.workers):
         if trace.nodes[info.node].kind == "cuda" and not (trace.predicted or trace.from_starpu):
-            rows = np.flatnonzero((tasks["worker"] == worker) & has_run(trace))
+            rows = np.flatnonzero((tasks["worker"] == worker) & has_run(trace.tasks))
             rows = rows[np.argsort(tasks["end"][rows], kind="stable")]
             touches = tasks["start"][rows[1:]] == tasks["end"][rows[:-1]]
             rows = np.union1d(rows[1:][touches], rows[:-1][touches])
@@ -104,8 +88,8 @@ def _even_out_overlaps(trace: Trace, seconds: NDArray[np.float64]) -> None:
 
 def durations_in(trace: Trace) -> list[Duration]:
     """Return the mean duration of each kind of task on each make of node that ran it."""
-    tasks, nodes, seconds = trace.tasks, nodes_of_tasks(trace), own_seconds(trace)
-    rows = np.flatnonzero(has_run(trace))
+    tasks, nodes, seconds = trace.tasks, trace.nodes_of(trace.tasks["worker"]), own_seconds(trace)
+    rows = np.flatnonzero(has_run(trace.tasks))
     keys = tasks["recipe"][rows].astype(np.intp) * len(trace.nodes) + nodes[rows]
     found, kinds = np.unique(keys, return_inverse=True)
     starts, members = grouped(kinds, rows, len(found))
@@ -130,6 +114,10 @@ def _usual(seconds: NDArray[np.float64]) -> float:
     return float(seconds.mean())
 
 
+def is_gpu(node: NodeInfo) -> bool:
+    return node.kind not in ("cpu", "remote") and not node.cores
+
+
 def with_usual_links(
     nodes: Sequence[NodeInfo], known: Iterable[LinkInfo]
 ) -> dict[tuple[int, int], LinkInfo]:
@@ -137,11 +125,10 @@ def with_usual_links(
     links = {(link.source, link.target): link for link in known}
     for index, node in enumerate(nodes):
         for pair in ((HOST, index), (index, HOST), (index, index)):
-            within_a_gpu = (
-                pair == (index, index) and not is_on_cores(node) and node.kind != "remote"
-            )
-            bandwidth = _GPU_BYTES_PER_SECOND if within_a_gpu else 1 / DEFAULT_SECONDS_PER_BYTE
-            links.setdefault(pair, LinkInfo(*pair, DEFAULT_LATENCY, bandwidth))
+            link = assumed_link(*pair)
+            if pair == (index, index) and is_gpu(node):
+                link = replace(link, bandwidth=_GPU_BYTES_PER_SECOND)
+            links.setdefault(pair, link)
     return {pair: link for pair, link in links.items() if max(pair) < len(nodes)}
 
 
@@ -191,18 +178,18 @@ def _costs(trace: Trace, first_transfer: float) -> Costs:
     # Where a row that only synchronises comes before, it is not known when a task was ready.
     with np.errstate(invalid="ignore"):
         np.maximum.at(ready, graph.after, tasks["end"][graph.before])
-    rows = np.flatnonzero(has_run(trace))
+    rows = np.flatnonzero(has_run(trace.tasks))
     rows = rows[np.lexsort((tasks["start"][rows], tasks["worker"][rows]))]
     last, rows = rows[:-1], rows[1:]
     start, free, ready = tasks["start"][rows], tasks["end"][last], ready[rows]
     follows = (tasks["worker"][rows] == tasks["worker"][last]) & (start >= free)
-    on_host = nodes_of_tasks(trace)[rows] == HOST
-    # Any other task may have waited for the dispatcher, or for its data.
+    on_host = trace.nodes_of(trace.tasks["worker"])[rows] == HOST
+    # Any other task may have waited for its data.
     direct = follows & on_host & ~np.isin(tasks["id"][rows], trace.estimates["task"])
     return Costs(
         task=_usual_gap((start - free)[direct & (ready <= free)]),
         wake=_usual_gap((start - ready)[direct & (ready > free) & (start >= ready)]),
-        dispatch=trace.calibration.costs.dispatch or DEVICE_TASK_SECONDS,
+        dispatch=trace.calibration.costs.dispatch or PYTHON_TASK_SECONDS,
         launch=_usual_gap((start - free)[follows & ~on_host]),
         first_transfer=first_transfer,
     )
@@ -211,45 +198,3 @@ def _costs(trace: Trace, first_transfer: float) -> Costs:
 def _usual_gap(seconds: NDArray[np.float64]) -> float:
     short = seconds[seconds < _LONGEST_GAP]
     return float(np.median(short)) if len(short) else 0.0
-
-
-def is_on_cores(node: NodeInfo) -> bool:
-    return node.kind == "cpu" or node.cores > 0
-
-
-def c_variants(trace: Trace) -> set[str]:
-    return {variant.model for variant in trace.variants if variant.target in ("cuda", "opencl")}
-
-
-def _is_short_c(trace: Trace) -> NDArray[np.bool_]:
-    """Say which tasks, if they ran on a device with no choice, probably took the express path."""
-    models, tasks = c_variants(trace), trace.tasks
-    in_c = [any(work.model in models for work in recipe.works) for recipe in trace.recipes]
-    is_short: NDArray[np.bool_] = tasks["end"] - tasks["start"] <= LONGEST_SECONDS
-    return is_short & np.isin(tasks["recipe"], np.flatnonzero(in_c))
-
-
-def undisturbed_share(trace: Trace) -> float:
-    """Return how much of the time of the tasks on the host's cores was their own.
-
-    While every core was busy, they paid for the dispatcher and for the copies.
-    """
-    tasks, nodes, known = trace.tasks, nodes_of_tasks(trace), trace.calibration
-    widths = np.array([*(node.cores or node.kind == "cpu" for node in trace.nodes), 0], int)
-    moved = np.concatenate([trace.transfers, trace.packings])
-    copies = moved[(widths[moved["source"]] > 0) & (widths[moved["target"]] > 0)]
-    placed = np.isin(tasks["id"], trace.estimates["task"])
-    dispatched = has_run(trace) & (placed | ((nodes != HOST) & ~_is_short_c(trace)))
-    times = np.concatenate([copies["end"], moved["start"], tasks["start"][dispatched]])
-    on_cores = has_run(trace) & (widths[nodes] > 0)
-    if not (len(times) and on_cores.any() and known.costs.dispatch):
-        return 1.0
-    taken = np.full(len(times), known.costs.dispatch)
-    taken[: len(copies)] = copies["end"] - copies["start"]
-    starts, ends = (
-        np.repeat(tasks[c][on_cores], widths[nodes][on_cores]) for c in ("start", "end")
-    )
-    running = np.searchsorted(np.sort(starts), times) - np.searchsorted(np.sort(ends), times)
-    cores = sum(worker.node == HOST for worker in trace.workers) + known.spare_cores
-    lost, busy = float(taken[running >= cores].sum()), float((ends - starts).sum())
-    return max(1 - lost / busy, 0.5) if busy else 1.0

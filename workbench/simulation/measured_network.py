@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.core.links import TELLING_BYTES
-from workbench.core.model import HOST
+from workbench.engine.constants import HOST
 from workbench.runs.descriptions import LinkInfo, dispatch_factor
 from workbench.runs.trace import Table, Trace
 
@@ -78,7 +78,7 @@ def _fair_seconds(moved: Table, cards: NDArray[np.intp]) -> _Seconds:
 def _message_seconds(trace: Trace, moved: Table) -> float | None:
     """A task whose data has come from another node starts after a report and a command."""
     tasks, gaps = trace.tasks[np.isfinite(trace.tasks["end"])], [np.zeros(0)]
-    nodes = np.array([*(worker.node for worker in trace.workers), -1])[tasks["worker"]]
+    nodes = trace.nodes_of(tasks["worker"])
     for node in np.unique(moved["target"][moved["target"] != HOST]):
         own, coming = tasks[nodes == node], moved[moved["target"] == node]
         times = np.concatenate([coming["end"], own["end"]])

@@ -10,9 +10,8 @@ from workbench.errors import NoWorkerError
 from workbench.runs.descriptions import worker_numbers
 from workbench.runs.directives import Directives
 from workbench.runs.graph import CycleError, Graph, Rows, rows_of
-from workbench.runs.trace import EDGE, Trace
-from workbench.simulation.measured import has_run, is_to_run
-from workbench.simulation.notes import floats
+from workbench.runs.trace import EDGE, Trace, has_run
+from workbench.simulation.measured import is_to_run
 from workbench.simulation.platform import Platform
 
 
@@ -79,6 +78,7 @@ def orders_for(
                 )
             queues.setdefault(-1 - workers[0], []).append(rows[task])
             orders.urgent.add(rows[task])
+            orders.workers[rows[task]] = workers[:1]
     for queue in queues.values():
         orders.followers.update(itertools.pairwise(queue))
     for prefetch in directives.prefetches:
@@ -98,8 +98,8 @@ def orders_for(
 def _in_order_of_start(trace: Trace, graph: Graph) -> Rows:
     """A device's clock can be a little off, so no task counts as earlier than its predecessors."""
     order, ran = graph.order(), is_to_run(trace)
-    keys = np.where(has_run(trace), trace.tasks["start"], -np.inf)
-    times, (starts, successors) = floats(keys), (part.data for part in graph.successors)
+    keys = np.where(has_run(trace.tasks), trace.tasks["start"], -np.inf)
+    times, (starts, successors) = keys.data, (part.data for part in graph.successors)
     for row in order.data:
         for successor in successors[starts[row] : starts[row + 1]]:
             if times[successor] < times[row]:

@@ -1,15 +1,13 @@
-"""A machine with its limits set, as the core and the links see it."""
+"""A machine with its limits set, as the engine sees it."""
 
-from collections.abc import Iterator
 from dataclasses import astuple, replace
 
-from workbench.core.model import DEVICE_TASK_SECONDS, HOST, Node
+from workbench.core.nodes import COMPILED_TASK_SECONDS, PYTHON_TASK_SECONDS, Node
+from workbench.engine.constants import HOST
 from workbench.limits import SHARE_OF_FREE, Limits, limits_by_node
 from workbench.machines.machine import Machine
-from workbench.runs.descriptions import Costs, NodeInfo, dispatch_factor
-from workbench.simulation.measured import with_usual_links
-
-_NO_LIMIT = 2**62
+from workbench.runs.descriptions import Costs, NodeInfo
+from workbench.simulation.measured import is_gpu, with_usual_links
 
 
 class Platform:
@@ -28,43 +26,27 @@ class Platform:
             *(a or b for a, b in zip(astuple(known.costs), astuple(costs), strict=True))
         )
         self.calibration = replace(known, links=tuple(self.links.values()), costs=self.costs)
-        self.dispatch_seconds = self.costs.dispatch * dispatch_factor(n.name for n in self.infos)
-        self.nodes = [self._node(index, make) for index, make in enumerate(self._makes())]
+        self.nodes = [self._node(index) for index in range(count)]
 
-    def _makes(self) -> Iterator[str]:
-        """A node's speed and links may be edited, so it is a make of its own, under its name.
-
-        Only remote nodes that are alike in all of that share one, which lets the core skip most.
-        """
-        firsts: dict[object, str] = {}
-        for index, info in enumerate(self.infos):
-            ways = frozenset(
-                (link.source == index, other.make, link.latency, link.bandwidth)
-                for at, other in enumerate(self.infos)
-                for link in (self.links.get((index, at)), self.links.get((at, index)))
-                if link and info.site != other.site
-            )
-            yield firsts.setdefault(
-                (info.make, info.speed, ways) if info.site else index, info.name
-            )
-
-    def _node(self, index: int, make: str) -> Node:
+    def _node(self, index: int) -> Node:
         info, workers = self.infos[index], len(self.crews[index])
-        if index == HOST:
-            return Node(info.name, max(workers, 1), info.limit, info.name)
-        if index == self.disk:
-            return Node(info.name, 0, None, info.name)
-        others = {at for at in range(len(self.infos)) if (index, at) in self.links}
-        peers = frozenset(others - {HOST, self.disk})
-        overhead = DEVICE_TASK_SECONDS if self.costs.dispatch else 0.0
-        limit = info.limit or _NO_LIMIT
-        chains = bool(info.site) or (info.kind == "cuda" and self.costs.dispatch > 0)
-        traits = (info.cores, overhead, peers, chains, bool(info.site))
-        return Node(info.name, workers, limit, make, *traits)
-
-    def hand_over_at_once(self) -> None:
-        """With every task bound to a worker, none may wait in the core behind another worker's."""
-        self.nodes = [replace(n, workers=_NO_LIMIT) if n.workers > 1 else n for n in self.nodes]
+        make, limit = (
+            f"{info.make} at {info.speed}",
+            None if index == self.disk else info.limit or None,
+        )
+        if index in (HOST, self.disk):
+            return Node(info.name, max(workers, index == HOST), limit, make)
+        peers = {at for at in range(len(self.infos)) if (index, at) in self.links}
+        overhead = PYTHON_TASK_SECONDS if info.site else COMPILED_TASK_SECONDS
+        return Node(
+            *(info.name, workers, limit, make, info.cores),
+            # StarPU's machines have no costs of ours.
+            overhead=overhead if self.costs.dispatch else 0.0,
+            peers=frozenset(peers - {HOST, self.disk}),
+            chains=True,
+            perishable=bool(info.site),
+            is_gpu=is_gpu(info),
+        )
 
     def find(self, name: str) -> int | None:
         return next((index for index, info in enumerate(self.infos) if info.name == name), None)

@@ -1,169 +1,177 @@
-"""A run's rows, prepared for one platform: what each does, what it waits for, and its path."""
-
-from collections.abc import Iterable
-from functools import cached_property
+"""A run's rows as the steps of a simulated program: what each does, and what it waits for."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from workbench.core.model import HOST, Area
+from workbench.dispatch.pages import dtype_of
+from workbench.dispatch.ways import Plans
+from workbench.engine.constants import HOST, Kind
+from workbench.engine.records import Task
+from workbench.engine.simulation.records import IS_SUCCESSOR, IS_TURN, URGENT, Pause, Step
 from workbench.modes import Mode
-from workbench.runs.graph import Graph, Neighbours, grouped
-from workbench.runs.trace import Errand, Trace
+from workbench.runs.graph import Graph, grouped
+from workbench.runs.trace import Errand, Table, Trace, has_run
 from workbench.simulation.choices import Choices
 from workbench.simulation.data import Data
 from workbench.simulation.durations import Durations
+from workbench.simulation.measured import own_seconds
 from workbench.simulation.orders import Orders
-from workbench.simulation.platform import Platform
+from workbench.simulation.simulator import Simulator, nanoseconds
 
-_HOME, _AWAY = 0, -1
+_STEP, _PAUSE = dtype_of(Step), dtype_of(Pause)
 
 
 class Program:
-    """After the trace's own `shown` rows comes one for each prefetch that `orders` ask for."""
+    """Before the trace's own rows come `added` steps, for the prefetches that `orders` ask for."""
 
     def __init__(
-        self, trace: Trace, graph: Graph, platform: Platform, durations: Durations, orders: Orders
+        self, trace: Trace, graph: Graph, durations: Durations, orders: Orders, simulator: Simulator
     ) -> None:
-        self.trace, self.platform, self.durations = trace, platform, durations
-        self.data = Data(trace, graph, platform)
-        self.followers, self.shown = orders.followers, len(graph)
-        self.choices = Choices(trace, platform, self.data, durations).of_tasks(orders.workers)
-        self.priorities = trace.tasks["priority"].copy().data
-        self.urgent = orders.urgent
-        for row in self.urgent:
-            self.priorities[row] = 2**62
-        # What a row that runs no kernel does, and where. The others only synchronise.
-        self.errands: dict[int, tuple[Errand, int]] = {}
-        self._added: dict[int, int] = {}
-        rows, errands = graph.rows(trace.errands["task"]).tolist(), trace.errands.tolist()
-        for row, (_, errand, node, _) in zip(rows, errands, strict=True):
-            if not self.choices[row] and len(self.data.accesses(row)) == 1:
-                self._add_errand(row, Errand(errand), platform.find(trace.nodes[node].name))
-        edges = self._before_hints(graph) if trace.from_starpu else []
-        for region, node, after in orders.prefetches:
-            row = len(self.choices)
-            self.choices.append(None)
-            self._added[row] = region
-            self._add_errand(row, Errand.PREFETCH, node)
-            edges += [(earlier, row) for earlier in set(after)]
-        self._before, self._after = graph.before, graph.after
-        if edges:
-            self._before, self._after = np.hstack([(graph.before, graph.after), np.array(edges).T])
+        self.trace, self._graph, self._simulator = trace, graph, simulator
+        platform, record = simulator.platform, simulator.record
+        self.data = data = Data(trace, graph, simulator)
+        self.plans = Plans(simulator.engine, platform.nodes, durations)
+        self._ways: list[object] = []
+        prefetches = [
+            p for p in orders.prefetches if platform.nodes[p[1]].fits(data.records[p[0]].nbytes)
+        ]
+        self.added = len(prefetches)
+        self.steps = np.zeros(self.added + len(graph), _STEP)
+        self._own = self.steps[self.added :]
+        self.steps["kind"], self.steps["plan"] = Kind.GATE, self._errand_plan(HOST)
+        # The region and the mode of each access of the trace's rows.
+        self._accesses = np.stack([data.addresses, data.modes], axis=1)
+        self._add_kernels(durations, orders)
+        self.errand_nodes: dict[int, int] = {}
+        self._add_errands()
+        edges = self._before_hints() if trace.from_starpu else []
+        for index, (_, node, after) in enumerate(prefetches):
+            self.steps[["kind", "plan"]][index] = Kind.PREFETCH, self._errand_plan(node)
+            edges += [(earlier, index - self.added) for earlier in set(after)]
+        self._add_edges(edges, orders)
+        used = self._own["kind"][data.rows] != Kind.GATE
+        counts = np.bincount(data.rows[used], minlength=len(graph))
+        self.steps["accesses_end"] = np.append(np.ones(self.added, int), counts).cumsum()
+        fetched = np.array([(data.records[p[0]].address, Mode.R) for p in prefetches], np.int64)
+        self._accesses = np.concatenate([fetched.reshape(-1, 2), self._accesses[used]])
+        # StarPU's traces do not tell waiting from computing, so all their tasks come at once.
+        if not trace.from_starpu:
+            times = np.maximum.accumulate(np.nan_to_num(trace.tasks["submitted"]))
+            self._own["submitted"], record.queues_ahead = nanoseconds(times), True
+        self.pauses = self._pauses()
+        record.accesses, record.neighbours = (
+            self._accesses.ctypes.data,
+            self._neighbours.ctypes.data,
+        )
+        simulator.fill(record.steps, self.steps)
+        simulator.fill(record.pauses, self.pauses)
+        simulator.fill(record.conversions, self._conversions(durations))
 
-    def __len__(self) -> int:
-        return len(self.choices)
+    def name_of(self, task: Task) -> str:
+        return self.trace.codelets[int(self.trace.tasks["codelet"][task.serial - 1 - self.added])]
 
-    def _add_errand(self, row: int, errand: Errand, node: int | None) -> None:
-        ((region, _),) = self.accesses(row)
-        area, nodes = self.data.area(region), self.platform.nodes
-        if errand is Errand.READ and area.array.home == HOST:
-            errand = Errand.HOLD
-        limit = np.inf if node is None else nodes[node].limit or np.inf
-        if errand in (Errand.HOLD, Errand.PREFETCH) and area.elements * area.array.itemsize > limit:
-            if errand is Errand.PREFETCH:
-                return
-            errand = Errand.HOLD if area.array.home == HOST else Errand.READ
-        useless = errand is Errand.RETIRE and not any(node.limit for node in nodes)
-        if node is not None and not useless and errand is not Errand.CONVERSION:
-            self.errands[row] = (errand, node)
+    def _errand_plan(self, node: int, in_place: bool = False) -> int:
+        self._ways.append(ways := self.plans.get({node: None}, strided={node: -in_place}))
+        return ways.address
 
-    def _before_hints(self, graph: Graph) -> list[tuple[int, int]]:
+    def _add_kernels(self, durations: Durations, orders: Orders) -> None:
+        trace, data, steps, simulator = self.trace, self.data, self._own, self._simulator
+        platform, found = simulator.platform, []
+        choices = Choices(trace, platform, data, durations.works)
+        distinct, numbers = choices.of_tasks(orders.workers)
+        for recipe, nodes, workers in distinct:
+            works = {node: durations.works[recipe][node] for node in nodes}
+            strided = {n: -1 for n in nodes if (recipe, platform.infos[n].kind) in data.strided}
+            self._ways.append(ways := self.plans.get(works, choices.forms[recipe], None, strided))
+            width = sum(len(platform.crews[node]) for node in nodes)
+            found.append((Kind.KERNEL, ways.address, simulator.team(workers).address, width))
+        found.append((Kind.GATE, self._errand_plan(HOST), 0, 0))
+        steps["kind"], steps["plan"], steps["team"], widths = np.array(found)[numbers].T
+        steps["priority"] = trace.tasks["priority"]
+        steps["priority"][list(orders.urgent)] = URGENT
+        makes = np.array([*(simulator.makes.get(node.make, -1) for node in trace.nodes), -1])
+        steps["make"] = np.where(
+            has_run(trace.tasks), makes[trace.nodes_of(trace.tasks["worker"])], -1
+        )
+        steps["took"] = own_seconds(trace) * 1e9
+        reducing = np.flatnonzero(data.modes == Mode.Reduce)
+        regions, kinds = np.unique(data.regions[reducing], return_inverse=True)
+        np.maximum.at(counts := np.zeros(len(regions), int), kinds, widths[data.rows[reducing]])
+        copies = map(data.private_copies, regions.tolist(), counts.tolist())
+        self._accesses[reducing, 0] = np.array([each.address for each in copies], np.int64)[kinds]
+
+    def _add_errands(self) -> None:
+        trace, data, platform = self.trace, self.data, self._simulator.platform
+        rows = self._graph.rows(trace.errands["task"])
+        places = zip(rows.tolist(), np.searchsorted(data.rows, rows).tolist(), strict=True)
+        for (row, access), (_, errand, node, _) in zip(places, trace.errands.tolist(), strict=True):
+            regions, node = data.regions_of(row), platform.find(trace.nodes[node].name)
+            if self._own["kind"][row] == Kind.KERNEL or len(regions) != 1 or node is None:
+                continue
+            kind = Kind.SWEEP if errand == Errand.HOMING else Kind[Errand(errand).name]
+            is_home = regions[0].root.home.node.index == HOST
+            fits = platform.nodes[node].fits(regions[0].nbytes)
+            if kind in (Kind.HOLD, Kind.READ):
+                kind = Kind.HOLD if is_home or (kind == Kind.HOLD and fits) else Kind.READ
+            elif kind == Kind.PREFETCH and (not fits or node == platform.disk):
+                continue
+            self._own[["kind", "plan"]][row] = kind, self._errand_plan(node, kind == Kind.HOLD)
+            self._accesses[access, 1] &= Mode.R if kind == Kind.READ else Mode.RW
+            self.errand_nodes[row] = node
+
+    def _before_hints(self) -> list[tuple[int, int]]:
         """StarPU's `WontUse` has no edges, and yet holds only after the uses before it."""
-        has_successors, edges = np.bincount(graph.before, minlength=len(graph)) > 0, []
+        has_successors, edges = set(self._graph.before.tolist()), []
         users: dict[int, list[int]] = {}
-        for row in range(self.shown) if self.errands else ():
-            for region in dict(self.data.accesses(row)):
-                if row not in self.errands:
-                    users.setdefault(region, []).append(row)
-                elif not has_successors[row]:
-                    edges += [(user, row) for user in users.pop(region, ())]
+        uses = zip(self.data.rows.tolist(), self.data.regions.tolist(), strict=True)
+        for row, region in uses if self.errand_nodes else ():
+            if row not in self.errand_nodes:
+                users.setdefault(region, []).append(row)
+            elif row not in has_successors:
+                edges += [(user, row) for user in users.pop(region, ())]
         return edges
 
-    def accesses(self, row: int) -> list[tuple[int, Mode]]:
-        return self.data.accesses(row) if row < self.shown else [(self._added[row], Mode.R)]
+    def _add_edges(self, more: list[tuple[int, int]], orders: Orders) -> None:
+        """Each is made as the later of its two steps is submitted."""
+        steps, graph = self.steps, self._graph
+        turns = np.array(list(orders.followers.items()), np.intp).reshape(-1, 2).T
+        pairs = [
+            np.array([graph.before, graph.after]),
+            np.array(more, np.intp).reshape(-1, 2).T,
+            turns,
+        ]
+        before, after = np.hstack(pairs) + self.added
+        words = 4 * (np.minimum(before, after) + 1) + IS_SUCCESSOR * (before > after)
+        words[len(words) - turns.shape[1] :] += IS_TURN
+        starts, self._neighbours = grouped(np.maximum(before, after), words, len(steps))
+        steps["neighbours_end"] = starts[1:]
+        steps["awaited"] = np.bincount(after[before > after], minlength=len(steps))
+        leaders, followers = turns + self.added
+        steps["leader"][followers], steps["follower"][leaders] = leaders + 1, followers + 1
 
-    def may_queue_behind(self, row: int, successors: Iterable[int]) -> list[bool]:
-        """Say which successors may join a queue as soon as `row` has: those with a data edge.
+    def _pauses(self) -> Table:
+        """Return the waits and the ends of holds in order."""
+        waits, errands, graph = self.trace.waits, self.trace.errands, self._graph
+        kinds = self._own["kind"][held := graph.rows(errands["task"])]
+        is_hold = np.isfinite(errands["end"]) & ((kinds == Kind.HOLD) | (kinds == Kind.READ))
+        held, ends = held[is_hold], nanoseconds(errands["end"][is_hold])
+        self._own["is_held"][held] = True
+        pauses = np.zeros(len(waits) + len(held), _PAUSE)
+        rows = np.append(graph.rows(waits["task"]), held)
+        places = np.append(waits["rows"], np.searchsorted(self._own["submitted"], ends, "right"))
+        pauses["steps"], pauses["began"] = self.added + np.maximum(places, rows + 1), -1
+        pauses["serial"] = np.where(rows < 0, 0, self.added + rows + 1)
+        for column in ("start", "end"):
+            pauses[column] = np.append(nanoseconds(waits[column]), ends)
+        pauses["pending"][: len(waits)], pauses["is_release"][len(waits) :] = waits["pending"], 1
+        return pauses[np.lexsort((pauses["end"], pauses["steps"]))]
 
-        StarPU itself places a task only once it is ready.
-        """
-        if self.trace.from_starpu:
-            return [False for _ in successors]
-        own = self.data.arrays_of(row)
-        return [s < self.shown and not own.isdisjoint(self.data.arrays_of(s)) for s in successors]
-
-    def successors(self) -> Neighbours:
-        return grouped(self._before, self._after, len(self))
-
-    @cached_property
-    def predecessors(self) -> Neighbours:
-        return grouped(self._after, self._before, len(self))
-
-    def waiting(self) -> list[int]:
-        """Return for each row how many things it waits for, its submission among them."""
-        counts = np.bincount(self._after, minlength=len(self)) + 1
-        counts[list(self.followers.values())] += 1
-        waiting: list[int] = counts.tolist()
-        return waiting
-
-    def commuting(self) -> set[int]:
-        rows = np.unique(self.data.rows[self.data.modes & 6 == 6]).tolist()
-        return {row for row in rows if self.choices[row]}
-
-    def dispatched(self, *, direct: bool) -> bytearray:
-        """Say for each row whether it passes through the core, by the engine's own rule."""
-        if not direct or self._added or self.platform.disk is not None:
-            return bytearray(bool(c) or row in self.errands for row, c in enumerate(self.choices))
-        if not self._stays_at_home():
-            return self._follow_the_data()
-        flags = bytearray(len(self))
-        for row, (errand, _) in self.errands.items():
-            flags[row] = errand is Errand.HOMING
-        return flags
-
-    def _stays_at_home(self) -> bool:
-        distinct = {id(choice): choice for choice in self.choices}.values()
-        return (
-            all(choice is None or choice.host_only for choice in distinct)
-            and all(errand in (Errand.HOLD, Errand.HOMING) for errand, _ in self.errands.values())
-            and all(array.home == HOST for array in self.data.arrays.values())
-            and not any(region.packed for region in self.trace.regions.values())
-            and not len(self.trace.holdings)
-        )
-
-    def _follow_the_data(self) -> bytearray:
-        """Track, in program order, which host copy of each piece will be valid, and if alone."""
-        data, flags = self.data, bytearray(len(self))
-        pieces, count = data.pieces, len(data.piece_areas)
-        places, shared = [_HOME] * count, bytearray(count)
-        copies: dict[object, int] = {}
-
-        def copy_of(area: Area) -> int:
-            if area.array.home == HOST and not area.packed:
-                return _HOME
-            return copies.setdefault((area.array, area.box), len(copies) + 1)
-
-        def use(uses: list[tuple[int, Mode, int]], host_only: bool, direct: bool) -> bool:
-            direct = direct and not any(
-                places[piece] != copy or (mode.writes and shared[piece])
-                for region, mode, copy in uses
-                for piece in pieces[region]
-            )
-            for region, mode, copy in uses:
-                for piece in pieces[region]:
-                    if mode.writes:
-                        stays = host_only and (places[piece] == copy or not mode.commutes)
-                        places[piece], shared[piece] = copy if stays else _AWAY, False
-                    elif not direct:
-                        shared[piece] = True
-            return not direct
-
-        for region, mode, node in data.held():
-            use([(region, mode, copy_of(data.area(region)))], node == HOST, False)
-        for row, choice in enumerate(self.choices):
-            errand = self.errands[row][0] if row in self.errands else None
-            if choice or errand:
-                uses = [(r, mode, copy_of(data.area(r, errand))) for r, mode in data.accesses(row)]
-                host_only = choice.host_only if choice else errand in (Errand.HOLD, Errand.HOMING)
-                flags[row] = use(uses, host_only, host_only and errand is not Errand.HOMING)
-        return flags
+    def _conversions(self, durations: Durations) -> NDArray[np.float64]:
+        nodes = self._simulator.platform.nodes
+        times = np.zeros((len(self.plans.forms), len(nodes), 2))
+        for index, form in enumerate(self.plans.forms):
+            for node, pair in form.converters.items():
+                times[index, node, ::-1] = [
+                    durations.duration(nodes[node].make, c.work) or 0 for c in pair
+                ]
+        return times.ravel() * 1e9

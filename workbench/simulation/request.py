@@ -2,29 +2,24 @@
 
 import os
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
-from workbench.core.policies import POLICIES, Policy, Scheduler, as_policy, name_of
-from workbench.errors import WorkbenchError
+from workbench.core.policies import POLICIES, Scheduler, as_policy, name_of
 from workbench.formats import sched_rec as sched_files
 from workbench.limits import Limits
 from workbench.machines.machine import Machine
 from workbench.runs.directives import Directives
 from workbench.runs.graph import Graph
 from workbench.runs.trace import Trace
-from workbench.simulation.clock import Clock
-from workbench.simulation.dispatcher import Dispatcher
 from workbench.simulation.durations import Durations
-from workbench.simulation.engine import Engine
 from workbench.simulation.measured import durations_in, machine_of, with_recipes
-from workbench.simulation.notes import Notes
 from workbench.simulation.orders import directed, orders_for
 from workbench.simulation.platform import Platform
 from workbench.simulation.prediction import Prediction, without_conversions
 from workbench.simulation.program import Program
-from workbench.simulation.submitter import Submitter
-from workbench.simulation.threads import Threads
+from workbench.simulation.simulator import Simulator
 
 
 def predict(
@@ -36,7 +31,7 @@ def predict(
     sched_rec: str | os.PathLike[str] | None,
     checkpoint: Callable[[], None] = lambda: None,
 ) -> Trace:
-    """`checkpoint` is called at each instant, and may raise to end the simulation."""
+    """`checkpoint` is called every few milliseconds, and may raise to end the simulation."""
     if fixed is not True and fixed is not False and fixed != "workers":
         raise ValueError(f"fixed= is True, False or 'workers', not {fixed!r}.")
     if not isinstance(machine, Machine | str | os.PathLike | None):
@@ -55,36 +50,10 @@ def predict(
     if machine is not None and not isinstance(machine, Machine):
         machine = Machine.load(machine)
     platform = Platform(machine or own, memory_limit, own._calibration.costs)
-    if fixed == "workers":
-        platform.hand_over_at_once()
     trace = directed(without_conversions(trace), directives)
     graph = Graph(trace.tasks, trace.edges)
     orders = orders_for(trace, graph, platform, fixed, directives)
-    program = Program(trace, graph, platform, Durations(trace, in_run, platform), orders)
-    return _simulate(program, policy, checkpoint)
-
-
-def _simulate(program: Program, policy: Policy, checkpoint: Callable[[], None]) -> Trace:
-    clock, notes = Clock(), Notes(len(program))
-    engine = Engine(program, policy, clock, notes)
-    submitter = Submitter(program, engine, clock, notes)
-    threads = Threads(program.platform, clock, engine.cpus, submitter.runs_until)
-    dispatcher = Dispatcher(program, policy, engine, threads, clock, notes)
-
-    def decide() -> None:
-        checkpoint()
-        dispatcher.step()
-        if not clock.is_due_now():
-            engine.cpus.take_tasks()
-
-    dispatcher.restore()
-    clock.run(decide)
-    # A wait may have ended through a thread or a callback that the run knows nothing of.
-    while submitter.stop_waiting():
-        clock.run(decide)
-    if left := engine.reached.count(False):
-        raise WorkbenchError(
-            f"The simulation came to a stop with {left:,} tasks left, which have no room for their "
-            "data. Raise `memory_limit`."
-        )
-    return Prediction(program, notes).trace(name_of(policy), clock.now)
+    with closing(Simulator(platform, policy, fixed == "workers")) as simulator:
+        program = Program(trace, graph, Durations(trace, in_run, platform), orders, simulator)
+        simulator.run(program.name_of, checkpoint)
+        return Prediction(program, simulator).trace(name_of(policy))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -100,37 +99,6 @@ class Bars:
             order = np.lexsort((-sum_by(which, weight, len(pairs)), bar))
             longest = own[order[np.searchsorted(bar, np.arange(bars))]]
         return longest + int(least)
-
-
-@dataclass(frozen=True)
-class Merged:
-    """The columns of some bars, and the bar of each interval."""
-
-    lane: Indices
-    start: Floats
-    end: Floats
-    kind: Indices
-    count: Indices
-    busy: Floats
-    bar_of: Indices
-
-
-def merge(
-    lane: Indices,
-    start: Floats,
-    end: Floats,
-    kind: Indices,
-    *,
-    window: tuple[float, float],
-    columns: int,
-) -> Merged:
-    """Make bars of intervals that are in any order, and are drawn only once."""
-    intervals = Intervals.of(lane, start, end)
-    bars = Bars(intervals, window, columns)
-    bar_of = np.empty(len(lane), np.intp)
-    bar_of[intervals.row] = np.repeat(np.arange(len(bars.count)), bars.count)
-    lanes, kinds = bars.lane.astype(np.intp), bars.dominant(kind[intervals.row])
-    return Merged(lanes, bars.start, bars.end, kinds, bars.count, bars.busy, bar_of)
 
 
 def sum_by(group: NDArray[np.integer], values: NDArray[np.generic], groups: int) -> Floats:

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.analysis.colours import CODELET_COLOURS
 from workbench.core.regression import Point, Regression
 from workbench.runs.descriptions import NodeInfo, VariantInfo
-from workbench.runs.trace import Trace
+from workbench.runs.trace import Trace, has_worker
 from workbench.views.bars import Floats
 from workbench.views.codelets_samples import by_size, curve, quantile
-from workbench.views.colours import CODELET_COLOURS
 from workbench.views.scene import Focus, Picture, Scene
 
 MOST_VARIANTS = 24
@@ -34,10 +34,8 @@ class _Timings:
 
     def __init__(self, trace: Trace) -> None:
         tasks = trace.tasks
-        rows = np.flatnonzero(
-            (tasks["codelet"] >= 0) & (tasks["worker"] >= 0) & (tasks["end"] >= tasks["start"])
-        )
-        node = np.array([worker.node for worker in trace.workers], np.intp)[tasks["worker"][rows]]
+        rows = np.flatnonzero(has_worker(tasks) & (tasks["end"] >= tasks["start"]))
+        node = trace.nodes_of(tasks["worker"][rows])
         recipe, start, end = tasks["recipe"][rows], tasks["start"][rows], tasks["end"][rows]
         shape = (len(trace.codelets) + 1, len(trace.recipes) + 1, len(trace.nodes))
         codes = np.ravel_multi_index((tasks["codelet"][rows], recipe + 1, node), shape)

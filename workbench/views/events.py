@@ -6,9 +6,8 @@ from typing import TypedDict
 
 import numpy as np
 
-from workbench.runs.trace import Outcome, Trace
+from workbench.runs.trace import Outcome, Trace, array_name
 from workbench.views.bars import Floats
-from workbench.views.machine import array_name
 from workbench.views.scene import Focus, Picture, Scene
 
 # The browser is told this many on either side, so that it steps without waiting for the kernel.
@@ -64,7 +63,7 @@ def _describe(trace: Trace, time: float) -> Iterator[str]:
             name = f"{trace.codelets[task['codelet']]} (task {task['id']})"
             yield f"{name} {'fails' if failed else verb}{where}"
         for row in transfers[transfers[column] == time]:
-            way = f"{trace.nodes[row['source']].name} → {trace.nodes[row['target']].name}"
+            way = trace.link_name(row["source"], row["target"])
             yield f"transfer of {array_name(trace, int(row['array']))} {verb}, {way}"
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from workbench.analysis.colours import CODELET_COLOURS
 from workbench.runs.trace import Outcome, Trace
 from workbench.units import plural
 from workbench.views.bars import Floats, Indices
-from workbench.views.colours import CODELET_COLOURS
 from workbench.views.graph_edges import Edges, distinct
 from workbench.views.graph_layout import Predecessors, arranged, bypassed, in_order, reduced
 from workbench.views.scene import Focus, Picture, Scene

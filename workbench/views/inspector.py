@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from workbench.analysis.colours import CODELET_COLOURS
 from workbench.runs.descriptions import VariantInfo
 from workbench.runs.trace import Outcome, Trace
 from workbench.views.codelets import variant_name, variant_of
-from workbench.views.colours import CODELET_COLOURS
 from workbench.views.graph_edges import Edges
 from workbench.views.inspector_arguments import arguments, scalars
 from workbench.views.inspector_placement import placement

@@ -12,8 +12,7 @@ from workbench.analysis.tables import format_box
 from workbench.boxes import extent, volume
 from workbench.modes import Mode
 from workbench.runs.descriptions import VariantInfo
-from workbench.runs.trace import OWN_SHARE, SCRATCH, Table, Trace
-from workbench.views.machine import array_name
+from workbench.runs.trace import OWN_SHARE, SCRATCH, Table, Trace, array_name
 
 MOST_ARGUMENTS = 16
 _MODES = {**{mode.value: mode.name for mode in Mode}, SCRATCH: "Scratch", OWN_SHARE: "Reduce"}

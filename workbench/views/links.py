@@ -18,17 +18,14 @@ def links(scene: Scene, focus: Focus) -> dict[str, Any]:
     trace, (first, last) = scene.trace, focus.window
     table = trace.transfers
     table = table[(table["start"] <= last) & (table["end"] >= first)]
-    codes = table["source"].astype(np.intp) * len(trace.nodes) + table["target"]
-    used, carried = np.flatnonzero(np.bincount(codes)), np.bincount(codes, table["bytes"])
-    shown = np.sort(used[np.argsort(-carried[used], kind="stable")[:MOST_LINKS]])
+    used, which = trace.links_of(table)
+    shown = np.sort(np.argsort(-np.bincount(which, table["bytes"]), kind="stable")[:MOST_LINKS])
     known = scene.detailed.trace.calibration.links if len(shown) else ()
     models = {(link.source, link.target): link for link in known}
     described = []
-    for code in shown.tolist():
-        source, target = divmod(code, len(trace.nodes))
-        name = f"{trace.nodes[source].name} → {trace.nodes[target].name}"
-        figures = _figures(table[codes == code], focus.window, models.get((source, target)))
-        described.append({"name": name, **figures})
+    for index in shown.tolist():
+        figures = _figures(table[which == index], focus.window, models.get(used[index]))
+        described.append({"name": trace.link_name(*used[index]), **figures})
     return {
         "links": described,
         "omitted": len(used) - len(shown),

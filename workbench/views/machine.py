@@ -5,8 +5,8 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.runs.trace import Outcome, Trace
-from workbench.views.colours import CODELET_COLOURS
+from workbench.analysis.colours import CODELET_COLOURS
+from workbench.runs.trace import Outcome, Trace, array_name
 from workbench.views.machine_index import Holdings, Progress, Traffic
 from workbench.views.scene import Focus, Picture, Scene
 
@@ -55,11 +55,6 @@ class Machine(TypedDict):
     links: list[Link]
 
 
-def machine_at(trace: Trace, time: float, *, smoothing: float) -> Machine:
-    """Describe the machine at `time`, with traffic averaged over the last `smoothing` seconds."""
-    return _machine(Scene(trace), time, smoothing)
-
-
 def counts_at(trace: Trace, time: float) -> dict[str, int]:
     """Count the tasks submitted by `time`, by what had become of them then."""
     return _counts(Progress(trace), time)
@@ -82,8 +77,7 @@ def links_of(trace: Trace) -> list[tuple[int, int]]:
         return []
     nodes = len(trace.nodes)
     links = [link for device in range(1, nodes) for link in ((0, device), (device, 0))]
-    codes = trace.transfers["source"].astype(np.intp) * nodes + trace.transfers["target"]
-    used = [divmod(int(code), nodes) for code in np.flatnonzero(np.bincount(codes))]
+    used, _ = trace.links_of(trace.transfers)
     if nodes > MOST_NODES_APART:
         used = sorted((OTHERS, target) for source, target in used if source and target)
     return list(dict.fromkeys(links + used))
@@ -98,11 +92,6 @@ def link_indices(trace: Trace, links: list[tuple[int, int]]) -> NDArray[np.intp]
     return indices
 
 
-def array_name(trace: Trace, array: int) -> str:
-    info = trace.arrays.get(array)
-    return info.name if info and info.name else f"array {array}"
-
-
 def array_detail(trace: Trace, array: int) -> str:
     info = trace.arrays.get(array)
     if info is None or trace.from_starpu:  # StarPU's handles have a size, but no shape or type.
@@ -110,7 +99,8 @@ def array_detail(trace: Trace, array: int) -> str:
     return f"{' × '.join(map(str, info.shape))} {info.dtype}".strip()
 
 
-def _machine(scene: Scene, time: float, smoothing: float) -> Machine:
+def machine_at(scene: Scene, time: float, smoothing: float) -> Machine:
+    """Describe the machine at `time`, with traffic averaged over the last `smoothing` seconds."""
     return Machine(
         time=time,
         counts=_counts(scene.index(Progress), time),
@@ -131,7 +121,7 @@ def _nodes(scene: Scene, time: float) -> list[Node]:
             hardware=trace.nodes[node].hardware,
             capacity=capacity_of(trace, node),
             used=int(held.sum()),
-            contents=_contents(trace, holdings.arrays[held > 0], held[held > 0]),
+            contents=contents_of(trace, holdings.arrays, held, LISTED_ARRAYS),
         )
         for node, held in enumerate(holdings.at(time))
     ]
@@ -141,10 +131,11 @@ def _nodes(scene: Scene, time: float) -> list[Node]:
     return nodes
 
 
-def _contents(trace: Trace, arrays: NDArray[np.int64], held: NDArray[np.int64]) -> list[Content]:
-    """List the largest first."""
+def contents_of(trace: Trace, arrays: NDArray[Any], held: NDArray[Any], most: int) -> list[Content]:
+    """List the largest first. `held` has the bytes of each of `arrays`."""
+    arrays, held = arrays[held > 0], held[held > 0]
     order = np.argsort(-held, kind="stable")
-    listed = order if len(order) <= LISTED_ARRAYS else order[: LISTED_ARRAYS - 1]
+    listed = order if len(order) <= most else order[: most - 1]
     contents = [
         Content(name=array_name(trace, array), detail=array_detail(trace, array), bytes=size)
         for array, size in zip(arrays[listed].tolist(), held[listed].tolist(), strict=True)
@@ -180,7 +171,7 @@ def _traffic(trace: Trace) -> Traffic:
 def _picture(scene: Scene, focus: Focus) -> Machine:
     start, end = focus.window
     smoothing = LIVE_SMOOTHING_SECONDS if scene.live else SMOOTHING * (end - start)
-    return _machine(scene, focus.time, smoothing)
+    return machine_at(scene, focus.time, smoothing)
 
 
 def _workers(scene: Scene, focus: Focus) -> dict[str, Any]:

@@ -4,16 +4,13 @@ Nothing is sorted, so that a large run opens quickly and a live view can afford 
 """
 
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.runs.graph import rows_of
 from workbench.runs.trace import Outcome, Table, Trace
-
-Floats: TypeAlias = NDArray[np.float64]
-Indices: TypeAlias = NDArray[np.intp]
+from workbench.views.bars import Floats, Indices
 
 
 class Progress:

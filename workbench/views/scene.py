@@ -5,39 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
-from workbench.analysis.display import printable
-from workbench.boxes import Box
+from workbench.dispatch.watching import Watched
+from workbench.grids import printable
 from workbench.runs.trace import Trace
 
 Window: TypeAlias = tuple[float, float]
 _T = TypeVar("_T")
-
-
-class Live(Protocol):
-    """What a runtime can tell beyond its latest tasks, at some cost. Any thread may ask."""
-
-    def detailed(self) -> Trace:
-        """Return the latest tasks with their edges, accesses, estimates and sources."""
-
-    def ready(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Return when the latest tasks became ready, and when those that have started did so."""
-
-    def tiles(self) -> Mapping[int, Sequence[tuple[Box, Sequence[int]]]]:
-        """Return by array its pieces, each with its state on every node, as in `holders.STATES`."""
-
-    def written_by(self, tasks: Sequence[int]) -> Sequence[tuple[int, int, Box]]:
-        """Return a task, an array and a box for each region that these unfinished tasks write."""
-
-    def memory(self) -> Mapping[int, NDArray[np.float64]]:
-        """Return by node its latest changes of use, as rows of a time and the bytes from then."""
-
-    def departures(self) -> Mapping[int, str]:
-        """Return the nodes that have retired or are lost, each with a sentence that says so."""
 
 
 def _with_names_on_one_line(trace: Trace) -> Trace:
@@ -52,7 +27,7 @@ def _with_names_on_one_line(trace: Trace) -> Trace:
 class Scene:
     """A trace with the indices that were built over it. A live view makes one for each sample."""
 
-    def __init__(self, trace: Trace, live: Live | None = None) -> None:
+    def __init__(self, trace: Trace, live: Watched | None = None) -> None:
         self.trace, self.live = _with_names_on_one_line(trace), live
         self._made: dict[object, Any] = {}
 

@@ -59,15 +59,9 @@ def as_image(svg: str, description: str, classes: str = "") -> str:
     )
 
 
-def _makespan(trace: Trace) -> float:
-    tasks = trace.tasks
-    ended = np.isfinite(tasks["end"]) & (tasks["codelet"] >= 0)
-    return float(tasks["end"][ended].max() - tasks["start"][ended].min()) if ended.any() else 0.0
-
-
 def _title(name: str, trace: Trace) -> str:
     mark = "predicted" if trace.predicted and "predicted" not in name.lower() else ""
-    parts = (clipped(name or trace.scheduler, 440), mark, format_seconds(_makespan(trace)))
+    parts = (clipped(name or trace.scheduler, 440), mark, format_seconds(trace.makespan))
     return " · ".join(filter(None, parts))
 
 
@@ -76,7 +70,7 @@ def _draw_header(sheet: Sheet, trace: Trace, live: bool, earlier: int) -> None:
         title = [("Runtime", "bold large"), ("  a snapshot of the dashboard", "muted")]
     else:
         facts = ["predicted" * trace.predicted, clipped(trace.scheduler, 140)]
-        title = [(format_seconds(_makespan(trace)), "bold large")]
+        title = [(format_seconds(trace.makespan), "bold large")]
         title.append((" · ".join([" makespan", *filter(None, facts)]), "muted"))
     sheet.write(sheet.left, sheet.y + 3, title)
 

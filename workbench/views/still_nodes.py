@@ -7,6 +7,7 @@ import numpy as np
 from workbench.runs.trace import Table, Trace
 from workbench.units import format_bytes, plural
 from workbench.views.bars import sum_by
+from workbench.views.machine import capacity_of, contents_of, records_memory
 from workbench.views.still_sheet import LINE, Sheet, clipped, width_of
 
 _NODES, _PER_ROW, _ARRAYS = 12, 3, 3
@@ -15,7 +16,7 @@ _GAP, _PADDING = 10, 10
 
 def draw_nodes(sheet: Sheet, trace: Trace, *, live: bool) -> None:
     """Draw each node as it is now, or as it was when it was fullest."""
-    if trace.from_starpu and not len(trace.allocations) and not len(trace.transfers):
+    if not records_memory(trace):
         sheet.note("StarPU's traces record no memory or transfers.")
         return
     count = min(len(trace.nodes), _NODES)
@@ -38,9 +39,7 @@ def draw_nodes(sheet: Sheet, trace: Trace, *, live: bool) -> None:
             hardware = clipped(info.hardware, right - left - width_of(f"{name}  ", "bold"))
             sheet.write(left, y, [(name, "bold"), (f"  {hardware}", "muted")])
 
-            used = int(rows[column]["bytes"].sum())
-            # The host's limit leaves out the registered arrays, so it is no bound on its use.
-            room = info.limit if node and info.limit else info.capacity
+            used, room = int(rows[column]["bytes"].sum()), capacity_of(trace, node)
             use = [("" if live else "peak ", "muted"), (format_bytes(used), "bold")]
             use += [(f" of {format_bytes(room)}", "muted")] if room else []
             sheet.write(right, y + LINE, use, "end")
@@ -68,15 +67,8 @@ def _until_fullest(trace: Trace, node: int, live: bool) -> Table:
 def _contents(trace: Trace, allocations: Table) -> list[tuple[str, str, str]]:
     arrays, which = np.unique(allocations["array"], return_inverse=True)
     held = sum_by(which, allocations["bytes"], len(arrays))
-    order = np.argsort(-held, kind="stable")[: np.count_nonzero(held > 0)]
-    listed = _ARRAYS if len(order) <= _ARRAYS else _ARRAYS - 1
-    lines = []
-    for index in order[:listed]:
-        info = trace.arrays.get(int(arrays[index]))
-        name = info.name if info and info.name else f"array {arrays[index]}"
-        lines.append((name, format_bytes(held[index]), ""))
-    if len(rest := order[listed:]):
-        lines.append((f"{len(rest):,} more arrays", format_bytes(held[rest].sum()), ""))
+    listed = contents_of(trace, arrays, held.astype(np.int64), _ARRAYS)
+    lines = [(each["name"], format_bytes(each["bytes"]), "") for each in listed]
     return lines or [("Holds no data", "", "muted")]
 
 

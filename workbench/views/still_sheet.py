@@ -4,7 +4,7 @@ import html
 import unicodedata
 from collections.abc import Sequence
 
-from workbench.analysis.display import printable
+from workbench.grids import printable
 
 MARGIN, LINE = 14, 18
 Words = Sequence[tuple[str, str]]

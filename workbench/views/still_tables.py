@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from workbench.analysis.display import Grid
-from workbench.runs.trace import Outcome, Trace
+from workbench.analysis.colours import CODELET_COLOURS
+from workbench.grids import Grid
+from workbench.runs.trace import Outcome, Trace, has_run
 from workbench.units import format_bytes, format_seconds
 from workbench.views.bars import sum_by
-from workbench.views.colours import CODELET_COLOURS
 from workbench.views.still_sheet import LINE, Sheet, clipped
 from workbench.views.still_timeline import TRANSFER_GREY
 
@@ -16,10 +16,8 @@ _ROWS, _NAME_WIDTH = 20, 260
 
 
 def _codelets(trace: Trace) -> Grid:
-    tasks = trace.tasks
-    seconds = tasks["end"] - tasks["start"]
-    timed = (tasks["codelet"] >= 0) & np.isfinite(seconds)
-    codelet, seconds = tasks["codelet"][timed].astype(np.intp), seconds[timed]
+    tasks, ran = trace.tasks, has_run(trace.tasks)
+    codelet, seconds = tasks["codelet"][ran].astype(np.intp), (tasks["end"] - tasks["start"])[ran]
     totals = sum_by(codelet, seconds, len(trace.codelets))
     used = np.flatnonzero(np.bincount(codelet))
     rows = [["Codelet", "Tasks", "Total", "Shortest", "Median", "Longest"]]
@@ -33,15 +31,13 @@ def _codelets(trace: Trace) -> Grid:
 
 
 def _links(trace: Trace) -> Grid:
-    transfers, nodes = trace.transfers, trace.nodes
-    transfers = transfers[np.isfinite(transfers["end"] - transfers["start"])]
-    codes = transfers["source"].astype(np.intp) * len(nodes) + transfers["target"]
+    transfers = trace.transfers[np.isfinite(trace.transfers["end"] - trace.transfers["start"])]
+    used, which = trace.links_of(transfers)
     rows = [["Link", "Transfers", "Moved", "Time", "Bandwidth"]]
-    for code in np.unique(codes).tolist():
-        own, (source, target) = transfers[codes == code], divmod(code, len(nodes))
+    for index, link in enumerate(used):
+        own, name = transfers[which == index], trace.link_name(*link)
         moved, seconds = int(own["bytes"].sum()), float((own["end"] - own["start"]).sum())
         rate = f"{format_bytes(moved / seconds)}/s" if seconds > 0 else ""
-        name = f"{nodes[source].name} → {nodes[target].name}"
         rows.append([name, f"{len(own):,}", format_bytes(moved), format_seconds(seconds), rate])
     return rows
 

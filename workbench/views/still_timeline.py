@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.runs.trace import Outcome, Table, Trace
+from workbench.analysis.colours import CODELET_COLOURS
+from workbench.runs.trace import Outcome, Table, Trace, ends_of, has_worker
 from workbench.units import format_seconds, plural
-from workbench.views.bars import Floats, Indices, merge, sum_by
-from workbench.views.colours import CODELET_COLOURS
+from workbench.views.bars import Bars, Floats, Indices, Intervals, sum_by
 from workbench.views.scene import Window
 from workbench.views.still_sheet import HATCHED, LINE, Sheet, clipped, width_of
 
@@ -23,22 +23,20 @@ class _Lanes:
     """What a run did in a window: a lane for each worker, and for each link that it used."""
 
     def __init__(self, trace: Trace, window: Window) -> None:
-        tasks, transfers, nodes = trace.tasks, trace.transfers, trace.nodes
-        placed = (tasks["codelet"] >= 0) & (tasks["worker"] >= 0)
-        ran, *task_times = _within(tasks, placed, trace, window)
+        tasks, transfers = trace.tasks, trace.transfers
+        ran, *task_times = _within(tasks, has_worker(tasks), trace, window)
         moved, *transfer_times = _within(transfers, True, trace, window)
-        codes = transfers["source"][moved].astype(np.intp) * len(nodes) + transfers["target"][moved]
-        links, link = np.unique(codes, return_inverse=True)
-        ends = (divmod(code, len(nodes)) for code in links.tolist())
+        links, link = trace.links_of(transfers[moved])
         self.workers, self.codelets = len(trace.workers), trace.codelets
         self.names = [worker.name for worker in trace.workers]
-        self.names += [f"{nodes[source].name} → {nodes[target].name}" for source, target in ends]
+        self.names += [trace.link_name(*ends) for ends in links]
         self.start, self.end = map(np.concatenate, zip(task_times, transfer_times, strict=True))
         self.lane = np.concatenate([tasks["worker"][ran], self.workers + link]).astype(np.intp)
         # Transfers are the kind after the last codelet.
         self.kind = np.full(len(self.lane), len(trace.codelets), np.intp)
         self.kind[: len(ran)] = tasks["codelet"][ran]
-        self.failed = np.flatnonzero(tasks["outcome"][ran] == Outcome.FAILED)
+        self.failed = np.zeros(len(self.lane), bool)
+        self.failed[: len(ran)] = tasks["outcome"][ran] == Outcome.FAILED
 
     def by_codelet(self) -> list[tuple[str, int, float]]:
         counts = np.bincount(self.kind, minlength=len(self.codelets) + 1)
@@ -51,8 +49,7 @@ def _within(
     table: Table, wanted: object, trace: Trace, window: Window
 ) -> tuple[Indices, Floats, Floats]:
     """Return the rows that overlap `window`, with their starts and ends cut to it."""
-    start = np.ascontiguousarray(table["start"])
-    end = np.fmax(np.where(np.isnan(table["end"]), trace.duration, table["end"]), start)
+    start, end = np.ascontiguousarray(table["start"]), ends_of(table, trace)
     rows = np.flatnonzero((start <= window[1]) & (end >= window[0]) & np.asarray(wanted))
     return rows, np.maximum(start[rows], window[0]), np.minimum(end[rows], window[1])
 
@@ -98,7 +95,7 @@ def _draw_legend(sheet: Sheet, runs: Sequence[_Lanes]) -> dict[str, str]:
         entries.append(("", "", f"and {len(names) - _LEGEND:,} more"))
     if any(len(lanes.names) > lanes.workers for lanes in runs):
         entries.append((TRANSFER_GREY, "transfer", ""))
-    if any(len(lanes.failed) for lanes in runs):
+    if any(lanes.failed.any() for lanes in runs):
         entries.append((HATCHED, "failed", ""))
 
     x = float(sheet.left)
@@ -150,11 +147,10 @@ class _Plot:
         columns = int(self.width)
         if len(lanes.lane) > budget:
             columns = max(min(columns, int(0.8 * budget) // max(shown, 1)), 1)
-        bars = merge(
-            lanes.lane, lanes.start, lanes.end, lanes.kind, window=self._window, columns=columns
-        )
-        failed = np.zeros(len(bars.lane), bool)
-        failed[bars.bar_of[lanes.failed]] = True
+        intervals = Intervals.of(lanes.lane, lanes.start, lanes.end)
+        bars = Bars(intervals, self._window, columns)
+        kind = bars.dominant(lanes.kind[intervals.row])
+        failed = bars.total(lanes.failed[intervals.row]) > 0
         x = self._left + (bars.start - self._window[0]) * self._scale
         width = (bars.end - bars.start) * self._scale
         # A merged bar is as tall as its worker was busy, and a gap tells wide tasks apart.
@@ -167,8 +163,8 @@ class _Plot:
         outlines = defaultdict[str, list[str]](list)
         order = np.lexsort((-width, ~failed))
         for bar in order[bars.lane[order] < shown][:budget].tolist():
-            outlines[HATCHED if failed[bar] else fills[bars.kind[bar]]].append(
-                f"M{x[bar]:.1f} {floor + bars.lane[bar] * pitch}"
+            outlines[HATCHED if failed[bar] else fills[kind[bar]]].append(
+                f"M{x[bar]:.1f} {floor + int(bars.lane[bar]) * pitch}"
                 f"h{width[bar]:.1f}v-{tall[bar]:.0f}h-{width[bar]:.1f}z"
             )
         for fill in sorted(outlines, key=lambda fill: fill == HATCHED):

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.analysis.holders import ARRIVING, STATES
 from workbench.boxes import Box, volume
-from workbench.runs.trace import Trace
-from workbench.views.machine import array_detail, array_name
+from workbench.runs.trace import ARRIVING, STATES, Trace, array_name
+from workbench.views.machine import array_detail
 
 MOST_GRIDS = 6
 # The cells along each side of a grid, in an array that is cut along one axis, and among the arrays

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.analysis.colours import CODELET_COLOURS
 from workbench.analysis.tables import format_box
 from workbench.boxes import Box, overlap, volume, whole
 from workbench.modes import Mode
 from workbench.runs.graph import rows_of
-from workbench.runs.trace import OWN_SHARE, Errand, Outcome, Trace
-from workbench.views.colours import CODELET_COLOURS
-from workbench.views.machine import array_name
+from workbench.runs.trace import OWN_SHARE, Errand, Outcome, Trace, array_name
 from workbench.views.machine_index import Arguments
 from workbench.views.scene import Focus, Picture, Scene
 
@@ -67,10 +66,10 @@ class _History:
         return {"time": float(self.times[index]), **describe(int(self._rows[index]))}
 
     def _transfer(self, row: int) -> dict[str, Any]:
-        move, nodes = self._trace.transfers[row], self._trace.nodes
+        move = self._trace.transfers[row]
         return {
             "what": "copied",
-            "where": f"{nodes[move['source']].name} → {nodes[move['target']].name}",
+            "where": self._trace.link_name(move["source"], move["target"]),
             "bytes": int(move["bytes"]),
             "seconds": _length(move),
         }

@@ -1,35 +1,26 @@
 """The state of each tile on each node. `grids` seldom changes, and `tiles` fills it in."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.analysis.colours import CODELET_COLOURS
 from workbench.analysis.copies import CopyHistory
-from workbench.analysis.holders import ABSENT
 from workbench.boxes import Box
+from workbench.dispatch.tiles import Tiles
+from workbench.dispatch.watching import Watched
 from workbench.modes import Mode
-from workbench.runs.trace import Outcome, Trace
-from workbench.views.colours import CODELET_COLOURS
+from workbench.runs.trace import ABSENT, Outcome, Trace
 from workbench.views.machine import records_memory
 from workbench.views.machine_index import Arguments, Holdings, Progress
-from workbench.views.scene import Focus, Live, Picture, Scene
+from workbench.views.scene import Focus, Picture, Scene
 from workbench.views.tile_grids import Grid, lay_out
 
 # Following this many events takes up to two seconds. A run with more waits until the user asks.
 PROMPT_EVENTS = 200_000
 MOST_MARKS = 256
-
-_Tiles: TypeAlias = Mapping[int, Sequence[tuple[Box, Sequence[int]]]]
-
-
-class _Tiling(Protocol):
-    grids: list[Grid]
-
-    def states_at(self, time: float) -> NDArray[np.int8]:
-        """Return the state of each piece on each node."""
 
 
 class _Recorded:
@@ -38,16 +29,13 @@ class _Recorded:
         for region in trace.regions.values():
             regions.setdefault(region.array, {})[region.box] = None
         self.grids = lay_out(trace, history.pieces, {a: list(r) for a, r in regions.items()})
-        self._history = history
-
-    def states_at(self, time: float) -> NDArray[np.int8]:
-        return self._history.states_at(time)
+        self.states_at = history.states_at
 
 
 class _Sampled:
     """The pieces of a runtime at one moment. They are laid out again only if they have changed."""
 
-    def __init__(self, trace: Trace, tiles: _Tiles, previous: "_Sampled | None") -> None:
+    def __init__(self, trace: Trace, tiles: Tiles, previous: "_Sampled | None") -> None:
         # An array may have been registered since the trace was taken.
         tiles = {array: own for array, own in tiles.items() if array in trace.arrays}
         self._pieces = [(array, box) for array, own in tiles.items() for box, _ in own]
@@ -67,14 +55,14 @@ class _Sampled:
 
 class _Sample(NamedTuple):
     trace: Trace
-    tiles: _Tiles
+    tiles: Tiles
     tiling: _Sampled
 
 
-_latest: WeakKeyDictionary[Live, _Sample] = WeakKeyDictionary()
+_latest: WeakKeyDictionary[Watched, _Sample] = WeakKeyDictionary()
 
 
-def _tiling(scene: Scene, focus: Focus) -> _Tiling | None:
+def _tiling(scene: Scene, focus: Focus) -> _Recorded | _Sampled | None:
     if scene.live is None:
         is_wanted = focus.options.get("tiles") or _events(scene.trace) <= PROMPT_EVENTS
         return scene.index(_Recorded) if is_wanted else None

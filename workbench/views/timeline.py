@@ -6,13 +6,14 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.runs.trace import Outcome, Table, Trace
+from workbench.analysis.colours import CODELET_COLOURS
+from workbench.analysis.paths import critical_path
+from workbench.runs.trace import Mask, Outcome, Trace, array_name, ends_of, started
 from workbench.views.bars import Bars, Floats, Indices, Intervals, packed, sum_by
-from workbench.views.colours import CODELET_COLOURS
-from workbench.views.machine import MOST_NODES_APART, OTHERS, array_name, link_indices, links_of
+from workbench.views.machine import MOST_NODES_APART, OTHERS, link_indices, links_of
 from workbench.views.scene import Focus, Picture, Scene, Window
 from workbench.views.timeline_charts import charts
-from workbench.views.timeline_marks import critical_path, outline
+from workbench.views.timeline_marks import outline
 
 COLUMNS = 1000
 MAX_CELLS = 8000  # Many lanes get fewer columns each, which bounds a message.
@@ -95,12 +96,6 @@ def latest_burst(trace: Trace) -> Window:
     return float(firsts[burst]), float(max(lasts[burst], firsts[burst] + SHORTEST_WINDOW))
 
 
-def timeline(trace: Trace, window: Window) -> Timeline:
-    """Lay out what overlaps `window`, in a lane per worker and then a lane per link."""
-    scene = Scene(trace)
-    return _lay_out(scene, window, _columns([scene]))
-
-
 def lanes_of(trace: Trace) -> tuple[list[str], Indices]:
     """Return the names of all lanes, and each transfer's. Many nodes have one each for arrivals."""
     nodes, links = [node.name for node in trace.nodes], links_of(trace)
@@ -112,20 +107,6 @@ def lanes_of(trace: Trace) -> tuple[list[str], Indices]:
     )
     names = [*(worker.name for worker in trace.workers), *between]
     return names, len(trace.workers) + link_indices(trace, links)
-
-
-def started(tasks: Table) -> NDArray[np.bool_]:
-    ran: NDArray[np.bool_] = ~np.isnan(tasks["start"])
-    ran &= (tasks["codelet"] >= 0) & (tasks["worker"] >= 0)
-    return ran
-
-
-def ends_of(table: Table, trace: Trace) -> Floats:
-    """Return each row's end, which is the present for one still going on."""
-    ends: Floats = table["end"].copy()
-    ends[np.isnan(ends)] = trace.duration
-    np.fmax(ends, table["start"], out=ends)
-    return ends
 
 
 def _lanes(trace: Trace) -> _Lanes:
@@ -146,9 +127,8 @@ def _columns(scenes: list[Scene]) -> int:
     return max(min(COLUMNS, MAX_CELLS * min(len(scenes), 2) // max(lanes, 1)), 1)
 
 
-def _lay_out(
-    scene: Scene, window: Window, columns: int, critical: NDArray[np.bool_] | None = None
-) -> Timeline:
+def timeline(scene: Scene, window: Window, columns: int, critical: Mask | None = None) -> Timeline:
+    """Lay out what overlaps `window`, in a lane per worker and then a lane per link."""
     trace, lanes = scene.trace, scene.index(_lanes)
     tasks = lanes.tasks.within(window)
     codelet, outcome = lanes.codelet[tasks.row], lanes.outcome[tasks.row]
@@ -232,16 +212,10 @@ def _runs(scene: Scene, focus: Focus, window: Window) -> dict[str, Any]:
             critical = np.isin(each.trace.tasks["id"], path.ids)
             facts["critical"] = {"count": len(path.ids), "seconds": path.seconds}
         if focus.others:
-            facts |= {"duration": each.trace.duration, "makespan": each.index(_makespan)}
+            facts |= {"duration": each.trace.duration, "makespan": each.trace.makespan}
         facts["charts"] = charts(each, window, columns)
-        drawn.append({**_lay_out(each, window, columns, critical), **facts})
+        drawn.append({**timeline(each, window, columns, critical), **facts})
     return drawn[0] | {"others": drawn[1:]}
-
-
-def _makespan(trace: Trace) -> float:
-    tasks = trace.tasks
-    timed = started(tasks) & ~np.isnan(tasks["end"])
-    return float(tasks["end"][timed].max() - tasks["start"][timed].min()) if timed.any() else 0.0
 
 
 def _overview(scene: Scene, focus: Focus) -> dict[str, Any]:

@@ -1,13 +1,10 @@
-"""The tasks that stand out on the timeline: the selected one, and those of the critical path."""
+"""The tasks that stand out on the timeline: the selected one, and its neighbours."""
 
-from typing import NamedTuple, TypedDict
+from typing import TypedDict
 
 import numpy as np
-from numpy.typing import NDArray
 
-from workbench.analysis.paths import longest_path
-from workbench.runs.graph import Graph
-from workbench.runs.trace import Table, Trace
+from workbench.runs.trace import Table, Trace, started
 from workbench.views.scene import Focus, Scene
 
 MOST_NEIGHBOURS = 40
@@ -29,21 +26,6 @@ class Outline(TypedDict):
     after: list[Place]
 
 
-class CriticalPath(NamedTuple):
-    seconds: float
-    ids: NDArray[np.int64]
-
-
-def critical_path(trace: Trace) -> CriticalPath:
-    """Return the chain that `run.summary()` reports."""
-    tasks = trace.tasks
-    lengths = tasks["end"] - tasks["start"]
-    timed = (tasks["codelet"] >= 0) & np.isfinite(lengths)
-    lengths = np.where(timed, lengths, 0.0).clip(min=0)
-    seconds, rows = longest_path(Graph(tasks, trace.edges), lengths)
-    return CriticalPath(seconds, tasks["id"][rows[timed[rows]]])
-
-
 def outline(scene: Scene, focus: Focus) -> Outline | None:
     task, other = focus.selection.get("task"), focus.selection.get("run")
     if not isinstance(task, int) or other not in (None, *range(len(focus.others))):
@@ -61,8 +43,7 @@ def outline(scene: Scene, focus: Focus) -> Outline | None:
 
 
 def _places(trace: Trace, tasks: Table) -> list[Place]:
-    ran = ~np.isnan(tasks["start"]) & (tasks["codelet"] >= 0) & (tasks["worker"] >= 0)
-    rows = tasks[ran][:MOST_NEIGHBOURS][["id", "worker", "start", "end"]].tolist()
+    rows = tasks[started(tasks)][:MOST_NEIGHBOURS][["id", "worker", "start", "end"]].tolist()
     return [
         Place(id=task, lane=lane, start=start, end=trace.duration if np.isnan(end) else end)
         for task, lane, start, end in rows

@@ -1,24 +1,10 @@
 """Which runtime a dashboard shows."""
 
 from collections.abc import Callable, Hashable
-from typing import Protocol
 
-from workbench.runs.trace import Trace
-from workbench.views.scene import Live
-from workbench.widgets.steering import Steerable
+from workbench.dispatch.watching import Watched
 
-
-class Log(Live, Protocol):
-    """What a dashboard needs of a runtime. Its methods are called from another thread."""
-
-    def version(self) -> Hashable:
-        """Return, cheaply, a value that changes whenever anything has happened."""
-
-    def recent(self) -> Trace:
-        """Return the latest tasks and the nodes' contents. Its `duration` is the present."""
-
-
-Source = Callable[[], Log | None]
+Source = Callable[[], Watched | None]
 
 
 class Follower:
@@ -26,7 +12,7 @@ class Follower:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self.log: Log | None = None
+        self.log: Watched | None = None
         self.is_closed = False
         # The current runtime, and its version when the one on show was found closed.
         self._passed_over: tuple[int, Hashable] | None = None
@@ -35,7 +21,7 @@ class Follower:
         """`afresh` takes the current runtime even if it has done nothing new."""
         log = self._source()
         # A runtime is no longer current while it finishes its tasks, which are worth watching.
-        if isinstance(self.log, Steerable) and self.log.is_closing():
+        if self.log and self.log.is_closing():
             return
         if log is not None and not afresh and self._is_only_uncovered(log):
             log = None
@@ -43,13 +29,13 @@ class Follower:
             self._passed_over = None
         self.log, self.is_closed = log or self.log, log is None
 
-    def _is_only_uncovered(self, log: Log) -> bool:
+    def _is_only_uncovered(self, log: Watched) -> bool:
         """Closing a runtime makes the one around it current again.
 
         Until that does something new, the closed one's picture is the one that the user wants.
         """
         shown, now = self.log, (id(log), log.version())
-        if not (isinstance(shown, Steerable) and isinstance(log, Steerable)) or shown.is_open():
+        if shown is None or shown.is_open():
             return False
         if log.lifetime()[0] > shown.lifetime()[1] or log.controls()["pending"]:
             return False

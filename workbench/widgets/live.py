@@ -15,10 +15,10 @@ from workbench.views.panels import PICTURES, TABS
 from workbench.views.scene import Scene
 from workbench.views.timeline import latest_burst
 from workbench.widgets import subshell
-from workbench.widgets.following import Follower, Log, Source
+from workbench.widgets.following import Follower, Source
 from workbench.widgets.presence import Presence
 from workbench.widgets.sampler import SAMPLER
-from workbench.widgets.steering import Steerable, Steering
+from workbench.widgets.steering import Steering
 from workbench.widgets.view import View, chosen_panels
 
 # Tabs and details are drawn afresh after this many times as long as they took, or at the latest.
@@ -155,19 +155,18 @@ class Dashboard(View):
             return
         if self._steering and (log is not previous or follower.is_closed):
             self._steering.let_go()
-        if log is not previous:
+        if self._steering is None or log is not previous:
             # Each runtime has its own clock, and its own numbers for tasks and arrays.
             self.zoom, self.selection, self._drawn, self._looked_at = None, {}, None, None
-            self._steering = Steering(log, self._keep) if isinstance(log, Steerable) else None
-        if self._steering:
-            self._attend(self._steering)
+            self._steering = Steering(log, self._keep)
+        self._attend(self._steering)
         focus = (self.zoom, self.selection, self.options, self.tab)
         state = (log.version(), follower.is_closed, focus)
         is_new = state != self._drawn or self._moving
         is_due = focus != self._looked_at or time.monotonic() >= self._details_due
         if is_new or (self._sparing and is_due):
             self._drawn = None  # So that a failure is tried again.
-            self._draw(log, closed=follower.is_closed, is_due=is_due)
+            self._draw(self._steering, closed=follower.is_closed, is_due=is_due)
             self._drawn, self._looked_at = state, focus
 
     def _attend(self, steering: Steering) -> None:
@@ -186,16 +185,14 @@ class Dashboard(View):
     def _is_on_show(self, panel: str) -> bool:
         return super()._is_on_show(panel) and not (self._sparing and panel in TABS)
 
-    def _draw(self, log: Log, *, closed: bool, is_due: bool) -> None:
-        began, trace = time.thread_time(), log.recent()
-        scene, counts = Scene(trace, log), counts_at(trace, trace.duration)
-        steering, left_out = None, (_forgotten(trace), 0)
-        if self._steering:
-            steering = self._steering.picture() | {"answered": list(self._answered)}
-            left_out = self._steering.runtime.left_out()
+    def _draw(self, hold: Steering, *, closed: bool, is_due: bool) -> None:
+        began, trace = time.thread_time(), hold.runtime.recent()
+        scene, counts = Scene(trace, hold.runtime), counts_at(trace, trace.duration)
+        steering = hold.picture() | {"answered": list(self._answered)}
+        left_out = hold.runtime.left_out()
         counts["pending"] += left_out[1]
         busy = "busy" if counts["running"] or counts["pending"] else "idle"
-        status = "closed" if closed else "paused" if steering and steering["paused"] else busy
+        status = "closed" if closed else "paused" if steering["paused"] else busy
 
         self._sparing = self._details is not None and not is_due and status == "busy"
         if self._sparing and self._details:
@@ -220,11 +217,6 @@ class Dashboard(View):
 def _has_traffic(trace: Trace) -> bool:
     """Time alone lets the traffic on a link fall back to nothing."""
     return not (trace.transfers["end"] < trace.duration - LIVE_SMOOTHING_SECONDS).all()
-
-
-def _forgotten(trace: Trace) -> int:
-    """Estimate the finished tasks that the log has dropped: ids count from 1, reads included."""
-    return max(int(trace.tasks["id"].max(initial=0)) - len(trace.tasks), 0)
 
 
 _dashboards: dict[tuple[Source, tuple[str, ...]], Dashboard] = {}

@@ -9,12 +9,11 @@ from typing import Any
 
 import traitlets
 
-from workbench.analysis.display import Grid
 from workbench.analysis.summary import Summary
+from workbench.grids import Grid
 from workbench.runs.trace import Trace
 from workbench.units import plural
 from workbench.views.events import event_after, opening_time
-from workbench.views.machine import counts_at
 from workbench.views.panels import TIMED
 from workbench.views.scene import Focus, Picture, Scene
 from workbench.views.timeline import whole
@@ -26,7 +25,7 @@ from workbench.widgets.shown_runs import (
     quick_explanation,
 )
 from workbench.widgets.view import View
-from workbench.widgets.what_if import Choice, Predictor, WhatIf
+from workbench.widgets.what_if import Choice, WhatIf
 
 
 class Player(View):
@@ -46,15 +45,15 @@ class Player(View):
         self,
         runs: Sequence[ShownRun],
         panels: str | Sequence[str] | None = None,
-        predictor: Predictor | None = None,
         figures: Grid = (),
     ) -> None:
+        """A comparison has `figures`, and only a player without them predicts."""
         # Predictions and explanations arrive from threads.
         self._lock = threading.RLock()
         self._runs: list[ShownRun] = []
         self._is_rearranging = False
         self._trace = runs[0].scene.trace
-        self._what_if = WhatIf(self, predictor) if predictor else None
+        self._what_if = None if figures else WhatIf(self)
         super().__init__(panels)
         is_timed = not set(TIMED).isdisjoint(self.panels)
         self._show(runs, opening_time(self._trace) if is_timed else math.inf)
@@ -65,7 +64,7 @@ class Player(View):
         self._open_when_drawn()
 
     def __repr__(self) -> str:
-        tasks = sum(counts_at(self._trace, math.inf).values())
+        tasks = self._trace.task_count
         return (
             f"<Player{' (predicted)' * self._trace.predicted}: {plural(tasks, 'task')} on "
             f"{plural(len(self._trace.workers), 'worker')} in {self._trace.duration:.3g} s. "
@@ -209,9 +208,7 @@ def _without_run(selection: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in selection.items() if key != "run"}
 
 
-def player(
-    trace: Trace, panels: str | Sequence[str] | None = None, predictor: Predictor | None = None
-) -> Player:
+def player(trace: Trace, panels: str | Sequence[str] | None = None) -> Player:
     """Return a widget that plays `trace`."""
     if not isinstance(trace, Trace):
         raise TypeError(f"player needs a Trace, not {type(trace).__name__}")
@@ -219,7 +216,7 @@ def player(
         filter(None, ["predicted" if trace.predicted else "recorded", trace.scheduler])
     )
     explanation = quick_explanation(trace)
-    return Player([ShownRun(name, Scene(trace), explanation=explanation)], panels, predictor)
+    return Player([ShownRun(name, Scene(trace), explanation=explanation)], panels)
 
 
 def comparison(runs: Mapping[str, tuple[Trace, Summary]], figures: Grid) -> Player:

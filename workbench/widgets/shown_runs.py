@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,17 +29,11 @@ class ShownRun:
     # The page names a run by this, since its place changes as others are removed.
     key: int = field(default_factory=lambda: next(_KEYS))
 
-    @cached_property
-    def makespan(self) -> float:
-        tasks = self.scene.trace.tasks
-        ran = np.isfinite(tasks["end"]) & (tasks["codelet"] >= 0)
-        return float(tasks["end"][ran].max() - tasks["start"][ran].min()) if ran.any() else 0.0
-
     def row(self) -> dict[str, Any]:
         return {
             "key": self.key,
             "name": self.name,
-            "makespan": self.makespan,
+            "makespan": self.scene.trace.makespan,
             "predicted": self.scene.trace.predicted,
             "removable": self.run is not None,
             "kept": self.kept,

@@ -6,15 +6,15 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+from workbench.core.policies import DEFAULT, POLICIES, name_of
+from workbench.run import Run
 from workbench.runs.trace import Trace
+from workbench.simulation.request import predict
 from workbench.units import format_bytes, plural
 from workbench.views.scene import Scene
 from workbench.widgets.shown_runs import ShownRun, quick_explanation, unused_name
-
-if TYPE_CHECKING:
-    from workbench.widgets.replay import Player
 
 MOST_KEPT = 6
 
@@ -47,24 +47,10 @@ def _limit(size: Any) -> str:
     return "no limit" if size is None else size if isinstance(size, str) else format_bytes(size)
 
 
-@dataclass(frozen=True)
-class Predictor:
-    """The simulator, which lies above the widgets.
-
-    `predict` returns a `wb.Run` and its trace. It often calls its second argument, which may raise.
-    """
-
-    schedulers: Sequence[str]
-    default: str
-    predict: Callable[[Choice, Callable[[], None]], tuple[Any, Trace]]
-
-
-def _form_of(trace: Trace, predictor: Predictor) -> dict[str, Any]:
+def _form_of(trace: Trace) -> dict[str, Any]:
     """Return the form's fields, as they are for the run itself."""
     return {
-        "scheduler": trace.scheduler
-        if trace.scheduler in predictor.schedulers
-        else predictor.default,
+        "scheduler": trace.scheduler if trace.scheduler in POLICIES else name_of(DEFAULT()),
         "cpus": sum(worker.node == 0 for worker in trace.workers),
         "devices": dict(Counter(node.kind for node in trace.nodes[1:] if node.kind != "disk")),
         "memory_limit": "",
@@ -91,17 +77,30 @@ class _Superseded(Exception):
     """Nobody wants this prediction any more."""
 
 
+class _Player(Protocol):
+    _trace: Trace
+    _form: Any
+    _runs: list[ShownRun]
+    _lock: threading.RLock
+
+    def _show(self, runs: Sequence[ShownRun]) -> None: ...
+
+    def _list_runs(self) -> None: ...
+
+    def hold_sync(self) -> Any: ...
+
+
 class WhatIf:
     """Answers a player's form. A choice is predicted on a thread, until a newer one comes."""
 
-    def __init__(self, player: Player, predictor: Predictor) -> None:
-        self._player, self._predictor = player, predictor
-        self._recorded = _form_of(player._trace, predictor)
+    def __init__(self, player: _Player) -> None:
+        self._player, self._run = player, Run(player._trace)
+        self._recorded = _form_of(player._trace)
         self._wanted: object = None
 
     def offer(self) -> None:
         self._player._form = {
-            "schedulers": list(self._predictor.schedulers),
+            "schedulers": list(POLICIES),
             "fields": self._recorded,
             "working": False,
             "problem": "",
@@ -164,9 +163,13 @@ class WhatIf:
                     self._report(working=False, problem=str(error) or type(error).__name__)
 
     def _predict(self, choice: Choice, checkpoint: Callable[[], None]) -> ShownRun:
-        run, trace = self._predictor.predict(choice, checkpoint)
+        recorded = self._player._trace
+        machine = self._run.machine.edited(cpus=choice.cpus, devices=choice.devices)
+        trace = predict(
+            recorded, choice.scheduler, machine, choice.memory_limit, False, None, checkpoint
+        )
         name = choice.name(trace.scheduler)
-        return ShownRun(name, Scene(trace), run, explanation=quick_explanation(trace))
+        return ShownRun(name, Scene(trace), Run(trace), explanation=quick_explanation(trace))
 
     def _add(self, prediction: ShownRun, runs: Sequence[ShownRun]) -> None:
         prediction.name = unused_name(prediction.name, [each.name for each in runs])

@@ -8,7 +8,7 @@ from workbench import forks
 from workbench.codelets.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.c.groups import grouped, prefix_among
 from workbench.codelets.c.kernel import CParameter
-from workbench.codelets.c.text import Edit, ParseError, edited
+from workbench.codelets.c.text import Edit, ParseError, edited, without_comments
 from workbench.codelets.c.unit import Unit
 from workbench.codelets.parameters import NO_DEFAULT, Parameter
 from workbench.codelets.source import Source
@@ -29,6 +29,7 @@ _DIAGNOSTIC = re.compile(
 _SPELLING = re.compile(r"<Spelling=[^>]*>: ")
 # In the name of a type that a compiler refuses if it disagrees with libclang about a parameter.
 _CHECK = "wb__same_type_"
+_FIXED_POINTER = re.compile(r"\*[^*]*\b(const)\b")
 _C_NAMES = {"f8": "double", "f4": "float", "i1": "char", "i2": "short", "i4": "int", "i8": "long"}
 _C_NAMES |= {
     "b1": "char",
@@ -61,6 +62,13 @@ class CVariant(Variant):
         self.name, self.line = name or self.kernel.name, self.kernel.line
         self.trace, self.prints = self.kernel.trace, self.kernel.prints
         self.parameters = [self._parameter(c, modes) for c in self.kernel.parameters if not c.local]
+        scalars = {c.name for c in self.kernel.parameters if not c.pointer}
+        # OpenCL cannot pass a pointer into the middle of a buffer, so these get an offset too.
+        self.shifted = [
+            c
+            for c in self.kernel.parameters
+            if target == "opencl" and c.pointer and not c.local and f"{c.name}_stride0" in scalars
+        ]
         self.tells_threads_apart = bool(self.trace.ids) or self.trace.may_hide_ids
         reasons = tuple((said, self._line_of(span[0])) for span, said in self.kernel.failures)
         self.verdict = Verdict(reasons) if reasons else None
@@ -127,6 +135,16 @@ class CVariant(Variant):
         name, part = self.owner(pointer, usage)
         fixed = getattr(usage.types.get(name), "read_only", ())
         return usage.parameters[name].mode is Mode.R or part in fixed
+
+    def takes_strides(self, name: str, usage: Usage) -> bool:
+        """Say whether it declares each stride of an array that may not be one element."""
+        own, given = {c.name: c for c in self.kernel.parameters}, usage.types[name]
+        if name in self.layouts or not isinstance(given, ArrayType) or not given.ndim:
+            return False
+        wide = {n for n, c in own.items() if not c.pointer and c.dtype in ("i4", "u4", "i8", "u8")}
+        declared = all(f"{name}_stride{axis}" in wide for axis in range(max(given.ndim - 1, 1)))
+        # A pointer to vectors needs more alignment than an element has.
+        return declared and getattr(own[name].dtype, "itemsize", 0) == given.dtype.itemsize
 
     def lack(self, device: Device | None) -> str | None:
         if device and self.kernel.needs_doubles and not device.doubles:
@@ -199,8 +217,8 @@ class CVariant(Variant):
         """Return the source as the compiler gets it. Every line keeps its number."""
         kernel = self.kernel
         edits = [(end, end, _SUFFIX) for end in kernel.name_ends] + kernel.corrections
-        edits += self._failure_edits()
-        opening = ""
+        edits += self._hidden_parameters()
+        opening = "".join(f" {c.name} += {c.name}__offset;" for c in self.shifted)
         for c in kernel.parameters:
             given = usage.types.get(c.name)
             if constant and c.pointer and not (c.const or c.local) and self._reads(c.name, usage):
@@ -220,15 +238,19 @@ class CVariant(Variant):
                 )
         return edited(kernel.text, [*edits, (kernel.body, kernel.body, opening)])
 
-    def _failure_edits(self) -> Iterator[Edit]:
-        """Make each `wb_fail` write its number through a pointer, which comes last."""
-        kernel = self.kernel
+    def _hidden_parameters(self) -> Iterator[Edit]:
+        """Add the offsets, and last the pointer through which each `wb_fail` writes its number."""
+        kernel, added = self.kernel, [f"long {c.name}__offset" for c in self.shifted]
+        for c in self.shifted:
+            if fixed := _FIXED_POINTER.search(without_comments(kernel.text), *c.span):
+                yield *fixed.span(1), ""
         for number, (span, _) in enumerate(kernel.failures, start=1):
             yield *span, f"(*wb__failed = {number})"
         if kernel.failures:
-            pointer = "__global int* wb__failed" if self.target == "opencl" else "int* wb__failed"
-            start, end = kernel.parameter_list
-            yield (end, end, f", {pointer}") if kernel.parameters else (start, end, pointer)
+            added.append("__global " * (self.target == "opencl") + "int* wb__failed")
+        if added:
+            (start, end), text = kernel.parameter_list, ", ".join(added)
+            yield (end, end, f", {text}") if kernel.parameters else (start, end, text)
 
     def _explain(self, log: str, device: Device, hint: str) -> CompileError:
         found = [match for match in _DIAGNOSTIC.finditer(log) if "error" in match[0]]

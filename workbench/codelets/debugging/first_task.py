@@ -13,17 +13,20 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from workbench.boxes import Box, byte_offset, extent, overlap, slices, whole
 from workbench.codelets.arguments import Arguments
 from workbench.codelets.debugging import marks
 from workbench.codelets.debugging.images import element
-from workbench.codelets.debugging.uses import BYTE, Use, address, as_bytes, uses_of, window
+from workbench.codelets.debugging.uses import Use, address, as_bytes, uses_of
 from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.layouts import Layout
 from workbench.codelets.parameters import drops_shares
 from workbench.codelets.variant import Variant, Verification
-from workbench.core.model import Lane
-from workbench.drivers.base import Buffer, Driver, Fence, Geometry
+from workbench.drivers.base import Buffer, Driver, Fence, Window
+from workbench.drivers.launch_limits import Geometry
+from workbench.drivers.rectangles import dense_strides
 from workbench.drivers.unhurried import Unhurried
+from workbench.engine.constants import Lane
 from workbench.modes import Array, Mode
 from workbench.remote.code import Code, Runner
 
@@ -103,17 +106,20 @@ class _Sample:
         use: Use,
         most_bytes: float = _SAMPLE_BYTES,
     ) -> None:
-        self._driver, self._buffer, self._slot = driver, use.slot.pick(buffers), use.slot
-        self.name, size, itemsize = use.name, math.prod(use.slot.shape), use.slot.dtype.itemsize
-        self._starts, self._length = [0], size
-        if size * itemsize > most_bytes and size > _STRETCHES:
-            self._length = max(int(most_bytes) // _STRETCHES // itemsize, 1)
-            room = size - self._length
-            self._starts = [room * at // (_STRETCHES - 1) for at in range(_STRETCHES)]
+        self.name, self._driver, self._slot = use.name, driver, use.slot
+        shape, buffer = use.slot.shape, use.slot.pick(buffers)
+        # Elements are copied as they are, with any padding.
+        self._raw = raw = np.dtype((np.void, use.slot.dtype.itemsize))
+        self._boxes = _stretches(shape, most_bytes / raw.itemsize if raw.itemsize else math.inf)
+        if driver and not isinstance(buffer, Window):
+            buffer = Window(buffer, 0, shape, dense_strides(shape, raw.itemsize), raw)
+        elif not driver and buffer.flags.c_contiguous:  # A remote worker has only bytes.
+            buffer = np.ndarray(shape, raw, as_bytes(buffer))
+        self._whole, self._shape = buffer, (len(self._boxes), *extent(self._boxes[0]))
         self.before = self.read()
 
     def read(self) -> Array:
-        values = np.empty(len(self._starts) * self._length, self._slot.dtype)
+        values = np.empty(math.prod(self._shape), self._slot.dtype)
         self._copy(values, outwards=True)
         return values
 
@@ -121,15 +127,16 @@ class _Sample:
         self._copy(values, outwards=False)
 
     def _copy(self, values: Array, *, outwards: bool) -> None:
-        rows = values.view(BYTE).reshape(len(self._starts), -1) if values.nbytes else ()
-        for start, ours in zip(self._starts, rows, strict=False):
-            offset = start * values.itemsize
+        there, stretches = self._whole, np.ndarray(self._shape, self._raw, as_bytes(values))
+        for index, box in enumerate(self._boxes) if values.nbytes else ():
+            ours = stretches[index, ...]
             if self._driver:
-                theirs = window(self._buffer, len(ours), offset)
+                offset = there.offset + byte_offset(box, there.strides)
+                theirs = Window(there.buffer, offset, ours.shape, there.strides, self._raw)
                 source, target = (theirs, ours) if outwards else (ours, theirs)
                 self._driver.copy(source, target, Lane.KERNELS)
             else:
-                stretch = as_bytes(self._buffer)[offset : offset + len(ours)]
+                stretch = there.view(self._raw)[slices(box)]
                 np.copyto(*((ours, stretch) if outwards else (stretch, ours)))
 
     def mark(self) -> Array:
@@ -144,8 +151,26 @@ class _Sample:
         return missed
 
     def first(self, where: Array) -> str:
-        stretch, at = divmod(int(where.argmax()), self._length)
-        return element(self.name, np.unravel_index(self._starts[stretch] + at, self._slot.shape))
+        stretch, *index = np.unravel_index(where.argmax(), self._shape)
+        pairs = zip(index, self._boxes[stretch], strict=True)
+        return element(self.name, [at + start for at, (start, _) in pairs])
+
+
+def _stretches(shape: tuple[int, ...], most: float) -> list[Box]:
+    """Return boxes of one shape, with about `most` elements in all. Each is a run in C order."""
+    if math.prod(shape) <= max(most, _STRETCHES):
+        return [whole(shape)]
+    length = max(int(most) // _STRETCHES, 1)
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= length)
+    count = length // math.prod(shape[axis + 1 :])
+    room, boxes = math.prod(shape[: axis + 1]) - count, list[Box]()
+    for at in range(_STRETCHES):
+        *outer, first = map(int, np.unravel_index(room * at // (_STRETCHES - 1), shape[: axis + 1]))
+        first = min(first, shape[axis] - count)
+        box = (*((i, i + 1) for i in outer), (first, first + count), *whole(shape[axis + 1 :]))
+        # Marks would overwrite each other where two overlapped.
+        boxes += [box] * (not boxes or not overlap(box, boxes[-1]))
+    return boxes
 
 
 def check_of(arguments: Arguments, variant: Variant) -> Check | None:

@@ -16,9 +16,9 @@ from workbench.codelets.jit import NumbaVariant
 from workbench.codelets.launchers import make_call
 from workbench.codelets.shipped import call_entry
 from workbench.codelets.variant import Variant
-from workbench.core.model import HOST
 from workbench.dispatch.jobs import Launcher
 from workbench.drivers.base import Buffer, Driver, Fence
+from workbench.engine.constants import HOST
 from workbench.modes import Array
 
 

@@ -1,6 +1,6 @@
 """A task's buffers by name, and their bytes wherever they lie."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,11 +34,14 @@ def uses_of(arguments: Arguments, variant: Variant) -> Iterator[Use]:
             yield Use(name, title, slot, arguments.handles[slot.access][1])
 
 
-def address(buffer: Any) -> int:
-    """Return a number that is equal for the same data given twice."""
+def address(buffer: Any) -> Hashable:
+    """Return what is equal for the same data given twice."""
+    if isinstance(buffer, Window):
+        start = getattr(buffer.buffer, "address", 0)
+        return start + buffer.offset if start else (address(buffer.buffer), buffer.offset)
     if isinstance(buffer, np.ndarray):
         return buffer.ctypes.data
-    return getattr(buffer, "address", id(buffer))
+    return int(getattr(buffer, "address", 0) or getattr(buffer, "int_ptr", 0) or id(buffer))
 
 
 def as_bytes(array: Array) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from workbench.codelets.indexing.symbolic import GLOBAL_ID, IDS, Atom, Poly, is_negative, symbol
 
@@ -80,6 +80,11 @@ class Trace:
         """Return the line that writes an array which is never read."""
         accesses = self._of(array) if self.is_certain and not self.gap else []
         return accesses[0].line if {a.kind for a in accesses} == {"write"} else None
+
+    @cached_property
+    def launches(self) -> dict[Any, Any]:
+        """The default launches so far. They are kept here, so that they go with the kernel."""
+        return {}
 
     @cached_property
     def arrays(self) -> list[str]:

@@ -9,7 +9,7 @@ every access, to see that it stays inside.
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from workbench.codelets.indexing import symbolic as sym
 from workbench.codelets.indexing.accesses import Access, Trace
@@ -36,9 +36,19 @@ class Call(NamedTuple):
     largest_block: int
 
 
-@functools.lru_cache(maxsize=4096)
-def default_threads(trace: Trace, call: Call) -> tuple[tuple[int, ...], tuple[int, ...]]:
+_Choice: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
+_CHOICES_KEPT = 1024
+
+
+def default_threads(trace: Trace, call: Call) -> _Choice:
     """Return the threads, and the block unless the driver may choose it. Or raise `Doubt`."""
+    known: dict[Call, _Choice] = trace.launches
+    if len(known) >= _CHOICES_KEPT:
+        known.clear()
+    return known.get(call) or known.setdefault(call, _choose(trace, call))
+
+
+def _choose(trace: Trace, call: Call) -> _Choice:
     if trace.gap:
         raise Doubt(trace.gap)
     sizes = dict(call.sizes)

@@ -3,7 +3,6 @@
 import numbers
 import statistics
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,6 @@ from workbench.codelets.options import Options
 from workbench.codelets.tools.benchmark_report import Benchmark
 from workbench.codelets.tools.trials import Inputs, Trial, run, trials
 from workbench.codelets.variant import Variant
-from workbench.core.core import Core
-from workbench.core.model import HOST
-from workbench.core.models import Work
 from workbench.dispatch.executor import Executor
 from workbench.dispatch.runtimes import runtime
 from workbench.dispatch.threads import refuse_in_capture, refuse_in_kernel
@@ -84,7 +80,7 @@ def _time(caller: Caller, trial: Trial, inputs: Inputs, repeats: int, executor: 
     samples = []
     for _ in range(1 + repeats):  # The first may compile.
         values = inputs.copies(executor)
-        recipe = caller.prepare(Options(trial.on), values, {}, executor)[0]
+        caller.prepare(Options(trial.on), values, {}, executor)
         for _, handle, mode in inputs.arrays(values):
             if not mode.reads:  # The kernel would pay for the first use of new memory.
                 with handle.acquire(mode) as array:
@@ -92,12 +88,4 @@ def _time(caller: Caller, trial: Trial, inputs: Inputs, repeats: int, executor: 
                 handle.prefetch(trial.on or "cpu")
         task = run(caller, trial, values)
         samples.append((task._column("end") - task._column("start")) * 1e-9)
-    # The core times the tasks that it places, but these have gone straight to a worker.
-    if HOST in recipe.choices and executor.engine.state.direct:
-        executor.consult(partial(_learn, executor.core, recipe.choices[HOST], samples))
     return statistics.median(samples[1:])
-
-
-def _learn(core: Core, work: Work, samples: Sequence[float]) -> None:
-    for seconds in samples:
-        core.models.record_duration(core.nodes[HOST].make, work, seconds)

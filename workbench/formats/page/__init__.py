@@ -3,16 +3,15 @@
 It is the notebook's player, with a script in place of the kernel and a canvas in place of Bokeh.
 """
 
-import html
 import re
 from pathlib import Path
 from string import Template
 
-from workbench.analysis.display import printable
 from workbench.analysis.explanation import explain
 from workbench.analysis.summary import Summary, summarise
 from workbench.formats.labels import text_file, title
 from workbench.formats.page.payload import payload
+from workbench.grids import text
 from workbench.runs.trace import Trace
 from workbench.units import format_seconds, plural
 from workbench.views import assets
@@ -21,9 +20,9 @@ from workbench.views import assets
 def write(trace: Trace, path: Path) -> None:
     summary = summarise(trace)
     fields = {
-        "title": _text(title(trace)),
-        "subtitle": _text(_subtitle(summary)),
-        "explanation": re.sub(r"`([^`]+)`", r"<code>\1</code>", _text(explain(trace, summary))),
+        "title": text(title(trace)),
+        "subtitle": text(_subtitle(summary)),
+        "explanation": re.sub(r"`([^`]+)`", r"<code>\1</code>", text(explain(trace, summary))),
         "summary": summary._repr_html_(),
         "style": assets.styles() + assets.text("formats/page/page.css"),
         "script": assets.script("formats/page/page.js"),
@@ -38,7 +37,3 @@ def write(trace: Trace, path: Path) -> None:
 def _subtitle(summary: Summary) -> str:
     tasks, workers = plural(summary.tasks, "task"), plural(len(summary.workers), "worker")
     return f"{tasks} on {workers} in {format_seconds(summary.makespan)}"
-
-
-def _text(text: str) -> str:
-    return html.escape(printable(text))

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.analysis.colours import CODELET_COLOURS
 from workbench.analysis.summary import Summary
 from workbench.formats.labels import OUTCOMES, encodable, mode_name, region_name, tag_name
 from workbench.runs.graph import rows_of
-from workbench.runs.trace import Trace
+from workbench.runs.trace import Trace, array_name, started
 from workbench.views import machine
-from workbench.views.colours import CODELET_COLOURS
 from workbench.views.scene import Scene
-from workbench.views.timeline import lanes_of, started, whole
+from workbench.views.timeline import lanes_of, whole
 from workbench.views.timeline_charts import STEP_TYPES, charts
 
 Columns = dict[str, NDArray[Any]]
@@ -70,7 +70,7 @@ def _header(
         ],
         "lanes": list(map(encodable, lanes_of(trace)[0])),
         "codelets": list(zip(map(encodable, trace.codelets), colours, strict=True)),
-        "arrays": [encodable(machine.array_name(trace, array)) for array in arrays],
+        "arrays": [encodable(array_name(trace, array)) for array in arrays],
         "details": [encodable(machine.array_detail(trace, array)) for array in arrays],
         "listedArrays": machine.LISTED_ARRAYS,
         "regions": [encodable(region_name(trace, region)) for region in regions],

@@ -1,0 +1,160 @@
+"""The numbers that the engine and Python give each other."""
+
+from enum import IntEnum
+
+HOST = 0
+"""The index of the host among the nodes."""
+NO_LIMIT = 2**62
+FOREVER = -1
+
+# Access modes, as in `modes.Mode`. With ANY_COPY the region is all the private copies of a
+# reduction, and the task is given one of them when its turn comes.
+READS, WRITES, COMMUTES, ANY_COPY = 1, 2, 4, 8
+# Beside a mode: the task merges a reduction, and so may use its result before any other.
+MERGING = 16
+# Beside every mode of a task that stands for many captured calls, and sets their poison itself.
+BUNDLED = 32
+# The engine adds this to a read of a region that is gathered. See `tasks/crowds.py`.
+GATHERED = 64
+# Beside a mode: the region must be dense, even if its kernel takes strides.
+PACKED = 128
+
+# Which kernels can use a region where it lies in a whole array: any, or those that take strides.
+DENSE, STRIDED = 1, 2
+
+
+class Kind(IntEnum):
+    """What a request is for."""
+
+    KERNEL = 0
+    HOLD = 1  # Gives the host's array to a Python thread until it lets go.
+    READ = 2  # As HOLD, but fills the region's own buffer, which takes no room and is no copy.
+    SWEEP = 3  # Brings a whole array home, and frees its other copies.
+    RELEASE = 4  # The same, and nothing can use the array afterwards.
+    PREFETCH = 5
+    RETIRE = 6  # The data is written back, and is the first to be evicted.
+    # Stands between two groups of tasks, so that they need no edge per pair. With a commuting mode
+    # it ends the groups of readers in its region, and else the commuting ones.
+    JOIN = 7
+    GATE = 8  # Stands for the task of a tag until that is submitted.
+    # These two stand before and after the readers of a region of many pieces. See `crowds`.
+    GATHER = 9
+    DISPERSE = 10
+    FUNNEL = 11  # Takes the place of the many readers of a piece that is about to be cut.
+
+
+class State(IntEnum):
+    """Where a task is on its way. `states.py` has the transitions."""
+
+    ENDED = 0
+    WAITING = 1  # For its predecessors to end, or to be queued on a device.
+    OFFERED = 2  # For a node: from a built-in policy, the user's, a trial's end or an idle worker.
+    QUEUED = 3  # For its node to have the time and the room.
+    ALLOCATING = 4
+    PLANNED = 5  # For its data, and on a device for its kernel.
+    STAGED = 6  # Its data is on the host. For its predecessors to end.
+    READY = 7  # For a CPU worker.
+    RUNNING = 8  # On a CPU worker, or in Python's hands.
+    SETTLED = 9  # Nothing is left to run. For its predecessors to end.
+
+
+class Action(IntEnum):
+    """What an operation does."""
+
+    LAUNCH = 0
+    TRANSFER = 1
+    CONVERT = 2
+    ALLOCATE = 3
+    FREE = 4
+
+
+class Stage(IntEnum):
+    """Where an operation is on its way."""
+
+    LANDED = 0
+    PLANNED = 1
+    ISSUED = 2  # It is in a queue.
+    TAKEN = 3  # A loop has it.
+    ENDED = 4  # It lands once all that it followed has.
+
+
+class Lane(IntEnum):
+    """A node's queues. Each is independent of the others, and in order unless the node chains."""
+
+    KERNELS = 0
+    COPIES_IN = 1
+    COPIES_OUT = 2
+
+
+class Rule(IntEnum):
+    """How a task that has a choice gets its node."""
+
+    EARLIEST_FINISH = 0
+    FIRST_IDLE = 1
+    NEAREST = 2
+
+
+class Letter(IntEnum):
+    """What Python must see to. Each has two words."""
+
+    OFFERED = 0  # A task, for the user's policy.
+    FAILED = 1  # A task, and its error.
+    GRANTED = 2  # A sweep or a release, whose array is home.
+    ENDED = 3  # A task's serial number, for its callbacks.
+    EMPTIED = 4  # A retiring node.
+    SUNK = 5  # A lost node, on which nothing moves any longer.
+    PIN = 6  # An array's id, and the node to which it keeps moving.
+
+
+class Note(IntEnum):
+    """What Python learns in its own time. Each has its number of words, and then those."""
+
+    TRANSFER = 0  # Array, source, target, bytes, start, end, flags, and the box.
+    ALLOCATION = 1  # Array, node, change in bytes, time, whether it is an eviction, and the box.
+    CONVERSION = 2  # Form, node, whether it packs, worker, start and end.
+    DURATION = 3  # Plan, node and nanoseconds.
+    DROPPED = 4  # The token of a task that has ended.
+    MISSED = 5  # The loss of data that a task has had to do without.
+
+
+# The flags of a transfer's note.
+TO_HOME, VIA_HOST, IS_FIRST, IS_SAMPLE = 1, 2, 4, 8
+
+# Row.status. The first five are `runs.trace.Outcome`.
+PENDING, RUNNING, DONE, FAILED, CANCELLED, HELD = range(6)
+# The first four of `runs.trace.Reason`.
+CHOSEN, TRIAL, IDLE, STOLEN = range(1, 5)
+
+# Row.cause of a task that was dropped because the runtime closed.
+ABANDONED = -1
+# Piece.poison of new data that an `acquire` block set out to write, and did not.
+HALF_WRITTEN = -2
+# Row.cause after `task.cancel()`, and after waiting for a tag whose task waits in turn.
+WITHDRAWN, CIRCULAR = -3, -4
+
+# Causes from here on are no tasks. Among them are the losses of data.
+ASIDE = 2**62
+
+# An error is the number under which Python keeps an exception, or one of these.
+NO_ROOM, NO_NODE, SKIPPED, TAKEN_BACK = range(-1, -5, -1)
+
+# What `submit` returns in place of a row's index, less REFUSALS times the access at fault.
+PAGE_FULL, NEEDS_JOB, GIVEN_BACK, UNWRITTEN, OVERLAP, CLOSED = range(-1, -7, -1)
+JOIN_READERS, JOIN_COMMUTERS, NEEDS_MERGE, MIXED_MODES = range(-7, -11, -1)
+NEEDS_GATHER, NEEDS_DISPERSE, OUTDATED = range(-11, -14, -1)
+REFUSALS = 16
+
+# Argument.source
+BUFFER, SCALAR, CONSTANT, SHARED_MEMORY, STRIDE, OFFSET = range(6)
+
+# What a CPU worker's loop returns.
+STOPPED, STEP_OUT, RAISED, STEPPED, NOTHING_TO_DO = range(5)
+# The statuses with which a numba function returns normally.
+RETURNED, RETURNED_NONE = 0, -2
+
+# A note on a page is one word: a value, then its row, then a mode. Mode 0 makes the value a
+# predecessor, and any other a region.
+PAGE_ROWS = 4096
+NOTE_ROW_SHIFT, NOTE_VALUE_SHIFT = 4, 16
+# Of the nodes that were compared for a task, a page keeps this many.
+OPTIONS_KEPT = 8

@@ -1,0 +1,1 @@
+"""What Python calls. Each call is atomic."""

@@ -1,0 +1,172 @@
+"""An engine's nodes, as they come and go, and its end."""
+
+from __future__ import annotations
+
+from workbench.engine.constants import HOST, Kind, Letter, State
+from workbench.engine.language.entries import entry
+from workbench.engine.language.primitives import copy_bytes, free
+from workbench.engine.mail import post
+from workbench.engine.records import Engine, Node, Operation, Plan, Task, Way, Worker
+from workbench.engine.scheduling import recovery
+from workbench.engine.scheduling.placement import may_run
+from workbench.engine.settling import transition
+from workbench.engine.sync import free_bell, new_bell, notify_all
+from workbench.engine.tasks.states import pump_later, wake_all_workers
+
+
+@entry
+def prepare_worker(worker: Worker) -> None:
+    worker.bell = new_bell()
+
+
+@transition
+def add_worker(engine: Engine, node: Node, worker: Worker) -> None:
+    node.crew.append(worker)
+
+
+@transition
+def add_link(engine: Engine, node: Node, is_direct: bool, in_python: bool) -> None:
+    """Give a node its way from the first other that it has none from."""
+    link = node.links.add()
+    link.is_direct, link.in_python = is_direct, in_python
+
+
+@transition
+def set_link(engine: Engine, node: Node, source: int, latency: float, per_byte: float) -> None:
+    link = node.links[source]
+    link.latency, link.per_byte = latency, per_byte
+
+
+@transition
+def add_node(engine: Engine, node: Node) -> None:
+    """Every node has a link from it by now, and every plan a way for it."""
+    engine.nodes.append(node)
+    engine.viewers += node.takes_views != 0
+    if node.index == HOST:
+        engine.host, engine.budget = node, node.workers
+    recovery.reconsider(engine, True)
+
+
+@transition
+def move_ways(engine: Engine, plan: Plan, data: int, size: int) -> None:
+    """Give a plan more room for its ways. The new ones are filled in."""
+    for index in range(size):
+        way = Way(data + index * plan.ways.ITEM_BYTES)
+        if index < plan.ways.size:
+            copy_bytes(way.address, plan.ways[index].address, way.BYTES)
+        elif way.is_open:
+            plan.only = -1
+    plan.ways.data, plan.ways.size = data, size
+
+
+@transition
+def begin_leaving(engine: Engine, node: Node) -> None:
+    node.is_leaving = engine.has_changed = True
+    recovery.reconsider(engine, True)
+
+
+@transition
+def has_duties(engine: Engine, node: Node) -> bool:
+    """Say whether a node that is leaving is all that some task has left."""
+    for task in engine.tasks:
+        is_to_come = State.ENDED < task.state < State.PLANNED and task.request.kind == Kind.KERNEL
+        if is_to_come and may_run(engine, task, node):
+            return True
+    return False
+
+
+@transition
+def begin_retiring(engine: Engine, node: Node) -> None:
+    node.is_closed = node.is_retiring = engine.has_changed = True
+    recovery.reconsider(engine, True)
+    pump_later(engine, node)
+
+
+@transition
+def sink(engine: Engine, node: Node) -> None:
+    """Give a lost node no more to do. A letter says when its loops have given everything back."""
+    if node.is_sinking or node.is_lost or engine.closed:
+        return
+    node.is_closed = node.is_sinking = engine.has_changed = True
+    node.is_retiring = False
+    for queue in (node.queue, node.staging, engine.for_python):
+        recovery.drop_queued(queue, node)
+    recovery.reconsider(engine, True)
+    if not node.flying:
+        post(engine, Letter.SUNK, node.index, 0)
+
+
+@transition
+def have_all_sunk(engine: Engine) -> bool:
+    found = False
+    for node in engine.nodes:
+        if node.is_sinking and node.flying:
+            return False
+        found |= node.is_sinking
+    return found
+
+
+@transition
+def recover(engine: Engine, cause: int) -> None:
+    recovery.recover(engine, cause)
+
+
+@transition
+def close(engine: Engine) -> None:
+    engine.closed = engine.poked = True
+    wake_all_workers(engine)
+    for condition in (engine.for_python.has_work, engine.progress, engine.drained):
+        notify_all(engine, condition)
+    for node in engine.nodes:
+        for condition in (node.queue.has_work, node.staging.has_work, node.has_flights):
+            notify_all(engine, condition)
+
+
+def _free_task(task: Task) -> None:
+    task.successors.release()
+    task.uses.release()
+    task.excluded.release()
+    task.storage.release()
+    free(task.address)
+
+
+def _free_operations(first: Operation) -> None:
+    while first:
+        it, first = first, first.next
+        it.after.release()
+        it.followers.release()
+        it.runs.release()
+        it.box.release()
+        free(it.address)
+
+
+@entry
+def free_worker(worker: Worker) -> None:
+    free_bell(worker.bell)
+    worker.ready.release()
+    worker.local.release()
+    worker.span.axes.release()
+
+
+@transition
+def free_memory(engine: Engine) -> None:
+    """Free what a closed engine allocated, once its threads have stopped."""
+    for task in engine.tasks:
+        _free_task(task)
+    _free_operations(engine.spare_operation)
+    _free_operations(engine.operations.first)
+    for node in engine.nodes:
+        node.waiting.release()
+        node.pool.release()
+        node.crew.release()
+        node.links.release()
+        node.spares.release()
+    engine.nodes.release()
+    engine.tasks.release()
+    engine.ready.release()
+    engine.offered.release()
+    engine.undecided.release()
+    engine.advancing.release()
+    engine.prospects.release()
+    engine.mail.release()
+    engine.journal.release()

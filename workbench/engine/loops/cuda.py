@@ -1,0 +1,116 @@
+"""CUDA's calls. Each function returns the driver's status, and none needs the lock."""
+
+from __future__ import annotations
+
+from workbench.engine.language.primitives import call_c, load_c_float, read_clock
+from workbench.engine.loops.arguments import point_at_arguments
+from workbench.engine.loops.ports import NOT_READY, CudaCalls, Mark, Port, Scratch
+from workbench.engine.records import Operation, Span
+
+_NOT_READY, _UNIFIED, _LARGEST_PITCH = 600, 4, 2**31 - 1
+# Times between events are single-precision, so they are measured from a recent one.
+_ANCHOR_LIFE = 2 * 10**9
+_FIRST_EVENT, _LAST_EVENT = Mark.offset("first_event"), Mark.offset("last_event")
+_ANCHOR, _BUFFER = Port.offset("anchor"), Operation.offset("buffer")
+
+
+def begin(port: Port, mark: Mark) -> int:
+    cuda, stream, status = port.cuda, mark.stream.handle, 0
+    if not mark.last_event:
+        status = call_c(cuda.cuEventCreate, mark.address + _FIRST_EVENT, 0)
+        status = status or call_c(cuda.cuEventCreate, mark.address + _LAST_EVENT, 0)
+    for earlier in mark.waits:
+        status = status or call_c(cuda.cuStreamWaitEvent, stream, earlier.last_event, 0)
+    return status or call_c(cuda.cuEventRecord, mark.first_event, stream)
+
+
+def end(port: Port, mark: Mark) -> int:
+    return call_c(port.cuda.cuEventRecord, mark.last_event, mark.stream.handle)
+
+
+def launch(port: Port, mark: Mark, it: Operation) -> int:
+    t, stream = point_at_arguments(port.feeding, it.task), mark.stream.handle
+    if t.graph:
+        return call_c(port.cuda.cuGraphLaunch, t.graph, stream)
+    return call_c(
+        port.cuda.cuLaunchKernel, t.function, t.grid_x, t.grid_y, t.grid_z, t.block_x, t.block_y,
+        t.block_z, t.shared, stream, port.feeding.pointers.data, 0,
+    )  # fmt: skip
+
+
+def _copy_rows(cuda: CudaCalls, scratch: Scratch, source: int, target: int, stream: int) -> int:
+    words, rows = scratch.words, scratch.span.axes[1]
+    words.size = 0
+    # CUDA_MEMCPY2D: for each end x, y, kind of memory, host and device address, array and pitch.
+    for word in (0, 0, _UNIFIED, 0, source, 0, rows.source, 0, 0, _UNIFIED, 0, target, 0):
+        words.append(word)
+    for word in (rows.target, scratch.span.axes[0].length, rows.length):
+        words.append(word)
+    return call_c(cuda.cuMemcpy2DAsync_v2, words.data, stream)
+
+
+def _has_rows(span: Span) -> bool:
+    width, rows = span.axes[0].length, span.axes[1]
+    return (
+        width <= min(rows.source, rows.target) and max(rows.source, rows.target) <= _LARGEST_PITCH
+    )
+
+
+def copy(
+    cuda: CudaCalls, scratch: Scratch, axis: int, source: int, target: int, stream: int
+) -> int:
+    """Enqueue all of the scratch's span that lies within an axis."""
+    outer = scratch.span.axes[axis]
+    if axis == 0:
+        return call_c(cuda.cuMemcpyAsync, target, source, outer.length, stream)
+    if axis == 1 and _has_rows(scratch.span):
+        return _copy_rows(cuda, scratch, source, target, stream)
+    status = 0
+    for index in range(outer.length):
+        first, second = source + index * outer.source, target + index * outer.target
+        status = status or copy(cuda, scratch, axis - 1, first, second, stream)
+    return status
+
+
+def allocate(port: Port, it: Operation) -> int:
+    return call_c(port.cuda.cuMemAlloc_v2, it.address + _BUFFER, it.nbytes)
+
+
+def free_buffer(port: Port, buffer: int) -> None:
+    # A plain free would wait for every kernel on the device, but some virtual GPUs have no other.
+    if call_c(port.cuda.cuMemFreeAsync, buffer, port.idle_stream):
+        call_c(port.cuda.cuMemFree_v2, buffer)
+    call_c(port.cuda.cuStreamSynchronize, port.idle_stream)
+
+
+def _elapsed(port: Port, first: int, second: int) -> int:
+    port.watching.words.resize(1)
+    return call_c(port.cuda.cuEventElapsedTime, port.watching.words.data, first, second)
+
+
+def _answer(port: Port) -> int:
+    return int(load_c_float(port.watching.words.data) * 1e6)
+
+
+def poll(port: Port, mark: Mark, clock: int) -> int:
+    """Set the times of a mark that has ended."""
+    # The time between two events is known once both have happened, so it serves as the query.
+    cuda, status = port.cuda, _elapsed(port, mark.first_event, mark.last_event)
+    if status:
+        return NOT_READY if status == _NOT_READY else status
+    length, now = _answer(port), read_clock(clock)
+    if not port.anchor:
+        status = call_c(cuda.cuEventCreate, port.address + _ANCHOR, 0)
+    if now - port.anchor_time > _ANCHOR_LIFE:
+        status = status or call_c(cuda.cuEventRecord, port.anchor, port.idle_stream)
+        status = status or call_c(cuda.cuEventSynchronize, port.anchor)
+        port.anchor_time = read_clock(clock)
+    status = status or _elapsed(port, port.anchor, mark.first_event)
+    mark.start = min(max(port.anchor_time + _answer(port), mark.enqueued), now - length)
+    mark.end = mark.start + length
+    return status
+
+
+def forget(port: Port, event: int) -> None:
+    if event:
+        call_c(port.cuda.cuEventDestroy_v2, event)

@@ -1,0 +1,1 @@
+"""Copies: which are valid, the operations that keep them so, and room for them."""

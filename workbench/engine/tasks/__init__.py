@@ -1,0 +1,1 @@
+"""Tasks: their dependencies, their states and their failures."""

@@ -1,0 +1,200 @@
+"""What happens to a task as its predecessors go on, and at its end.
+
+It is offered to the nodes as soon as its predecessors have ended or are queued on a device. Tasks
+always end in the order of their dependencies, and poison is judged then, so it follows program
+order even when a device reports a fault late.
+"""
+
+from __future__ import annotations
+
+from workbench.engine.constants import (
+    ASIDE,
+    CANCELLED,
+    COMMUTES,
+    DONE,
+    FAILED,
+    HELD,
+    Kind,
+    Letter,
+    Note,
+    State,
+)
+from workbench.engine.heaps import push, take
+from workbench.engine.language.containers import Vector
+from workbench.engine.mail import begin_note, post
+from workbench.engine.memory.binding import drop_copies
+from workbench.engine.memory.copies import remove_copies
+from workbench.engine.memory.foresight import mark_stale, unforesee
+from workbench.engine.records import Engine, Node, Piece, Task, Ticket
+from workbench.engine.scheduling.estimates import duration
+from workbench.engine.scheduling.placement import assign
+from workbench.engine.scheduling.starting import is_fit_to_start, start_errand
+from workbench.engine.tasks.poison import close_groups, find_cause, spoil
+from workbench.engine.tasks.states import (
+    end_later,
+    finish,
+    leave_node,
+    make_ready,
+    move,
+    report_progress,
+)
+from workbench.engine.tasks.turns import set_owner, take_turn
+from workbench.engine.walks import bundle_of, is_bundle, mode_of, pieces, region_of
+
+
+def offer(engine: Engine, task: Task) -> None:
+    plan = task.request.plan
+    if task.request.kind != Kind.KERNEL:
+        start_errand(engine, task)
+    elif not is_fit_to_start(engine, task):
+        return
+    elif engine.asks_python:
+        post(engine, Letter.OFFERED, task.address, 0)
+    elif plan.only < 0 or engine.has_changed:
+        push(engine.offered, task)
+    else:
+        node = engine.nodes[plan.only]
+        task.estimate = duration(engine, task, node)
+        assign(engine, task, node)
+
+
+def _may_go_on(engine: Engine, task: Task) -> bool:
+    if task.unissued:
+        return False
+    if not task.unfinished:
+        return take_turn(task)
+    # A predecessor may yet clear the poison.
+    return not task.commutes and not find_cause(engine, task)
+
+
+def _grant(engine: Engine, task: Task) -> None:
+    """Give an errand its turn, now that its data has come."""
+    kind = task.request.kind
+    task.row.error = task.error
+    if task.error:
+        region = region_of(task.request, 0)
+        for piece in pieces(region.runs):
+            mark_stale(piece, region.root)
+    if kind == Kind.KERNEL:
+        make_ready(engine, task)
+    elif kind in (Kind.SWEEP, Kind.RELEASE):
+        move(task, State.RUNNING)
+        drop_copies(engine, task)
+        remove_copies(engine, region_of(task.request, 0).root, Node(0))
+        post(engine, Letter.GRANTED, task.address, 0)
+    elif kind == Kind.PREFETCH or task.started:
+        finish(engine, task)
+    else:
+        move(task, State.RUNNING)
+        task.row.cause = find_cause(engine, task)
+        task.row.status = HELD
+        report_progress(engine, task)
+
+
+def advance(engine: Engine, task: Task) -> None:
+    """Move `task` on if it can, after one of its counters fell."""
+    if task.state == State.WAITING and _may_go_on(engine, task):
+        engine.active += 1
+        if task.request.kind >= Kind.JOIN or task.is_suspect:
+            finish(engine, task)
+        else:
+            move(task, State.OFFERED)
+            offer(engine, task)
+    elif task.state == State.STAGED and not task.unfinished:
+        _grant(engine, task)
+
+
+def note_miss(engine: Engine, cause: int) -> None:
+    if cause >= ASIDE:
+        begin_note(engine, Note.MISSED, 1)
+        engine.journal.append(cause)
+
+
+def _judge(engine: Engine, task: Task) -> None:
+    row = task.row
+    engine.ended += 1
+    if task.started and not task.failed and is_bundle(task):
+        bundle = bundle_of(task)
+        row.cause = bundle.cause
+        row.status = FAILED if bundle.failed else CANCELLED if bundle.cause else DONE
+        return
+    # A suspect has destroyed its inputs, with their device.
+    cause = 0 if task.is_suspect else find_cause(engine, task)
+    row.cause = cause or (task.serial if task.failed else 0)
+    spoil(engine, task.request, task.serial, row.cause)
+    if cause:
+        engine.cancelled += 1
+        note_miss(engine, cause)
+    row.status = CANCELLED if cause else FAILED if task.failed else DONE
+
+
+def _hand_on(engine: Engine, piece: Piece, contenders: Vector[Ticket]) -> None:
+    while not piece.owner and contenders.size:
+        advance(engine, take(contenders, 0))
+
+
+def _end_turn(engine: Engine, task: Task) -> None:
+    set_owner(task, Task(0))
+    request = task.request
+    for access in range(request.accesses):
+        if mode_of(request, access) & COMMUTES:
+            region = region_of(request, access)
+            for piece in pieces(region.runs):
+                _hand_on(engine, piece, piece.contenders)
+                _hand_on(engine, piece, region.root.contenders)
+
+
+def _end_errand(engine: Engine, task: Task) -> None:
+    request = task.request
+    task.row.status = DONE
+    if task.failed:
+        spoil(engine, request, task.serial, task.cause)
+    elif request.kind == Kind.JOIN and not mode_of(request, 0) & COMMUTES:
+        close_groups(task)
+    elif request.kind == Kind.GATE:
+        task.row.cause = task.cause
+
+
+def _release_successors(engine: Engine, task: Task) -> None:
+    cause = task.row.cause
+    for edge in task.successors:
+        successor = edge.task
+        if edge.is_explicit and cause and (not successor.cause or cause < successor.cause):
+            successor.cause = cause
+        successor.unissued -= not edge.is_counted
+        successor.unfinished -= 1
+        if successor.state == State.SETTLED and not successor.unfinished:
+            end_later(engine, successor)
+        else:
+            advance(engine, successor)
+
+
+def end(engine: Engine, task: Task) -> None:
+    request = task.request
+    drop_copies(engine, task)
+    unforesee(task)
+    if request.kind != Kind.KERNEL:
+        _end_errand(engine, task)
+    else:
+        if task.node:
+            leave_node(engine, task)
+        if task.error and (task.is_suspect or not find_cause(engine, task)):
+            move(task, State.RUNNING)
+            post(engine, Letter.FAILED, task.address, task.error)
+            return
+        _judge(engine, task)
+    if task.commutes:
+        _end_turn(engine, task)
+    if task.announced:
+        post(engine, Letter.ENDED, task.serial, 0)
+    if request.token:
+        begin_note(engine, Note.DROPPED, 1)
+        engine.journal.append(request.token)
+    _release_successors(engine, task)
+    report_progress(engine, task)
+    task.row.task = Task(0)
+    request.page.unfinished -= 1
+    request.plan.tasks -= 1
+    move(task, State.ENDED)
+    task.serial, task.next = 0, engine.spare
+    engine.spare = task
