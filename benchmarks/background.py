@@ -13,7 +13,7 @@ from benchmarks.on_workbench import Cells, update_on, wall_seconds
 from benchmarks.peers import compare
 from benchmarks.report import Row, at_most
 from benchmarks.stencil import Stencil, spins_for
-from workbench.drivers.cpu import usable_cores
+from workbench.devices.cpu import usable_cores
 
 _KERNEL_SECONDS = 100e-6
 _TASKS_PER_CPU = 3_000

@@ -17,7 +17,7 @@ from benchmarks import on_starpu
 from benchmarks.method import FEWEST_ROUNDS, Absent, Settings, WrongResult
 from benchmarks.peers import Contest
 from benchmarks.report import HEADING, Row, hardware, tally
-from workbench.drivers.cpu import usable_cores
+from workbench.devices.cpu import usable_cores
 
 # Each is a function in this package that takes `Settings` and yields `Row`s or `Contest`s. It is
 # left out if it raises `Absent`, or if it imports a package that is not installed.

@@ -14,7 +14,7 @@ from benchmarks.method import OURS, Settings, Trial, alternate
 from benchmarks.on_workbench import devices
 from benchmarks.peers import Contest, compare
 from benchmarks.report import Row, at_most
-from workbench.core.policies import DEFAULT, POLICIES
+from workbench.models.policies import DEFAULT, POLICIES
 
 
 @contextlib.contextmanager

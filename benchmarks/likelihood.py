@@ -7,7 +7,7 @@ from typing import Any
 
 import workbench as wb
 from benchmarks.method import OURS, check
-from workbench.drivers.detection import choose
+from workbench.devices.detection import choose
 
 # Its folder is apart from the package's, so a type checker cannot follow this import.
 demo: Any = importlib.import_module("workbench.kernels.demo")

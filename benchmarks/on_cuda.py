@@ -10,10 +10,10 @@ import numpy as np
 
 import workbench as wb
 from benchmarks.method import Absent, Settings
-from workbench.drivers import cpu
-from workbench.drivers.detection import detect
+from workbench.basics.units import format_bytes
+from workbench.devices import cpu
+from workbench.devices.detection import detect
 from workbench.modes import Array
-from workbench.units import format_bytes
 
 
 def cupy() -> Any:

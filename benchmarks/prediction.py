@@ -8,7 +8,7 @@ from benchmarks import likelihood
 from benchmarks.hybrid import no_models
 from benchmarks.method import OURS, Settings, alternate
 from benchmarks.report import Row, within
-from workbench.core.policies import DEFAULT, POLICIES
+from workbench.models.policies import DEFAULT, POLICIES
 
 
 def run(settings: Settings) -> Iterator[Row]:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from workbench.drivers import cpu
-from workbench.drivers.detection import choose
+from workbench.devices import cpu
+from workbench.devices.detection import choose
 
 _PACKAGES = ("codelet-workbench", "numba", "numpy", "scipy", "dask", "cupy-cuda12x", "cupy-cuda13x")
 _LINE = "{:<12} {:>7}  {:<38} {:>8}  {:<17} {:>8} {:>8}  {:<19} {}"

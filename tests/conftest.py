@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import workbench as wb
-from workbench.dispatch.runtimes import open_runtimes
-from workbench.drivers.detection import detect
+from workbench.devices.detection import detect
 from workbench.engine.binding import store_bitcode
+from workbench.execution.runtimes import open_runtimes
 
 STARPU_DATA = Path(__file__).parents[2] / "shared" / "starpu-data"
 

@@ -20,8 +20,9 @@ import numpy as np
 import psutil
 
 import workbench as wb
-from workbench.dispatch import failures, log
 from workbench.engine.constants import PAGE_ROWS
+from workbench.execution.log import log
+from workbench.execution.tasks import failures
 
 SIDE, TILE, MODULUS = 32, 16, 1009
 ARRAY_BYTES = SIDE * SIDE * 8

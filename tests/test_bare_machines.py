@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from tests.conftest import require
-from workbench import files, native
+from workbench.basics import files, native
 from workbench.engine import binding
 
 ADD = """
@@ -94,7 +94,7 @@ def test_without_cupy_an_opencl_driver_and_dask_each_says_what_to_install(script
     for name in ("cupy", "dask", "distributed", "cloudpickle"):
         (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError('gone', name={name!r})")
     setting = """
-    from workbench.drivers import detection
+    from workbench.devices import detection
     detection.cuda_driver_version = lambda: 12
     import pyopencl
 

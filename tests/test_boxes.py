@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from workbench.boxes import Partition, coalesce, overlap, slices
+from workbench.basics.boxes import Partition, coalesce, overlap, slices
 
 
 def counts(shape, boxes):

@@ -7,7 +7,7 @@ import pytest
 
 import workbench as wb
 from tests.conftest import require
-from workbench.drivers import detection
+from workbench.devices import detection
 
 # The children leave as scripts do, so their exit handlers and finalizers run too.
 PRELUDE = """
@@ -103,7 +103,9 @@ def test_a_child_leaves_opencl_and_all_that_it_inherits_to_its_parent(forking, t
 def test_a_fork_while_other_threads_submit_compile_and_hold_locks(forking):
     forking("""
         from workbench.data import observers
-        from workbench.dispatch import blas, custody, runtimes
+        from workbench.execution import blas
+        from workbench.execution.arrays import custody
+        from workbench.execution import runtimes
 
         executor, y = wb.Runtime(cpus=2, devices=[])._executor, wb.register(np.zeros(2))
         stop = threading.Event()

@@ -18,10 +18,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import workbench as wb
-from workbench.cli import main
-from workbench.drivers import pocl
-from workbench.drivers.detection import detect
+from workbench.devices.detection import detect
+from workbench.devices.opencl import pocl
 from workbench.engine.binding import store_bitcode
+from workbench.ui.cli import main
 
 ROOT = Path(__file__).resolve().parents[1]
 # Each folder of source, and where it is installed.
@@ -33,7 +33,7 @@ LITTER |= {"tour.wbrun", "mine.wbrun", "example.rec", "planck.rec"}
 
 LAB_WITHOUT_JUPYTER = """
 import os, sys
-from workbench.cli import main
+from workbench.ui.cli import main
 os.execv = lambda program, arguments: print(*arguments[1:])
 sys.exit(main(["lab", "--no-browser"]))
 """
@@ -214,7 +214,7 @@ def test_with_no_linker_at_all_the_device_is_left_out_and_the_remedy_given(
 ):
     monkeypatch.setenv("PATH", no_compiler["PATH"])
     monkeypatch.setitem(sys.modules, "ziglang", None)
-    monkeypatch.setattr("workbench.drivers.detection._found", {})
+    monkeypatch.setattr("workbench.devices.detection._found", {})
     assert main(["devices"]) == 0
     shown = capsys.readouterr().out
     assert "opencl    not available. PoCL needs a linker" in shown

@@ -14,17 +14,17 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.drivers.chaining import make_opencl_chain
-from tests.drivers.stand_ins.gpus import array_on, stand_in_gpus
-from tests.drivers.twins import add_twin
+from tests.devices.chaining import make_opencl_chain
+from tests.devices.stand_ins.gpus import array_on, stand_in_gpus
+from tests.devices.twins import add_twin
 from tests.simulation.checks import assert_data_is_there, assert_possible
-from workbench.codelets.plan import Plan
-from workbench.core.policies import POLICIES
+from workbench.codelets.calling.plan import Plan
+from workbench.codelets.graphs import bundles, on_host
+from workbench.codelets.graphs.graph import _FEWEST
 from workbench.data import fragmentation, store
-from workbench.drivers.detection import detect
+from workbench.devices.detection import detect
 from workbench.engine.language.primitives import IS_COMPILED
-from workbench.graphs import bundles, on_host
-from workbench.graphs.graph import _FEWEST
+from workbench.models.policies import POLICIES
 
 P = 1_000_003
 STEPS = 90

@@ -2,17 +2,15 @@
 
 from typing import Any
 
-from workbench import showing
 from workbench.api import dashboard, empty, register, wait
+from workbench.basics import showing
 from workbench.codelets.codelet import Codelet, codelet
+from workbench.codelets.graphs.capturing import capture
+from workbench.codelets.graphs.graph import Graph
 from workbench.codelets.layouts import Layout
-from workbench.core.policies import Option, Policy
 from workbench.data.composite import CompositeHandle
 from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
-from workbench.dispatch.runtimes import Runtime, runtime
-from workbench.dispatch.task import Task
-from workbench.displays import interface
 from workbench.errors import (
     CompileError,
     DataError,
@@ -26,12 +24,14 @@ from workbench.errors import (
     TaskTooLargeError,
     WorkbenchError,
 )
-from workbench.graphs.capturing import capture
-from workbench.graphs.graph import Graph
-from workbench.machines.machine import Machine
+from workbench.execution.runtimes import Runtime, runtime
+from workbench.execution.tasks.task import Task
+from workbench.models.machines.machine import Machine
+from workbench.models.policies import Option, Policy
 from workbench.modes import RW, Commute, R, Reduce, W
-from workbench.recording import record
-from workbench.run import Run, compare, load
+from workbench.runs.recording import record
+from workbench.runs.run import Run, compare, load
+from workbench.ui import interface
 
 showing.ui = interface
 
@@ -79,6 +79,6 @@ __all__ = [
 
 def load_ipython_extension(shell: Any) -> None:
     """Run by `%load_ext workbench`."""
-    from workbench.magics import install
+    from workbench.ui.magics import install
 
     install(shell)

@@ -11,10 +11,10 @@ from workbench.data.composite import CompositeHandle, register_composite
 from workbench.data.csr import Csr, is_sparse
 from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
-from workbench.dispatch.runtimes import open_runtimes, runtime
-from workbench.dispatch.watching import Watched
+from workbench.execution.runtimes import open_runtimes, runtime
+from workbench.execution.watching import Watched
 from workbench.modes import Array
-from workbench.run import Run
+from workbench.runs.run import Run
 
 
 @overload
@@ -76,7 +76,7 @@ def dashboard(*, panels: str | Sequence[str] | None = None) -> Any:
     `panels` shows only some of "machine", "timeline", "codelets", "links" and "graph". What
     its Record button has recorded is its `.run`.
     """
-    from workbench import widgets
+    from workbench.ui import widgets
 
     runtime()
     return widgets.dashboard(_watched, panels, as_run=Run)

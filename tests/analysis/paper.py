@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from workbench.run import Run
-from workbench.runs import trace as tables
-from workbench.runs.descriptions import NodeInfo, WorkerInfo
-from workbench.runs.trace import Outcome, Trace
+from workbench.models.descriptions import NodeInfo, WorkerInfo
+from workbench.runs.run import Run
+from workbench.traces import trace as tables
+from workbench.traces.trace import Outcome, Trace
 
 NAN = float("nan")
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.boxes import slices
-from workbench.clock import now
-from workbench.dispatch.tiles import copies_of
-from workbench.runs.descriptions import NodeInfo, WorkerInfo
+from workbench.basics.boxes import slices
+from workbench.basics.clock import now
+from workbench.execution.arrays.tiles import copies_of
+from workbench.models.descriptions import NodeInfo, WorkerInfo
 
 SHAPE = (8, 8)
 

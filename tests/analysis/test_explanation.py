@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from tests.formats import recfiles
-from workbench.analysis.losses import Losses
-from workbench.analysis.schedule import Schedule
-from workbench.runs.descriptions import NodeInfo
-from workbench.runs.trace import Errand
+from workbench.models.descriptions import NodeInfo
+from workbench.runs.analysis.losses import Losses
+from workbench.runs.analysis.schedule import Schedule
+from workbench.traces.trace import Errand
 
 from .paper import GPU, NAN, paper_run, sync, task
 

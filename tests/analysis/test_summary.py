@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
-from workbench.runs.trace import Outcome
+from workbench.traces.trace import Outcome
 
 from .paper import GPU, NAN, paper_run, sync, task
 

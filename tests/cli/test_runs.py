@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import workbench as wb
-from workbench.cli import main
+from workbench.ui.cli import main
 
 from ..formats.exported import awkward_run, saved, small_run
 
@@ -148,7 +148,7 @@ def test_the_commands_need_no_notebook_device_thread_or_compiled_code(script, tm
         for name in ("IPython", "anywidget", "bokeh", "ipywidgets", "pandas", "traitlets"):
             sys.modules[name] = None
         from numba.core import event
-        from workbench.cli import main
+        from workbench.ui.cli import main
         os.chdir({str(tmp_path)!r})
         with event.install_recorder("numba:compiler_lock") as compiler:
             for command in ("summary .", "replay .", "export . a.html", "export . a.dot"):

@@ -3,7 +3,7 @@ import pytest
 
 import workbench as wb
 from tests.conftest import require
-from tests.drivers.chaining import make_opencl_chain
+from tests.devices.chaining import make_opencl_chain
 
 BODY = """if (i >= y_size) return;
     if (y[i] < 0) wb_fail("It has no " /* "real" */

@@ -191,7 +191,7 @@ def test_a_repeated_call_is_remembered_and_has_the_types_footprint(cpu, spmv, mo
     (work,) = spmv._caller.recipe([a[:4], x, y], Options(), cpu._executor).choices.values()
     assert work.footprint.startswith("csr(f8,i4,") and work.size == a[:4].nbytes + 88
     spmv(a[:4], x, y)
-    monkeypatch.setattr("workbench.codelets.caller.Recipe", None)
+    monkeypatch.setattr("workbench.codelets.calling.caller.Recipe", None)
     spmv(a[:4], x, y).wait()
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.codelets.argument_types import ArrayType, Usage
-from workbench.codelets.arguments import Arguments
-from workbench.codelets.default_launch import DefaultLaunch
-from workbench.codelets.plan import Plan
+from workbench.codelets.calling.argument_types import ArrayType, Usage
+from workbench.codelets.calling.arguments import Arguments
+from workbench.codelets.calling.default_launch import DefaultLaunch
+from workbench.codelets.calling.plan import Plan
 
 
 @pytest.fixture(scope="module")

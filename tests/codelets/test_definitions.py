@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench import native
+from workbench.basics import native
 
 
 def result_of(codelet, **options):
@@ -227,7 +227,7 @@ def test_all_that_numba_makes_constant_is_in_the_cache_key(cpu):
 def test_an_unchanged_variant_is_not_compiled_again_and_errors_name_its_new_place(cpu, monkeypatch):
     source = "def k(y: wb.RW):\n    if y[0] == 0:\n        raise ValueError('planted')"
     wb.codelet(source)(np.ones(1))
-    monkeypatch.setattr("workbench.codelets.jit.compile_function", None)
+    monkeypatch.setattr("workbench.codelets.compiled.jit.compile_function", None)
     with pytest.raises(wb.TaskError, match="line 5"):
         result_of(wb.codelet("\n\n" + source))
 
@@ -266,7 +266,7 @@ def test_objmode_and_parallel_helpers_work(cpu):
 
 
 RESTART = """
-    import os, workbench.codelets.jit as jit
+    import os, workbench.codelets.compiled.jit as jit
     if os.environ["CACHED"]:
         jit.compile_function = None
     SCALE = {scale}

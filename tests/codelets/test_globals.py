@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.codelets import jit
+from workbench.codelets.compiled import jit
 
 both_targets = pytest.mark.parametrize("target", ["numba", "python"])
 

@@ -8,7 +8,7 @@ import pytest
 
 import workbench as wb
 from workbench.codelets.options import Options
-from workbench.drivers.base import Window
+from workbench.devices.base import Window
 from workbench.engine.constants import Lane
 
 FIELDS = [("tag", "u1"), ("x", "f8"), ("pos", "f4", 3), ("inner", [("a", "i2"), ("b", "?")])]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.codelets import numba_cuda
+from workbench.codelets.compiled import numba_cuda
 
 
 @pytest.fixture

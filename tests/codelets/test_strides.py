@@ -179,7 +179,7 @@ def mix_by_numpy(a, b):
 def test_views_and_packed_copies_of_one_array_stay_coherent(
     device, c_codelet, stencil, captured, monkeypatch
 ):
-    monkeypatch.setattr("workbench.graphs.on_host.OnHost._is_tiny", True)
+    monkeypatch.setattr("workbench.codelets.graphs.on_host.OnHost._is_tiny", True)
     codelet = (
         wb.codelet(mix) if device == "cpu" else c_codelet(device, MIX, MIX_BODY, threads="a_size")
     )

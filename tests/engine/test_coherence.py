@@ -7,9 +7,9 @@ import pytest
 
 import workbench as wb
 from tests.conftest import require
-from tests.drivers.ports import allocate_with
-from tests.drivers.stand_ins.gpus import stand_in_gpus
-from tests.drivers.twins import add_twin
+from tests.devices.ports import allocate_with
+from tests.devices.stand_ins.gpus import stand_in_gpus
+from tests.devices.twins import add_twin
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 import workbench as wb
 from tests.conftest import require
-from tests.drivers.ports import allocate_with
+from tests.devices.ports import allocate_with
 from tests.remote.herd import until
 
 BYTES = 256

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.drivers.stand_ins.gpus import stand_in_gpus
-from tests.drivers.stand_ins.kernels import P
-from workbench.core.policies import POLICIES
+from tests.devices.stand_ins.gpus import stand_in_gpus
+from tests.devices.stand_ins.kernels import P
 from workbench.errors import NodeLostError
+from workbench.models.policies import POLICIES
 
 GPUS, SIDE = 4, 6
 

@@ -8,9 +8,9 @@ import pytest
 
 import workbench as wb
 from tests.conftest import require
-from tests.drivers.ports import feed_from_python
-from workbench.clock import now
-from workbench.drivers.base import Ended
+from tests.devices.ports import feed_from_python
+from workbench.basics.clock import now
+from workbench.devices.base import Ended
 
 MS = 10**6
 

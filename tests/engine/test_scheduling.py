@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.dispatch import submission
+from workbench.execution.tasks import submission
 
 
 def noting(seen):

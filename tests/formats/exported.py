@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 import workbench as wb
-from workbench.runs import trace as tables
-from workbench.runs.descriptions import RegionInfo
-from workbench.runs.trace import Outcome
+from workbench.models.descriptions import RegionInfo
+from workbench.traces import trace as tables
+from workbench.traces.trace import Outcome
 
 from ..widgets.traces import NAN, make_trace, task
 

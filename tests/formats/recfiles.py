@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 import workbench as wb
-from workbench.runs.trace import TABLES
-from workbench.runs.trace_checks import check_trace
+from workbench.traces.trace import TABLES
+from workbench.traces.trace_checks import check_trace
 
 CASES = ["cholesky-implicit", "dot-product-opencl", "lu", "many-buffers"]
 FIGURES = ["tasks", "edges", "workers", "makespan_ms", "critical_path_ms", "tasks_by_name"]

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
-from workbench.runs.trace import Outcome
+from workbench.traces.trace import Outcome
 
 from ..widgets.traces import NAN, make_trace, task
 from .exported import AWKWARD_NAMES, awkward_run, empty_run, saved, small_run, spelled

@@ -9,9 +9,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import workbench as wb
-from workbench.runs.descriptions import NodeInfo
-from workbench.views.machine import machine_at
-from workbench.views.scene import Scene
+from workbench.models.descriptions import NodeInfo
+from workbench.ui.views.machine import machine_at
+from workbench.ui.views.scene import Scene
 
 from ..widgets.lab import CHROMIUM_FLAGS, find_chromium
 from ..widgets.traces import dense_trace, make_trace, task, timeline_of

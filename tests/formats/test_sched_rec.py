@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from tests.formats.recfiles import load, record, task
-from workbench.formats import sched_rec
-from workbench.runs.directives import Directives, Prefetch
+from workbench.runs.formats.starpu import sched_rec
+from workbench.traces.directives import Directives, Prefetch
 
 TWO_BUFFERS = {"Handles": "a b", "Modes": "R W", "Sizes": "4 4"}
 

@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 
 import workbench as wb
-from workbench.runs.descriptions import RegionInfo
-from workbench.runs.trace import ACCESS
+from workbench.models.descriptions import RegionInfo
+from workbench.traces.trace import ACCESS
 
 from ..widgets.traces import dense_trace
 from .exported import AWKWARD_NAMES, awkward_run, empty_run, saved, small_run, spelled

@@ -7,9 +7,9 @@ import pytest
 
 import workbench as wb
 from tests.formats.recfiles import CASES, assert_same, buffers, figures, load, parse, record, task
-from workbench.formats import recutils_text
 from workbench.modes import Mode
-from workbench.runs.trace import OWN_SHARE, SCRATCH, Errand, Outcome
+from workbench.runs.formats.starpu import recutils_text
+from workbench.traces.trace import OWN_SHARE, SCRATCH, Errand, Outcome
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from tests.formats.recfiles import assert_same, figures, load, record, task
-from workbench.formats import recutils, recutils_text, tasks_rec_reader
+from workbench.runs.formats.starpu import reader as tasks_rec_reader
+from workbench.runs.formats.starpu import recutils, recutils_text
 
 # Its record is lines 1 to 6, so the next begins at line 8.
 FIRST = task(1)

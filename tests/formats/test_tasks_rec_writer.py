@@ -9,8 +9,8 @@ import pytest
 
 import workbench as wb
 from tests.formats.recfiles import CASES, assert_same, buffers, figures, load, parse, task
-from workbench.formats import tasks_rec_labels
 from workbench.modes import Mode
+from workbench.runs.formats.starpu import labels as tasks_rec_labels
 
 
 def tool(*command, **environment):

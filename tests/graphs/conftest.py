@@ -1,7 +1,7 @@
 import pytest
 
 from workbench.codelets.debugging import first_task
-from workbench.graphs import graph, on_host, placement
+from workbench.codelets.graphs import graph, on_host, placement
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import numpy as np
 
 import workbench as wb
-from workbench.graphs.bundles import NAME
+from workbench.codelets.graphs.bundles import NAME
 
 
 def tasks_of(launch):

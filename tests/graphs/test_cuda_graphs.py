@@ -7,7 +7,7 @@ import pytest
 
 import workbench as wb
 from tests.graphs.rows import is_one_bundle, names_of, zeros
-from workbench.graphs.bundles import NAME
+from workbench.codelets.graphs.bundles import NAME
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("bundled", "cuda")]
 
@@ -21,7 +21,7 @@ def cuda():
 @pytest.fixture
 def built(monkeypatch):
     """The number of calls in each CUDA graph that is made."""
-    from workbench.drivers.cuda_graphs import Graph
+    from workbench.devices.cuda.graphs import Graph
 
     sizes, init = [], Graph.__init__
 

@@ -5,7 +5,7 @@ import pytest
 
 import workbench as wb
 from tests.graphs.rows import is_one_bundle, zeros
-from workbench.codelets.plan import Plan
+from workbench.codelets.calling.plan import Plan
 
 pytestmark = pytest.mark.usefixtures("bundled")
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.graphs.host_state import may_vary
+from workbench.codelets.graphs.host_state import may_vary
 
 HELPERS = """
 from numpy.random import poisson

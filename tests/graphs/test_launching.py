@@ -10,10 +10,10 @@ import workbench as wb
 from tests.conftest import require
 from tests.graphs.rows import is_one_bundle, names_of, tasks_of, zeros
 from workbench import kernels
-from workbench.core.models import Models
+from workbench.codelets.graphs import on_host
+from workbench.codelets.graphs.bundles import NAME
 from workbench.errors import NodeLostError
-from workbench.graphs import on_host
-from workbench.graphs.bundles import NAME
+from workbench.models.models import Models
 
 
 @pytest.fixture

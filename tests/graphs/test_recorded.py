@@ -6,8 +6,8 @@ import pytest
 import workbench as wb
 from tests.graphs.rows import is_one_bundle, names_of, zeros
 from tests.simulation.checks import assert_possible
-from workbench.dispatch.recording import Excerpt
-from workbench.graphs.bundles import NAME
+from workbench.codelets.graphs.bundles import NAME
+from workbench.execution.log.recording import Excerpt
 
 pytestmark = pytest.mark.usefixtures("bundled")
 

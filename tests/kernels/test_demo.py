@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from workbench.cli import main
 from workbench.kernels import demo
+from workbench.ui.cli import main
 
 
 def test_the_demo_agrees_with_scipy_and_uses_the_device(accelerator, capsys):

@@ -3,7 +3,7 @@
 import pytest
 
 import workbench as wb
-from workbench.runs.descriptions import Calibration, Duration, LinkInfo, NodeInfo, WorkerInfo
+from workbench.models.descriptions import Calibration, Duration, LinkInfo, NodeInfo, WorkerInfo
 
 NAMES = ["host", "remote:0", "remote:0/cuda:0"]
 NETWORK, INSIDE = 1e9, 20e9

@@ -10,12 +10,14 @@ import time
 
 from distributed import Client, Scheduler, Worker
 
-from workbench.remote.stations import Station
+from workbench.devices.remote.stations import Station
 
 PATIENCE = 60
 _LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "dashboard": False}
 _forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload([__name__, "workbench.remote.session", "workbench.codelets.shipped"])
+_forks.set_forkserver_preload(
+    [__name__, "workbench.devices.remote.session", "workbench.codelets.remote.shipped"]
+)
 
 
 def _serve(kind, pipe, arguments, settings):

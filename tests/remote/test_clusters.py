@@ -12,9 +12,9 @@ from distributed import Client, LocalCluster, Security
 from distributed.comm import connect
 
 import workbench as wb
+from workbench.devices.remote import installation, messages, private
+from workbench.devices.remote.cluster import Cluster
 from workbench.errors import NodeLostError
-from workbench.remote import installation, messages, private
-from workbench.remote.cluster import Cluster
 
 
 def traces(dask_worker):
@@ -205,7 +205,7 @@ def test_a_script_starts_processes_that_admit_no_stranger_and_end_with_it(script
         """
         import asyncio, atexit, os, psutil
         from distributed.comm import connect
-        from workbench.remote import private
+        from workbench.devices.remote import private
 
         pids, y = np.zeros(2), np.zeros(2**17)
         atexit.register(lambda: print("home", y.min()))
@@ -279,7 +279,7 @@ def test_each_gpu_is_one_node_on_the_worker_that_lists_it_first(client):
 
         import pytest
 
-        from workbench.drivers.base import Problem
+        from workbench.devices.base import Problem
 
         def gpu(index, uuid):
             names = {"name": f"cuda:{index}", "identity": f"H200 #{index}", "hardware": "H200"}
@@ -291,8 +291,8 @@ def test_each_gpu_is_one_node_on_the_worker_that_lists_it_first(client):
 
         gpus = [gpu(*each) for each in enumerate(["abc", "bca"][int(dask_worker.name)])]
         dask_worker.patch = patch = pytest.MonkeyPatch()
-        patch.setattr("workbench.remote.offers.detect", lambda kind, threads: (gpus, []))
-        patch.setattr("workbench.remote.session.problem_of", problem_of)
+        patch.setattr("workbench.devices.remote.offers.detect", lambda kind, threads: (gpus, []))
+        patch.setattr("workbench.devices.remote.session.problem_of", problem_of)
 
     client.run(show_gpus)
     try:
@@ -306,7 +306,7 @@ def test_each_gpu_is_one_node_on_the_worker_that_lists_it_first(client):
 
 
 def test_without_dask_the_extra_is_named(monkeypatch):
-    monkeypatch.delitem(sys.modules, "workbench.remote.cluster", raising=False)
+    monkeypatch.delitem(sys.modules, "workbench.devices.remote.cluster", raising=False)
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(wb.WorkbenchError, match=r"pip install 'codelet-workbench\[remote\]'"):
         wb.Runtime(devices=[], remote=2)

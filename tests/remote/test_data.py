@@ -10,10 +10,10 @@ import pytest
 
 import workbench as wb
 from tests.conftest import require
-from workbench.drivers.detection import detect
-from workbench.remote import connection, copying, wire
-from workbench.remote.messages import Block, Span
-from workbench.remote.stations import DeviceStation
+from workbench.devices.detection import detect
+from workbench.devices.remote import connection, copying, wire
+from workbench.devices.remote.messages import Block, Span
+from workbench.devices.remote.stations import DeviceStation
 
 MIB = 2**20
 

@@ -9,7 +9,7 @@ import pytest
 import workbench as wb
 from tests.remote.herd import Herd, until
 from tests.simulation.checks import assert_possible
-from workbench.remote import turnover
+from workbench.devices.remote import turnover
 
 # Several of the parts that a copy goes in.
 LARGE = 2**20

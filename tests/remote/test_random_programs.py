@@ -20,7 +20,7 @@ def copies_of_both_kinds(client):
     """Make some of these tiny arrays count as large, here and on the workers."""
 
     def set_sizes(small, part):
-        from workbench.remote import connection, copying, session
+        from workbench.devices.remote import connection, copying, session
 
         before = session.SMALL_BYTES, copying._PART_BYTES
         connection.SMALL_BYTES = session.SMALL_BYTES = small

@@ -18,7 +18,7 @@ import pytest
 import scipy.special
 
 import workbench as wb
-from workbench.reruns import names
+from workbench.runs.reruns import names
 
 Pair = collections.namedtuple("Pair", "low high")
 TABLE = np.arange(6.0).reshape(2, 3).T
@@ -214,7 +214,7 @@ def test_python_variants_for_cuda(repeats, target):
 
     if target == "numba-cuda":
         pytest.importorskip("numba_cuda")
-        from workbench.codelets.numba_cuda import load
+        from workbench.codelets.compiled.numba_cuda import load
 
         cuda = load()
 
@@ -235,7 +235,7 @@ def test_python_variants_for_cuda(repeats, target):
 
 
 def test_a_public_name_is_found_under_the_module_that_a_released_version_saved():
-    assert names.load("workbench" + ".dispatch.task", "Task.wait") is wb.Task.wait
+    assert names.load("workbench.dispatch.task", "Task.wait") is wb.Task.wait
 
 
 def test_what_cannot_be_stored_is_named_at_the_rerun(cpu, reloaded):

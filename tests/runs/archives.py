@@ -5,8 +5,8 @@ import zipfile
 
 import numpy as np
 
-from workbench.runs import descriptions as info
-from workbench.runs.trace import TABLES, Trace
+from workbench.models import descriptions as info
+from workbench.traces.trace import TABLES, Trace
 
 NAN = float("nan")
 ROWS = {

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import workbench as wb
 from tests.runs.archives import NAN, ROWS, full_trace, members_of, write_members
 from tests.runs.mutations import mutated_bytes, mutated_json, put
-from workbench.runs.descriptions import RegionInfo
-from workbench.runs.trace import TABLES
+from workbench.models.descriptions import RegionInfo
+from workbench.traces.trace import TABLES
 
 FUZZ = settings(derandomize=True, deadline=None, database=None, max_examples=80)
 

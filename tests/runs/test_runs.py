@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.runs.trace import Outcome
+from workbench.traces.trace import Outcome
 
 
 @pytest.fixture

@@ -14,9 +14,9 @@ from tests.runs.archives import (
     members_of,
     write_members,
 )
-from workbench.formats import wbrun_archive
 from workbench.kernels import cholesky
-from workbench.runs.trace import EDGE, TABLES, TASK, Trace
+from workbench.runs.formats import wbrun_archive
+from workbench.traces.trace import EDGE, TABLES, TASK, Trace
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from workbench.runs.trace import Errand
-from workbench.runs.trace_checks import check_trace
+from workbench.traces.trace import Errand
+from workbench.traces.trace_checks import check_trace
 
 SLACK = 1e-12
 

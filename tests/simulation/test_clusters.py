@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.dispatch.calibration import Effort
+from workbench.execution.calibration import Effort
 
 from .checks import assert_data_is_there, assert_possible
 from .paper import machine, ms, spans, task, trace

@@ -6,7 +6,7 @@ import pytest
 
 import workbench as wb
 from tests.formats.recfiles import record
-from workbench.core.policies import POLICIES
+from workbench.models.policies import POLICIES
 
 from .checks import assert_possible
 from .paper import MB, machine, ms, spans, task, trace

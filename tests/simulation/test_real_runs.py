@@ -8,7 +8,7 @@ import pytest
 
 import workbench as wb
 from workbench.kernels import cholesky
-from workbench.runs.descriptions import Costs
+from workbench.models.descriptions import Costs
 
 from .checks import assert_data_is_there, assert_possible
 

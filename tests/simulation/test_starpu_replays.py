@@ -5,7 +5,7 @@ import pytest
 
 import workbench as wb
 from tests.formats.recfiles import CASES, assert_same
-from workbench.core.policies import POLICIES
+from workbench.models.policies import POLICIES
 
 from .checks import assert_data_is_there, assert_possible
 

@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from workbench.views.bars import Bars, Intervals
+from workbench.ui.views.bars import Bars, Intervals
 
 
 def merge(lane, start, end, kind, *, window, columns):

@@ -1,4 +1,4 @@
-from workbench.analysis.colours import PALETTE, Colours
+from workbench.runs.analysis.colours import PALETTE, Colours
 
 
 def test_a_codelet_keeps_its_colour_in_other_company():

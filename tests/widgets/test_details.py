@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.runs import trace as tables
-from workbench.runs.descriptions import (
+from workbench.models.descriptions import (
     ArrayInfo,
     Calibration,
     Duration,
@@ -21,15 +20,16 @@ from workbench.runs.descriptions import (
     VariantInfo,
     WorkInfo,
 )
-from workbench.runs.trace import Errand, Outcome, Reason
-from workbench.views.codelets import MOST_VARIANTS, codelets
-from workbench.views.graph import MOST_TASKS, task_graph
-from workbench.views.graph_edges import Lookup
-from workbench.views.graph_layout import TALLEST
-from workbench.views.inspector import MOST_DEPENDENCIES, inspect
-from workbench.views.links import links
-from workbench.views.scene import Focus, Scene
-from workbench.views.timeline import whole
+from workbench.traces import trace as tables
+from workbench.traces.trace import Errand, Outcome, Reason
+from workbench.ui.views.codelets import MOST_VARIANTS, codelets
+from workbench.ui.views.graph import MOST_TASKS, task_graph
+from workbench.ui.views.graph_edges import Lookup
+from workbench.ui.views.graph_layout import TALLEST
+from workbench.ui.views.inspector import MOST_DEPENDENCIES, inspect
+from workbench.ui.views.links import links
+from workbench.ui.views.scene import Focus, Scene
+from workbench.ui.views.timeline import whole
 
 from .traces import NAN, dense_trace, make_trace, task
 

@@ -14,7 +14,7 @@ SETUP = f"""
 %load_ext workbench
 import pathlib, time
 import ipykernel, numpy as np, workbench as wb
-from workbench.widgets import presence
+from workbench.ui.widgets import presence
 
 presence.CALL_SECONDS = 0.2
 

@@ -5,9 +5,9 @@ import ipywidgets
 import pytest
 
 import workbench as wb
-from workbench.dispatch.watching import Watched
-from workbench.runs.trace import Outcome
-from workbench.widgets import dashboard
+from workbench.execution.watching import Watched
+from workbench.traces.trace import Outcome
+from workbench.ui.widgets import dashboard
 
 from .traces import NAN, make_trace, task
 

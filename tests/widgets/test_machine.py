@@ -1,8 +1,8 @@
 import pytest
 
-from workbench.runs.trace import Outcome
-from workbench.views.machine import counts_at, machine_at
-from workbench.views.scene import Scene
+from workbench.traces.trace import Outcome
+from workbench.ui.views.machine import counts_at, machine_at
+from workbench.ui.views.scene import Scene
 
 from .traces import NAN, make_trace, task
 

@@ -30,8 +30,8 @@ run.replay(panels="machine")
 '''
 BLOCKED = "twice.options(on='opencl')(tiles[1, 1]); gate(tiles[0, 0]); wb.wait()"
 LARGE = """
-import workbench.views.tiles
-workbench.views.tiles.PROMPT_EVENTS = 0
+import workbench.ui.views.tiles
+workbench.ui.views.tiles.PROMPT_EVENTS = 0
 run.replay(panels="machine")
 """
 

@@ -5,10 +5,10 @@ import pytest
 from playwright.sync_api import expect
 
 import workbench as wb
-from workbench.views.machine import machine_at
-from workbench.views.scene import Scene
-from workbench.views.timeline import whole
-from workbench.views.timeline_charts import charts, memory_use
+from workbench.ui.views.machine import machine_at
+from workbench.ui.views.scene import Scene
+from workbench.ui.views.timeline import whole
+from workbench.ui.views.timeline_charts import charts, memory_use
 
 from .traces import timeline_of
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.runs.trace import Outcome
-from workbench.views.scene import Picture
-from workbench.widgets import player, view, what_if
+from workbench.traces.trace import Outcome
+from workbench.ui.views.scene import Picture
+from workbench.ui.widgets import player, view, what_if
 
 from .traces import NAN, dense_trace, make_trace, task
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.runs.trace import Outcome
-from workbench.views.machine import counts_at
-from workbench.views.timeline import latest_burst
-from workbench.widgets import player
+from workbench.traces.trace import Outcome
+from workbench.ui.views.machine import counts_at
+from workbench.ui.views.timeline import latest_burst
+from workbench.ui.widgets import player
 
 from .traces import NAN, dense_trace, make_trace, task
 
@@ -78,7 +78,7 @@ def test_bokeh_is_not_sent_with_each_view():
 
 
 def test_a_script_with_a_dashboard_prints_it_and_exits():
-    code = "from workbench.widgets import dashboard; print(dashboard(lambda: None))"
+    code = "from workbench.ui.widgets import dashboard; print(dashboard(lambda: None))"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, "")
     assert "no tasks yet" in done.stdout

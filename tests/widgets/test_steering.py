@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.runs.trace import Outcome
-from workbench.runs.trace_checks import check_trace
-from workbench.views.machine import counts_at
-from workbench.views.timeline_charts import Level, ready_tasks
-from workbench.widgets import presence
+from workbench.traces.trace import Outcome
+from workbench.traces.trace_checks import check_trace
+from workbench.ui.views.machine import counts_at
+from workbench.ui.views.timeline_charts import Level, ready_tasks
+from workbench.ui.widgets import presence
 
 
 @wb.codelet
@@ -123,8 +123,10 @@ def calls(monkeypatch):
     """Every refresh may call the pages, and only the test refreshes."""
     made = []
     monkeypatch.setattr(presence, "CALL_SECONDS", 0)
-    monkeypatch.setattr("workbench.widgets.live.SAMPLER", set())
-    monkeypatch.setattr("workbench.widgets.live.Dashboard.send", lambda _, call: made.append(call))
+    monkeypatch.setattr("workbench.ui.widgets.live.SAMPLER", set())
+    monkeypatch.setattr(
+        "workbench.ui.widgets.live.Dashboard.send", lambda _, call: made.append(call)
+    )
     return made
 
 
@@ -393,7 +395,7 @@ def test_running_its_cell_fifty_times_leaks_no_thread_or_memory(runtime):
 def test_the_magic_takes_panels(runtime):
     from IPython.core.error import UsageError
 
-    from workbench.magics import _Magics
+    from workbench.ui.magics import _Magics
 
     assert _Magics(None).workbench("timeline, links").panels == ["timeline", "links"]
     with pytest.raises(UsageError, match="%workbench takes one or more of"):

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.runs.trace import Outcome
-from workbench.views.panels import PANELS
-from workbench.views.scene import Focus, Scene
-from workbench.views.still import still
+from workbench.traces.trace import Outcome
+from workbench.ui.views.panels import PANELS
+from workbench.ui.views.scene import Focus, Scene
+from workbench.ui.views.still.picture import still
 
 from .traces import dense_trace, make_trace, task
 

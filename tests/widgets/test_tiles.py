@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.drivers.ports import feed_from_python
-from workbench.dispatch import tiles as surveys
-from workbench.drivers.opencl_driver import OpenCLDriver
-from workbench.runs import trace as tables
-from workbench.runs.descriptions import ArrayInfo, RegionInfo
-from workbench.views import machine, tile_history, tiles
-from workbench.views.scene import Focus, Scene
+from tests.devices.ports import feed_from_python
+from workbench.devices.opencl.driver import OpenCLDriver
+from workbench.execution.arrays import tiles as surveys
+from workbench.models.descriptions import ArrayInfo, RegionInfo
+from workbench.traces import trace as tables
+from workbench.ui.views import machine, tile_history, tiles
+from workbench.ui.views.scene import Focus, Scene
 
 from .traces import make_trace, task
 

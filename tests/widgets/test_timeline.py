@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from workbench.runs.trace import Outcome
-from workbench.views.timeline import latest_burst
+from workbench.traces.trace import Outcome
+from workbench.ui.views.timeline import latest_burst
 
 from .traces import NAN, dense_trace, make_trace, task, timeline_of
 

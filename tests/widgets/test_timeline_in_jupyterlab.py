@@ -12,7 +12,7 @@ SETUP = f"""
 import pathlib, sys, time
 from dataclasses import replace
 import numpy as np, workbench as wb
-from workbench.runs.trace import EDGE
+from workbench.traces.trace import EDGE
 sys.path.append({str(Path(__file__).parent)!r})
 from traces import make_trace, task
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.runs import trace as tables
-from workbench.runs.trace import Errand, Outcome
-from workbench.views.scene import Focus, Scene
-from workbench.views.timeline import PICTURES, whole
-from workbench.views.timeline_charts import STEP_TYPES, Level, ready_tasks
+from workbench.traces import trace as tables
+from workbench.traces.trace import Errand, Outcome
+from workbench.ui.views.scene import Focus, Scene
+from workbench.ui.views.timeline import PICTURES, whole
+from workbench.ui.views.timeline_charts import STEP_TYPES, Level, ready_tasks
 
 from .traces import NAN, dense_trace, make_trace, task
 

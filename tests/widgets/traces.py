@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from workbench.runs import trace as tables
-from workbench.runs.descriptions import ArrayInfo, NodeInfo, WorkerInfo
-from workbench.runs.trace import Outcome, Trace
-from workbench.views import timeline
-from workbench.views.scene import Scene
+from workbench.models.descriptions import ArrayInfo, NodeInfo, WorkerInfo
+from workbench.traces import trace as tables
+from workbench.traces.trace import Outcome, Trace
+from workbench.ui.views import timeline
+from workbench.ui.views.scene import Scene
 
 NAN = float("nan")
 

@@ -8,22 +8,22 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MethodType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack, overload
 
+from workbench.basics.showing import HasCard
 from workbench.codelets import reducers
-from workbench.codelets.bindings import Scope
 from workbench.codelets.c.unit import Folders
-from workbench.codelets.callee import Callee
-from workbench.codelets.caller import Caller
+from workbench.codelets.calling.callee import Callee
+from workbench.codelets.calling.caller import Caller
 from workbench.codelets.definition import make_variant
 from workbench.codelets.launch import LaunchRules, Rule
 from workbench.codelets.options import NO_RULES, Options, as_tasks
 from workbench.codelets.parameters import Parameter
+from workbench.codelets.python.bindings import Scope
 from workbench.codelets.tools import benchmarking, checking
 from workbench.codelets.tools.benchmark_report import Benchmark
 from workbench.codelets.tools.check_report import Check
 from workbench.codelets.variant import Variant
 from workbench.codelets.variants import Variants
-from workbench.dispatch.task import Tag, Task
-from workbench.showing import HasCard
+from workbench.execution.tasks.task import Tag, Task
 
 _DEFAULTS = Options()
 _Code: TypeAlias = Callable[..., Any] | str | os.PathLike[str]

@@ -6,24 +6,24 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from workbench.codelets.argument_types import Usage
 from workbench.codelets.c.unit import Folders, Unit
 from workbench.codelets.c.variant import CVariant
-from workbench.codelets.functions import FunctionVariant, define
-from workbench.codelets.jit import NumbaVariant
+from workbench.codelets.calling.argument_types import Usage
+from workbench.codelets.compiled.jit import NumbaVariant
+from workbench.codelets.compiled.numba_cuda import NumbaCudaVariant
 from workbench.codelets.launch import LaunchRules, Rule
 from workbench.codelets.layouts import parse_layouts
-from workbench.codelets.numba_cuda import NumbaCudaVariant
 from workbench.codelets.parameters import Parameter
+from workbench.codelets.python.functions import FunctionVariant, define
 from workbench.codelets.settings import parse_pairs
 from workbench.codelets.source import Source
 from workbench.codelets.variant import KIND_OF_TARGET, Variant
-from workbench.dispatch.runtimes import open_runtimes
-from workbench.drivers.detection import detect
-from workbench.drivers.faults import fault_of
-from workbench.drivers.trial import build_problem_of, problem_of
+from workbench.devices.detection import detect
+from workbench.devices.faults import fault_of
+from workbench.devices.remote.places import variant_kind
+from workbench.devices.trial import build_problem_of, problem_of
+from workbench.execution.runtimes import open_runtimes
 from workbench.modes import Mode, Reducer, as_declared
-from workbench.remote.places import variant_kind
 
 
 def make_variant(

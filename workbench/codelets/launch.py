@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from workbench.drivers.launch_limits import Geometry
+from workbench.devices.launch_limits import Geometry
 
 Rule: TypeAlias = str | int | Sequence[int | str] | None
 Sizes: TypeAlias = tuple[int, ...]

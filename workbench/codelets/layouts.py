@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from workbench.codelets.argument_types import ArrayType, Parts
+from workbench.codelets.calling.argument_types import ArrayType, Parts
 from workbench.codelets.settings import parse_pairs
 from workbench.data.arrays import check_dtype
 from workbench.modes import Mode

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from workbench.codelets.launch import LaunchRules
-from workbench.dispatch.task import Tag, Task
+from workbench.execution.tasks.task import Tag, Task
 
 NO_RULES = LaunchRules()
 

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from tokenize import TokenError
 
-from workbench.codelets.argument_types import Usage
+from workbench.basics.places import quote
+from workbench.codelets.calling.argument_types import Usage
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.layouts import AnyLayout, unsuitable
 from workbench.codelets.parameters import Parameter
-from workbench.core.footprints import short_hash
-from workbench.drivers.base import Device, Ended, Fence
+from workbench.devices.base import Device, Ended, Fence
 from workbench.errors import CompileError
+from workbench.models.footprints import short_hash
 from workbench.modes import Mode
-from workbench.places import quote
 
 KIND_OF_TARGET = {
     "numba": "cpu",

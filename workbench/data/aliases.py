@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from workbench.boxes import Box, slices
+from workbench.basics.boxes import Box, slices
 from workbench.errors import DataError
 from workbench.modes import Array
 

@@ -11,6 +11,7 @@ from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
+from workbench.basics.showing import HasCard
 from workbench.data.arrays import check_array
 from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
@@ -18,7 +19,6 @@ from workbench.data.loans import view_key
 from workbench.data.not_arrays import with_advice
 from workbench.errors import DataError
 from workbench.modes import Array, Mode, as_declared
-from workbench.showing import HasCard
 
 _serials = itertools.count(1)
 # By the address of the registered object, which its handle keeps alive.

@@ -4,7 +4,7 @@ Regions that cross, such as rows and columns, cut an array into as many pieces a
 their numbers. A join ends that, but it brings the array home and outdates its regions.
 """
 
-from workbench.boxes import Box
+from workbench.basics.boxes import Box
 
 # Tiles with halos on three axes have this many each.
 _PIECES_PER_REGION = 8

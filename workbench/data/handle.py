@@ -10,13 +10,13 @@ from typing import Any, NoReturn, Protocol, SupportsIndex, TypeVar
 
 import numpy as np
 
-from workbench.boxes import Box, whole
+from workbench.basics.boxes import Box, whole
+from workbench.basics.showing import HasCard
 from workbench.data.not_arrays import with_advice
 from workbench.data.observers import Action, observers
 from workbench.data.store import Region, Store
 from workbench.errors import DataError
 from workbench.modes import Array, Mode, as_declared
-from workbench.showing import HasCard
 
 T = TypeVar("T")
 _ALL = slice(None)

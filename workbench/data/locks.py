@@ -10,8 +10,8 @@ from functools import partial
 
 import numpy as np
 
-from workbench.forks import free_locks
-from workbench.interrupts import uninterrupted
+from workbench.basics.forks import free_locks
+from workbench.basics.interrupts import uninterrupted
 from workbench.modes import Array
 
 # By `id`, since several views of one array may be locked, and a reference here would make the

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, count
 from typing import Any, Protocol
 
-from workbench.boxes import Box, volume
+from workbench.basics.boxes import Box, volume
 from workbench.engine.binding import native
 from workbench.engine.entries import arrays
 from workbench.engine.language.primitives import WORD

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from workbench.boxes import (
+from workbench.basics.boxes import (
     Box,
     Partition,
     coalesce,
@@ -21,15 +21,15 @@ from workbench.boxes import (
     volume,
     whole,
 )
+from workbench.basics.interrupts import uninterrupted
+from workbench.basics.latch import Latch
 from workbench.data.aliases import Mirror
 from workbench.data.arrays import overlaps_itself
 from workbench.data.fragmentation import Fragmentation
-from workbench.data.latch import Latch
 from workbench.data.locks import WriteLock, is_shared
 from workbench.data.records import HasEngine, Records, new_region, runs_of, set_runs
 from workbench.engine import records
 from workbench.engine.constants import DENSE, HOST, STRIDED
-from workbench.interrupts import uninterrupted
 from workbench.modes import Array
 
 _array_ids = itertools.count(1)

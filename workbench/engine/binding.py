@@ -15,14 +15,14 @@ from typing import Any, ParamSpec, TypeVar
 
 import llvmlite
 
+from workbench.basics.files import cache_folder, replacing, writable_cache_folder
+from workbench.basics.forks import wait_before_forking
+from workbench.basics.interrupts import uninterrupted
 from workbench.engine.entries.submitting import submit
 from workbench.engine.language import loading
 from workbench.engine.language.entries import entries
 from workbench.engine.language.primitives import IS_COMPILED, contents_of_bytes
 from workbench.engine.records import Engine, Request
-from workbench.files import cache_folder, replacing, writable_cache_folder
-from workbench.forks import wait_before_forking
-from workbench.interrupts import uninterrupted
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -1,1 +1,1 @@
-"""What happened, as columns of numbers."""
+"""Recorded runs, and all that can be done with one."""

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from clang import cindex
 
-from workbench import forks
+from workbench.basics import forks
 from workbench.codelets.c.text import (
     ParseError,
     Span,

@@ -12,12 +12,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+from workbench.basics.places import quote
 from workbench.codelets.c.headers import STAND_INS
 from workbench.codelets.c.text import ParseError, without_comments
 from workbench.codelets.source import Source
-from workbench.core.footprints import short_hash
 from workbench.errors import CompileError
-from workbench.places import quote
+from workbench.models.footprints import short_hash
 
 Folders: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 

@@ -4,21 +4,21 @@ import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from workbench import forks
-from workbench.codelets.argument_types import ArrayType, Parts, Usage
+from workbench.basics import forks
+from workbench.basics.interrupts import uninterrupted
+from workbench.basics.places import quote
 from workbench.codelets.c.groups import grouped, prefix_among
 from workbench.codelets.c.kernel import CParameter
 from workbench.codelets.c.text import Edit, ParseError, edited, without_comments
 from workbench.codelets.c.unit import Unit
+from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.parameters import NO_DEFAULT, Parameter
 from workbench.codelets.source import Source
 from workbench.codelets.variant import Variant
-from workbench.drivers.base import SOURCE_NAME, BuildError, Device, Kernel
-from workbench.drivers.verdicts import Verdict, line_of
+from workbench.devices.base import SOURCE_NAME, BuildError, Device, Kernel
+from workbench.devices.verdicts import Verdict, line_of
 from workbench.errors import CompileError
-from workbench.interrupts import uninterrupted
 from workbench.modes import Mode, Reducer, split
-from workbench.places import quote
 
 # A kernel is renamed, since names such as `dot`, `step` and `norm` belong to built-in functions.
 _SUFFIX = "__codelet"

@@ -9,9 +9,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from workbench.basics.units import plural
 from workbench.codelets.debugging.images import FILLINGS, Filling, Piece, bits, element, fields
 from workbench.modes import Array
-from workbench.units import plural
 
 Run: TypeAlias = Callable[[list[Array]], None]
 """Runs the kernel on an image of each piece, and leaves in them what became of them."""

@@ -13,22 +13,22 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from workbench.boxes import Box, byte_offset, extent, overlap, slices, whole
-from workbench.codelets.arguments import Arguments
+from workbench.basics.boxes import Box, byte_offset, extent, overlap, slices, whole
+from workbench.codelets.calling.arguments import Arguments
 from workbench.codelets.debugging import marks
 from workbench.codelets.debugging.images import element
 from workbench.codelets.debugging.uses import Use, address, as_bytes, uses_of
-from workbench.codelets.functions import FunctionVariant
 from workbench.codelets.layouts import Layout
 from workbench.codelets.parameters import drops_shares
+from workbench.codelets.python.functions import FunctionVariant
 from workbench.codelets.variant import Variant, Verification
-from workbench.drivers.base import Buffer, Driver, Fence, Window
-from workbench.drivers.launch_limits import Geometry
-from workbench.drivers.rectangles import dense_strides
-from workbench.drivers.unhurried import Unhurried
+from workbench.devices.base import Buffer, Driver, Fence, Window
+from workbench.devices.launch_limits import Geometry
+from workbench.devices.rectangles import dense_strides
+from workbench.devices.remote.code import Code, Runner
+from workbench.devices.unhurried import Unhurried
 from workbench.engine.constants import Lane
 from workbench.modes import Array, Mode
-from workbench.remote.code import Code, Runner
 
 T = TypeVar("T")
 

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from workbench.codelets.arguments import Arguments
+from workbench.codelets.calling.arguments import Arguments
+from workbench.codelets.calling.launchers import make_call
+from workbench.codelets.compiled.jit import NumbaVariant
 from workbench.codelets.debugging.examination import Examination
 from workbench.codelets.debugging.images import Piece
 from workbench.codelets.debugging.uses import BYTE, Use, address, as_bytes, uses_of, window
-from workbench.codelets.functions import FunctionVariant
-from workbench.codelets.jit import NumbaVariant
-from workbench.codelets.launchers import make_call
-from workbench.codelets.shipped import call_entry
+from workbench.codelets.python.functions import FunctionVariant
+from workbench.codelets.remote.shipped import call_entry
 from workbench.codelets.variant import Variant
-from workbench.dispatch.jobs import Launcher
-from workbench.drivers.base import Buffer, Driver, Fence
+from workbench.devices.base import Buffer, Driver, Fence
 from workbench.engine.constants import HOST
+from workbench.execution.tasks.jobs import Launcher
 from workbench.modes import Array
 
 

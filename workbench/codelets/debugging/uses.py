@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.codelets.arguments import Arguments, Slot
+from workbench.codelets.calling.arguments import Arguments, Slot
 from workbench.codelets.variant import Variant
-from workbench.drivers.base import Buffer, Window
+from workbench.devices.base import Buffer, Window
 from workbench.modes import Array, Mode
 
 BYTE = np.dtype(np.uint8)

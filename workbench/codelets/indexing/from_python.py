@@ -21,7 +21,7 @@ from workbench.codelets.indexing.tracing import (
     trace,
     vector,
 )
-from workbench.codelets.snapshot import Module, Snapshot
+from workbench.codelets.python.snapshot import Module, Snapshot
 
 _OPERATORS: dict[type, str] = {
     ast.Add: "+",

@@ -15,7 +15,7 @@ from workbench.codelets.indexing import symbolic as sym
 from workbench.codelets.indexing.accesses import Access, Trace
 from workbench.codelets.indexing.bounds import Fit, fit, limit, reach
 from workbench.codelets.indexing.symbolic import BLOCK_ID, GLOBAL_ID, LOCAL_ID, Atom
-from workbench.drivers.launch_limits import DEFAULT_BLOCKS
+from workbench.devices.launch_limits import DEFAULT_BLOCKS
 
 
 class Doubt(Exception):

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from workbench import showing
-from workbench.grids import as_text
-from workbench.units import format_seconds
+from workbench.basics import showing
+from workbench.basics.grids import as_text
+from workbench.basics.units import format_seconds
 
 _COLUMNS, _ROWS = 56, 12
 

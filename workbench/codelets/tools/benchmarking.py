@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from workbench.codelets.caller import Caller
+from workbench.codelets.calling.caller import Caller
 from workbench.codelets.options import Options
 from workbench.codelets.tools.benchmark_report import Benchmark
 from workbench.codelets.tools.trials import Inputs, Trial, run, trials
 from workbench.codelets.variant import Variant
-from workbench.dispatch.executor import Executor
-from workbench.dispatch.runtimes import runtime
-from workbench.dispatch.threads import refuse_in_capture, refuse_in_kernel
 from workbench.errors import CompileError, TaskError, WorkbenchError
+from workbench.execution.executor import Executor
+from workbench.execution.runtimes import runtime
+from workbench.execution.threads import refuse_in_capture, refuse_in_kernel
 
 
 def benchmark(

@@ -3,9 +3,9 @@
 import textwrap
 from dataclasses import dataclass
 
+from workbench.basics.showing import HasCard
+from workbench.basics.units import plural
 from workbench.codelets.tools.differences import Difference
-from workbench.showing import HasCard
-from workbench.units import plural
 
 
 @dataclass(frozen=True)

@@ -6,20 +6,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from workbench.codelets.c.variant import CVariant
-from workbench.codelets.caller import Caller
+from workbench.codelets.calling.caller import Caller
 from workbench.codelets.tools.check_report import Check, Outcome
 from workbench.codelets.tools.differences import differences
 from workbench.codelets.tools.trials import Inputs, Trial, run, trials
 from workbench.codelets.variant import Variant
-from workbench.core.policies import as_policy
-from workbench.dispatch.executor import Executor
-from workbench.dispatch.machine import Topology
-from workbench.dispatch.runtimes import runtime
-from workbench.dispatch.threads import refuse_in_capture, refuse_in_kernel
-from workbench.drivers.faults import fault_of
+from workbench.devices.faults import fault_of
+from workbench.devices.remote.device import RemoteDevice
 from workbench.errors import CompileError, NoWorkerError, TaskError
+from workbench.execution.executor import Executor
+from workbench.execution.runtimes import runtime
+from workbench.execution.threads import refuse_in_capture, refuse_in_kernel
+from workbench.execution.topology import Topology
+from workbench.models.policies import as_policy
 from workbench.modes import Array, Mode
-from workbench.remote.device import RemoteDevice
 
 _THREADED = ("cuda", "opencl", "numba-cuda")
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from workbench.basics.units import plural
 from workbench.codelets.debugging.images import element, fields
 from workbench.modes import Array
-from workbench.units import plural
 
 # By the bytes of a real number. They allow for another order of summation and other libraries.
 _TOLERANCES = {2: 1e-2, 4: 1e-4}

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from workbench.codelets.binding import bind
-from workbench.codelets.caller import Caller
+from workbench.codelets.calling.binding import bind
+from workbench.codelets.calling.caller import Caller
 from workbench.codelets.options import Options
 from workbench.codelets.variant import Variant
 from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle
 from workbench.data.loans import view_key
-from workbench.dispatch.executor import Executor
-from workbench.dispatch.holds import unwritten
-from workbench.dispatch.task import Task
+from workbench.devices.remote.device import RemoteDevice
+from workbench.devices.remote.places import variant_kind
+from workbench.execution.arrays.holds import unwritten
+from workbench.execution.executor import Executor
+from workbench.execution.tasks.task import Task
 from workbench.modes import Array, Mode
-from workbench.remote.device import RemoteDevice
-from workbench.remote.places import variant_kind
 
 
 @dataclass(frozen=True)

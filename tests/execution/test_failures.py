@@ -1,0 +1,236 @@
+import asyncio
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from workbench.execution import executor
+
+
+@pytest.fixture(params=["numba", "python"])
+def fail(request):
+    @wb.codelet(target=request.param)
+    def fail(number: int, y: wb.RW):
+        if number:
+            raise ValueError("planted", number)
+
+    return fail
+
+
+def test_a_failure_names_its_line_and_keeps_its_exception(cpu, fail):
+    task = fail(7, wb.register(np.zeros(1)))
+    for _ in range(2):
+        with pytest.raises(wb.TaskError, match=r"fail failed on cpu:\d") as caught:
+            task.wait()
+    assert "test_failures.py, line" in str(caught.value)
+    assert 'raise ValueError("planted", number)' in str(caught.value)
+    assert caught.value.__cause__.args == ("planted", 7)
+    wb.wait()
+
+
+def test_wait_raises_all_failures_once_and_in_program_order(cpu, fail, add):
+    handles = [wb.register(np.zeros(1)) for _ in range(8)]
+    for number, y in enumerate(handles):
+        fail.options(priority=number)(number, y)
+        add(1, y)
+    with pytest.raises(wb.TaskError, match="7 tasks failed") as caught:
+        wb.wait()
+    assert [error.__cause__.args[1] for error in caught.value.errors] == list(range(1, 8))
+    wb.wait()
+    assert handles[0].read() == 1
+
+
+def test_poison_covers_what_was_written_until_it_is_overwritten(cpu, fail, add):
+    @wb.codelet
+    def zero(y: wb.W):
+        y[:] = 0
+
+    y = wb.register(np.ones(6))
+    fail(1, y[:2])
+    cancelled = add(1, y[1:4])
+    zero(y[:3])
+    with pytest.raises(wb.TaskError, match=r"(?s)add was cancelled.*planted"):
+        cancelled.wait()
+    assert cancelled.worker is None
+    assert (y[:3].read().tolist(), y[4:].read().tolist()) == ([0, 0, 0], [1, 1])
+    with pytest.raises(wb.TaskError, match="spoiled"):
+        y[3].read()
+    with pytest.raises(wb.TaskError, match="spoiled"):
+        y.unregister()
+
+
+def test_closing_raises_a_failure_that_nobody_saw(fail):
+    array = np.zeros(1)
+    with pytest.raises(wb.TaskError, match="planted"), wb.Runtime(devices=[]):
+        fail(1, wb.register(array))
+    assert array.flags.writeable
+
+
+def test_closing_on_another_error_keeps_that_error_and_mentions_the_failure(fail):
+    with pytest.raises(KeyError) as caught, wb.Runtime(devices=[]):
+        fail(1, wb.register(np.zeros(1)))
+        raise KeyError
+    assert "planted" in caught.value.__notes__[0]
+
+
+def test_division_by_zero_in_numba_is_reported(cpu):
+    @wb.codelet
+    def invert(y: wb.RW):
+        y[0] = 1 // y[0]
+
+    with pytest.raises(wb.TaskError, match="ZeroDivisionError"):
+        invert(np.zeros(1, int))
+
+
+def test_a_task_can_be_awaited(cpu, fail, add):
+    y = wb.register(np.zeros(1))
+
+    async def main():
+        await add(1, y)
+        assert y.read() == 1
+        await fail(1, y)
+
+    with pytest.raises(wb.TaskError, match="planted"):
+        asyncio.run(main())
+
+
+@pytest.mark.parametrize("action", ["submit", "wait", "read"])
+def test_a_kernel_cannot_use_the_runtime(cpu, add, action):
+    x = wb.register(np.zeros(1))
+    add(1, x)
+    add(1, x)
+    actions = {"submit": lambda: add(1, x), "wait": wb.wait, "read": x.read}
+
+    @wb.codelet(target="python")
+    def meddle(y: wb.RW):
+        actions[action]()
+
+    with pytest.raises(wb.TaskError, match="A kernel cannot"):
+        meddle(np.zeros(1))
+
+
+@pytest.mark.parametrize("wait", ["task", "all", "read", "acquire", "close"])
+def test_a_wait_that_only_its_caller_could_end_raises(device, add, wait):
+    y = wb.register(np.zeros(1))
+    with y.acquire(wb.RW):
+        task = add.options(on=device)(1, y)
+        waits = {
+            "task": task.wait,
+            "all": wb.wait,
+            "read": y.read,
+            "acquire": y.acquire(wb.W).__enter__,
+            "close": wb.runtime().close,
+        }
+        with pytest.raises(wb.DeadlockError, match="acquire"):
+            waits[wait]()
+    assert y.read() == 1
+
+
+def test_an_await_that_only_its_caller_could_end_raises(cpu, add):
+    y = wb.register(np.zeros(1))
+
+    async def main():
+        with y.acquire(wb.RW):
+            await add(1, y)
+
+    with pytest.raises(wb.DeadlockError, match="acquire"):
+        asyncio.run(main())
+
+
+def test_threads_that_read_one_handle_are_no_deadlock(opencl, add):
+    y = wb.register(np.zeros(1))
+
+    def work():
+        for _ in range(150):
+            add.options(on="cpu")(1, y)
+            add.options(on="opencl")(1, y)
+            add(1, np.zeros(1))
+            y.read()
+
+    with ThreadPoolExecutor(4) as pool:
+        for future in [pool.submit(work) for _ in range(4)]:
+            future.result()
+    assert y.read() == 1200
+
+
+def test_an_old_interrupt_does_not_make_closing_impatient(cpu, gate, add, monkeypatch):
+    monkeypatch.setattr(executor, "_PATIENCE_AFTER_INTERRUPT", 0.05)
+    monkeypatch.setattr(executor, "_PATIENCE_FOR_RUNNING", 0.05)
+    nap = wb.codelet("import time\ndef nap(y: wb.RW): time.sleep(0.4)", target="python")
+    array = np.zeros(1)
+    y = wb.register(array)
+    task = gate.hold(y)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        task.wait()
+    gate.open()
+    task.wait()
+    nap(y)
+    add(1, y)
+    cpu.close()
+    assert array[0] == 1
+
+
+def test_waiting_for_another_threads_acquire_is_no_deadlock(cpu, add):
+    x, y, inside = wb.register(np.zeros(1)), wb.register(np.zeros(1)), threading.Event()
+
+    def hold_for_a_while():
+        with y.acquire(wb.RW) as array:
+            inside.set()
+            threading.Event().wait(0.3)
+            array += 10
+
+    thread = threading.Thread(target=hold_for_a_while)
+    thread.start()
+    inside.wait()
+    with x.acquire(wb.RW):
+        add(1, y).wait()
+    thread.join()
+    assert y.read() == 11
+
+
+@pytest.mark.parametrize("wait", ["task", "all", "read", "acquire", "plain array"])
+def test_an_interrupt_ends_a_wait_and_the_runtime_goes_on(device, gate, add, wait):
+    y, plain = wb.register(np.zeros(1)), np.zeros(1)
+    add.options(on=device)(1, y)
+    task = gate.hold(y)
+    waits = {
+        "task": task.wait,
+        "all": wb.wait,
+        "read": y.read,
+        "acquire": y.acquire(wb.W).__enter__,
+        "plain array": lambda: add.options(after=task)(1, plain),
+    }
+    add(0, np.zeros(1))
+    timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        timer.start()
+        waits[wait]()
+    gate.open()
+    add.options(on=device)(1, y)
+    wb.wait()
+    assert y.read() == 2
+    assert plain.flags.writeable
+    assert plain[0] == (wait == "plain array")
+
+
+@pytest.mark.gpu
+def test_a_cuda_fault_is_reported_and_poisons_its_outputs(script):
+    result = script("""
+        crash = wb.codelet("__global__ void crash(double* y) { y[1L << 40] = 1; }", target="cuda")
+        y = wb.register(np.zeros(1))
+        crash(y)
+        crash(y)
+        try:
+            y.read()
+        except wb.TaskError as error:
+            print(error)
+        print("alive")
+    """)
+    assert "crash failed on cuda:0" in result.stdout, result.stderr
+    assert result.stdout.endswith("alive\n")
+    assert result.returncode == ("TaskError" in result.stderr)  # The second may have failed too.

@@ -1,0 +1,145 @@
+"""What a runtime keeps does not grow with its age, and what a user can still ask about stays."""
+
+import gc
+import linecache
+import os
+import signal
+import threading
+import time
+import weakref
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from workbench.engine.constants import PAGE_ROWS
+from workbench.execution.arrays import custody
+from workbench.execution.log import log
+from workbench.execution.tasks import failures
+
+
+def test_a_replaced_variant_lets_go_of_its_globals_once_its_tasks_have_ended(cpu, gate):
+    class Table(list):
+        pass
+
+    y, tables = wb.register(np.ones(1)), weakref.WeakValueDictionary()
+
+    def run_cell(number):
+        tables[number] = table = Table([number])
+        return wb.codelet(lambda at: table.insert(at, 0), target="python")
+
+    def fill(y: wb.RW):
+        raise KeyError("planted")
+
+    gate.hold(y)
+    pending = wb.codelet(fill, target="python")(y)
+    for number in range(3):
+        run_cell(number)(0).wait()
+    gate.open()
+    with pytest.raises(wb.TaskError, match=r'raise KeyError\("planted"\)'):
+        pending.wait()
+    for number in range(3, 7):
+        run_cell(number)(0).wait()
+        gc.collect()
+    assert set(tables) <= {5, 6}
+    assert any("planted" in variant.source for variant in cpu._executor.log.detailed().variants)
+
+
+def test_defining_the_same_texts_again_keeps_each_once():
+    def define_both():
+        for value in (1, 2):
+            wb.codelet(f"def fill(y: wb.W):\n    y[0] = {value}", target="python")
+
+    define_both()
+    known = len(linecache.cache)
+    define_both()
+    assert len(linecache.cache) == known
+
+
+def test_reported_failures_are_forgotten_unless_a_task_or_data_can_ask(cpu, add, monkeypatch):
+    monkeypatch.setattr(log, "_PAGES_KEPT", 1)
+    monkeypatch.setattr(failures, "_KEPT", 2)
+    monkeypatch.setattr(cpu._executor.failures, "_most", 4)
+
+    @wb.codelet(target="python")
+    def fail(word, y: wb.RW):
+        raise KeyError(word)
+
+    def turn_pages():
+        for _ in range(3):
+            for _ in range(PAGE_ROWS):
+                add(1.0, busy)
+            busy.read()
+
+    def fail_many():
+        tasks = [fail("passing", wb.register(np.zeros(1))) for _ in range(20)]
+        with pytest.raises(wb.TaskError) as caught:
+            wb.wait()
+        return [weakref.ref(error) for error in caught.value.errors[-len(tasks) :]]
+
+    busy, held, returned = (wb.register(np.zeros(1)) for _ in range(3))
+    task = fail("task", wb.register(np.zeros(1)))
+    turn_pages()
+    fail("held", held), fail("returned", returned)
+    with pytest.raises(wb.TaskError):
+        returned.unregister()
+    errors = fail_many()
+    turn_pages()
+    gc.collect()
+    fail_many()
+    gc.collect()
+    assert not any(error() for error in errors)
+    for word, ask in {"task": task.wait, "held": held.read, "returned": returned.read}.items():
+        with pytest.raises(wb.TaskError, match=f"KeyError: '{word}'"):
+            ask()
+    assert cpu._executor.failures.count == 43
+
+
+def test_an_interrupt_while_a_dropped_handle_comes_home_is_not_lost(cpu):
+    y, go_on = wb.register(np.zeros(1)), threading.Event()
+    y._store.given_back.wait = lambda _: os.kill(os.getpid(), signal.SIGINT) or go_on.wait(60)
+    with pytest.raises(KeyboardInterrupt):
+        del y
+        for _ in range(1000):
+            time.sleep(0.01)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_an_array_comes_back_even_if_an_interrupt_stops_its_finalizer(cpu, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(custody.Custody, "_drop", interrupted)
+    wb.register(array := np.zeros(1))
+    wb.wait()
+    assert array.flags.writeable
+
+
+def test_the_engine_does_not_follow_an_array_whose_registration_was_interrupted(cpu, monkeypatch):
+    def interrupt(*args, **kwargs):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(cpu._executor.log, "note_registration", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        wb.register(np.zeros(1))
+    assert not cpu._executor.engine.state.roots.first  # Its record is about to be freed.
+
+
+def test_a_call_that_is_interrupted_on_its_way_in_keeps_no_data(cpu, monkeypatch):
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    @wb.codelet(target="python")
+    def touch(y: wb.RW):
+        pass
+
+    y = wb.register(np.zeros(1))
+    store = weakref.ref(y._store)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(cpu._executor.engine, "submit", interrupted)
+        touch(y)
+    del y
+    touch(np.zeros(1))
+    wb.wait()
+    gc.collect()
+    assert store() is None

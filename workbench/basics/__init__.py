@@ -1,0 +1,1 @@
+"""What every layer needs. None of it knows of tasks or devices."""

@@ -1,0 +1,32 @@
+"""Places in the user's code, as errors name them."""
+
+import linecache
+import sys
+import traceback
+from pathlib import Path
+
+PACKAGE = Path(__file__).parents[1]
+
+
+def place(filename: str, line: int | None = None) -> str:
+    """Return a place as the user knows it, such as `Cell In[3], line 2`."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    # IPython 7 does not know which cell a file is, and its own tracebacks name the file.
+    name_of = getattr(shell and shell.compile, "format_code_name", None)
+    cell = name_of and name_of(filename)
+    name = " ".join(cell) if cell else filename
+    return f"{name}, line {line}" if line else name
+
+
+def quote(filename: str, line: int | None) -> str:
+    """Return the place of a line, and its text below."""
+    text = linecache.getline(filename, line).strip() if line else ""
+    return f"{place(filename, line)}:" + (f"\n    {text}" if text else "")
+
+
+def where_raised(error: BaseException) -> str:
+    """Quote the line at which the user's function that we called raised `error`, if it did."""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if not Path(frame.f_code.co_filename).is_relative_to(PACKAGE):
+            return quote(frame.f_code.co_filename, line)
+    return ""

@@ -1,0 +1,1 @@
+"""From a call of a codelet to a request for the engine."""

@@ -1,0 +1,143 @@
+"""Submitting a recipe on some handles."""
+
+import contextlib
+import itertools
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import copy_context
+
+from workbench.basics.boxes import overlap
+from workbench.codelets.calling.binding import overlap_error
+from workbench.codelets.calling.recipe import Recipe
+from workbench.codelets.options import Options
+from workbench.data.handle import Handle
+from workbench.engine.constants import CLOSED, HOST, OVERLAP, UNWRITTEN
+from workbench.errors import DataError
+from workbench.execution import blas
+from workbench.execution.arrays.holds import given_back, unwritten
+from workbench.execution.arrays.sizes import fitting
+from workbench.execution.log.pages import Page
+from workbench.execution.tasks.jobs import Job
+from workbench.execution.tasks.submission import Refusal
+from workbench.execution.tasks.task import Task
+from workbench.models.models import Work
+from workbench.modes import Mode
+
+_NO_LOCK = contextlib.nullcontext()
+# The check of a first task needs the GIL. A loop that kept it would make thousands of slow calls.
+_PAUSE_US = 20_000
+
+
+def submit(
+    recipe: Recipe,
+    handles: Sequence[Handle],
+    options: Options,
+    hand_in: Callable[[Job, Recipe, Sequence[Handle], Options], Task] | None = None,
+) -> Task:
+    """`hand_in` takes the place of `submit_job`."""
+    plan, choices = recipe.plan, with_room(recipe, handles)
+    if recipe.uses_gpu_objects:
+        wait_for_current_stream()
+    if recipe.forms:
+        check_layouts(recipe, handles)
+    for handle in handles if plan.executor.debug else ():
+        handle._store.check_mirror(handle._box)
+    job = Job(
+        [handle._region().for_task() for handle in handles],
+        recipe.modes,
+        recipe.ways_among(choices),
+        label=plan.label,
+        priority=options.priority,
+        call=recipe.call,
+        context=copy_context() if recipe.is_interpreted else None,
+        launchers=recipe.launchers,
+        needs_python=recipe.needs_python,
+        prints=plan.prints,
+    )
+    hand_in = hand_in or submit_job
+    if not (checking := recipe.checking()):
+        return hand_in(job, recipe, handles, options)
+    job.call = checking.pop(HOST, job.call)
+    job.launchers, job.needs_python, job.in_python = (
+        {**job.launchers, **checking},
+        True,
+        bool(checking),
+    )
+    task, engine = hand_in(job, recipe, handles, options), plan.executor.engine
+    if not engine.state.stepping and recipe.is_worth_a_pause():
+        engine.wait_for_row(task._page.row_address(task._index), _PAUSE_US)
+    return task
+
+
+def wait_for_current_stream() -> None:
+    """A task's stream follows no other, so what the caller has enqueued must end first."""
+    if cupy := sys.modules.get("cupy"):
+        cupy.cuda.get_current_stream().synchronize()
+
+
+def with_room(recipe: Recipe, handles: Sequence[Handle]) -> Mapping[int, Work]:
+    """Return the recipe's choices that can hold the call's data. Raise if none can."""
+    plan, choices = recipe.plan, recipe.choices
+    machine = plan.executor.machine
+    if not recipe.forms and recipe.size <= machine.least_limit:
+        return choices
+    forms, strided = recipe.forms, recipe.strided
+    return fitting(machine, plan.name, choices, handles, forms, recipe.reducers, strided)
+
+
+def submit_job(job: Job, recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
+    plan = recipe.plan
+    executor = plan.executor
+    if plan.may_call_blas:
+        blas.limit.impose(executor.engine)
+    try:
+        entry = plan.entry.address if plan.entry and not job.call else 0
+        with executor.tags.lock if options.after else _NO_LOCK:
+            rows = _rows_before(recipe, options) if options.after else []
+            after = [page.row_address(index) for page, index in rows]
+            page, index = executor.submitter.submit(
+                job, entry, recipe.scalars, after, options.flops, plan.worker
+            )
+    except Refusal as refusal:
+        raise _explain(refusal, handles, recipe.modes) from None
+    if plan.may_call_blas:  # An idle runtime may have lifted it in between.
+        blas.limit.impose(executor.engine)
+    return Task(executor, page, index)
+
+
+def _rows_before(recipe: Recipe, options: Options) -> list[tuple[Page, int]]:
+    executor = recipe.plan.executor
+    rows: list[tuple[Page, int]] = []
+    for earlier in options.after:
+        if not isinstance(earlier, Task):
+            rows += filter(None, [executor.tags.row(earlier)])
+        elif earlier._executor is executor:
+            rows.append((earlier._page, earlier._index))
+        else:
+            raise ValueError("after= names a task of another runtime. Wait for that task instead.")
+    return rows
+
+
+def check_layouts(recipe: Recipe, handles: Sequence[Handle]) -> None:
+    for forms in recipe.forms.values():
+        uses = itertools.combinations(zip(handles, recipe.modes, forms, strict=True), 2)
+        for (a, first, one), (b, second, other) in uses:
+            same = a._store is b._store and a._box == b._box
+            if same and one is not other and (first.writes or second.writes):
+                raise DataError(
+                    f"{a.name!r} is given twice in different layouts, and is written. Ask for the "
+                    "same layout for both parameters, or pass a copy."
+                )
+
+
+def _explain(refusal: Refusal, handles: Sequence[Handle], modes: Sequence[Mode]) -> Exception:
+    if refusal.code == CLOSED:
+        return ValueError("The runtime has been closed. Register the data with a new one.")
+    if refusal.code == UNWRITTEN:
+        return unwritten(handles[refusal.access])
+    if refusal.code == OVERLAP:
+        for (a, first), (b, second) in itertools.combinations(zip(handles, modes, strict=True), 2):
+            different = a._store is b._store and a._box != b._box
+            if different and (first.writes or second.writes) and overlap(a._box, b._box):
+                return overlap_error(a.name, b.name)
+    return given_back(handles[refusal.access])

@@ -1,0 +1,181 @@
+"""Keeping a codelet's variants up to date with their globals.
+
+A `Caller` is one state of a codelet, in which nothing changes. Each call first checks that the
+names which the variants use still stand for what they did, and otherwise a new state is made.
+"""
+
+import copy
+import os
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from workbench.basics.forks import free_locks
+from workbench.codelets.calling import entrance
+from workbench.codelets.calling.binding import bind
+from workbench.codelets.calling.caller import Caller
+from workbench.codelets.options import Options
+from workbench.codelets.parameters import Parameter
+from workbench.codelets.python import values
+from workbench.codelets.python.bindings import LIVE, Binding, Live, Place
+from workbench.codelets.python.functions import FunctionVariant
+from workbench.codelets.variant import Variant
+from workbench.codelets.variants import Variants
+from workbench.errors import CompileError
+from workbench.execution.tasks.task import Task
+
+_renewing = threading.RLock()
+os.register_at_fork(after_in_child=lambda: free_locks(_renewing))
+
+
+class _State(NamedTuple):
+    caller: Caller
+    bindings: Sequence[Binding] = ()
+    # Those of its hidden parameters, and the variants that use each.
+    live: Sequence[tuple[Binding, Sequence[FunctionVariant]]] = ()
+
+    def holds(self) -> bool:
+        for binding in self.bindings:
+            if not binding.holds():
+                return False
+        return not self.live or all(v.can_pass(b.now()) for b, users in self.live for v in users)
+
+
+class Callee:
+    def __init__(self, name: str, variants: Variants) -> None:
+        self.name, self.variants = name, variants
+        # The state for calls, and one with no live globals for those who give every argument.
+        self._calling: _State | None = None
+        self._constant: _State | None = None
+        # By target and label, the globals that are passed at each call. None if numba refused that.
+        self._live: dict[object, dict[Place, Live] | None] = {}
+        self._names: dict[Place, Live] = {}
+        self._module: Binding | None = None
+
+    @classmethod
+    def fixed(cls, caller: Caller) -> "Callee":
+        made = cls(caller.name, Variants(caller.parameters, caller.variants))
+        made._calling = made._constant = _State(caller)
+        return made
+
+    def open(self) -> entrance.Entrance:
+        function = entrance.new_entrance(self.submit)
+        # It refers to this, and a cycle would keep the plans until a collection.
+        self._entrance = weakref.ref(function)
+        if self._calling:
+            entrance.lead(function, self._calling.caller)
+        return function
+
+    def add(self, variant: Variant) -> None:
+        with _renewing:
+            self.variants.add(variant)
+            self._live.pop((variant.target, variant.label), None)
+            self._forget()
+
+    def _forget(self) -> None:
+        self._calling = self._constant = None
+        if function := self._entrance():
+            entrance.close_shortcuts(function)
+
+    def follow_reloads(self, namespace: dict[str, Any]) -> None:
+        """If this module is reloaded, become the codelet that takes the place of this one."""
+        if namespace.get("__spec__") and namespace.get("__name__") != "__main__":
+            self._module = Binding(namespace, "__spec__", namespace["__spec__"])
+
+    def submit(self, options: Options, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Task:
+        state = self._calling
+        if state is None or not state.holds():
+            state = self._renew()
+        if not state.live:
+            return state.caller.submit(options, args, kwargs)
+        own = state.caller.parameters[: -len(state.live)]
+        given = [*bind(self.name, own, args, kwargs), *(b.now() for b, _ in state.live)]
+        try:
+            return state.caller.submit(options, given, {})
+        except CompileError:
+            # numba needs some numbers as constants, such as the index into a mixed tuple.
+            compiled = [v for _, users in state.live for v in users if v.target == "numba"]
+            if not compiled:
+                raise
+        with _renewing:
+            self._live |= {(variant.target, variant.label): None for variant in compiled}
+            self._forget()
+        return self.submit(options, args, kwargs)
+
+    def constant(self) -> Caller:
+        state = self._constant
+        if state is None or not state.holds():
+            with _renewing:
+                self._follow_reload()
+                state = self._constant = self._state({})
+        return state.caller
+
+    def _renew(self) -> _State:
+        with _renewing:
+            self._follow_reload()
+            if (state := self._calling) and state.holds():  # Another thread came first.
+                return state
+            for variant in state.caller.variants if state else ():
+                if isinstance(variant, FunctionVariant):
+                    self._note_changes(variant)
+            if any(self._live.values()):
+                state = self._state(self._live)
+            else:
+                self.constant()
+                assert self._constant is not None
+                state = self._constant
+            if function := self._entrance():
+                entrance.lead(function, state.caller, state.bindings, [b for b, _ in state.live])
+            self._calling = state
+            return state
+
+    def _note_changes(self, variant: FunctionVariant) -> None:
+        """What has changed once will change again, and should not cost a new state each time."""
+        live = self._live.setdefault((variant.target, variant.label), {})
+        if live is None:
+            return
+        for binding in variant.watch.live.values():
+            if not variant.can_pass(binding.now()):
+                live.pop(binding.place, None)
+        for binding in variant.watch.changed():
+            old, new = binding.value, binding.now()
+            is_same = type(old) in values.ATOMS and values.is_same(old, new)
+            if variant.can_pass(old) and variant.can_pass(new) and not is_same:
+                live[binding.place] = self._name(binding)
+
+    def _name(self, binding: Binding) -> Live:
+        taken = {p.name for p in self.variants.parameters} | {n.name for n in self._names.values()}
+        name = LIVE + binding.key
+        while name in taken:
+            name += "_"
+        return self._names.setdefault(binding.place, Live(name))
+
+    def _state(self, live: Mapping[object, dict[Place, Live] | None]) -> _State:
+        twins: dict[Variant, Variant] = {}
+        for variant in self.variants.active:
+            if isinstance(variant, FunctionVariant):
+                wanted = live.get((variant.target, variant.label)) or {}
+                twins[variant] = variant if variant.is_current(wanted) else variant.rebound(wanted)
+        self.variants.replace(twins)
+        bindings: dict[object, Binding] = {None: self._module} if self._module else {}
+        hidden: dict[Live, tuple[Binding, list[FunctionVariant]]] = {}
+        for twin in twins.values():
+            assert isinstance(twin, FunctionVariant)
+            bindings |= {(b.place, bool(b.contents)): b for b in twin.watch.bindings or ()}
+            for name, binding in twin.watch.live.items():
+                hidden.setdefault(name, (binding, []))[1].append(twin)
+        parameters = [*self.variants.parameters, *(Parameter(each.name) for each in hidden)]
+        caller = Caller(self.name, parameters, self.variants.active)
+        return _State(caller, list(bindings.values()), list(hidden.values()))
+
+    def _follow_reload(self) -> None:
+        if not self._module or self._module.holds():
+            return
+        module = self._module.holder
+        self.follow_reloads(module)
+        for value in list(module.values()):
+            other = getattr(value, "_callee", None) if hasattr(type(value), "add_variant") else None
+            if other and other is not self and other.name == self.name:
+                self.variants, self._live = copy.copy(other.variants), {}
+                self._forget()

@@ -1,0 +1,300 @@
+"""Calling one state of a codelet. Defining a variant makes a new one, with nothing remembered."""
+
+import itertools
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
+from workbench.codelets.calling.binding import PlainArrays, bind
+from workbench.codelets.calling.plan import Plan
+from workbench.codelets.calling.recipe import Recipe
+from workbench.codelets.calling.reductions import submit
+from workbench.codelets.calling.shortcuts import Shortcut, make_shortcut
+from workbench.codelets.layouts import Layout
+from workbench.codelets.options import Options
+from workbench.codelets.parameters import Parameter
+from workbench.codelets.variant import Variant
+from workbench.data import observers
+from workbench.data.composite import CompositeHandle
+from workbench.data.handle import Handle, Tiles
+from workbench.errors import DataError
+from workbench.execution.executor import Executor
+from workbench.execution.runtimes import runtime
+from workbench.execution.tasks.task import Task
+from workbench.execution.threads import refuse_in_kernel, this_thread
+from workbench.modes import Mode
+
+_serials = itertools.count()
+_RECIPES_KEPT, _SHORTCUTS_KEPT = 1024, 8192
+_NUMBERS = frozenset({int, float, bool, *(np.dtype(code).type for code in "?bhilBHILfd")})
+
+
+class Caller:
+    """Its calls go to the current runtime, or to the one that it is `pinned` to."""
+
+    def __init__(
+        self,
+        name: str,
+        parameters: Sequence[Parameter],
+        variants: Sequence[Variant],
+        pinned: Executor | None = None,
+    ) -> None:
+        self._pinned = pinned
+        self.name, self.parameters, self.variants = name, parameters, variants
+        self.serial = next(_serials)
+        texts = [p.name for variant in variants for p in variant.parameters]
+        texts += [str(variant.rules) for variant in variants]
+        self.uses_offsets = any("_offset" in text for text in texts)
+        own = [way for v in variants for way in v.layouts.values() if isinstance(way, Layout)]
+        self._converters = [codelet for way in own for codelet in (way._pack, way._unpack)]
+        # These are for the runtime of the last call.
+        self._executor: Executor | None = None
+        self._plans: dict[Hashable, Plan] = {}
+        self._recipes: dict[Hashable, Recipe] = {}
+        self.shortcuts: dict[Hashable, Shortcut | None] = {}
+
+    def submit(self, options: Options, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Task:
+        if this_thread.is_ours:
+            if capture := this_thread.capture:
+                return cast(Task, capture.add_call(self, options, args, kwargs))
+            refuse_in_kernel("submit tasks")
+        executor = self._pinned or runtime()._executor
+        values = bind(self.name, self.parameters, args, kwargs)
+        key, handles = self._likeness(values, options)
+        recipe = self._recipes.get(key)
+        if recipe is not None and recipe.plan.executor is executor:
+            if observers.observers:
+                return self._submit_observed(recipe, handles, values, options)
+            task = submit(recipe, handles, options)
+            if recipe.awaits_shortcut:
+                self._open_shortcut(recipe, values, options)
+            return task
+        plain = self._find_plain_arrays(values, executor)
+        if plain is None:
+            return self._submit_anew(values, options, executor)
+        wait = True
+        try:
+            plain.replace_by_handles()
+            task = self._submit_anew(values, options, executor)
+            if plain.any_written:
+                wait = False  # If this wait is interrupted, the arrays come back by themselves.
+                executor.waiting.for_row(task._page.row_address(task._index))
+                wait = True
+                task.wait()
+                plain.wait_for_results()
+            return task
+        finally:
+            plain.give_back(wait=wait)
+
+    def prepare(
+        self, options: Options, args: Sequence[Any], kwargs: Mapping[str, Any], executor: Executor
+    ) -> tuple[Recipe, list[Handle], list[Any]]:
+        """Return a call's recipe, its handles and its values, and submit nothing."""
+        values = bind(self.name, self.parameters, args, kwargs)
+        key, handles = self._likeness(values, options)
+        recipe = self._recipes.get(key)
+        if recipe is None or recipe.plan.executor is not executor:
+            if plain := self._find_plain_arrays(values, executor):
+                plain.refuse_writes()
+                plain.replace_by_handles()
+            recipe, handles = self.recipe(values, options, executor), self._handles_in(values)
+            self._remember(recipe, values, options)
+        return recipe, handles, values
+
+    def _likeness(self, values: Sequence[Any], options: Options) -> tuple[Hashable, list[Handle]]:
+        """Return a key that is equal for calls with one recipe, or None, and the call's handles."""
+        key: list[object] = [options.on]
+        handles = []
+        reusable = not options.rules
+        for codelet in self._converters:
+            key.append(codelet._caller.serial)
+        for value in values:
+            kind = type(value)
+            if kind is Handle:
+                handles.append(value)
+                key.append(value._form if value._used else value._keeper.form(value))
+                if self.uses_offsets:
+                    key += (value._box, value._axes)
+            elif kind in _NUMBERS:
+                key += (kind, value or repr(value))  # 0.0 equals -0.0.
+            elif kind is CompositeHandle:
+                handles += value._handles.values()
+                key.append(value._serial)
+            else:
+                reusable = False
+        return tuple(key) if reusable else None, handles
+
+    def recipe(self, values: Sequence[Any], options: Options, executor: Executor) -> Recipe:
+        """Return how to run a call in which every array is a handle."""
+        return Recipe(self._plan(values, options, executor), values, options.rules)
+
+    def _submit_anew(self, values: Sequence[Any], options: Options, executor: Executor) -> Task:
+        recipe, handles = self.recipe(values, options, executor), self._handles_in(values)
+        if observers.observers:
+            task = self._submit_observed(recipe, handles, values, options)
+        else:
+            task = submit(recipe, handles, options)
+        self._remember(recipe, values, options)
+        self._open_shortcut(recipe, values, options)
+        return task
+
+    def _open_shortcut(self, recipe: Recipe, values: Sequence[Any], options: Options) -> None:
+        """The quick way checks nothing, so it opens once the variants have passed a first task."""
+        key = self._shortcut_key(recipe, values, options)
+        # One is made only for forms that come again.
+        if key in self.shortcuts:
+            self.shortcuts[key] = make_shortcut(recipe, values, pinned=self._pinned is not None)
+            recipe.awaits_shortcut = False
+        elif key:
+            _keep(self.shortcuts, key, None, _SHORTCUTS_KEPT)
+
+    def _shortcut_key(
+        self, recipe: Recipe, values: Sequence[Any], options: Options
+    ) -> tuple[object, ...]:
+        """Return nothing if a call cannot take a shortcut, or not yet."""
+        pairs = list(zip(values, self.parameters, strict=True))
+        is_plain = all(type(value) is Handle for value, parameter in pairs if parameter.mode)
+        if recipe.needs_python or recipe.reducers or self.uses_offsets or not is_plain:
+            recipe.awaits_shortcut = False
+        if not recipe.awaits_shortcut or recipe.checking() or (options.rules and recipe.launchers):
+            return ()
+        return options.on, *(v._form if p.mode else type(v) for v, p in pairs)
+
+    def _handles_in(self, values: Sequence[Any]) -> list[Handle]:
+        return [h for v, p in zip(values, self.parameters, strict=True) for h in _handles(v, p)]
+
+    def _remember(self, recipe: Recipe, values: Sequence[Any], options: Options) -> None:
+        if (key := self._likeness(values, options)[0]) is not None:
+            _keep(self._recipes, key, recipe, _RECIPES_KEPT)
+
+    def _submit_observed(
+        self, recipe: Recipe, handles: Sequence[Handle], values: Sequence[Any], options: Options
+    ) -> Task:
+        """Submit while this runtime, or another, is being recorded."""
+        keeper = recipe.plan.executor.custody
+        notes = [
+            each.calling(self, values, options) for each in observers.observers.get(keeper, ())
+        ]
+        task = submit(recipe, handles, options)
+        for note in notes:
+            note(task)
+        recipe.awaits_shortcut = True
+        if forms := self._shortcut_key(recipe, values, options):
+            with observers.changing:
+                if (
+                    observers.observers
+                    and (key := (self.serial, *forms)) not in observers.shortcuts
+                ):
+                    _keep(observers.shortcuts, key, None, _SHORTCUTS_KEPT)
+                elif observers.observers and not observers.shortcuts[key]:
+                    observers.shortcuts[key] = self._observed_shortcut(recipe, values, options)
+        return task
+
+    def _observed_shortcut(
+        self, recipe: Recipe, values: Sequence[Any], options: Options
+    ) -> Shortcut | None:
+        watching = observers.observers.get(recipe.plan.executor.custody, ())
+        if not watching:
+            return make_shortcut(recipe, values, pinned=self._pinned is not None)
+        notes = len(watching) == 1 and watching[0].quick_notes(self, values, options)
+        return make_shortcut(recipe, values, notes) if notes else None
+
+    def _find_plain_arrays(self, values: list[Any], executor: Executor) -> PlainArrays | None:
+        """Check the sort of each value, and put lists and 0-d arrays in their usual form."""
+        plain = None
+        for index, parameter in enumerate(self.parameters):
+            value = values[index]
+            if parameter.is_list:
+                if not isinstance(value, list | tuple | Tiles):
+                    raise TypeError(
+                        f"{parameter.name!r} of {self.name} takes a list of handles, not "
+                        f"{type(value).__name__}."
+                    )
+                values[index] = list(value)
+                places = [(values[index], at) for at in range(len(value))]
+            elif isinstance(value, CompositeHandle):
+                self._check_composite(value, parameter, executor)
+                continue
+            elif parameter.mode:
+                places = [(values, index)]
+            elif isinstance(value, Handle | np.ndarray):
+                if value.ndim:
+                    raise TypeError(
+                        f"{parameter.name!r} of {self.name} is a scalar, but got the shape "
+                        f"{value.shape}. Check the order of the arguments, or give the parameter "
+                        "a mode, such as wb.R."
+                    )
+                if isinstance(value, np.ndarray):
+                    registered = executor.custody.find(value)
+                    values[index] = value[()] if registered is None else registered
+                places = [(values, index)] if isinstance(values[index], Handle) else []
+            else:
+                continue
+            for holder, at in places:
+                if not isinstance(holder[at], Handle):
+                    plain = plain or PlainArrays(executor.custody)
+                    plain.add(self.name, parameter, holder, at)
+                elif holder[at]._keeper is not executor.custody:
+                    raise _foreign(holder[at].name)
+        return plain
+
+    def _check_composite(
+        self, value: CompositeHandle, parameter: Parameter, executor: Executor
+    ) -> None:
+        if parameter.mode in (None, Mode.Reduce):
+            what = "a scalar" if parameter.mode is None else "reduced"
+            raise TypeError(
+                f"{parameter.name!r} of {self.name} is {what}, so it cannot be {value!r}. Check "
+                "the order of the arguments, or give the parameter a mode such as wb.R or wb.RW."
+            )
+        if value._keeper is not executor.custody:
+            raise _foreign(value.name)
+
+    def forget_plans(self) -> None:
+        """The runtime or its devices have changed. Any thread may call this."""
+        self._plans.clear()
+        self._recipes.clear()
+        self.shortcuts.clear()
+
+    def _plan(self, values: Sequence[Any], options: Options, executor: Executor) -> Plan:
+        if executor is not self._executor:
+            self._executor = executor
+            self.forget_plans()
+            executor.planners[self.serial] = self
+        types = [_type_of(value, p) for value, p in zip(values, self.parameters, strict=True)]
+        key = (executor, options.on, *types)
+        plan = self._plans.get(key)
+        if plan is None:
+            parameters = {parameter.name: parameter for parameter in self.parameters}
+            usage = Usage(parameters, dict(zip(parameters, types, strict=True)))
+            plan = self._plans[key] = Plan(self.name, self.variants, usage, options.on, executor)
+        return plan
+
+
+def _keep(known: dict[Hashable, Any], key: Hashable, value: object, most: int) -> None:
+    if len(known) >= most:
+        known.clear()
+    known[key] = value
+
+
+def _foreign(name: str) -> DataError:
+    return DataError(
+        f"{name!r} belongs to another runtime. Use it there, or register its array (or its "
+        "`read()`) with the current one."
+    )
+
+
+def _handles(value: Any, parameter: Parameter) -> Iterable[Handle]:
+    if isinstance(value, CompositeHandle):
+        return value._handles.values()
+    return value if parameter.is_list else [value] if isinstance(value, Handle) else []
+
+
+def _type_of(value: Any, parameter: Parameter) -> object:
+    if isinstance(value, CompositeHandle):
+        return Parts.of(value)
+    if parameter.is_list:
+        return tuple(dict.fromkeys(ArrayType(item.dtype, item.ndim) for item in value))
+    return ArrayType(value.dtype, value.ndim) if isinstance(value, Handle) else type(value)

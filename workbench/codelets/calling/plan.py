@@ -1,0 +1,254 @@
+"""What is worked out once for all calls with the same types: who can run them, and how."""
+
+import re
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property, partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from workbench.basics import forks
+from workbench.basics.clock import now
+from workbench.codelets.c.variant import CVariant
+from workbench.codelets.calling.argument_types import ArrayType, Usage
+from workbench.codelets.compiled.jit import Entry, NumbaVariant
+from workbench.codelets.compiled.numba_cuda import CudaEntry, NumbaCudaVariant
+from workbench.codelets.parameters import Filled, filled
+from workbench.codelets.python.functions import FunctionVariant
+from workbench.codelets.remote.shipping import Parcel, Unsendable, pack
+from workbench.codelets.scalars import can_stand_for
+from workbench.codelets.variant import Variant
+from workbench.devices.base import Device, DeviceError, Kernel
+from workbench.devices.detection import KINDS, detect
+from workbench.devices.launch_limits import Geometry, LaunchLimits
+from workbench.devices.remote.device import RemoteDevice
+from workbench.devices.remote.places import is_meant, variant_kind
+from workbench.devices.trial import build_problem_of, problem_of
+from workbench.engine.constants import HOST
+from workbench.engine.language.primitives import WORD
+from workbench.errors import NoWorkerError
+from workbench.execution.executor import Executor
+from workbench.execution.tasks.jobs import Label
+from workbench.execution.ways import Template
+
+_DEPARTURES_SHOWN = 2
+_LAUNCHES_KEPT = 1024
+
+
+class Plan:
+    """`variants` has the variant for each node that can run the call."""
+
+    def __init__(
+        self,
+        name: str,
+        variants: Sequence[Variant],
+        usage: Usage,
+        on: str | None,
+        executor: Executor,
+    ) -> None:
+        self.name, self.usage, self.executor = name, usage, executor
+        self._all, self._on, began = variants, on, now()
+        self.variants: dict[int, Variant] = {}
+        self.kernels: dict[int, Kernel] = {}
+        # The variants that are Python functions, as remote nodes get them.
+        self.parcels: dict[Variant, Parcel] = {}
+        self._checked: set[tuple[int, Geometry]] = set()
+        self.entry: Entry | None = None
+        self.worker = 0
+        self.templates: dict[Hashable, Template] = {}
+        # Every type that a variant declares for a scalar. A value must fit them all, so that a
+        # call which works on one machine does not fail on the next.
+        self.scalar_types = _scalar_types(name, variants, usage)
+        self._choose(variants, on)
+        arrays = [name for name, parameter in usage.parameters.items() if parameter.mode]
+        self.filled: Callable[[str], Filled | None] = partial(filled, arrays=arrays)
+        host = self.variants.get(HOST)
+        if isinstance(host, NumbaVariant):
+            entry = host.compile(usage, checked=executor.debug)
+            # With no entry for the engine, its workers step out to Python for each task.
+            self.entry = None if executor.debug else entry
+        elif host:
+            with forks.importing:
+                import scipy.linalg  # noqa: F401  Its BLAS can be limited only once it is loaded.
+        self.may_call_blas = self.entry.may_call_blas if self.entry else host is not None
+        self.is_bound = ":" in (on or "")
+        # A request has those of the host's compiled variant, and then those that others declare.
+        own = list(self.entry.scalars if self.entry else ())
+        self.scalars = own + [
+            (name, dtype)
+            for name, dtypes in self.scalar_types.items()
+            for dtype in dtypes
+            if (name, dtype) not in own and not isinstance(usage.types[name], ArrayType)
+        ]
+        words = accumulate((-(-dtype.itemsize // WORD) for _, dtype in self.scalars), initial=0)
+        self.scalar_words = dict(zip(self.scalars, words, strict=False))
+        self.prints = any(
+            variant.prints and not isinstance(executor.devices[node - 1], RemoteDevice)
+            for node, variant in self.variants.items()
+            if node != HOST
+        )
+        executor.log.note_compilation(began, name)
+
+    @cached_property
+    def label(self) -> int:
+        suitable = [variant for variant in self._all if not variant.mismatch(self.usage)]
+        by_kind = {variant.kind: variant for variant in [*suitable, *self.variants.values()]}
+        locate = partial(_locate, self.variants)
+        return self.executor.log.add_label(
+            Label(self.name, locate, list(by_kind.values()), self._on or ""), owner=self
+        )
+
+    def limits(self, node: int) -> LaunchLimits:
+        """Return those of the kernel that a `cuda`, `opencl` or `numba-cuda` variant has there."""
+        device, variant = self.executor.devices[node - 1], self.variants[node]
+        if not isinstance(variant, NumbaCudaVariant):
+            return device.launch_limits(self.kernels[node])
+        if isinstance(device, RemoteDevice):
+            return device.launch_limits(self.parcels[variant].code)
+        entry: CudaEntry = self.kernels[node]
+        return entry.limits
+
+    def check_launch(self, node: int, geometry: Geometry) -> None:
+        """Raise `NoWorkerError` if a call with this launch must run elsewhere."""
+        if (node, geometry) in self._checked:
+            return
+        device, variant, portions = self.executor.devices[node - 1], self.variants[node], 1
+        if isinstance(variant, CVariant) and variant.kind == "opencl":
+            portions = sum(parameter.local for parameter in variant.kernel.parameters)
+        if excess := self.limits(node).excess(geometry, portions):
+            reason = f"{device.name} cannot launch the {variant.title} of {self.name}. {excess}"
+            raise self._pass_over(node, reason)
+        try:
+            device.check_cache(for_launch=True)
+        except DeviceError as error:
+            raise self._pass_over(node, str(error.problem(device))) from None
+        if len(self._checked) >= _LAUNCHES_KEPT:
+            self._checked.clear()
+        self._checked.add((node, geometry))
+
+    def _pass_over(self, node: int, reason: str) -> NoWorkerError:
+        if self._on is None:
+            known = self.executor.machine.passed_over
+            known[self.name] = {**known[self.name], node: reason}
+        return NoWorkerError(reason)
+
+    def _choose(self, variants: Sequence[Variant], on: str | None) -> None:
+        executor, passed_over = self.executor, dict[int, str]()
+        workers = [worker.name for worker in executor.log.workers]
+        if on is not None and re.split("[:/]", on)[0] not in ("cpu", "remote", *KINDS):
+            raise ValueError(f"on={on!r} is no kind of device and no worker. Try one of {workers}.")
+        # Of several variants for one kind of device, the newest that suits the call is used.
+        newest = variants[::-1]
+        if executor.cpus and on in (None, "cpu", *workers[: executor.cpus]):
+            if host := next((variant for variant in newest if variant.kind == "cpu"), None):
+                self.variants[HOST] = host
+            if on in workers:
+                self.worker = executor.engine.workers[workers.index(on)].address
+        for node, device in executor.machine.present():
+            if (on is None or is_meant(device, on)) and not self._is_redundant(device):
+                kind = variant_kind(device)
+                if why := self._choose_for(node, device, [v for v in newest if v.kind == kind]):
+                    passed_over[node] = " ".join(dict.fromkeys(why))
+        if on is None:
+            executor.machine.passed_over[self.name] = passed_over
+        if not self.variants:
+            wanted = [v for v in variants if on is None or on.startswith(v.kind)]
+            reasons = [*passed_over.values(), *filter(None, (v.lack(None) for v in wanted))]
+            said = [*self._what_is_missing(variants, on), *dict.fromkeys(reasons)]
+            raise NoWorkerError(" ".join(said))
+
+    def _is_redundant(self, device: Device) -> bool:
+        """A worker's processor serves through OpenCL only what its own threads cannot run."""
+        if not isinstance(device, RemoteDevice) or device.is_gpu or device.kind == "remote":
+            return False
+        devices = self.executor.devices
+        return any(devices[node - 1].kind == "remote" for node in self.variants if node != HOST)
+
+    def _choose_for(self, node: int, device: Device, variants: Sequence[Variant]) -> list[str]:
+        mismatches, reasons = [], []
+        for variant in variants:
+            if mismatch := variant.mismatch(self.usage):
+                mismatches.append(mismatch)
+                continue
+            if isinstance(device, RemoteDevice) and isinstance(variant, FunctionVariant):
+                if lack := self._prepare_to_send(node, variant):
+                    reasons.append(lack)
+                    continue
+            elif lack := variant.lack(device):
+                reasons.append(lack)
+                continue
+            elif isinstance(variant, CVariant | NumbaCudaVariant):
+                try:
+                    self.kernels[node] = variant.compile(device, variant.sees(self.usage))
+                except Exception:
+                    if problem := build_problem_of(device):
+                        return [str(problem)]
+                    raise
+            self.variants[node] = variant
+            return []
+        if mismatches and not reasons:
+            raise TypeError(mismatches[0])
+        return reasons
+
+    def _prepare_to_send(self, node: int, variant: FunctionVariant) -> str | None:
+        """Return why a variant cannot go to a remote node, if it cannot."""
+        try:
+            parcel = self.parcels.get(variant) or pack(variant, self.usage)
+        except Unsendable as error:
+            return str(error)
+        self.parcels[variant], self.kernels[node] = parcel, parcel.entry
+        return None
+
+    def _what_is_missing(self, variants: Sequence[Variant], on: str | None) -> list[str]:
+        workers = [worker.name for worker in self.executor.log.workers]
+        targets = ", ".join(dict.fromkeys(variant.target for variant in variants))
+        said = [
+            f"No worker can run {self.name}{f' on {on!r}' if on else ''}.",
+            f"Its variants are: {targets}. The runtime's workers are: {', '.join(workers)}.",
+        ]
+        absent = self.executor.machine.absent()
+        if left := [why for d, why in absent if on is None or is_meant(d, on)]:
+            return [said[0], *left[-_DEPARTURES_SHOWN:], "Run it elsewhere, or add a worker."]
+        kinds = {variant.kind for variant in variants}
+        wanted = on.rpartition("/")[2].partition(":")[0] if on else None
+        if on and on.startswith("remote") and not any(w.startswith("remote") for w in workers):
+            return [*said, "Start a runtime with `remote=`: a Dask client, or how many processes."]
+        wanted = "cpu" if wanted == "remote" else wanted
+        if wanted and wanted not in kinds:
+            target = "numba" if wanted == "cpu" else wanted
+            said.append(f"Add a variant with `%%codelet {target}` or `add_variant`.")
+        present = {"cpu", *map(variant_kind, self.executor.devices)}
+        for kind in sorted(({wanted} if wanted else kinds) - present):
+            devices, problems = detect(kind)
+            if faults := list(filter(None, map(problem_of, devices))):
+                said += map(str, faults)
+                continue
+            said += (
+                [f"Start a runtime with `devices=[{kind!r}]`."] if devices else map(str, problems)
+            )
+        if not on and "cpu" not in kinds:
+            said.append("A `numba` or `python` variant would run it on the CPU.")
+        return said
+
+
+def _locate(variants: Mapping[int, Variant], node: int, error: BaseException) -> str:
+    return variants[node].locate(error)
+
+
+def _scalar_types(
+    codelet: str, variants: Sequence[Variant], usage: Usage
+) -> dict[str, dict[np.dtype[Any], Any]]:
+    declared: dict[str, dict[np.dtype[Any], Any]] = {}
+    for parameter in (parameter for variant in variants for parameter in variant.parameters):
+        name, dtype = parameter.name, parameter.dtype
+        if parameter.mode or dtype is None or name not in usage.parameters:
+            continue
+        declared.setdefault(name, {})[dtype] = parameter.spelling
+        given = usage.types[name]
+        if isinstance(given, ArrayType) and not can_stand_for(given.dtype, dtype):
+            raise TypeError(
+                f"{name!r} of {codelet} is {dtype}, and a handle of {given.dtype} may not fit "
+                f"that. Give a handle of {dtype}."
+            )
+    return declared

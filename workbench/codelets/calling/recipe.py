@@ -1,0 +1,145 @@
+"""How each variant is run for a call, and for any other with the same shapes and scalars."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from workbench.basics.units import format_bytes
+from workbench.codelets.calling.arguments import Arguments
+from workbench.codelets.calling.forms import Unconvertible, form_on
+from workbench.codelets.calling.launchers import make_call
+from workbench.codelets.calling.plan import Plan
+from workbench.codelets.calling.templates import template_of
+from workbench.codelets.debugging import first_task
+from workbench.codelets.debugging.guarded import guarded_call, guarded_launcher, python_call
+from workbench.codelets.launch import LaunchRules
+from workbench.codelets.python.functions import FunctionVariant
+from workbench.codelets.python.values import is_on_gpu, with_own_streams
+from workbench.codelets.remote.launchers import launcher_for
+from workbench.codelets.variant import Verification
+from workbench.data.composite import CompositeHandle
+from workbench.engine.constants import HOST
+from workbench.errors import NoWorkerError
+from workbench.execution.arrays.holds import read_only
+from workbench.execution.tasks.jobs import Launcher
+from workbench.execution.ways import Ways
+from workbench.models.footprints import footprint
+from workbench.models.models import Work
+from workbench.models.nodes import Form
+from workbench.modes import Array
+
+
+class Recipe:
+    """It keeps none of the handles that it was made from."""
+
+    awaits_shortcut = True
+
+    def __init__(self, plan: Plan, values: Sequence[Any], rules: LaunchRules) -> None:
+        if plan.parcels:
+            values = list(map(with_own_streams, values))
+        arguments = Arguments(plan, values)
+        for handle, mode in arguments.handles:
+            if mode.writes and not handle._store.writable:
+                raise read_only(handle)
+        self.plan = plan
+        self.is_interpreted = any(v.target in ("python", "cupy") for v in plan.variants.values())
+        # Whether a global or a scalar has an array on a GPU, which the runtime does not track.
+        self.uses_gpu_objects = any(
+            variant.watch.on_gpu or is_on_gpu(values)
+            for variant in plan.variants.values()
+            if isinstance(variant, FunctionVariant) and variant.kind == "cuda"
+        )
+        self.modes = [mode for _, mode in arguments.handles]
+        # By the index of each access whose mode is `Reduce`.
+        self.reducers = arguments.reducers
+        # For each node whose variant wants other layouts, the form of each access there.
+        self.forms: dict[int, Sequence[Form | None]] = {}
+        self.scalars = arguments.packed_scalars()
+        self.call: Callable[[Sequence[Array]], None] | None = None
+        self.launchers: dict[int, Launcher] = {}
+        self.choices: dict[int, Work] = {}
+        shapes = footprint(*[_outline(array) for array, _ in arguments.arrays])
+        sizes = [handle.nbytes for handle, _ in arguments.handles]
+        self.size, obstacle = sum(sizes), None
+        for node, variant in plan.variants.items():
+            launch = ""
+            if node != HOST:
+                if obstacle := self._prepare_buffers(arguments, node, sizes):
+                    continue
+                try:
+                    self.launchers[node], launch = launcher_for(arguments, node, rules)
+                except NoWorkerError as error:
+                    obstacle = str(error)
+                    continue
+                if plan.executor.debug:
+                    self.launchers[node] = guarded_launcher(arguments, node, self.launchers[node])
+            elif plan.executor.debug:
+                self.call = guarded_call(arguments)
+            elif isinstance(variant, FunctionVariant) and plan.entry is None:
+                self.call = make_call(arguments, variant)
+            self.choices[node] = Work(variant.key, shapes + launch, self.size)
+        if not self.choices:
+            raise NoWorkerError(obstacle)
+        # For each node, a bit for each access that its variant takes with strides.
+        self.strided = {node: arguments.strided(node) for node in self.choices}
+        made = ((node, template_of(plan, node, each)) for node, each in self.launchers.items())
+        self._templates = {node: template for node, template in made if template}
+        self.needs_python = bool(self.call) or len(self._templates) < len(self.launchers)
+        self.ways: Ways = self.ways_among(self.choices)
+        # For each node whose variant has yet to pass its first task: its state, and the call or
+        # launcher that checks it. Debug mode checks more.
+        self._checking: dict[int, tuple[Verification, Any]] = {}
+        for node in () if plan.executor.debug or plan.executor.engine.state.dry else self.choices:
+            variant = plan.variants[node]
+            if check := first_task.check_of(arguments, variant):
+                state = variant.verification
+                way: Callable[..., object]
+                if node == HOST:
+                    way = partial(first_task.on_host, check, state, python_call(arguments))
+                else:
+                    way = partial(first_task.on_device, check, state, self.launchers[node])
+                self._checking[node] = state, way
+
+    def checking(self) -> dict[int, Any]:
+        """Return what must stand for the call, or for a launcher, on the nodes where any must."""
+        if self._checking:
+            self._checking = {n: each for n, each in self._checking.items() if not each[0].passed}
+        return {node: way for node, (_, way) in self._checking.items()} if self._checking else {}
+
+    def is_worth_a_pause(self) -> bool:
+        """Say whether to give a checked task a moment to end, before more are submitted."""
+        return any(next(state.pauses, False) for state, _ in self._checking.values())
+
+    def ways_among(self, choices: Mapping[int, Work]) -> Ways:
+        if choices is self.choices and hasattr(self, "ways"):
+            return self.ways
+        forms = {node: each for node, each in self.forms.items() if node in choices}
+        templates = {node: each for node, each in self._templates.items() if node in choices}
+        plans, is_bound = self.plan.executor.plans, self.plan.is_bound
+        return plans.get(choices, forms, templates, self.strided, is_bound=is_bound)
+
+    def _prepare_buffers(self, arguments: Arguments, node: int, sizes: list[int]) -> str | None:
+        """Note the forms that a device wants, or return why it must be passed over."""
+        plan, layouts = self.plan, self.plan.variants[node].layouts
+        forms: list[Form | None] = [None] * len(sizes)
+        for name, layout in layouts.items():
+            try:
+                form = form_on(plan.executor, node, layout, arguments.values[name])
+            except Unconvertible as error:
+                return str(error)
+            forms[arguments.places[name]], sizes = form, [*sizes, *form.sizes]
+        device, largest = plan.executor.devices[node - 1], max(sizes, default=0)
+        if largest > device.largest_buffer:
+            return (
+                f"{plan.name} has an argument of {format_bytes(largest)}, but {device.name} allows "
+                f"{format_bytes(device.largest_buffer)} in one buffer. Call it on tiles."
+            )
+        if layouts:
+            self.forms[node] = forms
+        return None
+
+
+def _outline(array: Any) -> Any:
+    return array._footprint if type(array) is CompositeHandle else (array.dtype, array.shape)

@@ -1,0 +1,210 @@
+"""`wb.Reduce`: private copies for the tasks, and the tree that merges them when the result is used.
+
+There are at most as many copies as workers that can run the tasks. The first tasks each start one,
+and later ones take whichever is free. The copies are rows of an ordinary array on which the tasks
+commute, so memory limits, failures and recordings treat them like any other data.
+"""
+
+import contextlib
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+
+from workbench.basics.boxes import overlap
+from workbench.basics.interrupts import uninterrupted
+from workbench.codelets.calling import call
+from workbench.codelets.calling.binding import bind
+from workbench.codelets.calling.recipe import Recipe
+from workbench.codelets.options import Options
+from workbench.codelets.reducers import Codelet, codelets_of
+from workbench.data.handle import Handle
+from workbench.data.store import Region
+from workbench.engine.constants import Kind
+from workbench.errors import DataError, NoWorkerError, TaskTooLargeError
+from workbench.execution.arrays.holds import given_back, unwritten
+from workbench.execution.executor import Executor
+from workbench.execution.tasks.jobs import Job
+from workbench.execution.tasks.task import Task
+from workbench.modes import Mode, Reducer
+
+# Small copies are kept this far apart, so that no two workers write to one line of the cache.
+_CACHE_LINES_BYTES = 128
+_LARGE_BYTES = 2**20
+
+
+@dataclass(eq=False)
+class _Copies:
+    """The private copies for the tasks that one set of workers can run."""
+
+    array: Handle
+    start: Recipe
+    merge: Recipe
+    options: Options
+    started: list[Handle] = field(default_factory=list)
+    # All of them as one region, and each by its record, once there are no more to start.
+    together: tuple[Region, dict[int, Region]] | None = None
+
+
+class _Reduction:
+    def __init__(self, executor: Executor, target: Handle, reducer: Reducer) -> None:
+        # The user's own handle must be free to go, which merges this and gives the array back.
+        self.target = Handle(target._keeper, target._store, None, target._box, target._axes)
+        self.target._region()
+        self.reducer = reducer
+        self._executor = executor
+        self._start, self._merge = codelets_of(reducer, target)
+        self._copies: dict[Hashable, _Copies] = {}
+        self._after: tuple[Task, ...] = ()
+
+    def follow_last_writer(self) -> None:
+        """Otherwise the copies of all the rounds of a loop could be started at once."""
+        join = self._executor.submitter.errand(Kind.JOIN, self.target._region())
+        self._after = (Task(self._executor, *self._executor.submitter.submit(join)),)
+
+    def give_copy(self, job: Job, access: int, recipe: Recipe, options: Options) -> Mode:
+        """Point an access of `job` at a private copy, and return the mode to use it with."""
+        key = (recipe.plan.worker, *job.ways.works)
+        copies = self._copies.get(key) or self._copies.setdefault(
+            key, self._make(job, recipe, options)
+        )
+        count = copies.array.shape[0]
+        if len(copies.started) < count:
+            copy = copies.array[len(copies.started), 0]
+            call.submit(copies.start, [copy], replace(copies.options, after=self._after))
+            copies.started.append(copy)
+        elif count > 1:
+            copies.together = copies.together or _join(copies)
+            job.regions[access], by_record = copies.together
+            job.private_copies = {**(job.private_copies or {}), access: by_record}
+            return Mode.Reduce
+        job.regions[access] = copies.started[-1]._region()
+        # A lone device takes its tasks in order, and then needs no wait on the host between them.
+        return Mode.RW if count == 1 and job.launchers else Mode.Commute
+
+    def _make(self, job: Job, recipe: Recipe, options: Options) -> _Copies:
+        target, machine = self.target, self._executor.machine
+        workers = sum(machine.nodes[node].workers for node in job.ways.works)
+        count = 1 if recipe.plan.worker or not target.size else workers
+        spacing = -(-_CACHE_LINES_BYTES // max(target.nbytes, 1))
+        array = self._executor.custody.empty(
+            (count, spacing, *target.shape), target.dtype, f"private copies of {target.name}"
+        )
+        on = options.on or (None if job.launchers else "cpu")
+        first = array[0, 0]
+        start = self._recipe(self._start, on, first)
+        # The merge comes later, when the nodes that the tasks were bound to may have left.
+        may_leave = any(machine.nodes[node].perishable for node in job.ways.works)
+        merge = self._recipe(self._merge, None if may_leave else on, target, first)
+        return _Copies(array, start, merge, Options(priority=options.priority))
+
+    def _recipe(self, codelet: Codelet, on: str | None, *handles: Handle) -> Recipe:
+        """The first handle is the one written. It runs beside the tasks, if it can."""
+        caller = codelet._caller
+        arrays = sorted((p for p in caller.parameters if p.mode), key=lambda p: p.mode is Mode.R)
+        given = {p.name: handle for p, handle in zip(arrays, handles, strict=True)}
+        values = bind(codelet.name, caller.parameters, (), given)
+        try:
+            recipe: Recipe = caller.recipe(values, Options(on), self._executor)
+            call.with_room(recipe, [value for value in values if isinstance(value, Handle)])
+        except NoWorkerError:
+            if on is None:
+                raise
+            return self._recipe(codelet, None, *handles)
+        return recipe
+
+    def merge(self) -> None:
+        for copies in self._copies.values():
+            left = copies.started
+            # The call has only made sure that one copy fits beside the target.
+            with contextlib.suppress(TaskTooLargeError):
+                while len(left) > 1:
+                    for into, other in zip(left[::2], left[1::2], strict=False):
+                        _merge(copies, into, other)
+                    left = left[::2]
+            for last in left:
+                _merge(copies, self.target, last)
+
+
+def _merge(copies: _Copies, into: Handle, other: Handle) -> None:
+    handles = [into if mode.writes else other for mode in copies.merge.modes]
+    call.submit(copies.merge, handles, copies.options)
+
+
+def _join(copies: _Copies) -> tuple[Region, dict[int, Region]]:
+    store, each = copies.array._store, [copy._region() for copy in copies.started]
+    for region in each:
+        store.set_piece_field(region.area.box, "private_copy", region.record)
+    column = copies.array[:, 0]
+    together = store.region(column._box, column._axes, dense=False)
+    return together, {region.record.address: region for region in each}
+
+
+def submit(recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
+    """Submit any call, whether or not it reduces."""
+    return call.submit(recipe, handles, options, _submit_reducing if recipe.reducers else None)
+
+
+def _submit_reducing(job: Job, recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
+    with recipe.plan.executor.submitter.reducing:
+        _use_private_copies(job, recipe, handles, options)
+        task = call.submit_job(job, recipe, handles, options)
+        for target in (handles[access] for access in recipe.reducers):
+            if target._store.lent is not None:  # A wait for the task may have to bring it home.
+                task._page.reduced.setdefault(task._index, []).append(target._id)
+                target._store.set_piece_field(target._box, "last_change", task._column("serial"))
+        return task
+
+
+def _use_private_copies(
+    job: Job, recipe: Recipe, handles: Sequence[Handle], options: Options
+) -> None:
+    """Replace the accesses of `job` that reduce. The caller holds the submitter's lock for it."""
+    check_reduced(recipe, handles)
+    modes = job.modes = list(job.modes)
+    firsts: dict[_Reduction, int] = {}
+    for access, reducer in recipe.reducers.items():
+        reduction = _open(recipe.plan.executor, handles[access], reducer)
+        first = firsts.setdefault(reduction, access)
+        if first == access:
+            modes[access] = reduction.give_copy(job, access, recipe, options)
+        else:  # The same data given twice is one buffer.
+            job.regions[access], modes[access] = job.regions[first], modes[first]
+            if job.private_copies and first in job.private_copies:
+                job.private_copies = {**job.private_copies, access: job.private_copies[first]}
+
+
+def _open(executor: Executor, target: Handle, reducer: Reducer) -> _Reduction:
+    submitter, store, box = executor.submitter, target._store, target._box
+    found = submitter.reductions.get(store, {}).get(box)
+    if isinstance(found, _Reduction) and (found.reducer, found.target.shape) == (
+        reducer,
+        target.shape,
+    ):
+        return found
+    if store.root.given_back:
+        raise given_back(target)
+    if not store.state(box)[1]:
+        raise unwritten(target)
+    reduction = _Reduction(executor, target, reducer)
+    if found or store.is_reducing(box):
+        submitter.merge_reductions(store, box)
+    if target.nbytes >= _LARGE_BYTES:
+        reduction.follow_last_writer()
+    if store.root.is_gathered:  # Its readers would not see that a merge must come first.
+        submitter.submit(submitter.errand(Kind.DISPERSE, target._region()))
+    with uninterrupted():
+        submitter.reductions.setdefault(store, {})[box] = reduction
+        store.set_piece_field(box, "reducing", 1)
+    return reduction
+
+
+def check_reduced(recipe: Recipe, handles: Sequence[Handle]) -> None:
+    for access, reducer in recipe.reducers.items():
+        target = handles[access]
+        for index, other in enumerate(handles):
+            if other._store is target._store and overlap(other._box, target._box):
+                alike = other._box == target._box and other.shape == target.shape
+                if not alike or recipe.reducers.get(index) != reducer:
+                    raise DataError(
+                        f"{target.name!r} is reduced, and the same call uses {other.name!r} in "
+                        "another way. A task sees only its own share of a reduction: pass a copy."
+                    )

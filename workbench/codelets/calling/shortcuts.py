@@ -1,0 +1,183 @@
+"""The quick way to submit: one look-up, one `struct.pack` and one call into the engine.
+
+It serves a call whose handles have the forms of an earlier one's, when the engine needs no Python
+to run it. Anything else, a mistake included, takes the general way, which has all the messages.
+"""
+
+import functools
+import numbers
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType
+from typing import Any, NamedTuple, TypeAlias, cast
+
+from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
+from workbench.codelets.calling.launchers import CLauncher
+from workbench.codelets.calling.recipe import Recipe
+from workbench.codelets.options import NO_RULES
+from workbench.engine.constants import HOST, Kind
+from workbench.execution import blas
+from workbench.execution.log.pages import Page
+from workbench.execution.runtimes import open_runtimes
+from workbench.execution.tasks.submission import request_format
+from workbench.execution.tasks.task import Task
+from workbench.execution.threads import this_thread
+
+Shortcut: TypeAlias = Callable[..., Task | None]
+
+# Packing these refuses what `scalars.convert` refuses, and converts the rest as it does.
+_FORMATS = {"f8": "d", "f4": "f4x", "i8": "q", "i4": "i4x", "u8": "Q", "u4": "I4x"}
+_EXACT_CLASSES = {"f": (int, float), "i": (int,), "u": (int,)}
+
+_SHORTCUT = """
+def shortcut(options, {names}):
+    if this_thread.is_ours{unless_current}:
+        return None
+    {limit_blas}
+    page = log.page
+    try:
+        {prepare}
+        index = submit(pack(head, options.priority, options.flops, page.address, {words}))
+    except (error, OverflowError, KeyError):
+        return None
+    if index < 0:
+        return None
+    {limit_blas}
+    {note}
+    task = new(Task)
+    task._executor, task._page, task._index = executor, page, index
+    return task
+"""
+_UNLESS_CURRENT = " or not open_runtimes or open_runtimes[-1]._executor is not executor"
+# A page or a handle that the recording has yet to see takes the general way.
+_FIRST, _REGION = "first = firsts[page]", "{0}_ = {1}[{0}._id]"
+# So does what its series could not keep: an integer of more than a word, or launch rules.
+_INTEGER = "if not -0x8000000000000000 <= {0} <= 0x7FFFFFFFFFFFFFFF: return None"
+_RULES = "if options.rules is not no_rules: return None"
+_NOTE = "append(words_of(first + index, options.priority, options.flops, {}))"
+# Otherwise a recording tells a task's work from its shapes, which do not show its launch.
+_NOTE_JOB = "if log.recordings: page.jobs[index] = job"
+# The limit may be lifted until the task is pending, and the task may start as soon as it is.
+_LIMIT_BLAS = "limit_blas(engine)"
+
+
+class Notes(NamedTuple):
+    """What a shortcut needs to add its calls to a recording."""
+
+    # The serial number of each page's first row.
+    firsts: dict[Page, int]
+    # The recording's numbers for the regions that it has seen read, and written, by their ids.
+    read: dict[int, int]
+    written: dict[int, int]
+    # These pack and keep a task's serial number, priority, flops and arguments.
+    words_of: Callable[..., bytes]
+    append: Callable[[bytes], None]
+    # Whether any variant could use launch rules.
+    launches: bool
+
+
+def make_shortcut(
+    recipe: Recipe, values: Sequence[Any], notes: Notes | None = None, *, pinned: bool = False
+) -> Shortcut | None:
+    """Return the function that submits calls like one with these values, if there can be one.
+
+    With `pinned`, it does so whichever runtime is current.
+    """
+    plan, usage, executor = recipe.plan, recipe.plan.usage, recipe.plan.executor
+    if recipe.needs_python or recipe.size > executor.machine.least_limit:
+        return None
+    if any(isinstance(given, Parts) for given in usage.types.values()):
+        return None
+    argument = {name: f"a{index}" for index, name in enumerate(usage.parameters)}
+    words, formats, namespace = [], "", dict[str, Any]()
+    for name, parameter in usage.parameters.items():
+        is_scalar_handle = parameter.mode is None and isinstance(usage.types[name], ArrayType)
+        if parameter.is_list or parameter.reducer or is_scalar_handle:
+            return None
+        if parameter.mode:
+            words += [f"{argument[name]}._address", str(int(parameter.mode))]
+    accesses, given = len(words) // 2, dict(zip(usage.parameters, values, strict=True))
+    for name, dtype in plan.scalars:
+        code, automatic = _FORMATS.get(dtype.str[1:]), None if name in given else plan.filled(name)
+        kind = int if automatic else usage.types.get(name)
+        if not code or kind not in (*_EXACT_CLASSES[dtype.kind], dtype.type):
+            return None
+        if automatic:
+            namespace[f"filled_{name}"] = automatic.value(given[automatic.array])
+        words.append(f"filled_{name}" if automatic else argument[name])
+        formats += code
+    fixed = [executor.engine.state.address, Kind.KERNEL, plan.entry.address if plan.entry else 0]
+    fixed += [plan.label, 0, 0, accesses, len(plan.scalars), 0, plan.worker, recipe.ways.address]
+    # The first fields of the request are the same for every call, so they are packed once.
+    head = struct.pack(f"={len(fixed)}q", *fixed)
+    varying = request_format(accesses).removeprefix("=" + "q" * len(fixed))
+    namespace |= {
+        "pack": _packer(f"{len(head)}s{varying}{formats}"),
+        "error": struct.error,
+        "head": head,
+        "ways": recipe.ways,
+        "label_owner": plan,
+        "submit": executor.engine.submit,
+        "executor": executor,
+        "engine": executor.engine,
+        "limit_blas": blas.limit.impose,
+        "log": executor.log,
+        "open_runtimes": open_runtimes,
+        "this_thread": this_thread,
+        "no_rules": NO_RULES,
+        "Task": Task,
+        "new": object.__new__,  # This spares a call of `__init__`.
+    }
+    prepare, note = _noting(notes, usage, argument) if notes else ([], [])
+    namespace |= notes._asdict() if notes else {}
+    prepare += [_RULES] * bool(recipe.launchers or (notes and notes.launches))
+    for name, comparison, value in _launch_limits(recipe, given):
+        namespace[limit := f"limit{len(prepare)}"] = value
+        prepare.append(f"if {argument[name]} {comparison} {limit}: return None")
+    if len({work.footprint for work in recipe.choices.values()}) > 1 or HOST not in recipe.choices:
+        namespace["job"] = (plan.label, recipe.ways.works, recipe.ways.forms)
+        note.append(_NOTE_JOB)
+    source = _SHORTCUT.format(
+        names=", ".join(argument.values()),
+        unless_current="" if pinned else _UNLESS_CURRENT,
+        words=", ".join(words),
+        limit_blas=_LIMIT_BLAS * plan.may_call_blas,
+        prepare="\n        ".join(prepare),
+        note="\n    ".join(note),
+    )
+    exec(_compile(source), namespace)
+    shortcut: Shortcut = namespace.pop("shortcut")
+    return shortcut
+
+
+@functools.lru_cache(maxsize=256)
+def _compile(source: str) -> CodeType:
+    return compile(source, "<shortcut>", "exec")
+
+
+def _launch_limits(recipe: Recipe, given: dict[str, Any]) -> Iterator[tuple[str, str, object]]:
+    """Yield the comparisons by which a scalar would need another launch."""
+    for node, launcher in recipe.launchers.items():
+        for name in given.keys() & recipe.plan.variants[node].launch_names():
+            yield name, "!=", given[name]
+        for name, ceiling in cast(CLauncher, launcher).ceilings.items():
+            yield name, ">", ceiling
+
+
+def _packer(codes: str) -> Callable[..., bytes]:
+    # The native codes are the fastest, but the native `f` lets a float overflow.
+    native = codes.replace("q", "n").replace("Q", "N")
+    return struct.Struct(f"={codes}" if "f" in codes else native).pack
+
+
+def _noting(notes: Notes, usage: Usage, argument: dict[str, str]) -> tuple[list[str], list[str]]:
+    """Return the lines that come before and after a recorded call is submitted."""
+    before, words = [_FIRST], []
+    for name, parameter in usage.parameters.items():
+        words.append(argument[name] + "_" * bool(parameter.mode))
+        if parameter.mode:
+            seen = "written" if parameter.mode.writes else "read"
+            before.append(_REGION.format(argument[name], seen))
+        elif issubclass(usage.types[name], numbers.Integral):
+            before.append(_INTEGER.format(argument[name]))
+    return before, [_NOTE.format(", ".join(words))]

@@ -1,0 +1,133 @@
+"""What a graph is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from workbench.codelets.calling import call as general
+from workbench.codelets.calling import reductions
+from workbench.codelets.calling.caller import Caller
+from workbench.codelets.calling.entrance import Entrance
+from workbench.codelets.calling.recipe import Recipe
+from workbench.codelets.graphs.host_state import may_vary
+from workbench.codelets.options import Options
+from workbench.codelets.python.functions import FunctionVariant
+from workbench.codelets.python.values import by_value
+from workbench.data.handle import Handle
+from workbench.data.store import Region
+from workbench.engine.constants import HOST
+from workbench.execution.executor import Executor
+from workbench.execution.log.pages import Span
+from workbench.execution.tasks.task import Task
+from workbench.execution.ways import Ways
+from workbench.models.models import Work
+from workbench.modes import Mode
+
+_LOCAL_KINDS = ("cuda", "opencl")
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """A call with its arguments. A graph that repeats it has the same object several times."""
+
+    caller: Caller
+    entrance: Entrance
+    # With every array a handle. None if the recipe is not the one that they would give.
+    values: Sequence[Any] | None
+    options: Options
+    recipe: Recipe
+    handles: Sequence[Handle]
+    choices: Mapping[int, Work]
+    # The calls of its own graph that its `after=` names, and whether any names this one.
+    follows: Sequence[Call] = ()
+    is_named: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        caller: Caller,
+        entrance: Entrance,
+        options: Options,
+        prepared: tuple[Recipe, list[Handle], list[Any]],
+    ) -> Call:
+        recipe, handles, values = prepared
+        frozen, choices = [by_value(value) for value in values], general.with_room(recipe, handles)
+        return cls(caller, entrance, frozen, options, recipe, handles, choices)
+
+    @property
+    def executor(self) -> Executor:
+        return self.recipe.plan.executor
+
+    @property
+    def ways(self) -> Ways:
+        return self.recipe.ways_among(self.choices)
+
+    @property
+    def node(self) -> int | None:
+        """The node on which it can be part of a bundle, if it has no choice of another."""
+        node, *others = self.choices
+        return None if others or self.recipe.reducers or not self.can_bundle_on(node) else node
+
+    def can_bundle_on(self, node: int) -> bool:
+        plan, options = self.recipe.plan, self.options
+        if plan.executor.debug:
+            return False
+        if self.is_named or self.follows or options.after or options.tag is not None:
+            return False
+        if node == HOST or not self.handles:
+            return plan.entry is not None and bool(self.handles)
+        variant = plan.variants[node]
+        needs_host = variant.prints or getattr(variant, "yields", False)
+        if isinstance(variant, FunctionVariant) and variant.target == "cupy":
+            pairs = zip(self.values or (), plan.usage.parameters.values(), strict=False)
+            scalars = (v for v, p in pairs if not p.mode and not isinstance(v, Handle))
+            needs_host = needs_host or may_vary(variant, scalars)
+        is_local = plan.executor.devices[node - 1].kind in _LOCAL_KINDS
+        return is_local and not needs_host and node not in self.recipe.forms
+
+    def bound_to(self, node: int) -> Call:
+        """Return the same call, with no other choice."""
+        if len(self.choices) == 1:
+            return self
+        assert self.values is not None
+        name = "cpu" if node == HOST else self.executor.devices[node - 1].name
+        options = replace(self.options, on=name)
+        prepared = self.caller.prepare(options, self.values, {}, self.executor)
+        return Call.of(self.caller, self.entrance, options, prepared)
+
+    def accesses(self) -> list[tuple[Region, Mode]]:
+        return [(h._region(), m) for h, m in zip(self.handles, self.recipe.modes, strict=True)]
+
+    def submit(self, named: dict[Call, Task]) -> Span:
+        """Submit it as an ordinary task. `named` has this launch's tasks for `follows`."""
+        options = self.options
+        if self.follows:
+            options = replace(options, after=(*options.after, *(named[c] for c in self.follows)))
+        if self.values is None:
+            task = reductions.submit(self.recipe, self.handles, options)
+        elif options.after:
+            task = self.caller.submit(options, self.values, {})
+        else:
+            task = self.entrance(options, *self.values)
+        if options.tag is not None or options.iteration is not None:
+            task._mark(options.tag, options.iteration)
+        if self.is_named:
+            named[self] = task
+        return task._page, task._index, 1
+
+
+@dataclass(eq=False, slots=True)
+class Hint:
+    """A `prefetch` or a `wont_use`."""
+
+    handle: Handle
+    give: Callable[[], object]
+
+
+Entry: TypeAlias = Call | Hint
+
+
+def distinct_calls(entries: Sequence[Entry]) -> list[Call]:
+    return [entry for entry in dict.fromkeys(entries) if isinstance(entry, Call)]

@@ -1,0 +1,202 @@
+"""A captured graph, and one launch of it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.basics.units import plural
+from workbench.codelets.calling.call import wait_for_current_stream
+from workbench.codelets.graphs.calls import Call, Entry, Hint, distinct_calls
+from workbench.codelets.graphs.dependencies import first_unwritten
+from workbench.codelets.graphs.groups import Group, group
+from workbench.codelets.graphs.on_device import OnDevice
+from workbench.codelets.graphs.on_host import OnHost
+from workbench.codelets.graphs.placement import Placement
+from workbench.codelets.graphs.reductions import spell_out
+from workbench.data.handle import Handle
+from workbench.data.store import Store
+from workbench.engine.constants import DONE, HOST
+from workbench.errors import DataError, WorkbenchError
+from workbench.execution.arrays.holds import given_back, unwritten
+from workbench.execution.arrays.write_back import Update
+from workbench.execution.executor import Executor
+from workbench.execution.log.pages import Span
+from workbench.execution.runtimes import open_runtimes
+from workbench.execution.tasks.task import Task
+from workbench.execution.threads import refuse_in_kernel, this_thread
+from workbench.models.policies import is_built_in
+
+# Fewer calls gain nothing as a bundle. OpenCL has no graphs, so it saves only their submission.
+_FEWEST = {"cuda": 3, "opencl": 256}
+
+
+class Graph:
+    """The calls of a `wb.capture()` block. It keeps their handles, and `len` counts them."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor, self._lock = executor, threading.RLock()
+        self._entries: Sequence[Entry] = ()
+        self._placement: Placement | None = None
+        self._steps: Sequence[OnHost | OnDevice | Entry] = []
+        # A handle on each of its arrays, and `Custody.releases` when they were last checked.
+        self._arrays: dict[Store, Handle] = {}
+        self._checked_at, self._uses_gpu_objects = -1, False
+
+    def _complete(self, entries: Sequence[Entry]) -> None:
+        self._entries, placement = entries, Placement(self._executor, entries)
+        self._arrays = {h._store: h for entry in dict.fromkeys(entries) for h in _handles(entry)}
+        self._uses_gpu_objects = any(c.recipe.uses_gpu_objects for c in distinct_calls(entries))
+        self._arrange(placement)
+        self._placement = placement
+
+    def _arrange(self, placement: Placement) -> None:
+        entries, unbundled = placement.place()
+        steps: list[OnHost | OnDevice | Entry] = []
+        for part in group(spell_out(entries, unbundled), unbundled):
+            if not isinstance(part, Group):
+                steps.append(part)
+            elif part.node == HOST:
+                steps.append(OnHost(self._executor, part))
+            elif len(part.calls) >= _FEWEST[self._executor.devices[part.node - 1].kind]:
+                steps.append(OnDevice(self._executor, part))
+            else:
+                steps += part.calls
+        self._steps = steps
+
+    def launch(self) -> Launch:
+        """Submit the calls, as if they were made again now, and return at once."""
+        executor, placement = self._executor, self._placement
+        if placement is None:
+            raise WorkbenchError(
+                "This graph's `wb.capture()` block is still open, or ended with an error. Launch "
+                "a graph after its block."
+            )
+        if not open_runtimes or open_runtimes[-1]._executor is not executor:
+            raise DataError(
+                "This graph belongs to a runtime that is closed, or is not the current one. "
+                "Capture its calls again, on handles of the current runtime."
+            )
+        if this_thread.is_ours:
+            return self._launch_in_capture()
+        if self._uses_gpu_objects:
+            wait_for_current_stream()
+        spans: list[Span] = []
+        named: dict[Call, Task] = {}
+        with self._lock:
+            if self._checked_at != executor.custody.releases:
+                self._check_handles()
+            if executor.machine.gone and placement.has_lost_a_device():
+                self._steps = self._entries  # Each then finds a node for itself.
+            elif placement.untimed and placement.learn():
+                self._arrange(placement)
+            # A recording gets the calls as they were made, so that it can be simulated and rerun.
+            for step in self._entries if executor.log.recordings else self._steps:
+                if isinstance(step, Call):
+                    spans.append(step.submit(named))
+                elif isinstance(step, Hint):
+                    step.give()
+                elif step.unverified and _still_unverified(step):
+                    spans += [call.submit({}) for call in step.calls]
+                else:
+                    step.launch(spans, may_bundle=self._may_bundle())
+        return Launch(executor, spans)
+
+    def _may_bundle(self) -> bool:
+        """Say no if someone looks at single tasks, or if some could wait for the user."""
+        executor = self._executor
+        state = executor.engine.state
+        is_watched = state.paused or state.stepping or not is_built_in(executor.policy)
+        return not (is_watched or state.dry or executor.waiting.may_be_blocked)
+
+    def _check_handles(self) -> None:
+        """Refuse the whole launch, where a loop of calls would stop half way."""
+        releases = self._executor.custody.releases
+        for store, handle in self._arrays.items():
+            if store.root.given_back:
+                raise given_back(handle)
+        if self._checked_at < 0 and (blank := first_unwritten(self._entries)) is not None:
+            raise unwritten(blank)
+        self._checked_at = releases
+
+    def _launch_in_capture(self) -> Launch:
+        if not this_thread.capture:
+            refuse_in_kernel("launch a graph")
+        else:
+            this_thread.capture.add_graph(self._entries)
+        return Launch(self._executor, None)
+
+    def __len__(self) -> int:
+        return sum(isinstance(entry, Call) for entry in self._entries)
+
+    def __repr__(self) -> str:
+        if self._placement is None:
+            return "<Graph: not captured>"
+        return f"<Graph of {plural(len(self), 'call')}>"
+
+
+def _still_unverified(step: OnHost | OnDevice) -> bool:
+    """A bundle cannot check a variant's first task, so until then its calls go one by one."""
+    step.unverified = [recipe for recipe in step.unverified if recipe.checking()]
+    return bool(step.unverified)
+
+
+def _handles(entry: Entry) -> Sequence[Handle]:
+    return [entry.handle] if isinstance(entry, Hint) else entry.handles
+
+
+class Launch:
+    """The tasks of one `graph.launch()`. They run whether or not this object is kept."""
+
+    __slots__ = ("_executor", "_spans")
+
+    def __init__(self, executor: Executor, spans: Sequence[Span] | None) -> None:
+        self._executor, self._spans = executor, spans
+
+    def _rows(self) -> Sequence[Span]:
+        if self._spans is None:
+            raise WorkbenchError("This launch was captured. Wait for that of the outer graph.")
+        return self._spans
+
+    def _unfinished(self) -> Iterator[Task]:
+        # The last tasks tend to end last, so going backwards seldom sleeps more than once.
+        for page, first, count in reversed(self._rows()):
+            status = page.rows["status"][first : first + count]
+            for index in np.flatnonzero(status < DONE)[::-1].tolist():
+                if status[index] < DONE:
+                    yield Task(self._executor, page, first + index)
+
+    def done(self) -> bool:
+        """Say whether all its calls have ended, in whatever way."""
+        return next(self._unfinished(), None) is None
+
+    def wait(self) -> None:
+        """Return when all its calls have ended. Raise `TaskError` unless all succeeded."""
+        refuse_in_kernel("wait for tasks or data")
+        self._finish(self._executor.write_back.of_tasks(self._rows()))
+
+    def _finish(self, update: Update) -> None:
+        for task in self._unfinished():
+            self._executor.waiting.for_row(task._page.row_address(task._index))
+        update.finish_or_raise()
+        ends: list[tuple[int, int]] = []
+        for page, first, count in self._rows():
+            rows = page.rows[first : first + count]
+            rows = rows[rows["cause"] != 0]
+            ends += zip(rows["serial"].tolist(), rows["cause"].tolist(), strict=True)
+        if ends:
+            consequence = "Calls of this launch failed or were cancelled."
+            raise self._executor.failures.explain_all(ends, consequence)
+
+    def __await__(self) -> Generator[Any, None, None]:
+        update = self._executor.write_back.of_tasks(self._rows())
+        for task in [*self._unfinished(), *(Task(self._executor, *row) for row in update.rows())]:
+            yield from task._await_end()
+        self._finish(update)
+
+    def __repr__(self) -> str:
+        state = "captured" if self._spans is None else "ended" if self.done() else "pending"
+        return f"<Launch: {state}>"

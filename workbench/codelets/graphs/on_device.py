@@ -1,0 +1,158 @@
+"""Launching a group of calls on a device, as one task that has all their data there at once."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+from workbench.basics.clock import now
+from workbench.codelets.debugging.uses import address
+from workbench.codelets.graphs.bundles import Requests, job_maker
+from workbench.codelets.graphs.calls import Call
+from workbench.codelets.graphs.groups import Group
+from workbench.codelets.graphs.halos import Halo
+from workbench.data.store import Area
+from workbench.devices.base import Buffer, Driver, Ended, Fence, Several
+from workbench.engine import records
+from workbench.engine.constants import Lane
+from workbench.engine.memory.spans import address_in
+from workbench.engine.walks import bundle_of, region_of
+from workbench.execution.executor import Executor
+from workbench.execution.log.pages import Span
+from workbench.execution.tasks.jobs import Launcher
+from workbench.execution.tasks.submission import Refusal
+from workbench.execution.ways import Template, new_template
+
+
+class OnDevice:
+    def __init__(self, executor: Executor, group: Group) -> None:
+        self._executor, self.calls, self._node = executor, group.calls, group.node
+        self.unverified = list({call.recipe for call in group.calls})
+        self._runner = _Runner(executor, group)
+        self._make_job = job_maker(executor, group, self._runner.template)
+
+    def launch(self, spans: list[Span], *, may_bundle: bool) -> None:
+        if not (may_bundle and self._submit_bundle(spans)):
+            spans += [call.submit({}) for call in self.calls]
+
+    def _submit_bundle(self, spans: list[Span]) -> bool:
+        job, submitter = self._make_job(), self._executor.submitter
+        job.launchers = {self._node: partial(self._runner.run, submitter.name(job))}
+        try:
+            spans.append((*submitter.submit(job, 0, self._runner.requests.scalars), 1))
+        except Refusal:
+            return False
+        return True
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class _Kernel:
+    """A call's launcher, and where its buffers are among the bundle's."""
+
+    launcher: Launcher
+    places: tuple[int, ...]
+    label: int
+
+    def __call__(self, driver: Driver, buffers: Sequence[Buffer]) -> Fence:
+        return self.launcher(driver, [buffers[place] for place in self.places])
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class _Copy:
+    """A halo, and where its two buffers are among the bundle's."""
+
+    halo: Halo
+    places: tuple[int, ...]
+
+    def __call__(self, driver: Driver, buffers: Sequence[Buffer]) -> Fence:
+        ends = self.halo.windows(*[buffers[place] for place in self.places])
+        # Only now is it known whether both are views of one copy of the whole array.
+        if address(ends[0]) == address(ends[1]):
+            return Ended(now(), now())
+        return driver.copy(*ends, Lane.KERNELS)
+
+
+def _launcher(step: Call | Halo, node: int, place: Mapping[Area, int]) -> _Kernel | _Copy:
+    if isinstance(step, Halo):
+        return _Copy(step, (place[step.source.area], place[step.target.area]))
+    places = tuple(place[region.area] for region, _ in step.accesses())
+    return _Kernel(step.recipe.launchers[node], places, step.recipe.plan.label)
+
+
+class _Stretch(Protocol):
+    """Consecutive calls that the driver enqueues at once."""
+
+    calls: int
+    # The address of its graph.
+    handle: int
+
+    def launch(self, driver: Driver) -> Fence: ...
+
+
+class _Runner:
+    """Enqueues the calls, once all tasks before them have ended. It keeps none of their handles."""
+
+    def __init__(self, executor: Executor, group: Group) -> None:
+        self._executor, self._node = executor, group.node
+        self.requests = Requests(executor, group.steps, group)
+        place = {area: index for index, area in enumerate(group.accesses)}
+        launchers = {
+            step: _launcher(step, group.node, place) for step in dict.fromkeys(group.steps)
+        }
+        self._steps = [launchers[step] for step in group.steps]
+        # Gives the stretches for some buffers, by their first calls.
+        self._stretches: Callable[[Sequence[Buffer]], Mapping[int, _Stretch]] = lambda buffers: {}
+        self.template: Template | None = None
+        if executor.devices[group.node - 1].kind == "cuda":
+            from workbench.devices.cuda.graphs import Graphs
+
+            variants = {call.recipe.plan.variants[group.node] for call in group.calls}
+            targets = {variant.target for variant in variants}
+            in_turn = any(v.target == "cupy" and not v.concurrent for v in variants)
+            self._stretches = Graphs(self._steps, has_python=targets != {"cuda"}).for_buffers
+            # If it writes anything, its launches wait for each other, and so can share a template.
+            writes = any(mode.writes for _, mode in group.accesses.values())
+            if writes and not in_turn and group.node in executor.ports:
+                self.template = Template(new_template([(0, 0, 0, 0)] * len(place)), None)
+
+    def run(self, token: int, driver: Driver, buffers: Sequence[Buffer]) -> Fence:
+        engine, job = self._executor.engine, self._executor.submitter.jobs[token]
+        task, fences = records.Task(job.address), list[Fence]()
+        bundle = bundle_of(task)
+        engine.begin_bundle(task)
+        stretches = {} if bundle.careful else self._prepare(task, buffers)
+        while (at := bundle.at) < bundle.count:
+            if at in stretches and not bundle.careful:
+                fences.append(stretches[at].launch(driver))
+                bundle.at = at + stretches[at].calls
+                continue
+            step, cause = self._steps[at], 0
+            try:
+                fences.append(step(driver, buffers))
+            except BaseException as error:
+                if isinstance(step, _Copy):
+                    raise
+                cause = self._note_failure(task.serial, step, error)
+            if cause or bundle.careful or engine.state.abandoning:
+                engine.end_call(task, cause)
+            else:
+                bundle.at = at + 1
+        fences = [fence for fence in fences if not isinstance(fence, Ended)]
+        return Several(fences) if fences[1:] else fences[0] if fences else Ended(now(), now())
+
+    def _prepare(self, task: records.Task, buffers: Sequence[Buffer]) -> Mapping[int, _Stretch]:
+        """Return the stretches. If one has all the calls, later launches need no Python."""
+        stretches, template = self._stretches(buffers), self.template
+        if template:
+            template.record.graph = 0
+        if template and 0 in stretches and stretches[0].calls == len(self._steps):
+            for access, argument in enumerate(template.record.arguments):
+                copy, box = task.uses[access].copy, region_of(task.request, access).box
+                argument.index, argument.size = address_in(copy, box), copy.nbytes
+            template.record.graph = stretches[0].handle
+        return stretches
+
+    def _note_failure(self, serial: int, kernel: _Kernel, error: BaseException) -> int:
+        log, node = self._executor.log, self._node
+        what = log.labels[kernel.label].describe_failure(log.nodes[node].name, node, error)
+        return self._executor.failures.record_within(serial, what, error)

@@ -1,0 +1,133 @@
+"""Choosing a node for each call of a graph.
+
+The graph will run many times, so where its data lies now does not count. What counts is how often
+data crosses between nodes within it, which a choice made call by call could not foresee.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from workbench.codelets.graphs.calls import Call, Entry, distinct_calls
+from workbench.codelets.graphs.dependencies import predecessors, width
+from workbench.engine.constants import HOST
+from workbench.execution.executor import Executor
+from workbench.models.models import Models, Work
+from workbench.models.nodes import PYTHON_TASK_SECONDS
+
+# Beside a kernel this long, the cost of a task is hidden. The scheduler then does better, since
+# it overlaps copies with kernels and keeps all nodes busy. A call that has never been timed is
+# judged by its data.
+_LONG_SECONDS, _LARGE_BYTES = 200e-6, 16 * 2**20
+# On as little data as this, a `cupy` variant's time is mostly Python's, which a graph saves.
+_SMALL_BYTES = 2**20
+# What a call costs in a device's bundle, and what it costs to go on with another node's result.
+_BUNDLED_SECONDS, _CROSSING_SECONDS = {"cuda": 1e-6, "opencl": 30e-6}, 300e-6
+
+_Choices: TypeAlias = tuple[tuple[int, Work], ...]
+
+
+def _choices(call: Call) -> _Choices:
+    return tuple(call.choices.items())
+
+
+class Placement:
+    def __init__(self, executor: Executor, entries: Sequence[Entry]) -> None:
+        self._executor, self._entries = executor, entries
+        self._calls = [call for call in distinct_calls(entries) if list(call.choices) != [HOST]]
+        # The seconds that a call takes on each node that is known to be worth a thought.
+        self._seconds: dict[_Choices, dict[int, float]] = {}
+        # Calls with these choices are left to the scheduler, until it has timed them.
+        self.untimed = {_choices(call) for call in self._calls}
+        self.learn()
+        self.untimed = {choices for choices in self.untimed if choices[1:]}
+        # The devices that `place` may bind a call to, though it could run elsewhere.
+        self._devices = {
+            node
+            for call in self._calls
+            for node in call.choices
+            if len(call.choices) > 1 and node != HOST and call.can_bundle_on(node)
+        }
+
+    def has_lost_a_device(self) -> bool:
+        return any(node in self._executor.machine.gone for node in self._devices)
+
+    def learn(self) -> bool:
+        """Take in what the scheduler has timed meanwhile, and say whether there is any such."""
+        untimed = list(self.untimed)
+        if not untimed:
+            return False
+        news = self._executor.consult(lambda models: [self._ask(models, each) for each in untimed])
+        timed = {key: seconds for key, seconds in zip(untimed, news, strict=True) if seconds}
+        self._seconds |= timed
+        self.untimed -= timed.keys()
+        return bool(timed)
+
+    def _ask(self, models: Models, choices: _Choices) -> dict[int, float]:
+        candidates = [(self._executor.machine.nodes[node].make, work) for node, work in choices]
+        if choices[1:] and self._executor.policy.calibrates and models.trials(candidates):
+            return {}
+        durations = zip(choices, [models.duration(*each) for each in candidates], strict=True)
+        return {node: seconds for (node, _), seconds in durations if seconds is not None}
+
+    def place(self) -> tuple[list[Entry], set[Call]]:
+        """Return the entries, with calls bound to their nodes, and those to leave unbundled."""
+        long = {call for call in self._calls if self._is_long(call)}
+        costs = {
+            call: {node: self._cost(call, node, seconds) for node, seconds in known.items()}
+            for call in self._calls
+            if len(call.choices) > 1 and call not in long
+            if (known := self._seconds.get(_choices(call)))
+        }
+        nodes = self._best(costs) if costs else {}
+        bound: dict[Entry, Entry] = {
+            call: call.bound_to(node) for call, node in nodes.items() if call.can_bundle_on(node)
+        }
+        return [bound.get(entry, entry) for entry in self._entries], long
+
+    def _is_long(self, call: Call) -> bool:
+        size, variants = min(work.size for work in call.choices.values()), call.recipe.plan.variants
+        if size <= _SMALL_BYTES and all(variants[node].target == "cupy" for node in call.choices):
+            return False
+        if known := self._seconds.get(_choices(call)):
+            return min(known.values()) > _LONG_SECONDS
+        return size > _LARGE_BYTES
+
+    def _cost(self, call: Call, node: int, seconds: float) -> float:
+        if not call.can_bundle_on(node):
+            return seconds + PYTHON_TASK_SECONDS
+        return seconds + (node != HOST and _BUNDLED_SECONDS[self._executor.devices[node - 1].kind])
+
+    def _best(self, costs: Mapping[Call, Mapping[int, float]]) -> dict[Call, int]:
+        """Compare each call on its fastest node with all that can be on one node being there."""
+        before = predecessors(self._entries)
+        workers = min(self._executor.cpus, width(range(len(before)), before))
+        fastest = {call: min(each, key=each.__getitem__) for call, each in costs.items()}
+        favouring = [
+            {call: node if node in costs[call] else fastest[call] for call in costs}
+            for node in sorted({node for each in costs.values() for node in each})
+        ]
+
+        def total(nodes: Mapping[Call, int]) -> float:
+            seconds, places = 0.0, list[int | None]()
+            for entry in self._entries:
+                place = None
+                if isinstance(entry, Call) and entry in nodes:
+                    place = nodes[entry]
+                    seconds += costs[entry][place] / (workers if place == HOST else 1)
+                elif isinstance(entry, Call) and len(entry.choices) == 1:
+                    (place,) = entry.choices
+                places.append(place)
+            return seconds + _CROSSING_SECONDS * _crossings(places, before)
+
+        return min([*favouring, fastest], key=total)
+
+
+def _crossings(places: Sequence[int | None], before: Sequence[set[int]]) -> int:
+    """Count the calls that one on another node waits for."""
+    awaited = {
+        earlier
+        for place, indices in zip(places, before, strict=True)
+        for earlier in indices
+        if place is not None and places[earlier] not in (None, place)
+    }
+    return len(awaited)

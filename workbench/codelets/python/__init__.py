@@ -1,0 +1,1 @@
+"""Variants that are Python functions, and the globals that they use."""

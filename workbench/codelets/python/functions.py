@@ -1,0 +1,315 @@
+"""Variants that are Python functions: `python` and `cupy`, and the base of the compiled ones."""
+
+import ast
+import copy
+import inspect
+import re
+import textwrap
+import traceback
+import types
+import typing
+import warnings
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from workbench.basics.places import quote
+from workbench.codelets.compiled.thread_pool import turn_for
+from workbench.codelets.parameters import NO_DEFAULT, Parameter
+from workbench.codelets.python import bytecode
+from workbench.codelets.python.bindings import LIVE, Live, Place
+from workbench.codelets.python.fingerprints import fingerprint
+from workbench.codelets.python.mode_checks import Uses
+from workbench.codelets.python.snapshot import Snapshot
+from workbench.codelets.python.values import ATOMS, GENERATORS, Contents, is_array, is_large, walk
+from workbench.codelets.python.watching import Watch, take_values
+from workbench.codelets.scalars import declared_dtype
+from workbench.codelets.source import Source
+from workbench.codelets.variant import Variant
+from workbench.devices.base import Rest
+from workbench.errors import CompileError
+from workbench.modes import Mode, Reducer, as_declared, split
+
+RETURNS_A_VALUE = "A kernel cannot return a value. Write results to a wb.W or wb.RW argument."
+_SETTINGS = ("rules", "layouts", "concurrent", "bounds_check")
+
+
+class FunctionVariant(Variant):
+    def __init__(
+        self,
+        target: str,
+        given: Any,
+        name: str | None,
+        label: str | None,
+        modes: Mapping[str, Mode | Reducer],
+    ) -> None:
+        function = getattr(given, "py_func", given)
+        if not isinstance(function, types.FunctionType):
+            raise TypeError(
+                f"A {target} variant is a function or its source, not {type(given).__name__}."
+            )
+        code = function.__code__
+        super().__init__(
+            target, name or function.__name__, (), code.co_filename, code.co_firstlineno, label
+        )
+        compiled = target.startswith("numba")
+        self.snapshot = Snapshot(given if compiled else function, for_numba=compiled)
+        self.prints = any(
+            "printf" in constant
+            for inner in bytecode.walk_code(code)
+            for constant in inner.co_consts
+            if isinstance(constant, str)
+        )
+        # Whether it ends on the host, after its work on the device.
+        self.yields = bool(code.co_flags & inspect.CO_GENERATOR)
+        is_async = code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
+        if is_async or (self.yields and target != "cupy"):
+            raise self.error(
+                "A kernel is a plain function, with no `async`. Only a `cupy` variant may `yield`."
+            )
+        declared = inspect.signature(function, follow_wrapped=not compiled).parameters.values()
+        self._live: list[str] = []
+        self.keyword_only = sum(each.kind is each.KEYWORD_ONLY for each in declared)
+        self.parameters = [self._parameter(function, each, modes) for each in declared]
+        self._examine_source(function)
+        self._given_modes, self.watch = modes, Watch()
+        self._take(self.snapshot)
+
+    def _take(self, snapshot: Snapshot) -> None:
+        for member in snapshot.family.values():
+            for step in bytecode.assignments(member.code):
+                raise self.error(
+                    f"It assigns to the global {step.argval!r}, but a task has globals of its own, "
+                    "so that would be lost. Write results to a wb.W, wb.RW or wb.Reduce argument.",
+                    bytecode.line(step),
+                    member.code.co_filename,
+                )
+        self._live = snapshot.live_names()
+        self.snapshot, self.parameters = snapshot, [*self.declared(), *map(Parameter, self._live)]
+        # The function, and the contents of its globals.
+        self._built: tuple[Callable[..., object], dict[str, Contents]] | None = None
+
+    def declared(self, others: Sequence[Sequence[Parameter]] = ()) -> Sequence[Parameter]:
+        return [p for p in self.parameters if p.name not in self._live]
+
+    def can_pass(self, value: object) -> bool:
+        """Say whether a global with this value could be a hidden parameter."""
+        if isinstance(value, np.ndarray):  # A call takes that for an array argument.
+            return False
+        leaves = (each for each, parts in walk(value) if parts is None)
+        return all(is_array(leaf) and not is_large(leaf) for leaf in leaves)
+
+    def is_current(self, live: Mapping[Place, Live]) -> bool:
+        own = {binding.place for binding in self.watch.live.values()}
+        return self.watch.bindings is not None and own == live.keys() and not self.watch.changed()
+
+    def rebound(self, live: Mapping[Place, Live]) -> Self:
+        """Return the variant with the present values of its globals, but for the `live` ones."""
+        old, twin = self.snapshot, copy.copy(self)
+        given = old.jitted or old.function
+        if old.function.__code__ is not old.code:  # `%autoreload` edits a function in place.
+            arguments = (given, self.name, self.label, self._given_modes)
+            FunctionVariant.__init__(twin, self.target, *arguments)
+            vars(twin).update({key: vars(self)[key] for key in _SETTINGS})
+        snapshot = Snapshot(given, for_numba=old.for_numba, earlier=old)
+        twin.parameters, twin.watch = twin.declared(), take_values(snapshot, live)
+        for derived in ("key", "_has_objects"):
+            vars(twin).pop(derived, None)
+        vars(twin).update(_entries={})
+        twin._take(snapshot)
+        return twin
+
+    def _parameter(
+        self,
+        function: types.FunctionType,
+        declared: inspect.Parameter,
+        modes: Mapping[str, Mode | Reducer],
+    ) -> Parameter:
+        name, annotation = declared.name, declared.annotation
+        if declared.kind in (declared.VAR_POSITIONAL, declared.VAR_KEYWORD):
+            raise self.error(f"A kernel cannot take *{name}. For many handles, use `list[wb.R]`.")
+        if isinstance(annotation, str):
+            try:
+                annotation = eval(annotation, function.__globals__)
+            except Exception as error:
+                raise self.error(
+                    f"The annotation of {name!r} cannot be evaluated: {error}."
+                ) from None
+        inner = annotation.__args__[0] if typing.get_origin(annotation) is list else annotation
+        annotated = as_declared(inner) if isinstance(inner, Mode | Reducer) else None
+        given = modes.get(name, annotated)
+        if annotated and given != annotated:
+            raise self.error(
+                f"{name!r} is annotated {annotated!r}, but its given mode is {given!r}."
+            )
+        if given:
+            mode, reducer = split(given)
+            is_list = annotated is not None and inner is not annotation
+            return Parameter(name, mode, True, is_list, default=declared.default, reducer=reducer)
+        spelling = None if annotation is NO_DEFAULT else annotation
+        return Parameter(
+            name, dtype=declared_dtype(annotation), spelling=spelling, default=declared.default
+        )
+
+    def _examine_source(self, function: types.FunctionType) -> None:
+        """Refuse the mistakes that are plain to see, and note how each parameter is used."""
+        self._evident: set[tuple[str, Mode]] = set()
+        try:
+            lines, first = inspect.getsourcelines(function)
+            definition = ast.parse(textwrap.dedent("".join(lines))).body[0]
+        except (OSError, SyntaxError):
+            return  # They are caught when it compiles, or on its first task.
+        if not isinstance(definition, ast.FunctionDef):
+            return
+        ast.increment_lineno(definition, first - 1)
+        self.line = definition.lineno
+        for node in _own_nodes(definition):
+            value = node.value if isinstance(node, ast.Return) else None
+            # A call may well return None.
+            if value and ast.unparse(value) != "None" and not isinstance(value, ast.Call):
+                raise self.error(RETURNS_A_VALUE, value.lineno)
+        self.parameters = [self._examined(p, Uses(definition, p.name)) for p in self.parameters]
+
+    def _examined(self, parameter: Parameter, uses: Uses) -> Parameter:
+        name = parameter.name
+        if uses.is_filled_first() and not parameter.is_list:
+            self._evident.add((name, Mode.W))
+        if uses.is_only_updated():
+            self._evident.add((name, Mode.Reduce))
+        if uses.is_only_read():
+            self._evident.add((name, Mode.R))
+        return replace(
+            parameter,
+            written_at=uses.written_at(),
+            read_first_at=uses.read_first_at(),
+            overwritten_at=uses.overwritten_at(),
+            rebound_at=uses.rebound_at(),
+        )
+
+    def evidently_keeps(self, name: str, mode: Mode) -> bool:
+        return (name, mode) in self._evident
+
+    def has_side_effects(self, arguments: Iterable[object]) -> bool:
+        """Say whether running it once more would evidently show, beside in its arrays."""
+        used = (each for each, _ in walk([*self.snapshot.values(), *arguments]))
+        return bool(self.watch.shared) or any(
+            isinstance(getattr(each, "__self__", each), GENERATORS) for each in used
+        )
+
+    def behaviour(self) -> tuple[object, bool]:
+        return fingerprint(self.snapshot)
+
+    def call(self, *values: object) -> Rest:
+        """Run the function on a value for each of its parameters, as far as its `yield`."""
+        function, watched = self._built = self._built or self._rebuild()
+        own = len(values) - len(self._live)
+        if self._live:
+            live = dict(zip(self._live, values[own:], strict=True))
+            function = self.snapshot.rebuild(live=live.__getitem__)
+        for parameter, value in zip(self.parameters, values, strict=True):
+            is_object = not (parameter.mode or type(value) in ATOMS or type(value) is np.ndarray)
+            if is_object or parameter.name in self._live:
+                watched = watched | {parameter.name: Contents(value, all_sizes=True)}
+        split = own - self.keyword_only
+        named = {
+            p.name: v for p, v in zip(self.parameters[split:own], values[split:], strict=False)
+        }
+        with turn_for(self.snapshot.values()):
+            result: Any = function(*values[:split], **named)
+        rest = partial(_finish, result, watched) if self.yields and _advance(result) else None
+        if result is not None and not self.yields:
+            raise TypeError(RETURNS_A_VALUE)
+        _refuse_changes(watched)
+        self.watch.guard.check()
+        return rest
+
+    def _rebuild(self) -> tuple[Callable[..., object], dict[str, Contents]]:
+        found = {name: Contents(value) for name, value in self.watch.copies.items()}
+        return self.snapshot.rebuild(), {name: each for name, each in found.items() if each}
+
+    def find_line(self, error: BaseException) -> tuple[str, int]:
+        files = {member.code.co_filename for member in self.snapshot.family.values()}
+        for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+            if frame.f_code.co_filename in files:
+                return frame.f_code.co_filename, line
+        return self.filename, self.line
+
+
+def _advance(steps: Generator[object, None, object]) -> bool:
+    """Run a kernel up to its next `yield`, and say whether there was one."""
+    try:
+        value, has_yielded = next(steps), True
+    except StopIteration as end:
+        value, has_yielded = end.value, False
+    if value is not None:
+        raise TypeError(RETURNS_A_VALUE)
+    return has_yielded
+
+
+def _refuse_changes(watched: Mapping[str, Contents]) -> None:
+    for name, contents in watched.items():
+        if not contents.is_unchanged():
+            raise RuntimeError(
+                f"It changes {name.removeprefix(LIVE)!r}, but a task gets a copy of that, so the "
+                "change would be lost. Write results to a wb.W, wb.RW or wb.Reduce argument, and "
+                "keep a cache with `functools.cached_property`."
+            )
+
+
+def _finish(steps: Generator[object, None, object], watched: Mapping[str, Contents]) -> None:
+    if _advance(steps):
+        steps.throw(TypeError("A kernel may `yield` only once. Make two tasks of it."))
+    _refuse_changes(watched)
+
+
+def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.FunctionDef | ast.Lambda | ast.ClassDef):
+            yield child
+            yield from _own_nodes(child)
+
+
+def define(source: Source, namespace: dict[str, Any], name: str | None) -> types.FunctionType:
+    """Run Python source in `namespace`, and return the function that is its kernel."""
+    try:
+        tree = ast.parse(source.text, source.filename)
+        exec(compile(tree, source.filename, "exec", dont_inherit=True), namespace)
+    except SyntaxError as error:
+        place = quote(source.filename, error.lineno)
+        raise CompileError(f"The variant is not valid Python. {place}\n{error.msg}") from None
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        line = next((f.lineno for f in frames if f.filename == source.filename), None)
+        reason = f"{type(error).__name__}: {error}"
+        raise CompileError(
+            f"The variant cannot be defined. {quote(source.filename, line)}\n{reason}"
+        ) from error
+    functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
+    if not functions:
+        raise CompileError(f"{source.filename} defines no function. Write the kernel with `def`.")
+    used = {
+        n.id for f in functions for n in ast.walk(f) if isinstance(n, ast.Name) and n.id != f.name
+    }
+    # The kernel is the function of that name, or else the last that has modes and is no helper.
+    kernel = max(
+        reversed(functions),
+        key=lambda f: (f.name == name, has_modes(namespace[f.name]), f.name not in used),
+    )
+    for other in functions:
+        if other is not kernel and other.name not in used and has_modes(namespace[other.name]):
+            warnings.warn(
+                f"Only {kernel.name} becomes a codelet. Give {other.name} a cell of its own.",
+                stacklevel=2,
+            )
+    result: types.FunctionType = namespace[kernel.name]
+    return result
+
+
+def has_modes(function: object) -> bool:
+    annotations = getattr(function, "__annotations__", {}).values()
+    return any(
+        re.search(r"\b(R|W|RW|Commute|Reduce)\b", repr(annotation)) for annotation in annotations
+    )

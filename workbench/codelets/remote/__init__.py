@@ -1,0 +1,1 @@
+"""Variants on remote workers."""

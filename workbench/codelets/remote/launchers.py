@@ -1,0 +1,83 @@
+"""The launchers for remote nodes. Each serves any node that runs its kind of variant."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from workbench.codelets.calling.arguments import Arguments
+from workbench.codelets.calling.launchers import launch_nothing, make_call, make_launcher
+from workbench.codelets.compiled.jit import NumbaVariant
+from workbench.codelets.launch import LaunchRules
+from workbench.codelets.python.functions import FunctionVariant
+from workbench.codelets.python.values import walk
+from workbench.codelets.remote.shipping import Unsendable
+from workbench.devices.base import Buffer, Fence
+from workbench.devices.remote.code import Code, by_value
+from workbench.devices.remote.device import RemoteDevice
+from workbench.execution.tasks.jobs import Launcher
+from workbench.modes import Array
+
+
+def launcher_for(arguments: Arguments, node: int, rules: LaunchRules) -> tuple[Launcher, str]:
+    """As `make_launcher`, for any device. Raise `Unsendable` if the call must stay here."""
+    plan = arguments.plan
+    variant = plan.variants[node]
+    is_remote = isinstance(plan.executor.devices[node - 1], RemoteDevice)
+    if not (is_remote and isinstance(variant, FunctionVariant)):
+        return make_launcher(arguments, node, rules)
+    if variant not in arguments.remote_launchers:
+        arguments.remote_launchers[variant] = _make(arguments, variant, node, rules)
+    return arguments.remote_launchers[variant]
+
+
+def _make(
+    arguments: Arguments, variant: FunctionVariant, node: int, rules: LaunchRules
+) -> tuple[Launcher, str]:
+    code, entry = arguments.plan.parcels[variant]
+    if isinstance(variant, NumbaVariant):
+        shapes = [handle.shape for handle, _ in arguments.handles]
+        return partial(_run, code, (shapes, arguments.packed_scalars(entry))), ""
+    launcher: Any
+    if variant.kind == "cpu":
+        outlines = [(h.shape, h.dtype, mode.writes) for h, mode in arguments.handles]
+        launcher, words = partial(_call_on_arrays, make_call(arguments, variant), outlines), ""
+    else:
+        launcher, words = make_launcher(arguments, node, rules)
+    if launcher is launch_nothing:
+        return launcher, words
+    # The recipe has given these streams of their own.
+    own = {id(getattr(e, "bit_generator", e)) for e, _ in walk(list(arguments.values.values()))}
+    try:
+        return partial(_run_interpreted, code, by_value(launcher, entry or variant, own)), words
+    except Exception as error:
+        raise Unsendable(
+            f"This call of {variant.name} cannot be sent to a remote worker, since an argument "
+            f"cannot be pickled ({error}). Pass plain values."
+        ) from None
+
+
+def _run(code: Code, details: object, driver: Any, buffers: Sequence[Buffer]) -> Fence:
+    fence: Fence = driver.run(code, details, buffers)
+    return fence
+
+
+def _run_interpreted(code: Code, launcher: bytes, driver: Any, buffers: Sequence[Buffer]) -> Fence:
+    """This runs in the caller's context, of which the worker gets NumPy's part."""
+    # The worker has no handler to call or to log to.
+    errors = {k: "warn" if how in ("call", "log") else how for k, how in np.geterr().items()}
+    return _run(code, (launcher, errors), driver, buffers)
+
+
+def _call_on_arrays(
+    call: Callable[[Sequence[Array]], object],
+    outlines: Sequence[tuple[tuple[int, ...], np.dtype[Any], bool]],
+    driver: None,
+    buffers: Sequence[Array],
+) -> None:
+    arrays = []
+    for (shape, dtype, is_written), buffer in zip(outlines, buffers, strict=True):
+        arrays.append(array := np.ndarray(shape, dtype, buffer))
+        array.flags.writeable = is_written
+    call(arrays)

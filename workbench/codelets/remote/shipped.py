@@ -1,0 +1,93 @@
+"""What a remote worker makes of a variant: each function here builds a `Runner` there."""
+
+import ctypes
+import importlib
+import io
+import pickle
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numba.core.types import ExternalFunction
+
+from workbench.codelets.calling.argument_types import Usage
+from workbench.codelets.compiled.arguments import DATA, SHAPE, VIEW
+from workbench.codelets.compiled.jit import NumbaVariant
+from workbench.codelets.compiled.numba_cuda import NumbaCudaVariant
+from workbench.codelets.launch import Sizes
+from workbench.codelets.python.functions import FunctionVariant
+from workbench.devices.base import Device, Driver
+from workbench.devices.remote.code import Runner, with_limits
+from workbench.engine.constants import PACKED, RETURNED, RETURNED_NONE
+from workbench.engine.language.primitives import WORD
+from workbench.execution.loops.exceptions import recover
+from workbench.execution.threads import this_thread
+from workbench.modes import Array
+
+# numba's own convention, as in the engine. ctypes lets go of the GIL for the call.
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3, ctypes.c_char_p)
+_RESULT, _ERROR, _ACCESSES = range(3)
+
+
+def build_numba(variant: NumbaVariant, usage: Usage, device: None) -> Runner:
+    for member in variant.snapshot.family.values():
+        # Such a function is only a name, until the module that uses it has been imported.
+        if any(isinstance(value, ExternalFunction) for value in member.globals.values()):
+            importlib.import_module(member.function.__globals__["__name__"])
+    return partial(_run_numba, _ENTRY(variant.compile(usage).address))
+
+
+def _run_numba(entry: Any, driver: None, details: Any, buffers: Sequence[Any]) -> None:
+    shapes, scalars = details
+    places = [ctypes.addressof(ctypes.c_char.from_buffer(buffer)) for buffer in buffers]
+    _call(entry, scalars, [(place, shape, ()) for place, shape in zip(places, shapes, strict=True)])
+
+
+def call_entry(address: int, scalars: bytes, arrays: Sequence[Array]) -> None:
+    """Call a compiled variant from Python, on an array for each access."""
+    _call(_ENTRY(address), scalars, [(a.ctypes.data, a.shape, a.strides) for a in arrays])
+
+
+def _call(entry: Any, scalars: bytes, arrays: Sequence[tuple[int, Sizes, Sizes]]) -> None:
+    """Lay the task out as the engine does: two words for each access, and then their regions."""
+    first = _ACCESSES + 2 * len(arrays)
+    words = (ctypes.c_int64 * (first + sum(SHAPE + len(a + b) for _, a, b in arrays)))()
+    address = ctypes.addressof(words)
+    for index, (place, shape, strides) in enumerate(arrays):
+        words[_ACCESSES + 2 * index] = address + WORD * first
+        words[_ACCESSES + 2 * index + 1] = 0 if strides else PACKED
+        words[first + DATA] = words[first + VIEW] = place
+        first += SHAPE + len(tail := shape + strides)
+        words[first - len(tail) : first] = list(tail)
+    status = entry(*(address + WORD * at for at in (_RESULT, _ERROR, _ACCESSES)), scalars)
+    if status not in (RETURNED, RETURNED_NONE):
+        raise recover(status, words[_ERROR])
+
+
+def build_function(variant: FunctionVariant, device: Device | None) -> Runner:
+    return partial(_run_launcher, variant)
+
+
+def build_numba_cuda(variant: NumbaCudaVariant, usage: Usage, device: Device) -> Runner:
+    if lack := variant.lack(device):
+        raise variant.error(lack)
+    entry = variant.compile(device, usage)
+    return with_limits(partial(_run_launcher, entry), entry.limits)
+
+
+def _run_launcher(built: object, driver: Driver | None, details: Any, buffers: Any) -> Any:
+    """Run the launcher that the notebook has made, with what was built here in its place."""
+    this_thread.is_ours = True  # Or a kernel that submits would start a runtime on the worker.
+    launcher, errors = details
+    unpickler = _Unpickler(io.BytesIO(launcher))
+    unpickler.built = built
+    with np.errstate(**errors):
+        return unpickler.load()(driver, buffers)
+
+
+class _Unpickler(pickle.Unpickler):
+    built: object
+
+    def persistent_load(self, key: object) -> object:
+        return self.built

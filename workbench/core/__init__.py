@@ -1,1 +1,0 @@
-"""What the engine is told: the nodes, the policy, and how long things take."""

@@ -1,0 +1,1 @@
+"""NVIDIA's GPUs. Only what drives one imports CuPy."""

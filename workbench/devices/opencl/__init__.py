@@ -1,0 +1,1 @@
+"""OpenCL devices. Only what drives one imports PyOpenCL."""

@@ -1,0 +1,226 @@
+"""A runtime's use of a Dask cluster, from `remote=` to closing."""
+
+import asyncio
+import contextlib
+import itertools
+import threading
+import uuid
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import cloudpickle
+from distributed import Client
+from distributed.deploy import Cluster as DaskCluster
+
+from workbench.devices.base import Device, Problem
+from workbench.devices.remote import installation, local, messages, offers, session, usher
+from workbench.devices.remote.connection import Connection
+from workbench.devices.remote.device import Built, RemoteDevice
+from workbench.devices.remote.turnover import Members, Turnover
+from workbench.devices.remote.wire import Dialler, Loop
+from workbench.errors import WorkbenchError
+
+_FIRST_WORKER_SECONDS, _CLOSING_SECONDS = 60, 10
+
+_T = TypeVar("_T")
+
+
+class Cluster:
+    """Dask's scheduler only introduces the workers. Commands and data go straight to them."""
+
+    def __init__(
+        self,
+        remote: Any,
+        own_devices: Sequence[Device],
+        report: Callable[[Problem], object],
+        *,
+        cpu_opencl: bool,
+    ) -> None:
+        """With `cpu_opencl`, a worker's processor may also serve as an OpenCL device.
+
+        `report` is told of each device that is left out.
+        """
+        self._cpu_opencl, self._numbers, self._report = cpu_opencl, itertools.count(), report
+        self.connections: dict[str, Connection] = {}
+        self._turnover: Turnover | None = None
+        # The hardware that is in use, each with its worker or None for this process, and the code
+        # that is known to compile for each make.
+        own = map(offers.identity, own_devices if _is_count(remote) else ())
+        self._taken: dict[str, Connection | None] = dict.fromkeys(own)
+        self._built: Built = {}
+        with contextlib.ExitStack() as cleanup:
+            self.client = _client_for(remote, cleanup)
+            security = self.client.security.get_connection_args("client")
+            self._dialler = Dialler(f"workbench-{uuid.uuid4().hex}", security)
+            self._loop = Loop(asyncio.new_event_loop())
+            cleanup.callback(self._stop, self._start())
+            self.devices = self.connect(self._first_workers())
+            self.close = cleanup.pop_all().close
+
+    def serve(self, runtime: Members) -> None:
+        """From now on, tell a runtime that has `devices` of the workers that come and go."""
+        runtime.relayed = lambda: self._loop.seconds
+        cloudpickle.register_pickle_by_value(usher)
+        self.client.run_on_scheduler(usher.attach, self._dialler.handler)
+        self._wait(self._follow(runtime, self.client.scheduler.address))
+
+    async def _follow(self, runtime: Members, scheduler: str) -> None:
+        comm = await self._dialler.dial(scheduler, "news")
+        self._turnover = Turnover(self, runtime)
+        await self._turnover.start(comm)
+
+    def _start(self) -> threading.Thread:
+        # The client's own loop may be busy with the user's Dask work, or with a scheduler.
+        serve = self._loop.loop.run_forever
+        thread = threading.Thread(target=serve, name="workbench cluster", daemon=True)
+        thread.start()
+        return thread
+
+    def _wait(self, coroutine: Coroutine[Any, Any, _T]) -> _T:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop.loop).result()
+
+    def addresses(self) -> list[str]:
+        """Return those of the workers that the scheduler has now, in the order of their names."""
+        workers = self.client.scheduler_info(n_workers=-1)["workers"]
+        names = {address: str(worker["name"]) for address, worker in workers.items()}
+        return sorted(names, key=lambda address: (len(names[address]), names[address]))
+
+    def _first_workers(self) -> list[str]:
+        try:
+            self.client.wait_for_workers(1, timeout=_FIRST_WORKER_SECONDS)
+        except TimeoutError:
+            raise WorkbenchError(
+                f"The Dask cluster has had no worker for {_FIRST_WORKER_SECONDS} s. Start some "
+                "with `cluster.scale(n)`, and if they queue, call `client.wait_for_workers(n)`."
+            ) from None
+        return self.addresses()
+
+    def connect(self, addresses: Sequence[str]) -> list[RemoteDevice]:
+        """Return the nodes of these workers. This blocks, so it is not for an event loop."""
+        workers = list(addresses)
+        if said := installation.complaint(self.client.run(eval, installation.ASK, workers=workers)):
+            raise WorkbenchError(said)
+        self.client.run(session.attach, self._dialler.handler, workers=workers)
+        offered = [
+            RemoteDevice(connection, station, offer, self._built)
+            for connection, its in self._wait(self._open(workers))
+            for station, offer in enumerate(map(_with_distance(its[0]), its))
+        ]
+        # Each worker's first GPU is given out before any one's second: dask-cuda shows all the GPUs
+        # to every worker, beginning with the one that it is meant to use.
+        by_rank = sorted(offered, key=lambda device: device.station)
+        taken = {device for device in by_rank if not device.station or self._take(device)}
+        devices = [device for device in offered if device in taken]
+        for device in devices:
+            device.connection.nodes.append(device.name)
+        return devices
+
+    def _take(self, device: RemoteDevice) -> bool:
+        """Each piece of hardware is used once, though all the workers on its machine see it."""
+        if not (device.is_gpu or self._cpu_opencl):
+            return False
+        connection = device.connection
+        owner = self._taken.setdefault(device.identity, connection)
+        if owner and owner.loss:
+            owner = self._taken[device.identity] = connection
+        if owner is not connection:
+            return False
+        if problem := connection.ask(messages.Try(device.station)):
+            self._report(replace(problem, cause=f"On {connection.name}, {problem.cause}"))
+        return not problem
+
+    async def _open(self, addresses: list[str]) -> list[tuple[Connection, list[messages.Offer]]]:
+        async def open_one(address: str) -> tuple[Connection, list[messages.Offer]]:
+            if address in self.connections:  # The one before it has been seen off.
+                self._tell_all(messages.Meet(address))
+            connection = self.connections[address] = Connection(
+                *(f"remote:{next(self._numbers)}", address, self._dialler, self._loop),
+                self.connections.__getitem__,
+                self._note_loss,
+                self._note_leaving,
+            )
+            try:
+                return connection, await connection.open()
+            except OSError as error:
+                raise WorkbenchError(
+                    f"The Dask worker at {address} cannot be reached ({error}). The notebook must "
+                    "reach each worker directly: run it within the cluster's network."
+                ) from None
+
+        return await asyncio.gather(*map(open_one, addresses))
+
+    def _note_loss(self, lost: Connection) -> None:
+        self.forget(lost)
+        if self._turnover:
+            self._turnover.note_loss(lost)
+
+    def _note_leaving(self, connection: Connection) -> None:
+        if self._turnover:
+            self._turnover.note_leaving(connection)
+
+    def forget(self, connection: Connection) -> None:
+        """Have the other workers end their copies to and from one that is gone."""
+        self._tell_all(messages.Forget(connection.address))
+
+    def _tell_all(self, command: messages.Command) -> None:
+        for connection in self.connections.values():
+            if not connection.loss:
+                connection.tell(command)
+                connection.flush()
+
+    def _stop(self, thread: threading.Thread) -> None:
+        loop = self._loop.loop
+        try:
+            self._wait(self._hang_up())
+        finally:
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join()
+            loop.close()
+
+    async def _hang_up(self) -> None:
+        if self._turnover:
+            await self._turnover.close()
+        await asyncio.gather(*(each.close(_CLOSING_SECONDS) for each in self.connections.values()))
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+
+
+def _with_distance(worker: messages.Offer) -> Callable[[messages.Offer], messages.Offer]:
+    """Links are timed by the hardware at their ends, and loopback says nothing of a network."""
+    suffix = " (this machine)" if worker.identity == offers.machine_name() else ""
+    return lambda offer: offer._replace(hardware=offer.hardware + suffix)
+
+
+def _is_count(remote: object) -> bool:
+    return hasattr(remote, "__index__") and not isinstance(remote, bool)
+
+
+def _client_for(remote: Any, cleanup: contextlib.ExitStack) -> Any:
+    if _is_count(remote):
+        if remote < 1:
+            raise ValueError(f"remote= starts at least 1 process, not {remote}. Or leave it out.")
+        return local.start(int(remote), cleanup)
+    if not isinstance(remote, Client | DaskCluster | str):
+        raise TypeError(
+            "remote= is a Dask client, a cluster, a scheduler's address or a number of processes, "
+            f"not {remote!r}."
+        )
+    if not isinstance(remote, str):
+        if getattr(remote, "_asynchronous", False):
+            raise TypeError("remote= cannot use `asynchronous=True`. Give the scheduler's address.")
+        if str(getattr(remote.status, "name", remote.status)) in ("closing", "closed"):
+            raise ValueError(f"The {type(remote).__name__} in remote= is closed. Make a new one.")
+    if isinstance(remote, Client):
+        return remote
+    try:
+        client = Client(remote, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise WorkbenchError(
+            f"No Dask scheduler answers at {remote!r} ({error}). Check the address, and for TLS "
+            "give `remote=` a `Client` that has the certificates."
+        ) from None
+    cleanup.callback(client.close)
+    return client

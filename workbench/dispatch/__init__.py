@@ -1,1 +1,0 @@
-"""The running system: threads that join the engine, the core and the drivers."""

@@ -1,1 +1,0 @@
-"""How everyday objects and long waits look, in a notebook and in a terminal."""

@@ -1,0 +1,1 @@
+"""A runtime: the engine with its drivers, its threads and its log."""

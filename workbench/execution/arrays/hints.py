@@ -1,0 +1,47 @@
+"""`prefetch` and `wont_use`, which take their turn among the tasks."""
+
+from functools import partial
+
+from workbench.data.handle import Handle
+from workbench.engine.constants import HOST, Kind
+from workbench.execution.arrays.holds import given_back
+from workbench.execution.arrays.sizes import check_fits
+from workbench.execution.tasks.submission import Refusal, Submitter
+from workbench.execution.tasks.waiting import Waiting
+from workbench.execution.threads import refuse_in_kernel, this_thread
+from workbench.execution.topology import Topology
+from workbench.modes import Mode
+
+
+class Hints:
+    def __init__(self, machine: Topology, submitter: Submitter, waiting: Waiting) -> None:
+        self._machine, self._submitter, self._waiting = machine, submitter, waiting
+
+    def prefetch(self, handle: Handle, name: str) -> None:
+        node = self._machine.find(name)
+        if node is None:
+            names = ["host", *(device.name for _, device in self._machine.present())]
+            raise ValueError(f"Data cannot be prefetched to {name!r}. Use one of {names}.")
+        check_fits(self._machine, handle, node, "Prefetching")
+        if capture := this_thread.capture:
+            capture.add_hint(handle, partial(handle.prefetch, name))
+        else:
+            self._submit(handle, Mode.R, node, Kind.PREFETCH)
+
+    def wont_use(self, handle: Handle) -> None:
+        if capture := this_thread.capture:
+            capture.add_hint(handle, handle.wont_use)
+        elif any(node.limit is not None for node in self._machine.nodes):
+            # As a write it follows the earlier readers too, unless one may be waiting for the user.
+            mode = Mode.R if self._waiting.may_be_blocked else Mode.RW
+            self._submit(handle, mode, HOST, Kind.RETIRE)
+
+    def _submit(self, handle: Handle, mode: Mode, node: int, kind: Kind) -> None:
+        refuse_in_kernel("move data")
+        if handle._store.root.given_back:
+            raise given_back(handle)
+        region = handle._store.region(handle._box, handle._axes, dense=True)
+        try:
+            self._submitter.submit(self._submitter.errand(kind, region, mode, node))
+        except Refusal:
+            raise given_back(handle) from None

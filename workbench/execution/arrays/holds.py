@@ -1,0 +1,164 @@
+"""Using a handle's data on the host, in its turn among the tasks."""
+
+import sys
+from collections.abc import Generator
+from typing import Any
+
+from workbench.basics.clock import now
+from workbench.data.aliases import lock_views_of
+from workbench.data.handle import Handle
+from workbench.data.locks import detached_view
+from workbench.data.store import Region
+from workbench.engine.constants import HALF_WRITTEN, HOST, UNWRITTEN, Kind
+from workbench.engine.records import Row
+from workbench.errors import DataError, TaskError
+from workbench.execution.arrays.blocks import Block, end_of_block, linger
+from workbench.execution.arrays.sizes import check_fits
+from workbench.execution.engines import Engine
+from workbench.execution.log.pages import Page
+from workbench.execution.tasks.errors import Errors
+from workbench.execution.tasks.failures import Failures
+from workbench.execution.tasks.jobs import Job
+from workbench.execution.tasks.submission import Refusal, Submitter
+from workbench.execution.tasks.waiting import Waiting
+from workbench.execution.threads import caller, refuse_in_kernel
+from workbench.execution.topology import Topology
+from workbench.modes import Array, Mode
+
+
+class GivenBackError(DataError):
+    """The handle's array is the user's again."""
+
+
+def unwritten(handle: Handle) -> DataError:
+    return DataError(
+        f"{handle.name!r} comes from `wb.empty`, and no task has written all of it yet. Write it "
+        "first, with the mode wb.W, or register an array such as `np.zeros(...)`."
+    )
+
+
+def given_back(handle: Handle) -> DataError:
+    return GivenBackError(f"{handle.name!r} has been given back. Register the array again.")
+
+
+def read_only(handle: Handle) -> DataError:
+    cause = "has elements that share memory" if handle._store.was_writable else "was read-only"
+    return DataError(
+        f"{handle.name!r} cannot be written, since its array {cause}. Use a copy of it."
+    )
+
+
+class Holds:
+    def __init__(
+        self,
+        machine: Topology,
+        engine: Engine,
+        submitter: Submitter,
+        waiting: Waiting,
+        failures: Failures,
+        errors: Errors,
+    ) -> None:
+        self._errors = errors
+        self._machine, self._engine, self._submitter = machine, engine, submitter
+        self._waiting, self._failures = waiting, failures
+
+    def read(self, handle: Handle) -> Array:
+        store = handle._store
+        try:
+            return self.copy_out(handle, apart=store.elsewhere is not None)
+        except GivenBackError:
+            pass
+        self._waiting.for_event(store.given_back)
+        if not self.check_given_back(handle):
+            raise unwritten(handle)
+        return store.read_home(handle._box).reshape(handle.shape)
+
+    def copy_out(self, handle: Handle, *, apart: bool) -> Array:
+        """With `apart`, the values go straight to a new array, and the host gets no copy."""
+        store = handle._store
+        region = store.region(handle._box, handle._axes, dense=False)
+        if apart:
+            region = store.outlet(region, handle.shape)
+        job = self._prepare(handle, Kind.READ if apart else Kind.HOLD, region, Mode.R)
+        try:
+            page, index = self._take(handle, job)
+            values = region.writable if apart else region.readable.copy()
+            page.hold_ends[index] = now()
+            if store.mirror:
+                store.mirror.publish(handle._box)
+            return values
+        finally:
+            try:
+                self._engine.end_hold(job.token, job.poison is not None, job.poison or 0)
+            finally:
+                self._waiting.holders.pop(job.token, None)
+
+    def acquire(self, handle: Handle, mode: Mode) -> Block[Array]:
+        if mode.writes and not handle._store.writable:
+            raise read_only(handle)
+        if handle._store.elsewhere:
+            check_fits(self._machine, handle, HOST, "Acquiring")
+        return Block(self._hold(handle, mode))
+
+    def check_given_back(self, handle: Handle) -> bool:
+        """Raise if data that was given back is spoiled. Say whether all of it was written."""
+        poison, written = handle._store.state(handle._box)
+        if poison:
+            raise self._spoiled(handle, poison)
+        return written
+
+    def _spoiled(self, handle: Handle, cause: int) -> TaskError:
+        consequence = f"{handle.name!r} was spoiled by a task that did not succeed."
+        if cause in self._failures.losses:
+            consequence = f"{handle.name!r} is lost, or was to be computed from data that is."
+        return self._failures.explain(cause, consequence)
+
+    def _prepare(self, handle: Handle, kind: Kind, region: Region, mode: Mode) -> Job:
+        """The token exists before the hold does, so that an interrupt at any point can undo it."""
+        refuse_in_kernel("read or acquire a handle")
+        handle._store.check_mirror(handle._box)
+        self._submitter.name(job := self._submitter.errand(kind, region, mode))
+        return job
+
+    def _take(self, handle: Handle, job: Job) -> tuple[Page, int]:
+        self._waiting.holders[job.token] = caller()
+        try:
+            page, index = self._submitter.submit(job)
+        except Refusal as refusal:
+            raise (unwritten if refusal.code == UNWRITTEN else given_back)(handle) from None
+        self._waiting.for_row((row := Row(page.row_address(index))).address)
+        if row.cause:
+            raise self._spoiled(handle, row.cause)
+        if row.error:
+            what = f"{handle.name!r} could not be fetched."
+            self._failures.record(row.serial, what, self._errors.get(row.error))
+            job.poison = row.serial
+            raise self._failures.explain(row.serial)
+        return page, index
+
+    def _hold(self, handle: Handle, mode: Mode) -> Generator[Any, Any, None]:
+        store = handle._store
+        region = store.region(handle._box, handle._axes, dense=store.elsewhere is not None)
+        job = self._prepare(handle, Kind.HOLD, region, mode)
+        if mode is Mode.W and not store.state(handle._box)[1]:
+            job.poison = HALF_WRITTEN
+        try:
+            page, index = self._take(handle, job)
+            base = detached_view(region.writable if mode.writes else region.readable)
+            lent = base.view()
+            references = sys.getrefcount(base)
+            yield lent
+            page.hold_ends[index] = now()
+            lent.flags.writeable = base.flags.writeable = False
+            if mode.writes and (views := sys.getrefcount(base) - references):
+                lock_views_of(base, views)
+            if store.mirror:
+                store.mirror.publish(handle._box)
+            if not (yield from end_of_block()):
+                job.poison = 0
+        finally:
+            try:
+                self._engine.end_hold(job.token, job.poison is not None, job.poison or 0)
+            finally:
+                self._waiting.holders.pop(job.token, None)
+        yield from linger()

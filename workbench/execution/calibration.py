@@ -1,0 +1,71 @@
+"""What a runtime has measured, as a machine's description keeps it."""
+
+import itertools
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from workbench.devices.cpu import usable_cores
+from workbench.engine.constants import HOST
+from workbench.models.descriptions import (
+    Calibration,
+    Costs,
+    Duration,
+    LinkInfo,
+    NodeInfo,
+    RecipeInfo,
+    dispatch_factor,
+)
+from workbench.models.models import Models, Work
+from workbench.models.nodes import Node
+
+
+class Effort(NamedTuple):
+    """The seconds that the dispatcher and a cluster's thread have worked, of those `elapsed`."""
+
+    dispatching: float
+    operations: int
+    relaying: float
+    elapsed: float
+
+    def per_operation(self, since: "Effort") -> float:
+        dispatching, operations, relaying, elapsed = map(operator.sub, self, since)
+        if not operations:
+            return 0.0
+        # The two share the GIL, so what is relayed while the dispatcher works is in its time.
+        beside = max(1 - dispatching / elapsed, 0.0)
+        # More than that went on large copies, which is part of their links' speed.
+        return float((dispatching + beside * min(relaying, dispatching)) / operations)
+
+
+def calibration(
+    nodes: Sequence[Node], models: Models, works: Iterable[tuple[str, Work]], costs: Costs
+) -> Calibration:
+    """`works` are the makes of node and the work whose durations are wanted, if they are known."""
+    costs = replace(costs, dispatch=costs.dispatch / dispatch_factor(node.name for node in nodes))
+    links, firsts = [], []
+    for source, target in itertools.permutations(range(len(nodes)), 2):
+        if HOST in (source, target) or target in nodes[source].peers:
+            latency, seconds_per_byte = models.link(nodes[source].make, nodes[target].make)
+            links.append(LinkInfo(source, target, latency, 1 / seconds_per_byte))
+            firsts.append(models.first_transfer(nodes[source].make, nodes[target].make))
+    if known := [seconds for seconds in firsts if seconds is not None]:
+        costs = replace(costs, first_transfer=sum(known) / len(known))
+    durations = [
+        Duration(make, *work, seconds)
+        for make, work in dict.fromkeys(works)
+        if (seconds := models.duration(make, work)) is not None
+    ]
+    spare_cores = max(usable_cores() - nodes[HOST].workers, 0)
+    return Calibration(tuple(links), (), tuple(durations), costs, spare_cores)
+
+
+def works_of(recipes: Sequence[RecipeInfo], nodes: Sequence[NodeInfo]) -> list[tuple[str, Work]]:
+    return [
+        (node.make, Work(work.model, work.footprint, recipe.size))
+        for recipe in recipes
+        for work in recipe.works
+        for node in nodes
+        if node.kind == work.kind
+    ]

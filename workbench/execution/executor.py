@@ -1,0 +1,361 @@
+"""The parts of one runtime, put together and taken apart."""
+
+import contextlib
+import ctypes
+import sys
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import TypeVar, cast
+
+from workbench.basics.clock import CLOCK, now
+from workbench.basics.latch import Latch
+from workbench.basics.units import plural
+from workbench.devices.base import Device, Driver
+from workbench.devices.ports import Port
+from workbench.devices.unhurried import Unhurried
+from workbench.engine.entries import steering
+from workbench.errors import DeadlockError, DiskFullError
+from workbench.execution import blas
+from workbench.execution.arrays.custody import Custody
+from workbench.execution.arrays.holds import Holds
+from workbench.execution.arrays.write_back import WriteBack
+from workbench.execution.calibration import Effort
+from workbench.execution.engines import Engine
+from workbench.execution.log.journal import Journal
+from workbench.execution.log.log import Log
+from workbench.execution.loops.backups import Backups
+from workbench.execution.loops.buffers import Buffers
+from workbench.execution.loops.flights import Flights
+from workbench.execution.loops.membership import Membership
+from workbench.execution.loops.movers import Movers
+from workbench.execution.loops.operations import Operations
+from workbench.execution.loops.ports import Crew, add_nodes
+from workbench.execution.loops.stepping import Stepper
+from workbench.execution.loops.steward import Steward
+from workbench.execution.loops.workers import CpuWorker
+from workbench.execution.model_store import ModelStore
+from workbench.execution.starting import load_engine
+from workbench.execution.tasks.callbacks import Callbacks
+from workbench.execution.tasks.errors import Errors
+from workbench.execution.tasks.failures import Failures
+from workbench.execution.tasks.pausing import Pausing
+from workbench.execution.tasks.submission import Submitter
+from workbench.execution.tasks.tags import Tags
+from workbench.execution.tasks.waiting import Waiting
+from workbench.execution.threads import refuse_in_kernel, start_thread
+from workbench.execution.topology import Topology
+from workbench.execution.ways import Plans
+from workbench.models.descriptions import Costs
+from workbench.models.models import Models
+from workbench.models.policies import Policy
+
+# Closing waits without limit, unless the user has pressed Ctrl-C on these tasks before. Then it
+# gives up when none has ended for this long, and then on those still running.
+_PATIENCE_AFTER_INTERRUPT, _PATIENCE_FOR_RUNNING = 4.0, 1.0
+_QUIET_SECONDS = 3.0
+
+_T = TypeVar("_T")
+# These include the ones that are closing, and those that a codelet's `check` has made.
+executors: "weakref.WeakSet[Executor]" = weakref.WeakSet()
+
+
+class Executor:
+    """`cores` has the core, or None, that each CPU worker is bound to."""
+
+    def __init__(
+        self,
+        machine: Topology,
+        policy: Policy,
+        cores: Sequence[int | None],
+        mode: str | None,
+        *,
+        debug: bool = False,
+        keep_host_copy: bool = False,
+    ) -> None:
+        self.debug = debug
+        self.machine, self.cpus = machine, machine.cpus
+        self.closing, self.began, self.ended = False, now(), 0
+        # What is closed after the drivers, such as a cluster.
+        self.cleanup = contextlib.ExitStack()
+        # The seconds that a cluster's thread has spent on messages.
+        self.relayed: Callable[[], float] = lambda: 0.0
+        load_engine()
+        self.engine = engine = Engine(CLOCK)
+        self.drivers = {
+            node: self._open(device, machine.nodes[node].limit)
+            for node, device in enumerate(machine.devices, start=1)
+        }
+        state = engine.state
+        state.dry, state.stepping, state.keeps_host_copy = (
+            mode == "dry",
+            mode == "step",
+            keep_host_copy,
+        )
+        needs_python = mode == "step" or debug or keep_host_copy
+        own = {} if needs_python else self.drivers
+        self.ports: dict[int, Port] = {
+            n: driver.open_port() for n, driver in own.items() if hasattr(driver, "open_port")
+        }
+        add_nodes(engine, machine, self.ports)
+        # Kernels that are skipped or checked say nothing of their cost.
+        self._model_store = None if debug or mode == "dry" else ModelStore()
+        models = self._model_store.load() if self._model_store else Models()
+        self.plans = plans = Plans(engine, machine.nodes, models)
+
+        self.log = log = Log(engine, machine.infos, machine.workers)
+        self.failures = failures = Failures(self._failures_in_use, lambda: log.catch_up())
+        self.errors = errors = Errors(machine)
+        self.callbacks = Callbacks(engine, failures)
+        self.pausing = Pausing(self)
+        self.waiting = waiting = Waiting(engine, log, self)
+        self.submitter = submitter = Submitter(engine, plans, log, waiting)
+        self.tags = Tags(engine, submitter, waiting, failures)
+        self.write_back = WriteBack(engine, submitter, waiting, failures, errors)
+        self.custody: Custody = Custody(
+            *(machine, engine, self.drivers, log, submitter, waiting),
+            Holds(machine, engine, submitter, waiting, failures, errors),
+            self.run_soon,
+            self.write_back,
+            failures,
+            mirrors=debug,
+        )
+        stores, jobs, drivers = self.custody.stores, submitter.jobs, self.drivers
+        self._journal = journal = Journal(
+            engine, plans, log, submitter, stores, failures, machine.disk
+        )
+        log.catch_up = journal.catch_up
+        journal.publish_links()
+        self._membership = Membership(
+            machine, engine, drivers, plans, journal, stores, log, failures
+        )
+        self.planners, self.lose_device = self._membership.planners, self._membership.lose
+        buffers = Buffers(drivers, self.ports, stores, plans.forms)
+        self._backups = Backups(Movers(drivers, stores, buffers), stores, log, journal, engine.poke)
+        operations = Operations(
+            *(engine, machine, drivers, plans, jobs, stores, buffers, self._backups, errors),
+            on_lost=self.lose_device,
+        )
+        self._steward: Steward = Steward(
+            *(
+                engine,
+                policy,
+                plans,
+                journal,
+                Flights(machine, engine, drivers, operations),
+                self._membership,
+                drivers,
+                jobs,
+                stores,
+                log,
+                failures,
+                errors,
+            ),
+            on_released=self.custody.finish_release,
+            on_ended=self.callbacks.note_end,
+            save_models=self._save_models,
+        )
+        self.switch = self._steward.switch
+        self.switch(policy)
+
+        executors.add(self)
+        workers = [CpuWorker(i, engine, jobs, log, failures) for i in range(self.cpus)]
+        self.stepper = Stepper(self._steward, workers, self.callbacks) if mode == "step" else None
+        self._threads: list[threading.Thread] = []
+        self._crews = [
+            Crew(engine, machine.nodes[n].name, p, operations) for n, p in self.ports.items()
+        ]
+        if not self.stepper:
+            self._steward.start()
+            self._threads.append(start_thread("packer", partial(engine.pack, engine.packer)))
+            for worker, bound in zip(workers, cores, strict=True):
+                self._threads.append(start_thread(worker.name, partial(worker.serve, bound)))
+
+    def _failures_in_use(self) -> set[int]:
+        # The data comes first, since its poison goes on to other data only by way of a task.
+        return self.custody.poisons() | self.log.failures_in_use()
+
+    def _open(self, device: Device, limit: int | None) -> Driver:
+        driver = device.open(limit, self.engine.poke)
+        return cast(Driver, Unhurried(driver)) if self.debug else driver
+
+    @property
+    def policy(self) -> Policy:
+        return self._steward.policy
+
+    @property
+    def devices(self) -> Sequence[Device]:
+        """All that the runtime has had, in the order of their nodes."""
+        return self.machine.devices
+
+    def add_device(self, device: Device) -> Latch:
+        """Use one more device. The latch is set when calls can choose it."""
+        limit, done = self.machine.limit_for(device), Latch()
+        driver = self._open(device, limit)
+        self.run_soon(partial(self._membership.add, device, limit, driver))
+        self.run_soon(done.set)
+        return done
+
+    def retire_device(self, name: str) -> Latch:
+        """Stop using a device. The latch is set when its tasks have ended and its data is back."""
+        done = Latch()
+        self.run_soon(partial(self._membership.retire, name, done))
+        return done
+
+    def _save_models(self) -> None:
+        if self._model_store:
+            self._model_store.save(self.plans.models, self.plans.lock)
+
+    def consult(self, question: Callable[[Models], _T]) -> _T:
+        """Ask something of the models, once they know of all that has happened."""
+        self.log.catch_up()
+        with self.plans.lock:
+            return question(self.plans.models)
+
+    def effort(self) -> Effort:
+        busy, elapsed = self._steward.busy * 1e-9, (now() - self.began) * 1e-9
+        return Effort(busy, self._steward.flights.count, self.relayed(), elapsed)
+
+    def costs(self, since: Effort | None = None) -> Costs:
+        """Return what an operation has cost this process, after an earlier `effort`."""
+        return Costs(dispatch=self.effort().per_operation(since or Effort(0, 0, 0, 0)))
+
+    def run_soon(self, errand: Callable[[], object]) -> None:
+        self._steward.run_soon(errand)
+
+    def advance(self) -> bool:
+        return self.stepper is not None and self.stepper.advance() is not None
+
+    def is_calling_back(self, stuck: Collection[int]) -> bool:
+        return self.callbacks.are_due(stuck)
+
+    def obstruction(self) -> BaseException | None:
+        stuck = (node.stuck for node in self.engine.nodes if node.is_obstructed)
+        number = 0 if self.engine.state.operations.first else next(stuck, 0)
+        return self.errors.get(number) if number else None
+
+    def retry(self) -> None:
+        # Handles that were dropped may free the disk.
+        self.custody.release_dropped()
+        self.engine.bind(steering.retry)()
+
+    def wait(self) -> None:
+        """Wait for all tasks, callbacks and write-backs. The caller reports their failures."""
+        refuse_in_kernel("wait for tasks")
+        while True:
+            calls = self.callbacks.calls
+            self.submitter.merge_reductions()
+            self.custody.release_dropped()
+            update = self.write_back.of_all()
+            self.waiting.for_all()
+            update.finish()
+            if callback := self.callbacks.unfinished():
+                self.waiting.for_event(callback)
+            elif calls == self.callbacks.calls:  # Otherwise one may have submitted more.
+                break
+        self.log.catch_up()
+        blas.limit.lift_if_idle(self.engine)
+
+    def check_closable(self) -> None:
+        refuse_in_kernel("close its runtime")
+        if threading.get_ident() in self.waiting.holding_threads():
+            raise DeadlockError("A runtime cannot close inside `acquire`. Leave that block first.")
+
+    def finish_callbacks(self) -> None:
+        """Let the callbacks run while they can still submit tasks."""
+        if self.callbacks.unfinished() and not self._has_interrupted_tasks():
+            with contextlib.suppress(DeadlockError, DiskFullError):  # Closing reports these.
+                self.wait()
+
+    def close(self, *, abandon: bool, exiting: bool = False) -> None:
+        """Bring the data home and stop. With `abandon`, tasks that have not started are dropped."""
+        self.closing = True
+        reason, known = "after Ctrl-C", self.waiting.has_reported_obstruction
+        try:
+            self.tags.abandon()
+            self.submitter.merge_reductions()
+            self.custody.release_all()
+            patient = not abandon and not self._has_interrupted_tasks()
+            if exiting and patient and not self._ends_quietly():
+                print("Waiting for the last tasks. Ctrl-C abandons them.", file=sys.stderr)
+            if not abandon and not self._is_stuck_since_interrupt():
+                self._drain()
+        except DiskFullError:
+            reason = "with its disk full"
+            if not known:
+                raise
+        finally:
+            state, cancelled = self.engine.state, self.engine.state.cancelled
+            state.abandoning = True
+            self.pausing.resume()
+            if self.machine.disk:
+                self.retry()
+            if self.waiting.for_level(0, _PATIENCE_FOR_RUNNING):
+                self._stop()
+                if state.cancelled > cancelled and not abandon:
+                    _warn(reason, f"{plural(state.cancelled - cancelled, 'task')} did not run.")
+            else:
+                self._leave_running(exiting)
+
+    def _ends_quietly(self) -> bool:
+        return self.waiting.for_level(0, _QUIET_SECONDS) or self.obstruction() is not None
+
+    def _has_interrupted_tasks(self) -> bool:
+        return self.log.has_pending(up_to=self.waiting.interrupted_at)
+
+    def _is_stuck_since_interrupt(self) -> bool:
+        return (
+            self._has_interrupted_tasks()
+            and not self.waiting.for_level(0, _PATIENCE_AFTER_INTERRUPT)
+            and self._has_interrupted_tasks()
+        )
+
+    def _drain(self) -> None:
+        self.wait()
+        while self.custody.stores:  # Another thread has registered more, or is inside `acquire`.
+            self.custody.release_all()
+            self.wait()
+
+    def _stop(self) -> None:
+        self.engine.close()
+        self.ended = now()
+        for thread in self._threads:
+            thread.join()
+        self._steward.join()
+        for crew in self._crews:
+            crew.join()
+        self._backups.stop()
+        self.log.catch_up()
+        self._membership.close()
+        self.callbacks.stop()
+        self._save_models()
+        blas.limit.lift_if_idle(self.engine)
+        self.engine.free_memory()
+        for driver in self.drivers.values():
+            with contextlib.suppress(Exception):  # The tasks of a dead device have reported it.
+                driver.close()
+        self.cleanup.close()
+
+    def _leave_running(self, exiting: bool) -> None:
+        # If the process exits first, nothing that the kernel uses may be freed under it.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        if exiting or self.engine.state.closed:
+            return
+
+        def finish() -> None:
+            self._drain()
+            self._stop()
+            ctypes.pythonapi.Py_DecRef(ctypes.py_object(self))
+
+        start_thread("closer", finish, ours=False)
+        _warn(
+            "after Ctrl-C",
+            "A kernel is still running, and the arrays that it uses stay read-only until it ends. "
+            "Tasks that had not started are cancelled.",
+        )
+
+
+def _warn(reason: str, consequence: str) -> None:
+    warnings.warn(f"The runtime was closed {reason}. {consequence}", RuntimeWarning, stacklevel=2)

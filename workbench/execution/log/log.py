@@ -1,0 +1,347 @@
+"""The bounded log. The engine writes its pages, and everything else reads them."""
+
+from __future__ import annotations
+
+import array
+import threading
+import weakref
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.basics.boxes import Box
+from workbench.basics.clock import now
+from workbench.data.store import Region, Store
+from workbench.engine.constants import DONE
+from workbench.execution.engines import Engine
+from workbench.execution.log.labels import Labels
+from workbench.execution.log.notes import Allocation, LoggedArray, Recording, Transfer
+from workbench.execution.log.outline import Outline, near_the_front
+from workbench.execution.log.pages import Page
+from workbench.execution.log.tracing import Tracer
+from workbench.execution.tasks.jobs import Label
+from workbench.models.descriptions import ArrayInfo, NodeInfo, WorkerInfo
+from workbench.traces.trace import ALLOCATION, Table, Trace
+
+# Pages whose tasks have all ended. The others are kept too.
+_USES_KEPT = 10_000  # At least, for each node.
+_PAGES_KEPT = 3
+_PAGES_DETAILED = 6
+_TRANSFERS_KEPT, _GONE_ARRAYS_KEPT = 20_000, 200
+_EVICTIONS_KEPT = 5_000
+_PAUSES_KEPT = 256
+
+
+class Log:
+    def __init__(
+        self, engine: Engine, nodes: Sequence[NodeInfo], workers: Sequence[WorkerInfo]
+    ) -> None:
+        self.nodes, self.workers = tuple(nodes), tuple(workers)
+        self._labels = Labels()
+        self.labels = self._labels.by_number
+        self.transfer_count = self.bytes_transferred = self.evictions = self.disk_peak = 0
+        self._engine = engine
+        # Reads what the engine has noted. Call it without the lock.
+        self.catch_up: Callable[[], None] = lambda: None
+        self._began = now()
+        # The end of one that goes on is 0.
+        self._pauses: deque[tuple[int, int]] = deque(maxlen=_PAUSES_KEPT)
+        self._lock = threading.RLock()
+        self._changes = self._tracing = self._forgotten = 0
+        self._outline, self._outlining = Outline(self._began), threading.Lock()
+        # The finished and the pending tasks that were missing from the last `recent()`.
+        self.left_out = (0, 0)
+        self._arrays: dict[int, LoggedArray] = {}
+        # The latest tasks may have used these.
+        self._gone: deque[LoggedArray] = deque(maxlen=_GONE_ARRAYS_KEPT)
+        self._contents: Counter[tuple[int, LoggedArray]] = Counter()
+        self._use = defaultdict[int, "array.array[float]"](lambda: array.array("d", (0, 0)))
+        self._transfers: deque[Transfer] = deque(maxlen=_TRANSFERS_KEPT)
+        # They have no bytes, since a snapshot already says what each node holds.
+        self._evicted: deque[Allocation] = deque(maxlen=_EVICTIONS_KEPT)
+        self.recordings: list[Recording] = []
+        self.page = Page()
+        self._pages = [self.page]
+        # Pages that were dropped. A task that the user has kept keeps its own.
+        self._former: list[weakref.ref[Page]] = []
+        engine.turn_page(self.page.record)
+
+    def note_machine(self, nodes: Sequence[NodeInfo], workers: Sequence[WorkerInfo]) -> None:
+        with self._lock:
+            self.nodes, self.workers = tuple(nodes), tuple(workers)
+            self._changes += 1
+
+    def machine(self) -> tuple[tuple[NodeInfo, ...], tuple[WorkerInfo, ...]]:
+        """Return all the nodes and workers so far. Those that have left keep their places."""
+        with self._lock:
+            return self.nodes, self.workers
+
+    def add_label(self, label: Label, owner: object | None = None) -> int:
+        """Return the label's number. With an `owner`, it is given to tasks while that lives."""
+        with self._lock:
+            self._labels.retire(self._engine.state.serial, self._first_pending)
+            return self._labels.add(label, owner)
+
+    def _first_pending(self) -> int:
+        following = self._engine.state.serial + 1
+        for rows in (page.used_rows() for page in self.unfinished_pages()):
+            if len(pending := rows["serial"][rows["status"] < DONE]):
+                return int(pending[0])
+        return following
+
+    def failures_in_use(self) -> set[int]:
+        """Return the tasks that did not succeed and can still be asked about, and the causes."""
+        with self._lock:
+            pages = [*self._pages, *filter(None, (page() for page in self._former))]
+        spoiled = [rows[rows["cause"] != 0] for rows in map(Page.used_rows, pages)]
+        return {
+            n for rows in spoiled for column in ("serial", "cause") for n in rows[column].tolist()
+        }
+
+    def turn_page(self, full: Page) -> None:
+        with self._lock:
+            if self.page is full:
+                page = Page(self._engine.state.notes_needed)
+                self._drop_old_pages()
+                self._pages = [*self._pages, page]
+                for recording in self.recordings:
+                    recording.pages.append(page)
+                self.page = page
+            self._engine.turn_page(self.page.record)
+
+    def _drop_old_pages(self) -> None:
+        dropped = [old for old in self._pages[:-1] if not old.record.unfinished][:-_PAGES_KEPT]
+        self._forgotten += sum(old.count_kernels() for old in dropped)
+        self._former = [*(page for page in self._former if page()), *map(weakref.ref, dropped)]
+        self._pages = [old for old in self._pages if old not in dropped]
+
+    def note_registration(
+        self, store: Store, strides: tuple[int, ...] | None, *, written: bool
+    ) -> None:
+        dtype, home = store.dtype, store.home_node
+        info = ArrayInfo(store.name, store.shape, str(dtype), dtype.itemsize, home, not written)
+        with self._lock:
+            array = LoggedArray(store.id, info, store.boxes, strides)
+            self._arrays[store.id] = array
+            for recording in self.recordings:
+                recording.arrays.append(array)
+
+    def note_sweep(self, store: Store, regions: Sequence[Region]) -> None:
+        with self._lock:
+            for region in () if self.recordings or self._tracing else regions:
+                store.boxes.pop(region.record.id, None)
+
+    def note_release(self, array_id: int) -> None:
+        with self._lock:
+            for node in range(len(self.nodes)):
+                self.note_contents(node, array_id, 0)
+            self._gone.append(self._arrays.pop(array_id))
+
+    def note_contents(self, node: int, array_id: int, nbytes: int) -> None:
+        with self._lock:
+            held = self._contents[node, self._arrays[array_id]]
+            self.note_allocation(node, array_id, nbytes - held)
+
+    def note_spill(self, node: int, array_id: int, nbytes: int, disk_used: int) -> None:
+        self.note_contents(node, array_id, nbytes)
+        self.disk_peak = max(self.disk_peak, disk_used)
+
+    def note_wait(self, began: int, *, task: int = -1, pending: int = 0) -> None:
+        """Note that this thread has waited for the row with a serial number, or for a level."""
+        for recording in self.recordings[:]:
+            if recording.thread == threading.get_ident():
+                recording.waits.append((began, now(), self._engine.state.serial, task, pending))
+
+    def note_pause(self, *, paused: bool) -> None:
+        with self._lock:
+            if paused != (bool(self._pauses) and not self._pauses[-1][1]):
+                began = now() if paused else self._pauses.pop()[0]
+                self._pauses.append((began, 0 if paused else now()))
+
+    def _pauses_since(self, began: int) -> tuple[tuple[float, float], ...]:
+        with self._lock:
+            spans = [(max(start, began), end or now()) for start, end in self._pauses]
+        return tuple(((a - began) * 1e-9, (b - began) * 1e-9) for a, b in spans if a < b)
+
+    def note_compilation(self, began: int, codelet: str) -> None:
+        for recording in self.recordings[:]:
+            recording.compilations.append((began, now(), codelet))
+
+    def find(self, serial: int, also: Sequence[Page] = ()) -> tuple[Page, int]:
+        """Return the page and index of a task that is pending, or has only just ended."""
+        for page in chain(reversed(self._pages), also):
+            if 0 < (first := page.first_serial()) <= serial < first + page.record.size:
+                return page, serial - first
+        raise KeyError(serial)
+
+    def note_allocation(
+        self,
+        node: int,
+        array_id: int,
+        nbytes: int,
+        box: Box | None = None,
+        evicted: bool = False,
+        time: int = 0,
+    ) -> None:
+        with self._lock:
+            time, self.evictions = time or now(), self.evictions + evicted
+            array = self._arrays.get(array_id)
+            if array is None:  # It has been given back, and is the user's again.
+                return
+            self._changes += 1
+            self._contents[node, array] += nbytes
+            if not self._contents[node, array]:
+                del self._contents[node, array]
+            if nbytes:
+                self._note_use(node, nbytes, time)
+            if evicted:
+                self._evicted.append((time, node, array, 0, box, True))
+            for recording in self.recordings if nbytes else ():
+                recording.allocations.append((time, node, array, nbytes, box, evicted))
+
+    def _note_use(self, node: int, change: int, time: int) -> None:
+        use = self._use[node]
+        use.extend((max((time - self._began) * 1e-9, use[-2]), use[-1] + change))
+        if len(use) > 4 * _USES_KEPT:
+            del use[: -2 * _USES_KEPT]
+
+    def memory(self) -> dict[int, NDArray[np.float64]]:
+        """Return by node its latest changes of use, as rows of a time and the bytes from then."""
+        self.catch_up()
+        with self._lock:
+            return {node: np.array(use).reshape(-1, 2) for node, use in self._use.items()}
+
+    def note_transfer(
+        self, array_id: int, box: Box, source: int, target: int, nbytes: int, start: int, end: int
+    ) -> None:
+        """From a node to itself, it is the packing of a tile, which only recordings keep."""
+        with self._lock:
+            transfer = (self._arrays[array_id], source, target, nbytes, start, end, box)
+            for recording in self.recordings:
+                recording.transfers.append(transfer)
+            if source != target:
+                self._changes += 1
+                self.transfer_count += 1
+                self.bytes_transferred += nbytes
+                self._transfers.append(transfer)
+
+    def used(self) -> list[int]:
+        """Return the bytes in use on each node."""
+        self.catch_up()
+        with self._lock:
+            used = [0] * len(self.nodes)
+            for (node, _), nbytes in self._contents.items():
+                used[node] += nbytes
+        return used
+
+    def kept_rows(self) -> list[Table]:
+        """Return the rows of every page. The engine may be writing to them."""
+        return [page.used_rows() for page in self._pages]
+
+    def unfinished_pages(self) -> list[Page]:
+        return [page for page in self._pages if page.record.unfinished]
+
+    def has_pending(self, *, up_to: int) -> bool:
+        """Say whether any task with a serial number up to this one has yet to end."""
+        pages = (page.used_rows() for page in self.unfinished_pages())
+        return any(((rows["status"] < DONE) & (rows["serial"] <= up_to)).any() for rows in pages)
+
+    def version(self) -> Hashable:
+        """Return a value that changes whenever something happens."""
+        return (self._began, self._engine.state.changes, self._changes)
+
+    def recent(self) -> Trace:
+        """Return the latest tasks and transfers, and what is on each node now."""
+        self.catch_up()
+        with self._outlining:
+            with self._lock:
+                self._drop_old_pages()  # None is turned while the program waits.
+                recording = self._snapshot(self._began, self._pages, first_serial=0)
+                latest, count = list(self._transfers), self.transfer_count
+                forgotten, labels = self._forgotten, self.labels[:]
+            pages, later = near_the_front(recording.pages)
+            self.left_out = (forgotten, sum(page.count_kernels() for page in later))
+            codelets = {name: i for i, name in enumerate(dict.fromkeys(x.name for x in labels))}
+            tasks = self._outline.tasks(pages, later, [codelets[label.name] for label in labels])
+            transfers = self._outline.transfers(latest, count)
+            arrays = [*recording.arrays, *self._outline.arrays.values()]
+        contents = [
+            (0, n, array.id, size, -1, 0) for _, n, array, size, *_ in recording.allocations
+        ]
+        nodes, workers = self.machine()
+        return Trace(
+            *((now() - self._began) * 1e-9, nodes, workers, tuple(codelets)),
+            arrays={array.id: array.info for array in arrays},
+            regions={},
+            tasks=tasks,
+            transfers=transfers,
+            allocations=np.array(contents, ALLOCATION),
+            pauses=self._pauses_since(self._began),
+        )
+
+    def ready(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Return, as of the last `recent()`, when tasks became ready, and when those started."""
+        return self._outline.ready
+
+    def detailed(self) -> Trace:
+        """Return all that is known of the latest tasks."""
+        self.catch_up()
+        with self._lock:
+            pages = _without_gaps(near_the_front(self._pages)[0][-_PAGES_DETAILED:])
+            first = pages[0].first_serial() or self._engine.state.serial + 1
+            recording = self._snapshot(self._began, pages, first)
+            recording.allocations += [row for row in self._evicted if row[2].id in self._arrays]
+            recording.arrays += self._gone
+            recording.transfers = list(self._transfers)
+            self._tracing += 1
+        return self._traced(recording)
+
+    def start_recording(self, *, with_pending: bool = False) -> Recording:
+        """Record the tasks to come, or all from the oldest page that has a pending one."""
+        self.catch_up()
+        with self._lock:
+            pages, first = [self.page], self._engine.state.serial + 1
+            if with_pending and (unfinished := self.unfinished_pages()):
+                pages = _without_gaps(self._pages[self._pages.index(unfinished[0]) :])
+                first = pages[0].first_serial() or first
+            recording = self._snapshot(now(), pages, first)
+            recording.earlier = self.unfinished_pages()
+            self.recordings.append(recording)
+            return recording
+
+    def end_recording(self, recording: Recording) -> Trace:
+        self.catch_up()
+        with self._lock:
+            self.recordings.remove(recording)
+            # Until it is traced, a sweep must not forget the regions that it refers to.
+            self._tracing += 1
+        return self._traced(recording)
+
+    def _traced(self, recording: Recording) -> Trace:
+        try:
+            trace = Tracer(recording, self.machine, self.labels).whole()
+            return replace(trace, pauses=self._pauses_since(recording.began))
+        finally:
+            with self._lock:
+                self._tracing -= 1
+
+    def _snapshot(self, began: int, pages: list[Page], first_serial: int) -> Recording:
+        contents: list[Allocation] = [
+            (began, node, array, nbytes, None, False)
+            for (node, array), nbytes in self._contents.items()
+        ]
+        filled = {array for _, array in self._contents}
+        return Recording(began, first_serial, pages, list(self._arrays.values()), contents, filled)
+
+
+def _without_gaps(pages: list[Page]) -> list[Page]:
+    """Return the last of `pages` between which none has been dropped."""
+    for index in reversed(range(1, len(pages))):
+        before, first = pages[index - 1], pages[index].first_serial()
+        if first and before.first_serial() + before.record.size != first:
+            return pages[index:]
+    return pages

@@ -1,0 +1,214 @@
+"""The pages of the log, which the engine writes, and how they become a run's tables."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.engine import records
+from workbench.engine.constants import (
+    DONE,
+    HELD,
+    NOTE_ROW_SHIFT,
+    NOTE_VALUE_SHIFT,
+    OPTIONS_KEPT,
+    PAGE_ROWS,
+    PENDING,
+    RUNNING,
+    WRITES,
+)
+from workbench.engine.language.records import Record
+from workbench.models.models import Work
+from workbench.models.nodes import Form
+from workbench.models.policies import Option
+from workbench.modes import Mode
+from workbench.traces import trace
+from workbench.traces.trace import Errand, Table, table_of
+
+
+def dtype_of(record: type[Record]) -> np.dtype[Any]:
+    return np.dtype(
+        [(name, "f8" if record.kind_of(name) is float else "i8") for name in record.FIELDS]
+    )
+
+
+ROW, OPTION = dtype_of(records.Row), dtype_of(records.Option)
+_MODE_BITS = 2**NOTE_ROW_SHIFT - 1
+_NOTES_PER_PAGE = 12 * PAGE_ROWS
+
+_Job: TypeAlias = tuple[int, Mapping[int, Work | None], Mapping[int, Sequence[Form | None]] | None]
+
+
+class Page:
+    """Up to `PAGE_ROWS` consecutive tasks: a row each, and notes of their edges and accesses."""
+
+    __slots__ = (
+        "__weakref__",
+        "_first_row",
+        "address",
+        "errands",
+        "hold_ends",
+        "jobs",
+        "kept",
+        "late_edges",
+        "marks",
+        "notes",
+        "options",
+        "record",
+        "reduced",
+        "rows",
+        "withdrawn",
+    )
+
+    def __init__(self, notes: int = 0) -> None:
+        self.rows = np.zeros(PAGE_ROWS, ROW)
+        self.notes = np.empty(max(notes, _NOTES_PER_PAGE), np.int64)
+        # What was compared for the rows that had a choice of nodes.
+        self.options = np.empty(PAGE_ROWS * OPTIONS_KEPT, OPTION)
+        self.record = record = records.Page.new(rows=self.rows.ctypes.data)
+        record.notes.data, record.notes.capacity = self.notes.ctypes.data, len(self.notes)
+        record.options.data, record.options.capacity = self.options.ctypes.data, len(self.options)
+        self.address, self._first_row = self.record.address, records.Row(self.record.rows)
+        # The tag and the iteration of the few rows that have either.
+        self.marks: dict[int, tuple[str | int | None, int | None]] = {}
+        # The regions that a row reduces into, which are not among its accesses.
+        self.reduced: dict[int, list[int]] = {}
+        # The rows for which `cancel` has said yes.
+        self.withdrawn: set[int] = set()
+        # The memory that its bundles of captured calls read, which may outlive their graph.
+        self.kept: set[object] = set()
+        # Edges into gates, which are known only once their tags have a task.
+        self.late_edges: list[tuple[int, int]] = []
+        # The rest is noted only for recordings. A kernel's label, choices and forms; what another
+        # row does, on which node, and for a hint to which region in which mode; when a hold ended.
+        self.jobs: dict[int, _Job] = {}
+        self.errands: dict[int, tuple[Errand, int, tuple[int, int] | None]] = {}
+        self.hold_ends: dict[int, int] = {}
+
+    def row_address(self, index: int) -> int:
+        return self.record.rows + index * records.Row.BYTES
+
+    def options_of(self, index: int, names: Sequence[str]) -> tuple[Option, ...]:
+        options = self.options[: self.record.options.size]
+        return tuple(as_option(row, names) for row in options[options["row"] == index].tolist())
+
+    def first_serial(self) -> int:
+        return self._first_row.serial
+
+    def has_begun(self) -> bool:
+        """Say whether any of its kernels has started or been cancelled."""
+        rows = self.used_rows()
+        return bool(((rows["status"] != PENDING) & (rows["label"] >= 0)).any())
+
+    def count_kernels(self) -> int:
+        return int(np.count_nonzero(self.used_rows()["label"] >= 0))
+
+    def regions_written(self, tasks: Sequence[int]) -> list[tuple[int, int]]:
+        """Return the serial number and a region's id for each write by those that are here."""
+        first, size = self.first_serial(), self.record.size
+        if not (indices := [task - first for task in tasks if 0 <= task - first < size]):
+            return []
+        notes = self.notes[: self.record.notes.size]
+        notes = notes[notes & Mode.W > 0]
+        rows = _row(notes)
+        found = np.isin(rows, indices)
+        regions = notes[found] >> NOTE_VALUE_SHIFT
+        return list(zip((first + rows[found]).tolist(), regions.tolist(), strict=True))
+
+    def outputs(self, first: int, count: int) -> set[int]:
+        """Return the ids of the regions that some consecutive rows write."""
+        notes, size = self.notes.data, self.record.notes.size
+        start, stop = (bisect_left(notes, at, 0, size, key=_row) for at in (first, first + count))
+        found = {note >> NOTE_VALUE_SHIFT for note in notes[start:stop] if note & WRITES}
+        for index in range(first, first + count) if self.reduced else ():
+            found.update(self.reduced.get(index, ()))
+        return found
+
+    def used_rows(self) -> Table:
+        return self.rows[: self.record.size]
+
+
+Span: TypeAlias = tuple[Page, int, int]
+"""Consecutive rows of the log: their page, the first, and how many."""
+
+
+def _row(note: Any) -> Any:
+    return (note >> NOTE_ROW_SHIFT) % PAGE_ROWS
+
+
+def join(dtype: np.dtype[Any], parts: Iterable[Table]) -> Table:
+    return np.concatenate([np.empty(0, dtype), *parts])
+
+
+def edges_and_accesses(pages: Sequence[Page], first: int, count: int) -> tuple[Table, Table]:
+    """Return those of the `count` rows from the serial number `first` on."""
+
+    def among(serials: Any) -> Any:
+        return (serials >= first) & (serials < first + count)
+
+    all_edges, all_accesses = [], []
+    for edges, accesses in map(_read_notes, pages):
+        all_edges.append(edges[among(edges["before"]) & among(edges["after"])])
+        all_accesses.append(accesses[among(accesses["task"])])
+    return join(trace.EDGE, all_edges), join(trace.ACCESS, all_accesses)
+
+
+def edges_into(page: Page, size: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the row and the predecessor of each edge into the first `size` rows, with repeats."""
+    notes = page.notes[: page.record.notes.size]
+    notes = notes[notes & _MODE_BITS == 0]
+    rows = (notes >> NOTE_ROW_SHIFT) & (PAGE_ROWS - 1)
+    return rows[rows < size], notes[rows < size] >> NOTE_VALUE_SHIFT
+
+
+def _read_notes(page: Page) -> tuple[Table, Table]:
+    """Return a page's edges, each once, and its accesses."""
+    notes = page.notes[: page.record.notes.size]
+    is_edge = notes & _MODE_BITS == 0
+    into, uses = np.unique(notes[is_edge]), notes[~is_edge]
+    after, task = (page.rows["serial"][_row(each)] for each in (into, uses))
+    edges = table_of(trace.EDGE, into >> NOTE_VALUE_SHIFT, after)
+    accesses = table_of(trace.ACCESS, task, uses >> NOTE_VALUE_SHIFT, uses & _MODE_BITS)
+    return join(trace.EDGE, [edges, np.array(page.late_edges[:], trace.EDGE)]), accesses
+
+
+def as_option(row: Sequence[Any], names: Sequence[str]) -> Option:
+    """`row` begins with the fields of `records.Option`."""
+    _, node, _, *times, missing = row[: len(records.Option.FIELDS)]
+    return Option(names[node], *(time * 1e-9 for time in times), missing)  # type: ignore[call-arg]
+
+
+def estimate_table(pages: Sequence[Page], first: int, count: int) -> Table:
+    """Return the options of the `count` rows from the serial number `first` on."""
+    parts = (estimates_in(p.options[: p.record.options.size], p.first_serial()) for p in pages)
+    table = join(trace.ESTIMATE, parts)
+    return table[(table["task"] >= first) & (table["task"] < first + count)]
+
+
+def estimates_in(options: Table, first_serial: int) -> Table:
+    """Return the options that still have a row, in order of task and in seconds."""
+    rows = options["row"].copy()  # The engine may take one back meanwhile.
+    order = np.argsort(rows, kind="stable")[np.count_nonzero(rows < 0) :]
+    table = np.empty(len(order), trace.ESTIMATE)
+    table["task"] = first_serial + rows[order]
+    for name in (trace.ESTIMATE.names or ())[1:]:
+        table[name] = options[name][order] * (1e-9 if options.dtype[name].kind == "f" else 1)
+    return table
+
+
+def task_table(rows: Table, began: int, codelet_of_label: list[int]) -> Table:
+    status = np.where(rows["status"] == HELD, RUNNING, rows["status"])
+    started = (rows["worker"] >= 0) & (status != PENDING)
+    tasks = np.empty(len(rows), trace.TASK)
+    tasks["id"], tasks["priority"], tasks["flops"] = rows["serial"], rows["priority"], rows["flops"]
+    tasks["codelet"] = np.array([*codelet_of_label, -1])[rows["label"]]
+    tasks["worker"] = np.where(started, rows["worker"], -1)
+    tasks["outcome"], tasks["recipe"] = status, -1
+    tasks["submitted"] = (rows["submitted"] - began) * 1e-9
+    tasks["start"] = np.where(started, (rows["start"] - began) * 1e-9, np.nan)
+    tasks["end"] = np.where(started & (status >= DONE), (rows["end"] - began) * 1e-9, np.nan)
+    return tasks

@@ -1,0 +1,1 @@
+"""The threads that carry out what the engine decides, where that takes Python."""

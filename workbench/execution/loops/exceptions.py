@@ -1,0 +1,66 @@
+"""Turning the status that a compiled variant returned into the exception that it raised."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from numba import int64
+from numba.core import callconv, types
+from numba.extending import intrinsic
+
+from workbench.basics.native import cached, compile_function, digest
+
+
+class OutOfBounds(IndexError):
+    """Compiled code gives it a function's checks, which of them failed, the index and the length.
+
+    A check is an array's name or "", an axis or None, a file and a line.
+    """
+
+    def plain(self) -> IndexError:
+        sites, site, index, length = self.args
+        name, axis, *place = sites[site]
+        array = repr(name) if name else "an array"
+        # numba has already added the length to a negative index.
+        error = IndexError(
+            f"Index {index - length if index < 0 else index} is outside "
+            f"{array if axis is None else f'axis {axis} of {array}'}, which has length {length}. "
+            "Take the loop's limits from that array's own shape, or pass a larger one."
+        )
+        vars(error)["place"] = place
+        return error
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _return_status(typing_context: Any, code: Any, info: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        status = context.call_conv._get_return_status(
+            builder,
+            builder.trunc(args[0], callconv.errcode_t),
+            builder.inttoptr(args[1], callconv.excinfo_ptr_t),
+        )
+        with builder.if_then(status.is_error):
+            context.call_conv.return_status_propagate(builder, status)
+        return context.get_dummy_value()
+
+    return types.none(code, info), generate
+
+
+def _fail_again(code: int, info: int) -> None:
+    _return_status(code, info)
+
+
+def _compile() -> tuple[Sequence[Any], None]:
+    return [compile_function(_fail_again, [int64, int64])], None
+
+
+def recover(code: int, info: int) -> BaseException:
+    (result,), _ = cached(digest(Path(__file__).read_bytes()), _compile)
+    try:
+        # numba's wrapper for Python builds the exception, as if the variant had been called so.
+        result.entry_point(code, info)
+    except OutOfBounds as error:
+        return error.plain()
+    except BaseException as error:
+        return error
+    return RuntimeError(f"the compiled variant returned status {code}")

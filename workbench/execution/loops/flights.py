@@ -1,0 +1,112 @@
+"""The loop for the nodes that Python feeds: the disk, remote nodes, and devices with no port."""
+
+import threading
+from collections.abc import Mapping
+from functools import partial
+from typing import cast
+
+from workbench.basics.clock import now
+from workbench.devices.base import ChainingDriver, Driver
+from workbench.engine.constants import FOREVER, Action, Lane
+from workbench.engine.entries import serving
+from workbench.execution.engines import Engine
+from workbench.execution.loops.lanes import Chain, Feeder, Flight, Line
+from workbench.execution.loops.operations import Operations
+from workbench.execution.topology import Topology
+
+# Devices are polled, since a thread that blocks in a driver cannot be stopped. The pause grows
+# with the time that an operation has taken so far, which bounds both the delay and the cost.
+_SHORTEST_PAUSE_US, _LONGEST_PAUSE_US = 20, 2000
+_PAUSE_SHARE = 16
+
+
+class Flights:
+    def __init__(
+        self,
+        machine: Topology,
+        engine: Engine,
+        drivers: Mapping[int, Driver],
+        operations: Operations,
+    ) -> None:
+        self._machine, self._engine, self._drivers = machine, engine, drivers
+        self._operations = operations
+        self._take, self._complete = (
+            engine.bind(serving.take_operation),
+            engine.bind(serving.complete),
+        )
+        self._mark_running = engine.bind(serving.mark_running)
+        self._feeders: dict[tuple[int, Lane], Feeder] = {}
+        # By node and lane, or with no lane for all that is chained on a node.
+        self._groups: dict[tuple[int, Lane | None], Line | Chain] = {}
+        # The drivers that never block. They wake the loop themselves.
+        self._prompt: dict[int, ChainingDriver] = {}
+        # How many have been taken, and the serial number of the last task that ran.
+        self.count = self.last_run = 0
+
+    def _take_all(self) -> None:
+        while self._engine.state.for_python.first and (it := self._take()):
+            if it.action in (Action.ALLOCATE, Action.FREE):
+                self._operations.do_chore(it)
+                self._complete(it, 0, 0, 0)
+                continue
+            self.count += 1
+            key = (it.node.index, None if it.is_chained else Lane(it.lane))
+            if key not in self._groups:
+                self._groups[key] = self._new_group(*key)
+            self._groups[key].put(Flight(it, self._operations, Lane(it.lane)))
+
+    def _new_group(self, node: int, lane: Lane | None) -> Line | Chain:
+        if lane is not None:
+            return Line(self._feeder(node, lane))
+        driver = cast(ChainingDriver, self._drivers[node])
+        if not driver.blocks:
+            self._prompt[node] = driver
+        feeder = partial(self._feeder, node) if driver.blocks else None
+        return Chain(driver, self._machine.nodes[node].workers, feeder)
+
+    def _feeder(self, node: int, lane: Lane) -> Feeder:
+        if (node, lane) not in self._feeders:
+            name = f"{self._machine.nodes[node].name} {lane.name.lower()}"
+            threaded = not self._engine.state.stepping
+            self._feeders[node, lane] = Feeder(name, self._engine.poke, threaded=threaded)
+        return self._feeders[node, lane]
+
+    def _land(self, flight: Flight) -> None:
+        it = flight.operation
+        self._operations.note_end(it)
+        if it.action == Action.LAUNCH and flight.fence:
+            self.last_run = it.task.serial
+            it.task.losses += bool(it.node.is_sinking and flight.leading_since)
+        self._complete(it, *flight.times, flight.worker)
+
+    def poll(self) -> int:
+        """Do what can be done, and return how many microseconds may pass until the next poll."""
+        pause, stepping = FOREVER, self._engine.state.stepping
+        self._take_all()
+        for (node, lane), group in list(self._groups.items()):
+            for flight in group.take_ended() if group.flights else ():
+                self._land(flight)
+                pause = 0
+            for head in group.leaders():
+                if not head.leading_since and (head.enqueued or not stepping):
+                    head.leading_since = now()
+                    self._mark_running(head.operation, head.worker)
+                # Until it is enqueued, the lane's thread will poke us.
+                if head.enqueued and (stepping or lane is not None or node not in self._prompt):
+                    waited = (now() - head.leading_since) // 1000
+                    wanted = min(_SHORTEST_PAUSE_US + waited // _PAUSE_SHARE, _LONGEST_PAUSE_US)
+                    pause = wanted if pause == FOREVER else min(pause, wanted)
+        if self._engine.state.for_python.first:
+            return 0
+        for driver in self._prompt.values():
+            driver.flush()
+        return pause
+
+    def feed_one(self) -> bool:
+        """With no threads: enqueue one operation, if there is one."""
+        return any(feeder.feed_one() for feeder in self._feeders.values() if feeder)
+
+    def stop(self) -> list[threading.Thread]:
+        for feeder in self._feeders.values():
+            feeder.put(None)
+        return [feeder.thread for feeder in self._feeders.values() if feeder.thread]

@@ -1,0 +1,149 @@
+"""Devices that join, retire or are lost while tasks run.
+
+A lost node is given no more to do, and what its loops have is left to fail. Only then is the plan
+taken back, so that nothing stale can land on a buffer that goes on to be used.
+"""
+
+import threading
+from collections.abc import Sequence
+from typing import Protocol
+from weakref import WeakValueDictionary
+
+from workbench.basics.latch import Latch
+from workbench.data.store import Store
+from workbench.devices.base import Device, Driver
+from workbench.engine.entries import nodes
+from workbench.errors import NodeLostError
+from workbench.execution.engines import Engine
+from workbench.execution.log.journal import Journal
+from workbench.execution.log.log import Log
+from workbench.execution.tasks.failures import Failures
+from workbench.execution.topology import Topology
+from workbench.execution.ways import Plans
+
+_NAMES_SHOWN = 4
+
+
+class Planner(Protocol):
+    def forget_plans(self) -> None: ...
+
+
+class Membership:
+    """Any thread may call `lose`. The rest is the steward's."""
+
+    def __init__(
+        self,
+        machine: Topology,
+        engine: Engine,
+        drivers: dict[int, Driver],
+        plans: Plans,
+        journal: Journal,
+        stores: dict[int, Store],
+        log: Log,
+        failures: Failures,
+    ) -> None:
+        self._machine, self._engine, self._drivers, self._plans = machine, engine, drivers, plans
+        self._journal, self._stores, self._log, self._failures = journal, stores, log, failures
+        # Those who remember which nodes can run a call.
+        self.planners = WeakValueDictionary[int, Planner]()
+        self._lock = threading.RLock()
+        self._sinking: dict[int, NodeLostError] = {}
+        self._latches: dict[int, list[Latch]] = {}
+
+    def add(self, device: Device, limit: int, driver: Driver) -> None:
+        machine, engine, index = self._machine, self._engine, len(self._machine.nodes)
+        self._drivers[index] = driver
+        machine.join(device, limit)
+        record = engine.prepare_node(machine.nodes, machine.crew_of(index))
+        numbered = enumerate(machine.devices, start=1)
+        self._plans.extend(
+            machine.nodes, [n for n, other in numbered if other.kin == device.kin != ""]
+        )
+        self._journal.publish_links()
+        self._log.note_machine(machine.infos, machine.workers)
+        machine.devices += (device,)
+        engine.add_node(record)
+        self._note_change()
+
+    def retire(self, name: str, done: Latch) -> None:
+        machine = self._machine
+        node = next((n for n, each in enumerate(machine.devices, 1) if each.name == name), None)
+        if node is None or self._engine.nodes[node].is_lost:
+            done.set()
+            return
+        with self._lock:
+            self._latches.setdefault(node, []).append(done)
+            if node not in machine.leaving and node not in machine.gone:
+                machine.leaving.add(node)
+                self._engine.bind(nodes.begin_leaving)(self._engine.nodes[node])
+                self._note_change()
+
+    def poll(self) -> bool:
+        """Tasks that were submitted for a node in particular run before it retires.
+
+        Say whether any node is waiting for such.
+        """
+        with self._lock:
+            for node in sorted(self._machine.leaving):
+                if not self._engine.bind(nodes.has_duties)(record := self._engine.nodes[node]):
+                    self._close_to_tasks(node, f"{self._machine.nodes[node].name} has retired.")
+                    self._engine.bind(nodes.begin_retiring)(record)
+            return bool(self._machine.leaving)
+
+    def let_go(self, node: int) -> None:
+        """It goes as if it were lost, though nothing is, unless a copy has failed."""
+        self.lose(NodeLostError(self._machine.gone[node], [self._machine.nodes[node].name]))
+
+    def lose(self, error: NodeLostError) -> None:
+        """Give up the nodes that `error` names, unless that has been done."""
+        with self._lock:
+            for node, device in enumerate(self._machine.devices, start=1):
+                if device.name in error.nodes and not self._engine.nodes[node].is_lost:
+                    if node not in self._sinking:
+                        self._close_to_tasks(node, str(error))
+                    self._sinking.setdefault(node, error)
+                    self._engine.bind(nodes.sink)(self._engine.nodes[node])
+
+    def _close_to_tasks(self, node: int, reason: str) -> None:
+        self._machine.gone[node] = reason
+        self._machine.leaving.discard(node)
+        self._note_change()
+
+    def recover(self) -> None:
+        with self._lock:
+            if not self._engine.bind(nodes.have_all_sunk)():
+                return
+            sunk, self._sinking = self._sinking, {}
+            cause = next(iter(sunk.values()))
+            # It is recorded first, since a thread that waits may run into the poison at once.
+            with self._failures.loss(cause) as (number, describe):
+                self._engine.bind(nodes.recover)(number)
+                stores = [
+                    store for store in list(self._stores.values()) if store.root.has_lost_data
+                ]
+                for store in stores:
+                    store.root.has_lost_data = False
+                if stores:
+                    describe(_describe(cause, [repr(store.name) for store in stores]))
+            for node in sunk:
+                for latch in self._latches.pop(node, ()):
+                    latch.set()
+
+    def _note_change(self) -> None:
+        for reference in self.planners.valuerefs():  # Another thread may be adding one.
+            if planner := reference():
+                planner.forget_plans()
+
+    def close(self) -> None:
+        while self._latches:
+            for latch in self._latches.popitem()[1]:
+                latch.set()
+
+
+def _describe(cause: NodeLostError, names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if names[_NAMES_SHOWN:] else ""
+    return (
+        f"The only valid copy of {', '.join(names[:_NAMES_SHOWN])}{more}, or of a part of it, was "
+        f"lost with {' and '.join(cause.nodes)}. Write it again with the mode wb.W. With "
+        "`wb.Runtime(keep_host_copy=True)` such a loss loses nothing."
+    )

@@ -1,0 +1,70 @@
+"""The CPU workers. They live in the engine, and step out only to run Python or report a failure."""
+
+import os
+
+from workbench.engine.constants import HOST, PACKED, RAISED, STEP_OUT, STOPPED
+from workbench.engine.walks import is_bundle, mode_of
+from workbench.execution import blas
+from workbench.execution.engines import Engine
+from workbench.execution.log.log import Log
+from workbench.execution.loops.exceptions import recover
+from workbench.execution.tasks.failures import Failures
+from workbench.execution.tasks.jobs import Job
+
+
+class CpuWorker:
+    def __init__(
+        self, index: int, engine: Engine, jobs: dict[int, Job], log: Log, failures: Failures
+    ) -> None:
+        self._engine, self._jobs, self._log, self._failures = engine, jobs, log, failures
+        self.record, self.name = engine.workers[index], log.workers[index].name
+        # What the task in hand has raised.
+        self.error: BaseException | None = None
+
+    def serve(self, core: int | None) -> None:
+        if core is not None:
+            os.sched_setaffinity(0, [core])
+        blas.limit.confine_this_thread()
+        while self.work() != STOPPED:
+            pass
+
+    def work(self) -> int:
+        """Run tasks until one has needed Python, or the engine says to stop, and return which."""
+        worker, failed, self.error = self.record, self.error is not None, None
+        try:
+            outcome = self._engine.work(worker, failed)
+            if outcome == STEP_OUT:
+                self._call(self._jobs.pop(worker.token))
+            if outcome != RAISED:
+                return outcome
+            error = recover(worker.error_code, worker.error_info)
+        except BaseException as raised:
+            if not worker.task:  # Ctrl-C, on a caller that goes step by step.
+                raise
+            # Compiled code that calls back into Python can leave its error pending.
+            pending = isinstance(raised, SystemError) and raised.__cause__
+            error = pending or raised
+        what = self._log.labels[worker.label].describe_failure(self.name, HOST, error)
+        if is_bundle(worker.task):  # It goes on with its other calls.
+            cause = self._failures.record_within(worker.serial, what, error)
+            self._engine.end_call(worker.task, cause)
+        else:
+            self.error = error
+            self._failures.record(worker.serial, what, error)
+        return RAISED
+
+    def _call(self, job: Job) -> None:
+        job.take_private_copies(self.record.task)
+        assert job.call is not None
+        if not self._engine.state.dry:
+            # Each call gets views of its own, whose shape or flags it may change.
+            pairs = zip(job.regions, job.modes, strict=True)
+            arrays = [(r.writable if mode.writes else r.readable).view() for r, mode in pairs]
+            request = self.record.task.request
+            for at, region in enumerate(job.regions) if request.plan.ways[HOST].strided else ():
+                if region.record.view != region.record.data and not mode_of(request, at) & PACKED:
+                    arrays[at] = region.store.view(region.area.box).reshape(arrays[at].shape)
+            if job.context:
+                job.context.run(job.call, arrays)
+            else:
+                job.call(arrays)

@@ -1,0 +1,311 @@
+"""The public runtime, and which one is current."""
+
+import atexit
+import contextlib
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
+
+from workbench.basics import forks
+from workbench.basics.limits import Limits
+from workbench.basics.showing import HasCard
+from workbench.basics.units import plural
+from workbench.devices.base import Device, Problem
+from workbench.devices.detection import choose
+from workbench.errors import DiskFullError, TaskError, WorkbenchError
+from workbench.execution import inheritance
+from workbench.execution.calibration import calibration
+from workbench.execution.cores import cores_for_workers
+from workbench.execution.executor import Executor
+from workbench.execution.exiting import at_end_of_child, fail_on_exit
+from workbench.execution.statistics import Statistics, measure
+from workbench.execution.tasks.task import Task
+from workbench.execution.threads import refuse_in_capture, refuse_in_kernel
+from workbench.execution.topology import Topology
+from workbench.execution.watching import Watched
+from workbench.models.machines.machine import Machine
+from workbench.models.policies import Scheduler, as_policy, is_built_in, name_of
+
+if TYPE_CHECKING:
+    from workbench.devices.remote.cluster import Cluster
+
+# The open runtimes. The last is the current one, for all threads.
+open_runtimes: list["Runtime"] = []
+_starting = threading.RLock()
+_has_inherited_dask = False
+
+
+class Runtime(HasCard):
+    """Workers and devices that run tasks in the background.
+
+    A new runtime is the current one until it is closed, or another is made. Leaving its `with`
+    block closes it.
+
+    `cpus` is the number of CPU workers: by default, one for each core that the process may use.
+    `bind` is True to bind each to a core, or a list of cores. `devices` lists kinds (`"cuda"`,
+    `"opencl"`) or names (`"cuda:0"`, `"opencl:gpu"`); by default all are used, and `[]` is none.
+
+    `remote` adds the workers of a Dask cluster as `remote:0` and so on. It is a client, a cluster,
+    a scheduler's address, or a number of processes to start on this machine.
+
+    `scheduler` is `"dmdas"`, `"dmda"`, `"lws"`, `"prio"`, `"eager"` or a `wb.Policy`.
+
+    `memory_limit` is bytes or text such as `"512MiB"` for each device, or a dict by node. Under a
+    limit on `"host"`, handles from `wb.empty` spill to `spill_folder`.
+
+    With `keep_host_copy=True`, a task on a device ends only once its results are on the host too,
+    so the loss of a remote worker loses no data.
+
+    With `mode="step"` nothing runs in the background: `step()` and waits run the tasks on their own
+    thread. With `mode="dry"` kernels are skipped, to time the runtime alone.
+
+    With `debug=True` a task fails if its kernel indexes out of bounds or breaks its access modes.
+    That is slow.
+    """
+
+    def __init__(
+        self,
+        *,
+        cpus: int | None = None,
+        devices: Sequence[str] | None = None,
+        scheduler: Scheduler | None = None,
+        memory_limit: Limits = None,
+        spill_folder: str | os.PathLike[str] | None = None,
+        bind: bool | Sequence[int] = False,
+        mode: str | None = None,
+        keep_host_copy: bool = False,
+        remote: Any = None,
+        debug: bool = False,
+    ) -> None:
+        if cpus is not None and (isinstance(cpus, bool) or not hasattr(cpus, "__index__")):
+            raise TypeError(f"cpus= is a whole number of workers, not {cpus!r}.")
+        if cpus is not None and cpus < (0 if devices or remote is not None else 1):
+            raise ValueError(
+                f"cpus= must be at least 1, or 0 with devices= or remote=, not {cpus}."
+            )
+        if mode not in (None, "step", "dry"):
+            raise ValueError(f"There is no mode {mode!r}. Use 'step' or 'dry', or leave it out.")
+        refuse_in_capture("start a runtime")
+        if not isinstance(keep_host_copy, bool):
+            raise TypeError(f"keep_host_copy= is True or False, not {keep_host_copy!r}.")
+        if not isinstance(debug, bool):
+            raise TypeError(f"debug= is True or False, not {debug!r}.")
+        if debug and remote is not None:
+            raise ValueError("debug=True cannot check tasks on a cluster. Debug without remote=.")
+        policy = as_policy(scheduler)
+        cores = cores_for_workers(None if cpus is None else int(cpus), bind)
+        problems: list[Problem] = []
+        chosen = choose(devices, len(cores), problems.append)
+        with contextlib.ExitStack() as cleanup:
+            self._cluster = None if remote is None else _connect(remote, devices, chosen, problems)
+            if self._cluster:
+                cleanup.callback(self._cluster.close)
+                chosen += self._cluster.devices
+            machine = Topology(len(cores), chosen, memory_limit, spill_folder, problems)
+            self._executor = Executor(
+                machine, policy, cores, mode, debug=debug, keep_host_copy=keep_host_copy
+            )
+            self._executor.cleanup.push(cleanup.pop_all())
+        self._watched = Watched(self._executor)
+        open_runtimes.append(self)
+        try:
+            if self._cluster:
+                self._cluster.serve(self._executor)
+        except BaseException:
+            self._close(abandon=True)
+            raise
+
+    @property
+    def scheduler(self) -> Scheduler:
+        """The scheduler's name, or the user's policy. Set it to switch, for the tasks to come."""
+        policy = self._executor.policy
+        return name_of(policy) if is_built_in(policy) else policy
+
+    @scheduler.setter
+    def scheduler(self, scheduler: Scheduler) -> None:
+        self._executor.switch(as_policy(scheduler))
+
+    @property
+    def machine(self) -> Machine:
+        """A description of its nodes and workers, with all the durations that it has learned."""
+        executor, (infos, workers) = self._executor, self._executor.log.machine()
+        nodes, costs = executor.machine.nodes[: len(infos)], executor.costs()
+        makes = {node.make for node in nodes}
+        measured = executor.consult(lambda m: calibration(nodes, m, m.known(makes), costs))
+        return Machine(infos, workers, measured)
+
+    @property
+    def paused(self) -> bool:
+        return bool(self._executor.engine.state.paused)
+
+    def pause(self) -> None:
+        """Start no more tasks. Those that are running, or queued on a device, go on to their end.
+
+        Data still moves, so what has been computed can be read.
+        """
+        if self._executor.stepper:
+            raise WorkbenchError("With mode='step', tasks run only in `step()` and in waits.")
+        self._executor.pausing.pause()
+
+    def resume(self) -> None:
+        """End a pause."""
+        self._executor.pausing.resume()
+
+    def cancel_pending(self) -> int:
+        """Call `cancel()` on every task that has not started, and return how many that stops."""
+        return self._executor.pausing.cancel_pending(self._executor.engine.state.serial)
+
+    def step(self) -> Task | None:
+        """Run one task of a paused runtime and return it, or None if none can run.
+
+        With `mode="step"` there is no need to pause, and the task runs on this thread.
+        """
+        refuse_in_kernel("run tasks")
+        executor, serial = self._executor, None
+        if self.paused:
+            return executor.pausing.step()
+        if executor.stepper is None:
+            raise WorkbenchError(
+                "To go step by step, call `pause()` first, or make a `wb.Runtime(mode='step')`."
+            )
+        while not executor.engine.state.closed and (serial := executor.stepper.advance()) == 0:
+            pass
+        return Task(executor, *executor.log.find(serial)) if serial else None
+
+    def statistics(self) -> Statistics:
+        """Return the totals so far: tasks, transfers, and figures per worker and node."""
+        return measure(self._executor)
+
+    def close(self) -> None:
+        """Finish the tasks, give every array back up to date, and free every buffer.
+
+        Raise `TaskError` for failures that have not been raised or shown.
+        """
+        if failure := self._close(abandon=False):
+            raise failure
+
+    def _close(self, *, abandon: bool, exiting: bool = False) -> TaskError | None:
+        if self._executor.waiting.is_inherited:
+            return None
+        if self in open_runtimes and not exiting:
+            self._executor.check_closable()
+        if not abandon and (exiting or not self._executor.pausing.is_attended):
+            self.resume()
+        try:
+            if self in open_runtimes and not abandon:
+                self._executor.finish_callbacks()
+        except KeyboardInterrupt:
+            self._close(abandon=True, exiting=exiting)
+            raise
+        with _starting:
+            if self not in open_runtimes:
+                return None
+            open_runtimes.remove(self)
+        try:
+            self._executor.close(abandon=abandon, exiting=exiting)
+        except DiskFullError as error:
+            self._executor.failures.record_aside(
+                "Some tasks did not run.", error.__cause__ or error
+            )
+        return self._executor.failures.take_unreported()
+
+    def __enter__(self) -> Self:
+        with _starting:
+            if self not in open_runtimes:
+                raise WorkbenchError("This runtime is closed. Make a new one with `wb.Runtime()`.")
+            open_runtimes.sort(key=lambda runtime: runtime is self)
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if error is None:
+            self.close()
+        elif failure := self._close(abandon=isinstance(error, KeyboardInterrupt)):
+            error.add_note(f"Besides this error: {failure}")
+
+    def __repr__(self) -> str:
+        executor = self._executor
+        names = [device.name for _, device in executor.machine.present()]
+        parts = [plural(executor.cpus, "CPU worker"), *names]
+        return f"<Runtime{' (closed)' if executor.closing else ''}: {', '.join(parts)}>"
+
+
+def _connect(
+    remote: Any, devices: Sequence[str] | None, own: Sequence[Device], problems: list[Problem]
+) -> "Cluster":
+    if _has_inherited_dask:
+        raise WorkbenchError(
+            "remote= cannot be used in a fork of a process that had a Dask client or cluster, "
+            f"since their threads are not inherited. {forks.REMEDY}"
+        )
+    try:
+        with forks.importing:
+            from workbench.devices.remote.cluster import Cluster
+    except ModuleNotFoundError as error:
+        raise WorkbenchError(
+            f"remote= needs Dask, and {error.name!r} is missing. "
+            "Run `pip install 'codelet-workbench[remote]'`."
+        ) from None
+    cpu_opencl = devices is None or "opencl" in devices
+    cluster = Cluster(remote, own, problems.append, cpu_opencl=cpu_opencl)
+    # The last to register is the first to run, and the data must be home before Dask closes.
+    atexit.unregister(_close_at_exit)
+    atexit.register(_close_at_exit)
+    return cluster
+
+
+def runtime() -> Runtime:
+    """Return the current runtime, starting one with the default settings if none is open."""
+    try:
+        return open_runtimes[-1]
+    except IndexError:
+        with _starting:
+            return open_runtimes[-1] if open_runtimes else Runtime()
+
+
+@atexit.register
+def _close_at_exit() -> None:
+    interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    for forgotten in reversed(open_runtimes[:]):
+        try:
+            if failure := forgotten._close(abandon=interrupted, exiting=True):
+                traceback.print_exception(failure)
+                fail_on_exit()
+        except KeyboardInterrupt:
+            interrupted = True
+
+
+def _finish_in_child() -> bool:
+    """The child's other threads may still be running, so its runtimes stay open."""
+    failures = list[WorkbenchError]()
+    for forgotten in [] if isinstance(sys.exception(), KeyboardInterrupt) else open_runtimes[::-1]:
+        forgotten.resume()
+        try:
+            forgotten._executor.wait()
+        except WorkbenchError as error:
+            failures.append(error)
+        failures += filter(None, [forgotten._executor.failures.take_unreported()])
+    for failure in failures:
+        traceback.print_exception(failure)
+    return not failures
+
+
+at_end_of_child(_finish_in_child)
+
+
+def _forget_after_fork() -> None:
+    global _has_inherited_dask
+    clients = getattr(sys.modules.get("distributed"), "Client", None)
+    clusters = getattr(sys.modules.get("distributed"), "SpecCluster", None)
+    _has_inherited_dask |= any(kind and kind._instances for kind in (clients, clusters))
+    forks.free_locks(_starting)
+    inheritance.disown_all()
+    open_runtimes.clear()
+
+
+os.register_at_fork(after_in_child=_forget_after_fork)

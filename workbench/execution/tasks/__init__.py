@@ -1,0 +1,1 @@
+"""Submitting tasks, waiting for them, and reporting their failures."""

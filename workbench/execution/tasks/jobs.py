@@ -1,0 +1,83 @@
+"""A task on its way to the engine, which Python keeps if the engine cannot run it alone."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import Context
+from dataclasses import dataclass, field
+from typing import Protocol, TypeAlias
+
+from workbench.data.store import Region
+from workbench.devices.base import Buffer, Driver, Fence
+from workbench.engine.constants import Kind
+from workbench.engine.records import Task
+from workbench.engine.walks import region_of
+from workbench.execution.ways import Ways
+from workbench.modes import Array, Mode
+
+Launcher: TypeAlias = Callable[[Driver, Sequence[Buffer]], Fence]
+"""Enqueues a variant, given a buffer for each access, or a `Window` if it takes strides."""
+
+
+class Described(Protocol):
+    """What a run keeps of a variant."""
+
+    target: str
+    label: str | None
+
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def source(self) -> str: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Label:
+    """Names the tasks of one codelet, in the log and in errors."""
+
+    name: str
+    # Says in which variant and at which line an error on a node arose.
+    locate: Callable[[int, BaseException], str]
+    # The variant for each kind of device, present or not, and what the calls were bound to.
+    variants: Sequence[Described] = ()
+    on: str = ""
+
+    def describe_failure(self, place: str, node: int, error: BaseException) -> str:
+        return f"The task {self.name} failed on {place}, {self.locate(node, error)}"
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    regions: list[Region]
+    modes: Sequence[Mode]
+    ways: Ways
+    kind: Kind = Kind.KERNEL
+    label: int = -1
+    priority: int = 0
+    # Runs a `python` variant on the regions' arrays.
+    call: Callable[[Sequence[Array]], None] | None = None
+    # The caller's, for a variant that is Python. It has `np.errstate`, for instance.
+    context: Context | None = None
+    launchers: Mapping[int, Launcher] = field(default_factory=dict)
+    # Whether any of its nodes may need the launcher, and whether all do despite their templates.
+    needs_python: bool = False
+    in_python: bool = False
+    prints: bool = False
+    # If it stands for many captured calls, the flags that go beside the mode of each region.
+    bundled: Mapping[Region, int] = field(default_factory=dict)
+    # For each access that may use any private copy of a reduction: those copies, by their records.
+    private_copies: Mapping[int, Mapping[int, Region]] | None = None
+    # The regions that a sweep keeps alive for the tasks before it.
+    swept: Sequence[Region] = ()
+    token: int = 0
+    # What the poison of a hold's data becomes at its end, or None if that stays as it is.
+    poison: int | None = None
+    # The engine's record, once a device is to run it.
+    address: int = 0
+
+    def take_private_copies(self, task: Task) -> None:
+        """Learn from the engine which copies it has given the task."""
+        for access, copies in self.private_copies.items() if self.private_copies else ():
+            self.regions[access] = copies[region_of(task.request, access).address]

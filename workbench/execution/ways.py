@@ -1,0 +1,172 @@
+"""The engine's plans: on which nodes like calls can run, how, and what they cost there."""
+
+import ctypes
+import itertools
+import sys
+import threading
+import weakref
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from workbench.engine import records
+from workbench.engine.entries import nodes, serving
+from workbench.execution.engines import Engine
+from workbench.models.models import Models, Work
+from workbench.models.nodes import Form, Node
+
+Works: TypeAlias = Mapping[int, Work | None]
+"""The nodes that can run a task, each with what it is timed as there, if it is."""
+Forms: TypeAlias = Mapping[int, Sequence[Form | None]]
+"""For the nodes whose variant wants other layouts, the form of each access there."""
+
+_FEWEST_TO_TIDY = 16
+# The first run of a variant may compile it.
+_RUNS_NEEDED = 2
+
+
+class Template(NamedTuple):
+    """A C kernel's launch, with all that it points to."""
+
+    record: records.Template
+    kept: object
+
+
+def new_template(arguments: Sequence[tuple[int, int, int, int]], **fields: Any) -> records.Template:
+    """Each argument has the words of a `records.Argument`."""
+    template = records.Template.new(*itertools.chain.from_iterable(arguments), **fields)
+    template.arguments.data = template.address + template.BYTES
+    template.arguments.size = len(arguments)
+    return template
+
+
+class Ways:
+    """One plan. `is_bound` means that it is not for nodes that join later."""
+
+    def __init__(self, number: int, works: Works, forms: Forms, count: int, is_bound: bool) -> None:
+        self.works, self.forms, self.is_bound = dict(works), forms, is_bound
+        # For a node that joined later, the one whose variant it runs.
+        self.origins: dict[int, int] = {}
+        self.kept: list[object] = []
+        self.record = records.Plan.new(id=number, only=next(iter(works)) if len(works) == 1 else -1)
+        self.address = self.record.address
+        self.record.ways.data, self.record.ways.size = self.new_ways(count), count
+        # How many tasks each node had been given when the models last heard.
+        self.counted = dict.fromkeys(works, 0)
+
+    def new_ways(self, count: int) -> int:
+        self.kept.append(memory := (ctypes.c_char * (count * records.Way.BYTES))())
+        return ctypes.addressof(memory)
+
+
+class Plans:
+    """All of an engine's. Any thread may use them, and `models` while it holds `lock`."""
+
+    def __init__(self, engine: Engine, all_nodes: Sequence[Node], models: Models) -> None:
+        self._engine, self.nodes, self.models = engine, all_nodes, models
+        self._publish = engine.bind(serving.publish)
+        self.lock = threading.RLock()
+        self._known: dict[Hashable, Ways] = {}
+        self.by_id = weakref.WeakValueDictionary[int, Ways]()
+        # Their copies may outlive every plan.
+        self.forms: list[Form] = []
+        self._form_records: dict[Form, records.Form] = {}
+        self._numbers, self._tidy_at = itertools.count(), _FEWEST_TO_TIDY
+
+    def get(
+        self,
+        works: Works,
+        forms: Forms | None = None,
+        templates: Mapping[int, Template] | None = None,
+        strided: Mapping[int, int] | None = None,
+        *,
+        is_bound: bool = True,
+    ) -> Ways:
+        forms, templates, strided = forms or {}, templates or {}, strided or {}
+        layouts = [(node, *each) for node, each in forms.items()]
+        launches = [(node, template.record) for node, template in templates.items()]
+        key = (is_bound, *map(tuple, (works.items(), layouts, launches, strided.items())))
+        with self.lock:
+            if key not in self._known:
+                self._tidy()
+                ways = Ways(next(self._numbers), works, forms, len(self.nodes), is_bound)
+                ways.kept += templates.values()
+                for node, work in works.items():
+                    way = ways.record.ways[node]
+                    way.is_open, way.is_timed, way.strided = True, bool(work), strided.get(node, 0)
+                    way.template = templates[node].record.address if node in templates else 0
+                    way.forms = self._address_of(ways, forms[node]) if node in forms else 0
+                    way.expected, way.needed = -1.0, _RUNS_NEEDED
+                self.publish(ways)
+                self._known[key] = self.by_id[ways.record.id] = ways
+            return self._known[key]
+
+    def _address_of(self, ways: Ways, forms: Sequence[Form | None]) -> int:
+        for form in forms:
+            if form and form not in self._form_records:
+                record = records.Form.new(id=len(self.forms), nbytes=sum(form.sizes))
+                self._form_records[form], self._engine.state.has_forms = record, True
+                self.forms.append(form)
+                self.publish_form(form)
+        addresses = [self._form_records[form].address if form else 0 for form in forms]
+        ways.kept.append(words := (ctypes.c_int64 * len(forms))(*addresses))
+        return ctypes.addressof(words)
+
+    def _tidy(self) -> None:
+        """Forget those that no call and no task has."""
+        if len(self._known) >= self._tidy_at:
+            for key in list(self._known):
+                if sys.getrefcount(self._known[key]) == 2 and not self._known[key].record.tasks:
+                    del self._known[key]
+            self._tidy_at = max(2 * len(self._known), _FEWEST_TO_TIDY)
+
+    def _candidates(self, ways: Ways) -> dict[int, tuple[str, Work]]:
+        return {node: (self.nodes[node].make, work) for node, work in ways.works.items() if work}
+
+    def publish(self, ways: Ways) -> None:
+        """Tell the engine what the models expect."""
+        candidates = self._candidates(ways)
+        kinds = list(dict.fromkeys(candidates.values()))
+        wanted = {kinds[index] for index in self.models.trials(kinds)} if kinds[1:] else set()
+        for node, (make, work) in candidates.items():
+            seconds = self.models.duration(make, work)
+            is_known = self.models.is_calibrated(make, work) or (make, work) not in wanted
+            is_known &= seconds is not None
+            expected = -1.0 if seconds is None else seconds * 1e9
+            self._publish(ways.record.ways[node], expected, is_known, (make, work) in wanted)
+
+    def publish_form(self, form: Form) -> None:
+        pairs = form.converters.items()
+        times = (
+            self.models.duration(self.nodes[node].make, into.work) for node, (into, _) in pairs
+        )
+        self._form_records[form].conversion = 1e9 * max(filter(None, times), default=0.0)
+
+    def count_placements(self, ways: Ways) -> None:
+        """Count its latest tasks towards the re-tries of the nodes that did not get them."""
+        candidates = self._candidates(ways)
+        kinds = list(dict.fromkeys(candidates.values()))
+        for node in candidates if kinds[1:] else ():
+            chosen = ways.record.ways[node].chosen
+            if tasks := chosen - ways.counted.get(node, 0):
+                self.models.note_placement(kinds, kinds.index(candidates[node]), tasks)
+                ways.counted[node] = chosen
+
+    def extend(self, all_nodes: Sequence[Node], kin: Sequence[int]) -> None:
+        """Let the last node run what one of its kin would have."""
+        with self.lock:
+            self.nodes, new = all_nodes, len(all_nodes) - 1
+            for ways in self._known.values():
+                address = ways.new_ways(new + 1)
+                found = (n for n in kin if ways.works.get(n) and n not in ways.forms)
+                if (origin := None if ways.is_bound else next(found, None)) is not None:
+                    self._open_like(ways, origin, new, address)
+                self._engine.bind(nodes.move_ways)(ways.record, address, new + 1)
+                self.publish(ways)
+
+    def _open_like(self, ways: Ways, origin: int, new: int, address: int) -> None:
+        work = ways.works[origin]
+        if work and work.size <= (self.nodes[new].limit or work.size):
+            way = records.Way(address + new * records.Way.BYTES)
+            way.is_open = way.is_timed = True
+            way.expected, way.needed = -1.0, _RUNS_NEEDED
+            ways.works[new], ways.origins[new] = work, ways.origins.get(origin, origin)

@@ -1,0 +1,1 @@
+"""What tasks and transfers cost, the policies that go by that, and descriptions of machines."""

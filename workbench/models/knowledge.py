@@ -1,0 +1,146 @@
+"""What the models have learned, as plain data. docs/models.md describes the format."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+from workbench.models.timing import MAX_RETRIES, WINDOW
+
+FORMAT = "codelet-workbench-models"
+VERSION = 1
+MIN_SECONDS, MAX_SECONDS = 1e-9, 1e9
+
+_SHAPES_PER_PROFILE = 64
+_LINKS = 64
+_BUDGET_BYTES = 256 * 1024
+_BYTES_PER_RECORD = 160
+
+# A footprint and its size.
+Shape = tuple[str, int]
+# Bytes and seconds.
+Transfer = tuple[int, float]
+
+
+class Record(NamedTuple):
+    bound: float
+    samples: tuple[float, ...]
+    retries: int
+
+
+class NewerFormatError(ValueError):
+    """The data may be sound, but a later release wrote it."""
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """A snapshot that nothing changes, so runtimes can share it. Least recently used is first."""
+
+    # By device and variant.
+    durations: Mapping[tuple[str, str], Mapping[Shape, Record]] = field(default_factory=dict)
+    # By source and target.
+    links: Mapping[tuple[str, str], tuple[Transfer, ...]] = field(default_factory=dict)
+
+    def trimmed(self) -> "Knowledge":
+        """Return as much of the most recently used as is worth reading at every start."""
+        kept, room = [], _BUDGET_BYTES
+        for key, records in reversed(list(self.durations.items())):
+            latest = dict(list(records.items())[-_SHAPES_PER_PROFILE:])
+            needed = _BYTES_PER_RECORD + sum(len(text) + _BYTES_PER_RECORD for text, _ in latest)
+            if needed > _BUDGET_BYTES // 2:
+                continue
+            room -= needed
+            if room < 0:
+                break
+            kept.append((key, latest))
+        return Knowledge(dict(reversed(kept)), dict(list(self.links.items())[-_LINKS:]))
+
+    def to_data(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "durations": [
+                {
+                    "device": device,
+                    "variant": variant,
+                    "footprints": [
+                        {
+                            "footprint": footprint,
+                            "size": size,
+                            "bound": record.bound,
+                            "samples": list(record.samples),
+                            "retries": record.retries,
+                        }
+                        for (footprint, size), record in records.items()
+                    ],
+                }
+                for (device, variant), records in self.durations.items()
+            ],
+            "links": [
+                {
+                    "source": source,
+                    "target": target,
+                    "transfers": [list(transfer) for transfer in transfers],
+                }
+                for (source, target), transfers in self.links.items()
+            ],
+        }
+
+    @classmethod
+    def from_data(cls, data: object) -> Self:
+        """Check and convert what `to_data` returned. A `ValueError` says what is wrong."""
+        if _field(data, "format", str) != FORMAT:
+            raise ValueError(f'"format" is not "{FORMAT}"')
+        version = _field(data, "version", int)
+        if version > VERSION:
+            raise NewerFormatError(f"it has version {version}, and this release reads {VERSION}")
+        if version < 1:
+            raise ValueError(f"there is no version {version}")
+        durations = {
+            (_field(entry, "device", str), _field(entry, "variant", str)): dict(
+                map(_record, _field(entry, "footprints", list))
+            )
+            for entry in _field(data, "durations", list)
+        }
+        links = {
+            (_field(entry, "source", str), _field(entry, "target", str)): tuple(
+                map(_transfer, _field(entry, "transfers", list))
+            )
+            for entry in _field(data, "links", list)
+        }
+        return cls(durations, links)
+
+
+def rounded(seconds: float) -> float:
+    """Drop the digits that are only noise, and would double the file."""
+    return float(f"{seconds:.4g}")
+
+
+def _field(entry: object, name: str, kind: type) -> Any:
+    if not isinstance(entry, dict) or type(entry.get(name)) is not kind:
+        raise ValueError(f'"{name}" is missing or is not of type {kind.__name__}')
+    return entry[name]
+
+
+def _count(value: object) -> int:
+    if type(value) is not int or not 0 <= value < 2**63:
+        raise ValueError(f"{value!r:.40} is not a size or a count")
+    return value
+
+
+def _seconds(value: Any) -> float:
+    if type(value) not in (int, float) or not MIN_SECONDS <= value <= MAX_SECONDS:
+        raise ValueError(f"{value!r:.40} is not a duration")
+    return float(value)
+
+
+def _record(entry: Any) -> tuple[Shape, Record]:
+    shape = _field(entry, "footprint", str), _count(_field(entry, "size", int))
+    samples = tuple(map(_seconds, _field(entry, "samples", list)))[-WINDOW:]
+    retries = min(_count(_field(entry, "retries", int)), MAX_RETRIES)
+    return shape, Record(_seconds(entry.get("bound")), samples, retries)
+
+
+def _transfer(pair: object) -> Transfer:
+    if not isinstance(pair, list) or len(pair) != 2:
+        raise ValueError(f"{pair!r:.40} is not a pair of bytes and seconds")
+    return _count(pair[0]), _seconds(pair[1])

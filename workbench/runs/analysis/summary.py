@@ -1,0 +1,270 @@
+"""The figures of a run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import fmean
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from workbench.basics.grids import Grid, as_html, as_text, format_rate
+from workbench.basics.units import format_bytes, format_seconds, plural
+from workbench.models.descriptions import kind_of
+from workbench.runs.analysis.intervals import Times, covered
+from workbench.runs.analysis.paths import critical_path
+from workbench.traces.trace import Mask, Outcome, Trace, has_run, has_worker
+
+_CODELETS_SHOWN, _WORKERS_SHOWN, _LINKS_SHOWN = 20, 40, 20
+
+
+@dataclass(frozen=True)
+class WorkerSummary:
+    """`busy` and `idle` add up to the makespan."""
+
+    node: str
+    tasks: int
+    busy: float
+    idle: float
+
+
+@dataclass(frozen=True)
+class LinkSummary:
+    """`busy` is the time for which it carried at least one transfer."""
+
+    transfers: int
+    bytes: int
+    busy: float
+
+
+@dataclass(frozen=True)
+class CodeletSummary:
+    """`gflops` is the GFLOP/s of one worker, over the tasks that were given flops."""
+
+    tasks: int
+    busy: float
+    gflops: float | None
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """The figures of a run. Times are in seconds, and `tasks` counts those that had a worker."""
+
+    tasks: int
+    failed: int
+    cancelled: int
+    edges: int
+    makespan: float
+    # The longest chain of durations, and the ids of its tasks in order.
+    critical_path: float
+    critical_tasks: tuple[int, ...]
+    # All the busy time, and its even share among the workers of the nodes that ran a task.
+    work: float
+    work_bound: float
+    gflops: float | None
+    evictions: int
+    workers: Mapping[str, WorkerSummary]
+    links: Mapping[tuple[str, str], LinkSummary]
+    codelets: Mapping[str, CodeletSummary]
+    scheduler: str | None
+    predicted: bool
+
+    @property
+    def tasks_by_name(self) -> dict[str, int]:
+        return {name: codelet.tasks for name, codelet in self.codelets.items()}
+
+    @property
+    def lower_bound(self) -> float:
+        """No order of these tasks, with these durations and on these nodes, would end sooner."""
+        return max(self.work_bound, self.critical_path)
+
+    @property
+    def busy_share(self) -> float:
+        """The part of the makespan for which the workers of the nodes in use were busy."""
+        return self.work_bound / self.makespan if self.makespan else 0.0
+
+    @property
+    def bytes_transferred(self) -> int:
+        return sum(link.bytes for link in self.links.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `workbench summary --json` prints. Its times are in milliseconds."""
+        return {
+            "tasks": self.tasks,
+            "edges": self.edges,
+            "workers": sum(worker.tasks > 0 for worker in self.workers.values()),
+            "makespan_ms": _ms(self.makespan),
+            "critical_path_ms": _ms(self.critical_path),
+            "tasks_by_name": self.tasks_by_name,
+            "failed": self.failed,
+            "cancelled": self.cancelled,
+            "work_ms": _ms(self.work),
+            "work_bound_ms": _ms(self.work_bound),
+            "lower_bound_ms": _ms(self.lower_bound),
+            "gflops": self.gflops,
+            "bytes_transferred": self.bytes_transferred,
+            "evictions": self.evictions,
+            "scheduler": self.scheduler,
+            "predicted": self.predicted,
+            "by_worker": {
+                name: {"node": w.node, "tasks": w.tasks}
+                | {"busy_ms": _ms(w.busy), "idle_ms": _ms(w.idle)}
+                for name, w in self.workers.items()
+            },
+            "by_codelet": {
+                name: {"tasks": c.tasks, "busy_ms": _ms(c.busy), "gflops": c.gflops}
+                for name, c in self.codelets.items()
+            },
+            "by_link": [
+                {"source": source, "target": target, "transfers": link.transfers}
+                | {"bytes": link.bytes, "busy_ms": _ms(link.busy)}
+                for (source, target), link in self.links.items()
+            ],
+        }
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(as_text, self._grids()))
+
+    def _repr_html_(self) -> str:
+        tables = "".join(f"<div>{as_html(grid)}</div>" for grid in self._grids())
+        return f'<div style="display: flex; flex-wrap: wrap; gap: 0 2em">{tables}</div>'
+
+    def _grids(self) -> list[Grid]:
+        grids = [self._totals(), self._crews(), self._longest_codelets(), self._busiest_links()]
+        return [grid for grid in grids if len(grid) > 1]
+
+    def _crews(self) -> Grid:
+        """Of many workers, those of a kind share a row, with their mean times."""
+        crews: dict[str, list[WorkerSummary]] = {}
+        for name, worker in self.workers.items():
+            is_named = len(self.workers) <= _WORKERS_SHOWN
+            crews.setdefault(name if is_named else kind_of(worker.node), []).append(worker)
+        return [["Worker", "Tasks", "Busy", "Idle"]] + [
+            [
+                f"{len(crew):,} × {name}" if crew[1:] else name,
+                f"{sum(worker.tasks for worker in crew):,}",
+                format_seconds(fmean(worker.busy for worker in crew)),
+                format_seconds(fmean(worker.idle for worker in crew)),
+            ]
+            for name, crew in crews.items()
+        ]
+
+    def _busiest_links(self) -> Grid:
+        rest = dict(sorted(self.links.items(), key=lambda item: -item[1].busy)[_LINKS_SHOWN:])
+        rows = [["Link", "Transfers", "Moved", "Busy"]] + [
+            [" → ".join(ends), f"{k.transfers:,}", format_bytes(k.bytes), format_seconds(k.busy)]
+            for ends, k in self.links.items()
+            if ends not in rest
+        ]
+        if rest:
+            count = sum(link.transfers for link in rest.values())
+            moved = format_bytes(sum(link.bytes for link in rest.values()))
+            rows.append([f"and {len(rest):,} more", f"{count:,}", moved, ""])
+        return rows
+
+    def _totals(self) -> Grid:
+        chain = plural(len(self.critical_tasks), "task")
+        counts = {"Failed": self.failed, "Cancelled": self.cancelled, "Evictions": self.evictions}
+        return [
+            ["Predicted run" if self.predicted else "Run", self.scheduler or ""],
+            ["Tasks", f"{self.tasks:,}"],
+            ["Edges", f"{self.edges:,}"],
+            ["Makespan", format_seconds(self.makespan)],
+            ["Bound from work", format_seconds(self.work_bound)],
+            [f"Bound from the critical path ({chain})", format_seconds(self.critical_path)],
+            *([["GFLOP/s", format_rate(self.gflops)]] if self.gflops else []),
+            *([name, f"{count:,}"] for name, count in counts.items() if count),
+        ]
+
+    def _longest_codelets(self) -> Grid:
+        longest = sorted(self.codelets.items(), key=lambda item: -item[1].busy)
+        rows = [["Codelet", "Tasks", "Busy", "GFLOP/s"]] + [
+            [name, f"{c.tasks:,}", format_seconds(c.busy), format_rate(c.gflops)]
+            for name, c in longest[:_CODELETS_SHOWN]
+        ]
+        if more := len(longest[_CODELETS_SHOWN:]):
+            rows.append([f"and {more:,} more", "", "", ""])
+        return rows if self.gflops else [row[:3] for row in rows]
+
+
+def summarise(trace: Trace) -> Summary:
+    tasks = trace.tasks
+    is_task, placed, timed = tasks["codelet"] >= 0, has_worker(tasks), has_run(tasks)
+    seconds = np.where(timed, tasks["end"] - tasks["start"], 0.0).clip(min=0)
+    path, workers = critical_path(trace), _workers(trace, placed, timed)
+    used = {worker.node for worker in workers.values() if worker.tasks}
+    work = sum((worker.busy for worker in workers.values()), 0.0)
+    flops = np.where(timed & (tasks["outcome"] == Outcome.DONE), tasks["flops"], 0.0)
+    return Summary(
+        tasks=int(placed.sum()),
+        failed=int((tasks["outcome"][is_task] == Outcome.FAILED).sum()),
+        cancelled=int((tasks["outcome"][is_task] == Outcome.CANCELLED).sum()),
+        edges=len(trace.edges),
+        makespan=trace.makespan,
+        critical_path=path.seconds,
+        critical_tasks=tuple(path.ids.tolist()),
+        work=work,
+        work_bound=work / max(sum(worker.node in used for worker in workers.values()), 1),
+        gflops=_gflops(flops.sum(), trace.makespan),
+        evictions=int(trace.allocations["evicted"].sum()),
+        workers=MappingProxyType(workers),
+        links=MappingProxyType(_links(trace)),
+        codelets=MappingProxyType(
+            _codelets(trace, tasks["codelet"][placed], seconds[placed], flops[placed])
+        ),
+        scheduler=trace.scheduler or None,
+        predicted=trace.predicted,
+    )
+
+
+def _workers(trace: Trace, placed: Mask, timed: Mask) -> dict[str, WorkerSummary]:
+    tasks, count, makespan = trace.tasks, len(trace.workers), trace.makespan
+    counts = np.bincount(tasks["worker"][placed], minlength=count).tolist()
+    rows = np.flatnonzero(timed)
+    rows = rows[np.argsort(tasks["worker"][rows], kind="stable")]
+    groups = np.split(rows, np.searchsorted(tasks["worker"][rows], np.arange(1, count)))
+    summaries = {}
+    for worker, ran, own in zip(trace.workers, counts, groups, strict=False):
+        # Not the sum of the durations, since a device may overlap its kernels.
+        busy = min(covered(tasks["start"][own], tasks["end"][own]), makespan)
+        node = trace.nodes[worker.node].name
+        summaries[worker.name] = WorkerSummary(node, ran, busy, makespan - busy)
+    return summaries
+
+
+def _links(trace: Trace) -> dict[tuple[str, str], LinkSummary]:
+    (used, which), names = trace.links_of(trace.transfers), [node.name for node in trace.nodes]
+    links = {}
+    for index, (source, target) in enumerate(used):
+        own = trace.transfers[which == index]
+        ended = own[np.isfinite(own["end"] - own["start"])]
+        busy = covered(ended["start"], ended["end"])
+        links[names[source], names[target]] = LinkSummary(len(own), int(own["bytes"].sum()), busy)
+    return links
+
+
+def _codelets(
+    trace: Trace, codelets: Any, seconds: Times, flops: Times
+) -> dict[str, CodeletSummary]:
+    names = sorted(set(trace.codelets))
+    places = {name: place for place, name in enumerate(names)}
+    keys = np.array([places[name] for name in trace.codelets], np.intp)[codelets]
+    totals = (
+        np.bincount(keys, weights, len(names)).tolist()
+        for weights in (None, seconds, flops, np.where(flops > 0, seconds, 0.0))
+    )
+    return {
+        name: CodeletSummary(count, busy, _gflops(done, spent))
+        for name, count, busy, done, spent in zip(names, *totals, strict=True)
+        if count
+    }
+
+
+def _gflops(flops: float, seconds: float) -> float | None:
+    rate = float(flops) / float(seconds) / 1e9 if seconds > 0 else 0.0
+    return rate if 0 < rate < float("inf") else None
+
+
+def _ms(seconds: float) -> float:
+    # To the picosecond, which hides the rounding of the change of units.
+    return round(seconds * 1e3, 9)

@@ -1,0 +1,1 @@
+"""StarPU's `tasks.rec` and `sched.rec`."""

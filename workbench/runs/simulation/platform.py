@@ -1,0 +1,65 @@
+"""A machine with its limits set, as the engine sees it."""
+
+from dataclasses import astuple, replace
+
+from workbench.basics.limits import SHARE_OF_FREE, Limits, limits_by_node
+from workbench.engine.constants import HOST
+from workbench.models.descriptions import Costs, NodeInfo
+from workbench.models.machines.machine import Machine
+from workbench.models.nodes import COMPILED_TASK_SECONDS, PYTHON_TASK_SECONDS, Node
+from workbench.runs.simulation.measured import is_gpu, with_usual_links
+
+
+class Platform:
+    """`costs` serve where the machine has none of its own."""
+
+    def __init__(self, machine: Machine, memory_limit: Limits, costs: Costs) -> None:
+        self.infos, self.workers = _limited(machine._nodes, memory_limit), machine._workers
+        count, known = len(self.infos), machine._calibration
+        self.disk = count - 1 if self.infos[HOST].limit is not None else None
+        # The CPU workers, and those of each device, by their indices.
+        self.crews: list[list[int]] = [[] for _ in self.infos]
+        for index, worker in enumerate(self.workers):
+            self.crews[worker.node].append(index)
+        self.links = with_usual_links(self.infos, known.links)
+        self.costs = Costs(
+            *(a or b for a, b in zip(astuple(known.costs), astuple(costs), strict=True))
+        )
+        self.calibration = replace(known, links=tuple(self.links.values()), costs=self.costs)
+        self.nodes = [self._node(index) for index in range(count)]
+
+    def _node(self, index: int) -> Node:
+        info, workers = self.infos[index], len(self.crews[index])
+        make, limit = (
+            f"{info.make} at {info.speed}",
+            None if index == self.disk else info.limit or None,
+        )
+        if index in (HOST, self.disk):
+            return Node(info.name, max(workers, index == HOST), limit, make)
+        peers = {at for at in range(len(self.infos)) if (index, at) in self.links}
+        overhead = PYTHON_TASK_SECONDS if info.site else COMPILED_TASK_SECONDS
+        return Node(
+            *(info.name, workers, limit, make, info.cores),
+            # StarPU's machines have no costs of ours.
+            overhead=overhead if self.costs.dispatch else 0.0,
+            peers=frozenset(peers - {HOST, self.disk}),
+            chains=True,
+            perishable=bool(info.site),
+            is_gpu=is_gpu(info),
+        )
+
+    def find(self, name: str) -> int | None:
+        return next((index for index, info in enumerate(self.infos) if info.name == name), None)
+
+
+def _limited(nodes: tuple[NodeInfo, ...], given: Limits) -> tuple[NodeInfo, ...]:
+    """Return the nodes under these limits, with a disk if and only if the host has one."""
+    host, *devices = (node for node in nodes if node.name != "disk")
+    limits = limits_by_node(given, devices)
+    host = replace(host, limit=limits.get("host", host.limit))
+    for index, device in enumerate(devices):
+        limit = limits.get(device.name, device.limit) or int(SHARE_OF_FREE * device.capacity)
+        devices[index] = replace(device, limit=min(limit, device.capacity or limit) or None)
+    if host.limit is None:
+        return (host, *devices)
+    return (host, *devices, nodes[-1] if nodes[-1].name == "disk" else NodeInfo("disk", "", 0))

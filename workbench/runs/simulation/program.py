@@ -1,0 +1,177 @@
+"""A run's rows as the steps of a simulated program: what each does, and what it waits for."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.engine.constants import HOST, Kind
+from workbench.engine.records import Task
+from workbench.engine.simulation.records import IS_SUCCESSOR, IS_TURN, URGENT, Pause, Step
+from workbench.execution.log.pages import dtype_of
+from workbench.execution.ways import Plans
+from workbench.modes import Mode
+from workbench.runs.simulation.choices import Choices
+from workbench.runs.simulation.data import Data
+from workbench.runs.simulation.durations import Durations
+from workbench.runs.simulation.measured import own_seconds
+from workbench.runs.simulation.orders import Orders
+from workbench.runs.simulation.simulator import Simulator, nanoseconds
+from workbench.traces.graph import Graph, grouped
+from workbench.traces.trace import Errand, Table, Trace, has_run
+
+_STEP, _PAUSE = dtype_of(Step), dtype_of(Pause)
+
+
+class Program:
+    """Before the trace's own rows come `added` steps, for the prefetches that `orders` ask for."""
+
+    def __init__(
+        self, trace: Trace, graph: Graph, durations: Durations, orders: Orders, simulator: Simulator
+    ) -> None:
+        self.trace, self._graph, self._simulator = trace, graph, simulator
+        platform, record = simulator.platform, simulator.record
+        self.data = data = Data(trace, graph, simulator)
+        self.plans = Plans(simulator.engine, platform.nodes, durations)
+        self._ways: list[object] = []
+        prefetches = [
+            p for p in orders.prefetches if platform.nodes[p[1]].fits(data.records[p[0]].nbytes)
+        ]
+        self.added = len(prefetches)
+        self.steps = np.zeros(self.added + len(graph), _STEP)
+        self._own = self.steps[self.added :]
+        self.steps["kind"], self.steps["plan"] = Kind.GATE, self._errand_plan(HOST)
+        # The region and the mode of each access of the trace's rows.
+        self._accesses = np.stack([data.addresses, data.modes], axis=1)
+        self._add_kernels(durations, orders)
+        self.errand_nodes: dict[int, int] = {}
+        self._add_errands()
+        edges = self._before_hints() if trace.from_starpu else []
+        for index, (_, node, after) in enumerate(prefetches):
+            self.steps[["kind", "plan"]][index] = Kind.PREFETCH, self._errand_plan(node)
+            edges += [(earlier, index - self.added) for earlier in set(after)]
+        self._add_edges(edges, orders)
+        used = self._own["kind"][data.rows] != Kind.GATE
+        counts = np.bincount(data.rows[used], minlength=len(graph))
+        self.steps["accesses_end"] = np.append(np.ones(self.added, int), counts).cumsum()
+        fetched = np.array([(data.records[p[0]].address, Mode.R) for p in prefetches], np.int64)
+        self._accesses = np.concatenate([fetched.reshape(-1, 2), self._accesses[used]])
+        # StarPU's traces do not tell waiting from computing, so all their tasks come at once.
+        if not trace.from_starpu:
+            times = np.maximum.accumulate(np.nan_to_num(trace.tasks["submitted"]))
+            self._own["submitted"], record.queues_ahead = nanoseconds(times), True
+        self.pauses = self._pauses()
+        record.accesses, record.neighbours = (
+            self._accesses.ctypes.data,
+            self._neighbours.ctypes.data,
+        )
+        simulator.fill(record.steps, self.steps)
+        simulator.fill(record.pauses, self.pauses)
+        simulator.fill(record.conversions, self._conversions(durations))
+
+    def name_of(self, task: Task) -> str:
+        return self.trace.codelets[int(self.trace.tasks["codelet"][task.serial - 1 - self.added])]
+
+    def _errand_plan(self, node: int, in_place: bool = False) -> int:
+        self._ways.append(ways := self.plans.get({node: None}, strided={node: -in_place}))
+        return ways.address
+
+    def _add_kernels(self, durations: Durations, orders: Orders) -> None:
+        trace, data, steps, simulator = self.trace, self.data, self._own, self._simulator
+        platform, found = simulator.platform, []
+        choices = Choices(trace, platform, data, durations.works)
+        distinct, numbers = choices.of_tasks(orders.workers)
+        for recipe, nodes, workers in distinct:
+            works = {node: durations.works[recipe][node] for node in nodes}
+            strided = {n: -1 for n in nodes if (recipe, platform.infos[n].kind) in data.strided}
+            self._ways.append(ways := self.plans.get(works, choices.forms[recipe], None, strided))
+            width = sum(len(platform.crews[node]) for node in nodes)
+            found.append((Kind.KERNEL, ways.address, simulator.team(workers).address, width))
+        found.append((Kind.GATE, self._errand_plan(HOST), 0, 0))
+        steps["kind"], steps["plan"], steps["team"], widths = np.array(found)[numbers].T
+        steps["priority"] = trace.tasks["priority"]
+        steps["priority"][list(orders.urgent)] = URGENT
+        makes = np.array([*(simulator.makes.get(node.make, -1) for node in trace.nodes), -1])
+        steps["make"] = np.where(
+            has_run(trace.tasks), makes[trace.nodes_of(trace.tasks["worker"])], -1
+        )
+        steps["took"] = own_seconds(trace) * 1e9
+        reducing = np.flatnonzero(data.modes == Mode.Reduce)
+        regions, kinds = np.unique(data.regions[reducing], return_inverse=True)
+        np.maximum.at(counts := np.zeros(len(regions), int), kinds, widths[data.rows[reducing]])
+        copies = map(data.private_copies, regions.tolist(), counts.tolist())
+        self._accesses[reducing, 0] = np.array([each.address for each in copies], np.int64)[kinds]
+
+    def _add_errands(self) -> None:
+        trace, data, platform = self.trace, self.data, self._simulator.platform
+        rows = self._graph.rows(trace.errands["task"])
+        places = zip(rows.tolist(), np.searchsorted(data.rows, rows).tolist(), strict=True)
+        for (row, access), (_, errand, node, _) in zip(places, trace.errands.tolist(), strict=True):
+            regions, node = data.regions_of(row), platform.find(trace.nodes[node].name)
+            if self._own["kind"][row] == Kind.KERNEL or len(regions) != 1 or node is None:
+                continue
+            kind = Kind.SWEEP if errand == Errand.HOMING else Kind[Errand(errand).name]
+            is_home = regions[0].root.home.node.index == HOST
+            fits = platform.nodes[node].fits(regions[0].nbytes)
+            if kind in (Kind.HOLD, Kind.READ):
+                kind = Kind.HOLD if is_home or (kind == Kind.HOLD and fits) else Kind.READ
+            elif kind == Kind.PREFETCH and (not fits or node == platform.disk):
+                continue
+            self._own[["kind", "plan"]][row] = kind, self._errand_plan(node, kind == Kind.HOLD)
+            self._accesses[access, 1] &= Mode.R if kind == Kind.READ else Mode.RW
+            self.errand_nodes[row] = node
+
+    def _before_hints(self) -> list[tuple[int, int]]:
+        """StarPU's `WontUse` has no edges, and yet holds only after the uses before it."""
+        has_successors, edges = set(self._graph.before.tolist()), []
+        users: dict[int, list[int]] = {}
+        uses = zip(self.data.rows.tolist(), self.data.regions.tolist(), strict=True)
+        for row, region in uses if self.errand_nodes else ():
+            if row not in self.errand_nodes:
+                users.setdefault(region, []).append(row)
+            elif row not in has_successors:
+                edges += [(user, row) for user in users.pop(region, ())]
+        return edges
+
+    def _add_edges(self, more: list[tuple[int, int]], orders: Orders) -> None:
+        """Each is made as the later of its two steps is submitted."""
+        steps, graph = self.steps, self._graph
+        turns = np.array(list(orders.followers.items()), np.intp).reshape(-1, 2).T
+        pairs = [
+            np.array([graph.before, graph.after]),
+            np.array(more, np.intp).reshape(-1, 2).T,
+            turns,
+        ]
+        before, after = np.hstack(pairs) + self.added
+        words = 4 * (np.minimum(before, after) + 1) + IS_SUCCESSOR * (before > after)
+        words[len(words) - turns.shape[1] :] += IS_TURN
+        starts, self._neighbours = grouped(np.maximum(before, after), words, len(steps))
+        steps["neighbours_end"] = starts[1:]
+        steps["awaited"] = np.bincount(after[before > after], minlength=len(steps))
+        leaders, followers = turns + self.added
+        steps["leader"][followers], steps["follower"][leaders] = leaders + 1, followers + 1
+
+    def _pauses(self) -> Table:
+        """Return the waits and the ends of holds in order."""
+        waits, errands, graph = self.trace.waits, self.trace.errands, self._graph
+        kinds = self._own["kind"][held := graph.rows(errands["task"])]
+        is_hold = np.isfinite(errands["end"]) & ((kinds == Kind.HOLD) | (kinds == Kind.READ))
+        held, ends = held[is_hold], nanoseconds(errands["end"][is_hold])
+        self._own["is_held"][held] = True
+        pauses = np.zeros(len(waits) + len(held), _PAUSE)
+        rows = np.append(graph.rows(waits["task"]), held)
+        places = np.append(waits["rows"], np.searchsorted(self._own["submitted"], ends, "right"))
+        pauses["steps"], pauses["began"] = self.added + np.maximum(places, rows + 1), -1
+        pauses["serial"] = np.where(rows < 0, 0, self.added + rows + 1)
+        for column in ("start", "end"):
+            pauses[column] = np.append(nanoseconds(waits[column]), ends)
+        pauses["pending"][: len(waits)], pauses["is_release"][len(waits) :] = waits["pending"], 1
+        return pauses[np.lexsort((pauses["end"], pauses["steps"]))]
+
+    def _conversions(self, durations: Durations) -> NDArray[np.float64]:
+        nodes = self._simulator.platform.nodes
+        times = np.zeros((len(self.plans.forms), len(nodes), 2))
+        for index, form in enumerate(self.plans.forms):
+            for node, pair in form.converters.items():
+                times[index, node, ::-1] = [
+                    durations.duration(nodes[node].make, c.work) or 0 for c in pair
+                ]
+        return times.ravel() * 1e9

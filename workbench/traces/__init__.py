@@ -1,0 +1,1 @@
+"""The tables that a log becomes, and what must hold of them."""

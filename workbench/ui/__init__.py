@@ -1,0 +1,1 @@
+"""Magics, the command line, cards, views and pages. Nothing below imports them."""

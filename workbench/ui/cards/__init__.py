@@ -1,0 +1,1 @@
+"""How handles, tasks, codelets, runtimes and runs show themselves."""

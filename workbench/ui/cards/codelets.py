@@ -1,0 +1,63 @@
+"""The display of a codelet: its variants, and what the current runtime knows of their speed."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from workbench.basics.grids import Grid
+from workbench.basics.units import format_seconds
+from workbench.codelets.codelet import Codelet
+from workbench.codelets.variant import Variant
+from workbench.execution.executor import Executor
+from workbench.execution.runtimes import open_runtimes
+from workbench.models.models import Models
+from workbench.traces.trace import Outcome
+from workbench.ui.cards import markup
+
+
+def codelet_card(codelet: Codelet) -> str:
+    name, own = codelet.name, codelet._callee.variants
+    variants, active = list(own.defined.values()), own.active
+    parts = [
+        markup.folded(
+            variant.title + ("" if variant in active else " (set aside)"),
+            variant.source or "Its source is not known.",
+        )
+        for variant in variants
+    ]
+    for runtime in open_runtimes[-1:]:
+        parts.append(markup.table(_recent(runtime._executor, name)))
+        parts.append(markup.table(_learned(runtime._executor, active)))
+        reasons = runtime._executor.machine.passed_over.get(name, {}).values()
+        parts.append(markup.notices([("Passed over", why) for why in dict.fromkeys(reasons)]))
+    return markup.card("Codelet", name, f"({codelet._signature()})", *parts)
+
+
+def _recent(executor: Executor, name: str) -> Grid:
+    """The log also has the tasks that only a CPU could run, which no model times."""
+    trace = executor.log.recent()
+    rows = [["Latest tasks on", "Tasks", "Median"]]
+    if name in trace.codelets:
+        tasks = trace.tasks[trace.tasks["codelet"] == trace.codelets.index(name)]
+        tasks = tasks[(tasks["outcome"] == Outcome.DONE) & (tasks["worker"] >= 0)]
+        nodes = np.array([worker.node for worker in trace.workers])[tasks["worker"]]
+        for node in np.unique(nodes).tolist():
+            seconds = (tasks["end"] - tasks["start"])[nodes == node]
+            median = format_seconds(float(np.median(seconds)))
+            rows.append([trace.nodes[node].name, f"{len(seconds):,}", median])
+    return rows
+
+
+def _learned(executor: Executor, variants: Collection[Variant]) -> Grid:
+    titles = {variant.key: variant.title for variant in variants}
+    names = {node.make: node.name for node in reversed(executor.machine.nodes)}
+
+    def ask(models: Models) -> list[list[str]]:
+        known = [(make, work) for make, work in models.known(names) if work.variant in titles]
+        return [
+            [titles[work.variant], names[make], work.footprint, format_seconds(seconds)]
+            for make, work in sorted(known, key=lambda each: (-each[1].size, each[0]))
+            if (seconds := models.duration(make, work)) is not None
+        ]
+
+    return [["Learned for", "Node", "Arguments", "Expected"], *executor.consult(ask)]

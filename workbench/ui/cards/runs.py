@@ -1,0 +1,45 @@
+"""The display of a run."""
+
+from workbench.basics.grids import format_rate
+from workbench.basics.units import format_bytes, format_seconds, plural
+from workbench.runs.analysis.summary import Summary
+from workbench.runs.run import Run
+from workbench.ui.cards import markup
+from workbench.ui.views.still.picture import as_image, miniature
+
+# Beyond this many rows, the critical path and the explanation would keep the user waiting.
+_CHEAP_ROWS = 50_000
+
+
+def run_card(run: Run, *, with_timeline: bool = True) -> str:
+    trace = run._trace
+    tasks, moved = trace.task_count, trace.transfers["bytes"]
+    detail = [plural(tasks, "task"), plural(len(trace.workers), "worker"), trace.scheduler]
+    traffic = f"{len(moved):,} · {format_bytes(int(moved.sum()))}" if len(moved) else ""
+    if len(trace.tasks) + len(moved) <= _CHEAP_ROWS:
+        figures, words = _figures(run.summary()), str(run.explain())
+    else:
+        figures, words = [], "For a run this large, ask for `.summary()` and `.explain()`."
+    return markup.card(
+        "Predicted run" if trace.predicted else "Run",
+        format_seconds(run.makespan),
+        " · ".join(filter(None, detail)),
+        markup.facts([*figures, ("Transfers", traffic)]),
+        markup.paragraph(words),
+        as_image(miniature(trace), "The run's timeline") if with_timeline and tasks else "",
+    )
+
+
+def _figures(summary: Summary) -> markup.Facts:
+    path = plural(len(summary.critical_tasks), "task")
+    counts = {
+        "Failed": summary.failed,
+        "Cancelled": summary.cancelled,
+        "Evictions": summary.evictions,
+    }
+    return [
+        ("Work", f"{format_seconds(summary.work)} · workers {summary.busy_share:.0%} busy"),
+        ("Critical path", f"{format_seconds(summary.critical_path)} · {path}"),
+        ("Speed", f"{format_rate(summary.gflops)} GFLOP/s" if summary.gflops else ""),
+        *((name, f"{count:,}") for name, count in counts.items() if count),
+    ]

@@ -1,0 +1,97 @@
+"""The cards of tasks and runtimes."""
+
+from workbench.basics.clock import now
+from workbench.basics.units import format_bytes, format_seconds, plural
+from workbench.engine.constants import (
+    DONE,
+    WITHDRAWN,
+)
+from workbench.execution.runtimes import Runtime
+from workbench.execution.statistics import Statistics
+from workbench.execution.tasks.task import Task
+from workbench.models.descriptions import NodeInfo
+from workbench.models.policies import name_of
+from workbench.traces.trace import Outcome
+from workbench.ui.cards import markup
+
+_NODES_NAMED = 12
+
+
+def task_card(task: Task) -> str:
+    row, status = task._page.rows[task._index].copy(), Outcome(task._status())
+    tag, iteration = task._page.marks.get(task._index, (None, None))
+    started = row["worker"] >= 0 and row["start"] > 0 and status != Outcome.PENDING
+    waited = ran = ""
+    if started or status == Outcome.PENDING:
+        waited = _between(row["submitted"], row["start"] if started else 0)
+    if started:
+        ran = _between(row["start"], row["end"] if status >= Outcome.DONE else 0)
+    facts = [
+        ("Waited", waited),
+        ("Ran", ran),
+        ("Priority", f"{row['priority']:,}" if row["priority"] else ""),
+        ("Tag", "" if tag is None else str(tag)),
+        ("Iteration", "" if iteration is None else f"{iteration:,}"),
+    ]
+    cause = int(row["cause"]) or WITHDRAWN
+    return markup.card(
+        "Task",
+        task._name(),
+        status.name.lower() + (f" on {task.worker}" if task.worker else ""),
+        markup.facts(facts),
+        markup.failure(task._executor.failures.peek(cause) if status > Outcome.DONE else ""),
+    )
+
+
+def _between(start: int, end: int) -> str:
+    return format_seconds(max((end or now()) - start, 0) * 1e-9) + ("" if end else " so far")
+
+
+def runtime_card(runtime: Runtime) -> str:
+    executor, totals = runtime._executor, runtime.statistics()
+    state = executor.engine.state
+    pending = sum(
+        int(((rows["status"] < DONE) & (rows["label"] >= 0)).sum())
+        for rows in executor.log.kept_rows()
+    )
+    counts = {"unfinished": pending, "failed": executor.failures.count}
+    tasks = [f"{totals.tasks:,} ran", *(f"{n:,} {name}" for name, n in counts.items() if n)]
+    moved = f"{totals.transfers:,} · {format_bytes(totals.bytes_transferred)}"
+    alike: dict[str, list[NodeInfo]] = {}
+    for info in executor.log.nodes:
+        if info.name not in totals.nodes:  # It has joined just now.
+            continue
+        is_named = len(totals.nodes) <= _NODES_NAMED
+        group = info.make + " gone" * bool(totals.nodes[info.name].gone)
+        alike.setdefault(info.name if is_named else group, []).append(info)
+    nodes = [["Node", "Hardware", "Workers", "Tasks", "Busy", "Memory"]]
+    nodes += [_row_of(infos, totals) for infos in alike.values()]
+    facts = [
+        ("Tasks", " · ".join(tasks)),
+        ("Transfers", moved if totals.transfers else ""),
+        ("Evictions", f"{totals.evictions:,}" if totals.evictions else ""),
+    ]
+    active = "paused" if state.paused else "busy" if pending else "idle"
+    return markup.card(
+        "Runtime",
+        "closed" if executor.closing else active,
+        f"{plural(len(totals.workers), 'worker')} · {name_of(executor.policy)}",
+        markup.facts(facts),
+        markup.table(nodes),
+        markup.notices(executor.machine.notices()),
+    )
+
+
+def _row_of(nodes: list[NodeInfo], totals: Statistics) -> list[str]:
+    """Sum up nodes of one make."""
+    first, names = nodes[0], {node.name for node in nodes}
+    own = [worker for worker in totals.workers.values() if worker.node in names]
+    room = sum(n.limit if n.kind != "cpu" and n.limit else n.capacity for n in nodes)
+    used = format_bytes(sum(totals.nodes[name].bytes_used for name in names))
+    memory = f"{used} of {format_bytes(room)}" if room else used
+    return [
+        f"{len(nodes)} × {first.kind}" if nodes[1:] else first.name,
+        *(first.hardware, f"{len(own)}", f"{sum(worker.tasks for worker in own):,}"),
+        format_seconds(sum(worker.busy_seconds for worker in own)),
+        "gone" if totals.nodes[first.name].gone else memory,
+    ]

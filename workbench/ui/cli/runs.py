@@ -1,0 +1,78 @@
+"""The commands on a run's file: `summary`, `replay` and `export`. None runs the file's code."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from workbench.basics.units import format_seconds, plural
+from workbench.runs.formats import files
+from workbench.runs.run import Run, load
+from workbench.ui.cli.terminal import harmless
+
+
+def summary(options: argparse.Namespace) -> None:
+    run = load(options.file)
+    _show(options, _figures(run), f"{run.summary()}\n\n{run.explain()}")
+
+
+def replay(options: argparse.Namespace) -> None:
+    if options.output:
+        _check_output(options)
+    recorded = load(options.file)
+    fixed: bool | Literal["workers"] = (
+        True if options.fixed_order else "workers" if options.static_workerid else False
+    )
+    run = recorded.simulate(
+        scheduler=options.scheduler,
+        machine=options.machine,
+        memory_limit=options.memory_limit,
+        fixed=fixed,
+        sched_rec=options.sched_rec,
+    )
+    if options.output:
+        run.save(options.output)
+    beside = (
+        f"Predicted makespan {format_seconds(run.makespan)}, "
+        f"{'in the file' if recorded.predicted else 'recorded'} {format_seconds(recorded.makespan)}"
+    )
+    if recorded.makespan:
+        beside += f" ({run.makespan / recorded.makespan - 1:+.1%})"
+    figures = _figures(run) | {"recorded_makespan_ms": round(recorded.makespan * 1e3, 9)}
+    _show(options, figures, f"{beside}\n\n{run.summary()}\n\n{run.explain()}")
+
+
+def export(options: argparse.Namespace) -> None:
+    _check_output(options)
+    run = load(options.file)
+    run.save(options.output)
+    tasks = run.summary().tasks
+    facts = {"output": str(options.output), "tasks": tasks}
+    _show(options, facts, f"Wrote {plural(tasks, 'task')} to {options.output}")
+
+
+def memory_limit(text: str) -> str | dict[str, str]:
+    """Read `512MiB`, or `cuda:0=1GiB,host=8GiB`."""
+    if "=" not in text:
+        return text
+    pairs = [part.partition("=") for part in text.split(",")]
+    if not all(node.strip() and size for node, _, size in pairs):
+        raise argparse.ArgumentTypeError(f"write each as NODE=SIZE, as in host=8GiB, not {text!r}")
+    return {node.strip(): size for node, _, size in pairs}
+
+
+def _check_output(options: argparse.Namespace) -> None:
+    """Refuse a bad name before the work, and not after it."""
+    source: Path = options.file.expanduser()
+    output: Path = options.output.expanduser()
+    files.writer(output)
+    if output.exists() and output.samefile(files.find(source)):
+        raise ValueError(f"{output} is the file to be read, and would be lost. Give another name.")
+
+
+def _figures(run: Run) -> dict[str, Any]:
+    return run.summary().to_dict() | {"explanation": str(run.explain())}
+
+
+def _show(options: argparse.Namespace, figures: dict[str, Any], text: str) -> None:
+    print(json.dumps(figures, allow_nan=False) if options.json else harmless(text))

@@ -1,0 +1,198 @@
+"""The state of the machine at one instant: its tasks, its memory nodes and their links."""
+
+from typing import Any, NotRequired, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.runs.analysis.colours import CODELET_COLOURS
+from workbench.traces.trace import Outcome, Trace, array_name
+from workbench.ui.views.machine_index import Holdings, Progress, Traffic
+from workbench.ui.views.scene import Focus, Picture, Scene
+
+LISTED_ARRAYS = 5
+# With more nodes, what they have in common is drawn once. `machine.js` has this number too.
+MOST_NODES_APART = 6
+OTHERS = -1
+"""As the source of a link: every node that has no link of its own to that target in the list."""
+# Traffic is averaged over this share of the time on show, or live over the last second.
+SMOOTHING, LIVE_SMOOTHING_SECONDS = 0.02, 1.0
+
+
+class Content(TypedDict):
+    """What a node holds of one array, or of all the arrays too small to be listed."""
+
+    name: str
+    detail: str
+    bytes: int
+
+
+class Node(TypedDict):
+    name: str
+    hardware: str
+    capacity: int
+    used: int
+    contents: list[Content]
+    # In a live view, why it is no longer in use, if it is not.
+    gone: NotRequired[str]
+
+
+class Link(TypedDict):
+    """`count` and `bytes` are of finished transfers, and `rate` is in bytes per second."""
+
+    source: int
+    target: int
+    count: int
+    bytes: int
+    moving: int
+    rate: float
+
+
+class Machine(TypedDict):
+    time: float
+    counts: dict[str, int]
+    nodes: list[Node]
+    links: list[Link]
+
+
+def counts_at(trace: Trace, time: float) -> dict[str, int]:
+    """Count the tasks submitted by `time`, by what had become of them then."""
+    return _counts(Progress(trace), time)
+
+
+def records_memory(trace: Trace) -> bool:
+    """Whether no rows mean that nothing was held or moved. StarPU's traces just do not say."""
+    return not trace.from_starpu or bool(len(trace.allocations) or len(trace.transfers))
+
+
+def capacity_of(trace: Trace, node: int) -> int:
+    info = trace.nodes[node]
+    # The host's limit leaves out the registered arrays, so it is no bound on its use.
+    return info.limit if node and info.limit else info.capacity
+
+
+def links_of(trace: Trace) -> list[tuple[int, int]]:
+    """List each device's links with the host, used or not, and then any other that was used."""
+    if not records_memory(trace):
+        return []
+    nodes = len(trace.nodes)
+    links = [link for device in range(1, nodes) for link in ((0, device), (device, 0))]
+    used, _ = trace.links_of(trace.transfers)
+    if nodes > MOST_NODES_APART:
+        used = sorted((OTHERS, target) for source, target in used if source and target)
+    return list(dict.fromkeys(links + used))
+
+
+def link_indices(trace: Trace, links: list[tuple[int, int]]) -> NDArray[np.intp]:
+    """Return where each transfer's link is among `links`."""
+    index_of = np.zeros((len(trace.nodes),) * 2, np.intp)
+    for index, (source, target) in sorted(enumerate(links), key=lambda item: item[1]):
+        index_of[slice(None) if source == OTHERS else source, target] = index
+    indices: NDArray[np.intp] = index_of[trace.transfers["source"], trace.transfers["target"]]
+    return indices
+
+
+def array_detail(trace: Trace, array: int) -> str:
+    info = trace.arrays.get(array)
+    if info is None or trace.from_starpu:  # StarPU's handles have a size, but no shape or type.
+        return ""
+    return f"{' × '.join(map(str, info.shape))} {info.dtype}".strip()
+
+
+def machine_at(scene: Scene, time: float, smoothing: float) -> Machine:
+    """Describe the machine at `time`, with traffic averaged over the last `smoothing` seconds."""
+    return Machine(
+        time=time,
+        counts=_counts(scene.index(Progress), time),
+        nodes=_nodes(scene, time) if records_memory(scene.trace) else [],
+        links=_links(scene, time, smoothing),
+    )
+
+
+def _counts(progress: Progress, time: float) -> dict[str, int]:
+    return {each.name.lower(): int(np.count_nonzero(progress.rows(time, each))) for each in Outcome}
+
+
+def _nodes(scene: Scene, time: float) -> list[Node]:
+    trace, holdings = scene.trace, scene.index(Holdings)
+    nodes = [
+        Node(
+            name=trace.nodes[node].name,
+            hardware=trace.nodes[node].hardware,
+            capacity=capacity_of(trace, node),
+            used=int(held.sum()),
+            contents=contents_of(trace, holdings.arrays, held, LISTED_ARRAYS),
+        )
+        for node, held in enumerate(holdings.at(time))
+    ]
+    for node, reason in scene.live.departures().items() if scene.live else ():
+        if node < len(nodes):
+            nodes[node]["gone"] = reason
+    return nodes
+
+
+def contents_of(trace: Trace, arrays: NDArray[Any], held: NDArray[Any], most: int) -> list[Content]:
+    """List the largest first. `held` has the bytes of each of `arrays`."""
+    arrays, held = arrays[held > 0], held[held > 0]
+    order = np.argsort(-held, kind="stable")
+    listed = order if len(order) <= most else order[: most - 1]
+    contents = [
+        Content(name=array_name(trace, array), detail=array_detail(trace, array), bytes=size)
+        for array, size in zip(arrays[listed].tolist(), held[listed].tolist(), strict=True)
+    ]
+    if len(rest := order[len(listed) :]):
+        name = f"{len(rest):,} more arrays"
+        contents.append(Content(name=name, detail="", bytes=int(held[rest].sum())))
+    return contents
+
+
+def _links(scene: Scene, time: float, smoothing: float) -> list[Link]:
+    traffic = scene.index(_traffic)
+    (count, size), moving = traffic.finished(time), traffic.moving(time)
+    recent = traffic.bytes_between(time - smoothing, time)
+    return [
+        Link(
+            source=link[0],
+            target=link[1],
+            count=int(count[index]),
+            bytes=int(size[index]),
+            moving=int(moving[index]),
+            rate=float(recent[index] / smoothing),
+        )
+        for index, link in enumerate(traffic.links)
+    ]
+
+
+def _traffic(trace: Trace) -> Traffic:
+    links = links_of(trace)
+    return Traffic(trace.transfers, links, link_indices(trace, links))
+
+
+def _picture(scene: Scene, focus: Focus) -> Machine:
+    start, end = focus.window
+    smoothing = LIVE_SMOOTHING_SECONDS if scene.live else SMOOTHING * (end - start)
+    return machine_at(scene, focus.time, smoothing)
+
+
+def _workers(scene: Scene, focus: Focus) -> dict[str, Any]:
+    """List each node's workers, with the task that each is running."""
+    trace = scene.trace
+    running = trace.tasks[scene.index(Progress).rows(focus.time, Outcome.RUNNING)]
+    colours = CODELET_COLOURS.of(trace.codelets)
+    # A device may have several under way, and then the one that it started first is shown.
+    running = running[np.argsort(running["start"], kind="stable")[::-1]]
+    doing = {
+        worker: {"task": task, "codelet": trace.codelets[codelet], "colour": colours[codelet]}
+        for task, codelet, worker in running[["id", "codelet", "worker"]].tolist()
+    }
+    nodes: list[dict[str, Any]] = [{"name": node.name, "workers": []} for node in trace.nodes]
+    for index, worker in enumerate(trace.workers):
+        nodes[worker.node]["workers"].append({"name": worker.name, **doing.get(index, {})})
+    return {"nodes": nodes}
+
+
+PICTURES = (
+    # Every view's header has its counts and its time.
+    Picture("machine", "", _picture, ("time", "zoom")),
+    Picture("workers", "machine", _workers, ("time",)),
+)

@@ -1,0 +1,81 @@
+"""The memory nodes of a static picture."""
+
+from collections import Counter
+
+import numpy as np
+
+from workbench.basics.units import format_bytes, plural
+from workbench.traces.trace import Table, Trace
+from workbench.ui.views.bars import sum_by
+from workbench.ui.views.machine import capacity_of, contents_of, records_memory
+from workbench.ui.views.still.sheet import LINE, Sheet, clipped, width_of
+
+_NODES, _PER_ROW, _ARRAYS = 12, 3, 3
+_GAP, _PADDING = 10, 10
+
+
+def draw_nodes(sheet: Sheet, trace: Trace, *, live: bool) -> None:
+    """Draw each node as it is now, or as it was when it was fullest."""
+    if not records_memory(trace):
+        sheet.note("StarPU's traces record no memory or transfers.")
+        return
+    count = min(len(trace.nodes), _NODES)
+    per_row = 2 if count == 4 else min(count, _PER_ROW)
+    width = (sheet.right - sheet.left + _GAP) / per_row - _GAP
+    workers = Counter(worker.node for worker in trace.workers)
+    for first in range(0, count, per_row):
+        nodes = range(first, min(first + per_row, count))
+        rows = [_until_fullest(trace, node, live) for node in nodes]
+        lines = [
+            [*_contents(trace, held), *_traffic(trace, node)]
+            for node, held in zip(nodes, rows, strict=True)
+        ]
+        height = 2 * LINE + 26 + LINE * max(map(len, lines))
+        for column, node in enumerate(nodes):
+            x, info = sheet.left + column * (width + _GAP), trace.nodes[node]
+            sheet.box(x, sheet.y, width, height, "box", 6)
+            left, right, y = x + _PADDING, x + width - _PADDING, sheet.y + 6
+            name = clipped(info.name, width / 2, "bold")
+            hardware = clipped(info.hardware, right - left - width_of(f"{name}  ", "bold"))
+            sheet.write(left, y, [(name, "bold"), (f"  {hardware}", "muted")])
+
+            used, room = int(rows[column]["bytes"].sum()), capacity_of(trace, node)
+            use = [("" if live else "peak ", "muted"), (format_bytes(used), "bold")]
+            use += [(f" of {format_bytes(room)}", "muted")] if room else []
+            sheet.write(right, y + LINE, use, "end")
+            if workers[node]:
+                sheet.write(left, y + LINE, [(plural(workers[node], "worker"), "muted")])
+            y += 2 * LINE + 3
+            sheet.box(left, y, right - left, 6, "rule", 3)
+            if used > 0 and room:
+                sheet.box(left, y, max((right - left) * min(used / room, 1), 3), 6, "accent", 3)
+            for line, (label, figure, classes) in enumerate(lines[column]):
+                top = y + 10 + line * LINE
+                fitted = clipped(label, right - left - width_of(figure) - 8)
+                sheet.write(left, top, [(fitted, classes)])
+                sheet.write(right, top, [(figure, classes)], "end")
+        sheet.y += height + _GAP
+    if len(trace.nodes) > count:
+        sheet.note(f"and {plural(len(trace.nodes) - count, 'more node')}")
+
+
+def _until_fullest(trace: Trace, node: int, live: bool) -> Table:
+    rows: Table = trace.allocations[trace.allocations["node"] == node]
+    return rows if live or not len(rows) else rows[: np.argmax(np.cumsum(rows["bytes"])) + 1]
+
+
+def _contents(trace: Trace, allocations: Table) -> list[tuple[str, str, str]]:
+    arrays, which = np.unique(allocations["array"], return_inverse=True)
+    held = sum_by(which, allocations["bytes"], len(arrays))
+    listed = contents_of(trace, arrays, held.astype(np.int64), _ARRAYS)
+    lines = [(each["name"], format_bytes(each["bytes"]), "") for each in listed]
+    return lines or [("Holds no data", "", "muted")]
+
+
+def _traffic(trace: Trace, node: int) -> list[tuple[str, str, str]]:
+    lines = []
+    for label, end in (("received", "target"), ("sent", "source")):
+        if len(sizes := trace.transfers["bytes"][trace.transfers[end] == node]):
+            figures = f"{plural(len(sizes), 'transfer')} · {format_bytes(int(sizes.sum()))}"
+            lines.append((label, figures, "muted"))
+    return lines

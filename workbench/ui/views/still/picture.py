@@ -1,0 +1,86 @@
+"""A view as one static picture, for where no widget can run."""
+
+import base64
+import html
+from collections.abc import Collection
+
+import numpy as np
+
+from workbench.basics.units import format_seconds
+from workbench.traces.trace import Outcome, Trace
+from workbench.ui.views.scene import Focus
+from workbench.ui.views.still.nodes import draw_nodes
+from workbench.ui.views.still.sheet import LINE, Sheet, clipped
+from workbench.ui.views.still.tables import draw_table
+from workbench.ui.views.still.timeline import draw_timeline
+
+_WIDTH, _SMALL_WIDTH, _OTHERS = 900, 720, 7
+
+
+def still(
+    trace: Trace, focus: Focus, panels: Collection[str], *, live: bool = False, earlier: int = 0
+) -> str:
+    """Return an SVG of `panels`. Its figures are those of the end, whatever the focus's time.
+
+    `earlier` counts the finished tasks that a live trace no longer has.
+    """
+    sheet = Sheet(_WIDTH)
+    _draw_header(sheet, trace, live, earlier)
+    if "machine" in panels:
+        draw_nodes(sheet, trace, live=live)
+    if "timeline" in panels:
+        runs = [(focus.name, trace), *((name, s.trace) for name, s in focus.others[:_OTHERS])]
+        titled = [(_title(name, run) if focus.others else "", run) for name, run in runs]
+        start, end = focus.window
+        if not focus.zoom:
+            end = max([end, *(run.duration for _, run in runs[1:])])
+        draw_timeline(sheet, titled, (start, end), focus.whole[0], small=False)
+        if focus.others[_OTHERS:]:
+            sheet.note(f"and {len(focus.others) - _OTHERS:,} more")
+    for tab in ("codelets", "links", "graph"):
+        if tab in panels:
+            draw_table(sheet, trace, tab)
+    return sheet.svg()
+
+
+def miniature(trace: Trace) -> str:
+    """Return an SVG of a run's timeline alone."""
+    sheet = Sheet(_SMALL_WIDTH)
+    draw_timeline(sheet, [("", trace)], (0.0, max(trace.duration, 1e-6)), 0.0, small=True)
+    return sheet.svg()
+
+
+def as_image(svg: str, description: str, classes: str = "") -> str:
+    """Return HTML that shows `svg`. Sanitisers remove an inline one, but keep an image."""
+    data = base64.b64encode(svg.encode()).decode()
+    return (
+        f'<img class="wb-still {classes}" alt="{html.escape(description)}" '
+        f'style="max-width: 100%" src="data:image/svg+xml;base64,{data}">'
+    )
+
+
+def _title(name: str, trace: Trace) -> str:
+    mark = "predicted" if trace.predicted and "predicted" not in name.lower() else ""
+    parts = (clipped(name or trace.scheduler, 440), mark, format_seconds(trace.makespan))
+    return " · ".join(filter(None, parts))
+
+
+def _draw_header(sheet: Sheet, trace: Trace, live: bool, earlier: int) -> None:
+    if live:
+        title = [("Runtime", "bold large"), ("  a snapshot of the dashboard", "muted")]
+    else:
+        facts = ["predicted" * trace.predicted, clipped(trace.scheduler, 140)]
+        title = [(format_seconds(trace.makespan), "bold large")]
+        title.append((" · ".join([" makespan", *filter(None, facts)]), "muted"))
+    sheet.write(sheet.left, sheet.y + 3, title)
+
+    counts = np.bincount(trace.tasks["outcome"][trace.tasks["codelet"] >= 0], minlength=5)
+    words = []
+    for outcome in Outcome:
+        count, paint = int(counts[outcome]), " bad" * (outcome == Outcome.FAILED)
+        if count:
+            words += [(f"    {count:,}", f"bold large{paint}"), (f" {outcome.name.lower()}", paint)]
+    if earlier:
+        words.append((f"    and {earlier:,} earlier", "muted"))
+    sheet.write(sheet.right, sheet.y + 3, words or [("No tasks yet", "muted")], "end")
+    sheet.y += LINE + 14

@@ -1,0 +1,156 @@
+"""The state of each tile on each node. `grids` seldom changes, and `tiles` fills it in."""
+
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.basics.boxes import Box
+from workbench.execution.arrays.tiles import Tiles
+from workbench.execution.watching import Watched
+from workbench.modes import Mode
+from workbench.runs.analysis.colours import CODELET_COLOURS
+from workbench.runs.analysis.copies import CopyHistory
+from workbench.traces.trace import ABSENT, Outcome, Trace
+from workbench.ui.views.machine import records_memory
+from workbench.ui.views.machine_index import Arguments, Holdings, Progress
+from workbench.ui.views.scene import Focus, Picture, Scene
+from workbench.ui.views.tile_grids import Grid, lay_out
+
+# Following this many events takes up to two seconds. A run with more waits until the user asks.
+PROMPT_EVENTS = 200_000
+MOST_MARKS = 256
+
+
+class _Recorded:
+    def __init__(self, trace: Trace) -> None:
+        history, regions = CopyHistory(trace), dict[int, dict[Box, None]]()
+        for region in trace.regions.values():
+            regions.setdefault(region.array, {})[region.box] = None
+        self.grids = lay_out(trace, history.pieces, {a: list(r) for a, r in regions.items()})
+        self.states_at = history.states_at
+
+
+class _Sampled:
+    """The pieces of a runtime at one moment. They are laid out again only if they have changed."""
+
+    def __init__(self, trace: Trace, tiles: Tiles, previous: "_Sampled | None") -> None:
+        # An array may have been registered since the trace was taken.
+        tiles = {array: own for array, own in tiles.items() if array in trace.arrays}
+        self._pieces = [(array, box) for array, own in tiles.items() for box, _ in own]
+        # So may a node have joined, before or after the pieces were surveyed.
+        nodes, absent = len(trace.nodes), bytes([ABSENT])
+        rows = [bytes(row)[:nodes].ljust(nodes, absent) for own in tiles.values() for _, row in own]
+        self._states = np.frombuffer(b"".join(rows), np.int8).reshape(-1, nodes).T
+        self.grids: list[Grid]
+        if previous and previous._pieces == self._pieces:
+            self.grids = previous.grids
+        else:
+            self.grids = lay_out(trace, self._pieces, {})
+
+    def states_at(self, time: float) -> NDArray[np.int8]:
+        return self._states
+
+
+class _Sample(NamedTuple):
+    trace: Trace
+    tiles: Tiles
+    tiling: _Sampled
+
+
+_latest: WeakKeyDictionary[Watched, _Sample] = WeakKeyDictionary()
+
+
+def _tiling(scene: Scene, focus: Focus) -> _Recorded | _Sampled | None:
+    if scene.live is None:
+        is_wanted = focus.options.get("tiles") or _events(scene.trace) <= PROMPT_EVENTS
+        return scene.index(_Recorded) if is_wanted else None
+    sample = _latest.get(scene.live)
+    if sample is None or sample.trace is not scene.trace:
+        tiles, tiling = scene.live.tiles(), sample.tiling if sample else None
+        if not (
+            sample and tiling and tiles is sample.tiles and sample.trace.nodes == scene.trace.nodes
+        ):
+            tiling = _Sampled(scene.trace, tiles, tiling)
+        sample = _latest[scene.live] = _Sample(scene.trace, tiles, tiling)
+    return sample.tiling
+
+
+def _events(trace: Trace) -> int:
+    """Estimate the work of a `CopyHistory`. It skips the uses of data that stays at home."""
+    travels = len(trace.transfers) or (trace.from_starpu and len(trace.nodes) > 1)
+    uses = len(trace.accesses) + 2 * len(trace.packings) if travels else 0
+    parts = len(trace.arrays) + len(trace.regions)
+    return uses + 2 * len(trace.transfers) + len(trace.allocations) + 15 * parts
+
+
+def _grids(scene: Scene, focus: Focus) -> dict[str, Any]:
+    if (tiling := _tiling(scene, focus)) is None:
+        return {"grids": [], "omitted": 0, "deferred": True}
+    # A live trace also describes the arrays that are gone, if it has transfers of theirs.
+    arrays = scene.index(Holdings).arrays if scene.live else scene.trace.arrays
+    omitted = max(len(arrays) - sum(len(grid.arrays) for grid in tiling.grids), 0)
+    return {"grids": [grid.picture for grid in tiling.grids], "omitted": omitted, "deferred": False}
+
+
+def _tiles(scene: Scene, focus: Focus) -> dict[str, Any] | None:
+    """`states` and `bytes` are by grid and then by node."""
+    if (tiling := _tiling(scene, focus)) is None or not tiling.grids:
+        return None
+    states, holdings = tiling.states_at(focus.time), scene.index(Holdings)
+    held = holdings.at(focus.time)
+    sizes = [held[:, np.isin(holdings.arrays, grid.arrays)].sum(axis=1) for grid in tiling.grids]
+    return {
+        "states": [grid.states(states) for grid in tiling.grids],
+        "bytes": [size.tolist() for size in sizes] if records_memory(scene.trace) else None,
+        "written": _being_written(scene, focus.time),
+        "arguments": _selected_arguments(scene, focus),
+    }
+
+
+def _being_written(scene: Scene, time: float) -> list[dict[str, Any]]:
+    trace, colours = scene.trace, CODELET_COLOURS.of(scene.trace.codelets)
+    rows = np.flatnonzero(scene.index(Progress).rows(time, Outcome.RUNNING))[:MOST_MARKS]
+    authors = {
+        task: {
+            "node": trace.workers[worker].node,
+            "codelet": trace.codelets[i],
+            "colour": colours[i],
+        }
+        for task, i, worker in trace.tasks[["id", "codelet", "worker"]][rows].tolist()
+    }
+    if not authors:
+        return []
+    writes = scene.live.written_by(list(authors)) if scene.live else _writes(scene, rows)
+    return [_place(array, box) | authors[task] for task, array, box in writes[:MOST_MARKS]]
+
+
+def _writes(scene: Scene, rows: NDArray[np.intp]) -> list[tuple[int, int, Box]]:
+    arguments, regions = scene.index(Arguments), scene.trace.regions
+    return [
+        (task, regions[region].array, regions[region].box)
+        for row in rows.tolist()
+        for task, region, mode in arguments.of(row).tolist()
+        if mode & Mode.W
+    ]
+
+
+def _selected_arguments(scene: Scene, focus: Focus) -> list[dict[str, Any]]:
+    task = focus.selection.get("task")
+    if not isinstance(task, int):
+        return []
+    trace, arguments = scene.detailed.trace, scene.detailed.index(Arguments)
+    rows = np.flatnonzero(arguments.ids == task)
+    regions = arguments.of(rows[0])["region"][:MOST_MARKS].tolist() if len(rows) else []
+    return [_place(trace.regions[region].array, trace.regions[region].box) for region in regions]
+
+
+def _place(array: int, box: Box) -> dict[str, Any]:
+    return {"array": array, "box": list(map(list, box))}
+
+
+PICTURES = (
+    Picture("grids", "machine", _grids, ("options",)),
+    Picture("tiles", "machine", _tiles, ("time", "selection", "options")),
+)

@@ -1,0 +1,233 @@
+"""The timeline of a trace: which stretch of time to show, and the bars to draw in it."""
+
+from itertools import zip_longest
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.runs.analysis.colours import CODELET_COLOURS
+from workbench.runs.analysis.paths import critical_path
+from workbench.traces.trace import Mask, Outcome, Trace, array_name, ends_of, started
+from workbench.ui.views.bars import Bars, Floats, Indices, Intervals, packed, sum_by
+from workbench.ui.views.machine import MOST_NODES_APART, OTHERS, link_indices, links_of
+from workbench.ui.views.scene import Focus, Picture, Scene, Window
+from workbench.ui.views.timeline_charts import charts
+from workbench.ui.views.timeline_marks import outline
+
+COLUMNS = 1000
+MAX_CELLS = 8000  # Many lanes get fewer columns each, which bounds a message.
+LEGEND_ENTRIES = 20
+QUIET_SECONDS = 2.0  # A longer gap ends a burst of activity.
+SHORTEST_WINDOW = 1e-6
+
+
+class Lane(TypedDict):
+    """`busy` is the share of the window that a worker spent in tasks, and None for a link."""
+
+    name: str
+    busy: float | None
+
+
+class Codelet(TypedDict):
+    """The legend's entry for the bars whose `kind` is `index`."""
+
+    index: int
+    name: str
+    colour: str
+    count: int
+    seconds: float
+
+
+class Timeline(TypedDict):
+    """`tasks` and `transfers` are columns with a row per bar, as `columns.js` reads them.
+
+    The window has `count` tasks of `kinds` codelets. Those that no bar or legend shows are not
+    among `codelets`.
+    """
+
+    start: float
+    end: float
+    lanes: list[Lane]
+    count: int
+    kinds: int
+    codelets: list[Codelet]
+    arrays: dict[str, str]
+    tasks: dict[str, bytes]
+    transfers: dict[str, bytes]
+
+
+class _Lanes(NamedTuple):
+    """A trace in the order in which it is drawn. `codelet` and `outcome` are by the trace's row."""
+
+    names: list[str]
+    tasks: Intervals
+    transfers: Intervals
+    codelet: Indices
+    outcome: NDArray[np.int8]
+
+
+def whole(trace: Trace) -> Window:
+    """Return the window of all the trace."""
+    return 0.0, max(trace.duration, SHORTEST_WINDOW)
+
+
+def latest_burst(trace: Trace) -> Window:
+    """Return the window of the last tasks that ran without a long gap, and their transfers."""
+    tasks = trace.tasks
+    ran = started(tasks)
+    moved = ~np.isnan(trace.transfers["start"])
+    if not ran.any() and not moved.any():
+        return trace.duration, trace.duration + 1.0
+    starts = np.concatenate([tasks["start"][ran], trace.transfers["start"][moved]])
+    ends = np.concatenate([ends_of(tasks, trace)[ran], ends_of(trace.transfers, trace)[moved]])
+    first = float(starts.min())
+    if starts.max() - first <= QUIET_SECONDS:
+        return first, max(float(ends.max()), first + SHORTEST_WINDOW)
+    # Sorted apart, a start later than the end before it is a moment when nothing was going on.
+    # A pause is no gap, or stepping by hand would show one task at a time.
+    pauses = np.array(trace.pauses).reshape(-1, 2).clip(first, ends.max())
+    starts, ends = np.sort(np.r_[starts, pauses[:, 0]]), np.sort(np.r_[ends, pauses[:, 1]])
+    gaps = np.flatnonzero(starts[1:] - ends[:-1] > QUIET_SECONDS)
+    firsts, lasts = starts[np.r_[0, gaps + 1]], ends[np.r_[gaps, -1]]
+    # Reading a result much later is a burst of its own, which should not hide the computation.
+    latest = tasks["start"][ran].max() if ran.any() else starts[-1]
+    burst = np.searchsorted(firsts, latest, side="right") - 1
+    return float(firsts[burst]), float(max(lasts[burst], firsts[burst] + SHORTEST_WINDOW))
+
+
+def lanes_of(trace: Trace) -> tuple[list[str], Indices]:
+    """Return the names of all lanes, and each transfer's. Many nodes have one each for arrivals."""
+    nodes, links = [node.name for node in trace.nodes], links_of(trace)
+    if links and len(nodes) > MOST_NODES_APART:
+        links = [(OTHERS, target) for target in range(len(nodes))]
+    between = (
+        f"to {nodes[target]}" if source == OTHERS else f"{nodes[source]} → {nodes[target]}"
+        for source, target in links
+    )
+    names = [*(worker.name for worker in trace.workers), *between]
+    return names, len(trace.workers) + link_indices(trace, links)
+
+
+def _lanes(trace: Trace) -> _Lanes:
+    tasks, moves, (names, lane) = trace.tasks, trace.transfers, lanes_of(trace)
+    worker = np.where(started(tasks), tasks["worker"], -1)
+    link = np.where(np.isnan(moves["start"]), -1, lane)
+    return _Lanes(
+        names=names,
+        tasks=Intervals.of(worker, tasks["start"], ends_of(tasks, trace)),
+        transfers=Intervals.of(link, moves["start"], ends_of(moves, trace)),
+        codelet=tasks["codelet"].astype(np.intp),
+        outcome=tasks["outcome"].astype(np.int8),
+    )
+
+
+def _columns(scenes: list[Scene]) -> int:
+    lanes = sum(len(scene.index(_lanes).names) for scene in scenes)
+    return max(min(COLUMNS, MAX_CELLS * min(len(scenes), 2) // max(lanes, 1)), 1)
+
+
+def timeline(scene: Scene, window: Window, columns: int, critical: Mask | None = None) -> Timeline:
+    """Lay out what overlaps `window`, in a lane per worker and then a lane per link."""
+    trace, lanes = scene.trace, scene.index(_lanes)
+    tasks = lanes.tasks.within(window)
+    codelet, outcome = lanes.codelet[tasks.row], lanes.outcome[tasks.row]
+    bars = Bars(tasks, window, columns)
+    kind = bars.dominant(codelet)
+    drawn = _pack(bars, kind, window) | {
+        "id": packed(trace.tasks["id"][bars.row], "<f8"),
+        "failed": packed(bars.total(outcome == Outcome.FAILED.value), "<u4"),
+        "running": packed(bars.total(outcome == Outcome.RUNNING.value) > 0, "u1"),
+    }
+    if critical is not None:
+        drawn["critical"] = packed(bars.total(critical[tasks.row]), "<u4")
+
+    seconds = np.minimum(tasks.end, window[1])
+    seconds -= np.maximum(tasks.start, window[0])
+    edges = np.searchsorted(tasks.lane, np.arange(1, len(trace.workers) + 1, dtype=np.int16))
+    # Beside a longer run, the time after this one's end is not its workers' idleness.
+    lasts = max(min(window[1], trace.duration) - window[0], 1e-12)
+    shares = [min(float(own.sum()) / lasts, 1.0) for own in np.split(seconds, edges)[:-1]]
+    counts = np.bincount(codelet)
+    transfers, arrays = _transfers(trace, lanes.transfers.within(window), window, columns)
+    return Timeline(
+        start=window[0],
+        end=window[1],
+        lanes=[Lane(name=name, busy=share) for name, share in zip_longest(lanes.names, shares)],
+        count=len(codelet),
+        kinds=int(np.count_nonzero(counts)),
+        codelets=_legend(trace, counts, sum_by(codelet, seconds, len(counts)), kind),
+        arrays=arrays,
+        tasks=drawn,
+        transfers=transfers,
+    )
+
+
+def _transfers(
+    trace: Trace, moves: Intervals, window: Window, columns: int
+) -> tuple[dict[str, bytes], dict[str, str]]:
+    """Return the bars of the links' lanes, and the names of the arrays in them."""
+    bars = Bars(moves, window, columns)
+    array = trace.transfers["array"][bars.row]
+    drawn = _pack(bars, np.zeros_like(array), window) | {
+        "array": packed(array, "<f8"),
+        "bytes": packed(bars.total(trace.transfers["bytes"][moves.row]), "<f8"),
+    }
+    return drawn, {str(each): array_name(trace, each) for each in set(array.tolist())}
+
+
+def _legend(trace: Trace, counts: Indices, totals: Floats, drawn: Indices) -> list[Codelet]:
+    wanted = np.zeros(len(counts), bool)
+    wanted[drawn] = wanted[np.argsort(-totals)[:LEGEND_ENTRIES]] = True
+    shown = np.flatnonzero(wanted & (counts > 0)).tolist()
+    names = [trace.codelets[index] for index in shown]
+    return [
+        Codelet(index=i, name=name, colour=colour, count=int(counts[i]), seconds=float(totals[i]))
+        for i, name, colour in zip(shown, names, CODELET_COLOURS.of(names), strict=True)
+    ]
+
+
+def _pack(bars: Bars, kind: Indices, window: Window) -> dict[str, bytes]:
+    return {
+        "lane": packed(bars.lane, "<u2"),
+        # Measured from the window's start, single precision is far finer than a pixel.
+        "start": packed(bars.start - window[0], "<f4"),
+        "end": packed(bars.end - window[0], "<f4"),
+        "kind": packed(kind, "<u4"),
+        "count": packed(bars.count, "<u4"),
+        "busy": packed(bars.busy, "<f4"),
+    }
+
+
+def _runs(scene: Scene, focus: Focus, window: Window) -> dict[str, Any]:
+    """Draw the scene, with the other runs under `others`."""
+    runs = [(focus.name, scene), *focus.others]
+    columns = _columns([each for _, each in runs])
+    drawn = []
+    for name, each in runs:
+        facts: dict[str, Any] = {"name": name, "predicted": each.trace.predicted}
+        critical = None
+        if focus.options.get("critical_path"):
+            path = each.detailed.index(critical_path)
+            critical = np.isin(each.trace.tasks["id"], path.ids)
+            facts["critical"] = {"count": len(path.ids), "seconds": path.seconds}
+        if focus.others:
+            facts |= {"duration": each.trace.duration, "makespan": each.trace.makespan}
+        facts["charts"] = charts(each, window, columns)
+        drawn.append({**timeline(each, window, columns, critical), **facts})
+    return drawn[0] | {"others": drawn[1:]}
+
+
+def _overview(scene: Scene, focus: Focus) -> dict[str, Any]:
+    return _runs(scene, focus, focus.whole)
+
+
+def _detail(scene: Scene, focus: Focus) -> dict[str, Any] | None:
+    return _runs(scene, focus, focus.zoom) if focus.zoom else None
+
+
+PICTURES = (
+    Picture("overview", "timeline", _overview, ("whole", "name", "others", "options")),
+    Picture("detail", "timeline", _detail, ("zoom", "name", "others", "options")),
+    Picture("outline", "timeline", outline, ("selection", "others")),
+)

@@ -1,0 +1,115 @@
+"""The static picture that a view leaves for where its widget cannot run.
+
+It is an output of its own, after the widget's. In one bundle with the widget it would be passed
+over by every front end that has a widget renderer, working or not. A view that does work hides it.
+"""
+
+import secrets
+import time
+import weakref
+from dataclasses import replace
+from typing import Any
+
+import anywidget
+import traitlets
+from IPython.core.getipython import get_ipython
+from IPython.display import display
+
+from workbench.traces.trace import Trace
+from workbench.ui.views import assets
+from workbench.ui.views.panels import TABS
+from workbench.ui.views.scene import Focus, Scene
+from workbench.ui.views.still.picture import as_image, still
+from workbench.ui.widgets.sampler import SAMPLER
+
+# The picture is drawn again when the view has been unchanged for this long.
+QUIET_SECONDS = 1.5
+_STYLE = f"<style>{assets.text('widgets/fallback.css')}</style>"
+_displayed: weakref.WeakSet["WithFallback"] = weakref.WeakSet()
+
+
+class WithFallback(anywidget.AnyWidget):
+    """The part of a `View` that keeps its picture up to date."""
+
+    # The id of the picture's display, and its class on the page.
+    _still = traitlets.Unicode().tag(sync=True)
+    _pictured: tuple[Trace, Focus, bool] | None = None
+    _stale_since: float | None = None
+
+    @traitlets.default("_still")
+    def _name_still(self) -> str:
+        return f"wb-still-{secrets.token_hex(8)}"
+
+    def _note_scene(self, scene: Scene, focus: Focus) -> None:
+        """Keep what the view is about to draw. Scrubbing and zooming do not renew the picture."""
+        before = self._pictured
+        self._pictured = (scene.trace, focus, scene.live is not None)
+        same = before and before[0] is scene.trace and list(before[1].others) == list(focus.others)
+        if not same and self in _displayed:
+            self._stale_since = time.monotonic()
+            SAMPLER.add(self._renew_when_quiet)
+
+    def _ipython_display_(self, also: dict[str, str] | None = None) -> None:
+        """`also` has other forms of the widget's output, for a front end that lacks widgets."""
+        bundle, metadata = super()._repr_mimebundle_() or ({}, {})
+        shell: Any = get_ipython()
+        in_kernel = hasattr(shell, "kernel")
+        if in_kernel and self._pictured and self._pictured[2]:
+            # This text is never renewed, and would contradict the picture under it.
+            bundle["text/plain"] = "<Dashboard. Run this cell in Jupyter to watch it live.>"
+        display(bundle | (also or {}), metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
+        if in_kernel:
+            shell.events.register("post_run_cell", _renew_all)
+            _displayed.add(self)
+            self._send_still(update=False)
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
+        """For callers that can take only one output."""
+        bundle, metadata = super()._repr_mimebundle_(**kwargs) or ({}, {})
+        return bundle | self._still_bundle(), metadata
+
+    def close(self) -> None:
+        _displayed.discard(self)
+        SAMPLER.discard(self._renew_when_quiet)
+        self._pictured = None
+        super().close()
+
+    def _catch_up(self) -> None:
+        """Draw the present, if the view follows it."""
+
+    def _still_bundle(self) -> dict[str, str]:
+        if self._pictured is None:
+            return {}
+        trace, focus, live = self._pictured
+        panels: list[str] = self.get_state("panels")["panels"]
+        if not set(panels) <= set(TABS):
+            tab = self.get_state("tab")["tab"]
+            panels = [panel for panel in panels if panel not in TABS or panel == tab]
+        focus = replace(focus, zoom=None) if live else focus
+        svg = still(trace, focus, panels, live=live, earlier=getattr(self, "forgotten", 0))
+        # JupyterLab shows no SVG output in a notebook that it does not trust, but shows HTML.
+        image = as_image(svg, f"A static picture of the view: {', '.join(panels)}", self._still)
+        return {"text/html": image + _STYLE, "image/svg+xml": svg}
+
+    def _send_still(self, *, update: bool) -> None:
+        self._stale_since = None
+        try:
+            bundle = self._still_bundle()
+        except Exception as error:  # The widget is worth more than its picture.
+            bundle = {"text/plain": f"This view has no static picture: {error!r}"}
+        display(bundle, raw=True, display_id=self._still, update=update)  # type: ignore[no-untyped-call]
+
+    def _renew_when_quiet(self) -> None:
+        since = self._stale_since
+        if since is None or time.monotonic() - since > QUIET_SECONDS:
+            SAMPLER.discard(self._renew_when_quiet)
+            if self._stale_since is not None:
+                self._send_still(update=True)
+
+
+def _renew_all(_result: object) -> None:
+    """After a cell, since nbconvert takes no output between cells, and a user may now save."""
+    for view in list(_displayed):
+        view._catch_up()
+        if view._stale_since is not None:
+            view._send_still(update=True)

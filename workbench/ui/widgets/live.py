@@ -1,0 +1,241 @@
+"""The dashboard: the current runtime, as it is now."""
+
+import threading
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import traitlets
+
+from workbench.traces.trace import Trace
+from workbench.ui.views.machine import LIVE_SMOOTHING_SECONDS, counts_at
+from workbench.ui.views.panels import PICTURES, TABS
+from workbench.ui.views.scene import Scene
+from workbench.ui.views.timeline import latest_burst
+from workbench.ui.widgets import subshell
+from workbench.ui.widgets.following import Follower, Source
+from workbench.ui.widgets.presence import Presence
+from workbench.ui.widgets.sampler import SAMPLER
+from workbench.ui.widgets.steering import Steering
+from workbench.ui.widgets.view import View, chosen_panels
+
+# Tabs and details are drawn afresh after this many times as long as they took, or at the latest.
+_DETAIL_REST, _DETAIL_SECONDS = 60, 5.0
+_IN_TABS = {picture.name for picture in PICTURES if picture.panel in TABS}
+
+AsRun = Callable[[Trace], Any]
+_runs: dict[Source, Any] = {}
+
+
+class Dashboard(View):
+    """Follows whichever log its source returns.
+
+    The sampler, the kernel's main thread and a subshell all call it, and take `_lock` to do so.
+    """
+
+    status = traitlets.Enum(["waiting", "busy", "idle", "paused", "closed"], "waiting").tag(
+        sync=True
+    )
+    forgotten = traitlets.Int(0).tag(sync=True)
+    problem = traitlets.Unicode().tag(sync=True)
+    steering: Any = traitlets.Dict(allow_none=True, default_value=None).tag(sync=True)
+    _showing = traitlets.Int(0).tag(sync=True)
+    _id = traitlets.Unicode().tag(sync=True)
+    # The browser cannot tell the echo of what it sent by a subshell, and would zoom back to it.
+    _zoom_metadata = {"echo_update": False}  # noqa: RUF012
+
+    def __init__(
+        self, source: Source, panels: Sequence[str] | None = None, as_run: AsRun | None = None
+    ) -> None:
+        self._source, self._as_run, self._follower = source, as_run, Follower(source)
+        self._steering: Steering | None = None
+        self._answered: deque[str] = deque(maxlen=8)
+        self._presence = Presence()
+        self._drawn: object = None
+        self._looked_at: object = None
+        self._moving = self._sparing = self._is_shown_afresh = False
+        self._details: Scene | None = None
+        self._details_due = 0.0
+        self._lock = threading.RLock()
+        super().__init__(panels)
+        self._id = self._model_id = uuid.uuid4().hex
+        self.on_msg(lambda _widget, message, _buffers: self._on_message(message))
+        subshell.receivers[self._id] = self._on_message
+        self.refresh()
+        self._open_when_drawn()
+
+    def __repr__(self) -> str:
+        counts = self.machine["counts"] if self.machine else {}
+        tasks = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+        return f"<Dashboard: {tasks or 'no tasks yet'}. Run this cell in Jupyter to watch it live.>"
+
+    @property
+    def run(self) -> Any:
+        """The last run that was recorded with the Record button, or None."""
+        return _runs.get(self._source)
+
+    def show(self) -> None:
+        """Draw the present, and keep doing so until the browser has no view of this left."""
+        with self._lock:
+            self._showing += 1
+            self._is_shown_afresh = True
+            self.zoom = None
+            if subshell.listen():
+                self._presence.expect_page()
+            self.refresh()
+            SAMPLER.add(self.refresh)
+
+    def close(self) -> None:
+        if hasattr(self, "_lock"):
+            with self._lock:
+                self._hide()
+                subshell.receivers.pop(self._id, None)
+                self._follower, self._steering = Follower(lambda: None), None
+                self._details = self._drawn = self._looked_at = None
+        super().close()
+
+    def _hide(self) -> None:
+        SAMPLER.discard(self.refresh)
+        self._presence = Presence()
+        if self._steering:
+            self._steering.let_go()
+
+    def set_state(self, sync_data: dict[str, Any]) -> None:
+        with self._lock:
+            super().set_state(sync_data)
+            self.refresh()
+
+    def _on_message(self, message: dict[str, Any]) -> None:
+        is_prompt = threading.current_thread() is not threading.main_thread()
+        with self._lock:
+            if "state" in message:
+                self.set_state(message["state"])
+            elif click := message.get("click"):
+                self._obey(click, is_prompt=is_prompt)
+            elif message.get("visible"):
+                self._presence.hear(message["page"], is_prompt=is_prompt)
+                SAMPLER.add(self.refresh)
+            elif "page" in message:
+                self._presence.forget(message["page"])
+                # Running the cell again removes the old view, and word of it may come after `show`.
+                if self._presence.is_empty and message["showing"] == self._showing:
+                    self._hide()
+
+    def _obey(self, click: dict[str, Any], *, is_prompt: bool) -> None:
+        self.refresh()  # The runtime may be another by now.
+        try:
+            if self._steering:
+                self._steering.obey(click, is_prompt=is_prompt)
+        finally:
+            self._answered.append(click["id"])
+            self._drawn = None
+            self.refresh()
+
+    def refresh(self) -> None:
+        """Send a new picture if there is anything new in it."""
+        with self._lock:
+            try:
+                self._follow()
+            except Exception as error:  # On the sampler's thread there is no caller to tell.
+                self.problem = f"{type(error).__name__}: {error}"
+            else:
+                self.problem = ""
+
+    def _catch_up(self) -> None:
+        if self.refresh in SAMPLER:
+            self.refresh()
+
+    def _follow(self) -> None:
+        follower, previous = self._follower, self._follower.log
+        follower.update(afresh=self._is_shown_afresh)
+        self._is_shown_afresh = False
+        if (log := follower.log) is None:
+            return
+        if self._steering and (log is not previous or follower.is_closed):
+            self._steering.let_go()
+        if self._steering is None or log is not previous:
+            # Each runtime has its own clock, and its own numbers for tasks and arrays.
+            self.zoom, self.selection, self._drawn, self._looked_at = None, {}, None, None
+            self._steering = Steering(log, self._keep)
+        self._attend(self._steering)
+        focus = (self.zoom, self.selection, self.options, self.tab)
+        state = (log.version(), follower.is_closed, focus)
+        is_new = state != self._drawn or self._moving
+        is_due = focus != self._looked_at or time.monotonic() >= self._details_due
+        if is_new or (self._sparing and is_due):
+            self._drawn = None  # So that a failure is tried again.
+            self._draw(self._steering, closed=follower.is_closed, is_due=is_due)
+            self._drawn, self._looked_at = state, focus
+
+    def _attend(self, steering: Steering) -> None:
+        presence = self._presence
+        if steering.is_paused and presence.is_call_due():
+            self.send({"call": True})
+            if presence.count_call():
+                steering.let_go()  # Sampling goes on, in case the page was only cut off.
+        steering.attend(present=presence.is_reachable)
+        if steering.take_back_steps():
+            self._drawn = None
+
+    def _keep(self, trace: Trace) -> None:
+        _runs[self._source] = self._as_run(trace) if self._as_run else trace
+
+    def _is_on_show(self, panel: str) -> bool:
+        return super()._is_on_show(panel) and not (self._sparing and panel in TABS)
+
+    def _draw(self, hold: Steering, *, closed: bool, is_due: bool) -> None:
+        began, trace = time.thread_time(), hold.runtime.recent()
+        scene, counts = Scene(trace, hold.runtime), counts_at(trace, trace.duration)
+        steering = hold.picture() | {"answered": list(self._answered)}
+        left_out = hold.runtime.left_out()
+        counts["pending"] += left_out[1]
+        busy = "busy" if counts["running"] or counts["pending"] else "idle"
+        status = "closed" if closed else "paused" if steering["paused"] else busy
+
+        self._sparing = self._details is not None and not is_due and status == "busy"
+        if self._sparing and self._details:
+            scene.detailed = self._details
+        pictures = self._pictures(scene, self._focus(trace.duration, latest_burst(trace)))
+        if self._sparing:
+            pictures = {name: drawn for name, drawn in pictures.items() if name not in _IN_TABS}
+        else:
+            self._details = vars(scene).get("detailed")
+            rest = min(_DETAIL_REST * (time.thread_time() - began), _DETAIL_SECONDS)
+            self._details_due = time.monotonic() + rest
+
+        for name in ("machine", "tally"):
+            if pictures.get(name):
+                pictures[name]["counts"] = counts
+        for link in pictures["machine"]["links"] if closed and pictures["machine"] else ():
+            link["rate"] = 0.0
+        self._moving = not closed and (counts["running"] > 0 or _has_traffic(trace))
+        self._publish(pictures | {"status": status, "forgotten": left_out[0], "steering": steering})
+
+
+def _has_traffic(trace: Trace) -> bool:
+    """Time alone lets the traffic on a link fall back to nothing."""
+    return not (trace.transfers["end"] < trace.duration - LIVE_SMOOTHING_SECONDS).all()
+
+
+_dashboards: dict[tuple[Source, tuple[str, ...]], Dashboard] = {}
+
+
+def dashboard(
+    source: Source, panels: str | Sequence[str] | None = None, as_run: AsRun | None = None
+) -> Dashboard:
+    """Return a widget that shows the log which `source` returns, a few times a second.
+
+    ipywidgets keeps every widget until it is closed, so a source has one dashboard however often
+    its cell runs. `as_run` makes its `run` out of a recording's trace.
+    """
+    if not callable(source):
+        raise TypeError(f"dashboard needs a function that returns a log, not {source!r}")
+    for closed in [key for key, widget in _dashboards.items() if widget.comm is None]:
+        del _dashboards[closed]
+    key = (source, chosen_panels(panels))
+    if key not in _dashboards:
+        _dashboards[key] = Dashboard(*key, as_run)
+    _dashboards[key].show()
+    return _dashboards[key]

@@ -1,0 +1,230 @@
+"""The player: a recorded run at any instant, and other runs under it."""
+
+import math
+import operator
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import traitlets
+
+from workbench.basics.grids import Grid
+from workbench.basics.units import plural
+from workbench.runs.analysis.summary import Summary
+from workbench.traces.trace import Trace
+from workbench.ui.views.events import event_after, opening_time
+from workbench.ui.views.panels import TIMED
+from workbench.ui.views.scene import Focus, Picture, Scene
+from workbench.ui.views.timeline import whole
+from workbench.ui.widgets.checks import checked_selection
+from workbench.ui.widgets.shown_runs import (
+    ShownRun,
+    explanation_of,
+    from_first_activity,
+    quick_explanation,
+)
+from workbench.ui.widgets.view import View
+from workbench.ui.widgets.what_if import Choice, WhatIf
+
+
+class Player(View):
+    """Shows a trace at `time`, in seconds. The slider sets it, and so can Python."""
+
+    time = traitlets.Float(0.0).tag(sync=True)
+    # The timeline shows every run, and the other panels show the one with this index.
+    _shown = traitlets.Int(0).tag(sync=True)
+    _predicted = traitlets.Bool(False).tag(sync=True)
+    _end = traitlets.Float(0.0).tag(sync=True)
+    _rows: Any = traitlets.List().tag(sync=True)
+    _figures: Any = traitlets.List().tag(sync=True)
+    _what_if: WhatIf | None = None
+    _form: Any = traitlets.Dict(allow_none=True, default_value=None).tag(sync=True)
+
+    def __init__(
+        self,
+        runs: Sequence[ShownRun],
+        panels: str | Sequence[str] | None = None,
+        figures: Grid = (),
+    ) -> None:
+        """A comparison has `figures`, and only a player without them predicts."""
+        # Predictions and explanations arrive from threads.
+        self._lock = threading.RLock()
+        self._runs: list[ShownRun] = []
+        self._is_rearranging = False
+        self._trace = runs[0].scene.trace
+        self._what_if = None if figures else WhatIf(self)
+        super().__init__(panels)
+        is_timed = not set(TIMED).isdisjoint(self.panels)
+        self._show(runs, opening_time(self._trace) if is_timed else math.inf)
+        if self._what_if and "timeline" in self.panels:
+            self._what_if.offer()
+        self._figures = [list(row) for row in figures]
+        self.on_msg(self._on_message)
+        self._open_when_drawn()
+
+    def __repr__(self) -> str:
+        tasks = self._trace.task_count
+        return (
+            f"<Player{' (predicted)' * self._trace.predicted}: {plural(tasks, 'task')} on "
+            f"{plural(len(self._trace.workers), 'worker')} in {self._trace.duration:.3g} s. "
+            "Run this cell in Jupyter to play it.>"
+        )
+
+    def step(self, events: int = 1) -> None:
+        """Move `time` on by so many starts and ends of tasks and transfers, or back if negative."""
+        self.time = event_after(self._runs[self._shown].scene, self.time, operator.index(events))
+
+    def what_if(
+        self,
+        *,
+        scheduler: Any = None,
+        cpus: int | None = None,
+        devices: Mapping[str, int] | Sequence[str] | None = None,
+        memory_limit: Any = None,
+    ) -> Any:
+        """Predict the run with some things changed, show that under it, and return it.
+
+        `cpus` and `devices` are as for `machine.edited`, and the others as for `run.simulate`.
+        """
+        if self._what_if is None:
+            raise ValueError("This player cannot predict. Use the one from `run.replay()`.")
+        return self._what_if.keep(Choice(scheduler, cpus, devices, memory_limit))
+
+    @property
+    def predictions(self) -> dict[str, Any]:
+        """The predicted runs that are on show, by name."""
+        return {each.name: each.run for each in self._runs if each.run is not None}
+
+    def close(self) -> None:
+        if self._what_if:
+            self._what_if.cancel()
+        super().close()
+
+    @traitlets.validate("time")
+    def _clamp_time(self, proposal: Any) -> float:
+        if math.isnan(proposal.value):
+            raise ValueError("time must be a number of seconds, not NaN")
+        return min(max(float(proposal.value), 0.0), self._end)
+
+    @traitlets.validate("_shown")
+    def _check_shown(self, proposal: Any) -> int:
+        if proposal.value and not 0 < proposal.value < len(self._runs):
+            raise ValueError(f"There is no run {proposal.value} in this player.")
+        return int(proposal.value)
+
+    @traitlets.validate("selection")
+    def _check_selection(self, proposal: Any) -> dict[str, Any]:
+        selection = checked_selection(proposal.value)
+        if "run" in selection and not 0 <= selection["run"] < len(self._runs) - 1:
+            raise ValueError(
+                f'"run" counts the runs under the first from 0, and there are '
+                f"{len(self._runs) - 1}, so {selection['run']} is none of them."
+            )
+        trace = self._runs[selection.get("run", -1) + 1].scene.trace
+        if "task" in selection and selection["task"] not in trace.tasks["id"]:
+            raise ValueError(f"There is no task {selection['task']}. `run.tasks` has their ids.")
+        if "array" in selection and selection["array"] not in trace.arrays:
+            raise ValueError(f"There is no array {selection['array']} in this run.")
+        return selection
+
+    @traitlets.observe("time", "zoom", "selection", "options", "tab", "_shown")
+    def _follow(self, change: Any) -> None:
+        with self._lock, self.hold_sync():
+            if self._is_rearranging:
+                return
+            # What is selected is always of the run that the panels show.
+            selected = self.selection.get("run", -1) + 1 if self.selection else self._shown
+            if change.name == "selection":
+                self._shown = selected
+            elif change.name == "_shown" and selected != self._shown:
+                self.selection = {}
+            self._redraw(None if change.name == "_shown" else [change.name])
+
+    def _show(self, runs: Sequence[ShownRun], time: float | None = None) -> None:
+        """Make these the runs on show. The panels stay with theirs, if it is among them."""
+        with self._lock, self.hold_sync():
+            shown = self._runs[self._shown] if self._runs else runs[0]
+            index = runs.index(shown) if shown in runs else 0
+            selection = _without_run(self.selection) if shown in runs else {}
+            # Nothing is drawn until all of these agree again.
+            self._is_rearranging = True
+            try:
+                self._runs = list(runs)
+                self._end = max(each.scene.trace.duration for each in runs)
+                self._shown = index
+                self.selection = selection | ({"run": index - 1} if selection and index else {})
+                self.time = min(self.time if time is None else time, self._end)
+            finally:
+                self._is_rearranging = False
+            self._list_runs()
+            self._redraw(None)
+
+    def _list_runs(self) -> None:
+        self._rows = [each.row() for each in self._runs]
+
+    def _redraw(self, changed: Collection[str] | None) -> None:
+        first, *others = self._runs
+        focus = self._focus(
+            self.time,
+            max(whole(each.scene.trace) for each in self._runs),
+            name=first.name,
+            others=[(each.name, each.scene) for each in others],
+        )
+        predicted = self._runs[self._shown].scene.trace.predicted
+        self._publish(self._pictures(first.scene, focus, changed) | {"_predicted": predicted})
+
+    def _seen_by(self, picture: Picture, scene: Scene, focus: Focus) -> tuple[Scene, Focus]:
+        if picture.panel == "timeline" or "others" in picture.follows:
+            return scene, focus
+        shown = self._runs[self._shown]
+        selection = _without_run(focus.selection)
+        return shown.scene, replace(focus, selection=selection, name=shown.name, others=())
+
+    def _on_message(self, _widget: object, message: Any, _buffers: object) -> None:
+        match message:
+            case {"explain": key}:
+                for each in self._runs:
+                    if each.key == key and each.explanation is None:
+                        self._explain_later(each)
+            case _ if self._what_if:
+                self._what_if.obey(message)
+
+    def _explain_later(self, run: ShownRun) -> None:
+        def settle(explanation: str) -> None:
+            with self._lock:
+                run.explanation = explanation
+                self._list_runs()
+
+        settle("Working it out…")
+        threading.Thread(
+            target=lambda: settle(explanation_of(run.scene.trace)),
+            name="workbench-explanation",
+            daemon=True,
+        ).start()
+
+
+def _without_run(selection: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in selection.items() if key != "run"}
+
+
+def player(trace: Trace, panels: str | Sequence[str] | None = None) -> Player:
+    """Return a widget that plays `trace`."""
+    if not isinstance(trace, Trace):
+        raise TypeError(f"player needs a Trace, not {type(trace).__name__}")
+    name = ", ".join(
+        filter(None, ["predicted" if trace.predicted else "recorded", trace.scheduler])
+    )
+    explanation = quick_explanation(trace)
+    return Player([ShownRun(name, Scene(trace), explanation=explanation)], panels)
+
+
+def comparison(runs: Mapping[str, tuple[Trace, Summary]], figures: Grid) -> Player:
+    """Return a player of several runs that start together, above a table of their figures."""
+    shown = [
+        ShownRun(
+            name, Scene(from_first_activity(trace)), explanation=quick_explanation(trace, summary)
+        )
+        for name, (trace, summary) in runs.items()
+    ]
+    return Player(shown, figures=figures)

@@ -1,0 +1,88 @@
+"""The runs that a player shows on one axis."""
+
+import itertools
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from workbench.runs.analysis.explanation import explain
+from workbench.runs.analysis.summary import Summary, summarise
+from workbench.traces.trace import Table, Trace
+from workbench.ui.views.scene import Scene
+
+# A larger run is explained only when the user asks, so that it opens at once.
+EXPLAINED_AT_ONCE = 50_000
+_KEYS = itertools.count()
+
+
+@dataclass(eq=False)
+class ShownRun:
+    name: str
+    scene: Scene
+    # The `wb.Run`, if the player predicted it.
+    run: Any = None
+    # The next choice replaces a prediction that is not kept.
+    kept: bool = True
+    explanation: str | None = None
+    # The page names a run by this, since its place changes as others are removed.
+    key: int = field(default_factory=lambda: next(_KEYS))
+
+    def row(self) -> dict[str, Any]:
+        return {
+            "key": self.key,
+            "name": self.name,
+            "makespan": self.scene.trace.makespan,
+            "predicted": self.scene.trace.predicted,
+            "removable": self.run is not None,
+            "kept": self.kept,
+            "explanation": self.explanation,
+        }
+
+
+def explanation_of(trace: Trace, summary: Summary | None = None) -> str:
+    try:
+        return str(explain(trace, summary or summarise(trace)))
+    except Exception as error:  # The run is worth seeing even so.
+        return f"This run cannot be explained. {type(error).__name__}: {error}"
+
+
+def quick_explanation(trace: Trace, summary: Summary | None = None) -> str | None:
+    return explanation_of(trace, summary) if len(trace.tasks) <= EXPLAINED_AT_ONCE else None
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    names = itertools.chain([name], (f"{name} ({number})" for number in itertools.count(2)))
+    return next(each for each in names if each not in taken)
+
+
+def from_first_activity(trace: Trace) -> Trace:
+    """Return the trace with its first task or transfer at time 0.
+
+    What a program did before that, such as compiling, would shift runs against each other.
+    """
+    starts = (table["start"] for table in (trace.tasks, trace.transfers, trace.packings))
+    lead = float(min(np.fmin.reduce(each, initial=np.inf) for each in starts))
+    if not 0 < lead <= trace.duration:
+        return trace
+
+    def earlier(table: Table, *columns: str) -> Table:
+        table = table.copy()
+        for column in columns:
+            # A task may have been submitted before 0, and waited since.
+            floor = -np.inf if column == "submitted" else 0.0
+            table[column] = np.maximum(table[column] - lead, floor)
+        return table
+
+    return replace(
+        trace,
+        duration=trace.duration - lead,
+        tasks=earlier(trace.tasks, "submitted", "start", "end"),
+        errands=earlier(trace.errands, "end"),
+        transfers=earlier(trace.transfers, "start", "end"),
+        packings=earlier(trace.packings, "start", "end"),
+        allocations=earlier(trace.allocations, "time"),
+        waits=earlier(trace.waits, "start", "end"),
+        compilations=earlier(trace.compilations, "start", "end"),
+    )
