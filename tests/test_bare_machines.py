@@ -1,7 +1,6 @@
 """With a part missing, or a home that cannot be written, the rest still works."""
 
 import os
-import shutil
 import textwrap
 
 import pytest
@@ -27,9 +26,7 @@ ADD = """
 @pytest.fixture
 def homeless(tmp_path, monkeypatch):
     """Give this process and its children a home that is a file, which stops root too."""
-    binding._load()
-    key = next(key for key, (_, note) in native._loaded.items() if "turn_page" in str(note))
-    engine = files.writable_cache_folder() / "native" / key
+    binding.store_bitcode()
     (tmp_path / "home").touch()
     for name in list(os.environ):
         if name.startswith(("WORKBENCH_", "XDG_")) or name.endswith(("_CACHE_DIR", "_NO_CACHE")):
@@ -38,15 +35,12 @@ def homeless(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr("tempfile.tempdir", None)
     files._stand_in.cache_clear()
-    yield engine
+    yield
     files._stand_in.cache_clear()
 
 
 def test_with_no_home_code_is_compiled_and_kept_and_data_spills(homeless, script):
     require("opencl")
-    kept = files.writable_cache_folder() / "native"
-    kept.mkdir()
-    shutil.copy(homeless, kept)  # It takes the same way as `add`, but far longer to compile.
     done = script(f"""{ADD}
     print(added("cpu"), added("opencl"))
     with wb.Runtime(devices=[], memory_limit={{"host": 2**20}}) as runtime:
@@ -57,7 +51,7 @@ def test_with_no_home_code_is_compiled_and_kept_and_data_spills(homeless, script
         print(sum(part.read().sum() for part in parts), runtime.statistics().evictions > 0)
     """)
     assert (done.stdout, done.stderr) == (f"[1.0] [1.0]\n{2.0**18} True\n", "")
-    assert len(list(kept.iterdir())) == 2
+    assert all(any((files.writable_cache_folder() / n).iterdir()) for n in ("engine", "native"))
 
 
 def test_code_in_a_home_that_cannot_be_written_is_used(homeless, tmp_path, monkeypatch):

@@ -54,5 +54,6 @@ def test_a_soak_ends_with_right_results_flat_memory_and_no_thread(limit, share, 
     assert last["blocks"] < early["blocks"] + MORE_BLOCKS
     assert last["resident"] < early["resident"] + MORE_BYTES
     # The spill file is open only while it is in use, and some threads start at their first.
-    assert last["files"] <= early["files"] + 1
+    # Saving the models opens two files for a moment.
+    assert min(stage["files"] for stage in stages[-2:]) <= early["files"] + 1
     assert last["threads"] <= early["threads"] + 2

@@ -32,7 +32,7 @@ def assert_alike(result, expected):
 
 
 def names_in(run):
-    names = [run._trace.codelets[index] for index in run._tasks()["codelet"]]
+    names = [row["codelet"] for row in run.tasks]
     return sorted(collections.Counter(names).items())
 
 

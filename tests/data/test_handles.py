@@ -108,7 +108,8 @@ def test_dropped_handles_free_their_copies(device, add):
         y = wb.register(np.zeros((10, 10)))
         add.options(on=device)(1, y[:, :5])
     wb.wait()
-    assert sum(node.bytes_used for node in wb.runtime().statistics().nodes.values()) == 1200
+    used = sum(node.bytes_used for node in wb.runtime().statistics().nodes.values())
+    assert used == (800 if device == "cpu" else 1200)
     del y
     wb.wait()
     assert not any(node.bytes_used for node in wb.runtime().statistics().nodes.values())

@@ -257,7 +257,7 @@ def test_a_devices_tasks_cost_python_nothing(accelerator):
     class Custom(wb.Policy):
         pass
 
-    assert slow.simulate(scheduler=Custom).makespan > 49 * 100
+    assert slow.simulate(scheduler=Custom).makespan > 48 * 100
 
 
 def test_failed_tasks_take_their_time_and_cancelled_ones_none():

@@ -28,6 +28,8 @@ def start(count: int, cleanup: contextlib.ExitStack) -> Client:
     cluster = SpecCluster(
         scheduler={"cls": private.Scheduler, "options": options}, silence_logs=logging.CRITICAL
     )
+    # It would report a killed worker's connection after `silence_logs` has ended.
+    logging.getLogger("distributed.batched").setLevel(logging.WARNING)
     # The runtime closes it. Dask's own handler would hold up the exit of each forked child.
     cluster.shutdown_on_close = False
     cleanup.callback(cluster.close)
