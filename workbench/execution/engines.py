@@ -67,7 +67,7 @@ class Engine:
         while True:
             words = (ctypes.c_int64 * capacity)()
             if (count := call(*args, ctypes.addressof(words), capacity)) <= capacity:
-                return words[:count]
+                return memoryview(words).cast("B").cast("q")[:count].tolist()
             capacity = 2 * count
 
     @staticmethod

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from itertools import permutations
+from itertools import islice, permutations
 
 from workbench.basics.boxes import Box
 from workbench.basics.interrupts import uninterrupted
@@ -17,6 +17,10 @@ from workbench.execution.tasks.failures import Failures
 from workbench.execution.tasks.submission import Submitter
 from workbench.execution.ways import Plans, Ways
 
+# Larger batches would live long enough to bring on full collections of garbage.
+_AT_ONCE = 128
+_TRANSFER, _ALLOCATION = int(Note.TRANSFER), int(Note.ALLOCATION)
+
 
 def notes_in(words: list[int]) -> Iterator[tuple[int, list[int]]]:
     at = 0
@@ -27,7 +31,8 @@ def notes_in(words: list[int]) -> Iterator[tuple[int, list[int]]]:
 
 
 def as_box(words: list[int]) -> Box:
-    return tuple(zip(words[::2], words[1::2], strict=True))
+    ends = iter(words)
+    return tuple(zip(ends, ends))  # noqa: B905  A keyword would double the cost.
 
 
 class Journal:
@@ -65,16 +70,21 @@ class Journal:
             try:
                 self._is_reading = True
                 with uninterrupted():
-                    self._read(self._engine.collect(serving.collect_notes))
+                    notes = notes_in(self._engine.collect(serving.collect_notes))
+                    while some := list(islice(notes, _AT_ONCE)):
+                        self._read(some)
+                    self._publish()
             finally:
                 self._is_reading = False
 
-    def _read(self, words: list[int]) -> None:
-        for note, it in notes_in(words):
-            if note == Note.TRANSFER:
-                self._note_transfer(it)
-            elif note == Note.ALLOCATION:
-                self._log.note_allocation(it[1], it[0], it[2], as_box(it[5:]), bool(it[4]), it[3])
+    def _read(self, notes: list[tuple[int, list[int]]]) -> None:
+        # There may be several of these for each task, so the log gets them all at once.
+        transfers, allocations = [], []
+        for note, it in notes:
+            if note == _TRANSFER:
+                transfers.append(it)
+            elif note == _ALLOCATION:
+                allocations.append((it[0], it[1], it[2], it[3], it[4] != 0, as_box(it[5:])))
             elif note == Note.DURATION:
                 self._note_duration(*it)
             elif note == Note.DROPPED:
@@ -83,6 +93,10 @@ class Journal:
                 self._note_conversion(*it)
             else:
                 self._failures.awaken(it[0])
+        self._log.note_allocations(allocations)
+        self._note_transfers(transfers)
+
+    def _publish(self) -> None:
         with self._plans.lock:
             while self._timed:
                 self._plans.count_placements(ways := self._timed.pop())
@@ -100,24 +114,31 @@ class Journal:
             self._timed.add(ways)
             self.has_learned = True
 
-    def _note_transfer(self, words: list[int]) -> None:
-        (array, source, target, nbytes, start, end, flags), box = words[:7], as_box(words[7:])
-        if flags & VIA_HOST:
-            self._log.note_transfer(array, box, source, HOST, nbytes, start, end)
-        self._log.note_transfer(
-            array, box, HOST if flags & VIA_HOST else source, target, nbytes, start, end
-        )
-        if flags & TO_HOME:
+    def _note_transfers(self, notes: list[list[int]]) -> None:
+        moves, come_home = [], set()
+        for array, source, target, nbytes, start, end, flags, *words in notes:
+            box = as_box(words)
+            if flags & VIA_HOST:
+                moves.append((array, source, HOST, nbytes, start, end, box))
+                source = HOST
+            moves.append((array, source, target, nbytes, start, end, box))
+            if flags & TO_HOME:
+                come_home.add(array)
+            if flags & IS_SAMPLE and source != target:
+                self._learn(source, target, nbytes, end - start, is_first=flags & IS_FIRST != 0)
+        self._log.note_transfers(moves)
+        for array in come_home:
             self.note_homecoming(self._stores[array])
-        if flags & IS_SAMPLE and source != target:
-            nodes, models = self._plans.nodes, self._plans.models
-            sample = nodes[source].make, nodes[target].make, nbytes, (end - start) * 1e-9
-            with self._plans.lock:
-                models.record_transfer(*sample)
-                if flags & IS_FIRST:
-                    models.record_first_transfer(*sample)
-            self._links.add(sample[:2])
-            self.has_learned = True
+
+    def _learn(self, source: int, target: int, nbytes: int, time: int, *, is_first: bool) -> None:
+        nodes, models = self._plans.nodes, self._plans.models
+        sample = nodes[source].make, nodes[target].make, nbytes, time * 1e-9
+        with self._plans.lock:
+            models.record_transfer(*sample)
+            if is_first:
+                models.record_first_transfer(*sample)
+        self._links.add(sample[:2])
+        self.has_learned = True
 
     def note_homecoming(self, store: Store) -> None:
         if self._disk and isinstance(home := store.elsewhere, DiskHome):

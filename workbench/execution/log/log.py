@@ -178,34 +178,34 @@ class Log:
                 return page, serial - first
         raise KeyError(serial)
 
-    def note_allocation(
-        self,
-        node: int,
-        array_id: int,
-        nbytes: int,
-        box: Box | None = None,
-        evicted: bool = False,
-        time: int = 0,
-    ) -> None:
-        with self._lock:
-            time, self.evictions = time or now(), self.evictions + evicted
-            array = self._arrays.get(array_id)
-            if array is None:  # It has been given back, and is the user's again.
-                return
-            self._changes += 1
-            self._contents[node, array] += nbytes
-            if not self._contents[node, array]:
-                del self._contents[node, array]
-            if nbytes:
-                self._note_use(node, nbytes, time)
-            if evicted:
-                self._evicted.append((time, node, array, 0, box, True))
-            for recording in self.recordings if nbytes else ():
-                recording.allocations.append((time, node, array, nbytes, box, evicted))
+    def note_allocation(self, node: int, array_id: int, nbytes: int) -> None:
+        self.note_allocations([(array_id, node, nbytes, now(), False, None)])
 
-    def _note_use(self, node: int, change: int, time: int) -> None:
+    def note_allocations(
+        self, changes: Sequence[tuple[int, int, int, int, bool, Box | None]]
+    ) -> None:
+        """Each has an array's id, a node, bytes, a time, whether it is an eviction, and a box."""
+        with self._lock:
+            self._changes += len(changes)
+            contents = self._contents
+            for array_id, node, nbytes, time, evicted, box in changes:
+                self.evictions += evicted
+                array = self._arrays.get(array_id)
+                if array is None:  # It has been given back, and is the user's again.
+                    continue
+                if evicted:
+                    self._evicted.append((time, node, array, 0, box, True))
+                if nbytes:
+                    if held := contents.pop((node, array), 0) + nbytes:
+                        contents[node, array] = held
+                    self._note_use(node, nbytes, (time - self._began) * 1e-9)
+                    for recording in self.recordings:
+                        recording.allocations.append((time, node, array, nbytes, box, evicted))
+
+    def _note_use(self, node: int, change: int, time: float) -> None:
         use = self._use[node]
-        use.extend((max((time - self._began) * 1e-9, use[-2]), use[-1] + change))
+        use.append(time if time > use[-2] else use[-2])
+        use.append(use[-2] + change)
         if len(use) > 4 * _USES_KEPT:
             del use[: -2 * _USES_KEPT]
 
@@ -215,19 +215,18 @@ class Log:
         with self._lock:
             return {node: np.array(use).reshape(-1, 2) for node, use in self._use.items()}
 
-    def note_transfer(
-        self, array_id: int, box: Box, source: int, target: int, nbytes: int, start: int, end: int
-    ) -> None:
-        """From a node to itself, it is the packing of a tile, which only recordings keep."""
+    def note_transfers(self, moves: Sequence[tuple[int, int, int, int, int, int, Box]]) -> None:
+        """Each is a `Transfer` with an array's id. Only recordings keep the packing of tiles."""
         with self._lock:
-            transfer = (self._arrays[array_id], source, target, nbytes, start, end, box)
+            arrays = self._arrays
+            every = [(arrays[i], a, b, n, start, end, box) for i, a, b, n, start, end, box in moves]
             for recording in self.recordings:
-                recording.transfers.append(transfer)
-            if source != target:
-                self._changes += 1
-                self.transfer_count += 1
-                self.bytes_transferred += nbytes
-                self._transfers.append(transfer)
+                recording.transfers += every
+            between = [each for each in every if each[1] != each[2]]
+            self._changes += len(between)
+            self.transfer_count += len(between)
+            self.bytes_transferred += sum([each[3] for each in between])
+            self._transfers += between
 
     def used(self) -> list[int]:
         """Return the bytes in use on each node."""

@@ -49,14 +49,13 @@ class Backups:
             ((like, read),), began = self._movers.ends(copy, box), now()
             read(whole(extent(box)), values := np.empty(like.shape, like.dtype))
             arrived.append((self._stores[copy.root.id], box, values))
-            self._log.note_transfer(
-                copy.root.id, box, copy.node.index, HOST, values.nbytes, began, now()
-            )
+            move = (copy.root.id, copy.node.index, HOST, values.nbytes, began, now(), box)
+            self._log.note_transfers([move])
         for store, box, values in arrived:
             if isinstance(store.elsewhere, DiskHome):
                 began, disk = now(), store.home_node
                 store.elsewhere.file.write(box, values, must=True)
-                self._log.note_transfer(store.id, box, HOST, disk, values.nbytes, began, now())
+                self._log.note_transfers([(store.id, HOST, disk, values.nbytes, began, now(), box)])
             else:
                 store.view(box)[...] = values
             self._journal.note_homecoming(store)
