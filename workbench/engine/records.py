@@ -290,7 +290,10 @@ class Row(Record):
     worker: int
     priority: int
     flops: float
+    plan: int
     submitted: int
+    # When the last of its predecessors ended, or 0 until then.
+    ready: int
     start: int
     end: int
     cause: int
@@ -382,6 +385,7 @@ class Task(Record):
     unfinished: int
     unissued: int
     newest_successor: int
+    ready_from: int
     # The longest chain of tasks that leads to it.
     depth: int
     node: Node

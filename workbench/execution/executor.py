@@ -105,7 +105,7 @@ class Executor:
         models = self._model_store.load() if self._model_store else Models()
         self.plans = plans = Plans(engine, machine.nodes, models)
 
-        self.log = log = Log(engine, machine.infos, machine.workers)
+        self.log = log = Log(engine, plans, machine.infos, machine.workers)
         self.failures = failures = Failures(self._failures_in_use, lambda: log.catch_up())
         self.errors = errors = Errors(machine)
         self.callbacks = Callbacks(engine, failures)

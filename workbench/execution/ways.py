@@ -5,7 +5,7 @@ import itertools
 import sys
 import threading
 import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from workbench.engine import records
@@ -65,6 +65,8 @@ class Plans:
         self._engine, self.nodes, self.models = engine, all_nodes, models
         self._publish = engine.bind(serving.publish)
         self.lock = threading.RLock()
+        # A recording describes its tasks by their plans, once it has ended.
+        self.are_all_needed: Callable[[], bool] = bool
         self._known: dict[Hashable, Ways] = {}
         self.by_id = weakref.WeakValueDictionary[int, Ways]()
         # Their copies may outlive every plan.
@@ -113,7 +115,7 @@ class Plans:
 
     def _tidy(self) -> None:
         """Forget those that no call and no task has."""
-        if len(self._known) >= self._tidy_at:
+        if len(self._known) >= self._tidy_at and not self.are_all_needed():
             for key in list(self._known):
                 if sys.getrefcount(self._known[key]) == 2 and not self._known[key].record.tasks:
                     del self._known[key]

@@ -15,7 +15,7 @@ from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.calling.launchers import CLauncher
 from workbench.codelets.calling.recipe import Recipe
 from workbench.codelets.options import NO_RULES
-from workbench.engine.constants import HOST, Kind
+from workbench.engine.constants import Kind
 from workbench.execution import blas
 from workbench.execution.log.pages import Page
 from workbench.execution.runtimes import open_runtimes
@@ -55,8 +55,6 @@ _FIRST, _REGION = "first = firsts[page]", "{0}_ = {1}[{0}._id]"
 _INTEGER = "if not -0x8000000000000000 <= {0} <= 0x7FFFFFFFFFFFFFFF: return None"
 _RULES = "if options.rules is not no_rules: return None"
 _NOTE = "append(words_of(first + index, options.priority, options.flops, {}))"
-# Otherwise a recording tells a task's work from its shapes, which do not show its launch.
-_NOTE_JOB = "if log.recordings: page.jobs[index] = job"
 # The limit may be lifted until the task is pending, and the task may start as soon as it is.
 _LIMIT_BLAS = "limit_blas(engine)"
 
@@ -134,9 +132,6 @@ def make_shortcut(
     for name, comparison, value in _launch_limits(recipe, given):
         namespace[limit := f"limit{len(prepare)}"] = value
         prepare.append(f"if {argument[name]} {comparison} {limit}: return None")
-    if len({work.footprint for work in recipe.choices.values()}) > 1 or HOST not in recipe.choices:
-        namespace["job"] = (plan.label, recipe.ways.works, recipe.ways.forms)
-        note.append(_NOTE_JOB)
     source = _SHORTCUT.format(
         names=", ".join(argument.values()),
         unless_current="" if pinned else _UNLESS_CURRENT,

@@ -53,6 +53,7 @@ def new_task(engine: Engine, request: Request) -> Task:
     row = task.row = Row(page.rows + page.size * task.row.BYTES)
     row.task, row.serial, row.label, row.worker = task, task.serial, request.label, -1
     row.priority, row.flops, row.submitted = request.priority, request.flops, engine.now
+    row.plan, task.ready_from = request.plan.id, engine.now
     request.plan.tasks += 1
     return task
 
@@ -173,6 +174,7 @@ def arrive(engine: Engine, task: Task) -> None:
     """Count a task whose edges are known as pending, and let it go on if it can."""
     if task.request.kind in (Kind.HOLD, Kind.READ):
         task.next_hold, engine.holds = engine.holds, task
+    task.row.ready = 0 if task.unfinished else task.ready_from
     foresee(engine, task)
     if not engine.pending or task.depth > engine.deepest:
         engine.deepest = task.depth

@@ -163,6 +163,8 @@ def _release_successors(engine: Engine, task: Task) -> None:
             successor.cause = cause
         successor.unissued -= not edge.is_counted
         successor.unfinished -= 1
+        successor.ready_from = max(successor.ready_from, task.row.end, task.ready_from)
+        successor.row.ready = 0 if successor.unfinished else successor.ready_from
         if successor.state == State.SETTLED and not successor.unfinished:
             end_later(engine, successor)
         else:

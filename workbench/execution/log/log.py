@@ -21,9 +21,10 @@ from workbench.execution.engines import Engine
 from workbench.execution.log.labels import Labels
 from workbench.execution.log.notes import Allocation, LoggedArray, Recording, Transfer
 from workbench.execution.log.outline import Outline, near_the_front
-from workbench.execution.log.pages import Page
+from workbench.execution.log.pages import Page, ready_times
 from workbench.execution.log.tracing import Tracer
 from workbench.execution.tasks.jobs import Label
+from workbench.execution.ways import Plans
 from workbench.models.descriptions import ArrayInfo, NodeInfo, WorkerInfo
 from workbench.traces.trace import ALLOCATION, Table, Trace
 
@@ -38,13 +39,14 @@ _PAUSES_KEPT = 256
 
 class Log:
     def __init__(
-        self, engine: Engine, nodes: Sequence[NodeInfo], workers: Sequence[WorkerInfo]
+        self, engine: Engine, plans: Plans, nodes: Sequence[NodeInfo], workers: Sequence[WorkerInfo]
     ) -> None:
         self.nodes, self.workers = tuple(nodes), tuple(workers)
         self._labels = Labels()
         self.labels = self._labels.by_number
         self.transfer_count = self.bytes_transferred = self.evictions = self.disk_peak = 0
-        self._engine = engine
+        self._engine, self._plans = engine, plans
+        plans.are_all_needed = lambda: bool(self.recordings or self._tracing)
         # Reads what the engine has noted. Call it without the lock.
         self.catch_up: Callable[[], None] = lambda: None
         self._began = now()
@@ -265,7 +267,7 @@ class Log:
             pages, later = near_the_front(recording.pages)
             self.left_out = (forgotten, sum(page.count_kernels() for page in later))
             codelets = {name: i for i, name in enumerate(dict.fromkeys(x.name for x in labels))}
-            tasks = self._outline.tasks(pages, later, [codelets[label.name] for label in labels])
+            tasks = self._outline.tasks(pages, [codelets[label.name] for label in labels])
             transfers = self._outline.transfers(latest, count)
             arrays = [*recording.arrays, *self._outline.arrays.values()]
         contents = [
@@ -283,8 +285,8 @@ class Log:
         )
 
     def ready(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Return, as of the last `recent()`, when tasks became ready, and when those started."""
-        return self._outline.ready
+        """Return when the latest tasks became ready, and when those started."""
+        return ready_times(self._pages, self._began)
 
     def detailed(self) -> Trace:
         """Return all that is known of the latest tasks."""
@@ -322,7 +324,7 @@ class Log:
 
     def _traced(self, recording: Recording) -> Trace:
         try:
-            trace = Tracer(recording, self.machine, self.labels).whole()
+            trace = Tracer(recording, self.machine, self.labels, self._plans.by_id).whole()
             return replace(trace, pauses=self._pauses_since(recording.began))
         finally:
             with self._lock:

@@ -6,7 +6,6 @@ import numpy as np
 
 from workbench.execution.log.notes import LoggedArray, Transfer
 from workbench.execution.log.pages import Page, task_table
-from workbench.execution.log.readiness import Readiness
 from workbench.traces import trace
 from workbench.traces.trace import Table
 
@@ -29,15 +28,10 @@ class Outline:
         self._began = began
         self._finished: dict[int, Table] = {}
         self._transfers, self._transfers_seen = np.empty(0, trace.TRANSFER), 0
-        self._readiness = Readiness(began)
-        # As `Readiness.intervals`, for the tasks that were last returned and those that follow.
-        self.ready = (np.empty(0), np.empty(0))
         # Those that the transfers refer to, which may be gone.
         self.arrays: dict[int, LoggedArray] = {}
 
-    def tasks(
-        self, pages: Sequence[Page], later: Sequence[Page], codelet_of_label: list[int]
-    ) -> Table:
+    def tasks(self, pages: Sequence[Page], codelet_of_label: list[int]) -> Table:
         """Return the rows of `pages`, but for any that have come since the labels were read."""
         finished, tables = {}, []
         for page in pages:
@@ -53,10 +47,7 @@ class Outline:
                 finished[page.first_serial()] = table
             tables.append(table)
         self._finished = finished
-        tasks = _joined(tables)
-        drawn = list(zip(pages, map(len, tables), strict=True))
-        self.ready = self._readiness.intervals(tasks, drawn, later)
-        return tasks
+        return _joined(tables)
 
     def transfers(self, latest: Sequence[Transfer], count: int) -> Table:
         """`latest` are the last of the `count` transfers that there have been."""

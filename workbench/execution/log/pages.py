@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,8 +22,6 @@ from workbench.engine.constants import (
     WRITES,
 )
 from workbench.engine.language.records import Record
-from workbench.models.models import Work
-from workbench.models.nodes import Form
 from workbench.models.policies import Option
 from workbench.modes import Mode
 from workbench.traces import trace
@@ -40,8 +38,6 @@ ROW, OPTION = dtype_of(records.Row), dtype_of(records.Option)
 _MODE_BITS = 2**NOTE_ROW_SHIFT - 1
 _NOTES_PER_PAGE = 12 * PAGE_ROWS
 
-_Job: TypeAlias = tuple[int, Mapping[int, Work | None], Mapping[int, Sequence[Form | None]] | None]
-
 
 class Page:
     """Up to `PAGE_ROWS` consecutive tasks: a row each, and notes of their edges and accesses."""
@@ -52,7 +48,6 @@ class Page:
         "address",
         "errands",
         "hold_ends",
-        "jobs",
         "kept",
         "late_edges",
         "marks",
@@ -83,9 +78,8 @@ class Page:
         self.kept: set[object] = set()
         # Edges into gates, which are known only once their tags have a task.
         self.late_edges: list[tuple[int, int]] = []
-        # The rest is noted only for recordings. A kernel's label, choices and forms; what another
-        # row does, on which node, and for a hint to which region in which mode; when a hold ended.
-        self.jobs: dict[int, _Job] = {}
+        # The rest is noted only for recordings. What a row that is no kernel does, on which node,
+        # and for a hint to which region in which mode; and when a hold ended.
         self.errands: dict[int, tuple[Errand, int, tuple[int, int] | None]] = {}
         self.hold_ends: dict[int, int] = {}
 
@@ -157,12 +151,15 @@ def edges_and_accesses(pages: Sequence[Page], first: int, count: int) -> tuple[T
     return join(trace.EDGE, all_edges), join(trace.ACCESS, all_accesses)
 
 
-def edges_into(page: Page, size: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Return the row and the predecessor of each edge into the first `size` rows, with repeats."""
-    notes = page.notes[: page.record.notes.size]
-    notes = notes[notes & _MODE_BITS == 0]
-    rows = (notes >> NOTE_ROW_SHIFT) & (PAGE_ROWS - 1)
-    return rows[rows < size], notes[rows < size] >> NOTE_VALUE_SHIFT
+def ready_times(pages: Sequence[Page], began: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return when kernels became ready and had to wait, and when those that have started did so."""
+    since, until = [], []
+    for rows in (page.used_rows() for page in pages):
+        ready, start, is_pending = rows["ready"].copy(), rows["start"], rows["status"] == PENDING
+        waits = (rows["label"] >= 0) & (ready > 0) & (is_pending | (ready < start))
+        since.append(ready[waits])
+        until.append(start[waits & ~is_pending])
+    return (np.concatenate(since) - began) * 1e-9, (np.concatenate(until) - began) * 1e-9
 
 
 def _read_notes(page: Page) -> tuple[Table, Table]:

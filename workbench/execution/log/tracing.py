@@ -1,6 +1,6 @@
 """Turning what the log has noted into the tables of a run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any
@@ -14,6 +14,7 @@ from workbench.execution.log import pages
 from workbench.execution.log.notes import LoggedArray, Recording
 from workbench.execution.log.recipes import Recipes
 from workbench.execution.tasks.jobs import Label
+from workbench.execution.ways import Ways
 from workbench.models.descriptions import NodeInfo, RegionInfo, WorkerInfo
 from workbench.traces import trace
 from workbench.traces.trace import Table, Trace
@@ -25,8 +26,9 @@ class Tracer:
         recording: Recording,
         machine: Callable[[], tuple[tuple[NodeInfo, ...], tuple[WorkerInfo, ...]]],
         labels: Sequence[Label],
+        plans: Mapping[int, Ways],
     ) -> None:
-        self._recording = recording
+        self._recording, self._plans = recording, plans
         words = np.concatenate([page.used_rows().view(np.int64) for page in recording.pages])
         rows, first = words.view(pages.ROW), recording.first_serial
         self._rows = rows[np.searchsorted(rows["serial"], first) :] if first else rows
@@ -48,7 +50,7 @@ class Tracer:
         accesses = self._described(accesses)
         outline, arrays = self._trace(), {a.id: a for a in recording.arrays}
         recipes = Recipes(self._labels, self._codelets, self._nodes)
-        outline.tasks["recipe"] = recipes.of_rows(self._rows, recording.pages, accesses, outline)
+        outline.tasks["recipe"] = recipes.of_rows(self._rows, self._plans)
         marks = self._noted("marks")
         iterations = [(task, number) for task, (_, number) in marks if number is not None]
         holdings = [

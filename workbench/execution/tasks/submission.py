@@ -75,7 +75,7 @@ class Submitter:
         self.reductions: dict[Store, dict[Box, OpenReduction]] = {}
         self.reducing = threading.RLock()
         self._merger = 0
-        self._tokens = itertools.count(1)
+        self._tokens, self._plans = itertools.count(1), plans
         self._ways_on = functools.cache(lambda node: plans.get({node: None}))
 
     def errand(
@@ -246,19 +246,16 @@ class Submitter:
     ) -> None:
         """Give a row to a change of layout, so that it shows as a task."""
         job = self.errand(Kind.GATHER, None)
-        job.label = converter.label
+        job.label, job.ways = converter.label, self._plans.get({node: converter.work})
         with contextlib.suppress(Refusal):
             page, index = self.submit(job)
             row = records.Row(page.row_address(index))
             row.submitted, row.start, row.end, row.worker = start, start, end, worker
-            page.jobs[index] = (job.label, {node: converter.work}, None)
             page.errands[index] = (Errand.CONVERSION, node, None)
 
 
 def _note(job: Job, page: Page, index: int) -> None:
-    if job.kind == Kind.KERNEL and not job.bundled:
-        page.jobs[index] = (job.label, job.ways.works, job.ways.forms)
-    elif Kind.KERNEL < job.kind < Kind.JOIN:
+    if Kind.KERNEL < job.kind < Kind.JOIN:
         is_homing = job.kind in (Kind.SWEEP, Kind.RELEASE)
         errand = Errand.HOMING if is_homing else Errand[job.kind.name]
         access = (job.regions[0].record.id, job.modes[0]) if job.kind >= Kind.PREFETCH else None
