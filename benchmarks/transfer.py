@@ -1,5 +1,6 @@
 """Tiles to the GPU and back, beside one contiguous copy. All start from pinned memory."""
 
+import time
 from collections.abc import Iterator
 from functools import partial
 from itertools import product
@@ -57,9 +58,10 @@ def _with_tasks(increment: wb.Codelet, host: Array, shape: tuple[int, int]) -> t
         wb.wait()
 
     there = on_cuda.seconds(fetch)
-    for tile in tiles:
-        increment(tile)
-    wb.wait()
+    # A wait would bring the array home.
+    for task in [increment(tile) for tile in tiles]:
+        while not task.done():
+            time.sleep(1e-3)
     back = on_cuda.seconds(handle.unregister)
     check(OURS, host[_SAMPLE], expected)
     return there, back
