@@ -1,3 +1,4 @@
+import contextlib
 import random
 from dataclasses import replace
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.devices.stand_ins.gpus import stand_in_gpus
 from workbench.basics.boxes import slices
 from workbench.basics.clock import now
 from workbench.execution.arrays.tiles import copies_of
@@ -60,14 +62,14 @@ def held_by_the_engine(runtime, handles):
     return (now() - executor.log.recordings[0].began) * 1e-9, used, found
 
 
-def play(chance, handles, codelets, steps):
+def play(chance, handles, codelets, steps, device="opencl:0"):
     def region(handle):
         spans = (chance.choice([(0, 4), (4, 8), (3, 5), (0, 8)][: 4 - axis]) for axis in (0, 1))
         return handle[tuple(slice(*span) for span in spans)]
 
     for _ in range(steps):
         x, y = (region(handle) for handle in chance.sample(handles, 2))
-        fill, mix = (codelet.options(on=chance.choice(["cpu", "opencl"])) for codelet in codelets)
+        fill, mix = (codelet.options(on=chance.choice(["cpu", device])) for codelet in codelets)
         step = chance.choice(["mix"] * 6 + ["fill", "read", "acquire", "prefetch", "wont_use"])
         if step == "mix":
             mix(x, y)
@@ -77,7 +79,7 @@ def play(chance, handles, codelets, steps):
             with y.acquire(wb.RW):
                 pass
         elif step == "prefetch":
-            y.prefetch("opencl:0")
+            y.prefetch(device)
         else:
             getattr(y, step)()
 
@@ -99,6 +101,47 @@ def test_random_programs_have_the_copies_that_the_runtime_has(opencl, codelets, 
             for _ in range(25):
                 play(chance, handles, codelets, chance.randint(1, 6))
                 truths.append(held_by_the_engine(runtime, handles))
+    assert_same_copies(run, truths)
+
+
+@pytest.mark.parametrize("kind", ["opencl", "cuda"])
+def test_so_do_those_whose_tiles_are_used_in_place(request, c_codelet, kind):
+    if kind == "opencl":
+        request.getfixturevalue("opencl")
+
+    @wb.codelet
+    def peek(x: wb.R, y: wb.RW):
+        y[0, 0] += x[0, 0]
+
+    @wb.codelet(target="python")
+    def nudge(x: wb.R, y: wb.RW):
+        y[0, 0] += x[0, 0]
+
+    @wb.codelet(target="python")
+    def trial(y: wb.RW):
+        y[0, 0] = 42
+
+    device = f"{kind}:0"
+    with stand_in_gpus(1) if kind == "cuda" else contextlib.nullcontext():
+        c_codelet(kind, "trial(double* y)", "y[0] = 42;", into=trial, threads="1")
+        for codelet, more in [(peek, ", long x_stride0, long y_stride0"), (nudge, "")]:
+            header = f"peek(const double* x, double* y{more})"
+            c_codelet(kind, header, "y[0] += x[0];", into=codelet, threads="1")
+        for seed in range(4):
+            chance = random.Random(seed)
+            with wb.Runtime(cpus=1, devices=[kind], mode=[None, "step"][seed % 2]) as runtime:
+                handles = [wb.register(np.zeros(SHAPE), name=name) for name in "ab"]
+                play(chance, handles, [trial, peek], 5 * seed, device)
+                wb.wait()
+                with wb.record() as run:
+                    truths = []
+                    for _ in range(40):
+                        play(chance, handles, [trial, chance.choice([peek, nudge])], 1, device)
+                        truths.append(held_by_the_engine(runtime, handles))
+            assert_same_copies(run, truths)
+
+
+def assert_same_copies(run, truths):
     for time, used, arrays in truths:
         memories = run.memory_at(time)
         assert {node: memory.bytes_used for node, memory in memories.items()} == used
@@ -201,3 +244,16 @@ def test_tiles_that_were_views_of_a_whole_copy_go_with_it(cpu):
     last = predicted.memory_at(predicted.tasks["end"][-1])
     assert [copy.data for copy in last["cuda:0"].copies] == ["b"]
     assert {(copy.data, copy.state) for copy in last["host"].copies} == {("a", "modified")}
+
+
+def test_a_tile_is_prefetched_into_the_whole_copy_if_there_is_one(opencl, codelets):
+    a = wb.register(np.zeros(SHAPE), name="a")
+    codelets[0].options(on="opencl")(a)
+    codelets[0].options(on="cpu")(a[:4, :4]).wait()
+    with wb.record() as run:
+        for tile in a.tiles(4):
+            tile.prefetch("opencl:0")
+        time, used, arrays = held_by_the_engine(opencl, [a])
+    assert used["opencl:0"] == a.nbytes and arrays["a"]["opencl:0"].all()
+    assert run.transfers[run.transfers["target"] == "opencl:0"]["bytes"].sum() == a.nbytes / 4
+    assert_same_copies(run, [(time, used, arrays)])

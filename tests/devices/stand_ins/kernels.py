@@ -28,6 +28,10 @@ def trial(i, y):
     y[0] = 42
 
 
+def peek(i, x, y, **strides):
+    y[0] += x[0]
+
+
 def poke(i, at, y):
     y[at] += 1
 

@@ -32,6 +32,8 @@ def _seek(engine: Engine, task: Task, node: Node, access: int, use: Use) -> None
     form, whole = form_of(way, access), region.root.whole
     strided = takes_strides(request, way, access)
     use.wanted, use.copy = region.base, find_copy(region, node, form)
+    if request.kind == Kind.PREFETCH and node.takes_views and not use.copy:
+        strided = bool(find_copy(whole, node, Form(0)))  # Then a tile needs no buffer of its own.
     if request.kind == Kind.READ:
         use.copy = bare_copy(region, node)
         use.copy.is_stray = True

@@ -22,6 +22,7 @@ class Event(IntEnum):
     BEGIN = 0  # The array is registered, and valid at home.
     FORGET = auto()  # It was not valid at home after all, when the trace began.
     HOLD = auto()  # It was valid in this buffer then.
+    EXIST = auto()  # This buffer was there then, valid or not.
     LAND = auto()
     ALLOCATE = auto()
     FREE = auto()
@@ -44,7 +45,8 @@ def copy_events(trace: Trace, parts: Parts) -> Table:
     homes = np.array([array.home for array in trace.arrays.values()], np.intp)
     blank = np.array([array.blank for array in trace.arrays.values()], bool)
     moves = _moves(trace, parts)
-    held, allocations = _holdings(trace, parts), _allocations(trace, parts)
+    allocations = _allocations(trace, parts)
+    held = _holdings(trace, parts, allocations)
     uses = _uses(trace, parts, homes)
     travels = np.zeros(len(homes), bool)
     for events in (moves, held, uses):
@@ -87,12 +89,16 @@ def _births(trace: Trace, parts: Parts, others: list[Table]) -> NDArray[np.float
     return times
 
 
-def _holdings(trace: Trace, parts: Parts) -> Table:
+def _holdings(trace: Trace, parts: Parts, allocations: Table) -> Table:
     rows = trace.holdings
     part, buffer = parts.of(rows["region"]), parts.of(rows["copy"])
-    return np.concatenate(
-        [_events(0, event, part, rows["node"], buffer) for event in (Event.FORGET, Event.HOLD)]
-    )
+    held = [_events(0, event, part, rows["node"], buffer) for event in (Event.FORGET, Event.HOLD)]
+    # A buffer may have been stale, and then shows only when it goes.
+    keys = allocations["part"].astype(np.int64) * len(trace.nodes) + allocations["node"]
+    goes = np.isin(allocations["event"], (Event.FREE, Event.EVICT))
+    seen = np.concatenate([held[1], allocations[goes & (previous_alike(keys) < 0)]])
+    buffers, nodes = np.unique([seen["buffer"], seen["node"]], axis=1)
+    return np.concatenate([*held, _events(0, Event.EXIST, buffers, nodes, buffers)])
 
 
 def _allocations(trace: Trace, parts: Parts) -> Table:

@@ -5,8 +5,6 @@ from typing import NamedTuple, TypeAlias
 from workbench.runs.analysis.copy_events import HOME, Event
 from workbench.traces.trace import ARRIVING, MODIFIED, SHARED
 
-_USES = (Event.READ, Event.WRITE, Event.WANT)
-
 Buffers: TypeAlias = tuple[tuple[int, int], ...]
 """Each as its node and the part that it holds. One may occur twice, in two layouts."""
 
@@ -33,9 +31,7 @@ class Holders(NamedTuple):
 
     def after(self, event: int, node: int, part: int) -> "Holders":
         home, whole, valid, arriving, landed, allocated, wanted = self
-        buffer = (node, part)
-        if event in _USES and buffer not in allocated and (node, whole) in allocated:
-            buffer = (node, part if part == HOME else whole)  # It is a view.
+        buffer = self._buffer_of(node, part) if event in (Event.READ, Event.WRITE) else (node, part)
         match event:
             case Event.BEGIN | Event.WRITE:
                 valid, arriving, landed, wanted = (buffer,), (), (), ()
@@ -47,13 +43,13 @@ class Holders(NamedTuple):
                 arriving = (*arriving, buffer)
             case Event.LAND | Event.COPY if event == Event.COPY or buffer in arriving:
                 return self._with_landing(buffer)
-            case Event.WANT if buffer not in valid + wanted:
+            case Event.WANT if buffer not in wanted and self._buffer_of(*buffer) not in valid:
                 wanted = (*wanted, buffer)
             case Event.FORGET:
                 valid = ()
             case Event.HOLD:
                 valid, allocated = (*valid, buffer), allocated + (buffer,) * (part != HOME)
-            case Event.ALLOCATE:
+            case Event.ALLOCATE | Event.EXIST if event == Event.ALLOCATE or buffer not in allocated:
                 allocated = (*allocated, buffer)
             case Event.FREE | Event.EVICT:
                 return self._without_buffer(buffer, evicted=event == Event.EVICT)
@@ -61,12 +57,21 @@ class Holders(NamedTuple):
                 return Holders(home, whole, *(_elsewhere(buffers, node) for buffers in self[2:]))
         return Holders(home, whole, valid, arriving, landed, allocated, wanted)
 
+    def _buffer_of(self, node: int, part: int) -> tuple[int, int]:
+        """A part with no buffer of its own is a view of the whole array's, or of its home."""
+        if part == HOME or (node, part) in self.allocated:
+            return node, part
+        if node == self.home:
+            return node, HOME
+        return node, self.whole if (node, self.whole) in self.allocated else part
+
     def _with_landing(self, moved: tuple[int, int]) -> "Holders":
         node, landed = moved[0], self._replace(arriving=_without(self.arriving, moved))
-        for buffer in self.wanted:
+        for wish in self.wanted:
+            buffer = self._buffer_of(*wish)
             exists = buffer in self.allocated or buffer[1] == HOME
             if buffer[0] == node and exists and buffer not in self.valid:
-                wanted = _without(self.wanted, buffer)
+                wanted = _without(self.wanted, wish)
                 return landed._replace(valid=(*self.valid, buffer), wanted=wanted)
         return landed._replace(landed=(*self.landed, moved))
 
@@ -84,6 +89,11 @@ class Holders(NamedTuple):
             shelter, saved = (0, buffer[1]), _elsewhere(landed, 0) != landed
             if saved and home and buffer in valid and shelter in allocated and shelter not in valid:
                 valid, landed = (*valid, shelter), _elsewhere(landed, 0)
+            # A kernel that takes strides passes over a tile's own buffer, which no trace tells.
+            around = self._replace(allocated=allocated)._buffer_of(*buffer)
+            is_kept = not evicted or (valid == (buffer,) and not landed)
+            if is_kept and buffer in valid and around not in valid:
+                valid = (*valid, around)
             valid = _without(valid, buffer)
         # Eviction loses nothing. If no transfer saved the piece, a failed task had spoiled it.
         if evicted and (self.valid or self.landed) and not (valid or landed):
