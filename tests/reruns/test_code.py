@@ -238,6 +238,20 @@ def test_a_public_name_is_found_under_the_module_that_a_released_version_saved()
     assert names.load("workbench.dispatch.task", "Task.wait") is wb.Task.wait
 
 
+def test_an_installed_kernel_that_has_gained_a_parameter_is_named(cpu, reloaded, monkeypatch):
+    def bump(y: wb.RW):
+        y += 1
+
+    bump.__module__, bump.__qualname__ = "textwrap", "bump"
+    monkeypatch.setattr(textwrap, "bump", bump, raising=False)
+    with wb.record(data=True) as run:
+        wb.codelet(bump, target="python")(np.ones(3))
+    run = reloaded(run)
+    monkeypatch.setattr(textwrap, "bump", lambda y, step: None)
+    with pytest.raises(wb.RerunError, match="takes more parameters than it did"):
+        run.rerun()
+
+
 def test_what_cannot_be_stored_is_named_at_the_rerun(cpu, reloaded):
     lock = threading.Lock()
 

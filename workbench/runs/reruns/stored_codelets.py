@@ -124,6 +124,8 @@ def _rebuild_variant(described: dict[str, Any], name: str, decode: Coder) -> Var
 def _annotated(given: Any, parameters: list[Parameter], keyword_only: int) -> Any:
     """Return a twin of a function, or of a jitted one, that declares these parameters."""
     function = getattr(given, "py_func", given)
+    if function.__code__.co_argcount - len(function.__defaults__ or ()) > len(parameters):
+        raise TypeError(f"The installed {function.__name__} takes more parameters than it did.")
     twin: Any = types.FunctionType(
         function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
     )
