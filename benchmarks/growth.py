@@ -28,8 +28,8 @@ _SLOW_KERNEL_SECONDS = 3e-6
 _Figures = dict[str, float]
 
 
-class _ThroughTheCore(wb.Policy):
-    """Under a policy of the user's, no task takes the direct path."""
+class _UsersPolicy(wb.Policy):
+    """Under a policy of the user's, the simulator steps out to Python for each task."""
 
 
 def _timed(figures: _Figures, name: str, stencil: Stencil, began: float) -> None:
@@ -67,11 +67,11 @@ def _simulate(stencil: Stencil, file: Path) -> _Figures:
     return _predict("simulate", "lws", stencil, file)
 
 
-def _simulate_the_core(stencil: Stencil, file: Path) -> _Figures:
-    """This is ten times slower, so it gets a tenth of the tasks."""
+def _simulate_a_policy(stencil: Stencil, file: Path) -> _Figures:
+    """This is much slower, so it gets a tenth of the tasks."""
     shorter = Stencil.of(stencil.workers, stencil.tasks / 10)
     _record(shorter, file)
-    return _predict("simulate the core", _ThroughTheCore(), shorter, file)
+    return _predict("simulate a user's policy", _UsersPolicy(), shorter, file)
 
 
 def _predict(name: str, scheduler: str | wb.Policy, stencil: Stencil, file: Path) -> _Figures:
@@ -86,7 +86,7 @@ _STAGES: dict[str, Callable[[Stencil, Path], _Figures]] = {
     "record": _record,
     "load to save": _open,
     "simulate": _simulate,
-    "simulate the core": _simulate_the_core,
+    "simulate a user's policy": _simulate_a_policy,
 }
 
 

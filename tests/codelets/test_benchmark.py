@@ -16,10 +16,10 @@ def test_it_times_each_device_and_a_later_runtime_needs_no_trials(accelerator, a
     assert list(result.notes) == ["cuda" if accelerator == "opencl" else "opencl"]
     wb.runtime().close()
     with wb.Runtime(cpus=2, devices=[accelerator]) as runtime:
-        core, y = runtime._executor.plans, wb.register(np.zeros(4096))
+        plans, y = runtime._executor.plans, wb.register(np.zeros(4096))
         recipe = add._caller.recipe([1.0, y], Options(), runtime._executor)
-        candidates = [(core.nodes[node].make, work) for node, work in recipe.choices.items()]
-        assert len(candidates) == 2 and not core.models.trials(candidates)
+        candidates = [(plans.nodes[node].make, work) for node, work in recipe.choices.items()]
+        assert len(candidates) == 2 and not plans.models.trials(candidates)
 
 
 def test_each_run_starts_from_the_same_values_and_the_chart_shows_its_time(cpu, tmp_path):

@@ -220,8 +220,8 @@ def test_checked_times_do_not_reach_the_models(add):
         for _ in range(8):
             add(1.0, np.zeros(4))
     with wb.Runtime(cpus=1, devices=["opencl"]) as runtime:
-        core = runtime._executor.plans
-        assert not core.models.known({node.make for node in core.nodes})
+        plans = runtime._executor.plans
+        assert not plans.models.known({node.make for node in plans.nodes})
 
 
 def test_debugging_a_cluster_is_refused():

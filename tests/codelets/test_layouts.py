@@ -1,4 +1,4 @@
-"""What a variant's layouts tell the core, and the conversions themselves."""
+"""What a variant's layouts tell the engine, and the conversions themselves."""
 
 import gc
 import weakref

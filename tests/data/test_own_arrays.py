@@ -25,7 +25,7 @@ def test_a_wait_brings_home_only_what_changed_and_leaves_the_devices_copy(accele
         inc(1.0, tile)
     wb.wait()
     assert (array == 1).all() and moved() == 2 * array.nbytes
-    for count in range(2, 9):  # Enough for the tasks to pass the dispatcher by.
+    for count in range(2, 9):
         inc(1.0, tiles[0, 1])
         inc(0.0, tiles[0, 1])
         wb.wait()

@@ -168,7 +168,7 @@ def test_an_array_that_lives_on_the_device_is_used_in_place(add):
     assert y.unregister() is array and array.get().tolist() == [10] * 8
 
 
-def test_later_launches_pass_the_dispatcher_by_until_their_data_moves(built, add):
+def test_later_launches_need_no_python_until_their_data_moves(built, add):
     with wb.Runtime(cpus=2, devices=["cuda:0"], memory_limit=8 * 4096) as runtime:
         (y,), others, add = zeros(1, 512), zeros(9, 512), add.options(on="cuda")
         with wb.capture() as graph:

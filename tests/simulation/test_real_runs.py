@@ -187,10 +187,10 @@ def test_only_a_users_policy_is_asked_about_each_task_which_takes_time():
         with wb.record() as run:
             for _ in range(200):
                 touch.options(priority=3)(y)
-    direct, dispatched = run.simulate(), run.simulate(scheduler=Curious)
-    assert asked == [("touch", 3, "host")] * 200 and dispatched.scheduler == "Curious"
-    assert (len(direct.estimates), len(dispatched.estimates)) == (0, 200)
-    assert dispatched.makespan >= 199 * run.machine._calibration.costs.dispatch > 0
+    built_in, own = run.simulate(), run.simulate(scheduler=Curious)
+    assert asked == [("touch", 3, "host")] * 200 and own.scheduler == "Curious"
+    assert (len(built_in.estimates), len(own.estimates)) == (0, 200)
+    assert own.makespan >= 199 * run.machine._calibration.costs.dispatch > 0
 
 
 def test_a_device_that_the_run_lacked_is_used_if_the_machine_knows_its_durations(accelerator):

@@ -136,8 +136,8 @@ class Driver(Protocol):
 class ChainingDriver(Driver, Protocol):
     """The driver of a device that `chains`. Its lanes keep no order but what `follow` asks for."""
 
-    # One that never blocks is called by the dispatcher itself. Its fences are not polled on a
-    # timer, so it must call the `wake` that it was opened with whenever some have ended.
+    # One that never blocks needs no threads for its lanes. Its fences are not polled on a timer,
+    # so it must call the `wake` that it was opened with whenever some have ended.
     blocks: bool
 
     def follow(self, lane: Lane, fences: Sequence[Fence], priority: int) -> None:

@@ -22,7 +22,7 @@ from workbench.models.nodes import Node
 
 
 class Effort(NamedTuple):
-    """The seconds that the dispatcher and a cluster's thread have worked, of those `elapsed`."""
+    """The seconds that Python's loops and a cluster's thread have worked, of those `elapsed`."""
 
     dispatching: float
     operations: int
@@ -33,7 +33,7 @@ class Effort(NamedTuple):
         dispatching, operations, relaying, elapsed = map(operator.sub, self, since)
         if not operations:
             return 0.0
-        # The two share the GIL, so what is relayed while the dispatcher works is in its time.
+        # They share the GIL, so what is relayed while the loops work is in their time.
         beside = max(1 - dispatching / elapsed, 0.0)
         # More than that went on large copies, which is part of their links' speed.
         return float((dispatching + beside * min(relaying, dispatching)) / operations)

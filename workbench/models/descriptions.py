@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-# The dispatcher polls every remote node. About this many double the notebook's work.
+# About this many remote nodes double the notebook's work on each task.
 _DOUBLING_NODES = 120
 
 
@@ -94,7 +94,7 @@ class Costs:
     task: float = 0.0
     # From when a task is ready until a worker that was idle starts it.
     wake: float = 0.0
-    # The dispatcher, for each task or transfer that passes through it. See `dispatch_factor`.
+    # Python, for each task or transfer that it directs. See `dispatch_factor`.
     dispatch: float = 0.0
     # A device, between two tasks that were both in its queue.
     launch: float = 0.0
@@ -133,7 +133,7 @@ class RegionInfo:
 
     array: int
     box: tuple[tuple[int, int], ...]
-    # Whether a kernel needs it in a copy of its own even on the array's home node.
+    # Whether a kernel that takes no strides needs a copy of it even on the array's home node.
     packed: bool = False
 
 

@@ -1,4 +1,4 @@
-"""Telling the core of a layout: the buffers that it takes, and the conversions on each device."""
+"""Telling the engine of a layout: the buffers that it takes, and its conversions on each device."""
 
 import math
 import weakref
@@ -38,7 +38,7 @@ class Unconvertible(NoWorkerError):
 class _Known:
     """What one runtime has been told. Nothing here refers to it, or to a codelet that does."""
 
-    # The core compares forms by identity, so there is one for as long as anything has it.
+    # Forms are compared by identity, so there is one for as long as anything has it.
     forms: "weakref.WeakValueDictionary[Hashable, Form]" = field(
         default_factory=weakref.WeakValueDictionary
     )

@@ -126,7 +126,7 @@ class Context:
         self._handle: Any = None
         self.building = threading.RLock()
         # A kernel holds its arguments until it is enqueued, and runtimes share kernels. Python's
-        # threads take both locks, and the express path takes the second.
+        # threads take both locks, and the engine's feeder takes the second.
         self.launching, self.native = threading.Lock(), NativeLock()
 
     @property

@@ -204,8 +204,8 @@ class _Words:
                 )
             return (
                 f"{start}: {format_bytes(trace.packings['bytes'].sum())} were copied between "
-                "arrays and their packed tiles. Keep to one tiling, or tile along the first axis "
-                "only, which needs no copy."
+                "arrays and their packed tiles. Keep to one tiling, tile along the first axis "
+                "only, or use a `numba` variant that only indexes its tiles."
             )
         (source, target), link = max(links.items(), key=lambda item: item[1].busy)
         return (

@@ -13,7 +13,7 @@ from workbench.traces.trace import TRANSFER, Table, Trace
 
 # A first launch on a device has compiled if it took this much longer than its likes.
 _WARM_UP_SECONDS, _WARM_UP_RATIO = 10e-3, 4
-# Packing a smaller tile takes less time than dispatching that does, so it counts as overhead.
+# Packing a smaller tile takes less time than arranging that does, so it counts as overhead.
 _PACKING_BYTES = 2**18
 # The time of a `python` variant includes its wait for the GIL. With this median and mean, that
 # wait is all of it.

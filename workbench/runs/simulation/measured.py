@@ -185,10 +185,10 @@ def _costs(trace: Trace, first_transfer: float) -> Costs:
     follows = (tasks["worker"][rows] == tasks["worker"][last]) & (start >= free)
     on_host = trace.nodes_of(trace.tasks["worker"])[rows] == HOST
     # Any other task may have waited for its data.
-    direct = follows & on_host & ~np.isin(tasks["id"][rows], trace.estimates["task"])
+    plain = follows & on_host & ~np.isin(tasks["id"][rows], trace.estimates["task"])
     return Costs(
-        task=_usual_gap((start - free)[direct & (ready <= free)]),
-        wake=_usual_gap((start - ready)[direct & (ready > free) & (start >= ready)]),
+        task=_usual_gap((start - free)[plain & (ready <= free)]),
+        wake=_usual_gap((start - ready)[plain & (ready > free) & (start >= ready)]),
         dispatch=trace.calibration.costs.dispatch or PYTHON_TASK_SECONDS,
         launch=_usual_gap((start - free)[follows & ~on_host]),
         first_transfer=first_transfer,
