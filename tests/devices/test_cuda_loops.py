@@ -221,16 +221,31 @@ def test_a_gpu_that_another_process_has_filled_makes_do_with_what_is_left(cuda, 
         step[0](0, wb.register(np.ones(2048, np.int64))).wait()
 
 
-def test_the_freed_buffers_of_another_layout_make_room(cuda, runtime, step, c_codelet):
+RECORD = np.dtype([("u", "i8"), ("v", "i4")])
+
+
+@pytest.fixture
+def swirl(c_codelet):
     header = "swirl(long k, long* p_u, int* p_v, long p_size)"
     body = f"if (i < p_size) {{ p_u[i] = (3 * p_u[i] + p_v[i] + k) % {P}; p_v[i] += 1; }}"
-    swirl = c_codelet("cuda", header, body, layouts={"p": "soa"})
-    records = wb.register(np.zeros(256, [("u", "i8"), ("v", "i4")]))
-    swirl.options(on="cuda:0")(1, records)
+    return c_codelet("cuda", header, body, layouts={"p": "soa"}).options(on="cuda:0")
+
+
+def test_the_freed_buffers_of_another_layout_make_room(cuda, runtime, step, swirl):
+    swirl(1, records := wb.register(np.zeros(256, RECORD)))
     records.unregister()
     cuda.capacity = 8192
     step[0](1, y := wb.register(np.ones(1024, np.int64)))
     assert (y.read() == 3).all()
+
+
+@pytest.mark.parametrize("is_plain", [False, True])
+def test_the_freed_buffers_of_another_layout_keep_within_the_limit(cuda, step, swirl, is_plain):
+    with wb.Runtime(cpus=1, devices=["cuda:0"], memory_limit=2**16):
+        swirl(1, np.zeros(2000, RECORD))
+        y = wb.register(np.zeros(8000, np.int64) if is_plain else np.zeros(2500, RECORD))
+        (step[0] if is_plain else swirl)(1, y).wait()
+        assert sum(map(cuda.used, cuda.contexts)) <= 2**16
 
 
 def test_a_gpu_that_cannot_free_on_a_stream_frees_plainly(cuda, runtime, step):

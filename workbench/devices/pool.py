@@ -44,8 +44,12 @@ class Pool:
         self._live[id(buffer)] = (buffer, size)
         return buffer
 
-    def create_apart(self, nbytes: int) -> Buffer:
-        """Return a buffer that its caller will free. The cached ones make room for it."""
+    def share(self) -> Callable[[int], Buffer]:
+        """Return what makes buffers that their caller frees, and that may fill the whole limit."""
+        self._limit = 0  # So the cached ones go before any other is made.
+        return self._create_apart
+
+    def _create_apart(self, nbytes: int) -> Buffer:
         self.trim()
         return self._create(nbytes)
 

@@ -166,7 +166,7 @@ class CudaDriver:
             return streams.end(timer)
 
     def open_port(self) -> CudaPort:
-        return CudaPort(self._context, self._streams, self._pool.create_apart, self._most_cached)
+        return CudaPort(self._context, self._streams, self._pool.share(), self._most_cached)
 
     def flush_prints(self) -> None:
         with self._context:

@@ -175,7 +175,7 @@ class OpenCLDriver(Driver):
     def open_port(self) -> OpenCLPort:
         queues, on_host = [self._queues[lane] for lane in Lane], self._on_host
         return OpenCLPort(
-            queues, self._native, self.pool.create_apart, self._most_cached, self._tick, on_host
+            queues, self._native, self.pool.share(), self._most_cached, self._tick, on_host
         )
 
     def close(self) -> None:

@@ -105,7 +105,7 @@ def add_copy(engine: Engine, region: Region, node: Node, form: Form, twin: Copy)
     it = new_operation(engine, Action.ALLOCATE, node, Lane.KERNELS)
     it.target, it.nbytes = copy, min(size_class(copy.nbytes), node.largest_buffer)
     node.allocations += 1
-    route(engine, it, bool(form))
+    route(engine, it, engine.has_forms)  # Python caches their buffers, which must then make room.
     release(engine, it)
     return copy
 
