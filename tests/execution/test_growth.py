@@ -9,6 +9,7 @@ import pytest
 
 import workbench as wb
 from workbench.data import fragmentation
+from workbench.engine.constants import Kind
 from workbench.execution.arrays import plain_copies
 from workbench.execution.tasks import submission
 
@@ -66,6 +67,41 @@ def test_reading_the_whole_after_its_tiles_takes_a_few_edges_for_each(cpu, has_f
             add_sum(x, tile)
         assert edges(cpu) < 20 * count * turn
     assert (y.read() == 3 * count).all()
+
+
+@pytest.mark.parametrize("reads", [1, 2])
+def test_a_reduction_is_merged_between_reads_of_many_pieces(cpu, reads):
+    @wb.codelet
+    def count(total: wb.Reduce("sum")):
+        total += 1
+
+    x, y = wb.register(np.zeros(300)), wb.register(np.zeros(1))
+    for tile in x.tiles(1):
+        shift(1.0, tile)
+    for _ in range(reads):
+        add_sum(x, y)
+    count(x[:1])
+    add_sum(x, y)
+    assert y.read() == 300 * reads + 301
+
+
+def test_a_gather_that_another_thread_has_overtaken_keeps_within_its_page(cpu):
+    x, executor = wb.register(np.zeros(300)), cpu._executor
+    for tile in x.tiles(1):
+        shift(1.0, tile)
+    add_sum(x, wb.register(np.zeros(1)))
+    page = executor.log.page
+    page.record.notes.capacity = page.record.notes.size + 10
+    executor.submitter.submit(executor.submitter.errand(Kind.GATHER, x[:1]._region()))
+    assert page.record.notes.size <= page.record.notes.capacity
+
+
+def test_a_piece_that_keeps_leaving_home_is_listed_once(cpu):
+    column = wb.register(np.zeros((2, 2)))[:, 0]
+    for _ in range(10):
+        shift(1.0, column)
+        column.read()
+    assert column._store.root.stale.size == 1
 
 
 @pytest.mark.parametrize("reads", [False, True])

@@ -88,6 +88,8 @@ class Piece(Record):
     # Whether its last write may be away from home, and whether nothing is yet to bring that back.
     has_left_home: bool
     is_stale: bool
+    # Whether it is among its root's `stale`.
+    is_listed: bool
     has_moved: bool
     # The commuting task whose turn it is, and those that wait for theirs.
     owner: Task

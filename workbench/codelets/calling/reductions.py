@@ -189,11 +189,11 @@ def _open(executor: Executor, target: Handle, reducer: Reducer) -> _Reduction:
         submitter.merge_reductions(store, box)
     if target.nbytes >= _LARGE_BYTES:
         reduction.follow_last_writer()
-    if store.root.is_gathered:  # Its readers would not see that a merge must come first.
-        submitter.submit(submitter.errand(Kind.DISPERSE, target._region()))
     with uninterrupted():
         submitter.reductions.setdefault(store, {})[box] = reduction
         store.set_piece_field(box, "reducing", 1)
+        if store.root.crowded:  # Its readers would not see that a merge must come first.
+            submitter.submit(submitter.errand(Kind.JOIN, target._region()))
     return reduction
 
 

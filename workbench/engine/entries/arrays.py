@@ -43,7 +43,8 @@ def list_root(engine: Engine, root: Root) -> None:
 def cut_piece(engine: Engine, root: Root, piece: Piece, axis: int, position: int) -> Piece:
     """Return what lies from `position` on, with the same history."""
     fragment = root.spare or new_piece(root.ndim, 0, 0, 0)
-    root.spare, fragment.written, fragment.is_stale = fragment.next, piece.written, False
+    root.spare, fragment.written = fragment.next, piece.written
+    fragment.is_stale = fragment.is_listed = False
     copy_bytes(fragment.box, piece.box, 2 * root.ndim * WORD)
     fragment.writer.task, fragment.writer.serial = piece.writer.task, piece.writer.serial
     fragment.last_change, fragment.owner = piece.last_change, piece.owner
@@ -82,7 +83,8 @@ def join_pieces(engine: Engine, root: Root, sweep: int) -> bool:
     last.next = root.spare
     root.spare, first.next, first.nbytes = first.next, Piece(0), root.nbytes
     copy_bytes(first.box, root.whole.box, 2 * root.ndim * WORD)
-    root.stale.size, first.is_stale, first.has_left_home = 0, False, False
+    root.stale.size = 0
+    first.is_stale = first.is_listed = first.has_left_home = False
     root.joins += 1
     root.whole.joins = root.joins
     return True
@@ -114,10 +116,10 @@ def list_stale(engine: Engine, root: Root, buffer: int, capacity: int) -> int:
     Each is followed by a word that only counts it, since a box may have none.
     """
     stale, kept, words = root.stale, 0, 2 * root.ndim + 1
-    engine.visits += 1
     for piece in stale:
-        if piece.is_stale and piece.nbytes and piece.visit != engine.visits:
-            stale[kept], kept, piece.visit = piece, kept + 1, engine.visits
+        piece.is_listed = piece.is_stale and piece.nbytes > 0
+        if piece.is_listed:
+            stale[kept], kept = piece, kept + 1
     stale.size = kept
     for index in range(kept if kept * words <= capacity else 0):
         copy_bytes(buffer + index * words * WORD, stale[index].box, (words - 1) * WORD)

@@ -35,7 +35,8 @@ def unforesee(task: Task) -> None:
 
 
 def mark_stale(piece: Piece, root: Root) -> None:
-    if root.is_lent and not piece.is_stale:
+    if root.is_lent and not piece.is_listed:
+        piece.is_listed = True
         root.stale.append(piece)
     piece.is_stale = piece.has_left_home = True
 

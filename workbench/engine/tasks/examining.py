@@ -72,7 +72,7 @@ def examine(engine: Engine, request: Request) -> int:
         refusal = _check_region(request, region, mode)
         if refusal:  # The runs of an outdated region lead nowhere.
             return refusal - REFUSALS * access
-        if request.kind == Kind.DISPERSE and region.root.is_gathered:
+        if request.kind in (Kind.GATHER, Kind.DISPERSE) and region.root.crowded:
             region = region.root.crowded
             notes += region.root.stand_in.readers.size + 1
         elif is_gathered(request, region, mode):
