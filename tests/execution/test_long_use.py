@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.data.records import Records
+from workbench.data.store import Store
 from workbench.engine.constants import PAGE_ROWS
 from workbench.execution.arrays import custody
 from workbench.execution.log import log
@@ -123,6 +125,74 @@ def test_the_engine_does_not_follow_an_array_whose_registration_was_interrupted(
     with pytest.raises(KeyboardInterrupt):
         wb.register(np.zeros(1))
     assert not cpu._executor.engine.state.roots.first  # Its record is about to be freed.
+
+
+def test_an_interrupted_wait_cuts_joined_pieces_for_the_engine_too(cpu, add, monkeypatch):
+    def cut_and_interrupt(*args, cut=Records.cut):
+        fragment = cut(*args)
+        while signals:
+            signal.raise_signal(signals.pop())
+        return fragment
+
+    monkeypatch.setattr(Records, "cut", cut_and_interrupt)
+    y, signals = wb.register(array := np.zeros(4)), []
+    task = add(1.0, part := y[1:2])
+    y._store.needs_sweep = y._store._is_fragmented = True
+    add(1.0, y)
+    assert part._store.root.joins == 1
+    signals.append(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        task.wait()
+    add(1.0, y[2:]).wait()
+    assert sum(piece.nbytes for piece in y._store.pieces_in(y._box)) == array.nbytes
+    assert array.tolist() == [1, 2, 2, 2]
+
+
+def test_a_join_keeps_the_region_of_a_read_that_is_then_refused(monkeypatch):
+    @wb.codelet
+    def count(y: wb.Commute):
+        y += 1
+
+    def outlet(*args, make=Store.outlet):
+        made.append(weakref.ref(region := make(*args)))
+        return region
+
+    made = []
+    monkeypatch.setattr(Store, "outlet", outlet)
+    with wb.Runtime(cpus=1, devices=[], memory_limit={"host": "1 MB"}) as runtime:
+        y = wb.empty(8, float)
+        with y[:4].acquire(wb.W) as values:
+            values[...] = 0
+            count(y[:4])
+            with pytest.raises(wb.DataError, match="no task has written"):
+                y.read()
+            gc.collect()
+            assert runtime._executor.engine.state.pending == 2 and made[0]()
+        assert (y[:4].read() == 1).all()
+
+
+def test_a_finalizer_cannot_read_data_that_was_dropped_with_it(cpu):
+    class Model:
+        def __del__(self):
+            wb.wait()
+            with pytest.raises(wb.DataError) as caught:
+                self.weights.read()
+            errors.append(caught.value)
+
+    model, errors = Model(), []
+    model.itself, model.weights = model, wb.empty(4, float)
+    with model.weights.acquire(wb.W) as values:
+        values[...] = 1
+    del model
+    gc.collect()
+    assert "given back" in str(errors[0])
+
+
+def test_a_closed_engine_points_to_no_operation(opencl, add):
+    engine = opencl._executor.engine
+    add.options(on="opencl")(1.0, np.zeros(4))
+    opencl.close()
+    assert not engine.state.operations.first and not engine.state.spare_operation
 
 
 def test_a_call_that_is_interrupted_on_its_way_in_keeps_no_data(cpu, monkeypatch):

@@ -13,6 +13,7 @@ import numpy as np
 from workbench.basics.boxes import (
     Box,
     Partition,
+    Piece,
     coalesce,
     contains,
     extent,
@@ -118,7 +119,7 @@ class Store:
         self.writable = contents is None or (self.was_writable and not overlaps_itself(contents))
         self._home = np.empty((), dtype) if elsewhere else contents
         self._on_first_use, self._funnel = on_first_use, funnel
-        self._used = False
+        self._used = self.is_discarded = False
         # The user's array, to be unlocked at the end. None if the data is ours alone.
         self.lent: Array | None = None
         self.write_lock: WriteLock | None = None
@@ -178,12 +179,12 @@ class Store:
         with self._lock:
             self._keeps_pieces = True
             self.renew(region)
-            return {p.state: p.box for p in self._partition.cover(box)} if volume(box) else {}
+            return {p.state: p.box for p in self._pieces(box)} if volume(box) else {}
 
     def pieces_under(self, boxes: Iterable[Box]) -> list[tuple[Box, records.Piece]]:
         """Return each piece of these regions once."""
         with self._lock:
-            found = {p: None for box in boxes if volume(box) for p in self._partition.cover(box)}
+            found = {p: None for box in boxes if volume(box) for p in self._pieces(box)}
             return [(piece.box, piece.state) for piece in found]
 
     def is_reachable(self) -> bool:
@@ -333,6 +334,7 @@ class Store:
 
     def discard(self) -> None:
         """Free the memory of data that has been given back, and that no handle can ask for."""
+        self.is_discarded = True
         if self._home is not None and not self.elsewhere and sys.getrefcount(self._home) == 2:
             self._records.discard_home()
 
@@ -347,13 +349,16 @@ class Store:
             if box not in self._hollow_pieces:
                 self._hollow_pieces[box] = self._records.add_hollow_piece()
             return [self._hollow_pieces[box]]
+        return [piece.state for piece in self._pieces(box)]
+
+    def _pieces(self, box: Box) -> list[Piece[records.Piece]]:
         if (piece := self._partition.first_in(box)).box == box:
-            return [piece.state]
+            return [piece]
         if piece.state.readers.size >= _MANY_READERS and not contains(box, piece.box):
             record = new_region(self.root, piece.box, runs_of([piece.state]))
             self._funnel(_bare(self, piece.box, record))
         with uninterrupted():  # The engine's pieces are cut along with ours.
-            return [piece.state for piece in self._partition.cover(box)]
+            return self._partition.cover(box)
 
     def _make_in_place(self, box: Box, axes: tuple[int, ...]) -> Region:
         record = self._make_record(box, fits_home=DENSE)

@@ -155,6 +155,7 @@ def free_memory(engine: Engine) -> None:
         _free_task(task)
     _free_operations(engine.spare_operation)
     _free_operations(engine.operations.first)
+    engine.spare_operation = engine.operations.first = engine.operations.last = Operation(0)
     for node in engine.nodes:
         node.waiting.release()
         node.pool.release()

@@ -102,6 +102,8 @@ class Holds:
 
     def check_given_back(self, handle: Handle) -> bool:
         """Raise if data that was given back is spoiled. Say whether all of it was written."""
+        if handle._store.is_discarded:  # A `__del__` in a cycle still has a handle that has gone.
+            raise given_back(handle)
         poison, written = handle._store.state(handle._box)
         if poison:
             raise self._spoiled(handle, poison)

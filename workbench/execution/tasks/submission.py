@@ -128,8 +128,8 @@ class Submitter:
         results: list[int],
     ) -> tuple[Page, int]:
         engine, is_kernel = self._engine, job.kind == Kind.KERNEL
-        if job.token or (job.needs_python if is_kernel else job.kind < Kind.JOIN):
-            self._keep(job)
+        if job.token or (job.needs_python if is_kernel else job.regions):
+            self._keep(job)  # An errand's region may have no other owner.
         tail = scalars + struct.pack(f"{len(after)}q", *after) if after else scalars
         merging = MERGING if self._merger and self._merger == threading.get_ident() else 0
         while True:
@@ -159,9 +159,8 @@ class Submitter:
                 raise Refusal(-code, access)
 
     def funnel(self, region: Region) -> None:
-        self.name(job := self.errand(Kind.FUNNEL, region))  # Only the job keeps this region.
         with contextlib.suppress(Refusal):  # The array has been given back.
-            self.submit(job)
+            self.submit(self.errand(Kind.FUNNEL, region))
 
     def _sweep(self, store: Store, before: Kind) -> None:
         # A sweep follows all use of the array. That may wait for `acquire` or a missing tag, and a
