@@ -138,6 +138,7 @@ PACKED = [
     "y[0, 0] = dense_corner(y)",
     "views = [y + 1]\n    views[0] = y\n    same(views[0]).ravel()[4] = 7",
     "same(y).ravel()[4] = 7",
+    "y[0] = (y + np.arange(9).reshape(3, 3).T).reshape(-1)[:3]",
 ]
 
 

@@ -112,9 +112,12 @@ class _Views:
             return is_array or not self._are_among(inst.list_vars())
         if not isinstance(inst, ir.Assign):
             return not self._are_among(inst.list_vars())
-        used = value.list_vars() if isinstance(value, ir.Expr) else [value]
+        used: list[Any] = value.list_vars() if isinstance(value, ir.Expr) else [value]
         if not self._are_among(used):
             return True
+        # Beside an array in Fortran order, only a dense one gives a result in C order.
+        if any(getattr(typemap[each.name], "layout", None) == "F" for each in used):
+            return False
         is_view = isinstance(value, ir.Var) or self._is_view(value)
         if is_view and not isinstance(typemap[inst.target.name], _SCALARS):
             self._names.add(inst.target.name)
