@@ -4,6 +4,7 @@ import gc
 import linecache
 import os
 import signal
+import sys
 import threading
 import time
 import weakref
@@ -186,6 +187,17 @@ def test_a_finalizer_cannot_read_data_that_was_dropped_with_it(cpu):
     del model
     gc.collect()
     assert "given back" in str(errors[0])
+
+
+def test_freeing_what_was_given_back_runs_no_python_that_could_swallow_an_interrupt(cpu, add):
+    add(1.0, y := wb.register(np.zeros(1)))
+    y.unregister()
+    add(1.0, np.zeros(1))  # The steward lets go of the earlier array.
+    calls, store = [], weakref.ref(y._store)
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
+    del y
+    sys.setprofile(None)
+    assert store() is None and not calls
 
 
 def test_a_closed_engine_points_to_no_operation(opencl, add):

@@ -4,7 +4,6 @@ import ctypes
 import itertools
 import sys
 import threading
-import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -68,7 +67,7 @@ class Plans:
         # A recording describes its tasks by their plans, once it has ended.
         self.are_all_needed: Callable[[], bool] = bool
         self._known: dict[Hashable, Ways] = {}
-        self.by_id = weakref.WeakValueDictionary[int, Ways]()
+        self.by_id: dict[int, Ways] = {}
         # Their copies may outlive every plan.
         self.forms: list[Form] = []
         self._form_records: dict[Form, records.Form] = {}
@@ -99,7 +98,7 @@ class Plans:
                     way.forms = self._address_of(ways, forms[node]) if node in forms else 0
                     way.expected, way.needed = -1.0, _RUNS_NEEDED
                 self.publish(ways)
-                self._known[key] = self.by_id[ways.record.id] = ways
+                self.by_id[ways.record.id] = self._known[key] = ways
             return self._known[key]
 
     def _address_of(self, ways: Ways, forms: Sequence[Form | None]) -> int:
@@ -117,8 +116,8 @@ class Plans:
         """Forget those that no call and no task has."""
         if len(self._known) >= self._tidy_at and not self.are_all_needed():
             for key in list(self._known):
-                if sys.getrefcount(self._known[key]) == 2 and not self._known[key].record.tasks:
-                    del self._known[key]
+                if sys.getrefcount(self._known[key]) == 3 and not self._known[key].record.tasks:
+                    del self.by_id[self._known.pop(key).record.id]
             self._tidy_at = max(2 * len(self._known), _FEWEST_TO_TIDY)
 
     def _candidates(self, ways: Ways) -> dict[int, tuple[str, Work]]:

@@ -87,7 +87,7 @@ class Custody:
         self._dropped: dict[Store, object] = {}
         # What tells of the end of each store's handle, and the released stores that outlive that.
         self._watches: dict[Store, tuple[weakref.ref[Handle], ...]] = {}
-        self._former = weakref.WeakValueDictionary[int, Store]()
+        self._former: dict[int, weakref.ref[Store]] = {}
         self._kinds: dict[tuple[np.dtype[Any], int, bool], int] = {}
 
     def kind(self, store: Store, ndim: int) -> int:
@@ -303,7 +303,7 @@ class Custody:
         if self._is_unseen(store):
             store.discard()
         if not self._is_dropped(store):
-            self._former[store.id] = store
+            self._former[store.id] = weakref.ref(store, partial(self._former.pop, store.id))
         del self.stores[store.id], self._watches[store]
         self._log.note_release(store.id)
         if self._is_dropped(store) and isinstance(store.elsewhere, DiskHome):
@@ -314,7 +314,7 @@ class Custody:
     def poisons(self) -> set[int]:
         """Return the failures that have spoiled data which a handle can still ask for."""
         stores = [*self.stores.values()]
-        stores += filter(None, (store() for store in self._former.valuerefs()))
+        stores += filter(None, (store() for store in [*self._former.values()]))
         return {piece.poison for store in stores for piece in store.pieces_in(whole(store.shape))}
 
     def release_dropped(self) -> None:

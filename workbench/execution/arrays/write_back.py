@@ -1,8 +1,8 @@
 """Bringing the user's own arrays up to date at the end of a wait."""
 
+import weakref
 from collections.abc import Iterable, Sequence
 from functools import partial
-from weakref import WeakValueDictionary
 
 from workbench.basics.boxes import Box, coalesce, whole
 from workbench.data.store import Region, Store
@@ -33,14 +33,16 @@ class WriteBack:
         self._begin = partial(Update, waiting, failures, errors)
         self._lent: dict[Store, None] = {}
         # By id, the regions of registered arrays. One that has gone has sent its data home.
-        self._regions = WeakValueDictionary[int, Region]()
+        # A `WeakValueDictionary` would run Python as they go, and swallow Ctrl-C there.
+        self._regions: dict[int, weakref.ref[Region]] = {}
 
     def add(self, store: Store) -> None:
         self._lent[store] = None
 
     def note(self, region: Region) -> None:
         if region.store.lent is not None:
-            self._regions[region.record.id] = region
+            key = region.record.id
+            self._regions[key] = weakref.ref(region, partial(self._regions.pop, key))
 
     def forget(self, store: Store) -> None:
         self._lent.pop(store, None)
@@ -65,8 +67,8 @@ class WriteBack:
         for page, first, count in spans if self._regions else ():
             serials = range(page.first_serial() + first, page.first_serial() + first + count)
             outputs: dict[Store, list[Box]] = {}
-            for region in map(self._regions.get, page.outputs(first, count)):
-                if region and region.store.is_reachable():
+            for found in filter(None, map(self._regions.get, page.outputs(first, count))):
+                if (region := found()) and region.store.is_reachable():
                     outputs.setdefault(region.store, []).append(region.area.box)
             for store, boxes in outputs.items():
                 last = [
