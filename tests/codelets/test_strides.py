@@ -269,3 +269,38 @@ def test_strides_are_those_of_a_packed_copy_where_there_is_one(accelerator, c_co
         sweep(codelet, *handles)
         sweep(relax, *arrays)
         np.testing.assert_array_equal([handle.read() for handle in handles], arrays)
+
+
+def test_new_tiles_take_their_memory_once_if_other_kernels_need_them_packed(cpu):
+    @wb.codelet
+    def fill(k: int, y: wb.W):
+        y[:] = k
+
+    @wb.codelet
+    def double(y: wb.RW):
+        y *= 2
+
+    @wb.codelet
+    def square(y: wb.RW):
+        y[:] = y.copy().reshape(y.shape) * y.ravel()[0]
+
+    matrix = wb.empty((8, 8), np.int64)
+    with wb.record() as run:
+        for k, tile in enumerate(matrix.tiles(4)):
+            fill(k, tile), double(tile), square(tile), double(tile)
+    assert not copies_in(run)
+    expected = np.kron(8 * np.arange(4).reshape(2, 2) ** 2, np.ones((4, 4), np.int64))
+    np.testing.assert_array_equal(matrix.read(), expected)
+    with wb.record() as run:
+        double(matrix[:4, :4]), double(matrix[2:6, 2:6])
+    assert not copies_in(run)
+
+
+def test_a_stencil_writes_new_data_in_place(cpu):
+    old, new, call = wb.register(numbers(10, 10)), wb.empty((10, 10), np.int64), wb.codelet(relax)
+    sweep(call, old, wb.empty((10, 10), np.int64))  # From now on its regions overlap.
+    wb.wait()
+    with wb.record() as run:
+        sweep(call, old, new)
+        new[1:-1, 1:-1].read()
+    assert not copies_in(run)

@@ -91,6 +91,8 @@ class Piece(Record):
     # Whether it is among its root's `stale`.
     is_listed: bool
     has_moved: bool
+    # It began blank, and only kernels on exactly this box have used it. See `keep_apart`.
+    is_apart: bool
     # The commuting task whose turn it is, and those that wait for theirs.
     owner: Task
     contenders: Vector[Ticket]

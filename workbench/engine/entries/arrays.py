@@ -44,7 +44,7 @@ def cut_piece(engine: Engine, root: Root, piece: Piece, axis: int, position: int
     """Return what lies from `position` on, with the same history."""
     fragment = root.spare or new_piece(root.ndim, 0, 0, 0)
     root.spare, fragment.written = fragment.next, piece.written
-    fragment.is_stale = fragment.is_listed = False
+    fragment.is_stale = fragment.is_listed = fragment.is_apart = piece.is_apart = False
     copy_bytes(fragment.box, piece.box, 2 * root.ndim * WORD)
     fragment.writer.task, fragment.writer.serial = piece.writer.task, piece.writer.serial
     fragment.last_change, fragment.owner = piece.last_change, piece.owner

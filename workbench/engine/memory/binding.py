@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from workbench.engine.constants import HOST, PACKED, Kind
+from workbench.engine.constants import BUNDLED, HOST, PACKED, STRIDED, Kind
 from workbench.engine.memory.copies import (
     add_copy,
     bare_copy,
@@ -14,7 +14,26 @@ from workbench.engine.memory.copies import (
 from workbench.engine.memory.eviction import make_room
 from workbench.engine.memory.pins import pin, set_leaving, unpin
 from workbench.engine.records import Copy, Engine, Form, Node, Region, Request, Task, Use, Way
-from workbench.engine.walks import add_to_mode, form_of, region_of, takes_strides
+from workbench.engine.walks import add_to_mode, form_of, mode_of, region_of, takes_strides
+
+
+def keep_apart(request: Request) -> None:
+    """Give a tile of new data a buffer of its own, for as long as no other region overlaps it.
+
+    In place it would take its array's memory too, once a kernel needs it packed. A call that has
+    an overlapped region is taken for a stencil's, whose results will be overlapped in turn.
+    """
+    is_stencil = False
+    for access in range(request.accesses):
+        region = region_of(request, access)
+        is_stencil |= region.nbytes != region.runs[0].first.nbytes and region.fits_home == STRIDED
+    for access in range(request.accesses):
+        region, mode = region_of(request, access), mode_of(request, access)
+        piece = region.runs[0].first
+        if region.fits_home == STRIDED and region.nbytes == piece.nbytes and not mode & BUNDLED:
+            piece.is_apart |= not piece.written and not is_stencil
+            if piece.is_apart:
+                add_to_mode(request, access, PACKED)
 
 
 def mark_packed(request: Request) -> None:

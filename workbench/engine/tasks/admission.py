@@ -6,6 +6,7 @@ from workbench.engine.constants import (
     CLOSED,
     COMMUTES,
     GATHERED,
+    HOST,
     MERGING,
     NOTE_ROW_SHIFT,
     NOTE_VALUE_SHIFT,
@@ -16,6 +17,7 @@ from workbench.engine.constants import (
 from workbench.engine.language.containers import Vector
 from workbench.engine.language.primitives import WORD, copy_bytes
 from workbench.engine.language.records import create
+from workbench.engine.memory.binding import keep_apart
 from workbench.engine.memory.foresight import count_use, follow_home, foresee
 from workbench.engine.records import Engine, Mention, Node, Page, Piece, Region, Request, Row, Task
 from workbench.engine.tasks.crowds import MANY_PIECES, changes_order, is_gathered, is_plain_read
@@ -165,6 +167,7 @@ def _use_region(engine: Engine, task: Task, access: int) -> None:
             _use(engine, task, mode, piece)
             count_use(task, access, piece)
             follow_home(task, access, piece)
+            piece.is_apart &= request.kind != Kind.HOLD and region.nbytes == piece.nbytes
             count += 1
     if count >= MANY_PIECES and is_plain_read(request, mode) and not region.root.is_gathered:
         region.root.crowded = region.base
@@ -195,6 +198,8 @@ def admit(engine: Engine, request: Request) -> int:
         _depend(engine, task, row.task, row.serial, True)
         if row.cause and (not task.cause or row.cause < task.cause):
             task.cause = row.cause
+    if request.kind == Kind.KERNEL and request.plan.ways[HOST].strided:
+        keep_apart(task.request)
     for access in range(request.accesses):
         _use_region(engine, task, access)
     for access in range(request.accesses):
