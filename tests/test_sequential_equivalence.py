@@ -428,6 +428,9 @@ class Program:
         tag = self.random.choice([None] * 9 + ["a", "b", 3])
         if capturing and self.random.random() < 0.6:
             after, tag = [], None
+        # A later launch may find its target poisoned. It then runs all the same, on a private copy.
+        is_followed = not capturing or codelet not in (self.codelets.tally, self.codelets.least)
+        tag = tag if is_followed else None
         call = codelet.options(
             on=on, priority=self.random.randint(-2, 2), after=[t for t, _ in after], tag=tag
         )
@@ -460,7 +463,7 @@ class Program:
 
         if capturing:
             self.draft.append(effect)
-            self.drafted.append((task, latest))
+            self.drafted += [(task, latest)] * is_followed
         else:
             self.tasks.append((task, effect()))
         return True

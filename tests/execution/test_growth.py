@@ -189,6 +189,22 @@ def test_a_graph_still_launches_after_other_regions_have_crossed_its_array(cpu, 
     assert (a.read() == 6 + 7 * (np.arange(40) == 3)[:, None]).all()
 
 
+def test_a_graph_keeps_the_order_of_regions_that_were_made_before_a_join(cpu, few_pieces):
+    a, one, total = (wb.register(np.zeros(shape)) for shape in ((40, 40), 1, 1))
+    band, row = a[2:6], a[4:5]
+    add_sum_in_python(one, band), add_sum(row, total), shift(1.0, one)
+    cross(a)
+    while a._store.piece_count > 1:
+        a._store.needs_sweep = a._store._is_fragmented = True
+        shift(0.0, a).wait()
+    with wb.capture() as graph:
+        shift(0.0, total)
+        add_sum_in_python(one, band)
+        add_sum(row, total)
+    graph.launch()
+    assert total.read() == 3 * 40
+
+
 def test_crossing_regions_do_not_wait_for_a_task_that_waits_for_the_caller(
     cpu, few_pieces, gate, monkeypatch
 ):

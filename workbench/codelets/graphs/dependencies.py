@@ -11,11 +11,13 @@ from workbench.engine.records import Piece
 
 
 class Pieces(dict[Region, dict[Piece, Box]]):
-    """Those of each region. Make all the regions first, since a new one cuts pieces."""
+    """Those of each region of some calls."""
 
-    def __missing__(self, region: Region) -> dict[Piece, Box]:
-        self[region] = region.store.pieces_of(region)
-        return self[region]
+    def __init__(self, calls: Sequence[Call]) -> None:
+        regions = dict.fromkeys(region for call in calls for region, _ in call.accesses())
+        for region in regions:  # One that was made before a join cuts the others' pieces only now.
+            region.store.pieces_of(region)
+        super().__init__((region, region.store.pieces_of(region)) for region in regions)
 
 
 class _Uses(NamedTuple):
@@ -32,9 +34,7 @@ def _uses(call: Call, pieces: Pieces) -> _Uses:
 
 def predecessors(entries: Sequence[Entry]) -> list[set[int]]:
     """Return, for each entry, the indices of those that it directly follows."""
-    pieces, calls = Pieces(), distinct_calls(entries)
-    for call in calls:
-        call.accesses()
+    pieces = Pieces(calls := distinct_calls(entries))
     uses: dict[Entry, _Uses] = {call: _uses(call, pieces) for call in calls}
     writers: dict[Piece, int] = {}
     readers: dict[Piece, list[int]] = {}
@@ -65,7 +65,7 @@ def width(indices: Sequence[int], before: Sequence[set[int]]) -> int:
 
 def first_unwritten(entries: Sequence[Entry]) -> Handle | None:
     """Return a handle that would be read before anything has written it."""
-    pieces, written = Pieces(), set[Piece]()
+    pieces, written = Pieces(distinct_calls(entries)), set[Piece]()
     for call in distinct_calls(entries):
         accesses = call.accesses()
         for handle, (region, mode) in zip(call.handles, accesses, strict=True):

@@ -54,7 +54,8 @@ def group(entries: Sequence[Entry], unbundled: Collection[Call]) -> list[Group |
 
     A call joins the latest group of its worker, unless it depends on something after that.
     """
-    before, pieces, calls = predecessors(entries), Pieces(), distinct_calls(entries)
+    before, calls = predecessors(entries), distinct_calls(entries)
+    pieces = Pieces(calls)
     nodes = {call: call.node for call in calls if call not in unbundled}
     accesses = {call: call.accesses() for call in calls}
     parts: list[Group | Entry] = []
