@@ -25,7 +25,7 @@ def begin(port: Port, mark: Mark) -> int:
 
 
 def end(port: Port, mark: Mark) -> int:
-    return call_c(port.cuda.cuEventRecord, mark.last_event, mark.stream.handle)
+    return mark.last_event and call_c(port.cuda.cuEventRecord, mark.last_event, mark.stream.handle)
 
 
 def launch(port: Port, mark: Mark, it: Operation) -> int:
@@ -94,6 +94,8 @@ def _answer(port: Port) -> int:
 
 def poll(port: Port, mark: Mark, clock: int) -> int:
     """Set the times of a mark that has ended."""
+    if not mark.last_event:  # It could not be made, so nothing was enqueued.
+        return mark.status
     # The time between two events is known once both have happened, so it serves as the query.
     cuda, status = port.cuda, _elapsed(port, mark.first_event, mark.last_event)
     if status:
