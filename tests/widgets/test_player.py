@@ -8,7 +8,7 @@ import pytest
 
 import workbench as wb
 from workbench.traces.trace import Outcome
-from workbench.ui.views.scene import Picture
+from workbench.ui.views.panels import Picture
 from workbench.ui.widgets import player, view, what_if
 
 from .traces import NAN, dense_trace, make_trace, task

@@ -14,12 +14,12 @@ from workbench.devices.opencl.driver import OpenCLDriver
 from workbench.execution.arrays import tiles as surveys
 from workbench.models.descriptions import ArrayInfo, RegionInfo
 from workbench.traces import trace as tables
-from workbench.ui.views import machine, tile_history, tiles
+from workbench.ui.views import panels, tile_history, tiles
 from workbench.ui.views.scene import Focus, Scene
 
 from .traces import make_trace, task
 
-PICTURES = {p.name: p for module in (machine, tiles, tile_history) for p in module.PICTURES}
+PICTURES = {picture.name: picture for picture in panels.PICTURES}
 R, W, RW = 1, 2, 3
 
 

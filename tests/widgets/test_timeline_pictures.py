@@ -9,8 +9,9 @@ import pytest
 import workbench as wb
 from workbench.traces import trace as tables
 from workbench.traces.trace import Errand, Outcome
+from workbench.ui.views.panels import PICTURES
 from workbench.ui.views.scene import Focus, Scene
-from workbench.ui.views.timeline import PICTURES, whole
+from workbench.ui.views.timeline import whole
 from workbench.ui.views.timeline_charts import STEP_TYPES, Level, ready_tasks
 
 from .traces import NAN, dense_trace, make_trace, task

@@ -11,7 +11,7 @@ from workbench.runs.analysis.colours import CODELET_COLOURS
 from workbench.traces.trace import Trace, has_worker
 from workbench.ui.views.bars import Floats
 from workbench.ui.views.codelets_samples import by_size, curve, quantile
-from workbench.ui.views.scene import Focus, Picture, Scene
+from workbench.ui.views.scene import Focus, Scene
 
 MOST_VARIANTS = 24
 BINS = 60
@@ -153,6 +153,3 @@ def _model_curve(trace: Trace, use: _Use, points: list[dict[str, float]]) -> lis
             known[each.size].append(each.seconds / use.speed)
     fitted = [Point(size, float(np.median(known[size])), _TRUSTED) for size in sorted(known)]
     return curve(points, Regression(fitted).predict) if fitted else []
-
-
-PICTURES = (Picture("codelets", "codelets", codelets, ("zoom",)),)

@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.traces.trace import Outcome, Trace, array_name
 from workbench.ui.views.bars import Floats
-from workbench.ui.views.scene import Focus, Picture, Scene
+from workbench.ui.views.scene import Focus, Scene
 
 # The browser is told this many on either side, so that it steps without waiting for the kernel.
 NEARBY = 50
@@ -67,7 +67,7 @@ def _describe(trace: Trace, time: float) -> Iterator[str]:
             yield f"transfer of {array_name(trace, int(row['array']))} {verb}, {way}"
 
 
-def _events(scene: Scene, focus: Focus) -> Events | None:
+def events_around(scene: Scene, focus: Focus) -> Events | None:
     if scene.live:
         return None
     times = scene.index(event_times)
@@ -80,6 +80,3 @@ def _events(scene: Scene, focus: Focus) -> Events | None:
         here[DESCRIBED:] = ["and more"] * (len(here) > DESCRIBED)
     covers = (nearby[0] if first else None, nearby[-1] if last < len(times) else None)
     return Events(time=focus.time, times=nearby, covers=covers, here=here)
-
-
-PICTURES = (Picture("events", "", _events, ("time",)),)

@@ -11,7 +11,7 @@ from workbench.traces.trace import Outcome, Trace
 from workbench.ui.views.bars import Floats, Indices
 from workbench.ui.views.graph_edges import Edges, distinct
 from workbench.ui.views.graph_layout import Predecessors, arranged, bypassed, in_order, reduced
-from workbench.ui.views.scene import Focus, Picture, Scene
+from workbench.ui.views.scene import Focus, Scene
 
 MOST_TASKS = 300
 MOST_NEIGHBOURS = 120
@@ -115,6 +115,3 @@ def _ends(tasks: Any, trace: Trace) -> Floats:
 
 def _times(seconds: Floats) -> list[float | None]:
     return [each if math.isfinite(each) else None for each in seconds.tolist()]
-
-
-PICTURES = (Picture("graph", "graph", task_graph, ("zoom", "selection")),)

@@ -13,7 +13,7 @@ from workbench.ui.views.graph_edges import Edges
 from workbench.ui.views.inspector_arguments import arguments, scalars
 from workbench.ui.views.inspector_placement import placement
 from workbench.ui.views.inspector_waits import waits
-from workbench.ui.views.scene import Focus, Picture, Scene
+from workbench.ui.views.scene import Focus, Scene
 
 MOST_DEPENDENCIES = 12
 LONGEST_SOURCE = 12_000
@@ -102,6 +102,3 @@ def _source(variant: VariantInfo | None) -> dict[str, str] | None:
 
 def _finite(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
-
-
-PICTURES = (Picture("inspector", "", inspect, ("selection", "others")),)

@@ -8,7 +8,7 @@ from workbench.models.descriptions import LinkInfo
 from workbench.runs.analysis.intervals import covered
 from workbench.traces.trace import Table
 from workbench.ui.views.codelets_samples import by_size, curve
-from workbench.ui.views.scene import Focus, Picture, Scene, Window
+from workbench.ui.views.scene import Focus, Scene, Window
 
 MOST_LINKS = 24
 
@@ -61,6 +61,3 @@ def _why_none(scene: Scene, focus: Focus) -> str:
     if len(trace.nodes) == 1:
         return "The host is the only memory node, so there are no links."
     return f"No data moved between nodes{' in the zoomed range' if focus.zoom else ''}."
-
-
-PICTURES = (Picture("links", "links", links, ("zoom",)),)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from workbench.runs.analysis.colours import CODELET_COLOURS
 from workbench.traces.trace import Outcome, Trace, array_name
 from workbench.ui.views.machine_index import Holdings, Progress, Traffic
-from workbench.ui.views.scene import Focus, Picture, Scene
+from workbench.ui.views.scene import Focus, Scene
 
 LISTED_ARRAYS = 5
 # With more nodes, what they have in common is drawn once. `machine.js` has this number too.
@@ -168,13 +168,13 @@ def _traffic(trace: Trace) -> Traffic:
     return Traffic(trace.transfers, links, link_indices(trace, links))
 
 
-def _picture(scene: Scene, focus: Focus) -> Machine:
+def machine(scene: Scene, focus: Focus) -> Machine:
     start, end = focus.window
     smoothing = LIVE_SMOOTHING_SECONDS if scene.live else SMOOTHING * (end - start)
     return machine_at(scene, focus.time, smoothing)
 
 
-def _workers(scene: Scene, focus: Focus) -> dict[str, Any]:
+def workers(scene: Scene, focus: Focus) -> dict[str, Any]:
     """List each node's workers, with the task that each is running."""
     trace = scene.trace
     running = trace.tasks[scene.index(Progress).rows(focus.time, Outcome.RUNNING)]
@@ -189,10 +189,3 @@ def _workers(scene: Scene, focus: Focus) -> dict[str, Any]:
     for index, worker in enumerate(trace.workers):
         nodes[worker.node]["workers"].append({"name": worker.name, **doing.get(index, {})})
     return {"nodes": nodes}
-
-
-PICTURES = (
-    # Every view's header has its counts and its time.
-    Picture("machine", "", _picture, ("time", "zoom")),
-    Picture("workers", "machine", _workers, ("time",)),
-)

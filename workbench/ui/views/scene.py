@@ -64,15 +64,3 @@ class Focus:
     @property
     def window(self) -> Window:
         return self.zoom or self.whole
-
-
-@dataclass(frozen=True)
-class Picture:
-    """Part of a view's state. It is JSON and bytes, and of bounded size whatever the run's."""
-
-    name: str
-    # It is drawn only while this panel is on show.
-    panel: str
-    draw: Callable[[Scene, Focus], Mapping[str, Any] | None]
-    # The fields of the focus that it depends on.
-    follows: tuple[str, ...] = ()

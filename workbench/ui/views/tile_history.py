@@ -14,7 +14,7 @@ from workbench.runs.analysis.tables import format_box
 from workbench.traces.graph import rows_of
 from workbench.traces.trace import OWN_SHARE, Errand, Outcome, Trace, array_name
 from workbench.ui.views.machine_index import Arguments
-from workbench.ui.views.scene import Focus, Picture, Scene
+from workbench.ui.views.scene import Focus, Scene
 
 # This many entries around the cursor are listed, and the list moves by half of them at a time.
 LISTED = 100
@@ -129,7 +129,7 @@ def _last_history(_trace: Trace) -> dict[tuple[int, Box], _History]:
     return {}
 
 
-def _picture(scene: Scene, focus: Focus) -> dict[str, Any] | None:
+def tile_history(scene: Scene, focus: Focus) -> dict[str, Any] | None:
     if (box := _selected_box(scene.trace, focus.selection)) is None:
         return None
     array, kept = focus.selection["array"], scene.index(_last_history)
@@ -150,6 +150,3 @@ def _picture(scene: Scene, focus: Focus) -> dict[str, Any] | None:
         "earlier": first,
         "later": count - last,
     }
-
-
-PICTURES = (Picture("tile_history", "machine", _picture, ("selection", "time")),)

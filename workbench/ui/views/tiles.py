@@ -15,7 +15,7 @@ from workbench.runs.analysis.copies import CopyHistory
 from workbench.traces.trace import ABSENT, Outcome, Trace
 from workbench.ui.views.machine import records_memory
 from workbench.ui.views.machine_index import Arguments, Holdings, Progress
-from workbench.ui.views.scene import Focus, Picture, Scene
+from workbench.ui.views.scene import Focus, Scene
 from workbench.ui.views.tile_grids import Grid, lay_out
 
 # Following this many events takes up to two seconds. A run with more waits until the user asks.
@@ -85,7 +85,7 @@ def _events(trace: Trace) -> int:
     return uses + 2 * len(trace.transfers) + len(trace.allocations) + 15 * parts
 
 
-def _grids(scene: Scene, focus: Focus) -> dict[str, Any]:
+def grids(scene: Scene, focus: Focus) -> dict[str, Any]:
     if (tiling := _tiling(scene, focus)) is None:
         return {"grids": [], "omitted": 0, "deferred": True}
     # A live trace also describes the arrays that are gone, if it has transfers of theirs.
@@ -94,7 +94,7 @@ def _grids(scene: Scene, focus: Focus) -> dict[str, Any]:
     return {"grids": [grid.picture for grid in tiling.grids], "omitted": omitted, "deferred": False}
 
 
-def _tiles(scene: Scene, focus: Focus) -> dict[str, Any] | None:
+def tiles(scene: Scene, focus: Focus) -> dict[str, Any] | None:
     """`states` and `bytes` are by grid and then by node."""
     if (tiling := _tiling(scene, focus)) is None or not tiling.grids:
         return None
@@ -148,9 +148,3 @@ def _selected_arguments(scene: Scene, focus: Focus) -> list[dict[str, Any]]:
 
 def _place(array: int, box: Box) -> dict[str, Any]:
     return {"array": array, "box": list(map(list, box))}
-
-
-PICTURES = (
-    Picture("grids", "machine", _grids, ("options",)),
-    Picture("tiles", "machine", _tiles, ("time", "selection", "options")),
-)

@@ -11,9 +11,8 @@ from workbench.runs.analysis.paths import critical_path
 from workbench.traces.trace import Mask, Outcome, Trace, array_name, ends_of, started
 from workbench.ui.views.bars import Bars, Floats, Indices, Intervals, packed, sum_by
 from workbench.ui.views.machine import MOST_NODES_APART, OTHERS, link_indices, links_of
-from workbench.ui.views.scene import Focus, Picture, Scene, Window
+from workbench.ui.views.scene import Focus, Scene, Window
 from workbench.ui.views.timeline_charts import charts
-from workbench.ui.views.timeline_marks import outline
 
 COLUMNS = 1000
 MAX_CELLS = 8000  # Many lanes get fewer columns each, which bounds a message.
@@ -218,16 +217,9 @@ def _runs(scene: Scene, focus: Focus, window: Window) -> dict[str, Any]:
     return drawn[0] | {"others": drawn[1:]}
 
 
-def _overview(scene: Scene, focus: Focus) -> dict[str, Any]:
+def overview(scene: Scene, focus: Focus) -> dict[str, Any]:
     return _runs(scene, focus, focus.whole)
 
 
-def _detail(scene: Scene, focus: Focus) -> dict[str, Any] | None:
+def detail(scene: Scene, focus: Focus) -> dict[str, Any] | None:
     return _runs(scene, focus, focus.zoom) if focus.zoom else None
-
-
-PICTURES = (
-    Picture("overview", "timeline", _overview, ("whole", "name", "others", "options")),
-    Picture("detail", "timeline", _detail, ("zoom", "name", "others", "options")),
-    Picture("outline", "timeline", outline, ("selection", "others")),
-)

@@ -14,8 +14,8 @@ from workbench.basics.units import plural
 from workbench.runs.analysis.summary import Summary
 from workbench.traces.trace import Trace
 from workbench.ui.views.events import event_after, opening_time
-from workbench.ui.views.panels import TIMED
-from workbench.ui.views.scene import Focus, Picture, Scene
+from workbench.ui.views.panels import TIMED, Picture
+from workbench.ui.views.scene import Focus, Scene
 from workbench.ui.views.timeline import whole
 from workbench.ui.widgets.checks import checked_selection
 from workbench.ui.widgets.shown_runs import (

@@ -6,8 +6,8 @@ from typing import Any
 import traitlets
 
 from workbench.ui.views import assets
-from workbench.ui.views.panels import PANELS, PICTURES, TABS
-from workbench.ui.views.scene import Focus, Picture, Scene, Window
+from workbench.ui.views.panels import PANELS, PICTURES, TABS, Picture
+from workbench.ui.views.scene import Focus, Scene, Window
 from workbench.ui.widgets.checks import checked_options, checked_selection, checked_zoom
 from workbench.ui.widgets.fallback import WithFallback
 from workbench.ui.widgets.library import library_id
