@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import TypedDict
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +13,6 @@ from workbench.ui.views.scene import Focus, Scene
 # The browser is told this many on either side, so that it steps without waiting for the kernel.
 NEARBY = 50
 DESCRIBED = 2
-
-
-class Events(TypedDict):
-    """`times` has every event within `covers`, and `here` says what happens at `time` itself."""
-
-    time: float
-    times: list[float]
-    covers: tuple[float | None, float | None]
-    here: list[str]
 
 
 def event_times(trace: Trace) -> Floats:
@@ -67,7 +58,8 @@ def _describe(trace: Trace, time: float) -> Iterator[str]:
             yield f"transfer of {array_name(trace, int(row['array']))} {verb}, {way}"
 
 
-def events_around(scene: Scene, focus: Focus) -> Events | None:
+def events_around(scene: Scene, focus: Focus) -> dict[str, Any] | None:
+    """`times` has every event within `covers`, and `here` says what happens at `time` itself."""
     if scene.live:
         return None
     times = scene.index(event_times)
@@ -79,4 +71,4 @@ def events_around(scene: Scene, focus: Focus) -> Events | None:
         here = list(islice(_describe(scene.trace, focus.time), DESCRIBED + 1))
         here[DESCRIBED:] = ["and more"] * (len(here) > DESCRIBED)
     covers = (nearby[0] if first else None, nearby[-1] if last < len(times) else None)
-    return Events(time=focus.time, times=nearby, covers=covers, here=here)
+    return {"time": focus.time, "times": nearby, "covers": covers, "here": here}

@@ -1,6 +1,6 @@
 """The state of the machine at one instant: its tasks, its memory nodes and their links."""
 
-from typing import Any, NotRequired, TypedDict
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,42 +17,6 @@ OTHERS = -1
 """As the source of a link: every node that has no link of its own to that target in the list."""
 # Traffic is averaged over this share of the time on show, or live over the last second.
 SMOOTHING, LIVE_SMOOTHING_SECONDS = 0.02, 1.0
-
-
-class Content(TypedDict):
-    """What a node holds of one array, or of all the arrays too small to be listed."""
-
-    name: str
-    detail: str
-    bytes: int
-
-
-class Node(TypedDict):
-    name: str
-    hardware: str
-    capacity: int
-    used: int
-    contents: list[Content]
-    # In a live view, why it is no longer in use, if it is not.
-    gone: NotRequired[str]
-
-
-class Link(TypedDict):
-    """`count` and `bytes` are of finished transfers, and `rate` is in bytes per second."""
-
-    source: int
-    target: int
-    count: int
-    bytes: int
-    moving: int
-    rate: float
-
-
-class Machine(TypedDict):
-    time: float
-    counts: dict[str, int]
-    nodes: list[Node]
-    links: list[Link]
 
 
 def counts_at(trace: Trace, time: float) -> dict[str, int]:
@@ -99,30 +63,31 @@ def array_detail(trace: Trace, array: int) -> str:
     return f"{' × '.join(map(str, info.shape))} {info.dtype}".strip()
 
 
-def machine_at(scene: Scene, time: float, smoothing: float) -> Machine:
+def machine_at(scene: Scene, time: float, smoothing: float) -> dict[str, Any]:
     """Describe the machine at `time`, with traffic averaged over the last `smoothing` seconds."""
-    return Machine(
-        time=time,
-        counts=_counts(scene.index(Progress), time),
-        nodes=_nodes(scene, time) if records_memory(scene.trace) else [],
-        links=_links(scene, time, smoothing),
-    )
+    return {
+        "time": time,
+        "counts": _counts(scene.index(Progress), time),
+        "nodes": _nodes(scene, time) if records_memory(scene.trace) else [],
+        "links": _links(scene, time, smoothing),
+    }
 
 
 def _counts(progress: Progress, time: float) -> dict[str, int]:
     return {each.name.lower(): int(np.count_nonzero(progress.rows(time, each))) for each in Outcome}
 
 
-def _nodes(scene: Scene, time: float) -> list[Node]:
+def _nodes(scene: Scene, time: float) -> list[dict[str, Any]]:
+    """In a live view, a node that is no longer in use says why it is `gone`."""
     trace, holdings = scene.trace, scene.index(Holdings)
     nodes = [
-        Node(
-            name=trace.nodes[node].name,
-            hardware=trace.nodes[node].hardware,
-            capacity=capacity_of(trace, node),
-            used=int(held.sum()),
-            contents=contents_of(trace, holdings.arrays, held, LISTED_ARRAYS),
-        )
+        {
+            "name": trace.nodes[node].name,
+            "hardware": trace.nodes[node].hardware,
+            "capacity": capacity_of(trace, node),
+            "used": int(held.sum()),
+            "contents": contents_of(trace, holdings.arrays, held, LISTED_ARRAYS),
+        }
         for node, held in enumerate(holdings.at(time))
     ]
     for node, reason in scene.live.departures().items() if scene.live else ():
@@ -131,34 +96,37 @@ def _nodes(scene: Scene, time: float) -> list[Node]:
     return nodes
 
 
-def contents_of(trace: Trace, arrays: NDArray[Any], held: NDArray[Any], most: int) -> list[Content]:
+def contents_of(
+    trace: Trace, arrays: NDArray[Any], held: NDArray[Any], most: int
+) -> list[dict[str, Any]]:
     """List the largest first. `held` has the bytes of each of `arrays`."""
     arrays, held = arrays[held > 0], held[held > 0]
     order = np.argsort(-held, kind="stable")
     listed = order if len(order) <= most else order[: most - 1]
     contents = [
-        Content(name=array_name(trace, array), detail=array_detail(trace, array), bytes=size)
+        {"name": array_name(trace, array), "detail": array_detail(trace, array), "bytes": size}
         for array, size in zip(arrays[listed].tolist(), held[listed].tolist(), strict=True)
     ]
     if len(rest := order[len(listed) :]):
         name = f"{len(rest):,} more arrays"
-        contents.append(Content(name=name, detail="", bytes=int(held[rest].sum())))
+        contents.append({"name": name, "detail": "", "bytes": int(held[rest].sum())})
     return contents
 
 
-def _links(scene: Scene, time: float, smoothing: float) -> list[Link]:
+def _links(scene: Scene, time: float, smoothing: float) -> list[dict[str, Any]]:
+    """`count` and `bytes` are of finished transfers, and `rate` is in bytes per second."""
     traffic = scene.index(_traffic)
     (count, size), moving = traffic.finished(time), traffic.moving(time)
     recent = traffic.bytes_between(time - smoothing, time)
     return [
-        Link(
-            source=link[0],
-            target=link[1],
-            count=int(count[index]),
-            bytes=int(size[index]),
-            moving=int(moving[index]),
-            rate=float(recent[index] / smoothing),
-        )
+        {
+            "source": link[0],
+            "target": link[1],
+            "count": int(count[index]),
+            "bytes": int(size[index]),
+            "moving": int(moving[index]),
+            "rate": float(recent[index] / smoothing),
+        }
         for index, link in enumerate(traffic.links)
     ]
 
@@ -168,7 +136,7 @@ def _traffic(trace: Trace) -> Traffic:
     return Traffic(trace.transfers, links, link_indices(trace, links))
 
 
-def machine(scene: Scene, focus: Focus) -> Machine:
+def machine(scene: Scene, focus: Focus) -> dict[str, Any]:
     start, end = focus.window
     smoothing = LIVE_SMOOTHING_SECONDS if scene.live else SMOOTHING * (end - start)
     return machine_at(scene, focus.time, smoothing)

@@ -1,7 +1,7 @@
 """The timeline of a trace: which stretch of time to show, and the bars to draw in it."""
 
 from itertools import zip_longest
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,41 +19,6 @@ MAX_CELLS = 8000  # Many lanes get fewer columns each, which bounds a message.
 LEGEND_ENTRIES = 20
 QUIET_SECONDS = 2.0  # A longer gap ends a burst of activity.
 SHORTEST_WINDOW = 1e-6
-
-
-class Lane(TypedDict):
-    """`busy` is the share of the window that a worker spent in tasks, and None for a link."""
-
-    name: str
-    busy: float | None
-
-
-class Codelet(TypedDict):
-    """The legend's entry for the bars whose `kind` is `index`."""
-
-    index: int
-    name: str
-    colour: str
-    count: int
-    seconds: float
-
-
-class Timeline(TypedDict):
-    """`tasks` and `transfers` are columns with a row per bar, as `columns.js` reads them.
-
-    The window has `count` tasks of `kinds` codelets. Those that no bar or legend shows are not
-    among `codelets`.
-    """
-
-    start: float
-    end: float
-    lanes: list[Lane]
-    count: int
-    kinds: int
-    codelets: list[Codelet]
-    arrays: dict[str, str]
-    tasks: dict[str, bytes]
-    transfers: dict[str, bytes]
 
 
 class _Lanes(NamedTuple):
@@ -126,8 +91,15 @@ def _columns(scenes: list[Scene]) -> int:
     return max(min(COLUMNS, MAX_CELLS * min(len(scenes), 2) // max(lanes, 1)), 1)
 
 
-def timeline(scene: Scene, window: Window, columns: int, critical: Mask | None = None) -> Timeline:
-    """Lay out what overlaps `window`, in a lane per worker and then a lane per link."""
+def timeline(
+    scene: Scene, window: Window, columns: int, critical: Mask | None = None
+) -> dict[str, Any]:
+    """Lay out what overlaps `window`, in a lane per worker and then a lane per link.
+
+    A lane's `busy` is the share of the window that its worker spent in tasks, and None for a link.
+    `tasks` and `transfers` are columns with a row per bar. The window has `count` tasks of `kinds`
+    codelets. Those that no bar or legend shows are not among `codelets`.
+    """
     trace, lanes = scene.trace, scene.index(_lanes)
     tasks = lanes.tasks.within(window)
     codelet, outcome = lanes.codelet[tasks.row], lanes.outcome[tasks.row]
@@ -149,17 +121,17 @@ def timeline(scene: Scene, window: Window, columns: int, critical: Mask | None =
     shares = [min(float(own.sum()) / lasts, 1.0) for own in np.split(seconds, edges)[:-1]]
     counts = np.bincount(codelet)
     transfers, arrays = _transfers(trace, lanes.transfers.within(window), window, columns)
-    return Timeline(
-        start=window[0],
-        end=window[1],
-        lanes=[Lane(name=name, busy=share) for name, share in zip_longest(lanes.names, shares)],
-        count=len(codelet),
-        kinds=int(np.count_nonzero(counts)),
-        codelets=_legend(trace, counts, sum_by(codelet, seconds, len(counts)), kind),
-        arrays=arrays,
-        tasks=drawn,
-        transfers=transfers,
-    )
+    return {
+        "start": window[0],
+        "end": window[1],
+        "lanes": [{"name": name, "busy": busy} for name, busy in zip_longest(lanes.names, shares)],
+        "count": len(codelet),
+        "kinds": int(np.count_nonzero(counts)),
+        "codelets": _legend(trace, counts, sum_by(codelet, seconds, len(counts)), kind),
+        "arrays": arrays,
+        "tasks": drawn,
+        "transfers": transfers,
+    }
 
 
 def _transfers(
@@ -175,14 +147,16 @@ def _transfers(
     return drawn, {str(each): array_name(trace, each) for each in set(array.tolist())}
 
 
-def _legend(trace: Trace, counts: Indices, totals: Floats, drawn: Indices) -> list[Codelet]:
+def _legend(trace: Trace, counts: Indices, totals: Floats, drawn: Indices) -> list[dict[str, Any]]:
+    """An entry is for the bars whose `kind` is its `index`."""
     wanted = np.zeros(len(counts), bool)
     wanted[drawn] = wanted[np.argsort(-totals)[:LEGEND_ENTRIES]] = True
     shown = np.flatnonzero(wanted & (counts > 0)).tolist()
     names = [trace.codelets[index] for index in shown]
+    colours, count, seconds = CODELET_COLOURS.of(names), counts.tolist(), totals.tolist()
     return [
-        Codelet(index=i, name=name, colour=colour, count=int(counts[i]), seconds=float(totals[i]))
-        for i, name, colour in zip(shown, names, CODELET_COLOURS.of(names), strict=True)
+        {"index": i, "name": name, "colour": colour, "count": count[i], "seconds": seconds[i]}
+        for i, name, colour in zip(shown, names, colours, strict=True)
     ]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,20 +15,6 @@ from workbench.ui.views.machine import MOST_NODES_APART, records_memory
 from workbench.ui.views.scene import Scene, Window
 
 STEP_TYPES = {"first": "<f8", "last": "<f8", "low": "<f4", "high": "<f4", "value": "<f4"}
-
-
-class Chart(TypedDict):
-    """A step is the changes from the time `first` to `last`. It leaves `value` until the next.
-
-    `peak` is that of the whole run, so a zoom keeps the scale, and live that of the window.
-    A trace that does not record the quantity has no `steps`.
-    """
-
-    name: str
-    unit: Literal["bytes", "tasks"]
-    peak: float
-    limit: int | None
-    steps: dict[str, bytes] | None
 
 
 class Level(NamedTuple):
@@ -61,7 +47,10 @@ class Level(NamedTuple):
         return cls.of(times[order], changes[order])
 
     def steps(self, window: Window, columns: int) -> dict[str, Floats]:
-        """Return the value as `window` begins, and a step for each column in which it changes."""
+        """Return the value as `window` begins, and a step for each column in which it changes.
+
+        A step is the changes from the time `first` to `last`. It leaves `value` until the next.
+        """
         edges = np.searchsorted(self.times, np.linspace(*window, columns + 1), side="right")
         first = np.concatenate([edges[:1] - 1, edges[:-1][edges[1:] > edges[:-1]]])
         first = first[first >= 0]
@@ -80,16 +69,18 @@ def _sorted(times: Floats) -> Floats:
     return np.sort(times) if (times[1:] < times[:-1]).any() else times
 
 
-def charts(scene: Scene, window: Window, columns: int) -> list[Chart]:
-    """Chart each node that ever held anything, and then the tasks."""
+def charts(scene: Scene, window: Window, columns: int) -> list[dict[str, Any]]:
+    """Chart each node that ever held anything, and then the tasks.
 
-    def chart(
-        name: str, unit: Literal["bytes", "tasks"], level: Level, limit: int | None = None
-    ) -> Chart:
+    `peak` is that of the whole run, so a zoom keeps the scale, and live that of the window.
+    A trace that does not record the quantity has no `steps`.
+    """
+
+    def chart(name: str, unit: str, level: Level, limit: int | None = None) -> dict[str, Any]:
         steps = level.steps(window, columns)
         encoded = {name: packed(steps[name], dtype) for name, dtype in STEP_TYPES.items()}
         peak = float((steps["high"] if scene.live else level.values).max(initial=0))
-        return Chart(name=name, unit=unit, peak=peak, limit=limit, steps=encoded)
+        return {"name": name, "unit": unit, "peak": peak, "limit": limit, "steps": encoded}
 
     if scene.live:
         levels = {node: Level(*rows.T) for node, rows in sorted(scene.live.memory().items())}
@@ -98,7 +89,7 @@ def charts(scene: Scene, window: Window, columns: int) -> list[Chart]:
         used = scene.index(_recorded_memory)
     found = [chart(f"{name} memory", "bytes", level, limit) for name, level, limit in used]
     if not records_memory(scene.trace):
-        found.append(Chart(name="memory", unit="bytes", peak=0, limit=None, steps=None))
+        found.append({"name": "memory", "unit": "bytes", "peak": 0, "limit": None, "steps": None})
     ready = Level.counting(*scene.live.ready()) if scene.live else scene.index(ready_tasks)
     return [*found, chart("ready tasks", "tasks", ready)]
 

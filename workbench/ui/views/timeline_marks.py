@@ -1,6 +1,6 @@
 """The tasks that stand out on the timeline: the selected one, and its neighbours."""
 
-from typing import TypedDict
+from typing import Any
 
 import numpy as np
 
@@ -10,23 +10,8 @@ from workbench.ui.views.scene import Focus, Scene
 MOST_NEIGHBOURS = 40
 
 
-class Place(TypedDict):
-    id: int
-    lane: int
-    start: float
-    end: float
-
-
-class Outline(TypedDict):
+def outline(scene: Scene, focus: Focus) -> dict[str, Any] | None:
     """Where the selected task ran, and the tasks just `before` and `after` it. Run 0 is the top."""
-
-    run: int
-    task: Place
-    before: list[Place]
-    after: list[Place]
-
-
-def outline(scene: Scene, focus: Focus) -> Outline | None:
     task, other = focus.selection.get("task"), focus.selection.get("run")
     if not isinstance(task, int) or other not in (None, *range(len(focus.others))):
         return None
@@ -39,12 +24,17 @@ def outline(scene: Scene, focus: Focus) -> Outline | None:
         _places(trace, tasks[np.isin(tasks["id"], edges[far][edges[near] == task])])
         for near, far in (("after", "before"), ("before", "after"))
     )
-    return Outline(run=0 if other is None else other + 1, task=own[0], before=before, after=after)
+    return {
+        "run": 0 if other is None else other + 1,
+        "task": own[0],
+        "before": before,
+        "after": after,
+    }
 
 
-def _places(trace: Trace, tasks: Table) -> list[Place]:
+def _places(trace: Trace, tasks: Table) -> list[dict[str, float]]:
     rows = tasks[started(tasks)][:MOST_NEIGHBOURS][["id", "worker", "start", "end"]].tolist()
     return [
-        Place(id=task, lane=lane, start=start, end=trace.duration if np.isnan(end) else end)
+        {"id": task, "lane": lane, "start": start, "end": trace.duration if np.isnan(end) else end}
         for task, lane, start, end in rows
     ]
