@@ -1,7 +1,8 @@
 import pytest
 
 from workbench.traces.trace import Outcome
-from workbench.ui.views.machine import counts_at, machine_at
+from workbench.ui.views.machine import machine_at
+from workbench.ui.views.machine_index import Progress
 from workbench.ui.views.scene import Scene
 
 from .traces import NAN, make_trace, task
@@ -37,7 +38,9 @@ def test_tasks_are_counted_as_they_were_at_that_time(time, expected):
             task(0, 1, codelet=-1),
         ],
     )
-    assert {name: count for name, count in counts_at(trace, time).items() if count} == expected
+    assert {
+        name: count for name, count in Progress(trace).counts(time).items() if count
+    } == expected
 
 
 def test_a_node_holds_what_was_allocated_and_not_yet_freed():

@@ -9,7 +9,7 @@ import pytest
 
 import workbench as wb
 from workbench.traces.trace import Outcome
-from workbench.ui.views.machine import counts_at
+from workbench.ui.views.machine_index import Progress
 from workbench.ui.views.timeline import latest_burst
 from workbench.ui.widgets import player
 
@@ -104,7 +104,7 @@ def test_a_name_with_a_line_break_is_shown_on_one_line():
 def test_tasks_count_as_cancelled_only_from_the_failure_on():
     failed = task(1, 2, outcome=Outcome.FAILED)
     trace = make_trace(4.0, [failed, task(NAN, NAN, worker=-1, outcome=Outcome.CANCELLED)])
-    counts = [counts_at(trace, time) for time in (1.5, 3)]
+    counts = [Progress(trace).counts(time) for time in (1.5, 3)]
     assert [(each["pending"], each["cancelled"]) for each in counts] == [(1, 0), (0, 1)]
 
 

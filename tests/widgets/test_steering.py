@@ -12,7 +12,7 @@ import pytest
 import workbench as wb
 from workbench.traces.trace import Outcome
 from workbench.traces.trace_checks import check_trace
-from workbench.ui.views.machine import counts_at
+from workbench.ui.views.machine_index import Progress
 from workbench.ui.views.timeline_charts import Level, ready_tasks
 from workbench.ui.widgets import presence
 
@@ -362,7 +362,7 @@ def test_samples_hold_together_while_tasks_and_arrays_come_and_go():
             check_trace(watched.detailed())
     recent, detailed = watched.recent(), watched.detailed()
     assert watched.detailed() is detailed
-    assert counts_at(recent, recent.duration)["done"] == 60 * 126
+    assert Progress(recent).counts(recent.duration)["done"] == 60 * 126
     assert (detailed.tasks["outcome"] == Outcome.DONE).all()
     assert detailed.tasks["id"][detailed.tasks["codelet"] >= 0][-1] in detailed.accesses["task"]
     for column in ("array", "source", "bytes", "end"):

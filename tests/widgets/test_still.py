@@ -17,7 +17,7 @@ from .traces import dense_trace, make_trace, task
 
 
 def draw(trace, panels=PANELS, **focus):
-    return still(trace, Focus(0.0, (0.0, trace.duration), **focus), panels)
+    return still(Scene(trace), Focus(0.0, (0.0, trace.duration), **focus), panels)
 
 
 def texts(svg):
@@ -49,6 +49,12 @@ def test_other_runs_share_the_axis():
     svg = draw(make_trace(1.0, [task(0, 1)]), ["timeline"], name="a", others=[("b", slower)])
     assert {"a · 1 s", "b · predicted · 4 s"} <= set(texts(svg))
     assert np.allclose(bars(svg), [(0, 0.25), (0, 1)], atol=0.003)
+
+
+def test_the_time_after_a_shorter_runs_end_is_not_its_workers_idleness():
+    slower = Scene(make_trace(4.0, [task(0, 3)]))
+    svg = draw(make_trace(1.0, [task(0, 0.5)]), ["timeline"], others=[("b", slower)])
+    assert [text for text in texts(svg) if "busy" in text][::3] == ["50% busy", "75% busy"]
 
 
 def test_names_stay_text_even_those_that_xml_forbids():

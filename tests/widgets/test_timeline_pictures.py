@@ -12,10 +12,11 @@ from workbench.traces.trace import Errand, Outcome
 from workbench.ui.views.panels import PICTURES
 from workbench.ui.views.scene import Focus, Scene
 from workbench.ui.views.timeline import whole
-from workbench.ui.views.timeline_charts import STEP_TYPES, Level, ready_tasks
+from workbench.ui.views.timeline_charts import Level, ready_tasks
 
 from .traces import NAN, dense_trace, make_trace, task
 
+STEP_TYPES = {"first": "<f8", "last": "<f8", "low": "<f4", "high": "<f4", "value": "<f4"}
 DRAW = {picture.name: picture.draw for picture in PICTURES}
 
 

@@ -18,9 +18,10 @@ from workbench.runs.formats.labels import OUTCOMES, encodable, mode_name, region
 from workbench.traces.graph import rows_of
 from workbench.traces.trace import Trace, array_name, started
 from workbench.ui.views import machine
+from workbench.ui.views.bars import unpacked
 from workbench.ui.views.scene import Scene
 from workbench.ui.views.timeline import lanes_of, whole
-from workbench.ui.views.timeline_charts import STEP_TYPES, charts
+from workbench.ui.views.timeline_charts import charts
 
 Columns = dict[str, NDArray[Any]]
 CHART_COLUMNS = 4000  # The page has no finer steps to zoom into.
@@ -82,10 +83,7 @@ def _header(
 
 def _charts(trace: Trace) -> Iterator[dict[str, Any]]:
     for chart in charts(Scene(trace), whole(trace), CHART_COLUMNS):
-        steps = chart["steps"] and {
-            name: np.frombuffer(column, STEP_TYPES[name]).tolist()
-            for name, column in chart["steps"].items()
-        }
+        steps = chart["steps"] and {n: v.tolist() for n, v in unpacked(chart["steps"]).items()}
         yield {**chart, "name": encodable(chart["name"]), "steps": steps}
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,14 @@ Indices = NDArray[np.intp]
 
 # A trace of StarPU's may name every task differently, and a table of bars by kinds is then huge.
 _LARGEST_TABLE = 1_000_000
+# The type of each packed column, as `columns.js` reads it.
+_TYPES = {
+    **dict.fromkeys(["id", "array", "bytes", "first", "last"], "<f8"),
+    **dict.fromkeys(["start", "end", "busy", "low", "high", "value"], "<f4"),
+    **dict.fromkeys(["kind", "count", "failed", "critical"], "<u4"),
+    "lane": "<u2",
+    "running": "u1",
+}
 
 
 class Intervals(NamedTuple):
@@ -107,6 +116,9 @@ def sum_by(group: NDArray[np.integer], values: NDArray[np.generic], groups: int)
     return np.bincount(group, weights, groups).astype(np.float64, copy=False)
 
 
-def packed(column: NDArray[np.generic], dtype: str) -> bytes:
-    """Return a column as `columns.js` reads it."""
-    return column.astype(dtype).tobytes()
+def packed(**columns: NDArray[np.generic]) -> dict[str, bytes]:
+    return {name: column.astype(_TYPES[name]).tobytes() for name, column in columns.items()}
+
+
+def unpacked(columns: Mapping[str, bytes]) -> dict[str, NDArray[Any]]:
+    return {name: np.frombuffer(column, _TYPES[name]) for name, column in columns.items()}

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from workbench.runs.analysis.colours import CODELET_COLOURS
 from workbench.traces.trace import Outcome, Trace, array_name
-from workbench.ui.views.machine_index import Holdings, Progress, Traffic
+from workbench.ui.views.bars import Floats, Indices
+from workbench.ui.views.machine_index import Holdings, Progress
 from workbench.ui.views.scene import Focus, Scene
 
 LISTED_ARRAYS = 5
@@ -17,11 +18,6 @@ OTHERS = -1
 """As the source of a link: every node that has no link of its own to that target in the list."""
 # Traffic is averaged over this share of the time on show, or live over the last second.
 SMOOTHING, LIVE_SMOOTHING_SECONDS = 0.02, 1.0
-
-
-def counts_at(trace: Trace, time: float) -> dict[str, int]:
-    """Count the tasks submitted by `time`, by what had become of them then."""
-    return _counts(Progress(trace), time)
 
 
 def records_memory(trace: Trace) -> bool:
@@ -47,12 +43,12 @@ def links_of(trace: Trace) -> list[tuple[int, int]]:
     return list(dict.fromkeys(links + used))
 
 
-def link_indices(trace: Trace, links: list[tuple[int, int]]) -> NDArray[np.intp]:
+def link_indices(trace: Trace, links: list[tuple[int, int]]) -> Indices:
     """Return where each transfer's link is among `links`."""
     index_of = np.zeros((len(trace.nodes),) * 2, np.intp)
     for index, (source, target) in sorted(enumerate(links), key=lambda item: item[1]):
         index_of[slice(None) if source == OTHERS else source, target] = index
-    indices: NDArray[np.intp] = index_of[trace.transfers["source"], trace.transfers["target"]]
+    indices: Indices = index_of[trace.transfers["source"], trace.transfers["target"]]
     return indices
 
 
@@ -65,42 +61,19 @@ def array_detail(trace: Trace, array: int) -> str:
 
 def machine_at(scene: Scene, time: float, smoothing: float) -> dict[str, Any]:
     """Describe the machine at `time`, with traffic averaged over the last `smoothing` seconds."""
-    return {
-        "time": time,
-        "counts": _counts(scene.index(Progress), time),
-        "nodes": _nodes(scene, time) if records_memory(scene.trace) else [],
-        "links": _links(scene, time, smoothing),
-    }
-
-
-def _counts(progress: Progress, time: float) -> dict[str, int]:
-    return {each.name.lower(): int(np.count_nonzero(progress.rows(time, each))) for each in Outcome}
-
-
-def _nodes(scene: Scene, time: float) -> list[dict[str, Any]]:
-    """In a live view, a node that is no longer in use says why it is `gone`."""
-    trace, holdings = scene.trace, scene.index(Holdings)
-    nodes = [
-        {
-            "name": trace.nodes[node].name,
-            "hardware": trace.nodes[node].hardware,
-            "capacity": capacity_of(trace, node),
-            "used": int(held.sum()),
-            "contents": contents_of(trace, holdings.arrays, held, LISTED_ARRAYS),
-        }
-        for node, held in enumerate(holdings.at(time))
-    ]
+    held = scene.index(Holdings).at(time) if records_memory(scene.trace) else ()
+    nodes = [describe_node(scene, node, own, LISTED_ARRAYS) for node, own in enumerate(held)]
     for node, reason in scene.live.departures().items() if scene.live else ():
         if node < len(nodes):
             nodes[node]["gone"] = reason
-    return nodes
+    counts, links = scene.index(Progress).counts(time), scene.index(_Traffic).at(time, smoothing)
+    return {"time": time, "counts": counts, "nodes": nodes, "links": links}
 
 
-def contents_of(
-    trace: Trace, arrays: NDArray[Any], held: NDArray[Any], most: int
-) -> list[dict[str, Any]]:
-    """List the largest first. `held` has the bytes of each of `arrays`."""
-    arrays, held = arrays[held > 0], held[held > 0]
+def describe_node(scene: Scene, node: int, held: NDArray[np.int64], most: int) -> dict[str, Any]:
+    """`held` is its row of the `Holdings`. Its contents list the largest arrays first."""
+    trace, used = scene.trace, int(held.sum())
+    arrays, held = scene.index(Holdings).arrays[held > 0], held[held > 0]
     order = np.argsort(-held, kind="stable")
     listed = order if len(order) <= most else order[: most - 1]
     contents = [
@@ -110,30 +83,40 @@ def contents_of(
     if len(rest := order[len(listed) :]):
         name = f"{len(rest):,} more arrays"
         contents.append({"name": name, "detail": "", "bytes": int(held[rest].sum())})
-    return contents
+    info = {"name": trace.nodes[node].name, "hardware": trace.nodes[node].hardware}
+    return {**info, "capacity": capacity_of(trace, node), "used": used, "contents": contents}
 
 
-def _links(scene: Scene, time: float, smoothing: float) -> list[dict[str, Any]]:
-    """`count` and `bytes` are of finished transfers, and `rate` is in bytes per second."""
-    traffic = scene.index(_traffic)
-    (count, size), moving = traffic.finished(time), traffic.moving(time)
-    recent = traffic.bytes_between(time - smoothing, time)
-    return [
-        {
-            "source": link[0],
-            "target": link[1],
-            "count": int(count[index]),
-            "bytes": int(size[index]),
-            "moving": int(moving[index]),
-            "rate": float(recent[index] / smoothing),
+class _Traffic:
+    """The transfers on each link, as contiguous columns."""
+
+    def __init__(self, trace: Trace) -> None:
+        rows, self._links = trace.transfers, links_of(trace)
+        self._link_of_row = link_indices(trace, self._links)
+        self._start, self._end = rows["start"].copy(), rows["end"].copy()
+        self._bytes = rows["bytes"].astype(np.float64)
+
+    def at(self, time: float, smoothing: float) -> list[dict[str, Any]]:
+        """`count` and `bytes` are of finished transfers, and `rate` is in bytes per second."""
+        has_begun, has_ended, since = self._start <= time, self._end <= time, time - smoothing
+        ended, recent = np.flatnonzero(has_ended), np.flatnonzero(has_begun & (self._end > since))
+        # A transfer's bytes are spread evenly over its length, and one of no length is a step.
+        end = self._end[recent]
+        length = np.maximum(end - self._start[recent], 1e-12)
+        share = np.clip((end - since) / length, 0, 1) - np.clip((end - time) / length, 0, 1)
+        columns = {
+            "count": self._by_link(ended),
+            "bytes": self._by_link(ended, self._bytes[ended]).astype(np.int64),
+            "moving": self._by_link(np.flatnonzero(has_begun & ~has_ended)),
+            "rate": self._by_link(recent, share * self._bytes[recent]) / smoothing,
         }
-        for index, link in enumerate(traffic.links)
-    ]
+        return [
+            {"source": source, "target": target, **{k: v[i].item() for k, v in columns.items()}}
+            for i, (source, target) in enumerate(self._links)
+        ]
 
-
-def _traffic(trace: Trace) -> Traffic:
-    links = links_of(trace)
-    return Traffic(trace.transfers, links, link_indices(trace, links))
+    def _by_link(self, rows: Indices, values: Floats | None = None) -> NDArray[Any]:
+        return np.bincount(self._link_of_row[rows], values, len(self._links))
 
 
 def machine(scene: Scene, focus: Focus) -> dict[str, Any]:

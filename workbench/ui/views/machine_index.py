@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from workbench.traces.graph import rows_of
 from workbench.traces.trace import Outcome, Table, Trace
-from workbench.ui.views.bars import Floats, Indices
+from workbench.ui.views.bars import Floats
 
 
 class Progress:
@@ -31,6 +31,10 @@ class Progress:
         caused = (self._outcome == Outcome.CANCELLED) & (failed >= 0)
         end[caused] = end[failed[caused]]
         return tasks["submitted"].copy(), tasks["start"].copy(), end
+
+    def counts(self, time: float) -> dict[str, int]:
+        """Count the tasks submitted by `time`, by what had become of them then."""
+        return {each.name.lower(): int(np.count_nonzero(self.rows(time, each))) for each in Outcome}
 
     def rows(self, time: float, outcome: Outcome) -> NDArray[np.bool_]:
         """Mark the tasks that had been submitted by `time`, and were then in this state."""
@@ -61,34 +65,6 @@ class Holdings:
         done, (nodes, arrays) = self._times.searchsorted(time, "right"), self._shape
         held = np.bincount(self._places[:done], self._bytes[:done], nodes * arrays)
         return held.astype(np.int64).reshape(self._shape)
-
-
-class Traffic:
-    """The transfers on each link. Results are in the order of `links`."""
-
-    def __init__(self, rows: Table, links: list[tuple[int, int]], link_of_row: Indices) -> None:
-        self.links, self._link_of_row = links, link_of_row
-        self._start, self._end = rows["start"].copy(), rows["end"].copy()
-        self._bytes = rows["bytes"].astype(np.float64)
-
-    def finished(self, time: float) -> tuple[Floats, Floats]:
-        """Return their number and their bytes."""
-        rows = np.flatnonzero(self._end <= time)
-        return self._sum(rows, None), self._sum(rows, self._bytes[rows])
-
-    def moving(self, time: float) -> Floats:
-        return self._sum(np.flatnonzero((self._start <= time) & ~(self._end <= time)), None)
-
-    def bytes_between(self, since: float, until: float) -> Floats:
-        """A transfer's bytes are spread evenly over its length, and one of no length is a step."""
-        rows = np.flatnonzero((self._end > since) & (self._start <= until))
-        end = self._end[rows]
-        length = np.maximum(end - self._start[rows], 1e-12)
-        share = np.clip((end - since) / length, 0, 1) - np.clip((end - until) / length, 0, 1)
-        return self._sum(rows, share * self._bytes[rows])
-
-    def _sum(self, rows: Indices, values: Floats | None) -> Floats:
-        return np.bincount(self._link_of_row[rows], values, len(self.links)).astype(np.float64)
 
 
 class Arguments:

@@ -1,10 +1,9 @@
 """The timeline of a trace: which stretch of time to show, and the bars to draw in it."""
 
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from workbench.runs.analysis.colours import CODELET_COLOURS
 from workbench.runs.analysis.paths import critical_path
@@ -19,16 +18,6 @@ MAX_CELLS = 8000  # Many lanes get fewer columns each, which bounds a message.
 LEGEND_ENTRIES = 20
 QUIET_SECONDS = 2.0  # A longer gap ends a burst of activity.
 SHORTEST_WINDOW = 1e-6
-
-
-class _Lanes(NamedTuple):
-    """A trace in the order in which it is drawn. `codelet` and `outcome` are by the trace's row."""
-
-    names: list[str]
-    tasks: Intervals
-    transfers: Intervals
-    codelet: Indices
-    outcome: NDArray[np.int8]
 
 
 def whole(trace: Trace) -> Window:
@@ -73,21 +62,22 @@ def lanes_of(trace: Trace) -> tuple[list[str], Indices]:
     return names, len(trace.workers) + link_indices(trace, links)
 
 
-def _lanes(trace: Trace) -> _Lanes:
-    tasks, moves, (names, lane) = trace.tasks, trace.transfers, lanes_of(trace)
-    worker = np.where(started(tasks), tasks["worker"], -1)
-    link = np.where(np.isnan(moves["start"]), -1, lane)
-    return _Lanes(
-        names=names,
-        tasks=Intervals.of(worker, tasks["start"], ends_of(tasks, trace)),
-        transfers=Intervals.of(link, moves["start"], ends_of(moves, trace)),
-        codelet=tasks["codelet"].astype(np.intp),
-        outcome=tasks["outcome"].astype(np.int8),
-    )
+class Lanes:
+    """A trace in the order in which it is drawn. `codelet` and `outcome` are by the trace's row."""
+
+    def __init__(self, trace: Trace) -> None:
+        tasks, moves = trace.tasks, trace.transfers
+        self.names, lane = lanes_of(trace)
+        worker = np.where(started(tasks), tasks["worker"], -1)
+        link = np.where(np.isnan(moves["start"]), -1, lane)
+        self.tasks = Intervals.of(worker, tasks["start"], ends_of(tasks, trace))
+        self.transfers = Intervals.of(link, moves["start"], ends_of(moves, trace))
+        self.codelet = tasks["codelet"].astype(np.intp)
+        self.outcome = tasks["outcome"].astype(np.int8)
 
 
 def _columns(scenes: list[Scene]) -> int:
-    lanes = sum(len(scene.index(_lanes).names) for scene in scenes)
+    lanes = sum(len(scene.index(Lanes).names) for scene in scenes)
     return max(min(COLUMNS, MAX_CELLS * min(len(scenes), 2) // max(lanes, 1)), 1)
 
 
@@ -100,18 +90,18 @@ def timeline(
     `tasks` and `transfers` are columns with a row per bar. The window has `count` tasks of `kinds`
     codelets. Those that no bar or legend shows are not among `codelets`.
     """
-    trace, lanes = scene.trace, scene.index(_lanes)
+    trace, lanes = scene.trace, scene.index(Lanes)
     tasks = lanes.tasks.within(window)
     codelet, outcome = lanes.codelet[tasks.row], lanes.outcome[tasks.row]
     bars = Bars(tasks, window, columns)
     kind = bars.dominant(codelet)
-    drawn = _pack(bars, kind, window) | {
-        "id": packed(trace.tasks["id"][bars.row], "<f8"),
-        "failed": packed(bars.total(outcome == Outcome.FAILED.value), "<u4"),
-        "running": packed(bars.total(outcome == Outcome.RUNNING.value) > 0, "u1"),
-    }
+    drawn = _pack(bars, kind, window) | packed(
+        id=trace.tasks["id"][bars.row],
+        failed=bars.total(outcome == Outcome.FAILED.value),
+        running=bars.total(outcome == Outcome.RUNNING.value) > 0,
+    )
     if critical is not None:
-        drawn["critical"] = packed(bars.total(critical[tasks.row]), "<u4")
+        drawn |= packed(critical=bars.total(critical[tasks.row]))
 
     seconds = np.minimum(tasks.end, window[1])
     seconds -= np.maximum(tasks.start, window[0])
@@ -139,11 +129,8 @@ def _transfers(
 ) -> tuple[dict[str, bytes], dict[str, str]]:
     """Return the bars of the links' lanes, and the names of the arrays in them."""
     bars = Bars(moves, window, columns)
-    array = trace.transfers["array"][bars.row]
-    drawn = _pack(bars, np.zeros_like(array), window) | {
-        "array": packed(array, "<f8"),
-        "bytes": packed(bars.total(trace.transfers["bytes"][moves.row]), "<f8"),
-    }
+    array, sizes = trace.transfers["array"][bars.row], trace.transfers["bytes"][moves.row]
+    drawn = _pack(bars, np.zeros_like(array), window) | packed(array=array, bytes=bars.total(sizes))
     return drawn, {str(each): array_name(trace, each) for each in set(array.tolist())}
 
 
@@ -161,15 +148,9 @@ def _legend(trace: Trace, counts: Indices, totals: Floats, drawn: Indices) -> li
 
 
 def _pack(bars: Bars, kind: Indices, window: Window) -> dict[str, bytes]:
-    return {
-        "lane": packed(bars.lane, "<u2"),
-        # Measured from the window's start, single precision is far finer than a pixel.
-        "start": packed(bars.start - window[0], "<f4"),
-        "end": packed(bars.end - window[0], "<f4"),
-        "kind": packed(kind, "<u4"),
-        "count": packed(bars.count, "<u4"),
-        "busy": packed(bars.busy, "<f4"),
-    }
+    # Measured from the window's start, single precision is far finer than a pixel.
+    start, end = bars.start - window[0], bars.end - window[0]
+    return packed(lane=bars.lane, start=start, end=end, kind=kind, count=bars.count, busy=bars.busy)
 
 
 def _runs(scene: Scene, focus: Focus, window: Window) -> dict[str, Any]:

@@ -14,8 +14,6 @@ from workbench.ui.views.bars import Floats, packed
 from workbench.ui.views.machine import MOST_NODES_APART, records_memory
 from workbench.ui.views.scene import Scene, Window
 
-STEP_TYPES = {"first": "<f8", "last": "<f8", "low": "<f4", "high": "<f4", "value": "<f4"}
-
 
 class Level(NamedTuple):
     """A quantity that is `values[i]` from `times[i]` on. Before the first, it is not known."""
@@ -78,9 +76,8 @@ def charts(scene: Scene, window: Window, columns: int) -> list[dict[str, Any]]:
 
     def chart(name: str, unit: str, level: Level, limit: int | None = None) -> dict[str, Any]:
         steps = level.steps(window, columns)
-        encoded = {name: packed(steps[name], dtype) for name, dtype in STEP_TYPES.items()}
         peak = float((steps["high"] if scene.live else level.values).max(initial=0))
-        return {"name": name, "unit": unit, "peak": peak, "limit": limit, "steps": encoded}
+        return {"name": name, "unit": unit, "peak": peak, "limit": limit, "steps": packed(**steps)}
 
     if scene.live:
         levels = {node: Level(*rows.T) for node, rows in sorted(scene.live.memory().items())}

@@ -15,7 +15,6 @@ import traitlets
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from workbench.traces.trace import Trace
 from workbench.ui.views import assets
 from workbench.ui.views.panels import TABS
 from workbench.ui.views.scene import Focus, Scene
@@ -33,7 +32,7 @@ class WithFallback(anywidget.AnyWidget):
 
     # The id of the picture's display, and its class on the page.
     _still = traitlets.Unicode().tag(sync=True)
-    _pictured: tuple[Trace, Focus, bool] | None = None
+    _pictured: tuple[Scene, Focus] | None = None
     _stale_since: float | None = None
 
     @traitlets.default("_still")
@@ -42,9 +41,8 @@ class WithFallback(anywidget.AnyWidget):
 
     def _note_scene(self, scene: Scene, focus: Focus) -> None:
         """Keep what the view is about to draw. Scrubbing and zooming do not renew the picture."""
-        before = self._pictured
-        self._pictured = (scene.trace, focus, scene.live is not None)
-        same = before and before[0] is scene.trace and list(before[1].others) == list(focus.others)
+        before, self._pictured = self._pictured, (scene, focus)
+        same = before and before[0] is scene and list(before[1].others) == list(focus.others)
         if not same and self in _displayed:
             self._stale_since = time.monotonic()
             SAMPLER.add(self._renew_when_quiet)
@@ -54,7 +52,7 @@ class WithFallback(anywidget.AnyWidget):
         bundle, metadata = super()._repr_mimebundle_() or ({}, {})
         shell: Any = get_ipython()
         in_kernel = hasattr(shell, "kernel")
-        if in_kernel and self._pictured and self._pictured[2]:
+        if in_kernel and self._pictured and self._pictured[0].live:
             # This text is never renewed, and would contradict the picture under it.
             bundle["text/plain"] = "<Dashboard. Run this cell in Jupyter to watch it live.>"
         display(bundle | (also or {}), metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
@@ -80,13 +78,13 @@ class WithFallback(anywidget.AnyWidget):
     def _still_bundle(self) -> dict[str, str]:
         if self._pictured is None:
             return {}
-        trace, focus, live = self._pictured
+        scene, focus = self._pictured
         panels: list[str] = self.get_state("panels")["panels"]
         if not set(panels) <= set(TABS):
             tab = self.get_state("tab")["tab"]
             panels = [panel for panel in panels if panel not in TABS or panel == tab]
-        focus = replace(focus, zoom=None) if live else focus
-        svg = still(trace, focus, panels, live=live, earlier=getattr(self, "forgotten", 0))
+        focus = replace(focus, zoom=None) if scene.live else focus
+        svg = still(scene, focus, panels, earlier=getattr(self, "forgotten", 0))
         # JupyterLab shows no SVG output in a notebook that it does not trust, but shows HTML.
         image = as_image(svg, f"A static picture of the view: {', '.join(panels)}", self._still)
         return {"text/html": image + _STYLE, "image/svg+xml": svg}

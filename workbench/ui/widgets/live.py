@@ -10,7 +10,8 @@ from typing import Any
 import traitlets
 
 from workbench.traces.trace import Trace
-from workbench.ui.views.machine import LIVE_SMOOTHING_SECONDS, counts_at
+from workbench.ui.views.machine import LIVE_SMOOTHING_SECONDS
+from workbench.ui.views.machine_index import Progress
 from workbench.ui.views.panels import PICTURES, TABS
 from workbench.ui.views.scene import Scene
 from workbench.ui.views.timeline import latest_burst
@@ -187,7 +188,8 @@ class Dashboard(View):
 
     def _draw(self, hold: Steering, *, closed: bool, is_due: bool) -> None:
         began, trace = time.thread_time(), hold.runtime.recent()
-        scene, counts = Scene(trace, hold.runtime), counts_at(trace, trace.duration)
+        scene = Scene(trace, hold.runtime)
+        counts = scene.index(Progress).counts(trace.duration)
         steering = hold.picture() | {"answered": list(self._answered)}
         left_out = hold.runtime.left_out()
         counts["pending"] += left_out[1]

@@ -1,21 +1,25 @@
 """The memory nodes of a static picture."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
 
 from workbench.basics.units import format_bytes, plural
-from workbench.traces.trace import Table, Trace
-from workbench.ui.views.bars import sum_by
-from workbench.ui.views.machine import capacity_of, contents_of, records_memory
+from workbench.traces.trace import Trace
+from workbench.ui.views.machine import describe_node, records_memory
+from workbench.ui.views.machine_index import Holdings
+from workbench.ui.views.scene import Scene
 from workbench.ui.views.still.sheet import LINE, Sheet, clipped, width_of
+from workbench.ui.views.timeline_charts import memory_use
 
 _NODES, _PER_ROW, _ARRAYS = 12, 3, 3
 _GAP, _PADDING = 10, 10
 
 
-def draw_nodes(sheet: Sheet, trace: Trace, *, live: bool) -> None:
+def draw_nodes(sheet: Sheet, scene: Scene) -> None:
     """Draw each node as it is now, or as it was when it was fullest."""
+    trace, live = scene.trace, scene.live
     if not records_memory(trace):
         sheet.note("StarPU's traces record no memory or transfers.")
         return
@@ -23,13 +27,13 @@ def draw_nodes(sheet: Sheet, trace: Trace, *, live: bool) -> None:
     per_row = 2 if count == 4 else min(count, _PER_ROW)
     width = (sheet.right - sheet.left + _GAP) / per_row - _GAP
     workers = Counter(worker.node for worker in trace.workers)
+    levels = {} if live else memory_use(trace)
+    fullest = {node: level.times[level.values.argmax()] for node, level in levels.items()}
     for first in range(0, count, per_row):
         nodes = range(first, min(first + per_row, count))
-        rows = [_until_fullest(trace, node, live) for node in nodes]
-        lines = [
-            [*_contents(trace, held), *_traffic(trace, node)]
-            for node, held in zip(nodes, rows, strict=True)
-        ]
+        held = [scene.index(Holdings).at(fullest.get(node, np.inf))[node] for node in nodes]
+        states = [describe_node(scene, *each, _ARRAYS) for each in zip(nodes, held, strict=True)]
+        lines = [_lines(trace, *each) for each in zip(nodes, states, strict=True)]
         height = 2 * LINE + 26 + LINE * max(map(len, lines))
         for column, node in enumerate(nodes):
             x, info = sheet.left + column * (width + _GAP), trace.nodes[node]
@@ -39,7 +43,7 @@ def draw_nodes(sheet: Sheet, trace: Trace, *, live: bool) -> None:
             hardware = clipped(info.hardware, right - left - width_of(f"{name}  ", "bold"))
             sheet.write(left, y, [(name, "bold"), (f"  {hardware}", "muted")])
 
-            used, room = int(rows[column]["bytes"].sum()), capacity_of(trace, node)
+            used, room = states[column]["used"], states[column]["capacity"]
             use = [("" if live else "peak ", "muted"), (format_bytes(used), "bold")]
             use += [(f" of {format_bytes(room)}", "muted")] if room else []
             sheet.write(right, y + LINE, use, "end")
@@ -59,21 +63,10 @@ def draw_nodes(sheet: Sheet, trace: Trace, *, live: bool) -> None:
         sheet.note(f"and {plural(len(trace.nodes) - count, 'more node')}")
 
 
-def _until_fullest(trace: Trace, node: int, live: bool) -> Table:
-    rows: Table = trace.allocations[trace.allocations["node"] == node]
-    return rows if live or not len(rows) else rows[: np.argmax(np.cumsum(rows["bytes"])) + 1]
-
-
-def _contents(trace: Trace, allocations: Table) -> list[tuple[str, str, str]]:
-    arrays, which = np.unique(allocations["array"], return_inverse=True)
-    held = sum_by(which, allocations["bytes"], len(arrays))
-    listed = contents_of(trace, arrays, held.astype(np.int64), _ARRAYS)
-    lines = [(each["name"], format_bytes(each["bytes"]), "") for each in listed]
-    return lines or [("Holds no data", "", "muted")]
-
-
-def _traffic(trace: Trace, node: int) -> list[tuple[str, str, str]]:
-    lines = []
+def _lines(trace: Trace, node: int, state: dict[str, Any]) -> list[tuple[str, str, str]]:
+    """List what a node holds and its traffic, each with a label, a figure and their classes."""
+    lines = [(each["name"], format_bytes(each["bytes"]), "") for each in state["contents"]]
+    lines = lines or [("Holds no data", "", "muted")]
     for label, end in (("received", "target"), ("sent", "source")):
         if len(sizes := trace.transfers["bytes"][trace.transfers[end] == node]):
             figures = f"{plural(len(sizes), 'transfer')} · {format_bytes(int(sizes.sum()))}"

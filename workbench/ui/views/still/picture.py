@@ -4,49 +4,48 @@ import base64
 import html
 from collections.abc import Collection
 
-import numpy as np
-
 from workbench.basics.units import format_seconds
-from workbench.traces.trace import Outcome, Trace
-from workbench.ui.views.scene import Focus
+from workbench.traces.trace import Trace
+from workbench.ui.views.machine_index import Progress
+from workbench.ui.views.panels import TABS
+from workbench.ui.views.scene import Focus, Scene
 from workbench.ui.views.still.nodes import draw_nodes
 from workbench.ui.views.still.sheet import LINE, Sheet, clipped
 from workbench.ui.views.still.tables import draw_table
 from workbench.ui.views.still.timeline import draw_timeline
+from workbench.ui.views.timeline import whole
 
 _WIDTH, _SMALL_WIDTH, _OTHERS = 900, 720, 7
 
 
-def still(
-    trace: Trace, focus: Focus, panels: Collection[str], *, live: bool = False, earlier: int = 0
-) -> str:
+def still(scene: Scene, focus: Focus, panels: Collection[str], earlier: int = 0) -> str:
     """Return an SVG of `panels`. Its figures are those of the end, whatever the focus's time.
 
     `earlier` counts the finished tasks that a live trace no longer has.
     """
     sheet = Sheet(_WIDTH)
-    _draw_header(sheet, trace, live, earlier)
+    _draw_header(sheet, scene, earlier)
     if "machine" in panels:
-        draw_nodes(sheet, trace, live=live)
+        draw_nodes(sheet, scene)
     if "timeline" in panels:
-        runs = [(focus.name, trace), *((name, s.trace) for name, s in focus.others[:_OTHERS])]
-        titled = [(_title(name, run) if focus.others else "", run) for name, run in runs]
+        runs = [(focus.name, scene), *focus.others[:_OTHERS]]
+        titled = [(_title(name, run.trace) if focus.others else "", run) for name, run in runs]
         start, end = focus.window
         if not focus.zoom:
-            end = max([end, *(run.duration for _, run in runs[1:])])
+            end = max([end, *(run.trace.duration for _, run in runs[1:])])
         draw_timeline(sheet, titled, (start, end), focus.whole[0], small=False)
         if focus.others[_OTHERS:]:
             sheet.note(f"and {len(focus.others) - _OTHERS:,} more")
-    for tab in ("codelets", "links", "graph"):
+    for tab in TABS:
         if tab in panels:
-            draw_table(sheet, trace, tab)
+            draw_table(sheet, scene.trace, tab)
     return sheet.svg()
 
 
 def miniature(trace: Trace) -> str:
     """Return an SVG of a run's timeline alone."""
     sheet = Sheet(_SMALL_WIDTH)
-    draw_timeline(sheet, [("", trace)], (0.0, max(trace.duration, 1e-6)), 0.0, small=True)
+    draw_timeline(sheet, [("", Scene(trace))], whole(trace), 0.0, small=True)
     return sheet.svg()
 
 
@@ -65,8 +64,9 @@ def _title(name: str, trace: Trace) -> str:
     return " · ".join(filter(None, parts))
 
 
-def _draw_header(sheet: Sheet, trace: Trace, live: bool, earlier: int) -> None:
-    if live:
+def _draw_header(sheet: Sheet, scene: Scene, earlier: int) -> None:
+    trace = scene.trace
+    if scene.live:
         title = [("Runtime", "bold large"), ("  a snapshot of the dashboard", "muted")]
     else:
         facts = ["predicted" * trace.predicted, clipped(trace.scheduler, 140)]
@@ -74,12 +74,11 @@ def _draw_header(sheet: Sheet, trace: Trace, live: bool, earlier: int) -> None:
         title.append((" · ".join([" makespan", *filter(None, facts)]), "muted"))
     sheet.write(sheet.left, sheet.y + 3, title)
 
-    counts = np.bincount(trace.tasks["outcome"][trace.tasks["codelet"] >= 0], minlength=5)
     words = []
-    for outcome in Outcome:
-        count, paint = int(counts[outcome]), " bad" * (outcome == Outcome.FAILED)
+    for outcome, count in scene.index(Progress).counts(trace.duration).items():
         if count:
-            words += [(f"    {count:,}", f"bold large{paint}"), (f" {outcome.name.lower()}", paint)]
+            paint = " bad" * (outcome == "failed")
+            words += [(f"    {count:,}", f"bold large{paint}"), (f" {outcome}", paint)]
     if earlier:
         words.append((f"    and {earlier:,} earlier", "muted"))
     sheet.write(sheet.right, sheet.y + 3, words or [("No tasks yet", "muted")], "end")
