@@ -3,7 +3,7 @@
 import math
 import operator
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,9 @@ import traitlets
 
 from workbench.basics.grids import Grid
 from workbench.basics.units import plural
+from workbench.models.policies import POLICIES
 from workbench.runs.analysis.summary import Summary
+from workbench.runs.run import Run
 from workbench.traces.trace import Trace
 from workbench.ui.views.events import event_after, opening_time
 from workbench.ui.views.panels import TIMED, Picture
@@ -23,9 +25,16 @@ from workbench.ui.widgets.shown_runs import (
     explanation_of,
     from_first_activity,
     quick_explanation,
+    unused_name,
 )
 from workbench.ui.widgets.view import View
-from workbench.ui.widgets.what_if import Choice, WhatIf
+from workbench.ui.widgets.what_if import Choice, choice_in, fields_of
+
+MOST_KEPT = 6
+
+
+class _Superseded(Exception):
+    """Nobody wants this prediction any more."""
 
 
 class Player(View):
@@ -38,7 +47,6 @@ class Player(View):
     _end = traitlets.Float(0.0).tag(sync=True)
     _rows: Any = traitlets.List().tag(sync=True)
     _figures: Any = traitlets.List().tag(sync=True)
-    _what_if: WhatIf | None = None
     _form: Any = traitlets.Dict(allow_none=True, default_value=None).tag(sync=True)
 
     def __init__(
@@ -53,12 +61,16 @@ class Player(View):
         self._runs: list[ShownRun] = []
         self._is_rearranging = False
         self._trace = runs[0].scene.trace
-        self._what_if = None if figures else WhatIf(self)
+        self._run, self._recorded = Run(self._trace), fields_of(self._trace)
+        # The form's latest choice. It is predicted on a thread, until a newer one comes.
+        self._wanted: object = None
         super().__init__(panels)
         is_timed = not set(TIMED).isdisjoint(self.panels)
         self._show(runs, opening_time(self._trace) if is_timed else math.inf)
-        if self._what_if and "timeline" in self.panels:
-            self._what_if.offer()
+        if not figures and "timeline" in self.panels:
+            # `heard` lets the page see that the kernel has heard it, even if nothing else changed.
+            idle = {"working": False, "problem": "", "heard": 0}
+            self._form = {"schedulers": list(POLICIES), "fields": self._recorded, **idle}
         self._figures = [list(row) for row in figures]
         self.on_msg(self._on_message)
         self._open_when_drawn()
@@ -87,9 +99,13 @@ class Player(View):
 
         `cpus` and `devices` are as for `machine.edited`, and the others as for `run.simulate`.
         """
-        if self._what_if is None:
+        if self._figures:
             raise ValueError("This player cannot predict. Use the one from `run.replay()`.")
-        return self._what_if.keep(Choice(scheduler, cpus, devices, memory_limit))
+        self._check_room()
+        prediction = Choice(scheduler, cpus, devices, memory_limit).predict(self._run)
+        with self._lock:
+            self._add(prediction, self._runs)
+        return prediction.run
 
     @property
     def predictions(self) -> dict[str, Any]:
@@ -97,8 +113,7 @@ class Player(View):
         return {each.name: each.run for each in self._runs if each.run is not None}
 
     def close(self) -> None:
-        if self._what_if:
-            self._what_if.cancel()
+        self._wanted = None
         super().close()
 
     @traitlets.validate("time")
@@ -182,26 +197,68 @@ class Player(View):
         return shown.scene, replace(focus, selection=selection, name=shown.name, others=())
 
     def _on_message(self, _widget: object, message: Any, _buffers: object) -> None:
-        match message:
-            case {"explain": key}:
-                for each in self._runs:
-                    if each.key == key and each.explanation is None:
-                        self._explain_later(each)
-            case _ if self._what_if:
-                self._what_if.obey(message)
+        with self._lock:
+            match message:
+                case {"explain": key}:
+                    for each in self._runs:
+                        if each.key == key and each.explanation is None:
+                            self._explain(each, "Working it out…")
+                            _in_thread("explanation", self._work_out, each)
+                case {"predict": {"devices": dict(), "memory_limit": str()} as given} if self._form:
+                    self._wanted = fields = {name: given.get(name) for name in self._recorded}
+                    self._report(fields=fields, working=True, problem="")
+                    _in_thread("what-if", self._answer, fields)
+                case {"cancel": True}:
+                    self._wanted = None
+                    self._report(working=False)
+                case {"keep": key}:
+                    for each in self._runs:
+                        each.kept |= each.key == key
+                    self._list_runs()
+                case {"remove": key}:
+                    self._show([each for each in self._runs if each.key != key or each.run is None])
 
-    def _explain_later(self, run: ShownRun) -> None:
-        def settle(explanation: str) -> None:
+    def _work_out(self, run: ShownRun) -> None:
+        self._explain(run, explanation_of(run.scene.trace))
+
+    def _explain(self, run: ShownRun, explanation: str) -> None:
+        with self._lock:
+            run.explanation = explanation
+            self._list_runs()
+
+    def _answer(self, fields: Mapping[str, Any]) -> None:
+        def checkpoint() -> None:
+            if self._wanted is not fields:
+                raise _Superseded
+
+        try:
+            self._check_room()
+            prediction = choice_in(fields, self._recorded).predict(self._run, checkpoint)
+            prediction.kept = False
+            with self._lock, self.hold_sync():
+                checkpoint()
+                self._add(prediction, [each for each in self._runs if each.kept])
+                self._report(working=False)
+        except Exception as error:  # On this thread there is no caller to tell.
             with self._lock:
-                run.explanation = explanation
-                self._list_runs()
+                if self._wanted is fields:
+                    self._report(working=False, problem=str(error) or type(error).__name__)
 
-        settle("Working it out…")
-        threading.Thread(
-            target=lambda: settle(explanation_of(run.scene.trace)),
-            name="workbench-explanation",
-            daemon=True,
-        ).start()
+    def _add(self, prediction: ShownRun, runs: Sequence[ShownRun]) -> None:
+        prediction.name = unused_name(prediction.name, [each.name for each in runs])
+        self._show([*runs, prediction])
+
+    def _check_room(self) -> None:
+        if sum(each.kept for each in self._runs) > MOST_KEPT:
+            raise ValueError(f"A player keeps at most {MOST_KEPT} predictions. Remove one first.")
+
+    def _report(self, **changes: Any) -> None:
+        if form := self._form:
+            self._form = form | changes | {"heard": form["heard"] + 1}
+
+
+def _in_thread(name: str, body: Callable[[Any], None], argument: object) -> None:
+    threading.Thread(target=body, args=[argument], name=f"workbench-{name}", daemon=True).start()
 
 
 def _without_run(selection: Mapping[str, Any]) -> dict[str, Any]:
