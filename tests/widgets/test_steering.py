@@ -331,7 +331,7 @@ def test_the_live_count_of_ready_tasks_agrees_with_the_whole_graph():
                 runtime._watched.recent()
         wb.wait()
         runtime._watched.recent()
-        live, whole = Level.counting(*runtime._watched.ready()), runtime._watched.detailed()
+        live, whole = Level.counting(*runtime._watched.log.ready()), runtime._watched.detailed()
     assert live.values.max() > 1
     assert np.array_equal(live.values, ready_tasks(whole).values)
 
@@ -340,7 +340,7 @@ def test_ready_tasks_are_counted_far_down_a_backlog(runtime):
     runtime.pause()
     kept = [chain(5000) for _ in range(6)]
     runtime._watched.recent()
-    assert Level.counting(*runtime._watched.ready()).values[-1] == len(kept)
+    assert Level.counting(*runtime._watched.log.ready()).values[-1] == len(kept)
 
 
 def test_samples_hold_together_while_tasks_and_arrays_come_and_go():

@@ -1,11 +1,8 @@
 """A runtime as the dashboard sees and steers it."""
 
 import threading
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from workbench.basics.boxes import Box
 from workbench.execution.arrays.tiles import Tiles, tiles_now, written_by
@@ -15,34 +12,32 @@ from workbench.models.descriptions import Costs
 from workbench.models.policies import POLICIES, as_policy, name_of
 from workbench.traces.trace import Trace
 
-_FAILURES_SHOWN = 3
-
 
 class Watched:
     """Every method is called from another thread than the user's."""
 
     def __init__(self, executor: Executor) -> None:
         self._executor, self._state = executor, executor.engine.state
-        self.pausing, self._lock = executor.pausing, threading.RLock()
+        self.log, self.machine, self.pausing = executor.log, executor.machine, executor.pausing
+        self.failures, self._lock = executor.failures, threading.RLock()
         self._detailed: tuple[Hashable, Trace] | None = None
         self._excerpt: Excerpt | None = None
 
     def version(self) -> Hashable:
         """Return, cheaply, a value that changes whenever anything has happened."""
-        executor = self._executor
-        settings = (id(executor.policy), self._excerpt is None, self._state.closed)
-        devices = (len(executor.machine.gone), *self.notices())
-        return (executor.log.version(), executor.failures.count, settings, devices)
+        settings = (id(self._executor.policy), self._excerpt is None, self._state.closed)
+        devices = (len(self.machine.gone), *self.machine.notices())
+        return (self.log.version(), self.failures.count, settings, devices)
 
     def recent(self) -> Trace:
-        return self._executor.log.recent()
+        return self.log.recent()
 
     def detailed(self) -> Trace:
         """Return the latest tasks with their edges, accesses, estimates and sources."""
         with self._lock:
             version = self.version()
             if self._detailed is None or self._detailed[0] != version or self._state.active:
-                trace = self._executor.log.detailed()
+                trace = self.log.detailed()
                 self._detailed = (version, with_models(trace, self._executor, Costs()))
             return self._detailed[1]
 
@@ -51,16 +46,6 @@ class Watched:
 
     def written_by(self, tasks: Sequence[int]) -> Sequence[tuple[int, int, Box]]:
         return written_by(self._executor, tasks)
-
-    def memory(self) -> Mapping[int, NDArray[np.float64]]:
-        return self._executor.log.memory()
-
-    def departures(self) -> Mapping[int, str]:
-        """Return the nodes that have retired or are lost, each with a sentence that says so."""
-        return self._executor.machine.gone.copy()
-
-    def ready(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        return self._executor.log.ready()
 
     def is_open(self) -> bool:
         return not self._state.closed
@@ -71,10 +56,6 @@ class Watched:
     def lifetime(self) -> tuple[float, float]:
         """Return when it opened and closed, on a clock that all runtimes share."""
         return self._executor.began, self._executor.ended or float("inf")
-
-    def left_out(self) -> tuple[int, int]:
-        """Count the finished and the pending tasks that the last `recent()` did not have."""
-        return self._executor.log.left_out
 
     def controls(self) -> dict[str, Any]:
         """Return how the controls stand. A click comes with those that the user saw."""
@@ -89,16 +70,6 @@ class Watched:
             "schedulers": list(POLICIES),
             "recording": self._excerpt is not None,
         }
-
-    def failures(self) -> dict[str, Any]:
-        failures = self._executor.failures
-        return {"count": failures.count, "latest": failures.latest(_FAILURES_SHOWN)}
-
-    def notices(self) -> Sequence[tuple[str, str]]:
-        return self._executor.machine.notices()
-
-    def has_pending(self, up_to: int) -> bool:
-        return self._executor.log.has_pending(up_to=up_to)
 
     def switch(self, scheduler: str) -> None:
         self._executor.switch(as_policy(scheduler))

@@ -63,7 +63,7 @@ def machine_at(scene: Scene, time: float, smoothing: float) -> dict[str, Any]:
     """Describe the machine at `time`, with traffic averaged over the last `smoothing` seconds."""
     held = scene.index(Holdings).at(time) if records_memory(scene.trace) else ()
     nodes = [describe_node(scene, node, own, LISTED_ARRAYS) for node, own in enumerate(held)]
-    for node, reason in scene.live.departures().items() if scene.live else ():
+    for node, reason in scene.live.machine.gone.copy().items() if scene.live else ():
         if node < len(nodes):
             nodes[node]["gone"] = reason
     counts, links = scene.index(Progress).counts(time), scene.index(_Traffic).at(time, smoothing)

@@ -1,6 +1,6 @@
 """The state of each tile on each node. `grids` seldom changes, and `tiles` fills it in."""
 
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -35,13 +35,15 @@ class _Recorded:
 class _Sampled:
     """The pieces of a runtime at one moment. They are laid out again only if they have changed."""
 
-    def __init__(self, trace: Trace, tiles: Tiles, previous: "_Sampled | None") -> None:
+    def __init__(self, trace: Trace, survey: Tiles, previous: "_Sampled | None") -> None:
+        # `trace` is the latest one that this has been drawn with.
+        self.trace, self.survey = trace, survey
         # An array may have been registered since the trace was taken.
-        tiles = {array: own for array, own in tiles.items() if array in trace.arrays}
-        self._pieces = [(array, box) for array, own in tiles.items() for box, _ in own]
+        known = {array: own for array, own in survey.items() if array in trace.arrays}
+        self._pieces = [(array, box) for array, own in known.items() for box, _ in own]
         # So may a node have joined, before or after the pieces were surveyed.
         nodes, absent = len(trace.nodes), bytes([ABSENT])
-        rows = [bytes(row)[:nodes].ljust(nodes, absent) for own in tiles.values() for _, row in own]
+        rows = [bytes(row)[:nodes].ljust(nodes, absent) for own in known.values() for _, row in own]
         self._states = np.frombuffer(b"".join(rows), np.int8).reshape(-1, nodes).T
         self.grids: list[Grid]
         if previous and previous._pieces == self._pieces:
@@ -53,28 +55,20 @@ class _Sampled:
         return self._states
 
 
-class _Sample(NamedTuple):
-    trace: Trace
-    tiles: Tiles
-    tiling: _Sampled
-
-
-_latest: WeakKeyDictionary[Watched, _Sample] = WeakKeyDictionary()
+_latest: WeakKeyDictionary[Watched, _Sampled] = WeakKeyDictionary()
 
 
 def _tiling(scene: Scene, focus: Focus) -> _Recorded | _Sampled | None:
     if scene.live is None:
         is_wanted = focus.options.get("tiles") or _events(scene.trace) <= PROMPT_EVENTS
         return scene.index(_Recorded) if is_wanted else None
-    sample = _latest.get(scene.live)
-    if sample is None or sample.trace is not scene.trace:
-        tiles, tiling = scene.live.tiles(), sample.tiling if sample else None
-        if not (
-            sample and tiling and tiles is sample.tiles and sample.trace.nodes == scene.trace.nodes
-        ):
-            tiling = _Sampled(scene.trace, tiles, tiling)
-        sample = _latest[scene.live] = _Sample(scene.trace, tiles, tiling)
-    return sample.tiling
+    last = _latest.get(scene.live)
+    if last is None or last.trace is not scene.trace:
+        survey = scene.live.tiles()
+        if last is None or last.survey is not survey or last.trace.nodes != scene.trace.nodes:
+            last = _latest[scene.live] = _Sampled(scene.trace, survey, last)
+        last.trace = scene.trace
+    return last
 
 
 def _events(trace: Trace) -> int:

@@ -80,14 +80,14 @@ def charts(scene: Scene, window: Window, columns: int) -> list[dict[str, Any]]:
         return {"name": name, "unit": unit, "peak": peak, "limit": limit, "steps": packed(**steps)}
 
     if scene.live:
-        levels = {node: Level(*rows.T) for node, rows in sorted(scene.live.memory().items())}
+        levels = {node: Level(*rows.T) for node, rows in sorted(scene.live.log.memory().items())}
         used = _charted(scene.trace, levels)
     else:
         used = scene.index(_recorded_memory)
     found = [chart(f"{name} memory", "bytes", level, limit) for name, level, limit in used]
     if not records_memory(scene.trace):
         found.append({"name": "memory", "unit": "bytes", "peak": 0, "limit": None, "steps": None})
-    ready = Level.counting(*scene.live.ready()) if scene.live else scene.index(ready_tasks)
+    ready = Level.counting(*scene.live.log.ready()) if scene.live else scene.index(ready_tasks)
     return [*found, chart("ready tasks", "tasks", ready)]
 
 

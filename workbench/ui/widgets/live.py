@@ -31,7 +31,7 @@ _runs: dict[Source, Any] = {}
 
 
 class Dashboard(View):
-    """Follows whichever log its source returns.
+    """Follows whichever runtime its source returns.
 
     The sampler, the kernel's main thread and a subshell all call it, and take `_lock` to do so.
     """
@@ -149,20 +149,20 @@ class Dashboard(View):
             self.refresh()
 
     def _follow(self) -> None:
-        follower, previous = self._follower, self._follower.log
+        follower, previous = self._follower, self._follower.runtime
         follower.update(afresh=self._is_shown_afresh)
         self._is_shown_afresh = False
-        if (log := follower.log) is None:
+        if (runtime := follower.runtime) is None:
             return
-        if self._steering and (log is not previous or follower.is_closed):
+        if self._steering and (runtime is not previous or follower.is_closed):
             self._steering.let_go()
-        if self._steering is None or log is not previous:
+        if self._steering is None or runtime is not previous:
             # Each runtime has its own clock, and its own numbers for tasks and arrays.
             self.zoom, self.selection, self._drawn, self._looked_at = None, {}, None, None
-            self._steering = Steering(log, self._keep)
+            self._steering = Steering(runtime, self._keep)
         self._attend(self._steering)
         focus = (self.zoom, self.selection, self.options, self.tab)
-        state = (log.version(), follower.is_closed, focus)
+        state = (runtime.version(), follower.is_closed, focus)
         is_new = state != self._drawn or self._moving
         is_due = focus != self._looked_at or time.monotonic() >= self._details_due
         if is_new or (self._sparing and is_due):
@@ -191,8 +191,8 @@ class Dashboard(View):
         scene = Scene(trace, hold.runtime)
         counts = scene.index(Progress).counts(trace.duration)
         steering = hold.picture() | {"answered": list(self._answered)}
-        left_out = hold.runtime.left_out()
-        counts["pending"] += left_out[1]
+        forgotten, later = hold.runtime.log.left_out
+        counts["pending"] += later
         busy = "busy" if counts["running"] or counts["pending"] else "idle"
         status = "closed" if closed else "paused" if steering["paused"] else busy
 
@@ -207,13 +207,12 @@ class Dashboard(View):
             rest = min(_DETAIL_REST * (time.thread_time() - began), _DETAIL_SECONDS)
             self._details_due = time.monotonic() + rest
 
-        for name in ("machine", "tally"):
-            if pictures.get(name):
-                pictures[name]["counts"] = counts
-        for link in pictures["machine"]["links"] if closed and pictures["machine"] else ():
-            link["rate"] = 0.0
+        if machine := pictures["machine"]:
+            machine["counts"] = counts
+            for link in machine["links"] if closed else ():
+                link["rate"] = 0.0
         self._moving = not closed and (counts["running"] > 0 or _has_traffic(trace))
-        self._publish(pictures | {"status": status, "forgotten": left_out[0], "steering": steering})
+        self._publish(pictures | {"status": status, "forgotten": forgotten, "steering": steering})
 
 
 def _has_traffic(trace: Trace) -> bool:
@@ -227,13 +226,13 @@ _dashboards: dict[tuple[Source, tuple[str, ...]], Dashboard] = {}
 def dashboard(
     source: Source, panels: str | Sequence[str] | None = None, as_run: AsRun | None = None
 ) -> Dashboard:
-    """Return a widget that shows the log which `source` returns, a few times a second.
+    """Return a widget that shows the runtime that `source` returns, a few times a second.
 
     ipywidgets keeps every widget until it is closed, so a source has one dashboard however often
     its cell runs. `as_run` makes its `run` out of a recording's trace.
     """
     if not callable(source):
-        raise TypeError(f"dashboard needs a function that returns a log, not {source!r}")
+        raise TypeError(f"dashboard needs a function that returns a runtime, not {source!r}")
     for closed in [key for key, widget in _dashboards.items() if widget.comm is None]:
         del _dashboards[closed]
     key = (source, chosen_panels(panels))

@@ -7,6 +7,7 @@ from workbench.basics.units import plural
 from workbench.execution.watching import Watched
 from workbench.traces.trace import Trace
 
+_FAILURES_SHOWN = 3
 _TOO_LATE = "That click reached the kernel after its tasks had ended, and was ignored."
 
 
@@ -24,9 +25,14 @@ class Steering:
         return self.runtime.is_open() and bool(self.runtime.controls()["paused"])
 
     def picture(self) -> dict[str, Any]:
-        runtime = self.runtime
-        told = {"note": self._note, "recorded": self._recorded, "failures": runtime.failures()}
-        return runtime.controls() | told | {"open": runtime.is_open(), "notices": runtime.notices()}
+        runtime, failures = self.runtime, self.runtime.failures
+        return runtime.controls() | {
+            "open": runtime.is_open(),
+            "note": self._note,
+            "recorded": self._recorded,
+            "failures": {"count": failures.count, "latest": failures.latest(_FAILURES_SHOWN)},
+            "notices": runtime.machine.notices(),
+        }
 
     def obey(self, click: Mapping[str, Any], *, is_prompt: bool) -> None:
         """Unless `is_prompt`, the click may have waited in the kernel's queue for whole cells."""
@@ -55,7 +61,7 @@ class Steering:
 
     def _has_moved_on(self, seen: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
         was_idle_since = not seen["pending"] and seen["submitted"] == now["submitted"]
-        return not was_idle_since and not self.runtime.has_pending(seen["submitted"])
+        return not was_idle_since and not self.runtime.log.has_pending(up_to=seen["submitted"])
 
     def attend(self, *, present: bool) -> None:
         """Say whether this dashboard could resume the runtime while its program waits."""
