@@ -164,7 +164,7 @@ def test_code_is_sent_once_to_each_worker_and_again_when_its_cell_changes(remote
     for connection in remote._cluster.connections.values():
 
         def tell(command, name=connection.name, tell=connection.tell):
-            if type(command).__name__ == "Define":
+            if type(command).__name__ == "Code":
                 sent.append(name)
             tell(command)
 

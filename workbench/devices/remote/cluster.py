@@ -54,7 +54,11 @@ class Cluster:
             security = self.client.security.get_connection_args("client")
             self._dialler = Dialler(f"workbench-{uuid.uuid4().hex}", security)
             self._loop = Loop(asyncio.new_event_loop())
-            cleanup.callback(self._stop, self._start())
+            # The client's own loop may be busy with the user's Dask work, or with a scheduler.
+            serve = self._loop.loop.run_forever
+            thread = threading.Thread(target=serve, name="workbench cluster", daemon=True)
+            thread.start()
+            cleanup.callback(self._stop, thread)
             self.devices = self.connect(self._first_workers())
             self.close = cleanup.pop_all().close
 
@@ -69,13 +73,6 @@ class Cluster:
         comm = await self._dialler.dial(scheduler, "news")
         self._turnover = Turnover(self, runtime)
         await self._turnover.start(comm)
-
-    def _start(self) -> threading.Thread:
-        # The client's own loop may be busy with the user's Dask work, or with a scheduler.
-        serve = self._loop.loop.run_forever
-        thread = threading.Thread(target=serve, name="workbench cluster", daemon=True)
-        thread.start()
-        return thread
 
     def _wait(self, coroutine: Coroutine[Any, Any, _T]) -> _T:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop.loop).result()
@@ -105,7 +102,7 @@ class Cluster:
         offered = [
             RemoteDevice(connection, station, offer, self._built)
             for connection, its in self._wait(self._open(workers))
-            for station, offer in enumerate(map(_with_distance(its[0]), its))
+            for station, offer in enumerate(_with_distance(its))
         ]
         # Each worker's first GPU is given out before any one's second: dask-cuda shows all the GPUs
         # to every worker, beginning with the one that it is meant to use.
@@ -137,8 +134,7 @@ class Cluster:
             connection = self.connections[address] = Connection(
                 *(f"remote:{next(self._numbers)}", address, self._dialler, self._loop),
                 self.connections.__getitem__,
-                self._note_loss,
-                self._note_leaving,
+                self._note_change,
             )
             try:
                 return connection, await connection.open()
@@ -150,14 +146,11 @@ class Cluster:
 
         return await asyncio.gather(*map(open_one, addresses))
 
-    def _note_loss(self, lost: Connection) -> None:
-        self.forget(lost)
+    def _note_change(self, connection: Connection) -> None:
+        if connection.loss:
+            self.forget(connection)
         if self._turnover:
-            self._turnover.note_loss(lost)
-
-    def _note_leaving(self, connection: Connection) -> None:
-        if self._turnover:
-            self._turnover.note_leaving(connection)
+            self._turnover.note_change(connection)
 
     def forget(self, connection: Connection) -> None:
         """Have the other workers end their copies to and from one that is gone."""
@@ -188,10 +181,10 @@ class Cluster:
         await asyncio.gather(*others, return_exceptions=True)
 
 
-def _with_distance(worker: messages.Offer) -> Callable[[messages.Offer], messages.Offer]:
+def _with_distance(own: list[messages.Offer]) -> list[messages.Offer]:
     """Links are timed by the hardware at their ends, and loopback says nothing of a network."""
-    suffix = " (this machine)" if worker.identity == offers.machine_name() else ""
-    return lambda offer: offer._replace(hardware=offer.hardware + suffix)
+    suffix = " (this machine)" if own[0].identity == offers.machine_name() else ""
+    return [offer._replace(hardware=offer.hardware + suffix) for offer in own]
 
 
 def _is_count(remote: object) -> bool:

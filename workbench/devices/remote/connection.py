@@ -14,8 +14,8 @@ from workbench.basics.boxes import Box, slices
 from workbench.basics.clock import now
 from workbench.devices.remote import messages, raising
 from workbench.devices.remote.code import Code
-from workbench.devices.remote.copying import Channel, Link, Request, Unreachable, as_bytes, fill
-from workbench.devices.remote.messages import SMALL_BYTES, Action, Done, Offer, Span
+from workbench.devices.remote.copying import Channel, Link, Unreachable, as_bytes, fill
+from workbench.devices.remote.messages import SMALL_BYTES, Action, Done, Offer, Request, Span
 from workbench.devices.remote.wire import Dialler, Loop, Outbox, Tasks, receive
 from workbench.errors import NodeLostError
 from workbench.modes import Array
@@ -52,12 +52,11 @@ class Connection:
         dialler: Dialler,
         loop: Loop,
         peer: Callable[[str], "Connection"],
-        on_lost: Callable[["Connection"], None],
-        on_leaving: Callable[["Connection"], None],
+        on_change: Callable[["Connection"], None],
     ) -> None:
-        self.name, self.address = name, address
-        self._dialler, self._loop, self._peer, self._on_lost = dialler, loop, peer, on_lost
-        self._on_leaving, self.is_leaving = on_leaving, False
+        """`on_change` is called when the worker says that it is leaving, and when it is lost."""
+        self.name, self.address, self.is_leaving = name, address, False
+        self._dialler, self._loop, self._peer, self._on_change = dialler, loop, peer, on_change
         self._outbox, self._tasks, self._link = Outbox(loop), Tasks(), Link(dialler, address)
         self.tell, self.flush = self._outbox.add, self._outbox.flush
         self._comm: Comm | None = None
@@ -82,7 +81,7 @@ class Connection:
 
     def define(self, code: Code) -> None:
         if code.key not in self._defined:
-            self.tell(messages.Define(*code))
+            self.tell(code)
             self._defined.add(code.key)
 
     def start(
@@ -113,10 +112,10 @@ class Connection:
         fence.array, fence.span, fence.writes_host = array, span, writes_host
         pending = [other for other in after if other.times is None]
         if span.nbytes <= SMALL_BYTES and writes_host:
-            return self._start(fence, messages.Get(span), inputs)
+            return self._start(fence, Request(span), inputs)
         # An earlier copy may have yet to bring the host what is to be sent.
         if span.nbytes <= SMALL_BYTES and not any(other.writes_host for other in pending):
-            return self._start(fence, messages.Put(span, bytes(as_bytes(array))), inputs)
+            return self._start(fence, Request(span, bytes(as_bytes(array))), inputs)
         self._start(fence, messages.Hold(announce=bool(pending)), inputs if pending else ())
         if not pending:
             self._loop.soon(partial(self._begin_copy, fence.id))
@@ -155,7 +154,7 @@ class Connection:
                         self._take(report)
                     elif type(report) is messages.Leaving:
                         self.is_leaving = True
-                        self._on_leaving(self)
+                        self._on_change(self)
                     else:
                         self._begin_copy(report.id)
                 self._loop.once_idle(self.wake)
@@ -241,7 +240,7 @@ class Connection:
         if self._comm:
             self._comm.abort()
         if not self._is_closing:
-            self._on_lost(self)
+            self._on_change(self)
         for fence in list(self._fences.values()):
             self._end(fence, now(), now(), self.error())
         self._has_ended.set()

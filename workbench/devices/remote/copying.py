@@ -11,7 +11,7 @@ from distributed.comm import Comm
 from workbench.basics.boxes import Box, slabs, whole
 from workbench.basics.clock import now
 from workbench.devices.remote import raising
-from workbench.devices.remote.messages import Span
+from workbench.devices.remote.messages import Request, Span
 from workbench.devices.remote.wire import Dialler, Tasks, receive, send
 from workbench.modes import Array
 
@@ -21,14 +21,9 @@ _PART_BYTES = 2**20
 _PARTS_AT_ONCE = 2
 
 
-class Request(NamedTuple):
-    """Write `data` to a span, or with none, read it. The answer is a `Reply`."""
-
-    span: Span
-    data: Any = None
-
-
 class Reply(NamedTuple):
+    """The answer to a `Request`."""
+
     data: Any = None
     error: raising.Packed | None = None
 

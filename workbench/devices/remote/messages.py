@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from workbench.basics.boxes import Box, byte_offset, extent
 from workbench.devices.base import Window
+from workbench.devices.remote.code import Code
 
 SMALL_BYTES = 32 * 1024
 """Data of up to this size travels with the commands, and the rest on connections of its own."""
@@ -68,13 +69,11 @@ class Run(NamedTuple):
     args: Sequence[Any]
 
 
-class Put(NamedTuple):
-    target: Span
-    data: bytes
+class Request(NamedTuple):
+    """Write `data` to a span, or with none, read it."""
 
-
-class Get(NamedTuple):
-    source: Span
+    span: Span
+    data: Any = None
 
 
 class Send(NamedTuple):
@@ -116,7 +115,7 @@ class Build(NamedTuple):
     key: str
 
 
-Action: TypeAlias = Run | Put | Get | Send | Hold | Measure | Try | Open | Build
+Action: TypeAlias = Run | Request | Send | Hold | Measure | Try | Open | Build
 
 
 class Start(NamedTuple):
@@ -127,11 +126,6 @@ class Start(NamedTuple):
     # Those that make what it reads. If one has failed, it fails too.
     inputs: Sequence[int]
     action: Action
-
-
-class Define(NamedTuple):
-    key: str
-    pickled: bytes
 
 
 class Release(NamedTuple):
@@ -159,7 +153,7 @@ class Close(NamedTuple):
     """Free everything, and then hang up."""
 
 
-Command: TypeAlias = Start | Define | Release | Free | Forget | Meet | Close
+Command: TypeAlias = Start | Code | Release | Free | Forget | Meet | Close
 
 
 class Leaving(NamedTuple):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,9 +14,10 @@ from workbench.devices.base import Device
 from workbench.devices.launch_limits import UNKNOWN
 from workbench.devices.remote import messages, offers, raising
 from workbench.devices.remote.agenda import Agenda
-from workbench.devices.remote.copying import Channel, Link, Reply, Request, Unreachable, parts_of
-from workbench.devices.remote.messages import SMALL_BYTES, Command, Done, Span, Start
-from workbench.devices.remote.stations import DeviceStation, Station, Times
+from workbench.devices.remote.code import Code
+from workbench.devices.remote.copying import Channel, Link, Reply, Unreachable, parts_of
+from workbench.devices.remote.messages import SMALL_BYTES, Command, Done, Run, Send, Span, Start
+from workbench.devices.remote.stations import DeviceStation, Station
 from workbench.devices.remote.wire import Dialler, Loop, Outbox, Tasks, receive, send
 from workbench.devices.trial import problem_of
 
@@ -73,7 +73,8 @@ class Session:
         self._expiry.cancel()
         self._worker.plugins[self._dialler.handler] = self
         try:
-            await self._set_up(comm)
+            self._offered = await asyncio.to_thread(offers.find, self._worker)
+            await send(comm, [offer for offer, _ in self._offered])
             self._tasks.start(self._report(comm))
             while True:
                 for command in await receive(comm):
@@ -85,11 +86,6 @@ class Session:
                 await self._close()
             finally:
                 self._has_closed.set()
-
-    async def _set_up(self, comm: Comm) -> None:
-        found = await asyncio.to_thread(offers.find, self._worker)
-        self._offered = found
-        await send(comm, [offer for offer, _ in found])
 
     def _open(self, index: int, limit: int | None) -> None:
         offer, device = self._offered[index]
@@ -123,7 +119,7 @@ class Session:
                 self._stations[block.station].free(block)
             case messages.Release(operation, failed):
                 self._agenda.end(operation, failed=failed)
-            case messages.Define(key, pickled):
+            case Code(key, pickled):
                 self._codes[key] = pickled
             case messages.Forget(address):
                 self._forget(address)
@@ -147,16 +143,12 @@ class Session:
         if self._is_closed:
             return
         match action:
-            case messages.Run():
+            case Run():
                 station = self._stations[action.station]
-                work = partial(self._work, station, operation, partial(station.run, action))
-                station.put(action.priority, work)
-            case messages.Send(source, target) if source.block[2:] == target.block[2:]:
+                station.put(action.priority, partial(self._work, station, operation, action))
+            case Send(source, target) if source.block[2:] == target.block[2:]:
                 station = self._station(source)
-                work = partial(
-                    self._work, station, operation, partial(station.move, source, target)
-                )
-                station.put(float("inf"), work)
+                station.put(float("inf"), partial(self._work, station, operation, action))
             case messages.Hold(announce):
                 if announce:
                     self._outbox.add(messages.Ready(operation))
@@ -168,12 +160,11 @@ class Session:
         self._outbox.add(Done(command.id, now(), now(), error=_SKIPPED))
         self._outbox.flush()
 
-    def _work(
-        self, station: Station, operation: int, run: Callable[[], Times], worker: int
-    ) -> None:
+    def _work(self, station: Station, operation: int, action: Run | Send, worker: int) -> None:
         start = now()
         try:
-            done = Done(operation, *run(), worker)
+            times = station.run(action) if isinstance(action, Run) else station.move(*action)
+            done = Done(operation, *times, worker)
         except BaseException as error:
             done = Done(operation, start, now(), worker, error=raising.pack(error))
         self._outbox.add(done)
@@ -195,7 +186,7 @@ class Session:
     def _begin_on_loop(self, operation: int, action: messages.Action) -> None:
         if self._is_closed:
             return
-        if not isinstance(action, messages.Send):
+        if not isinstance(action, Send):
             self._tasks.start(self._carry_out(operation, action))
         elif (address := action.target.block.address) in self._gone:
             self._end(_cut_off(operation, address))
@@ -210,11 +201,11 @@ class Session:
         start, failure = now(), None
         try:
             match action:
-                case messages.Put(target, given):
-                    await self._station(target).write(target, given)
-                case messages.Get(source):
+                case messages.Request(source, None):
                     data = bytes(await self._station(source).read(source))
-                case messages.Send(source, target):
+                case messages.Request(target, given):
+                    await self._station(target).write(target, given)
+                case Send(source, target):
                     start = await self._send(source, target) or start
                 case messages.Measure(station):
                     device = self._offered[station][1]
@@ -229,7 +220,7 @@ class Session:
                     data = getattr(runner, "limits", UNKNOWN)
         except Exception as error:
             failure = raising.pack(error)
-        if isinstance(action, messages.Send):
+        if isinstance(action, Send):
             self._sending[action.target.block.address].discard(operation)
         self._end(Done(operation, start, now(), 0, data, failure))
 
@@ -241,7 +232,7 @@ class Session:
         read, link = self._station(source).read, self._links[target.block.address]
 
         async def move(channel: Channel, box: Box) -> None:
-            await channel.ask(Request(target.part(box), await read(source.part(box))))
+            await channel.ask(messages.Request(target.part(box), await read(source.part(box))))
 
         if target.block.address == source.block.address:
             for box in parts_of(source):
@@ -262,7 +253,7 @@ class Session:
         finally:
             self._callers.pop(comm, None)
 
-    async def _reply(self, request: Request) -> Reply:
+    async def _reply(self, request: messages.Request) -> Reply:
         try:
             station = self._station(request.span)
             if request.data is None:

@@ -6,16 +6,15 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from distributed.comm import Comm
 
 from workbench.basics.latch import Latch
 from workbench.devices.base import Device
-from workbench.devices.remote import usher
 from workbench.devices.remote.connection import Connection
+from workbench.devices.remote.usher import JOINED, RETIRED, VANISHED
 from workbench.devices.remote.wire import Tasks
 from workbench.errors import NodeLostError
 
@@ -61,12 +60,10 @@ class Turnover:
         self._comm, present, known = comm, await comm.read(), self._cluster.connections
         for address in present:
             if address not in known:
-                self._hear(usher.JOINED, address)
+                self._hear(JOINED, address)
         for address, connection in known.items():
-            if connection.loss:
-                self.note_loss(connection)
-            elif address not in present or connection.is_leaving:
-                self._hear(usher.VANISHED, address)
+            if connection.loss or connection.is_leaving or address not in present:
+                self.note_change(connection)
         self._tasks.start(self._listen(comm))
 
     async def _listen(self, comm: Comm) -> None:
@@ -79,25 +76,25 @@ class Turnover:
             if working and not self._is_closing:
                 _log.warning("The Dask scheduler is gone, so its workers hand their data back.")
                 for connection in working:
-                    self._hear(usher.RETIRED, connection.address)
+                    self._hear(RETIRED, connection.address)
         finally:
             comm.abort()
             self._has_ended.set()
 
     def _hear(self, news: str, address: str) -> None:
-        step = self._welcome if news == usher.JOINED else partial(self._see_off, news=news)
-        self._tasks.start(self._in_turn(address, step))
+        async def act() -> None:
+            async with self._turns.setdefault(address, asyncio.Lock()):
+                await (self._welcome(address) if news == JOINED else self._see_off(address, news))
 
-    async def _in_turn(self, address: str, step: Callable[[str], Awaitable[None]]) -> None:
-        async with self._turns.setdefault(address, asyncio.Lock()):
-            await step(address)
+        self._tasks.start(act())
 
-    def note_leaving(self, connection: Connection) -> None:
-        self._hear(usher.VANISHED, connection.address)
-
-    def note_loss(self, connection: Connection) -> None:
-        _log.warning("%s", connection.error())
-        self._runtime.lose_device(connection.error())
+    def note_change(self, connection: Connection) -> None:
+        """Its worker is lost, or else is on its way out."""
+        if connection.loss:
+            _log.warning("%s", connection.error())
+            self._runtime.lose_device(connection.error())
+        else:
+            self._hear(VANISHED, connection.address)
 
     async def _welcome(self, address: str) -> None:
         if (known := self._cluster.connections.get(address)) and not known.loss:
@@ -119,17 +116,17 @@ class Turnover:
             await asyncio.wrap_future(joined)
         except Exception as error:
             _log.warning("The Dask worker at %s is not used. %s", address, error)
-            await self._see_off(address, usher.VANISHED)
+            await self._see_off(address, VANISHED)
 
     async def _see_off(self, address: str, news: str) -> None:
         connection = self._cluster.connections.get(address)
         if connection and not connection.loss:
-            connection.is_leaving |= news == usher.RETIRED
+            connection.is_leaving |= news == RETIRED
             await self._take_data_back(connection)
         if connection and not connection.loss:
             await connection.close(_CLOSING_SECONDS)
             self._cluster.forget(connection)
-        if news == usher.RETIRED and self._comm:
+        if news == RETIRED and self._comm:
             with contextlib.suppress(OSError):
                 await self._comm.write(address)
 
