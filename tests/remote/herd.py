@@ -10,7 +10,7 @@ import time
 
 from distributed import Client, Scheduler, Worker
 
-from workbench.devices.remote.stations import Station
+from workbench.devices.remote.worker_nodes import WorkerNode
 
 PATIENCE = 60
 _LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "dashboard": False}
@@ -31,14 +31,14 @@ def _serve(kind, pipe, arguments, settings):
 
 
 def _die_in_a_copy(method):
-    real, calls = getattr(Station, method), itertools.count(1)
+    real, calls = getattr(WorkerNode, method), itertools.count(1)
 
     async def deadly(*args):
         if next(calls) == 5:
             os.kill(os.getpid(), signal.SIGKILL)
         return await real(*args)
 
-    setattr(Station, method, deadly)
+    setattr(WorkerNode, method, deadly)
 
 
 def until(condition):

@@ -13,7 +13,7 @@ from tests.conftest import require
 from workbench.devices.detection import detect
 from workbench.devices.remote import connection, copying, wire
 from workbench.devices.remote.messages import Block, Span
-from workbench.devices.remote.stations import DeviceStation
+from workbench.devices.remote.worker_nodes import DeviceNode
 
 MIB = 2**20
 
@@ -155,7 +155,7 @@ def test_every_shape_and_dtype_arrives_as_it_is(remote, shape, dtype):
 
 def held_bytes(dask_worker):
     sessions = [h.__self__ for name, h in dask_worker.handlers.items() if "workbench" in name]
-    return sum(s._memory.held_bytes for each in sessions for s in each._stations.values())
+    return sum(s._memory.held_bytes for each in sessions for s in each._nodes.values())
 
 
 def test_a_node_keeps_within_its_limit_by_evicting(client, scale):
@@ -174,27 +174,27 @@ def test_a_node_keeps_within_its_limit_by_evicting(client, scale):
 
 def test_data_for_a_full_device_waits_for_the_free_that_it_has_overtaken(monkeypatch):
     require("opencl")
-    station, refused = DeviceStation(detect("opencl")[0][0], None, {}), threading.Event()
+    node, refused = DeviceNode(detect("opencl")[0][0], None, {}), threading.Event()
     old, new = (Block(number, 8, 1, "") for number in (1, 2))
-    allocate = station._memory.allocate
+    allocate = node._memory.allocate
 
     def allocate_one(nbytes):
-        if station._buffers:
+        if node._buffers:
             refused.set()
             raise MemoryError
         return allocate(nbytes)
 
     async def replace():
         span = Span(new, 0, (8,), (1,), 1)
-        writing = asyncio.create_task(station.write(span, b"replaced"))
+        writing = asyncio.create_task(node.write(span, b"replaced"))
         await asyncio.to_thread(refused.wait)
-        station.free(old)
+        node.free(old)
         await writing
-        return bytes(await station.read(span))
+        return bytes(await node.read(span))
 
-    monkeypatch.setattr(station._memory, "allocate", allocate_one)
-    with contextlib.closing(station):
-        station.buffer(old)
+    monkeypatch.setattr(node._memory, "allocate", allocate_one)
+    with contextlib.closing(node):
+        node.buffer(old)
         assert asyncio.run(replace()) == b"replaced"
 
 

@@ -9,7 +9,7 @@ import pytest
 import workbench as wb
 from tests.remote.herd import Herd, until
 from tests.simulation.checks import assert_possible
-from workbench.devices.remote import turnover
+from workbench.devices.remote import worker_events
 
 # Several of the parts that a copy goes in.
 LARGE = 2**20
@@ -189,7 +189,7 @@ def test_a_worker_that_joins_takes_tasks_that_were_submitted_before(herd, bump, 
 
 
 def test_a_frozen_worker_is_given_up_when_the_scheduler_does(herd, bump, monkeypatch):
-    monkeypatch.setattr(turnover, "SILENT_SECONDS", 0)
+    monkeypatch.setattr(worker_events, "SILENT_SECONDS", 0)
     with start(herd) as runtime:
         y, frozen = wb.register(np.zeros(8)), address_of(runtime, "remote:0")
         herd.freeze(frozen)

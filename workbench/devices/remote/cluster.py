@@ -14,11 +14,12 @@ from distributed import Client
 from distributed.deploy import Cluster as DaskCluster
 
 from workbench.devices.base import Device, Problem
-from workbench.devices.remote import installation, local, messages, offers, session, usher
+from workbench.devices.remote import installation, local, messages, scheduler_plugin, session
 from workbench.devices.remote.connection import Connection
 from workbench.devices.remote.device import Built, RemoteDevice
-from workbench.devices.remote.turnover import Members, Turnover
+from workbench.devices.remote.offers import identity, machine_name
 from workbench.devices.remote.wire import Dialler, Loop
+from workbench.devices.remote.worker_events import Members, WorkerEvents
 from workbench.errors import WorkbenchError
 
 _FIRST_WORKER_SECONDS, _CLOSING_SECONDS = 60, 10
@@ -43,10 +44,10 @@ class Cluster:
         """
         self._cpu_opencl, self._numbers, self._report = cpu_opencl, itertools.count(), report
         self.connections: dict[str, Connection] = {}
-        self._turnover: Turnover | None = None
+        self._events: WorkerEvents | None = None
         # The hardware that is in use, each with its worker or None for this process, and the code
         # that is known to compile for each make.
-        own = map(offers.identity, own_devices if _is_count(remote) else ())
+        own = map(identity, own_devices if _is_count(remote) else ())
         self._taken: dict[str, Connection | None] = dict.fromkeys(own)
         self._built: Built = {}
         with contextlib.ExitStack() as cleanup:
@@ -65,14 +66,14 @@ class Cluster:
     def serve(self, runtime: Members) -> None:
         """From now on, tell a runtime that has `devices` of the workers that come and go."""
         runtime.relayed = lambda: self._loop.seconds
-        cloudpickle.register_pickle_by_value(usher)
-        self.client.run_on_scheduler(usher.attach, self._dialler.handler)
+        cloudpickle.register_pickle_by_value(scheduler_plugin)
+        self.client.run_on_scheduler(scheduler_plugin.attach, self._dialler.handler)
         self._wait(self._follow(runtime, self.client.scheduler.address))
 
     async def _follow(self, runtime: Members, scheduler: str) -> None:
         comm = await self._dialler.dial(scheduler, "news")
-        self._turnover = Turnover(self, runtime)
-        await self._turnover.start(comm)
+        self._events = WorkerEvents(self, runtime)
+        await self._events.start(comm)
 
     def _wait(self, coroutine: Coroutine[Any, Any, _T]) -> _T:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop.loop).result()
@@ -100,14 +101,14 @@ class Cluster:
             raise WorkbenchError(said)
         self.client.run(session.attach, self._dialler.handler, workers=workers)
         offered = [
-            RemoteDevice(connection, station, offer, self._built)
+            RemoteDevice(connection, node, offer, self._built)
             for connection, its in self._wait(self._open(workers))
-            for station, offer in enumerate(_with_distance(its))
+            for node, offer in enumerate(_with_distance(its))
         ]
         # Each worker's first GPU is given out before any one's second: dask-cuda shows all the GPUs
         # to every worker, beginning with the one that it is meant to use.
-        by_rank = sorted(offered, key=lambda device: device.station)
-        taken = {device for device in by_rank if not device.station or self._take(device)}
+        by_rank = sorted(offered, key=lambda device: device.node)
+        taken = {device for device in by_rank if not device.node or self._take(device)}
         devices = [device for device in offered if device in taken]
         for device in devices:
             device.connection.nodes.append(device.name)
@@ -123,13 +124,13 @@ class Cluster:
             owner = self._taken[device.identity] = connection
         if owner is not connection:
             return False
-        if problem := connection.ask(messages.Try(device.station)):
+        if problem := connection.ask(messages.Try(device.node)):
             self._report(replace(problem, cause=f"On {connection.name}, {problem.cause}"))
         return not problem
 
     async def _open(self, addresses: list[str]) -> list[tuple[Connection, list[messages.Offer]]]:
         async def open_one(address: str) -> tuple[Connection, list[messages.Offer]]:
-            if address in self.connections:  # The one before it has been seen off.
+            if address in self.connections:  # The one before it has been removed.
                 self._tell_all(messages.Meet(address))
             connection = self.connections[address] = Connection(
                 *(f"remote:{next(self._numbers)}", address, self._dialler, self._loop),
@@ -149,8 +150,8 @@ class Cluster:
     def _note_change(self, connection: Connection) -> None:
         if connection.loss:
             self.forget(connection)
-        if self._turnover:
-            self._turnover.note_change(connection)
+        if self._events:
+            self._events.note_change(connection)
 
     def forget(self, connection: Connection) -> None:
         """Have the other workers end their copies to and from one that is gone."""
@@ -172,8 +173,8 @@ class Cluster:
             loop.close()
 
     async def _hang_up(self) -> None:
-        if self._turnover:
-            await self._turnover.close()
+        if self._events:
+            await self._events.close()
         await asyncio.gather(*(each.close(_CLOSING_SECONDS) for each in self.connections.values()))
         others = asyncio.all_tasks() - {asyncio.current_task()}
         for task in others:
@@ -183,7 +184,7 @@ class Cluster:
 
 def _with_distance(own: list[messages.Offer]) -> list[messages.Offer]:
     """Links are timed by the hardware at their ends, and loopback says nothing of a network."""
-    suffix = " (this machine)" if own[0].identity == offers.machine_name() else ""
+    suffix = " (this machine)" if own[0].identity == machine_name() else ""
     return [offer._replace(hardware=offer.hardware + suffix) for offer in own]
 
 

@@ -12,9 +12,9 @@ from distributed.comm import Comm
 
 from workbench.basics.boxes import Box, slices
 from workbench.basics.clock import now
-from workbench.devices.remote import messages, raising
+from workbench.devices.remote import exceptions, messages
 from workbench.devices.remote.code import Code
-from workbench.devices.remote.copying import Channel, Link, Unreachable, as_bytes, fill
+from workbench.devices.remote.copying import Channel, DataLink, Unreachable, as_bytes, fill
 from workbench.devices.remote.messages import SMALL_BYTES, Action, Done, Offer, Request, Span
 from workbench.devices.remote.wire import Dialler, Loop, Outbox, Tasks, receive
 from workbench.errors import NodeLostError
@@ -57,7 +57,7 @@ class Connection:
         """`on_change` is called when the worker says that it is leaving, and when it is lost."""
         self.name, self.address, self.is_leaving = name, address, False
         self._dialler, self._loop, self._peer, self._on_change = dialler, loop, peer, on_change
-        self._outbox, self._tasks, self._link = Outbox(loop), Tasks(), Link(dialler, address)
+        self._outbox, self._tasks, self._link = Outbox(loop), Tasks(), DataLink(dialler, address)
         self.tell, self.flush = self._outbox.add, self._outbox.flush
         self._comm: Comm | None = None
         self._numbers, self._lock = itertools.count(1), threading.Lock()
@@ -172,7 +172,7 @@ class Connection:
 
     def _take(self, done: Done) -> None:
         fence, start, end = self._fences[done.id], done.start, done.end + self._offset
-        error = done.error and raising.unpack(done.error)
+        error = done.error and exceptions.unpack(done.error)
         if fence.array is not None and done.data is not None:
             fill(fence.array, done.data)
         else:

@@ -10,7 +10,7 @@ from distributed.comm import Comm
 
 from workbench.basics.boxes import Box, slabs, whole
 from workbench.basics.clock import now
-from workbench.devices.remote import raising
+from workbench.devices.remote import exceptions
 from workbench.devices.remote.messages import Request, Span
 from workbench.devices.remote.wire import Dialler, Tasks, receive, send
 from workbench.modes import Array
@@ -25,11 +25,11 @@ class Reply(NamedTuple):
     """The answer to a `Request`."""
 
     data: Any = None
-    error: raising.Packed | None = None
+    error: exceptions.Packed | None = None
 
     def result(self) -> Any:
         if self.error:
-            raise raising.unpack(self.error)
+            raise exceptions.unpack(self.error)
         return self.data
 
 
@@ -96,13 +96,13 @@ class Channel:
         self._comm = None
 
 
-class Link:
+class DataLink:
     """All the connections for data from here to one worker."""
 
     def __init__(self, dialler: Dialler, address: str) -> None:
         self._channels = [Channel(dialler, address) for _ in range(1 + 2 * _PARTS_AT_ONCE)]
         # Small copies share one, so that none waits behind a large one.
-        self._express, *others = self._channels
+        self._small, *others = self._channels
         self._gathered: list[tuple[Request, asyncio.Future[Reply]]] = []
         self._is_busy = False
         self._idle: asyncio.LifoQueue[Channel] = asyncio.LifoQueue()
@@ -122,7 +122,7 @@ class Link:
         while self._gathered:
             batch, self._gathered = self._gathered, []
             try:
-                replies = await self._express.exchange([request for request, _ in batch])
+                replies = await self._small.exchange([request for request, _ in batch])
             except Unreachable as error:
                 for _, future in batch:
                     future.set_exception(error)

@@ -29,8 +29,8 @@ class RemoteDevice:
     cores, chains, perishable = 0, True, True
     uuid = installation = ""
 
-    def __init__(self, connection: "Connection", station: int, offer: Offer, built: Built) -> None:
-        self.connection, self.station, self._built = connection, station, built
+    def __init__(self, connection: "Connection", node: int, offer: Offer, built: Built) -> None:
+        self.connection, self.node, self._built = connection, node, built
         self.name = f"{connection.name}/{offer.name}".rstrip("/")
         self.kind = f"remote/{offer.name.partition(':')[0]}".rstrip("/")
         self.hardware = self.description = offer.hardware
@@ -45,7 +45,7 @@ class RemoteDevice:
         return None
 
     def free_bytes(self) -> int:
-        return int(self.connection.ask(messages.Measure(self.station)))
+        return int(self.connection.ask(messages.Measure(self.node)))
 
     def check_cache(self, *, for_launch: bool = False) -> None:
         """Its worker does so, before each build."""
@@ -63,29 +63,29 @@ class RemoteDevice:
         if key not in self._built:
             self.connection.define(kernel)
             with contextlib.suppress(NodeLostError):  # No task will run here.
-                self._built[key] = self.connection.ask(messages.Build(self.station, kernel.key))
+                self._built[key] = self.connection.ask(messages.Build(self.node, kernel.key))
         return self._built.get(key, UNKNOWN)
 
     def open(
         self, limit: int | None = None, wake: Callable[[], object] = lambda: None
     ) -> "RemoteDriver":
         self.connection.wake = wake
-        self.connection.ask(messages.Open(self.station, limit))
-        return RemoteDriver(self.connection, self.station)
+        self.connection.ask(messages.Open(self.node, limit))
+        return RemoteDriver(self.connection, self.node)
 
 
 class RemoteDriver(Driver):
     blocks = False
 
-    def __init__(self, connection: "Connection", station: int) -> None:
-        self._connection, self._station = connection, station
+    def __init__(self, connection: "Connection", node: int) -> None:
+        self._connection, self._node = connection, node
         self.flush = connection.flush
         self._after: Sequence[Any] = ()
         self._inputs: Sequence[int] = ()
         self._priority = 0
 
     def allocate(self, nbytes: int) -> Buffer:
-        return Block(next(_blocks), nbytes, self._station, self._connection.address)
+        return Block(next(_blocks), nbytes, self._node, self._connection.address)
 
     def free(self, buffer: Buffer) -> None:
         if not self._connection.loss:
@@ -119,7 +119,7 @@ class RemoteDriver(Driver):
     def run(self, code: Code, details: object, args: Sequence[object]) -> Fence:
         """Have the worker call what `code` builds."""
         self._connection.define(code)
-        action = messages.Run(self._station, self._priority, code.key, details, args)
+        action = messages.Run(self._node, self._priority, code.key, details, args)
         return self._connection.start(action, self._after, self._inputs)
 
     def close(self) -> None:

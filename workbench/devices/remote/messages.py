@@ -18,7 +18,7 @@ class Block(NamedTuple):
     id: int
     nbytes: int
     # Which of the worker's nodes it is on, and the worker's address.
-    station: int
+    node: int
     address: str
 
 
@@ -62,7 +62,7 @@ class Offer(NamedTuple):
 class Run(NamedTuple):
     """Call the code that was defined under `key` with `details`, and `args` for their blocks."""
 
-    station: int
+    node: int
     priority: int
     key: str
     details: Any
@@ -92,26 +92,26 @@ class Hold(NamedTuple):
 class Measure(NamedTuple):
     """Tell how many bytes are free. On a GPU that takes a context, so an offer does not say."""
 
-    station: int
+    node: int
 
 
 class Try(NamedTuple):
     """Tell the `Problem` that keeps a device from being used, or None."""
 
-    station: int
+    node: int
 
 
 class Open(NamedTuple):
     """Take up an offer."""
 
-    station: int
+    node: int
     limit: int | None
 
 
 class Build(NamedTuple):
     """Compile code now, to learn whether it can be, and its `LaunchLimits`."""
 
-    station: int
+    node: int
     key: str
 
 
@@ -165,7 +165,7 @@ class Ready(NamedTuple):
 
 
 class Done(NamedTuple):
-    """Times are on the worker's clock. `error` comes from `raising.pack`."""
+    """Times are on the worker's clock. `error` comes from `exceptions.pack`."""
 
     id: int
     start: int

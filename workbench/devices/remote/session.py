@@ -12,19 +12,19 @@ from workbench.basics.boxes import Box
 from workbench.basics.clock import now
 from workbench.devices.base import Device
 from workbench.devices.launch_limits import UNKNOWN
-from workbench.devices.remote import messages, offers, raising
-from workbench.devices.remote.agenda import Agenda
+from workbench.devices.remote import exceptions, messages, offers
 from workbench.devices.remote.code import Code
-from workbench.devices.remote.copying import Channel, Link, Reply, Unreachable, parts_of
+from workbench.devices.remote.copying import Channel, DataLink, Reply, Unreachable, parts_of
 from workbench.devices.remote.messages import SMALL_BYTES, Command, Done, Run, Send, Span, Start
-from workbench.devices.remote.stations import DeviceStation, Station
+from workbench.devices.remote.pending import PendingOperations
 from workbench.devices.remote.wire import Dialler, Loop, Outbox, Tasks, receive, send
+from workbench.devices.remote.worker_nodes import DeviceNode, WorkerNode
 from workbench.devices.trial import problem_of
 
 # How long the handler waits for a notebook that may have died since it asked for one.
 _PATIENCE_SECONDS = 120
 _GATHERING_SECONDS = 0.003
-_SKIPPED = raising.pack(RuntimeError("Its input was not computed."))
+_SKIPPED = exceptions.pack(RuntimeError("Its input was not computed."))
 
 
 def attach(handler: str, dask_worker: Worker) -> None:
@@ -37,12 +37,12 @@ class Session:
         self._worker = worker
         self._dialler = Dialler(handler, worker.connection_args, worker.address)
         self._loop, self._tasks = Loop(asyncio.get_running_loop()), Tasks()
-        self._outbox, self._agenda = Outbox(self._loop), Agenda(self._begin, self._skip)
-        self._stations: dict[int, Station] = {}
+        self._outbox, self._pending = Outbox(self._loop), PendingOperations(self._begin, self._skip)
+        self._nodes: dict[int, WorkerNode] = {}
         self._offered: list[tuple[messages.Offer, Device | None]] = []
         self._codes: dict[str, bytes] = {}
         # By the other worker's address: our link to it, and the copies that are on that.
-        self._links: dict[str, Link] = {}
+        self._links: dict[str, DataLink] = {}
         self._sending: dict[str, set[int]] = {}
         self._gone: set[str] = set()
         self._is_closed, self._has_closed = False, asyncio.Event()
@@ -89,10 +89,10 @@ class Session:
 
     def _open(self, index: int, limit: int | None) -> None:
         offer, device = self._offered[index]
-        self._stations[index] = (
-            DeviceStation(device, limit, self._codes)
+        self._nodes[index] = (
+            DeviceNode(device, limit, self._codes)
             if device
-            else Station(offer.workers, limit, self._codes)
+            else WorkerNode(offer.workers, limit, self._codes)
         )
 
     async def _report(self, comm: Comm) -> None:
@@ -107,18 +107,18 @@ class Session:
             link.close()
         for comm in list(self._callers):
             comm.abort()
-        for station in list(self._stations.values()):
-            await asyncio.to_thread(station.close)
+        for node in list(self._nodes.values()):
+            await asyncio.to_thread(node.close)
         self._codes.clear()
 
     def _obey(self, command: Command) -> None:
         match command:
             case Start():
-                self._agenda.add(command)
+                self._pending.add(command)
             case messages.Free(block):
-                self._stations[block.station].free(block)
+                self._nodes[block.node].free(block)
             case messages.Release(operation, failed):
-                self._agenda.end(operation, failed=failed)
+                self._pending.end(operation, failed=failed)
             case Code(key, pickled):
                 self._codes[key] = pickled
             case messages.Forget(address):
@@ -144,11 +144,11 @@ class Session:
             return
         match action:
             case Run():
-                station = self._stations[action.station]
-                station.put(action.priority, partial(self._work, station, operation, action))
+                node = self._nodes[action.node]
+                node.put(action.priority, partial(self._work, node, operation, action))
             case Send(source, target) if source.block[2:] == target.block[2:]:
-                station = self._station(source)
-                station.put(float("inf"), partial(self._work, station, operation, action))
+                node = self._node(source)
+                node.put(float("inf"), partial(self._work, node, operation, action))
             case messages.Hold(announce):
                 if announce:
                     self._outbox.add(messages.Ready(operation))
@@ -160,23 +160,23 @@ class Session:
         self._outbox.add(Done(command.id, now(), now(), error=_SKIPPED))
         self._outbox.flush()
 
-    def _work(self, station: Station, operation: int, action: Run | Send, worker: int) -> None:
+    def _work(self, node: WorkerNode, operation: int, action: Run | Send, worker: int) -> None:
         start = now()
         try:
-            times = station.run(action) if isinstance(action, Run) else station.move(*action)
+            times = node.run(action) if isinstance(action, Run) else node.move(*action)
             done = Done(operation, *times, worker)
         except BaseException as error:
-            done = Done(operation, start, now(), worker, error=raising.pack(error))
+            done = Done(operation, start, now(), worker, error=exceptions.pack(error))
         self._outbox.add(done)
         # A worker that has more to do will soon have more to say.
-        if self._agenda.end(operation, failed=done.error is not None) or station.has_backlog():
+        if self._pending.end(operation, failed=done.error is not None) or node.has_backlog():
             self._outbox.flush_within(_GATHERING_SECONDS)
         else:
             self._outbox.flush()
 
     def _end(self, done: Done) -> None:
         self._outbox.add(done)
-        self._agenda.end(done.id, failed=done.error is not None)
+        self._pending.end(done.id, failed=done.error is not None)
         # A result often goes to several workers at once.
         if any(self._sending.values()):
             self._outbox.flush_within(_GATHERING_SECONDS)
@@ -192,8 +192,8 @@ class Session:
             self._end(_cut_off(operation, address))
         else:
             if address not in self._links:
-                self._links[address], self._sending[address] = Link(self._dialler, address), set()
-            self._sending[address].add(operation)
+                self._links[address] = DataLink(self._dialler, address)
+            self._sending.setdefault(address, set()).add(operation)
             self._links[address].tasks.start(self._carry_out(operation, action))
 
     async def _carry_out(self, operation: int, action: messages.Action) -> None:
@@ -202,41 +202,41 @@ class Session:
         try:
             match action:
                 case messages.Request(source, None):
-                    data = bytes(await self._station(source).read(source))
+                    data = bytes(await self._node(source).read(source))
                 case messages.Request(target, given):
-                    await self._station(target).write(target, given)
+                    await self._node(target).write(target, given)
                 case Send(source, target):
                     start = await self._send(source, target) or start
-                case messages.Measure(station):
-                    device = self._offered[station][1]
+                case messages.Measure(node):
+                    device = self._offered[node][1]
                     data = await asyncio.to_thread(offers.free_bytes, self._worker, device)
-                case messages.Try(station):
-                    device = self._offered[station][1]
+                case messages.Try(node):
+                    device = self._offered[node][1]
                     data = device and await asyncio.to_thread(problem_of, device)
-                case messages.Open(station, limit):
-                    await asyncio.to_thread(self._open, station, limit)
-                case messages.Build(station, key):
-                    runner = await asyncio.to_thread(self._stations[station].runner, key)
+                case messages.Open(node, limit):
+                    await asyncio.to_thread(self._open, node, limit)
+                case messages.Build(node, key):
+                    runner = await asyncio.to_thread(self._nodes[node].runner, key)
                     data = getattr(runner, "limits", UNKNOWN)
         except Exception as error:
-            failure = raising.pack(error)
+            failure = exceptions.pack(error)
         if isinstance(action, Send):
             self._sending[action.target.block.address].discard(operation)
         self._end(Done(operation, start, now(), 0, data, failure))
 
-    def _station(self, span: Span) -> Station:
-        return self._stations[span.block.station]
+    def _node(self, span: Span) -> WorkerNode:
+        return self._nodes[span.block.node]
 
     async def _send(self, source: Span, target: Span) -> int | None:
         """Copy to another node. Return when that began, if it had to wait its turn."""
-        read, link = self._station(source).read, self._links[target.block.address]
+        read, link = self._node(source).read, self._links[target.block.address]
 
         async def move(channel: Channel, box: Box) -> None:
             await channel.ask(messages.Request(target.part(box), await read(source.part(box))))
 
         if target.block.address == source.block.address:
             for box in parts_of(source):
-                await self._station(target).write(target.part(box), await read(source.part(box)))
+                await self._node(target).write(target.part(box), await read(source.part(box)))
         elif source.nbytes <= SMALL_BYTES:
             await link.write_small(target, bytes(await read(source)))
         else:
@@ -255,14 +255,14 @@ class Session:
 
     async def _reply(self, request: messages.Request) -> Reply:
         try:
-            station = self._station(request.span)
+            node = self._node(request.span)
             if request.data is None:
-                return Reply(await station.read(request.span))
-            await station.write(request.span, request.data)
+                return Reply(await node.read(request.span))
+            await node.write(request.span, request.data)
         except Exception as error:
-            return Reply(error=raising.pack(error))
+            return Reply(error=exceptions.pack(error))
         return Reply()
 
 
 def _cut_off(operation: int, address: str) -> Done:
-    return Done(operation, now(), now(), error=raising.pack(Unreachable(address, "it is gone")))
+    return Done(operation, now(), now(), error=exceptions.pack(Unreachable(address, "it is gone")))

@@ -16,10 +16,10 @@ _PATIENCE_SECONDS = 120
 
 
 def attach(handler: str, dask_scheduler: Scheduler) -> None:
-    Usher(handler, dask_scheduler)
+    Plugin(handler, dask_scheduler)
 
 
-class Usher(SchedulerPlugin):  # type: ignore[misc]
+class Plugin(SchedulerPlugin):  # type: ignore[misc]
     """Reports who comes and goes. A retirement ends only when the runtime has let the worker go,
     because a cluster's manager kills the worker right after it.
     """

@@ -14,7 +14,7 @@ from distributed.comm import Comm
 from workbench.basics.latch import Latch
 from workbench.devices.base import Device
 from workbench.devices.remote.connection import Connection
-from workbench.devices.remote.usher import JOINED, RETIRED, VANISHED
+from workbench.devices.remote.scheduler_plugin import JOINED, RETIRED, VANISHED
 from workbench.devices.remote.wire import Tasks
 from workbench.errors import NodeLostError
 
@@ -47,16 +47,16 @@ class Workers(Protocol):
     def forget(self, connection: Connection) -> None: ...
 
 
-class Turnover:
+class WorkerEvents:
     def __init__(self, cluster: Workers, runtime: Members) -> None:
         self._cluster, self._runtime, self._tasks = cluster, runtime, Tasks()
         self._comm: Comm | None = None
         # By address: what is done about one worker is done in order.
-        self._turns: dict[str, asyncio.Lock] = {}
+        self._locks: dict[str, asyncio.Lock] = {}
         self._is_closing, self._has_ended = False, asyncio.Event()
 
     async def start(self, comm: Comm) -> None:
-        """`comm` leads to the scheduler's usher."""
+        """`comm` leads to the plugin on the scheduler."""
         self._comm, present, known = comm, await comm.read(), self._cluster.connections
         for address in present:
             if address not in known:
@@ -83,8 +83,8 @@ class Turnover:
 
     def _hear(self, news: str, address: str) -> None:
         async def act() -> None:
-            async with self._turns.setdefault(address, asyncio.Lock()):
-                await (self._welcome(address) if news == JOINED else self._see_off(address, news))
+            async with self._locks.setdefault(address, asyncio.Lock()):
+                await (self._add(address) if news == JOINED else self._remove(address, news))
 
         self._tasks.start(act())
 
@@ -96,7 +96,7 @@ class Turnover:
         else:
             self._hear(VANISHED, connection.address)
 
-    async def _welcome(self, address: str) -> None:
+    async def _add(self, address: str) -> None:
         if (known := self._cluster.connections.get(address)) and not known.loss:
             return
         joined = concurrent.futures.Future[None]()
@@ -111,14 +111,14 @@ class Turnover:
 
         # It blocks, and a pool's thread would hold up the end of the process meanwhile.
         joined.set_running_or_notify_cancel()
-        threading.Thread(target=join, name="workbench usher", daemon=True).start()
+        threading.Thread(target=join, name="workbench joining", daemon=True).start()
         try:
             await asyncio.wrap_future(joined)
         except Exception as error:
             _log.warning("The Dask worker at %s is not used. %s", address, error)
-            await self._see_off(address, VANISHED)
+            await self._remove(address, VANISHED)
 
-    async def _see_off(self, address: str, news: str) -> None:
+    async def _remove(self, address: str, news: str) -> None:
         connection = self._cluster.connections.get(address)
         if connection and not connection.loss:
             connection.is_leaving |= news == RETIRED
@@ -142,7 +142,7 @@ class Turnover:
             await asyncio.sleep(_POLLING_SECONDS)
 
     async def close(self) -> None:
-        """Return once the scheduler has removed the usher, or has had the time to."""
+        """Return once the scheduler has removed the plugin, or has had the time to."""
         self._is_closing = True
         with contextlib.suppress(OSError, TimeoutError):
             if self._comm:

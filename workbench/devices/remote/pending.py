@@ -14,7 +14,7 @@ class _Entry:
     followers: list["_Entry"] = field(default_factory=list)
 
 
-class Agenda:
+class PendingOperations:
     """Any thread may call it, so a kernel's successor starts with no turn of the event loop."""
 
     def __init__(self, begin: Callable[[Start], None], skip: Callable[[Start], None]) -> None:

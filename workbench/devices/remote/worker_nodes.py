@@ -31,7 +31,7 @@ _FIRST = float("-inf")
 Times = tuple[int, int]
 
 
-class Station:
+class WorkerNode:
     """The worker's own memory and processor."""
 
     device: Device | None = None
@@ -132,7 +132,7 @@ class Station:
             self._memory.close()
 
 
-class DeviceStation(Station):
+class DeviceNode(WorkerNode):
     """One of the worker's CUDA or OpenCL devices, with the driver that it would have at home."""
 
     device: Device
