@@ -1,5 +1,6 @@
 import contextlib
 import random
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -7,8 +8,10 @@ import pytest
 
 import workbench as wb
 from tests.devices.stand_ins.gpus import stand_in_gpus
+from tests.runs.archives import members_of, write_members
 from workbench.basics.boxes import slices
 from workbench.basics.clock import now
+from workbench.errors import NodeLostError
 from workbench.execution.arrays.tiles import copies_of
 from workbench.models.descriptions import NodeInfo, WorkerInfo
 
@@ -35,8 +38,8 @@ def story(run, name):
     return [(row["node"], row["state"]) for row in rows[rows["data"] == name]]
 
 
-def valid_by_node(memories, name):
-    masks = {node: np.zeros(SHAPE, bool) for node in memories}
+def valid_by_node(memories, name, shape):
+    masks = {node: np.zeros(shape, bool) for node in memories}
     for node, memory in memories.items():
         for copy in memory.copies:
             if copy.data == name and copy.state != "arriving":
@@ -44,20 +47,21 @@ def valid_by_node(memories, name):
     return masks
 
 
-def held_by_the_engine(runtime, handles):
+def held_by_the_engine(runtime, tasks=()):
     """Return the time, each node's bytes, and where each array is valid, once all is still."""
     executor = runtime._executor
-    wb.wait()
-    while executor.engine.state.operations.first:
-        executor.advance()
+    for awaited in tasks or [wb]:
+        awaited.wait()
+    executor.custody.release_dropped()
+    while executor.engine.state.operations.first or executor.engine.state.pending:
+        executor.advance() if executor.stepper else time.sleep(1e-4)
     names, found = list(runtime.statistics().nodes), {}
-    for handle in handles:
-        found[handle.name] = masks = {node: np.zeros(SHAPE, bool) for node in names}
-        store = handle._store
+    for store in executor.custody.stores.values():
+        found[store.name] = masks = {node: np.zeros(store.shape, bool) for node in names}
         away = copies_of(executor.engine, store)
-        for box, _ in store.pieces():
+        for box, first_writer in store.pieces():
             for node, *_ in away.get(box, [(store.home_node,)]):
-                masks[names[node]][slices(box)] = True
+                masks[names[node]][slices(box)] = first_writer != 0
     used = {name: node.bytes_used for name, node in runtime.statistics().nodes.items()}
     return (now() - executor.log.recordings[0].began) * 1e-9, used, found
 
@@ -100,7 +104,7 @@ def test_random_programs_have_the_copies_that_the_runtime_has(opencl, codelets, 
             truths = []
             for _ in range(25):
                 play(chance, handles, codelets, chance.randint(1, 6))
-                truths.append(held_by_the_engine(runtime, handles))
+                truths.append(held_by_the_engine(runtime))
     assert_same_copies(run, truths)
 
 
@@ -137,16 +141,105 @@ def test_so_do_those_whose_tiles_are_used_in_place(request, c_codelet, kind):
                     truths = []
                     for _ in range(40):
                         play(chance, handles, [trial, chance.choice([peek, nudge])], 1, device)
-                        truths.append(held_by_the_engine(runtime, handles))
+                        truths.append(held_by_the_engine(runtime))
             assert_same_copies(run, truths)
 
 
+@pytest.mark.parametrize(
+    ("settings", "loses"),
+    [
+        ({}, True),
+        ({"memory_limit": {"cuda": 1100}}, False),
+        ({"memory_limit": {"cuda": 1100, "host": 1100}}, False),
+        ({"keep_host_copy": True}, True),
+    ],
+    ids=["losing", "evicting", "spilling", "backed up"],
+)
+def test_and_those_that_reduce_on_three_gpus(c_codelet, settings, loses):
+    @wb.codelet(target="python")
+    def fill(y: wb.W):
+        y[:] = 1
+
+    @wb.codelet(target="python")
+    def peek(x: wb.R, y: wb.RW):
+        y[0, 0] += x[0, 0]
+
+    with stand_in_gpus(3) as cuda:
+        c_codelet("cuda", "trial(double* y)", "y[0] = 42;", into=fill, threads="1")
+        header = "peek(const double* x, double* y, long x_stride0)"
+        c_codelet("cuda", header, "y[0] += x[0];", into=peek, threads="1")
+
+        @wb.codelet(target="python")
+        def count(at: int, y: wb.Reduce):
+            y[at] += 1
+
+        c_codelet("cuda", "poke(long at, double* y)", "y[at] += 1;", into=count, threads="1")
+        chance, places = random.Random(0), ["cpu", "cuda:0", "cuda:1", "cuda:2"]
+        with wb.Runtime(cpus=1, devices=["cuda"], **settings) as runtime:
+            handles = [wb.register(np.zeros(SHAPE), name="a"), wb.empty(SHAPE, name="b")]
+            totals, truths = [wb.register(np.zeros(1)) for _ in range(12)], []
+            # Its first task is checked for writing all of its argument.
+            fill.options(on="cuda")(totals[0]).wait()
+            with wb.record() as run:
+                fill.options(on="cpu")(handles[1])
+                for turn, total in enumerate(totals):
+                    for place in chance.choices(places[1:], k=2):
+                        play(chance, handles, [fill, peek], 2, place)
+                    reduce = count.options(on=chance.choice([None, *places]))
+                    truths.append(held_by_the_engine(runtime, [reduce(0, total) for _ in "abc"]))
+                    total.read()
+                    if turn == 8 and loses:
+                        fill.options(on=places[-1])(handles[1][:4]).wait()
+                        runtime._executor.lose_device(NodeLostError("It is lost.", places[-1:]))
+                        assert runtime._executor.retire_device(places.pop()).wait(60)
+                        for handle in handles:
+                            fill.options(on="cpu")(handle)
+        if loses:  # Nothing can be freed on a GPU that is lost.
+            cuda.blocks.clear()
+    assert any(name.startswith("private copies") for *_, arrays in truths for name in arrays)
+    assert_same_copies(run, truths)
+
+
+def test_a_plain_array_that_is_copied_under_a_limit_is_on_the_host_and_not_the_disk(codelets):
+    with wb.Runtime(cpus=1, devices=[], memory_limit={"host": 2**20}), wb.record() as run:
+        codelets[1](np.ones(1024), wb.register(np.zeros(1), name="y")).wait()
+    memories = run.memory_at(run.tasks["start"][0])
+    assert (len(memories["host"].copies), memories["disk"].copies) == (2, ())
+
+
+def test_data_that_stays_at_home_has_no_notes_of_its_states(cpu, add):
+    y = wb.register(np.zeros(8))
+    with wb.record() as run:
+        for _ in range(10):
+            add(1, y[:4])
+    assert not len(run._trace.states) and len(run.copy_states) == 1
+
+
+@pytest.mark.parametrize("limit", [None, 700])
+def test_a_file_of_version_3_gets_its_states_from_its_other_tables(
+    opencl, codelets, limit, tmp_path
+):
+    chance, truths = random.Random(0), []
+    with wb.Runtime(cpus=1, devices=["opencl"], memory_limit=limit, mode="step") as runtime:
+        tiles = [list(wb.register(np.zeros(SHAPE), name=name).tiles(4)) for name in "ab"]
+        with wb.record() as run:
+            for _ in range(30):
+                x, y = map(chance.choice, chance.sample(tiles, 2))
+                codelets[1].options(on=chance.choice(["cpu", "opencl"]))(x, y)
+                truths.append(held_by_the_engine(runtime))
+    run.save(path := tmp_path / "old.wbrun")
+    members = {k: v for k, v in members_of(path).items() if not k.startswith("states/")}
+    members["run.json"]["version"] = 3
+    del members["run.json"]["rows"]["states"], members["run.json"]["has_states"]
+    assert_same_copies(wb.load(write_members(path, members)), truths)
+
+
 def assert_same_copies(run, truths):
-    for time, used, arrays in truths:
-        memories = run.memory_at(time)
+    for instant, used, arrays in truths:
+        memories = run.memory_at(instant)
         assert {node: memory.bytes_used for node, memory in memories.items()} == used
         for name, masks in arrays.items():
-            np.testing.assert_equal(valid_by_node(memories, name), masks)
+            np.testing.assert_equal(valid_by_node(memories, name, masks["host"].shape), masks)
             holders = sum(masks.values())
             for copy in (c for memory in memories.values() for c in memory.copies):
                 if copy.data == name:
@@ -253,7 +346,7 @@ def test_a_tile_is_prefetched_into_the_whole_copy_if_there_is_one(opencl, codele
     with wb.record() as run:
         for tile in a.tiles(4):
             tile.prefetch("opencl:0")
-        time, used, arrays = held_by_the_engine(opencl, [a])
+        _, used, arrays = truth = held_by_the_engine(opencl)
     assert used["opencl:0"] == a.nbytes and arrays["a"]["opencl:0"].all()
     assert run.transfers[run.transfers["target"] == "opencl:0"]["bytes"].sum() == a.nbytes / 4
-    assert_same_copies(run, [(time, used, arrays)])
+    assert_same_copies(run, [truth])

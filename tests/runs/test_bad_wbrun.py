@@ -38,8 +38,8 @@ def check_refused(path, words):
 @pytest.mark.parametrize(
     ("place", "value", "words"),
     [
-        ("version", 4, "version 4.*Upgrade"),
-        ("version", 2, "version 2.*only version 3. Record the run again"),
+        ("version", 5, "version 5.*Upgrade"),
+        ("version", 2, "version 2.*only versions 3 and 4. Record the run again"),
         ("version", True, "its version is True"),
         ("format", "other", "its format"),
         ("duration", NAN, "duration should be a finite number"),
@@ -110,6 +110,8 @@ def test_a_wrong_header_is_refused_with_the_cause(good, bad, place, value, words
         ("allocations", "time", 0.9, "order of time"),
         ("allocations", "array", 3, "array 3"),
         ("holdings", "copy", 10, "another array"),
+        ("states", "region", -1, "region -1"),
+        ("states", "state", 4, "state 4"),
         ("estimates", "reason", 6, "reason 6"),
         ("waits", "task", 6, "task 6"),
         ("compilations", "codelet", -1, "codelet -1"),

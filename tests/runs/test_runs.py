@@ -6,6 +6,8 @@ import pytest
 import workbench as wb
 from workbench.traces.trace import Outcome
 
+THERE_AND_BACK = ["arriving", "shared", "modified", "shared", "absent"]
+
 
 @pytest.fixture
 def run(opencl, add):
@@ -44,9 +46,20 @@ def test_a_file_of_version_3_still_opens_simulates_and_reruns():
     assert run.tasks["tag"][:4].tolist() == ["t0", "t1", "t2", "t3"]
     assert "get_global_id" in run.sources["scale"]["opencl"]
     assert run.memory_at(0)["opencl:0"].copies == (("m", ((0, 4), (0, 4)), "modified"),)
+    states = run.copy_states[run.copy_states["region"] == "[0:4, 4:8]"]
+    assert states["state"][states["node"] == "opencl:0"].tolist() == THERE_AND_BACK
     assert run.simulate(fixed=True).summary().bytes_transferred == summary.bytes_transferred
     # It checks its outputs against those in the file.
     assert run.rerun(cpus=2, devices=[]).summary().tasks_by_name == by_name
+
+
+def test_a_file_of_version_4_still_opens_simulates_and_reruns():
+    run = wb.load(Path(__file__).with_name("version-4.wbrun"))
+    summary, states = run.summary(), run.copy_states[run.copy_states["region"] == "[0:4, 4:8]"]
+    assert (summary.tasks_by_name, summary.evictions) == ({"scale": 4}, 3)
+    assert states["state"][states["node"] == "opencl:0"].tolist() == THERE_AND_BACK
+    assert run.simulate(fixed=True).summary().bytes_transferred == summary.bytes_transferred
+    assert run.rerun(cpus=2, devices=[]).summary().tasks_by_name == {"scale": 4}
 
 
 def test_a_recording_outlasts_the_bounded_log(cpu, add):

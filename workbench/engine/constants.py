@@ -109,16 +109,27 @@ class Letter(IntEnum):
 class Note(IntEnum):
     """What Python learns in its own time. Each has its number of words, and then those."""
 
-    TRANSFER = 0  # Array, source, target, bytes, start, end, flags, and the box.
-    ALLOCATION = 1  # Array, node, change in bytes, time, whether it is an eviction, and the box.
-    CONVERSION = 2  # Form, node, whether it packs, worker, start and end.
-    DURATION = 3  # Plan, node and nanoseconds.
-    DROPPED = 4  # The token of a task that has ended.
-    MISSED = 5  # The loss of data that a task has had to do without.
+    # A task may have several of these three, so the log keeps them as they are. A box follows each.
+    TRANSFER = 0  # Array, source, target, bytes, start and end.
+    ALLOCATION = 1  # Array, node, change in bytes, time, whether an eviction, whether the home.
+    STATE = 2  # Array, node, `Validity`, time, and the serial number of the task that writes, or 0.
+    # Python acts on each of the others.
+    CONVERSION = 3  # Form, node, whether it packs, worker, start and end.
+    DURATION = 4  # Plan, node and nanoseconds.
+    LINK = 5  # Source, target, bytes, nanoseconds, and whether the data moved for the first time.
+    HOMECOMING = 6  # An array whose home has come to take memory, or more of the disk, and when.
+    DROPPED = 7  # The token of a task that has ended.
+    MISSED = 8  # The loss of data that a task has had to do without.
 
 
-# The flags of a transfer's note.
-TO_HOME, VIA_HOST, IS_FIRST, IS_SAMPLE = 1, 2, 4, 8
+class Validity(IntEnum):
+    """What a piece becomes on a node. The numbers are those of `traces.trace.STATES`."""
+
+    ABSENT = 0
+    ARRIVING = 1
+    VALID = 2
+    ALONE = 3  # Valid there, and nowhere else.
+
 
 # Row.status. The first five are `runs.trace.Outcome`.
 PENDING, RUNNING, DONE, FAILED, CANCELLED, HELD = range(6)

@@ -192,6 +192,10 @@ class Root(Record):
     traffic: int
     is_pinned: bool
     has_lost_data: bool
+    # Whether any transfer has written to its home.
+    has_come_home: bool
+    # Its engine, for as long as a recording needs notes of where its pieces are valid.
+    recorder: Engine
     # What its iteration has lately gained by running on devices, or would have. See `policies`.
     lean: float
     has_had_poison: bool

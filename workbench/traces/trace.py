@@ -116,6 +116,11 @@ ALLOCATION = np.dtype(
 # Where data was valid when the trace began: on `node`, in the copy made for the region `copy`, or
 # with -1 in the array's home. What no row covers was valid in its home alone.
 HOLDING = np.dtype([("region", "<i8"), ("node", "<i2"), ("copy", "<i8")])
+# What became of a region on a node since then, as an index into `STATES`. "modified" makes it
+# absent on all other nodes, and "shared" says only that it is valid on this one. The rows are in
+# the order of cause and effect, which the clocks of different devices may not quite show. Data that
+# stays at home has none, until it is given back.
+STATE = np.dtype([("time", "<f8"), ("region", "<i8"), ("node", "<i2"), ("state", "<i1")])
 # A row for each node that was compared for a task, as in `wb.Option`. `reason` is a `Reason` for
 # the node that got it, and 0 for the others.
 ESTIMATE = np.dtype(
@@ -150,6 +155,7 @@ TABLES = {
     "packings": TRANSFER,
     "allocations": ALLOCATION,
     "holdings": HOLDING,
+    "states": STATE,
     "estimates": ESTIMATE,
     "waits": WAIT,
     "compilations": COMPILATION,
@@ -162,6 +168,24 @@ def table_of(dtype: np.dtype[Any], *columns: Any) -> Table:
     for name, column in zip(dtype.names or (), columns, strict=True):
         table[name] = column
     return table
+
+
+def distinct(
+    *columns: NDArray[Any], prefer: Mask | None = None
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Number the distinct rows of `columns` as they first occur. Return those, and one of each.
+
+    That one is the first, among the rows that `prefer` marks if there are any.
+    """
+    order = np.lexsort(columns if prefer is None else (~prefer, *columns))
+    new = np.arange(len(order)) == 0
+    for column in columns:
+        values = column[order]
+        new[1:] |= values[1:] != values[:-1]
+    firsts = order[new]
+    numbers = np.empty(len(order), np.intp)
+    numbers[order] = np.argsort(np.argsort(firsts))[np.cumsum(new) - 1]
+    return numbers, np.sort(firsts)
 
 
 def _no_rows(dtype: np.dtype[Any]) -> Any:
@@ -190,6 +214,9 @@ class Trace:
     # Copies within one node, as between an array and its packed tiles.
     packings: Table = _no_rows(TRANSFER)
     holdings: Table = _no_rows(HOLDING)
+    states: Table = _no_rows(STATE)
+    # Whether those were noted. In StarPU's traces and in version 3 of `.wbrun` they were not.
+    has_states: bool = False
     estimates: Table = _no_rows(ESTIMATE)
     waits: Table = _no_rows(WAIT)
     compilations: Table = _no_rows(COMPILATION)

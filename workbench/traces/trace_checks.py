@@ -10,7 +10,16 @@ from numpy.typing import NDArray
 from workbench.models.machine_checks import HUGE, check_machine, require
 from workbench.modes import Mode
 from workbench.traces.graph import Graph, rows_of
-from workbench.traces.trace import OWN_SHARE, SCRATCH, TABLES, Errand, Outcome, Reason, Trace
+from workbench.traces.trace import (
+    OWN_SHARE,
+    SCRATCH,
+    STATES,
+    TABLES,
+    Errand,
+    Outcome,
+    Reason,
+    Trace,
+)
 
 _MODES = [*Mode, SCRATCH, OWN_SHARE]
 _MOST_AXES = 64
@@ -73,7 +82,9 @@ def _check_references(trace: Trace) -> None:
         **dict.fromkeys(["task", "before", "after"], ("task", ids)),
         **dict.fromkeys(["node", "source", "target"], ("node", nodes)),
         **dict.fromkeys(["region", "copy"], ("region", regions_or_none)),
-        **dict.fromkeys(["accesses/region", "holdings/region"], ("region", regions)),
+        **dict.fromkeys(
+            ["accesses/region", "holdings/region", "states/region"], ("region", regions)
+        ),
         "array": ("array", arrays),
         "codelet": ("codelet", range(-1, len(trace.codelets))),
         "compilations/codelet": ("codelet", range(len(trace.codelets))),
@@ -85,6 +96,7 @@ def _check_references(trace: Trace) -> None:
         "outcome": ("outcome", np.array(list(Outcome))),
         "reason": ("reason", np.array([0, *Reason])),
         "errand": ("errand", np.array(list(Errand))),
+        "state": ("state", range(len(STATES))),
         "mode": ("mode", np.array(_MODES)),
     }
     for name, dtype in TABLES.items():

@@ -73,8 +73,8 @@ def _account(engine: Engine, copy: Copy, change: int) -> None:
 
 
 def note_allocation(engine: Engine, copy: Copy, change: int, is_eviction: bool) -> None:
-    begin_note(engine, Note.ALLOCATION, 5 + 2 * copy.root.ndim)
-    for word in (copy.root.id, copy.node.index, change, engine.now, int(is_eviction)):
+    begin_note(engine, Note.ALLOCATION, 6 + 2 * copy.root.ndim)
+    for word in (copy.root.id, copy.node.index, change, engine.now, int(is_eviction), 0):
         engine.journal.append(word)
     note_box(engine, copy.root, copy.box)
 

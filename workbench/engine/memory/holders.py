@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from workbench.engine.constants import HOST
+from workbench.engine.constants import HOST, Validity
+from workbench.engine.mail import note_state
 from workbench.engine.memory.operations import is_pending, mention
 from workbench.engine.records import Copy, Engine, Holder, Node, Operation, Piece, Region, Root
 from workbench.engine.walks import pieces
@@ -80,19 +81,50 @@ def plan_write(piece: Piece, copy: Copy, writer: Operation) -> None:
     tidy(piece)
 
 
-def note_write(piece: Piece, copy: Copy) -> None:
+def _is_on(piece: Piece, node: Node) -> bool:
+    for holder in piece.holders:  # noqa: SIM110
+        if holder.is_actual and holder.copy.node == node:
+            return True
+    return False
+
+
+def note_fill(piece: Piece, copy: Copy, start: int, end: int) -> None:
+    holder = enter(piece, copy)
+    if copy.root.recorder and not _is_on(piece, copy.node):
+        note_state(copy.root, piece, copy.node, Validity.ARRIVING, start, 0)
+        note_state(copy.root, piece, copy.node, Validity.VALID, end, 0)
+    holder.is_actual = True
+
+
+def note_write_by(piece: Piece, copy: Copy, task: int) -> None:
     enter(piece, copy)
+    root, was_elsewhere = copy.root, False
+    for holder in piece.holders:
+        was_elsewhere |= holder.is_actual and holder.copy.node != copy.node
+    if root.recorder and (was_elsewhere or not _is_on(piece, copy.node)):
+        note_state(root, piece, copy.node, Validity.ALONE, root.recorder.now, task)
     for holder in piece.holders:
         holder.is_actual = holder.copy == copy
     tidy(piece)
 
 
+def note_write(piece: Piece, copy: Copy) -> None:
+    note_write_by(piece, copy, 0)
+
+
 def forget(copy: Copy) -> None:
+    root = copy.root
     for piece in pieces(copy.region.runs):
-        holder = find(piece, copy)
+        # Recovery has struck out a lost node's copies already.
+        holder, was_valid = find(piece, copy), copy.node.is_lost and piece.nbytes > 0
         if holder:
+            was_valid |= holder.is_actual
             holder.is_actual = holder.is_planned = False
             tidy(piece)
+        if root.recorder and was_valid and not piece.holders.size:
+            note_state(root, piece, root.home.node, Validity.ALONE, root.recorder.now, 0)
+        elif root.recorder and was_valid and not _is_on(piece, copy.node):
+            note_state(root, piece, copy.node, Validity.ABSENT, root.recorder.now, 0)
 
 
 def _distance(source: Node, target: Node) -> int:

@@ -156,13 +156,17 @@ def unblock(engine: Engine, it: Operation) -> None:
         issue(engine, it)
 
 
-def _enqueue(engine: Engine, queue: Queue, it: Operation) -> None:
+def append(queue: Queue, it: Operation) -> None:
     it.next_queued = Operation(0)
     if queue.first:
         queue.last.next_queued = it
     else:
         queue.first = it
     queue.last = it
+
+
+def _enqueue(engine: Engine, queue: Queue, it: Operation) -> None:
+    append(queue, it)
     if queue == engine.for_python:
         wake_python(engine)
     elif it.node.index != HOST:

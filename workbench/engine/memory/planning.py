@@ -7,13 +7,13 @@ from workbench.engine.memory.binding import touch
 from workbench.engine.memory.coherence import add_user, give_up_forms, make_valid
 from workbench.engine.memory.copies import lies_at_home
 from workbench.engine.memory.holders import (
-    enter,
     filler_of,
     find,
     forget,
     is_lasting,
     known_copy,
-    note_write,
+    note_fill,
+    note_write_by,
     plan_fill,
     plan_write,
 )
@@ -113,9 +113,9 @@ def note_writes(engine: Engine, task: Task) -> None:
         if mode_of(request, access) & WRITES:
             for piece in pieces(region.runs):
                 if piece.nbytes:
-                    note_write(piece, copy)
+                    note_write_by(piece, copy, task.serial)
                     if is_backed_up(engine, task.launch, region):
-                        enter(piece, region.root.home).is_actual = True
+                        note_fill(piece, region.root.home, task.launch.end, engine.now)
 
 
 def plan_data(engine: Engine, task: Task, node: Node) -> None:

@@ -5,14 +5,10 @@ from __future__ import annotations
 from workbench.engine.constants import (
     DENSE,
     HOST,
-    IS_FIRST,
-    IS_SAMPLE,
     PENDING,
     RUNNING,
     SKIPPED,
     TAKEN_BACK,
-    TO_HOME,
-    VIA_HOST,
     WRITES,
     Action,
     Kind,
@@ -26,7 +22,7 @@ from workbench.engine.mail import begin_note, note_box, post
 from workbench.engine.memory.binding import drop_copies, own_bytes, seek_copies
 from workbench.engine.memory.copies import drop_spares, note_allocation, remove_copy
 from workbench.engine.memory.eviction import let_go, save
-from workbench.engine.memory.holders import enter, filler_of, find, nearest, tidy
+from workbench.engine.memory.holders import filler_of, find, nearest, note_fill, tidy
 from workbench.engine.memory.operations import land_later, spread_failure, unblock
 from workbench.engine.memory.pins import set_leaving, unpin
 from workbench.engine.memory.planning import note_writes
@@ -154,18 +150,37 @@ def end_kernel(engine: Engine, node: Node) -> None:
         lend_cores(engine, -node.cores)
 
 
-def _note_transfer(engine: Engine, it: Operation) -> None:
-    source, target, root = it.source, it.target, it.source.root
-    link = target.node.links[source.node.index]
-    link.transfers += 1
-    is_due = link.transfers <= _FIRST_TRANSFERS or link.transfers % _ONE_IN == 0
-    is_sample = it.is_measured and link.is_direct and (is_due or it.end - it.start > _TINY_TRANSFER)
-    flags = TO_HOME * target.is_home + VIA_HOST * (not link.is_direct)
-    flags += IS_FIRST * it.is_first + IS_SAMPLE * is_sample
-    begin_note(engine, Note.TRANSFER, 7 + 2 * root.ndim)
-    for word in (root.id, source.node.index, target.node.index, it.nbytes, it.start, it.end, flags):
+def _note_hop(engine: Engine, it: Operation, source: int, target: int) -> None:
+    root = it.source.root
+    begin_note(engine, Note.TRANSFER, 6 + 2 * root.ndim)
+    for word in (root.id, source, target, it.nbytes, it.start, it.end):
         engine.journal.append(word)
     note_box(engine, root, it.box.data)
+
+
+def _sample_link(engine: Engine, it: Operation, source: int, target: int) -> None:
+    link, time = it.target.node.links[source], it.end - it.start
+    link.transfers += 1
+    is_due = link.transfers <= _FIRST_TRANSFERS or link.transfers % _ONE_IN == 0
+    if it.is_measured and source != target and (is_due or time > _TINY_TRANSFER):
+        begin_note(engine, Note.LINK, 5)
+        for word in (source, target, it.nbytes, time, int(it.is_first)):
+            engine.journal.append(word)
+
+
+def _note_transfer(engine: Engine, it: Operation) -> None:
+    source, target, root = it.source, it.target, it.source.root
+    if target.node.links[source.node.index].is_direct:
+        _note_hop(engine, it, source.node.index, target.node.index)
+        _sample_link(engine, it, source.node.index, target.node.index)
+    else:
+        _note_hop(engine, it, source.node.index, HOST)
+        _note_hop(engine, it, HOST, target.node.index)
+    if target.is_home and not (root.has_come_home and target.node.workers):
+        root.has_come_home = True
+        begin_note(engine, Note.HOMECOMING, 2)
+        engine.journal.append(root.id)
+        engine.journal.append(it.start)
     can_pin = it.node.takes_views & DENSE != 0
     if can_pin and root.home.node.index == HOST and (source.is_home or target.is_home):
         threshold = _MOVES_BEFORE_PINNING * root.nbytes
@@ -190,7 +205,7 @@ def _land_transfer(engine: Engine, it: Operation) -> None:
         piece = run.first
         while piece != run.stop and not target.is_stray:
             if not it.error:
-                enter(piece, target).is_actual = True
+                note_fill(piece, target, it.start, it.end)
             elif filler_of(find(piece, target)) == it:
                 # The next reader tries again, if there is anywhere else to read it from.
                 find(piece, target).is_planned = False

@@ -18,6 +18,7 @@ from workbench.engine.memory.holders import (
     plan_fill,
     tidy,
 )
+from workbench.engine.memory.operations import append
 from workbench.engine.memory.planning import plan_writes
 from workbench.engine.records import Copy, Engine, Node, Operation, Queue, Root, Task
 from workbench.engine.scheduling.landing import end_kernel, recycle, resume_sweep
@@ -52,12 +53,7 @@ def drop_queued(queue: Queue, node: Node) -> None:
     while it:
         following = it.next_queued
         if it.node != node or it.stage == Stage.TAKEN:
-            it.next_queued = Operation(0)
-            if queue.first:
-                queue.last.next_queued = it
-            else:
-                queue.first = it
-            queue.last = it
+            append(queue, it)
         it = following
 
 

@@ -1,38 +1,26 @@
 """Reading the engine's notes into the log and the models."""
 
 import threading
-from collections.abc import Iterator
-from itertools import islice, permutations
+from array import array
+from itertools import permutations
 
-from workbench.basics.boxes import Box
 from workbench.basics.interrupts import uninterrupted
 from workbench.data.store import Store
 from workbench.devices.disk import Disk
-from workbench.engine.constants import HOST, IS_FIRST, IS_SAMPLE, TO_HOME, VIA_HOST, Note
+from workbench.engine.constants import Note
 from workbench.engine.entries import serving
 from workbench.execution.arrays.homes import DiskHome
 from workbench.execution.engines import Engine
 from workbench.execution.log.log import Log
+from workbench.execution.log.notes import Words, with_kinds
+from workbench.execution.log.notes import as_box as as_box
 from workbench.execution.tasks.failures import Failures
 from workbench.execution.tasks.submission import Submitter
 from workbench.execution.ways import Plans, Ways
 
-# Larger batches would live long enough to bring on full collections of garbage.
-_AT_ONCE = 128
-_TRANSFER, _ALLOCATION = int(Note.TRANSFER), int(Note.ALLOCATION)
-
-
-def notes_in(words: list[int]) -> Iterator[tuple[int, list[int]]]:
-    at = 0
-    while at < len(words):
-        stop = at + 2 + words[at + 1]
-        yield words[at], words[at + 2 : stop]
-        at = stop
-
-
-def as_box(words: list[int]) -> Box:
-    ends = iter(words)
-    return tuple(zip(ends, ends))  # noqa: B905  A keyword would double the cost.
+# The engine goes on writing while a buffer is made for its notes.
+_SPARE_WORDS = 512
+_DROPPED, _DURATION = int(Note.DROPPED), int(Note.DURATION)  # Members are slow to get.
 
 
 class Journal:
@@ -51,6 +39,7 @@ class Journal:
         self._lock, self._is_reading = threading.RLock(), False
         self._timed: set[Ways] = set()
         self._links: set[tuple[str, str]] = set()
+        self._collect = engine.bind(serving.collect_notes)
         self.has_learned = False
 
     def publish_links(self, makes: set[tuple[str, str]] | None = None) -> None:
@@ -70,31 +59,35 @@ class Journal:
             try:
                 self._is_reading = True
                 with uninterrupted():
-                    notes = notes_in(self._engine.collect(serving.collect_notes))
-                    while some := list(islice(notes, _AT_ONCE)):
-                        self._read(some)
+                    self._log.note(words := self._take())
+                    self._read(words)
                     self._publish()
             finally:
                 self._is_reading = False
 
-    def _read(self, notes: list[tuple[int, list[int]]]) -> None:
-        # There may be several of these for each task, so the log gets them all at once.
-        transfers, allocations = [], []
-        for note, it in notes:
-            if note == _TRANSFER:
-                transfers.append(it)
-            elif note == _ALLOCATION:
-                allocations.append((it[0], it[1], it[2], it[3], it[4] != 0, as_box(it[5:])))
-            elif note == Note.DURATION:
-                self._note_duration(*it)
-            elif note == Note.DROPPED:
+    def _take(self) -> Words:
+        size = self._engine.state.journal.size
+        while True:
+            words = array("q", [0]) * (size + _SPARE_WORDS)
+            if (size := self._collect(*words.buffer_info())) <= len(words):
+                del words[size:]
+                return words
+
+    def _read(self, words: Words) -> None:
+        """Act on the notes that are not merely the log's. Those come for few of the tasks."""
+        for note, *it in with_kinds(words.buffer_info(), Note.CONVERSION, Note.MISSED).tolist():
+            if note == _DROPPED:
                 self._submitter.jobs.pop(it[0], None)
+            elif note == _DURATION:
+                self._note_duration(*it[:3])
+            elif note == Note.LINK:
+                self._note_link(*it[:5])
+            elif note == Note.HOMECOMING:
+                self.note_homecoming(self._stores[it[0]])
             elif note == Note.CONVERSION:
                 self._note_conversion(*it)
             else:
                 self._failures.awaken(it[0])
-        self._log.note_allocations(allocations)
-        self._note_transfers(transfers)
 
     def _publish(self) -> None:
         with self._plans.lock:
@@ -114,23 +107,7 @@ class Journal:
             self._timed.add(ways)
             self.has_learned = True
 
-    def _note_transfers(self, notes: list[list[int]]) -> None:
-        moves, come_home = [], set()
-        for array, source, target, nbytes, start, end, flags, *words in notes:
-            box = as_box(words)
-            if flags & VIA_HOST:
-                moves.append((array, source, HOST, nbytes, start, end, box))
-                source = HOST
-            moves.append((array, source, target, nbytes, start, end, box))
-            if flags & TO_HOME:
-                come_home.add(array)
-            if flags & IS_SAMPLE and source != target:
-                self._learn(source, target, nbytes, end - start, is_first=flags & IS_FIRST != 0)
-        self._log.note_transfers(moves)
-        for array in come_home:
-            self.note_homecoming(self._stores[array])
-
-    def _learn(self, source: int, target: int, nbytes: int, time: int, *, is_first: bool) -> None:
+    def _note_link(self, source: int, target: int, nbytes: int, time: int, is_first: int) -> None:
         nodes, models = self._plans.nodes, self._plans.models
         sample = nodes[source].make, nodes[target].make, nbytes, time * 1e-9
         with self._plans.lock:

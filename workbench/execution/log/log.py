@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import array
 import threading
 import weakref
-from collections import Counter, defaultdict, deque
+from array import array
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -13,27 +13,29 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.basics.boxes import Box
+from workbench.basics.boxes import Box, whole
 from workbench.basics.clock import now
 from workbench.data.store import Region, Store
-from workbench.engine.constants import DONE
+from workbench.engine import records
+from workbench.engine.constants import DONE, Note
 from workbench.execution.engines import Engine
 from workbench.execution.log.labels import Labels
-from workbench.execution.log.notes import Allocation, LoggedArray, Recording, Transfer
+from workbench.execution.log.notes import Notes, Words, transfer_table
 from workbench.execution.log.outline import Outline, near_the_front
 from workbench.execution.log.pages import Page, ready_times
-from workbench.execution.log.tracing import Tracer
+from workbench.execution.log.totals import Totals
+from workbench.execution.log.tracing import LoggedArray, Recording, Tracer
 from workbench.execution.tasks.jobs import Label
 from workbench.execution.ways import Plans
 from workbench.models.descriptions import ArrayInfo, NodeInfo, WorkerInfo
-from workbench.traces.trace import ALLOCATION, Table, Trace
+from workbench.traces.trace import ABSENT, ALLOCATION, Table, Trace
 
 # Pages whose tasks have all ended. The others are kept too.
-_USES_KEPT = 10_000  # At least, for each node.
 _PAGES_KEPT = 3
 _PAGES_DETAILED = 6
 _TRANSFERS_KEPT, _GONE_ARRAYS_KEPT = 20_000, 200
 _EVICTIONS_KEPT = 5_000
+_USES_KEPT = 10_000  # For each node.
 _PAUSES_KEPT = 256
 
 
@@ -44,7 +46,7 @@ class Log:
         self.nodes, self.workers = tuple(nodes), tuple(workers)
         self._labels = Labels()
         self.labels = self._labels.by_number
-        self.transfer_count = self.bytes_transferred = self.evictions = self.disk_peak = 0
+        self.disk_peak = 0
         self._engine, self._plans = engine, plans
         plans.are_all_needed = lambda: bool(self.recordings or self._tracing)
         # Reads what the engine has noted. Call it without the lock.
@@ -58,13 +60,12 @@ class Log:
         # The finished and the pending tasks that were missing from the last `recent()`.
         self.left_out = (0, 0)
         self._arrays: dict[int, LoggedArray] = {}
-        # The latest tasks may have used these.
-        self._gone: deque[LoggedArray] = deque(maxlen=_GONE_ARRAYS_KEPT)
-        self._contents: Counter[tuple[int, LoggedArray]] = Counter()
-        self._use = defaultdict[int, "array.array[float]"](lambda: array.array("d", (0, 0)))
-        self._transfers: deque[Transfer] = deque(maxlen=_TRANSFERS_KEPT)
-        # They have no bytes, since a snapshot already says what each node holds.
-        self._evicted: deque[Allocation] = deque(maxlen=_EVICTIONS_KEPT)
+        # The bytes that each takes at home.
+        self._homes = Counter[int]()
+        # The latest tasks and transfers may have used these.
+        self._gone: dict[int, LoggedArray] = {}
+        self._most_gone = _GONE_ARRAYS_KEPT
+        self._totals = Totals(self._began, _TRANSFERS_KEPT, _EVICTIONS_KEPT, _USES_KEPT)
         self.recordings: list[Recording] = []
         self.page = Page()
         self._pages = [self.page]
@@ -127,10 +128,10 @@ class Log:
         dtype, home = store.dtype, store.home_node
         info = ArrayInfo(store.name, store.shape, str(dtype), dtype.itemsize, home, not written)
         with self._lock:
-            array = LoggedArray(store.id, info, store.boxes, strides)
-            self._arrays[store.id] = array
+            self._totals.axes = max(self._totals.axes, len(store.shape))
+            self._arrays[store.id] = array = LoggedArray(info, store.root, store.boxes, strides)
             for recording in self.recordings:
-                recording.arrays.append(array)
+                recording.arrays[store.id], store.root.recorder = array, self._engine.state
 
     def note_sweep(self, store: Store, regions: Sequence[Region]) -> None:
         with self._lock:
@@ -139,18 +140,43 @@ class Log:
 
     def note_release(self, array_id: int) -> None:
         with self._lock:
-            for node in range(len(self.nodes)):
-                self.note_contents(node, array_id, 0)
-            self._gone.append(self._arrays.pop(array_id))
+            info = self._arrays[array_id].info
+            self.note_allocation(info.home, array_id, 0)
+            if self.recordings:
+                self._note(Note.STATE, (array_id, info.home, ABSENT, now(), 0), whole(info.shape))
+            self._homes.pop(array_id, None)
+            self._gone[array_id] = self._arrays.pop(array_id)
+            if len(self._gone) > self._most_gone:
+                needed = {*self._totals.arrays_moved(), *list(self._gone)[-_GONE_ARRAYS_KEPT:]}
+                self._gone = {key: array for key, array in self._gone.items() if key in needed}
+                self._most_gone = 2 * len(self._gone)
 
-    def note_contents(self, node: int, array_id: int, nbytes: int) -> None:
+    def note_allocation(self, node: int, array_id: int, nbytes: int) -> None:
+        """Note what an array's home takes from now on, unless the user has it back."""
         with self._lock:
-            held = self._contents[node, self._arrays[array_id]]
-            self.note_allocation(node, array_id, nbytes - held)
+            if array_id in self._arrays and (change := nbytes - self._homes[array_id]):
+                self._homes[array_id] = nbytes
+                self._note(Note.ALLOCATION, (array_id, node, change, now(), 0, 1), ())
 
     def note_spill(self, node: int, array_id: int, nbytes: int, disk_used: int) -> None:
-        self.note_contents(node, array_id, nbytes)
+        self.note_allocation(node, array_id, nbytes)
         self.disk_peak = max(self.disk_peak, disk_used)
+
+    def note_transfers(self, moves: Sequence[tuple[int, int, int, int, int, int, Box]]) -> None:
+        """Note those that the engine knows nothing of."""
+        for *fields, box in moves:
+            self._note(Note.TRANSFER, fields, box)
+
+    def _note(self, kind: Note, fields: Sequence[int], box: Box) -> None:
+        self.note(array("q", (kind, len(fields) + 2 * len(box), *fields, *chain(*box))))
+
+    def note(self, words: Words) -> None:
+        """Take in notes as the engine writes them."""
+        with self._lock:
+            self._changes += 1
+            for recording in self.recordings:
+                recording.words += words
+            self._totals.add(words)
 
     def note_wait(self, began: int, *, task: int = -1, pending: int = 0) -> None:
         """Note that this thread has waited for the row with a serial number, or for a level."""
@@ -180,64 +206,31 @@ class Log:
                 return page, serial - first
         raise KeyError(serial)
 
-    def note_allocation(self, node: int, array_id: int, nbytes: int) -> None:
-        self.note_allocations([(array_id, node, nbytes, now(), False, None)])
-
-    def note_allocations(
-        self, changes: Sequence[tuple[int, int, int, int, bool, Box | None]]
-    ) -> None:
-        """Each has an array's id, a node, bytes, a time, whether it is an eviction, and a box."""
+    def totals(self) -> Totals:
+        self.catch_up()
         with self._lock:
-            self._changes += len(changes)
-            contents = self._contents
-            for array_id, node, nbytes, time, evicted, box in changes:
-                self.evictions += evicted
-                array = self._arrays.get(array_id)
-                if array is None:  # It has been given back, and is the user's again.
-                    continue
-                if evicted:
-                    self._evicted.append((time, node, array, 0, box, True))
-                if nbytes:
-                    if held := contents.pop((node, array), 0) + nbytes:
-                        contents[node, array] = held
-                    self._note_use(node, nbytes, (time - self._began) * 1e-9)
-                    for recording in self.recordings:
-                        recording.allocations.append((time, node, array, nbytes, box, evicted))
+            return self._totals.read()
 
-    def _note_use(self, node: int, change: int, time: float) -> None:
-        use = self._use[node]
-        use.append(time if time > use[-2] else use[-2])
-        use.append(use[-2] + change)
-        if len(use) > 4 * _USES_KEPT:
-            del use[: -2 * _USES_KEPT]
+    @property
+    def transfer_count(self) -> int:
+        return self.totals().transfer_count
+
+    @property
+    def bytes_transferred(self) -> int:
+        return self.totals().bytes_transferred
+
+    @property
+    def evictions(self) -> int:
+        return self.totals().eviction_count
 
     def memory(self) -> dict[int, NDArray[np.float64]]:
         """Return by node its latest changes of use, as rows of a time and the bytes from then."""
-        self.catch_up()
-        with self._lock:
-            return {node: np.array(use).reshape(-1, 2) for node, use in self._use.items()}
-
-    def note_transfers(self, moves: Sequence[tuple[int, int, int, int, int, int, Box]]) -> None:
-        """Each is a `Transfer` with an array's id. Only recordings keep the packing of tiles."""
-        with self._lock:
-            arrays = self._arrays
-            every = [(arrays[i], a, b, n, start, end, box) for i, a, b, n, start, end, box in moves]
-            for recording in self.recordings:
-                recording.transfers += every
-            between = [each for each in every if each[1] != each[2]]
-            self._changes += len(between)
-            self.transfer_count += len(between)
-            self.bytes_transferred += sum([each[3] for each in between])
-            self._transfers += between
+        return self.totals().use
 
     def used(self) -> list[int]:
         """Return the bytes in use on each node."""
-        self.catch_up()
-        with self._lock:
-            used = [0] * len(self.nodes)
-            for (node, _), nbytes in self._contents.items():
-                used[node] += nbytes
-        return used
+        use = self.memory()
+        return [int(use[node][-1, 1]) if node in use else 0 for node in range(len(self.nodes))]
 
     def kept_rows(self) -> list[Table]:
         """Return the rows of every page. The engine may be writing to them."""
@@ -262,25 +255,21 @@ class Log:
             with self._lock:
                 self._drop_old_pages()  # None is turned while the program waits.
                 recording = self._snapshot(self._began, self._pages, first_serial=0)
-                latest, count = list(self._transfers), self.transfer_count
+                moves, arrays = self._totals.transfers, self._gone | recording.arrays
+                shown = {*recording.arrays, *self._totals.arrays_moved()}
                 forgotten, labels = self._forgotten, self.labels[:]
             pages, later = near_the_front(recording.pages)
             self.left_out = (forgotten, sum(page.count_kernels() for page in later))
             codelets = {name: i for i, name in enumerate(dict.fromkeys(x.name for x in labels))}
             tasks = self._outline.tasks(pages, [codelets[label.name] for label in labels])
-            transfers = self._outline.transfers(latest, count)
-            arrays = [*recording.arrays, *self._outline.arrays.values()]
-        contents = [
-            (0, n, array.id, size, -1, 0) for _, n, array, size, *_ in recording.allocations
-        ]
         nodes, workers = self.machine()
         return Trace(
             *((now() - self._began) * 1e-9, nodes, workers, tuple(codelets)),
-            arrays={array.id: array.info for array in arrays},
+            arrays={key: array.info for key, array in arrays.items() if key in shown},
             regions={},
             tasks=tasks,
-            transfers=transfers,
-            allocations=np.array(contents, ALLOCATION),
+            transfers=transfer_table(moves, self._began),
+            allocations=recording.contents,
             pauses=self._pauses_since(self._began),
         )
 
@@ -295,11 +284,11 @@ class Log:
             pages = _without_gaps(near_the_front(self._pages)[0][-_PAGES_DETAILED:])
             first = pages[0].first_serial() or self._engine.state.serial + 1
             recording = self._snapshot(self._began, pages, first)
-            recording.allocations += [row for row in self._evicted if row[2].id in self._arrays]
-            recording.arrays += self._gone
-            recording.transfers = list(self._transfers)
+            moves, evicted = self._totals.transfers, self._totals.evictions
+            evicted = evicted[np.isin(evicted[:, 0], list(self._arrays))]
+            recording.arrays |= self._gone
             self._tracing += 1
-        return self._traced(recording)
+        return self._traced(recording, [moves, evicted, moves[:0]])
 
     def start_recording(self, *, with_pending: bool = False) -> Recording:
         """Record the tasks to come, or all from the oldest page that has a pending one."""
@@ -312,31 +301,38 @@ class Log:
             recording = self._snapshot(now(), pages, first)
             recording.earlier = self.unfinished_pages()
             self.recordings.append(recording)
+            self._follow_states()
             return recording
 
     def end_recording(self, recording: Recording) -> Trace:
         self.catch_up()
         with self._lock:
             self.recordings.remove(recording)
+            self._follow_states()
             # Until it is traced, a sweep must not forget the regions that it refers to.
             self._tracing += 1
         return self._traced(recording)
 
-    def _traced(self, recording: Recording) -> Trace:
+    def _follow_states(self) -> None:
+        """Only recordings need them. A live view asks the engine where the pieces are now."""
+        for each in self._arrays.values():
+            each.root.recorder = self._engine.state if self.recordings else records.Engine()
+
+    def _traced(self, recording: Recording, notes: Sequence[Notes] = ()) -> Trace:
         try:
-            trace = Tracer(recording, self.machine, self.labels, self._plans.by_id).whole()
+            tracer = Tracer(recording, self.machine, self.labels, self._plans.by_id)
+            trace = tracer.whole(notes or recording.notes())
             return replace(trace, pauses=self._pauses_since(recording.began))
         finally:
             with self._lock:
                 self._tracing -= 1
 
     def _snapshot(self, began: int, pages: list[Page], first_serial: int) -> Recording:
-        contents: list[Allocation] = [
-            (began, node, array, nbytes, None, False)
-            for (node, array), nbytes in self._contents.items()
+        held = self._totals.read().contents.items()
+        rows = [
+            (0, node, key, nbytes, -1, 0) for (key, node), nbytes in held if key in self._arrays
         ]
-        filled = {array for _, array in self._contents}
-        return Recording(began, first_serial, pages, list(self._arrays.values()), contents, filled)
+        return Recording(began, first_serial, pages, dict(self._arrays), np.array(rows, ALLOCATION))
 
 
 def _without_gaps(pages: list[Page]) -> list[Page]:

@@ -1,57 +1,113 @@
-"""What the log notes beside the engine's pages, in the form that is cheapest to write."""
+"""The engine's notes of transfers, allocations and states, and how they become a run's tables.
 
-import threading
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TypeAlias
+A task may have several, so Python touches none by itself: they are kept as the words that the
+engine wrote, and read in bulk when they are needed.
+"""
 
-from workbench.basics.boxes import Box, extent
-from workbench.execution.log.pages import Page
-from workbench.models.descriptions import ArrayInfo
+from array import array
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
 
-@dataclass(frozen=True, eq=False)
-class LoggedArray:
-    id: int
-    info: ArrayInfo
-    boxes: Mapping[int, Box]
-    # Those of its home, or None if no kernel can use it where it lies.
-    strides: tuple[int, ...] | None
+from workbench.basics.boxes import Box
+from workbench.engine.binding import native
+from workbench.engine.constants import Note
+from workbench.engine.mail import tabulate_notes
+from workbench.models.descriptions import RegionInfo
+from workbench.traces import trace
+from workbench.traces.graph import rows_of
+from workbench.traces.trace import Table, distinct, table_of
 
-    def is_packed(self, box: Box) -> bool:
-        if self.strides is None:
-            return True
-        dense = self.info.itemsize
-        for length, stride in zip(extent(box)[::-1], self.strides[::-1], strict=True):
-            if length > 1 and stride != dense:
-                return 0 not in extent(box)
-            dense *= length
-        return False
+Words: TypeAlias = "array[int]"
+Notes: TypeAlias = NDArray[np.int64]
+"""A row for each note of one kind, with the words that `Note` lists, and then -1."""
 
-
-# Times are the clock's nanoseconds. The fields are the columns of the trace's tables.
-Transfer: TypeAlias = tuple[LoggedArray, int, int, int, int, int, Box]
-Allocation: TypeAlias = tuple[int, int, LoggedArray, int, Box | None, bool]
-Wait: TypeAlias = tuple[int, int, int, int, int]
+# The words before the box.
+_FIELDS = {Note.TRANSFER: 6, Note.ALLOCATION: 6, Note.STATE: 5}
+_MOST_FIELDS = 6
 
 
-@dataclass(eq=False)
-class Recording:
-    """All that the log has seen since some moment. It is not bounded."""
+def no_words() -> Words:
+    return array("q")
 
-    began: int
-    first_serial: int
-    pages: list[Page]
-    arrays: list[LoggedArray]
-    allocations: list[Allocation]
-    # The arrays that had been written when it began, though they began blank.
-    filled: set[LoggedArray]
-    transfers: list[Transfer] = field(default_factory=list)
-    # The pages that had unfinished tasks when it began.
-    earlier: list[Page] = field(default_factory=list)
-    # Only this thread's waits hold up the program.
-    thread: int = field(default_factory=threading.get_ident)
-    waits: list[Wait] = field(default_factory=list)
-    compilations: list[tuple[int, int, str]] = field(default_factory=list)
-    # An array, a piece of it, a node on which that was valid, and the box of the copy there.
-    holdings: list[tuple[int, Box, int, Box | None]] = field(default_factory=list)
+
+def as_box(words: Sequence[int]) -> Box:
+    ends = iter(words)
+    return tuple(zip(ends, ends))  # noqa: B905  A keyword would double the cost.
+
+
+def with_kinds(words: tuple[int, int], first: Note, last: Note, axes: int = 0) -> Notes:
+    """Return the notes of several kinds, each after its kind. `words` are an address and a size."""
+    tabulate, width = native(tabulate_notes), 1 + _MOST_FIELDS + 2 * axes
+    rows = np.empty((tabulate(*words, first, last, 0, 0), width), np.int64)
+    if len(rows):
+        tabulate(*words, first, last, rows.ctypes.data, width)
+    return rows
+
+
+def notes_of(words: tuple[int, int], kind: Note, axes: int = 0) -> Notes:
+    """No array has more than `axes`."""
+    return with_kinds(words, kind, kind, axes)[:, 1:]
+
+
+def seconds_since(began: int, times: Any) -> Any:
+    return np.maximum(times - began, 0) * 1e-9
+
+
+def transfer_table(notes: Notes, began: int, regions: Any = -1) -> Table:
+    times = seconds_since(began, notes[:, 4:6])
+    return table_of(trace.TRANSFER, *notes.T[:4], *times.T, regions)
+
+
+class NoteTables:
+    """Times are counted from `began`. `regions` gains the boxes that only notes name."""
+
+    def __init__(
+        self,
+        began: int,
+        regions: Mapping[int, RegionInfo],
+        is_packed: Callable[[int, Box], bool] = lambda array, box: False,
+    ) -> None:
+        self._began, self.regions, self._is_packed = began, dict(regions), is_packed
+        self._ids = {(region.array, region.box): key for key, region in regions.items()}
+        self._last_id = max(regions, default=0)
+
+    def region(self, array: int, box: Box) -> int:
+        if (array, box) not in self._ids:
+            self._ids[array, box] = self._last_id = self._last_id + 1
+            self.regions[self._last_id] = RegionInfo(array, box, self._is_packed(array, box))
+        return self._ids[array, box]
+
+    def _regions_of(self, notes: Notes, kind: Note) -> NDArray[np.int64]:
+        arrays, boxes = notes[:, 0], notes[:, _FIELDS[kind] :]
+        which, examples = distinct(arrays, *boxes.T)
+        lengths = np.count_nonzero(boxes[examples] >= 0, axis=1).tolist()
+        found = zip(arrays[examples].tolist(), boxes[examples].tolist(), lengths, strict=True)
+        ids = [self.region(array, as_box(words[:length])) for array, words, length in found]
+        return np.array(ids, np.int64)[which]
+
+    def transfers_and_packings(self, notes: Notes) -> tuple[Table, Table]:
+        table = transfer_table(notes, self._began, self._regions_of(notes, Note.TRANSFER))
+        within = table["source"] == table["target"]
+        return table.compress(~within), table.compress(within)
+
+    def allocations(self, notes: Notes, earlier: Table) -> Table:
+        """At one instant, the rows that are `earlier` come first."""
+        notes = notes[(notes[:, 2] != 0) | (notes[:, 4] != 0)]
+        arrays, nodes, changes, times, evicted, is_home = notes.T[:6]
+        regions = np.full(len(notes), -1)
+        regions[is_home == 0] = self._regions_of(notes[is_home == 0], Note.ALLOCATION)
+        times = seconds_since(self._began, times)
+        table = table_of(trace.ALLOCATION, times, nodes, arrays, changes, regions, evicted)
+        table = np.concatenate([earlier, table])
+        return table.take(np.argsort(table["time"], kind="stable"))
+
+    def states(self, notes: Notes, rows: Table) -> Table:
+        """A write counts from the start of its task, which is one of the log's `rows`."""
+        _, nodes, states, times, tasks = notes.T[:5]
+        writers = rows_of(rows["serial"], tasks)
+        starts = rows["start"][writers] if len(rows) else 0
+        times = seconds_since(self._began, np.where((writers >= 0) & (starts > 0), starts, times))
+        return table_of(trace.STATE, times, self._regions_of(notes, Note.STATE), nodes, states)

@@ -135,7 +135,9 @@ def _row(note: Any) -> Any:
 
 
 def join(dtype: np.dtype[Any], parts: Iterable[Table]) -> Table:
-    return np.concatenate([np.empty(0, dtype), *parts])
+    # As bytes, since NumPy would copy records one field at a time.
+    joined = np.concatenate([part.view(np.uint8) for part in (np.empty(0, dtype), *parts)])
+    return joined.view(dtype)
 
 
 def edges_and_accesses(pages: Sequence[Page], first: int, count: int) -> tuple[Table, Table]:

@@ -13,8 +13,8 @@ from workbench.engine.constants import DONE, PENDING
 from workbench.execution.arrays.tiles import copies_of
 from workbench.execution.calibration import Effort, calibration, works_of
 from workbench.execution.executor import Executor
-from workbench.execution.log.notes import Recording
 from workbench.execution.log.pages import Span
+from workbench.execution.log.tracing import Recording
 from workbench.models.descriptions import Costs
 from workbench.models.policies import name_of
 from workbench.traces.subset import only_tasks

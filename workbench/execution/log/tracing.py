@@ -1,23 +1,71 @@
 """Turning what the log has noted into the tables of a run."""
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from operator import itemgetter
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from workbench.basics.boxes import Box
+from workbench.basics.boxes import Box, extent
 from workbench.basics.clock import now
-from workbench.engine.constants import DONE
+from workbench.engine.constants import DONE, Note
+from workbench.engine.records import Root
 from workbench.execution.log import pages
-from workbench.execution.log.notes import LoggedArray, Recording
+from workbench.execution.log.notes import Notes, NoteTables, Words, no_words, notes_of
+from workbench.execution.log.pages import Page
 from workbench.execution.log.recipes import Recipes
 from workbench.execution.tasks.jobs import Label
 from workbench.execution.ways import Ways
-from workbench.models.descriptions import NodeInfo, RegionInfo, WorkerInfo
+from workbench.models.descriptions import ArrayInfo, NodeInfo, RegionInfo, WorkerInfo
 from workbench.traces import trace
 from workbench.traces.trace import Table, Trace
+
+
+@dataclass(frozen=True, eq=False)
+class LoggedArray:
+    info: ArrayInfo
+    root: Root
+    boxes: Mapping[int, Box]
+    # Those of its home, or None if no kernel can use it where it lies.
+    strides: tuple[int, ...] | None
+
+    def is_packed(self, box: Box) -> bool:
+        if self.strides is None:
+            return True
+        dense = self.info.itemsize
+        for length, stride in zip(extent(box)[::-1], self.strides[::-1], strict=True):
+            if length > 1 and stride != dense:
+                return 0 not in extent(box)
+            dense *= length
+        return False
+
+
+@dataclass(eq=False)
+class Recording:
+    """All that the log has seen since some moment, without bound. Times are the clock's."""
+
+    began: int
+    first_serial: int
+    pages: list[Page]
+    arrays: dict[int, LoggedArray]
+    # What the nodes held when it began, as allocations.
+    contents: Table
+    words: Words = field(default_factory=no_words)
+    # The pages that had unfinished tasks when it began.
+    earlier: list[Page] = field(default_factory=list)
+    # Only this thread's waits hold up the program.
+    thread: int = field(default_factory=threading.get_ident)
+    waits: list[tuple[int, int, int, int, int]] = field(default_factory=list)
+    compilations: list[tuple[int, int, str]] = field(default_factory=list)
+    # An array, a piece of it, a node on which that was valid, and the box of the copy there.
+    holdings: list[tuple[int, Box, int, Box | None]] = field(default_factory=list)
+
+    def notes(self) -> list[Notes]:
+        """Return its transfers, allocations and states."""
+        axes = max((len(array.info.shape) for array in self.arrays.values()), default=0)
+        kinds = Note.TRANSFER, Note.ALLOCATION, Note.STATE
+        return [notes_of(self.words.buffer_info(), kind, axes) for kind in kinds]
 
 
 class Tracer:
@@ -36,28 +84,33 @@ class Tracer:
         self._nodes, self._workers = machine()
         self._labels = list(labels)
         self._codelets = tuple(dict.fromkeys(label.name for label in self._labels))
-        self._regions: dict[int, RegionInfo] = {}
-        self._region_ids: dict[tuple[int, Box], int] = {}
-        self._last_region = 0
 
-    def whole(self) -> Trace:
-        recording, first = self._recording, self._recording.first_serial
+    def whole(self, notes: Sequence[Notes]) -> Trace:
+        recording, first, arrays = (
+            self._recording,
+            self._recording.first_serial,
+            self._recording.arrays,
+        )
         edges, accesses = pages.edges_and_accesses(recording.pages, first, len(self._rows))
         errands, hinted = self._errands()
         if len(hinted):
             accesses = pages.join(trace.ACCESS, [accesses, hinted])
             accesses = accesses[np.argsort(accesses["task"], kind="stable")]
-        accesses = self._described(accesses)
-        outline, arrays = self._trace(), {a.id: a for a in recording.arrays}
-        recipes = Recipes(self._labels, self._codelets, self._nodes)
-        outline.tasks["recipe"] = recipes.of_rows(self._rows, self._plans)
-        marks = self._noted("marks")
-        iterations = [(task, number) for task, (_, number) in marks if number is not None]
+        accesses, regions = self._described(accesses)
+        tables = NoteTables(recording.began, regions, lambda key, box: arrays[key].is_packed(box))
+        moves, allocations, states = (each[np.isin(each[:, 0], list(arrays))] for each in notes)
+        transfers, packings = tables.transfers_and_packings(moves)
         holdings = [
-            (self._region(arrays[array], box), node, self._region(arrays[array], copy))
+            (tables.region(array, box), node, -1 if copy is None else tables.region(array, copy))
             for array, box, node, copy in recording.holdings
             if array in arrays
         ]
+        codelet_of_label = [self._codelets.index(label.name) for label in self._labels]
+        tasks = pages.task_table(self._rows, recording.began, codelet_of_label)
+        recipes = Recipes(self._labels, self._codelets, self._nodes)
+        tasks["recipe"] = recipes.of_rows(self._rows, self._plans)
+        marks = self._noted("marks")
+        iterations = [(task, number) for task, (_, number) in marks if number is not None]
         waits = [
             (self._seconds(start), self._seconds(end), serial - first + 1, task, pending)
             for start, end, serial, task, pending in recording.waits
@@ -68,49 +121,36 @@ class Tracer:
             for start, end, name in recording.compilations
             if name in self._codelets
         ]
-        return replace(
-            outline,
+        # An array that began blank and takes memory has been written since.
+        filled, duration = set(recording.contents["array"].tolist()), self._seconds(now())
+        return Trace(
+            *(duration, self._nodes, self._workers, self._codelets),
+            arrays={
+                key: replace(array.info, blank=False)
+                if array.info.blank and key in filled
+                else array.info
+                for key, array in arrays.items()
+            },
+            regions=tables.regions,
+            tasks=tasks,
             edges=edges,
             accesses=accesses,
             errands=errands,
-            earlier_tasks_end=min(self._earlier_tasks_end(), outline.duration),
+            earlier_tasks_end=min(self._earlier_tasks_end(), duration),
             tags={task: tag for task, (tag, _) in marks if tag is not None},
             iterations=np.array(iterations, trace.ITERATION),
             estimates=pages.estimate_table(recording.pages, first, len(self._rows)),
-            packings=self._transfers(within_a_node=True),
+            transfers=transfers,
+            packings=packings,
+            allocations=tables.allocations(allocations, recording.contents),
+            states=tables.states(states, self._rows),
+            has_states=True,
             holdings=np.array(holdings, trace.HOLDING),
             waits=np.array(waits, trace.WAIT),
             compilations=np.array(compilations, trace.COMPILATION),
             recipes=tuple(recipes.infos),
             forms=tuple(recipes.forms),
             variants=tuple(recipes.variants),
-        )
-
-    def _trace(self) -> Trace:
-        recording = self._recording
-        codelet_of_label = [self._codelets.index(label.name) for label in self._labels]
-        arrays = dict.fromkeys([*recording.arrays, *(moved[0] for moved in recording.transfers)])
-        allocations = [
-            (self._seconds(time), node, array.id, nbytes, self._region(array, box), evicted)
-            for time, node, array, nbytes, box, evicted in sorted(
-                recording.allocations, key=itemgetter(0)
-            )
-        ]
-        return Trace(
-            nodes=self._nodes,
-            workers=self._workers,
-            codelets=self._codelets,
-            arrays={
-                array.id: replace(array.info, blank=False)
-                if array.info.blank and array in recording.filled
-                else array.info
-                for array in arrays
-            },
-            regions=self._regions,
-            tasks=pages.task_table(self._rows, recording.began, codelet_of_label),
-            transfers=self._transfers(within_a_node=False),
-            allocations=np.array(allocations, trace.ALLOCATION),
-            duration=self._seconds(now()),
         )
 
     def _earlier_tasks_end(self) -> float:
@@ -143,35 +183,15 @@ class Tracer:
         hinted = [(task, *access) for task, (_, _, access) in noted if access]
         return np.array(errands, trace.ERRAND), np.array(hinted, trace.ACCESS)
 
-    def _described(self, accesses: Table) -> Table:
+    def _described(self, accesses: Table) -> tuple[Table, dict[int, RegionInfo]]:
         """Describe their regions. Outside a recording, those of arrays that are gone are lost."""
         used = set(np.unique(accesses["region"]).tolist())
-        for array in self._recording.arrays:
-            for region, box in dict(array.boxes).items():
-                if region in used:
-                    self._regions[region] = RegionInfo(array.id, box, array.is_packed(box))
-                    self._region_ids[array.id, box] = region
-        self._last_region = max(used, default=0)
-        if len(self._regions) == len(used):
-            return accesses
-        return accesses[np.isin(accesses["region"], list(self._regions))]
-
-    def _region(self, array: LoggedArray, box: Box | None) -> int:
-        if box is None:
-            return -1
-        if (array.id, box) not in self._region_ids:
-            self._last_region += 1
-            self._region_ids[array.id, box] = self._last_region
-            self._regions[self._last_region] = RegionInfo(array.id, box, array.is_packed(box))
-        return self._region_ids[array.id, box]
-
-    def _transfers(self, *, within_a_node: bool) -> Table:
-        rows = [
-            (
-                *(array.id, source, target, nbytes, self._seconds(start), self._seconds(end)),
-                self._region(array, box),
-            )
-            for array, source, target, nbytes, start, end, box in self._recording.transfers
-            if (source == target) == within_a_node
-        ]
-        return np.array(rows, trace.TRANSFER)
+        regions = {
+            region: RegionInfo(key, box, array.is_packed(box))
+            for key, array in self._recording.arrays.items()
+            for region, box in dict(array.boxes).items()
+            if region in used
+        }
+        if len(regions) < len(used):
+            accesses = accesses[np.isin(accesses["region"], list(regions))]
+        return accesses, regions

@@ -1,25 +1,40 @@
-"""The state of every copy at every instant, worked out from what a run did."""
+"""The state of every copy at every instant of a run."""
 
 import math
 import numbers
 from array import array
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.basics.boxes import Box, Partition, alike, volume
 from workbench.basics.units import format_bytes, plural
-from workbench.runs.analysis.copy_events import copy_events
-from workbench.runs.analysis.holders import Holders
+from workbench.modes import Mode
 from workbench.runs.analysis.parts import Parts
+from workbench.runs.analysis.paths import Indices
 from workbench.runs.analysis.rows import Rows, make_rows
+from workbench.runs.analysis.schedule import previous_alike
 from workbench.runs.analysis.tables import format_box, pick
-from workbench.traces.trace import ABSENT, STATES, Table, Trace, table_of
+from workbench.runs.analysis.uses import uses, with_derived_states
+from workbench.traces.trace import (
+    ABSENT,
+    ARRIVING,
+    MODIFIED,
+    SHARED,
+    STATE,
+    STATES,
+    Table,
+    Trace,
+    table_of,
+)
 
 _CHANGE = np.dtype([("time", "f8"), ("piece", "i8"), ("node", "i2"), ("state", "i1")])
+# The nodes on which a piece is not absent, each with its state.
+_Held: TypeAlias = tuple[tuple[int, int], ...]
 
 
 class Copy(NamedTuple):
@@ -49,13 +64,20 @@ class CopyHistory:
     """`pieces` has the array's id and the box of each piece. No region in the run divides one."""
 
     def __init__(self, trace: Trace) -> None:
-        self._trace, parts = trace, Parts(trace)
-        events = copy_events(trace, parts)
-        self.pieces, covers = _cut(trace, parts, np.unique(events["part"]).tolist())
+        self._trace = trace = trace if trace.has_states else with_derived_states(trace)
+        parts = Parts(trace)
+        # In these tables, a region is the number of a part.
+        noted, used = _noted(trace, parts), parts.of(trace.accesses["region"])
+        homes = np.array([array.home for array in trace.arrays.values()], int)[parts.array]
+        away = noted["region"][noted["node"] != homes[noted["region"]]]
+        travels = np.isin(parts.array, parts.array[away])
+        # Of an array that stays at home, all that shows is when it has values and is given back.
+        noted = noted[travels[noted["region"]] | (noted["state"] == ABSENT)]
+        births = _births(trace, parts, homes, used)
+        named = [used[travels[used]], births["region"], noted["region"]]
+        self.pieces, covers = _cut(trace, parts, np.unique(np.concatenate(named)).tolist())
         self._names = [trace.arrays[key].name for key, _ in self.pieces]
-        wholes = {key: part for part, key in enumerate(trace.arrays)}
-        holders = [Holders(trace.arrays[key].home, wholes[key]) for key, _ in self.pieces]
-        self._changes = changes = _replay(events, covers, holders)
+        self._changes = changes = _changes(births, noted, covers)
         self._times = np.ascontiguousarray(changes["time"])
         # A track is the changes of one piece on one node. A key is a track and a place in time.
         tracks = changes["node"].astype(np.int64) * len(self.pieces) + changes["piece"]
@@ -130,21 +152,67 @@ def _cut(
     return pieces, covers
 
 
-def _replay(events: Table, covers: dict[int, list[int]], holders: list[Holders]) -> Table:
-    # A piece goes round the same few states, so most steps have been taken before.
-    @lru_cache(maxsize=2**16)
-    def step(before: Holders, *event: int) -> tuple[Holders, list[tuple[int, int]]]:
-        after = before.after(*event)
-        old, new = before.states(), after.states()
-        nodes = sorted(node for node in old | new if old.get(node) != new.get(node))
-        return after, [(node, new.get(node, ABSENT)) for node in nodes]
+def _noted(trace: Trace, parts: Parts) -> Table:
+    """Return the trace's states, after those that it began with."""
+    held = trace.holdings
+    firsts = np.where(previous_alike(held["region"]) < 0, MODIFIED, SHARED)
+    table = np.concatenate([table_of(STATE, 0, held["region"], held["node"], firsts), trace.states])
+    table["region"] = parts.of(table["region"])
+    return table
 
-    found = array("q")
-    columns = (events[name].copy().data for name in ("event", "part", "node", "buffer"))
-    for index, (event, part, node, buffer) in enumerate(zip(*columns, strict=True)):
+
+def _births(trace: Trace, parts: Parts, homes: Indices, used: Indices) -> Table:
+    """Return when parts first had values at home, which the engine spends no time on noting."""
+    blank = np.array([array.blank for array in trace.arrays.values()], bool)
+    times, wholes = np.full(len(blank), np.inf), np.flatnonzero(~blank)
+    np.minimum.at(times, parts.whole(trace.allocations["array"]), trace.allocations["time"])
+    times[np.isinf(times)] = 0
+    writes = blank[parts.array][used] & (trace.accesses["mode"] & Mode.W != 0)
+    fills = uses(trace, trace.accesses[writes])
+    fills["region"] = parts.of(fills["region"])
+    fills = fills[fills["node"] == homes[fills["region"]]]
+    fills = fills[np.argsort(fills["time"], kind="stable")]
+    registered = table_of(STATE, times[wholes], wholes, homes[wholes], MODIFIED)
+    return np.concatenate([registered, fills[previous_alike(fills["region"]) < 0]])
+
+
+@lru_cache(maxsize=2**12)  # A piece goes round the same few states.
+def _step(before: _Held, node: int, state: int) -> tuple[_Held, list[tuple[int, int]]]:
+    """Return the states after one row, and the nodes whose state that changes."""
+    old = dict(before)
+    if state == ARRIVING and node in old:
+        return before, []
+    new = ({} if state == MODIFIED else old) | {node: state}
+    valid = [each for each in new if new[each] >= SHARED]
+    new |= dict.fromkeys(valid, SHARED if valid[1:] else MODIFIED)
+    changed = [(n, new.get(n, ABSENT)) for n in sorted(old | new)]
+    after = tuple(pair for pair in changed if pair[1] != ABSENT)
+    return after, [(n, now) for n, now in changed if now != old.get(n, ABSENT)]
+
+
+def _changes(births: Table, rows: Table, covers: dict[int, list[int]]) -> Table:
+    """Return in order of time what becomes of each piece. Only the first of its `births` counts."""
+    born: dict[int, tuple[float, int]] = {}
+    for time, part, node, _ in births[::-1].tolist():
+        born |= dict.fromkeys(covers[part], (time, node))
+    held, found = defaultdict[int, _Held](tuple), array("d")
+    # No change may seem to come before its cause. Transfers to different nodes do overlap.
+    settled, changed_at = defaultdict[int, float](float), defaultdict[object, float](float)
+    columns = (rows[name].copy().data for name in ("time", "region", "node", "state"))
+    for time, part, node, state in zip(*columns, strict=True):
         for piece in covers[part]:
-            holders[piece], changed = step(holders[piece], event, node, buffer)
-            for change in changed:
-                found.extend((index, piece, *change))
-    indices, *rest = np.array(found).reshape(-1, 4).T
-    return table_of(_CHANGE, events["time"][indices], *rest)
+            # A blank piece may have been written elsewhere before it was at home.
+            if (birth := born.pop(piece, None)) and (birth[0] < time or state != MODIFIED):
+                held[piece], settled[piece] = ((birth[1], MODIFIED),), min(birth[0], time)
+                found.extend((settled[piece], piece, birth[1], MODIFIED))
+            held[piece], changes = _step(held[piece], node, state)
+            at = max(time, changed_at[piece, node])
+            if changes and state != ARRIVING:
+                at = settled[piece] = max(at, settled[piece])
+            for other, now in changes:
+                changed_at[piece, other] = at
+                found.extend((at, piece, other, now))
+    for piece, (time, node) in sorted(born.items()):
+        found.extend((time, piece, node, MODIFIED))
+    table = np.array(found).reshape(-1, 4)
+    return table_of(_CHANGE, *table[np.argsort(table[:, 0], kind="stable")].T)

@@ -22,16 +22,12 @@ class Parts:
         regions = trace.regions.values()
         found = [numbers.setdefault((places[r.array], r.box), len(numbers)) for r in regions]
         self._numbers = np.array([*found, -1])
-        self._packed = np.array([*(region.packed for region in regions), False])
         self.array: Indices = np.array([array for array, _ in numbers], np.intp)
         self.boxes: list[Box] = [box for _, box in numbers]
 
     def of(self, regions: NDArray[Any]) -> Indices:
         """Return the part that each region is, or -1."""
         return self._numbers[rows_of(self._region_ids, regions)]
-
-    def are_packed(self, regions: NDArray[Any]) -> NDArray[np.bool_]:
-        return self._packed[rows_of(self._region_ids, regions)]
 
     def whole(self, arrays: NDArray[Any]) -> Indices:
         return rows_of(self._array_ids, arrays)

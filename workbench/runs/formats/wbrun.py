@@ -21,7 +21,9 @@ from workbench.runs.formats.wbrun_archive import Reader, TooLargeError, Writer
 from workbench.traces.trace import TABLES, Table, Trace
 from workbench.traces.trace_checks import check_trace
 
-FORMAT, VERSION = "wbrun", 3
+FORMAT, VERSION = "wbrun", 4
+# The first that a release wrote. It lacks only `states` and `has_states`.
+_OLDEST = 3
 
 _TABLES = TABLES | wbrun_data.TABLES
 _HEADER = codec.record(
@@ -98,10 +100,10 @@ def _read_archive(archive: Reader, path: Path) -> Trace:
     archive.budget.spend_on_header(archive.size("run.json"))
     header = codec.parse(archive.whole("run.json"))
     version = codec.take_version(header, FORMAT, VERSION, path)
-    if version < VERSION:
+    if version < _OLDEST:
         raise RunFileError(
-            f"{path} has format version {version}, and this workbench reads only version "
-            f"{VERSION}. Record the run again."
+            f"{path} has format version {version}, and this workbench reads only versions "
+            f"{_OLDEST} and {VERSION}. Record the run again."
         )
     return _read_members(archive, _HEADER.decode(header))
 

@@ -54,6 +54,7 @@ class Data:
         records = Records(
             self.engine, key, whole(array.shape), array.itemsize, (home, 0, ()), written=True
         )
+        records.root.recorder = self.engine.state
         records.root.is_lent = not (array.blank or self._trace.from_starpu)
         self._arrays[key] = records, Partition(array.shape, records.first, records.cut)
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.engine.constants import DENSE, HOST, TO_HOME, VIA_HOST, Kind, Note
-from workbench.execution.log.journal import as_box, notes_in
+from workbench.basics.boxes import whole
+from workbench.engine.constants import DENSE, HOST, Kind, Note
+from workbench.execution.log.notes import Notes, NoteTables, notes_of
 from workbench.execution.log.pages import estimates_in
-from workbench.models.descriptions import RegionInfo
 from workbench.runs.simulation.program import Program
 from workbench.runs.simulation.simulator import Simulator
 from workbench.traces import trace as tables
@@ -30,26 +30,22 @@ class Prediction:
         self._program, self._simulator, self._trace = program, simulator, program.trace
         self._rows = simulator.rows[program.added :]
         self._ids = np.ascontiguousarray(program.trace.tasks["id"])
-        self._regions = dict(program.trace.regions)
-        # By the array and the words of the box.
-        self._known = {(r.array, *sum(r.box, ())): key for key, r in self._regions.items()}
-        self._last_region = max(self._regions, default=0)
-        self._moves: list[tuple[object, ...]] = []
-        self._copies: list[tuple[object, ...]] = []
-        self._conversions: list[list[int]] = []
-        # When each array's home was first written to by a transfer.
-        self._homecomings: dict[int, float] = {}
-        self._read_journal()
 
     def trace(self, scheduler: str) -> Trace:
         trace, platform, homes = self._trace, self._simulator.platform, self._program.data.homes
         tasks, errands = self._tasks_and_errands()
-        transfers = np.array(self._moves, tables.TRANSFER)
-        within = transfers["source"] == transfers["target"]
-        allocations = np.array([*self._homes(), *self._copies], tables.ALLOCATION)
+        noted = NoteTables(0, trace.regions)
+        transfers, packings = noted.transfers_and_packings(self._notes(Note.TRANSFER))
+        copies = self._notes(Note.ALLOCATION)
+        homes_used, ends = self._homes()
+        gone = [
+            (time, noted.region(key, whole(trace.arrays[key].shape)), homes[key], tables.ABSENT)
+            for key, time in ends.items()
+        ]
+        states = noted.states(self._notes(Note.STATE), self._simulator.rows)
         pauses, waits = self._program.pauses, trace.waits.copy()
         pauses = pauses[pauses["is_release"] == 0]
-        waits["start"], waits["end"] = pauses["began"] / 1e9, pauses["ended"] / 1e9
+        waits["start"], waits["end"] = pauses["began"] * 1e-9, pauses["ended"] * 1e-9
         compilations, delays = trace.compilations.copy(), waits["end"] - trace.waits["end"]
         passed = np.searchsorted(trace.waits["end"], compilations["start"], "right")
         for column in ("start", "end"):
@@ -59,18 +55,20 @@ class Prediction:
         return replace(
             trace,
             duration=max(
-                self._simulator.engine.state.now / 1e9, compilations["end"].max(initial=0)
+                self._simulator.engine.state.now * 1e-9, compilations["end"].max(initial=0)
             ),
             nodes=platform.infos,
             workers=platform.workers,
             arrays={key: replace(array, home=homes[key]) for key, array in trace.arrays.items()},
             tasks=tasks,
             errands=errands,
-            transfers=transfers[~within],
-            packings=transfers[within],
-            allocations=allocations[np.argsort(allocations["time"], kind="stable")],
+            transfers=transfers,
+            packings=packings,
+            allocations=noted.allocations(copies, homes_used),
+            states=np.append(states, np.array(gone, tables.STATE)),
+            has_states=True,
             holdings=np.array(self._program.data.holdings, tables.HOLDING),
-            regions=self._regions,
+            regions=noted.regions,
             estimates=self._estimates(),
             waits=waits,
             compilations=compilations,
@@ -82,36 +80,16 @@ class Prediction:
             attachments={},
         )
 
-    def _region(self, array: int, box: list[int]) -> int:
-        if (key := (array, *box)) not in self._known:
-            self._known[key] = self._last_region = self._last_region + 1
-            self._regions[self._last_region] = RegionInfo(array, as_box(box))
-        return self._known[key]
-
-    def _read_journal(self) -> None:
-        allocation, transfer = int(Note.ALLOCATION), int(Note.TRANSFER)  # Members are slow to get.
-        for note, it in notes_in(self._simulator.journal()):
-            if note == allocation and it[2]:
-                array, node, change, time, evicted = it[:5]
-                self._copies.append(
-                    (time / 1e9, node, array, change, self._region(array, it[5:]), evicted)
-                )
-            elif note == transfer:
-                array, source, target, nbytes, start, end, flags = it[:7]
-                rest = nbytes, start / 1e9, end / 1e9, self._region(array, it[7:])
-                if flags & VIA_HOST:
-                    self._moves.append((array, source, HOST, *rest))
-                self._moves.append((array, HOST if flags & VIA_HOST else source, target, *rest))
-                if flags & TO_HOME:
-                    self._homecomings.setdefault(array, start / 1e9)
-            elif note == Note.CONVERSION:
-                self._conversions.append(it)
+    def _notes(self, kind: Note) -> Notes:
+        journal = self._simulator.engine.state.journal
+        axes = max((len(array.shape) for array in self._trace.arrays.values()), default=0)
+        return notes_of((journal.data, journal.size), kind, axes)
 
     def _tasks_and_errands(self) -> tuple[Table, Table]:
         tasks, errands, rows = self._trace.tasks.copy(), self._trace.errands.copy(), self._rows
-        tasks["worker"], tasks["submitted"] = rows["worker"], rows["submitted"] / 1e9
+        tasks["worker"], tasks["submitted"] = rows["worker"], rows["submitted"] * 1e-9
         for column in ("start", "end"):
-            tasks[column] = np.where(rows["worker"] >= 0, rows[column] / 1e9, np.nan)
+            tasks[column] = np.where(rows["worker"] >= 0, rows[column] * 1e-9, np.nan)
         tasks["outcome"][tasks["outcome"] == Outcome.RUNNING] = Outcome.PENDING
         at = rows_of(self._ids, errands["task"])
         kinds = self._program.steps["kind"][at + self._program.added]
@@ -119,13 +97,14 @@ class Prediction:
         errands["errand"][kinds == Kind.HOLD] = Errand.HOLD
         errands["errand"][kinds == Kind.READ] = Errand.READ
         is_hold = np.isfinite(errands["end"]) & ((kinds == Kind.HOLD) | (kinds == Kind.READ))
-        errands["end"] = np.where(is_hold, rows["end"][at] / 1e9, np.nan)
+        errands["end"] = np.where(is_hold, rows["end"][at] * 1e-9, np.nan)
         errands = errands[(kinds != Kind.GATE) | (errands["errand"] != Errand.PREFETCH)]
         added, why = [], []
-        for task, words in enumerate(self._conversions, start=int(self._ids.max(initial=0)) + 1):
+        conversions = self._notes(Note.CONVERSION)[:, :6].tolist()
+        for task, words in enumerate(conversions, start=int(self._ids.max(initial=0)) + 1):
             form, node, packs, worker, start, end = words
             converter = self._program.plans.forms[form].converters[node][not packs]
-            times = start / 1e9, start / 1e9, end / 1e9
+            times = start * 1e-9, start * 1e-9, end * 1e-9
             added.append(
                 (task, converter.label, worker, Outcome.DONE, 0, *times, 0, converter.launcher)
             )
@@ -141,18 +120,23 @@ class Prediction:
         table["task"] = self._ids[table["task"]]
         return table
 
-    def _homes(self) -> list[tuple[float, int, int, int, int, bool]]:
-        """An array's home takes memory from its first use until the array is given back."""
+    def _homes(self) -> tuple[Table, dict[int, float]]:
+        """An array's home takes memory from its first use until the array is given back.
+
+        Return those allocations, and when each array was given back.
+        """
         trace, data = self._trace, self._program.data
         early = trace.allocations["array"][trace.allocations["time"] == 0].tolist()
-        firsts = self._homecomings | {key: 0.0 for key in early if not trace.arrays[key].blank}
+        # When a transfer first wrote to it.
+        firsts = {key: t * 1e-9 for key, t in self._notes(Note.HOMECOMING)[::-1, :2].tolist()}
+        firsts |= {key: 0.0 for key in early if not trace.arrays[key].blank}
         lasts, kinds = dict[int, int](), self._program.steps["kind"][self._program.added :]
         regions, first = np.unique(data.regions, return_index=True)
         last = len(data.regions) - 1 - np.unique(data.regions[::-1], return_index=True)[1]
         rows = data.rows[first]
         uses = (
             regions,
-            self._rows["submitted"][rows] / 1e9,
+            self._rows["submitted"][rows] * 1e-9,
             kinds[rows] == Kind.KERNEL,
             data.rows[last],
         )
@@ -163,11 +147,15 @@ class Prediction:
                 is_kernel and data.records[region].fits_home == DENSE
             ):
                 firsts[key] = min(firsts.get(key, math.inf), time)
+        ends = {
+            key: self._rows["end"][row] * 1e-9
+            for key, row in lasts.items()
+            if kinds[row] == Kind.SWEEP
+        }
         found = []
         for key, time in firsts.items():
             nbytes = math.prod(trace.arrays[key].shape) * trace.arrays[key].itemsize
             found.append((time, data.homes[key], key, nbytes, -1, False))
-            if key in lasts and kinds[lasts[key]] == Kind.SWEEP:
-                end = self._rows["end"][lasts[key]] / 1e9
-                found.append((end, data.homes[key], key, -nbytes, -1, False))
-        return [row for row in found if row[3]]
+            if key in ends:
+                found.append((ends[key], data.homes[key], key, -nbytes, -1, False))
+        return np.array([row for row in found if row[3]], tables.ALLOCATION), ends

@@ -148,10 +148,6 @@ class Simulator:
         copy_bytes(offers.data, offers.data + count * WORD, offers.size * WORD)
         return tasks
 
-    def journal(self) -> list[int]:
-        journal = self.engine.state.journal
-        return (ctypes.c_int64 * journal.size).from_address(journal.data)[:] if journal.size else []
-
     def close(self) -> None:
         native(loop.end_simulation)(self.record)
         self.engine.close()

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from workbench.models.descriptions import ArrayInfo, RegionInfo
 from workbench.modes import Mode
-from workbench.runs.formats.starpu.recutils import Records, distinct, spans
+from workbench.runs.formats.starpu.recutils import Records, spans
 from workbench.traces.graph import Rows
-from workbench.traces.trace import ACCESS, Mask, Table
+from workbench.traces.trace import ACCESS, Mask, Table, distinct
 
 NO_SHAPE = "-"
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from workbench.models.descriptions import worker_numbers
 from workbench.runs.formats.starpu.handles import NO_SHAPE
-from workbench.runs.formats.starpu.recutils import Codes, distinct, quoted
+from workbench.runs.formats.starpu.recutils import Codes, quoted
 from workbench.traces.graph import Rows
-from workbench.traces.trace import Mask, Trace
+from workbench.traces.trace import Mask, Trace, distinct
 
 # `starpu_tasks_rec_complete` takes lines of up to 1,022 bytes.
 _MOST_ESTIMATES = 64

@@ -16,7 +16,7 @@ from workbench.models.machine_checks import MOST_NODES, MOST_WORKERS
 from workbench.runs.formats.starpu.fields import read_records
 from workbench.runs.formats.starpu.handles import Buffers, describe, read_buffers
 from workbench.runs.formats.starpu.order import arrange
-from workbench.runs.formats.starpu.recutils import Codes, Records, distinct, unquoted
+from workbench.runs.formats.starpu.recutils import Codes, Records, unquoted
 from workbench.traces.graph import Rows
 from workbench.traces.trace import (
     ERRAND,
@@ -28,6 +28,7 @@ from workbench.traces.trace import (
     Outcome,
     Table,
     Trace,
+    distinct,
     table_of,
 )
 

@@ -180,24 +180,6 @@ def spans(starts: Indices, counts: Indices) -> Indices:
     return places
 
 
-def distinct(
-    *columns: NDArray[Any], prefer: NDArray[np.bool_] | None = None
-) -> tuple[Indices, Indices]:
-    """Number the distinct rows of `columns` as they first occur. Return those, and one of each.
-
-    That one is the first, among the rows that `prefer` marks if there are any.
-    """
-    order = np.lexsort(columns if prefer is None else (~prefer, *columns))
-    new = np.arange(len(order)) == 0
-    for column in columns:
-        values = column[order]
-        new[1:] |= values[1:] != values[:-1]
-    firsts = order[new]
-    numbers = np.empty(len(order), np.intp)
-    numbers[order] = np.argsort(np.argsort(firsts))[np.cumsum(new) - 1]
-    return numbers, np.sort(firsts)
-
-
 def quoted(text: str) -> str:
     """Return a text itself if one line would give it back unchanged, and else as a JSON string."""
     plain = text and text.isprintable() and text == text.strip() and text[-1] != "\\"
