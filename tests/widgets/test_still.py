@@ -57,6 +57,11 @@ def test_the_time_after_a_shorter_runs_end_is_not_its_workers_idleness():
     assert [text for text in texts(svg) if "busy" in text][::3] == ["50% busy", "75% busy"]
 
 
+def test_transfers_that_overlap_share_their_links_time():
+    both = [(array, 0, 1, 2048, 1.0, 2.0) for array in (0, 1)]
+    assert texts(draw(make_trace(4.0, [], both), ["links"]))[-3:] == ["4 KiB", "1 s", "4 KiB/s"]
+
+
 def test_names_stay_text_even_those_that_xml_forbids():
     svg = draw(make_trace(1.0, [task(0, 1)], codelets=("<b>&\x00\ud800\uffff",)))
     assert r"<b>&\x00\ud800\uffff" in texts(svg.encode())

@@ -7,6 +7,7 @@ import numpy as np
 from workbench.basics.grids import Grid
 from workbench.basics.units import format_bytes, format_seconds
 from workbench.runs.analysis.colours import CODELET_COLOURS
+from workbench.runs.analysis.intervals import covered
 from workbench.traces.trace import Outcome, Trace, has_run
 from workbench.ui.views.bars import sum_by
 from workbench.ui.views.still.sheet import LINE, Sheet, clipped
@@ -36,7 +37,7 @@ def _links(trace: Trace) -> Grid:
     rows = [["Link", "Transfers", "Moved", "Time", "Bandwidth"]]
     for index, link in enumerate(used):
         own, name = transfers[which == index], trace.link_name(*link)
-        moved, seconds = int(own["bytes"].sum()), float((own["end"] - own["start"]).sum())
+        moved, seconds = int(own["bytes"].sum()), covered(own["start"], own["end"])
         rate = f"{format_bytes(moved / seconds)}/s" if seconds > 0 else ""
         rows.append([name, f"{len(own):,}", format_bytes(moved), format_seconds(seconds), rate])
     return rows
