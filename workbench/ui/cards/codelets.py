@@ -1,6 +1,7 @@
 """The display of a codelet: its variants, and what the current runtime knows of their speed."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -8,10 +9,10 @@ from workbench.basics.grids import Grid
 from workbench.basics.units import format_seconds
 from workbench.codelets.codelet import Codelet
 from workbench.codelets.variant import Variant
-from workbench.execution.executor import Executor
 from workbench.execution.runtimes import open_runtimes
 from workbench.models.models import Models
-from workbench.traces.trace import Outcome
+from workbench.models.nodes import Node
+from workbench.traces.trace import Outcome, Trace
 from workbench.ui.cards import markup
 
 
@@ -26,21 +27,22 @@ def codelet_card(codelet: Codelet) -> str:
         for variant in variants
     ]
     for runtime in open_runtimes[-1:]:
-        parts.append(markup.table(_recent(runtime._executor, name)))
-        parts.append(markup.table(_learned(runtime._executor, active)))
-        reasons = runtime._executor.machine.passed_over.get(name, {}).values()
+        executor = runtime._executor
+        learned = executor.consult(partial(_learned, active, executor.machine.nodes))
+        parts.append(markup.table(_recent(executor.log.recent(), name)))
+        parts.append(markup.table(learned))
+        reasons = executor.machine.passed_over.get(name, {}).values()
         parts.append(markup.notices([("Passed over", why) for why in dict.fromkeys(reasons)]))
     return markup.card("Codelet", name, f"({codelet._signature()})", *parts)
 
 
-def _recent(executor: Executor, name: str) -> Grid:
+def _recent(trace: Trace, name: str) -> Grid:
     """The log also has the tasks that only a CPU could run, which no model times."""
-    trace = executor.log.recent()
     rows = [["Latest tasks on", "Tasks", "Median"]]
     if name in trace.codelets:
         tasks = trace.tasks[trace.tasks["codelet"] == trace.codelets.index(name)]
         tasks = tasks[(tasks["outcome"] == Outcome.DONE) & (tasks["worker"] >= 0)]
-        nodes = np.array([worker.node for worker in trace.workers])[tasks["worker"]]
+        nodes = trace.nodes_of(tasks["worker"])
         for node in np.unique(nodes).tolist():
             seconds = (tasks["end"] - tasks["start"])[nodes == node]
             median = format_seconds(float(np.median(seconds)))
@@ -48,16 +50,12 @@ def _recent(executor: Executor, name: str) -> Grid:
     return rows
 
 
-def _learned(executor: Executor, variants: Collection[Variant]) -> Grid:
+def _learned(variants: Collection[Variant], nodes: Sequence[Node], models: Models) -> Grid:
     titles = {variant.key: variant.title for variant in variants}
-    names = {node.make: node.name for node in reversed(executor.machine.nodes)}
-
-    def ask(models: Models) -> list[list[str]]:
-        known = [(make, work) for make, work in models.known(names) if work.variant in titles]
-        return [
-            [titles[work.variant], names[make], work.footprint, format_seconds(seconds)]
-            for make, work in sorted(known, key=lambda each: (-each[1].size, each[0]))
-            if (seconds := models.duration(make, work)) is not None
-        ]
-
-    return [["Learned for", "Node", "Arguments", "Expected"], *executor.consult(ask)]
+    names = {node.make: node.name for node in reversed(nodes)}
+    known = [(make, work) for make, work in models.known(names) if work.variant in titles]
+    return [["Learned for", "Node", "Arguments", "Expected"]] + [
+        [titles[work.variant], names[make], work.footprint, format_seconds(seconds)]
+        for make, work in sorted(known, key=lambda each: (-each[1].size, each[0]))
+        if (seconds := models.duration(make, work)) is not None
+    ]

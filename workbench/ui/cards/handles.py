@@ -1,6 +1,7 @@
 """The cards of handles. They only look: none waits for a task or moves data."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from workbench.data.handle import Handle, Tiles
 from workbench.data.store import Store
 from workbench.engine.constants import DONE, NOTE_ROW_SHIFT, NOTE_VALUE_SHIFT, PAGE_ROWS, WRITES
 from workbench.execution.arrays.tiles import tiles_now
-from workbench.execution.executor import Executor, executors
+from workbench.execution.executor import executors
+from workbench.execution.log.log import Log
+from workbench.models.descriptions import NodeInfo
 from workbench.traces.trace import ABSENT, ARRIVING
 from workbench.ui.cards import markup
 
@@ -60,25 +63,26 @@ def _condition(handle: Handle) -> tuple[markup.Facts, str]:
     failure = executor.failures.peek(poison) if poison else ""
     if store.given_back.is_set:
         return [("State", "given back" + ", poisoned" * bool(poison))], failure
-    writers, readers = _pending_users(executor, store, box)
+    writers, readers = _pending_users(executor.log, store, box)
     written = [bool(piece.written) for piece in pieces]
     state = "ready" if all(written) else "partly written" if any(written) else "not written yet"
     if any(piece.reducing for piece in pieces):
         state = "a reduction, merged when it is next used"
+    surveyed = () if poison else tiles_now(executor).get(store.id, ())
     facts = [
         ("State", "poisoned" if poison else "pending" if writers else state),
         ("Written by", plural(writers, "unfinished task") if writers else ""),
         ("Read by", plural(readers, "unfinished task") if readers else ""),
-        ("Valid on", "" if poison else _places(executor, store, box)),
+        ("Valid on", _places(surveyed, executor.log.nodes, box)),
     ]
     return facts, failure
 
 
-def _pending_users(executor: Executor, store: Store, box: Box) -> tuple[int, int]:
+def _pending_users(log: Log, store: Store, box: Box) -> tuple[int, int]:
     """Count the unfinished tasks that write any of `box`, and those that only read it."""
     regions = [region for region, own in dict(store.boxes).items() if overlap(own, box)]
     writers = users = 0
-    for page in executor.log.unfinished_pages():
+    for page in log.unfinished_pages():
         notes = page.notes[: page.record.notes.size]
         is_access = notes % 2**NOTE_ROW_SHIFT > 0
         notes = notes[is_access & np.isin(notes >> NOTE_VALUE_SHIFT, regions)]
@@ -89,13 +93,15 @@ def _pending_users(executor: Executor, store: Store, box: Box) -> tuple[int, int
     return writers, users - writers
 
 
-def _places(executor: Executor, store: Store, box: Box) -> str:
+def _places(
+    pieces: Iterable[tuple[Box, Sequence[int]]], nodes: Sequence[NodeInfo], box: Box
+) -> str:
     held, total = Counter[int](), _common(box, box)
-    for piece, states in tiles_now(executor).get(store.id, ()):
+    for piece, states in pieces:
         for node, state in enumerate(states):
             held[node] += _common(piece, box) * (state not in (ABSENT, ARRIVING))
     return ", ".join(
-        executor.log.nodes[node].name
+        nodes[node].name
         + ("" if count == total else f" ({min(max(count / total, 0.01), 0.99):.0%})")
         for node, count in held.items()
         if count

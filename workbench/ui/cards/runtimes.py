@@ -2,10 +2,7 @@
 
 from workbench.basics.clock import now
 from workbench.basics.units import format_bytes, format_seconds, plural
-from workbench.engine.constants import (
-    DONE,
-    WITHDRAWN,
-)
+from workbench.engine.constants import DONE, WITHDRAWN
 from workbench.execution.runtimes import Runtime
 from workbench.execution.statistics import Statistics
 from workbench.execution.tasks.task import Task
