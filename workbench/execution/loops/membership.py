@@ -1,7 +1,7 @@
 """Devices that join, retire or are lost while tasks run.
 
 A lost node is given no more to do, and what its loops have is left to fail. Only then is the plan
-taken back, so that nothing stale can land on a buffer that goes on to be used.
+taken back, so that nothing stale can be written to a buffer that goes on to be used.
 """
 
 import threading
@@ -47,7 +47,7 @@ class Membership:
         # Those who remember which nodes can run a call.
         self.planners = WeakValueDictionary[int, Planner]()
         self._lock = threading.RLock()
-        self._sinking: dict[int, NodeLostError] = {}
+        self._lost: dict[int, NodeLostError] = {}
         self._latches: dict[int, list[Latch]] = {}
 
     def add(self, device: Device, limit: int, driver: Driver) -> None:
@@ -99,9 +99,9 @@ class Membership:
         with self._lock:
             for node, device in enumerate(self._machine.devices, start=1):
                 if device.name in error.nodes and not self._engine.nodes[node].is_lost:
-                    if node not in self._sinking:
+                    if node not in self._lost:
                         self._close_to_tasks(node, str(error))
-                    self._sinking.setdefault(node, error)
+                    self._lost.setdefault(node, error)
                     self._engine.bind(nodes.sink)(self._engine.nodes[node])
 
     def _close_to_tasks(self, node: int, reason: str) -> None:
@@ -113,8 +113,8 @@ class Membership:
         with self._lock:
             if not self._engine.bind(nodes.have_all_sunk)():
                 return
-            sunk, self._sinking = self._sinking, {}
-            cause = next(iter(sunk.values()))
+            lost, self._lost = self._lost, {}
+            cause = next(iter(lost.values()))
             # It is recorded first, since a thread that waits may run into the poison at once.
             with self._failures.loss(cause) as (number, describe):
                 self._engine.bind(nodes.recover)(number)
@@ -125,7 +125,7 @@ class Membership:
                     store.root.has_lost_data = False
                 if stores:
                     describe(_describe(cause, [repr(store.name) for store in stores]))
-            for node in sunk:
+            for node in lost:
                 for latch in self._latches.pop(node, ()):
                     latch.set()
 

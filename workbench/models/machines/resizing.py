@@ -121,9 +121,9 @@ def _rebuilt(parts: Parts, origins: list[tuple[str, int]]) -> Parts:
     twins = {new for new, (name, old) in enumerate(origins) if name != parts.nodes[old].name}
     workers = []
     for new, (name, old) in enumerate(origins):
-        crew = [worker.name for worker in parts.workers if worker.node == old]
-        crew = worker_names(name, len(crew)) if new in twins else crew
-        workers += [WorkerInfo(each, new) for each in crew]
+        own = [worker.name for worker in parts.workers if worker.node == old]
+        own = worker_names(name, len(own)) if new in twins else own
+        workers += [WorkerInfo(each, new) for each in own]
     links, buses = _rewired(parts, nodes, origins, twins)
     # The durations of a device that is gone stay, since they are kept by make and do no harm.
     return Parts(nodes, tuple(workers), replace(parts.calibration, links=links, buses=buses))

@@ -16,7 +16,7 @@ def with_a_remote_node(parts: Parts) -> Parts:
         return parts
     host, known, index = parts.nodes[0], parts.calibration, len(parts.devices()) + 1
     twin = NodeInfo("remote:0", host.hardware, host.capacity, speed=host.speed)
-    crew = [WorkerInfo(name, index) for name in worker_names(twin.name, max(parts.cpus(), 1))]
+    added = [WorkerInfo(name, index) for name in worker_names(twin.name, max(parts.cpus(), 1))]
     # The disk stays last.
     links = [
         replace(k, source=k.source + (k.source >= index), target=k.target + (k.target >= index))
@@ -26,7 +26,7 @@ def with_a_remote_node(parts: Parts) -> Parts:
     durations = [replace(d, make=twin.make) for d in known.durations if d.make == host.make]
     return Parts(
         (*parts.nodes[:index], twin, *parts.nodes[index:]),
-        (*(replace(worker, number=None) for worker in parts.workers), *crew),
+        (*(replace(worker, number=None) for worker in parts.workers), *added),
         replace(
             known,
             links=tuple(links),

@@ -73,11 +73,8 @@ _LATENCY = _Figure(
 
 
 def with_memory(parts: Parts, given: object) -> Parts:
-    sizes, nodes = (
-        _MEMORY.by_node(parts, given, _devices(parts, given, "memory")),
-        list(parts.nodes),
-    )
-    for index, size in sizes.items():
+    nodes = list(parts.nodes)
+    for index, size in _MEMORY.by_node(parts, given, _devices(parts, given, "memory")).items():
         if index not in parts.devices():
             raise ValueError(
                 f"memory= is for devices. To limit the {nodes[index].name}, give `simulate` "

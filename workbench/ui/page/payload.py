@@ -23,7 +23,6 @@ from workbench.ui.views.scene import Scene
 from workbench.ui.views.timeline import lanes_of, whole
 from workbench.ui.views.timeline_charts import charts
 
-Columns = dict[str, NDArray[Any]]
 CHART_COLUMNS = 4000  # The page has no finer steps to zoom into.
 
 
@@ -36,11 +35,14 @@ def payload(trace: Trace, summary: Summary) -> Iterator[str]:
     header["critical"] = {"count": len(summary.critical_tasks), "seconds": summary.critical_path}
     header["charts"] = list(_charts(trace))
     yield _line("header", "json", json.dumps(header).encode())
-    for table, columns in _tables(trace, summary, links, region_of, arrays):
-        for name, column in columns.items():
-            # The first bytes of all the values, then the second, and so on, compress far better.
-            planes = np.ascontiguousarray(column).view("u1").reshape(-1, column.itemsize).T
-            yield _line(f"{table}.{name}", column.dtype.name, planes.tobytes())
+    yield from _tables(trace, summary, links, region_of, arrays)
+
+
+def _table(table: str, **columns: NDArray[Any]) -> Iterator[str]:
+    for name, column in columns.items():
+        # The first bytes of all the values, then the second, and so on, compress far better.
+        planes = np.ascontiguousarray(column).view("u1").reshape(-1, column.itemsize).T
+        yield _line(f"{table}.{name}", column.dtype.name, planes.tobytes())
 
 
 def _line(name: str, kind: str, content: bytes) -> str:
@@ -93,51 +95,43 @@ def _tables(
     links: list[tuple[int, int]],
     region_of: NDArray[np.intp],
     arrays: NDArray[np.int64],
-) -> Iterator[tuple[str, Columns]]:
+) -> Iterator[str]:
     """Tasks and transfers are in order of lane and then of start. A lane of -1 is none."""
     tasks = trace.tasks
     lane = np.where(started(tasks), tasks["worker"], -1)
     order = np.lexsort((tasks["start"], lane))
     order = order[tasks["codelet"][order] >= 0]
-    yield (
+    yield from _table(
         "tasks",
-        {
-            "lane": lane[order].astype("<i4"),
-            "id": tasks["id"][order].astype("<f8"),
-            "kind": tasks["codelet"][order],
-            "critical": np.isin(tasks["id"][order], summary.critical_tasks).view("u1"),
-            **{name: tasks[name][order] for name in ("outcome", "submitted", "start", "end")},
-        },
+        lane=lane[order].astype("<i4"),
+        id=tasks["id"][order].astype("<f8"),
+        kind=tasks["codelet"][order],
+        critical=np.isin(tasks["id"][order], summary.critical_tasks).view("u1"),
+        **{name: tasks[name][order] for name in ("outcome", "submitted", "start", "end")},
     )
     accesses = trace.accesses
-    yield (
+    yield from _table(
         "accesses",
-        {
-            "row": rows_of(tasks["id"][order], accesses["task"]).astype("<i4"),
-            "region": region_of.astype("<i4"),
-            "mode": accesses["mode"],
-        },
+        row=rows_of(tasks["id"][order], accesses["task"]).astype("<i4"),
+        region=region_of.astype("<i4"),
+        mode=accesses["mode"],
     )
     lane = lanes_of(trace)[1]
     order = np.lexsort((trace.transfers["start"], lane))
     order = order[~np.isnan(trace.transfers["start"][order])]
     moved = trace.transfers[order]
-    yield (
+    yield from _table(
         "transfers",
-        {
-            "lane": lane[order].astype("<i4"),
-            "link": machine.link_indices(trace, links)[order].astype("<i4"),
-            "array": np.searchsorted(arrays, moved["array"]).astype("<i4"),
-            "bytes": moved["bytes"].astype("<f8"),
-            **{name: moved[name] for name in ("start", "end")},
-        },
+        lane=lane[order].astype("<i4"),
+        link=machine.link_indices(trace, links)[order].astype("<i4"),
+        array=np.searchsorted(arrays, moved["array"]).astype("<i4"),
+        bytes=moved["bytes"].astype("<f8"),
+        **{name: moved[name] for name in ("start", "end")},
     )
     held = trace.allocations
-    yield (
+    yield from _table(
         "allocations",
-        {
-            "array": np.searchsorted(arrays, held["array"]).astype("<i4"),
-            "bytes": held["bytes"].astype("<f8"),
-            **{name: held[name] for name in ("time", "node")},
-        },
+        array=np.searchsorted(arrays, held["array"]).astype("<i4"),
+        bytes=held["bytes"].astype("<f8"),
+        **{name: held[name] for name in ("time", "node")},
     )

@@ -18,7 +18,7 @@ MOST_GRIDS = 6
 MOST_ON_A_SIDE, MOST_IN_A_STRIP, MOST_GATHERED = 32, 128, 400
 
 
-class Grid(NamedTuple):
+class TileGrid(NamedTuple):
     """`cells` and `pieces` list the pairs of a cell and a piece in it. Cells are in C order."""
 
     # What the browser lays out.
@@ -42,7 +42,7 @@ class Grid(NamedTuple):
 
 def lay_out(
     trace: Trace, pieces: Sequence[tuple[int, Box]], regions: Mapping[int, Sequence[Box]]
-) -> list[Grid]:
+) -> list[TileGrid]:
     """Give the largest tiled arrays a grid each, and the others a cell each in one more grid.
 
     Lines are drawn around the `regions` too, since an array that never moves is a single piece.
@@ -67,7 +67,7 @@ def lay_out(
     return grids
 
 
-def _grid(trace: Trace, array: int, pieces: Mapping[int, Box], regions: Sequence[Box]) -> Grid:
+def _grid(trace: Trace, array: int, pieces: Mapping[int, Box], regions: Sequence[Box]) -> TileGrid:
     shape = trace.arrays[array].shape
     boxes = np.array([*pieces.values(), *regions], np.int64)
     boxes = boxes.reshape(len(boxes), len(shape), 2)
@@ -95,14 +95,14 @@ def _grid(trace: Trace, array: int, pieces: Mapping[int, Box], regions: Sequence
         "edges": [lines.tolist() for lines in edges],
         "merged": size < math.prod(len(lines) - 1 for lines in cuts),
     }
-    return Grid(picture, [array], size, cells, np.fromiter(pieces, np.intp)[owners])
+    return TileGrid(picture, [array], size, cells, np.fromiter(pieces, np.intp)[owners])
 
 
 def _thinned(cuts: NDArray[np.int64], most: int) -> NDArray[np.int64]:
     return np.append(cuts[: -1 : math.ceil((len(cuts) - 1) / most)], cuts[-1])
 
 
-def _gathered(trace: Trace, pieces: Mapping[int, list[int]], are_others: bool) -> Grid:
+def _gathered(trace: Trace, pieces: Mapping[int, list[int]], are_others: bool) -> TileGrid:
     noun = ("other" if are_others else "handle" if trace.from_starpu else "array") + "s" * (
         len(pieces) > 1
     )
@@ -117,4 +117,6 @@ def _gathered(trace: Trace, pieces: Mapping[int, list[int]], are_others: bool) -
     ]
     picture = {"name": f"{len(pieces)} {noun}", "members": members}
     cells = np.arange(len(pieces)).repeat([len(own) for own in pieces.values()])
-    return Grid(picture, list(pieces), len(pieces), cells, np.concatenate(list(pieces.values())))
+    return TileGrid(
+        picture, list(pieces), len(pieces), cells, np.concatenate(list(pieces.values()))
+    )

@@ -16,7 +16,7 @@ from workbench.traces.trace import ABSENT, Outcome, Trace
 from workbench.ui.views.machine import records_memory
 from workbench.ui.views.machine_index import Arguments, Holdings, Progress
 from workbench.ui.views.scene import Focus, Scene
-from workbench.ui.views.tile_grids import Grid, lay_out
+from workbench.ui.views.tile_grids import TileGrid, lay_out
 
 # Following this many events takes up to two seconds. A run with more waits until the user asks.
 PROMPT_EVENTS = 200_000
@@ -45,7 +45,7 @@ class _Sampled:
         nodes, absent = len(trace.nodes), bytes([ABSENT])
         rows = [bytes(row)[:nodes].ljust(nodes, absent) for own in known.values() for _, row in own]
         self._states = np.frombuffer(b"".join(rows), np.int8).reshape(-1, nodes).T
-        self.grids: list[Grid]
+        self.grids: list[TileGrid]
         if previous and previous._pieces == self._pieces:
             self.grids = previous.grids
         else:
