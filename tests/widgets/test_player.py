@@ -152,6 +152,7 @@ def test_the_panels_follow_the_selected_run_as_others_are_removed():
     widget.time = 0.5
     widget.selection = {"task": 101, "run": 1}
     assert widget.machine["counts"]["running"] == 4
+    assert (widget.inspector["run"], widget.inspector["id"]) == ("dmdas, 4 CPU workers", 101)
     tell(widget, remove=widget._rows[1]["key"])
     assert (widget.selection, widget.machine["counts"]["running"]) == ({"task": 101, "run": 0}, 4)
     tell(widget, remove=widget._rows[1]["key"])

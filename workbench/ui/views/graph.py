@@ -63,7 +63,7 @@ def _chosen(scene: Scene, focus: Focus) -> tuple[Indices, str]:
     elif scene.live:
         wanted &= ~(table["end"] < first)
     rows = np.flatnonzero(wanted)
-    selected = None if "run" in focus.selection else edges.row_of(focus.selection.get("task"))
+    selected = edges.row_of(focus.selection.get("task"))
     if selected is not None and not (scene.live and len(rows) <= MOST_TASKS and wanted[selected]):
         rows, name = _around(selected, edges), f"task {table['id'][selected]}"
         return rows, f"The {len(rows):,} of {total:,} tasks that are nearest to {name}"

@@ -24,11 +24,7 @@ def inspect(scene: Scene, focus: Focus) -> dict[str, Any] | None:
     """Times count from the start of the timeline, and are None for what has not happened."""
     if "task" not in focus.selection:
         return None
-    wanted, name = focus.selection["task"], focus.name if focus.others else ""
-    if (run := focus.selection.get("run")) is not None:
-        if not isinstance(run, int) or not 0 <= run < len(focus.others):
-            return None
-        name, scene = focus.others[run]
+    wanted = focus.selection["task"]
     trace, edges = scene.detailed.trace, scene.detailed.index(Edges)
     row = edges.row_of(wanted)
     if row is None:
@@ -45,7 +41,7 @@ def inspect(scene: Scene, focus: Focus) -> dict[str, Any] | None:
     shown = variant or _any_variant(trace, task)
     return {
         "id": task_id,
-        "run": name,
+        "run": focus.name,
         "predicted": trace.predicted,
         "codelet": codelet,
         "colour": CODELET_COLOURS.of([codelet])[0],

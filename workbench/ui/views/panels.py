@@ -44,7 +44,7 @@ PICTURES = (
     Picture("overview", "timeline", overview, ("whole", "name", "others", "options")),
     Picture("detail", "timeline", detail, ("zoom", "name", "others", "options")),
     Picture("outline", "timeline", outline, ("selection", "others")),
-    Picture("inspector", "", inspect, ("selection", "others")),
+    Picture("inspector", "", inspect, ("selection",)),
     Picture("codelets", "codelets", codelets, ("zoom",)),
     Picture("links", "links", links, ("zoom",)),
     Picture("graph", "graph", task_graph, ("zoom", "selection")),

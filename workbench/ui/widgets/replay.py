@@ -190,11 +190,11 @@ class Player(View):
         self._publish(self._pictures(first.scene, focus, changed) | {"_predicted": predicted})
 
     def _seen_by(self, picture: Picture, scene: Scene, focus: Focus) -> tuple[Scene, Focus]:
-        if picture.panel == "timeline" or "others" in picture.follows:
+        if picture.panel == "timeline":
             return scene, focus
         shown = self._runs[self._shown]
-        selection = _without_run(focus.selection)
-        return shown.scene, replace(focus, selection=selection, name=shown.name, others=())
+        selection, name = _without_run(focus.selection), shown.name if focus.others else ""
+        return shown.scene, replace(focus, selection=selection, name=name, others=())
 
     def _on_message(self, _widget: object, message: Any, _buffers: object) -> None:
         with self._lock:
