@@ -12,9 +12,7 @@ import pytest
 import workbench as wb
 from workbench.traces.trace import Outcome
 from workbench.traces.trace_checks import check_trace
-from workbench.ui.views.graph_edges import ready_times
 from workbench.ui.views.machine_index import Progress
-from workbench.ui.views.scene import Scene
 from workbench.ui.views.timeline_charts import Level, ready_tasks
 from workbench.ui.widgets import presence
 
@@ -335,7 +333,7 @@ def test_the_live_count_of_ready_tasks_agrees_with_the_whole_graph():
         runtime._watched.recent()
         live, whole = Level.counting(*runtime._watched.log.ready()), runtime._watched.detailed()
     assert live.values.max() > 1
-    assert np.array_equal(live.values, Scene(whole).index(ready_tasks, ready_times).values)
+    assert np.array_equal(live.values, ready_tasks(whole).values)
 
 
 def test_ready_tasks_are_counted_far_down_a_backlog(runtime):

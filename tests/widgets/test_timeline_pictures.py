@@ -9,7 +9,6 @@ import pytest
 import workbench as wb
 from workbench.traces import trace as tables
 from workbench.traces.trace import Errand, Outcome
-from workbench.ui.views.graph_edges import ready_times
 from workbench.ui.views.panels import PICTURES
 from workbench.ui.views.scene import Focus, Scene
 from workbench.ui.views.timeline import whole
@@ -63,7 +62,7 @@ def test_ready_tasks_agree_with_a_plain_loop(seed):
     trace = linked(make_trace(40.0, rows), *pairs)
     trace = replace(trace, tasks=rng.permutation(trace.tasks))
 
-    level = Scene(trace).index(ready_tasks, ready_times)
+    level = ready_tasks(trace)
     for time in rng.uniform(0, 25, 200):
         waiting = sum(since <= time < start for (since, _), start in ready.items())
         assert value_at(level, time) == waiting
@@ -79,7 +78,7 @@ def test_a_task_is_not_ready_behind_a_hold_or_a_running_task_nor_if_cancelled():
     ]
     trace = linked(make_trace(9.0, rows), (0, 1), (1, 2))
     trace = replace(trace, errands=np.array([(100, Errand.HOLD, 0, 3.0)], tables.ERRAND))
-    assert value_at(Scene(trace).index(ready_tasks, ready_times), [1, 4, 8]).tolist() == [0, 1, 0]
+    assert value_at(ready_tasks(trace), [1, 4, 8]).tolist() == [0, 1, 0]
 
 
 def test_merged_steps_keep_each_columns_least_most_and_last():

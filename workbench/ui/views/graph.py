@@ -9,7 +9,7 @@ from workbench.basics.units import plural
 from workbench.runs.analysis.colours import CODELET_COLOURS
 from workbench.traces.trace import Outcome, Trace
 from workbench.ui.views.bars import Floats, Indices
-from workbench.ui.views.graph_edges import Edges, distinct, ready_times
+from workbench.ui.views.graph_edges import Edges, distinct
 from workbench.ui.views.graph_layout import Predecessors, arranged, bypassed, in_order, reduced
 from workbench.ui.views.scene import Focus, Scene
 
@@ -42,7 +42,7 @@ def task_graph(scene: Scene, focus: Focus) -> dict[str, Any]:
             "codelet": (codelets.searchsorted(shown["codelet"], "right") - 1).tolist(),
             "column": [places[row][0] for row in number],
             "height": [round(places[row][1], 2) for row in number],
-            "ready": _times(scene.detailed.index(ready_times)[rows]),
+            "ready": _times(edges.ready(rows)),
             "start": _times(shown["start"]),
             "end": _times(_ends(shown, trace)),
             "outcome": [Outcome(outcome).name.lower() for outcome in shown["outcome"]],

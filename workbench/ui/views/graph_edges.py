@@ -1,12 +1,13 @@
 """Finding a few tasks and their neighbours among millions, without sorting anything."""
 
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.traces.graph import Graph, rows_of
-from workbench.traces.trace import Outcome, Trace
+from workbench.traces.graph import rows_of
+from workbench.traces.trace import Trace
 from workbench.ui.views.bars import Floats, Indices
 
 Ids: TypeAlias = NDArray[np.int64]
@@ -72,35 +73,36 @@ class Edges:
                 break
         return np.sort(found)
 
+    def ready(self, rows: Indices) -> Floats:
+        """Return when each of the sorted `rows` had nothing left to wait for, or infinity."""
+        waiting, awaited = self.touching(rows, forward=False)
+        ends = self.ends(awaited)
+        for row in distinct(awaited[~self.are_tasks(awaited)]):
+            behind = self.beyond(np.array([row]), forward=False)
+            ends[awaited == row] = self.ends(np.append(behind, row)).max()
+        ready: Floats = np.fmax(self._tasks["submitted"][rows], 0.0)
+        np.maximum.at(ready, np.searchsorted(rows, waiting), ends)
+        # A device's clock may put a start just before the end that it waited for.
+        np.fmin(ready, self._tasks["start"][rows], out=ready)
+        return ready
+
+    def ends(self, rows: Indices) -> Floats:
+        """Return until when each row itself held up its successors."""
+        ends: Floats = np.nan_to_num(self._tasks["end"][rows], nan=np.inf)
+        others = np.flatnonzero(~self.are_tasks(rows))
+        ends[others] = [self._holds.get(id_, 0.0) for id_ in self._tasks["id"][rows[others]]]
+        return ends
+
+    @cached_property
+    def _holds(self) -> dict[int, float]:
+        ended = self._trace.errands[np.isfinite(self._trace.errands["end"])]
+        return dict(zip(ended["task"].tolist(), ended["end"].tolist(), strict=True))
+
     def _rows(self, ids: Ids) -> Indices:
         if len(ids) > len(self._tasks) // 8:
             return rows_of(self._tasks["id"], ids)
         rows = self._ids.rows(ids)
         return rows[rows_of(self._tasks["id"][rows], ids)]
-
-
-def ready_times(trace: Trace) -> Floats:
-    """Return when each row had nothing left to wait for, or infinity."""
-    tasks, errands = trace.tasks, trace.errands
-    graph = Graph(tasks, trace.edges)
-    ready = np.fmax(tasks["submitted"], 0)
-    unfinished = (tasks["outcome"] <= Outcome.RUNNING.value) & (tasks["codelet"] >= 0)
-    ended = np.where(unfinished, np.inf, tasks["end"])
-    untimed = np.isnan(ended)
-    ended[untimed] = ready[untimed]
-    np.fmax.at(ended, graph.rows(errands["task"]), errands["end"])
-    # A row with no times of its own, such as a barrier, ends when all that it waits for has.
-    into = np.flatnonzero(untimed[graph.after])
-    before, after = graph.before[into], graph.after[into]
-    np.maximum.at(ended, after, ended[before])
-    if (chained := untimed[before]).any():
-        before, after = before[chained], after[chained]
-        order = np.argsort(np.argsort(graph.order())[after])
-        for earlier, later in zip(before[order].tolist(), after[order].tolist(), strict=True):
-            ended[later] = max(ended[later], ended[earlier])
-    np.maximum.at(ready, graph.after, ended[graph.before])
-    # A device's clock may put a start just before the end that it waited for.
-    return np.fmin(ready, tasks["start"])
 
 
 def distinct(rows: Indices) -> Indices:

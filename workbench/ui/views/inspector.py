@@ -9,7 +9,7 @@ from workbench.models.descriptions import VariantInfo
 from workbench.runs.analysis.colours import CODELET_COLOURS
 from workbench.traces.trace import Outcome, Trace
 from workbench.ui.views.codelets import variant_name, variant_of
-from workbench.ui.views.graph_edges import Edges, ready_times
+from workbench.ui.views.graph_edges import Edges
 from workbench.ui.views.inspector_arguments import arguments, scalars
 from workbench.ui.views.inspector_placement import placement
 from workbench.ui.views.inspector_waits import waits
@@ -57,7 +57,7 @@ def inspect(scene: Scene, focus: Focus) -> dict[str, Any] | None:
         "scalars": scalars(trace, task_id),
         "before": _dependencies(trace, edges, row, forward=False),
         "after": _dependencies(trace, edges, row, forward=True),
-        "waits": waits(trace, row, float(scene.detailed.index(ready_times)[row])),
+        "waits": waits(trace, row, float(edges.ready(np.array([row]))[0])),
         "placement": placement(trace, task, estimates),
         "source": _source(shown),
     }
@@ -67,8 +67,7 @@ def _dependencies(trace: Trace, edges: Edges, row: int, *, forward: bool) -> dic
     """List first the predecessors that ended last, or the successors that started first."""
     rows = edges.beyond(np.array([row]), forward=forward)
     rows = rows[edges.are_tasks(rows)]
-    ends = np.nan_to_num(trace.tasks["end"][rows], nan=np.inf)
-    urgency = trace.tasks["start"][rows] if forward else -ends
+    urgency = trace.tasks["start"][rows] if forward else -edges.ends(rows)
     shown = trace.tasks[rows[np.argsort(urgency, kind="stable")[:MOST_DEPENDENCIES]]]
     names = [trace.codelets[codelet] for codelet in shown["codelet"]]
     return {

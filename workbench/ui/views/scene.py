@@ -36,10 +36,10 @@ class Scene:
         """A live trace has only tasks, transfers and the nodes' contents. This one has all."""
         return Scene(self.live.detailed()) if self.live else self
 
-    def index(self, make: Callable[..., _T], *needs: Callable[[Trace], object]) -> _T:
-        """Return `make` of the trace and of the indices that it `needs`. It is worked out once."""
+    def index(self, make: Callable[[Trace], _T]) -> _T:
+        """Return `make(trace)`, which is worked out once."""
         if make not in self._made:
-            self._made[make] = make(self.trace, *map(self.index, needs))
+            self._made[make] = make(self.trace)
         made: _T = self._made[make]
         return made
 

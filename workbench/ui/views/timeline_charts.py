@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.traces.graph import Graph
 from workbench.traces.trace import Outcome, Trace
 from workbench.ui.views.bars import Floats, packed
-from workbench.ui.views.graph_edges import ready_times
 from workbench.ui.views.machine import MOST_NODES_APART, records_memory
 from workbench.ui.views.scene import Scene, Window
 
@@ -81,12 +81,13 @@ def charts(scene: Scene, window: Window, columns: int) -> list[dict[str, Any]]:
 
     if scene.live:
         levels = {node: Level(*rows.T) for node, rows in sorted(scene.live.log.memory().items())}
-        used, ready = _charted(scene.trace, levels), Level.counting(*scene.live.log.ready())
+        used = _charted(scene.trace, levels)
     else:
-        used, ready = scene.index(_recorded_memory), scene.index(ready_tasks, ready_times)
+        used = scene.index(_recorded_memory)
     found = [chart(f"{name} memory", "bytes", level, limit) for name, level, limit in used]
     if not records_memory(scene.trace):
         found.append({"name": "memory", "unit": "bytes", "peak": 0, "limit": None, "steps": None})
+    ready = Level.counting(*scene.live.log.ready()) if scene.live else scene.index(ready_tasks)
     return [*found, chart("ready tasks", "tasks", ready)]
 
 
@@ -115,8 +116,30 @@ def memory_use(trace: Trace) -> dict[int, Level]:
     return {int(node): Level.of(rows["time"][at], rows["bytes"][at]) for node, at in used.items()}
 
 
-def ready_tasks(trace: Trace, since: Floats) -> Level:
-    """Count the pending tasks whose predecessors have all ended. `since` has the `ready_times`."""
+def ready_tasks(trace: Trace) -> Level:
+    """Count the pending tasks whose predecessors have all ended."""
+    tasks, errands = trace.tasks, trace.errands
+    graph = Graph(tasks, trace.edges)
+    ready = np.fmax(tasks["submitted"], 0)
+    unfinished = (tasks["outcome"] <= Outcome.RUNNING.value) & (tasks["codelet"] >= 0)
+    ended = np.where(unfinished, np.inf, tasks["end"])
+    untimed = np.isnan(ended)
+    ended[untimed] = ready[untimed]
+    np.fmax.at(ended, graph.rows(errands["task"]), errands["end"])
+    # A row with no times of its own, such as a barrier, ends when all that it waits for has.
+    into = np.flatnonzero(untimed[graph.after])
+    before, after = graph.before[into], graph.after[into]
+    np.maximum.at(ended, after, ended[before])
+    if (chained := untimed[before]).any():
+        before, after = before[chained], after[chained]
+        order = np.argsort(np.argsort(graph.order())[after])
+        for earlier, later in zip(before[order].tolist(), after[order].tolist(), strict=True):
+            ended[later] = max(ended[later], ended[earlier])
+    np.maximum.at(ready, graph.after, ended[graph.before])
+    return _waiting_since(trace, ready)
+
+
+def _waiting_since(trace: Trace, since: Floats) -> Level:
     tasks = trace.tasks
     until = np.where(tasks["outcome"] == Outcome.PENDING.value, np.inf, tasks["start"])
     waits = (since < until) & (tasks["codelet"] >= 0)
