@@ -215,7 +215,7 @@ def test_wrong_reductions_are_refused_at_the_call(cpu, accumulate, add):
 
 def test_no_thread_sees_a_reduction_before_all_of_it_is_merged(cpu, accumulate, monkeypatch):
     reduce, one, y = accumulate(wb.Reduce), wb.register(np.ones(1)), wb.register(np.zeros(1))
-    seen, merge = [], reductions._merge
+    seen, merge = [], reductions.PrivateCopies._merge_two
     reader = threading.Thread(target=lambda: seen.append(y.read()[0]))
 
     def slowly(*args):
@@ -224,7 +224,7 @@ def test_no_thread_sees_a_reduction_before_all_of_it_is_merged(cpu, accumulate, 
             reader.join(0.2)
         merge(*args)
 
-    monkeypatch.setattr(reductions, "_merge", slowly)
+    monkeypatch.setattr(reductions.PrivateCopies, "_merge_two", slowly)
     for _ in range(5):
         reduce(one, y)
     assert y.read() == 5

@@ -1,5 +1,6 @@
 """Launches give what the calls would, on every kind of worker, in few tasks."""
 
+import gc
 import itertools
 
 import numpy as np
@@ -277,3 +278,36 @@ def test_calls_with_a_choice_go_elsewhere_once_their_device_is_lost(add, monkeyp
         assert executor.retire_device(device.name).wait(60)
         graph.launch().wait()
         assert y.read()[0] == 20
+
+
+@pytest.mark.usefixtures("bundled")
+def test_a_write_follows_the_first_of_many_readers(cpu, add):
+    @wb.codelet
+    def gather(x: wb.R, y: wb.RW):
+        y += x
+
+    x, early, late = zeros(3)
+    with wb.capture() as graph:
+        gather(x, late)
+        gather.options(tag="alone")(x, early)
+        for _ in range(20_000):
+            gather(x, late)
+        add(1.0, x)
+    assert names_of(graph.launch()) == [NAME, "gather", NAME]
+    assert [each.read()[0] for each in (x, early, late)] == [1, 0, 0]
+
+
+@pytest.mark.usefixtures("bundled")
+def test_a_dropped_graph_that_reduces_gives_its_arrays_back_at_once(cpu, codelets):
+    array, total = np.array(0), codelets[1]
+    total(np.arange(4), array)
+    gc.disable()
+    try:
+        with wb.capture() as graph:
+            total(np.arange(4), wb.register(array))
+        graph.launch()
+        del graph
+        wb.wait()
+        assert array.flags.writeable and array == 12
+    finally:
+        gc.enable()

@@ -152,7 +152,7 @@ NO_ROOM, NO_NODE, SKIPPED, TAKEN_BACK = range(-1, -5, -1)
 # What `submit` returns in place of a row's index, less REFUSALS times the access at fault.
 PAGE_FULL, NEEDS_JOB, GIVEN_BACK, UNWRITTEN, OVERLAP, CLOSED = range(-1, -7, -1)
 JOIN_READERS, JOIN_COMMUTERS, NEEDS_MERGE, MIXED_MODES = range(-7, -11, -1)
-NEEDS_GATHER, NEEDS_DISPERSE, OUTDATED = range(-11, -14, -1)
+NEEDS_GATHER, NEEDS_DISPERSE, OUTDATED, NEEDS_SINGLE_CALLS = range(-11, -15, -1)
 REFUSALS = 16
 
 # Argument.source

@@ -449,7 +449,7 @@ class Bundle(Record):
     """The scalars of a `BUNDLED` request, and so each of its tasks' own."""
 
     # The addresses of a request for each step, and the index of the one whose turn it is. A step
-    # with no accesses is a copy, and on the host its scalars are `Rectangle`s.
+    # with no accesses is a copy, and on the host its scalars are a `Span`.
     steps: int
     count: int
     at: int
@@ -459,17 +459,6 @@ class Bundle(Record):
     careful: bool
     failed: bool
     cause: int
-
-
-class Rectangle(Record):
-    """Rows of bytes to copy."""
-
-    source: int
-    target: int
-    source_pitch: int
-    target_pitch: int
-    width: int
-    rows: int
 
 
 class Argument(Inline):

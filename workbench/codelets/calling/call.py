@@ -130,14 +130,19 @@ def check_layouts(recipe: Recipe, handles: Sequence[Handle]) -> None:
                 )
 
 
+def check_overlaps(handles: Sequence[Handle], modes: Sequence[Mode]) -> None:
+    for at, (written, mode) in enumerate(zip(handles, modes, strict=True)):
+        for index, other in enumerate(handles) if mode.writes else ():
+            is_another = other._store is written._store and other._box != written._box
+            if is_another and overlap(other._box, written._box):
+                raise overlap_error(*(handles[i].name for i in sorted((at, index)))) from None
+
+
 def _explain(refusal: Refusal, handles: Sequence[Handle], modes: Sequence[Mode]) -> Exception:
     if refusal.code == CLOSED:
         return ValueError("The runtime has been closed. Register the data with a new one.")
     if refusal.code == UNWRITTEN:
         return unwritten(handles[refusal.access])
     if refusal.code == OVERLAP:
-        for (a, first), (b, second) in itertools.combinations(zip(handles, modes, strict=True), 2):
-            different = a._store is b._store and a._box != b._box
-            if different and (first.writes or second.writes) and overlap(a._box, b._box):
-                return overlap_error(a.name, b.name)
+        check_overlaps(handles, modes)
     return given_back(handles[refusal.access])

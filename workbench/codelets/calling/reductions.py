@@ -6,19 +6,22 @@ commute, so memory limits, failures and recordings treat them like any other dat
 """
 
 import contextlib
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TypeAlias
 
 from workbench.basics.boxes import overlap
 from workbench.basics.interrupts import uninterrupted
 from workbench.codelets.calling import call
 from workbench.codelets.calling.binding import bind
+from workbench.codelets.calling.plan import Plan
 from workbench.codelets.calling.recipe import Recipe
 from workbench.codelets.options import Options
 from workbench.codelets.reducers import Codelet, codelets_of
 from workbench.data.handle import Handle
 from workbench.data.store import Region
-from workbench.engine.constants import Kind
+from workbench.engine.constants import HOST, Kind
 from workbench.errors import DataError, NoWorkerError, TaskTooLargeError
 from workbench.execution.arrays.holds import given_back, unwritten
 from workbench.execution.executor import Executor
@@ -31,17 +34,88 @@ _CACHE_LINES_BYTES = 128
 _LARGE_BYTES = 2**20
 
 
-@dataclass(eq=False)
-class _Copies:
-    """The private copies for the tasks that one set of workers can run."""
+Submit: TypeAlias = Callable[[Recipe, Sequence[Handle], Options], object]
 
-    array: Handle
-    start: Recipe
-    merge: Recipe
-    options: Options
-    started: list[Handle] = field(default_factory=list)
-    # All of them as one region, and each by its record, once there are no more to start.
-    together: tuple[Region, dict[int, Region]] | None = None
+
+class PrivateCopies:
+    """Those of one target, for the tasks that one set of workers can run.
+
+    `submit` gets the calls that start and merge them, which run `on` those workers if they can.
+    """
+
+    def __init__(
+        self,
+        target: Handle,
+        reducer: Reducer,
+        beside: Plan,
+        nodes: Collection[int],
+        options: Options,
+        submit: Submit,
+    ) -> None:
+        self.target, self._submit = target, submit
+        self._options, executor = Options(priority=options.priority), beside.executor
+        start, merge = codelets_of(reducer, target)
+        workers = sum(executor.machine.nodes[node].workers for node in nodes)
+        self.count = 1 if beside.worker or not target.size else workers
+        spacing = -(-_CACHE_LINES_BYTES // max(target.nbytes, 1))
+        self._array = executor.custody.empty(
+            (self.count, spacing, *target.shape), target.dtype, f"private copies of {target.name}"
+        )
+        # A lone device takes its tasks in order, and then needs no wait on the host between them.
+        self.mode = Mode.RW if self.count == 1 and list(nodes) != [HOST] else Mode.Commute
+        # Those that have been started since the last merge.
+        self.started: list[Handle] = []
+        on, first = options.on or ("cpu" if list(nodes) == [HOST] else None), self._array[0, 0]
+        self._start = _recipe(start, on, executor, first)
+        # The merge comes later, when the nodes that the tasks were bound to may have left.
+        may_leave = any(executor.machine.nodes[node].perishable for node in nodes)
+        self._merge = _recipe(merge, None if may_leave else on, executor, target, first)
+
+    def start_one(self, after: tuple[Task, ...] = ()) -> None:
+        copy = self._array[len(self.started), 0]
+        self._submit(self._start, [copy], replace(self._options, after=after))
+        self.started.append(copy)
+
+    @cached_property
+    def together(self) -> tuple[Region, dict[int, Region]]:
+        """All of them as one region, and each by its record, once there are no more to start."""
+        store, each = self._array._store, [copy._region() for copy in self.started]
+        for region in each:
+            store.set_piece_field(region.area.box, "private_copy", region.record)
+        column = self._array[:, 0]
+        together = store.region(column._box, column._axes, dense=False)
+        return together, {region.record.address: region for region in each}
+
+    def merge(self) -> None:
+        left, self.started = self.started, []
+        # The call has only made sure that one copy fits beside the target.
+        with contextlib.suppress(TaskTooLargeError):
+            while len(left) > 1:
+                for into, other in zip(left[::2], left[1::2], strict=False):
+                    self._merge_two(into, other)
+                left = left[::2]
+        for last in left:
+            self._merge_two(self.target, last)
+
+    def _merge_two(self, into: Handle, other: Handle) -> None:
+        handles = [into if mode.writes else other for mode in self._merge.modes]
+        self._submit(self._merge, handles, self._options)
+
+
+def _recipe(codelet: Codelet, on: str | None, executor: Executor, *handles: Handle) -> Recipe:
+    """The first handle is the one written."""
+    caller = codelet._caller
+    arrays = sorted((p for p in caller.parameters if p.mode), key=lambda p: p.mode is Mode.R)
+    given = {p.name: handle for p, handle in zip(arrays, handles, strict=True)}
+    values = bind(codelet.name, caller.parameters, (), given)
+    try:
+        recipe: Recipe = caller.recipe(values, Options(on), executor)
+        call.with_room(recipe, [value for value in values if isinstance(value, Handle)])
+    except NoWorkerError:
+        if on is None:
+            raise
+        return _recipe(codelet, None, executor, *handles)
+    return recipe
 
 
 class _Reduction:
@@ -51,8 +125,8 @@ class _Reduction:
         self.target._region()
         self.reducer = reducer
         self._executor = executor
-        self._start, self._merge = codelets_of(reducer, target)
-        self._copies: dict[Hashable, _Copies] = {}
+        codelets_of(reducer, target)  # If there are none, it must not be opened.
+        self._copies: dict[Hashable, PrivateCopies] = {}
         self._after: tuple[Task, ...] = ()
 
     def follow_last_writer(self) -> None:
@@ -62,80 +136,23 @@ class _Reduction:
 
     def give_copy(self, job: Job, access: int, recipe: Recipe, options: Options) -> Mode:
         """Point an access of `job` at a private copy, and return the mode to use it with."""
-        key = (recipe.plan.worker, *job.ways.works)
-        copies = self._copies.get(key) or self._copies.setdefault(
-            key, self._make(job, recipe, options)
-        )
-        count = copies.array.shape[0]
-        if len(copies.started) < count:
-            copy = copies.array[len(copies.started), 0]
-            call.submit(copies.start, [copy], replace(copies.options, after=self._after))
-            copies.started.append(copy)
-        elif count > 1:
-            copies.together = copies.together or _join(copies)
+        plan, nodes = recipe.plan, job.ways.works
+        if (key := (plan.worker, *nodes)) not in self._copies:
+            made = PrivateCopies(self.target, self.reducer, plan, nodes, options, call.submit)
+            self._copies[key] = made
+        copies = self._copies[key]
+        if len(copies.started) < copies.count:
+            copies.start_one(self._after)
+        elif copies.count > 1:
             job.regions[access], by_record = copies.together
             job.private_copies = {**(job.private_copies or {}), access: by_record}
             return Mode.Reduce
         job.regions[access] = copies.started[-1]._region()
-        # A lone device takes its tasks in order, and then needs no wait on the host between them.
-        return Mode.RW if count == 1 and job.launchers else Mode.Commute
-
-    def _make(self, job: Job, recipe: Recipe, options: Options) -> _Copies:
-        target, machine = self.target, self._executor.machine
-        workers = sum(machine.nodes[node].workers for node in job.ways.works)
-        count = 1 if recipe.plan.worker or not target.size else workers
-        spacing = -(-_CACHE_LINES_BYTES // max(target.nbytes, 1))
-        array = self._executor.custody.empty(
-            (count, spacing, *target.shape), target.dtype, f"private copies of {target.name}"
-        )
-        on = options.on or (None if job.launchers else "cpu")
-        first = array[0, 0]
-        start = self._recipe(self._start, on, first)
-        # The merge comes later, when the nodes that the tasks were bound to may have left.
-        may_leave = any(machine.nodes[node].perishable for node in job.ways.works)
-        merge = self._recipe(self._merge, None if may_leave else on, target, first)
-        return _Copies(array, start, merge, Options(priority=options.priority))
-
-    def _recipe(self, codelet: Codelet, on: str | None, *handles: Handle) -> Recipe:
-        """The first handle is the one written. It runs beside the tasks, if it can."""
-        caller = codelet._caller
-        arrays = sorted((p for p in caller.parameters if p.mode), key=lambda p: p.mode is Mode.R)
-        given = {p.name: handle for p, handle in zip(arrays, handles, strict=True)}
-        values = bind(codelet.name, caller.parameters, (), given)
-        try:
-            recipe: Recipe = caller.recipe(values, Options(on), self._executor)
-            call.with_room(recipe, [value for value in values if isinstance(value, Handle)])
-        except NoWorkerError:
-            if on is None:
-                raise
-            return self._recipe(codelet, None, *handles)
-        return recipe
+        return copies.mode
 
     def merge(self) -> None:
         for copies in self._copies.values():
-            left = copies.started
-            # The call has only made sure that one copy fits beside the target.
-            with contextlib.suppress(TaskTooLargeError):
-                while len(left) > 1:
-                    for into, other in zip(left[::2], left[1::2], strict=False):
-                        _merge(copies, into, other)
-                    left = left[::2]
-            for last in left:
-                _merge(copies, self.target, last)
-
-
-def _merge(copies: _Copies, into: Handle, other: Handle) -> None:
-    handles = [into if mode.writes else other for mode in copies.merge.modes]
-    call.submit(copies.merge, handles, copies.options)
-
-
-def _join(copies: _Copies) -> tuple[Region, dict[int, Region]]:
-    store, each = copies.array._store, [copy._region() for copy in copies.started]
-    for region in each:
-        store.set_piece_field(region.area.box, "private_copy", region.record)
-    column = copies.array[:, 0]
-    together = store.region(column._box, column._axes, dense=False)
-    return together, {region.record.address: region for region in each}
+            copies.merge()
 
 
 def submit(recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:

@@ -1,4 +1,8 @@
-"""What bundles have in common, on the host or on a device."""
+"""What bundles have in common, on the host or on a device.
+
+The engine refuses one while someone looks at single tasks. Nor is one submitted while tasks may be
+waiting for the user, since it would hold back the calls that need not. Its calls then go singly.
+"""
 
 import functools
 import struct
@@ -7,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from workbench.basics.boxes import slices
 from workbench.codelets.graphs.calls import Call
 from workbench.codelets.graphs.groups import Group
-from workbench.codelets.graphs.halos import Halo
-from workbench.devices.rectangles import rectangles
+from workbench.codelets.graphs.rehearsal import Halo
 from workbench.engine import records
+from workbench.engine.binding import native
 from workbench.engine.constants import BUNDLED, HOST, PACKED
 from workbench.engine.language.primitives import WORD
-from workbench.execution.executor import Executor
+from workbench.engine.memory.spans import lay_out
+from workbench.engine.walks import scalars_of
 from workbench.execution.log.labels import Description
 from workbench.execution.tasks.jobs import Job, Label
 from workbench.execution.ways import Template
@@ -26,9 +30,9 @@ NAME = "captured graph"
 class Requests:
     """Some steps as the engine reads them, one each. This keeps none of their handles."""
 
-    def __init__(self, executor: Executor, steps: Sequence[Call | Halo], group: Group) -> None:
+    def __init__(self, steps: Sequence[Call | Halo], group: Group) -> None:
         made = {
-            step: _request(step, group) if isinstance(step, Call) else _copy(executor, step, group)
+            step: _request(step, group) if isinstance(step, Call) else _copy(step, group)
             for step in dict.fromkeys(steps)
         }
         self._kept = [*made.values(), *(step.ways for step in made if isinstance(step, Call))]
@@ -41,21 +45,24 @@ class Requests:
         self.scalars = struct.pack(f"{len(words)}q", *words.values())
 
 
-def _copy(executor: Executor, halo: Halo, group: Group) -> records.Request:
+def _copy(halo: Halo, group: Group) -> records.Request:
     """It has no accesses, so poison neither stops it nor comes of it."""
-    words: list[int] = []
-    if group.node == HOST:
-        source, target = (
-            end.store.view(halo.box)
-            if end.area in group.at_home
-            else end.area.host[slices(halo.box, end.area.box)]
-            for end in (halo.source, halo.target)
-        )
-        plan = rectangles(source, target)
-        for a, b in plan.offsets:
-            ends = (source.ctypes.data + a, target.ctypes.data + b)
-            words += (*ends, plan.source_pitch, plan.target_pitch, plan.width, plan.rows)
-    return request(executor, (), struct.pack(f"{len(words)}q", *words))
+    if group.node != HOST:
+        return records.Request.new()
+    ends = [
+        end.store.root.home if end.area in group.at_home else _packed_copy(end.area.base)
+        for end in (halo.source, halo.target)
+    ]
+    box, axes = np.array(halo.box, np.int64), len(halo.box) + 1
+    made = request((), bytes(records.Span.BYTES + axes * records.Axis.BYTES))
+    span = records.Span(scalars_of(made))
+    span.axes.data, span.axes.capacity = span.address + span.BYTES, axes
+    native(lay_out)(span, ends[0], ends[1], box.ctypes.data)
+    return made
+
+
+def _packed_copy(region: records.Region) -> records.Copy:
+    return records.Copy.new(root=region.root, box=region.box, buffer=region.data)
 
 
 def _request(call: Call, group: Group) -> records.Request:
@@ -65,7 +72,6 @@ def _request(call: Call, group: Group) -> records.Request:
         is_packed = strided >> access & 1 and region.area in group.packed
         accesses += (region.record.address, mode | PACKED * is_packed)
     return request(
-        call.executor,
         accesses,
         call.recipe.scalars if group.node == HOST else b"",
         entry=plan.entry.address if plan.entry else 0,
@@ -77,18 +83,10 @@ def _request(call: Call, group: Group) -> records.Request:
     )
 
 
-def request(
-    executor: Executor, accesses: Sequence[int], scalars: bytes, **fields: object
-) -> records.Request:
+def request(accesses: Sequence[int], scalars: bytes, **fields: object) -> records.Request:
     words = struct.unpack(f"{len(scalars) // WORD}q", scalars)
-    return records.Request.new(
-        *accesses,
-        *words,
-        engine=executor.engine.state.address,
-        accesses=len(accesses) // 2,
-        scalars=len(words),
-        **fields,
-    )
+    counts = {"accesses": len(accesses) // 2, "scalars": len(words)}
+    return records.Request.new(*accesses, *words, **counts, **fields)
 
 
 @functools.cache
@@ -97,11 +95,9 @@ def _label(kind: str) -> Label:
     return Label(NAME, lambda node, error: "in calls that ran together.", [variant], kind)
 
 
-def job_maker(
-    executor: Executor, group: Group, template: Template | None = None
-) -> "functools.partial[Job]":
+def job_maker(group: Group, template: Template | None = None) -> "functools.partial[Job]":
     """Return what makes the job for each launch of a bundle."""
-    label = _label("cpu" if group.node == HOST else executor.devices[group.node - 1].kind)
+    executor, label = group.executor, _label(group.kind)
     known = (number for number, other in enumerate(executor.log.labels) if other is label)
     number = next(known, None)
     uses: Any = zip(*group.accesses.values(), strict=True)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias
 
 from workbench.codelets.calling import call as general
 from workbench.codelets.calling import reductions
@@ -14,7 +14,6 @@ from workbench.codelets.calling.recipe import Recipe
 from workbench.codelets.graphs.host_state import may_vary
 from workbench.codelets.options import Options
 from workbench.codelets.python.functions import FunctionVariant
-from workbench.codelets.python.values import by_value
 from workbench.data.handle import Handle
 from workbench.data.store import Region
 from workbench.engine.constants import HOST
@@ -28,33 +27,30 @@ from workbench.modes import Mode
 _LOCAL_KINDS = ("cuda", "opencl")
 
 
+class Written(NamedTuple):
+    """A call as the user wrote it, with every array a handle."""
+
+    caller: Caller
+    entrance: Entrance
+    values: Sequence[Any]
+
+
 @dataclass(eq=False, slots=True)
 class Call:
     """A call with its arguments. A graph that repeats it has the same object several times."""
 
-    caller: Caller
-    entrance: Entrance
-    # With every array a handle. None if the recipe is not the one that they would give.
-    values: Sequence[Any] | None
-    options: Options
     recipe: Recipe
     handles: Sequence[Handle]
-    choices: Mapping[int, Work]
+    options: Options
+    # None if a reduction has made it, or changed it.
+    written: Written | None = None
     # The calls of its own graph that its `after=` names, and whether any names this one.
     follows: Sequence[Call] = ()
     is_named: bool = False
+    choices: Mapping[int, Work] = field(init=False)
 
-    @classmethod
-    def of(
-        cls,
-        caller: Caller,
-        entrance: Entrance,
-        options: Options,
-        prepared: tuple[Recipe, list[Handle], list[Any]],
-    ) -> Call:
-        recipe, handles, values = prepared
-        frozen, choices = [by_value(value) for value in values], general.with_room(recipe, handles)
-        return cls(caller, entrance, frozen, options, recipe, handles, choices)
+    def __post_init__(self) -> None:
+        self.choices = general.with_room(self.recipe, self.handles)
 
     @property
     def executor(self) -> Executor:
@@ -81,7 +77,8 @@ class Call:
         variant = plan.variants[node]
         needs_host = variant.prints or getattr(variant, "yields", False)
         if isinstance(variant, FunctionVariant) and variant.target == "cupy":
-            pairs = zip(self.values or (), plan.usage.parameters.values(), strict=False)
+            values = self.written.values if self.written else ()
+            pairs = zip(values, plan.usage.parameters.values(), strict=False)
             scalars = (v for v, p in pairs if not p.mode and not isinstance(v, Handle))
             needs_host = needs_host or may_vary(variant, scalars)
         is_local = plan.executor.devices[node - 1].kind in _LOCAL_KINDS
@@ -91,31 +88,30 @@ class Call:
         """Return the same call, with no other choice."""
         if len(self.choices) == 1:
             return self
-        assert self.values is not None
+        assert self.written
         name = "cpu" if node == HOST else self.executor.devices[node - 1].name
-        options = replace(self.options, on=name)
-        prepared = self.caller.prepare(options, self.values, {}, self.executor)
-        return Call.of(self.caller, self.entrance, options, prepared)
+        options, (caller, _, values) = replace(self.options, on=name), self.written
+        return Call(*caller.prepare(options, values, {}, self.executor)[:2], options, self.written)
 
     def accesses(self) -> list[tuple[Region, Mode]]:
         return [(h._region(), m) for h, m in zip(self.handles, self.recipe.modes, strict=True)]
 
-    def submit(self, named: dict[Call, Task]) -> Span:
+    def launch(self, spans: list[Span], named: dict[Call, Task]) -> None:
         """Submit it as an ordinary task. `named` has this launch's tasks for `follows`."""
         options = self.options
         if self.follows:
             options = replace(options, after=(*options.after, *(named[c] for c in self.follows)))
-        if self.values is None:
+        if not (written := self.written):
             task = reductions.submit(self.recipe, self.handles, options)
         elif options.after:
-            task = self.caller.submit(options, self.values, {})
+            task = written.caller.submit(options, written.values, {})
         else:
-            task = self.entrance(options, *self.values)
+            task = written.entrance(options, *written.values)
         if options.tag is not None or options.iteration is not None:
             task._mark(options.tag, options.iteration)
         if self.is_named:
             named[self] = task
-        return task._page, task._index, 1
+        spans.append((task._page, task._index, 1))
 
 
 @dataclass(eq=False, slots=True)
@@ -124,6 +120,9 @@ class Hint:
 
     handle: Handle
     give: Callable[[], object]
+
+    def launch(self, spans: list[Span], named: object) -> None:
+        self.give()
 
 
 Entry: TypeAlias = Call | Hint

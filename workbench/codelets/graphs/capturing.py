@@ -8,15 +8,15 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from workbench.basics.boxes import overlap
-from workbench.codelets.calling.binding import overlap_error
-from workbench.codelets.calling.call import check_layouts
+from workbench.codelets.calling.call import check_layouts, check_overlaps
 from workbench.codelets.calling.caller import Caller
 from workbench.codelets.calling.entrance import Entrance, entrance_to
-from workbench.codelets.graphs.calls import Call, Entry, Hint
+from workbench.codelets.calling.reductions import check_reduced
+from workbench.codelets.graphs.calls import Call, Entry, Hint, Written
 from workbench.codelets.graphs.graph import Graph
-from workbench.codelets.graphs.reductions import check_reductions
+from workbench.codelets.graphs.reductions import private_copies
 from workbench.codelets.options import Options
+from workbench.codelets.python.values import by_value
 from workbench.data.handle import Handle
 from workbench.errors import DataError, DeadlockError
 from workbench.execution.arrays.holds import given_back
@@ -63,13 +63,18 @@ class _Collector:
     def add_call(
         self, caller: Caller, options: Options, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Task:
-        prepared = recipe, handles, _ = caller.prepare(options, args, kwargs, self.executor)
+        recipe, handles, values = caller.prepare(options, args, kwargs, self.executor)
         regions = [handle._region() for handle in handles]
         key = (recipe, options.priority, options.flops, options.tag, options.iteration, *regions)
-        if options.after:
-            call = self._following(self._new_call(caller, options, prepared))
-        elif not (call := self._known.get(key)):  # type: ignore[assignment]
-            call = self._known[key] = self._new_call(caller, options, prepared)
+        if options.after or not (call := self._known.get(key)):
+            if caller not in self._entrances:
+                self._entrances[caller] = entrance_to(caller)
+            written = Written(caller, self._entrances[caller], list(map(by_value, values)))
+            self._check(call := Call(recipe, handles, options, written))
+            if options.after:
+                self._set_apart(call)
+            else:
+                self._known[key] = call
         self.entries.append(call)
         return _CapturedTask(self, len(self.entries) - 1, caller.name)
 
@@ -80,16 +85,19 @@ class _Collector:
     def add_graph(self, entries: Sequence[Entry]) -> None:
         self.entries += entries
 
-    def _new_call(self, caller: Caller, options: Options, prepared: Any) -> Call:
-        if caller not in self._entrances:
-            self._entrances[caller] = entrance_to(caller)
-        call = Call.of(caller, self._entrances[caller], options, prepared)
+    def _check(self, call: Call) -> None:
+        """Raise now what it would raise in the middle of a launch, or in a bundle not at all."""
         for handle in call.handles:
             self._check_handle(handle)
-        check_reductions(call)
+        check_reduced(call.recipe, call.handles)
+        for access, reducer in call.recipe.reducers.items():
+            key = (call.recipe.plan, call.handles[access]._region(), reducer)
+            if key not in self._known:
+                private_copies(call, access, lambda *_: None)
+                self._known[key] = call
         check_layouts(call.recipe, call.handles)
-        _check_overlaps(call)
-        return call
+        check_overlaps(call.handles, call.recipe.modes)
+        _unmix_modes(call)
 
     def _check_handle(self, handle: Handle) -> None:
         if handle._keeper is not self.executor.custody:
@@ -97,7 +105,7 @@ class _Collector:
         if handle._store.root.given_back:
             raise given_back(handle)
 
-    def _following(self, call: Call) -> Call:
+    def _set_apart(self, call: Call) -> None:
         """Set the calls of this graph apart from the other tasks and tags in `after=`."""
         others: list[Task | Tag] = []
         for earlier in call.options.after:
@@ -108,7 +116,6 @@ class _Collector:
             else:
                 others.append(earlier)
         call.options = replace(call.options, after=tuple(others))
-        return call
 
     def _named(self, task: _CapturedTask) -> Call:
         if task._collector is not self:
@@ -122,18 +129,12 @@ class _Collector:
         return call
 
 
-def _check_overlaps(call: Call) -> None:
-    """Do what the engine does for a task, which it cannot do for a call in a bundle."""
-    uses = list(zip(call.handles, call.recipe.modes, strict=True))
-    for at, (written, mode) in enumerate(uses):
-        for index, (other, other_mode) in enumerate(uses) if mode.writes else ():
-            if other._store is not written._store or not overlap(other._box, written._box):
-                continue
-            if other._box != written._box:
-                raise overlap_error(*(uses[i][0].name for i in sorted((at, index))))
-            if mode is Mode.Commute and other_mode is not mode:
-                call.recipe = recipe = copy.copy(call.recipe)
-                recipe.modes = [Mode.RW if m is Mode.Commute else m for m in recipe.modes]
+def _unmix_modes(call: Call) -> None:
+    """Data that commutes, and is also given with another mode, is used in program order."""
+    uses = [(region.area, mode is Mode.Commute) for region, mode in call.accesses()]
+    if any((area, False) in uses for area, commutes in uses if commutes):
+        call.recipe = recipe = copy.copy(call.recipe)
+        recipe.modes = [Mode.RW if mode is Mode.Commute else mode for mode in recipe.modes]
 
 
 class _CapturedTask(Task):

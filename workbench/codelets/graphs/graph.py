@@ -10,8 +10,8 @@ import numpy as np
 
 from workbench.basics.units import plural
 from workbench.codelets.calling.call import wait_for_current_stream
+from workbench.codelets.calling.recipe import Recipe
 from workbench.codelets.graphs.calls import Call, Entry, Hint, distinct_calls
-from workbench.codelets.graphs.dependencies import first_unwritten
 from workbench.codelets.graphs.groups import Group, group
 from workbench.codelets.graphs.on_device import OnDevice
 from workbench.codelets.graphs.on_host import OnHost
@@ -20,6 +20,7 @@ from workbench.codelets.graphs.reductions import spell_out
 from workbench.data.handle import Handle
 from workbench.data.store import Store
 from workbench.engine.constants import DONE, HOST
+from workbench.engine.records import Piece
 from workbench.errors import DataError, WorkbenchError
 from workbench.execution.arrays.holds import given_back, unwritten
 from workbench.execution.arrays.write_back import Update
@@ -28,7 +29,6 @@ from workbench.execution.log.pages import Span
 from workbench.execution.runtimes import open_runtimes
 from workbench.execution.tasks.task import Task
 from workbench.execution.threads import refuse_in_kernel, this_thread
-from workbench.models.policies import is_built_in
 
 # Fewer calls gain nothing as a bundle. OpenCL has no graphs, so it saves only their submission.
 _FEWEST = {"cuda": 3, "opencl": 256}
@@ -41,7 +41,10 @@ class Graph:
         self._executor, self._lock = executor, threading.RLock()
         self._entries: Sequence[Entry] = ()
         self._placement: Placement | None = None
-        self._steps: Sequence[OnHost | OnDevice | Entry] = []
+        # The entries as they are placed, the same in bundles, and the bundles' unchecked recipes.
+        self._singly: Sequence[Entry] = ()
+        self._steps: Sequence[OnHost | OnDevice | Entry] = ()
+        self._unverified: list[Recipe] = []
         # A handle on each of its arrays, and `Custody.releases` when they were last checked.
         self._arrays: dict[Store, Handle] = {}
         self._checked_at, self._uses_gpu_objects = -1, False
@@ -55,17 +58,20 @@ class Graph:
 
     def _arrange(self, placement: Placement) -> None:
         entries, unbundled = placement.place()
+        entries = spell_out(entries, unbundled)
+        for region in {region for call in distinct_calls(entries) for region, _ in call.accesses()}:
+            region.store.pieces_of(region)  # From now on no join outdates its record.
         steps: list[OnHost | OnDevice | Entry] = []
-        for part in group(spell_out(entries, unbundled), unbundled):
+        recipes: set[Recipe] = set()
+        for part in group(entries, unbundled):
             if not isinstance(part, Group):
                 steps.append(part)
-            elif part.node == HOST:
-                steps.append(OnHost(self._executor, part))
-            elif len(part.calls) >= _FEWEST[self._executor.devices[part.node - 1].kind]:
-                steps.append(OnDevice(self._executor, part))
-            else:
+            elif len(part.calls) < _FEWEST.get(part.kind, 0):
                 steps += part.calls
-        self._steps = steps
+            else:
+                steps.append(OnHost(part) if part.node == HOST else OnDevice(part))
+                recipes.update(call.recipe for call in part.calls)
+        self._singly, self._steps, self._unverified = entries, steps, list(recipes)
 
     def launch(self) -> Launch:
         """Submit the calls, as if they were made again now, and return at once."""
@@ -90,27 +96,18 @@ class Graph:
             if self._checked_at != executor.custody.releases:
                 self._check_handles()
             if executor.machine.gone and placement.has_lost_a_device():
-                self._steps = self._entries  # Each then finds a node for itself.
+                self._singly = self._steps = self._entries  # Each then finds a node for itself.
             elif placement.untimed and placement.learn():
                 self._arrange(placement)
+            steps = self._steps
+            # A bundle cannot check a variant's first task, so until then the calls go one by one.
+            if self._unverified:
+                self._unverified = [recipe for recipe in self._unverified if recipe.checking()]
+                steps = self._singly if self._unverified else steps
             # A recording gets the calls as they were made, so that it can be simulated and rerun.
-            for step in self._entries if executor.log.recordings else self._steps:
-                if isinstance(step, Call):
-                    spans.append(step.submit(named))
-                elif isinstance(step, Hint):
-                    step.give()
-                elif step.unverified and _still_unverified(step):
-                    spans += [call.submit({}) for call in step.calls]
-                else:
-                    step.launch(spans, may_bundle=self._may_bundle())
+            for step in self._entries if executor.log.recordings else steps:
+                step.launch(spans, named)
         return Launch(executor, spans)
-
-    def _may_bundle(self) -> bool:
-        """Say no if someone looks at single tasks, or if some could wait for the user."""
-        executor = self._executor
-        state = executor.engine.state
-        is_watched = state.paused or state.stepping or not is_built_in(executor.policy)
-        return not (is_watched or state.dry or executor.waiting.may_be_blocked)
 
     def _check_handles(self) -> None:
         """Refuse the whole launch, where a loop of calls would stop half way."""
@@ -118,7 +115,7 @@ class Graph:
         for store, handle in self._arrays.items():
             if store.root.given_back:
                 raise given_back(handle)
-        if self._checked_at < 0 and (blank := first_unwritten(self._entries)) is not None:
+        if self._checked_at < 0 and (blank := _first_unwritten(self._entries)) is not None:
             raise unwritten(blank)
         self._checked_at = releases
 
@@ -138,10 +135,20 @@ class Graph:
         return f"<Graph of {plural(len(self), 'call')}>"
 
 
-def _still_unverified(step: OnHost | OnDevice) -> bool:
-    """A bundle cannot check a variant's first task, so until then its calls go one by one."""
-    step.unverified = [recipe for recipe in step.unverified if recipe.checking()]
-    return bool(step.unverified)
+def _first_unwritten(entries: Sequence[Entry]) -> Handle | None:
+    """Return a handle that would be read before anything has written it."""
+    written: set[Piece] = set()
+    for call in distinct_calls(entries):
+        uses = [
+            (handle, mode, region.store.pieces_of(region))
+            for handle, (region, mode) in zip(call.handles, call.accesses(), strict=True)
+            if region.store.began_blank
+        ]
+        for handle, mode, pieces in uses:
+            if mode.reads and not all(piece.written or piece in written for piece in pieces):
+                return handle
+        written.update(piece for _, mode, pieces in uses if mode.writes for piece in pieces)
+    return None
 
 
 def _handles(entry: Entry) -> Sequence[Handle]:

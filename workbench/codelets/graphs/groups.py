@@ -3,9 +3,8 @@
 from collections.abc import Collection, Hashable, Sequence
 
 from workbench.codelets.graphs.calls import Call, Entry, distinct_calls
-from workbench.codelets.graphs.dependencies import Pieces, predecessors, width
-from workbench.codelets.graphs.halos import Halo, with_halos
-from workbench.data.store import Area, Region
+from workbench.codelets.graphs.rehearsal import Halo, predecessors, width, with_halos
+from workbench.data.store import Area, Region, Store
 from workbench.engine.constants import HOST
 from workbench.engine.memory.copies import lies_at_home
 from workbench.modes import Mode
@@ -17,13 +16,15 @@ _SHARE_OF_LIMIT = 4
 class Group:
     """Calls for one node, in program order, and what they need together."""
 
-    def __init__(self, node: int, limit: int | None) -> None:
-        self.node = node
+    def __init__(self, first: Call, node: int) -> None:
+        self.executor, self.node = first.executor, node
+        self.kind = "cpu" if node == HOST else self.executor.devices[node - 1].kind
         self.calls: list[Call] = []
         self.accesses: dict[Area, tuple[Region, Mode]] = {}
         # Those that some call needs dense, and those that it uses where they lie in their home.
         self.packed: set[Area] = set()
         self.at_home: set[Area] = set()
+        limit = self.executor.machine.nodes[node].limit
         self._room = float("inf") if limit is None else limit / _SHARE_OF_LIMIT
         # Once it is complete: all that its bundle does, and how many calls could run at once.
         self.steps: Sequence[Call | Halo] = ()
@@ -48,6 +49,21 @@ class Group:
                 self.accesses[region.area] = (first, Mode(united))
         return True
 
+    def add_halos(self) -> None:
+        record = self.executor.engine.nodes[self.node]
+        buffers: set[tuple[Store, Area | None]] = set()
+        for area, (region, _) in self.accesses.items():
+            if lies_at_home(region.record, record, area not in self.packed):
+                self.at_home.add(area)
+            buffers.add((region.store, None if area in self.at_home else area))
+        self.steps = self.calls
+        if len(buffers) > len({store for store, _ in buffers}):
+            steps = with_halos(self.calls, list(self.accesses.values()))
+            self.steps = [step for step in steps if not self._is_within_home(step)]
+
+    def _is_within_home(self, step: Call | Halo) -> bool:
+        return isinstance(step, Halo) and {step.source.area, step.target.area} <= self.at_home
+
 
 def group(entries: Sequence[Entry], unbundled: Collection[Call]) -> list[Group | Entry]:
     """Return groups and lone entries, in an order that gives the result of the entries' own.
@@ -55,7 +71,6 @@ def group(entries: Sequence[Entry], unbundled: Collection[Call]) -> list[Group |
     A call joins the latest group of its worker, unless it depends on something after that.
     """
     before, calls = predecessors(entries), distinct_calls(entries)
-    pieces = Pieces(calls)
     nodes = {call: call.node for call in calls if call not in unbundled}
     accesses = {call: call.accesses() for call in calls}
     parts: list[Group | Entry] = []
@@ -71,17 +86,12 @@ def group(entries: Sequence[Entry], unbundled: Collection[Call]) -> list[Group |
         place, found = latest.get(key, (0, None))
         too_early = place < len(parts) - 1 and any(places[i] > place for i in before[index])
         if found is None or too_early or not found.take(entry, accesses[entry]):
-            limit = entry.executor.machine.nodes[node].limit
-            place, found = latest[key] = len(parts), Group(node, limit)
+            place, found = latest[key] = len(parts), Group(entry, node)
             found.take(entry, accesses[entry])
             parts.append(found)
         places.append(place)
         members.setdefault(found, []).append(index)
     for found, indices in members.items():
-        record = found.calls[0].executor.engine.nodes[found.node]
-        for area, (region, _) in found.accesses.items():
-            if lies_at_home(region.record, record, area not in found.packed):
-                found.at_home.add(area)
-        found.steps = with_halos(found.calls, found.at_home, pieces)
+        found.add_halos()
         found.width = width(indices, before) if found.node == HOST else 1
     return parts

@@ -5,19 +5,20 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
+from workbench.basics.boxes import Box, byte_offset, extent
 from workbench.basics.clock import now
 from workbench.codelets.debugging.uses import address
 from workbench.codelets.graphs.bundles import Requests, job_maker
 from workbench.codelets.graphs.calls import Call
 from workbench.codelets.graphs.groups import Group
-from workbench.codelets.graphs.halos import Halo
-from workbench.data.store import Area
-from workbench.devices.base import Buffer, Driver, Ended, Fence, Several
+from workbench.codelets.graphs.rehearsal import Halo
+from workbench.data.store import Area, Region
+from workbench.devices.base import Buffer, Driver, Ended, Fence, Several, Window
+from workbench.devices.rectangles import dense_strides
 from workbench.engine import records
 from workbench.engine.constants import Lane
 from workbench.engine.memory.spans import address_in
 from workbench.engine.walks import bundle_of, region_of
-from workbench.execution.executor import Executor
 from workbench.execution.log.pages import Span
 from workbench.execution.tasks.jobs import Launcher
 from workbench.execution.tasks.submission import Refusal
@@ -25,15 +26,15 @@ from workbench.execution.ways import Template, new_template
 
 
 class OnDevice:
-    def __init__(self, executor: Executor, group: Group) -> None:
-        self._executor, self.calls, self._node = executor, group.calls, group.node
-        self.unverified = list({call.recipe for call in group.calls})
-        self._runner = _Runner(executor, group)
-        self._make_job = job_maker(executor, group, self._runner.template)
+    def __init__(self, group: Group) -> None:
+        self._executor, self.calls, self._node = group.executor, group.calls, group.node
+        self._runner = _Runner(group)
+        self._make_job = job_maker(group, self._runner.template)
 
-    def launch(self, spans: list[Span], *, may_bundle: bool) -> None:
-        if not (may_bundle and self._submit_bundle(spans)):
-            spans += [call.submit({}) for call in self.calls]
+    def launch(self, spans: list[Span], named: object) -> None:
+        if self._executor.waiting.may_be_blocked or not self._submit_bundle(spans):
+            for call in self.calls:
+                call.launch(spans, {})
 
     def _submit_bundle(self, spans: list[Span]) -> bool:
         job, submitter = self._make_job(), self._executor.submitter
@@ -65,11 +66,21 @@ class _Copy:
     places: tuple[int, ...]
 
     def __call__(self, driver: Driver, buffers: Sequence[Buffer]) -> Fence:
-        ends = self.halo.windows(*[buffers[place] for place in self.places])
+        (source, target, box), (first, second) = self.halo, self.places
+        ends = _window(source, buffers[first], box), _window(target, buffers[second], box)
         # Only now is it known whether both are views of one copy of the whole array.
         if address(ends[0]) == address(ends[1]):
             return Ended(now(), now())
         return driver.copy(*ends, Lane.KERNELS)
+
+
+def _window(region: Region, buffer: Buffer | Window, box: Box) -> Window:
+    dtype, own = region.store.dtype, region.area.box
+    is_view = isinstance(buffer, Window)
+    strides = dense_strides(region.store.shape if is_view else extent(own), dtype.itemsize)
+    buffer, offset = (buffer.buffer, buffer.offset) if is_view else (buffer, 0)
+    offset += byte_offset(box, strides) - byte_offset(own, strides)
+    return Window(buffer, offset, extent(box), strides, dtype)
 
 
 def _launcher(step: Call | Halo, node: int, place: Mapping[Area, int]) -> _Kernel | _Copy:
@@ -92,9 +103,9 @@ class _Stretch(Protocol):
 class _Runner:
     """Enqueues the calls, once all tasks before them have ended. It keeps none of their handles."""
 
-    def __init__(self, executor: Executor, group: Group) -> None:
-        self._executor, self._node = executor, group.node
-        self.requests = Requests(executor, group.steps, group)
+    def __init__(self, group: Group) -> None:
+        self._executor, self._node = group.executor, group.node
+        self.requests = Requests(group.steps, group)
         place = {area: index for index, area in enumerate(group.accesses)}
         launchers = {
             step: _launcher(step, group.node, place) for step in dict.fromkeys(group.steps)
@@ -103,7 +114,7 @@ class _Runner:
         # Gives the stretches for some buffers, by their first calls.
         self._stretches: Callable[[Sequence[Buffer]], Mapping[int, _Stretch]] = lambda buffers: {}
         self.template: Template | None = None
-        if executor.devices[group.node - 1].kind == "cuda":
+        if group.kind == "cuda":
             from workbench.devices.cuda.graphs import Graphs
 
             variants = {call.recipe.plan.variants[group.node] for call in group.calls}
@@ -112,7 +123,7 @@ class _Runner:
             self._stretches = Graphs(self._steps, has_python=targets != {"cuda"}).for_buffers
             # If it writes anything, its launches wait for each other, and so can share a template.
             writes = any(mode.writes for _, mode in group.accesses.values())
-            if writes and not in_turn and group.node in executor.ports:
+            if writes and not in_turn and group.node in group.executor.ports:
                 self.template = Template(new_template([(0, 0, 0, 0)] * len(place)), None)
 
     def run(self, token: int, driver: Driver, buffers: Sequence[Buffer]) -> Fence:

@@ -13,7 +13,6 @@ from workbench.engine import records
 from workbench.engine.constants import DONE, PAGE_FULL
 from workbench.engine.language.primitives import WORD
 from workbench.execution import blas
-from workbench.execution.executor import Executor
 from workbench.execution.log.pages import Page, Span
 from workbench.execution.tasks.submission import Refusal
 
@@ -31,15 +30,15 @@ class OnHost:
     # Until a launch has been timed. Spreading tiny calls once loses less than bundling long ones.
     _is_tiny = False
 
-    def __init__(self, executor: Executor, group: Group) -> None:
-        self._executor, self.calls = executor, group.calls
-        self.unverified = list({call.recipe for call in group.calls})
+    def __init__(self, group: Group) -> None:
+        executor = self._executor = group.executor
+        self.calls = group.calls
         self._may_call_blas = any(call.recipe.plan.may_call_blas for call in group.calls)
         has_halos = len(group.steps) > len(group.calls)
-        self._steps = Requests(executor, group.steps, group)
-        self._alone = Requests(executor, group.calls, group) if has_halos else self._steps
+        self._steps = Requests(group.steps, group)
+        self._alone = Requests(group.calls, group) if has_halos else self._steps
         self._batch = records.Batch.new(requests=self._alone.address, count=len(group.calls))
-        self._make_job, self._worker = job_maker(executor, group), group.calls[0].recipe.plan.worker
+        self._make_job, self._worker = job_maker(group), group.calls[0].recipe.plan.worker
         # The bundle's request, and the page that it was made for.
         self._packed = b""
         self._page: Page | None = None
@@ -52,13 +51,13 @@ class OnHost:
         self._timed: list[Span] = []
         self._last_ns = float("inf")
 
-    def launch(self, spans: list[Span], *, may_bundle: bool) -> None:
+    def launch(self, spans: list[Span], named: object) -> None:
         first = len(spans)
         if self._timed:
             self._read_timing()
         if self._may_call_blas:
             blas.limit.impose(self._executor.engine)
-        if not (may_bundle and self._is_tiny and self._submit_bundle(spans)):
+        if not (self._is_tiny and self._submit_bundle(spans)):
             self._spread(spans)
         if self._may_call_blas:  # An idle runtime may have lifted it in between.
             blas.limit.impose(self._executor.engine)
@@ -85,6 +84,8 @@ class OnHost:
 
     def _submit_bundle(self, spans: list[Span]) -> bool:
         executor = self._executor
+        if executor.waiting.may_be_blocked:
+            return False
         page = executor.log.page
         if page is not self._page:
             self._pack_for(page)
@@ -93,7 +94,7 @@ class OnHost:
             job, scalars = self._make_job(), self._steps.scalars
             try:
                 page, index = executor.submitter.submit(job, 0, scalars, worker=self._worker)
-            except Refusal:  # It reads a region that only its own calls have yet to write.
+            except Refusal:  # Tasks are watched, or it reads what only its own calls will write.
                 return False
             page.kept.add(self._steps)
         spans.append((page, index, 1))
@@ -103,10 +104,9 @@ class OnHost:
         job, scalars = self._make_job(), self._steps.scalars
         pairs = zip(job.regions, job.modes, strict=True)
         accesses = [word for r, mode in pairs for word in (r.record.address, mode | job.bundled[r])]
-        fields = {"label": job.label, "priority": job.priority, "worker": self._worker}
-        made = request(
-            self._executor, accesses, scalars, page=page.address, plan=job.ways.address, **fields
-        )
+        made = request(accesses, scalars, label=job.label, priority=job.priority, page=page.record)
+        made.engine, made.plan = self._executor.engine.state, job.ways.record
+        made.worker = records.Worker(self._worker)
         size = records.Request.BYTES + len(accesses) * WORD + len(scalars)
         page.kept.add(self._steps)
         self._packed, self._page = ctypes.string_at(made.address, size), page
@@ -122,5 +122,5 @@ class OnHost:
             elif batch.refusal == PAGE_FULL:
                 executor.submitter.turn_page(page, may_wait=True)
             else:
-                spans.append(self.calls[at].submit({}))
+                self.calls[at].launch(spans, {})
                 at += 1

@@ -1,17 +1,18 @@
 """Choosing a node for each call of a graph.
 
 The graph will run many times, so where its data lies now does not count. What counts is how often
-data crosses between nodes within it, which a choice made call by call could not foresee.
+data crosses between nodes within it, which a choice made call by call could not foresee. The
+durations are the engine's own estimates.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
 from workbench.codelets.graphs.calls import Call, Entry, distinct_calls
-from workbench.codelets.graphs.dependencies import predecessors, width
+from workbench.codelets.graphs.rehearsal import predecessors, width
 from workbench.engine.constants import HOST
+from workbench.engine.scheduling.estimates import is_in_doubt
 from workbench.execution.executor import Executor
-from workbench.models.models import Models, Work
+from workbench.execution.ways import Ways
 from workbench.models.nodes import PYTHON_TASK_SECONDS
 
 # Beside a kernel this long, the cost of a task is hidden. The scheduler then does better, since
@@ -23,23 +24,17 @@ _SMALL_BYTES = 2**20
 # What a call costs in a device's bundle, and what it costs to go on with another node's result.
 _BUNDLED_SECONDS, _CROSSING_SECONDS = {"cuda": 1e-6, "opencl": 30e-6}, 300e-6
 
-_Choices: TypeAlias = tuple[tuple[int, Work], ...]
-
-
-def _choices(call: Call) -> _Choices:
-    return tuple(call.choices.items())
-
 
 class Placement:
     def __init__(self, executor: Executor, entries: Sequence[Entry]) -> None:
         self._executor, self._entries = executor, entries
-        self._calls = [call for call in distinct_calls(entries) if list(call.choices) != [HOST]]
+        self._calls = {c: c.ways for c in distinct_calls(entries) if list(c.choices) != [HOST]}
         # The seconds that a call takes on each node that is known to be worth a thought.
-        self._seconds: dict[_Choices, dict[int, float]] = {}
-        # Calls with these choices are left to the scheduler, until it has timed them.
-        self.untimed = {_choices(call) for call in self._calls}
+        self._seconds: dict[Ways, dict[int, float]] = {}
+        # Calls with these ways are left to the scheduler, until it has timed them.
+        self.untimed = {ways: list(call.choices) for call, ways in self._calls.items()}
         self.learn()
-        self.untimed = {choices for choices in self.untimed if choices[1:]}
+        self.untimed = {ways: nodes for ways, nodes in self.untimed.items() if nodes[1:]}
         # The devices that `place` may bind a call to, though it could run elsewhere.
         self._devices = {
             node
@@ -53,21 +48,20 @@ class Placement:
 
     def learn(self) -> bool:
         """Take in what the scheduler has timed meanwhile, and say whether there is any such."""
-        untimed = list(self.untimed)
-        if not untimed:
-            return False
-        news = self._executor.consult(lambda models: [self._ask(models, each) for each in untimed])
-        timed = {key: seconds for key, seconds in zip(untimed, news, strict=True) if seconds}
-        self._seconds |= timed
-        self.untimed -= timed.keys()
-        return bool(timed)
+        count = len(self.untimed)
+        for ways, nodes in list(self.untimed.items()):
+            if known := self._estimates(ways, nodes):
+                self._seconds[ways] = known
+                del self.untimed[ways]
+        return len(self.untimed) < count
 
-    def _ask(self, models: Models, choices: _Choices) -> dict[int, float]:
-        candidates = [(self._executor.machine.nodes[node].make, work) for node, work in choices]
-        if choices[1:] and self._executor.policy.calibrates and models.trials(candidates):
+    def _estimates(self, ways: Ways, nodes: Sequence[int]) -> dict[int, float]:
+        executor = self._executor
+        executor.consult(lambda _: executor.plans.publish(ways))
+        found = {node: ways.record.ways[node] for node in nodes}
+        if nodes[1:] and executor.policy.calibrates and any(map(is_in_doubt, found.values())):
             return {}
-        durations = zip(choices, [models.duration(*each) for each in candidates], strict=True)
-        return {node: seconds for (node, _), seconds in durations if seconds is not None}
+        return {node: way.expected * 1e-9 for node, way in found.items() if way.expected >= 0}
 
     def place(self) -> tuple[list[Entry], set[Call]]:
         """Return the entries, with calls bound to their nodes, and those to leave unbundled."""
@@ -76,7 +70,7 @@ class Placement:
             call: {node: self._cost(call, node, seconds) for node, seconds in known.items()}
             for call in self._calls
             if len(call.choices) > 1 and call not in long
-            if (known := self._seconds.get(_choices(call)))
+            if (known := self._seconds.get(self._calls[call]))
         }
         nodes = self._best(costs) if costs else {}
         bound: dict[Entry, Entry] = {
@@ -88,7 +82,7 @@ class Placement:
         size, variants = min(work.size for work in call.choices.values()), call.recipe.plan.variants
         if size <= _SMALL_BYTES and all(variants[node].target == "cupy" for node in call.choices):
             return False
-        if known := self._seconds.get(_choices(call)):
+        if known := self._seconds.get(self._calls[call]):
             return min(known.values()) > _LONG_SECONDS
         return size > _LARGE_BYTES
 
@@ -122,7 +116,7 @@ class Placement:
         return min([*favouring, fastest], key=total)
 
 
-def _crossings(places: Sequence[int | None], before: Sequence[set[int]]) -> int:
+def _crossings(places: Sequence[int | None], before: Sequence[Sequence[int]]) -> int:
     """Count the calls that one on another node waits for."""
     awaited = {
         earlier

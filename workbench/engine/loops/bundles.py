@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from workbench.engine.constants import ABANDONED, RETURNED, RETURNED_NONE
 from workbench.engine.language.entries import entry
-from workbench.engine.language.primitives import WORD, call_variant, copy_bytes, load
-from workbench.engine.records import Bundle, Engine, Rectangle, Request, Task, Worker
+from workbench.engine.language.primitives import call_variant, load
+from workbench.engine.memory.spans import copy_on_host
+from workbench.engine.records import Bundle, Engine, Request, Span, Task, Worker
 from workbench.engine.sync import lock, unlock
 from workbench.engine.tasks.lifecycle import note_miss
 from workbench.engine.tasks.poison import is_spoiled, poison_in, spoil
@@ -61,16 +62,6 @@ def end_call(engine: Engine, task: Task, cause: int) -> None:
     unlock(engine)
 
 
-def _copy(step: Request) -> None:
-    it, stop = Rectangle(scalars_of(step)), scalars_of(step) + step.scalars * WORD
-    while it.address < stop:
-        for row in range(it.rows):
-            copy_bytes(
-                it.target + row * it.target_pitch, it.source + row * it.source_pitch, it.width
-            )
-        it = Rectangle(it.address + it.BYTES)
-
-
 def call(worker: Worker, request: Request) -> bool:
     """Run a compiled variant, and say whether it returned."""
     error_info = worker.address + _ERROR_INFO
@@ -89,7 +80,8 @@ def run_bundle(engine: Engine, worker: Worker, task: Task) -> bool:
     while bundle.at < bundle.count:
         step = _present(bundle)
         if not step.accesses:
-            _copy(step)
+            span = Span(scalars_of(step))
+            copy_on_host(span, span.axes.size - 1, span.source, span.target)
         elif not call(worker, step):
             return False
         if bundle.careful or engine.abandoning:

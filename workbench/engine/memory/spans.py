@@ -29,6 +29,7 @@ def address_in(copy: Copy, box: int) -> int:
     return copy.buffer + offset_in(copy, box)
 
 
+@entry
 def lay_out(span: Span, source: Copy, target: Copy, box: int) -> None:
     span.source, span.target, span.axes.size = address_in(source, box), address_in(target, box), 0
     inner = span.axes.add()

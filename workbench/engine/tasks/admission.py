@@ -84,7 +84,8 @@ def _depend(engine: Engine, task: Task, earlier: Task, serial: int, is_explicit:
             return
         earlier.newest_successor = task.serial
         add_edge(engine, earlier, task, is_explicit)
-    _note(task.request.page, serial, 0)
+    if task.row:  # In a rehearsal there is no log.
+        _note(task.request.page, serial, 0)
 
 
 def _forget_ended(readers: Vector[Mention]) -> None:
@@ -118,7 +119,7 @@ def _follow_group(engine: Engine, task: Task, piece: Piece) -> None:
     piece.writer.task, piece.writer.serial = task, task.serial
 
 
-def _use(engine: Engine, task: Task, mode: int, piece: Piece) -> None:
+def use_piece(engine: Engine, task: Task, mode: int, piece: Piece) -> None:
     kind = task.request.kind
     _depend(engine, task, piece.writer.task, piece.writer.serial, False)
     if mode & (WRITES | MERGING) == WRITES and kind <= Kind.HOLD:
@@ -141,9 +142,9 @@ def _use_crowd(engine: Engine, task: Task, region: Region) -> None:
     root, gathers = region.root, task.request.kind == Kind.GATHER
     if not root.crowded or root.is_gathered == gathers:  # Another thread came first.
         return
-    _use(engine, task, WRITES, root.stand_in)
+    use_piece(engine, task, WRITES, root.stand_in)
     for piece in pieces(root.crowded.runs):
-        _use(engine, task, 0, piece)
+        use_piece(engine, task, 0, piece)
     root.is_gathered = gathers
     root.crowded = root.crowded if gathers else Region(0)
 
@@ -156,15 +157,15 @@ def _use_region(engine: Engine, task: Task, access: int) -> None:
     if request.kind == Kind.FUNNEL:
         for piece in pieces(region.runs):
             _follow_readers(engine, task, piece)
-            _use(engine, task, 0, piece)
+            use_piece(engine, task, 0, piece)
     elif request.kind >= Kind.GATHER:
         _use_crowd(engine, task, region)
     elif is_gathered(request, region, mode):
-        _use(engine, task, mode, region.root.stand_in)
+        use_piece(engine, task, mode, region.root.stand_in)
         add_to_mode(request, access, GATHERED)
     else:
         for piece in pieces(region.runs):
-            _use(engine, task, mode, piece)
+            use_piece(engine, task, mode, piece)
             count_use(task, access, piece)
             follow_home(task, access, piece)
             piece.is_apart &= request.kind != Kind.HOLD and region.nbytes == piece.nbytes

@@ -14,6 +14,7 @@ from workbench.engine.constants import (
     NEEDS_GATHER,
     NEEDS_JOB,
     NEEDS_MERGE,
+    NEEDS_SINGLE_CALLS,
     OUTDATED,
     OVERLAP,
     PAGE_FULL,
@@ -65,6 +66,9 @@ def _check_region(request: Request, region: Region, mode: int) -> int:
 
 def examine(engine: Engine, request: Request) -> int:
     """Return why `request` is refused, or 0."""
+    is_watched = engine.paused or engine.stepping or engine.dry or engine.asks_python
+    if is_watched and request.accesses and mode_of(request, 0) & BUNDLED:
+        return NEEDS_SINGLE_CALLS
     engine.visits += 1
     notes = request.accesses + request.afters
     for access in range(request.accesses):
