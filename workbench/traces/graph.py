@@ -31,10 +31,12 @@ def rows_of(known: NDArray[np.int64], ids: NDArray[Any]) -> Rows:
     """Return the place of each of `ids` in `known`, or -1."""
     if not len(known):
         return np.full(len(ids), -1, np.intp)
-    if known[-1] - known[0] == len(known) - 1 and (np.diff(known) == 1).all():
-        rows: Rows = (ids - known[0]).astype(np.intp, copy=False)
-        rows[(rows < 0) | (rows >= len(known))] = -1
-        return rows
+    low, high = int(known.min()), int(known.max())
+    if high - low < 2 * len(known) + len(ids):
+        # What is out of range is clipped to either end of this table.
+        places = np.full(high - low + 3, -1, np.intp)
+        places[known[::-1] - low + 1] = np.arange(len(known))[::-1]
+        return places.take(np.subtract(ids, low - 1, dtype=np.int64), mode="clip")
     order = np.argsort(known, kind="stable")
     found = order[np.searchsorted(known[order], ids).clip(max=len(known) - 1)]
     return np.where(known[found] == ids, found, -1)

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from workbench.engine.constants import COMMUTES, DONE, HELD, WRITES, Kind
 from workbench.engine.entries.steering import let_go_of
-from workbench.engine.language.primitives import WORD, clear_bytes, copy_bytes, load
+from workbench.engine.language.containers import Vector
+from workbench.engine.language.primitives import WORD, clear_bytes, store
 from workbench.engine.memory.foresight import count_use
 from workbench.engine.records import Engine, Mention, Request, Row, Task, Worker
 from workbench.engine.settling import settle
@@ -15,6 +16,7 @@ from workbench.engine.simulation.agenda import discard, new_event, schedule, ste
 from workbench.engine.simulation.records import (
     IS_SUCCESSOR,
     IS_TURN,
+    MODE_BITS,
     URGENT,
     Due,
     Event,
@@ -30,19 +32,35 @@ def _row(sim: Simulation, serial: int) -> Row:
 
 def _request(sim: Simulation, index: int) -> Request:
     step, first = sim.steps[index], sim.steps[index - 1].accesses_end if index else 0
-    count = step.accesses_end - first
+    count = 0 if step.kind == Kind.GATE else step.accesses_end - first
     sim.request.resize(Request(0).BYTES // WORD + 2 * count)
     request = Request(sim.request.data)
     clear_bytes(request.address, request.BYTES)
     request.kind, request.plan, request.page = step.kind, step.plan, sim.page
     request.accesses, request.priority = count, step.priority
     request.worker = step.team.queue if step.team else Worker(0)
-    copy_bytes(accesses_of(request), sim.accesses + 2 * first * WORD, 2 * count * WORD)
+    for access in range(count):
+        word = sim.accesses[first + access]
+        store(accesses_of(request), 2 * access, word >> MODE_BITS)
+        store(accesses_of(request), 2 * access + 1, word & (1 << MODE_BITS) - 1)
     return request
 
 
+def _has_ended(mention: Mention) -> bool:
+    return not mention.serial or mention.task.serial != mention.serial
+
+
+def _forget_ended(mentions: Vector[Mention]) -> None:
+    for index in range(mentions.size - 1, -1, -1):
+        if _has_ended(mentions[index]):
+            mentions.discard(index)
+    kept = mentions.size
+    mentions.resize(2 * kept)
+    mentions.size = kept
+
+
 def _follow(engine: Engine, earlier: Mention, task: Task) -> None:
-    if earlier.serial and earlier.task.serial == earlier.serial != task.serial:
+    if not _has_ended(earlier) and earlier.serial != task.serial:
         add_edge(engine, earlier.task, task, True)
 
 
@@ -63,6 +81,8 @@ def _use(engine: Engine, task: Task, access: int) -> None:
         for reader in array.readers:
             _follow(engine, reader, task)
         array.readers.size = 0
+    if array.readers.size == array.readers.capacity:
+        _forget_ended(array.readers)
     mention = array.writer if request.kind == Kind.SWEEP else array.readers.add()
     mention.task, mention.serial = task, task.serial
 
@@ -87,7 +107,7 @@ def _submit(sim: Simulation, index: int) -> None:
     for access in range(task.request.accesses):
         _use(engine, task, access)
     for at in range(sim.steps[index - 1].neighbours_end if index else 0, step.neighbours_end):
-        word = load(sim.neighbours, at)
+        word = sim.neighbours[at]
         other, is_turn = _row(sim, word >> 2).task, word & IS_TURN != 0
         if word & IS_SUCCESSOR:
             other.unfinished, other.unissued = other.unfinished - 1, other.unissued - 1

@@ -14,6 +14,8 @@ URGENT = 2**62
 # A neighbour is four times the serial number of an earlier step, plus these: that step is the one
 # that waits, and it is for their turns on a worker.
 IS_SUCCESSOR, IS_TURN = 1, 2
+# An access is the address of its region, followed by this many bits for its mode.
+MODE_BITS = 8
 
 
 class Due(IntEnum):
@@ -150,10 +152,10 @@ class Simulation(Record):
     python_cost: float
     launch_cost: int
     first_cost: float
-    # The program. An access is a region and a mode.
+    # The program.
     steps: Vector[Step]
-    accesses: int
-    neighbours: int
+    accesses: Vector[int]
+    neighbours: Vector[int]
     # Whether a task is placed once its predecessors are queued. StarPU waits until it is ready.
     queues_ahead: bool
     pauses: Vector[Pause]

@@ -17,7 +17,6 @@ from workbench.engine.constants import Note
 from workbench.engine.mail import tabulate_notes
 from workbench.models.descriptions import RegionInfo
 from workbench.traces import trace
-from workbench.traces.graph import rows_of
 from workbench.traces.trace import Table, distinct, table_of
 
 Words: TypeAlias = "array[int]"
@@ -104,10 +103,13 @@ class NoteTables:
         table = np.concatenate([earlier, table])
         return table.take(np.argsort(table["time"], kind="stable"))
 
-    def states(self, notes: Notes, rows: Table) -> Table:
-        """A write counts from the start of its task, which is one of the log's `rows`."""
+    def states(self, notes: Notes, first: int, starts: NDArray[np.float64]) -> Table:
+        """A write counts from its task's start. `starts` begin with the serial number `first`."""
         _, nodes, states, times, tasks = notes.T[:5]
-        writers = rows_of(rows["serial"], tasks)
-        starts = rows["start"][writers] if len(rows) else 0
-        times = seconds_since(self._began, np.where((writers >= 0) & (starts > 0), starts, times))
+        times, known = (
+            seconds_since(self._began, times),
+            (tasks >= first) & (tasks < first + len(starts)),
+        )
+        began = starts[tasks[known] - first]
+        times[known] = np.where(np.isnan(began), times[known], began)
         return table_of(trace.STATE, times, self._regions_of(notes, Note.STATE), nodes, states)

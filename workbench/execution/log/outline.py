@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.execution.log.pages import Page, join, task_table
+from workbench.execution.log.pages import ROW, Page, join, task_table
 from workbench.traces import trace
 from workbench.traces.trace import Table
 
@@ -34,7 +34,7 @@ class Outline:
             is_final = page is not pages[-1] and not page.record.unfinished
             table = self._finished.get(page.first_serial())
             if table is None:
-                rows = page.used_rows().view(np.int64).copy().view(page.rows.dtype)
+                rows = join(ROW, [page.used_rows()])
                 late = np.flatnonzero(rows["label"] >= len(codelet_of_label))
                 rows = rows[: late[0]] if len(late) else rows
                 table = task_table(rows, self._began, codelet_of_label)

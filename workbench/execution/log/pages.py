@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from itertools import chain, starmap
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -134,23 +135,81 @@ def _row(note: Any) -> Any:
     return (note >> NOTE_ROW_SHIFT) % PAGE_ROWS
 
 
-def join(dtype: np.dtype[Any], parts: Iterable[Table]) -> Table:
-    # As bytes, since NumPy would copy records one field at a time.
-    joined = np.concatenate([part.view(np.uint8) for part in (np.empty(0, dtype), *parts)])
-    return joined.view(dtype)
+def join(dtype: np.dtype[Any], parts: Iterable[Table], most: int | None = None) -> Table:
+    """Given the `most` rows that they can have, no two parts need be in memory at once."""
+    if most is None:
+        most = sum(map(len, parts := list(parts)))
+    table, size = np.empty(most, dtype), 0
+    for part in parts:
+        # As bytes, since NumPy would copy records one field at a time.
+        table[size : size + len(part)].view(np.uint8)[:] = part.view(np.uint8)
+        size += len(part)
+    return table[:size]
 
 
-def edges_and_accesses(pages: Sequence[Page], first: int, count: int) -> tuple[Table, Table]:
-    """Return those of the `count` rows from the serial number `first` on."""
+class Stretch:
+    """The rows that consecutive pages have now, from the serial number `first` on.
 
-    def among(serials: Any) -> Any:
-        return (serials >= first) & (serials < first + count)
+    Its tables are made page by page, since temporary arrays for a long run cost more than the work.
+    """
 
-    all_edges, all_accesses = [], []
-    for edges, accesses in map(_read_notes, pages):
-        all_edges.append(edges[among(edges["before"]) & among(edges["after"])])
-        all_accesses.append(accesses[among(accesses["task"])])
-    return join(trace.EDGE, all_edges), join(trace.ACCESS, all_accesses)
+    def __init__(self, pages: Sequence[Page], first: int) -> None:
+        self._pages, self.first = pages, first
+        self._rows = [page.used_rows()[max(first - page.first_serial(), 0) :] for page in pages]
+        self._notes = [page.notes[: page.record.notes.size] for page in pages]
+        self.count = sum(map(len, self._rows))
+
+    def _has(self, serials: Any) -> Any:
+        return (serials >= self.first) & (serials < self.first + self.count)
+
+    def _joined(self, dtype: np.dtype[Any], parts: Iterable[Table], most: int, *ids: str) -> Table:
+        own = (part.compress(self._has(part[ids[0]]) & self._has(part[ids[-1]])) for part in parts)
+        return join(dtype, own, most)
+
+    def column(self, name: str) -> NDArray[np.int64]:
+        return np.concatenate([rows[name] for rows in self._rows])
+
+    def tasks(self, began: int, codelet_of_label: list[int]) -> Table:
+        # The engine may be writing to them.
+        copies = (join(ROW, [rows]) for rows in self._rows)
+        return join(
+            trace.TASK, (task_table(r, began, codelet_of_label) for r in copies), self.count
+        )
+
+    def edges(self) -> Table:
+        late = [np.array(page.late_edges[:], trace.EDGE) for page in self._pages]
+        parts = chain.from_iterable(zip(map(_edges, self._pages, self._notes), late, strict=True))
+        most = sum(map(len, self._notes + late))
+        return self._joined(trace.EDGE, parts, most, "before", "after")
+
+    def accesses(self) -> Table:
+        parts = map(_accesses, self._pages, self._notes)
+        return self._joined(trace.ACCESS, parts, sum(map(len, self._notes)), "task")
+
+    def estimates(self) -> Table:
+        options = [(p.options[: p.record.options.size], p.first_serial()) for p in self._pages]
+        most = sum(len(each) for each, _ in options)
+        return self._joined(trace.ESTIMATE, starmap(estimates_in, options), most, "task")
+
+    def noted(self, what: str) -> list[tuple[int, Any]]:
+        """Return the serial number and the note of each row that has one in a page's `what`."""
+        return [
+            (serial, note)
+            for page in self._pages
+            for index, note in sorted(getattr(page, what).copy().items())
+            if self._has(serial := page.first_serial() + index)
+        ]
+
+
+def _edges(page: Page, notes: NDArray[np.int64]) -> Table:
+    into = np.unique(notes[notes & _MODE_BITS == 0])
+    return table_of(trace.EDGE, into >> NOTE_VALUE_SHIFT, page.first_serial() + _row(into))
+
+
+def _accesses(page: Page, notes: NDArray[np.int64]) -> Table:
+    uses = notes[notes & _MODE_BITS != 0]
+    tasks = page.first_serial() + _row(uses)
+    return table_of(trace.ACCESS, tasks, uses >> NOTE_VALUE_SHIFT, uses & _MODE_BITS)
 
 
 def ready_times(pages: Sequence[Page], began: int) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -164,28 +223,10 @@ def ready_times(pages: Sequence[Page], began: int) -> tuple[NDArray[Any], NDArra
     return (np.concatenate(since) - began) * 1e-9, (np.concatenate(until) - began) * 1e-9
 
 
-def _read_notes(page: Page) -> tuple[Table, Table]:
-    """Return a page's edges, each once, and its accesses."""
-    notes = page.notes[: page.record.notes.size]
-    is_edge = notes & _MODE_BITS == 0
-    into, uses = np.unique(notes[is_edge]), notes[~is_edge]
-    after, task = (page.rows["serial"][_row(each)] for each in (into, uses))
-    edges = table_of(trace.EDGE, into >> NOTE_VALUE_SHIFT, after)
-    accesses = table_of(trace.ACCESS, task, uses >> NOTE_VALUE_SHIFT, uses & _MODE_BITS)
-    return join(trace.EDGE, [edges, np.array(page.late_edges[:], trace.EDGE)]), accesses
-
-
 def as_option(row: Sequence[Any], names: Sequence[str]) -> Option:
     """`row` begins with the fields of `records.Option`."""
     _, node, _, *times, missing = row[: len(records.Option.FIELDS)]
     return Option(names[node], *(time * 1e-9 for time in times), missing)  # type: ignore[call-arg]
-
-
-def estimate_table(pages: Sequence[Page], first: int, count: int) -> Table:
-    """Return the options of the `count` rows from the serial number `first` on."""
-    parts = (estimates_in(p.options[: p.record.options.size], p.first_serial()) for p in pages)
-    table = join(trace.ESTIMATE, parts)
-    return table[(table["task"] >= first) & (table["task"] < first + count)]
 
 
 def estimates_in(options: Table, first_serial: int) -> Table:

@@ -1,6 +1,7 @@
 """What each kind of device would run for the tasks of a recording, which a simulation needs."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,6 @@ from workbench.models.descriptions import (
 )
 from workbench.models.models import Work
 from workbench.models.nodes import Converter, Form
-from workbench.traces.trace import Table
 
 _Forms = Mapping[int, Sequence[Form | None]]
 
@@ -35,17 +35,17 @@ class Recipes:
         self._form_numbers: dict[Form, int] = {}
         self._described: set[int] = set()
 
-    def of_rows(self, rows: Table, plans: Mapping[int, Ways]) -> NDArray[np.int32]:
+    def of_rows(self, plan_ids: Any, labels: Any, plans: Mapping[int, Ways]) -> NDArray[np.int32]:
         """Return the number of each row's recipe, or -1."""
-        labels = len(self._labels) + 1
-        pairs, which = np.unique(rows["plan"] * labels + rows["label"] + 1, return_inverse=True)
+        count = len(self._labels) + 1
+        pairs = np.unique(keys := plan_ids * count + labels + 1)
         found = []
-        for plan, label in (divmod(pair, labels) for pair in pairs.tolist()):
+        for plan, label in (divmod(pair, count) for pair in pairs.tolist()):
             if label and (ways := plans.get(plan)) and any(ways.works.values()):
                 found.append(self._of_job(label - 1, ways.works, ways.forms))
             else:
                 found.append(-1)
-        return np.array(found, np.int32)[which]
+        return np.array(found, np.int32)[pairs.searchsorted(keys)]
 
     def _of_job(self, label: int, choices: Mapping[int, Work | None], forms: _Forms) -> int:
         works = {

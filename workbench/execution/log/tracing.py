@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,8 @@ from workbench.execution.ways import Ways
 from workbench.models.descriptions import ArrayInfo, NodeInfo, RegionInfo, WorkerInfo
 from workbench.traces import trace
 from workbench.traces.trace import Table, Trace
+
+_AT_ONCE = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,22 +77,15 @@ class Tracer:
         labels: Sequence[Label],
         plans: Mapping[int, Ways],
     ) -> None:
-        self._recording, self._plans = recording, plans
-        words = np.concatenate([page.used_rows().view(np.int64) for page in recording.pages])
-        rows, first = words.view(pages.ROW), recording.first_serial
-        self._rows = rows[np.searchsorted(rows["serial"], first) :] if first else rows
-        # After the rows, so that each of them has its label and its worker.
-        self._nodes, self._workers = machine()
+        self._recording, self._machine, self._plans = recording, machine, plans
+        self._rows = pages.Stretch(recording.pages, recording.first_serial)
+        # After the rows, so that each of them has its label.
         self._labels = list(labels)
         self._codelets = tuple(dict.fromkeys(label.name for label in self._labels))
 
     def whole(self, notes: Sequence[Notes]) -> Trace:
-        recording, first, arrays = (
-            self._recording,
-            self._recording.first_serial,
-            self._recording.arrays,
-        )
-        edges, accesses = pages.edges_and_accesses(recording.pages, first, len(self._rows))
+        recording, rows = self._recording, self._rows
+        first, arrays, accesses = rows.first, recording.arrays, rows.accesses()
         errands, hinted = self._errands()
         if len(hinted):
             accesses = pages.join(trace.ACCESS, [accesses, hinted])
@@ -106,10 +100,12 @@ class Tracer:
             if array in arrays
         ]
         codelet_of_label = [self._codelets.index(label.name) for label in self._labels]
-        tasks = pages.task_table(self._rows, recording.began, codelet_of_label)
-        recipes = Recipes(self._labels, self._codelets, self._nodes)
-        tasks["recipe"] = recipes.of_rows(self._rows, self._plans)
-        marks = self._noted("marks")
+        tasks = rows.tasks(recording.began, codelet_of_label)
+        # After the tasks and their estimates, so that each has its worker and its node.
+        estimates, (nodes, workers) = rows.estimates(), self._machine()
+        recipes = Recipes(self._labels, self._codelets, nodes)
+        tasks["recipe"] = recipes.of_rows(rows.column("plan"), rows.column("label"), self._plans)
+        marks = rows.noted("marks")
         iterations = [(task, number) for task, (_, number) in marks if number is not None]
         waits = [
             (self._seconds(start), self._seconds(end), serial - first + 1, task, pending)
@@ -124,7 +120,7 @@ class Tracer:
         # An array that began blank and takes memory has been written since.
         filled, duration = set(recording.contents["array"].tolist()), self._seconds(now())
         return Trace(
-            *(duration, self._nodes, self._workers, self._codelets),
+            *(duration, nodes, workers, self._codelets),
             arrays={
                 key: replace(array.info, blank=False)
                 if array.info.blank and key in filled
@@ -133,17 +129,17 @@ class Tracer:
             },
             regions=tables.regions,
             tasks=tasks,
-            edges=edges,
+            edges=rows.edges(),
             accesses=accesses,
             errands=errands,
             earlier_tasks_end=min(self._earlier_tasks_end(), duration),
             tags={task: tag for task, (tag, _) in marks if tag is not None},
             iterations=np.array(iterations, trace.ITERATION),
-            estimates=pages.estimate_table(recording.pages, first, len(self._rows)),
+            estimates=estimates,
             transfers=transfers,
             packings=packings,
             allocations=tables.allocations(allocations, recording.contents),
-            states=tables.states(states, self._rows),
+            states=tables.states(states, first, tasks["start"]),
             has_states=True,
             holdings=np.array(holdings, trace.HOLDING),
             waits=np.array(waits, trace.WAIT),
@@ -163,19 +159,9 @@ class Tracer:
     def _seconds(self, nanoseconds: int) -> float:
         return max(nanoseconds - self._recording.began, 0) * 1e-9
 
-    def _noted(self, what: str) -> list[tuple[int, Any]]:
-        """Return the serial number and the note of each row that has one in a page's `what`."""
-        first = self._recording.first_serial
-        return [
-            (serial, note)
-            for page in self._recording.pages
-            for index, note in sorted(getattr(page, what).copy().items())
-            if first <= (serial := page.first_serial() + index) < first + len(self._rows)
-        ]
-
     def _errands(self) -> tuple[Table, Table]:
         """Return the errands, and the accesses of the hints, which the engine does not note."""
-        noted, ends = self._noted("errands"), dict(self._noted("hold_ends"))
+        noted, ends = self._rows.noted("errands"), dict(self._rows.noted("hold_ends"))
         errands = [
             (task, errand, node, self._seconds(ends[task]) if task in ends else np.nan)
             for task, (errand, node, _) in noted
@@ -185,7 +171,9 @@ class Tracer:
 
     def _described(self, accesses: Table) -> tuple[Table, dict[int, RegionInfo]]:
         """Describe their regions. Outside a recording, those of arrays that are gone are lost."""
-        used = set(np.unique(accesses["region"]).tolist())
+        used = set[int]()
+        for first in range(0, len(accesses), _AT_ONCE):
+            used.update(np.unique(accesses["region"][first : first + _AT_ONCE]).tolist())
         regions = {
             region: RegionInfo(key, box, array.is_packed(box))
             for key, array in self._recording.arrays.items()

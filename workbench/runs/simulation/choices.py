@@ -41,7 +41,7 @@ class Choices:
         self, bound: Mapping[int, tuple[int, ...]]
     ) -> tuple[list[Choice], NDArray[np.intp]]:
         """Return the choices, and that of each row or -1. `bound` has the workers of some rows."""
-        trace, known = self._trace, dict[Choice, int]()
+        trace, data, known = self._trace, self._data, dict[Choice, int]()
         rows = np.flatnonzero(is_to_run(trace))
         used, first, kinds = np.unique(trace.tasks["recipe"][rows], True, True)
         free = dict(zip(used.tolist(), map(self._free, rows[first].tolist()), strict=True))
@@ -49,8 +49,9 @@ class Choices:
         numbers = np.full(len(trace.tasks), -1)
         numbers[rows] = kinds
         least = min((node.limit for node in self._platform.nodes if node.limit), default=np.inf)
-        large = np.bincount(self._data.rows, self._data.nbytes, len(numbers)) > least
-        large |= np.array([*map(bool, self.forms), False])[trace.tasks["recipe"]]
+        large = np.array([*map(bool, self.forms), False])[trace.tasks["recipe"]]
+        if float(data.nbytes.max()) * np.diff(data.starts).max(initial=0) > least:
+            large |= np.bincount(data.rows, data.nbytes[data.places], len(numbers)) > least
         narrowed: dict[object, Choice] = {}
         recipes = trace.tasks["recipe"].copy().data
         for row in sorted({*bound, *np.flatnonzero(large).tolist()}):

@@ -15,7 +15,7 @@ from workbench.engine.simulation.loop import restore_copy
 from workbench.modes import Mode
 from workbench.runs.simulation.simulator import Simulator
 from workbench.traces.graph import Graph, rows_of
-from workbench.traces.trace import OWN_SHARE, SCRATCH, Trace
+from workbench.traces.trace import OWN_SHARE, SCRATCH, Trace, distinct
 
 # The engine gives back the pages of a copy on the host, so these lie where no process has any.
 _NOWHERE = -(2**62)
@@ -28,23 +28,25 @@ class Data:
         # Scratch space and a worker's share of a reduction are never moved or waited for.
         if (private := accesses["mode"] & (SCRATCH | OWN_SHARE) != 0).any():
             accesses = accesses[~private]
-        self.rows, self.regions = graph.rows(accesses["task"]), accesses["region"].copy()
+        # For each access its task's row, its region's place among the trace's, and its mode.
+        self._keys = np.fromiter(trace.regions, np.int64)
+        self.rows = graph.rows(accesses["task"]).astype(np.int32)
+        self.places = rows_of(self._keys, accesses["region"]).astype(np.int32)
         self.modes = accesses["mode"].copy()
-        self._starts = np.searchsorted(self.rows, np.arange(len(graph) + 1))
+        # Where each row's accesses begin.
+        self.starts = np.searchsorted(self.rows, np.arange(len(graph) + 1, dtype=np.int32))
         self.homes: dict[int, int] = {}
         self._arrays: dict[int, tuple[Records, Partition[Piece]]] = {}
         self._boxes: dict[tuple[int, Box], Region] = {}
         self._kept: list[Region] = []
         for key in trace.arrays:
             self._add_array(key)
-        self.records = {
-            key: self._region(r.array, r.box, r.packed) for key, r in trace.regions.items()
-        }
-        # The region's address and its bytes, for each access.
-        self._keys = np.fromiter(trace.regions, np.int64)
-        self._places = rows_of(self._keys, self.regions)
-        table = np.array([*((r.address, r.nbytes) for r in self.records.values()), (0, 0)])
-        self._addresses, (self.addresses, self.nbytes) = table[:, 0], table[self._places].T
+        # These are by place. The last address and size stand for no region.
+        self.infos = list(trace.regions.values())
+        self.regions = [self._region(info.array, info.box, info.packed) for info in self.infos]
+        self.addresses = np.array([*(region.address for region in self.regions), 0])
+        self.nbytes = np.array([*(region.nbytes for region in self.regions), 0])
+        self.by_id = dict(zip(trace.regions, self.regions, strict=True))
         self.holdings = self._restore(simulator)
 
     def _add_array(self, key: int) -> None:
@@ -73,9 +75,9 @@ class Data:
             self._boxes[key, box] = region
         return self._boxes[key, box]
 
-    def private_copies(self, region: int, count: int) -> Region:
+    def private_copies(self, place: int, count: int) -> Region:
         """A machine with more workers would have made more of them. Those move no data here."""
-        info = self._trace.regions[region]
+        info = self.infos[place]
         records, partition = self._arrays[info.array]
         copies = {
             p.state: self._region(info.array, p.box, False) for p in partition.cover(info.box)
@@ -91,38 +93,38 @@ class Data:
 
     def regions_of(self, row: int) -> list[Region]:
         """A reducing task has only one of the private copies."""
-        own = slice(*self._starts[row : row + 2])
-        pairs = zip(self.regions[own].tolist(), self.modes[own].tolist(), strict=True)
-        return [self._largest_copy(r) if m == Mode.Reduce else self.records[r] for r, m in pairs]
+        own = slice(*self.starts[row : row + 2])
+        pairs = zip(self.places[own].tolist(), self.modes[own].tolist(), strict=True)
+        return [self._largest_copy(p) if m == Mode.Reduce else self.regions[p] for p, m in pairs]
 
-    def _largest_copy(self, region: int) -> Region:
-        info = self._trace.regions[region]
+    def _largest_copy(self, place: int) -> Region:
+        info = self.infos[place]
         boxes = (piece.box for piece in self._arrays[info.array][1].cover(info.box))
         return self._region(info.array, max(boxes, key=volume, default=info.box), False)
 
     @cached_property
     def strided(self) -> set[tuple[int, str]]:
         """The recipes and kinds of node whose kernels used a tile with no copy of it."""
-        trace, nodes = self._trace, self._trace.nodes_of(self._trace.tasks["worker"][self.rows])
+        trace, packed = self._trace, np.array([info.packed for info in self.infos], bool)
+        tiles = (packed & (self.nbytes[:-1] > 0))[self.places]
+        rows, places = self.rows[tiles], self.places[tiles]
+        nodes = trace.nodes_of(trace.tasks["worker"][rows])
+        rows, places, nodes = rows[nodes >= 0], places[nodes >= 0], nodes[nodes >= 0]
         copies = [
-            self._addresses[rows_of(self._keys, table[of])] * len(trace.nodes) + table[on]
+            self.addresses[rows_of(self._keys, table[of])] * len(trace.nodes) + table[on]
             for table, of, on in (
                 (trace.allocations, "region", "node"),
                 (trace.holdings, "copy", "node"),
                 (trace.packings, "region", "target"),
             )
         ]
-        packed = np.array([info.packed for info in trace.regions.values()], bool)[self._places]
-        found = np.flatnonzero(packed & (nodes >= 0) & (self.nbytes > 0))
-        uses = self.addresses[found] * len(trace.nodes) + nodes[found]
+        uses = self.addresses[places] * len(trace.nodes) + nodes
         # A copy proves nothing if the task's copies could not all have been there at once.
-        _, once = np.unique([self.rows[found], uses], return_index=True, axis=1)
-        needs = np.bincount(self.rows[found[once]], self.nbytes[found[once]])[self.rows[found]]
-        limits = np.array([node.limit or np.inf for node in trace.nodes])[nodes[found]]
-        found = found[~np.isin(uses, np.concatenate(copies)) | (needs > limits)]
-        pairs = zip(
-            trace.tasks["recipe"][self.rows[found]].tolist(), nodes[found].tolist(), strict=True
-        )
+        once = distinct(rows, uses)[1]
+        needs = np.bincount(rows[once], self.nbytes[places[once]])[rows]
+        limits = np.array([node.limit or np.inf for node in trace.nodes])[nodes]
+        found = ~np.isin(uses, np.concatenate(copies)) | (needs > limits)
+        pairs = zip(trace.tasks["recipe"][rows[found]].tolist(), nodes[found].tolist(), strict=True)
         return {(recipe, trace.nodes[node].kind) for recipe, node in set(pairs)}
 
     def _restore(self, simulator: Simulator) -> list[tuple[int, int, int]]:
@@ -130,14 +132,14 @@ class Data:
         trace, kept, copies, used = self._trace, [], set[tuple[Region, int]](), Counter[int]()
         seen: set[Region] = set()
         for region, node, copy in trace.holdings.tolist():
-            info, of = trace.regions[region], self.records.get(copy, Region())
+            info, of = trace.regions[region], self.by_id.get(copy, Region())
             there = self._platform.find(trace.nodes[node].name) if of else self.homes[info.array]
             if there is None or (of and there == self._platform.disk) or not volume(info.box):
                 continue
             nbytes = of.nbytes if of and (of, there) not in copies else 0
             is_within = not of or contains(trace.regions[copy].box, info.box)
             if is_within and self._platform.nodes[there].fits(used[there] + nbytes):
-                valid, record = self.records[region], self.engine.nodes[there]
+                valid, record = self.by_id[region], self.engine.nodes[there]
                 native(restore_copy)(simulator.record, valid, record, of, valid not in seen)
                 used[there] += nbytes
                 copies.add((of, there))

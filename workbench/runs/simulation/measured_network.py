@@ -23,6 +23,8 @@ def crosses_network(trace: Trace, moved: Table) -> NDArray[np.bool_]:
 def network_links(trace: Trace, known: Mapping[tuple[int, int], LinkInfo]) -> _Links:
     """Return those of `known` that cross the network, as fast as each would have been alone."""
     site, nodes = _sites(trace), trace.nodes
+    if not site.any():
+        return {}
     moved = trace.transfers[trace.transfers["end"] > trace.transfers["start"]]
     moved = moved[crosses_network(trace, moved)]
     alone = np.minimum(*(_fair_seconds(moved, site[moved[end]]) for end in ("source", "target")))

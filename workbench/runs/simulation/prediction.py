@@ -42,7 +42,7 @@ class Prediction:
             (time, noted.region(key, whole(trace.arrays[key].shape)), homes[key], tables.ABSENT)
             for key, time in ends.items()
         ]
-        states = noted.states(self._notes(Note.STATE), self._simulator.rows)
+        states = noted.states(self._notes(Note.STATE), self._program.added + 1, tasks["start"])
         pauses, waits = self._program.pauses, trace.waits.copy()
         pauses = pauses[pauses["is_release"] == 0]
         waits["start"], waits["end"] = pauses["began"] * 1e-9, pauses["ended"] * 1e-9
@@ -131,22 +131,16 @@ class Prediction:
         firsts = {key: t * 1e-9 for key, t in self._notes(Note.HOMECOMING)[::-1, :2].tolist()}
         firsts |= {key: 0.0 for key in early if not trace.arrays[key].blank}
         lasts, kinds = dict[int, int](), self._program.steps["kind"][self._program.added :]
-        regions, first = np.unique(data.regions, return_index=True)
-        last = len(data.regions) - 1 - np.unique(data.regions[::-1], return_index=True)[1]
-        rows = data.rows[first]
-        uses = (
-            regions,
-            self._rows["submitted"][rows] * 1e-9,
-            kinds[rows] == Kind.KERNEL,
-            data.rows[last],
-        )
-        for region, time, is_kernel, row in zip(*(each.tolist() for each in uses), strict=True):
-            key = trace.regions[region].array
-            lasts[key] = max(lasts.get(key, 0), row)
-            if not trace.arrays[key].blank or (
-                is_kernel and data.records[region].fits_home == DENSE
-            ):
-                firsts[key] = min(firsts.get(key, math.inf), time)
+        submitted = self._rows["submitted"]
+        first, last = np.full((2, len(data.infos)), [[len(kinds)], [-1]], np.int32)
+        np.minimum.at(first, data.places, data.rows)
+        np.maximum.at(last, data.places, data.rows)
+        for place in np.flatnonzero(last >= 0).tolist():
+            key, row = data.infos[place].array, first[place]
+            lasts[key] = max(lasts.get(key, 0), last[place])
+            is_in_place = kinds[row] == Kind.KERNEL.value and data.regions[place].fits_home == DENSE
+            if is_in_place or not trace.arrays[key].blank:
+                firsts[key] = min(firsts.get(key, math.inf), submitted[row] * 1e-9)
         ends = {
             key: self._rows["end"][row] * 1e-9
             for key, row in lasts.items()

@@ -5,7 +5,14 @@ from numpy.typing import NDArray
 
 from workbench.engine.constants import HOST, Kind
 from workbench.engine.records import Task
-from workbench.engine.simulation.records import IS_SUCCESSOR, IS_TURN, URGENT, Pause, Step
+from workbench.engine.simulation.records import (
+    IS_SUCCESSOR,
+    IS_TURN,
+    MODE_BITS,
+    URGENT,
+    Pause,
+    Step,
+)
 from workbench.execution.log.pages import dtype_of
 from workbench.execution.ways import Plans
 from workbench.modes import Mode
@@ -27,42 +34,41 @@ class Program:
     def __init__(
         self, trace: Trace, graph: Graph, durations: Durations, orders: Orders, simulator: Simulator
     ) -> None:
-        self.trace, self._graph, self._simulator = trace, graph, simulator
+        self.trace, self._simulator = trace, simulator
         platform, record = simulator.platform, simulator.record
         self.data = data = Data(trace, graph, simulator)
         self.plans = Plans(simulator.engine, platform.nodes, durations)
         self._ways: list[object] = []
         prefetches = [
-            p for p in orders.prefetches if platform.nodes[p[1]].fits(data.records[p[0]].nbytes)
+            p for p in orders.prefetches if platform.nodes[p[1]].fits(data.by_id[p[0]].nbytes)
         ]
         self.added = len(prefetches)
         self.steps = np.zeros(self.added + len(graph), _STEP)
         self._own = self.steps[self.added :]
         self.steps["kind"], self.steps["plan"] = Kind.GATE, self._errand_plan(HOST)
-        # The region and the mode of each access of the trace's rows.
-        self._accesses = np.stack([data.addresses, data.modes], axis=1)
+        self.steps["accesses_end"] = np.append(np.arange(self.added), self.added + data.starts)[1:]
+        accesses = np.empty(self.added + len(data.places), np.int64)
+        accesses[: self.added] = [
+            data.by_id[p[0]].address << MODE_BITS | Mode.R for p in prefetches
+        ]
+        # Those of the trace's own rows.
+        self._accesses = accesses[self.added :]
+        (data.addresses << MODE_BITS).take(data.places, out=self._accesses, mode="clip")
+        self._accesses |= data.modes
         self._add_kernels(durations, orders)
         self.errand_nodes: dict[int, int] = {}
-        self._add_errands()
-        edges = self._before_hints() if trace.from_starpu else []
+        self._add_errands(graph)
+        edges = self._before_hints(graph) if trace.from_starpu else []
         for index, (_, node, after) in enumerate(prefetches):
             self.steps[["kind", "plan"]][index] = Kind.PREFETCH, self._errand_plan(node)
             edges += [(earlier, index - self.added) for earlier in set(after)]
-        self._add_edges(edges, orders)
-        used = self._own["kind"][data.rows] != Kind.GATE
-        counts = np.bincount(data.rows[used], minlength=len(graph))
-        self.steps["accesses_end"] = np.append(np.ones(self.added, int), counts).cumsum()
-        fetched = np.array([(data.records[p[0]].address, Mode.R) for p in prefetches], np.int64)
-        self._accesses = np.concatenate([fetched.reshape(-1, 2), self._accesses[used]])
+        self._add_edges(graph, edges, orders)
         # StarPU's traces do not tell waiting from computing, so all their tasks come at once.
         if not trace.from_starpu:
             times = np.maximum.accumulate(np.nan_to_num(trace.tasks["submitted"]))
             self._own["submitted"], record.queues_ahead = nanoseconds(times), True
-        self.pauses = self._pauses()
-        record.accesses, record.neighbours = (
-            self._accesses.ctypes.data,
-            self._neighbours.ctypes.data,
-        )
+        self.pauses = self._pauses(graph)
+        simulator.fill(record.accesses, accesses)
         simulator.fill(record.steps, self.steps)
         simulator.fill(record.pauses, self.pauses)
         simulator.fill(record.conversions, self._conversions(durations))
@@ -86,7 +92,9 @@ class Program:
             width = sum(len(platform.crews[node]) for node in nodes)
             found.append((Kind.KERNEL, ways.address, simulator.team(workers).address, width))
         found.append((Kind.GATE, self._errand_plan(HOST), 0, 0))
-        steps["kind"], steps["plan"], steps["team"], widths = np.array(found)[numbers].T
+        *columns, widths = np.array(found).T
+        for name, column in zip(("kind", "plan", "team"), columns, strict=True):
+            steps[name] = column[numbers]
         steps["priority"] = trace.tasks["priority"]
         steps["priority"][list(orders.urgent)] = URGENT
         makes = np.array([*(simulator.makes.get(node.make, -1) for node in trace.nodes), -1])
@@ -95,16 +103,17 @@ class Program:
         )
         steps["took"] = own_seconds(trace) * 1e9
         reducing = np.flatnonzero(data.modes == Mode.Reduce)
-        regions, kinds = np.unique(data.regions[reducing], return_inverse=True)
-        np.maximum.at(counts := np.zeros(len(regions), int), kinds, widths[data.rows[reducing]])
-        copies = map(data.private_copies, regions.tolist(), counts.tolist())
-        self._accesses[reducing, 0] = np.array([each.address for each in copies], np.int64)[kinds]
+        places, kinds = np.unique(data.places[reducing], return_inverse=True)
+        counts = np.zeros(len(places), int)
+        np.maximum.at(counts, kinds, widths[numbers[data.rows[reducing]]])
+        copies = map(data.private_copies, places.tolist(), counts.tolist())
+        words = [each.address << MODE_BITS | Mode.Reduce for each in copies]
+        self._accesses[reducing] = np.array(words, np.int64)[kinds]
 
-    def _add_errands(self) -> None:
+    def _add_errands(self, graph: Graph) -> None:
         trace, data, platform = self.trace, self.data, self._simulator.platform
-        rows = self._graph.rows(trace.errands["task"])
-        places = zip(rows.tolist(), np.searchsorted(data.rows, rows).tolist(), strict=True)
-        for (row, access), (_, errand, node, _) in zip(places, trace.errands.tolist(), strict=True):
+        rows = graph.rows(trace.errands["task"]).tolist()
+        for row, (_, errand, node, _) in zip(rows, trace.errands.tolist(), strict=True):
             regions, node = data.regions_of(row), platform.find(trace.nodes[node].name)
             if self._own["kind"][row] == Kind.KERNEL or len(regions) != 1 or node is None:
                 continue
@@ -116,42 +125,46 @@ class Program:
             elif kind == Kind.PREFETCH and (not fits or node == platform.disk):
                 continue
             self._own[["kind", "plan"]][row] = kind, self._errand_plan(node, kind == Kind.HOLD)
-            self._accesses[access, 1] &= Mode.R if kind == Kind.READ else Mode.RW
+            allowed = Mode.R if kind == Kind.READ else Mode.RW
+            self._accesses[data.starts[row]] &= -1 << MODE_BITS | int(allowed)
             self.errand_nodes[row] = node
 
-    def _before_hints(self) -> list[tuple[int, int]]:
+    def _before_hints(self, graph: Graph) -> list[tuple[int, int]]:
         """StarPU's `WontUse` has no edges, and yet holds only after the uses before it."""
-        has_successors, edges = set(self._graph.before.tolist()), []
+        if not self.errand_nodes:
+            return []
+        has_successors, edges = set(graph.before.tolist()), []
         users: dict[int, list[int]] = {}
-        uses = zip(self.data.rows.tolist(), self.data.regions.tolist(), strict=True)
-        for row, region in uses if self.errand_nodes else ():
+        for row, region in zip(self.data.rows.tolist(), self.data.places.tolist(), strict=True):
             if row not in self.errand_nodes:
                 users.setdefault(region, []).append(row)
             elif row not in has_successors:
                 edges += [(user, row) for user in users.pop(region, ())]
         return edges
 
-    def _add_edges(self, more: list[tuple[int, int]], orders: Orders) -> None:
+    def _add_edges(self, graph: Graph, more: list[tuple[int, int]], orders: Orders) -> None:
         """Each is made as the later of its two steps is submitted."""
-        steps, graph = self.steps, self._graph
+        steps, before, after = self.steps, graph.before, graph.after
         turns = np.array(list(orders.followers.items()), np.intp).reshape(-1, 2).T
-        pairs = [
-            np.array([graph.before, graph.after]),
-            np.array(more, np.intp).reshape(-1, 2).T,
-            turns,
-        ]
-        before, after = np.hstack(pairs) + self.added
-        words = 4 * (np.minimum(before, after) + 1) + IS_SUCCESSOR * (before > after)
+        if more or orders.followers or self.added:
+            others = np.array(more, np.intp).reshape(-1, 2).T
+            before, after = np.hstack([[before, after], others, turns]) + self.added
+        words, backwards = np.minimum(before, after), np.flatnonzero(before > after)
+        words += 1
+        words *= 4
+        words[backwards] += IS_SUCCESSOR
         words[len(words) - turns.shape[1] :] += IS_TURN
-        starts, self._neighbours = grouped(np.maximum(before, after), words, len(steps))
+        later = np.maximum(before, after) if len(backwards) else after
+        starts, neighbours = grouped(later, words, len(steps))
+        self._simulator.fill(self._simulator.record.neighbours, neighbours)
         steps["neighbours_end"] = starts[1:]
-        steps["awaited"] = np.bincount(after[before > after], minlength=len(steps))
+        np.add.at(steps["awaited"], after[backwards], 1)
         leaders, followers = turns + self.added
         steps["leader"][followers], steps["follower"][leaders] = leaders + 1, followers + 1
 
-    def _pauses(self) -> Table:
+    def _pauses(self, graph: Graph) -> Table:
         """Return the waits and the ends of holds in order."""
-        waits, errands, graph = self.trace.waits, self.trace.errands, self._graph
+        waits, errands = self.trace.waits, self.trace.errands
         kinds = self._own["kind"][held := graph.rows(errands["task"])]
         is_hold = np.isfinite(errands["end"]) & ((kinds == Kind.HOLD) | (kinds == Kind.READ))
         held, ends = held[is_hold], nanoseconds(errands["end"][is_hold])

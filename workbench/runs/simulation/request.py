@@ -55,5 +55,6 @@ def predict(
     orders = orders_for(trace, graph, platform, fixed, directives)
     with closing(Simulator(platform, policy, fixed == "workers")) as simulator:
         program = Program(trace, graph, Durations(trace, in_run, platform), orders, simulator)
+        del graph  # It is as large as the edges.
         simulator.run(program.name_of, checkpoint)
         return Prediction(program, simulator).trace(name_of(policy))
