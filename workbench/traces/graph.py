@@ -36,7 +36,8 @@ def rows_of(known: NDArray[np.int64], ids: NDArray[Any]) -> Rows:
         # What is out of range is clipped to either end of this table.
         places = np.full(high - low + 3, -1, np.intp)
         places[known[::-1] - low + 1] = np.arange(len(known))[::-1]
-        return places.take(np.subtract(ids, low - 1, dtype=np.int64), mode="clip")
+        rows: Rows = places.take(np.subtract(ids, low - 1, dtype=np.int64), mode="clip")
+        return rows
     order = np.argsort(known, kind="stable")
     found = order[np.searchsorted(known[order], ids).clip(max=len(known) - 1)]
     return np.where(known[found] == ids, found, -1)

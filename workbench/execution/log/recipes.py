@@ -1,7 +1,6 @@
 """What each kind of device would run for the tasks of a recording, which a simulation needs."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +18,7 @@ from workbench.models.descriptions import (
 from workbench.models.models import Work
 from workbench.models.nodes import Converter, Form
 
+Column = NDArray[np.int64]
 _Forms = Mapping[int, Sequence[Form | None]]
 
 
@@ -35,7 +35,9 @@ class Recipes:
         self._form_numbers: dict[Form, int] = {}
         self._described: set[int] = set()
 
-    def of_rows(self, plan_ids: Any, labels: Any, plans: Mapping[int, Ways]) -> NDArray[np.int32]:
+    def of_rows(
+        self, plan_ids: Column, labels: Column, plans: Mapping[int, Ways]
+    ) -> NDArray[np.int32]:
         """Return the number of each row's recipe, or -1."""
         count = len(self._labels) + 1
         pairs = np.unique(keys := plan_ids * count + labels + 1)
@@ -45,7 +47,7 @@ class Recipes:
                 found.append(self._of_job(label - 1, ways.works, ways.forms))
             else:
                 found.append(-1)
-        return np.array(found, np.int32)[pairs.searchsorted(keys)]
+        return np.array(found, np.int32)[np.searchsorted(pairs, keys)]
 
     def _of_job(self, label: int, choices: Mapping[int, Work | None], forms: _Forms) -> int:
         works = {
