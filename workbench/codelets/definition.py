@@ -13,9 +13,8 @@ from workbench.codelets.compiled.jit import NumbaVariant
 from workbench.codelets.compiled.numba_cuda import NumbaCudaVariant
 from workbench.codelets.launch import LaunchRules, Rule
 from workbench.codelets.layouts import parse_layouts
-from workbench.codelets.parameters import Parameter
+from workbench.codelets.parameters import Parameter, parse_pairs
 from workbench.codelets.python.functions import FunctionVariant, define
-from workbench.codelets.settings import parse_pairs
 from workbench.codelets.source import Source
 from workbench.codelets.variant import KIND_OF_TARGET, Variant
 from workbench.devices.detection import detect
@@ -24,6 +23,8 @@ from workbench.devices.remote.places import variant_kind
 from workbench.devices.trial import build_problem_of, problem_of
 from workbench.execution.runtimes import open_runtimes
 from workbench.modes import Mode, Reducer, as_declared
+
+_COMPILED = {"numba": NumbaVariant, "numba-cuda": NumbaCudaVariant}
 
 
 def make_variant(
@@ -76,15 +77,12 @@ def make_variant(
                 f"threads, block and shared are for cuda, opencl and numba-cuda, not for {target}."
             )
         function = define(given, namespace, name) if isinstance(given, Source) else given
-        if target.startswith("numba"):
-            kind = NumbaVariant if target == "numba" else NumbaCudaVariant
-            variant = kind(function, name, label, given_modes)
-            if isinstance(given, Source):  # A decorated function's module may not be complete yet.
-                variant.check_names()
-        else:
-            variant = FunctionVariant(target, function, name, label, given_modes)
+        variant = _COMPILED.get(target, FunctionVariant)(target, function, name, label, given_modes)
         if isinstance(given, Source):  # The cell may also build objects that the function uses.
             variant.text = given.text
+            # A decorated function's module may not be complete yet, but a cell is.
+            if isinstance(variant, NumbaVariant | NumbaCudaVariant):
+                variant.check_names()
     if concurrent and target != "cupy":
         raise ValueError(f"concurrent is for cupy. Tasks of a {target} variant overlap anyway.")
     if not bounds_check and target != "numba":
@@ -97,7 +95,7 @@ def make_variant(
     arrays = [parameter.name for parameter in declared if parameter.mode]
     if unknown := [name for name in given_modes if name not in arrays]:
         raise variant.error(f"A mode is given for {unknown[0]!r}, but its arrays are {arrays}.")
-    if any(p.const and p.mode and p.mode.writes for p in declared):
+    if any(p.const and p.writes for p in declared):
         raise variant.error("All the pointers of an argument are const, but its given mode writes.")
     return variant
 

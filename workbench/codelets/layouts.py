@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from workbench.codelets.calling.argument_types import ArrayType, Parts
-from workbench.codelets.settings import parse_pairs
+from workbench.codelets.parameters import parse_pairs
 from workbench.data.arrays import check_dtype
 from workbench.modes import Mode
 

@@ -47,6 +47,10 @@ class Parameter:
         return self.reducer or self.mode
 
     @property
+    def writes(self) -> bool:
+        return self.mode is not None and self.mode.writes
+
+    @property
     def is_open(self) -> bool:
         """Say whether a Python function leaves it to other variants what this is."""
         return self.mode is None and self.spelling is None
@@ -78,6 +82,14 @@ def filled(name: str, arrays: Sequence[str]) -> Filled | None:
     if not match or match["array"] not in arrays:
         return None
     return Filled(match["array"], match["what"] or "size", int(match["axis"] or 0))
+
+
+def parse_pairs(text: str, what: str, example: str) -> dict[str, str]:
+    """Return the names and values in a setting such as `y=W, z=RW`."""
+    pairs = [item.partition("=") for item in re.split(r"[,\s]+", text.strip())]
+    if not all(name and value for name, _, value in pairs):
+        raise ValueError(f"{what} are written like `{example}`, not `{text}`.")
+    return {name: value for name, _, value in pairs}
 
 
 class Misfit(Exception):
@@ -152,7 +164,7 @@ def _check(index: int, own: Parameter, merged: dict[str, Parameter], arrays: lis
     elif agreed.mode is Mode.R and own.written_at:
         reason = f"it writes to {name!r}, whose mode is wb.R. Declare it wb.RW or wb.W."
         raise Misfit(index, reason, own.written_at)
-    elif agreed.mode and agreed.mode.writes and own.rebound_at:
+    elif agreed.writes and own.rebound_at:
         reason = f"this renames {name!r} and leaves its array as it was. Write `{name}[...] =`."
         raise Misfit(index, reason, own.rebound_at)
     elif agreed.mode is Mode.W and own.read_first_at:

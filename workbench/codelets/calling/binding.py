@@ -61,10 +61,6 @@ class _Use:
     values: list[Any]
     index: int
 
-    @property
-    def writes(self) -> bool:
-        return self.parameter.mode is not None and self.parameter.mode.writes
-
 
 class PlainArrays:
     """The NumPy arrays among a call's arguments."""
@@ -91,7 +87,7 @@ class PlainArrays:
 
     def refuse_writes(self) -> None:
         for use in self._uses:
-            if use.writes:
+            if use.parameter.writes:
                 raise DataError(
                     f"{use.parameter.name!r} is written, and a captured call cannot wait to give a "
                     "plain array its result. Pass a handle from `wb.register`."
@@ -101,7 +97,7 @@ class PlainArrays:
         views: dict[Hashable, list[_Use]] = {}
         for use in self._uses:
             views.setdefault(view_key(use.array), []).append(use)
-        written = [key for key, uses in views.items() if any(use.writes for use in uses)]
+        written = [key for key, uses in views.items() if any(u.parameter.writes for u in uses)]
         for key in written:
             first = views[key][0]
             for other, *_ in views.values():

@@ -5,26 +5,22 @@ import importlib.util
 import threading
 import types
 import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numba
 import numpy as np
 
-from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
-from workbench.codelets.compiled.variant import CompiledVariant
+from workbench.codelets.calling.argument_types import ArrayType, Usage
+from workbench.codelets.compiled.variant import CompiledVariant, EntryWriter
 from workbench.codelets.indexing.accesses import Trace
 from workbench.codelets.indexing.from_python import trace_of
-from workbench.codelets.parameters import Parameter
-from workbench.codelets.python.functions import RETURNS_A_VALUE
 from workbench.codelets.python.snapshot import Snapshot
 from workbench.devices.base import Device
 from workbench.devices.cuda import libcuda
 from workbench.devices.launch_limits import UNKNOWN, Geometry, LaunchLimits
-from workbench.modes import Mode, Reducer
 
-_INT64 = np.dtype(np.int64)
 # What carries over from `@cuda.jit(...)`. `debug` does not, since it waits for every launch.
 FOR_FUNCTIONS = ("fastmath", "lineinfo", "inline", "forceinline")
 FOR_KERNELS = ("fastmath", "lineinfo", "link", "lto", "max_registers", "launch_bounds")
@@ -100,14 +96,11 @@ class CudaEntry:
 
 
 class NumbaCudaVariant(CompiledVariant):
-    def __init__(
-        self, given: Any, name: str | None, label: str | None, modes: Mapping[str, Mode | Reducer]
-    ) -> None:
-        super().__init__("numba-cuda", given, name, label, modes)
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
         if lists := [parameter.name for parameter in self.parameters if parameter.is_list]:
             raise self.error(f"A GPU kernel cannot take the list {lists[0]!r}. Use `cupy` for it.")
         self.prints = any("print" in m.code.co_names for m in self.snapshot.family.values())
-        self._entries: dict[Hashable, CudaEntry] = {}
 
     @property
     def trace(self) -> Trace:
@@ -132,7 +125,7 @@ class NumbaCudaVariant(CompiledVariant):
     def compile(self, device: Device, usage: Usage) -> CudaEntry:
         self.check_names()
         writer = _EntryWriter(self, usage)
-        key = (device.name, writer.source(), *writer.signature())
+        key = (device.name, *writer.key, *writer.signature)
         if key not in self._entries:
             index = int(device.name.partition(":")[2])
             with libcuda.context(index):
@@ -141,7 +134,7 @@ class NumbaCudaVariant(CompiledVariant):
                 threads, static = compiled.max_threads_per_block, compiled.shared_mem_per_block
             limits = libcuda.launch_limits(index, threads, static)
             self._entries[key] = CudaEntry(kernel, writer.arrays, writer.scalars, limits)
-        return self._entries[key]
+        return cast(CudaEntry, self._entries[key])
 
     def _build(self, writer: "_EntryWriter") -> Any:
         cuda, helpers = load(), []
@@ -154,17 +147,14 @@ class NumbaCudaVariant(CompiledVariant):
             return dispatcher
 
         namespace = {**writer.names, "__name__": __name__, "kernel": self.snapshot.rebuild(jit)}
-        exec(writer.source(), namespace)
-        with self._compiling():
+        exec(writer.source, namespace)
+        with self._compiling(namespace["kernel"]):
             for dispatcher, signatures in reversed(helpers):
                 for signature in signatures:
                     dispatcher.compile_device(signature.args, signature.return_type)
                 dispatcher.disable_compile(bool(signatures))
             options = _options(self.snapshot, FOR_KERNELS)
-            entry = cuda.jit(numba.void(*writer.signature()), **options)(namespace["entry"])
-        if any(s.return_type != numba.none for s in namespace["kernel"].nopython_signatures):
-            raise self.error(RETURNS_A_VALUE)
-        return entry
+            return cuda.jit(numba.void(*writer.signature), **options)(namespace["entry"])
 
 
 def _options(member: Snapshot, wanted: Sequence[str]) -> dict[str, Any]:
@@ -172,59 +162,21 @@ def _options(member: Snapshot, wanted: Sequence[str]) -> dict[str, Any]:
     return {name: given[name] for name in wanted if given.get(name) is not None}
 
 
-class _EntryWriter:
-    """Writes the kernel proper, which gathers its plain arguments and calls the user's function."""
+class _EntryWriter(EntryWriter):
+    """For the kernel proper, which takes every buffer and then every scalar."""
 
     def __init__(self, variant: NumbaCudaVariant, usage: Usage) -> None:
-        self._variant, self._usage = variant, usage
-        self.names: dict[str, Any] = {}
-        self.arrays: list[str] = []
-        self.scalars: list[tuple[str, np.dtype[Any]]] = []
-        self._buffers: list[Any] = []
-        self._values = [self._value(own) for own in variant.parameters]
-
-    def signature(self) -> list[Any]:
-        return self._buffers + [self._variant.numba_type(*scalar) for scalar in self.scalars]
-
-    def source(self) -> str:
+        self._buffers: list[tuple[str, Any]] = []
+        super().__init__(variant, usage)
+        self.arrays = list(dict(self._buffers))
+        self.signature = [kind for _, kind in self._buffers]
+        self.signature += [variant.numba_type(*scalar) for scalar in self.scalars]
         names = [f"b{index}" for index in range(len(self._buffers))]
         names += [f"s{index}" for index in range(len(self.scalars))]
-        # The comment makes the text tell entries apart.
-        meanings = [getattr(value, "_fields", value) for value in self.names.values()]
-        return (
-            f"def entry({', '.join(names)}):\n    kernel({', '.join(self._values)})  # {meanings}"
-        )
+        self.source = f"def entry({', '.join(names)}):\n    {self._call}"
 
-    def _value(self, own: Parameter) -> str:
-        name, agreed = own.name, self._usage.parameters.get(own.name)
-        if agreed is None:
-            return self._scalar(name, own.dtype or _INT64)
-        given, dtype = self._usage.types[name], own.dtype or agreed.dtype
-        if not isinstance(given, ArrayType | Parts):
-            return self._scalar(name, self._variant.scalar_dtype(name, dtype, given))
-        self.arrays.append(name)
-        writes = agreed.mode is not None and agreed.mode.writes
-        if isinstance(given, Parts):
-            pairs = zip(given.names, given.arrays, strict=True)
-            items = [
-                self._buffer(name, a, writes and key not in given.read_only) for key, a in pairs
-            ]
-            if given.ndim is not None:
-                lengths = [self._scalar(f"{name}_shape{i}", _INT64) for i in range(given.ndim)]
-                items.append(f"({''.join(f'{length}, ' for length in lengths)})")
-            return f"{self._name(given.tuple_class())}({', '.join(items)})"
-        array = self._buffer(name, given, writes)
-        if agreed.mode:
-            return array
-        return f"{self._name(self._variant.numba_type(name, dtype or given.dtype))}({array}[()])"
-
-    def _name(self, value: object) -> str:
-        self.names[f"name{len(self.names)}"] = value
-        return f"name{len(self.names) - 1}"
-
-    def _buffer(self, name: str, given: ArrayType, writes: bool) -> str:
-        element = self._variant.numba_type(name, given.dtype)
-        self._buffers.append(numba.types.Array(element, given.ndim, "C", readonly=not writes))
+    def _array(self, name: str, given: ArrayType, writes: bool) -> str:
+        self._buffers.append((name, self._array_type(name, given, writes)))
         return f"b{len(self._buffers) - 1}"
 
     def _scalar(self, name: str, dtype: np.dtype[Any]) -> str:

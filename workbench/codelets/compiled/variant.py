@@ -5,18 +5,22 @@ import gc
 import re
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numba
 import numpy as np
 from numba.core.errors import NumbaError
 
-from workbench.codelets.python.functions import FunctionVariant
+from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
+from workbench.codelets.parameters import Parameter
+from workbench.codelets.python.functions import RETURNS_A_VALUE, FunctionVariant
 from workbench.codelets.python.snapshot import Snapshot
 from workbench.codelets.scalars import natural_dtype
 from workbench.errors import CompileError
 
+INT64 = np.dtype(np.int64)
 # Compiled code knows each function as a file of its own that begins at line 1. It can then serve
 # every run of a cell, and errors are translated back.
 _STAND_IN = "<function {}>"
@@ -24,6 +28,11 @@ _STAND_IN_PLACE = re.compile(r'<function (\d+)>(?:", line | \()(\d+)')
 
 
 class CompiledVariant(FunctionVariant):
+    @cached_property
+    def _entries(self) -> dict[Hashable, Any]:
+        """Every runtime asks again, and the key of the code takes milliseconds to work out."""
+        return {}
+
     @property
     def way_out(self) -> str:
         """The target for what numba cannot take."""
@@ -64,11 +73,13 @@ class CompiledVariant(FunctionVariant):
         return index
 
     @contextlib.contextmanager
-    def _compiling(self) -> Iterator[None]:
+    def _compiling(self, kernel: Any) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             raise self._explain(error) from None
+        if any(each.return_type != numba.none for each in kernel.nopython_signatures):
+            raise self.error(RETURNS_A_VALUE)
         # numba leaves cycles of exceptions and frames. They lead to the call's handles, and would
         # keep the arrays of dropped ones from coming back.
         gc.collect()
@@ -110,6 +121,63 @@ class CompiledVariant(FunctionVariant):
             if found := re.fullmatch(_STAND_IN.format(r"(\d+)"), filename):
                 return self._real_place(int(found[1]), line)
         return self.filename, self.line
+
+
+class EntryWriter:
+    """Writes the function that takes plain arrays and scalars, and calls the user's with them.
+
+    `names` are its globals. A subclass says where an array or a scalar comes from.
+    """
+
+    source: str
+
+    def __init__(self, variant: CompiledVariant, usage: Usage) -> None:
+        self._variant, self._usage = variant, usage
+        self.names: dict[str, Any] = {}
+        self.scalars: list[tuple[str, np.dtype[Any]]] = []
+        own = {parameter.name: parameter for parameter in variant.declared()}
+        # Accesses are in the codelet's order. A variant may have its own, and leave scalars out.
+        values = {name: self._value(p, own.get(name)) for name, p in usage.parameters.items()}
+        for name in [name for name in own if name not in values]:
+            values[name] = self._scalar(name, own[name].dtype or INT64)
+        self._call = f"kernel({', '.join(values[name] for name in own)})"
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Equal for writers of the same function."""
+        meanings = [getattr(value, "_fields", value) for value in self.names.values()]
+        return self.source, repr(meanings), *self.scalars
+
+    def _value(self, parameter: Parameter, own: Parameter | None) -> str:
+        name, given = parameter.name, self._usage.types[parameter.name]
+        writes, dtype = parameter.writes, (own and own.dtype) or parameter.dtype
+        if isinstance(given, Parts):
+            pairs = zip(given.names, given.arrays, strict=True)
+            items = [self._array(name, a, writes and k not in given.read_only) for k, a in pairs]
+            if given.ndim is not None:
+                lengths = [self._scalar(f"{name}_shape{i}", INT64) for i in range(given.ndim)]
+                items.append(f"({''.join(f'{length}, ' for length in lengths)})")
+            return f"{self._name(given.tuple_class())}({', '.join(items)})"
+        if not isinstance(given, ArrayType):
+            return self._scalar(name, self._variant.scalar_dtype(name, dtype, given)) if own else ""
+        array = self._array(name, given, writes)
+        if parameter.mode:
+            return array
+        return f"{self._name(self._variant.numba_type(name, dtype or given.dtype))}({array}[()])"
+
+    def _name(self, value: object) -> str:
+        self.names[name := f"name{len(self.names)}"] = value
+        return name
+
+    def _array_type(self, name: str, given: ArrayType, writes: bool) -> Any:
+        element = self._variant.numba_type(name, given.dtype)
+        return numba.types.Array(element, given.ndim, "C", readonly=not writes)
+
+    def _array(self, name: str, given: ArrayType, writes: bool) -> str:
+        raise NotImplementedError
+
+    def _scalar(self, name: str, dtype: np.dtype[Any]) -> str:
+        raise NotImplementedError
 
 
 def _places_at_work(error: Exception) -> str:

@@ -233,31 +233,21 @@ class _Relay(NamedTuple):
         return self.run(kernel, geometry, args)
 
     def run(self, code: Code, details: object, args: Sequence[object]) -> Fence:
-        checked = Code.of(partial(_build, _Pickled(code.pickled)))
+        checked = Code.of(partial(_build, code.pickled))
         told = (pickle.dumps(self.check), len(self.buffers), details)
         fence: Fence = self.driver.run(checked, told, [*self.buffers, *args])
         return fence
 
 
-class _Pickled(NamedTuple):
-    data: bytes
-
-    def __reduce__(self) -> tuple[Any, tuple[bytes]]:
-        return pickle.loads, (self.data,)
-
-
-def _build(build: Any, device: object) -> Runner:
-    return partial(_on_worker, build(device), Verification())
+def _build(pickled: bytes, device: object) -> Runner:
+    return partial(_on_worker, pickle.loads(pickled)(device), Verification())
 
 
 def _on_worker(
-    runner: Runner, state: Verification, driver: Driver | None, told: Any, args: Sequence[Any]
+    runner: Any, state: Verification, driver: Driver | None, told: Any, args: Sequence[Any]
 ) -> Fence | None:
     check, count, details = pickle.loads(told[0]), told[1], told[2]
+    buffers, own = args[:count], args[count:]
     if driver is None:
-        return on_host(check, state, lambda _: runner(None, details, args[count:]), args[:count])
-
-    def launcher(driver: Driver, _: object) -> Any:
-        return runner(driver, details, args[count:])
-
-    return on_device(check, state, launcher, driver, args[:count])
+        return on_host(check, state, lambda _: runner(None, details, own), buffers)
+    return on_device(check, state, lambda given, _: runner(given, details, own), driver, buffers)

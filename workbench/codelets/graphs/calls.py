@@ -118,7 +118,7 @@ class Call:
 class Hint:
     """A `prefetch` or a `wont_use`."""
 
-    handle: Handle
+    handles: Sequence[Handle]
     give: Callable[[], object]
 
     def launch(self, spans: list[Span], named: object) -> None:

@@ -80,7 +80,7 @@ class _Collector:
 
     def add_hint(self, handle: Handle, hint: Callable[[], object]) -> None:
         self._check_handle(handle)
-        self.entries.append(Hint(handle, hint))
+        self.entries.append(Hint([handle], hint))
 
     def add_graph(self, entries: Sequence[Entry]) -> None:
         self.entries += entries

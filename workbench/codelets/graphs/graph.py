@@ -11,7 +11,7 @@ import numpy as np
 from workbench.basics.units import plural
 from workbench.codelets.calling.call import wait_for_current_stream
 from workbench.codelets.calling.recipe import Recipe
-from workbench.codelets.graphs.calls import Call, Entry, Hint, distinct_calls
+from workbench.codelets.graphs.calls import Call, Entry, distinct_calls
 from workbench.codelets.graphs.groups import Group, group
 from workbench.codelets.graphs.on_device import OnDevice
 from workbench.codelets.graphs.on_host import OnHost
@@ -51,7 +51,7 @@ class Graph:
 
     def _complete(self, entries: Sequence[Entry]) -> None:
         self._entries, placement = entries, Placement(self._executor, entries)
-        self._arrays = {h._store: h for entry in dict.fromkeys(entries) for h in _handles(entry)}
+        self._arrays = {h._store: h for entry in dict.fromkeys(entries) for h in entry.handles}
         self._uses_gpu_objects = any(c.recipe.uses_gpu_objects for c in distinct_calls(entries))
         self._arrange(placement)
         self._placement = placement
@@ -149,10 +149,6 @@ def _first_unwritten(entries: Sequence[Entry]) -> Handle | None:
                 return handle
         written.update(piece for _, mode, pieces in uses if mode.writes for piece in pieces)
     return None
-
-
-def _handles(entry: Entry) -> Sequence[Handle]:
-    return [entry.handle] if isinstance(entry, Hint) else entry.handles
 
 
 class Launch:

@@ -1,9 +1,8 @@
 """Launching a group of calls on a device, as one task that has all their data there at once."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from workbench.basics.boxes import Box, byte_offset, extent
 from workbench.basics.clock import now
@@ -23,6 +22,9 @@ from workbench.execution.log.pages import Span
 from workbench.execution.tasks.jobs import Launcher
 from workbench.execution.tasks.submission import Refusal
 from workbench.execution.ways import Template, new_template
+
+if TYPE_CHECKING:
+    from workbench.devices.cuda.graphs import Graph, Graphs
 
 
 class OnDevice:
@@ -46,32 +48,27 @@ class OnDevice:
         return True
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class _Kernel:
-    """A call's launcher, and where its buffers are among the bundle's."""
-
-    launcher: Launcher
-    places: tuple[int, ...]
-    label: int
-
-    def __call__(self, driver: Driver, buffers: Sequence[Buffer]) -> Fence:
-        return self.launcher(driver, [buffers[place] for place in self.places])
+def _launcher(step: Call | Halo, node: int, place: Mapping[Area, int]) -> Launcher:
+    """Return what enqueues a step, given all the bundle's buffers."""
+    if isinstance(step, Halo):
+        return partial(_copy, step, place[step.source.area], place[step.target.area])
+    places = [place[region.area] for region, _ in step.accesses()]
+    return partial(_launch, step.recipe.launchers[node], places)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class _Copy:
-    """A halo, and where its two buffers are among the bundle's."""
+def _launch(
+    launcher: Launcher, places: list[int], driver: Driver, buffers: Sequence[Buffer]
+) -> Fence:
+    return launcher(driver, [buffers[place] for place in places])
 
-    halo: Halo
-    places: tuple[int, ...]
 
-    def __call__(self, driver: Driver, buffers: Sequence[Buffer]) -> Fence:
-        (source, target, box), (first, second) = self.halo, self.places
-        ends = _window(source, buffers[first], box), _window(target, buffers[second], box)
-        # Only now is it known whether both are views of one copy of the whole array.
-        if address(ends[0]) == address(ends[1]):
-            return Ended(now(), now())
-        return driver.copy(*ends, Lane.KERNELS)
+def _copy(halo: Halo, source: int, target: int, driver: Driver, buffers: Sequence[Buffer]) -> Fence:
+    first = _window(halo.source, buffers[source], halo.box)
+    second = _window(halo.target, buffers[target], halo.box)
+    # Only now is it known whether both are views of one copy of the whole array.
+    if address(first) == address(second):
+        return Ended(now(), now())
+    return driver.copy(first, second, Lane.KERNELS)
 
 
 def _window(region: Region, buffer: Buffer | Window, box: Box) -> Window:
@@ -81,23 +78,6 @@ def _window(region: Region, buffer: Buffer | Window, box: Box) -> Window:
     buffer, offset = (buffer.buffer, buffer.offset) if is_view else (buffer, 0)
     offset += byte_offset(box, strides) - byte_offset(own, strides)
     return Window(buffer, offset, extent(box), strides, dtype)
-
-
-def _launcher(step: Call | Halo, node: int, place: Mapping[Area, int]) -> _Kernel | _Copy:
-    if isinstance(step, Halo):
-        return _Copy(step, (place[step.source.area], place[step.target.area]))
-    places = tuple(place[region.area] for region, _ in step.accesses())
-    return _Kernel(step.recipe.launchers[node], places, step.recipe.plan.label)
-
-
-class _Stretch(Protocol):
-    """Consecutive calls that the driver enqueues at once."""
-
-    calls: int
-    # The address of its graph.
-    handle: int
-
-    def launch(self, driver: Driver) -> Fence: ...
 
 
 class _Runner:
@@ -111,16 +91,16 @@ class _Runner:
             step: _launcher(step, group.node, place) for step in dict.fromkeys(group.steps)
         }
         self._steps = [launchers[step] for step in group.steps]
-        # Gives the stretches for some buffers, by their first calls.
-        self._stretches: Callable[[Sequence[Buffer]], Mapping[int, _Stretch]] = lambda buffers: {}
+        self._labels = {launchers[call]: call.recipe.plan.label for call in set(group.calls)}
+        self._graphs: Graphs | None = None
         self.template: Template | None = None
         if group.kind == "cuda":
-            from workbench.devices.cuda.graphs import Graphs
+            from workbench.devices.cuda import graphs
 
             variants = {call.recipe.plan.variants[group.node] for call in group.calls}
             targets = {variant.target for variant in variants}
             in_turn = any(v.target == "cupy" and not v.concurrent for v in variants)
-            self._stretches = Graphs(self._steps, has_python=targets != {"cuda"}).for_buffers
+            self._graphs = graphs.Graphs(self._steps, has_python=targets != {"cuda"})
             # If it writes anything, its launches wait for each other, and so can share a template.
             writes = any(mode.writes for _, mode in group.accesses.values())
             if writes and not in_turn and group.node in group.executor.ports:
@@ -141,9 +121,9 @@ class _Runner:
             try:
                 fences.append(step(driver, buffers))
             except BaseException as error:
-                if isinstance(step, _Copy):
+                if step not in self._labels:
                     raise
-                cause = self._note_failure(task.serial, step, error)
+                cause = self._note_failure(task.serial, self._labels[step], error)
             if cause or bundle.careful or engine.state.abandoning:
                 engine.end_call(task, cause)
             else:
@@ -151,10 +131,10 @@ class _Runner:
         fences = [fence for fence in fences if not isinstance(fence, Ended)]
         return Several(fences) if fences[1:] else fences[0] if fences else Ended(now(), now())
 
-    def _prepare(self, task: records.Task, buffers: Sequence[Buffer]) -> Mapping[int, _Stretch]:
-        """Return the stretches. If one has all the calls, later launches need no Python."""
-        stretches, template = self._stretches(buffers), self.template
-        if template:
+    def _prepare(self, task: records.Task, buffers: Sequence[Buffer]) -> "dict[int, Graph]":
+        """Return the CUDA graphs by their first steps. If one has all, Python is needed no more."""
+        stretches = self._graphs.for_buffers(buffers) if self._graphs else {}
+        if template := self.template:
             template.record.graph = 0
         if template and 0 in stretches and stretches[0].calls == len(self._steps):
             for access, argument in enumerate(template.record.arguments):
@@ -163,7 +143,7 @@ class _Runner:
             template.record.graph = stretches[0].handle
         return stretches
 
-    def _note_failure(self, serial: int, kernel: _Kernel, error: BaseException) -> int:
+    def _note_failure(self, serial: int, label: int, error: BaseException) -> int:
         log, node = self._executor.log, self._node
-        what = log.labels[kernel.label].describe_failure(log.nodes[node].name, node, error)
+        what = log.labels[label].describe_failure(log.nodes[node].name, node, error)
         return self._executor.failures.record_within(serial, what, error)

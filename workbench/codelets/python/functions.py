@@ -116,9 +116,8 @@ class FunctionVariant(Variant):
             vars(twin).update({key: vars(self)[key] for key in _SETTINGS})
         snapshot = Snapshot(given, for_numba=old.for_numba, earlier=old)
         twin.parameters, twin.watch = twin.declared(), take_values(snapshot, live)
-        for derived in ("key", "_has_objects"):
+        for derived in ("key", "_has_objects", "_entries"):
             vars(twin).pop(derived, None)
-        vars(twin).update(_entries={})
         twin._take(snapshot)
         return twin
 

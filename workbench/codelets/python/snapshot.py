@@ -162,15 +162,8 @@ class Snapshot:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the user's namespace behind, which may have changed since, for what was bound."""
-        original, shared = self.function, self.nonlocals()
-        closure = tuple(
-            cell if name in shared else types.CellType()
-            for name, cell in zip(self.code.co_freevars, original.__closure__ or (), strict=True)
-        )
-        basics = {name: original.__globals__.get(name) for name in ("__name__", "__package__")}
-        bare = types.FunctionType(self.code, basics, None, original.__defaults__, closure)
-        bare.__kwdefaults__ = original.__kwdefaults__
-        vars(bare).update({k: v for k, v in vars(original).items() if k != "__wrapped__"})
+        bare = self._bare()
+        vars(bare).pop("__wrapped__", None)
         jitted = self.jitted and types.SimpleNamespace(
             targetoptions=self.jitted.targetoptions,
             locals=getattr(self.jitted, "locals", {}),
@@ -182,6 +175,20 @@ class Snapshot:
         # gives equal code equal bytes.
         code = marshal.dumps(self.code, 2)
         return dict(vars(self), function=bare, jitted=jitted, family=family, code=code, sites=[])
+
+    def _bare(self) -> types.FunctionType:
+        """Return a copy of its function with no globals, and with only the cells that it shares."""
+        original, shared = self.function, self.nonlocals()
+        closure = tuple(
+            cell if name in shared else types.CellType()
+            for name, cell in zip(self.code.co_freevars, original.__closure__ or (), strict=True)
+        )
+        basics = {name: original.__globals__.get(name) for name in ("__name__", "__package__")}
+        basics["__builtins__"] = __builtins__
+        bare = types.FunctionType(self.code, basics, None, original.__defaults__, closure)
+        bare.__kwdefaults__ = original.__kwdefaults__
+        vars(bare).update(vars(original))
+        return bare
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, code=marshal.loads(state["code"]))
@@ -205,22 +212,7 @@ class Snapshot:
         """
         built: dict[Snapshot, tuple[types.FunctionType, Any]] = {}
         for member in self.family.values():
-            original = member.function
-            shared = member.nonlocals()
-            closure = tuple(
-                cell if name in shared else types.CellType()
-                for name, cell in zip(
-                    member.code.co_freevars, original.__closure__ or (), strict=True
-                )
-            )
-            basics = {
-                "__builtins__": __builtins__,
-                "__name__": original.__globals__.get("__name__"),
-            }
-            basics["__package__"] = original.__globals__.get("__package__")
-            function = types.FunctionType(member.code, basics, None, original.__defaults__, closure)
-            function.__kwdefaults__ = original.__kwdefaults__
-            function.__dict__.update(original.__dict__)
+            function = member._bare()
             built[member] = (function, finish(member, function))
 
         def thaw(value: object) -> object:
