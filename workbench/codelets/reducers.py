@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from workbench.codelets.c.dialects import DIALECTS, TYPES
 from workbench.codelets.definition import make_variant
 from workbench.codelets.variant import Variant
 from workbench.data.handle import Handle
@@ -18,9 +19,6 @@ new_codelet: Callable[[Variant], Codelet] = NotImplemented
 _FUNCTIONS = {"sum": "np.add", "min": "np.minimum", "max": "np.maximum"}
 # As in NumPy, a NaN wins.
 _EXPRESSIONS = {"sum": "a + b", "min": "a < b || a != a ? a : b", "max": "a > b || a != a ? a : b"}
-_C_TYPES = {"f8": "double", "f4": "float", "i1": "signed char", "i2": "short", "i4": "int"}
-_C_TYPES |= {"i8": "long", "u1": "unsigned char", "u2": "unsigned short", "u4": "unsigned int"}
-_C_TYPES |= {"u8": "unsigned long"}
 
 _START = """
 def start_{operation}(x: W, identity=identity):
@@ -39,10 +37,6 @@ _C_MERGE = """{kernel} void merge({space} {T}* x, {space} const {T}* other, long
     long i = {index};
     if (i < x_size) {{ {T} a = x[i], b = other[i]; x[i] = {expression}; }}
 }}"""
-_DIALECTS = {
-    "cuda": ("__global__", "", "blockIdx.x * (long)blockDim.x + threadIdx.x"),
-    "opencl": ("__kernel", "__global", "get_global_id(0)"),
-}
 
 
 def codelets_of(reducer: Reducer, target: Handle) -> tuple[Codelet, Codelet]:
@@ -75,8 +69,8 @@ def _built_in(operation: str, dtype: np.dtype[Any]) -> tuple[Codelet, Codelet]:
         text = python.format(operation=operation, function=_FUNCTIONS[operation])
         variant = make_variant(target, text, None, dict(names))
         made.append(new_codelet(variant))
-        for kind, (kernel, space, index) in _DIALECTS.items():
-            if c_type := _C_TYPES.get(dtype.str[1:]):
+        for kind, (kernel, space, index) in DIALECTS.items():
+            if c_type := TYPES.get(dtype.str[1:]):
                 words = {"kernel": kernel, "space": space, "index": index, "T": c_type}
                 source = c.format(**words, expression=_EXPRESSIONS[operation])
                 made[-1].add_variant(kind, source, check=False)

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.codelets.c.dialects import DIALECTS, TYPES
+
 KERNEL = "convert"
-_WORDS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 8: "unsigned long"}
 
 
 class Span(NamedTuple):
@@ -42,24 +43,19 @@ def spans(dtype: np.dtype[Any]) -> tuple[Span, ...]:
 
 def source(dtype: np.dtype[Any], kind: str, *, apart: bool) -> str:
     """Return a kernel on the structures, a buffer for each span, and the number of elements."""
-    if kind == "cuda":
-        head, space = 'extern "C" __global__', ""
-        index = "blockIdx.x * (long long)blockDim.x + threadIdx.x"
-    else:
-        head, space, index = "__kernel", "__global ", "get_global_id(0)"
-    # CUDA's `long` has 32 bits on Windows.
-    words = _WORDS | {8: "unsigned long long"} if kind == "cuda" else _WORDS
-    parameters, moves = [f"{space}unsigned char* whole"], []
+    kernel, space, index = DIALECTS[kind]
+    head = f'extern "C" {kernel}' if kind == "cuda" else kernel
+    parameters, moves = [f"{space} unsigned char* whole"], []
     for number, (offset, length) in enumerate(spans(dtype)):
         # The widest word that is aligned in every element.
         width = math.gcd(dtype.itemsize, offset, length, 8)
-        pointer, count = f"{space}{words[width]}*", length // width
+        pointer, count = f"{space} {TYPES[f'u{width}']}*", length // width
         parameters.append(f"{pointer} part{number}")
         inside = f"(({pointer})(whole + i * {dtype.itemsize} + {offset}))[k]"
         outside = f"part{number}[i * {count} + k]"
         move = f"{outside} = {inside}" if apart else f"{inside} = {outside}"
         moves.append(f"    for (int k = 0; k < {count}; k++) {move};\n")
     return (
-        f"{head} void {KERNEL}({', '.join(parameters)}, {words[8]} count) {{\n"
-        f"    {words[8]} i = {index};\n    if (i >= count) return;\n{''.join(moves)}}}"
+        f"{head} void {KERNEL}({', '.join(parameters)}, unsigned long count) {{\n"
+        f"    unsigned long i = {index};\n    if (i >= count) return;\n{''.join(moves)}}}"
     )

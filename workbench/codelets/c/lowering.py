@@ -13,6 +13,7 @@ from workbench.codelets.indexing import symbolic as sym
 from workbench.codelets.indexing.accesses import Trace
 from workbench.codelets.indexing.tracing import (
     COOPERATIVE,
+    CUDA_PLACES,
     GRID_SIZE,
     UNKNOWN,
     Step,
@@ -30,22 +31,15 @@ _BINARY += ["^=", "|=", ","]
 _UNARY = ["?", "x++", "x--", "++", "--", "&", "*", "+", "-", "~", "!"]
 _COMPARISONS = ("<", ">", "<=", ">=", "==", "!=")
 
-_PLACES = {
-    name: vector(*map(sym.symbol, atoms))
-    for name, atoms in {
-        "threadIdx": sym.LOCAL_ID,
-        "blockIdx": sym.BLOCK_ID,
-        "blockDim": sym.BLOCK_SIZE,
-        "gridDim": sym.BLOCKS,
-        "get_global_id": sym.GLOBAL_ID,
-        "get_local_id": sym.LOCAL_ID,
-        "get_group_id": sym.BLOCK_ID,
-        "get_local_size": sym.BLOCK_SIZE,
-        "get_num_groups": sym.BLOCKS,
-    }.items()
+_PLACES = CUDA_PLACES | {
+    "get_global_id": vector(*map(sym.symbol, sym.GLOBAL_ID)),
+    "get_local_id": CUDA_PLACES["threadIdx"],
+    "get_group_id": CUDA_PLACES["blockIdx"],
+    "get_local_size": CUDA_PLACES["blockDim"],
+    "get_num_groups": CUDA_PLACES["gridDim"],
+    "get_global_offset": vector(sym.ZERO, sym.ZERO, sym.ZERO),
+    "get_global_size": vector(*GRID_SIZE),
 }
-_PLACES["get_global_offset"] = vector(sym.ZERO, sym.ZERO, sym.ZERO)
-_PLACES["get_global_size"] = vector(*GRID_SIZE)
 _VECTOR_ACCESS = re.compile(r"v(load|store)(?:_half)?(\d*)(?:_rt[ezpn])?")
 _ATOMIC = re.compile(r"atomic[A-Z_]|atom_")
 _MENTION = re.compile(r"(?<![\w.])(?<!->)(\w+)(?=(\s*[-+*/]?=(?!=))?)")

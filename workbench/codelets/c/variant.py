@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from workbench.basics import forks
 from workbench.basics.interrupts import uninterrupted
 from workbench.basics.places import quote
+from workbench.codelets.c.dialects import DIALECTS, TYPES
 from workbench.codelets.c.groups import grouped, prefix_among
 from workbench.codelets.c.kernel import CParameter
 from workbench.codelets.c.text import Edit, ParseError, edited, without_comments
@@ -30,11 +31,6 @@ _SPELLING = re.compile(r"<Spelling=[^>]*>: ")
 # In the name of a type that a compiler refuses if it disagrees with libclang about a parameter.
 _CHECK = "wb__same_type_"
 _FIXED_POINTER = re.compile(r"\*[^*]*\b(const)\b")
-_C_NAMES = {"f8": "double", "f4": "float", "i1": "char", "i2": "short", "i4": "int", "i8": "long"}
-_C_NAMES |= {
-    "b1": "char",
-    **{f"u{code[1]}": f"unsigned {name}" for code, name in _C_NAMES.items() if code[0] == "i"},
-}
 
 
 class CVariant(Variant):
@@ -49,7 +45,7 @@ class CVariant(Variant):
         checked_at_once: bool,
     ) -> None:
         super().__init__(target, name or "a codelet", (), source.filename, 1, label)
-        self.unit, self.text = unit, unit.text
+        self.unit, self.text, (_, self._space, _) = unit, unit.text, DIALECTS[target]
         self.given_modes, self.checked_at_once = modes, checked_at_once
         with forks.importing:
             from workbench.codelets.c.reading import read_kernel
@@ -69,7 +65,6 @@ class CVariant(Variant):
             for c in self.kernel.parameters
             if target == "opencl" and c.pointer and not c.local and f"{c.name}_stride0" in scalars
         ]
-        self.tells_threads_apart = bool(self.trace.ids) or self.trace.may_hide_ids
         reasons = tuple((said, self._line_of(span[0])) for span, said in self.kernel.failures)
         self.verdict = Verdict(reasons) if reasons else None
         # As a `cupy` variant that yields, it then ends on the host.
@@ -225,9 +220,8 @@ class CVariant(Variant):
                 edits.append((c.span[0], c.span[0], "const "))
             elif not c.pointer and isinstance(given, ArrayType):
                 # A 0-d handle stands for this scalar, so the kernel reads it where it lies.
-                held = _C_NAMES.get(given.dtype.str[1:], c.written_type)
-                space = "__global " if self.target == "opencl" else ""
-                edits.append((*c.span, f"{space}const {held}* {c.name}__at"))
+                held = (TYPES | {"b1": "char"}).get(given.dtype.str[1:], c.written_type)
+                edits.append((*c.span, f"{self._space} const {held}* {c.name}__at"))
                 opening += f" {c.written_type} {c.name} = ({c.written_type})*{c.name}__at;"
             if c.agreement:
                 check = f"{_CHECK}{c.name}"
@@ -247,7 +241,7 @@ class CVariant(Variant):
         for number, (span, _) in enumerate(kernel.failures, start=1):
             yield *span, f"(*wb__failed = {number})"
         if kernel.failures:
-            added.append("__global " * (self.target == "opencl") + "int* wb__failed")
+            added.append(f"{self._space} int* wb__failed")
         if added:
             (start, end), text = kernel.parameter_list, ", ".join(added)
             yield (end, end, f", {text}") if kernel.parameters else (start, end, text)

@@ -10,6 +10,7 @@ from workbench.codelets.c.variant import CVariant
 from workbench.codelets.calling.plan import Plan
 from workbench.codelets.compiled.jit import Entry
 from workbench.codelets.layouts import Layout
+from workbench.codelets.parameters import Parameter
 from workbench.codelets.scalars import convert
 from workbench.codelets.variant import Variant
 from workbench.data.composite import CompositeHandle
@@ -51,6 +52,17 @@ class Slot(NamedTuple):
         return buffers[self.access] if self.part is None else buffers[self.access][self.part]
 
 
+def arrays_in(parameter: Parameter, value: Any) -> list[tuple[str, Any, Mode]]:
+    """Return the name, the handle and the mode of each access that an argument stands for."""
+    name, mode = parameter.name, parameter.mode or Mode.R
+    if parameter.is_list:
+        return [(f"{name}[{index}]", item, mode) for index, item in enumerate(value)]
+    if isinstance(value, CompositeHandle):
+        fixed, parts = value._value.read_only, value._handles.items()
+        return [(f"{name}.{key}", part, Mode.R if key in fixed else mode) for key, part in parts]
+    return [(name, value, mode)] if parameter.mode or isinstance(value, Handle) else []
+
+
 class Arguments:
     """`values` has one for each parameter, with every array a handle."""
 
@@ -73,14 +85,8 @@ class Arguments:
                     self.scalar(name, dtype, spelling)
                 continue
             self.places[name] = at
-            arrays = [(each, mode) for each in value] if parameter.is_list else [(value, mode)]
-            self.arrays += arrays
-            if isinstance(value, CompositeHandle):
-                fixed = value._value.read_only
-                arrays = [
-                    (h, Mode.R if key in fixed else mode) for key, h in value._handles.items()
-                ]
-            self.handles += arrays
+            self.arrays += [(each, mode) for each in (value if parameter.is_list else [value])]
+            self.handles += [(handle, own) for _, handle, own in arrays_in(parameter, value)]
             if parameter.reducer:
                 self.reducers |= dict.fromkeys(range(at, len(self.handles)), parameter.reducer)
 

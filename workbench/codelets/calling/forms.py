@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -53,25 +53,21 @@ def form_on(executor: Executor, node: int, layout: AnyLayout, handle: Handle) ->
     """Return the form of arrays like `handle` in this layout, ready to be used on `node`."""
     known, usual = _known.get(executor), Outline(handle.dtype, handle.shape)
     known = known or _known.setdefault(executor, _Known())
-    converters: Sequence[Callable[[Executor, int], Converter]]
     if isinstance(layout, Layout):
         pack, unpack = layout._callers()
         other = Outline(layout._dtype.base, usual.shape + layout._dtype.shape)
         # Data that was packed before a codelet was defined again is unpacked by the old one.
         key: Hashable = (usual, other, pack.serial, unpack.serial)
         name, sizes = pack.name, [other.nbytes]
-        converters = [
-            partial(_users, pack, [usual, other], True),
-            partial(_users, unpack, [other, usual], False),
-        ]
+        packing = partial(_users, pack, [usual, other], True)
+        unpacking = partial(_users, unpack, [other, usual], False)
     else:
         key, name = usual, "soa"
         sizes = [usual.size * span.length for span in soa.spans(usual.dtype)]
-        converters = [partial(_built_in, usual, True), partial(_built_in, usual, False)]
+        packing, unpacking = partial(_built_in, usual, True), partial(_built_in, usual, False)
     form = known.forms.get(key) or known.forms.setdefault(key, Form(name, tuple(sizes), {}))
     if node not in form.converters:
-        into, out_of = (make(executor, node) for make in converters)
-        form.converters[node] = (into, out_of)
+        form.converters[node] = packing(executor, node), unpacking(executor, node)
     return form
 
 

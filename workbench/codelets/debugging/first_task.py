@@ -244,10 +244,14 @@ def _build(pickled: bytes, device: object) -> Runner:
 
 
 def _on_worker(
-    runner: Any, state: Verification, driver: Driver | None, told: Any, args: Sequence[Any]
+    runner: Runner, state: Verification, driver: Driver | None, told: Any, args: Sequence[Any]
 ) -> Fence | None:
     check, count, details = pickle.loads(told[0]), told[1], told[2]
     buffers, own = args[:count], args[count:]
     if driver is None:
         return on_host(check, state, lambda _: runner(None, details, own), buffers)
-    return on_device(check, state, lambda given, _: runner(given, details, own), driver, buffers)
+
+    def launcher(driver: Driver, _: object) -> Any:
+        return runner(driver, details, own)
+
+    return on_device(check, state, launcher, driver, buffers)

@@ -13,6 +13,7 @@ from workbench.codelets.indexing import symbolic as sym
 from workbench.codelets.indexing.accesses import Trace
 from workbench.codelets.indexing.tracing import (
     COOPERATIVE,
+    CUDA_PLACES,
     GRID_SIZE,
     UNKNOWN,
     Step,
@@ -42,14 +43,7 @@ _OPERATORS: dict[type, str] = {
     ast.NotEq: "!=",
     ast.Not: "==",
 }
-_VALUES: dict[str, Any] = {
-    "threadIdx": vector(*map(sym.symbol, sym.LOCAL_ID)),
-    "blockIdx": vector(*map(sym.symbol, sym.BLOCK_ID)),
-    "blockDim": vector(*map(sym.symbol, sym.BLOCK_SIZE)),
-    "gridDim": vector(*map(sym.symbol, sym.BLOCKS)),
-    "laneid": step("%", sym.symbol(sym.LOCAL_ID[0]), 32),
-    "warpsize": 32,
-}
+_VALUES = CUDA_PLACES | {"laneid": step("%", sym.symbol(sym.LOCAL_ID[0]), 32), "warpsize": 32}
 _GRIDS = {"grid": [*map(sym.symbol, sym.GLOBAL_ID)], "gridsize": GRID_SIZE}
 _CASTS = {"int", "intp", "int32", "int64", "uint32", "uint64"}
 

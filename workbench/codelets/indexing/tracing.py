@@ -34,6 +34,13 @@ def vector(*items: Poly) -> Poly:
 
 
 UNKNOWN = step("unknown")
+# As both CUDA C and numba call them.
+CUDA_PLACES = {
+    "threadIdx": vector(*map(sym.symbol, sym.LOCAL_ID)),
+    "blockIdx": vector(*map(sym.symbol, sym.BLOCK_ID)),
+    "blockDim": vector(*map(sym.symbol, sym.BLOCK_SIZE)),
+    "gridDim": vector(*map(sym.symbol, sym.BLOCKS)),
+}
 GRID_SIZE = [sym.symbol(blocks) * size for blocks, size in zip(sym.BLOCKS, _BLOCK, strict=True)]
 
 

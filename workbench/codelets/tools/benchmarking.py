@@ -1,21 +1,16 @@
 """Timing every variant of a codelet at several sizes."""
 
 import numbers
-import statistics
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from workbench.codelets.calling.caller import Caller
-from workbench.codelets.options import Options
 from workbench.codelets.tools.benchmark_report import Benchmark
-from workbench.codelets.tools.trials import Inputs, Trial, run, trials
+from workbench.codelets.tools.trials import Inputs, trials
 from workbench.codelets.variant import Variant
 from workbench.errors import CompileError, TaskError, WorkbenchError
-from workbench.execution.executor import Executor
 from workbench.execution.runtimes import runtime
-from workbench.execution.threads import refuse_in_capture, refuse_in_kernel
+from workbench.execution.threads import refuse_in_kernel
 
 
 def benchmark(
@@ -25,7 +20,6 @@ def benchmark(
     sizes: Iterable[int],
     repeats: int,
 ) -> Benchmark:
-    refuse_in_capture("benchmark a codelet")
     refuse_in_kernel("benchmark a codelet")
     ordered = _checked_sizes(arguments, sizes, repeats)
     executor = runtime()._executor
@@ -35,9 +29,8 @@ def benchmark(
             "ordinary `wb.Runtime()`."
         )
     executor.wait()  # Other tasks would disturb the times.
-    wanted = list(trials([v for v in variants if v in caller.variants], executor))
+    wanted = list(trials([v for v in variants if v in caller.variants], executor.machine))
     notes = {trial.name: trial.absence() for trial in wanted if trial.on is None}
-    callers = {trial: trial.caller(caller, executor) for trial in wanted if trial.on}
     seconds: dict[str, dict[int, float]] = {}
     errors: list[Exception] = []
     for size in ordered:
@@ -48,9 +41,9 @@ def benchmark(
                 f"{type(given).__name__}. For one argument, write `(x,)`."
             )
         inputs = Inputs(caller, given, {}, executor)
-        for trial, own in callers.items():
+        for trial in [trial for trial in wanted if trial.on]:
             try:
-                taken = _time(own, trial, inputs, repeats, executor)
+                taken = inputs.seconds(trial, executor, repeats)
             except (TaskError, CompileError, TypeError, ValueError) as error:
                 notes.setdefault(trial.name, f"At size {size:,}: {error}")
                 errors.append(error)
@@ -73,19 +66,3 @@ def _checked_sizes(arguments: object, sizes: Iterable[int], repeats: int) -> lis
     if not isinstance(repeats, numbers.Integral) or repeats < 1:
         raise ValueError(f"repeats= is a whole number from 1 up, not {repeats!r}.")
     return sorted(set(map(int, given)))
-
-
-def _time(caller: Caller, trial: Trial, inputs: Inputs, repeats: int, executor: Executor) -> float:
-    """Return the median time, of runs that each start from the same values."""
-    samples = []
-    for _ in range(1 + repeats):  # The first may compile.
-        values = inputs.copies(executor)
-        caller.prepare(Options(trial.on), values, {}, executor)
-        for _, handle, mode in inputs.arrays(values):
-            if not mode.reads:  # The kernel would pay for the first use of new memory.
-                with handle.acquire(mode) as array:
-                    array[...] = np.zeros((), array.dtype)
-                handle.prefetch(trial.on or "cpu")
-        task = run(caller, trial, values)
-        samples.append((task._column("end") - task._column("start")) * 1e-9)
-    return statistics.median(samples[1:])

@@ -9,14 +9,14 @@ from workbench.codelets.c.variant import CVariant
 from workbench.codelets.calling.caller import Caller
 from workbench.codelets.tools.check_report import Check, Outcome
 from workbench.codelets.tools.differences import differences
-from workbench.codelets.tools.trials import Inputs, Trial, run, trials
+from workbench.codelets.tools.trials import Inputs, trials
 from workbench.codelets.variant import Variant
 from workbench.devices.faults import fault_of
 from workbench.devices.remote.device import RemoteDevice
 from workbench.errors import CompileError, NoWorkerError, TaskError
 from workbench.execution.executor import Executor
 from workbench.execution.runtimes import runtime
-from workbench.execution.threads import refuse_in_capture, refuse_in_kernel
+from workbench.execution.threads import refuse_in_kernel
 from workbench.execution.topology import Topology
 from workbench.models.policies import as_policy
 from workbench.modes import Array, Mode
@@ -32,31 +32,30 @@ def check(
     rtol: float | None,
     atol: float | None,
 ) -> Check:
-    refuse_in_capture("check a codelet")
     refuse_in_kernel("check a codelet")
     for name, value in (("rtol", rtol), ("atol", atol)):
         if value is not None and not (isinstance(value, numbers.Real) and value >= 0):
             raise ValueError(f"{name}= is a tolerance of 0 or more, not {value!r}.")
     current = runtime()._executor
     inputs = Inputs(caller, args, kwargs, current)
-    outcomes, refusals = [], []
+    outcomes, refusals, tried = [], [], 0
     reference: dict[str, Array] | None = None
     with _debugging_twin(current) as twin:
-        for trial in trials(variants, current):
+        for trial in trials(variants, current.machine):
             if trial.on is None or trial.variant not in caller.variants:
                 why = trial.absence() if trial.on is None else "It does not fit the other variants."
                 outcomes.append(Outcome(trial.name, "skipped", why))
                 continue
+            tried += 1
             try:
-                results = _results(caller, trial, inputs, current if trial.is_remote else twin)
+                results = inputs.results(trial, current if trial.is_remote else twin)
             except (TaskError, CompileError) as error:
                 outcomes.append(Outcome(trial.name, "failed", str(error)))
             except (TypeError, ValueError) as error:
                 # A variant for other dtypes is no mistake, but a launch that cannot be made is.
                 unsuited = isinstance(error, TypeError | NoWorkerError)
-                outcomes.append(
-                    Outcome(trial.name, "skipped" if unsuited else "failed", str(error))
-                )
+                verdict = "skipped" if unsuited else "failed"
+                outcomes.append(Outcome(trial.name, verdict, str(error)))
                 refusals.append(error)
             else:
                 if reference is None:
@@ -68,7 +67,7 @@ def check(
                 if found:
                     note = _advice(caller, trial.variant, {each.argument for each in found})
                 outcomes.append(Outcome(trial.name, "differs" if found else "agrees", note, found))
-    if refusals and len(refusals) == sum(bool(t.on) for t in trials(caller.variants, current)):
+    if refusals and len(refusals) == tried:
         raise refusals[0]  # The fault is the call's.
     return Check(caller.name, tuple(outcomes))
 
@@ -77,7 +76,7 @@ def _advice(caller: Caller, variant: Variant, wrong: set[str]) -> str:
     """A loop that was ported as it stood runs once in each thread."""
     if variant.target not in _THREADED or variant.rules.threads in (1, "1"):
         return ""
-    if isinstance(variant, CVariant) and not variant.tells_threads_apart:
+    if isinstance(variant, CVariant) and not (variant.trace.ids or variant.trace.may_hide_ids):
         if variant.rules.threads is None:  # It then has only one.
             return ""
         cause = "do the same work, since none asks for its index."
@@ -86,12 +85,6 @@ def _advice(caller: Caller, variant: Variant, wrong: set[str]) -> str:
     else:
         return ""
     return f"All its threads {cause} A plain loop needs `threads=1`."
-
-
-def _results(whole: Caller, trial: Trial, inputs: Inputs, executor: Executor) -> dict[str, Array]:
-    values = inputs.copies(executor)
-    run(trial.caller(whole, executor), trial, values)
-    return {name: handle.read() for name, handle, mode in inputs.arrays(values) if mode.writes}
 
 
 @contextlib.contextmanager

@@ -76,9 +76,8 @@ def _agree(expected: Array, values: Array, rtol: float | None, atol: float | Non
 
 def _largest_error(expected: Array, values: Array) -> float:
     if expected.dtype.kind in "iu":
-        errors = np.maximum(values, expected).astype("u8") - np.minimum(values, expected).astype(
-            "u8"
-        )
+        larger, smaller = np.maximum(values, expected), np.minimum(values, expected)
+        errors = larger.astype("u8") - smaller.astype("u8")
     elif expected.dtype.kind in "fc":
         errors = np.abs(values - expected)
     else:

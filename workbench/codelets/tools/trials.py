@@ -1,11 +1,13 @@
 """Running one variant on one device, on copies of a call's arguments."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+import statistics
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from workbench.codelets.calling.arguments import arrays_in
 from workbench.codelets.calling.binding import bind
 from workbench.codelets.calling.caller import Caller
 from workbench.codelets.options import Options
@@ -15,9 +17,10 @@ from workbench.data.handle import Handle
 from workbench.data.loans import view_key
 from workbench.devices.remote.device import RemoteDevice
 from workbench.devices.remote.places import variant_kind
+from workbench.execution.arrays.custody import Custody
 from workbench.execution.arrays.holds import unwritten
 from workbench.execution.executor import Executor
-from workbench.execution.tasks.task import Task
+from workbench.execution.topology import Topology
 from workbench.modes import Array, Mode
 
 
@@ -37,19 +40,16 @@ class Trial:
     def is_remote(self) -> bool:
         return self.on is not None and self.on.startswith("remote")
 
-    def caller(self, whole: Caller, executor: Executor) -> Caller:
-        return Caller(whole.name, whole.parameters, [self.variant], executor)
-
     def absence(self) -> str:
         return f"The runtime has no {self.variant.kind} worker."
 
 
-def trials(variants: Sequence[Variant], executor: Executor) -> Iterator[Trial]:
+def trials(variants: Sequence[Variant], machine: Topology) -> Iterator[Trial]:
     """Yield each variant on each make of device. A cluster serves for kinds that are not here."""
     for variant in variants:
-        here: dict[str, str] = {"": "cpu"} if variant.kind == "cpu" and executor.cpus else {}
+        here: dict[str, str] = {"": "cpu"} if variant.kind == "cpu" and machine.cpus else {}
         far: dict[str, str] = {}
-        for _, device in executor.machine.present():
+        for _, device in machine.present():
             if variant_kind(device) == variant.kind:
                 places = far if isinstance(device, RemoteDevice) else here
                 places.setdefault(device.hardware, device.name)
@@ -63,12 +63,11 @@ class Inputs:
     def __init__(
         self, caller: Caller, args: Sequence[Any], kwargs: Mapping[str, Any], executor: Executor
     ) -> None:
-        self._parameters = caller.parameters
-        self._values = bind(caller.name, self._parameters, args, kwargs)
+        self._caller, self._values = caller, bind(caller.name, caller.parameters, args, kwargs)
         caller._find_plain_arrays(self._values, executor)
         # The contents of each array that is read, by the `id` of its handle or of itself.
         self._contents: dict[int, Array] = {}
-        for _, array, mode in self.arrays(self._values):
+        for _, array, mode in self._arrays(self._values):
             if not mode.reads:
                 continue
             source = executor.custody.find(array) if isinstance(array, np.ndarray) else array
@@ -76,30 +75,43 @@ class Inputs:
                 raise unwritten(source)
             self._contents[id(array)] = array if source is None else source.read()
 
-    def arrays(self, values: Sequence[Any]) -> Iterator[tuple[str, Any, Mode]]:
-        """Yield the name, the handle or array, and the mode of all the data among `values`."""
-        for parameter, value in zip(self._parameters, values, strict=True):
-            name, mode = parameter.name, parameter.mode or Mode.R
-            if parameter.is_list:
-                yield from ((f"{name}[{index}]", item, mode) for index, item in enumerate(value))
-            elif isinstance(value, CompositeHandle):
-                for key, part in value._handles.items():
-                    yield f"{name}.{key}", part, Mode.R if key in value._value.read_only else mode
-            elif parameter.mode or isinstance(value, Handle):
-                yield name, value, mode
+    def results(self, trial: Trial, executor: Executor) -> dict[str, Array]:
+        """Run a variant, and return what it has written, by name."""
+        values = self._copies(executor.custody)
+        self._alone(trial, executor).submit(Options(trial.on), values, {}).wait()
+        return {name: handle.read() for name, handle, mode in self._arrays(values) if mode.writes}
 
-    def copies(self, executor: Executor) -> list[Any]:
+    def seconds(self, trial: Trial, executor: Executor, repeats: int) -> float:
+        """Return the median time, of runs that each start from the same values."""
+        caller, samples = self._alone(trial, executor), []
+        for _ in range(1 + repeats):  # The first may compile.
+            values = self._copies(executor.custody)
+            caller.prepare(Options(trial.on), values, {}, executor)
+            for _, handle, mode in self._arrays(values):
+                if not mode.reads:  # The kernel would pay for the first use of new memory.
+                    with handle.acquire(mode) as array:
+                        array[...] = np.zeros((), array.dtype)
+                    handle.prefetch(trial.on or "cpu")
+            (task := caller.submit(Options(trial.on), values, {})).wait()
+            samples.append((task._column("end") - task._column("start")) * 1e-9)
+        return statistics.median(samples[1:])
+
+    def _alone(self, trial: Trial, executor: Executor) -> Caller:
+        return Caller(self._caller.name, self._caller.parameters, [trial.variant], executor)
+
+    def _arrays(self, values: Sequence[Any]) -> Iterator[tuple[str, Any, Mode]]:
+        for parameter, value in zip(self._caller.parameters, values, strict=True):
+            yield from arrays_in(parameter, value)
+
+    def _copies(self, custody: Custody) -> list[Any]:
         """Return the arguments with new handles, which have the same offsets and overlaps."""
         wholes: dict[Hashable, Handle] = {}
 
         def copy(name: str, given: Handle | Array) -> Handle:
-            key, like = (
-                (given._store, given._store)
-                if isinstance(given, Handle)
-                else (view_key(given), given)
-            )
+            like = given._store if isinstance(given, Handle) else given
+            key = view_key(like) if isinstance(like, np.ndarray) else like
             if key not in wholes:  # Only what is written of it takes memory.
-                wholes[key] = executor.custody.empty(like.shape, like.dtype, name)
+                wholes[key] = custody.empty(like.shape, like.dtype, name)
             twin = wholes[key]
             if isinstance(given, Handle):
                 twin = Handle(twin._keeper, twin._store, twin, given._box, given._axes)
@@ -108,23 +120,13 @@ class Inputs:
                     array[...] = contents
             return twin
 
-        made = {id(array): copy(name, array) for name, array, _ in self.arrays(self._values)}
-        pairs = zip(self._parameters, self._values, strict=True)
-        return [
-            _swapped(value, p.is_list, lambda old: made.get(id(old), old)) for p, value in pairs
-        ]
-
-
-def _swapped(value: Any, is_list: bool, swap: Callable[[Any], Any]) -> Any:
-    if is_list:
-        return [swap(item) for item in value]
-    if not isinstance(value, CompositeHandle):
-        return swap(value)
-    handles = {key: swap(part) for key, part in value._handles.items()}
-    return CompositeHandle._around(value._outline(), next(iter(handles.values()))._keeper, handles)
-
-
-def run(caller: Caller, trial: Trial, values: Sequence[Any]) -> Task:
-    task = caller.submit(Options(trial.on), values, {})
-    task.wait()
-    return task
+        made = {id(array): copy(name, array) for name, array, _ in self._arrays(self._values)}
+        copies = []
+        for parameter, value in zip(self._caller.parameters, self._values, strict=True):
+            if isinstance(value, CompositeHandle):
+                handles = {key: made[id(part)] for key, part in value._handles.items()}
+                value = CompositeHandle._around(value._outline(), custody, handles)
+            elif parameter.is_list:
+                value = [made[id(item)] for item in value]
+            copies.append(made.get(id(value), value))
+        return copies
