@@ -10,7 +10,7 @@ from workbench.execution.log.recording import recorded
 from workbench.execution.runtimes import runtime
 from workbench.execution.threads import refuse_in_capture
 from workbench.runs.reruns import storage
-from workbench.runs.reruns.journal import Journal
+from workbench.runs.reruns.recorder import Recorder
 from workbench.runs.run import Run
 from workbench.traces.trace import Trace
 
@@ -28,11 +28,11 @@ def record(*, data: bool = False) -> Iterator[Run]:
         raise TypeError(f"data= is True or False, not {data!r}.")
     refuse_in_capture("record a run")
     run, executor = Run(), runtime()._executor
-    journal, interrupted = Journal(executor, data=data), True
+    recorder, interrupted = Recorder(executor, data=data), True
     traces: list[Trace] = []
     try:
         with recorded(executor, traces.append):
-            observers.attach(executor.custody, journal)
+            observers.attach(executor.custody, recorder)
             yield run
         interrupted = False
     except TaskError:
@@ -42,9 +42,9 @@ def record(*, data: bool = False) -> Iterator[Run]:
         try:
             for trace in traces:
                 run._finish(trace)
-                run._calls = journal.finish(trace, interrupted=interrupted)
+                run._calls = recorder.finish(trace, interrupted=interrupted)
                 run._finish(replace(trace, scalars=run._calls.scalars))
         finally:
-            observers.detach(executor.custody, journal)
+            observers.detach(executor.custody, recorder)
         if data and run._calls:
             run._finish(replace(run._trace, attachments=storage.store(run._calls)))

@@ -86,6 +86,20 @@ class Graph:
             raise CycleError(self.ids[self._cycle(counts > 0)].tolist())
         return np.array(order, np.intp)
 
+    def latest_ancestors(self, times: NDArray[Any], passing: NDArray[np.bool_]) -> Rows:
+        """Return the row whose time each row stands for.
+
+        That is its own, unless it is `passing` and a predecessor stands for a later time.
+        """
+        found, edges = np.arange(len(self)), np.flatnonzero(passing[self.after])
+        if len(edges):
+            edges = edges[np.argsort(np.argsort(self.order())[self.after[edges]], kind="stable")]
+        time_of, source_of = times.data, found.data
+        for earlier, row in zip(self.before[edges].data, self.after[edges].data, strict=True):
+            if time_of[source_of[earlier]] > time_of[source_of[row]]:
+                source_of[row] = source_of[earlier]
+        return found
+
     def _cycle(self, stuck: NDArray[np.bool_]) -> list[int]:
         starts, predecessors = self.predecessors
         row, path = int(stuck.argmax()), dict[int, int]()

@@ -78,7 +78,7 @@ def _choose(engine: Engine, node: Node, gently: bool) -> Copy:
     return furthest
 
 
-def _shelter(engine: Engine, copy: Copy) -> Copy:
+def _write_back_target(engine: Engine, copy: Copy) -> Copy:
     """Return where to write `copy` back to: its home, or the host if that spares the disk."""
     home, host, region = copy.root.home, engine.host, copy.region
     if copy.node == host or home.node.workers or not region.data:
@@ -92,7 +92,7 @@ def _shelter(engine: Engine, copy: Copy) -> Copy:
 def save(engine: Engine, copy: Copy, region: Region) -> None:
     """Start to write back what of `region` would be lost with `copy`."""
     if region != copy.region or worth(engine, copy) >= MODIFIED:
-        fetch(engine, region, _shelter(engine, copy), copy)
+        fetch(engine, region, _write_back_target(engine, copy), copy)
 
 
 def _evict(engine: Engine, copy: Copy) -> None:

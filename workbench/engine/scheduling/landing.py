@@ -38,7 +38,7 @@ from workbench.engine.tasks.states import (
     pump_later,
     pump_the_starved,
 )
-from workbench.engine.walks import calls_run, mode_of, region_of, way_of
+from workbench.engine.walks import calls_run, mode_of, pieces, region_of, way_of
 
 # After a device has refused memory, this long passes before it is asked for more again.
 _SHORTAGE = 10**9
@@ -73,7 +73,7 @@ def show_running(engine: Engine, it: Operation, worker: int) -> None:
         engine.changes += 1
 
 
-def _book(it: Operation) -> Worker:
+def _share_worker_time(it: Operation) -> Worker:
     """A GPU runs several kernels at once, but it is one worker. Each gets a part of its time."""
     worker = it.node.crew[it.worker]
     worker.sharing = _MEAN_OF if it.start < worker.free_at else max(worker.sharing - 1, 0)
@@ -99,7 +99,7 @@ def _log_run(engine: Engine, it: Operation) -> None:
     if not it.end:
         it.start = it.end = engine.now
     _count_wait(engine, it, free_at, it.start)
-    way, worker = way_of(task), _book(it)
+    way, worker = way_of(task), _share_worker_time(it)
     row.start, row.end, row.worker = it.start, it.end, worker.index
     worker.tasks += calls_run(task)
     time = float(it.end - it.start)
@@ -191,7 +191,7 @@ def _note_transfer(engine: Engine, it: Operation) -> None:
 
 def _note_conversion(engine: Engine, it: Operation) -> None:
     form = it.source.form or it.target.form
-    worker = _book(it)
+    worker = _share_worker_time(it)
     worker.tasks += 1
     begin_note(engine, Note.CONVERSION, 6)
     packs = int(bool(it.target.form))
@@ -201,19 +201,19 @@ def _note_conversion(engine: Engine, it: Operation) -> None:
 
 def _land_transfer(engine: Engine, it: Operation) -> None:
     target, serial = it.target, it.serial
-    for run in it.runs:
-        piece = run.first
-        while piece != run.stop and not target.is_stray:
-            if not it.error:
-                note_fill(piece, target, it.start, it.end)
-            elif filler_of(find(piece, target)) == it:
-                # The next reader tries again, if there is anywhere else to read it from.
-                find(piece, target).is_planned = False
-                if not nearest(piece, it.node):
-                    find(piece, target).is_planned = True
-            it.serial = 0
-            tidy(piece)
-            it.serial, piece = serial, piece.next
+    for piece in pieces(it.runs):
+        if target.is_stray:
+            break
+        if not it.error:
+            note_fill(piece, target, it.start, it.end)
+        elif filler_of(find(piece, target)) == it:
+            # The next reader tries again, if there is anywhere else to read it from.
+            find(piece, target).is_planned = False
+            if not nearest(piece, it.node):
+                find(piece, target).is_planned = True
+        it.serial = 0  # So it no longer counts as the piece's filler.
+        tidy(piece)
+        it.serial = serial
     if it.error:
         return
     if it.action == Action.CONVERT:

@@ -147,7 +147,7 @@ def join(dtype: np.dtype[Any], parts: Iterable[Table], most: int | None = None) 
     return table[:size]
 
 
-class Stretch:
+class RowRange:
     """The rows that consecutive pages have now, from the serial number `first` on.
 
     Its tables are made page by page, since temporary arrays for a long run cost more than the work.

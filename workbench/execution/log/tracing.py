@@ -78,7 +78,7 @@ class Tracer:
         plans: Mapping[int, Ways],
     ) -> None:
         self._recording, self._machine, self._plans = recording, machine, plans
-        self._rows = pages.Stretch(recording.pages, recording.first_serial)
+        self._rows = pages.RowRange(recording.pages, recording.first_serial)
         # After the rows, so that each of them has its label.
         self._labels = list(labels)
         self._codelets = tuple(dict.fromkeys(label.name for label in self._labels))

@@ -2,18 +2,17 @@
 
 import numpy as np
 
-from workbench.runs.analysis.parts import Parts
 from workbench.runs.analysis.schedule import previous_alike
 from workbench.traces.trace import Trace
 
 
-class Churn:
+class EvictionTraffic:
     """Bytes and counts by node, and their `share` of all the bytes that moved."""
 
     def __init__(self, trace: Trace) -> None:
         count, moves = len(trace.nodes), np.concatenate([trace.transfers, trace.packings])
         copies = trace.allocations[trace.allocations["region"] >= 0]
-        previous = previous_alike(Parts(trace).of(copies["region"]) * count + copies["node"])
+        previous = previous_alike(copies["region"] * count + copies["node"])
         evicted = copies[copies["evicted"]]
         again = copies[(copies["bytes"] > 0) & (previous >= 0) & copies["evicted"][previous]]
         # A copy that is only written needs no fetch, and one that is only read no write-back.

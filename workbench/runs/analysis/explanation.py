@@ -8,7 +8,7 @@ from workbench.basics.grids import format_rate, printable
 from workbench.basics.units import format_bytes, format_seconds, plural
 from workbench.models.descriptions import dispatch_factor
 from workbench.modes import Mode
-from workbench.runs.analysis.evictions import Churn
+from workbench.runs.analysis.evictions import EvictionTraffic
 from workbench.runs.analysis.intervals import covered
 from workbench.runs.analysis.losses import Losses
 from workbench.runs.analysis.schedule import Schedule
@@ -81,7 +81,7 @@ def explain(trace: Trace, summary: Summary) -> Explanation:
         bottleneck = "earlier tasks"
     elif bottleneck == "small tasks" and _hides_transfers(trace, summary):
         bottleneck = "transfers"
-    elif bottleneck == "transfers" and Churn(trace).share > _THRASH:
+    elif bottleneck == "transfers" and EvictionTraffic(trace).share > _THRASH:
         bottleneck = "eviction"
     return Explanation(getattr(words, bottleneck.replace(" ", "_"))(), bottleneck)
 
@@ -216,14 +216,14 @@ class _Words:
         )
 
     def eviction(self) -> str:
-        churn = Churn(self._trace)
-        index = int((churn.fetched_again + churn.written_back).argmax())
-        node, again = self._trace.nodes[index], churn.fetched_again[index]
+        traffic = EvictionTraffic(self._trace)
+        index = int((traffic.fetched_again + traffic.written_back).argmax())
+        node, again = self._trace.nodes[index], traffic.fetched_again[index]
         room = "" if node.limit is None else f", limited to {format_bytes(node.limit)},"
         return (
             f"Eviction{' thrash' * bool(again)} cost {self._cost}: {printable(node.name)}{room} "
-            f"had {plural(int(churn.evictions[index]), 'eviction')}, wrote back "
-            f"{format_bytes(churn.written_back[index])} and fetched {format_bytes(again)} again. "
+            f"had {plural(int(traffic.evictions[index]), 'eviction')}, wrote back "
+            f"{format_bytes(traffic.written_back[index])} and fetched {format_bytes(again)} again. "
             "Raise `memory_limit`, or order the tasks so that they finish with one tile before the "
             "next, and then call its `wont_use()`."
         )

@@ -45,7 +45,7 @@ class Schedule:
 
         index = np.full(len(tasks) + 1, -1)
         index[rows] = np.arange(len(rows))
-        ready, awaited = last_awaited(trace, graph, ran)
+        ready, awaited = _last_awaited(trace, graph, ran)
         self.predecessor: Indices = index[awaited[rows]]
         self.ready: Times = ready[rows].clip(self.begin, self.start)
         # When the program let it go: by its call, or by leaving an `acquire` block.
@@ -106,24 +106,16 @@ def previous_alike(keys: NDArray[Any]) -> Indices:
     return previous
 
 
-def last_awaited(trace: Trace, graph: Graph, ran: NDArray[np.bool_]) -> tuple[Times, Indices]:
+def _last_awaited(trace: Trace, graph: Graph, ran: NDArray[np.bool_]) -> tuple[Times, Indices]:
     """Return when the last predecessor of each row ended, and which task that was.
 
     The rows that did not run pass theirs on. The task is -1 if it was the end of a hold.
     """
     ends = np.where(ran, trace.tasks["end"], -np.inf)
-    enders = np.where(ran, np.arange(len(ran)), -1)
     holds = trace.errands[np.isfinite(trace.errands["end"])]
     ends[rows_of(graph.ids, holds["task"])] = holds["end"]
-    before, after = graph.before, graph.after
-    passing = np.flatnonzero(~ran[after])
-    if len(passing):
-        turns = np.argsort(graph.order())
-        passing = passing[np.argsort(turns[after[passing]], kind="stable")]
-    end_of, ender_of = ends.data, enders.data
-    for earlier, row in zip(before[passing].data, after[passing].data, strict=True):
-        if end_of[earlier] > end_of[row]:
-            end_of[row], ender_of[row] = end_of[earlier], ender_of[earlier]
+    sources, before, after = graph.latest_ancestors(ends, ~ran), graph.before, graph.after
+    ends, enders = ends[sources], np.where(ran[sources], sources, -1)
     ready, awaited, arrivals = np.full(len(ran), -np.inf), np.full(len(ran), -1), ends[before]
     np.maximum.at(ready, after, arrivals)
     last = arrivals == ready[after]

@@ -11,8 +11,6 @@ from workbench.runs.analysis.rows import Rows, make_rows
 from workbench.traces.graph import rows_of
 from workbench.traces.trace import Errand, Outcome, Reason, Trace
 
-__all__ = ["Rows", "allocations", "dependencies", "estimates", "sources", "tasks", "transfers"]
-
 Column = NDArray[Any]
 
 _ERRANDS = {

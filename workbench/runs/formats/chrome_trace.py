@@ -186,15 +186,9 @@ class _Events:
 def _between_slices(trace: Trace, slices: _Slices, ran: NDArray[np.bool_]) -> tuple[Rows, Rows]:
     """Return the edges between rows that ran. Any other stands for the last that it waited for."""
     graph = Graph(trace.tasks, trace.edges)
-    stand_in = np.where(ran, np.arange(len(graph)), -1)
-    if not ran[graph.before].all():
-        (starts, predecessors), end = graph.predecessors, (slices.start + slices.length).data
-        order, chosen = graph.order(), stand_in.data
-        for row in order[~ran[order]].tolist():
-            earlier = (chosen[each] for each in predecessors.data[starts[row] : starts[row + 1]])
-            chosen[row] = max((e for e in earlier if e >= 0), key=end.__getitem__, default=-1)
-    before = stand_in[graph.before]
-    kept = (before >= 0) & ran[graph.after]
+    ends = np.where(ran, slices.start + slices.length, -np.inf)
+    before = graph.latest_ancestors(ends, ~ran)[graph.before]
+    kept = ran[before] & ran[graph.after]
     return np.divmod(np.unique(before[kept] * len(graph) + graph.after[kept]), max(len(graph), 1))
 
 

@@ -43,10 +43,8 @@ _REMEDY = "Give a .wbrun file or StarPU's tasks.rec."
 def read(path: Path) -> Trace:
     """Read a `.wbrun` file or a `tasks.rec`, whatever its name, or the `tasks.rec` in a folder."""
     path = find(path)
-    if not path.is_file():
-        return tasks_rec_reader.read(
-            path
-        )  # A pipe can be read only once, and an archive cannot use one.
+    if not path.is_file():  # A pipe can be read only once, and an archive cannot use one.
+        return tasks_rec_reader.read(path)
     head, gzipped = _head(path)
     if head.startswith(_ZIP):
         return _read_gzipped_archive(path) if gzipped else wbrun.read(path)

@@ -114,9 +114,7 @@ class Sampler:
 
     def _is_idle(self, store: Store) -> bool:
         executor = self._executor
-        busy = store in executor.submitter.reductions or executor.engine.is_in_use(
-            store.root.address
-        )
+        busy = store in executor.submitter.reductions or executor.engine.is_in_use(store.root)
         return not (busy or store.root.given_back) and store.piece_count <= _MOST_PIECES
 
     def _take(self, dtype: np.dtype[Any], nbytes: int) -> bool:

@@ -11,11 +11,12 @@ from workbench.errors import RerunError, TaskError, WorkbenchError
 from workbench.execution.executor import Executor
 from workbench.execution.log.recording import recorded
 from workbench.models.policies import Scheduler
-from workbench.runs.reruns import settings, storage
+from workbench.runs.reruns import storage
 from workbench.runs.reruns.checks import differences
-from workbench.runs.reruns.performance import Performance
+from workbench.runs.reruns.inputs import Arrays, missing_inputs, starting_values
 from workbench.runs.reruns.program import Program
-from workbench.runs.reruns.stage import Stage, missing_inputs, starting_values
+from workbench.runs.reruns.replay import Replay
+from workbench.runs.reruns.settings import runtime_like
 from workbench.traces.trace import Outcome, Trace
 
 _LISTED = 5
@@ -42,20 +43,16 @@ def rerun(
             "are safe on any values, `rerun(stand_ins=True)` times them on made-up ones."
         )
     policy = program.policy if program else None
-    runtime = settings.runtime_like(trace, policy, scheduler, cpus, devices, memory_limit, remote)
-    executor, abandon = runtime._executor, True
-    try:
+    with runtime_like(trace, policy, scheduler, cpus, devices, memory_limit, remote) as runtime:
+        executor = runtime._executor
         kinds = {"cpu", *map(variant_kind, executor.devices)}
         given = program or storage.restore(trace.attachments, kinds)
         if given.problem:
             raise RerunError(f"This run cannot be run again. {given.problem} Record it once more.")
-        stage = Stage(executor, given, [starting_values(data) for data in given.arrays])
-        again, performance = _perform(executor, given, stage, missing)
-        abandon = False
-    finally:
-        settings.close(runtime, abandon=abandon)
-    stage.clear()
-    if found := differences(given, stage.outputs, performance.reads):
+        arrays = Arrays(executor, given, [starting_values(data) for data in given.arrays])
+        again, replay = _replay(executor, given, arrays, missing)
+    arrays.clear()
+    if found := differences(given, arrays.outputs, replay.reads):
         raise RerunError(
             "\n".join(["The rerun's results differ from the recorded ones.", *_some(found)])
             + "\nLook for hidden state such as `np.random`, for variants that disagree, and for "
@@ -82,26 +79,26 @@ def _check_possible(trace: Trace, program: Program | None) -> None:
         )
 
 
-def _perform(
-    executor: Executor, program: Program, stage: Stage, missing: str
-) -> tuple[Trace, Performance]:
+def _replay(
+    executor: Executor, program: Program, arrays: Arrays, missing: str
+) -> tuple[Trace, Replay]:
     traces: list[Trace] = []
     try:
-        performance = Performance(executor, program, stage)
-        script = performance.script()
+        replay = Replay(executor, program, arrays)
+        script = replay.script()
         with contextlib.suppress(TaskError), recorded(executor, traces.append):
             script()
     except (WorkbenchError, TypeError, ValueError) as error:
         raise RerunError(f"The recorded calls cannot be made in this runtime. {error}") from error
-    _judge(executor, program, traces[0], performance, missing)
-    return traces[0], performance
+    _judge(executor, program, traces[0], replay, missing)
+    return traces[0], replay
 
 
 def _judge(
-    executor: Executor, program: Program, trace: Trace, performance: Performance, missing: str
+    executor: Executor, program: Program, trace: Trace, replay: Replay, missing: str
 ) -> None:
     """Raise unless the same tasks have failed as in the recording."""
-    odd = {time: performance.tasks[time] for time in program.outcomes}
+    odd = {time: replay.tasks[time] for time in program.outcomes}
     excused = {task._column("serial") for task in odd.values()}
     failed = trace.tasks["id"][trace.tasks["outcome"] == Outcome.FAILED].tolist()
     if new := [serial for serial in failed if serial not in excused]:

@@ -42,14 +42,14 @@ class Definition(NamedTuple):
 class Series:
     """The calls of one codelet on one kind of arguments.
 
-    Each is some words of `tape`: its time, priority and flops, and one for each argument.
+    Each is some words of `calls`: its time, priority and flops, and one for each argument.
     """
 
     codelet: int
     on: str | None
     rules: LaunchRules
     kinds: tuple[str, ...]
-    tape: Any = field(default_factory=bytearray)
+    calls: Any = field(default_factory=bytearray)
 
     @property
     def format(self) -> str:
@@ -57,7 +57,7 @@ class Series:
         return "qd" + "".join("d" if "float" in kind else "q" for kind in self.kinds)
 
     def words(self) -> Array:
-        return np.frombuffer(self.tape, np.int64).reshape(-1, 3 + len(self.kinds))
+        return np.frombuffer(self.calls, np.int64).reshape(-1, 3 + len(self.kinds))
 
 
 class Place(NamedTuple):

@@ -1,6 +1,7 @@
 """The runtime of a rerun: what was asked for, and else what the run had, where that can be."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 from workbench.basics.limits import Limits
 from workbench.devices import cpu
@@ -11,6 +12,7 @@ from workbench.models.policies import POLICIES, Policy, Scheduler
 from workbench.traces.trace import Trace
 
 
+@contextlib.contextmanager
 def runtime_like(
     trace: Trace,
     policy: Policy | None,
@@ -19,8 +21,8 @@ def runtime_like(
     devices: Sequence[str] | None,
     memory_limit: Limits,
     remote: object,
-) -> Runtime:
-    """Return a runtime that is not current, so that other threads' calls go where they did."""
+) -> Iterator[Runtime]:
+    """Yield a runtime that is not current, so that other threads' calls go where they did."""
     if scheduler is None and trace.scheduler in POLICIES:
         scheduler = trace.scheduler
     elif scheduler is None and type(policy).__name__ == trace.scheduler:
@@ -35,13 +37,13 @@ def runtime_like(
         cpus=cpus, devices=devices, scheduler=scheduler, memory_limit=memory_limit, remote=remote
     )
     open_runtimes.remove(runtime)
-    return runtime
-
-
-def close(runtime: Runtime, *, abandon: bool) -> None:
-    """Close it, and drop the failures that are left: the rerun has judged them."""
-    open_runtimes.insert(0, runtime)
-    runtime._close(abandon=abandon)
+    abandon = True
+    try:
+        yield runtime
+        abandon = False
+    finally:  # The failures that are left are dropped, since the rerun has judged them.
+        open_runtimes.insert(0, runtime)
+        runtime._close(abandon=abandon)
 
 
 def _cpus_here(trace: Trace) -> int:

@@ -14,6 +14,7 @@ import numpy as np
 from workbench.basics.boxes import extent
 from workbench.codelets.launch import LaunchRules
 from workbench.errors import RerunError
+from workbench.modes import Array
 from workbench.runs.reruns import stored_codelets
 from workbench.runs.reruns.blobs import Blobs, Bytes, read_array
 from workbench.runs.reruns.decoding import Decoder
@@ -23,6 +24,7 @@ from workbench.runs.reruns.stored_codelets import Unstorable
 
 _VERSION = 1
 _INDEX, _PROGRAM = "index.json", "program.json"
+_DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 def store(program: Program) -> dict[str, Bytes]:
@@ -44,10 +46,13 @@ def _describe(program: Program, blobs: Blobs) -> dict[str, Any]:
     def contents(given: Contents | None) -> object:
         return given and [(box, blobs.add_array(values)) for box, values in given]
 
+    def kept(values: Array | None) -> object:
+        return values is not None and blobs.add_array(values)
+
     return {
         "codelets": [stored_codelets.describe(each, encoder.encode) for each in program.codelets],
         "series": [
-            (s.codelet, s.on, encoder.encode(tuple(s.rules)), s.kinds, blobs.add(s.tape))
+            (s.codelet, s.on, encoder.encode(tuple(s.rules)), s.kinds, blobs.add(s.calls))
             for s in program.series
         ],
         "arrays": [
@@ -66,16 +71,7 @@ def _describe(program: Program, blobs: Blobs) -> dict[str, Any]:
             for outline, regions in program.composites
         ],
         "values": [encoder.encode(value, "an argument of a call") for value in program.values],
-        "events": [
-            (
-                e.time,
-                e.action,
-                e.region,
-                e.detail,
-                e.values is not None and blobs.add_array(e.values),
-            )
-            for e in program.events
-        ],
+        "events": [(e.time, e.action, e.region, e.detail, kept(e.values)) for e in program.events],
         "waits": blobs.add_array(program.waits),
         "resident": program.resident,
         "afters": list(program.afters.items()),
@@ -96,14 +92,7 @@ def restore(attachments: Mapping[str, Bytes], kinds: Collection[str]) -> Program
         if "problem" in described:
             raise RerunError(f"This run cannot be run again. {described['problem']}")
         return _rebuild(described, attachments, kinds)
-    except (
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        RecursionError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except _DAMAGE as error:
         raise _damaged(f"{type(error).__name__}: {error}") from None
 
 
@@ -149,9 +138,9 @@ def _rebuild(given: dict[str, Any], parts: Mapping[str, Bytes], kinds: Collectio
         values = read_array(parts, place, program.arrays[array].dtype, shape) if place else None
         program.events.append(Event(time, action, region, detail, values))
     for codelet, on, rules, series_kinds, place in given["series"]:
-        tape = read_array(parts, place, np.dtype(np.uint8), (-1,)).data
+        calls = read_array(parts, place, np.dtype(np.uint8), (-1,)).data
         rules = LaunchRules(*decoder.decode(rules))
-        program.series.append(Series(codelet, on, rules, tuple(series_kinds), tape))
+        program.series.append(Series(codelet, on, rules, tuple(series_kinds), calls))
     return replace(
         program,
         # Data types come before codelets, whose C parameters may name their buffers.

@@ -32,7 +32,7 @@ _KIND_OF_NUMBER = {kind: name for name, kind in NUMBERS.items()}
 _INTERRUPTED = "Its recording was cut short while tasks were pending, so it has no outputs."
 
 
-class Journal:
+class Recorder:
     """The observer of one recording. Any thread may tell it of a call."""
 
     def __init__(self, executor: Executor, *, data: bool) -> None:
@@ -62,7 +62,7 @@ class Journal:
             first = self._firsts.get(page) or self._firsts.setdefault(page, page.first_serial())
             if after:
                 self._program.afters[first + task._index] = after
-            series.tape.extend(pack(first + task._index, options.priority, options.flops, *words))
+            series.calls.extend(pack(first + task._index, options.priority, options.flops, *words))
 
         return note
 
@@ -72,7 +72,7 @@ class Journal:
         if self._ended or caller.uses_offsets or options.rules or "value" in series.kinds:
             return None
         launches = any(variant.kind != "cpu" for variant in caller.variants)
-        return Notes(self._firsts, self._read, self._written, pack, series.tape.extend, launches)
+        return Notes(self._firsts, self._read, self._written, pack, series.calls.extend, launches)
 
     def _translate(
         self, caller: Caller, values: Sequence[Any], options: Options
@@ -195,7 +195,7 @@ class Journal:
         self._ended, program = True, self._program
         self._firsts.clear()
         try:
-            self._close_tapes()
+            self._finish_series()
             self._learn_from(trace)
             pending = any(outcome < Outcome.DONE for outcome in program.outcomes.values())
             if program.has_data and interrupted and pending:
@@ -210,14 +210,16 @@ class Journal:
             self._inventory.close()
         return program
 
-    def _close_tapes(self) -> None:
+    def _finish_series(self) -> None:
         for series, _ in list(self._series.values()):
             # A copy, since another thread may be about to add to it.
-            done = Series(series.codelet, series.on, series.rules, series.kinds, bytes(series.tape))
+            done = Series(
+                series.codelet, series.on, series.rules, series.kinds, bytes(series.calls)
+            )
             times = done.words()[:, 0]
             if (times[1:] < times[:-1]).any():
-                done.tape = done.words()[np.argsort(times)].tobytes()
-            if done.tape:
+                done.calls = done.words()[np.argsort(times)].tobytes()
+            if done.calls:
                 self._program.series.append(done)
         self._program.events.sort(key=lambda event: event.time)
 

@@ -49,7 +49,7 @@ def starting_values(data: Data) -> Contents:
     return contents
 
 
-class Stage:
+class Arrays:
     """It registers an array at its first use. With no `values`, it serves only to give types."""
 
     def __init__(self, executor: Executor, program: Program, values: list[Contents] | None) -> None:

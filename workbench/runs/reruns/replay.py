@@ -22,21 +22,21 @@ from workbench.execution.executor import Executor
 from workbench.execution.tasks.task import Tag, Task
 from workbench.models.descriptions import kind_of
 from workbench.modes import Array, Mode
+from workbench.runs.reruns.inputs import Arrays
 from workbench.runs.reruns.program import Definition, Event, Program, Series
-from workbench.runs.reruns.stage import Stage
 from workbench.traces.trace import Outcome
 
 _NEVER = "(cancelled in the recording)"
 _END = 2**63
 
 
-class Performance:
+class Replay:
     """Making one compiles the codelets. `reads` gathers what its reads give."""
 
-    def __init__(self, executor: Executor, program: Program, stage: Stage) -> None:
-        self._executor, self._program, self._stage = executor, program, stage
+    def __init__(self, executor: Executor, program: Program, arrays: Arrays) -> None:
+        self._executor, self._program, self._arrays = executor, program, arrays
         self._codelets = [Codelet._of(Caller(*each, executor)) for each in program.codelets]
-        types = Stage(executor, program, None)
+        types = Arrays(executor, program, None)
         self._places = [self._prepare(series, types) for series in program.series]
         types.clear()
         self.reads: list[tuple[Event, Array]] = []
@@ -51,7 +51,7 @@ class Performance:
             self._prefetch(region, node)
         executor.wait()
 
-    def _prepare(self, series: Series, types: Stage) -> str | None:
+    def _prepare(self, series: Series, types: Arrays) -> str | None:
         """Compile for a series, and return the nearest to its `on` that this runtime has."""
         caller = self._codelets[series.codelet]._caller
         words = next(_rows(series))[3:]
@@ -82,16 +82,20 @@ class Performance:
         turns = np.repeat(np.arange(len(counts)), counts)[order].tolist()
         waits = ((time, partial(self._wait, task)) for time, task in program.waits.tolist())
         events = ((event.time, partial(self._act, event)) for event in program.events)
-        return partial(self._play, turns, heapq.merge(waits, events, key=lambda step: step[0]))
+        return partial(
+            self._make_calls, turns, heapq.merge(waits, events, key=lambda step: step[0])
+        )
 
-    def _play(self, turns: list[int], pauses: Iterator[tuple[int, Callable[[], None]]]) -> None:
-        players = [
-            (_rows(series).__next__, self._player(series, on))
+    def _make_calls(
+        self, turns: list[int], pauses: Iterator[tuple[int, Callable[[], None]]]
+    ) -> None:
+        callers = [
+            (_rows(series).__next__, self._caller(series, on))
             for series, on in zip(self._program.series, self._places, strict=True)
         ]
         due, pause = next(pauses, (_END, _nothing))
         for turn in turns:
-            next_row, call = players[turn]
+            next_row, call = callers[turn]
             row = next_row()
             while due < row[0]:
                 pause()
@@ -101,12 +105,12 @@ class Performance:
         for _, pause in pauses:
             pause()
 
-    def _player(self, series: Series, on: str | None) -> Callable[..., None]:
+    def _caller(self, series: Series, on: str | None) -> Callable[..., None]:
         call, special = self._codelets[series.codelet]._call_with, self._special
-        readers = [self._stage.reader(kind) for kind in series.kinds]
+        readers = [self._arrays.reader(kind) for kind in series.kinds]
         options = Options(on, rules=series.rules)
 
-        def play(time: int, priority: int, flops: float, *words: Any) -> None:
+        def call_once(time: int, priority: int, flops: float, *words: Any) -> None:
             options.priority, options.flops = priority, flops
             arguments = map(operator.call, readers, words)
             if time in special:
@@ -114,7 +118,7 @@ class Performance:
             else:
                 call(options, *arguments)
 
-        return play
+        return call_once
 
     def _call_specially(
         self, time: int, call: Callable[..., Task], options: Options, arguments: Iterator[Any]
@@ -150,23 +154,23 @@ class Performance:
 
     def _act(self, event: Event) -> None:
         if event.action == "drop":
-            self._stage.drop(event.region)
+            self._arrays.drop(event.region)
         elif event.action == "prefetch":
             self._prefetch(event.region, event.detail)
         elif event.action == "wont_use":
-            self._stage.region(event.region).wont_use()
+            self._arrays.region(event.region).wont_use()
         elif self._may_wait():
             with contextlib.suppress(TaskError):  # Failures are judged at the end.
                 self._hold(event)
         elif event.action == "acquire":
             put = Codelet._of(Caller(*_put(event.detail, event.values), self._executor))
-            put(self._stage.region(event.region))
+            put(self._arrays.region(event.region))
 
     def _hold(self, event: Event) -> None:
-        handle = self._stage.region(event.region)
+        handle = self._arrays.region(event.region)
         if event.action == "unregister":
             self._executor.custody.give_back(handle._store)
-            self._stage.drop(event.region)
+            self._arrays.drop(event.region)
         elif event.action == "acquire":
             with handle.acquire(event.detail) as view:
                 _write(event.values, event.detail, view)
@@ -179,7 +183,7 @@ class Performance:
 
     def _prefetch(self, region: int, node: str) -> None:
         with contextlib.suppress(ValueError):  # This runtime lacks the node, or room on it.
-            self._stage.region(region).prefetch(node)
+            self._arrays.region(region).prefetch(node)
 
 
 def _nearest_to(on: str) -> list[str]:
@@ -188,7 +192,7 @@ def _nearest_to(on: str) -> list[str]:
 
 
 def _rows(series: Series) -> Iterator[tuple[Any, ...]]:
-    return struct.iter_unpack(f"=q{series.format}", series.tape)
+    return struct.iter_unpack(f"=q{series.format}", series.calls)
 
 
 def _nothing() -> None:
