@@ -63,16 +63,19 @@ class PrivateCopies:
         )
         # A lone device takes its tasks in order, and then needs no wait on the host between them.
         self.mode = Mode.RW if self.count == 1 and list(nodes) != [HOST] else Mode.Commute
-        # Those that have been started since the last merge.
+        # Those that have been used so far, and those that have been started since the last merge.
+        self._rows = [first := self._array[0, 0]]
         self.started: list[Handle] = []
-        on, first = options.on or ("cpu" if list(nodes) == [HOST] else None), self._array[0, 0]
+        on = options.on or ("cpu" if list(nodes) == [HOST] else None)
         self._start = _recipe(start, on, executor, first)
         # The merge comes later, when the nodes that the tasks were bound to may have left.
         may_leave = any(executor.machine.nodes[node].perishable for node in nodes)
         self._merge = _recipe(merge, None if may_leave else on, executor, target, first)
 
     def start_one(self, after: tuple[Task, ...] = ()) -> None:
-        copy = self._array[len(self.started), 0]
+        if len(self._rows) == len(self.started):
+            self._rows.append(self._array[len(self._rows), 0])
+        copy = self._rows[len(self.started)]
         self._submit(self._start, [copy], replace(self._options, after=after))
         self.started.append(copy)
 

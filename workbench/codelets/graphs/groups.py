@@ -20,6 +20,7 @@ class Group:
         self.executor, self.node = first.executor, node
         self.kind = "cpu" if node == HOST else self.executor.devices[node - 1].kind
         self.calls: list[Call] = []
+        self._taken: set[Call] = set()
         self.accesses: dict[Area, tuple[Region, Mode]] = {}
         # Those that some call needs dense, and those that it uses where they lie in their home.
         self.packed: set[Area] = set()
@@ -30,8 +31,9 @@ class Group:
         self.steps: Sequence[Call | Halo] = ()
         self.width = 1
 
-    def take(self, call: Call, accesses: Sequence[tuple[Region, Mode]]) -> bool:
+    def take(self, call: Call) -> bool:
         """Add `call` if there is room for it, and say whether there was."""
+        accesses = [] if call in self._taken else call.accesses()  # A repeat needs nothing more.
         new = {region.area for region, _ in accesses if region.area not in self.accesses}
         if new:
             nbytes = sum(area.base.nbytes for area in new)
@@ -39,6 +41,7 @@ class Group:
                 return False
             self._room -= nbytes
         self.calls.append(call)
+        self._taken.add(call)
         for access, (region, mode) in enumerate(accesses):
             first, before = self.accesses.get(region.area, (region, 0))
             if region is not first or not call.recipe.strided[self.node] >> access & 1:
@@ -70,9 +73,8 @@ def group(entries: Sequence[Entry], unbundled: Collection[Call]) -> list[Group |
 
     A call joins the latest group of its worker, unless it depends on something after that.
     """
-    before, calls = predecessors(entries), distinct_calls(entries)
-    nodes = {call: call.node for call in calls if call not in unbundled}
-    accesses = {call: call.accesses() for call in calls}
+    before = predecessors(entries)
+    nodes = {call: call.node for call in distinct_calls(entries) if call not in unbundled}
     parts: list[Group | Entry] = []
     members: dict[Group, list[int]] = {}
     latest: dict[Hashable, tuple[int, Group]] = {}
@@ -85,9 +87,9 @@ def group(entries: Sequence[Entry], unbundled: Collection[Call]) -> list[Group |
         key = (node, entry.recipe.plan.worker)
         place, found = latest.get(key, (0, None))
         too_early = place < len(parts) - 1 and any(places[i] > place for i in before[index])
-        if found is None or too_early or not found.take(entry, accesses[entry]):
+        if found is None or too_early or not found.take(entry):
             place, found = latest[key] = len(parts), Group(entry, node)
-            found.take(entry, accesses[entry])
+            found.take(entry)
             parts.append(found)
         places.append(place)
         members.setdefault(found, []).append(index)
