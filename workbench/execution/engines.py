@@ -11,13 +11,12 @@ from workbench.engine.binding import native
 from workbench.engine.constants import HOST, NO_LIMIT, Rule
 from workbench.engine.entries import arrays, nodes, serving, steering, submitting
 from workbench.engine.loops import bundles, host
+from workbench.engine.scheduling.estimates import GPU_SPEED
 from workbench.models.nodes import Node
 from workbench.models.policies import Eager, LocalStealing, Policy, Priorities, is_built_in
 
 T = TypeVar("T")
 
-# A GPU is taken to be this many cores, until it has been timed.
-_GPU_SPEED = 100
 # A device is given work for this long at once, so that its data is fetched well ahead.
 _DEPTH_NS = 25e6
 # Threads beside a device on the host's cores sleep between looks, where others spin.
@@ -85,7 +84,7 @@ class Engine:
             "limit": node.limit or NO_LIMIT,
             "workers": node.workers,
             "make": self._makes.setdefault(node.make, len(self._makes)),
-            "speed": _GPU_SPEED if node.is_gpu else node.cores or 1,
+            "speed": GPU_SPEED if node.is_gpu else node.cores or 1,
             "overhead": node.overhead * 1e9,
             "lag": (_LAG_ON_CORES_NS if node.cores else _LAG_NS) * bool(node.overhead),
             "depth": 0 if index == HOST else _DEPTH_NS,

@@ -11,7 +11,9 @@ from workbench.engine.walks import form_of, mode_of, pieces, region_of, takes_st
 # What one core is taken to do in a nanosecond, until something has been measured.
 _FLOPS, _BYTES = 20.0, 5.0
 _SHORTEST = 1000.0
-# The time of a smaller transfer is all latency, which each use that follows a move pays again.
+# And how many cores a GPU is taken to be.
+GPU_SPEED = 100
+# A smaller array is a step's result, such as a norm. Each use that follows a move pays the latency.
 _SMALL_BYTES = 4096
 # Data with this many uses is taken to be part of an iteration.
 _MANY_USES = 8
@@ -43,7 +45,8 @@ def duration(engine: Engine, task: Task, node: Node) -> float:
     expected = way.expected
     if expected < 0:
         expected = _guess(engine, task, node)
-    elif is_in_doubt(way) and way.runs:  # That run may have compiled.
+    elif is_in_doubt(way) and (way.runs or node.speed >= GPU_SPEED):
+        # Its one run may have compiled, or have loaded a library's kernels.
         expected = min(expected, _guess(engine, task, node))
     return node.overhead + expected
 
@@ -95,7 +98,7 @@ def _add_input(engine: Engine, prospect: Prospect, region: Region, node: Node) -
                 prospect.inputs_exist = max(prospect.inputs_exist, filler.expected_end - engine.now)
         if source.node != node and piece.nbytes:
             time = piece.nbytes * _per_byte(engine, source.node, node)
-            share = _share(piece, node) if region.nbytes >= _SMALL_BYTES else 1.0
+            share = _share(piece, node) if region.root.nbytes >= _SMALL_BYTES else 1.0
             if source.node != last:
                 time += _latency(engine, source.node, node)
                 prospect.shared_lag += share * max(node.lag, source.node.lag)

@@ -62,7 +62,7 @@ def _reluctance(engine: Engine, each: Prospect, best: Prospect) -> float:
     node, other = node_of(engine, each), node_of(engine, best)
     if node.make == other.make:
         return 0.0
-    # An iteration whose tasks are short beside their data's way is not split.
+    # That side was chosen for the whole iteration, which stays together if its tasks are short.
     round_trip = max(each.round_trip, best.round_trip)
     if engine.is_iterative and 2 * round_trip > max(each.duration, best.duration):
         return NEVER
