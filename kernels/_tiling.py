@@ -46,10 +46,14 @@ def panel_width(n: int, itemsize: int, tile: int | None, on: str | None) -> int:
     return int(min(tile, max(room / 3, 1)))
 
 
-def default_rows(rows: int, work: int, nbytes: int, on: str | None) -> int:
-    """Return the rows of a tile, given the operations and the bytes of all `rows` together."""
+def default_rows(rows: int, work: int, nbytes: int, on: str | None, *, iterates: bool) -> int:
+    """Return the rows of a tile, given the operations and the bytes of all `rows` together.
+
+    An iteration stays on GPUs if there are any, and each of its tiles costs a launch in each step.
+    """
     statistics = wb.runtime().statistics()
     workers = [w for name, w in statistics.workers.items() if name.startswith(on or "")]
+    workers = [w for w in workers if iterates and "cuda" in w.node] or workers
     # Two tiles each even out the load. A lone worker gains nothing from more than one.
     count = min(2 * len(workers), work // _LEAST_WORK) if workers[1:] else 1
     room = min(filter(None, (statistics.nodes[w.node].limit for w in workers)), default=math.inf)

@@ -39,7 +39,7 @@ def nbody(
         raise ValueError("dt, gravity and softening must be finite.")
     everyone = given if isinstance(given, wb.Handle) else wb.register(given, name="bodies")
     n = everyone.size
-    tile = default_rows(n, 20 * n * n, everyone.nbytes, on) if tile is None else tile
+    tile = default_rows(n, 20 * n * n, everyone.nbytes, on, iterates=True) if tile is None else tile
     fields = wb.empty((n, 3), real, name="field")
     tiles = list(zip(everyone.tiles(tile), fields.tiles((tile, 3)), strict=True))
     # The half kick that ends a step and the one that begins the next are made together.

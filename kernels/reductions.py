@@ -51,7 +51,11 @@ def _bands(x: wb.Handle, tile: int | None, on: str | None) -> list[wb.Handle]:
         check_count(tile, "tile", 1)
     if not (x.ndim and x.size):
         return [x]
-    return list(x.tiles((tile or default_rows(x.shape[0], x.size, x.nbytes, on), *x.shape[1:])))
+    return list(
+        x.tiles(
+            (tile or default_rows(x.shape[0], x.size, x.nbytes, on, iterates=False), *x.shape[1:])
+        )
+    )
 
 
 class Folder:

@@ -44,7 +44,11 @@ def conjugate_gradient(
     if not precision <= tolerance < 1:
         raise ValueError(f"In {dtype}, tolerance is from {precision:.1e} to 1, not {tolerance}.")
     steps = 10 * n if steps is None else check_count(steps, "steps", 1)
-    tile = default_rows(n, matrix.nbytes // 4, matrix.nbytes, on) if tile is None else tile
+    tile = (
+        default_rows(n, matrix.nbytes // 4, matrix.nbytes, on, iterates=True)
+        if tile is None
+        else tile
+    )
     if not given.any():
         return np.zeros(n, dtype)
     # With a `b` of norm 1, no square overflows or vanishes.

@@ -24,7 +24,11 @@ def heat(
     if grid.ndim != 2:
         raise ValueError(f"u must have two axes, not the shape {grid.shape}.")
     rows = grid.shape[0]
-    tile = default_rows(rows, 6 * grid.size, 2 * grid.nbytes, on) if tile is None else tile
+    tile = (
+        default_rows(rows, 6 * grid.size, 2 * grid.nbytes, on, iterates=True)
+        if tile is None
+        else tile
+    )
     starts = range(0, rows if grid.size else 0, check_count(tile, "tile", 1))
     old, new = (
         [(g[max(i - 1, 0)], g[i : i + tile], g[min(i + tile, rows - 1)]) for i in starts]
