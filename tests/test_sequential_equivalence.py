@@ -624,8 +624,8 @@ def on_gpu(devices):
 def test_random_programs_equal_running_them_in_order(devices, all_variants, request):
     """Two in three run with the default thresholds."""
     programs, cpus = map(request.config.getoption, ("--programs", "--program-cpus"))
-    results = []
-    for seed in range(programs // 2):
+    results, first = [], request.config.getoption("--first-seed")
+    for seed in range(first, first + programs // 2):
         with pytest.MonkeyPatch.context() as monkeypatch:
             if seed % 3 == 1:
                 lower_thresholds(monkeypatch, seed)

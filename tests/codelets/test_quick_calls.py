@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.devices.stand_ins.gpus import stand_in_gpus
 
 
 def add(amount: int, x: wb.RW):
@@ -41,3 +42,36 @@ def test_options_that_were_kept_call_the_variant_that_replaced_theirs(warm):
     urgently(1, x)
     urgently(1, x)
     assert x.read() == 21
+
+
+def test_each_call_of_a_python_variant_has_its_own_numbers_and_context():
+    @wb.codelet(target="python")
+    def note(row: wb.W, whole: int, small: np.float32, *, anything):
+        assert (type(whole), type(small), type(anything)) == (int, np.float32, float)
+        row[...] = whole, small, np.copysign(1, anything), np.geterr()["divide"] == "raise"
+
+    with wb.Runtime(cpus=2, devices=[]) as runtime:
+        rows = wb.empty((40, 4))
+        for _ in range(2):
+            for i in range(40):
+                with np.errstate(divide="raise" if i % 3 else "ignore"):
+                    note(rows[i], i, i / 10, anything=-0.0 if i % 2 else 0.0)
+        with pytest.raises(TypeError, match="does not fit"):
+            note(rows[0], 0, 1e300, anything=0.0)
+        expected = [(i, np.float32(i / 10), (-1) ** i, i % 3 > 0) for i in range(40)]
+        assert (rows.read() == expected).all()
+        wb.wait()
+        assert not runtime._executor.submitter.jobs
+
+
+def test_each_call_of_a_cupy_variant_has_its_own_numbers():
+    @wb.codelet(target="cupy")
+    def step(y: wb.RW, a: int):
+        y *= 2
+        y += a
+
+    with stand_in_gpus(1), wb.Runtime(cpus=1, devices=["cuda"]):
+        y = wb.register(np.zeros(2, np.int64))
+        for bit in "1011001110001011":
+            step(y, int(bit))
+        assert (y.read() == 0b1011001110001011).all()

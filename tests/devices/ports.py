@@ -13,13 +13,17 @@ def feed_from_python(monkeypatch, driver="workbench.devices.opencl.driver.OpenCL
 
 def watch_python(monkeypatch):
     """Return a list that gets the action of each operation that Python enqueues."""
-    actions, enqueue = [], Operations.enqueue
+    actions = []
 
-    def noted(operations, it, lane):
-        actions.append(it.action)
-        return enqueue(operations, it, lane)
+    def noting(method):
+        def noted(operations, it, *args):
+            actions.append(it.action)
+            return method(operations, it, *args)
 
-    monkeypatch.setattr(Operations, "enqueue", noted)
+        return noted
+
+    for name in ("enqueue", "launch"):
+        monkeypatch.setattr(Operations, name, noting(getattr(Operations, name)))
     return actions
 
 

@@ -24,7 +24,7 @@ def numbered(source: str) -> str:
     return f'#line 1 "{SOURCE_NAME}"\n{source}\n'
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Window:
     """A box within a dense device buffer, described as NumPy would. Offsets are in bytes."""
 

@@ -60,13 +60,17 @@ def calls_of(kind: type[R], library: ctypes.CDLL) -> R:
 
 
 def new_port(
-    streams: Sequence[tuple[int, int]], blocks: Sequence[int], **fields: object
+    streams: Sequence[tuple[int, int]],
+    blocks: Sequence[int],
+    verdicts: Sequence[int] = (),
+    **fields: object,
 ) -> ports.Port:
-    """Each stream is a handle and its urgency, and `blocks` are addresses of pinned memory."""
+    """Each stream is a handle and its urgency, and the others are addresses of pinned memory."""
     room = [0] * (len(streams) * ports.Stream.BYTES // 8)
-    port = ports.Port.new(*room, *blocks, **fields)
+    port = ports.Port.new(*room, *blocks, *verdicts, **fields)
     _lay(port.streams, port.address + port.BYTES, len(streams))
     _lay(port.blocks, port.streams.data + 8 * len(room), len(blocks))
+    _lay(port.verdicts, port.blocks.data + 8 * len(blocks), len(verdicts))
     for stream, (handle, urgency) in zip(port.streams, streams, strict=True):
         stream.handle, stream.urgency = handle, urgency
     return port

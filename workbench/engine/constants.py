@@ -6,6 +6,8 @@ HOST = 0
 """The index of the host among the nodes."""
 NO_LIMIT = 2**62
 FOREVER = -1
+MOST_LAUNCHED = 512
+"""The most kernels that a device is given at once."""
 
 # Access modes, as in `modes.Mode`. With ANY_COPY the region is all the private copies of a
 # reduction, and the task is given one of them when its turn comes.
@@ -156,7 +158,10 @@ NEEDS_GATHER, NEEDS_DISPERSE, OUTDATED, NEEDS_SINGLE_CALLS = range(-11, -15, -1)
 REFUSALS = 16
 
 # Argument.source
-BUFFER, SCALAR, CONSTANT, SHARED_MEMORY, STRIDE, OFFSET = range(6)
+BUFFER, SCALAR, CONSTANT, SHARED_MEMORY, STRIDE, OFFSET, STREAM, VERDICT = range(8)
+MOST_C_ARGUMENTS = 16
+# Added to what a library's function returns, to tell that from a status of the driver's.
+FROM_LIBRARY = 2**40
 
 # What a CPU worker's loop returns.
 STOPPED, STEP_OUT, RAISED, STEPPED, NOTHING_TO_DO = range(5)

@@ -469,11 +469,15 @@ class Argument(Inline):
     # and `size` is that of its copy.
     index: int
     size: int
-    axis: int
+    # The axis of a stride, or how many bytes into its buffer a pointer is.
+    at: int
 
 
 class Template(Record):
-    """A C kernel and how to launch it, or a bundle's CUDA graph."""
+    """A C kernel and how to launch it, a C function if it has no `axes`, or a bundle's CUDA graph.
+
+    If it has neither function nor graph, its argument is the scalar that points to a list of such.
+    """
 
     # The driver says what these mean. A block of 0 leaves the choice to it.
     function: int
@@ -487,6 +491,7 @@ class Template(Record):
     block_z: int
     shared: int
     arguments: Vector[Argument]
+    next: Template
 
 
 # Operations and nodes
@@ -549,6 +554,8 @@ class Operation(Record):
     # For its loop: the group that it is enqueued with, where it is staged, and its parts.
     mark: int
     staged_at: int
+    # The address of an `int` on the host, by which a kernel can fail its task.
+    verdict: int
     parts: int
     parts_taken: int
     parts_left: int

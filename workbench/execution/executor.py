@@ -329,6 +329,8 @@ class Executor:
         self._backups.stop()
         self.log.catch_up()
         self._membership.close()
+        for planner in list(self.planners.values()):  # Its plans may have memory on a device.
+            planner.forget_plans()
         self.callbacks.stop()
         self._save_models()
         blas.limit.lift_if_idle(self.engine)

@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import threading
-from functools import partial, partialmethod
+from functools import cached_property, partial, partialmethod
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,9 +20,14 @@ def make_cupy(cuda):
         return result.value
 
     def current_streams():
-        return thread.__dict__.setdefault("streams", [SimpleNamespace(ptr=0)])
+        return thread.__dict__.setdefault("streams", [Stream.__new__(Stream)])
+
+    def alloc_pinned_memory(nbytes):
+        return (ctypes.c_char * nbytes).from_address(result_of("cuMemHostAlloc", nbytes, 1))
 
     class Stream:
+        ptr = 0
+
         def __init__(self, non_blocking, priority=0):
             self.ptr = cuda.call("new_stream").handle
 
@@ -56,18 +61,24 @@ def make_cupy(cuda):
     class RawKernel:
         max_threads_per_block, shared_size_bytes = 1024, 0
 
-        def __init__(self, source, name, options):
+        def __init__(self, source, name, options=()):
+            self.name = name
             self._loaded = dict(zip(("parameters", "run"), kernels.load(source, name), strict=True))
 
         def compile(self):
+            return self.kernel
+
+        @cached_property
+        def kernel(self):
             function = cuda.new("function", context=cuda.context, **self._loaded)
-            self.kernel = SimpleNamespace(ptr=function.handle)
+            return SimpleNamespace(ptr=function.handle)
 
     class Array:
         """It has what the tests' `cupy` variants use, and computes on the current stream."""
 
         def __init__(self, shape, dtype, address, strides):
             self._layout, self._address = (shape, dtype, strides), address
+            self.data = SimpleNamespace(ptr=address)
 
         def _values(self):
             (shape, dtype, strides), (block, contents) = self._layout, cuda.memory(self._address)
@@ -96,6 +107,7 @@ def make_cupy(cuda):
 
     runtime = SimpleNamespace(
         CUDARuntimeError=CudaError,
+        getDevice=lambda: cuda.context.index,
         getDeviceCount=lambda: len(cuda.contexts),
         getDeviceProperties=lambda index: {"name": b"Stand-in", "totalGlobalMem": cuda.capacity},
         memGetInfo=lambda: (cuda.capacity - cuda.used(cuda.context), cuda.capacity),
@@ -123,6 +135,7 @@ def make_cupy(cuda):
             get_current_stream=lambda: current_streams()[-1],
             UnownedMemory=lambda address, nbytes, owner, device: address,
             MemoryPointer=lambda address, offset: address + offset,
+            alloc_pinned_memory=alloc_pinned_memory,
             MemoryPool=lambda: pool,
             using_allocator=contextlib.nullcontext,
         ),

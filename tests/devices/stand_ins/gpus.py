@@ -17,7 +17,7 @@ from workbench.devices.cuda import libcuda
 from workbench.execution.runtimes import open_runtimes
 
 # They keep the CuPy that they were imported with.
-_USING_CUPY = ("device", "buffers", "driver", "graphs", "port", "streams")
+_USING_CUPY = ("device", "buffers", "c_calls", "driver", "graphs", "port", "streams")
 
 
 @contextlib.contextmanager

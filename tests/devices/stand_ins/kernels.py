@@ -41,6 +41,16 @@ def step(i, a, y, y_size):
     y[i] = (2 * y[i] + a) % P
 
 
+def refuse(i, y, failed):
+    failed[0] |= y[0] < 0
+
+
+def add_or_fail(i, a, y, **verdict):
+    for failed in verdict.values():
+        failed[0] |= y[0] < 0
+    y[0] += a
+
+
 def scalars(i, a, b, c, d, e, y):
     y[0] += int(a) + int(b) + int(c) + float(d) + e
 

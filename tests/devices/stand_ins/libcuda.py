@@ -25,7 +25,16 @@ _ATTRIBUTES = {2: 1024, 3: 1024, 4: 64, 5: 2**31 - 1, 6: 65535, 7: 65535, 97: 48
 _FIRST_ADDRESS, _FIRST_HANDLE, _LEGACY_STREAM, _UNIFIED = 2**56, 2**40, 1, 4
 _ROWS, _KERNEL_NODE = struct.Struct("NNiPPPN" * 2 + "NN"), struct.Struct("P7IPP")
 # These need no current context.
-_ANYWHERE = ("cuInit", "cuDevice", "cuCtxP", "cuGetError", "cuPointer", "cuEventQ", "cuEventEl")
+_ANYWHERE = (
+    "cuInit",
+    "cuDevice",
+    "cuCtxP",
+    "cuCtxSet",
+    "cuGetError",
+    "cuPointer",
+    "cuEventQ",
+    "cuEventEl",
+)
 
 
 class CudaError(RuntimeError):
@@ -148,6 +157,9 @@ class Cuda:
 
     def cuCtxPushCurrent_v2(self, context):
         self._stack.append(self.find("context", context, anywhere=True))
+
+    def cuCtxSetCurrent(self, context):
+        self._stack[-1:] = [self.find("context", context, anywhere=True)]
 
     def cuCtxPopCurrent_v2(self, context):
         _put(context, self._stack.pop().handle)

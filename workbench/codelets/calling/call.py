@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextvars import copy_context
 
 from workbench.basics.boxes import overlap
 from workbench.codelets.calling.binding import overlap_error
@@ -42,18 +41,8 @@ def submit(
         check_layouts(recipe, handles)
     for handle in handles if plan.executor.debug else ():
         handle._store.check_mirror(handle._box)
-    job = Job(
-        [handle._region().for_task() for handle in handles],
-        recipe.modes,
-        recipe.ways_among(choices),
-        label=plan.label,
-        priority=options.priority,
-        call=recipe.call,
-        context=copy_context() if recipe.is_interpreted else None,
-        launchers=recipe.launchers,
-        needs_python=recipe.needs_python,
-        prints=plan.prints,
-    )
+    regions = [handle._region().for_task() for handle in handles]
+    job = recipe.job(regions, recipe.ways_among(choices), options.priority)
     hand_in = hand_in or submit_job
     if not (checking := recipe.checking()):
         return hand_in(job, recipe, handles, options)

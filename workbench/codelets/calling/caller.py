@@ -156,7 +156,11 @@ class Caller:
         """Return nothing if a call cannot take a shortcut, or not yet."""
         pairs = list(zip(values, self.parameters, strict=True))
         is_plain = all(type(value) is Handle for value, parameter in pairs if parameter.mode)
-        if recipe.needs_python or recipe.reducers or self.uses_offsets or not is_plain:
+        if recipe.needs_python:
+            kinds = {type(value) for value, parameter in pairs if not parameter.mode}
+            is_plain &= not kinds or (kinds <= _NUMBERS and recipe.suits_any_numbers())
+            is_plain &= not (recipe.forms or recipe.uses_gpu_objects or recipe.plan.executor.debug)
+        if recipe.reducers or self.uses_offsets or not is_plain:
             recipe.awaits_shortcut = False
         if not recipe.awaits_shortcut or recipe.checking() or (options.rules and recipe.launchers):
             return ()

@@ -1,10 +1,10 @@
 """The functions that run a variant, given a buffer or an array for each of a task's accesses."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,28 +12,27 @@ from workbench.basics.clock import now
 from workbench.codelets.c.variant import CVariant
 from workbench.codelets.calling.arguments import Arguments, Slot
 from workbench.codelets.calling.default_launch import DefaultLaunch
+from workbench.codelets.calling.python_calls import (
+    CupyLauncher,
+    PythonCall,
+    ScriptLauncher,
+    as_bytes,
+    call_on_device,
+    python_call,
+)
 from workbench.codelets.compiled.numba_cuda import CudaEntry, NumbaCudaVariant
 from workbench.codelets.indexing.symbolic import GLOBAL_ID
 from workbench.codelets.launch import LaunchRules
-from workbench.codelets.parameters import Parameter
 from workbench.codelets.python.functions import FunctionVariant
-from workbench.codelets.python.guards import Guard, guard_of
-from workbench.codelets.python.values import ATOMS
-from workbench.codelets.python.watching import take_argument
-from workbench.codelets.scalars import PYTHON_TYPES
-from workbench.data.composite import CompositeHandle
-from workbench.devices.base import Buffer, Driver, Ended, Fence, Kernel, Rest, SharedMemory, Window
+from workbench.devices.base import Buffer, Driver, Ended, Fence, Kernel, SharedMemory, Window
 from workbench.devices.launch_limits import Geometry
 from workbench.execution.tasks.jobs import Launcher
-from workbench.modes import Array
 
 _ZERO = np.int64(0)
-_Getter: TypeAlias = Callable[[Sequence[Any]], object]
-"""Gives one argument of a Python function, from the task's arrays."""
 
 
-def make_call(arguments: Arguments, variant: FunctionVariant) -> Callable[[Sequence[Array]], Any]:
-    return _caller(arguments, variant, lambda slot: slot.access)
+def make_call(arguments: Arguments, variant: FunctionVariant) -> PythonCall:
+    return python_call(arguments, variant, lambda slot: slot.access)
 
 
 def make_launcher(arguments: Arguments, node: int, options: LaunchRules) -> tuple[Launcher, str]:
@@ -135,6 +134,9 @@ class CLauncher:
         values = [value.buffer if type(value) is Window else value for value in values]
         return driver.launch(self.kernel, values, self.geometry)
 
+    def judge(self, number: int) -> None:
+        self.args[-1].judge(number)
+
 
 def _cupy_launcher(arguments: Arguments, variant: FunctionVariant) -> Launcher:
     slots: list[Slot] = []
@@ -143,8 +145,8 @@ def _cupy_launcher(arguments: Arguments, variant: FunctionVariant) -> Launcher:
         slots.append(slot)
         return len(slots) - 1
 
-    call = _caller(arguments, variant, index)
-    return partial(_call_on_device, call, slots, not variant.concurrent)
+    kind = ScriptLauncher if variant.yields_calls else CupyLauncher
+    return kind(python_call(arguments, variant, index), slots, not variant.concurrent)
 
 
 def _numba_launcher(
@@ -156,87 +158,4 @@ def _numba_launcher(
         slots += found.values() if isinstance(found, dict) else [found]
     scalars = [arguments.scalar(name, dtype) for name, dtype in entry.scalars]
     launch = partial(entry.launch, geometry, [(s.shape, s.dtype) for s in slots], scalars)
-    # Only their addresses are wanted, and CuPy can hold bytes whatever the dtype is.
-    plain = [Slot(slot.access, slot.part, np.dtype(np.uint8), (1,)) for slot in slots]
-    return partial(_call_on_device, launch, plain, False)
-
-
-def _call_on_device(
-    function: Callable[[Sequence[Any]], Rest],
-    slots: Sequence[Slot],
-    in_turn: bool,
-    driver: Driver,
-    buffers: Sequence[Buffer],
-) -> Fence:
-    windows = [Window(slot.pick(buffers), 0, slot.shape, (), slot.dtype) for slot in slots]
-    return driver.call(lambda *arrays: function(arrays), windows, in_turn=in_turn)
-
-
-def _call(
-    variant: FunctionVariant, getters: Sequence[_Getter], guard: Guard, arrays: Sequence[Any]
-) -> Rest:
-    rest = variant.call(*[get(arrays) for get in getters])
-    guard.check()
-    return rest
-
-
-def _caller(
-    arguments: Arguments, variant: FunctionVariant, index: Callable[[Slot], int]
-) -> Callable[[Sequence[Any]], Rest]:
-    """`index` says where among the arrays a slot will be."""
-    getters: list[_Getter] = []
-    on_host, objects = variant.kind == "cpu", []
-    for own in variant.parameters:
-        agreed = arguments.plan.usage.parameters.get(own.name, own)
-        declared = own if own.dtype is not None else agreed
-        if own.name not in arguments.places:
-            getters.append(partial(_constant, scalar := _python_scalar(arguments, declared)))
-            objects += [scalar] * (type(scalar) not in ATOMS)
-            continue
-        value, slots = arguments.values[own.name], arguments.slots(own.name, variant)
-        if isinstance(slots, dict):
-            build: Any = dict
-            if isinstance(value, CompositeHandle):
-                build = value._hollow._on_host if on_host else value._hollow._on_cuda
-            getters.append(partial(_parts, build, {key: index(s) for key, s in slots.items()}))
-        elif isinstance(slots, list):
-            getters.append(partial(_items, [index(slot) for slot in slots]))
-        elif agreed.mode is None and on_host:
-            getters.append(partial(_scalar_in, index(slots), declared))
-        else:
-            getters.append(partial(_item, index(slots)))
-    codes = (member.code for member in variant.snapshot.family.values())
-    return partial(_call, variant, getters, guard_of(objects, codes) if objects else Guard())
-
-
-def _python_scalar(arguments: Arguments, declared: Parameter) -> object:
-    if declared.dtype is None:
-        return take_argument(arguments.lookup(declared.name))
-    return _as_declared(
-        arguments.scalar(declared.name, declared.dtype, declared.spelling), declared
-    )
-
-
-def _constant(value: object, arrays: Sequence[Any]) -> object:
-    return value
-
-
-def _item(place: int, arrays: Sequence[Any]) -> object:
-    return arrays[place]
-
-
-def _items(places: Sequence[int], arrays: Sequence[Any]) -> object:
-    return [arrays[place] for place in places]
-
-
-def _parts(build: Callable[..., object], places: dict[str, int], arrays: Sequence[Any]) -> object:
-    return build({key: arrays[place] for key, place in places.items()})
-
-
-def _scalar_in(place: int, declared: Parameter, arrays: Any) -> object:
-    value = arrays[place][()]
-    return value if declared.dtype is None else _as_declared(declared.dtype.type(value), declared)
-
-
-def _as_declared(value: np.generic, declared: Parameter) -> object:
-    return value.item() if declared.spelling in PYTHON_TYPES else value
+    return partial(call_on_device, launch, list(map(as_bytes, slots)), False)

@@ -34,6 +34,8 @@ from workbench.execution.ways import Template
 
 _DEPARTURES_SHOWN = 2
 _LAUNCHES_KEPT = 1024
+# A driver may compile a kernel again for each geometry, but only once in a process.
+_launches: set[Hashable] = set()
 
 
 class Plan:
@@ -53,7 +55,6 @@ class Plan:
         self.kernels: dict[int, Kernel] = {}
         # The variants that are Python functions, as remote nodes get them.
         self.parcels: dict[Variant, Parcel] = {}
-        self._checked: set[tuple[int, Geometry]] = set()
         self.entry: Entry | None = None
         self.worker = 0
         self.templates: dict[Hashable, Template] = {}
@@ -111,21 +112,21 @@ class Plan:
 
     def check_launch(self, node: int, geometry: Geometry) -> None:
         """Raise `NoWorkerError` if a call with this launch must run elsewhere."""
-        if (node, geometry) in self._checked:
-            return
         device, variant, portions = self.executor.devices[node - 1], self.variants[node], 1
         if isinstance(variant, CVariant) and variant.kind == "opencl":
             portions = sum(parameter.local for parameter in variant.kernel.parameters)
         if excess := self.limits(node).excess(geometry, portions):
             reason = f"{device.name} cannot launch the {variant.title} of {self.name}. {excess}"
             raise self._pass_over(node, reason)
+        if (launch := (device.identity, variant.key, geometry)) in _launches:
+            return
         try:
             device.check_cache(for_launch=True)
         except DeviceError as error:
             raise self._pass_over(node, str(error.problem(device))) from None
-        if len(self._checked) >= _LAUNCHES_KEPT:
-            self._checked.clear()
-        self._checked.add((node, geometry))
+        if len(_launches) >= _LAUNCHES_KEPT:
+            _launches.clear()
+        _launches.add(launch)
 
     def _pass_over(self, node: int, reason: str) -> NoWorkerError:
         if self._on is None:

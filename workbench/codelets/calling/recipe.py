@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
 from workbench.basics.units import format_bytes
 from workbench.codelets.calling.arguments import Arguments
 from workbench.codelets.calling.forms import Unconvertible, form_on
-from workbench.codelets.calling.launchers import make_call
+from workbench.codelets.calling.launchers import CLauncher, make_call
 from workbench.codelets.calling.plan import Plan
+from workbench.codelets.calling.python_calls import CupyLauncher, PythonCall
 from workbench.codelets.calling.templates import template_of
 from workbench.codelets.debugging import first_task
 from workbench.codelets.debugging.guarded import guarded_call, guarded_launcher, python_call
@@ -20,10 +22,11 @@ from workbench.codelets.python.values import is_on_gpu, with_own_streams
 from workbench.codelets.remote.launchers import launcher_for
 from workbench.codelets.variant import Verification
 from workbench.data.composite import CompositeHandle
+from workbench.data.store import Region
 from workbench.engine.constants import HOST
 from workbench.errors import NoWorkerError
 from workbench.execution.arrays.holds import read_only
-from workbench.execution.tasks.jobs import Launcher
+from workbench.execution.tasks.jobs import Job, Launcher
 from workbench.execution.ways import Ways
 from workbench.models.footprints import footprint
 from workbench.models.models import Work
@@ -56,7 +59,7 @@ class Recipe:
         self.reducers = arguments.reducers
         # For each node whose variant wants other layouts, the form of each access there.
         self.forms: dict[int, Sequence[Form | None]] = {}
-        self.scalars = arguments.packed_scalars()
+        scalars = bytearray(arguments.packed_scalars())
         self.call: Callable[[Sequence[Array]], None] | None = None
         self.launchers: dict[int, Launcher] = {}
         self.choices: dict[int, Work] = {}
@@ -84,10 +87,18 @@ class Recipe:
             raise NoWorkerError(obstacle)
         # For each node, a bit for each access that its variant takes with strides.
         self.strided = {node: arguments.strided(node) for node in self.choices}
-        made = ((node, template_of(plan, node, each)) for node, each in self.launchers.items())
+        made = (
+            (node, template_of(plan, node, each, scalars)) for node, each in self.launchers.items()
+        )
         self._templates = {node: template for node, template in made if template}
-        self.needs_python = bool(self.call) or len(self._templates) < len(self.launchers)
-        self.ways: Ways = self.ways_among(self.choices)
+        self.scalars = bytes(scalars)
+        # Whether its tasks need a job: to run, to explain a verdict, or to keep a script alive.
+        self.needs_python = bool(self.call) or any(
+            node not in self._templates or getattr(plan.variants[node], "yields", False)
+            for node in self.launchers
+        )
+        self._ways: dict[tuple[int, ...], Ways] = {}
+        self.ways = self.ways_among(self.choices)
         # For each node whose variant has yet to pass its first task: its state, and the call or
         # launcher that checks it. Debug mode checks more.
         self._checking: dict[int, tuple[Verification, Any]] = {}
@@ -113,12 +124,44 @@ class Recipe:
         return any(next(state.pauses, False) for state, _ in self._checking.values())
 
     def ways_among(self, choices: Mapping[int, Work]) -> Ways:
-        if choices is self.choices and hasattr(self, "ways"):
-            return self.ways
-        forms = {node: each for node, each in self.forms.items() if node in choices}
-        templates = {node: each for node, each in self._templates.items() if node in choices}
-        plans, is_bound = self.plan.executor.plans, self.plan.is_bound
-        return plans.get(choices, forms, templates, self.strided, is_bound=is_bound)
+        if (nodes := tuple(choices)) not in self._ways:
+            forms = {node: each for node, each in self.forms.items() if node in choices}
+            templates = {node: each for node, each in self._templates.items() if node in choices}
+            self._ways[nodes] = self.plan.executor.plans.get(
+                choices, forms, templates, self.strided, is_bound=self.plan.is_bound
+            )
+        return self._ways[nodes]
+
+    def job(self, regions: list[Region], ways: Ways, priority: int) -> Job:
+        return Job(
+            regions,
+            self.modes,
+            ways,
+            label=self.plan.label,
+            priority=priority,
+            call=self.call,
+            context=copy_context() if self.is_interpreted else None,
+            launchers=self.launchers,
+            needs_python=self.needs_python,
+            prints=self.plan.prints,
+        )
+
+    def suits_any_numbers(self) -> bool:
+        """Say whether its jobs could serve calls with other numbers, after `renumber`."""
+        return all(
+            isinstance(each, CupyLauncher)
+            or (isinstance(each, CLauncher) and node in self._templates)
+            for node, each in self.launchers.items()
+        )
+
+    def renumber(self, job: Job, numbers: Mapping[str, object]) -> None:
+        """A template finds them in the request."""
+        if isinstance(job.call, PythonCall):
+            job.call = job.call.given(numbers)
+        job.launchers = {
+            node: each.given(numbers) if isinstance(each, CupyLauncher) else each
+            for node, each in job.launchers.items()
+        }
 
     def _prepare_buffers(self, arguments: Arguments, node: int, sizes: list[int]) -> str | None:
         """Note the forms that a device wants, or return why it must be passed over."""

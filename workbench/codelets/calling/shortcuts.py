@@ -1,7 +1,7 @@
 """The quick way to submit: one look-up, one `struct.pack` and one call into the engine.
 
-It serves a call whose handles have the forms of an earlier one's, when the engine needs no Python
-to run it. Anything else, a mistake included, takes the general way, which has all the messages.
+It serves a call whose handles have the forms of an earlier one's, and whose other arguments are
+numbers. Anything else, a mistake included, takes the general way, which has all the messages.
 """
 
 import functools
@@ -9,13 +9,14 @@ import numbers
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.calling.launchers import CLauncher
 from workbench.codelets.calling.recipe import Recipe
 from workbench.codelets.options import NO_RULES
 from workbench.engine.constants import Kind
+from workbench.engine.language.primitives import WORD
 from workbench.execution import blas
 from workbench.execution.log.pages import Page
 from workbench.execution.runtimes import open_runtimes
@@ -37,10 +38,12 @@ def shortcut(options, {names}):
     page = log.page
     try:
         {prepare}
-        index = submit(pack(head, options.priority, options.flops, page.address, {words}))
+        request = pack(head, {token}, neck, options.priority, options.flops, page.address, {words})
     except (error, OverflowError, KeyError):
         return None
-    if index < 0:
+    {keep_job}
+    if (index := submit(request)) < 0:
+        {drop_job}
         return None
     {limit_blas}
     {note}
@@ -82,7 +85,7 @@ def make_shortcut(
     With `pinned`, it does so whichever runtime is current.
     """
     plan, usage, executor = recipe.plan, recipe.plan.usage, recipe.plan.executor
-    if recipe.needs_python or recipe.size > executor.machine.least_limit:
+    if recipe.size > executor.machine.least_limit:
         return None
     if any(isinstance(given, Parts) for given in usage.types.values()):
         return None
@@ -104,15 +107,26 @@ def make_shortcut(
             namespace[f"filled_{name}"] = automatic.value(given[automatic.array])
         words.append(f"filled_{name}" if automatic else argument[name])
         formats += code
-    fixed = [executor.engine.state.address, Kind.KERNEL, plan.entry.address if plan.entry else 0]
-    fixed += [plan.label, 0, 0, accesses, len(plan.scalars), 0, plan.worker, recipe.ways.address]
-    # The first fields of the request are the same for every call, so they are packed once.
-    head = struct.pack(f"={len(fixed)}q", *fixed)
-    varying = request_format(accesses).removeprefix("=" + "q" * len(fixed))
+    for script in memoryview(recipe.scalars).cast("q")[len(plan.scalars) :]:
+        words.append(name := f"script{len(words)}")
+        namespace[name] = script
+        formats += "q"
+    # The first fields of the request are the same for every call but for a job's token, so they
+    # are packed once.
+    entry = plan.entry.address if plan.entry else 0
+    head = struct.pack("4q", executor.engine.state.address, Kind.KERNEL, entry, plan.label)
+    scalars = len(recipe.scalars) // WORD
+    neck = struct.pack("6q", 0, accesses, scalars, 0, plan.worker, recipe.ways.address)
+    varying = request_format(accesses).removeprefix("=" + "q" * 11)
     namespace |= {
-        "pack": _packer(f"{len(head)}s{varying}{formats}"),
+        "pack": _packer(f"{len(head)}sq{len(neck)}s{varying}{formats}"),
         "error": struct.error,
         "head": head,
+        "neck": neck,
+        "new_job": recipe.job,
+        "renumber": recipe.renumber,
+        "tokens": executor.submitter.tokens,
+        "jobs": executor.submitter.jobs,
         "ways": recipe.ways,
         "label_owner": plan,
         "submit": executor.engine.submit,
@@ -133,6 +147,9 @@ def make_shortcut(
         namespace[limit := f"limit{len(prepare)}"] = value
         prepare.append(f"if {argument[name]} {comparison} {limit}: return None")
     source = _SHORTCUT.format(
+        token="token := next(tokens)" if recipe.needs_python else "0",
+        keep_job="\n    ".join(_keeping_job(usage, argument)) * recipe.needs_python,
+        drop_job="del jobs[token]" * recipe.needs_python,
         names=", ".join(argument.values()),
         unless_current="" if pinned else _UNLESS_CURRENT,
         words=", ".join(words),
@@ -155,8 +172,22 @@ def _launch_limits(recipe: Recipe, given: dict[str, Any]) -> Iterator[tuple[str,
     for node, launcher in recipe.launchers.items():
         for name in given.keys() & recipe.plan.variants[node].launch_names():
             yield name, "!=", given[name]
-        for name, ceiling in cast(CLauncher, launcher).ceilings.items():
+        for name, ceiling in launcher.ceilings.items() if isinstance(launcher, CLauncher) else ():
             yield name, ">", ceiling
+
+
+def _keeping_job(usage: Usage, argument: dict[str, str]) -> Iterator[str]:
+    """Yield the lines that keep what Python needs for a task."""
+    regions, numbers = list[str](), list[str]()
+    for name, parameter in usage.parameters.items():
+        if parameter.mode:
+            regions.append(f"{argument[name]}._used.for_task()")
+        else:
+            numbers.append(f"{name!r}: {argument[name]}")
+    yield f"job = new_job([{', '.join(regions)}], ways, options.priority)"
+    if numbers:
+        yield f"renumber(job, {{{', '.join(numbers)}}})"
+    yield "job.token, jobs[token] = token, job"
 
 
 def _packer(codes: str) -> Callable[..., bytes]:

@@ -1,29 +1,53 @@
-"""A C kernel's launch, in the form in which the engine makes it with no Python."""
+"""A C kernel's launch, or a variant's C calls, in the form in which the engine makes them."""
 
-from collections.abc import Iterator
-from typing import Any, cast
+import struct
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import Any
 
 from workbench.codelets.c.variant import CVariant
 from workbench.codelets.calling.arguments import Slot
 from workbench.codelets.calling.launchers import CLauncher, Placing
 from workbench.codelets.calling.plan import Plan
+from workbench.codelets.calling.python_calls import ScriptLauncher
 from workbench.devices.base import SharedMemory
 from workbench.devices.launch_limits import Geometry
-from workbench.engine.constants import BUFFER, CONSTANT, OFFSET, SCALAR, SHARED_MEMORY, STRIDE
+from workbench.devices.ports import Launching, Port
+from workbench.devices.verdicts import Verdict
+from workbench.engine import records
+from workbench.engine.constants import (
+    BUFFER,
+    CONSTANT,
+    OFFSET,
+    SCALAR,
+    SHARED_MEMORY,
+    STRIDE,
+    VERDICT,
+)
 from workbench.engine.language.primitives import WORD
 from workbench.execution.ways import Template, new_template
 
 _TEMPLATES_KEPT = 1024
 
 
-def template_of(plan: Plan, node: int, launcher: object) -> Template | None:
-    """Return None if only Python can launch it. Calls that differ only in scalars share one."""
-    if node not in plan.executor.ports or not isinstance(launcher, CLauncher):
+def template_of(plan: Plan, node: int, launcher: object, scalars: bytearray) -> Template | None:
+    """Return None if only Python can launch it. Calls that differ only in scalars share one.
+
+    Their scripts may differ, so the address of a script is added to the call's `scalars`.
+    """
+    port, variant = plan.executor.ports.get(node), plan.variants[node]
+    if not port or variant.layouts or variant.prints:
         return None
-    variant = cast(CVariant, plan.variants[node])
-    if variant.layouts or variant.prints or variant.verdict:
+    key: tuple[Any, ...]
+    if isinstance(launcher, CLauncher) and isinstance(variant, CVariant):
+        if variant.verdict and not port.record.cuda:
+            return None
+        key = (node, launcher.geometry, *_arguments(plan, variant, launcher))
+    elif isinstance(launcher, ScriptLauncher) and _lay_out_script(launcher, port):
+        key = (node, None, (SCALAR, len(scalars) // WORD, WORD, 0))
+        scalars += struct.pack("q", launcher.kept[1][-1].address)
+    else:
         return None
-    key: tuple[Any, ...] = (node, launcher.geometry, *_arguments(plan, variant, launcher))
     if key not in plan.templates:
         if len(plan.templates) >= _TEMPLATES_KEPT:
             plan.templates.clear()
@@ -31,9 +55,28 @@ def template_of(plan: Plan, node: int, launcher: object) -> Template | None:
     return plan.templates[key]
 
 
+def _lay_out_script(launcher: ScriptLauncher, port: Port) -> bool:
+    try:
+        with port.context:
+            script = launcher.script()
+    except Exception:  # Its task will run it again, and fail as with any other variant.
+        return False
+    steps = [records.Template(0)]
+    for function, sizes, arguments, _ in reversed(script.steps):
+        places = [
+            (source, launcher.slots[index].access if source == BUFFER else index, *rest)
+            for source, index, *rest in arguments
+        ]
+        steps.append(_record(places, Launching(function, sizes[:3], sizes[3:]), next=steps[-1]))
+    launcher.kept = script, steps
+    return True
+
+
 def _arguments(plan: Plan, variant: CVariant, launcher: CLauncher) -> Iterator[tuple[int, ...]]:
-    for c, given in zip([*variant.kernel.parameters, *variant.shifted], launcher.args, strict=True):
-        if isinstance(given, SharedMemory):
+    for c, given in zip_longest([*variant.kernel.parameters, *variant.shifted], launcher.args):
+        if isinstance(given, Verdict):
+            yield VERDICT, 0, WORD, 0
+        elif isinstance(given, SharedMemory):
             yield SHARED_MEMORY, 0, launcher.geometry.shared, 0
         elif isinstance(given, int | Slot):
             yield BUFFER, given.access if isinstance(given, Slot) else given, WORD, 0
@@ -47,14 +90,19 @@ def _arguments(plan: Plan, variant: CVariant, launcher: CLauncher) -> Iterator[t
             yield CONSTANT, value, given.itemsize, 0
 
 
-def _make(plan: Plan, node: int, geometry: Geometry, *arguments: Any) -> Template:
+def _make(plan: Plan, node: int, geometry: Geometry | None, *arguments: Any) -> Template:
+    if geometry is None:
+        return Template(new_template(arguments), None)
     launching = plan.executor.ports[node].describe(plan.kernels[node], geometry)
-    record = new_template(
+    return Template(_record(arguments, launching, shared=geometry.shared), plan.kernels[node])
+
+
+def _record(arguments: Sequence[Any], launching: Launching, **fields: object) -> records.Template:
+    return new_template(
         arguments,
         function=launching.function,
         axes=len(launching.grid),
-        shared=geometry.shared,
         **dict(zip(("grid_x", "grid_y", "grid_z"), launching.grid, strict=False)),
         **dict(zip(("block_x", "block_y", "block_z"), launching.block, strict=False)),
+        **fields,
     )
-    return Template(record, plan.kernels[node])

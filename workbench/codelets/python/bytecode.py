@@ -28,6 +28,16 @@ def steps(code: types.CodeType, *operations: str) -> list[dis.Instruction]:
 
 
 @functools.lru_cache(maxsize=1024)
+def yields_values(code: types.CodeType) -> bool:
+    """Say whether a function has a `yield` of anything but None, beside any `yield from`."""
+    return any(
+        step.opname == "YIELD_VALUE"
+        and before.opname != "SEND"
+        and (before.opname, before.argval) != ("LOAD_CONST", None)
+        for before, step in itertools.pairwise(dis.get_instructions(code))
+    )
+
+
 def names(code: types.CodeType, *operations: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(step.argval for step in steps(code, *operations)))
 

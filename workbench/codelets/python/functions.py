@@ -10,9 +10,10 @@ import types
 import typing
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -23,18 +24,26 @@ from workbench.codelets.python import bytecode
 from workbench.codelets.python.bindings import LIVE, Live, Place
 from workbench.codelets.python.fingerprints import fingerprint
 from workbench.codelets.python.mode_checks import Uses
+from workbench.codelets.python.origins import is_installed
 from workbench.codelets.python.snapshot import Snapshot
-from workbench.codelets.python.values import ATOMS, GENERATORS, Contents, is_array, is_large, walk
+from workbench.codelets.python.values import GENERATORS, Contents, is_array, is_large, walk
 from workbench.codelets.python.watching import Watch, take_values
 from workbench.codelets.scalars import declared_dtype
 from workbench.codelets.source import Source
 from workbench.codelets.variant import Variant
-from workbench.devices.base import Rest
 from workbench.errors import CompileError
 from workbench.modes import Mode, Reducer, as_declared, split
 
 RETURNS_A_VALUE = "A kernel cannot return a value. Write results to a wb.W or wb.RW argument."
 _SETTINGS = ("rules", "layouts", "concurrent", "bounds_check")
+
+
+class _Built(NamedTuple):
+    """A variant's own function, the contents of its globals, and what it holds while it runs."""
+
+    function: Callable[..., Any]
+    watched: dict[str, Contents]
+    turn: AbstractContextManager[object]
 
 
 class FunctionVariant(Variant):
@@ -63,8 +72,9 @@ class FunctionVariant(Variant):
             for constant in inner.co_consts
             if isinstance(constant, str)
         )
-        # Whether it ends on the host, after its work on the device.
+        # It then ends on the host, after its work on the device, unless what it yields are C calls.
         self.yields = bool(code.co_flags & inspect.CO_GENERATOR)
+        self.yields_calls = bytecode.yields_values(code)
         is_async = code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
         if is_async or (self.yields and target != "cupy"):
             raise self.error(
@@ -89,8 +99,7 @@ class FunctionVariant(Variant):
                 )
         self._live = snapshot.live_names()
         self.snapshot, self.parameters = snapshot, [*self.declared(), *map(Parameter, self._live)]
-        # The function, and the contents of its globals.
-        self._built: tuple[Callable[..., object], dict[str, Contents]] | None = None
+        self._built: _Built | None = None
 
     def declared(self, others: Sequence[Sequence[Parameter]] = ()) -> Sequence[Parameter]:
         return [p for p in self.parameters if p.name not in self._live]
@@ -189,7 +198,9 @@ class FunctionVariant(Variant):
         )
 
     def evidently_keeps(self, name: str, mode: Mode) -> bool:
-        return (name, mode) in self._evident
+        # The check of a first task would take Python, and no user can mend a package's modes.
+        is_trusted = self.yields_calls and is_installed(self.snapshot.function)
+        return is_trusted or (name, mode) in self._evident
 
     def has_side_effects(self, arguments: Iterable[object]) -> bool:
         """Say whether running it once more would evidently show, beside in its arrays."""
@@ -201,33 +212,39 @@ class FunctionVariant(Variant):
     def behaviour(self) -> tuple[object, bool]:
         return fingerprint(self.snapshot)
 
-    def call(self, *values: object) -> Rest:
-        """Run the function on a value for each of its parameters, as far as its `yield`."""
-        function, watched = self._built = self._built or self._rebuild()
-        own = len(values) - len(self._live)
-        if self._live:
-            live = dict(zip(self._live, values[own:], strict=True))
-            function = self.snapshot.rebuild(live=live.__getitem__)
-        for parameter, value in zip(self.parameters, values, strict=True):
-            is_object = not (parameter.mode or type(value) in ATOMS or type(value) is np.ndarray)
-            if is_object or parameter.name in self._live:
-                watched = watched | {parameter.name: Contents(value, all_sizes=True)}
-        split = own - self.keyword_only
-        named = {
-            p.name: v for p, v in zip(self.parameters[split:own], values[split:], strict=False)
-        }
-        with turn_for(self.snapshot.values()):
-            result: Any = function(*values[:split], **named)
-        rest = partial(_finish, result, watched) if self.yields and _advance(result) else None
-        if result is not None and not self.yields:
-            raise TypeError(RETURNS_A_VALUE)
-        _refuse_changes(watched)
-        self.watch.guard.check()
-        return rest
+    def call(self, values: Sequence[object], objects: Sequence[int]) -> Any:
+        """Run the function on a value for each of its parameters. Those at `objects` are mutable.
 
-    def _rebuild(self) -> tuple[Callable[..., object], dict[str, Contents]]:
+        Return the C calls that it yields, or else the `Rest` after its `yield`.
+        """
+        function, watched, turn = self._built = self._built or self._rebuild()
+        for at in objects:
+            watched = watched | {self.parameters[at].name: Contents(values[at], all_sizes=True)}
+        if self._live:
+            live = dict(zip(self._live, values[-len(self._live) :], strict=True))
+            function, values = self.snapshot.rebuild(live=live.__getitem__), values[: -len(live)]
+        if self.keyword_only:
+            pairs = list(zip(self.parameters, values, strict=False))[-self.keyword_only :]
+            function = partial(function, **{parameter.name: value for parameter, value in pairs})
+            values = values[: -self.keyword_only]
+        with turn:
+            result = function(*values)
+        if self.yields_calls:
+            result = list(result)
+        elif self.yields:
+            result = partial(_finish, result, watched) if _advance(result) else None
+        elif result is not None:
+            raise TypeError(RETURNS_A_VALUE)
+        if watched:
+            _refuse_changes(watched)
+        if self.watch.guard:
+            self.watch.guard.check()
+        return result
+
+    def _rebuild(self) -> _Built:
         found = {name: Contents(value) for name, value in self.watch.copies.items()}
-        return self.snapshot.rebuild(), {name: each for name, each in found.items() if each}
+        watched = {name: each for name, each in found.items() if each}
+        return _Built(self.snapshot.rebuild(), watched, turn_for(self.snapshot.values()))
 
     def find_line(self, error: BaseException) -> tuple[str, int]:
         files = {member.code.co_filename for member in self.snapshot.family.values()}
@@ -244,7 +261,8 @@ def _advance(steps: Generator[object, None, object]) -> bool:
     except StopIteration as end:
         value, has_yielded = end.value, False
     if value is not None:
-        raise TypeError(RETURNS_A_VALUE)
+        hint = " To yield C calls, yield at least one of them without `from`." * has_yielded
+        raise TypeError(RETURNS_A_VALUE + hint)
     return has_yielded
 
 

@@ -53,6 +53,13 @@ def wrap(context: Context, address: int, nbytes: int) -> CudaBuffer:
     return CudaBuffer(address, context, _pointer(address, nbytes, None, context))
 
 
+def new_verdict() -> Array:
+    """Return a zero that a kernel can write. A copy back would queue up behind the large ones."""
+    verdict = np.frombuffer(cupy.cuda.alloc_pinned_memory(4), np.int32, 1)
+    verdict[0] = 0
+    return verdict
+
+
 def release(buffer: CudaBuffer, idle_stream: Any) -> None:
     # A device that has stopped refuses, and its tasks report that.
     with contextlib.suppress(RuntimeError), buffer.context:

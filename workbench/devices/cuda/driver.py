@@ -1,9 +1,10 @@
 """One runtime's copies, kernels and memory on a CUDA device."""
 
-import ctypes
+import contextlib
 import functools
 import struct
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, cast
 
 import cupy
@@ -25,7 +26,6 @@ from workbench.devices.verdicts import Verdict
 from workbench.engine.constants import Lane
 from workbench.modes import Array
 
-_SLOT = 16
 # Freed memory beyond this share of the device goes back, for other libraries and processes.
 _CACHE_SHARE = 8
 
@@ -44,6 +44,8 @@ class CudaDriver:
         self.calls = libcuda.library()
         self._context = libcuda.context(index)
         self._pins, self._streams = Pins(self._context), Streams(self._context)
+        # What `call` must enter.
+        self._calling: AbstractContextManager[object] = self._context
         self._most_cached = capacity // _CACHE_SHARE
         self._pool = Pool(
             self._create,
@@ -120,26 +122,18 @@ class CudaDriver:
     def launch(self, kernel: Kernel, args: Sequence[object], geometry: Geometry) -> Fence:
         if args and isinstance(verdict := args[-1], Verdict):
             return self._launch_judged(kernel, args[:-1], geometry, verdict)
-        # The driver takes a pointer to each argument.
-        values = b"".join([_as_bytes(arg).ljust(_SLOT) for arg in args])
-        first = ctypes.c_void_p.from_buffer(ctypes.c_char_p(values)).value or 0
-        pointers = struct.pack(f"{len(args)}P", *range(first, first + len(values), _SLOT))
-        sizes = dimensions(geometry)
+        sizes, values = (*dimensions(geometry), geometry.shared), list(map(_as_bytes, args))
         with self._context:
             timer = self._streams.begin(Lane.KERNELS)
-            function, stream = kernel.function, timer.stream.ptr
-            check(self.calls.launch(function, *sizes, geometry.shared, stream, pointers, None))
+            libcuda.launch(kernel.function, sizes, timer.stream.ptr, values)
             return self._streams.end(timer)
 
     def _launch_judged(
         self, kernel: Kernel, args: Sequence[object], geometry: Geometry, verdict: Verdict
     ) -> Fence:
-        # The device writes to the host itself, since a copy would queue up behind the large ones.
         with self._context:
-            memory = cupy.cuda.alloc_pinned_memory(4)
-        number = np.frombuffer(memory, np.int32, 1)
-        number[0] = 0
-        timer = cast(Timer, self.launch(kernel, [*args, np.uintp(memory.ptr)], geometry))
+            number = cuda_buffers.new_verdict()
+        timer = cast(Timer, self.launch(kernel, [*args, np.uintp(number.ctypes.data)], geometry))
         timer.rest = lambda: verdict.judge(int(number[0]))
         return timer
 
@@ -149,7 +143,7 @@ class CudaDriver:
         streams = self._streams
         stream = streams.current[Lane.KERNELS].cupy
         # `Stream.use` would not last: CuPy's own `with` blocks end on the default stream.
-        with self._context, stream:
+        with self._calling, stream:
             if in_turn:
                 streams.take_turn()
             timer = streams.begin(Lane.KERNELS) if streams.times_calls else None
@@ -166,6 +160,9 @@ class CudaDriver:
             return streams.end(timer)
 
     def open_port(self) -> CudaPort:
+        self._calling = (
+            contextlib.nullcontext()
+        )  # Only the port's thread calls, and it stays inside.
         return CudaPort(self._context, self._streams, self._pool.share(), self._most_cached)
 
     def flush_prints(self) -> None:

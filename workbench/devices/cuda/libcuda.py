@@ -4,9 +4,12 @@ import contextlib
 import ctypes
 import functools
 import struct
+from collections.abc import Sequence
 from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
 
 from workbench.devices.launch_limits import LaunchLimits
+from workbench.engine.constants import FROM_LIBRARY
+from workbench.engine.language.primitives import new_semaphore
 
 NOT_READY = 600
 # After these every call fails: memory errors, a timeout, an illegal address, a failed assertion,
@@ -20,6 +23,7 @@ _MOST_DYNAMIC_SHARED = 8
 _PORTABLE = 1
 _DEVICE_ORDINAL = 9
 _UNIFIED = 4
+_SLOT = 16
 # CUDA_MEMCPY2D: for each end x, y, kind of memory, host and device address, array and pitch; then
 # the width and the rows.
 _ROWS = struct.Struct("NNiPPPN" * 2 + "NN")
@@ -57,10 +61,23 @@ def check(status: int) -> None:
 
 
 def error(status: int) -> Exception:
+    if status > FROM_LIBRARY // 2:
+        return RuntimeError(
+            f"One of its C calls has returned the status {status - FROM_LIBRARY}. "
+            "`wb.Runtime(debug=True)` names the function."
+        )
     name, text = ctypes.c_char_p(b"CUDA error %d" % status), ctypes.c_char_p()
     library().slow.cuGetErrorName(status, byref(name))
     library().slow.cuGetErrorString(status, byref(text))
     return RuntimeError(b": ".join(filter(None, (name.value, text.value))).decode())
+
+
+def launch(function: int, sizes: Sequence[int], stream: int, values: Sequence[bytes]) -> None:
+    """`sizes` are those of the grid, the block and the shared memory."""
+    packed = b"".join([value.ljust(_SLOT) for value in values])
+    first = c_void_p.from_buffer(ctypes.c_char_p(packed)).value or 0
+    pointers = struct.pack(f"{len(values)}P", *range(first, first + len(packed), _SLOT))
+    check(library().launch(function, *sizes, stream, pointers, None))
 
 
 def copy_rows(
@@ -81,20 +98,22 @@ class Context:
 
     def __init__(self, index: int) -> None:
         self._library = library()
-        self.index, self._handle = index, c_void_p()
-        check(self._library.slow.cuDevicePrimaryCtxRetain(byref(self._handle), _device(index)))
+        self.index, self.handle = index, c_void_p()
+        check(self._library.slow.cuDevicePrimaryCtxRetain(byref(self.handle), _device(index)))
         self._popped = byref(c_void_p())
         self._peers = {index}
+        # It is held for a variant's C calls, since they may share a library's handle with others.
+        self.lock = new_semaphore()
 
     def __enter__(self) -> None:
-        check(self._library.push(self._handle))
+        check(self._library.push(self.handle))
 
     def __exit__(self, *exception: object) -> None:
         self._library.pop(self._popped)
 
     def fault(self) -> str | None:
         """Return the error that has ended this context, if one has. This does not wait."""
-        cuda, status = self._library.slow, self._library.push(self._handle)
+        cuda, status = self._library.slow, self._library.push(self.handle)
         if not status:
             status = cuda.cuMemGetInfo_v2(byref(c_size_t()), byref(c_size_t()))
             status = status or cuda.cuStreamQuery(None)
@@ -107,7 +126,7 @@ class Context:
             self._peers.add(other.index)
             for near, far in ((self, other), (other, self)):
                 with near:
-                    self._library.slow.cuCtxEnablePeerAccess(far._handle, 0)
+                    self._library.slow.cuCtxEnablePeerAccess(far.handle, 0)
 
     def allocate_pinned(self, nbytes: int) -> int:
         with self:

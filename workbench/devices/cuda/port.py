@@ -13,11 +13,13 @@ from workbench.devices.cuda import libcuda
 from workbench.devices.cuda.streams import Streams
 from workbench.devices.launch_limits import DEFAULT_BLOCKS, Geometry
 from workbench.devices.ports import Launching, calls_of, new_port
-from workbench.engine.constants import Lane
+from workbench.engine.constants import MOST_LAUNCHED, Lane
+from workbench.engine.language.primitives import WORD
 from workbench.engine.loops.ports import BLOCK_BYTES, CudaCalls, Stager
 
 _MOST_STAGERS, _BLOCKS_FOR_MARKS = 8, 8
-_BLOCKS = _MOST_STAGERS + _BLOCKS_FOR_MARKS
+_BLOCKS_BYTES = (_MOST_STAGERS + _BLOCKS_FOR_MARKS) * BLOCK_BYTES
+_PINNED_BYTES = _BLOCKS_BYTES + MOST_LAUNCHED * WORD
 # Pinning takes milliseconds, so the memory of a closed runtime serves the next.
 _unused: defaultdict[libcuda.Context, list[int]] = defaultdict(list)
 
@@ -34,15 +36,18 @@ class CudaPort:
     ) -> None:
         self.context, self._streams, self._create = context, streams, create
         self.most_spare_bytes, unused = most_spare_bytes, _unused[context]
-        self._pinned = unused.pop() if unused else context.allocate_pinned(_BLOCKS * BLOCK_BYTES)
-        blocks = range(self._pinned, self._pinned + _BLOCKS * BLOCK_BYTES, BLOCK_BYTES)
+        self._pinned = unused.pop() if unused else context.allocate_pinned(_PINNED_BYTES)
+        blocks = range(self._pinned, self._pinned + _BLOCKS_BYTES, BLOCK_BYTES)
         own = streams.for_port()
         self._by_handle = {stream.ptr: stream for stream, _ in own}
         self._calls = calls_of(CudaCalls, libcuda.library().slow)
         self.record = new_port(
             [(stream.ptr, urgency) for stream, urgency in own],
             blocks[_MOST_STAGERS:],
+            range(blocks.stop, self._pinned + _PINNED_BYTES, WORD),
             cuda=self._calls,
+            context=context.handle.value,
+            lock=context.lock,
             idle_stream=streams.idle.ptr,
         )
         inward, outward = (streams.current[lane].ptr for lane in (Lane.COPIES_IN, Lane.COPIES_OUT))

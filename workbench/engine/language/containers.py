@@ -54,6 +54,11 @@ class Vector(Inline, Generic[T]):
         self.resize(self.size + 1)
         self[self.size - 1] = item
 
+    def pop(self) -> T:
+        item = self[self.size - 1]
+        self.size -= 1
+        return item
+
     def add(self) -> T:
         """Append an `Inline` item of zeros, and return it."""
         self.resize(self.size + 1)

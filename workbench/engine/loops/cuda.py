@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
-from workbench.engine.language.primitives import call_c, load_c_float, read_clock
+from workbench.engine.constants import FOREVER, FROM_LIBRARY, MOST_C_ARGUMENTS
+from workbench.engine.language.primitives import (
+    call_c,
+    load,
+    load_c_float,
+    post_semaphore,
+    read_clock,
+    wait_semaphore,
+)
 from workbench.engine.loops.arguments import point_at_arguments
 from workbench.engine.loops.ports import NOT_READY, CudaCalls, Mark, Port, Scratch
-from workbench.engine.records import Operation, Span
+from workbench.engine.records import Operation, Span, Template
+from workbench.engine.walks import scalars_of, way_of
 
 _NOT_READY, _UNIFIED, _LARGEST_PITCH = 600, 4, 2**31 - 1
 # Times between events are single-precision, so they are measured from a recent one.
@@ -21,21 +30,47 @@ def begin(port: Port, mark: Mark) -> int:
         status = status or call_c(cuda.cuEventCreate, mark.address + _LAST_EVENT, 0)
     for earlier in mark.waits:
         status = status or call_c(cuda.cuStreamWaitEvent, stream, earlier.last_event, 0)
-    return status or call_c(cuda.cuEventRecord, mark.first_event, stream)
+    if status or not mark.has_start:
+        return status
+    return call_c(cuda.cuEventRecord, mark.first_event, stream)
 
 
 def end(port: Port, mark: Mark) -> int:
     return mark.last_event and call_c(port.cuda.cuEventRecord, mark.last_event, mark.stream.handle)
 
 
-def launch(port: Port, mark: Mark, it: Operation) -> int:
-    t, stream = point_at_arguments(port.feeding, it.task), mark.stream.handle
-    if t.graph:
-        return call_c(port.cuda.cuGraphLaunch, t.graph, stream)
-    return call_c(
-        port.cuda.cuLaunchKernel, t.function, t.grid_x, t.grid_y, t.grid_z, t.block_x, t.block_y,
-        t.block_z, t.shared, stream, port.feeding.pointers.data, 0,
+def _take_step(port: Port, it: Operation, t: Template, stream: int) -> int:
+    point_at_arguments(port.feeding, it, t)
+    if t.axes:
+        return call_c(
+            port.cuda.cuLaunchKernel, t.function, t.grid_x, t.grid_y, t.grid_z, t.block_x,
+            t.block_y, t.block_z, t.shared, stream, port.feeding.pointers.data, 0,
+        )  # fmt: skip
+    # A C function ignores the arguments beyond its own.
+    w = port.feeding.words
+    while w.size < MOST_C_ARGUMENTS:
+        w.append(0)
+    status = call_c(
+        t.function, w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11], w[12],
+        w[13], w[14], w[15],
     )  # fmt: skip
+    return status and FROM_LIBRARY + status
+
+
+def launch(port: Port, mark: Mark, it: Operation) -> int:
+    template, stream, status = Template(way_of(it.task).template), mark.stream.handle, 0
+    if template.graph:
+        return call_c(port.cuda.cuGraphLaunch, template.graph, stream)
+    if template.function:
+        return _take_step(port, it, template, stream)
+    template = Template(load(scalars_of(it.task.request), template.arguments[0].index))
+    wait_semaphore(port.lock, FOREVER, 0)
+    while template and not status:
+        status, template = _take_step(port, it, template, stream), template.next
+    if status:  # It has not passed on its turn.
+        call_c(port.cuda.cuStreamSynchronize, stream)
+    post_semaphore(port.lock)
+    return status
 
 
 def _copy_rows(cuda: CudaCalls, scratch: Scratch, source: int, target: int, stream: int) -> int:
@@ -92,24 +127,32 @@ def _answer(port: Port) -> int:
     return int(load_c_float(port.watching.words.data) * 1e6)
 
 
+def _set_anchor(port: Port, clock: int) -> int:
+    cuda = port.cuda
+    status = 0 if port.anchor else call_c(cuda.cuEventCreate, port.address + _ANCHOR, 0)
+    status = status or call_c(cuda.cuEventRecord, port.anchor, port.idle_stream)
+    status = status or call_c(cuda.cuEventSynchronize, port.anchor)
+    port.anchor_time = read_clock(clock)
+    return status
+
+
 def poll(port: Port, mark: Mark, clock: int) -> int:
     """Set the times of a mark that has ended."""
     if not mark.last_event:  # It could not be made, so nothing was enqueued.
         return mark.status
+    status = 0 if port.anchor else _set_anchor(port, clock)
     # The time between two events is known once both have happened, so it serves as the query.
-    cuda, status = port.cuda, _elapsed(port, mark.first_event, mark.last_event)
+    status = status or _elapsed(port, port.anchor, mark.last_event)
+    if not status and read_clock(clock) - port.anchor_time > _ANCHOR_LIFE:
+        status = _set_anchor(port, clock) or _elapsed(port, port.anchor, mark.last_event)
     if status:
         return NOT_READY if status == _NOT_READY else status
-    length, now = _answer(port), read_clock(clock)
-    if not port.anchor:
-        status = call_c(cuda.cuEventCreate, port.address + _ANCHOR, 0)
-    if now - port.anchor_time > _ANCHOR_LIFE:
-        status = status or call_c(cuda.cuEventRecord, port.anchor, port.idle_stream)
-        status = status or call_c(cuda.cuEventSynchronize, port.anchor)
-        port.anchor_time = read_clock(clock)
-    status = status or _elapsed(port, port.anchor, mark.first_event)
-    mark.start = min(max(port.anchor_time + _answer(port), mark.enqueued), now - length)
-    mark.end = mark.start + length
+    mark.start, mark.end = mark.enqueued, min(port.anchor_time + _answer(port), read_clock(clock))
+    if mark.has_start:
+        status = _elapsed(port, mark.first_event, mark.last_event)
+        length = _answer(port)
+        mark.start = min(max(mark.end - length, mark.enqueued), read_clock(clock) - length)
+        mark.end = mark.start + length
     return status
 
 

@@ -6,6 +6,7 @@ from workbench.engine.constants import FOREVER, Action
 from workbench.engine.language.entries import blocking, entry
 from workbench.engine.language.primitives import call_c, read_clock
 from workbench.engine.loops import cuda, opencl
+from workbench.engine.loops.arguments import describe_to_python
 from workbench.engine.loops.ports import Mark, Port
 from workbench.engine.loops.rounds import host_end, is_chore, take_round
 from workbench.engine.loops.staging import stand_in
@@ -69,6 +70,8 @@ def _enqueue(engine: Engine, port: Port, mark: Mark, it: Operation) -> bool:
     if it.action == Action.LAUNCH:
         _flush(port, mark)
     if it.in_python:
+        if it.action == Action.LAUNCH:
+            describe_to_python(port.feeding, it)
         return True
     if it.action == Action.LAUNCH:
         port.status = cuda.launch(port, mark, it) if port.cuda else opencl.launch(port, mark, it)
@@ -129,6 +132,8 @@ def free_buffer(port: Port, buffer: int) -> None:
 def feed(engine: Engine, port: Port) -> Operation:
     """Return an operation for Python, or none once the engine has closed."""
     queue = port.node.queue
+    if port.cuda:  # The user's Python may have chosen another device.
+        call_c(port.cuda.cuCtxSetCurrent, port.context)
     while True:
         it = _enqueue_round(engine, port)
         lock(engine)

@@ -16,6 +16,7 @@ from workbench.engine.loops.arguments import point_at_arguments
 from workbench.engine.loops.ports import NOT_READY, Mark, Port
 from workbench.engine.memory.spans import lay_out
 from workbench.engine.records import Operation, Template
+from workbench.engine.walks import way_of
 
 _STATUS, _QUEUED, _START, _END = 0x11D3, 0x1280, 0x1282, 0x1283
 _INT_BYTES = 4
@@ -60,7 +61,8 @@ def end(port: Port, mark: Mark) -> int:
 
 
 def launch(port: Port, mark: Mark, it: Operation) -> int:
-    cl, status, template = port.opencl, 0, point_at_arguments(port.feeding, it.task)
+    cl, status, template = port.opencl, 0, Template(way_of(it.task).template)
+    point_at_arguments(port.feeding, it, template)
     kernel, grid = template.function, template.address + _GRID
     block = template.address + _BLOCK if template.block_x else 0
     wait_semaphore(port.lock, FOREVER, 0)

@@ -17,6 +17,7 @@ NOT_READY = -(2**40)
 class CudaCalls(Record):
     """The addresses of the driver's functions of these names."""
 
+    cuCtxSetCurrent: int
     cuLaunchKernel: int
     cuGraphLaunch: int
     cuMemcpyAsync: int
@@ -67,6 +68,8 @@ class Mark(Record):
     timed: Plan
     # Whether Python enqueues it, and times it too.
     has_fence: bool
+    # Whether its start is timed. That of a lone short copy is taken to be when it was enqueued.
+    has_start: bool
     expected: float
     block: int
     block_used: int
@@ -123,18 +126,20 @@ class Port(Record):
     cuda: CudaCalls
     opencl: OpenCLCalls
     streams: Vector[Stream]
-    # For OpenCL: the context, a lock to hold while enqueuing, the flags with which the engine may
-    # make small buffers, and the nanoseconds in a tick of the device's clock.
+    # The driver's context, and the lock for calls that share a kernel object or a library's handle.
     context: int
     lock: int
+    # For OpenCL: the flags with which the engine may make small buffers, and the nanoseconds in a
+    # tick of the device's clock.
     buffer_flags: int
     tick: float
     # For CUDA: a stream that never has a backlog, and an event whose time is known.
     idle_stream: int
     anchor: int
     anchor_time: int
-    # The blocks that no mark has, and the marks that are not in use.
+    # The blocks that no mark has, the words for verdicts, and the marks that are not in use.
     blocks: Vector[int]
+    verdicts: Vector[int]
     spare: Mark
     # The marks that have been enqueued, on their way to the watching thread.
     handed: Vector[Mark]

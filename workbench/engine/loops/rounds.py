@@ -7,6 +7,7 @@ to one stream in groups, with their copies first and last, and only long ones ru
 from __future__ import annotations
 
 from workbench.engine.constants import HOST, Action, Lane, Stage
+from workbench.engine.language.primitives import store
 from workbench.engine.language.records import create
 from workbench.engine.loops import opencl
 from workbench.engine.loops.ports import (
@@ -24,7 +25,7 @@ from workbench.engine.memory.coherence import is_in_pinned_memory
 from workbench.engine.memory.operations import is_pending, mention, take
 from workbench.engine.records import Copy, Operation, Plan
 from workbench.engine.scheduling.estimates import is_in_doubt
-from workbench.engine.scheduling.learning import is_worth_timing
+from workbench.engine.scheduling.learning import is_link_due, is_worth_timing
 from workbench.engine.walks import is_bundle, way_of
 
 _MOST_OPERATIONS = 48
@@ -119,6 +120,12 @@ def _has_own_fence(port: Port, it: Operation) -> bool:
     return it.is_measured or it.task.request.in_python or is_bundle(it.task)
 
 
+def _is_plain_copy(port: Port, it: Operation) -> bool:
+    if it.action != Action.TRANSFER or port.opencl:
+        return False
+    return not is_link_due(it.target.node.links[it.source.node.index].transfers + 1)
+
+
 def _add(port: Port, it: Operation) -> None:
     if port.opencl and it.action == Action.TRANSFER and not it.in_python:
         it.in_python = not opencl.can_copy(port, it)
@@ -136,12 +143,16 @@ def _add(port: Port, it: Operation) -> None:
         if earlier and earlier.stream != stream and not is_known:
             mark.waits.append(earlier)
     if _needs_block(port, it) and not mark.block and port.blocks.size:
-        mark.block = port.blocks[port.blocks.size - 1]
-        port.blocks.size -= 1
+        mark.block = port.blocks.pop()
     if _needs_block(port, it) and mark.block:
         it.staged_at = mark.block + mark.block_used
         mark.block_used += it.nbytes
+    it.verdict = 0
+    if it.action == Action.LAUNCH and it.task.request.token and port.cuda and not it.in_python:
+        it.verdict = port.verdicts.pop()
+        store(it.verdict, 0, 0)
     mark.operations.append(it)
+    mark.has_start = mark.operations.size > 1 or not is_small or not _is_plain_copy(port, it)
     mark.expected += it.expected if it.action == Action.LAUNCH or not is_small else 0.0
     it.mark = mark.address
     port.uses += 1

@@ -7,7 +7,13 @@ from __future__ import annotations
 
 from workbench.engine.constants import FOREVER, Action
 from workbench.engine.language.entries import blocking, entry
-from workbench.engine.language.primitives import atomic_load, free, read_clock, yield_processor
+from workbench.engine.language.primitives import (
+    atomic_load,
+    free,
+    load,
+    read_clock,
+    yield_processor,
+)
 from workbench.engine.language.records import create
 from workbench.engine.loops import cuda, opencl
 from workbench.engine.loops.feeding import WATCH_NS, free_buffer, is_skipped
@@ -33,8 +39,8 @@ def _share_time(mark: Mark) -> None:
     for it in mark.operations:
         total += max(it.expected, 1.0)
     for it in mark.operations:
-        it.is_measured = it.is_measured or (
-            mark.operations.size == 1 and it.action != Action.LAUNCH
+        it.is_measured |= (
+            mark.has_start and mark.operations.size == 1 and it.action != Action.LAUNCH
         )
         if not is_skipped(it):
             it.start = mark.start + int((mark.end - mark.start) * at / total)
@@ -76,7 +82,8 @@ def _next_for_python(port: Port) -> Operation:
         while port.operations_seen < mark.operations.size:
             it = mark.operations[port.operations_seen]
             port.operations_seen += 1
-            if it.in_python or (mark.status and not it.error):
+            has_failed = mark.status or (it.verdict and load(it.verdict, 0))
+            if it.in_python or (has_failed and not it.error):
                 return it
         port.marks_seen, port.operations_seen = port.marks_seen + 1, 0
     return Operation(0)
@@ -87,6 +94,8 @@ def _exchange(engine: Engine, port: Port) -> None:
     tick(engine)
     for mark in port.ended:
         for it in mark.operations:
+            if it.verdict:
+                port.verdicts.append(it.verdict)
             complete(engine, it)
             settle(engine)
         if mark.block:

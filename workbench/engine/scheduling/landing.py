@@ -27,7 +27,7 @@ from workbench.engine.memory.operations import land_later, spread_failure, unblo
 from workbench.engine.memory.pins import set_leaving, unpin
 from workbench.engine.memory.planning import note_writes
 from workbench.engine.records import Engine, Node, Operation, Root, Task, Worker
-from workbench.engine.scheduling.learning import learn
+from workbench.engine.scheduling.learning import TINY, is_link_due, learn
 from workbench.engine.scheduling.starting import give_up, resume, stage, start_errand
 from workbench.engine.tasks.poison import find_cause
 from workbench.engine.tasks.states import (
@@ -46,7 +46,6 @@ _SHORTAGE = 10**9
 _EARLY_BYTES = 2**20
 # An array of this size is pinned once it has moved so many times over.
 _PINNED_BYTES, _MOVES_BEFORE_PINNING = 2**20, 2
-_TINY_TRANSFER, _FIRST_TRANSFERS, _ONE_IN = 100_000, 32, 64
 _MEAN_OF = 8
 
 
@@ -161,8 +160,7 @@ def _note_hop(engine: Engine, it: Operation, source: int, target: int) -> None:
 def _sample_link(engine: Engine, it: Operation, source: int, target: int) -> None:
     link, time = it.target.node.links[source], it.end - it.start
     link.transfers += 1
-    is_due = link.transfers <= _FIRST_TRANSFERS or link.transfers % _ONE_IN == 0
-    if it.is_measured and source != target and (is_due or time > _TINY_TRANSFER):
+    if it.is_measured and source != target and (is_link_due(link.transfers) or time > TINY):
         begin_note(engine, Note.LINK, 5)
         for word in (source, target, it.nbytes, time, int(it.is_first)):
             engine.journal.append(word)

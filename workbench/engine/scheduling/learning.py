@@ -8,7 +8,7 @@ from workbench.engine.records import Engine, Task
 from workbench.engine.walks import way_of
 
 # Of a long run of short tasks, a few say enough, and learning costs more than they do.
-TINY, _FIRST_RUNS, _ONE_IN = 100_000, 16, 64
+TINY, _FIRST_RUNS, _FIRST_TRANSFERS, _ONE_IN = 100_000, 16, 32, 64
 
 
 def is_worth_timing(task: Task) -> bool:
@@ -20,6 +20,11 @@ def is_worth_timing(task: Task) -> bool:
     if way.runs < _FIRST_RUNS or way.untimed * max(way.expected, TINY) >= _ONE_IN * TINY:
         way.untimed = 0
     return not way.untimed
+
+
+def is_link_due(transfers: int) -> bool:
+    """Say whether the short transfer with this number is one to learn from."""
+    return transfers <= _FIRST_TRANSFERS or transfers % _ONE_IN == 0
 
 
 def learn(engine: Engine, task: Task, time: float) -> None:

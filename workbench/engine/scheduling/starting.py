@@ -2,7 +2,16 @@
 
 from __future__ import annotations
 
-from workbench.engine.constants import HOST, NO_ROOM, WRITES, Action, Kind, Lane, State
+from workbench.engine.constants import (
+    HOST,
+    MOST_LAUNCHED,
+    NO_ROOM,
+    WRITES,
+    Action,
+    Kind,
+    Lane,
+    State,
+)
 from workbench.engine.heaps import push, take
 from workbench.engine.memory.binding import (
     drop_copies,
@@ -32,7 +41,7 @@ from workbench.engine.tasks.states import (
 )
 from workbench.engine.walks import is_bundle, mode_of, region_of
 
-_TASKS_PER_WORKER, _MOST_TASKS = 2, 512
+_TASKS_PER_WORKER = 2
 # How far down its queue a node looks for a task whose data it has.
 _LOOK_AHEAD = 15
 # A hold goes before every other task of its node.
@@ -220,7 +229,7 @@ def _has_time(engine: Engine, node: Node) -> bool:
     if node.waiting[0].task.request.kind == Kind.HOLD:
         return True
     kernels = node.launched_time - node.launched * node.overhead
-    return node.launched < _MOST_TASKS and kernels < node.depth * node.workers
+    return node.launched < MOST_LAUNCHED and kernels < node.depth * node.workers
 
 
 def _makes_new_data(task: Task) -> bool:

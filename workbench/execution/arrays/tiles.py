@@ -18,7 +18,7 @@ from workbench.execution.loops.buffers import box_at
 from workbench.traces.trace import ABSENT, ARRIVING, MODIFIED, SHARED
 
 Tiles: TypeAlias = Mapping[int, Sequence[tuple[Box, Sequence[int]]]]
-"""By array its pieces, each with its state on every node, as in `holders.STATES`."""
+"""By array its pieces, each with its state on every node, as in `trace.STATES`."""
 
 Copies: TypeAlias = dict[Box, list[tuple[int, Box | None, bool]]]
 """For the pieces that have left home: a node, the box of a copy there, and if it is valid yet."""

@@ -1,18 +1,19 @@
 """Carrying out the engine's operations in Python, and what to make of their failures."""
 
 import contextlib
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from workbench.basics.boxes import volume
 from workbench.basics.clock import now
 from workbench.basics.units import format_bytes
 from workbench.data.store import Store
-from workbench.devices.base import Device, Driver, Ended, Fence, Several
+from workbench.devices.base import Buffer, Device, Driver, Ended, Fence, Several
 from workbench.devices.faults import fault_of
 from workbench.devices.prints import diversion
 from workbench.engine.constants import HOST, Action, Lane
 from workbench.engine.entries import serving
+from workbench.engine.language.primitives import load_c_int
 from workbench.engine.records import Operation
 from workbench.errors import NodeLostError
 from workbench.execution.arrays.homes import DeviceHome
@@ -73,29 +74,41 @@ class Operations:
     def enqueue(self, it: Operation, lane: Lane) -> Fence | None:
         """Return None if it has failed."""
         try:
-            if it.action == Action.LAUNCH:
-                return self._launch(it)
-            return (
-                self._movers.move(it, lane) if it.action == Action.TRANSFER else self._convert(it)
-            )
+            if it.action == Action.TRANSFER:
+                return self._movers.move(it, lane)
+            if it.action == Action.CONVERT:
+                return self._convert(it)
+            if self._engine.state.dry:
+                return Ended(now(), now())
+            token = it.task.request.token
+            fence = self.launch(it, it.node.index, it.task.address, token)
+            return self._with_backup(it, self._jobs[token], fence) if it.backs_up else fence
         except BaseException as error:
             self.fail(it, error, was_enqueued=False)
             return None
 
-    def _launch(self, it: Operation) -> Fence:
-        if self._engine.state.dry:
-            return Ended(now(), now())
-        task, node = it.task, it.node.index
-        job, driver = self._jobs[task.request.token], self._drivers[node]
-        job.address = task.address
-        job.take_private_copies(task)
-        buffers = self._buffers.of_task(task, job.regions)
-        launch = partial(job.launchers[job.ways.origins.get(node, node)], driver, buffers)
+    def launch(
+        self, it: Operation, node: int, task: int, token: int, buffers: Sequence[Buffer] = ()
+    ) -> Fence:
+        """The other arguments are the operation's own, which are slow to read from it."""
+        job = self._jobs[token]
+        job.address = task
+        if not buffers:
+            job.take_private_copies(it.task)
+            buffers = self._buffers.of_task(it.task, job.regions)
+        launcher = job.launchers[job.ways.origins.get(node, node)]
         if job.prints:
             self.printing.add(it)
             diversion.begin()
-        fence = job.context.run(launch) if job.context else launch()
-        return self._with_backup(it, job, fence) if it.backs_up else fence
+        if job.context:
+            return job.context.run(launcher, self._drivers[node], buffers)
+        return launcher(self._drivers[node], buffers)
+
+    def judge(self, it: Operation) -> None:
+        """Raise the error that a kernel which the engine launched has asked for, if it has."""
+        if it.verdict and (number := load_c_int(it.verdict)):
+            launcher: Any = self._jobs[it.task.request.token].launchers[it.node.index]
+            launcher.judge(number)
 
     def _with_backup(self, it: Operation, job: Job, kernel: Fence) -> Fence:
         results, fences, node = {}, [kernel], it.node.index

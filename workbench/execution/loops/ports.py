@@ -10,6 +10,7 @@ from workbench.devices.base import Fence
 from workbench.devices.ports import UNTIMED, Port
 from workbench.engine.binding import native
 from workbench.engine.constants import DENSE, HOST, STRIDED, Action, Lane
+from workbench.engine.language.primitives import WORD, words
 from workbench.engine.loops import feeding, staging, watching
 from workbench.engine.loops.ports import SMALL_BYTES, Mark, Stager
 from workbench.engine.records import Operation
@@ -45,6 +46,7 @@ class Crew:
         self._engine, self._port, self._operations = engine, port, operations
         self._fences: dict[Operation, Fence] = {}
         native(watching.open_port)(record := port.record)
+        self._node, self._told = record.node.index, record.feeding.words
         loops = {
             "feeder": (partial(engine.bind(feeding.feed), record), self._feed),
             "watcher": (partial(engine.bind(watching.watch), record), self._watch),
@@ -68,24 +70,39 @@ class Crew:
             raise
 
     def _feed(self, it: Operation) -> None:
-        if status := self._port.record.status:
-            self._operations.fail(it, self._port.explain(status), was_enqueued=False)
+        port = self._port
+        if status := port.record.status:
+            self._operations.fail(it, port.explain(status), was_enqueued=False)
+        elif it.action == Action.LAUNCH:
+            self._launch(it)
         elif it.action in (Action.ALLOCATE, Action.FREE):
             self._operations.do_chore(it)
         else:
-            mark = Mark(it.mark)
-            self._port.use(mark.stream.handle, is_timed=mark.has_fence)
-            fence = self._operations.enqueue(it, Lane.KERNELS)
-            if fence is UNTIMED and it not in self._operations.printing:
-                it.in_python = False
-            elif fence:
+            port.use(Mark(it.mark).stream.handle, is_timed=True)
+            if fence := self._operations.enqueue(it, Lane.KERNELS):
                 self._fences[it] = fence
+
+    def _launch(self, it: Operation) -> None:
+        port, operations, first = self._port, self._operations, self._told.data // WORD - 1
+        task, token, stream, is_timed, *places = words[first : first + self._told.size]
+        port.use(stream, is_timed=is_timed)
+        buffers = list(map(port.wrap, places[::2], places[1::2]))
+        try:
+            fence = operations.launch(it, self._node, task, token, buffers)
+        except BaseException as error:
+            operations.fail(it, error, was_enqueued=False)
+            return
+        if fence is not UNTIMED or (operations.printing and it in operations.printing):
+            self._fences[it] = fence
+        else:
+            it.in_python = False
 
     def _watch(self, it: Operation) -> None:
         fence, status = self._fences.pop(it, None), Mark(it.mark).status
         try:
             if status and not it.error:
                 raise self._port.explain(status)
+            self._operations.judge(it)
             # Its mark came after it, so it has ended or is about to.
             while fence and not (times := fence.poll()):
                 time.sleep(0)

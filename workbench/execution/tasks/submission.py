@@ -75,7 +75,7 @@ class Submitter:
         self.reductions: dict[Store, dict[Box, OpenReduction]] = {}
         self.reducing = threading.RLock()
         self._merger = 0
-        self._tokens, self._plans = itertools.count(1), plans
+        self.tokens, self._plans = itertools.count(1), plans
         self._ways_on = functools.cache(lambda node: plans.get({node: None}))
 
     def errand(
@@ -86,7 +86,7 @@ class Submitter:
 
     def name(self, job: Job) -> int:
         """Give `job` the token by which the engine will refer to it, once it is submitted."""
-        job.token = next(self._tokens)
+        job.token = next(self.tokens)
         return job.token
 
     def _keep(self, job: Job) -> None:

@@ -1,0 +1,164 @@
+"""Calling a `python` or `cupy` variant, given an array for each of a task's accesses."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
+from typing import Any, Self
+
+import numpy as np
+
+from workbench.codelets.calling.arguments import Arguments, Slot
+from workbench.codelets.parameters import Parameter
+from workbench.codelets.python.functions import FunctionVariant
+from workbench.codelets.python.guards import Guard, guard_of
+from workbench.codelets.python.values import ATOMS
+from workbench.codelets.python.watching import take_argument
+from workbench.codelets.scalars import PYTHON_TYPES
+from workbench.data.composite import CompositeHandle
+from workbench.devices.base import Buffer, Driver, Fence, Rest, Window
+from workbench.devices.rectangles import dense_strides
+
+
+@dataclass(slots=True)
+class PythonCall:
+    variant: FunctionVariant
+    # One for each parameter. Those that come from the task's arrays have a place and a getter.
+    values: list[Any]
+    getters: Sequence[tuple[int, Callable[[Sequence[Any]], object]]]
+    # The places of the values that could be changed, and the names that those can reach.
+    objects: Sequence[int]
+    guard: Guard
+
+    def __call__(self, arrays: Sequence[Any]) -> Any:
+        values = self.values.copy()
+        for at, get in self.getters:
+            values[at] = get(arrays)
+        result = self.variant.call(values, self.objects)
+        if self.guard:
+            self.guard.check()
+        return result
+
+    def given(self, numbers: Mapping[str, object]) -> Self:
+        """Return the same call with other numbers, which become of the types that these have."""
+        values = [
+            type(value)(numbers[parameter.name]) if parameter.name in numbers else value
+            for parameter, value in zip(self.variant.parameters, self.values, strict=True)
+        ]
+        return type(self)(self.variant, values, self.getters, self.objects, self.guard)
+
+
+def python_call(
+    arguments: Arguments, variant: FunctionVariant, index: Callable[[Slot], int]
+) -> PythonCall:
+    """`index` says where among the arrays a slot will be."""
+    values: list[Any] = [None] * len(variant.parameters)
+    getters: dict[int, Callable[[Sequence[Any]], object]] = {}
+    on_host = variant.kind == "cpu"
+    for at, own in enumerate(variant.parameters):
+        agreed = arguments.plan.usage.parameters.get(own.name, own)
+        declared = own if own.dtype is not None else agreed
+        if own.name not in arguments.places:
+            values[at] = _scalar(arguments, declared)
+            continue
+        value, slots = arguments.values[own.name], arguments.slots(own.name, variant)
+        if isinstance(slots, dict):
+            build: Any = dict
+            if isinstance(value, CompositeHandle):
+                build = value._hollow._on_host if on_host else value._hollow._on_cuda
+            getters[at] = partial(_parts, build, {key: index(s) for key, s in slots.items()})
+        elif isinstance(slots, list):
+            getters[at] = partial(_items, [index(slot) for slot in slots])
+        elif agreed.mode is None and on_host:
+            getters[at] = partial(_scalar_in, index(slots), declared)
+        else:
+            getters[at] = itemgetter(index(slots))
+    objects = [at for at, value in enumerate(values) if type(value) not in ATOMS]
+    codes = (member.code for member in variant.snapshot.family.values())
+    guard = guard_of([values[at] for at in objects], codes) if objects else Guard()
+    return PythonCall(variant, values, list(getters.items()), objects, guard)
+
+
+@dataclass(slots=True)
+class CupyLauncher:
+    call: PythonCall
+    slots: Sequence[Slot]
+    in_turn: bool
+
+    def __call__(self, driver: Driver, buffers: Sequence[Buffer]) -> Fence:
+        return call_on_device(self.call, self.slots, self.in_turn, driver, buffers)
+
+    def given(self, numbers: Mapping[str, object]) -> Self:
+        return type(self)(self.call.given(numbers), self.slots, self.in_turn)
+
+
+@dataclass(slots=True)
+class ScriptLauncher:
+    """For a variant that yields C calls."""
+
+    call: PythonCall
+    slots: Sequence[Slot]
+    in_turn: bool
+    # If the engine makes the calls: the script, and the records that it reads them from.
+    kept: Any = None
+
+    def __call__(self, driver: Driver, buffers: Sequence[Buffer]) -> Fence:
+        return call_on_device(self._run, list(map(as_bytes, self.slots)), False, driver, buffers)
+
+    def _run(self, arrays: Sequence[Any]) -> Rest:
+        rest: Rest = self.script().run([array.data.ptr for array in arrays])
+        return rest
+
+    def script(self) -> Any:
+        """Its device must be current."""
+        from workbench.devices.cuda.c_calls import Operand, Script
+
+        operands = [
+            Operand(at, slot.dtype, slot.shape, dense_strides(slot.shape, slot.dtype.itemsize))
+            for at, slot in enumerate(self.slots)
+        ]
+        return Script.of(self.call(operands), in_turn=self.in_turn)
+
+    def judge(self, number: int) -> None:
+        self.kept[0].judge(number)
+
+
+def as_bytes(slot: Slot) -> Slot:
+    """CuPy can hold bytes whatever the dtype is, which serves where only an address is wanted."""
+    return Slot(slot.access, slot.part, np.dtype(np.uint8), (1,))
+
+
+def call_on_device(
+    function: Callable[[Sequence[Any]], Rest],
+    slots: Sequence[Slot],
+    in_turn: bool,
+    driver: Driver,
+    buffers: Sequence[Buffer],
+) -> Fence:
+    windows = [Window(slot.pick(buffers), 0, slot.shape, (), slot.dtype) for slot in slots]
+    return driver.call(lambda *arrays: function(arrays), windows, in_turn=in_turn)
+
+
+def _scalar(arguments: Arguments, declared: Parameter) -> object:
+    if declared.dtype is None:
+        return take_argument(arguments.lookup(declared.name))
+    return _as_declared(
+        arguments.scalar(declared.name, declared.dtype, declared.spelling), declared
+    )
+
+
+def _items(places: Sequence[int], arrays: Sequence[Any]) -> object:
+    return [arrays[place] for place in places]
+
+
+def _parts(build: Callable[..., object], places: dict[str, int], arrays: Sequence[Any]) -> object:
+    return build({key: arrays[place] for key, place in places.items()})
+
+
+def _scalar_in(place: int, declared: Parameter, arrays: Any) -> object:
+    value = arrays[place][()]
+    return value if declared.dtype is None else _as_declared(declared.dtype.type(value), declared)
+
+
+def _as_declared(value: np.generic, declared: Parameter) -> object:
+    return value.item() if declared.spelling in PYTHON_TYPES else value
