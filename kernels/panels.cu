@@ -1,18 +1,23 @@
 // The small steps that the `cupy` variants take between their library calls.
 
-// Whether a factorisation failed. cuSOLVER's `info` does not tell of an infinite pivot. One block.
+// Fail if a factorisation has. cuSOLVER's `info` does not tell of an infinite pivot. One block.
 extern "C" __global__ void judge(const real* a, long n, const int* info, int* failed) {
     int bad = *info != 0;
     for (long i = threadIdx.x; i < n; i += blockDim.x)
         bad |= a[i * n + i] == 0 || !isfinite(a[i * n + i]);
-    bad = __syncthreads_or(bad);
-    if (threadIdx.x == 0) *failed = bad;
+    if (__syncthreads_or(bad) && threadIdx.x == 0) *failed = 1;
 }
 
-// Count an element that is not finite as a failure. A thread for each.
-extern "C" __global__ void inspect(const real* a, long size, int* info) {
+// Fail if an element is not finite. A thread for each.
+extern "C" __global__ void inspect(const real* a, long size, int* failed) {
     long i = blockIdx.x * (long)blockDim.x + threadIdx.x;
-    if (i < size && !isfinite(a[i])) *info = 1;
+    if (__syncthreads_or(i < size && !isfinite(a[i])) && threadIdx.x == 0) *failed = 1;
+}
+
+// A thread for each.
+extern "C" __global__ void shift(int* pivots, long size, long by) {
+    long i = blockIdx.x * (long)blockDim.x + threadIdx.x;
+    if (i < size) pivots[i] += by;
 }
 
 // In place. A block of 32 by 8 threads swaps a square of 32 by 32 with its mirror image.

@@ -16,9 +16,10 @@ def _blocks_of(tile: str) -> dict[str, Any]:
 
 
 def _codelet(on_cpu: Callable[..., None], on_opencl: str, **launch: Any) -> wb.Codelet:
-    made = wb.codelet(on_cpu).add_variant(
-        "cupy", getattr(_on_cuda, on_cpu.__name__), concurrent=True
-    )
+    on_cuda = getattr(_on_cuda, on_cpu.__name__)
+    # The factorisations share their scratch memory.
+    concurrent = on_cuda not in (_on_cuda.potrf, _on_cuda.getrf)
+    made = wb.codelet(on_cpu).add_variant("cupy", on_cuda, concurrent=concurrent)
     add_c_variants(made, on_opencl, ["opencl"], **launch)
     return made
 
