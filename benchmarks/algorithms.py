@@ -31,12 +31,10 @@ class Problem:
     tolerance: float = 1e-9
 
 
-def seconds(problem: Problem, on: str | None = None, **settings: Any) -> float:
-    """`settings` are those of the runtime, whose start and end are not timed."""
-    with wb.Runtime(**settings):
-        start = time.perf_counter()
-        result = problem.solve(on=on)
-        elapsed = time.perf_counter() - start
+def seconds(problem: Problem, on: str | None = None) -> float:
+    start = time.perf_counter()
+    result = problem.solve(on=on)
+    elapsed = time.perf_counter() - start
     check(OURS, problem.digest(result), problem.expected, tolerance=problem.tolerance)
     return elapsed
 

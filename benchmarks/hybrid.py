@@ -5,16 +5,21 @@ import os
 import statistics
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 from unittest import mock
 
+import workbench as wb
 from benchmarks import algorithms, likelihood
 from benchmarks.method import OURS, Settings, Trial, alternate
 from benchmarks.on_workbench import devices
 from benchmarks.peers import Contest, compare
 from benchmarks.report import Row, at_most
 from workbench.models.policies import DEFAULT, POLICIES
+
+# A kind that is so many times slower than another in one trial gets no more.
+_HOPELESS = 3
 
 
 @contextlib.contextmanager
@@ -26,28 +31,53 @@ def no_models() -> Iterator[None]:
         yield
 
 
-def _uncalibrated(trial: Trial) -> float:
-    with no_models():
-        return trial()
+@dataclass
+class _Twice:
+    """A trial in a new runtime. Its figure is the second run's, and it keeps the first's."""
+
+    seconds: Callable[[], float]
+    settings: dict[str, Any]
+    first: list[float] = field(default_factory=list)
+
+    def __call__(self) -> float:
+        with wb.Runtime(**self.settings):
+            self.first.append(self.seconds())
+            return self.seconds()
+
+
+def _uncalibrated(seconds: Trial, cpus: int) -> float:
+    with no_models(), wb.Runtime(cpus=cpus):
+        return seconds()
 
 
 def _measure(
     settings: Settings, seconds: Callable[..., float], bound: float, figure: str
 ) -> Iterator[Row]:
-    """`seconds` takes the `on=` of the tasks, and the settings of their runtime."""
-    together = partial(seconds, cpus=settings.workers)
-    alone = {"cpu alone": partial(together, devices=[])}
-    alone |= {f"{kind} alone": partial(together, kind, devices=[kind]) for kind in devices()}
-    ours = {OURS: together, "no models": partial(_uncalibrated, together)}
+    """`seconds` takes the `on=` of the tasks."""
+    cpus, rounds = settings.workers, settings.rounds
+    alone = {"cpu alone": _Twice(seconds, {"cpus": cpus, "devices": []})}
+    for kind in devices():
+        alone[f"{kind} alone"] = _Twice(partial(seconds, kind), {"cpus": cpus, "devices": [kind]})
+    ours = _Twice(seconds, {"cpus": cpus})
     with no_models():
-        samples = alternate(alone | ours, settings.rounds)
-    median = {name: statistics.median(figures) for name, figures in samples.items()}
+        median = {name: trial() for name, trial in alone.items()}
+        rivals = {n: t for n, t in alone.items() if median[n] < _HOPELESS * min(median.values())}
+        trials: dict[str, Trial] = {
+            **rivals,
+            OURS: ours,
+            "no models": partial(_uncalibrated, seconds, cpus),
+        }
+        samples = alternate(trials, rounds)
+    median |= {name: statistics.median(figures) for name, figures in samples.items()}
     best, *others = sorted(alone, key=median.__getitem__)
     note = ", ".join(f"{name} {median[name]:#.3g}" for name in others)
-    row = Row("hybrid", settings.workers, figure, median[OURS], best, median[best], note, samples)
+    row = Row("hybrid", cpus, figure, median[OURS], best, median[best], note, samples)
     yield row.with_target(at_most(bound))
-    first = replace(row, figure=f"{figure}, no models", ours=median["no models"], note="")
-    yield first.with_target(at_most(1.3))
+    first = {name: statistics.median(trial.first[-rounds:]) for name, trial in rivals.items()}
+    best = min(first, key=first.__getitem__)
+    note = f"with models {statistics.median(ours.first[-rounds:]):#.3g}"
+    row = Row("hybrid", cpus, f"{figure}, no models", median["no models"], best, first[best], note)
+    yield row.with_target(at_most(1.3))
 
 
 def _algorithm(settings: Settings, name: str, size: int, figure: str) -> Iterator[Row]:
@@ -56,7 +86,7 @@ def _algorithm(settings: Settings, name: str, size: int, figure: str) -> Iterato
 
 
 def _tour(settings: Settings, figure: str) -> Iterator[Row]:
-    return _measure(settings, partial(likelihood.seconds, likelihood.readings()), 1.05, figure)
+    return _measure(settings, partial(likelihood.seconds_here, likelihood.readings()), 1.05, figure)
 
 
 def run(settings: Settings) -> Iterator[Contest]:

@@ -26,15 +26,19 @@ def _problem(count: int) -> tuple[Any, Any, float]:
     return days, values, demo._with_scipy(days, values)
 
 
-def seconds(count: int, on: str | None = None, **settings: Any) -> float:
-    """`settings` are those of the runtime, whose start and end are not timed."""
+def seconds_here(count: int, on: str | None = None) -> float:
     days, values, expected = _problem(count)
-    with wb.Runtime(**settings):
-        start = time.perf_counter()
-        result = demo._with_tasks(days, values, on)
-        elapsed = time.perf_counter() - start
+    start = time.perf_counter()
+    result = demo._with_tasks(days, values, on)
+    elapsed = time.perf_counter() - start
     check(OURS, result, expected, tolerance=1e-9)
     return elapsed
+
+
+def seconds(count: int, **settings: Any) -> float:
+    """`settings` are those of the runtime, whose start and end are not timed."""
+    with wb.Runtime(**settings):
+        return seconds_here(count)
 
 
 def recorded(count: int, **settings: Any) -> wb.Run:

@@ -106,10 +106,10 @@ def test_the_moving_calls_and_halos_workloads_match_their_oracles(accelerator, m
 
 def test_the_oracle_of_heat_notices_a_missing_step():
     problem = algorithms.ALGORITHMS["heat"].problem(128)
-    assert algorithms.seconds(problem, cpus=1, devices=[]) > 0
+    assert algorithms.seconds(problem, on="cpu") > 0
     short = algorithms.Problem(problem.solve, algorithms.wave(128, 101))
     with pytest.raises(WrongResult):
-        algorithms.seconds(short, cpus=1, devices=[])
+        algorithms.seconds(short, on="cpu")
 
 
 # pytest-timeout's usual method needs the same alarm.
