@@ -8,6 +8,7 @@ from workbench.codelets.codelet import Codelet, codelet
 from workbench.codelets.graphs.capturing import capture
 from workbench.codelets.graphs.graph import Graph
 from workbench.codelets.layouts import Layout
+from workbench.codelets.parallel.iterator import parallel
 from workbench.data.composite import CompositeHandle
 from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
@@ -70,6 +71,7 @@ __all__ = [
     "dashboard",
     "empty",
     "load",
+    "parallel",
     "record",
     "register",
     "runtime",
