@@ -5,6 +5,7 @@ and has no file at all for a notebook cell.
 """
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import pickle
@@ -16,6 +17,7 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
+from llvmlite import binding
 from numba.core import event
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
@@ -119,6 +121,14 @@ def _write(key: str, results: Sequence[Any], note: object) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         with replacing(folder / key) as file:
             file.write(hashlib.sha256(data).digest() + data)
+
+
+def thread_key(symbol: str) -> ctypes.c_void_p:
+    """Return the key to a variable of each thread, which compiled code knows by `symbol`."""
+    key = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_tss_alloc", ctypes.pythonapi))()
+    ctypes.pythonapi.PyThread_tss_create(ctypes.c_void_p(key))
+    binding.add_symbol(symbol, key)
+    return ctypes.c_void_p(key)
 
 
 def compile_function(function: Callable[..., Any], arguments: Sequence[Any], **options: Any) -> Any:

@@ -6,6 +6,8 @@ HOST = 0
 """The index of the host among the nodes."""
 NO_LIMIT = 2**62
 FOREVER = -1
+SHORTEST_SHARED = 10_000
+"""The nanoseconds that a parallel loop must have left, to be worth calling other workers."""
 MOST_LAUNCHED = 512
 """The most kernels that a device is given at once."""
 
@@ -122,6 +124,8 @@ class Note(IntEnum):
     HOMECOMING = 6  # An array whose home has come to take memory, or more of the disk, and when.
     DROPPED = 7  # The token of a task that has ended.
     MISSED = 8  # The loss of data that a task has had to do without.
+    # Only a recording keeps this.
+    HELP = 9  # A task's serial number, a worker that ran parts of its loops, start and end.
 
 
 class Validity(IntEnum):

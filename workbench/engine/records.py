@@ -260,6 +260,8 @@ class Way(Inline):
     # A bit for each access whose kernel takes strides, and the address of a `Form` for each.
     strided: int
     forms: int
+    # Whether idle workers can share its loops. Its durations are then those of all together.
+    is_shared: bool
     # Python learns from its runs and says what to expect, which is negative if nobody knows.
     is_timed: bool
     expected: float
@@ -585,6 +587,26 @@ class Span(Inline):
     axes: Vector[Axis]
 
 
+class Loop(Inline):
+    """A parallel loop of the task that its `owner` runs."""
+
+    previous: Loop
+    next: Loop
+    is_listed: bool
+    owner: Worker
+    # A compiled function of its context and a part, and whether each part has been taken.
+    body: int
+    context: int
+    parts: int
+    claims: Vector[int]
+    helpers: int
+    ended: Condition
+    # The first part that has failed, or `parts`, and what it returned.
+    failed_part: int
+    status: int
+    error_info: int
+
+
 class Worker(Record):
     index: int
     bell: Bell
@@ -605,8 +627,21 @@ class Worker(Record):
     gap_start: int
     gap_end: int
     # Counts down with each kernel since two overlapped.
-    sharing: int
+    overlapping: int
     span: Span
+    # What a kernel reads: how many workers could share a loop now, and the function that does it.
+    width: int
+    share: int
+    engine: Engine
+    loop: Loop
+    long_loops: Vector[int]
+    # The time that others have spent on its task.
+    helped: int
+    # The serial number of a task that it has helped with, and for what stretch.
+    helping: int
+    help_start: int
+    help_end: int
+    part_error: int
 
 
 class Link(Inline):
@@ -780,6 +815,8 @@ class Engine(Record):
     nodes: Vector[Node]
     # How many of them take views.
     viewers: int
+    # Those that still have parts for idle workers.
+    loops: List[Loop]
     has_changed: bool
     has_forms: bool
     # The host's cores that devices take for now.

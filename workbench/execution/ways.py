@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from workbench.engine import records
+from workbench.engine.constants import HOST
 from workbench.engine.entries import nodes, serving
 from workbench.execution.engines import Engine
 from workbench.models.models import Models, Work
@@ -81,11 +82,17 @@ class Plans:
         strided: Mapping[int, int] | None = None,
         *,
         is_bound: bool = True,
+        is_shared: bool = False,
     ) -> Ways:
+        """`is_shared` is about the host's variant."""
         forms, templates, strided = forms or {}, templates or {}, strided or {}
         layouts = [(node, *each) for node, each in forms.items()]
         launches = [(node, template.record) for node, template in templates.items()]
-        key = (is_bound, *map(tuple, (works.items(), layouts, launches, strided.items())))
+        key = (
+            is_bound,
+            is_shared,
+            *map(tuple, (works.items(), layouts, launches, strided.items())),
+        )
         with self.lock:
             if key not in self._known:
                 self._tidy()
@@ -97,6 +104,7 @@ class Plans:
                     way.template = templates[node].record.address if node in templates else 0
                     way.forms = self._address_of(ways, forms[node]) if node in forms else 0
                     way.expected, way.needed = -1.0, _RUNS_NEEDED
+                ways.record.ways[HOST].is_shared = is_shared
                 self.publish(ways)
                 self.by_id[ways.record.id] = self._known[key] = ways
             return self._known[key]

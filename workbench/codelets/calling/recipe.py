@@ -128,7 +128,12 @@ class Recipe:
             forms = {node: each for node, each in self.forms.items() if node in choices}
             templates = {node: each for node, each in self._templates.items() if node in choices}
             self._ways[nodes] = self.plan.executor.plans.get(
-                choices, forms, templates, self.strided, is_bound=self.plan.is_bound
+                choices,
+                forms,
+                templates,
+                self.strided,
+                is_bound=self.plan.is_bound,
+                is_shared=bool(self.plan.entry and self.plan.entry.is_shared),
             )
         return self._ways[nodes]
 

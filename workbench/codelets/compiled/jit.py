@@ -15,7 +15,14 @@ import numpy as np
 from workbench.basics.native import address_of, cached, compile_function, digest
 from workbench.codelets.calling.argument_types import ArrayType, Usage
 from workbench.codelets.compiled import arguments as arguments_in_numba
-from workbench.codelets.compiled import bounds, live_globals, loop_ranges, pipeline, strides
+from workbench.codelets.compiled import (
+    bounds,
+    live_globals,
+    loop_ranges,
+    pipeline,
+    sharing,
+    strides,
+)
 from workbench.codelets.compiled import variant as compiled
 from workbench.codelets.compiled.variant import INT64, CompiledVariant, EntryWriter
 from workbench.codelets.parameters import Parameter
@@ -25,7 +32,7 @@ from workbench.engine import constants, records
 from workbench.engine.language.primitives import WORD
 
 _COMPILED_IN = [arguments_in_numba, bounds, compiled, live_globals, loop_ranges, pipeline]
-_COMPILED_IN += [constants, records, strides]
+_COMPILED_IN += [constants, records, sharing, strides]
 _OWN_CODE = [Path(str(f)).read_bytes() for f in (__file__, *(m.__file__ for m in _COMPILED_IN))]
 _BLAS = re.compile(
     r'declare [^@\n]*@"?(numba_(xx|ez_|raw_)|\w*(gemm|gemv|syrk|trsm|potrf|getrf|blas|lapack))'
@@ -45,6 +52,8 @@ class Entry:
     may_call_blas: bool
     # The arrays that it takes with strides.
     strided: Sequence[str]
+    # Whether idle workers can help with its loops.
+    is_shared: bool
 
 
 class NumbaVariant(CompiledVariant):
@@ -102,9 +111,9 @@ class NumbaVariant(CompiledVariant):
                     dispatcher.compile(signature)
                 dispatcher.disable_compile(bool(signatures))
             result, strided = _compile_entry(key, writer, namespace)
-        library = result.library
-        may_call_blas = library.has_dynamic_globals or bool(_BLAS.search(library.get_llvm_str()))
-        return [result], (may_call_blas, strided)
+        code = result.library.get_llvm_str()
+        may_call_blas = result.library.has_dynamic_globals or bool(_BLAS.search(code))
+        return [result], (may_call_blas, strided, sharing.WORKER_KEY in code)
 
 
 def _compile_entry(key: str, writer: "_EntryWriter", names: dict[str, Any]) -> tuple[Any, Any]:

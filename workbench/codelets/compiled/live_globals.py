@@ -4,25 +4,23 @@ Its value travels among the task's scalars. Helpers need it too, and their signa
 user's, so the entry leaves the scalars' address in a variable of its thread.
 """
 
-import ctypes
 import functools
 from typing import Any, NoReturn
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core import ir as numba_ir
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.ir_utils import build_definitions, get_definition, guard
 from numba.extending import intrinsic
 
+from workbench.basics.native import thread_key
 from workbench.engine.language.primitives import WORD
 
-_KEY = "workbench_scalars_key"
+SCALARS_KEY = "workbench_scalars_key"
 _POINTER = cgutils.voidptr_t
 
-_key = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_tss_alloc", ctypes.pythonapi))()
-ctypes.pythonapi.PyThread_tss_create(ctypes.c_void_p(_key))
-binding.add_symbol(_KEY, _key)
+thread_key(SCALARS_KEY)
 
 
 class Word:
@@ -39,9 +37,9 @@ class Word:
     __hash__ = object.__hash__
 
 
-def _call_with_key(builder: Any, name: str, returns: Any, *args: Any) -> Any:
+def call_with_key(builder: Any, symbol: str, name: str, returns: Any, *args: Any) -> Any:
     module = builder.module
-    key = module.globals.get(_KEY) or ir.GlobalVariable(module, ir.IntType(8), _KEY)
+    key = module.globals.get(symbol) or ir.GlobalVariable(module, ir.IntType(8), symbol)
     declared = ir.FunctionType(returns, [_POINTER] * (1 + len(args)))
     return builder.call(cgutils.get_or_insert_function(module, declared, name), [key, *args])
 
@@ -50,7 +48,7 @@ def _call_with_key(builder: Any, name: str, returns: Any, *args: Any) -> Any:
 def share_scalars(typing_context: Any, scalars: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = builder.inttoptr(args[0], _POINTER)
-        _call_with_key(builder, "PyThread_tss_set", ir.IntType(32), address)
+        call_with_key(builder, SCALARS_KEY, "PyThread_tss_set", ir.IntType(32), address)
         return context.get_dummy_value()
 
     return types.none(types.int64), generate
@@ -69,7 +67,7 @@ def _reader(index: int, kind: Any) -> Any:
                 ["readnone", "noinline", "nounwind", "willreturn", "speculatable"]
             )
             inner = ir.IRBuilder(function.append_basic_block())
-            scalars = _call_with_key(inner, "PyThread_tss_get", _POINTER)
+            scalars = call_with_key(inner, SCALARS_KEY, "PyThread_tss_get", _POINTER)
             at = inner.gep(scalars, [cgutils.intp_t(index * WORD)])
             pointer = inner.bitcast(at, context.get_data_type(kind).as_pointer())
             inner.ret(context.unpack_value(inner, kind, pointer, align=WORD))

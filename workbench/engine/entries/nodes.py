@@ -21,6 +21,7 @@ def prepare_worker(worker: Worker) -> None:
 
 @transition
 def add_worker(engine: Engine, node: Node, worker: Worker) -> None:
+    worker.engine = engine
     node.crew.append(worker)
 
 
@@ -146,6 +147,8 @@ def free_worker(worker: Worker) -> None:
     worker.ready.release()
     worker.local.release()
     worker.span.axes.release()
+    worker.loop.claims.release()
+    worker.long_loops.release()
 
 
 @transition

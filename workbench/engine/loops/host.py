@@ -17,6 +17,7 @@ from workbench.engine.language.containers import Vector
 from workbench.engine.language.entries import blocking
 from workbench.engine.language.primitives import read_clock
 from workbench.engine.loops.bundles import call, run_bundle
+from workbench.engine.loops.sharing import WATCH_NS, help_out, note_help
 from workbench.engine.memory import operations
 from workbench.engine.memory.spans import copy_box
 from workbench.engine.records import Engine, Task, Ticket, Worker
@@ -27,9 +28,6 @@ from workbench.engine.sync import lock, tick, unlock, wait
 from workbench.engine.tasks.poison import obstacle
 from workbench.engine.tasks.states import finish, may_start, move, wake_workers
 from workbench.engine.walks import is_bundle
-
-# How long an idle worker watches for work before it sleeps.
-_WATCH_NS = 100_000
 
 
 def _pack(engine: Engine, worker: Worker) -> None:
@@ -92,6 +90,7 @@ def next_task(engine: Engine, worker: Worker) -> Task:
         if not cause:
             move(task, State.RUNNING)
             task.started, worker.task = True, task
+            note_help(engine, worker)
             engine.running += 1
             engine.changes += 1
             return task
@@ -107,7 +106,12 @@ def end_task(engine: Engine, worker: Worker, end: int, failed: bool) -> None:
     worker.busy += end - task.row.start
     engine.running -= 1
     if not failed and is_worth_timing(task):
-        learn(engine, task, end - task.row.start)
+        learn(engine, task, end - task.row.start + worker.helped)
+    if worker.helped:
+        worker.helped = 0
+        for helper in engine.host.crew:
+            if helper.helping == task.serial:
+                note_help(engine, helper)
     if engine.stealing:
         engine.releaser = worker
     finish(engine, task)
@@ -121,7 +125,9 @@ def _wait_for_task(engine: Engine, worker: Worker) -> Task:
         task = next_task(engine, worker)
         if task or engine.stepping:
             return task
-        if wait(engine, engine.has_work, worker.bell, _WATCH_NS, FOREVER):
+        if help_out(engine, worker):
+            continue
+        if wait(engine, engine.has_work, worker.bell, WATCH_NS, FOREVER):
             engine.waking -= 1
         tick(engine)
     return Task(0)
@@ -159,6 +165,7 @@ def work(engine: Engine, worker: Worker, failed: bool) -> int:
         unlock(engine)
         request, row, failed = task.request, task.row, False
         worker.serial, worker.label = task.serial, request.label
+        worker.width = 1 if request.worker else engine.host.workers
         row.start, row.worker, row.status = read_clock(clock), worker.index, RUNNING
         if is_bundle(task):
             if not run_bundle(engine, worker, task):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from workbench.engine.constants import GATHERED, HOST, READS, WRITES
+from workbench.engine.constants import GATHERED, HOST, READS, SHORTEST_SHARED, WRITES
 from workbench.engine.memory.copies import find_copy, lies_at_home
 from workbench.engine.memory.holders import filler_of, is_valid, known_copy, nearest
 from workbench.engine.records import Copy, Engine, Node, Piece, Prospect, Region, Task, Way
@@ -21,6 +21,11 @@ _MANY_USES = 8
 
 def is_in_doubt(way: Way) -> bool:
     return way.is_timed and way.runs < way.needed
+
+
+def width(engine: Engine, task: Task) -> float:
+    """Return about how many of the pending tasks can run at once."""
+    return max(engine.pending / (engine.deepest - task.depth + 1), 1.0)
 
 
 def _guess(engine: Engine, task: Task, node: Node) -> float:
@@ -48,6 +53,8 @@ def duration(engine: Engine, task: Task, node: Node) -> float:
     elif is_in_doubt(way) and (way.runs or node.speed >= GPU_SPEED):
         # Its one run may have compiled, or have loaded a library's kernels.
         expected = min(expected, _guess(engine, task, node))
+    if way.is_shared and expected > SHORTEST_SHARED:
+        expected = max(expected / max(engine.budget / width(engine, task), 1.0), SHORTEST_SHARED)
     return node.overhead + expected
 
 

@@ -75,7 +75,7 @@ def show_running(engine: Engine, it: Operation, worker: int) -> None:
 def _share_worker_time(it: Operation) -> Worker:
     """A GPU runs several kernels at once, but it is one worker. Each gets a part of its time."""
     worker = it.node.crew[it.worker]
-    worker.sharing = _MEAN_OF if it.start < worker.free_at else max(worker.sharing - 1, 0)
+    worker.overlapping = _MEAN_OF if it.start < worker.free_at else max(worker.overlapping - 1, 0)
     first, last = max(it.start, worker.gap_start), min(it.end, worker.gap_end)
     it.start = min(max(it.start, worker.free_at), it.end)
     if last - first > it.end - it.start:  # A short one has ended just before it.
@@ -104,7 +104,7 @@ def _log_run(engine: Engine, it: Operation) -> None:
     time = float(it.end - it.start)
     # Among overlapping kernels, one's part is luck. Only the mean of its likes says much.
     way.shared_mean += (time - way.shared_mean) / (
-        _MEAN_OF if worker.sharing and way.runs > 1 else 1
+        _MEAN_OF if worker.overlapping and way.runs > 1 else 1
     )
     if it.is_measured and not it.error and way.shared_mean:
         learn(engine, task, way.shared_mean)

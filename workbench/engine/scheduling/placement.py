@@ -19,7 +19,7 @@ from workbench.engine.heaps import push, take
 from workbench.engine.language.primitives import copy_bytes
 from workbench.engine.records import Engine, Node, Prospect, Task
 from workbench.engine.scheduling import policies
-from workbench.engine.scheduling.estimates import add_prospect, duration, is_in_doubt
+from workbench.engine.scheduling.estimates import add_prospect, duration, is_in_doubt, width
 from workbench.engine.scheduling.starting import is_fit_to_start, start
 from workbench.engine.tasks.states import (
     finish,
@@ -131,7 +131,7 @@ def accept(engine: Engine, task: Task, chosen: Prospect, reason: int) -> None:
     node, plan = policies.node_of(engine, chosen), task.request.plan
     # Copies overlap kernels, so the slower of the two sets the pace.
     task.estimate = max(chosen.duration + chosen.conversion, chosen.transfer)
-    plan.spent += chosen.duration / min(node.workers, policies.width(engine, task))
+    plan.spent += chosen.duration / min(node.workers, width(engine, task))
     plan.ways[node.index].is_wanted = False
     _log_options(engine, task, chosen, TRIAL if chosen.is_in_doubt else reason)
     assign(engine, task, node)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from workbench.engine.constants import HOST
 from workbench.engine.records import Engine, Node, Prospect, Task
+from workbench.engine.scheduling.estimates import width
 from workbench.engine.walks import region_of
 
 _DOUBTFUL_SLOWDOWN, _MOST_RELUCTANCE = 10.0, 4.0
@@ -16,11 +17,6 @@ _MEMORY = 0.995
 
 def node_of(engine: Engine, prospect: Prospect) -> Node:
     return engine.nodes[prospect.node]
-
-
-def width(engine: Engine, task: Task) -> float:
-    """Return about how many of the pending tasks can run at once."""
-    return max(engine.pending / (engine.deepest - task.depth + 1), 1.0)
 
 
 def _lean(task: Task, gain: float) -> float:

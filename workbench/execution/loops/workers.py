@@ -1,8 +1,15 @@
 """The CPU workers. They live in the engine, and step out only to run Python or report a failure."""
 
+import ctypes
+import functools
 import os
+from typing import Any
 
+from workbench.basics.native import thread_key
+from workbench.engine.binding import native
 from workbench.engine.constants import HOST, PACKED, RAISED, STEP_OUT, STOPPED
+from workbench.engine.language.primitives import IS_COMPILED
+from workbench.engine.loops import sharing
 from workbench.engine.walks import is_bundle, mode_of
 from workbench.execution import blas
 from workbench.execution.engines import Engine
@@ -10,6 +17,18 @@ from workbench.execution.log.log import Log
 from workbench.execution.loops.exceptions import recover
 from workbench.execution.tasks.failures import Failures
 from workbench.execution.tasks.jobs import Job
+
+WORKER_KEY = "workbench_worker_key"
+"""By this symbol, compiled code finds the record of the worker that runs it."""
+_key = thread_key(WORKER_KEY)
+
+
+@functools.cache
+def _share() -> ctypes.c_void_p:
+    function: Any = native(sharing.share)
+    if not IS_COMPILED:
+        function = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(function)
+    return ctypes.cast(function, ctypes.c_void_p)
 
 
 class CpuWorker:
@@ -25,6 +44,8 @@ class CpuWorker:
         if core is not None:
             os.sched_setaffinity(0, [core])
         blas.limit.confine_this_thread()
+        self.record.share = _share().value or 0
+        ctypes.pythonapi.PyThread_tss_set(_key, ctypes.c_void_p(self.record.address))
         while self.work() != STOPPED:
             pass
 
