@@ -16,6 +16,7 @@ from workbench.models.descriptions import ArrayInfo, RegionInfo
 from workbench.traces import trace as tables
 from workbench.ui.views import panels, tile_history, tiles
 from workbench.ui.views.scene import Focus, Scene
+from workbench.ui.widgets.shown_runs import from_first_activity
 
 from .traces import make_trace, task
 
@@ -285,3 +286,11 @@ def test_an_array_of_too_many_pieces_is_said_to_be_left_out(monkeypatch):
         wb.wait()
         picture = draw("grids", live(runtime))
     assert ([grid["name"] for grid in picture["grids"]], picture["omitted"]) == (["y"], 1)
+
+
+def test_a_run_that_is_shown_from_its_first_activity_keeps_its_states(opencl, add):
+    with wb.record() as run:
+        add.options(on="opencl")(1, x := wb.register(np.zeros(8), name="x"))
+    shifted = wb.Run(from_first_activity(run._trace))
+    [copy] = shifted.memory_at(shifted.tasks["start"][0])["opencl:0"].copies
+    assert (copy.data, copy.state) == (x.name, "modified")

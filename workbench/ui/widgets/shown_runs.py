@@ -83,6 +83,7 @@ def from_first_activity(trace: Trace) -> Trace:
         transfers=earlier(trace.transfers, "start", "end"),
         packings=earlier(trace.packings, "start", "end"),
         allocations=earlier(trace.allocations, "time"),
+        states=earlier(trace.states, "time"),
         waits=earlier(trace.waits, "start", "end"),
         compilations=earlier(trace.compilations, "start", "end"),
     )
