@@ -106,7 +106,7 @@ class Executor:
         self.plans = plans = Plans(engine, machine.nodes, models)
 
         self.log = log = Log(engine, plans, machine.infos, machine.workers)
-        self.failures = failures = Failures(self._failures_in_use, lambda: log.catch_up())
+        self.failures = failures = Failures(self._failures_in_use, self.catch_up)
         self.errors = errors = Errors(machine)
         self.callbacks = Callbacks(engine, failures)
         self.pausing = Pausing(self)
@@ -126,7 +126,6 @@ class Executor:
         self._journal = journal = Journal(
             engine, plans, log, submitter, stores, failures, machine.disk
         )
-        log.catch_up = journal.catch_up
         journal.publish_links()
         self._membership = Membership(
             machine, engine, drivers, plans, journal, stores, log, failures
@@ -208,9 +207,13 @@ class Executor:
         if self._model_store:
             self._model_store.save(self.plans.models, self.plans.lock)
 
+    def catch_up(self) -> None:
+        """Let the log and the models know of all that has happened. They lag by a moment."""
+        self._journal.catch_up()
+
     def consult(self, question: Callable[[Models], _T]) -> _T:
         """Ask something of the models, once they know of all that has happened."""
-        self.log.catch_up()
+        self.catch_up()
         with self.plans.lock:
             return question(self.plans.models)
 
@@ -255,7 +258,7 @@ class Executor:
                 self.waiting.for_event(callback)
             elif calls == self.callbacks.calls:  # Otherwise one may have submitted more.
                 break
-        self.log.catch_up()
+        self.catch_up()
         blas.limit.lift_if_idle(self.engine)
 
     def check_closable(self) -> None:
@@ -327,7 +330,7 @@ class Executor:
         for crew in self._crews:
             crew.join()
         self._backups.stop()
-        self.log.catch_up()
+        self.catch_up()
         self._membership.close()
         for planner in list(self.planners.values()):  # Its plans may have memory on a device.
             planner.forget_plans()

@@ -48,7 +48,8 @@ class Statistics:
 
 def measure(executor: Executor) -> Statistics:
     log, records = executor.log, executor.engine.nodes
-    log.catch_up()
+    executor.catch_up()
+    totals = log.totals()
     elapsed, workers = ((executor.ended or now()) - executor.began) * 1e-9, {}
     # The log is the last to hear of a node that joins, so the other lists may be longer.
     infos, worker_infos = log.machine()
@@ -79,9 +80,9 @@ def measure(executor: Executor) -> Statistics:
     }
     return Statistics(
         tasks=sum(worker.tasks for worker in workers.values()),
-        transfers=log.transfer_count,
-        bytes_transferred=log.bytes_transferred,
+        transfers=totals.transfer_count,
+        bytes_transferred=totals.bytes_transferred,
         workers=MappingProxyType(workers),
         nodes=MappingProxyType(nodes),
-        evictions=log.evictions,
+        evictions=totals.eviction_count,
     )

@@ -30,6 +30,7 @@ class Watched:
         return (self.log.version(), self.failures.count, settings, devices)
 
     def recent(self) -> Trace:
+        self._executor.catch_up()
         return self.log.recent()
 
     def detailed(self) -> Trace:
@@ -37,6 +38,7 @@ class Watched:
         with self._lock:
             version = self.version()
             if self._detailed is None or self._detailed[0] != version or self._state.active:
+                self._executor.catch_up()
                 trace = self.log.detailed()
                 self._detailed = (version, with_models(trace, self._executor, Costs()))
             return self._detailed[1]

@@ -97,7 +97,7 @@ def keep_on_host(engine: Engine, region: Region) -> bool:
         return False
     copy, piece = add_copy(engine, region, engine.host, Form(0), Copy(0)), region.runs[0].first
     plan_write(piece, copy, Operation(0))
-    note_write(piece, copy)
+    note_write(piece, copy, 0)
     piece.has_left_home = True
     return True
 

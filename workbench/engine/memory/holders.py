@@ -96,7 +96,7 @@ def note_fill(piece: Piece, copy: Copy, start: int, end: int) -> None:
     holder.is_actual = True
 
 
-def note_write_by(piece: Piece, copy: Copy, task: int) -> None:
+def note_write(piece: Piece, copy: Copy, task: int) -> None:
     enter(piece, copy)
     root, was_elsewhere = copy.root, False
     for holder in piece.holders:
@@ -106,10 +106,6 @@ def note_write_by(piece: Piece, copy: Copy, task: int) -> None:
     for holder in piece.holders:
         holder.is_actual = holder.copy == copy
     tidy(piece)
-
-
-def note_write(piece: Piece, copy: Copy) -> None:
-    note_write_by(piece, copy, 0)
 
 
 def forget(copy: Copy) -> None:

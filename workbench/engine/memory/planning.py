@@ -13,7 +13,7 @@ from workbench.engine.memory.holders import (
     is_lasting,
     known_copy,
     note_fill,
-    note_write_by,
+    note_write,
     plan_fill,
     plan_write,
 )
@@ -113,7 +113,7 @@ def note_writes(engine: Engine, task: Task) -> None:
         if mode_of(request, access) & WRITES:
             for piece in pieces(region.runs):
                 if piece.nbytes:
-                    note_write_by(piece, copy, task.serial)
+                    note_write(piece, copy, task.serial)
                     if is_backed_up(engine, task.launch, region):
                         note_fill(piece, region.root.home, task.launch.end, engine.now)
 

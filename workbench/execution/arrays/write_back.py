@@ -10,7 +10,7 @@ from workbench.engine import records
 from workbench.engine.constants import DONE, HOST, Kind
 from workbench.engine.entries.arrays import list_stale
 from workbench.execution.engines import Engine
-from workbench.execution.log.journal import as_box
+from workbench.execution.log.notes import as_box
 from workbench.execution.log.pages import Page, Span
 from workbench.execution.tasks.errors import Errors
 from workbench.execution.tasks.failures import Failures

@@ -13,7 +13,6 @@ from workbench.execution.arrays.homes import DiskHome
 from workbench.execution.engines import Engine
 from workbench.execution.log.log import Log
 from workbench.execution.log.notes import Words, with_kinds
-from workbench.execution.log.notes import as_box as as_box
 from workbench.execution.tasks.failures import Failures
 from workbench.execution.tasks.submission import Submitter
 from workbench.execution.ways import Plans, Ways

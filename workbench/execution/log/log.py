@@ -6,7 +6,7 @@ import threading
 import weakref
 from array import array
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -49,8 +49,6 @@ class Log:
         self.disk_peak = 0
         self._engine, self._plans = engine, plans
         plans.are_all_needed = lambda: bool(self.recordings or self._tracing)
-        # Reads what the engine has noted. Call it without the lock.
-        self.catch_up: Callable[[], None] = lambda: None
         self._began = now()
         # The end of one that goes on is 0.
         self._pauses: deque[tuple[int, int]] = deque(maxlen=_PAUSES_KEPT)
@@ -207,21 +205,8 @@ class Log:
         raise KeyError(serial)
 
     def totals(self) -> Totals:
-        self.catch_up()
         with self._lock:
             return self._totals.read()
-
-    @property
-    def transfer_count(self) -> int:
-        return self.totals().transfer_count
-
-    @property
-    def bytes_transferred(self) -> int:
-        return self.totals().bytes_transferred
-
-    @property
-    def evictions(self) -> int:
-        return self.totals().eviction_count
 
     def memory(self) -> dict[int, NDArray[np.float64]]:
         """Return by node its latest changes of use, as rows of a time and the bytes from then."""
@@ -250,7 +235,6 @@ class Log:
 
     def recent(self) -> Trace:
         """Return the latest tasks and transfers, and what is on each node now."""
-        self.catch_up()
         with self._outlining:
             with self._lock:
                 self._drop_old_pages()  # None is turned while the program waits.
@@ -279,7 +263,6 @@ class Log:
 
     def detailed(self) -> Trace:
         """Return all that is known of the latest tasks."""
-        self.catch_up()
         with self._lock:
             pages = _without_gaps(near_the_front(self._pages)[0][-_PAGES_DETAILED:])
             first = pages[0].first_serial() or self._engine.state.serial + 1
@@ -292,7 +275,6 @@ class Log:
 
     def start_recording(self, *, with_pending: bool = False) -> Recording:
         """Record the tasks to come, or all from the oldest page that has a pending one."""
-        self.catch_up()
         with self._lock:
             pages, first = [self.page], self._engine.state.serial + 1
             if with_pending and (unfinished := self.unfinished_pages()):
@@ -305,7 +287,6 @@ class Log:
             return recording
 
     def end_recording(self, recording: Recording) -> Trace:
-        self.catch_up()
         with self._lock:
             self.recordings.remove(recording)
             self._follow_states()

@@ -26,6 +26,7 @@ _MANY_PAGES = 32
 @contextlib.contextmanager
 def recorded(executor: Executor, deliver: Callable[[Trace], None]) -> Iterator[None]:
     """Leaving the block waits for its tasks, delivers their trace, and then raises failures."""
+    executor.catch_up()
     recording, effort = executor.log.start_recording(), executor.effort()
     _note_holdings(recording, executor)
     try:
@@ -48,6 +49,7 @@ class Excerpt:
 
     def __init__(self, executor: Executor) -> None:
         self._executor, self._effort = executor, executor.effort()
+        executor.catch_up()
         self._recording = recording = executor.log.start_recording(with_pending=True)
         recording.thread = threading.main_thread().ident or 0
         pages = [page.used_rows() for page in recording.pages]
@@ -72,6 +74,7 @@ def _note_holdings(recording: Recording, executor: Executor) -> None:
 
 
 def _finish(recording: Recording, executor: Executor, effort: Effort) -> Trace:
+    executor.catch_up()
     trace = executor.log.end_recording(recording)
     _give_memory_back(recording)
     return with_models(trace, executor, executor.costs(since=effort))

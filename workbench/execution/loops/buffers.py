@@ -19,7 +19,7 @@ from workbench.engine.records import Copy, Task
 from workbench.engine.walks import axis_of, region_of, takes_strides, way_of
 from workbench.errors import NodeLostError
 from workbench.execution.arrays.homes import DeviceHome
-from workbench.execution.log.journal import as_box
+from workbench.execution.log.notes import as_box
 from workbench.models.nodes import Form
 from workbench.modes import Array
 
