@@ -124,7 +124,7 @@ class User:
         x, y = (np.s_[row : row + 8, column : column + width] for row in (first, second))
         return self.factor, a, x, y
 
-    def foresee(self, factor, a, x, y):
+    def link_uses(self, factor, a, x, y):
         values = self.expected.copy()
         values[y] = (factor * values[y] + values[x] + a) % MODULUS
         self.possible.append(values)
@@ -140,7 +140,7 @@ class User:
 
     def scattered(self):
         for _ in range(6):
-            self.foresee(*(call := self.some_call()))
+            self.link_uses(*(call := self.some_call()))
             task = self.submit(call, self.somewhere())
         if self.chance.random() < 0.5:
             task.wait()
@@ -148,12 +148,12 @@ class User:
     def chain(self):
         call, on = self.some_call(), self.chance.choice(["cpu", "opencl", "opencl"])
         for _ in range(20):
-            self.foresee(*call)
+            self.link_uses(*call)
             self.submit(call, on)
 
     def share(self):
         """Call a codelet that another thread may be defining again."""
-        self.foresee(*(call := (2, *self.some_call()[1:])))
+        self.link_uses(*(call := (2, *self.some_call()[1:])))
         self.submit(call, self.somewhere(), self.shared["step"])
 
     def commute(self):
@@ -182,7 +182,7 @@ class User:
             self.capture()
         graph, calls = self.graph
         for call in calls:
-            self.foresee(*call)
+            self.link_uses(*call)
         launch = graph.launch()
         if self.chance.random() < 0.5:
             launch.wait()
@@ -209,7 +209,7 @@ class User:
         temporary = wb.empty((8, SIDE), np.int64)
         fill(0, temporary)
         self.step.options(on=self.somewhere())(0, self.data[x], temporary)
-        self.foresee(self.factor, 1, x, y)
+        self.link_uses(self.factor, 1, x, y)
         self.step.options(on=self.somewhere())(1, temporary, self.data[y])
 
     def plain(self):

@@ -104,7 +104,7 @@ def test_a_fork_while_other_threads_submit_compile_and_hold_locks(forking):
     forking("""
         from workbench.data import observers
         from workbench.execution import blas
-        from workbench.execution.arrays import custody
+        from workbench.execution.arrays import registry
         from workbench.execution import runtimes
 
         executor, y = wb.Runtime(cpus=2, devices=[])._executor, wb.register(np.zeros(2))
@@ -127,7 +127,8 @@ def test_a_fork_while_other_threads_submit_compile_and_hold_locks(forking):
             wb.codelet(source)(np.zeros(1))
 
         def hold_locks(held):
-            with runtimes._starting, custody._loans.lock, observers.changing, blas.limit._lock:
+            memory = registry._registered
+            with runtimes._starting, memory.lock, observers.changing, blas.limit._lock:
                 with executor.log._lock, executor.submitter.reducing, y._store._lock:
                     held.set()
                     stop.wait()

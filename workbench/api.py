@@ -40,18 +40,18 @@ def register(array: object, name: str | None = None) -> Any:
     A CuPy array, or any with DLPack or the CUDA array interface, stays on its GPU, and cannot be
     locked.
     """
-    custody = runtime()._executor.custody
+    registry = runtime()._executor.registry
     value = Csr(array) if is_sparse(array) else array
     if isinstance(value, DataType):
-        return register_composite(array, value, name, custody)
-    return custody.register(array, name)
+        return register_composite(array, value, name, registry)
+    return registry.register(array, name)
 
 
 def empty(
     shape: int | Sequence[int], dtype: DTypeLike = np.float64, name: str | None = None
 ) -> Handle:
     """Return a handle on new data, which takes no memory until a task writes it."""
-    return runtime()._executor.custody.empty(shape, dtype, name)
+    return runtime()._executor.registry.empty(shape, dtype, name)
 
 
 def wait(*, tag: str | int | None = None) -> None:

@@ -52,11 +52,11 @@ def held_by_the_engine(runtime, tasks=()):
     executor = runtime._executor
     for awaited in tasks or [wb]:
         awaited.wait()
-    executor.custody.release_dropped()
+    executor.registry.release_dropped()
     while executor.engine.state.operations.first or executor.engine.state.pending:
         executor.advance() if executor.stepper else time.sleep(1e-4)
     names, found = list(runtime.statistics().nodes), {}
-    for store in executor.custody.stores.values():
+    for store in executor.registry.stores.values():
         found[store.name] = masks = {node: np.zeros(store.shape, bool) for node in names}
         away = copies_of(executor.engine, store)
         for box, first_writer in store.pieces():

@@ -305,7 +305,7 @@ def copies(cpu, monkeypatch):
     """With two workers, four copies may then wait for their tasks."""
     monkeypatch.setattr(plain_copies, "_ALLOWED_BYTES", 0)
     monkeypatch.setattr(plain_copies, "_PATIENCE_SECONDS", 600)
-    return cpu._executor.custody.plain_copies
+    return cpu._executor.registry.plain_copies
 
 
 def test_the_bytes_of_plain_copies_hold_the_caller_back(copies):
@@ -401,7 +401,7 @@ def test_producers_under_a_limit_wait_for_their_consumer(tmp_path, is_dropped):
             add_slowly(tile, total)
             kept += [] if is_dropped else [tile]
         del tile
-        runtime._executor.custody.release_dropped()
+        runtime._executor.registry.release_dropped()
         runtime.resume()
         assert total.read() == sum(range(count))
         # What is kept goes to the disk once, and nothing is read back.

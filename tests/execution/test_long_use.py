@@ -16,7 +16,7 @@ import workbench as wb
 from workbench.data.records import Records
 from workbench.data.store import Store
 from workbench.engine.constants import PAGE_ROWS
-from workbench.execution.arrays import custody
+from workbench.execution.arrays import registry
 from workbench.execution.log import log
 from workbench.execution.tasks import failures
 
@@ -112,7 +112,7 @@ def test_an_array_comes_back_even_if_an_interrupt_stops_its_finalizer(cpu, monke
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(custody.Custody, "_drop", interrupted)
+    monkeypatch.setattr(registry.Registry, "_drop", interrupted)
     wb.register(array := np.zeros(1))
     wb.wait()
     assert array.flags.writeable
@@ -192,7 +192,7 @@ def test_a_finalizer_cannot_read_data_that_was_dropped_with_it(cpu):
 def test_freeing_what_was_given_back_runs_no_python_that_could_swallow_an_interrupt(cpu, add):
     add(1.0, y := wb.register(np.zeros(1)))
     y.unregister()
-    add(1.0, np.zeros(1))  # The steward lets go of the earlier array.
+    add(1.0, np.zeros(1))  # The coordinator lets go of the earlier array.
     calls, store = [], weakref.ref(y._store)
     sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
     del y

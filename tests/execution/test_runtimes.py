@@ -170,7 +170,7 @@ def test_an_idle_runtime_sleeps(device, add):
     add.options(on=device)(1, np.zeros(1))
     threading.Event().wait(0.3)
     ours = [t.native_id for t in threading.enumerate() if t.name.startswith("workbench cpu")]
-    ours += [t.native_id for t in threading.enumerate() if t.name == "workbench steward"]
+    ours += [t.native_id for t in threading.enumerate() if t.name == "workbench coordinator"]
 
     def switches():
         return [psutil.Process(thread).num_ctx_switches() for thread in ours]

@@ -143,7 +143,7 @@ def test_a_region_with_no_elements_lives_until_its_task_has_run(device, gate, c_
     gate.hold(y)
     count.options(on=device)(wb.register(np.zeros(size))[:0], y, wb.register(np.zeros(size))[:0])
     wb.runtime()._executor.submitter.merge_reductions()
-    wb.runtime()._executor.custody.release_dropped()
-    assert len(wb.runtime()._executor.custody.stores) >= 3
+    wb.runtime()._executor.registry.release_dropped()
+    assert len(wb.runtime()._executor.registry.stores) >= 3
     gate.open()
     assert y.read() == 1

@@ -15,8 +15,8 @@ from workbench.basics.showing import HasCard
 from workbench.data.arrays import check_array
 from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
-from workbench.data.loans import view_key
 from workbench.data.not_arrays import with_advice
+from workbench.data.registered_memory import view_key
 from workbench.errors import DataError
 from workbench.modes import Array, Mode, as_declared
 
@@ -28,14 +28,14 @@ _PARTS_KEPT = 1024
 _OUTLINE = ("hollow", "whole_name", "first_row", "shape", "size", "footprint", "description")
 
 
-class Registry(Protocol):
+class PartRegistry(Protocol):
     def register(self, data: object, name: str | None = None) -> Handle: ...
 
     def snapshot(self, array: Array, name: str) -> Handle: ...
 
 
 def register_composite(
-    given: object, value: DataType, name: str | None, registry: Registry
+    given: object, value: DataType, name: str | None, registry: PartRegistry
 ) -> CompositeHandle:
     """`value` is `given` itself, or stands for it."""
     if name is not None and not isinstance(name, str):
@@ -54,14 +54,14 @@ class CompositeHandle(HasCard):
 
     def __init__(
         self,
-        keeper: Registry,
+        registry: PartRegistry,
         value: DataType,
         handles: dict[str, Handle],
         name: str,
         given: object = None,
         first_row: int = 0,
     ) -> None:
-        self._keeper, self._value, self._handles = keeper, value, handles
+        self._registry, self._value, self._handles = registry, value, handles
         # The user's object, or None for a part.
         self._given, self._whole_name = given, name
         self._first_row, self._serial = first_row, next(_serials)
@@ -135,13 +135,13 @@ class CompositeHandle(HasCard):
                 handles[key] = self._handles[key][index]
             elif key in value.read_only or not array.size:
                 name = f"{self._whole_name}[{first}:{first + stop - start}].{key}"
-                handles[key] = self._keeper.snapshot(array, name)
+                handles[key] = self._registry.snapshot(array, name)
             else:
                 raise DataError(
                     f"{title}.rows gave a {key!r} that is no plain slice of the whole one, so what "
                     "tasks write to it would be lost. Slice it, or name it in `read_only`."
                 )
-        return CompositeHandle(self._keeper, value, handles, self._whole_name, first_row=first)
+        return CompositeHandle(self._registry, value, handles, self._whole_name, first_row=first)
 
     def _outline(self) -> dict[str, Any]:
         """Return all that a call needs of it beside its handles. That holds none of its arrays."""
@@ -149,12 +149,12 @@ class CompositeHandle(HasCard):
 
     @classmethod
     def _around(
-        cls, outline: dict[str, Any], keeper: Registry, handles: dict[str, Handle]
+        cls, outline: dict[str, Any], registry: PartRegistry, handles: dict[str, Handle]
     ) -> CompositeHandle:
         """Return a handle for calls alone, like the one that gave `outline`."""
         twin = cls.__new__(cls)
         vars(twin).update({f"_{name}": outline[name] for name in _OUTLINE})
-        twin._keeper, twin._value, twin._handles = keeper, twin._hollow, handles
+        twin._registry, twin._value, twin._handles = registry, twin._hollow, handles
         twin._given, twin._serial = None, next(_serials)
         return twin
 

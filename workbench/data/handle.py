@@ -22,7 +22,7 @@ T = TypeVar("T")
 _ALL = slice(None)
 
 
-class Keeper(Protocol):
+class HandleRegistry(Protocol):
     """What handles need from their runtime."""
 
     @property
@@ -59,8 +59,8 @@ class Handle(HasCard):
         "_box",
         "_form",
         "_id",
-        "_keeper",
         "_parent",
+        "_registry",
         "_shape",
         "_store",
         "_used",
@@ -71,13 +71,13 @@ class Handle(HasCard):
 
     def __init__(
         self,
-        keeper: Keeper,
+        registry: HandleRegistry,
         store: Store,
         parent: Handle | None = None,
         box: Box | None = None,
         axes: tuple[int, ...] | None = None,
     ) -> None:
-        self._keeper, self._store = keeper, store
+        self._registry, self._store = registry, store
         # The handle of the whole array. While a region lives, so does the registration.
         self._parent = parent
         self._box = whole(store.shape) if box is None else box
@@ -139,7 +139,7 @@ class Handle(HasCard):
                 position = start + _position(item, stop - start, repr(self.name))
                 box[axis] = (position, position + 1)
         parent = self if self._parent is None else self._parent
-        made = Handle(self._keeper, self._store, parent, tuple(box), tuple(axes))
+        made = Handle(self._registry, self._store, parent, tuple(box), tuple(axes))
         if (region := self._store.find_region(made._box, made._axes)) and region.known_by:
             made._used, (made._address, made._id, made._form) = region, region.known_by
         return made
@@ -177,7 +177,7 @@ class Handle(HasCard):
 
     def read(self) -> Array:
         """Wait for the tasks that write this data, and return a copy of it."""
-        return self._do("read", self._keeper.read)
+        return self._do("read", self._registry.read)
 
     def acquire(self, mode: object = Mode.RW) -> AbstractContextManager[Array]:
         """Use the host's array in a `with` block, as a task with this mode would.
@@ -187,18 +187,18 @@ class Handle(HasCard):
         declared = as_declared(mode)
         if not isinstance(declared, Mode) or declared.commutes:
             raise ValueError(f"{declared!r} is for tasks. Acquire with wb.R, wb.W or wb.RW.")
-        block = self._keeper.acquire(self, declared)
-        for observer in observers.get(self._keeper, ()):
+        block = self._registry.acquire(self, declared)
+        for observer in observers.get(self._registry, ()):
             block = observer.acquiring(self, declared, block)
         return block
 
     def prefetch(self, node: str) -> None:
         """Start a copy to `node`, such as `"cuda:0"`, once the tasks that write this have run."""
-        self._do("prefetch", self._keeper.prefetch, node)
+        self._do("prefetch", self._registry.prefetch, node)
 
     def wont_use(self) -> None:
         """Say that after the tasks so far, this data may be written back and evicted first."""
-        self._do("wont_use", self._keeper.wont_use)
+        self._do("wont_use", self._registry.wont_use)
 
     def unregister(self) -> Array:
         """Wait for the tasks on this array, and give it back, up to date and writable."""
@@ -206,11 +206,11 @@ class Handle(HasCard):
             raise DataError(
                 f"{self.name} is a region. Unregister the handle of the whole array instead."
             )
-        return self._do("unregister", self._keeper.unregister)
+        return self._do("unregister", self._registry.unregister)
 
     def _do(self, action: Action, act: Callable[..., T], *details: str) -> T:
         """Act, and tell the open recordings."""
-        notes = [each.using(self, action, *details) for each in observers.get(self._keeper, ())]
+        notes = [each.using(self, action, *details) for each in observers.get(self._registry, ())]
         result = act(self, *details)
         for note in notes:
             note(result)
@@ -235,8 +235,8 @@ class Handle(HasCard):
     def _region(self) -> Region:
         """Return the dense region that kernels see."""
         if self._used is None:
-            region = self._keeper.region(self)
-            region.known_by = (region.record.address, region.record.id, self._keeper.form(self))
+            region = self._registry.region(self)
+            region.known_by = (region.record.address, region.record.id, self._registry.form(self))
             self._used, (self._address, self._id, self._form) = region, region.known_by
         return self._used
 

@@ -27,7 +27,7 @@ class Observer(Protocol):
 
 
 observers: dict[object, tuple[Observer, ...]] = {}
-"""By the keeper of the runtime that they record. It is empty while nothing is recorded."""
+"""By the registry of the runtime that they record. It is empty while nothing is recorded."""
 
 shortcuts: dict[Hashable, Callable[..., Any] | None] = {}
 """The quick ways of all codelets, for as long as the same recordings are open."""
@@ -35,16 +35,16 @@ shortcuts: dict[Hashable, Callable[..., Any] | None] = {}
 changing = threading.RLock()
 
 
-def attach(keeper: object, observer: Observer) -> None:
+def attach(registry: object, observer: Observer) -> None:
     with changing:
-        observers[keeper] = (*observers.get(keeper, ()), observer)
+        observers[registry] = (*observers.get(registry, ()), observer)
         shortcuts.clear()
 
 
-def detach(keeper: object, observer: Observer) -> None:
+def detach(registry: object, observer: Observer) -> None:
     with changing:
-        if others := tuple(other for other in observers.get(keeper, ()) if other is not observer):
-            observers[keeper] = others
+        if others := tuple(other for other in observers.get(registry, ()) if other is not observer):
+            observers[registry] = others
         else:
-            observers.pop(keeper, None)
+            observers.pop(registry, None)
         shortcuts.clear()

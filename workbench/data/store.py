@@ -40,7 +40,7 @@ _array_ids = itertools.count(1)
 _UNUSED_SHARE, _UNUSED_BYTES = 2, 64 * 2**20
 _BYTES_PER_REGION = 4096
 _MANY_READERS = 64
-# Our references to a user's array: `Store.lent`, the entry in `Loans`, and the home's base.
+# Our references to a user's array: `Store.lent`, that in `RegisteredMemory`, and the home's base.
 _OWN_REFERENCES = 3
 # Kernels on a device may load whole vectors, which must be aligned.
 _ALIGNMENT = 16

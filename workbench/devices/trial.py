@@ -22,7 +22,7 @@ from workbench.basics.files import writable_cache_folder
 from workbench.devices.base import Device, DeviceError, Kernel, Problem, Window
 from workbench.devices.faults import RESTART, fault_of
 from workbench.devices.launch_limits import Geometry
-from workbench.devices.unhurried import Unhurried
+from workbench.devices.synchronous import SynchronousDriver
 
 _ANSWER = 42
 _SOURCES = {
@@ -92,7 +92,7 @@ def _run(device: Device) -> None:
     answer = np.zeros(1, np.int32)
     with contextlib.ExitStack() as cleanup:
         with _step("gives no context or no memory", _RELEASE):
-            driver = Unhurried(device.open())
+            driver = SynchronousDriver(device.open())
             cleanup.callback(_close, driver)
             buffer = driver.allocate(answer.nbytes)
         kernel = _build(device)
@@ -104,7 +104,7 @@ def _run(device: Device) -> None:
                 raise ArithmeticError("its result is wrong")
 
 
-def _close(driver: Unhurried) -> None:
+def _close(driver: SynchronousDriver) -> None:
     with contextlib.suppress(Exception):  # The reason is in the step that has failed.
         driver.close()
 

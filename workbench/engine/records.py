@@ -10,18 +10,18 @@ from workbench.engine.language.containers import List, Vector
 from workbench.engine.language.records import Inline, Record
 
 
-class Bell(Record):
+class Waiter(Record):
     """What one waiting thread watches, and then sleeps on."""
 
     state: int
     semaphore: int
-    next: Bell
+    next: Waiter
 
 
 class Condition(Inline):
     """The threads that wait for one thing, the latest first."""
 
-    first: Bell
+    first: Waiter
 
 
 class Mention(Inline):
@@ -415,7 +415,7 @@ class Task(Record):
     watched: bool
     announced: bool
     # Whether its uses are linked to their regions, and whether they pin copies.
-    is_foreseen: bool
+    has_linked_uses: bool
     has_copies: bool
     launch: Operation
     avoids_views: bool
@@ -609,7 +609,7 @@ class Loop(Inline):
 
 class Worker(Record):
     index: int
-    bell: Bell
+    waiter: Waiter
     # Tasks that only this worker may run, and those that it made ready, which others may steal.
     ready: Vector[Ticket]
     local: Vector[Ticket]
@@ -702,7 +702,7 @@ class Node(Record):
     has_loop: bool
     queue: Queue
     staging: Queue
-    has_flights: Condition
+    has_marks: Condition
     # By the index of their source.
     links: Vector[Link]
     used: int
@@ -765,7 +765,7 @@ class Engine(Record):
     waking: int
     spare: Task
     ending: Task
-    to_ring: Bell
+    to_wake: Waiter
 
     serial: int
     visits: int

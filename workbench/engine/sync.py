@@ -21,9 +21,9 @@ from workbench.engine.language.primitives import (
     yield_processor,
 )
 from workbench.engine.language.records import create
-from workbench.engine.records import Bell, Condition, Engine
+from workbench.engine.records import Condition, Engine, Waiter
 
-_WATCHING, _ASLEEP, _RUNG = range(3)
+_WATCHING, _ASLEEP, _WOKEN = range(3)
 _SPINS_BEFORE_YIELDING = 2000
 
 
@@ -39,14 +39,14 @@ def lock(engine: Engine) -> None:
 
 def unlock(engine: Engine) -> None:
     """Release the lock, and only then wake those who were notified under it."""
-    bell = engine.to_ring
-    engine.to_ring = Bell(0)
+    waiter = engine.to_wake
+    engine.to_wake = Waiter(0)
     atomic_store(engine.address, 0)
-    while bell:
-        following, semaphore = bell.next, bell.semaphore
-        if atomic_exchange(bell.address, _RUNG) == _ASLEEP:
+    while waiter:
+        following, semaphore = waiter.next, waiter.semaphore
+        if atomic_exchange(waiter.address, _WOKEN) == _ASLEEP:
             post_semaphore(semaphore)
-        bell = following
+        waiter = following
     allow_finalizers(True)
 
 
@@ -55,25 +55,25 @@ def tick(engine: Engine) -> None:
         engine.now = read_clock(engine.clock)
 
 
-def new_bell() -> Bell:
+def new_waiter() -> Waiter:
     """Never call this with the lock: under `tracemalloc`, CPython's allocator takes the GIL."""
-    bell = create(Bell, 0)
-    bell.semaphore = new_semaphore()
-    wait_semaphore(bell.semaphore, 0, 0)
-    return bell
+    waiter = create(Waiter, 0)
+    waiter.semaphore = new_semaphore()
+    wait_semaphore(waiter.semaphore, 0, 0)
+    return waiter
 
 
-def free_bell(bell: Bell) -> None:
-    free_semaphore(bell.semaphore)
-    free(bell.address)
+def free_waiter(waiter: Waiter) -> None:
+    free_semaphore(waiter.semaphore)
+    free(waiter.address)
 
 
 def notify_one(engine: Engine, condition: Condition) -> None:
-    bell = condition.first
-    if bell:
-        condition.first = bell.next
-        bell.next = engine.to_ring
-        engine.to_ring = bell
+    waiter = condition.first
+    if waiter:
+        condition.first = waiter.next
+        waiter.next = engine.to_wake
+        engine.to_wake = waiter
 
 
 def notify_all(engine: Engine, condition: Condition) -> None:
@@ -81,39 +81,41 @@ def notify_all(engine: Engine, condition: Condition) -> None:
         notify_one(engine, condition)
 
 
-def _withdraw(condition: Condition, bell: Bell) -> bool:
-    if condition.first == bell:
-        condition.first = bell.next
+def _withdraw(condition: Condition, waiter: Waiter) -> bool:
+    if condition.first == waiter:
+        condition.first = waiter.next
         return True
     earlier = condition.first
-    while earlier and earlier.next != bell:
+    while earlier and earlier.next != waiter:
         earlier = earlier.next
     if earlier:
-        earlier.next = bell.next
+        earlier.next = waiter.next
     return bool(earlier)
 
 
-def wait(engine: Engine, condition: Condition, bell: Bell, watch_ns: int, timeout_us: int) -> bool:
+def wait(
+    engine: Engine, condition: Condition, waiter: Waiter, watch_ns: int, timeout_us: int
+) -> bool:
     """Let go of the lock until a notification, the timeout or a signal. Say if it was the first.
 
-    Watching the bell for a moment before sleeping saves both sides a system call.
+    Watching the waiter for a moment before sleeping saves both sides a system call.
     """
-    bell.state = _WATCHING
-    bell.next = condition.first
-    condition.first = bell
+    waiter.state = _WATCHING
+    waiter.next = condition.first
+    condition.first = waiter
     unlock(engine)
     until = read_clock(engine.clock) + watch_ns
-    while atomic_load(bell.address) != _RUNG and read_clock(engine.clock) < until:
+    while atomic_load(waiter.address) != _WOKEN and read_clock(engine.clock) < until:
         yield_processor()
     notified = (
-        atomic_exchange(bell.address, _ASLEEP) == _RUNG
-        or wait_semaphore(bell.semaphore, timeout_us, 1) == 1
+        atomic_exchange(waiter.address, _ASLEEP) == _WOKEN
+        or wait_semaphore(waiter.semaphore, timeout_us, 1) == 1
     )
     lock(engine)
-    if notified or _withdraw(condition, bell):
+    if notified or _withdraw(condition, waiter):
         return notified
-    # It is being rung at this moment, and cannot be used again until that is over.
+    # It is being woken at this moment, and cannot be used again until that is over.
     unlock(engine)
-    wait_semaphore(bell.semaphore, FOREVER, 0)
+    wait_semaphore(waiter.semaphore, FOREVER, 0)
     lock(engine)
     return True

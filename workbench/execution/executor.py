@@ -15,12 +15,12 @@ from workbench.basics.latch import Latch
 from workbench.basics.units import plural
 from workbench.devices.base import Device, Driver
 from workbench.devices.ports import Port
-from workbench.devices.unhurried import Unhurried
+from workbench.devices.synchronous import SynchronousDriver
 from workbench.engine.entries import steering
 from workbench.errors import DeadlockError, DiskFullError
 from workbench.execution import blas
-from workbench.execution.arrays.custody import Custody
 from workbench.execution.arrays.holds import Holds
+from workbench.execution.arrays.registry import Registry
 from workbench.execution.arrays.write_back import WriteBack
 from workbench.execution.calibration import Effort
 from workbench.execution.engines import Engine
@@ -28,13 +28,13 @@ from workbench.execution.log.journal import Journal
 from workbench.execution.log.log import Log
 from workbench.execution.loops.backups import Backups
 from workbench.execution.loops.buffers import Buffers
-from workbench.execution.loops.flights import Flights
+from workbench.execution.loops.coordinator import Coordinator
 from workbench.execution.loops.membership import Membership
 from workbench.execution.loops.movers import Movers
 from workbench.execution.loops.operations import Operations
-from workbench.execution.loops.ports import Crew, add_nodes
+from workbench.execution.loops.ports import PortThreads, add_nodes
+from workbench.execution.loops.queues import PythonQueues
 from workbench.execution.loops.stepping import Stepper
-from workbench.execution.loops.steward import Steward
 from workbench.execution.loops.workers import CpuWorker
 from workbench.execution.model_store import ModelStore
 from workbench.execution.starting import load_engine
@@ -114,7 +114,7 @@ class Executor:
         self.submitter = submitter = Submitter(engine, plans, log, waiting)
         self.tags = Tags(engine, submitter, waiting, failures)
         self.write_back = WriteBack(engine, submitter, waiting, failures, errors)
-        self.custody: Custody = Custody(
+        self.registry: Registry = Registry(
             *(machine, engine, self.drivers, log, submitter, waiting),
             Holds(machine, engine, submitter, waiting, failures, errors),
             self.run_soon,
@@ -122,7 +122,7 @@ class Executor:
             failures,
             mirrors=debug,
         )
-        stores, jobs, drivers = self.custody.stores, submitter.jobs, self.drivers
+        stores, jobs, drivers = self.registry.stores, submitter.jobs, self.drivers
         self._journal = journal = Journal(
             engine, plans, log, submitter, stores, failures, machine.disk
         )
@@ -137,13 +137,13 @@ class Executor:
             *(engine, machine, drivers, plans, jobs, stores, buffers, self._backups, errors),
             on_lost=self.lose_device,
         )
-        self._steward: Steward = Steward(
+        self._coordinator: Coordinator = Coordinator(
             *(
                 engine,
                 policy,
                 plans,
                 journal,
-                Flights(machine, engine, drivers, operations),
+                PythonQueues(machine, engine, drivers, operations),
                 self._membership,
                 drivers,
                 jobs,
@@ -152,37 +152,39 @@ class Executor:
                 failures,
                 errors,
             ),
-            on_released=self.custody.finish_release,
+            on_released=self.registry.finish_release,
             on_ended=self.callbacks.note_end,
             save_models=self._save_models,
         )
-        self.switch = self._steward.switch
+        self.switch = self._coordinator.switch
         self.switch(policy)
 
         executors.add(self)
         workers = [CpuWorker(i, engine, jobs, log, failures) for i in range(self.cpus)]
-        self.stepper = Stepper(self._steward, workers, self.callbacks) if mode == "step" else None
+        self.stepper = (
+            Stepper(self._coordinator, workers, self.callbacks) if mode == "step" else None
+        )
         self._threads: list[threading.Thread] = []
-        self._crews = [
-            Crew(engine, machine.nodes[n].name, p, operations) for n, p in self.ports.items()
+        self._port_threads = [
+            PortThreads(engine, machine.nodes[n].name, p, operations) for n, p in self.ports.items()
         ]
         if not self.stepper:
-            self._steward.start()
+            self._coordinator.start()
             self._threads.append(start_thread("packer", partial(engine.pack, engine.packer)))
             for worker, bound in zip(workers, cores, strict=True):
                 self._threads.append(start_thread(worker.name, partial(worker.serve, bound)))
 
     def _failures_in_use(self) -> set[int]:
         # The data comes first, since its poison goes on to other data only by way of a task.
-        return self.custody.poisons() | self.log.failures_in_use()
+        return self.registry.poisons() | self.log.failures_in_use()
 
     def _open(self, device: Device, limit: int | None) -> Driver:
         driver = device.open(limit, self.engine.poke)
-        return cast(Driver, Unhurried(driver)) if self.debug else driver
+        return cast(Driver, SynchronousDriver(driver)) if self.debug else driver
 
     @property
     def policy(self) -> Policy:
-        return self._steward.policy
+        return self._coordinator.policy
 
     @property
     def devices(self) -> Sequence[Device]:
@@ -218,15 +220,15 @@ class Executor:
             return question(self.plans.models)
 
     def effort(self) -> Effort:
-        busy, elapsed = self._steward.busy * 1e-9, (now() - self.began) * 1e-9
-        return Effort(busy, self._steward.flights.count, self.relayed(), elapsed)
+        busy, elapsed = self._coordinator.busy * 1e-9, (now() - self.began) * 1e-9
+        return Effort(busy, self._coordinator.queues.count, self.relayed(), elapsed)
 
     def costs(self, since: Effort | None = None) -> Costs:
         """Return what an operation has cost this process, after an earlier `effort`."""
         return Costs(dispatch=self.effort().per_operation(since or Effort(0, 0, 0, 0)))
 
     def run_soon(self, errand: Callable[[], object]) -> None:
-        self._steward.run_soon(errand)
+        self._coordinator.run_soon(errand)
 
     def advance(self) -> bool:
         return self.stepper is not None and self.stepper.advance() is not None
@@ -241,7 +243,7 @@ class Executor:
 
     def retry(self) -> None:
         # Handles that were dropped may free the disk.
-        self.custody.release_dropped()
+        self.registry.release_dropped()
         self.engine.bind(steering.retry)()
 
     def wait(self) -> None:
@@ -250,7 +252,7 @@ class Executor:
         while True:
             calls = self.callbacks.calls
             self.submitter.merge_reductions()
-            self.custody.release_dropped()
+            self.registry.release_dropped()
             update = self.write_back.of_all()
             self.waiting.for_all()
             update.finish()
@@ -279,7 +281,7 @@ class Executor:
         try:
             self.tags.abandon()
             self.submitter.merge_reductions()
-            self.custody.release_all()
+            self.registry.release_all()
             patient = not abandon and not self._has_interrupted_tasks()
             if exiting and patient and not self._ends_quietly():
                 print("Waiting for the last tasks. Ctrl-C abandons them.", file=sys.stderr)
@@ -317,8 +319,8 @@ class Executor:
 
     def _drain(self) -> None:
         self.wait()
-        while self.custody.stores:  # Another thread has registered more, or is inside `acquire`.
-            self.custody.release_all()
+        while self.registry.stores:  # Another thread has registered more, or is inside `acquire`.
+            self.registry.release_all()
             self.wait()
 
     def _stop(self) -> None:
@@ -326,9 +328,9 @@ class Executor:
         self.ended = now()
         for thread in self._threads:
             thread.join()
-        self._steward.join()
-        for crew in self._crews:
-            crew.join()
+        self._coordinator.join()
+        for threads in self._port_threads:
+            threads.join()
         self._backups.stop()
         self.catch_up()
         self._membership.close()

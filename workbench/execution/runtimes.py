@@ -17,7 +17,7 @@ from workbench.basics.units import plural
 from workbench.devices.base import Device, Problem
 from workbench.devices.detection import choose
 from workbench.errors import DiskFullError, TaskError, WorkbenchError
-from workbench.execution import inheritance
+from workbench.execution import forked_child
 from workbench.execution.calibration import calibration
 from workbench.execution.cores import cores_for_workers
 from workbench.execution.executor import Executor
@@ -304,7 +304,7 @@ def _forget_after_fork() -> None:
     clusters = getattr(sys.modules.get("distributed"), "SpecCluster", None)
     _has_inherited_dask |= any(kind and kind._instances for kind in (clients, clusters))
     forks.free_locks(_starting)
-    inheritance.disown_all()
+    forked_child.disown_all()
     open_runtimes.clear()
 
 

@@ -115,7 +115,7 @@ class Topology:
         )
         self.infos.append(info)
 
-    def crew_of(self, node: int) -> list[int]:
+    def workers_of(self, node: int) -> list[int]:
         """Return where a node's workers are among all."""
         return [index for index, worker in enumerate(self.workers) if worker.node == node]
 

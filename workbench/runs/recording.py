@@ -32,7 +32,7 @@ def record(*, data: bool = False) -> Iterator[Run]:
     traces: list[Trace] = []
     try:
         with recorded(executor, traces.append):
-            observers.attach(executor.custody, recorder)
+            observers.attach(executor.registry, recorder)
             yield run
         interrupted = False
     except TaskError:
@@ -45,6 +45,6 @@ def record(*, data: bool = False) -> Iterator[Run]:
                 run._calls = recorder.finish(trace, interrupted=interrupted)
                 run._finish(replace(trace, scalars=run._calls.scalars))
         finally:
-            observers.detach(executor.custody, recorder)
+            observers.detach(executor.registry, recorder)
         if data and run._calls:
             run._finish(replace(run._trace, attachments=storage.store(run._calls)))

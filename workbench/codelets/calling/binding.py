@@ -13,9 +13,9 @@ from workbench.data.composite import CompositeHandle
 from workbench.data.csr import is_sparse
 from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
-from workbench.data.loans import view_key
+from workbench.data.registered_memory import view_key
 from workbench.errors import DataError
-from workbench.execution.arrays.custody import Custody
+from workbench.execution.arrays.registry import Registry
 from workbench.modes import Array
 
 
@@ -65,8 +65,8 @@ class _Use:
 class PlainArrays:
     """The NumPy arrays among a call's arguments."""
 
-    def __init__(self, custody: Custody) -> None:
-        self._custody = custody
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
         self._uses: list[_Use] = []
         # Registered for this call alone, and registered by the user.
         self._borrowed: list[Handle] = []
@@ -103,20 +103,20 @@ class PlainArrays:
             for other, *_ in views.values():
                 if other is not first and np.shares_memory(first.array, other.array):
                     raise overlap_error(*sorted([first.parameter.name, other.parameter.name]))
-        registered = [self._custody.find(uses[0].array) for uses in views.values()]
+        registered = [self._registry.find(uses[0].array) for uses in views.values()]
         pairs = list(zip(views.items(), registered, strict=True))
         to_copy = [uses[0] for (key, uses), known in pairs if known is None and key not in written]
         if to_copy:
-            self._custody.plain_copies.make_way(sum(use.array.nbytes for use in to_copy))
+            self._registry.plain_copies.make_way(sum(use.array.nbytes for use in to_copy))
         for (key, uses), handle in pairs:
             array, name = uses[0].array, uses[0].parameter.name
             if handle is not None:
                 self._registered += [handle] * (key in written)
             elif key in written:
-                handle = self._custody.register(array, name, briefly=True)
+                handle = self._registry.register(array, name, briefly=True)
                 self._borrowed.append(handle)
             else:
-                handle = self._custody.snapshot(array, name)
+                handle = self._registry.snapshot(array, name)
                 self._copied.append(handle)
             for use in uses:
                 use.values[use.index] = handle
@@ -127,13 +127,13 @@ class PlainArrays:
                 pass
 
     def give_back(self, *, wait: bool) -> None:
-        """End the loans, and with `wait` see the arrays home. Failures are the task's to report."""
+        """Unregister the arrays, and with `wait` see them home. Failures are the task's to report."""
         for handle in self._copied:
-            self._custody.plain_copies.add(handle._store)
+            self._registry.plain_copies.add(handle._store)
         for handle in (*self._copied, *self._borrowed):
-            self._custody.release(handle._store)
+            self._registry.release(handle._store)
         for handle in self._borrowed if wait else ():
-            self._custody.give_back(handle._store)
+            self._registry.give_back(handle._store)
 
     @property
     def any_written(self) -> bool:

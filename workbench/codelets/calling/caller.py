@@ -114,7 +114,7 @@ class Caller:
             kind = type(value)
             if kind is Handle:
                 handles.append(value)
-                key.append(value._form if value._used else value._keeper.form(value))
+                key.append(value._form if value._used else value._registry.form(value))
                 if self.uses_offsets:
                     key += (value._box, value._axes)
             elif kind in _NUMBERS:
@@ -177,9 +177,9 @@ class Caller:
         self, recipe: Recipe, handles: Sequence[Handle], values: Sequence[Any], options: Options
     ) -> Task:
         """Submit while this runtime, or another, is being recorded."""
-        keeper = recipe.plan.executor.custody
+        registry = recipe.plan.executor.registry
         notes = [
-            each.calling(self, values, options) for each in observers.observers.get(keeper, ())
+            each.calling(self, values, options) for each in observers.observers.get(registry, ())
         ]
         task = submit(recipe, handles, options)
         for note in notes:
@@ -199,7 +199,7 @@ class Caller:
     def _observed_shortcut(
         self, recipe: Recipe, values: Sequence[Any], options: Options
     ) -> Shortcut | None:
-        watching = observers.observers.get(recipe.plan.executor.custody, ())
+        watching = observers.observers.get(recipe.plan.executor.registry, ())
         if not watching:
             return make_shortcut(recipe, values, pinned=self._pinned is not None)
         notes = len(watching) == 1 and watching[0].quick_notes(self, values, options)
@@ -231,16 +231,16 @@ class Caller:
                         "a mode, such as wb.R."
                     )
                 if isinstance(value, np.ndarray):
-                    registered = executor.custody.find(value)
+                    registered = executor.registry.find(value)
                     values[index] = value[()] if registered is None else registered
                 places = [(values, index)] if isinstance(values[index], Handle) else []
             else:
                 continue
             for holder, at in places:
                 if not isinstance(holder[at], Handle):
-                    plain = plain or PlainArrays(executor.custody)
+                    plain = plain or PlainArrays(executor.registry)
                     plain.add(self.name, parameter, holder, at)
-                elif holder[at]._keeper is not executor.custody:
+                elif holder[at]._registry is not executor.registry:
                     raise _foreign(holder[at].name)
         return plain
 
@@ -253,7 +253,7 @@ class Caller:
                 f"{parameter.name!r} of {self.name} is {what}, so it cannot be {value!r}. Check "
                 "the order of the arguments, or give the parameter a mode such as wb.R or wb.RW."
             )
-        if value._keeper is not executor.custody:
+        if value._registry is not executor.registry:
             raise _foreign(value.name)
 
     def forget_plans(self) -> None:

@@ -58,7 +58,7 @@ class PrivateCopies:
         workers = sum(executor.machine.nodes[node].workers for node in nodes)
         self.count = 1 if beside.worker or not target.size else workers
         spacing = -(-_CACHE_LINES_BYTES // max(target.nbytes, 1))
-        self._array = executor.custody.empty(
+        self._array = executor.registry.empty(
             (self.count, spacing, *target.shape), target.dtype, f"private copies of {target.name}"
         )
         # A lone device takes its tasks in order, and then needs no wait on the host between them.
@@ -124,7 +124,7 @@ def _recipe(codelet: Codelet, on: str | None, executor: Executor, *handles: Hand
 class _Reduction:
     def __init__(self, executor: Executor, target: Handle, reducer: Reducer) -> None:
         # The user's own handle must be free to go, which merges this and gives the array back.
-        self.target = Handle(target._keeper, target._store, None, target._box, target._axes)
+        self.target = Handle(target._registry, target._store, None, target._box, target._axes)
         self.target._region()
         self.reducer = reducer
         self._executor = executor

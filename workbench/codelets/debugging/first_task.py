@@ -26,7 +26,7 @@ from workbench.devices.base import Buffer, Driver, Fence, Window
 from workbench.devices.launch_limits import Geometry
 from workbench.devices.rectangles import dense_strides
 from workbench.devices.remote.code import Code, Runner
-from workbench.devices.unhurried import Unhurried
+from workbench.devices.synchronous import SynchronousDriver
 from workbench.engine.constants import Lane
 from workbench.modes import Array, Mode
 
@@ -216,7 +216,7 @@ def on_device(
     if hasattr(driver, "run"):
         state.proof = fence = launcher(_Relay(driver, check, buffers), buffers)
         return fence
-    waiting: Any = Unhurried(driver)
+    waiting: Any = SynchronousDriver(driver)
     fence = check.run(waiting, buffers, partial(launcher, waiting, buffers))
     state.passed = True
     return fence

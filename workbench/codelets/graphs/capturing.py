@@ -100,7 +100,7 @@ class _Collector:
         _unmix_modes(call)
 
     def _check_handle(self, handle: Handle) -> None:
-        if handle._keeper is not self.executor.custody:
+        if handle._registry is not self.executor.registry:
             raise DataError(f"{handle.name!r} belongs to another runtime. Capture its use there.")
         if handle._store.root.given_back:
             raise given_back(handle)

@@ -45,7 +45,7 @@ class Graph:
         self._singly: Sequence[Entry] = ()
         self._steps: Sequence[OnHost | OnDevice | Entry] = ()
         self._unverified: list[Recipe] = []
-        # A handle on each of its arrays, and `Custody.releases` when they were last checked.
+        # A handle on each of its arrays, and `Registry.releases` when they were last checked.
         self._arrays: dict[Store, Handle] = {}
         self._checked_at, self._uses_gpu_objects = -1, False
 
@@ -93,7 +93,7 @@ class Graph:
         spans: list[Span] = []
         named: dict[Call, Task] = {}
         with self._lock:
-            if self._checked_at != executor.custody.releases:
+            if self._checked_at != executor.registry.releases:
                 self._check_handles()
             if executor.machine.gone and placement.has_lost_a_device():
                 self._singly = self._steps = self._entries  # Each then finds a node for itself.
@@ -111,7 +111,7 @@ class Graph:
 
     def _check_handles(self) -> None:
         """Refuse the whole launch, where a loop of calls would stop half way."""
-        releases = self._executor.custody.releases
+        releases = self._executor.registry.releases
         for store, handle in self._arrays.items():
             if store.root.given_back:
                 raise given_back(handle)

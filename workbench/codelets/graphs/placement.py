@@ -1,7 +1,7 @@
 """Choosing a node for each call of a graph.
 
 The graph will run many times, so where its data lies now does not count. What counts is how often
-data crosses between nodes within it, which a choice made call by call could not foresee. The
+data crosses between nodes within it, which a choice made call by call could not link_uses. The
 durations are the engine's own estimates.
 """
 

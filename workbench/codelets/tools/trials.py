@@ -14,11 +14,11 @@ from workbench.codelets.options import Options
 from workbench.codelets.variant import Variant
 from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle
-from workbench.data.loans import view_key
+from workbench.data.registered_memory import view_key
 from workbench.devices.remote.device import RemoteDevice
 from workbench.devices.remote.places import variant_kind
-from workbench.execution.arrays.custody import Custody
 from workbench.execution.arrays.holds import unwritten
+from workbench.execution.arrays.registry import Registry
 from workbench.execution.executor import Executor
 from workbench.execution.topology import Topology
 from workbench.modes import Array, Mode
@@ -70,14 +70,14 @@ class Inputs:
         for _, array, mode in self._arrays(self._values):
             if not mode.reads:
                 continue
-            source = executor.custody.find(array) if isinstance(array, np.ndarray) else array
+            source = executor.registry.find(array) if isinstance(array, np.ndarray) else array
             if source is not None and not source._store.state(source._box)[1]:
                 raise unwritten(source)
             self._contents[id(array)] = array if source is None else source.read()
 
     def results(self, trial: Trial, executor: Executor) -> dict[str, Array]:
         """Run a variant, and return what it has written, by name."""
-        values = self._copies(executor.custody)
+        values = self._copies(executor.registry)
         self._alone(trial, executor).submit(Options(trial.on), values, {}).wait()
         return {name: handle.read() for name, handle, mode in self._arrays(values) if mode.writes}
 
@@ -85,7 +85,7 @@ class Inputs:
         """Return the median time, of runs that each start from the same values."""
         caller, samples = self._alone(trial, executor), []
         for _ in range(1 + repeats):  # The first may compile.
-            values = self._copies(executor.custody)
+            values = self._copies(executor.registry)
             caller.prepare(Options(trial.on), values, {}, executor)
             for _, handle, mode in self._arrays(values):
                 if not mode.reads:  # The kernel would pay for the first use of new memory.
@@ -103,7 +103,7 @@ class Inputs:
         for parameter, value in zip(self._caller.parameters, values, strict=True):
             yield from arrays_in(parameter, value)
 
-    def _copies(self, custody: Custody) -> list[Any]:
+    def _copies(self, registry: Registry) -> list[Any]:
         """Return the arguments with new handles, which have the same offsets and overlaps."""
         wholes: dict[Hashable, Handle] = {}
 
@@ -111,10 +111,10 @@ class Inputs:
             like = given._store if isinstance(given, Handle) else given
             key = view_key(like) if isinstance(like, np.ndarray) else like
             if key not in wholes:  # Only what is written of it takes memory.
-                wholes[key] = custody.empty(like.shape, like.dtype, name)
+                wholes[key] = registry.empty(like.shape, like.dtype, name)
             twin = wholes[key]
             if isinstance(given, Handle):
-                twin = Handle(twin._keeper, twin._store, twin, given._box, given._axes)
+                twin = Handle(twin._registry, twin._store, twin, given._box, given._axes)
             if (contents := self._contents.get(id(given))) is not None:
                 with twin.acquire(Mode.W) as array:
                     array[...] = contents
@@ -125,7 +125,7 @@ class Inputs:
         for parameter, value in zip(self._caller.parameters, self._values, strict=True):
             if isinstance(value, CompositeHandle):
                 handles = {key: made[id(part)] for key, part in value._handles.items()}
-                value = CompositeHandle._around(value._outline(), custody, handles)
+                value = CompositeHandle._around(value._outline(), registry, handles)
             elif parameter.is_list:
                 value = [made[id(item)] for item in value]
             copies.append(made.get(id(value), value))

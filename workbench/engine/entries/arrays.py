@@ -7,8 +7,8 @@ from workbench.engine.language.primitives import WORD, copy_bytes, free, store
 from workbench.engine.language.records import create
 from workbench.engine.memory.copies import add_copy, bare_copy, give_pages_back
 from workbench.engine.memory.eviction import make_room, unstick
-from workbench.engine.memory.foresight import mark_stale
 from workbench.engine.memory.holders import note_write, plan_write
+from workbench.engine.memory.next_use import mark_stale
 from workbench.engine.records import Copy, Engine, Form, Node, Operation, Piece, Region, Root, Task
 from workbench.engine.settling import transition
 from workbench.engine.tasks.states import finish, pump_later

@@ -10,13 +10,13 @@ from workbench.engine.records import Engine, Node, Operation, Plan, Task, Way, W
 from workbench.engine.scheduling import recovery
 from workbench.engine.scheduling.placement import may_run
 from workbench.engine.settling import transition
-from workbench.engine.sync import free_bell, new_bell, notify_all
+from workbench.engine.sync import free_waiter, new_waiter, notify_all
 from workbench.engine.tasks.states import pump_later, wake_all_workers
 
 
 @entry
 def prepare_worker(worker: Worker) -> None:
-    worker.bell = new_bell()
+    worker.waiter = new_waiter()
 
 
 @transition
@@ -119,7 +119,7 @@ def close(engine: Engine) -> None:
     for condition in (engine.for_python.has_work, engine.progress, engine.drained):
         notify_all(engine, condition)
     for node in engine.nodes:
-        for condition in (node.queue.has_work, node.staging.has_work, node.has_flights):
+        for condition in (node.queue.has_work, node.staging.has_work, node.has_marks):
             notify_all(engine, condition)
 
 
@@ -143,7 +143,7 @@ def _free_operations(first: Operation) -> None:
 
 @entry
 def free_worker(worker: Worker) -> None:
-    free_bell(worker.bell)
+    free_waiter(worker.waiter)
     worker.ready.release()
     worker.local.release()
     worker.span.axes.release()

@@ -15,7 +15,7 @@ from workbench.engine.scheduling.learning import is_worth_timing
 from workbench.engine.scheduling.placement import accept, leave_to_the_idle, place_on, survey
 from workbench.engine.scheduling.starting import is_fit_to_start
 from workbench.engine.settling import transition
-from workbench.engine.sync import free_bell, lock, new_bell, notify_all, unlock, wait
+from workbench.engine.sync import free_waiter, lock, new_waiter, notify_all, unlock, wait
 from workbench.engine.tasks.states import finish
 from workbench.engine.walks import pieces
 
@@ -45,19 +45,19 @@ def collect_notes(engine: Engine, buffer: int, capacity: int) -> int:
 
 @blocking
 def wait_for_mail(engine: Engine, timeout_us: int) -> None:
-    bell = new_bell()
+    waiter = new_waiter()
     lock(engine)
     if not engine.urgent and not engine.poked:
         engine.is_dormant = not engine.journal.size
         if not engine.is_dormant and (timeout_us == FOREVER or timeout_us > _NOTES_US):
             timeout_us = _NOTES_US
-        if wait(engine, engine.for_python.has_work, bell, 0, timeout_us) and not engine.urgent:
+        if wait(engine, engine.for_python.has_work, waiter, 0, timeout_us) and not engine.urgent:
             # It was the first note. More are likely to follow.
             rest = _NOTES_US if timeout_us == FOREVER else min(timeout_us, _NOTES_US)
-            wait(engine, engine.for_python.has_work, bell, 0, 0 if engine.poked else rest)
+            wait(engine, engine.for_python.has_work, waiter, 0, 0 if engine.poked else rest)
     engine.poked = engine.is_dormant = False
     unlock(engine)
-    free_bell(bell)
+    free_waiter(waiter)
 
 
 @transition

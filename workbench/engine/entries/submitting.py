@@ -5,9 +5,9 @@ from __future__ import annotations
 from workbench.engine.constants import DONE, NO_LIMIT
 from workbench.engine.language.entries import blocking, entry
 from workbench.engine.language.primitives import contents_of_bytes, load, new_int
-from workbench.engine.records import Batch, Bell, Engine, Page, Request, Row
+from workbench.engine.records import Batch, Engine, Page, Request, Row, Waiter
 from workbench.engine.settling import enter, leave, transition
-from workbench.engine.sync import free_bell, lock, new_bell, unlock, wait
+from workbench.engine.sync import free_waiter, lock, new_waiter, unlock, wait
 from workbench.engine.tasks.admission import admit
 
 # Taking the lock costs as much as admitting a task, but the workers need it too.
@@ -66,33 +66,33 @@ def parked(engine: Engine) -> int:
     return 0 if engine.closed else _parked(engine)
 
 
-def _verdict(engine: Engine, bell: Bell, reached: bool) -> int:
+def _verdict(engine: Engine, waiter: Waiter, reached: bool) -> int:
     """0 while something is moving. Otherwise a negative number that names this standstill."""
     is_moving = not engine.closed and engine.active > _parked(engine)
     result = 1 if reached else 0 if is_moving else -1 - engine.changes
     unlock(engine)
-    free_bell(bell)
+    free_waiter(waiter)
     return result
 
 
 @blocking
 def wait_for_row(engine: Engine, row: Row, timeout_us: int) -> int:
     """Return 1 once a task has ended or a hold is granted. Otherwise see `_verdict`."""
-    bell = new_bell()
+    waiter = new_waiter()
     lock(engine)
     if row.status < DONE and timeout_us and not engine.closed:
         row.task.watched = True
         watch = _WATCH_NS if engine.viewers and engine.running + 2 < engine.budget else 0
-        wait(engine, engine.progress, bell, watch, timeout_us)
-    return _verdict(engine, bell, row.status >= DONE)
+        wait(engine, engine.progress, waiter, watch, timeout_us)
+    return _verdict(engine, waiter, row.status >= DONE)
 
 
 @blocking
 def wait_for_level(engine: Engine, level: int, timeout_us: int) -> int:
     """Return 1 once no more than `level` tasks are pending. Otherwise see `_verdict`."""
-    bell = new_bell()
+    waiter = new_waiter()
     lock(engine)
     if engine.pending > level and timeout_us and not engine.closed:
         engine.drain_level = max(engine.drain_level, level)
-        wait(engine, engine.drained, bell, 0, timeout_us)
-    return _verdict(engine, bell, engine.pending <= level)
+        wait(engine, engine.drained, waiter, 0, timeout_us)
+    return _verdict(engine, waiter, engine.pending <= level)

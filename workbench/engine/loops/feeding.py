@@ -104,7 +104,7 @@ def _hand_over(engine: Engine, port: Port) -> None:
     while port.marks_handed < port.marks_done:
         port.handed.append(port.round[port.marks_handed])
         port.marks_handed += 1
-        notify_all(engine, port.node.has_flights)
+        notify_all(engine, port.node.has_marks)
 
 
 def _do_chore(port: Port, it: Operation) -> bool:
@@ -147,7 +147,7 @@ def feed(engine: Engine, port: Port) -> Operation:
             wait(
                 engine,
                 queue.has_work,
-                port.feeder_bell,
+                port.feeder_waiter,
                 0 if port.node.cores else WATCH_NS,
                 FOREVER,
             )

@@ -52,7 +52,7 @@ def pack(engine: Engine, worker: Worker) -> bool:
         if engine.host.queue.first:
             _pack(engine, worker)
         else:
-            wait(engine, engine.host.queue.has_work, worker.bell, 0, FOREVER)
+            wait(engine, engine.host.queue.has_work, worker.waiter, 0, FOREVER)
     unlock(engine)
     return found
 
@@ -127,7 +127,7 @@ def _wait_for_task(engine: Engine, worker: Worker) -> Task:
             return task
         if help_out(engine, worker):
             continue
-        if wait(engine, engine.has_work, worker.bell, WATCH_NS, FOREVER):
+        if wait(engine, engine.has_work, worker.waiter, WATCH_NS, FOREVER):
             engine.waking -= 1
         tick(engine)
     return Task(0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from workbench.engine.language.containers import List, Vector
 from workbench.engine.language.records import Inline, Record
-from workbench.engine.records import Awaited, Bell, Copy, Node, Operation, Plan, Span
+from workbench.engine.records import Awaited, Copy, Node, Operation, Plan, Span, Waiter
 
 # The streams that every port has. The first takes all that is short, and any others long kernels.
 MAIN, INWARD, OUTWARD = range(3)
@@ -92,7 +92,7 @@ class Stream(Inline):
     tail: Awaited
     used: int
     # Its marks that have not been seen to end. They are the watching thread's alone.
-    flights: List[Mark]
+    marks: List[Mark]
     free_at: int
 
 
@@ -109,7 +109,7 @@ class Scratch(Inline):
 class Stager(Record):
     """A thread that moves the parts of large copies through a block of pinned memory."""
 
-    bell: Bell
+    waiter: Waiter
     inward: int
     outward: int
     block: int
@@ -145,7 +145,7 @@ class Port(Record):
     handed: Vector[Mark]
 
     # The rest is the feeding thread's: its round, and how far that has come.
-    feeder_bell: Bell
+    feeder_waiter: Waiter
     taken: Vector[Operation]
     round: Vector[Mark]
     marks_done: int
@@ -164,7 +164,7 @@ class Port(Record):
     uses: int
 
     # And the watching thread's: the marks that have ended, and the operations that Python has had.
-    watcher_bell: Bell
+    watcher_waiter: Waiter
     ended: Vector[Mark]
     marks_seen: int
     operations_seen: int

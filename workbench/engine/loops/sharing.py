@@ -63,7 +63,7 @@ def _close(engine: Engine, worker: Worker, loop: Loop) -> None:
     lock(engine)
     _unlist(engine, loop)
     while loop.helpers:
-        wait(engine, loop.ended, worker.bell, WATCH_NS, FOREVER)
+        wait(engine, loop.ended, worker.waiter, WATCH_NS, FOREVER)
     unlock(engine)
 
 

@@ -110,7 +110,7 @@ def stage(engine: Engine, port: Port, stager: Stager) -> Operation:
             complete(engine, it)
             settle(engine)
         while not (queue.first or engine.closed):
-            wait(engine, queue.has_work, stager.bell, _WATCH_NS, FOREVER)
+            wait(engine, queue.has_work, stager.waiter, _WATCH_NS, FOREVER)
         if engine.closed:
             unlock(engine)
             return Operation(0)

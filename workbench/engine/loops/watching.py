@@ -24,7 +24,7 @@ from workbench.engine.memory.spans import copy_box
 from workbench.engine.records import Copy, Engine, Operation
 from workbench.engine.scheduling.landing import complete, show_running
 from workbench.engine.settling import settle
-from workbench.engine.sync import free_bell, lock, new_bell, tick, unlock, wait
+from workbench.engine.sync import free_waiter, lock, new_waiter, tick, unlock, wait
 
 # A sleep between polls grows with the time until a mark is due, or since it was.
 _SHORTEST_PAUSE_US, _LONGEST_PAUSE_US = 20, 2000
@@ -59,13 +59,13 @@ def _poll(engine: Engine, port: Port) -> int:
     """Add the marks that have ended to `port.ended`, and return when the next is due."""
     due = _NEVER
     for stream in port.streams:
-        while stream.flights.first:
-            mark, clock = stream.flights.first, engine.clock
+        while stream.marks.first:
+            mark, clock = stream.marks.first, engine.clock
             status = cuda.poll(port, mark, clock) if port.cuda else opencl.poll(port, mark, clock)
             if status == NOT_READY:
                 due = min(due, mark.due)
                 break
-            stream.flights.remove(mark)
+            stream.marks.remove(mark)
             mark.status = mark.status or status
             if not mark.status:
                 mark.start = max(mark.start, stream.free_at)
@@ -103,13 +103,13 @@ def _exchange(engine: Engine, port: Port) -> None:
         mark.next, port.spare = port.spare, mark
     port.ended.size = port.marks_seen = 0
     for mark in port.handed:
-        flights = mark.stream.flights
-        mark.due = max(mark.enqueued, flights.last.due if flights.last else 0) + int(mark.expected)
-        flights.append(mark)
+        marks = mark.stream.marks
+        mark.due = max(mark.enqueued, marks.last.due if marks.last else 0) + int(mark.expected)
+        marks.append(mark)
     port.handed.size = 0
     for stream in port.streams:
-        if stream.flights.first:
-            show_running(engine, stream.flights.first.operations[0], 0)
+        if stream.marks.first:
+            show_running(engine, stream.marks.first.operations[0], 0)
 
 
 def _pause_us(port: Port, due: int, now: int) -> int:
@@ -122,7 +122,7 @@ def _pause_us(port: Port, due: int, now: int) -> int:
 @blocking
 def watch(engine: Engine, port: Port) -> Operation:
     """Return an operation whose end Python must see to, or none once the engine has closed."""
-    has_flights, pause = port.node.has_flights, 0
+    has_marks, pause = port.node.has_marks, 0
     while True:
         it = _next_for_python(port)
         if it:
@@ -131,7 +131,7 @@ def watch(engine: Engine, port: Port) -> Operation:
             lock(engine)
             if pause and not (port.ended.size or port.handed.size or engine.closed):
                 watching = WATCH_NS if pause == FOREVER and not port.node.cores else 0
-                wait(engine, has_flights, port.watcher_bell, watching, pause)
+                wait(engine, has_marks, port.watcher_waiter, watching, pause)
             if not engine.closed:
                 _exchange(engine, port)
             unlock(engine)
@@ -145,13 +145,13 @@ def watch(engine: Engine, port: Port) -> Operation:
 
 @entry
 def open_port(port: Port) -> None:
-    port.feeder_bell, port.watcher_bell = new_bell(), new_bell()
+    port.feeder_waiter, port.watcher_waiter = new_waiter(), new_waiter()
     port.feeding.staged, port.watching.staged = create(Copy, 0), create(Copy, 0)
 
 
 @entry
 def open_stager(stager: Stager) -> None:
-    stager.bell, stager.scratch.staged = new_bell(), create(Copy, 0)
+    stager.waiter, stager.scratch.staged = new_waiter(), create(Copy, 0)
 
 
 def _release(scratch: Scratch) -> None:
@@ -163,7 +163,7 @@ def _release(scratch: Scratch) -> None:
 
 @entry
 def close_stager(stager: Stager) -> None:
-    free_bell(stager.bell)
+    free_waiter(stager.waiter)
     stager.box.release()
     _release(stager.scratch)
 
@@ -196,5 +196,5 @@ def close_port(port: Port) -> None:
     port.priorities.release()
     _release(port.feeding)
     _release(port.watching)
-    free_bell(port.feeder_bell)
-    free_bell(port.watcher_bell)
+    free_waiter(port.feeder_waiter)
+    free_waiter(port.watcher_waiter)

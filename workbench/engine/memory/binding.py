@@ -72,7 +72,7 @@ def seek_copies(engine: Engine, task: Task, node: Node) -> int:
     """Pin the copies that exist, and return the bytes of the others, or -1 if there are none."""
     request, needed = task.request, -1
     way = request.plan.ways[node.index]
-    if not task.is_foreseen:
+    if not task.has_linked_uses:
         task.uses.resize(request.accesses)
     engine.visits += 1
     for access in range(request.accesses):

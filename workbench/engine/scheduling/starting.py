@@ -22,7 +22,7 @@ from workbench.engine.memory.binding import (
     uses_views,
 )
 from workbench.engine.memory.eviction import retire, unstick
-from workbench.engine.memory.foresight import unforesee
+from workbench.engine.memory.next_use import unlink_uses
 from workbench.engine.memory.operations import new_operation, release, route
 from workbench.engine.memory.planning import is_at_rest, note_writes, plan_data
 from workbench.engine.memory.spans import address_in
@@ -108,7 +108,7 @@ def stage(engine: Engine, task: Task) -> None:
 
 def _plan(engine: Engine, node: Node, task: Task) -> None:
     move(task, State.PLANNED)
-    unforesee(task)
+    unlink_uses(task)
     if task.request.kind == Kind.KERNEL:
         task.is_launched = True
         node.launched += 1

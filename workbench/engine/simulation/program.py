@@ -9,7 +9,7 @@ from workbench.engine.constants import COMMUTES, DONE, HELD, WRITES, Kind
 from workbench.engine.entries.steering import let_go_of
 from workbench.engine.language.containers import Vector
 from workbench.engine.language.primitives import WORD, clear_bytes, store
-from workbench.engine.memory.foresight import count_use
+from workbench.engine.memory.next_use import count_use
 from workbench.engine.records import Engine, Mention, Request, Row, Task, Worker
 from workbench.engine.settling import settle
 from workbench.engine.simulation.agenda import discard, new_event, schedule, step_of

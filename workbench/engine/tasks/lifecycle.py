@@ -24,11 +24,12 @@ from workbench.engine.language.containers import Vector
 from workbench.engine.mail import begin_note, post
 from workbench.engine.memory.binding import drop_copies
 from workbench.engine.memory.copies import remove_copies
-from workbench.engine.memory.foresight import mark_stale, unforesee
+from workbench.engine.memory.next_use import mark_stale, unlink_uses
 from workbench.engine.records import Engine, Node, Piece, Task, Ticket
 from workbench.engine.scheduling.estimates import duration
 from workbench.engine.scheduling.placement import assign
 from workbench.engine.scheduling.starting import is_fit_to_start, start_errand
+from workbench.engine.tasks.commute import set_owner, take_turn
 from workbench.engine.tasks.poison import close_groups, find_cause, spoil
 from workbench.engine.tasks.states import (
     end_later,
@@ -38,7 +39,6 @@ from workbench.engine.tasks.states import (
     move,
     report_progress,
 )
-from workbench.engine.tasks.turns import set_owner, take_turn
 from workbench.engine.walks import bundle_of, is_bundle, mode_of, pieces, region_of
 
 
@@ -174,7 +174,7 @@ def _release_successors(engine: Engine, task: Task) -> None:
 def end(engine: Engine, task: Task) -> None:
     request = task.request
     drop_copies(engine, task)
-    unforesee(task)
+    unlink_uses(task)
     if request.kind != Kind.KERNEL:
         _end_errand(engine, task)
     else:

@@ -66,7 +66,7 @@ def copies_of(engine: Engine, store: Store) -> Copies:
 
 def written_by(executor: Executor, tasks: Sequence[int]) -> list[tuple[int, int, Box]]:
     """Return a task, an array and a box for each region that these unfinished tasks write."""
-    pages, stores = executor.log.unfinished_pages(), executor.custody.stores
+    pages, stores = executor.log.unfinished_pages(), executor.registry.stores
     writes = [write for page in pages for write in page.regions_written(tasks)]
     surveyed = _surveys[executor].tiles if executor in _surveys else {}
     return [
@@ -78,7 +78,7 @@ def written_by(executor: Executor, tasks: Sequence[int]) -> list[tuple[int, int,
 
 
 def _followed(executor: Executor) -> list[Store]:
-    stores, room, chosen = list(executor.custody.stores.values()), MOST_PIECES, []
+    stores, room, chosen = list(executor.registry.stores.values()), MOST_PIECES, []
     for store in heapq.nlargest(MOST_ARRAYS, stores, key=lambda store: store.nbytes):
         if store.nbytes and store.piece_count <= room:
             room -= store.piece_count

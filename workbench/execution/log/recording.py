@@ -68,7 +68,7 @@ class Excerpt:
 
 
 def _note_holdings(recording: Recording, executor: Executor) -> None:
-    for store in list(executor.custody.stores.values()):
+    for store in list(executor.registry.stores.values()):
         for box, copies in copies_of(executor.engine, store).items():
             recording.holdings += [(store.id, box, node, copy) for node, copy, _ in copies]
 

@@ -15,16 +15,16 @@ from workbench.execution.threads import start_thread
 
 
 @dataclass(eq=False, slots=True)
-class Flight:
+class PendingOperation:
     """An operation from the moment that it is taken until it is seen to have ended."""
 
     operation: Operation
     operations: Operations
     lane: Lane
-    # For a device that chains: its driver, and the flights to follow, and which are inputs.
+    # For a device that chains: its driver, and the operations to follow, and which are inputs.
     driver: ChainingDriver | None = None
-    earlier: Sequence[tuple["Flight", bool]] = ()
-    followers: list["Flight"] = field(default_factory=list)
+    earlier: Sequence[tuple["PendingOperation", bool]] = ()
+    followers: list["PendingOperation"] = field(default_factory=list)
     blockers: int = 0
     with_feeder: bool = False
     fence: Fence | None = None
@@ -35,7 +35,7 @@ class Flight:
     worker: int = 0
     times: tuple[int, int] = (0, 0)
 
-    def take_off(self) -> None:
+    def enqueue(self) -> None:
         it = self.operation
         if not native(is_skipped)(it) and not it.node.is_sinking:
             if self.driver:
@@ -56,14 +56,18 @@ class Flight:
         return [part for part in parts if part and not isinstance(part, Ended)]
 
     def _fences(self) -> list[Fence]:
-        """Return what the device must wait for, so as to follow all the earlier flights."""
-        found, pending, seen = list[Fence](), [each for each, _ in self.earlier], set[Flight]()
-        while pending:
-            if not (flight := pending.pop()).has_ended and flight not in seen:
-                seen.add(flight)
-                found += (parts := flight._parts())
+        """Return what the device must wait for, so as to follow all the earlier operations."""
+        found, stack, seen = (
+            list[Fence](),
+            [each for each, _ in self.earlier],
+            set[PendingOperation](),
+        )
+        while stack:
+            if not (op := stack.pop()).has_ended and op not in seen:
+                seen.add(op)
+                found += (parts := op._parts())
                 # If it never reached the device, it stands for those before it.
-                pending += [] if parts else [each for each, _ in flight.earlier]
+                stack += [] if parts else [each for each, _ in op.earlier]
         return found
 
     def poll(self) -> bool:
@@ -88,7 +92,7 @@ class Feeder:
     """
 
     def __init__(self, name: str, poke: Callable[[], object], *, threaded: bool) -> None:
-        self._todo: SimpleQueue[Flight | None] = SimpleQueue()
+        self._todo: SimpleQueue[PendingOperation | None] = SimpleQueue()
         self._poke, self.put = poke, self._todo.put
         self.thread = start_thread(name, self._feed) if threaded else None
 
@@ -100,107 +104,105 @@ class Feeder:
             pass
 
     def feed_one(self) -> bool:
-        if flight := self._todo.get():
-            flight.take_off()
+        if op := self._todo.get():
+            op.enqueue()
             self._poke()
-        return flight is not None
+        return op is not None
 
 
 class Line:
-    """The flights of one lane that keeps their order."""
+    """The operations of one lane that keeps their order."""
 
     def __init__(self, feeder: Feeder) -> None:
         self._feeder = feeder
-        self.flights: deque[Flight] = deque()
+        self.pending: deque[PendingOperation] = deque()
 
-    def put(self, flight: Flight) -> None:
-        self.flights.append(flight)
-        self._feeder.put(flight)
+    def put(self, op: PendingOperation) -> None:
+        self.pending.append(op)
+        self._feeder.put(op)
 
-    def take_ended(self) -> Iterator[Flight]:
-        while self.flights and self.flights[0].poll():
-            yield self.flights.popleft()
+    def take_ended(self) -> Iterator[PendingOperation]:
+        while self.pending and self.pending[0].poll():
+            yield self.pending.popleft()
 
-    def leaders(self) -> Sequence[Flight]:
-        """Return the flights that are probably under way."""
-        return [self.flights[0]] if self.flights else ()
+    def leaders(self) -> Sequence[PendingOperation]:
+        """Return the operations that are probably under way."""
+        return [self.pending[0]] if self.pending else ()
 
 
 class Chain:
-    """The flights of a device that chains. With no `feeder`, its driver is called at once."""
+    """The operations of a device that chains. With no `feeder`, its driver is called at once."""
 
     def __init__(
         self, driver: ChainingDriver, workers: int, feeder: Callable[[Lane], Feeder] | None
     ) -> None:
         self._driver, self._feeder = driver, feeder
         # By their operations' serial numbers.
-        self.flights: dict[int, Flight] = {}
+        self.pending: dict[int, PendingOperation] = {}
         # Those that follow none that has yet to end, and those that wait for another lane.
-        self._front: dict[Flight, None] = {}
-        self._unfed: list[Flight] = []
-        self._running: list[Flight | None] = [None] * workers
+        self._front: dict[PendingOperation, None] = {}
+        self._unfed: list[PendingOperation] = []
+        self._running: list[PendingOperation | None] = [None] * workers
 
-    def put(self, flight: Flight) -> None:
-        it = flight.operation
-        found = ((self.flights.get(each.serial), each.is_input) for each in it.after)
-        flight.driver = self._driver
-        flight.earlier = [
+    def put(self, op: PendingOperation) -> None:
+        it = op.operation
+        found = ((self.pending.get(each.serial), each.is_input) for each in it.after)
+        op.driver = self._driver
+        op.earlier = [
             (other, bool(is_input) and _spoils(other.operation, it))
             for other, is_input in found
             if other
         ]
-        self.flights[it.serial], flight.blockers = flight, len(flight.earlier)
-        for other, _ in flight.earlier:
-            other.followers.append(flight)
-        if not flight.blockers:
-            self._front[flight] = None
-        if not self._feed(flight):
-            self._unfed.append(flight)
+        self.pending[it.serial], op.blockers = op, len(op.earlier)
+        for other, _ in op.earlier:
+            other.followers.append(op)
+        if not op.blockers:
+            self._front[op] = None
+        if not self._feed(op):
+            self._unfed.append(op)
 
-    def _feed(self, flight: Flight) -> bool:
-        """It goes to its lane once the earlier flights will have their fences by its turn."""
+    def _feed(self, op: PendingOperation) -> bool:
+        """It goes to its lane once the earlier operations will have their fences by its turn."""
         if self._feeder is None:
-            flight.take_off()
-        elif all(
-            e.enqueued or (e.with_feeder and e.lane == flight.lane) for e, _ in flight.earlier
-        ):
-            flight.with_feeder = True
-            self._feeder(flight.lane).put(flight)
+            op.enqueue()
+        elif all(e.enqueued or (e.with_feeder and e.lane == op.lane) for e, _ in op.earlier):
+            op.with_feeder = True
+            self._feeder(op.lane).put(op)
         else:
             return False
         return True
 
-    def take_ended(self) -> Iterator[Flight]:
-        """Yield the flights that have ended, in the order in which they did."""
-        ended, flights = [], list(self._front)
-        for flight in flights:  # It grows meanwhile.
-            if flight.poll():
-                flight.has_ended = True
-                ended.append(flight)
-                for follower in flight.followers:
+    def take_ended(self) -> Iterator[PendingOperation]:
+        """Yield the operations that have ended, in the order in which they did."""
+        ended, pending = [], list(self._front)
+        for op in pending:  # It grows meanwhile.
+            if op.poll():
+                op.has_ended = True
+                ended.append(op)
+                for follower in op.followers:
                     follower.blockers -= 1
                     if not follower.blockers:
                         self._front[follower] = None
-                        flights.append(follower)
-        self._unfed = [flight for flight in self._unfed if not self._feed(flight)]
-        for flight in ended:
-            del self._front[flight], self.flights[flight.operation.serial]
-            if self._running[flight.worker] is flight:
-                self._running[flight.worker] = None
-            flight.earlier, flight.followers = (), []
-            flight.worker = getattr(flight.fence, "worker", flight.worker)
-        yield from sorted(ended, key=lambda flight: flight.times[1])
+                        pending.append(follower)
+        self._unfed = [op for op in self._unfed if not self._feed(op)]
+        for op in ended:
+            del self._front[op], self.pending[op.operation.serial]
+            if self._running[op.worker] is op:
+                self._running[op.worker] = None
+            op.earlier, op.followers = (), []
+            op.worker = getattr(op.fence, "worker", op.worker)
+        yield from sorted(ended, key=lambda op: op.times[1])
 
-    def leaders(self) -> Sequence[Flight]:
-        """Return the flights that are probably under way: a kernel per worker, and the copies."""
+    def leaders(self) -> Sequence[PendingOperation]:
+        """Return those that are probably under way: a kernel per worker, and the copies."""
         found = []
-        for flight in self._front:
-            if flight.lane != Lane.KERNELS or self._running[flight.worker] is flight:
-                found.append(flight)
+        for op in self._front:
+            if op.lane != Lane.KERNELS or self._running[op.worker] is op:
+                found.append(op)
             elif None in self._running:
-                flight.worker = self._running.index(None)
-                self._running[flight.worker] = flight
-                found.append(flight)
+                op.worker = self._running.index(None)
+                self._running[op.worker] = op
+                found.append(op)
         return found
 
 

@@ -29,7 +29,7 @@ class Planner(Protocol):
 
 
 class Membership:
-    """Any thread may call `lose`. The rest is the steward's."""
+    """Any thread may call `lose`. The rest is the coordinator's."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Membership:
         machine, engine, index = self._machine, self._engine, len(self._machine.nodes)
         self._drivers[index] = driver
         machine.join(device, limit)
-        record = engine.prepare_node(machine.nodes, machine.crew_of(index))
+        record = engine.prepare_node(machine.nodes, machine.workers_of(index))
         numbered = enumerate(machine.devices, start=1)
         self._plans.extend(
             machine.nodes, [n for n, other in numbered if other.kin == device.kin != ""]

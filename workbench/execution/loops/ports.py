@@ -33,7 +33,7 @@ def add_nodes(engine: Engine, machine: Topology, ports: Mapping[int, Port]) -> N
             if port.record.cuda:
                 fields |= {"takes_views": DENSE | STRIDED, "staged_from": SMALL_BYTES}
         engine.add_node(
-            record := engine.prepare_node(machine.nodes, machine.crew_of(index), **fields)
+            record := engine.prepare_node(machine.nodes, machine.workers_of(index), **fields)
         )
         if port:
             port.record.node = record
@@ -41,7 +41,7 @@ def add_nodes(engine: Engine, machine: Topology, ports: Mapping[int, Port]) -> N
                 port.connect(ports[peer])
 
 
-class Crew:
+class PortThreads:
     def __init__(self, engine: Engine, name: str, port: Port, operations: Operations) -> None:
         self._engine, self._port, self._operations = engine, port, operations
         self._fences: dict[Operation, Fence] = {}

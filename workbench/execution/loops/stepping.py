@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from workbench.basics.interrupts import uninterrupted
 from workbench.engine.constants import FOREVER, RAISED, STEP_OUT, STEPPED
-from workbench.execution.loops.steward import Steward
+from workbench.execution.loops.coordinator import Coordinator
 from workbench.execution.loops.workers import CpuWorker
 from workbench.execution.tasks.callbacks import Callbacks
 from workbench.execution.threads import this_thread
@@ -14,9 +14,9 @@ from workbench.execution.threads import this_thread
 
 class Stepper:
     def __init__(
-        self, steward: Steward, workers: Sequence[CpuWorker], callbacks: Callbacks
+        self, coordinator: Coordinator, workers: Sequence[CpuWorker], callbacks: Callbacks
     ) -> None:
-        self._steward, self._flights = steward, steward.flights
+        self._coordinator, self._queues = coordinator, coordinator.queues
         self._workers, self._callbacks = workers, callbacks
         self._lock = threading.RLock()
 
@@ -32,18 +32,18 @@ class Stepper:
                 this_thread.is_ours = False
 
     def _advance(self) -> int | None:
-        self._flights.last_run, engine = 0, self._steward.engine
+        self._queues.last_run, engine = 0, self._coordinator.engine
         with uninterrupted():
-            pause = 0 if engine.pack(engine.packer) else self._steward.step()
+            pause = 0 if engine.pack(engine.packer) else self._coordinator.step()
         if pause != FOREVER:
             time.sleep(pause * 1e-6)
-            return self._flights.last_run
+            return self._queues.last_run
         for worker in self._workers:
             if serial := _run_one(worker):
                 return serial
         with uninterrupted():
-            moved = self._flights.feed_one() or self._steward.step() != FOREVER
-        return self._flights.last_run if moved or engine.pack(engine.packer) else None
+            moved = self._queues.feed_one() or self._coordinator.step() != FOREVER
+        return self._queues.last_run if moved or engine.pack(engine.packer) else None
 
 
 def _run_one(worker: CpuWorker) -> int:

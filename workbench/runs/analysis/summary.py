@@ -130,10 +130,15 @@ class Summary:
         return f'<div style="display: flex; flex-wrap: wrap; gap: 0 2em">{tables}</div>'
 
     def _grids(self) -> list[Grid]:
-        grids = [self._totals(), self._crews(), self._longest_codelets(), self._busiest_links()]
+        grids = [
+            self._totals(),
+            self._port_threads(),
+            self._longest_codelets(),
+            self._busiest_links(),
+        ]
         return [grid for grid in grids if len(grid) > 1]
 
-    def _crews(self) -> Grid:
+    def _port_threads(self) -> Grid:
         """Of many workers, those of a kind share a row, with their mean times."""
         crews: dict[str, list[WorkerSummary]] = {}
         for name, worker in self.workers.items():

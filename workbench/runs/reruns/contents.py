@@ -12,8 +12,8 @@ from workbench.data.handle import Handle
 from workbench.data.store import Store
 from workbench.engine.constants import Kind
 from workbench.errors import WorkbenchError
-from workbench.execution.arrays.custody import Custody
 from workbench.execution.arrays.holds import GivenBackError
+from workbench.execution.arrays.registry import Registry
 from workbench.execution.executor import Executor
 from workbench.execution.tasks.submission import Refusal
 from workbench.modes import Array
@@ -42,20 +42,20 @@ def fetch(executor: Executor, store: Store, *, fill: bool = False) -> Contents:
         submitter.merge_reductions(store, whole(store.shape))
     with contextlib.suppress(Refusal, GivenBackError):
         if not store.root.given_back and executor.engine.is_in_use(store.root):
-            handle = Handle(executor.custody, store)
+            handle = Handle(executor.registry, store)
             region = store.region(handle._box, handle._axes, dense=False)
             page, index = submitter.submit(submitter.errand(Kind.JOIN, region))
             waiting.for_row(page.row_address(index))
         if not store.root.given_back and not store.survey()[2]:
-            return _gather(store, partial(_copy_out, executor.custody, store), fill)
+            return _gather(store, partial(_copy_out, executor.registry, store), fill)
     if store.root.given_back:
         waiting.for_event(store.given_back)
     return at_rest(store, fill=fill)
 
 
-def _copy_out(custody: Custody, store: Store, box: Box) -> Array:
+def _copy_out(registry: Registry, store: Store, box: Box) -> Array:
     """Unlike `read`, this leaves the host's copy stale, so later tasks are placed as before."""
-    return custody.copy_out(Handle(custody, store, None, box), apart=True)
+    return registry.copy_out(Handle(registry, store, None, box), apart=True)
 
 
 def _gather(store: Store, read: Callable[..., Array], fill: bool) -> Contents:
@@ -79,9 +79,9 @@ class Sampler:
         self._room_for_reads = _READ_BYTES if everything else 0
         # What is copied before the clock starts does not hold the program up.
         self._early: dict[int, tuple[int, Contents]] = {}
-        executor.custody.release_dropped()
+        executor.registry.release_dropped()
         room = _EARLY_BYTES if everything else _KEPT_BYTES
-        for store in list(executor.custody.stores.values())[: -_EARLY_ARRAYS - 1 : -1]:
+        for store in list(executor.registry.stores.values())[: -_EARLY_ARRAYS - 1 : -1]:
             if store.nbytes <= room and self._is_idle(store) and (everything or store.survey()[2]):
                 with contextlib.suppress(WorkbenchError):
                     self._early[store.id] = (store.last_write(), fetch(executor, store, fill=True))

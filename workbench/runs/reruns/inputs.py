@@ -53,7 +53,7 @@ class Arrays:
     """It registers an array at its first use. With no `values`, it serves only to give types."""
 
     def __init__(self, executor: Executor, program: Program, values: list[Contents] | None) -> None:
-        self._custody, self._program = executor.custody, program
+        self._registry, self._program = executor.registry, program
         self._limit = executor.machine.nodes[0].limit
         self.outputs: dict[int, Contents] = {}
         self._ready: dict[int, Array] = {}
@@ -76,16 +76,16 @@ class Arrays:
             # In slabs, an array that is larger than the host's limit fits too.
             root, most = self._root(index), self._limit // 2 if self._limit else values.nbytes
             for part in slabs(box, data.dtype.itemsize, most):
-                with Handle(self._custody, root._store, root, part).acquire(Mode.W) as view:
+                with Handle(self._registry, root._store, root, part).acquire(Mode.W) as view:
                     view[...] = values[slices(part, box)]
 
     def _root(self, index: int) -> Handle:
         if index not in self._roots:
             data = self._program.arrays[index]
             if index in self._ready:
-                root = self._custody.register(self._ready.pop(index), data.name)
+                root = self._registry.register(self._ready.pop(index), data.name)
             else:
-                root = self._custody.empty(data.shape, data.dtype, data.name)
+                root = self._registry.empty(data.shape, data.dtype, data.name)
             if data.final is not None:
                 root._store.on_release.append(partial(_keep, self.outputs, index))
             self._roots[index] = root
@@ -97,14 +97,14 @@ class Arrays:
         self._users.setdefault(index, []).append((self._regions, number))
         if (box, axes) == (root._box, root._axes):
             return root
-        return Handle(self._custody, root._store, root, box, axes)
+        return Handle(self._registry, root._store, root, box, axes)
 
     def _make_composite(self, number: int) -> CompositeHandle:
         outline, regions = self._program.composites[number]
         handles = {key: self._regions[region] for key, region in regions.items()}
         for region in regions.values():
             self._users[self._program.regions[region].array].append((self._composites, number))
-        return CompositeHandle._around(outline, self._custody, handles)
+        return CompositeHandle._around(outline, self._registry, handles)
 
     def region(self, number: int) -> Handle:
         handle: Handle = self._regions[number]

@@ -82,9 +82,9 @@ class Inventory:
     def take_outputs(self) -> None:
         """Copy what has been written, and has not been given back."""
         executor = self._executor
-        executor.custody.release_dropped()
+        executor.registry.release_dropped()
         for store_id in list(self._outputs):
-            store = executor.custody.stores.get(store_id)
+            store = executor.registry.stores.get(store_id)
             if store and store.root.given_back:
                 executor.waiting.for_event(store.given_back)
             elif store:
@@ -97,7 +97,7 @@ class Inventory:
     def close(self) -> None:
         self._watches.clear()
         for store_id in list(self._outputs):
-            if store := self._executor.custody.stores.get(store_id):
+            if store := self._executor.registry.stores.get(store_id):
                 store.on_release.remove(self._take_output)
         self._outputs.clear()
         for store_id in self._spoiled & self.arrays.keys():

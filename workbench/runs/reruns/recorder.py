@@ -85,7 +85,7 @@ class Recorder:
             if type(value) is Handle:
                 kind, word = "region", self._number(value, writes)
                 # Each series then needs one compilation.
-                key.append(value._keeper.kind(value._store, value.ndim))
+                key.append(value._registry.kind(value._store, value.ndim))
             elif parameter.is_list:
                 kind, word = "list", self._list(value, writes)
             elif type(value) is CompositeHandle:

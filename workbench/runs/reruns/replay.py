@@ -169,7 +169,7 @@ class Replay:
     def _hold(self, event: Event) -> None:
         handle = self._arrays.region(event.region)
         if event.action == "unregister":
-            self._executor.custody.give_back(handle._store)
+            self._executor.registry.give_back(handle._store)
             self._arrays.drop(event.region)
         elif event.action == "acquire":
             with handle.acquire(event.detail) as view:

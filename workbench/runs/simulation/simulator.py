@@ -18,7 +18,7 @@ from workbench.engine.simulation.records import Bus, Channel, Device, Route, Sim
 from workbench.errors import WorkbenchError
 from workbench.execution.engines import Engine
 from workbench.execution.log.pages import OPTION, ROW
-from workbench.execution.loops.asking import ask
+from workbench.execution.loops.user_policy import ask
 from workbench.models.descriptions import dispatch_factor
 from workbench.models.policies import Policy, name_of
 from workbench.runs.simulation.platform import Platform

@@ -57,7 +57,7 @@ def composite_card(composite: CompositeHandle) -> str:
 def _condition(handle: Handle) -> tuple[markup.Facts, str]:
     """Return where some data is and which tasks await it, and the failure that poisoned it."""
     store, box = handle._store, handle._box
-    executor = next(each for each in list(executors) if each.custody is handle._keeper)
+    executor = next(each for each in list(executors) if each.registry is handle._registry)
     pieces = store.pieces_in(box)
     poison = next((piece.poison for piece in pieces if piece.poison), 0)
     failure = executor.failures.peek(poison) if poison else ""

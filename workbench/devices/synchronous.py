@@ -13,7 +13,7 @@ from workbench.modes import Array
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 20e-6, 2e-3
 
 
-class Unhurried:
+class SynchronousDriver:
     """A launcher can then look at what its kernel did, and a fault has only one suspect.
 
     Unlike the driver within, it lets any thread allocate and free.

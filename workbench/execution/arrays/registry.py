@@ -19,8 +19,8 @@ from workbench.basics.interrupts import interrupt_again
 from workbench.data.aliases import Mirror
 from workbench.data.arrays import check_array, check_dtype, overlaps_itself
 from workbench.data.handle import Handle
-from workbench.data.loans import Loans, view_key
 from workbench.data.locks import WriteLock, own_view
+from workbench.data.registered_memory import RegisteredMemory, view_key
 from workbench.data.store import Region, Store
 from workbench.devices.base import Driver
 from workbench.devices.cuda.foreign import locate
@@ -44,8 +44,8 @@ from workbench.execution.topology import Topology
 from workbench.modes import Array, Mode
 
 # Shared by all runtimes, since an array can be lent to only one.
-_loans: Loans[tuple[Store, "weakref.ref[Handle]", "Custody"]] = Loans()
-os.register_at_fork(after_in_child=partial(free_locks, _loans.lock))
+_registered: RegisteredMemory[tuple[Store, "weakref.ref[Handle]", "Registry"]] = RegisteredMemory()
+os.register_at_fork(after_in_child=partial(free_locks, _registered.lock))
 _kinds = itertools.count()
 # A finalizer can run while its thread holds any lock, so it must not wait without limit.
 _FINALIZER_SECONDS, _FINALIZER_BYTES_PER_SECOND = 1.0, 5e8
@@ -53,8 +53,8 @@ _FINALIZER_SECONDS, _FINALIZER_BYTES_PER_SECOND = 1.0, 5e8
 _UNCOUNTED_BYTES = 4096
 
 
-class Custody:
-    """The keeper of one runtime's handles."""
+class Registry:
+    """One runtime's arrays."""
 
     def __init__(
         self,
@@ -136,31 +136,31 @@ class Custody:
 
     def _lend(self, array: Array, make: Callable[[], Handle], *, deep: bool) -> Handle:
         while (handle := self.find(array)) is None:
-            with _loans.lock:
-                if not _loans.overlapping(array):
+            with _registered.lock:
+                if not _registered.overlapping(array):
                     handle = make()
                     handle._store.lent, handle._store.root.is_lent = array, True
                     self._write_back.add(handle._store)
                     handle._store.write_lock = lock = WriteLock(array, deep=deep)
-                    _loans.add(array, (handle._store, weakref.ref(handle), self))
+                    _registered.add(array, (handle._store, weakref.ref(handle), self))
                     lock.acquire()
                     break
         return handle
 
     def find(self, array: Array) -> Handle | None:
         """Return the handle of `array` if it is registered. Raise if it overlaps one that is."""
-        while loan := _loans.overlapping(array):
-            lent, (store, reference, custody) = loan
+        while entry := _registered.overlapping(array):
+            lent, (store, reference, registry) = entry
             handle = reference()
-            custody._waiting.refuse_if_inherited()
+            registry._waiting.refuse_if_inherited()
             if handle is None or store.root.given_back:
-                custody.give_back(store)
+                registry.give_back(store)
             elif view_key(lent) != view_key(array):
                 raise DataError(
                     f"This array overlaps {store.name!r}, which is registered. Use a region of "
                     "that handle, as in `handle[a:b]`, or copy the array first."
                 )
-            elif custody is not self:
+            elif registry is not self:
                 raise DataError(
                     f"This array is registered as {store.name!r} with another runtime. "
                     "Unregister it there first."
@@ -294,9 +294,9 @@ class Custody:
         except DataError as error:
             self._failures.record_aside("A write was lost.", error)
         store.mirror = None
-        with _loans.lock:
+        with _registered.lock:
             if store.lent is not None and store.write_lock:
-                _loans.remove(store.lent, lambda loan: loan[0] is store)
+                _registered.remove(store.lent, lambda entry: entry[0] is store)
                 store.write_lock.release()
         self._write_back.forget(store)
         store.forget_regions()
@@ -318,7 +318,7 @@ class Custody:
         return {piece.poison for store in stores for piece in store.pieces_in(whole(store.shape))}
 
     def release_dropped(self) -> None:
-        """Submit the releases that finalizers have asked for and the steward has yet to."""
+        """Submit the releases that finalizers have asked for and the coordinator has yet to."""
         for store in list(self._dropped):
             self.release(store)
 

@@ -11,12 +11,12 @@ from workbench.engine.walks import mode_of, region_of, takes_strides
 _USES_REMEMBERED = 4096
 
 
-def foresee(engine: Engine, task: Task) -> None:
+def link_uses(engine: Engine, task: Task) -> None:
     """Add a kernel to its regions' pending uses, if their copies could ever be evicted."""
     request = task.request
     if request.kind != Kind.KERNEL or (request.plan.only == HOST and engine.host.limit == NO_LIMIT):
         return
-    task.is_foreseen = True
+    task.has_linked_uses = True
     task.uses.resize(request.accesses)
     for access in range(request.accesses):
         use, region = task.uses[access], region_of(request, access).base
@@ -27,9 +27,9 @@ def foresee(engine: Engine, task: Task) -> None:
             region.root.offered += region.nbytes
 
 
-def unforesee(task: Task) -> None:
-    if task.is_foreseen:
-        task.is_foreseen = False
+def unlink_uses(task: Task) -> None:
+    if task.has_linked_uses:
+        task.has_linked_uses = False
         for use in task.uses:
             use.region.uses.remove(use)
 

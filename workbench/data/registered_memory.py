@@ -17,7 +17,7 @@ def view_key(array: Array) -> Hashable:
     return array.ctypes.data, array.shape, array.strides, array.dtype
 
 
-class Loans(Generic[T]):
+class RegisteredMemory(Generic[T]):
     """Arrays, each with a value, found by the memory that they cover."""
 
     def __init__(self) -> None:

@@ -16,10 +16,10 @@ from workbench.execution import blas
 from workbench.execution.engines import Engine
 from workbench.execution.log.journal import Journal
 from workbench.execution.log.log import Log
-from workbench.execution.loops.asking import ask
-from workbench.execution.loops.flights import Flights
 from workbench.execution.loops.membership import Membership
 from workbench.execution.loops.pinning import Pinning
+from workbench.execution.loops.queues import PythonQueues
+from workbench.execution.loops.user_policy import ask
 from workbench.execution.tasks.errors import Errors
 from workbench.execution.tasks.failures import Failures
 from workbench.execution.tasks.jobs import Job
@@ -34,12 +34,12 @@ _QUIET_US, _SAVING_SECONDS = 30_000, 30.0
 
 
 @dataclass(eq=False)
-class Steward:
+class Coordinator:
     engine: Engine
     policy: Policy
     plans: Plans
     journal: Journal
-    flights: Flights
+    queues: PythonQueues
     membership: Membership
     drivers: Mapping[int, Driver]
     jobs: dict[int, Job]
@@ -60,10 +60,10 @@ class Steward:
         self.busy = 0
 
     def start(self) -> None:
-        self._thread = start_thread("steward", self._serve)
+        self._thread = start_thread("coordinator", self._serve)
 
     def join(self) -> None:
-        for thread in (self._thread, *self.flights.stop()):
+        for thread in (self._thread, *self.queues.stop()):
             if thread:
                 thread.join()
 
@@ -90,7 +90,7 @@ class Steward:
             engine.close()
             raise
         finally:
-            self.flights.stop()
+            self.queues.stop()
 
     def step(self) -> int:
         """Do all that can be done now, and return how many microseconds to pause."""
@@ -107,7 +107,7 @@ class Steward:
                 self._read(letter, first, second)
         if offered:
             self._ask(offered)
-        pause = self.flights.poll()
+        pause = self.queues.poll()
         if self.engine.state.has_changed and self.membership.poll() and pause == FOREVER:
             pause = _CHORES_US
         return 0 if busy or self.engine.state.mail.size else pause

@@ -10,7 +10,7 @@ from workbench.devices.base import ChainingDriver, Driver
 from workbench.engine.constants import FOREVER, Action, Lane
 from workbench.engine.entries import serving
 from workbench.execution.engines import Engine
-from workbench.execution.loops.lanes import Chain, Feeder, Flight, Line
+from workbench.execution.loops.lanes import Chain, Feeder, Line, PendingOperation
 from workbench.execution.loops.operations import Operations
 from workbench.execution.topology import Topology
 
@@ -20,7 +20,7 @@ _SHORTEST_PAUSE_US, _LONGEST_PAUSE_US = 20, 2000
 _PAUSE_SHARE = 16
 
 
-class Flights:
+class PythonQueues:
     def __init__(
         self,
         machine: Topology,
@@ -53,7 +53,7 @@ class Flights:
             key = (it.node.index, None if it.is_chained else Lane(it.lane))
             if key not in self._groups:
                 self._groups[key] = self._new_group(*key)
-            self._groups[key].put(Flight(it, self._operations, Lane(it.lane)))
+            self._groups[key].put(PendingOperation(it, self._operations, Lane(it.lane)))
 
     def _new_group(self, node: int, lane: Lane | None) -> Line | Chain:
         if lane is not None:
@@ -71,21 +71,21 @@ class Flights:
             self._feeders[node, lane] = Feeder(name, self._engine.poke, threaded=threaded)
         return self._feeders[node, lane]
 
-    def _land(self, flight: Flight) -> None:
-        it = flight.operation
+    def _land(self, op: PendingOperation) -> None:
+        it = op.operation
         self._operations.note_end(it)
-        if it.action == Action.LAUNCH and flight.fence:
+        if it.action == Action.LAUNCH and op.fence:
             self.last_run = it.task.serial
-            it.task.losses += bool(it.node.is_sinking and flight.leading_since)
-        self._complete(it, *flight.times, flight.worker)
+            it.task.losses += bool(it.node.is_sinking and op.leading_since)
+        self._complete(it, *op.times, op.worker)
 
     def poll(self) -> int:
         """Do what can be done, and return how many microseconds may pass until the next poll."""
         pause, stepping = FOREVER, self._engine.state.stepping
         self._take_all()
         for (node, lane), group in list(self._groups.items()):
-            for flight in group.take_ended() if group.flights else ():
-                self._land(flight)
+            for op in group.take_ended() if group.pending else ():
+                self._land(op)
                 pause = 0
             for head in group.leaders():
                 if not head.leading_since and (head.enqueued or not stepping):

@@ -4,7 +4,7 @@ import ctypes
 
 from workbench.basics.forks import free_locks
 from workbench.data import observers
-from workbench.engine.records import Bell
+from workbench.engine.records import Waiter
 from workbench.execution import blas
 from workbench.execution.executor import Executor, executors
 from workbench.execution.threads import this_thread
@@ -26,8 +26,8 @@ def _disown(executor: Executor) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(executor))
     state = executor.engine.state
     executor.waiting.is_inherited = not state.closed
-    state.lock, state.closed, state.to_ring = 0, True, Bell()
+    state.lock, state.closed, state.to_wake = 0, True, Waiter()
     executor.closing = True
-    for part in [*vars(executor).values(), *executor.custody.stores.values()]:
+    for part in [*vars(executor).values(), *executor.registry.stores.values()]:
         free_locks(*getattr(part, "__dict__", {}).values())
     blas.limit.lift_if_idle(executor.engine)
