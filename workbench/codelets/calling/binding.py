@@ -127,7 +127,7 @@ class PlainArrays:
                 pass
 
     def give_back(self, *, wait: bool) -> None:
-        """Unregister the arrays, and with `wait` see them home. Failures are the task's to report."""
+        """Unregister the arrays, and with `wait` see them home. The task reports any failure."""
         for handle in self._copied:
             self._registry.plain_copies.add(handle._store)
         for handle in (*self._copied, *self._borrowed):
