@@ -8,8 +8,8 @@ from workbench.engine.memory.holders import filler_of, is_valid, known_copy, nea
 from workbench.engine.records import Copy, Engine, Node, Piece, Prospect, Region, Task, Way
 from workbench.engine.walks import form_of, mode_of, pieces, region_of, takes_strides
 
-# What one core is taken to do in a nanosecond, until something has been measured.
-_FLOPS, _BYTES = 20.0, 5.0
+# What one core is taken to do in a nanosecond until something has been measured, and at best.
+_FLOPS, _BYTES, _PEAK_FLOPS = 20.0, 5.0, 60.0
 _SHORTEST = 1000.0
 # And how many cores a GPU is taken to be.
 GPU_SPEED = 100
@@ -40,7 +40,8 @@ def _guess(engine: Engine, task: Task, node: Node) -> float:
         for access in range(request.accesses):
             nbytes += region_of(request, access).nbytes
         on_one_core = max(request.flops / _FLOPS, nbytes / _BYTES, _SHORTEST)
-    return on_one_core / node.speed
+    # A GPU may be a thousand cores at a matrix product, and a wrong guess would cost that much.
+    return max(on_one_core, request.flops / _PEAK_FLOPS) / node.speed
 
 
 def duration(engine: Engine, task: Task, node: Node) -> float:
