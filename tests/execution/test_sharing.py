@@ -1,6 +1,7 @@
 """Idle CPU workers help with the parallel loops of another's task."""
 
 import ctypes
+import json
 import threading
 
 import numba
@@ -65,3 +66,33 @@ def test_the_first_part_that_fails_is_the_tasks_error(cpus):
         with pytest.raises(wb.TaskError, match=r"ValueError: \('part', 3\)"):
             swept(fails=True)[1].read()
         assert (swept()[1].read() == 2).all()
+
+
+def recorded(cpus, tasks=1):
+    with wb.Runtime(cpus=cpus, devices=[]):
+        swept()[0].read()
+        with wb.record() as run:
+            for _ in range(tasks):
+                swept()
+    return run
+
+
+def test_a_run_and_its_files_know_who_helped(tmp_path):
+    run = recorded(3)
+    run.save(tmp_path / "run.wbrun")
+    for summary in (run.summary(), wb.load(tmp_path / "run.wbrun").summary()):
+        assert summary.tasks == 1 and summary.work > 2 * PARTS * 0.002
+        assert all(worker.busy for worker in summary.workers.values())
+        assert summary.codelets["sweep"].busy == pytest.approx(summary.work)
+    run.save(tmp_path / "run.json")
+    events = json.loads((tmp_path / "run.json").read_text())["traceEvents"]
+    assert len({event["tid"] for event in events if event.get("name") == "sweep"}) == 3
+
+
+def test_a_prediction_shares_a_task_among_the_workers_that_are_idle():
+    run = recorded(1, tasks=3)
+    work = run.summary().work
+    for cpus in (1, 2, 6):
+        predicted = run.simulate(machine=run.machine.edited(cpus=cpus)).summary()
+        assert predicted.tasks == 3 and predicted.work == pytest.approx(work, rel=0.02)
+        assert predicted.makespan == pytest.approx(work / cpus, rel=0.25)

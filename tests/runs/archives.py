@@ -19,6 +19,7 @@ ROWS = {
     ],
     "edges": [(7, 8), (8, 5), (5, 12), (12, 13)],
     "accesses": [(7, 10, 2), (8, 10, 1), (8, 20, 3), (5, 20, 1), (12, 11, 7), (13, 11, 1)],
+    "helps": [(12, 0, 0.72, 0.78)],
     "iterations": [(7, 0), (8, 1)],
     "orders": [(7, 1), (8, 4), (12, 5), (13, 6)],
     "errands": [(5, 1, 0, 0.65)],
@@ -60,7 +61,7 @@ def full_trace():
         },
         tags={7: "7", 8: 2**64 - 1},
         recipes=(
-            info.RecipeInfo((info.WorkInfo("cpu", "fill", "2x8"),), 128, "cpu"),
+            info.RecipeInfo((info.WorkInfo("cpu", "fill", "2x8", is_shared=True),), 128, "cpu"),
             info.RecipeInfo((info.WorkInfo("cuda", "use", "2x8", (0, -1)),), 132),
         ),
         forms=(info.FormInfo("half", (64,), (info.ConverterInfo("cuda", (0, 0), (0, 0)),)),),

@@ -124,7 +124,7 @@ class Note(IntEnum):
     HOMECOMING = 6  # An array whose home has come to take memory, or more of the disk, and when.
     DROPPED = 7  # The token of a task that has ended.
     MISSED = 8  # The loss of data that a task has had to do without.
-    # Only a recording keeps this.
+    # The log keeps this one too.
     HELP = 9  # A task's serial number, a worker that ran parts of its loops, start and end.
 
 

@@ -47,6 +47,7 @@ class Ways:
         # For a node that joined later, the one whose variant it runs.
         self.origins: dict[int, int] = {}
         self.kept: list[object] = []
+        self.is_shared = False
         self.record = records.Plan.new(id=number, only=next(iter(works)) if len(works) == 1 else -1)
         self.address = self.record.address
         self.record.ways.data, self.record.ways.size = self.new_ways(count), count
@@ -104,7 +105,7 @@ class Plans:
                     way.template = templates[node].record.address if node in templates else 0
                     way.forms = self._address_of(ways, forms[node]) if node in forms else 0
                     way.expected, way.needed = -1.0, _RUNS_NEEDED
-                ways.record.ways[HOST].is_shared = is_shared
+                ways.is_shared = ways.record.ways[HOST].is_shared = is_shared
                 self.publish(ways)
                 self.by_id[ways.record.id] = self._known[key] = ways
             return self._known[key]

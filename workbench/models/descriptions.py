@@ -159,6 +159,8 @@ class WorkInfo:
     model: str
     footprint: str
     forms: tuple[int, ...] = ()
+    # Whether idle workers can help. Its model then has the time of all of them together.
+    is_shared: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from workbench.traces.trace import Table, Trace
 
-_BY_TASK = ("accesses", "errands", "estimates", "iterations", "orders")
+_BY_TASK = ("accesses", "errands", "estimates", "helps", "iterations", "orders")
 
 
 def only_tasks(trace: Trace, kept: NDArray[np.bool_]) -> Trace:

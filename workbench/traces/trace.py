@@ -84,6 +84,8 @@ TASK = np.dtype(
 EDGE = np.dtype([("before", "<i8"), ("after", "<i8")])
 # In the order of the tasks' rows, and then of their arguments. `mode` has the bits of `modes.Mode`.
 ACCESS = np.dtype([("task", "<i8"), ("region", "<i8"), ("mode", "<i1")])
+# A stretch in which another CPU worker ran parts of a task's parallel loops.
+HELP = np.dtype([("task", "<i8"), ("worker", "<i2"), ("start", "<f8"), ("end", "<f8")])
 ITERATION = np.dtype([("task", "<i8"), ("iteration", "<i8")])
 # StarPU's `SubmitOrder`. With no rows here, it is the place among the tasks' rows, from 1.
 ORDER = np.dtype([("task", "<i8"), ("order", "<i8")])
@@ -148,6 +150,7 @@ TABLES = {
     "tasks": TASK,
     "edges": EDGE,
     "accesses": ACCESS,
+    "helps": HELP,
     "iterations": ITERATION,
     "orders": ORDER,
     "errands": ERRAND,
@@ -209,6 +212,7 @@ class Trace:
     allocations: Table = _no_rows(ALLOCATION)
     tags: Mapping[int, str | int] = field(default_factory=dict)
     iterations: Table = _no_rows(ITERATION)
+    helps: Table = _no_rows(HELP)
     orders: Table = _no_rows(ORDER)
     errands: Table = _no_rows(ERRAND)
     # Copies within one node, as between an array and its packed tiles.

@@ -136,5 +136,6 @@ def end_simulation(sim: Simulation) -> None:
         free(event.address)
     sim.events.release()
     sim.idle.release()
+    sim.shared.release()
     sim.request.release()
     sim.offers.release()

@@ -50,6 +50,7 @@ class Event(Record):
     blockers: int
     has_ended: bool
     # For a transfer: where it is now, the bytes that are left, and how many go in a nanosecond.
+    # For a CPU worker, `rate` is how many work on its task.
     route: Route
     left: float
     rate: float
@@ -167,6 +168,8 @@ class Simulation(Record):
     # The machine. The CPU worker that became idle last is at the end.
     devices: Vector[Device]
     idle: Vector[Event]
+    # Those whose tasks the idle ones could help with, the oldest first.
+    shared: Vector[Event]
     teams: Vector[Team]
     flows: List[Event]
     flows_end: Event

@@ -20,7 +20,7 @@ from workbench.engine import records
 from workbench.engine.constants import DONE, Note
 from workbench.execution.engines import Engine
 from workbench.execution.log.labels import Labels
-from workbench.execution.log.notes import Notes, Words, transfer_table
+from workbench.execution.log.notes import Notes, Words, help_table, transfer_table
 from workbench.execution.log.outline import Outline, near_the_front
 from workbench.execution.log.pages import Page, ready_times
 from workbench.execution.log.totals import Totals
@@ -241,7 +241,7 @@ class Log:
                 recording = self._snapshot(self._began, self._pages, first_serial=0)
                 moves, arrays = self._totals.transfers, self._gone | recording.arrays
                 shown = {*recording.arrays, *self._totals.arrays_moved()}
-                forgotten, labels = self._forgotten, self.labels[:]
+                forgotten, labels, helps = self._forgotten, self.labels[:], self._totals.helps
             pages, later = near_the_front(recording.pages)
             self.left_out = (forgotten, sum(page.count_kernels() for page in later))
             codelets = {name: i for i, name in enumerate(dict.fromkeys(x.name for x in labels))}
@@ -252,6 +252,7 @@ class Log:
             arrays={key: array.info for key, array in arrays.items() if key in shown},
             regions={},
             tasks=tasks,
+            helps=help_table(helps, self._began, tasks),
             transfers=transfer_table(moves, self._began),
             allocations=recording.contents,
             pauses=self._pauses_since(self._began),
@@ -267,11 +268,15 @@ class Log:
             pages = _without_gaps(near_the_front(self._pages)[0][-_PAGES_DETAILED:])
             first = pages[0].first_serial() or self._engine.state.serial + 1
             recording = self._snapshot(self._began, pages, first)
-            moves, evicted = self._totals.transfers, self._totals.evictions
+            moves, evicted, helps = (
+                self._totals.transfers,
+                self._totals.evictions,
+                self._totals.helps,
+            )
             evicted = evicted[np.isin(evicted[:, 0], list(self._arrays))]
             recording.arrays |= self._gone
             self._tracing += 1
-        return self._traced(recording, [moves, evicted, moves[:0]])
+        return self._traced(recording, [moves, evicted, moves[:0], helps])
 
     def start_recording(self, *, with_pending: bool = False) -> Recording:
         """Record the tasks to come, or all from the oldest page that has a pending one."""

@@ -60,6 +60,12 @@ def transfer_table(notes: Notes, began: int, regions: Any = -1) -> Table:
     return table_of(trace.TRANSFER, *notes.T[:4], *times.T, regions)
 
 
+def help_table(notes: Notes, began: int, tasks: Table) -> Table:
+    """Return the rows for those of `tasks`."""
+    notes = notes[np.isin(notes[:, 0], tasks["id"])] if len(notes) else notes
+    return table_of(trace.HELP, *notes.T[:2], *seconds_since(began, notes[:, 2:4]).T)
+
+
 class NoteTables:
     """Times are counted from `began`. `regions` gains the boxes that only notes name."""
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.engine.constants import HOST
 from workbench.execution.tasks.jobs import Label
 from workbench.execution.ways import Ways
 from workbench.models.descriptions import (
@@ -15,11 +16,9 @@ from workbench.models.descriptions import (
     VariantInfo,
     WorkInfo,
 )
-from workbench.models.models import Work
 from workbench.models.nodes import Converter, Form
 
 Column = NDArray[np.int64]
-_Forms = Mapping[int, Sequence[Form | None]]
 
 
 class Recipes:
@@ -44,15 +43,19 @@ class Recipes:
         found = []
         for plan, label in (divmod(pair, count) for pair in pairs.tolist()):
             if label and (ways := plans.get(plan)) and any(ways.works.values()):
-                found.append(self._of_job(label - 1, ways.works, ways.forms))
+                found.append(self._of_job(label - 1, ways))
             else:
                 found.append(-1)
         return np.array(found, np.int32)[np.searchsorted(pairs, keys)]
 
-    def _of_job(self, label: int, choices: Mapping[int, Work | None], forms: _Forms) -> int:
+    def _of_job(self, label: int, ways: Ways) -> int:
+        choices, forms = ways.works, ways.forms
         works = {
             self._nodes[node].kind: WorkInfo(
-                self._nodes[node].kind, *work[:2], tuple(map(self._of_form, forms.get(node, ())))
+                self._nodes[node].kind,
+                *work[:2],
+                tuple(map(self._of_form, forms.get(node, ()))),
+                ways.is_shared and node == HOST,
             )
             for node, work in dict(choices).items()
             if work

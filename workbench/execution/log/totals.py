@@ -30,7 +30,7 @@ class Totals:
         self.transfer_count = self.bytes_transferred = self.eviction_count = 0
         # Only recordings keep the packing of tiles. The evictions have no bytes, since `contents`
         # already says what each node holds.
-        self.transfers = self.evictions = notes_of((0, 0), Note.TRANSFER)
+        self.transfers = self.evictions = self.helps = notes_of((0, 0), Note.TRANSFER)
         # The bytes by array and node, and by node the rows of a time and the bytes from then.
         self.contents = Counter[tuple[int, int]]()
         self.use: dict[int, NDArray[np.float64]] = {}
@@ -46,6 +46,8 @@ class Totals:
                 words, self._unread = self._unread, no_words()
                 self._read_transfers(notes_of(words.buffer_info(), Note.TRANSFER, self.axes))
                 self._read_allocations(notes_of(words.buffer_info(), Note.ALLOCATION, self.axes))
+                helps = notes_of(words.buffer_info(), Note.HELP)
+                self.helps = _latest(self.helps, helps, self._transfers_kept)
         return self
 
     def arrays_moved(self) -> list[int]:

@@ -11,7 +11,7 @@ from workbench.basics.clock import now
 from workbench.engine.constants import DONE, Note
 from workbench.engine.records import Root
 from workbench.execution.log import pages
-from workbench.execution.log.notes import Notes, NoteTables, Words, no_words, notes_of
+from workbench.execution.log.notes import Notes, NoteTables, Words, help_table, no_words, notes_of
 from workbench.execution.log.pages import Page
 from workbench.execution.log.recipes import Recipes
 from workbench.execution.tasks.jobs import Label
@@ -63,9 +63,9 @@ class Recording:
     holdings: list[tuple[int, Box, int, Box | None]] = field(default_factory=list)
 
     def notes(self) -> list[Notes]:
-        """Return its transfers, allocations and states."""
+        """Return its transfers, allocations, states and helps."""
         axes = max((len(array.info.shape) for array in self.arrays.values()), default=0)
-        kinds = Note.TRANSFER, Note.ALLOCATION, Note.STATE
+        kinds = Note.TRANSFER, Note.ALLOCATION, Note.STATE, Note.HELP
         return [notes_of(self.words.buffer_info(), kind, axes) for kind in kinds]
 
 
@@ -92,7 +92,7 @@ class Tracer:
             accesses = accesses[np.argsort(accesses["task"], kind="stable")]
         accesses, regions = self._described(accesses)
         tables = NoteTables(recording.began, regions, lambda key, box: arrays[key].is_packed(box))
-        moves, allocations, states = (each[np.isin(each[:, 0], list(arrays))] for each in notes)
+        moves, allocations, states = (each[np.isin(each[:, 0], list(arrays))] for each in notes[:3])
         transfers, packings = tables.transfers_and_packings(moves)
         holdings = [
             (tables.region(array, box), node, -1 if copy is None else tables.region(array, copy))
@@ -132,6 +132,7 @@ class Tracer:
             edges=rows.edges(),
             accesses=accesses,
             errands=errands,
+            helps=help_table(notes[3], recording.began, tasks),
             earlier_tasks_end=min(self._earlier_tasks_end(), duration),
             tags={task: tag for task, (tag, _) in marks if tag is not None},
             iterations=np.array(iterations, trace.ITERATION),

@@ -42,7 +42,13 @@ class Losses:
         )
         self.shares = shares(trace, tasks, kinds, self.durations)
         self._weights = self.shares[tasks.node]
-        self._occupied = Level(self.stalls.start, tasks.end, self._weights)
+        helps = trace.helps
+        self._busy = (
+            np.append(self.stalls.start, helps["start"]),
+            np.append(tasks.end, helps["end"]),
+            np.append(self._weights, self.shares[trace.nodes_of(helps["worker"])]),
+        )
+        self._occupied = Level(*self._busy)
         self.seconds = np.zeros(len(Cause))
         # The straggler that lost the most, if there is one.
         self.straggler = -1
@@ -140,11 +146,8 @@ class Losses:
         length = (ends - starts).sum()
         compiling = Level(compilations["start"], compilations["end"]).between(starts, ends).sum()
         if compiling:
-            accounted = Level(
-                np.concatenate([self.stalls.start, compilations["start"]]),
-                np.concatenate([tasks.end, compilations["end"]]),
-                np.concatenate([self._weights, np.ones(len(compilations))]),
-            )
+            more = compilations["start"], compilations["end"], np.ones(len(compilations))
+            accounted = Level(*map(np.append, self._busy, more))
             rest = max(length - accounted.between(starts, ends).sum(), 0)
         times = np.sort(tasks.submitted)
         calls = np.searchsorted(times, [starts, ends], "right")

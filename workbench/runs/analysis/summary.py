@@ -14,6 +14,7 @@ from workbench.models.descriptions import kind_of
 from workbench.runs.analysis.intervals import Times, covered
 from workbench.runs.analysis.paths import critical_path
 from workbench.traces.trace import Mask, Outcome, Trace, has_run, has_worker
+from workbench.traces.work import seconds_of_work, with_helps
 
 _CODELETS_SHOWN, _WORKERS_SHOWN, _LINKS_SHOWN = 20, 40, 20
 
@@ -195,8 +196,8 @@ class Summary:
 def summarise(trace: Trace) -> Summary:
     tasks = trace.tasks
     is_task, placed, timed = tasks["codelet"] >= 0, has_worker(tasks), has_run(tasks)
-    seconds = np.where(timed, tasks["end"] - tasks["start"], 0.0).clip(min=0)
-    path, workers = critical_path(trace), _workers(trace, placed, timed)
+    seconds = np.where(timed, seconds_of_work(trace), 0.0).clip(min=0)
+    path, workers = critical_path(trace), _workers(trace, placed)
     used = {worker.node for worker in workers.values() if worker.tasks}
     work = sum((worker.busy for worker in workers.values()), 0.0)
     flops = np.where(timed & (tasks["outcome"] == Outcome.DONE), tasks["flops"], 0.0)
@@ -222,10 +223,10 @@ def summarise(trace: Trace) -> Summary:
     )
 
 
-def _workers(trace: Trace, placed: Mask, timed: Mask) -> dict[str, WorkerSummary]:
-    tasks, count, makespan = trace.tasks, len(trace.workers), trace.makespan
-    counts = np.bincount(tasks["worker"][placed], minlength=count).tolist()
-    rows = np.flatnonzero(timed)
+def _workers(trace: Trace, placed: Mask) -> dict[str, WorkerSummary]:
+    tasks, count, makespan = with_helps(trace), len(trace.workers), trace.makespan
+    counts = np.bincount(trace.tasks["worker"][placed], minlength=count).tolist()
+    rows = np.flatnonzero(has_run(tasks))
     rows = rows[np.argsort(tasks["worker"][rows], kind="stable")]
     groups = np.split(rows, np.searchsorted(tasks["worker"][rows], np.arange(1, count)))
     summaries = {}

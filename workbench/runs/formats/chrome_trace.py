@@ -16,6 +16,7 @@ from workbench.runs.formats import labels
 from workbench.runs.formats.labels import OUTCOMES, each_note, each_row
 from workbench.traces.graph import Graph, Rows
 from workbench.traces.trace import Table, Trace, array_name, ends_of, started
+from workbench.traces.work import with_helps
 
 Integers = NDArray[np.int64]
 
@@ -52,10 +53,13 @@ class _Events:
         trace = self._trace
         ran = started(trace.tasks)
         workers = [worker.name for worker in trace.workers]
-        lanes = np.where(ran, trace.tasks["worker"], -1)
-        tasks = self._lay_out(_WORKERS, workers, lanes, trace.tasks)
+        work = with_helps(trace)
+        laid = self._lay_out(_WORKERS, workers, np.where(started(work), work["worker"], -1), work)
+        count = len(trace.tasks)
+        tasks = _Slices(*(column[:count] for column in laid))
         parts = [
             self._tasks(tasks),
+            self._helps(work[count:], _Slices(*(column[count:] for column in laid))),
             self._arrows(tasks, ran),
             self._copies(trace.transfers, "transfer"),
             self._copies(trace.packings, "packing"),
@@ -86,6 +90,13 @@ class _Events:
         this, following = order[:-1], order[1:]
         end[this[(end[this] == start[following]) & (thread[this] == thread[following])]] -= 1
         return _Slices(thread, start, np.maximum(end - start, 0))
+
+    def _helps(self, helps: Table, slices: _Slices) -> Iterator[str]:
+        names = list(map(_string, self._trace.codelets))
+        for task, codelet, thread, start, length in each_row(
+            helps["id"], helps["codelet"], *slices
+        ):
+            yield _slice(names[codelet], "help", _WORKERS, thread, start, length, f'"id":{task}')
 
     def _tasks(self, slices: _Slices) -> Iterator[str]:
         tasks, names = self._trace.tasks, list(map(_string, self._trace.codelets))

@@ -16,6 +16,7 @@ from workbench.models.nodes import PYTHON_TASK_SECONDS
 from workbench.runs.simulation.measured_network import crosses_network, network_links
 from workbench.traces.graph import Graph, grouped
 from workbench.traces.trace import Outcome, Trace, has_run, has_worker
+from workbench.traces.work import seconds_of_work
 
 # A task this many times longer than its likes has compiled, or has been held up.
 _STALL = 5
@@ -67,7 +68,7 @@ def machine_of(trace: Trace, in_run: Iterable[Duration] | None = None) -> Machin
 
 def own_seconds(trace: Trace) -> NDArray[np.float64]:
     """Return what each task would have taken on its node at a speed of 1."""
-    seconds: NDArray[np.float64] = trace.tasks["end"] - trace.tasks["start"]
+    seconds = seconds_of_work(trace)
     seconds *= np.take([node.speed for node in trace.nodes], trace.nodes_of(trace.tasks["worker"]))
     _even_out_overlaps(trace, seconds)
     return seconds

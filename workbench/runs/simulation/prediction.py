@@ -7,7 +7,7 @@ import numpy as np
 
 from workbench.basics.boxes import whole
 from workbench.engine.constants import DENSE, HOST, Kind, Note
-from workbench.execution.log.notes import Notes, NoteTables, notes_of
+from workbench.execution.log.notes import Notes, NoteTables, help_table, notes_of
 from workbench.execution.log.pages import estimates_in
 from workbench.runs.simulation.program import Program
 from workbench.runs.simulation.simulator import Simulator
@@ -62,6 +62,7 @@ class Prediction:
             arrays={key: replace(array, home=homes[key]) for key, array in trace.arrays.items()},
             tasks=tasks,
             errands=errands,
+            helps=self._helps(tasks),
             transfers=transfers,
             packings=packings,
             allocations=noted.allocations(copies, homes_used),
@@ -84,6 +85,11 @@ class Prediction:
         journal = self._simulator.engine.state.journal
         axes = max((len(array.shape) for array in self._trace.arrays.values()), default=0)
         return notes_of((journal.data, journal.size), kind, axes)
+
+    def _helps(self, tasks: Table) -> Table:
+        notes = self._notes(Note.HELP)
+        notes[:, 0] = self._ids[notes[:, 0] - self._program.added - 1]
+        return help_table(notes, 0, tasks)
 
     def _tasks_and_errands(self) -> tuple[Table, Table]:
         tasks, errands, rows = self._trace.tasks.copy(), self._trace.errands.copy(), self._rows

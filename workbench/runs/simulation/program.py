@@ -88,7 +88,9 @@ class Program:
         for recipe, nodes, workers in distinct:
             works = {node: durations.works[recipe][node] for node in nodes}
             strided = {n: -1 for n in nodes if (recipe, platform.infos[n].kind) in data.strided}
-            self._ways.append(ways := self.plans.get(works, choices.forms[recipe], None, strided))
+            is_shared = any(work.is_shared for work in trace.recipes[recipe].works)
+            ways = self.plans.get(works, choices.forms[recipe], None, strided, is_shared=is_shared)
+            self._ways.append(ways)
             width = sum(len(platform.crews[node]) for node in nodes)
             found.append((Kind.KERNEL, ways.address, simulator.team(workers).address, width))
         found.append((Kind.GATE, self._errand_plan(HOST), 0, 0))

@@ -46,7 +46,7 @@ function packSteps(steps) {
 }
 
 function taskBars(run, window, columns) {
-  const { kind, outcome, critical, id } = run.tasks;
+  const { kind, outcome, critical, id, helps } = run.tasks;
   const [failed, running] = ["failed", "running"].map((name) => run.outcomes.indexOf(name));
   const busy = new Float64Array(run.workers);
   const [counts, seconds, shares] = [0, 0, 0].map(() => new Float64Array(run.codelets.length));
@@ -54,7 +54,7 @@ function taskBars(run, window, columns) {
   const owners = new Array(run.codelets.length).fill(null);
   const bars = mergeRows(run.tasks, run.duration, window, columns, (bar, row, length, shown) => {
     const own = kind[row];
-    counts[own] += 1;
+    counts[own] += 1 - helps[row];
     seconds[own] += shown;
     busy[bar.lane] += shown;
     if (bar.count === 1) bar.kind = own;
@@ -68,7 +68,7 @@ function taskBars(run, window, columns) {
   for (const bar of bars) bar.id = id[bar.row];
   const codelets = run.codelets
     .map(([name, colour], index) => ({ index, name, colour, count: counts[index], seconds: seconds[index] }))
-    .filter(({ count }) => count);
+    .filter(({ count, seconds }) => count || seconds);
   return { busy, codelets, tasks: packBars(bars, ["id", "row", "failed", "running", "critical"]) };
 }
 

@@ -21,6 +21,7 @@ export class Instants {
     const [pending, running] = ["pending", "running"].map((name) => outcomes.indexOf(name));
     const counts = new Uint32Array(outcomes.length);
     for (let row = 0; row < outcome.length; row++) {
+      if (tasks.helps[row]) continue;
       let state = outcome[row];
       if (time < duration) {
         // A comparison with NaN is false, so what never happened is neither before nor after.

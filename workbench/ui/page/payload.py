@@ -17,6 +17,7 @@ from workbench.runs.analysis.summary import Summary
 from workbench.runs.formats.labels import OUTCOMES, encodable, mode_name, region_name, tag_name
 from workbench.traces.graph import rows_of
 from workbench.traces.trace import Trace, array_name, started
+from workbench.traces.work import with_helps
 from workbench.ui.views import machine
 from workbench.ui.views.bars import unpacked
 from workbench.ui.views.scene import Scene
@@ -97,7 +98,7 @@ def _tables(
     arrays: NDArray[np.int64],
 ) -> Iterator[str]:
     """Tasks and transfers are in order of lane and then of start. A lane of -1 is none."""
-    tasks = trace.tasks
+    tasks = with_helps(trace)
     lane = np.where(started(tasks), tasks["worker"], -1)
     order = np.lexsort((tasks["start"], lane))
     order = order[tasks["codelet"][order] >= 0]
@@ -106,13 +107,15 @@ def _tables(
         lane=lane[order].astype("<i4"),
         id=tasks["id"][order].astype("<f8"),
         kind=tasks["codelet"][order],
+        helps=(order >= len(trace.tasks)).view("u1"),
         critical=np.isin(tasks["id"][order], summary.critical_tasks).view("u1"),
         **{name: tasks[name][order] for name in ("outcome", "submitted", "start", "end")},
     )
-    accesses = trace.accesses
+    # An access of a row that is no task gets -1.
+    accesses, own = trace.accesses, np.append(np.flatnonzero(order < len(trace.tasks)), -1)
     yield from _table(
         "accesses",
-        row=rows_of(tasks["id"][order], accesses["task"]).astype("<i4"),
+        row=own[rows_of(tasks["id"][order[own[:-1]]], accesses["task"])].astype("<i4"),
         region=region_of.astype("<i4"),
         mode=accesses["mode"],
     )

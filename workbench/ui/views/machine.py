@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from workbench.runs.analysis.colours import CODELET_COLOURS
 from workbench.traces.trace import Outcome, Trace, array_name
+from workbench.traces.work import as_tasks
 from workbench.ui.views.bars import Floats, Indices
 from workbench.ui.views.machine_index import Holdings, Progress
 from workbench.ui.views.scene import Focus, Scene
@@ -129,6 +130,8 @@ def workers(scene: Scene, focus: Focus) -> dict[str, Any]:
     """List each node's workers, with the task that each is running."""
     trace = scene.trace
     running = trace.tasks[scene.index(Progress).rows(focus.time, Outcome.RUNNING)]
+    helping = trace.helps[(trace.helps["start"] <= focus.time) & (focus.time < trace.helps["end"])]
+    running = np.append(running, as_tasks(trace, helping))
     colours = CODELET_COLOURS.of(trace.codelets)
     # A device may have several under way, and then the one that it started first is shown.
     running = running[np.argsort(running["start"], kind="stable")[::-1]]

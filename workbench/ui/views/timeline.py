@@ -8,6 +8,7 @@ import numpy as np
 from workbench.runs.analysis.colours import CODELET_COLOURS
 from workbench.runs.analysis.paths import critical_path
 from workbench.traces.trace import Mask, Outcome, Trace, array_name, ends_of, started
+from workbench.traces.work import with_helps
 from workbench.ui.views.bars import Bars, Floats, Indices, Intervals, packed, sum_by
 from workbench.ui.views.machine import MOST_NODES_APART, OTHERS, link_indices, links_of
 from workbench.ui.views.scene import Focus, Scene, Window
@@ -63,15 +64,16 @@ def lanes_of(trace: Trace) -> tuple[list[str], Indices]:
 
 
 class Lanes:
-    """A trace in the order in which it is drawn. `codelet` and `outcome` are by the trace's row."""
+    """A trace in the order in which it is drawn. The columns have the tasks, and then the helps."""
 
     def __init__(self, trace: Trace) -> None:
-        tasks, moves = trace.tasks, trace.transfers
+        tasks, moves = with_helps(trace), trace.transfers
         self.names, lane = lanes_of(trace)
         worker = np.where(started(tasks), tasks["worker"], -1)
         link = np.where(np.isnan(moves["start"]), -1, lane)
         self.tasks = Intervals.of(worker, tasks["start"], ends_of(tasks, trace))
         self.transfers = Intervals.of(link, moves["start"], ends_of(moves, trace))
+        self.id = tasks["id"]
         self.codelet = tasks["codelet"].astype(np.intp)
         self.outcome = tasks["outcome"].astype(np.int8)
 
@@ -96,7 +98,7 @@ def timeline(
     bars = Bars(tasks, window, columns)
     kind = bars.dominant(codelet)
     drawn = _pack(bars, kind, window) | packed(
-        id=trace.tasks["id"][bars.row],
+        id=lanes.id[bars.row],
         failed=bars.total(outcome == Outcome.FAILED.value),
         running=bars.total(outcome == Outcome.RUNNING.value) > 0,
     )
@@ -109,13 +111,13 @@ def timeline(
     # Beside a longer run, the time after this one's end is not its workers' idleness.
     lasts = max(min(window[1], trace.duration) - window[0], 1e-12)
     shares = [min(float(own.sum()) / lasts, 1.0) for own in np.split(seconds, edges)[:-1]]
-    counts = np.bincount(codelet)
+    counts = np.bincount(codelet, tasks.row < len(trace.tasks)).astype(np.intp)
     transfers, arrays = _transfers(trace, lanes.transfers.within(window), window, columns)
     return {
         "start": window[0],
         "end": window[1],
         "lanes": [{"name": name, "busy": busy} for name, busy in zip_longest(lanes.names, shares)],
-        "count": len(codelet),
+        "count": int(counts.sum()),
         "kinds": int(np.count_nonzero(counts)),
         "codelets": _legend(trace, counts, sum_by(codelet, seconds, len(counts)), kind),
         "arrays": arrays,
@@ -138,7 +140,7 @@ def _legend(trace: Trace, counts: Indices, totals: Floats, drawn: Indices) -> li
     """An entry is for the bars whose `kind` is its `index`."""
     wanted = np.zeros(len(counts), bool)
     wanted[drawn] = wanted[np.argsort(-totals)[:LEGEND_ENTRIES]] = True
-    shown = np.flatnonzero(wanted & (counts > 0)).tolist()
+    shown = np.flatnonzero(wanted & ((counts > 0) | (totals > 0))).tolist()
     names = [trace.codelets[index] for index in shown]
     colours, count, seconds = CODELET_COLOURS.of(names), counts.tolist(), totals.tolist()
     return [
@@ -163,7 +165,7 @@ def _runs(scene: Scene, focus: Focus, window: Window) -> dict[str, Any]:
         critical = None
         if focus.options.get("critical_path"):
             path = each.detailed.index(critical_path)
-            critical = np.isin(each.trace.tasks["id"], path.ids)
+            critical = np.isin(each.index(Lanes).id, path.ids)
             facts["critical"] = {"count": len(path.ids), "seconds": path.seconds}
         if focus.others:
             facts |= {"duration": each.trace.duration, "makespan": each.trace.makespan}

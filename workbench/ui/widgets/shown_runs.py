@@ -79,6 +79,7 @@ def from_first_activity(trace: Trace) -> Trace:
         trace,
         duration=trace.duration - lead,
         tasks=earlier(trace.tasks, "submitted", "start", "end"),
+        helps=earlier(trace.helps, "start", "end"),
         errands=earlier(trace.errands, "end"),
         transfers=earlier(trace.transfers, "start", "end"),
         packings=earlier(trace.packings, "start", "end"),
