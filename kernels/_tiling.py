@@ -71,7 +71,7 @@ def is_for_cpus(on: str | None) -> bool:
 def _for_cuda(n: int, *, is_alone: bool) -> int:
     """Beside other devices, tiles must be enough to share, and small enough to try on a CPU."""
     if is_alone:
-        return min(512 * max(math.ceil(n / 4 / 512), 1), 8192)
+        return min(512 * max(math.ceil(n / 4 / 512), 1), 4096)
     return 512 if n < 2048 else 1024 if n < 8192 else 2048 if n < 32768 else 4096
 
 
