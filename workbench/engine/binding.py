@@ -1,6 +1,7 @@
 """The engine as Python calls it: compiled once, and kept on disk."""
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import importlib
@@ -32,6 +33,7 @@ _FOLDER = Path(__file__).parent
 _lock = threading.RLock()
 wait_before_forking(_lock)
 _loaded: dict[Callable[..., Any], Callable[..., Any]] = {}
+_addresses: dict[Callable[..., Any], int] = {}
 
 
 def _modules() -> list[ModuleType]:
@@ -99,6 +101,7 @@ def load(report: Report = lambda share: None) -> None:
         code = _machine_code(report)
         with uninterrupted():
             address = loading.load(code)
+            _addresses.update({each: address(each) for each in entries})
             found = {each: loading.foreign(each, address(each)) for each in entries}
             _loaded.update(found | {submit: loading.built_in("submit", address(submit))})
 
@@ -125,3 +128,11 @@ def native(function: Callable[P, T]) -> Callable[P, T]:
     if not _loaded:
         load()
     return _loaded[function]
+
+
+@functools.cache
+def c_function(function: Callable[..., int]) -> Any:
+    """Return an entry that takes and returns words, as a C function that the engine can call."""
+    call = native(function)
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * function.__code__.co_argcount)
+    return prototype(_addresses[function]) if IS_COMPILED else prototype(call)

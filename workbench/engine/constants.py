@@ -12,7 +12,7 @@ MOST_LAUNCHED = 512
 """The most kernels that a device is given at once."""
 
 # Access modes, as in `modes.Mode`. With ANY_COPY the region is all the private copies of a
-# reduction, and the task is given one of them when its turn comes.
+# reduction or a scratch argument, and the task is given one of them when its turn comes.
 READS, WRITES, COMMUTES, ANY_COPY = 1, 2, 4, 8
 # Beside a mode: the task merges a reduction, and so may use its result before any other.
 MERGING = 16
@@ -35,7 +35,7 @@ class Kind(IntEnum):
     READ = 2  # As HOLD, but fills the region's own buffer, which takes no room and is no copy.
     SWEEP = 3  # Brings a whole array home, and frees its other copies.
     RELEASE = 4  # The same, and nothing can use the array afterwards.
-    PREFETCH = 5
+    PREFETCH = 5  # As a write at home, it invalidates the data.
     RETIRE = 6  # The data is written back, and is the first to be evicted.
     # Stands between two groups of tasks, so that they need no edge per pair. With a commuting mode
     # it ends the groups of readers in its region, and else the commuting ones.
@@ -96,6 +96,16 @@ class Rule(IntEnum):
     EARLIEST_FINISH = 0
     FIRST_IDLE = 1
     NEAREST = 2
+
+
+class Boundary(IntEnum):
+    """What an assignment finds beyond the edge of its data. See `memory/assignment.py`."""
+
+    EDGE = 0
+    WRAP = 1
+    REFLECT = 2
+    CONSTANT = 3
+    FILL = 4  # There is no data, but only the constant.
 
 
 class Letter(IntEnum):

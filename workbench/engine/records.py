@@ -66,6 +66,8 @@ class Piece(Record):
     last_change: int
     # The serial number of its first writer, or 0. It is 1 if the array came with values.
     written: int
+    # While it is not written, this tells dropped contents from a constant that is yet to be filled.
+    was_invalidated: bool
     # How the request being checked has already used it.
     visit: int
     visit_region: Region
@@ -289,6 +291,8 @@ class Plan(Record):
     # The time that its tasks have been expected to take, and what was risked on trials.
     spent: float
     risked: float
+    # Its tasks only move bytes, and so run where their data is.
+    follows_data: bool
 
 
 class Row(Record):

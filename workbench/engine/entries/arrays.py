@@ -44,6 +44,7 @@ def cut_piece(engine: Engine, root: Root, piece: Piece, axis: int, position: int
     """Return what lies from `position` on, with the same history."""
     fragment = root.spare or new_piece(root.ndim, 0, 0, 0)
     root.spare, fragment.written = fragment.next, piece.written
+    fragment.was_invalidated = piece.was_invalidated
     fragment.is_stale = fragment.is_listed = fragment.is_apart = piece.is_apart = False
     copy_bytes(fragment.box, piece.box, 2 * root.ndim * WORD)
     fragment.writer.task, fragment.writer.serial = piece.writer.task, piece.writer.serial
@@ -77,7 +78,9 @@ def join_pieces(engine: Engine, root: Root, sweep: int) -> bool:
     while piece:
         is_used = piece.writer.serial != sweep or piece.readers.size > 0 or piece.reducing
         is_special = piece.poison != 0 or piece.holders.size > 0
-        if is_used or is_special or (piece.written == 0) != (first.written == 0):
+        differs = (piece.written == 0) != (first.written == 0)
+        differs |= not piece.written and piece.was_invalidated != first.was_invalidated
+        if is_used or is_special or differs:
             return False
         last, piece = piece, piece.next
     last.next = root.spare

@@ -108,6 +108,12 @@ def note_write(piece: Piece, copy: Copy, task: int) -> None:
     tidy(piece)
 
 
+def drop_contents(piece: Piece, root: Root) -> None:
+    """Let its home count as valid, whatever that holds. Nothing may be under way for it."""
+    plan_write(piece, root.home, Operation(0))
+    note_write(piece, root.home, 0)
+
+
 def forget(copy: Copy) -> None:
     root = copy.root
     for piece in pieces(copy.region.runs):

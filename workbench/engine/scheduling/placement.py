@@ -17,6 +17,7 @@ from workbench.engine.constants import (
 )
 from workbench.engine.heaps import push, take
 from workbench.engine.language.primitives import copy_bytes
+from workbench.engine.memory.residence import with_most_data
 from workbench.engine.records import Engine, Node, Prospect, Task
 from workbench.engine.scheduling import policies
 from workbench.engine.scheduling.estimates import add_prospect, duration, is_in_doubt, width
@@ -167,6 +168,10 @@ def place(engine: Engine, task: Task) -> bool:
         node = policies.node_of(engine, engine.prospects[0])
         task.estimate = duration(engine, task, node)
         assign(engine, task, node)
+    elif task.request.plan.follows_data:
+        chosen = with_most_data(engine, task)
+        chosen.is_in_doubt = False
+        accept(engine, task, chosen, CHOSEN)
     elif engine.rule == Rule.FIRST_IDLE:
         leave_to_the_idle(engine, task)
     elif engine.rule == Rule.NEAREST:

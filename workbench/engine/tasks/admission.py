@@ -134,6 +134,8 @@ def use_piece(engine: Engine, task: Task, mode: int, piece: Piece) -> None:
         _follow_group(engine, task, piece)
         if kind <= Kind.HOLD and not piece.written:
             piece.written = task.serial
+        elif kind == Kind.PREFETCH and piece.nbytes:
+            piece.written, piece.was_invalidated = 0, True
     elif piece.writer.serial != task.serial:
         _join_group(task, piece)
 

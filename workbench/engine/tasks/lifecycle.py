@@ -14,6 +14,8 @@ from workbench.engine.constants import (
     DONE,
     FAILED,
     HELD,
+    READS,
+    WRITES,
     Kind,
     Letter,
     Note,
@@ -24,6 +26,7 @@ from workbench.engine.language.containers import Vector
 from workbench.engine.mail import begin_note, post
 from workbench.engine.memory.binding import drop_copies
 from workbench.engine.memory.copies import remove_copies
+from workbench.engine.memory.holders import drop_contents
 from workbench.engine.memory.next_use import mark_stale, unlink_uses
 from workbench.engine.records import Engine, Node, Piece, Task, Ticket
 from workbench.engine.scheduling.estimates import duration
@@ -140,6 +143,8 @@ def _end_turn(engine: Engine, task: Task) -> None:
         if mode_of(request, access) & COMMUTES:
             region = region_of(request, access)
             for piece in pieces(region.runs):
+                if piece.holders.size and not mode_of(request, access) & READS:
+                    drop_contents(piece, region.root)  # It is scratch, and is never written back.
                 _hand_on(engine, piece, piece.contenders)
                 _hand_on(engine, piece, region.root.contenders)
 
@@ -149,6 +154,8 @@ def _end_errand(engine: Engine, task: Task) -> None:
     task.row.status = DONE
     if task.failed:
         spoil(engine, request, task.serial, task.cause)
+    elif request.kind == Kind.PREFETCH and mode_of(request, 0) & WRITES:
+        spoil(engine, request, task.serial, 0)
     elif request.kind == Kind.JOIN and not mode_of(request, 0) & COMMUTES:
         close_groups(task)
     elif request.kind == Kind.GATE:
