@@ -2,13 +2,25 @@
 
 from typing import Any
 
-from workbench.api import dashboard, empty, register, wait
+from workbench.api import (
+    dashboard,
+    empty,
+    empty_like,
+    full,
+    ones,
+    register,
+    wait,
+    zeros,
+    zeros_like,
+)
 from workbench.basics import showing
+from workbench.codelets.assignments import operations
 from workbench.codelets.codelet import Codelet, codelet
 from workbench.codelets.graphs.capturing import capture
 from workbench.codelets.graphs.graph import Graph
 from workbench.codelets.layouts import Layout
 from workbench.codelets.parallel.iterator import parallel
+from workbench.data import handle
 from workbench.data.composite import CompositeHandle
 from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
@@ -29,12 +41,13 @@ from workbench.execution.runtimes import Runtime, runtime
 from workbench.execution.tasks.task import Task
 from workbench.models.machines.machine import Machine
 from workbench.models.policies import Option, Policy
-from workbench.modes import RW, Commute, R, Reduce, W
+from workbench.modes import RW, Commute, R, Reduce, Scratch, W
 from workbench.runs.recording import record
 from workbench.runs.run import Run, compare, load
 from workbench.ui import interface
 
 showing.ui = interface
+handle.operations = operations
 
 __all__ = [
     "RW",
@@ -60,6 +73,7 @@ __all__ = [
     "Run",
     "RunFileError",
     "Runtime",
+    "Scratch",
     "Task",
     "TaskError",
     "TaskTooLargeError",
@@ -70,12 +84,17 @@ __all__ = [
     "compare",
     "dashboard",
     "empty",
+    "empty_like",
+    "full",
     "load",
+    "ones",
     "parallel",
     "record",
     "register",
     "runtime",
     "wait",
+    "zeros",
+    "zeros_like",
 ]
 
 

@@ -54,6 +54,58 @@ def empty(
     return runtime()._executor.registry.empty(shape, dtype, name)
 
 
+def full(
+    shape: int | Sequence[int],
+    fill_value: Any,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Handle:
+    """Return a handle on new data with this value everywhere.
+
+    Each part takes memory once a task uses it, and is filled on the device of that task.
+    """
+    if dtype is None:
+        dtype = fill_value.dtype if isinstance(fill_value, Handle) else np.asarray(fill_value).dtype
+    handle = empty(shape, dtype, name)
+    value = fill_value if isinstance(fill_value, Handle) else np.array(fill_value, handle.dtype)
+    if isinstance(value, Handle) or value.ndim:
+        handle[...] = value
+    else:
+        handle._store.constant = value
+    return handle
+
+
+def zeros(
+    shape: int | Sequence[int], dtype: DTypeLike = np.float64, name: str | None = None
+) -> Handle:
+    """Return a handle on zeros, which take memory only where tasks use them."""
+    return full(shape, np.zeros((), np.dtype(dtype).base), dtype, name)
+
+
+def ones(
+    shape: int | Sequence[int], dtype: DTypeLike = np.float64, name: str | None = None
+) -> Handle:
+    """Return a handle on ones, which take memory only where tasks use them."""
+    return full(shape, np.ones((), np.dtype(dtype).base), dtype, name)
+
+
+def empty_like(like: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Handle:
+    """As `empty`, with the shape of a handle or an array, and by default its dtype."""
+    return empty(*_outline(like, dtype), name)
+
+
+def zeros_like(like: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Handle:
+    """As `zeros`, with the shape of a handle or an array, and by default its dtype."""
+    return zeros(*_outline(like, dtype), name)
+
+
+def _outline(like: Any, dtype: DTypeLike | None) -> tuple[tuple[int, ...], DTypeLike]:
+    if isinstance(like, CompositeHandle):
+        raise TypeError(f"{like!r} is several arrays. Give a shape to `wb.zeros` or `wb.empty`.")
+    like = like if isinstance(getattr(like, "dtype", None), np.dtype) else np.asarray(like)
+    return like.shape, like.dtype if dtype is None else dtype
+
+
 def wait(*, tag: str | int | None = None) -> None:
     """Wait for all tasks. Raise one `TaskError` for the failures not yet raised or shown.
 

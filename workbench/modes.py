@@ -19,6 +19,7 @@ class Mode(IntEnum):
     W = 2
     RW = 3
     Commute = 7
+    Scratch = 14
     Reduce = 15
 
     def __init__(self, bits: int) -> None:
@@ -58,9 +59,10 @@ if TYPE_CHECKING:
     W: TypeAlias = Array
     RW: TypeAlias = Array
     Commute: TypeAlias = Array
+    Scratch: TypeAlias = Array
     Reduce: TypeAlias = Any
 else:
-    R, W, RW, Commute, Reduce = Mode
+    R, W, RW, Commute, Scratch, Reduce = Mode
 
 
 def as_declared(value: object) -> Mode | Reducer:
@@ -72,7 +74,8 @@ def as_declared(value: object) -> Mode | Reducer:
     if isinstance(value, Mode | Reducer):
         return Reducer() if value is Mode.Reduce else value
     raise ValueError(
-        f"{value!r} is not an access mode. Use wb.R, wb.W, wb.RW, wb.Commute or wb.Reduce."
+        f"{value!r} is not an access mode. Use wb.R, wb.W, wb.RW, wb.Commute, wb.Reduce "
+        "or wb.Scratch."
     )
 
 

@@ -33,7 +33,7 @@ def test_regions_and_tiles_match_numpy(cpu):
         (lambda x: x.tiles(0), ValueError, "positive"),
         (lambda x: x.tiles((2,)), ValueError, "each axis"),
         (lambda x: x.tiles(1.5), TypeError, "integer"),
-        (lambda x: x.tiles(2)[0], IndexError, "one integer per axis"),
+        (lambda x: x.tiles(2)[0, 0, 0], IndexError, "the grid has 2 axes"),
         (lambda x: x[:2].unregister(), ValueError, "whole array"),
         (lambda x: x.acquire("X"), ValueError, "wb.RW"),
         (bool, TypeError, "no truth value"),
@@ -267,7 +267,6 @@ def test_a_dropped_handle_frees_its_memory_without_the_garbage_collector(cpu, ad
         ("abs(x)", "read"),
         ("x @ x", "read"),
         ("x += 1", "acquire"),
-        ("x[:] = 0", "acquire"),
         ("len(x)", "shape"),
     ],
 )

@@ -30,6 +30,11 @@ def overlap(first: Box, second: Box) -> bool:
     return True
 
 
+def intersection(first: Box, second: Box) -> Box:
+    """They must overlap."""
+    return tuple((max(a, c), min(b, d)) for (a, b), (c, d) in zip(first, second, strict=True))
+
+
 def contains(outer: Box, inner: Box) -> bool:
     return _axis_sticking_out(inner, outer) is None
 

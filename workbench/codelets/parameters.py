@@ -51,6 +51,11 @@ class Parameter:
         return self.mode is not None and self.mode.writes
 
     @property
+    def changes(self) -> bool:
+        """Say whether it writes the argument itself, and not a scratch buffer like it."""
+        return self.writes and self.mode is not Mode.Scratch
+
+    @property
     def is_open(self) -> bool:
         """Say whether a Python function leaves it to other variants what this is."""
         return self.mode is None and self.spelling is None
@@ -169,6 +174,9 @@ def _check(index: int, own: Parameter, merged: dict[str, Parameter], arrays: lis
         raise Misfit(index, reason, own.rebound_at)
     elif agreed.mode is Mode.W and own.read_first_at:
         raise Misfit(index, reads_first(name), own.read_first_at)
+    elif agreed.mode is Mode.Scratch and own.read_first_at:
+        reason = f"it reads {name!r} before writing it, but wb.Scratch has no contents on entry."
+        raise Misfit(index, f"{reason} Set them first.", own.read_first_at)
     elif agreed.mode is Mode.Reduce and own.overwritten_at:
         raise Misfit(index, drops_shares(name), own.overwritten_at)
 

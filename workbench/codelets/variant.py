@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from tokenize import TokenError
+from typing import Any
 
 from workbench.basics.places import quote
 from workbench.codelets.calling.argument_types import Usage
@@ -72,6 +73,8 @@ class Variant:
     concurrent: bool = False
     # Whether a `numba` variant checks its indices.
     bounds_check: bool = True
+    # For a built-in `python` variant, the engine's own code that the host runs in its place.
+    entry: Any = None
     verification: Verification = field(default_factory=Verification)
 
     @property

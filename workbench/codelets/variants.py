@@ -7,6 +7,7 @@ from workbench.codelets.c.variant import CVariant
 from workbench.codelets.definition import check_on_devices
 from workbench.codelets.parameters import Misfit, Parameter, filled, merge
 from workbench.codelets.variant import Variant
+from workbench.engine.constants import ANY_COPY
 from workbench.errors import CompileError
 
 
@@ -83,11 +84,11 @@ def _merge(variants: list[Variant], blame: Variant) -> tuple[Parameter, ...]:
     scalars = [parameter.name for parameter in parameters if not parameter.mode]
     if problem := blame.rules.problem(lambda name: name in scalars or bool(filled(name, arrays))):
         raise blame.error(problem)
-    plain = [p.name for p in parameters if p.mode and not p.is_list and not p.reducer]
+    plain = [p.name for p in parameters if p.mode and not p.is_list and not p.mode & ANY_COPY]
     for variant in variants:
         if unfit := [name for name in variant.layouts if name not in plain]:
             raise blame.error(
                 f"The {variant.title} gives a layout for {unfit[0]!r}, but only {plain} can have "
-                "one: arrays that are neither lists nor reduced."
+                "one: arrays that are neither lists nor reduced nor scratch."
             )
     return parameters

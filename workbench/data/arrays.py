@@ -1,10 +1,16 @@
 """Which arrays a runtime can take."""
 
+import contextlib
+import math
+import mmap
 from typing import Any
 
 import numpy as np
 
 from workbench.modes import Array
+
+# Python names Linux's flag only from 3.13 on.
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 
 
 def check_array(array: object, what: str) -> Array:
@@ -23,6 +29,17 @@ def not_an_array(given: object) -> str:
     # pandas gives a read-only view unless it is asked for a copy.
     way = ".to_numpy(copy=True)" if hasattr(given, "to_numpy") else "np.array"
     return f"not {type(given).__name__}. Convert it with `{way}`."
+
+
+def reserve(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Return a new array, even one that is larger than the memory, of which only parts are used."""
+    try:
+        return np.empty(shape, dtype)
+    except MemoryError:
+        with contextlib.suppress(OSError):
+            flags = mmap.MAP_PRIVATE | _NO_RESERVE
+            return np.ndarray(shape, dtype, mmap.mmap(-1, math.prod(shape) * dtype.itemsize, flags))
+        raise
 
 
 def overlaps_itself(array: Array) -> bool:

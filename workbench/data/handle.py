@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import itertools
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NoReturn, Protocol, SupportsIndex, TypeVar
+from types import EllipsisType
+from typing import Any, NoReturn, Protocol, SupportsIndex, TypeVar, overload
 
 import numpy as np
 
-from workbench.basics.boxes import Box, whole
+from workbench.basics.boxes import Box, contains, extent, whole
 from workbench.basics.showing import HasCard
 from workbench.data.not_arrays import with_advice
 from workbench.data.observers import Action, observers
 from workbench.data.store import Region, Store
+from workbench.data.tilings import Padding, Tile, Tiling
 from workbench.errors import DataError
 from workbench.modes import Array, Mode, as_declared
 
 T = TypeVar("T")
 _ALL = slice(None)
+_TILINGS_KEPT = 16
+# A tile with a halo can only be read. At the edge it is a buffer, which each use puts together.
+PLAIN, HALO, PADDED = range(3)
+_new = object.__new__
 
 
 class HandleRegistry(Protocol):
@@ -37,6 +47,11 @@ class HandleRegistry(Protocol):
     @property
     def wont_use(self) -> Callable[[Handle], None]: ...
 
+    @property
+    def invalidate(self) -> Callable[[Handle], None]: ...
+
+    def empty(self, shape: Any, dtype: Any, name: str | None) -> Handle: ...
+
     def region(self, handle: Handle) -> Region: ...
 
     def kind(self, store: Store, ndim: int) -> int: ...
@@ -46,9 +61,23 @@ class HandleRegistry(Protocol):
     def unregister(self, handle: Handle) -> Array: ...
 
 
+class Operations(Protocol):
+    """What handles need from the built-in codelets, which are above them."""
+
+    def assign(self, target: Handle, value: object) -> None: ...
+
+    def copy(self, handle: Handle, name: str | None) -> Handle: ...
+
+    def prepare(self, handle: Handle, on: Any, priority: int) -> None: ...
+
+
+operations: Operations = NotImplemented
+"""`workbench/__init__.py` sets this."""
+
+
 @with_advice
 class Handle(HasCard):
-    """Registered data, or a region of it. `wb.register` and `wb.empty` make them."""
+    """Registered data, or a region of it. `wb.register`, `wb.zeros` and their like make them."""
 
     # `_form`, `_address` and `_id` are all that a quick call reads. They exist once a task has used
     # the handle, so that tiles which no task uses cost nothing.
@@ -59,8 +88,10 @@ class Handle(HasCard):
         "_box",
         "_form",
         "_id",
+        "_padded",
         "_parent",
         "_registry",
+        "_role",
         "_shape",
         "_store",
         "_used",
@@ -85,6 +116,9 @@ class Handle(HasCard):
         self._axes = tuple(range(len(store.shape))) if axes is None else axes
         self._shape = tuple([self._box[axis][1] - self._box[axis][0] for axis in self._axes])
         self._used: Region | None = None
+        # If its role is `PADDED`, the handle that was tiled.
+        self._padded: Handle | None = None
+        self._role = PLAIN
 
     @property
     def name(self) -> str:
@@ -92,7 +126,8 @@ class Handle(HasCard):
         if self._parent is None:
             return self._store.name
         spans = (
-            f"{a}:{b}" if axis in self._axes else f"{a}" for axis, (a, b) in enumerate(self._box)
+            f"{a + at}:{b + at}" if axis in self._axes else f"{a + at}"
+            for axis, ((a, b), at) in enumerate(zip(self._box, self._store.origin, strict=True))
         )
         return f"{self._store.name}[{', '.join(spans)}]"
 
@@ -103,7 +138,7 @@ class Handle(HasCard):
     @property
     def offset(self) -> tuple[int, ...]:
         """Where this region begins in the registered array, on each of its own axes."""
-        return tuple(self._box[axis][0] for axis in self._axes)
+        return tuple(self._box[axis][0] + self._store.origin[axis] for axis in self._axes)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -121,10 +156,18 @@ class Handle(HasCard):
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def _root(self) -> Handle:
+        return self if self._parent is None else self._parent
+
+    @property
+    def _is_writable(self) -> bool:
+        return self._store.writable and self._role == PLAIN
+
     def __getitem__(self, index: Any) -> Handle:
         """Return a handle on a region, given by slices with no step and by integers."""
         box, axes = list(self._box), []
-        for axis, item in zip(self._axes, self._expand(index), strict=True):
+        for axis, item in zip(self._axes, _expand(index, self.ndim, self), strict=True):
             start, stop = box[axis]
             if isinstance(item, slice):
                 low, high, step = item.indices(stop - start)
@@ -136,47 +179,80 @@ class Handle(HasCard):
                 box[axis] = (start + low, start + max(low, high))
                 axes.append(axis)
             else:
-                position = start + _position(item, stop - start, repr(self.name))
+                position = start + _position(item, stop - start, self)
                 box[axis] = (position, position + 1)
-        parent = self if self._parent is None else self._parent
-        made = Handle(self._registry, self._store, parent, tuple(box), tuple(axes))
-        if (region := self._store.find_region(made._box, made._axes)) and region.known_by:
-            made._used, (made._address, made._id, made._form) = region, region.known_by
+        return self._like(tuple(box), tuple(axes))
+
+    def __setitem__(self, index: Any, value: object) -> None:
+        """Submit a task that assigns a number, an array or a handle to a region, as NumPy would."""
+        operations.assign(self if index is Ellipsis else self[index], value)
+
+    def _part(self, spans: Box) -> Handle:
+        """Return the region that has these spans of its own axes."""
+        box = list(self._box)
+        for axis, (start, stop) in zip(self._axes, spans, strict=True):
+            box[axis] = (box[axis][0] + start, box[axis][0] + stop)
+        return self._like(tuple(box), self._axes)
+
+    def _like(self, box: Box, axes: tuple[int, ...]) -> Handle:
+        shape = tuple([box[axis][1] - box[axis][0] for axis in axes])
+        return self._at(box, axes, shape, self._role, self._padded)
+
+    def _at(
+        self,
+        box: Box,
+        axes: tuple[int, ...],
+        shape: tuple[int, ...],
+        role: int,
+        padded: Handle | None,
+    ) -> Handle:
+        """Return another region of its array. A loop over tiles comes here for each."""
+        made, parent = _new(Handle), self._parent
+        made._registry, made._parent = self._registry, self if parent is None else parent
+        made._store = store = self._store
+        made._box, made._axes, made._shape = box, axes, shape
+        made._role, made._padded, made._used = role, padded, None
+        if (region := store.find_region(box, axes)) and region.known_by:
+            made._used, (made._address, made._id, forms) = region, region.known_by
+            made._form = forms[role]
         return made
 
-    def _expand(self, index: Any) -> list[Any]:
-        if type(index) in (slice, int) and self._axes:
-            return [index, *[_ALL] * (len(self._axes) - 1)]
-        items = list(index) if isinstance(index, tuple) else [index]
-        gap = next((at for at, item in enumerate(items) if item is Ellipsis), len(items))
-        del items[gap : gap + 1]
-        if len(items) > self.ndim:
-            raise IndexError(f"{self.name!r} has {self.ndim} axes, but got {len(items)} indices.")
-        items[gap:gap] = [_ALL] * (self.ndim - len(items))
-        return items
-
-    def tiles(self, shape: int | Sequence[int]) -> Tiles:
+    def tiles(
+        self,
+        shape: int | Sequence[int],
+        halo: int | Sequence[int] = 0,
+        boundary: str | complex | None = None,
+    ) -> Tiles:
         """Return a grid of regions of this shape, smaller at the far edges if need be.
 
-        One number is the length on every axis.
+        One number is the length on every axis. Each tile is grown by `halo` on both sides, and can
+        then only be read. Beyond this handle's edge, `boundary` is `"wrap"`, `"edge"` or
+        `"reflect"` as in `np.pad`, or a number, or `"cut"` for a tile that ends there.
         """
-        given = [shape] * self.ndim if isinstance(shape, int | np.integer) else shape
-        if not isinstance(given, Sequence) or not all(
-            isinstance(n, int | np.integer) for n in given
-        ):
-            raise TypeError(
-                f"A tile's shape is an integer or a tuple of them, not {shape!r}.{_by_rows(self)}"
-            )
-        if len(given) != self.ndim or any(length < 1 for length in given):
-            raise ValueError(
-                f"{shape!r} cannot tile {self.name!r}, whose shape is {self.shape}. "
-                f"Give a positive length for each axis, or one for all.{_by_rows(self)}"
-            )
-        pairs = zip(given, self.shape, strict=True)
-        return Tiles(self, tuple(min(int(length), n or 1) for length, n in pairs))
+        known, key = self._store.tilings, (self._box, self._axes, repr((shape, halo, boundary)))
+        if (tiling := known.get(key)) is None:
+            tiling = Tiling(self.name, self.shape, self.dtype, shape, halo, boundary)
+            for oldest in list(known)[: 1 - _TILINGS_KEPT]:
+                known.pop(oldest, None)
+            known[key] = tiling
+        return Tiles(self, tiling, tuple(map(range, tiling.shape)), {})
+
+    def copy(self, name: str | None = None) -> Handle:
+        """Return a handle on new data, and submit the task that copies this into it."""
+        return operations.copy(self, name)
+
+    def invalidate(self) -> None:
+        """Drop the contents after the tasks so far, with no write-back. Write before reading."""
+        self._do("invalidate", self._registry.invalidate)
+
+    def _prepare(self, on: object, priority: int = 0) -> None:
+        """Submit the tasks that give it its values, if it is about to be read and needs any."""
+        if self._padded is not None or self._store.may_need_fill(self._box):
+            operations.prepare(self, on, priority)
 
     def read(self) -> Array:
         """Wait for the tasks that write this data, and return a copy of it."""
+        self._prepare("cpu")
         return self._do("read", self._registry.read)
 
     def acquire(self, mode: object = Mode.RW) -> AbstractContextManager[Array]:
@@ -188,13 +264,24 @@ class Handle(HasCard):
         if not isinstance(declared, Mode) or declared.commutes:
             raise ValueError(f"{declared!r} is for tasks. Acquire with wb.R, wb.W or wb.RW.")
         block = self._registry.acquire(self, declared)
+        self._prepare("cpu")
         for observer in observers.get(self._registry, ()):
             block = observer.acquiring(self, declared, block)
         return block
 
     def prefetch(self, node: str) -> None:
         """Start a copy to `node`, such as `"cuda:0"`, once the tasks that write this have run."""
+        if self._padded is not None:  # It is put together where it is used, mostly from this.
+            self._within(self._padded).prefetch(node)
+            return
+        with contextlib.suppress(ValueError):  # The next line explains a wrong name.
+            self._prepare("cpu" if node == "host" else node)
         self._do("prefetch", self._registry.prefetch, node)
+
+    def _within(self, data: Handle) -> Handle:
+        starts = self._store.padding.starts if self._store.padding else ()
+        spans = zip(starts, self._box, strict=True)
+        return data[tuple(slice(max(at + a, 0), max(at + b, 0)) for at, (a, b) in spans)]
 
     def wont_use(self) -> None:
         """Say that after the tasks so far, this data may be written back and evicted first."""
@@ -227,7 +314,7 @@ class Handle(HasCard):
         raise TypeError(f"{self.name!r} is a handle, and has no truth value. Test its `.read()`.")
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError(f"{self.name!r} is a handle, and cannot be copied. Copy its `.read()`.")
+        raise TypeError(f"{self.name!r} is a handle, and cannot be copied so. Use its `.copy()`.")
 
     def __repr__(self) -> str:
         return f"<Handle {self.name}: {self.dtype}, shape {self.shape}>"
@@ -236,54 +323,119 @@ class Handle(HasCard):
         """Return the dense region that kernels see."""
         if self._used is None:
             region = self._registry.region(self)
-            region.known_by = (region.record.address, region.record.id, self._registry.form(self))
-            self._used, (self._address, self._id, self._form) = region, region.known_by
+            forms = forms_by_role(self._registry.form(self))
+            region.known_by = (region.record.address, region.record.id, forms)
+            self._address, self._id, self._form = *region.known_by[:2], forms[self._role]
+            self._used = region
         return self._used
 
 
+@functools.lru_cache(maxsize=4096)
+def forms_by_role(form: str) -> tuple[str, ...]:
+    return form, sys.intern(f"{form} with halo"), sys.intern(f"{form} padded")
+
+
 class Tiles(HasCard):
-    """A grid of regions. `grid[i, j]` is one, and iteration gives all in C order."""
+    """A grid of regions: `grid[i, j]` is one, slices give a grid, and iteration is in C order."""
 
-    def __init__(self, handle: Handle, tile: tuple[int, ...]) -> None:
-        self._handle, self._tile = handle, tile
-        self.shape = tuple(-(-n // length) for n, length in zip(handle.shape, tile, strict=True))
-        self._made: dict[tuple[SupportsIndex, ...], Handle] = {}
+    def __init__(
+        self,
+        handle: Handle,
+        tiling: Tiling,
+        places: tuple[range | int, ...],
+        made: dict[tuple[int, ...], Handle],
+    ) -> None:
+        # The array keeps the tiling but no handle, which would keep the array registered.
+        self._handle, self._tiling, self._places, self._made = handle, tiling, places, made
+        self._role = max(handle._role, HALO if any(tiling.halo) else PLAIN)
+        self._is_whole = places == tuple(map(range, tiling.shape))
+        self.shape = tuple([len(each) for each in places if type(each) is range])
 
-    def __getitem__(self, index: SupportsIndex | tuple[SupportsIndex, ...]) -> Handle:
-        given = index if isinstance(index, tuple) else (index,)
-        try:
-            return self._made[given]
-        except (KeyError, TypeError):
-            pass
-        if len(given) != len(self.shape) or any(isinstance(item, slice) for item in given):
-            raise IndexError(f"This grid has the shape {self.shape}: give one integer per axis.")
-        place = tuple(_position(i, n, "the grid") for i, n in zip(given, self.shape, strict=True))
-        if place not in self._made:
-            spans = (slice(i * n, (i + 1) * n) for i, n in zip(place, self._tile, strict=True))
-            self._made[place] = self._handle[tuple(spans)]
-        return self._made[place]
+    @overload
+    def __getitem__(self, index: SupportsIndex | tuple[SupportsIndex, ...]) -> Handle: ...
+
+    @overload
+    def __getitem__(self, index: slice | EllipsisType | tuple[Any, ...]) -> Any: ...
+
+    def __getitem__(self, index: Any) -> Any:
+        if self._is_whole:
+            try:
+                return self._made[index if type(index) is tuple else (index,)]
+            except (KeyError, TypeError):
+                pass
+        items, places = iter(_expand(index, len(self.shape), None)), list[Any]()
+        for each in self._places:
+            if isinstance(each, range):
+                item = next(items)
+                each = each[item if isinstance(item, slice) else _position(item, len(each), None)]
+            places.append(each)
+        if range in map(type, places):
+            return Tiles(self._handle, self._tiling, tuple(places), self._made)
+        return self._tile(tuple(places))
 
     def __iter__(self) -> Iterator[Handle]:
-        return (self[place] for place in np.ndindex(self.shape))
+        axes = [each if isinstance(each, range) else (each,) for each in self._places]
+        return map(self._tile, itertools.product(*axes))
+
+    def _tile(self, place: tuple[int, ...]) -> Handle:
+        if (made := self._made.get(place)) is None:
+            handle = self._handle
+            box, axes, shape, buffer = self._tiling.tiles.get(place) or self._lay_out(place)
+            if buffer is None:
+                made = handle._at(box, axes, shape, self._role, handle._padded)
+            else:
+                made = buffer._at(box, axes, shape, PADDED, handle)
+            self._made[place] = made
+        return made
+
+    def _lay_out(self, place: tuple[int, ...]) -> Tile:
+        handle, tiling = self._handle, self._tiling
+        spans, buffer = tiling.spans(place), None
+        if tiling.boundary is None or contains(whole(handle.shape), spans):
+            region = handle._part(spans)
+        else:
+            name, starts = f"{handle._store.name} with halo", tuple(a for a, _ in spans)
+            region = buffer = handle._registry.empty(extent(spans), handle.dtype, name)
+            buffer._store.padding = Padding(starts, tiling.boundary, tiling.constant)
+            buffer._store.origin = tuple(map(operator.add, starts, handle.offset))
+        return tiling.tiles.setdefault(place, Tile(region._box, region._axes, region.shape, buffer))
 
     def __len__(self) -> int:
         return math.prod(self.shape)
 
     def __repr__(self) -> str:
-        return f"<Tiles of {self._handle.name}: a grid {self.shape}, each up to {self._tile}>"
+        tiling = self._tiling
+        halo = f", with the halo {tiling.halo}" * any(tiling.halo)
+        return (
+            f"<Tiles of {self._handle.name}: a grid {self.shape}, each up to {tiling.tile}{halo}>"
+        )
 
 
-def _by_rows(handle: Handle) -> str:
-    rest = ", ".join(map(str, handle.shape[1:]))
-    return f" For tiles of n whole rows, give (n, {rest})." if rest else ""
+def _title(handle: Handle | None) -> str:
+    return "the grid" if handle is None else repr(handle.name)
 
 
-def _position(index: Any, length: int, what: str) -> int:
+def _expand(index: Any, ndim: int, of: Handle | None) -> list[Any]:
+    """Return an item for each axis."""
+    if type(index) in (slice, int) and ndim:
+        return [index, *[_ALL] * (ndim - 1)]
+    items = list(index) if isinstance(index, tuple) else [index]
+    gap = next((at for at, item in enumerate(items) if item is Ellipsis), len(items))
+    del items[gap : gap + 1]
+    if len(items) > ndim:
+        raise IndexError(f"There are {len(items)} indices, but {_title(of)} has {ndim} axes.")
+    items[gap:gap] = [_ALL] * (ndim - len(items))
+    return items
+
+
+def _position(index: Any, length: int, of: Handle | None) -> int:
     if not isinstance(index, int | np.integer) or isinstance(index, bool):
         raise TypeError(
-            f"Only integers and slices can index {what}, not {type(index).__name__}. "
+            f"Only integers and slices can index {_title(of)}, not {type(index).__name__}. "
             "For other indexing, `read()` the data first."
         )
     if not -length <= index < length:
-        raise IndexError(f"Index {index} is outside an axis of {what} that has length {length}.")
+        raise IndexError(
+            f"Index {index} is outside an axis of {_title(of)} that has length {length}."
+        )
     return operator.index(index) % length

@@ -13,7 +13,9 @@ _NUMBERS = (bool, int, float, complex)
 
 def with_advice(handle_type: T) -> T:
     """Give Python's own `TypeError`s a remedy. Type checkers still see no such methods."""
-    methods: dict[str, Callable[..., Any]] = {"len": _length, "setitem": _assign}
+    methods: dict[str, Callable[..., Any]] = {"len": _length}
+    if not hasattr(handle_type, "__setitem__"):
+        methods["setitem"] = _assign
     methods |= dict.fromkeys(_CONVERSIONS, _compute)
     reflected = [f"r{name}" for name in _ARITHMETIC]
     methods |= dict.fromkeys([*_COMPARISONS, *_ARITHMETIC, *reflected], _combine)
@@ -29,8 +31,8 @@ def _length(handle: Any) -> NoReturn:
 
 def _assign(handle: Any, index: object, value: object) -> NoReturn:
     raise TypeError(
-        f"{handle.name!r} is a handle, and cannot be assigned to. Write it in a codelet, or in "
-        "`with handle.acquire() as array:`."
+        f"{handle.name!r} is several arrays, and cannot be assigned to. Write it in a codelet, "
+        "or in `with handle.acquire() as array:`."
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 
 from workbench.modes import Array, Mode
 
-Action = Literal["read", "acquire", "prefetch", "wont_use", "unregister", "drop"]
+Action = Literal["read", "acquire", "prefetch", "wont_use", "invalidate", "unregister", "drop"]
 
 
 class Observer(Protocol):

@@ -17,6 +17,7 @@ from workbench.basics.boxes import (
     coalesce,
     contains,
     extent,
+    intersection,
     overlap,
     slices,
     volume,
@@ -25,10 +26,11 @@ from workbench.basics.boxes import (
 from workbench.basics.interrupts import uninterrupted
 from workbench.basics.latch import Latch
 from workbench.data.aliases import Mirror
-from workbench.data.arrays import overlaps_itself
+from workbench.data.arrays import overlaps_itself, reserve
 from workbench.data.fragmentation import Fragmentation
 from workbench.data.locks import WriteLock, is_shared
 from workbench.data.records import HasEngine, Records, new_region, runs_of, set_runs
+from workbench.data.tilings import Padding, Tiling
 from workbench.engine import records
 from workbench.engine.constants import DENSE, HOST, STRIDED
 from workbench.modes import Array
@@ -40,6 +42,7 @@ _array_ids = itertools.count(1)
 _UNUSED_SHARE, _UNUSED_BYTES = 2, 64 * 2**20
 _BYTES_PER_REGION = 4096
 _MANY_READERS = 64
+_FILLED_BOXES_KEPT = 2**16
 # Our references to a user's array: `Store.lent`, that in `RegisteredMemory`, and the home's base.
 _OWN_REFERENCES = 3
 # Kernels on a device may load whole vectors, which must be aligned.
@@ -68,7 +71,7 @@ class Region:
     readable: Array
     record: records.Region
     # What a quick call reads of a handle on it, once one has been used.
-    known_by: tuple[int, int, str] | None = None
+    known_by: tuple[int, int, tuple[str, ...]] | None = None
     _twin: "Region | None" = None
 
     def for_task(self) -> "Region":
@@ -125,11 +128,22 @@ class Store:
         self.write_lock: WriteLock | None = None
         self.mirror: Mirror | None = None
         self.given_back = Latch()
+        # Whether it began on a device, or has been prefetched to one.
+        self.was_sent = bool(elsewhere and elsewhere.address)
         self.began_blank = not written
         # These are called when the data is home for good, even if its handle was dropped.
         self.on_release: list[Callable[[Store], None]] = []
         # The box of each region, by its id, for the log.
         self.boxes: dict[int, Box] = {}
+        # What its unwritten parts are filled with when they are first read, and boxes with none.
+        self.constant: Array | None = None
+        self._filled: set[Box] = set()
+        # These two hold buffers of their own, which go when the array does.
+        self.tilings: dict[object, Tiling] = {}
+        self.scratch: dict[object, Any] = {}
+        # If it is a tile with a halo: how it is put together, and its place in the tiled array.
+        self.padding: Padding | None = None
+        self.origin = (0,) * len(shape)
 
         address = 0 if contents is None else contents.ctypes.data
         strides = () if contents is None or contents.flags.c_contiguous else contents.strides
@@ -155,9 +169,14 @@ class Store:
         """Until it is touched, it takes addresses but no memory."""
         with self._lock:
             if self._home is None:
-                home = np.empty(self.shape, self.dtype)
+                home = reserve(self.shape, self.dtype)
                 self.root.home.buffer, self._home = home.ctypes.data, home
             return self._home
+
+    @property
+    def may_be_on_a_device(self) -> bool:
+        root = self.root
+        return self.was_sent or bool(root.offered) or root.held.size > HOST + 1
 
     @property
     def piece_count(self) -> int:
@@ -186,6 +205,30 @@ class Store:
         with self._lock:
             found = {p: None for box in boxes if volume(box) for p in self._pieces(box)}
             return [(piece.box, piece.state) for piece in found]
+
+    def may_need_fill(self, box: Box) -> bool:
+        filled = self._filled
+        return self.constant is not None and box not in filled and whole(self.shape) not in filled
+
+    def unfilled_in(self, box: Box) -> list[Box]:
+        """Return the parts of `box` that stand for the constant, and that no task has filled."""
+        if not (volume(box) and self.may_need_fill(box)):
+            return []
+        with self._lock:
+            pieces = self._partition if self.root.given_back else self._pieces(box)
+            blank = [p.box for p in pieces if not (p.state.written or p.state.was_invalidated)]
+        return coalesce(intersection(each, box) for each in blank if overlap(each, box))
+
+    def note_filled(self, box: Box) -> None:
+        if len(self._filled) >= _FILLED_BOXES_KEPT:
+            self._filled.clear()
+        self._filled.add(box)
+
+    def with_constant(self, values: Array, box: Box) -> Array:
+        """Complete the values of `box` once no task can, and return them."""
+        for blank in self.unfilled_in(box):
+            values[slices(blank, box)] = self.constant
+        return values
 
     def is_reachable(self) -> bool:
         """Say whether the program could look at the data with no handle."""
@@ -216,7 +259,8 @@ class Store:
         return view
 
     def read_home(self, box: Box) -> Array:
-        return self.elsewhere.read(box) if self.elsewhere else self.view(box).copy()
+        values = self.elsewhere.read(box) if self.elsewhere else self.view(box).copy()
+        return self.with_constant(values, box)
 
     def is_packed(self, box: Box) -> bool:
         """Say whether kernels on the home's node need `box` in a copy of its own."""
@@ -296,11 +340,11 @@ class Store:
         return _bare(self, whole(self.shape), self._records.whole)
 
     def state(self, box: Box) -> tuple[int, bool]:
-        """Return the poison in `box`, once no task is left, and whether all of it has a writer."""
+        """Return the poison in `box`, once no task is left, and whether all of it has values."""
         with self._lock:
-            pieces = self._cover(box)
+            pieces, is_new = self._cover(box), self.constant is not None or self.padding
             poison = next((piece.poison for piece in pieces if piece.poison), 0)
-            return poison, all(piece.written for piece in pieces)
+            return poison, all(p.written or (is_new and not p.was_invalidated) for p in pieces)
 
     def survey(self) -> tuple[list[Box], list[Box], bool]:
         """Return the boxes with values and the poisoned ones, once no writer is left.

@@ -10,7 +10,7 @@ from workbench.codelets.calling.binding import overlap_error
 from workbench.codelets.calling.recipe import Recipe
 from workbench.codelets.options import Options
 from workbench.data.handle import Handle
-from workbench.engine.constants import CLOSED, HOST, OVERLAP, UNWRITTEN
+from workbench.engine.constants import ANY_COPY, CLOSED, HOST, OVERLAP, UNWRITTEN
 from workbench.errors import DataError
 from workbench.execution import blas
 from workbench.execution.arrays.holds import given_back, unwritten
@@ -19,12 +19,14 @@ from workbench.execution.log.pages import Page
 from workbench.execution.tasks.jobs import Job
 from workbench.execution.tasks.submission import Refusal
 from workbench.execution.tasks.task import Task
+from workbench.models.descriptions import kind_of
 from workbench.models.models import Work
 from workbench.modes import Mode
 
 _NO_LOCK = contextlib.nullcontext()
 # The check of a first task needs the GIL. A loop that kept it would make thousands of slow calls.
 _PAUSE_US = 20_000
+_BYTES_FOR_A_GPU = 2**18
 
 
 def submit(
@@ -41,6 +43,7 @@ def submit(
         check_layouts(recipe, handles)
     for handle in handles if plan.executor.debug else ():
         handle._store.check_mirror(handle._box)
+    prepare_inputs(recipe, handles, options)
     regions = [handle._region().for_task() for handle in handles]
     job = recipe.job(regions, recipe.ways_among(choices), options.priority)
     hand_in = hand_in or submit_job
@@ -58,6 +61,26 @@ def submit(
     return task
 
 
+def prepare_inputs(recipe: Recipe, handles: Sequence[Handle], options: Options) -> None:
+    """Submit the halos and the fills that a call's handles need."""
+    for handle, mode in zip(handles, recipe.modes, strict=True):
+        if handle._padded is not None:
+            if mode.reads:
+                handle._prepare(beside(recipe, options.on, 0), options.priority)
+        elif mode.reads and handle._store.may_need_fill(handle._box):
+            handle._prepare(beside(recipe, options.on, handle.nbytes), options.priority)
+
+
+def beside(recipe: Recipe, on: object, new_bytes: int) -> object:
+    """Return the `on` for a task that makes an input of this call, with so much new data."""
+    machine, nodes = recipe.plan.executor.machine, list(recipe.choices)
+    # New data has no place to follow, and a GPU is where a call on much of it will be wanted.
+    if new_bytes >= _BYTES_FOR_A_GPU:
+        nodes = [node for node in nodes if machine.nodes[node].is_gpu] or nodes
+    kinds = {kind_of(machine.nodes[node].name) for node in nodes}
+    return on or (kinds.pop() if len(kinds) == 1 else None)
+
+
 def wait_for_current_stream() -> None:
     """A task's stream follows no other, so what the caller has enqueued must end first."""
     if cupy := sys.modules.get("cupy"):
@@ -70,8 +93,8 @@ def with_room(recipe: Recipe, handles: Sequence[Handle]) -> Mapping[int, Work]:
     machine = plan.executor.machine
     if not recipe.forms and recipe.size <= machine.least_limit:
         return choices
-    forms, strided = recipe.forms, recipe.strided
-    return fitting(machine, plan.name, choices, handles, forms, recipe.reducers, strided)
+    private = [at for at, mode in enumerate(recipe.modes) if mode & ANY_COPY]
+    return fitting(machine, plan.name, choices, handles, recipe.forms, private, recipe.strided)
 
 
 def submit_job(job: Job, recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:

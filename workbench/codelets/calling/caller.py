@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from workbench.codelets.assignments.variants import OnHost
 from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.calling.binding import PlainArrays, bind
 from workbench.codelets.calling.plan import Plan
@@ -18,7 +19,7 @@ from workbench.codelets.parameters import Parameter
 from workbench.codelets.variant import Variant
 from workbench.data import observers
 from workbench.data.composite import CompositeHandle
-from workbench.data.handle import Handle, Tiles
+from workbench.data.handle import Handle, Tiles, forms_by_role
 from workbench.errors import DataError
 from workbench.execution.executor import Executor
 from workbench.execution.runtimes import runtime
@@ -114,9 +115,13 @@ class Caller:
             kind = type(value)
             if kind is Handle:
                 handles.append(value)
-                key.append(value._form if value._used else value._registry.form(value))
+                key.append(
+                    value._form
+                    if value._used
+                    else forms_by_role(value._registry.form(value))[value._role]
+                )
                 if self.uses_offsets:
-                    key += (value._box, value._axes)
+                    key.append(value.offset)
             elif kind in _NUMBERS:
                 key += (kind, value or repr(value))  # 0.0 equals -0.0.
             elif kind is CompositeHandle:
@@ -128,7 +133,10 @@ class Caller:
 
     def recipe(self, values: Sequence[Any], options: Options, executor: Executor) -> Recipe:
         """Return how to run a call in which every array is a handle."""
-        return Recipe(self._plan(values, options, executor), values, options.rules)
+        recipe = Recipe(self._plan(values, options, executor), values, options.rules)
+        if isinstance(self.variants[0], OnHost):
+            recipe.ways.record.follows_data = True
+        return recipe
 
     def _submit_anew(self, values: Sequence[Any], options: Options, executor: Executor) -> Task:
         recipe, handles = self.recipe(values, options, executor), self._handles_in(values)
@@ -145,7 +153,9 @@ class Caller:
         key = self._shortcut_key(recipe, values, options)
         # One is made only for forms that come again.
         if key in self.shortcuts:
-            self.shortcuts[key] = make_shortcut(recipe, values, pinned=self._pinned is not None)
+            self.shortcuts[key] = make_shortcut(
+                recipe, values, options.on, pinned=self._pinned is not None
+            )
             recipe.awaits_shortcut = False
         elif key:
             _keep(self.shortcuts, key, None, _SHORTCUTS_KEPT)
@@ -160,7 +170,7 @@ class Caller:
             kinds = {type(value) for value, parameter in pairs if not parameter.mode}
             is_plain &= not kinds or (kinds <= _NUMBERS and recipe.suits_any_numbers())
             is_plain &= not (recipe.forms or recipe.uses_gpu_objects or recipe.plan.executor.debug)
-        if recipe.reducers or self.uses_offsets or not is_plain:
+        if recipe.reducers or Mode.Scratch in recipe.modes or self.uses_offsets or not is_plain:
             recipe.awaits_shortcut = False
         if not recipe.awaits_shortcut or recipe.checking() or (options.rules and recipe.launchers):
             return ()
@@ -201,9 +211,9 @@ class Caller:
     ) -> Shortcut | None:
         watching = observers.observers.get(recipe.plan.executor.registry, ())
         if not watching:
-            return make_shortcut(recipe, values, pinned=self._pinned is not None)
+            return make_shortcut(recipe, values, options.on, pinned=self._pinned is not None)
         notes = len(watching) == 1 and watching[0].quick_notes(self, values, options)
-        return make_shortcut(recipe, values, notes) if notes else None
+        return make_shortcut(recipe, values, options.on, notes) if notes else None
 
     def _find_plain_arrays(self, values: list[Any], executor: Executor) -> PlainArrays | None:
         """Check the sort of each value, and put lists and 0-d arrays in their usual form."""
@@ -237,7 +247,10 @@ class Caller:
             else:
                 continue
             for holder, at in places:
-                if not isinstance(holder[at], Handle):
+                if parameter.mode is Mode.Scratch and isinstance(holder[at], np.ndarray):
+                    like = holder[at]
+                    holder[at] = executor.registry.empty(like.shape, like.dtype, parameter.name)
+                elif not isinstance(holder[at], Handle):
                     plain = plain or PlainArrays(executor.registry)
                     plain.add(self.name, parameter, holder, at)
                 elif holder[at]._registry is not executor.registry:
@@ -247,8 +260,8 @@ class Caller:
     def _check_composite(
         self, value: CompositeHandle, parameter: Parameter, executor: Executor
     ) -> None:
-        if parameter.mode in (None, Mode.Reduce):
-            what = "a scalar" if parameter.mode is None else "reduced"
+        if parameter.mode in (None, Mode.Reduce, Mode.Scratch):
+            what = {None: "a scalar", Mode.Reduce: "reduced"}.get(parameter.mode, "scratch")
             raise TypeError(
                 f"{parameter.name!r} of {self.name} is {what}, so it cannot be {value!r}. Check "
                 "the order of the arguments, or give the parameter a mode such as wb.R or wb.RW."

@@ -69,6 +69,8 @@ class Plan:
             entry = host.compile(usage, checked=executor.debug)
             # With no entry for the engine, its workers step out to Python for each task.
             self.entry = None if executor.debug else entry
+        elif host and host.entry and not executor.debug:
+            self.entry = host.entry
         elif host:
             with forks.importing:
                 import scipy.linalg  # noqa: F401  Its BLAS can be limited only once it is loaded.

@@ -31,7 +31,7 @@ from workbench.execution.ways import Ways
 from workbench.models.footprints import footprint
 from workbench.models.models import Work
 from workbench.models.nodes import Form
-from workbench.modes import Array
+from workbench.modes import Array, Mode
 
 
 class Recipe:
@@ -44,7 +44,7 @@ class Recipe:
             values = list(map(with_own_streams, values))
         arguments = Arguments(plan, values)
         for handle, mode in arguments.handles:
-            if mode.writes and not handle._store.writable:
+            if mode.writes and mode is not Mode.Scratch and not handle._is_writable:
                 raise read_only(handle)
         self.plan = plan
         self.is_interpreted = any(v.target in ("python", "cupy") for v in plan.variants.values())

@@ -17,6 +17,7 @@ from workbench.codelets.calling import call
 from workbench.codelets.calling.binding import bind
 from workbench.codelets.calling.plan import Plan
 from workbench.codelets.calling.recipe import Recipe
+from workbench.codelets.calling.scratch import any_row, buffers_for, rows_like, with_buffers
 from workbench.codelets.options import Options
 from workbench.codelets.reducers import Codelet, codelets_of
 from workbench.data.handle import Handle
@@ -29,8 +30,6 @@ from workbench.execution.tasks.jobs import Job
 from workbench.execution.tasks.task import Task
 from workbench.modes import Mode, Reducer
 
-# Small copies are kept this far apart, so that no two workers write to one line of the cache.
-_CACHE_LINES_BYTES = 128
 _LARGE_BYTES = 2**20
 
 
@@ -57,10 +56,7 @@ class PrivateCopies:
         start, merge = codelets_of(reducer, target)
         workers = sum(executor.machine.nodes[node].workers for node in nodes)
         self.count = 1 if beside.worker or not target.size else workers
-        spacing = -(-_CACHE_LINES_BYTES // max(target.nbytes, 1))
-        self._array = executor.registry.empty(
-            (self.count, spacing, *target.shape), target.dtype, f"private copies of {target.name}"
-        )
+        self._array = rows_like(executor, target, self.count, f"private copies of {target.name}")
         # A lone device takes its tasks in order, and then needs no wait on the host between them.
         self.mode = Mode.RW if self.count == 1 and list(nodes) != [HOST] else Mode.Commute
         # Those that have been used so far, and those that have been started since the last merge.
@@ -82,12 +78,7 @@ class PrivateCopies:
     @cached_property
     def together(self) -> tuple[Region, dict[int, Region]]:
         """All of them as one region, and each by its record, once there are no more to start."""
-        store, each = self._array._store, [copy._region() for copy in self.started]
-        for region in each:
-            store.set_piece_field(region.area.box, "private_copy", region.record)
-        column = self._array[:, 0]
-        together = store.region(column._box, column._axes, dense=False)
-        return together, {region.record.address: region for region in each}
+        return any_row(self._array, self.started)
 
     def merge(self) -> None:
         left, self.started = self.started, []
@@ -159,8 +150,19 @@ class _Reduction:
 
 
 def submit(recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
-    """Submit any call, whether or not it reduces."""
-    return call.submit(recipe, handles, options, _submit_reducing if recipe.reducers else None)
+    """Submit any call, whether or not it has private copies."""
+    hand_in = _submit_reducing if recipe.reducers else call.submit_job
+    if Mode.Scratch not in recipe.modes:
+        return call.submit(recipe, handles, options, hand_in)
+    scratch = buffers_for(recipe, handles)
+
+    def with_scratch(job: Job, recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
+        job.private_copies = {access: each.by_record for access, each in scratch.items()}
+        for access, each in scratch.items():
+            job.regions[access] = each.together
+        return hand_in(job, recipe, handles, options)
+
+    return call.submit(recipe, with_buffers(handles, scratch), options, with_scratch)
 
 
 def _submit_reducing(job: Job, recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:

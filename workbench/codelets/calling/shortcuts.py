@@ -12,9 +12,11 @@ from types import CodeType
 from typing import Any, NamedTuple, TypeAlias
 
 from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
+from workbench.codelets.calling.call import beside
 from workbench.codelets.calling.launchers import CLauncher
 from workbench.codelets.calling.recipe import Recipe
 from workbench.codelets.options import NO_RULES
+from workbench.data.handle import PADDED
 from workbench.engine.constants import Kind
 from workbench.engine.language.primitives import WORD
 from workbench.execution import blas
@@ -34,6 +36,7 @@ _SHORTCUT = """
 def shortcut(options, {names}):
     if this_thread.is_ours{unless_current}:
         return None
+    {assemble}
     {limit_blas}
     page = log.page
     try:
@@ -78,7 +81,12 @@ class Notes(NamedTuple):
 
 
 def make_shortcut(
-    recipe: Recipe, values: Sequence[Any], notes: Notes | None = None, *, pinned: bool = False
+    recipe: Recipe,
+    values: Sequence[Any],
+    on: object,
+    notes: Notes | None = None,
+    *,
+    pinned: bool = False,
 ) -> Shortcut | None:
     """Return the function that submits calls like one with these values, if there can be one.
 
@@ -146,7 +154,10 @@ def make_shortcut(
     for name, comparison, value in _launch_limits(recipe, given):
         namespace[limit := f"limit{len(prepare)}"] = value
         prepare.append(f"if {argument[name]} {comparison} {limit}: return None")
+    padded = [name for name in given if usage.parameters[name].mode and given[name]._role == PADDED]
+    namespace["beside"] = beside(recipe, on, 0)
     source = _SHORTCUT.format(
+        assemble="; ".join(f"{argument[n]}._prepare(beside, options.priority)" for n in padded),
         token="token := next(tokens)" if recipe.needs_python else "0",
         keep_job="\n    ".join(_keeping_job(usage, argument)) * recipe.needs_python,
         drop_job="del jobs[token]" * recipe.needs_python,

@@ -36,7 +36,7 @@ class Examination:
             return first
         others = [self._attempt([Filling(n, n, n)] * len(self._pieces)) for n in FILLINGS[1:]]
         for index, piece in enumerate(self._pieces):
-            if piece.values is None:
+            if piece.values is None and not piece.is_scratch:
                 self._unwritten |= _unwritten(piece, [each[index] for each in (first, *others)])
         for which, images in enumerate(others, start=1):
             if self._difference(first, images):
@@ -92,7 +92,7 @@ class Examination:
     def _difference(self, one: list[Array], other: list[Array]) -> str | None:
         """Name a written element of the results that differs by more than rounding."""
         for piece, a, b in zip(self._pieces, one, other, strict=True):
-            if piece.is_written:
+            if piece.is_written and not piece.is_scratch:
                 pairs = zip(fields(piece.array(a), piece.name), fields(piece.array(b)), strict=True)
                 for (name, ours), (_, theirs) in pairs:
                     differs = _differs(ours, theirs) & ~self._unwritten.get(name, np.False_)
@@ -108,6 +108,11 @@ class Examination:
             if not (affected := self._effect(usual, varied)):
                 continue
             piece = self._pieces[index]
+            if zone == "inside" and piece.is_scratch:
+                raise RuntimeError(
+                    f"It reads {piece.name!r} before writing it, and {affected} depends on what "
+                    "was there. wb.Scratch has no contents on entry: set them first."
+                )
             if zone == "inside":
                 raise RuntimeError(
                     f"It reads {piece.name!r} before writing it, and {affected} depends on what "

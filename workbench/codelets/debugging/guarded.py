@@ -19,7 +19,7 @@ from workbench.codelets.variant import Variant
 from workbench.devices.base import Buffer, Driver, Fence
 from workbench.engine.constants import HOST
 from workbench.execution.tasks.jobs import Launcher
-from workbench.modes import Array
+from workbench.modes import Array, Mode
 
 
 def guarded_call(arguments: Arguments) -> Callable[[Sequence[Array]], None]:
@@ -64,6 +64,7 @@ def _pieces(
         # The same data given twice is one buffer, with the union of its modes.
         piece = found.setdefault((address(buffer), new.nbytes or name), new)
         piece.is_written |= mode.writes
+        piece.is_scratch = mode is Mode.Scratch
         if mode.reads and piece.values is None:
             piece.values = read(buffer, piece.nbytes)
         real[piece] = buffer

@@ -37,6 +37,8 @@ class Piece:
     shape: tuple[int, ...]
     is_written: bool
     values: Array | None = None
+    # The kernel may leave anything in it.
+    is_scratch: bool = False
 
     @property
     def nbytes(self) -> int:

@@ -68,7 +68,7 @@ class Call:
 
     def can_bundle_on(self, node: int) -> bool:
         plan, options = self.recipe.plan, self.options
-        if plan.executor.debug:
+        if plan.executor.debug or Mode.Scratch in self.recipe.modes:
             return False
         if self.is_named or self.follows or options.after or options.tag is not None:
             return False
@@ -116,10 +116,14 @@ class Call:
 
 @dataclass(eq=False, slots=True)
 class Hint:
-    """A `prefetch` or a `wont_use`."""
+    """A `prefetch` or a `wont_use`, or an `invalidate`, which `writes` and so keeps its place."""
 
     handles: Sequence[Handle]
     give: Callable[[], object]
+    writes: bool
+
+    def accesses(self) -> list[tuple[Region, Mode]]:
+        return [(handle._region(), Mode.W) for handle in self.handles if self.writes]
 
     def launch(self, spans: list[Span], named: object) -> None:
         self.give()

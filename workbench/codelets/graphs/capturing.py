@@ -8,16 +8,17 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from workbench.codelets.calling.call import check_layouts, check_overlaps
+from workbench.codelets.calling.call import check_layouts, check_overlaps, prepare_inputs
 from workbench.codelets.calling.caller import Caller
 from workbench.codelets.calling.entrance import Entrance, entrance_to
 from workbench.codelets.calling.reductions import check_reduced
+from workbench.codelets.calling.scratch import buffers_for, with_buffers
 from workbench.codelets.graphs.calls import Call, Entry, Hint, Written
 from workbench.codelets.graphs.graph import Graph
 from workbench.codelets.graphs.reductions import private_copies
 from workbench.codelets.options import Options
 from workbench.codelets.python.values import by_value
-from workbench.data.handle import Handle
+from workbench.data.handle import HALO, Handle
 from workbench.errors import DataError, DeadlockError
 from workbench.execution.arrays.holds import given_back
 from workbench.execution.executor import Executor
@@ -64,6 +65,11 @@ class _Collector:
         self, caller: Caller, options: Options, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Task:
         recipe, handles, values = caller.prepare(options, args, kwargs, self.executor)
+        if any(handle._padded is not None for handle in handles):
+            # Their halos are calls of the graph, and must not be added again at each launch.
+            prepare_inputs(recipe, handles, options)
+            handles, values = _unpadded(handles), _unpadded(values)
+        handles = with_buffers(handles, buffers_for(recipe, handles))
         regions = [handle._region() for handle in handles]
         key = (recipe, options.priority, options.flops, options.tag, options.iteration, *regions)
         if options.after or not (call := self._known.get(key)):
@@ -78,9 +84,9 @@ class _Collector:
         self.entries.append(call)
         return _CapturedTask(self, len(self.entries) - 1, caller.name)
 
-    def add_hint(self, handle: Handle, hint: Callable[[], object]) -> None:
+    def add_hint(self, handle: Handle, hint: Callable[[], object], *, writes: bool = False) -> None:
         self._check_handle(handle)
-        self.entries.append(Hint([handle], hint))
+        self.entries.append(Hint([handle], hint, writes))
 
     def add_graph(self, entries: Sequence[Entry]) -> None:
         self.entries += entries
@@ -127,6 +133,14 @@ class _Collector:
         if not call.is_named:
             call = self.entries[task._index] = replace(call, is_named=True)
         return call
+
+
+def _unpadded(value: Any) -> Any:
+    if type(value) is list and any(isinstance(item, Handle | list) for item in value):
+        return list(map(_unpadded, value))
+    if isinstance(value, Handle) and value._padded is not None:
+        return value._at(value._box, value._axes, value.shape, HALO, None)
+    return value
 
 
 def _unmix_modes(call: Call) -> None:

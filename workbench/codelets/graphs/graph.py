@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.basics.units import plural
-from workbench.codelets.calling.call import wait_for_current_stream
+from workbench.codelets.calling.call import prepare_inputs, wait_for_current_stream
 from workbench.codelets.calling.recipe import Recipe
 from workbench.codelets.graphs.calls import Call, Entry, distinct_calls
 from workbench.codelets.graphs.groups import Group, group
@@ -115,6 +115,8 @@ class Graph:
         for store, handle in self._arrays.items():
             if store.root.given_back:
                 raise given_back(handle)
+        for call in distinct_calls(self._entries) if self._checked_at < 0 else ():
+            prepare_inputs(call.recipe, call.handles, call.options)
         if self._checked_at < 0 and (blank := _first_unwritten(self._entries)) is not None:
             raise unwritten(blank)
         self._checked_at = releases

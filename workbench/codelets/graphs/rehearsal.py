@@ -69,8 +69,7 @@ class _Rehearsal:
 
 def predecessors(entries: Sequence[Entry]) -> list[list[int]]:
     """Return, for each entry, the indices of those that it directly follows."""
-    accesses: dict[Hashable, _Accesses] = dict.fromkeys(entries, ())
-    accesses |= {call: call.accesses() for call in distinct_calls(entries)}
+    accesses: dict[Hashable, _Accesses] = {e: e.accesses() for e in dict.fromkeys(entries)}
     words = _Rehearsal(accesses).ask(rehearsal.find_edges, entries)
     found: list[list[int]] = [[] for _ in entries]
     for earlier, later in zip(words[::2], words[1::2], strict=True):

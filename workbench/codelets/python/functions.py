@@ -328,5 +328,6 @@ def define(source: Source, namespace: dict[str, Any], name: str | None) -> types
 def has_modes(function: object) -> bool:
     annotations = getattr(function, "__annotations__", {}).values()
     return any(
-        re.search(r"\b(R|W|RW|Commute|Reduce)\b", repr(annotation)) for annotation in annotations
+        re.search(r"\b(R|W|RW|Commute|Reduce|Scratch)\b", repr(annotation))
+        for annotation in annotations
     )

@@ -79,7 +79,8 @@ class Inputs:
         """Run a variant, and return what it has written, by name."""
         values = self._copies(executor.registry)
         self._alone(trial, executor).submit(Options(trial.on), values, {}).wait()
-        return {name: handle.read() for name, handle, mode in self._arrays(values) if mode.writes}
+        written = (each for each in self._arrays(values) if each[2] not in (Mode.R, Mode.Scratch))
+        return {name: handle.read() for name, handle, _ in written}
 
     def seconds(self, trial: Trial, executor: Executor, repeats: int) -> float:
         """Return the median time, of runs that each start from the same values."""
@@ -88,7 +89,7 @@ class Inputs:
             values = self._copies(executor.registry)
             caller.prepare(Options(trial.on), values, {}, executor)
             for _, handle, mode in self._arrays(values):
-                if not mode.reads:  # The kernel would pay for the first use of new memory.
+                if mode is Mode.W:  # The kernel would pay for the first use of new memory.
                     with handle.acquire(mode) as array:
                         array[...] = np.zeros((), array.dtype)
                     handle.prefetch(trial.on or "cpu")
@@ -114,6 +115,7 @@ class Inputs:
                 wholes[key] = registry.empty(like.shape, like.dtype, name)
             twin = wholes[key]
             if isinstance(given, Handle):
+                twin._store.origin = given._store.origin
                 twin = Handle(twin._registry, twin._store, twin, given._box, given._axes)
             if (contents := self._contents.get(id(given))) is not None:
                 with twin.acquire(Mode.W) as array:

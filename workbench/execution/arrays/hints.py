@@ -1,10 +1,10 @@
-"""`prefetch` and `wont_use`, which take their turn among the tasks."""
+"""`prefetch`, `wont_use` and `invalidate`, which take their turn among the tasks."""
 
 from functools import partial
 
 from workbench.data.handle import Handle
 from workbench.engine.constants import HOST, Kind
-from workbench.execution.arrays.holds import given_back
+from workbench.execution.arrays.holds import given_back, read_only
 from workbench.execution.arrays.sizes import check_fits
 from workbench.execution.tasks.submission import Refusal, Submitter
 from workbench.execution.tasks.waiting import Waiting
@@ -23,6 +23,7 @@ class Hints:
             names = ["host", *(device.name for _, device in self._machine.present())]
             raise ValueError(f"Data cannot be prefetched to {name!r}. Use one of {names}.")
         check_fits(self._machine, handle, node, "Prefetching")
+        handle._store.was_sent |= node != HOST
         if capture := this_thread.capture:
             capture.add_hint(handle, partial(handle.prefetch, name))
         else:
@@ -36,11 +37,19 @@ class Hints:
             mode = Mode.R if self._waiting.may_be_blocked else Mode.RW
             self._submit(handle, mode, HOST, Kind.RETIRE)
 
+    def invalidate(self, handle: Handle) -> None:
+        if not handle._is_writable:
+            raise read_only(handle)
+        if capture := this_thread.capture:
+            capture.add_hint(handle, handle.invalidate, writes=True)
+        else:  # It claims to write the home, where that lies, so all other copies become invalid.
+            self._submit(handle, Mode.W, handle._store.home_node, Kind.PREFETCH)
+
     def _submit(self, handle: Handle, mode: Mode, node: int, kind: Kind) -> None:
         refuse_in_kernel("move data")
         if handle._store.root.given_back:
             raise given_back(handle)
-        region = handle._store.region(handle._box, handle._axes, dense=True)
+        region = handle._store.region(handle._box, handle._axes, dense=mode is not Mode.W)
         try:
             self._submitter.submit(self._submitter.errand(kind, region, mode, node))
         except Refusal:

@@ -25,15 +25,24 @@ from workbench.execution.threads import caller, refuse_in_kernel
 from workbench.execution.topology import Topology
 from workbench.modes import Array, Mode
 
+# Such a small part of so much new data is not brought home for a read, since the system would give
+# each of its rows a huge page there.
+_SPARSE, _HUGE_BYTES = 64, 2**28
+
 
 class GivenBackError(DataError):
     """The handle's array is the user's again."""
 
 
 def unwritten(handle: Handle) -> DataError:
+    if any(p.was_invalidated and not p.written for p in handle._store.pieces_in(handle._box)):
+        return DataError(
+            f"{handle.name!r} has been invalidated, and no task has written all of it since. "
+            "Write it first: with the mode wb.W, or as in `handle[...] = 0`."
+        )
     return DataError(
         f"{handle.name!r} comes from `wb.empty`, and no task has written all of it yet. Write it "
-        "first, with the mode wb.W, or register an array such as `np.zeros(...)`."
+        "first, with the mode wb.W, or make it with `wb.zeros`."
     )
 
 
@@ -42,6 +51,11 @@ def given_back(handle: Handle) -> DataError:
 
 
 def read_only(handle: Handle) -> DataError:
+    if handle._role:
+        return DataError(
+            f"{handle.name!r} has a halo, so it can only be read. Write to a tile of a grid with "
+            "no halo, such as `handle.tiles(shape)` of another array."
+        )
     cause = "has elements that share memory" if handle._store.was_writable else "was read-only"
     return DataError(
         f"{handle.name!r} cannot be written, since its array {cause}. Use a copy of it."
@@ -64,10 +78,13 @@ class Holds:
 
     def read(self, handle: Handle) -> Array:
         store = handle._store
+        is_sparse = store.began_blank and store.nbytes > max(_HUGE_BYTES, _SPARSE * handle.nbytes)
         try:
-            return self.copy_out(handle, apart=store.elsewhere is not None)
+            return self.copy_out(handle, apart=store.elsewhere is not None or is_sparse)
         except GivenBackError:
             pass
+        if handle._padded is not None:
+            raise given_back(handle)
         self._waiting.for_event(store.given_back)
         if not self.check_given_back(handle):
             raise unwritten(handle)
@@ -94,7 +111,7 @@ class Holds:
                 self._waiting.holders.pop(job.token, None)
 
     def acquire(self, handle: Handle, mode: Mode) -> Block[Array]:
-        if mode.writes and not handle._store.writable:
+        if mode.writes and not handle._is_writable:
             raise read_only(handle)
         if handle._store.elsewhere:
             check_fits(self._machine, handle, HOST, "Acquiring")

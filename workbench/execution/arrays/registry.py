@@ -79,6 +79,9 @@ class Registry:
         self.read, self.acquire, self.copy_out = holds.read, holds.acquire, holds.copy_out
         hints = Hints(machine, submitter, waiting)
         self.prefetch, self.wont_use = hints.prefetch, hints.wont_use
+        self.invalidate = hints.invalidate
+        # The ways into the codelets that assign, which `codelets/assignments` keeps here.
+        self.built_ins: dict[object, Any] = {}
         self.plain_copies = PlainCopies(machine, waiting)
         self.stores: dict[int, Store] = {}
         # Counts the arrays that have been given back, or are on their way.
@@ -189,6 +192,7 @@ class Registry:
         if any(length < 0 for length in lengths):
             raise ValueError(f"A shape cannot have a negative length: {shape}.")
         check_dtype(np.dtype(dtype), "The new array")
+        dtype = np.empty(0, dtype).dtype if np.dtype(dtype).kind in "SU" else dtype  # `str` is U1.
         lengths, base, home = lengths + np.dtype(dtype).shape, np.dtype(dtype).base, None
         if disk := self._machine.disk:
             home = DiskHome(len(self._machine.nodes) - 1, disk.array(lengths, base))
@@ -243,7 +247,11 @@ class Registry:
             return cast(Array, store.elsewhere.original)
         if store.elsewhere:
             return store.read_home(handle._box)
-        return store.home if store.lent is None else store.lent
+        if store.lent is not None:
+            return store.lent
+        store.with_constant(store.home, handle._box)
+        store.note_filled(handle._box)
+        return store.home
 
     def give_back(self, store: Store) -> None:
         began, serial = now(), self.release(store)
@@ -276,6 +284,8 @@ class Registry:
             with contextlib.suppress(Refusal):  # Another thread came first.
                 page, index = self._submitter.submit(job)
                 self.releases += 1
+                store.tilings.clear()
+                store.scratch.clear()
                 return page.first_serial() + index
         return None
 

@@ -209,7 +209,9 @@ def _edges(page: Page, notes: NDArray[np.int64]) -> Table:
 def _accesses(page: Page, notes: NDArray[np.int64]) -> Table:
     uses = notes[notes & _MODE_BITS != 0]
     tasks = page.first_serial() + _row(uses)
-    return table_of(trace.ACCESS, tasks, uses >> NOTE_VALUE_SHIFT, uses & _MODE_BITS)
+    modes = uses & _MODE_BITS
+    modes[modes == Mode.Scratch] = trace.SCRATCH
+    return table_of(trace.ACCESS, tasks, uses >> NOTE_VALUE_SHIFT, modes)
 
 
 def ready_times(pages: Sequence[Page], began: int) -> tuple[NDArray[Any], NDArray[Any]]:

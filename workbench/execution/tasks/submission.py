@@ -5,7 +5,7 @@ import functools
 import itertools
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from workbench.basics.boxes import Box, overlap, volume
@@ -239,6 +239,20 @@ class Submitter:
                 # Until now, other threads that want the result are refused, and wait for the lock.
                 self._merger = 0
                 store.set_piece_field(box, "reducing", 0)
+
+    @contextlib.contextmanager
+    def alone_on(self, store: Store, boxes: Sequence[Box]) -> Iterator[None]:
+        """Have other threads' tasks on these boxes wait, as for a merge. This needs `reducing`."""
+        try:
+            self._merger = threading.get_ident()
+            for box in boxes:
+                store.set_piece_field(box, "reducing", 1)
+            yield
+        finally:
+            with uninterrupted():
+                self._merger = 0
+                for box in boxes:
+                    store.set_piece_field(box, "reducing", 0)
 
     def note_conversion(
         self, converter: Converter, node: int, worker: int, start: int, end: int

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from workbench.basics.boxes import Box, extent, overlap, slices, volume
+from workbench.codelets.assignments.variants import OnHost
 from workbench.codelets.layouts import Layout
-from workbench.modes import Array
+from workbench.modes import Array, Mode
 from workbench.runs.reruns.program import Contents, Definition, Event, Program
 
 # Arrays are compared in parts of this many elements, which bounds the temporaries.
@@ -22,8 +23,9 @@ def sources_of_rounding(codelets: Sequence[Definition]) -> tuple[float, bool]:
     ways = [way for c in codelets for variant in c.variants for way in variant.layouts.values()]
     dtypes = [way._dtype.base for way in ways if isinstance(way, Layout)]
     narrowest = max((float(np.finfo(d).eps) for d in dtypes if d.kind in "fc"), default=0.0)
-    commutes = any(p.mode.commutes for c in codelets for p in c.parameters if p.mode)
-    return narrowest, commutes or any(len(codelet.variants) > 1 for codelet in codelets)
+    commutes = any(p.mode in (Mode.Commute, Mode.Reduce) for c in codelets for p in c.parameters)
+    has_choice = any(c.variants[1:] and not isinstance(c.variants[0], OnHost) for c in codelets)
+    return narrowest, commutes or has_choice
 
 
 class _Rounding:

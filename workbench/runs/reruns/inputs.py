@@ -34,7 +34,7 @@ def _regions_read(program: Program) -> Iterator[int]:
             for word in np.unique(column).tolist() if parameter.mode else ():
                 if kind == "composite":  # Even as wb.W it may have buffers that are only read.
                     yield from program.composites[word][1].values()
-                elif parameter.mode is not Mode.W:
+                elif parameter.mode and parameter.mode.reads:
                     yield from program.lists[word] if kind == "list" else [word]
 
 
@@ -86,6 +86,7 @@ class Arrays:
                 root = self._registry.register(self._ready.pop(index), data.name)
             else:
                 root = self._registry.empty(data.shape, data.dtype, data.name)
+            root._store.origin = data.origin or root._store.origin
             if data.final is not None:
                 root._store.on_release.append(partial(_keep, self.outputs, index))
             self._roots[index] = root

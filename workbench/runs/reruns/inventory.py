@@ -56,6 +56,7 @@ class Inventory:
             initial, program.problem = None, f"The input {store.name!r} could not be read: {error}"
         fortran = store.lent is not None and store.lent.flags.fnc
         data = Data(store.name, store.shape, store.dtype, store.began_blank, fortran, initial)
+        data.origin = store.origin if store.padding else ()
         if initial is None:
             array = None if store.lent is None or store.elsewhere else weakref.ref(store.lent)
             data.look_up = partial(_present, weakref.ref(self._executor), weakref.ref(root), array)

@@ -82,6 +82,8 @@ class Data:
     initial: Contents | None
     final: Contents | None = None
     written: bool = False
+    # For the buffer of a tile with a halo, its place in the array that was tiled.
+    origin: tuple[int, ...] = ()
     # Returns its present values, if it still has any, in the process that recorded it.
     look_up: Callable[[], Contents | None] = lambda: None
 

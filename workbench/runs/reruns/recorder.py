@@ -81,7 +81,7 @@ class Recorder:
         key: list[object] = [caller.serial, options.on, options.rules and repr(options.rules)]
         kinds, words = [], []
         for value, parameter in zip(values, caller.parameters, strict=True):
-            writes = parameter.mode is not None and parameter.mode.writes
+            writes = parameter.changes
             if type(value) is Handle:
                 kind, word = "region", self._number(value, writes)
                 # Each series then needs one compilation.
@@ -156,10 +156,12 @@ class Recorder:
         # A wait on another thread does not hold the program up.
         if action == "unregister" and aside:
             action = "drop"
-        skipped = (action == "read" and aside) or not (known or action == "prefetch")
+        skipped = (action == "read" and aside) or not (
+            known or action in ("prefetch", "invalidate")
+        )
         if skipped or self._ended or store.root.given_back:
             return lambda _: None
-        region = self._inventory.number(handle)
+        region = self._inventory.number(handle, writes=action == "invalidate")
         return partial(
             self._note, Event(self._executor.engine.state.serial, action, region, detail)
         )

@@ -159,6 +159,8 @@ class Replay:
             self._prefetch(event.region, event.detail)
         elif event.action == "wont_use":
             self._arrays.region(event.region).wont_use()
+        elif event.action == "invalidate":
+            self._arrays.region(event.region).invalidate()
         elif self._may_wait():
             with contextlib.suppress(TaskError):  # Failures are judged at the end.
                 self._hold(event)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from workbench.basics.boxes import extent
+from workbench.codelets.assignments.variants import OnHost, Signature, variants_of
 from workbench.codelets.launch import LaunchRules
 from workbench.errors import RerunError
 from workbench.modes import Array
@@ -19,7 +20,16 @@ from workbench.runs.reruns import stored_codelets
 from workbench.runs.reruns.blobs import Blobs, Bytes, read_array
 from workbench.runs.reruns.decoding import Decoder
 from workbench.runs.reruns.encoding import Encoder
-from workbench.runs.reruns.program import After, Contents, Data, Event, Place, Program, Series
+from workbench.runs.reruns.program import (
+    After,
+    Contents,
+    Data,
+    Definition,
+    Event,
+    Place,
+    Program,
+    Series,
+)
 from workbench.runs.reruns.stored_codelets import Unstorable
 
 _VERSION = 1
@@ -49,8 +59,13 @@ def _describe(program: Program, blobs: Blobs) -> dict[str, Any]:
     def kept(values: Array | None) -> object:
         return values is not None and blobs.add_array(values)
 
+    def codelet(given: Definition) -> object:
+        if isinstance(first := given.variants[0], OnHost):
+            return {"name": given.name, "assignment": first.signature}
+        return stored_codelets.describe(given, encoder.encode)
+
     return {
-        "codelets": [stored_codelets.describe(each, encoder.encode) for each in program.codelets],
+        "codelets": list(map(codelet, program.codelets)),
         "series": [
             (s.codelet, s.on, encoder.encode(tuple(s.rules)), s.kinds, blobs.add(s.calls))
             for s in program.series
@@ -58,6 +73,7 @@ def _describe(program: Program, blobs: Blobs) -> dict[str, Any]:
         "arrays": [
             {
                 **{name: getattr(data, name) for name in ("name", "shape", "blank", "fortran")},
+                "origin": data.origin,
                 "dtype": encoder.encode(data.dtype),
                 "initial": contents(data.initial),
                 "final": contents(data.final),
@@ -123,12 +139,19 @@ def _rebuild(given: dict[str, Any], parts: Mapping[str, Bytes], kinds: Collectio
         found = [(box, read_array(parts, place, dtype, extent(box))) for box, place in boxes]
         return None if stored is None else found
 
+    def definition(stored: Any) -> Definition:
+        if "assignment" not in stored:
+            return decoder.definition(stored)
+        variants = variants_of(Signature(*stored["assignment"]), kinds)
+        return Definition(stored["name"], variants[0].parameters, variants)
+
     program = Program(has_data=True)
     for stored in given["arrays"]:
         dtype = decoder.decode(stored["dtype"])
         initial, final = contents(stored["initial"], dtype), contents(stored["final"], dtype)
         shape, blank, fortran = tuple(stored["shape"]), stored["blank"], stored["fortran"]
         program.arrays.append(Data(stored["name"], shape, dtype, blank, fortran, initial, final))
+        program.arrays[-1].origin = tuple(stored.get("origin", ()))
     program.regions = [
         Place(array, _box(box), tuple(axes)) for array, box, axes in given["regions"]
     ]
@@ -145,7 +168,7 @@ def _rebuild(given: dict[str, Any], parts: Mapping[str, Bytes], kinds: Collectio
         program,
         # Data types come before codelets, whose C parameters may name their buffers.
         composites=[(decoder.decode(outline), regions) for outline, regions in given["composites"]],
-        codelets=[decoder.definition(each) for each in given["codelets"]],
+        codelets=list(map(definition, given["codelets"])),
         lists=[tuple(each) for each in given["lists"]],
         values=[decoder.decode(value) for value in given["values"]],
         waits=read_array(parts, given["waits"], np.dtype(np.int64), (-1, 2)),

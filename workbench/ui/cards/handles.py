@@ -32,8 +32,10 @@ def handle_card(handle: Handle) -> str:
 
 
 def tiles_card(tiles: Tiles) -> str:
-    grid = f"{_extents(tiles.shape)} tiles, each up to {_extents(tiles._tile)}"
-    return _card("Tiles of", tiles._handle, ("Grid", grid))
+    tiling = tiles._tiling
+    grid = f"{_extents(tiles.shape)} tiles, each up to {_extents(tiling.tile)}"
+    halo = f"{_extents(tiling.halo)}, boundary {tiling.given_boundary!r}" * any(tiling.halo)
+    return _card("Tiles of", tiles._handle, ("Grid", grid), ("Halo", halo))
 
 
 def _card(kind: str, handle: Handle, *more: tuple[str, str]) -> str:
@@ -66,6 +68,12 @@ def _condition(handle: Handle) -> tuple[markup.Facts, str]:
     writers, readers = _pending_users(executor.log, store, box)
     written = [bool(piece.written) for piece in pieces]
     state = "ready" if all(written) else "partly written" if any(written) else "not written yet"
+    if any(piece.was_invalidated and not piece.written for piece in pieces):
+        state = "partly invalidated" if any(written) else "invalidated"
+    elif store.padding:
+        state = "put together for each task that reads it"
+    elif store.constant is not None and not all(written):
+        state = f"{store.constant}{' where not written' * any(written)}, filled in at its first use"
     if any(piece.reducing for piece in pieces):
         state = "a reduction, merged when it is next used"
     surveyed = () if poison else tiles_now(executor).get(store.id, ())
