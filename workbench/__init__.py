@@ -20,6 +20,7 @@ from workbench.codelets.graphs.capturing import capture
 from workbench.codelets.graphs.graph import Graph
 from workbench.codelets.layouts import Layout
 from workbench.codelets.parallel.iterator import parallel
+from workbench.codelets.parallel.random import random_normal, random_uniform
 from workbench.data import handle
 from workbench.data.composite import CompositeHandle
 from workbench.data.data_types import DataType
@@ -89,6 +90,8 @@ __all__ = [
     "load",
     "ones",
     "parallel",
+    "random_normal",
+    "random_uniform",
     "record",
     "register",
     "runtime",

@@ -16,6 +16,7 @@ from workbench.codelets.calling.caller import Caller
 from workbench.codelets.definition import make_variant
 from workbench.codelets.launch import LaunchRules, Rule
 from workbench.codelets.options import NO_RULES, Options, as_tasks
+from workbench.codelets.parallel.variant import Translated, with_translations
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.python.bindings import Scope
 from workbench.codelets.tools import benchmarking, checking
@@ -164,6 +165,19 @@ class Codelet(HasCard):
         """
         caller, variants = self._caller, list(self._callee.variants.defined.values())
         return benchmarking.benchmark(caller, variants, arguments, sizes, repeats)
+
+    def source(self, target: str) -> str:
+        """Return the source of the variant for `target`, as it was written or translated.
+
+        A translation is for the types of the last call, and before any for float64. If it has one
+        kernel, it can be the start of a variant of your own.
+        """
+        variants = with_translations(self._caller.variants)
+        found = [variant for variant in variants if target in (variant.target, variant.kind)]
+        if not found:
+            targets = ", ".join(dict.fromkeys(variant.target for variant in variants))
+            raise ValueError(f"{self.name} has no variant for {target!r}, only for {targets}.")
+        return found[-1].listing() if isinstance(found[-1], Translated) else found[-1].source
 
     def _add(self, variant: Variant) -> None:
         self._callee.add(variant)

@@ -13,6 +13,7 @@ from workbench.codelets.compiled.jit import NumbaVariant
 from workbench.codelets.compiled.numba_cuda import NumbaCudaVariant
 from workbench.codelets.launch import LaunchRules, Rule
 from workbench.codelets.layouts import parse_layouts
+from workbench.codelets.parallel.variant import ParallelVariant
 from workbench.codelets.parameters import Parameter, parse_pairs
 from workbench.codelets.python.functions import FunctionVariant, define
 from workbench.codelets.source import Source
@@ -24,7 +25,7 @@ from workbench.devices.trial import build_problem_of, problem_of
 from workbench.execution.runtimes import open_runtimes
 from workbench.modes import Mode, Reducer, as_declared
 
-_COMPILED = {"numba": NumbaVariant, "numba-cuda": NumbaCudaVariant}
+_COMPILED = {"numba": ParallelVariant, "numba-cuda": NumbaCudaVariant}
 
 
 def make_variant(
@@ -97,6 +98,8 @@ def make_variant(
         raise variant.error(f"A mode is given for {unknown[0]!r}, but its arrays are {arrays}.")
     if any(p.const and p.writes for p in declared):
         raise variant.error("All the pointers of an argument are const, but its given mode writes.")
+    if isinstance(variant, ParallelVariant):
+        variant.refuse_conflicts()
     return variant
 
 

@@ -117,6 +117,10 @@ class Variant:
         """Say whether its source shows that it uses an argument as that mode demands."""
         return False
 
+    def facts(self, usage: Usage, values: Mapping[str, Any]) -> tuple[bool, ...]:
+        """Return what its code may take for granted in a call, beside the types."""
+        return ()
+
     def launch_names(self) -> list[str]:
         """Return the scalars and filled-in names that its launch depends on."""
         return self.rules.names()
@@ -138,7 +142,7 @@ class Variant:
     def sees(self, usage: Usage) -> Usage:
         """Return the types of a call as they are in its layouts."""
         changed = {name: way._type_for(usage.types[name]) for name, way in self.layouts.items()}
-        return Usage(usage.parameters, {**usage.types, **changed})
+        return Usage(usage.parameters, {**usage.types, **changed}, usage.facts)
 
     def place(self, line: int) -> tuple[str, int]:
         """Return where the user wrote a line of this variant."""

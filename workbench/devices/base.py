@@ -39,6 +39,13 @@ class SharedMemory:
     """Stands among a launch's arguments for the dynamic shared memory."""
 
 
+SCRATCH_BYTES = 4096
+
+
+class Scratch:
+    """Stands among a launch's arguments for memory that lasts until the task's last launch."""
+
+
 class BuildError(Exception):
     """A device's compiler refused a source. The message is its log."""
 

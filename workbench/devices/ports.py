@@ -39,6 +39,9 @@ class Port(Protocol):
 
     def describe(self, kernel: Kernel, geometry: Geometry) -> Launching: ...
 
+    def provide_scratch(self) -> None:
+        """Give each stream the memory that `Scratch` stands for."""
+
     def create(self, nbytes: int) -> int:
         """Return a buffer that the engine will free, or raise `MemoryError`."""
 

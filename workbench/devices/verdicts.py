@@ -9,15 +9,17 @@ _LINE = "kernel_line"
 class Verdict:
     """Stands last among a launch's arguments for a pointer to an `int` that starts as 0.
 
-    `reasons` has a message and a line of the source for each other number, from 1.
+    `reasons` has a message and a line of the source for each other number, from 1. The
+    errors are of their `kinds`, if those are given.
     """
 
     reasons: tuple[tuple[str, int], ...]
+    kinds: tuple[type[Exception], ...] = ()
 
     def judge(self, number: int) -> None:
         if number:
             message, line = self.reasons[number - 1]
-            error = RuntimeError(message)
+            error = (self.kinds[number - 1] if self.kinds else RuntimeError)(message)
             vars(error)[_LINE] = line
             raise error
 

@@ -172,7 +172,7 @@ NEEDS_GATHER, NEEDS_DISPERSE, OUTDATED, NEEDS_SINGLE_CALLS = range(-11, -15, -1)
 REFUSALS = 16
 
 # Argument.source
-BUFFER, SCALAR, CONSTANT, SHARED_MEMORY, STRIDE, OFFSET, STREAM, VERDICT = range(8)
+BUFFER, SCALAR, CONSTANT, SHARED_MEMORY, STRIDE, OFFSET, STREAM, VERDICT, SCRATCH = range(9)
 MOST_C_ARGUMENTS = 16
 # Added to what a library's function returns, to tell that from a status of the driver's.
 FROM_LIBRARY = 2**40

@@ -3,7 +3,7 @@
 import collections
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,3 +53,5 @@ class Usage:
     # An `ArrayType` or `Parts` for a handle, a tuple of the distinct ones for a list, and else the
     # value's class.
     types: Mapping[str, Any]
+    # What the shapes and scalars prove of each variant with parallel loops, by its label.
+    facts: Mapping[str | None, tuple[bool, ...]] = field(default_factory=dict)

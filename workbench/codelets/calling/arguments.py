@@ -10,6 +10,7 @@ from workbench.codelets.c.variant import CVariant
 from workbench.codelets.calling.plan import Plan
 from workbench.codelets.compiled.jit import Entry
 from workbench.codelets.layouts import Layout
+from workbench.codelets.parallel.variant import Translated
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.scalars import convert
 from workbench.codelets.variant import Variant
@@ -110,7 +111,11 @@ class Arguments:
     def strided(self, node: int) -> int:
         """Return a bit for each access that the node's variant can use where it lies."""
         plan, variant, executor = self.plan, self.plan.variants[node], self.plan.executor
-        if isinstance(variant, CVariant) and node in executor.ports and not executor.debug:
+        if (
+            isinstance(variant, CVariant | Translated)
+            and node in executor.ports
+            and not executor.debug
+        ):
             names = [name for name in self.places if variant.takes_strides(name, plan.usage)]
         else:
             names = list(plan.entry.strided) if node == HOST and plan.entry else []

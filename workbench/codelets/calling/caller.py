@@ -129,6 +129,8 @@ class Caller:
                 key.append(value._serial)
             else:
                 reusable = False
+        # Data that is given twice may make a parallel loop's iterations conflict.
+        key.append(len({(handle._store, handle._box) for handle in handles}))
         return tuple(key) if reusable else None, handles
 
     def recipe(self, values: Sequence[Any], options: Options, executor: Executor) -> Recipe:
@@ -281,11 +283,14 @@ class Caller:
             self.forget_plans()
             executor.planners[self.serial] = self
         types = [_type_of(value, p) for value, p in zip(values, self.parameters, strict=True)]
-        key = (executor, options.on, *types)
+        parameters = {parameter.name: parameter for parameter in self.parameters}
+        usage = Usage(parameters, dict(zip(parameters, types, strict=True)))
+        given = dict(zip(parameters, values, strict=True))
+        facts = {v.label: found for v in self.variants if (found := v.facts(usage, given))}
+        key = (executor, options.on, *types, *facts.values())
         plan = self._plans.get(key)
         if plan is None:
-            parameters = {parameter.name: parameter for parameter in self.parameters}
-            usage = Usage(parameters, dict(zip(parameters, types, strict=True)))
+            usage = Usage(parameters, usage.types, facts)
             plan = self._plans[key] = Plan(self.name, self.variants, usage, options.on, executor)
         return plan
 

@@ -55,11 +55,13 @@ def make_launcher(arguments: Arguments, node: int, options: LaunchRules) -> tupl
         suits_any_block = partial(_suits_any_block, variant)
         if rules.block is None and (block := limits.better_block(geometry, suits_any_block)):
             geometry = rules._replace(block=block).geometry(arguments.lookup, default)
-        plan.check_launch(node, geometry)
+        plan.check_launch(node, geometry, limits)
     launcher: Launcher
     if isinstance(variant, CVariant):
         args = _c_arguments(arguments, variant, geometry)
-        launcher = CLauncher(plan.kernels[node], args, geometry, default.ceilings)
+        pairs = enumerate(zip(variant.kernel.parameters, args, strict=False))
+        scalars = {at: (c.name, a.dtype) for at, (c, a) in pairs if isinstance(a, np.generic)}
+        launcher = CLauncher(plan.kernels[node], args, geometry, default.ceilings, scalars)
     else:
         launcher = _numba_launcher(arguments, variant, plan.kernels[node], geometry)
     used = [(name, arguments.values.get(name)) for name in rules.names()] if rules else []
@@ -125,6 +127,8 @@ class CLauncher:
     geometry: Geometry
     # How large some scalars may be for the geometry to suit.
     ceilings: Mapping[str, int]
+    # For the arguments that a request may have among its scalars, their names and types there.
+    scalars: Mapping[int, tuple[str, np.dtype[Any]]]
 
     def __call__(self, driver: Driver, buffers: Sequence[Buffer]) -> Fence:
         values = [

@@ -14,6 +14,7 @@ from workbench.codelets.c.variant import CVariant
 from workbench.codelets.calling.argument_types import ArrayType, Usage
 from workbench.codelets.compiled.jit import Entry, NumbaVariant
 from workbench.codelets.compiled.numba_cuda import CudaEntry, NumbaCudaVariant
+from workbench.codelets.parallel.variant import Translated, with_translations
 from workbench.codelets.parameters import Filled, filled
 from workbench.codelets.python.functions import FunctionVariant
 from workbench.codelets.remote.shipping import Parcel, Unsendable, pack
@@ -50,7 +51,8 @@ class Plan:
         executor: Executor,
     ) -> None:
         self.name, self.usage, self.executor = name, usage, executor
-        self._all, self._on, began = variants, on, now()
+        began, variants = now(), with_translations(variants, usage, executor.debug)
+        self._all, self._on = variants, on
         self.variants: dict[int, Variant] = {}
         self.kernels: dict[int, Kernel] = {}
         # The variants that are Python functions, as remote nodes get them.
@@ -96,6 +98,7 @@ class Plan:
     @cached_property
     def label(self) -> int:
         suitable = [variant for variant in self._all if not variant.mismatch(self.usage)]
+        suitable = [variant for variant in suitable if not getattr(variant, "problem", None)]
         by_kind = {variant.kind: variant for variant in [*suitable, *self.variants.values()]}
         locate = partial(_locate, self.variants)
         return self.executor.log.add_label(
@@ -112,12 +115,12 @@ class Plan:
         entry: CudaEntry = self.kernels[node]
         return entry.limits
 
-    def check_launch(self, node: int, geometry: Geometry) -> None:
+    def check_launch(self, node: int, geometry: Geometry, limits: LaunchLimits) -> None:
         """Raise `NoWorkerError` if a call with this launch must run elsewhere."""
         device, variant, portions = self.executor.devices[node - 1], self.variants[node], 1
         if isinstance(variant, CVariant) and variant.kind == "opencl":
             portions = sum(parameter.local for parameter in variant.kernel.parameters)
-        if excess := self.limits(node).excess(geometry, portions):
+        if excess := limits.excess(geometry, portions):
             reason = f"{device.name} cannot launch the {variant.title} of {self.name}. {excess}"
             raise self._pass_over(node, reason)
         if (launch := (device.identity, variant.key, geometry)) in _launches:
@@ -181,7 +184,7 @@ class Plan:
             elif lack := variant.lack(device):
                 reasons.append(lack)
                 continue
-            elif isinstance(variant, CVariant | NumbaCudaVariant):
+            elif isinstance(variant, CVariant | NumbaCudaVariant | Translated):
                 try:
                     self.kernels[node] = variant.compile(device, variant.sees(self.usage))
                 except Exception:
@@ -205,7 +208,11 @@ class Plan:
 
     def _what_is_missing(self, variants: Sequence[Variant], on: str | None) -> list[str]:
         workers = [worker.name for worker in self.executor.log.workers]
-        targets = ", ".join(dict.fromkeys(variant.target for variant in variants))
+        targets = ", ".join(
+            dict.fromkeys(
+                variant.target for variant in variants if not getattr(variant, "problem", None)
+            )
+        )
         said = [
             f"No worker can run {self.name}{f' on {on!r}' if on else ''}.",
             f"Its variants are: {targets}. The runtime's workers are: {', '.join(workers)}.",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import copy_context
 from functools import partial
 from typing import Any
@@ -13,10 +13,12 @@ from workbench.codelets.calling.forms import Unconvertible, form_on
 from workbench.codelets.calling.launchers import CLauncher, make_call
 from workbench.codelets.calling.plan import Plan
 from workbench.codelets.calling.python_calls import CupyLauncher, PythonCall
+from workbench.codelets.calling.stage_launchers import StageLauncher
 from workbench.codelets.calling.templates import template_of
 from workbench.codelets.debugging import first_task
 from workbench.codelets.debugging.guarded import guarded_call, guarded_launcher, python_call
 from workbench.codelets.launch import LaunchRules
+from workbench.codelets.parallel.variant import Translated, origin_of
 from workbench.codelets.python.functions import FunctionVariant
 from workbench.codelets.python.values import is_on_gpu, with_own_streams
 from workbench.codelets.remote.launchers import launcher_for
@@ -104,8 +106,10 @@ class Recipe:
         self._checking: dict[int, tuple[Verification, Any]] = {}
         for node in () if plan.executor.debug or plan.executor.engine.state.dry else self.choices:
             variant = plan.variants[node]
-            if check := first_task.check_of(arguments, variant):
-                state = variant.verification
+            if check := first_task.check_of(arguments, node):
+                # Data that is given twice may conflict, though other calls have passed.
+                is_own = check.search and check.search.is_for_aliases
+                state = Verification() if is_own else variant.verification
                 way: Callable[..., object]
                 if node == HOST:
                     way = partial(first_task.on_host, check, state, python_call(arguments))
@@ -151,11 +155,27 @@ class Recipe:
             prints=self.plan.prints,
         )
 
+    def scalar_limits(self, given: Mapping[str, Any]) -> Iterator[tuple[str, str, int]]:
+        """Yield the comparisons by which a scalar would break what a translation relies on."""
+        usage, variants = self.plan.usage, [self.plan.variants[node] for node in self.choices]
+        for origin in filter(None, {origin_of(variant, usage) for variant in variants}):
+            stages = [
+                v.stages for v in variants if isinstance(v, Translated) and v.origin is origin
+            ]
+            for name, (low, high) in origin.scalar_limits(usage, given, stages[:1]):
+                yield from ((name, "<", low), (name, ">", high))
+
+    def kept_apart(self) -> set[tuple[str, str]]:
+        """Return the arrays whose iterations might conflict if they were given the same data."""
+        usage, variants = self.plan.usage, self.plan.variants.values()
+        origins = filter(None, {origin_of(variant, usage) for variant in variants})
+        return {(a.name, b.name) for each in origins for a, b in each.program(usage, False).apart}
+
     def suits_any_numbers(self) -> bool:
         """Say whether its jobs could serve calls with other numbers, after `renumber`."""
         return all(
             isinstance(each, CupyLauncher)
-            or (isinstance(each, CLauncher) and node in self._templates)
+            or (isinstance(each, CLauncher | StageLauncher) and node in self._templates)
             for node, each in self.launchers.items()
         )
 

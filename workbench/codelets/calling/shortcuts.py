@@ -60,6 +60,7 @@ _FIRST, _REGION = "first = firsts[page]", "{0}_ = {1}[{0}._id]"
 # So does what its series could not keep: an integer of more than a word, or launch rules.
 _INTEGER = "if not -0x8000000000000000 <= {0} <= 0x7FFFFFFFFFFFFFFF: return None"
 _RULES = "if options.rules is not no_rules: return None"
+_TWICE = "if {}._address == {}._address: return None"
 _NOTE = "append(words_of(first + index, options.priority, options.flops, {}))"
 # The limit may be lifted until the task is pending, and the task may start as soon as it is.
 _LIMIT_BLAS = "limit_blas(engine)"
@@ -156,6 +157,7 @@ def make_shortcut(
         prepare.append(f"if {argument[name]} {comparison} {limit}: return None")
     padded = [name for name in given if usage.parameters[name].mode and given[name]._role == PADDED]
     namespace["beside"] = beside(recipe, on, 0)
+    prepare += [_TWICE.format(argument[a], argument[b]) for a, b in recipe.kept_apart()]
     source = _SHORTCUT.format(
         assemble="; ".join(f"{argument[n]}._prepare(beside, options.priority)" for n in padded),
         token="token := next(tokens)" if recipe.needs_python else "0",
@@ -179,7 +181,8 @@ def _compile(source: str) -> CodeType:
 
 
 def _launch_limits(recipe: Recipe, given: dict[str, Any]) -> Iterator[tuple[str, str, object]]:
-    """Yield the comparisons by which a scalar would need another launch."""
+    """Yield the comparisons by which a scalar would need another launch, or other code."""
+    yield from recipe.scalar_limits(given)
     for node, launcher in recipe.launchers.items():
         for name in given.keys() & recipe.plan.variants[node].launch_names():
             yield name, "!=", given[name]

@@ -2,16 +2,14 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
 from typing import Any
 
-from workbench.codelets.c.variant import CVariant
 from workbench.codelets.calling.arguments import Slot
 from workbench.codelets.calling.launchers import CLauncher, Placing
 from workbench.codelets.calling.plan import Plan
 from workbench.codelets.calling.python_calls import ScriptLauncher
-from workbench.devices.base import SharedMemory
-from workbench.devices.launch_limits import Geometry
+from workbench.codelets.calling.stage_launchers import StageLauncher
+from workbench.devices.base import Scratch, SharedMemory
 from workbench.devices.ports import Launching, Port
 from workbench.devices.verdicts import Verdict
 from workbench.engine import records
@@ -20,6 +18,7 @@ from workbench.engine.constants import (
     CONSTANT,
     OFFSET,
     SCALAR,
+    SCRATCH,
     SHARED_MEMORY,
     STRIDE,
     VERDICT,
@@ -39,19 +38,20 @@ def template_of(plan: Plan, node: int, launcher: object, scalars: bytearray) -> 
     if not port or variant.layouts or variant.prints:
         return None
     key: tuple[Any, ...]
-    if isinstance(launcher, CLauncher) and isinstance(variant, CVariant):
-        if variant.verdict and not port.record.cuda:
-            return None
-        key = (node, launcher.geometry, *_arguments(plan, variant, launcher))
+    if isinstance(launcher, CLauncher | StageLauncher):
+        steps = launcher.steps if isinstance(launcher, StageLauncher) else [launcher]
+        key = (node, *((id(s.kernel), s.geometry, *_arguments(plan, s)) for s in steps))
     elif isinstance(launcher, ScriptLauncher) and _lay_out_script(launcher, port):
-        key = (node, None, (SCALAR, len(scalars) // WORD, WORD, 0))
+        steps, key = [], (node, (SCALAR, len(scalars) // WORD, WORD, 0))
         scalars += struct.pack("q", launcher.kept[1][-1].address)
     else:
         return None
     if key not in plan.templates:
         if len(plan.templates) >= _TEMPLATES_KEPT:
             plan.templates.clear()
-        plan.templates[key] = _make(plan, *key)
+        plan.templates[key] = (
+            _chain(plan, node, steps) if steps else Template(new_template(key[1:]), None)
+        )
     return plan.templates[key]
 
 
@@ -72,10 +72,10 @@ def _lay_out_script(launcher: ScriptLauncher, port: Port) -> bool:
     return True
 
 
-def _arguments(plan: Plan, variant: CVariant, launcher: CLauncher) -> Iterator[tuple[int, ...]]:
-    for c, given in zip_longest([*variant.kernel.parameters, *variant.shifted], launcher.args):
-        if isinstance(given, Verdict):
-            yield VERDICT, 0, WORD, 0
+def _arguments(plan: Plan, launcher: CLauncher) -> Iterator[tuple[int, ...]]:
+    for at, given in enumerate(launcher.args):
+        if isinstance(given, Verdict | Scratch):
+            yield VERDICT if isinstance(given, Verdict) else SCRATCH, 0, WORD, 0
         elif isinstance(given, SharedMemory):
             yield SHARED_MEMORY, 0, launcher.geometry.shared, 0
         elif isinstance(given, int | Slot):
@@ -83,18 +83,24 @@ def _arguments(plan: Plan, variant: CVariant, launcher: CLauncher) -> Iterator[t
         elif isinstance(given, Placing):
             source = OFFSET if given.axis is None else STRIDE
             yield source, given.access, given.dense.itemsize, given.axis or 0
-        elif (word := plan.scalar_words.get((c.name, given.dtype))) is not None:
-            yield SCALAR, word, given.itemsize, 0
+        elif launcher.scalars.get(at) in plan.scalar_words:
+            yield SCALAR, plan.scalar_words[launcher.scalars[at]], given.itemsize, 0
         else:
             value = int.from_bytes(given.tobytes().ljust(WORD, b"\0"), "little", signed=True)
             yield CONSTANT, value, given.itemsize, 0
 
 
-def _make(plan: Plan, node: int, geometry: Geometry | None, *arguments: Any) -> Template:
-    if geometry is None:
-        return Template(new_template(arguments), None)
-    launching = plan.executor.ports[node].describe(plan.kernels[node], geometry)
-    return Template(_record(arguments, launching, shared=geometry.shared), plan.kernels[node])
+def _chain(plan: Plan, node: int, steps: Sequence[CLauncher]) -> Template:
+    port, made = plan.executor.ports[node], [records.Template(0)]
+    if any(isinstance(given, Scratch) for step in steps for given in step.args):
+        port.provide_scratch()
+    for step in reversed(steps):
+        arguments, launching = (
+            list(_arguments(plan, step)),
+            port.describe(step.kernel, step.geometry),
+        )
+        made.append(_record(arguments, launching, shared=step.geometry.shared, next=made[-1]))
+    return Template(made[-1], (made, plan.kernels[node]))
 
 
 def _record(arguments: Sequence[Any], launching: Launching, **fields: object) -> records.Template:

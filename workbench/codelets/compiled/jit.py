@@ -33,7 +33,7 @@ from workbench.engine.language.primitives import WORD
 
 _COMPILED_IN = [arguments_in_numba, bounds, compiled, live_globals, loop_ranges, pipeline]
 _COMPILED_IN += [constants, records, sharing, strides]
-_OWN_CODE = [Path(str(f)).read_bytes() for f in (__file__, *(m.__file__ for m in _COMPILED_IN))]
+OWN_CODE = [Path(str(f)).read_bytes() for f in (__file__, *(m.__file__ for m in _COMPILED_IN))]
 _BLAS = re.compile(
     r'declare [^@\n]*@"?(numba_(xx|ez_|raw_)|\w*(gemm|gemv|syrk|trsm|potrf|getrf|blas|lapack))'
 )
@@ -77,7 +77,7 @@ class NumbaVariant(CompiledVariant):
         persists &= not self._has_objects
         # numba fills in the address of a recursive call only in the process that compiles it.
         persists &= not self.snapshot.is_recursive()
-        key = digest(_OWN_CODE, parts, repr(writer.key), checked, self.bounds_check)
+        key = digest(OWN_CODE, parts, repr(writer.key), checked, self.bounds_check)
         build = partial(self._build, key, writer, checked)
         (result,), note = cached(key, build, persist=persists)
         address = address_of(result.library, result.fndesc.llvm_func_name)
@@ -122,9 +122,7 @@ def _compile_entry(key: str, writer: "_EntryWriter", names: dict[str, Any]) -> t
     def attempt(probed: set[str], strided: Sequence[str]) -> tuple[Any, Sequence[str]]:
         names["kernel"].py_func.may_take_strides = probed
         namespace = names | dict(writer.with_strides[name] for name in strided)
-        exec(writer.source, namespace)
-        _rename(entry := namespace["entry"], key)
-        return compile_function(entry, [numba.int64] * 2, no_cfunc_wrapper=True), strided
+        return compile_source(writer.source, namespace, key), strided
 
     try:
         return attempt(set(writer.with_strides), ())
@@ -133,6 +131,13 @@ def _compile_entry(key: str, writer: "_EntryWriter", names: dict[str, Any]) -> t
         with contextlib.suppress(Exception):
             return attempt(set(), found.args)
     return attempt(set(), ())
+
+
+def compile_source(source: str, names: dict[str, Any], key: str) -> Any:
+    """Compile the function `entry` that the source defines."""
+    exec(source, names)
+    _rename(entry := names["entry"], key)
+    return compile_function(entry, [numba.int64] * 2, no_cfunc_wrapper=True)
 
 
 def _rename(function: types.FunctionType, suffix: str) -> None:

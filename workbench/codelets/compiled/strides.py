@@ -50,10 +50,10 @@ class _RowsModel(ArrayModel):  # type: ignore[misc]
 def pointer_arithmetic() -> Iterator[None]:
     """Older versions of numba add strides to an integer, and LLVM then vectorises nothing."""
 
-    def add(builder: Any, pointer: Any, offset: Any, kind: Any = None) -> Any:
+    def add(builder: Any, pointer: Any, offset: Any, return_type: Any = None) -> Any:
         start = builder.bitcast(pointer, cgutils.voidptr_t)
         offset = cgutils.intp_t(offset) if isinstance(offset, int) else offset
-        return builder.bitcast(builder.gep(start, [offset]), kind or pointer.type)
+        return builder.bitcast(builder.gep(start, [offset]), return_type or pointer.type)
 
     usual, cgutils.pointer_add = cgutils.pointer_add, add
     try:

@@ -84,6 +84,13 @@ class CompiledVariant(FunctionVariant):
         # keep the arrays of dropped ones from coming back.
         gc.collect()
 
+    def stand_in(self, filename: str, line: int) -> tuple[str, int]:
+        """Return a place as compiled code knows it."""
+        codes = enumerate(member.code for member in self.snapshot.family.values())
+        found = [(c.co_firstlineno, at) for at, c in codes if c.co_filename == filename]
+        first, index = max((each for each in found if each[0] <= line), default=(line, 0))
+        return _STAND_IN.format(index), line - first + 1
+
     def _real_place(self, index: int, line: int) -> tuple[str, int]:
         code = list(self.snapshot.family.values())[index].code
         return code.co_filename, code.co_firstlineno + line - 1
@@ -115,7 +122,7 @@ class CompiledVariant(FunctionVariant):
 
     def find_line(self, error: BaseException) -> tuple[str, int]:
         places = [(f.f_code.co_filename, n) for f, n in traceback.walk_tb(error.__traceback__)]
-        if type(error) is IndexError and "place" in vars(error):
+        if "place" in vars(error):
             places.append(vars(error)["place"])
         for filename, line in reversed(places):
             if found := re.fullmatch(_STAND_IN.format(r"(\d+)"), filename):

@@ -16,18 +16,20 @@ import numpy as np
 from workbench.basics.boxes import Box, byte_offset, extent, overlap, slices, whole
 from workbench.codelets.calling.arguments import Arguments
 from workbench.codelets.debugging import marks
+from workbench.codelets.debugging.conflicts import Search, search_for
 from workbench.codelets.debugging.images import element
 from workbench.codelets.debugging.uses import Use, address, as_bytes, uses_of
 from workbench.codelets.layouts import Layout
 from workbench.codelets.parameters import drops_shares
 from workbench.codelets.python.functions import FunctionVariant
-from workbench.codelets.variant import Variant, Verification
+from workbench.codelets.variant import Verification
 from workbench.devices.base import Buffer, Driver, Fence, Window
 from workbench.devices.launch_limits import Geometry
 from workbench.devices.rectangles import dense_strides
 from workbench.devices.remote.code import Code, Runner
+from workbench.devices.remote.device import RemoteDevice
 from workbench.devices.synchronous import SynchronousDriver
-from workbench.engine.constants import Lane
+from workbench.engine.constants import HOST, Lane
 from workbench.modes import Array, Mode
 
 T = TypeVar("T")
@@ -41,9 +43,12 @@ class Check(NamedTuple):
 
     uses: Sequence[Use]
     doubtful: Sequence[tuple[Use, str]]
+    search: Search | None = None
 
     def run(self, driver: Driver | None, buffers: Sequence[Any], launch: Callable[[], T]) -> T:
         """`launch` runs the kernel to its end. On the host there is no driver."""
+        if self.search:
+            self.search(buffers, partial(contents, driver, buffers))
         places = [address(use.slot.pick(buffers)) for use in self.uses]
         found: dict[Mode, list[tuple[_Sample, str]]] = {mode: [] for mode in Mode}
         for use, operation in self.doubtful:
@@ -156,6 +161,10 @@ class _Sample:
         return element(self.name, [at + start for at, (start, _) in pairs])
 
 
+def contents(driver: Driver | None, buffers: Sequence[Any], use: Use) -> Array:
+    return _Sample(driver, buffers, use, most_bytes=math.inf).before
+
+
 def _stretches(shape: tuple[int, ...], most: float) -> list[Box]:
     """Return boxes of one shape, with about `most` elements in all. Each is a run in C order."""
     if math.prod(shape) <= max(most, _STRETCHES):
@@ -173,10 +182,13 @@ def _stretches(shape: tuple[int, ...], most: float) -> list[Box]:
     return boxes
 
 
-def check_of(arguments: Arguments, variant: Variant) -> Check | None:
+def check_of(arguments: Arguments, node: int) -> Check | None:
     """Return the check for a call, unless the variant has passed or nothing is in doubt."""
+    plan, variant = arguments.plan, arguments.plan.variants[node]
+    is_remote = node != HOST and isinstance(plan.executor.devices[node - 1], RemoteDevice)
+    search = None if is_remote else search_for(arguments, variant)
     if variant.verification.passed:
-        return None
+        return search and Check([], [], search)
     uses, doubtful = list(uses_of(arguments, variant)), []
     for use in uses:
         reducer = arguments.reducers.get(use.slot.access)
@@ -190,7 +202,7 @@ def check_of(arguments: Arguments, variant: Variant) -> Check | None:
         )
         if is_open and not is_own_layout and not variant.evidently_keeps(use.parameter, use.mode):
             doubtful.append((use, operation))
-    return Check(uses, doubtful) if doubtful else None
+    return Check(uses, doubtful, search) if doubtful or search else None
 
 
 def on_host(

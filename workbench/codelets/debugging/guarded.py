@@ -10,7 +10,9 @@ import numpy as np
 from workbench.codelets.calling.arguments import Arguments
 from workbench.codelets.calling.launchers import make_call
 from workbench.codelets.compiled.jit import NumbaVariant
+from workbench.codelets.debugging.conflicts import Search, search_for
 from workbench.codelets.debugging.examination import Examination
+from workbench.codelets.debugging.first_task import contents
 from workbench.codelets.debugging.images import Piece
 from workbench.codelets.debugging.uses import BYTE, Use, address, as_bytes, uses_of, window
 from workbench.codelets.python.functions import FunctionVariant
@@ -26,7 +28,8 @@ def guarded_call(arguments: Arguments) -> Callable[[Sequence[Array]], None]:
     """Return what runs the host's variant on a task's arrays."""
     variant = arguments.plan.variants[HOST]
     uses = list(uses_of(arguments, variant))
-    return partial(_on_host, python_call(arguments), uses, _repeats(variant))
+    search = search_for(arguments, variant)
+    return partial(_on_host, python_call(arguments), uses, _repeats(variant), search)
 
 
 def python_call(arguments: Arguments) -> Callable[[Sequence[Array]], None]:
@@ -42,7 +45,8 @@ def python_call(arguments: Arguments) -> Callable[[Sequence[Array]], None]:
 def guarded_launcher(arguments: Arguments, node: int, launcher: Launcher) -> Launcher:
     """The driver that it gets must end each operation before it returns."""
     variant = arguments.plan.variants[node]
-    return partial(_on_device, launcher, list(uses_of(arguments, variant)), _repeats(variant))
+    uses, search = list(uses_of(arguments, variant)), search_for(arguments, variant)
+    return partial(_on_device, launcher, uses, _repeats(variant), search)
 
 
 def _repeats(variant: Variant) -> bool:
@@ -76,8 +80,11 @@ def _on_host(
     call: Callable[[Sequence[Array]], object],
     uses: Sequence[Use],
     repeats: bool,
+    search: Search | None,
     arrays: Sequence[Array],
 ) -> None:
+    if search:
+        search(arrays, partial(contents, None, arrays))
     real, of_use = _pieces(uses, arrays, lambda array, _: as_bytes(array))
 
     def run(images: list[Array]) -> None:
@@ -112,9 +119,12 @@ def _on_device(
     launcher: Launcher,
     uses: Sequence[Use],
     repeats: bool,
+    search: Search | None,
     driver: Driver,
     buffers: Sequence[Buffer],
 ) -> Fence:
+    if search:
+        search(buffers, partial(contents, driver, buffers))
     real, of_use = _pieces(uses, buffers, partial(_download, driver))
     scratch: list[Buffer] = []
     given = [list(each) if isinstance(each, tuple) else each for each in buffers]

@@ -16,8 +16,10 @@ def _module_name(value: object) -> str:
 
 
 def in_library(value: object) -> bool:
-    """Say whether it comes with Python, or with one of the packages that numba knows."""
-    package = _module_name(value).partition(".")[0]
+    """Say whether it comes with Python, or is one of those that numba knows."""
+    package = (name := _module_name(value)).partition(".")[0]
+    if name == "workbench" or name.startswith("workbench.codelets."):  # Such as `wb.parallel`.
+        return True
     if package in sys.stdlib_module_names:
         # A user's own `wave.py` is not the standard library's.
         file = getattr(sys.modules.get(package), "__file__", None)

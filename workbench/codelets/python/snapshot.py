@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import graphlib
 import importlib
 import inspect
 import marshal
 import sys
+import tokenize
 import types
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -59,6 +61,8 @@ class Snapshot:
         self.jitted = function if hasattr(function, "py_func") else None
         self.function: types.FunctionType = getattr(function, "py_func", function)
         self.code = self.function.__code__
+        # A remote worker has neither the cell nor the file.
+        self.text = text_of(self.code) if for_numba else ""
         self.attributes = bytecode.attributes(self.code)
         self.globals: dict[str, Any] = {}
         self.cells: list[Any] = [UNBOUND] * len(self.code.co_freevars)
@@ -272,6 +276,19 @@ class Snapshot:
         """Return the only signatures that a helper accepts, if `njit` was given some."""
         fixed = self.jitted is not None and not self.jitted._can_compile
         return list(self.jitted.nopython_signatures) if self.jitted and fixed else []
+
+
+@functools.lru_cache(maxsize=1024)
+def _text_of(code: types.CodeType, filename: str) -> str:
+    try:
+        return inspect.getsource(code)
+    except (OSError, SyntaxError, tokenize.TokenError):
+        return ""
+
+
+def text_of(code: types.CodeType) -> str:
+    """Return a function's source as it was when first asked for, or "" if there is none."""
+    return _text_of(code, code.co_filename)
 
 
 def _class_data(code: types.CodeType, name: str, value: object) -> set[str]:

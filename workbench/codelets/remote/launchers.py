@@ -8,8 +8,10 @@ import numpy as np
 
 from workbench.codelets.calling.arguments import Arguments
 from workbench.codelets.calling.launchers import launch_nothing, make_call, make_launcher
+from workbench.codelets.calling.stage_launchers import stage_launcher
 from workbench.codelets.compiled.jit import NumbaVariant
 from workbench.codelets.launch import LaunchRules
+from workbench.codelets.parallel.variant import Translated
 from workbench.codelets.python.functions import FunctionVariant
 from workbench.codelets.python.values import walk
 from workbench.codelets.remote.shipping import Unsendable
@@ -24,6 +26,8 @@ def launcher_for(arguments: Arguments, node: int, rules: LaunchRules) -> tuple[L
     """As `make_launcher`, for any device. Raise `Unsendable` if the call must stay here."""
     plan = arguments.plan
     variant = plan.variants[node]
+    if isinstance(variant, Translated):
+        return stage_launcher(arguments, node, variant), ""
     is_remote = isinstance(plan.executor.devices[node - 1], RemoteDevice)
     if not (is_remote and isinstance(variant, FunctionVariant)):
         return make_launcher(arguments, node, rules)

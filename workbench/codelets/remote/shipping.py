@@ -31,7 +31,9 @@ def pack(variant: FunctionVariant, usage: Usage) -> Parcel:
     entry: Any = None
     usage = variant.sees(usage)
     # A reducer holds codelets, and so does a layout. The worker needs neither.
-    plain = Usage({name: _plain(p) for name, p in usage.parameters.items()}, usage.types)
+    plain = Usage(
+        {name: _plain(p) for name, p in usage.parameters.items()}, usage.types, usage.facts
+    )
     if shared := variant.watch.shared:
         raise Unsendable(
             f"The {variant.title} of {variant.name} changes {shared[0]!r}, and on a remote worker "
@@ -40,6 +42,7 @@ def pack(variant: FunctionVariant, usage: Usage) -> Parcel:
         )
     twin: Any = copy.copy(variant)
     twin.parameters, twin.layouts = list(map(_plain, variant.parameters)), {}
+    vars(twin).pop("last_usage", None)
     vars(twin).update(
         _built=None, _entries={}, key=variant.key, watch=Watch(copies=variant.watch.copies)
     )

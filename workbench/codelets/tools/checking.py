@@ -7,6 +7,7 @@ from typing import Any
 
 from workbench.codelets.c.variant import CVariant
 from workbench.codelets.calling.caller import Caller
+from workbench.codelets.parallel.variant import Translated
 from workbench.codelets.tools.check_report import Check, Outcome
 from workbench.codelets.tools.differences import differences
 from workbench.codelets.tools.trials import Inputs, trials
@@ -42,7 +43,10 @@ def check(
     reference: dict[str, Array] | None = None
     with _debugging_twin(current) as twin:
         for trial in trials(variants, current.machine):
-            if trial.on is None or trial.variant not in caller.variants:
+            if (
+                trial.on is None
+                or getattr(trial.variant, "origin", trial.variant) not in caller.variants
+            ):
                 why = trial.absence() if trial.on is None else "It does not fit the other variants."
                 outcomes.append(Outcome(trial.name, "skipped", why))
                 continue
@@ -74,6 +78,8 @@ def check(
 
 def _advice(caller: Caller, variant: Variant, wrong: set[str]) -> str:
     """A loop that was ported as it stood runs once in each thread."""
+    if isinstance(variant, Translated):
+        return ""
     if variant.target not in _THREADED or variant.rules.threads in (1, "1"):
         return ""
     if isinstance(variant, CVariant) and not (variant.trace.ids or variant.trace.may_hide_ids):

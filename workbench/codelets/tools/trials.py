@@ -11,6 +11,7 @@ from workbench.codelets.calling.arguments import arrays_in
 from workbench.codelets.calling.binding import bind
 from workbench.codelets.calling.caller import Caller
 from workbench.codelets.options import Options
+from workbench.codelets.parallel.variant import with_translations
 from workbench.codelets.variant import Variant
 from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle
@@ -46,7 +47,8 @@ class Trial:
 
 def trials(variants: Sequence[Variant], machine: Topology) -> Iterator[Trial]:
     """Yield each variant on each make of device. A cluster serves for kinds that are not here."""
-    for variant in variants:
+    # The first is the reference, which should be what the user wrote.
+    for variant in sorted(with_translations(variants), key=lambda each: each not in variants):
         here: dict[str, str] = {"": "cpu"} if variant.kind == "cpu" and machine.cpus else {}
         far: dict[str, str] = {}
         for _, device in machine.present():

@@ -11,7 +11,7 @@ import cupy
 import numpy as np
 
 from workbench.basics.clock import now
-from workbench.devices.base import Adopted, Buffer, Ended, Fence, Kernel, Rest, Window
+from workbench.devices.base import Adopted, Buffer, Ended, Fence, Kernel, Rest, Scratch, Window
 from workbench.devices.cuda import buffers as cuda_buffers
 from workbench.devices.cuda import foreign, libcuda
 from workbench.devices.cuda.libcuda import check
@@ -122,8 +122,14 @@ class CudaDriver:
     def launch(self, kernel: Kernel, args: Sequence[object], geometry: Geometry) -> Fence:
         if args and isinstance(verdict := args[-1], Verdict):
             return self._launch_judged(kernel, args[:-1], geometry, verdict)
-        sizes, values = (*dimensions(geometry), geometry.shared), list(map(_as_bytes, args))
+        sizes, stream = (
+            (*dimensions(geometry), geometry.shared),
+            self._streams.current[Lane.KERNELS],
+        )
         with self._context:
+            values = [
+                _as_bytes(np.uintp(stream.scratch()) if type(a) is Scratch else a) for a in args
+            ]
             timer = self._streams.begin(Lane.KERNELS)
             libcuda.launch(kernel.function, sizes, timer.stream.ptr, values)
             return self._streams.end(timer)

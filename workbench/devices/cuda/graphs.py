@@ -20,7 +20,16 @@ from typing import Any, TypeAlias, cast
 import cupy
 import numpy as np
 
-from workbench.devices.base import Buffer, Driver, Ended, Fence, Kernel, Window
+from workbench.devices.base import (
+    SCRATCH_BYTES,
+    Buffer,
+    Driver,
+    Ended,
+    Fence,
+    Kernel,
+    Scratch,
+    Window,
+)
 from workbench.devices.cuda import buffers as cuda_buffers
 from workbench.devices.cuda import libcuda
 from workbench.devices.cuda.libcuda import check
@@ -134,6 +143,7 @@ class _Builder:
         self._children: list[c_void_p] = []
         self._arguments: list[object] = []
         self._stream: Any = None
+        self._scratch: Any = None
         # A graph uses its temporaries at every launch, so nothing else may be given them.
         self._pool = cupy.cuda.MemoryPool()
         self.needs: list[object] = [self._pool]
@@ -144,6 +154,10 @@ class _Builder:
         return self._nodes
 
     def launch(self, kernel: Kernel, args: Sequence[Any], geometry: Geometry) -> Fence:
+        if any(isinstance(each, Scratch) for each in args):
+            self._scratch = self._scratch or self._pool.malloc(SCRATCH_BYTES)
+            self.needs.append(self._scratch)
+            args = [np.uintp(self._scratch.ptr) if isinstance(a, Scratch) else a for a in args]
         values = [np.array(a if isinstance(a, np.generic) else np.uintp(a.address)) for a in args]
         pointers = np.array([value.ctypes.data for value in values], np.uintp)
         self._arguments.append((values, pointers))

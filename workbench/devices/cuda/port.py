@@ -63,6 +63,11 @@ class CudaPort:
         sizes = dimensions(geometry)
         return Launching(kernel.function, sizes[:3], sizes[3:])
 
+    def provide_scratch(self) -> None:
+        with self.context:
+            for stream in self.record.streams:
+                stream.scratch = self._by_handle[stream.handle].scratch()
+
     def create(self, nbytes: int) -> int:
         return int(self._create(nbytes).address)
 

@@ -10,6 +10,7 @@ import cupy
 from cupy.cuda import runtime
 
 from workbench.basics.clock import now
+from workbench.devices.base import SCRATCH_BYTES
 from workbench.devices.cuda import libcuda
 from workbench.devices.cuda.libcuda import Context, check
 from workbench.engine.constants import Lane
@@ -22,13 +23,19 @@ _URGENCIES = (0, 0, 0, 1, 1, 2)
 
 
 class Stream:
-    __slots__ = ("cupy", "ptr", "urgency")
+    __slots__ = ("_scratch", "cupy", "ptr", "urgency")
 
     def __init__(self, urgency: int) -> None:
         self.urgency = urgency
         # To CUDA the lower number is the more urgent.
         self.cupy = cupy.cuda.Stream(non_blocking=True, priority=-urgency)
         self.ptr: int = self.cupy.ptr
+        self._scratch = 0
+
+    def scratch(self) -> int:
+        """Return the address of its own few words. Its device must be current."""
+        self._scratch = self._scratch or runtime.malloc(SCRATCH_BYTES)
+        return self._scratch
 
 
 # Libraries keep handles and workspaces by stream, so those of a closed runtime serve the next.

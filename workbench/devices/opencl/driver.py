@@ -12,11 +12,13 @@ from workbench.basics.clock import now
 from workbench.basics.units import format_bytes
 from workbench.devices import cpu
 from workbench.devices.base import (
+    SCRATCH_BYTES,
     Buffer,
     Driver,
     Ended,
     Fence,
     Kernel,
+    Scratch,
     SharedMemory,
     Window,
 )
@@ -91,6 +93,8 @@ class OpenCLDriver(Driver):
         )
         timed = cl.command_queue_properties.PROFILING_ENABLE
         self._queues = {lane: cl.CommandQueue(context, device, timed) for lane in Lane}
+        # All kernels go to one queue, so they can share this.
+        self._scratch = cl.Buffer(context, cl.mem_flags.READ_WRITE, SCRATCH_BYTES)
         self._side_queue = cl.CommandQueue(context, device)
         self._idle_queue = cl.CommandQueue(context, device)
         self._most_cached = _HOST_CACHE_BYTES if self._on_host else self._capacity // _CACHE_SHARE
@@ -165,6 +169,7 @@ class OpenCLDriver(Driver):
                 return judged.follow(fence, queue)
         with self._launching, self._native:
             for index, arg in enumerate(args):
+                arg = self._scratch if isinstance(arg, Scratch) else arg
                 local = isinstance(arg, SharedMemory)
                 kernel.set_arg(index, cl.LocalMemory(geometry.shared) if local else arg)
             enqueued = now()
@@ -175,7 +180,13 @@ class OpenCLDriver(Driver):
     def open_port(self) -> OpenCLPort:
         queues, on_host = [self._queues[lane] for lane in Lane], self._on_host
         return OpenCLPort(
-            queues, self._native, self.pool.share(), self._most_cached, self._tick, on_host
+            queues,
+            self._native,
+            self._scratch,
+            self.pool.share(),
+            self._most_cached,
+            self._tick,
+            on_host,
         )
 
     def close(self) -> None:

@@ -11,6 +11,8 @@ from workbench.devices.base import Buffer, Kernel
 from workbench.devices.launch_limits import Geometry
 from workbench.devices.opencl.native_lock import NativeLock
 from workbench.devices.ports import Launching, calls_of, new_port
+from workbench.engine.constants import MOST_LAUNCHED
+from workbench.engine.language.primitives import WORD
 from workbench.engine.loops.ports import OpenCLCalls, Stager
 
 
@@ -21,6 +23,7 @@ class OpenCLPort:
         self,
         queues: Sequence[Any],
         lock: NativeLock,
+        scratch: Buffer,
         create: Callable[[int], Buffer],
         most_spare_bytes: int,
         tick: float,
@@ -30,10 +33,14 @@ class OpenCLPort:
         self.stagers: Sequence[Stager] = ()
         # PyOpenCL may bring a loader of its own, which is then found through its extension.
         self._library = ctypes.CDLL(cl._cl.__file__)
-        self._kept = queues, lock, (calls := calls_of(OpenCLCalls, self._library))
+        calls, words = calls_of(OpenCLCalls, self._library), (ctypes.c_int64 * MOST_LAUNCHED)()
+        verdict = cl.Buffer(queues[0].context, cl.mem_flags.READ_WRITE, WORD)
+        self._kept = queues, lock, calls, words, verdict, scratch
         self.record = new_port(
             [(queue.int_ptr, -1) for queue in queues],
             [],
+            range(start := ctypes.addressof(words), start + ctypes.sizeof(words), WORD),
+            verdict_buffer=verdict.int_ptr,
             opencl=calls,
             context=queues[0].context.int_ptr,
             lock=lock.address,
@@ -41,6 +48,8 @@ class OpenCLPort:
             buffer_flags=(cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR) * is_on_host,
             tick=tick,
         )
+        for stream in self.record.streams:
+            stream.scratch = scratch.int_ptr
 
     def connect(self, peer: Self) -> None:
         """They share a context."""
@@ -48,6 +57,9 @@ class OpenCLPort:
     def describe(self, kernel: Kernel, geometry: Geometry) -> Launching:
         block = geometry.block or [0] * len(geometry.threads)
         return Launching(kernel.int_ptr, global_size(geometry), block)
+
+    def provide_scratch(self) -> None:
+        """They have it from the start."""
 
     def create(self, nbytes: int) -> int:
         buffer = self._create(nbytes)

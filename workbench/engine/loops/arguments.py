@@ -8,6 +8,7 @@ from workbench.engine.constants import (
     DENSE,
     OFFSET,
     SCALAR,
+    SCRATCH,
     SHARED_MEMORY,
     STREAM,
     STRIDE,
@@ -23,6 +24,8 @@ def _word(it: Operation, argument: Argument) -> int:
     task, source = it.task, argument.source
     if source == CONSTANT:
         return argument.index
+    if source == SCRATCH:
+        return Mark(it.mark).stream.scratch
     if source not in (BUFFER, OFFSET, STRIDE):
         return Mark(it.mark).stream.handle if source == STREAM else it.verdict
     copy, region = task.uses[argument.index].copy, region_of(task.request, argument.index)

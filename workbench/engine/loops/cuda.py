@@ -62,7 +62,9 @@ def launch(port: Port, mark: Mark, it: Operation) -> int:
     if template.graph:
         return call_c(port.cuda.cuGraphLaunch, template.graph, stream)
     if template.function:
-        return _take_step(port, it, template, stream)
+        while template and not status:
+            status, template = _take_step(port, it, template, stream), template.next
+        return status
     template = Template(load(scalars_of(it.task.request), template.arguments[0].index))
     wait_semaphore(port.lock, FOREVER, 0)
     while template and not status:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from workbench.engine.constants import FOREVER, HOST
+from workbench.engine.constants import FOREVER, HOST, VERDICT
 from workbench.engine.language.primitives import (
     WORD,
     call_c,
@@ -60,19 +60,42 @@ def end(port: Port, mark: Mark) -> int:
     return status or call_c(cl.clFlush, queue)
 
 
-def launch(port: Port, mark: Mark, it: Operation) -> int:
-    cl, status, template = port.opencl, 0, Template(way_of(it.task).template)
+def _has_verdict(template: Template) -> bool:
+    """It would be the last argument."""
+    count = template.arguments.size
+    return count > 0 and template.arguments[count - 1].source == VERDICT
+
+
+def _launch_one(port: Port, mark: Mark, it: Operation, template: Template) -> int:
+    cl, status = port.opencl, 0
     point_at_arguments(port.feeding, it, template)
+    if _has_verdict(template):
+        port.feeding.words[template.arguments.size - 1] = port.verdict_buffer
     kernel, grid = template.function, template.address + _GRID
     block = template.address + _BLOCK if template.block_x else 0
-    wait_semaphore(port.lock, FOREVER, 0)
     for index in range(template.arguments.size):
         size, pointer = template.arguments[index].size, port.feeding.pointers[index]
         status = status or call_c(cl.clSetKernelArg, kernel, index, size, pointer)
-    status = status or call_c(
+    return status or call_c(
         cl.clEnqueueNDRangeKernel, mark.stream.handle, kernel, template.axes, 0, grid, block, 0, 0,
         _next_event(port, mark),
     )  # fmt: skip
+
+
+def _copy_verdict(port: Port, mark: Mark, it: Operation, function: int) -> int:
+    queue, event = mark.stream.handle, _next_event(port, mark)
+    return call_c(function, queue, port.verdict_buffer, 0, 0, _INT_BYTES, it.verdict, 0, 0, event)
+
+
+def launch(port: Port, mark: Mark, it: Operation) -> int:
+    status, template, may_fail = 0, Template(way_of(it.task).template), False
+    wait_semaphore(port.lock, FOREVER, 0)
+    while template and not status:
+        if _has_verdict(template) and not may_fail:
+            status, may_fail = _copy_verdict(port, mark, it, port.opencl.clEnqueueWriteBuffer), True
+        status, template = status or _launch_one(port, mark, it, template), template.next
+    if may_fail and not status:
+        status = _copy_verdict(port, mark, it, port.opencl.clEnqueueReadBuffer)
     post_semaphore(port.lock)
     return status
 

@@ -88,6 +88,8 @@ class Mark(Record):
 class Stream(Inline):
     handle: int
     urgency: int
+    # The memory in which one task's kernels leave each other numbers.
+    scratch: int
     # The last operation that it was given, and when among all.
     tail: Awaited
     used: int
@@ -133,6 +135,8 @@ class Port(Record):
     # tick of the device's clock.
     buffer_flags: int
     tick: float
+    # And what its kernels write a verdict to, since they cannot reach the host's memory.
+    verdict_buffer: int
     # For CUDA: a stream that never has a backlog, and an event whose time is known.
     idle_stream: int
     anchor: int

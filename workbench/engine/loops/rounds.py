@@ -148,7 +148,7 @@ def _add(port: Port, it: Operation) -> None:
         it.staged_at = mark.block + mark.block_used
         mark.block_used += it.nbytes
     it.verdict = 0
-    if it.action == Action.LAUNCH and it.task.request.token and port.cuda and not it.in_python:
+    if it.action == Action.LAUNCH and it.task.request.token and not it.in_python:
         it.verdict = port.verdicts.pop()
         store(it.verdict, 0, 0)
     mark.operations.append(it)

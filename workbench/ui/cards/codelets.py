@@ -1,5 +1,6 @@
 """The display of a codelet: its variants, and what the current runtime knows of their speed."""
 
+import contextlib
 from collections.abc import Collection, Sequence
 from functools import partial
 
@@ -8,7 +9,9 @@ import numpy as np
 from workbench.basics.grids import Grid
 from workbench.basics.units import format_seconds
 from workbench.codelets.codelet import Codelet
+from workbench.codelets.parallel.variant import Translated, with_translations
 from workbench.codelets.variant import Variant
+from workbench.errors import CompileError
 from workbench.execution.runtimes import open_runtimes
 from workbench.models.models import Models
 from workbench.models.nodes import Node
@@ -26,13 +29,23 @@ def codelet_card(codelet: Codelet) -> str:
         )
         for variant in variants
     ]
+    every = with_translations(codelet._caller.variants)
+    for each in (variant for variant in every if isinstance(variant, Translated)):
+        with contextlib.suppress(CompileError):
+            parts.append(markup.folded(each.title, each.listing()))
+    obstacles = {v.origin.obstacle() for v in every if isinstance(v, Translated)} - {None}
+    parts.append(markup.notices([("Only on CPUs", str(why)) for why in obstacles]))
     for runtime in open_runtimes[-1:]:
         executor = runtime._executor
-        learned = executor.consult(partial(_learned, active, executor.machine.nodes))
+        learned = executor.consult(partial(_learned, every, executor.machine.nodes))
         parts.append(markup.table(_recent(executor.log.recent(), name)))
         parts.append(markup.table(learned))
         reasons = executor.machine.passed_over.get(name, {}).values()
-        parts.append(markup.notices([("Passed over", why) for why in dict.fromkeys(reasons)]))
+        parts.append(
+            markup.notices(
+                [("Passed over", why) for why in dict.fromkeys(reasons) if why not in obstacles]
+            )
+        )
     return markup.card("Codelet", name, f"({codelet._signature()})", *parts)
 
 

@@ -1,0 +1,245 @@
+"""What a kernel with parallel loops may use, against the plain function."""
+
+import cmath
+import collections
+import math
+
+import numba
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.codelets.parallel.plainly import agree
+
+WEIGHTS = np.array([4, 1, 1, 1, 1], np.float32) / 8
+STEPS = ((0, 0), (1, 0), (0, 1), (-1, 0), (0, -1))
+Point = collections.namedtuple("Point", "x y")
+numbers = np.random.default_rng(0).random
+
+
+def test_outside_a_codelet_it_is_an_iterator():
+    assert list(wb.parallel(3)) == [0, 1, 2]
+    assert list(wb.parallel(2, 1)) == list(wb.parallel((2, 1))) == [(0, 0), (1, 0)]
+    assert list(wb.parallel((2,))) == [(0,), (1,)]
+    assert list(wb.parallel(2, -1)) == []
+
+
+def test_arrays_of_any_rank_and_shape(device):
+    def spread(x: wb.R, y: wb.W, z: wb.W, one: wb.W):
+        for index in wb.parallel(x.shape):
+            y[index] = 2 * x[index] + index[-1]
+        for i, j, k in wb.parallel(z.shape):
+            z[i][j, k] = x[i, j, k, -1] + x.size + len(x[i])
+        for index in wb.parallel(one.shape):
+            one[index] = x.ndim
+
+    codelet = None
+    for shape in [(3, 5, 37, 2), (2, 3, 18, 17), (0, 5, 37, 2)]:
+        given = numbers(shape), np.zeros(shape), np.zeros(shape[:3]), np.zeros(())
+        codelet = agree(spread, device, *given, codelet=codelet)
+
+
+def test_tables_local_arrays_and_periodic_indices(device):
+    def stream(f: wb.R, g: wb.W, omega):
+        n, m = f.shape[1:]
+        for i, j in wb.parallel(n, m):
+            near, total = np.empty(5, f.dtype), 0.0
+            for q, (di, dj) in enumerate(STEPS):
+                near[q] = f[q, (i - di) % n, (j - dj) % m]
+                total += near[q]
+            sums = np.zeros((2, 2))
+            for weight in WEIGHTS:
+                sums[i % 2, -1] += weight
+            for q in range(4, -1, -1):
+                g[q, i, j] = near[q] + omega * (WEIGHTS[q] * total - near[q]) + sums[1, 1]
+
+    f = numbers((5, 20, 33), "f")
+    codelet = agree(stream, device, f, np.zeros_like(f), 0.7, atol=1e-6)
+    assert "wb_fail" not in codelet.source("cuda")
+
+
+@numba.njit
+def clamp(i, n, low=0):
+    if i < low:
+        return low
+    for top in range(n - 1, n):
+        if i > top:
+            return top
+    return i
+
+
+def around(x, i):
+    return Point(x[clamp(i - 1, len(x))], y=x[clamp(i + 1, n=len(x))])
+
+
+def test_helpers_tuples_and_inner_loops(device):
+    def walk(x: wb.R, y: wb.W, counts: wb.W, step):
+        for i in wb.parallel(len(x)):
+            near = around(x, i)
+            a, b = near
+            a, b = b, a + near.y
+            value, count = i + 1, 0
+            while value != 1 and count < 50:
+                count += 1
+                if value % 2 == 0:
+                    value //= 2
+                    continue
+                value = 3 * value + 1
+            for k in range(9, 0, step):
+                if x[k] > x[i]:
+                    break
+            y[i] = a - b + k if i in (1, 5) or not 3 < i < 9 else max(near)
+            counts[i] = count
+
+    agree(walk, device, numbers(40), np.zeros(40), np.zeros(40, "i4"), -2)
+
+
+def test_complex_numbers(device):
+    def turn(z: wb.RW, w: wb.RW, sizes: wb.W, c, total: wb.Reduce):
+        for i in wb.parallel(len(z)):
+            value = 0
+            for _ in range(3):
+                value = value * value + z[i] / c
+            w[i] *= np.exp(1j * w[i].real).conjugate() + np.sqrt(w[i] - 2)
+            z[i] = value ** (0.5 + 1j) + cmath.rect(2, i)
+            sizes[i] = abs(value) + (value != c)
+            total[()] += value
+
+    z = numbers(30) + 1j * numbers(30)
+    agree(turn, device, z, z.astype("c8"), np.zeros(30), 1 - 2j, np.zeros((), complex), rtol=1e-4)
+
+
+@pytest.mark.parametrize("align", [True, False])
+def test_structured_arrays(device, align):
+    dtype = np.dtype([("alive", "?"), ("at", "f8", 3), ("int", "i2"), ("z", "c8")], align=align)
+
+    def move(p: wb.RW, q: wb.W, dt):
+        for i in wb.parallel(len(p)):
+            own = p[i]
+            for axis in range(3):
+                own["at"][axis] += dt * p["int"][i]
+            p[i]["alive"] = own["at"][-1] > 1
+            own["z"] = own["z"] * 1j + i
+            q[i] = own
+
+    p = np.zeros(20, dtype)
+    p["at"], p["int"] = numbers((20, 3)), np.arange(20)
+    agree(move, device, p, np.zeros_like(p), 0.1)
+
+
+def test_numbers_keep_numpys_types(device):
+    def mix(x: wb.R, small: wb.R, weak, strong, out: wb.W):
+        for i in wb.parallel(len(x)):
+            out[0, i] = x[i] * 0.1
+            out[1, i] = x[i] * weak
+            out[2, i] = x[i] * strong
+            out[3, i] = small[i] + 200
+            out[4, i] = x[i] / 0
+            total = 0
+            total += x[i]
+            out[5, i] = total * 0.1
+            out[6, i] = math.fabs(x[i]) * 0.1
+            out[7, i] = (i * 2**40 + 1) // 3
+
+    x, small = numbers(9, "f") - 0.5, np.arange(50, 59, dtype="u1")
+    agree(mix, device, x, small, 0.1, np.float64(0.1), np.zeros((8, 9)), rtol=1e-14)
+
+
+def test_functions_of_math_and_numpy(device):
+    def apply(x: wb.R, y: wb.W):
+        for i in wb.parallel(len(x)):
+            v = x[i]
+            y[i] = (
+                *(
+                    math.erf(v),
+                    math.gamma(v + 3),
+                    math.log(v + 3, 2),
+                    math.floor(9 * v),
+                    round(9 * v),
+                ),
+                *(
+                    math.hypot(v, 1, 2),
+                    math.gcd(i, 12),
+                    math.isnan(v),
+                    math.radians(v),
+                    2**i,
+                    v**-2,
+                ),
+                *(np.arcsin(v), np.clip(v, 0, 0.2), np.where(v > 0, v, 2), np.logaddexp(v, 1)),
+                *(
+                    np.isinf(1 / (v - v)),
+                    np.log(v),
+                    np.cbrt(v),
+                    divmod(v, 0.3)[1],
+                    np.finfo(v.dtype).eps,
+                ),
+            )
+
+    agree(apply, device, numbers(12) - 0.5, np.zeros((12, 20)), rtol=1e-12)
+
+
+def test_reductions_and_loops_in_a_row(device):
+    def standardise(x: wb.RW, found: wb.W, highest: wb.Reduce("max"), rounds):
+        if rounds == 0:
+            found[:] = -1
+            return
+        found[...] = 0
+        for turn in range(rounds):
+            total, least, count, is_any, bits = 0, np.inf, 0, False, 0
+            for i, j in wb.parallel(x.shape):
+                total = total + x[i, j] - 1
+                if x[i, j] < least:
+                    least = x[i, j]
+                count += x[i, j] > 0.5
+                bits ^= i * j
+                if i == j == 7:
+                    is_any = True
+                highest[0] = max(highest[0], x[i, j])
+            mean = total / x.size + 1
+            if mean > 0.25:
+                for i, j in wb.parallel(x.shape):
+                    x[i, j] -= mean - turn / 8
+            found[turn] = mean, least, count, is_any, bits
+
+    x, codelet = numbers((70, 301)), None
+    for rounds in (3, 0):
+        given = x, np.zeros((3, 5)), np.zeros(1), rounds
+        codelet = agree(standardise, device, *given, codelet=codelet, atol=1e-9)
+
+
+@pytest.mark.parametrize("bins", [7, 20_000])
+def test_scattered_updates(device, bins):
+    def scatter(
+        at: wb.R, x: wb.R, sums: wb.RW, counts: wb.RW, low: wb.RW, small: wb.RW, rows: wb.RW
+    ):
+        for i, j in wb.parallel(x.shape):
+            k = at[i, j]
+            sums[k, 0] += x[i, j]
+            sums[k, 1] -= 1
+            counts[k] = counts[k] + 1
+            low[k] = min(low[k], x[i, j])
+            small[k] += 1
+            rows[i] += x[i, j] * 1j
+
+    at, x = np.random.default_rng(1).integers(-bins, bins, (50, 200)), numbers((50, 200))
+    outputs = np.ones((bins, 2)), np.ones(bins, int), np.ones(bins, "f"), np.zeros(bins, "u1")
+    agree(scatter, device, at, x, *outputs, np.zeros(50, complex))
+
+
+def test_random_numbers_are_those_of_plain_python(device):
+    def draw(uniform: wb.W, normal: wb.W, seed):
+        for i in wb.parallel(len(uniform)):
+            uniform[i] = int(wb.random_uniform(seed, i) * 2**53)
+            normal[i] = wb.random_normal(seed, i, -1)
+
+    agree(draw, device, np.zeros(300, int), np.zeros(300), 2**40 + 1, rtol=1e-9)
+
+
+def test_random_numbers_have_their_distributions():
+    uniform = np.array([[wb.random_uniform(seed, i) for i in range(2000)] for seed in (0, 1)])
+    normal = np.array([wb.random_normal(5, i) for i in range(2000)])
+    assert np.abs(np.sort(uniform) - np.linspace(0, 1, 2000)).max() < 0.04
+    assert abs(np.corrcoef(uniform)[0, 1]) < 0.08
+    assert abs(np.corrcoef(uniform[0, 1:], uniform[0, :-1])[0, 1]) < 0.08
+    assert abs(normal.mean()) < 0.08
+    assert abs(np.mean(np.abs(normal) < 1) - 0.683) < 0.04

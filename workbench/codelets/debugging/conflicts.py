@@ -1,0 +1,62 @@
+"""Putting a task's data to the search for conflicts between a parallel loop's iterations."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from workbench.codelets.calling.arguments import Arguments
+from workbench.codelets.debugging.uses import Use, address, uses_of
+from workbench.codelets.parallel import races, tree
+from workbench.codelets.parallel.entries import accesses_of
+from workbench.codelets.parallel.variant import origin_of
+from workbench.codelets.remote.shipped import call_entry
+from workbench.codelets.variant import Variant
+from workbench.modes import Array
+
+
+class Search(NamedTuple):
+    """`is_for_aliases` says that this call gives the same data twice, where that may matter."""
+
+    program: tree.Program
+    uses: dict[tuple[str, str | None] | None, Use]
+    run: Callable[[Sequence[Array]], None]
+    is_for_aliases: bool
+
+    def __call__(self, buffers: Sequence[Any], read: Callable[[Use], Array]) -> None:
+        """`read` returns a copy of a buffer."""
+        program, copies = self.program, dict[object, Array]()
+        places = {key: address(use.slot.pick(buffers)) for key, use in self.uses.items()}
+        pairs = [(a, b) for a, b in program.apart if places[a.origin] == places[b.origin]]
+        if not (doubtful := program.doubtful.union(*pairs)):
+            return
+        arrays = {}
+        for key, use in self.uses.items():
+            if (same := (places[key], use.slot.shape, use.slot.dtype)) not in copies:
+                copies[same] = read(use).reshape(use.slot.shape)
+            arrays[key] = copies[same]
+        log = races.new_log(program, doubtful)
+        with contextlib.suppress(Exception):  # The real run will fail in the same way.
+            self.run([*arrays.values(), log])
+        given = {array: arrays[array.origin] for array in program.arrays}
+        if conflict := races.find_conflict(program, log, given):
+            raise RuntimeError(conflict)
+
+
+def search_for(arguments: Arguments, variant: Variant) -> Search | None:
+    """Return the search for a call, if it could find anything."""
+    usage = arguments.plan.usage
+    if not (origin := origin_of(variant, usage)):
+        return None
+    program, accesses = origin.program(usage, True), accesses_of(usage)
+    handles = dict(zip(accesses, (handle for handle, _ in arguments.handles), strict=True))
+    pairs = [(handles[a.origin], handles[b.origin]) for a, b in program.apart]
+    is_for_aliases = any(a._store is b._store and a._box == b._box for a, b in pairs)
+    if not (program.doubtful or is_for_aliases or (pairs and arguments.plan.executor.debug)):
+        return None
+    if variant.verification.passed and not (is_for_aliases or arguments.plan.executor.debug):
+        return None
+    entry = origin.translated_entry(usage, True, races.LOGGING)
+    run = partial(call_entry, entry.address, arguments.packed_scalars(entry))
+    uses = dict(zip(accesses, uses_of(arguments, variant), strict=True))
+    return Search(program, uses, run, is_for_aliases)

@@ -1,0 +1,337 @@
+"""A program's expressions and types as CUDA or OpenCL C, with the definitions that they need."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from workbench.codelets.c.dialects import TYPES
+from workbench.codelets.parallel import tree
+from workbench.codelets.parallel.tree import BOOL, Array, Const, DType, Element, Expr, Op, Var
+
+_LEVELS = ("?", "||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %")
+_PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS) for op in ops.split()}
+_UNARY, _PRIMARY = len(_LEVELS), len(_LEVELS) + 1
+# Any name of the user's that is one of these gets an underscore.
+_RESERVED = re.compile(
+    r"""auto|bool|case|catch|const|constant|constexpr|default|delete|do|enum|explicit|export|extern
+    |friend|generic|global|goto|inline|kernel|local|mutable|namespace|new|operator|private|pipe
+    |protected|public|register|restrict|signed|sizeof|static|struct|switch|template|this|throw|true
+    |false|typedef|typename|union|unsigned|using|virtual|void|volatile|asm|xor|compl|bitand|bitor
+    |(read|write)_(only|write)|size_t|image\w*_t|(sampler|event)_t|uniform|complex|imaginary|quad
+    |u?(char|short|int|long|half|float|double|bool)\d*|(block|thread|grid)(Idx|Dim)|warpSize|barrier
+    |a?(sin|cos|tan)h?|atan2|exp(2|m1)?|log(2|10|1p)?|sqrt|cbrt|hypot|pow|floor|ceil|trunc|rint|fabs
+    |fmod|copysign|nextafter|erfc?|[tl]gamma|min|max|main|linux|unix|NULL|NAN|INFINITY|MAXFLOAT
+    |(M|CLK?|FLT|DBL|INT|CHAR|LONG|SHRT|HUGE|FP|CUDA)_\w+|_\w*|(wb|get|atom|atomic|as)_\w+""",
+    re.X,
+)
+_EXTREMES = {
+    "min": "b < a ? b : a",
+    "max": "b > a ? b : a",
+    "minimum": "b < a || b != b ? b : a",
+    "maximum": "b > a || b != b ? b : a",
+    "wrap": "a < 0 ? a + b : a",
+}
+_WORDS = {"+": "add", "*": "multiply", "&": "and", "|": "or", "^": "xor"}
+_SWAPPING = """{inline} void {name}({space}{T}* at, {T} value) {{
+    {volatile}{W}* word = ({volatile}{W}*){address};
+    union {{ {W} bits; {T} lanes[{lanes}]; }} old, next;
+    do {{
+        old.bits = next.bits = *word;
+        next.lanes[{lane}] = {combined};
+    }} while (next.bits != old.bits && {swap}, old.bits, next.bits) != old.bits);
+}}"""
+
+
+class Verbatim(Var):
+    """Its name is C already."""
+
+
+class Names:
+    """Gives each thing a name of its own that C allows, as near to the user's as may be."""
+
+    def __init__(self) -> None:
+        self._given: dict[object, str] = {}
+
+    def of(self, thing: object, wanted: str) -> str:
+        if thing not in self._given:
+            name, taken, count = c_name(wanted or "k"), set(self._given.values()), 1
+            while (unique := name + (f"_{count}" if count > 1 else "")) in taken:
+                count += 1
+            self._given[thing] = unique
+        return self._given[thing]
+
+
+def c_name(name: str) -> str:
+    name = re.sub(r"[^\x00-\x7f]", lambda found: f"u{ord(found[0]):x}", name)
+    return (f"v{name}" if name[0] == "_" else f"{name}_") if _RESERVED.fullmatch(name) else name
+
+
+class Values:
+    def __init__(self, target: str) -> None:
+        self.target, self.is_cuda, self.names = target, target == "cuda", Names()
+        self.inline = "__device__ inline" if self.is_cuda else "static inline"
+        # What must stand before the kernels, by name.
+        self.definitions: dict[object, str] = {}
+        self.strides: dict[Array, list[Var]] = {}
+        # The arrays of which the block has a copy.
+        self.copies: dict[Array, str] = {}
+        self.used: set[object] = set()
+
+    def function_text(self, function: tree.Function, name: str) -> str:
+        raise NotImplementedError
+
+    def type(self, dtype: DType, *, in_memory: bool = False) -> str:
+        if dtype.names is not None:
+            return self._struct(dtype)
+        if dtype == BOOL:
+            return "char" if in_memory and not self.is_cuda else "bool"
+        if dtype.kind == "c":
+            return f"{self.type(np.finfo(dtype).dtype)}2"
+        self.used.add(dtype)
+        return TYPES[dtype.str[1:]]
+
+    def _struct(self, dtype: Any) -> str:
+        name = self.names.of(dtype, "Record")
+        if dtype not in self.definitions:
+            lines, at, widest, is_packed = list[Any](), 0, 1, False
+            fields = sorted(dtype.fields.items(), key=lambda each: each[1][1])
+            for field, (kind, offset, *_) in fields:
+                alignment = _alignment(kind.base)
+                widest, is_packed = max(widest, alignment), is_packed or offset % alignment != 0
+                lines += [(at, offset, alignment)]
+                axes = "".join(f"[{length}]" for length in kind.shape)
+                lines += [f"{self.type(kind.base, in_memory=True)} {_field(field)}{axes};"]
+                at = offset + kind.itemsize
+            lines += [(at, dtype.itemsize, widest)]
+            is_packed |= dtype.itemsize % widest != 0
+            text = "".join(f"    {line}\n" for line in _padded(lines, is_packed))
+            packing = "__attribute__((packed)) " * (is_packed and not self.is_cuda)
+            text = f"typedef struct {packing}{{\n{text}}} {name};"
+            if is_packed and self.is_cuda:
+                text = f"#pragma pack(push, 1)\n{text}\n#pragma pack(pop)"
+            self.definitions[dtype] = text
+        return name
+
+    def name(self, thing: Var | Array) -> str:
+        self.used.add(thing)
+        name = self.names.of(thing, thing.name)
+        if isinstance(thing, Array) and thing.values is not None and thing not in self.definitions:
+            dtype = thing.dtype
+            numbers = thing.values.ravel().tolist()
+            if dtype.kind == "c":
+                part = np.finfo(dtype).dtype
+                items = [
+                    f"{{{self.text(Const(z.real, part))}, {self.text(Const(z.imag, part))}}}"
+                    for z in numbers
+                ]
+            else:
+                items = [self.text(Const(number, dtype)) for number in numbers]
+            space = "__device__ const" if self.is_cuda else "__constant"
+            kind = self.type(dtype, in_memory=True)
+            self.definitions[thing] = f"{space} {kind} {name}[] = {{{', '.join(items)}}};"
+        return name
+
+    def text(self, expr: Expr, level: int = 0) -> str:
+        """Return it in parentheses if it binds less tightly than `level`."""
+        text, own = self._text(expr)
+        return f"({text})" if own < level else text
+
+    def _text(self, expr: Expr) -> tuple[str, int]:
+        match expr:
+            case Const():
+                text = self._constant(expr.value, expr.dtype)
+                return text, _UNARY if text[0] in "-(" else _PRIMARY
+            case Verbatim():
+                return expr.name, _PRIMARY
+            case Var():
+                return self.name(expr), _PRIMARY
+            case Element():
+                text = self.element(expr)
+                is_byte = expr.dtype == BOOL and not self.is_cuda
+                return (f"(bool){text}", _UNARY) if is_byte else (text, _PRIMARY)
+            case tree.Call(function):
+                name = f"wb_{function.name}_{function.parameters[0].dtype}"
+                if name not in self.definitions:
+                    self.definitions[name] = self.function_text(function, name)
+                return self._call(name, expr), _PRIMARY
+        return self._operation(expr)
+
+    def _call(self, name: str, expr: Op | tree.Call) -> str:
+        return f"{name}({', '.join(map(self.text, expr.args))})"
+
+    def _constant(self, value: Any, dtype: DType) -> str:
+        if dtype == BOOL:
+            return "true" if value else "false"
+        self.type(dtype)
+        if dtype.kind == "f" and not math.isfinite(value):
+            for name, bits in (("INFINITY", "1.0f"), ("NAN", "0.0f")) if self.is_cuda else ():
+                self.definitions[name] = f"#ifndef {name}\n#define {name} ({bits} / 0.0f)\n#endif"
+            word = "NAN" if math.isnan(value) else "-" * (value < 0) + "INFINITY"
+            return word if dtype.itemsize == 4 else f"(double){word}"
+        if dtype.kind == "f":
+            text = str(dtype.type(value))
+            return text + "f" * (dtype.itemsize == 4)
+        suffix = "u" * (dtype.kind == "u" and dtype.itemsize >= 4) + "L" * (dtype.itemsize == 8)
+        if value == -(2**63) or (value == -(2**31) and not suffix):
+            return f"({value + 1}{suffix} - 1)"
+        return f"{value}{suffix}"
+
+    def element(self, element: Element) -> str:
+        array, path = element.array, ""
+        dtype = array.dtype
+        for step in element.path:
+            if not isinstance(step, str):
+                path += f"[{self.text(step)}]"
+            elif dtype.names is None:
+                path += ".x" if step == "real" else ".y"
+            else:
+                path, dtype = f"{path}.{_field(step)}", dtype[step].base
+        strides = None if array in self.copies else self.strides.get(array)
+        indices, plus, times = element.indices, _PRECEDENCE["+"], _PRECEDENCE["*"]
+        if strides:
+            terms = [
+                f"{self.text(index, times)} * {self.name(stride)}"
+                for index, stride in zip(indices, strides, strict=False)
+                if getattr(index, "value", 1)
+            ]
+            place = " + ".join([*terms, self.text(indices[-1], plus + bool(terms))])
+        else:
+            flat: Expr = indices[0] if indices else Const(0, tree.INT32)
+            for index, length in zip(indices[1:], array.shape[1:], strict=True):
+                flat = Op("+", (Op("*", (flat, length), tree.INT32), index), tree.INT32)
+            place = self.text(flat)
+        return f"{self.copies.get(array) or self.name(array)}[{place}]{path}"
+
+    def address(self, element: Element) -> str:
+        if element.path[-1:] not in (("real",), ("imag",)) or self.is_cuda:
+            return f"&{self.element(element)}"
+        # OpenCL has no pointers into a vector.
+        whole = self.element(replace(element, path=element.path[:-1]))
+        return f"(__global {self.type(element.dtype)}*)&{whole}" + " + 1" * ("imag" in element.path)
+
+    def _operation(self, op: Op) -> tuple[str, int]:
+        name, args, dtype = op.name, op.args, op.dtype
+        if name == "cast":
+            value = self.text(args[0], _UNARY)
+            if args[0].dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 8:
+                value = f"(long){value}"
+            return f"({self.type(dtype)}){value}", _UNARY
+        if name in ("real", "imag"):
+            return f"{self.text(args[0])}.{'xy'[name == 'imag']}", _PRIMARY
+        if name == "select":
+            return self._select(*args)
+        if name in _EXTREMES:
+            kind, helper = self.type(dtype), f"wb_{name}_{dtype}"
+            head = f"{self.inline} {kind} {helper}({kind} a, {kind} b)"
+            self.definitions[helper] = f"{head} {{ return {_EXTREMES[name]}; }}"
+            return self._call(helper, op), _PRIMARY
+        if name.isalnum():
+            return self._call(name, op), _PRIMARY
+        if not args[1:]:
+            return self._unary(name, args[0])
+        level, is_integer = _PRECEDENCE[name], dtype.kind in "iu"
+        # C leaves a signed overflow undefined, and computes with nothing narrower than an int.
+        if op.overflows and (dtype.kind == "i" or dtype.itemsize < 4) and not _is_count(op):
+            unsigned = "unsigned long" if dtype.itemsize == 8 else "unsigned"
+            a, b = (self.text(arg, _UNARY) for arg in args)
+            return f"({self.type(dtype)})(({unsigned}){a} {name} {b})", _UNARY
+        # Few readers know how the operators on bits bind.
+        is_obscure = name in ("&", "|", "^", "<<", ">>")
+        least = (_UNARY, _UNARY) if is_obscure else (level + (dtype == BOOL), level + 1)
+        text = f"{self.text(args[0], least[0])} {name} {self.text(args[1], least[1])}"
+        if is_integer and dtype.itemsize < 4:
+            return f"({self.type(dtype)})({text})", _UNARY
+        return text, level
+
+    def _unary(self, name: str, arg: Expr) -> tuple[str, int]:
+        opposites = dict(zip(tree.COMPARISONS, (">=", ">", "<=", "<", "!=", "=="), strict=True))
+        match name, arg:
+            case "!", Op(inner, args) if inner in opposites and args[0].dtype.kind != "f":
+                return self._text(Op(opposites[inner], args, BOOL))
+            case "!", Op("!", args):
+                return self._text(args[0])
+        return name + self.text(arg, _PRIMARY), _UNARY
+
+    def _select(self, test: Expr, a: Expr, b: Expr) -> tuple[str, int]:
+        for op, constant, other in (("&&", b, a), ("||", a, b)):
+            if constant == Const(op == "||", BOOL):
+                sides = [self._text(each) for each in (test, other)]
+                level = _PRECEDENCE[op]
+                bare = (level, *range(_PRECEDENCE["=="], _PRIMARY + 1))
+                return f" {op} ".join(t if own in bare else f"({t})" for t, own in sides), level
+        return f"{self.text(test, 1)} ? {self.text(a, 1)} : {self.text(b)}", 0
+
+    def word(self, op: str) -> str:
+        return _WORDS.get(op, op)
+
+    def combination(self, op: str, dtype: DType, *texts: str) -> str:
+        return self.text(tree.combined(op, *(Verbatim(text, dtype) for text in texts)))
+
+    def atomic(self, op: str, dtype: DType, at: str, value: str, *, is_local: bool = False) -> str:
+        """Return the statement that combines a value with what a pointer points to."""
+        word, kind = self.word(op), self.type(dtype, in_memory=True)
+        is_native = dtype.itemsize >= 4 and op != "*" and dtype.kind != "f"
+        if self.is_cuda and (is_native or (op == "+" and dtype.kind == "f")):
+            if dtype.itemsize == 8 and dtype.kind != "f":
+                is_signed = dtype.kind == "i" and op in ("min", "max")
+                wide = "long long" if is_signed else "unsigned long long"
+                at, value = f"({wide}*){at}", f"({wide})({value})"
+            return f"atomic{word.title()}({at}, {value});"
+        if not self.is_cuda and dtype.itemsize == 8:
+            extension = "#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable"
+            self.definitions.setdefault(extension, extension)
+        if not self.is_cuda and is_native and (dtype.itemsize == 4 or op == "+"):
+            return f"{'atomic' if dtype.itemsize == 4 else 'atom'}_{word}({at}, {value});"
+        space = "" if self.is_cuda else "__local " if is_local else "__global "
+        name = f"wb_atomic_{word}_{dtype}" + "_local" * (is_local and not self.is_cuda)
+        if name not in self.definitions:
+            size, lanes = dtype.itemsize, max(4 // dtype.itemsize, 1)
+            lane = f"(size_t)at % 4 / {size}" if lanes > 1 else "0"
+            bits = "unsigned int" if size < 8 else "unsigned long" + " long" * self.is_cuda
+            combined = self.combination(op, dtype, f"old.lanes[{lane}]", "value")
+            swap = "atomic_cmpxchg(word" if size < 8 else "atom_cmpxchg(word"
+            self.definitions[name] = _SWAPPING.format(
+                inline=self.inline,
+                name=name,
+                space=space,
+                T=kind,
+                W=bits,
+                volatile=f"volatile {space}",
+                address="at" if lanes == 1 else f"(at - {lane})",
+                swap=f"atomicCAS(({bits}*)word" if self.is_cuda else swap,
+                lanes=lanes,
+                lane=lane,
+                combined=combined,
+            )
+        return f"{name}({at}, {value});"
+
+
+def _is_count(op: Op) -> bool:
+    """No 64-bit integer is counted up to its limit."""
+    small = any(isinstance(arg, Const) and abs(arg.value) < 2**8 for arg in op.args)
+    return op.name in "+-" and op.dtype.itemsize == 8 and small
+
+
+def _field(name: str) -> str:
+    return c_name(re.sub(r"\W|^(?=\d)", "_", name))
+
+
+def _alignment(dtype: DType) -> int:
+    fields = dtype.fields
+    return max(_alignment(each[0].base) for each in fields.values()) if fields else dtype.itemsize
+
+
+def _padded(lines: list[Any], is_packed: bool) -> list[str]:
+    """Between the fields are where each gap starts and ends, and the next one's alignment."""
+    found = []
+    for line in lines:
+        if isinstance(line, str):
+            found.append(line)
+        elif line[1] > (line[0] if is_packed else -(-line[0] // line[2]) * line[2]):
+            found.append(f"char wb_gap{line[0]}[{line[1] - line[0]}];")
+    return found

@@ -1,0 +1,413 @@
+"""A program as machine code for the CPU, whose parallel loops the idle workers share.
+
+It is written as LLVM's instructions, within an intrinsic of numba's. Python for numba would take
+several times as long to compile, and could not say that a loop's iterations are independent.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from workbench.codelets.compiled import sharing
+from workbench.codelets.parallel import tree
+from workbench.codelets.parallel.conflicts import as_update
+from workbench.codelets.parallel.llvm_values import I8, I64, Values, type_of
+from workbench.codelets.parallel.tree import INT64, Array, Const, Element, Op, Program, Var
+from workbench.execution.loops.exceptions import OutOfBounds
+
+_PARTS_PER_WORKER = 8
+# A part has at least this many iterations, unless they have loops of their own.
+_SHORTEST_PART = 1024
+# The stack has room for all the parts' partial results. Each begins a line of the cache.
+_ROOM, _LINE = 2**20, 64
+_ATOMICS = {"+": "add", "&": "and", "|": "or", "^": "xor"}
+
+
+class Failed(OutOfBounds):
+    """Its first argument has a `Failure` for each number."""
+
+    def plain(self) -> Any:
+        failures, number, index, length = self.args
+        kind, message, place, site = failures[number - 1]
+        if site:
+            index += length * (index < 0)
+            return OutOfBounds([(*site, *place)], 0, index, length).plain()
+        vars(error := kind(message))["place"] = place
+        return error
+
+
+class _Distinct(ir.MDValue):  # type: ignore[misc]
+    """llvmlite has no metadata with an identity, nor any that refers to itself."""
+
+    def __init__(self, module: Any, *operands: Any) -> None:
+        super().__init__(module, operands, name=str(len(module.metadata)))
+
+    def descr(self, buffer: list[str]) -> None:
+        names = [each.get_reference() for each in (self, *self.operands)] if self.operands else []
+        buffer.append(f"distinct !{{{', '.join(names)}}}\n")
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+
+class Code(Values):
+    def __init__(
+        self, context: Any, builder: Any, program: Program, functions: dict[object, Any]
+    ) -> None:
+        super().__init__(builder, functions)
+        self.context, self.program = context, program
+        # Where `break` and `continue` go, and where each open block ends.
+        self._loops: list[dict[str, Any]] = []
+        self._ends: dict[tree.Block | None, Any] = {}
+        self._private: dict[Array, tuple[str, int]] = {}
+        # The variables that only sum or multiply within the present loop.
+        self._unordered: set[Var] = set()
+        self._failing: Any = None
+        self._room: Any = None
+
+    def for_function(self, builder: Any) -> Code:
+        made = Code(self.context, builder, self.program, self.functions)
+        made.flags = self.flags
+        return made
+
+    def is_independent(self, array: Array) -> bool:
+        return super().is_independent(array) and array not in self._private
+
+    def run(self, body: list[tree.Statement]) -> None:
+        builder = self.builder
+        for statement in body:
+            match statement:
+                case tree.Assign(target, Op("+" | "*") as value) if target in self._unordered:
+                    # Only so can a sum be vectorised.
+                    args = list(map(self.value, value.args))
+                    self.set(target, self.apply(value, args, ("reassoc", "nsz", *self.flags)))
+                case tree.Assign():
+                    self.set(statement.target, self.value(statement.value))
+                case tree.Store():
+                    self.write(statement, self.pointer(statement.target))
+                case tree.If():
+                    with builder.if_else(self.value(statement.test)) as branches:
+                        for branch, block in zip(branches, tree.blocks_of(statement), strict=True):
+                            with branch:
+                                self.run(block)
+                case tree.For():
+                    self._for(statement)
+                case tree.Loop():
+                    with self.looping(lambda: cgutils.true_bit):
+                        self.run(statement.body)
+                case tree.Block():
+                    end = self._ends[statement] = builder.append_basic_block("end")
+                    self.run(statement.body)
+                    builder.branch(end)
+                    builder.position_at_end(end)
+                case tree.Jump():
+                    self.leave(self._ends.get(statement.block) or self._loops[-1][statement.word])
+                case tree.Fail():
+                    self._fail(statement)
+                case tree.Parallel():
+                    self.parallel(statement)
+
+    def leave(self, block: Any) -> None:
+        self.builder.branch(block)
+        self.builder.position_at_end(self.builder.append_basic_block("unreached"))
+
+    @contextlib.contextmanager
+    def looping(
+        self, test: Callable[[], Any], step: Callable[[], None] | None = None, notes: Any = None
+    ) -> Iterator[None]:
+        builder = self.builder
+        head, body, latch, end = map(builder.append_basic_block, ("head", "body", "latch", "end"))
+        builder.branch(head)
+        builder.position_at_end(head)
+        builder.cbranch(test(), body, end)
+        builder.position_at_end(body)
+        self._loops.append({"break": end, "continue": latch})
+        yield
+        self._loops.pop()
+        builder.branch(latch)
+        builder.position_at_end(latch)
+        if step:
+            step()
+        back = builder.branch(head)
+        if notes:
+            back.set_metadata("llvm.loop", notes)
+        builder.position_at_end(end)
+
+    def counting(
+        self, counter: Var, start: Any, stop: Any, step: int = 1, notes: Any = None
+    ) -> Any:
+        builder = self.builder
+        self.set(counter, start)
+        return self.looping(
+            lambda: builder.icmp_signed("<" if step > 0 else ">", self.value(counter), stop),
+            lambda: self.set(
+                counter, builder.add(self.value(counter), stop.type(step), flags=["nsw"])
+            ),
+            notes,
+        )
+
+    def _for(self, loop: tree.For) -> None:
+        (start, stop, step), outer = loop.limits, self._unordered
+        assert isinstance(step, Const)
+        self._unordered = outer | (_sums(loop.body) if self.group else set())
+        with self.counting(loop.counter, self.value(start), self.value(stop), step.value):
+            self.run(loop.body)
+        self._unordered = outer
+
+    def combine(self, op: str, dtype: tree.DType, a: Any, b: Any) -> Any:
+        return self.apply(tree.combined(op, Const(0, dtype), Const(0, dtype)), [a, b])
+
+    def write(self, store: tree.Store, pointer: Any) -> None:
+        builder, target, value = self.builder, store.target, self.value(store.value)
+        if not store.op:
+            self.store(target, pointer, value)
+        elif not store.is_atomic or target.array in self._private:
+            old = self.load(target, pointer)
+            self.store(target, pointer, self.combine(store.op, target.dtype, old, value))
+        elif target.dtype.kind != "f" and store.op != "*":
+            name = _ATOMICS.get(store.op) or "u" * (target.dtype.kind != "i") + store.op
+            builder.atomic_rmw(
+                name, pointer, builder.zext(value, pointer.type.pointee), "monotonic"
+            )
+        else:
+            bits = ir.IntType(8 * target.dtype.itemsize)
+            word, again = builder.bitcast(pointer, bits.as_pointer()), builder.append_basic_block()
+            builder.branch(again)
+            builder.position_at_end(again)
+            old = builder.load_atomic(word, "monotonic", target.dtype.itemsize)
+            new = self.combine(store.op, target.dtype, builder.bitcast(old, value.type), value)
+            result = builder.cmpxchg(word, old, builder.bitcast(new, bits), "monotonic")
+            builder.cbranch(
+                builder.extract_value(result, 1), end := builder.append_basic_block(), again
+            )
+            builder.position_at_end(end)
+
+    def _fail(self, fail: tree.Fail) -> None:
+        """Raising takes much code, so all failures share one exit."""
+        builder = self.builder
+        if self._failing is None:
+            self._failing = builder.append_basic_block("fail"), [Var("", INT64) for _ in range(3)]
+            with builder.goto_block(self._failing[0]):
+                failures = tuple(map(tuple, self.program.failures))
+                args = (failures, *map(self.value, self._failing[1]))
+                convention = self.context.call_conv
+                convention.return_dynamic_user_exc(builder, Failed, args, [None, *[types.intp] * 3])
+        values = I64(fail.number), *map(self.wide, fail.details), I64(0), I64(0)
+        for variable, value in zip(self._failing[1], values, strict=False):
+            self.set(variable, value)
+        self.leave(self._failing[0])
+
+    def _least(self, a: Any, b: Any, op: str = "min") -> Any:
+        return self.combine(op, INT64, a, b)
+
+    def _size(self, lengths: Sequence[tree.Expr]) -> Any:
+        positive = (self._least(self.wide(length), I64(0), "max") for length in lengths)
+        return functools.reduce(self.builder.mul, positive, I64(1))
+
+    def _call(self, function: Any, kinds: Sequence[Any], values: Sequence[Any]) -> Any:
+        typing = self.context.typing_context
+        typing.refresh()
+        kind = typing.resolve_value_type(function)
+        signature = kind.get_call_type(typing, tuple(kinds), {})
+        return self.context.get_function(kind, signature)(self.builder, values)
+
+    def parallel(self, loop: tree.Parallel) -> None:
+        builder, count = self.builder, self._size(loop.extents)
+        # A part has its reductions' results, and then its private arrays.
+        starts = [I64(8 * len(loop.reductions))]
+        shortest = I64(1 if _has_loops(loop.body) else _SHORTEST_PART)
+        for array in loop.private:
+            size = self._size(array.shape)
+            words = builder.udiv(
+                builder.add(builder.mul(size, I64(array.dtype.itemsize)), I64(7)), I64(8)
+            )
+            starts.append(builder.add(starts[-1], builder.mul(words, I64(8))))
+            shortest = self._least(shortest, size, "max")
+        pitch = builder.and_(builder.add(starts[-1], I64(_LINE)), I64(-_LINE))
+        workers = self._call(sharing.workers, [], [])
+        parts = builder.mul(workers, I64(_PARTS_PER_WORKER))
+        parts = builder.select(builder.icmp_signed(">", workers, I64(1)), parts, I64(1))
+        for most in (I64(sharing.MOST_PARTS), builder.udiv(I64(_ROOM), pitch)):
+            parts = self._least(parts, most)
+        parts = self._least(parts, self._least(builder.udiv(count, shortest), I64(1), "max"))
+        if self._room is None and (loop.reductions or loop.private):
+            self._room = cgutils.alloca_once(builder, I8, _ROOM)
+            self._room.align = _LINE
+        room = self._room or I8.as_pointer()(None)
+        with builder.if_then(builder.icmp_signed(">", count, I64(0))):
+            self._share(loop, [count, parts, room, pitch, *starts])
+            with cgutils.for_range(builder, parts) as part:
+                self._merge(loop, builder.gep(room, [builder.mul(part.index, pitch)]), starts)
+
+    def _share(self, loop: tree.Parallel, details: list[Any]) -> None:
+        builder, used = self.builder, list(tree.mentioned([loop]))
+        arrays = [a for a in self.program.arrays if any(getattr(e, "array", 0) is a for e in used)]
+        used += [length for array in arrays for length in array.shape]
+        variables = [each for each in dict.fromkeys(used) if each in self.slots]
+        values = [*map(self.value, variables), *(v for a in arrays for v in self.places[a][:-1])]
+        values += [self.places[a][0] for a in arrays if not a.shape]
+        frame = cgutils.make_anonymous_struct(builder, [*values, *details])
+        frame = cgutils.alloca_once_value(builder, frame)
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            inner = self.for_function(builder)
+            given = builder.load(builder.inttoptr(args[1], frame.type))
+            found = iter(cgutils.unpack_tuple(builder, given))
+            for variable in variables:
+                inner.set(variable, next(found))
+            for array in sorted(arrays, key=lambda array: not array.shape):
+                # With a constant for the last stride, LLVM vectorises.
+                own = [next(found) for _ in range(max(len(array.shape), 1))]
+                inner.places[array] = [*own, I64(array.dtype.itemsize)][: len(array.shape) + 1]
+            inner.run_part(loop, args[0], *found)
+            return context.get_dummy_value()
+
+        body = intrinsic(lambda _, part, frame: (types.none(types.int64, types.int64), generate))
+        typing, address = self.context.typing_context, builder.ptrtoint(frame, I64)
+        typing.refresh()
+        kinds = [typing.resolve_value_type(body), types.int64, numba.typeof((0,))]
+        args = [self.context.get_dummy_value(), details[1], cgutils.pack_array(builder, [address])]
+        self._call(sharing.share, kinds, args)
+
+    def _cells(self, array: Array, start: Any) -> Any:
+        return self.builder.bitcast(start, type_of(array.dtype).as_pointer())
+
+    def _partial(self, own: Any, at: int, variable: Var) -> Any:
+        start = self.builder.gep(own, [I64(8 * at)])
+        return self.builder.bitcast(start, type_of(variable.dtype).as_pointer())
+
+    def run_part(self, loop: tree.Parallel, part: Any, count: Any, parts: Any, *more: Any) -> None:
+        builder, module, (room, pitch, *starts) = self.builder, self.builder.module, more
+        own, self._private = builder.gep(room, [builder.mul(part, pitch)]), loop.private
+        for variable, op, _ in loop.reductions:
+            self.set(variable, self.value(tree.identity(op, variable.dtype)))
+            self._unordered.add(variable)
+        for (array, (op, _)), start in zip(loop.private.items(), starts, strict=False):
+            self.places[array] = self.dense(array, start := builder.gep(own, [start]))
+            with cgutils.for_range(builder, self._size(array.shape)) as each:
+                cell = builder.gep(self._cells(array, start), [each.index])
+                builder.store(self.value(tree.identity(op, array.dtype)), cell)
+        self.group = _Distinct(module)
+        notes = _Distinct(module, module.add_metadata(["llvm.loop.parallel_accesses", self.group]))
+        length, longer = builder.udiv(count, parts), builder.urem(count, parts)
+        first = builder.add(builder.mul(part, length), self._least(part, longer))
+        length = builder.add(length, builder.zext(builder.icmp_signed("<", part, longer), I64))
+        self.iterate(loop, first, length, notes)
+        for at, (variable, _, _) in enumerate(loop.reductions):
+            builder.store(self.value(variable), self._partial(own, at, variable))
+
+    def iterate(self, loop: tree.Parallel, first: Any, count: Any, notes: Any = None) -> None:
+        """Run `count` iterations in C's order, a stretch of the last axis at a time."""
+        builder, extents = self.builder, list(map(self.wide, loop.extents))
+        left, *indices = [Var("", INT64) for _ in range(1 + len(extents))]
+        self.set(left, count)
+        for index, extent in zip(indices[::-1], extents[::-1], strict=True):
+            self.set(index, builder.urem(first, extent))
+            first = builder.udiv(first, extent)
+        with self.looping(lambda: builder.icmp_signed(">", self.value(left), I64(0))):
+            start = self.value(indices[-1])
+            stop = self._least(extents[-1], builder.add(start, self.value(left)))
+            self.set(left, builder.sub(self.value(left), builder.sub(stop, start)))
+            for counter, index in zip(loop.counters, indices, strict=True):
+                self.set(counter, self.convert(self.value(index), INT64, counter.dtype))
+            last = loop.counters[-1]
+            limits = self.value(last), self.convert(stop, INT64, last.dtype)
+            with self.counting(last, *limits, notes=notes):
+                self.iteration(loop)
+            self.set(indices[-1], I64(0))
+            carries = cgutils.true_bit
+            for index, extent in zip(indices[-2::-1], extents[-2::-1], strict=True):
+                later = builder.add(self.value(index), builder.zext(carries, I64))
+                carries = builder.icmp_signed("==", later, extent)
+                self.set(index, builder.select(carries, I64(0), later))
+
+    def iteration(self, loop: tree.Parallel) -> None:
+        self.run(loop.body)
+
+    def _merge(self, loop: tree.Parallel, own: Any, starts: Sequence[Any]) -> None:
+        builder = self.builder
+        for at, (variable, op, target) in enumerate(loop.reductions):
+            self.add_to(target, op, builder.load(self._partial(own, at, variable)))
+        for (array, (op, _)), start in zip(loop.private.items(), starts, strict=False):
+            cells = cgutils.alloca_once_value(
+                builder, self._cells(array, builder.gep(own, [start]))
+            )
+            counters = tuple(Var("", INT64) for _ in array.shape)
+            with contextlib.ExitStack() as stack:
+                for counter, length in zip(counters, array.shape, strict=True):
+                    stack.enter_context(self.counting(counter, I64(0), self.wide(length)))
+                cell = builder.load(cells)
+                builder.store(builder.gep(cell, [I64(1)]), cells)
+                target = Element(array, counters, (), array.dtype)
+                new = self.combine(op, array.dtype, self.value(target), builder.load(cell))
+                self.store(target, self.pointer(target), new)
+
+    def add_to(self, target: Var | Element, op: str, value: Any) -> None:
+        # If no iteration has updated an element, nothing says that it exists.
+        unchanged = self.value(tree.identity(op, target.dtype))
+        with self.builder.if_then(self.compare("!=", value, unchanged, target.dtype)):
+            new = self.combine(op, target.dtype, self.value(target), value)
+            if isinstance(target, Var):
+                self.set(target, new)
+            else:
+                self.store(target, self.pointer(target), new)
+
+    def take(self, kinds: Sequence[Any], values: Sequence[Any]) -> None:
+        """Take the program's arrays and then its scalars, as numba has them."""
+        builder, arrays = self.builder, self.program.arrays
+        for array, kind, value in zip(arrays, kinds, values, strict=False):
+            given = self.context.make_array(kind)(self.context, builder, value)
+            lengths = cgutils.unpack_tuple(builder, given.shape)
+            for variable, length in zip(array.shape, lengths, strict=True):
+                assert isinstance(variable, Var)
+                self.set(variable, self.convert(length, INT64, variable.dtype))
+            strides = [
+                *cgutils.unpack_tuple(builder, given.strides)[:-1],
+                I64(array.dtype.itemsize),
+            ]
+            start = builder.bitcast(given.data, I8.as_pointer())
+            self.places[array] = [start, *strides[: len(lengths)]]
+        scalars = self.program.scalars.items()
+        for (variable, (_, dtype)), value in zip(scalars, values[len(arrays) :], strict=False):
+            is_narrowed = dtype != variable.dtype
+            self.set(variable, self.convert(value, dtype, variable.dtype) if is_narrowed else value)
+
+
+def _has_loops(body: list[tree.Statement]) -> bool:
+    return any(
+        isinstance(each, tree.Loop)
+        or (isinstance(each, tree.For) and not isinstance(each.limits[1], Const))
+        for each in tree.statements(body)
+    )
+
+
+def _sums(body: list[tree.Statement]) -> set[Var]:
+    """Return the variables that a loop does nothing with but add to, or multiply."""
+    updates, others = dict[Var, set[str]](), set[tree.Expr]()
+    for each in tree.statements(body):
+        used = set(tree.parts(*tree.operands(each)))
+        if isinstance(each, tree.Assign) and (update := as_update(each.target, each.value)):
+            updates.setdefault(each.target, set()).add(update[0])
+            used.discard(each.target)
+        others |= used
+    return {v for v, ops in updates.items() if v not in others and ops in ({"+"}, {"*"})}
+
+
+def kernel_of(program: Program, kind: type[Code] = Code, *, fastmath: bool = False) -> Any:
+    """Return what numba can call with a tuple of the program's arrays and then its scalars."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        code = kind(context, builder, program, {})
+        code.flags = ("fast",) * fastmath
+        code.take(signature.args[0].types, cgutils.unpack_tuple(builder, args[0]))
+        code.run(program.body)
+        return context.get_dummy_value()
+
+    return intrinsic(lambda _, given: (types.none(given), generate))

@@ -1,0 +1,166 @@
+"""From a function and the types of its arguments to a `Program`."""
+
+from __future__ import annotations
+
+import contextlib
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
+from workbench.codelets.parallel import tree
+from workbench.codelets.parallel.arithmetic import Complex, Number
+from workbench.codelets.parallel.arrays import Checks
+from workbench.codelets.parallel.ranges import Ranges
+from workbench.codelets.parallel.statements import Statements
+from workbench.codelets.parallel.tree import FLOAT64, INT64, Op, Program, Untranslatable, Var
+from workbench.codelets.parameters import NO_DEFAULT, Parameter, filled
+from workbench.codelets.python.snapshot import Snapshot
+from workbench.codelets.scalars import PYTHON_TYPES, natural_dtype
+
+_LONGEST = 2**60
+_GUESSES = 64
+
+
+class _Kernel(Statements):
+    def argument(self, own: Parameter, usage: Usage) -> Any:
+        name = own.name
+        agreed, given = usage.parameters.get(name, own), usage.types.get(name, int)
+        if agreed.is_list:
+            self.refuse(f"The list {name!r} has no translation. Pass its arrays one by one.")
+        if isinstance(given, Parts):
+            pairs = zip(given.names, given.arrays, strict=True)
+            found: dict[str, Any] = {
+                part: self._array(name, part, each, agreed.writes and part not in given.read_only)
+                for part, each in pairs
+            }
+            shape = [self._scalar(f"{name}_shape{k}", INT64, True) for k in range(given.ndim or 0)]
+            return types.SimpleNamespace(**found, shape=tuple(shape))
+        if agreed.mode:
+            return self._array(name, None, given, agreed.writes)
+        declared = own if own.dtype is not None else agreed
+        weak = (given if declared.dtype is None else declared.spelling) in tuple(PYTHON_TYPES)
+        if isinstance(given, ArrayType):
+            value = self.loaded(self._array(name, None, given, False))
+            dtype = given.dtype if declared.dtype is None else declared.dtype
+            return self.changed(lambda n: self.copied(n, name), self.cast(value, dtype, weak))
+        found_dtype = declared.dtype or (natural_dtype(given) if isinstance(given, type) else None)
+        if found_dtype is None:
+            self.refuse(f"{name!r} is neither a number nor an array.")
+        return self._scalar(name, self.supported(found_dtype), weak)
+
+    def _array(self, name: str, part: str | None, given: ArrayType, writes: bool) -> Any:
+        title = f"{name}_{part}" if part else name
+        shape = []
+        for axis in range(given.ndim):
+            values = self.ranges.given((name, part, axis), (0, _LONGEST))
+            shape.append(Number(Var(f"{title}_shape{axis}", self.held_in(values)), True, values))
+        view = self.new_array(title, given.dtype, shape, origin=(name, part), is_written=writes)
+        self.program.arrays.append(view.array)
+        return view
+
+    def _scalar(self, name: str, dtype: tree.DType, weak: bool) -> Any:
+        values = self.ranges.given(name, tree.limits_of(dtype)) if dtype.kind in "biu" else 0
+        variable = Var(name, self.held_in(values) if weak and dtype == INT64 else dtype)
+        self.program.scalars[variable] = name, dtype
+        if dtype.kind != "c":
+            return Number(variable, weak, values)
+        part = np.finfo(dtype).dtype
+        return Complex(*(Number(Op(each, (variable,), part), weak) for each in ("real", "imag")))
+
+
+def translate(
+    snapshot: Snapshot, own: Sequence[Parameter], usage: Usage, ranges: Ranges, checks: Checks
+) -> Program:
+    """`own` are the function's parameters, and then the hidden ones."""
+    texts = {member.code: member.text for member in snapshot.family.values()}
+    kernel, function = _Kernel(Program(ranges), texts), snapshot.rebuild()
+    kernel.checks, kernel.place = checks, (snapshot.code.co_filename, snapshot.code.co_firstlineno)
+    values = {parameter.name: kernel.argument(parameter, usage) for parameter in own}
+    kernel.live = {name: values.pop(name) for name in snapshot.live_names()}
+    count = snapshot.code.co_argcount
+    kernel.inline(function, list(values.values())[:count], dict(list(values.items())[count:]))
+    _tidy(kernel.program)
+    return kernel.program
+
+
+def _tidy(program: Program) -> None:
+    """Drop the assignments that nothing needs, and the blocks that nothing leaves."""
+    everything = list(tree.statements(program.body))
+    needed = {r.variable for s in everything if isinstance(s, tree.Parallel) for r in s.reductions}
+    prune(program.body, needed)
+
+
+def prune(body: list[tree.Statement], needed: set[Any]) -> None:
+    everything = list(tree.statements(body))
+    sources: dict[Any, list[tree.Expr]] = {}
+    pending = list(needed)
+    for each in everything:
+        if isinstance(each, tree.Assign):
+            sources.setdefault(each.target, []).append(each.value)
+        else:
+            pending += tree.operands(each)
+    used = set()
+    while pending:
+        for part in tree.parts(pending.pop()):
+            if isinstance(part, Var):
+                used.add(part)
+                pending += sources.pop(part, ())
+    left = {each.block for each in everything if isinstance(each, tree.Jump)}
+
+    def kept(statements: list[tree.Statement]) -> list[tree.Statement]:
+        found: list[tree.Statement] = []
+        for each in statements:
+            for block in tree.blocks_of(each):
+                block[:] = kept(block)
+            if isinstance(each, tree.Block) and each not in left:
+                found += each.body
+            elif isinstance(each, tree.If | tree.For) and not any(tree.blocks_of(each)):
+                continue
+            elif not isinstance(each, tree.Assign) or each.target in used:
+                found.append(each)
+        return found
+
+    body[:] = kept(body)
+
+
+def guess_usage(
+    parameters: Sequence[Parameter], attempt: Callable[[Usage], object]
+) -> tuple[Usage, Untranslatable | None]:
+    """Return types that suit a function which has not been called, and what still fails with them.
+
+    Arrays begin as vectors of float64, and scalars as floats. Each refusal says what it would need.
+    """
+    arrays = [parameter.name for parameter in parameters if parameter.mode]
+    given = {p.name: p for p in parameters if p.mode or not filled(p.name, arrays)}
+    usage = Usage(given, kinds := {name: _first_guess(p) for name, p in given.items()})
+    tried: list[Mapping[str, Any]] = []
+    while True:
+        try:
+            attempt(usage)
+        except Untranslatable as error:
+            tried.append(dict(kinds))
+            if error.wish and error.wish[0] in kinds:
+                with contextlib.suppress(ValueError):
+                    kinds[error.wish[0]] = _granted(kinds[error.wish[0]], error.wish[1])
+            if kinds in tried or len(tried) > _GUESSES:
+                return usage, error
+        else:
+            return usage, None
+
+
+def _first_guess(parameter: Parameter) -> Any:
+    if parameter.mode:
+        return ArrayType(FLOAT64, 1)
+    return float if parameter.default is NO_DEFAULT else type(parameter.default)
+
+
+def _granted(given: Any, wish: Any) -> Any:
+    if not isinstance(given, ArrayType):
+        return int
+    if isinstance(wish, str):
+        fields = [(name, FLOAT64) for name in (*(given.dtype.names or ()), wish)]
+        return given._replace(dtype=np.dtype(fields))
+    return given._replace(ndim=wish) if isinstance(wish, int) else given._replace(dtype=wish)

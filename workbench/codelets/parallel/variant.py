@@ -1,0 +1,333 @@
+"""A `numba` variant that may have parallel loops, and its translations for devices."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from workbench.basics.places import quote
+from workbench.codelets.calling.argument_types import ArrayType, Usage
+from workbench.codelets.compiled.jit import Entry, NumbaVariant
+from workbench.codelets.parallel import c_code, entries, tree
+from workbench.codelets.parallel.arrays import Checks
+from workbench.codelets.parallel.iterator import parallel
+from workbench.codelets.parallel.ranges import Interval, Question, Ranges, widen
+from workbench.codelets.parallel.stages import Stage, Stages
+from workbench.codelets.parallel.translation import guess_usage, translate
+from workbench.codelets.parallel.tree import Conflict, Program, Untranslatable
+from workbench.codelets.parameters import filled
+from workbench.codelets.python.origins import is_installed
+from workbench.codelets.variant import Variant, Verification
+from workbench.devices.base import BuildError, Device, Kernel
+from workbench.devices.verdicts import Verdict, line_of
+from workbench.errors import CompileError
+
+TARGETS = ("cuda", "opencl")
+# A listing is for any arrays whose lengths are about these.
+_USUAL_LENGTHS = (1, 2**15 - 2**8)
+# A launch serves loops this many times longer or shorter, and any that are short.
+_LEEWAY, _SHORT = 4, 2**12
+
+
+class Survey(NamedTuple):
+    """What a translation for some types wants to know of each call."""
+
+    ranges: Ranges
+    questions: Sequence[Question]
+    problem: Untranslatable | None
+
+
+class ParallelVariant(NumbaVariant):
+    """One with no `wb.parallel`, or that cannot be translated, is left to numba."""
+
+    @property
+    def is_parallel(self) -> bool:
+        if "is parallel" not in self._entries:
+            self._entries["is parallel"] = any(
+                "parallel" in member.attributes and getattr(value, "parallel", None) is parallel
+                for member in self.snapshot.family.values()
+                for value in member.globals.values()
+                if type(value) is type(operator)
+            ) or any(value is parallel for value in self.snapshot.values())
+        return bool(self._entries["is parallel"])
+
+    def _kept(self, key: tuple[object, ...], make: Callable[[], Any]) -> Any:
+        if key not in self._entries:
+            self._entries[key] = make()
+        return self._entries[key]
+
+    def _translate(self, usage: Usage, ranges: Ranges, checks: Checks = "all") -> Program:
+        return translate(self.snapshot, self.parameters, usage, ranges, checks)
+
+    def refuse_conflicts(self) -> None:
+        """Raise for those that show before any call has given the types."""
+        is_users = self.is_parallel and not is_installed(self.snapshot.function)
+        if is_users and isinstance(problem := self._guess()[1], Conflict):
+            raise self.error(problem.reason, problem.place[1], problem.place[0])
+
+    def _guess(self) -> tuple[Usage, Untranslatable | None]:
+        def attempt(usage: Usage) -> None:
+            Stages(self._translate(usage, Ranges()))
+
+        found: tuple[Usage, Untranslatable | None] = guess_usage(self.parameters, attempt)
+        return found
+
+    def survey(self, usage: Usage) -> Survey:
+        def make() -> Survey:
+            ranges = Ranges()
+            try:
+                program = self._translate(usage, ranges)
+            except Conflict as problem:
+                raise self.error(problem.reason, problem.place[1], problem.place[0]) from None
+            except Untranslatable as problem:
+                return Survey(ranges, (), problem.with_traceback(None))
+            with contextlib.suppress(Untranslatable):
+                c_code.listing("cuda", Stages(program), self.name)
+            return Survey(ranges, list(ranges.questions), None)
+
+        found: Survey = self._kept(("survey", *usage.types.items()), make)
+        return found
+
+    def inputs(self, usage: Usage, values: Mapping[str, Any]) -> dict[Any, Interval]:
+        """Return what a call has for the lengths and the integers that ranges depend on."""
+        found, ranges = {}, self.survey(usage).ranges
+        for key in ranges.given_keys:
+            if isinstance(key, tuple):
+                name, part, axis = key
+                value = (values[name]._handles[part] if part else values[name]).shape[axis]
+            elif automatic := key not in values and filled(str(key), list(values)):
+                value = automatic.value(values[automatic.array])
+            else:
+                value = values[str(key)]
+            with contextlib.suppress(ArithmeticError, TypeError, ValueError):  # Its call will fail.
+                found[key] = int(value), int(value)
+        return found
+
+    def facts(self, usage: Usage, values: Mapping[str, Any]) -> tuple[bool, ...]:
+        if not self.is_parallel:
+            return ()
+        survey, self.last_usage = self.survey(usage), usage
+        intervals = survey.ranges.evaluate(self.inputs(usage, values))
+        return tuple(Ranges.answer(question, intervals) for question in survey.questions)
+
+    def _true_questions(self, usage: Usage) -> list[Question]:
+        pairs = zip(self.survey(usage).questions, usage.facts.get(self.label, ()), strict=False)
+        return [question for question, holds in pairs if holds]
+
+    def program(self, usage: Usage, checked: bool) -> Program:
+        """Return the translation for the calls that have these types and facts."""
+        checks: Checks = "all" if checked or self.bounds_check else "none"
+        key = ("program", checks, usage.facts.get(self.label), *usage.types.items())
+
+        def make() -> Program:
+            holds = set(self._true_questions(usage)).__contains__
+            return self._translate(usage, self.survey(usage).ranges.answered(holds), checks)
+
+        program: Program = self._kept(key, make)
+        return program
+
+    def compile(self, usage: Usage, *, checked: bool = False) -> Entry:
+        if not self.is_parallel or self.survey(usage).problem:
+            return super().compile(usage, checked=checked)
+        return self.translated_entry(usage, checked, entries.PLAIN)
+
+    def translated_entry(self, usage: Usage, checked: bool, kind: entries.Kind) -> Entry:
+        key = ("entry", kind.name, checked, usage.facts.get(self.label), *usage.types.items())
+        make = partial(entries.compile_entry, self, self.program(usage, checked), usage, kind, key)
+        entry: Entry = self._kept(key, make)
+        return entry
+
+    def scalar_limits(
+        self, usage: Usage, values: Mapping[str, Any], stages: Sequence[Stages]
+    ) -> Iterator[tuple[str, Interval]]:
+        """Yield how far each scalar may change before a call needs other code or launches."""
+        given, true = self.inputs(usage, values), self._true_questions(usage)
+        ranges = (stages[0].program if stages else self.survey(usage)).ranges
+        present = ranges.evaluate(given)
+        loops = [stage.loop for each in stages for stage in each.all if stage.loop]
+        extents = {extent for loop in loops for extent in loop.ranges}
+        fixed = {limit for each in stages for loop in each.unrolled() for limit in loop.ranges}
+
+        def suits(name: str, interval: Interval) -> bool:
+            found = ranges.evaluate(given | {name: interval})
+            return (
+                all(Ranges.answer(question, found) for question in true)
+                and all(found[each] == present[each] for each in fixed)
+                and all(_is_near(found[each], present[each]) for each in extents)
+            )
+
+        for name in given.keys() & values.keys():
+            limits = ranges.widest[ranges.given(name, (0, 0))]
+            given[name] = widen(given[name], limits, partial(suits, name))
+            if given[name] != limits:
+                yield name, given[name]
+
+    def translations(self, usage: Usage | None = None, checked: bool = False) -> list[Translated]:
+        return [Translated(self, t, usage, checked) for t in TARGETS] if self.is_parallel else []
+
+    def listing(self, target: str) -> str:
+        """Return its source for the types of the last call, or else for likely ones."""
+        usage = getattr(self, "last_usage", None) or self._guess()[0]
+        known = Ranges()
+
+        def holds(question: Question) -> bool:
+            lengths = {key: _USUAL_LENGTHS for key in known.given_keys if isinstance(key, tuple)}
+            return Ranges.answer(question, known.evaluate(lengths))
+
+        known.holds = holds
+        program = self._translate(usage, known, "data" if self.bounds_check else "none")
+        return c_code.listing(target, Stages(program, is_general=True), self.name)
+
+    def obstacle(self) -> str | None:
+        """Return why devices cannot run it, as far as is known."""
+        try:
+            self.listing("cuda")
+        except Untranslatable as problem:
+            return None if self.is_guess(problem) else self.explained(problem)
+        return None
+
+    def is_guess(self, problem: Untranslatable) -> bool:
+        """Say whether the fault may lie with the types that were guessed, before any call."""
+        return bool(problem.wish) and not hasattr(self, "last_usage")
+
+    def explained(self, problem: Untranslatable) -> str:
+        where = quote(*problem.place)
+        return f"{self.name} cannot be translated for devices. {where}\n{problem.reason}"
+
+
+def _is_near(extent: Interval, launched: Interval) -> bool:
+    most = max(launched[1], 0)
+    if extent == launched or not most:
+        return extent[1] <= most
+    return extent[1] <= max(most * _LEEWAY, _SHORT) and most <= max(extent[0] * _LEEWAY, _SHORT)
+
+
+@dataclass(frozen=True)
+class Built:
+    kernel: Kernel
+    inputs: Sequence[c_code.Input]
+
+
+class Translated(Variant):
+    """With a `usage` it is ready for the calls of one plan, and otherwise it only stands for it."""
+
+    def __init__(
+        self, origin: ParallelVariant, target: str, usage: Usage | None, checked: bool
+    ) -> None:
+        super().__init__(target, origin.name, (), origin.filename, origin.line, origin.label)
+        self.origin, self.usage, self.text = origin, usage, origin.source
+        self.verification = origin._kept(("verification", target), Verification)
+        self.problem: Untranslatable | None = None
+        self.parameters = origin.parameters
+        if usage and not (problem := origin.survey(usage).problem):
+            try:
+                self._prepare(origin.program(usage, checked), usage)
+            except Untranslatable as error:
+                self.problem = error.with_traceback(None)
+        elif usage:
+            self.problem = problem
+
+    def _prepare(self, program: Program, usage: Usage) -> None:
+        self.program, kept = program, self.origin._kept
+        self.stages: Stages = kept(("stages", program), lambda: Stages(program))
+        dtypes = dict(program.scalars.values())
+        self.parameters = [
+            replace(p, dtype=dtypes[p.name]) if p.name in dtypes else p for p in self.parameters
+        ]
+        failures = program.failures
+        self.verdict = Verdict(
+            tuple((each.message, at + 1) for at, each in enumerate(failures)),
+            tuple(each.kind for each in failures),
+        )
+        # As a `cupy` variant that yields, it then ends on the host.
+        self.yields = any(isinstance(each, tree.Fail) for each in tree.statements(program.body))
+
+    @cached_property
+    def _sources(self) -> dict[Stage, tuple[str, c_code.Kernel, bool]]:
+        def write(stage: Stage) -> tuple[str, c_code.Kernel, bool]:
+            writer = c_code.Writer(self.target, self.stages)
+            source = writer.source([kernel := writer.kernel(stage, "wb_kernel")])
+            return source, kernel, "double" in source
+
+        found: dict[Stage, tuple[str, c_code.Kernel, bool]] = self.origin._kept(
+            ("sources", self.target, self.program), lambda: {s: write(s) for s in self.stages.all}
+        )
+        return found
+
+    @property
+    def title(self) -> str:
+        return f"translated {super().title}"
+
+    @cached_property
+    def key(self) -> str:
+        return f"{self.origin.key}-{self.target}"
+
+    def facts(self, usage: Usage, values: Mapping[str, Any]) -> tuple[bool, ...]:
+        return self.origin.facts(usage, values)
+
+    def evidently_keeps(self, name: str, mode: Any) -> bool:
+        return self.origin.evidently_keeps(name, mode)
+
+    def lack(self, device: Device | None) -> str | None:
+        if self.problem:
+            return self.origin.explained(self.problem)
+        if device and not device.doubles and any(each[2] for each in self._sources.values()):
+            return f"{device.name} has no double precision, which it uses."
+        return None
+
+    def listing(self) -> str:
+        try:
+            return self.origin.listing(self.target)
+        except Untranslatable as problem:
+            advice = " Call it once, so that the types are known." * self.origin.is_guess(problem)
+            raise CompileError(self.origin.explained(problem) + advice) from None
+
+    def takes_strides(self, name: str, usage: Usage) -> bool:
+        return isinstance(given := usage.types[name], ArrayType) and given.ndim > 1
+
+    def compile(self, device: Device, usage: Usage) -> dict[Stage, Built]:
+        try:
+            return {
+                stage: Built(device.compile(source, kernel.name), kernel.inputs)
+                for stage, (source, kernel, _) in self._sources.items()
+            }
+        except BuildError as error:
+            raise self.error(
+                f"{device.name} says:\n{str(error).strip()}\nWrite that variant by hand, "
+                "or call it with on='cpu'."
+            ) from None
+
+    def find_line(self, error: BaseException) -> tuple[str, int]:
+        number = line_of(error)
+        return self.program.failures[number - 1].place if number else (self.filename, self.line)
+
+
+def with_translations(
+    variants: Sequence[Variant], usage: Usage | None = None, checked: bool = False
+) -> list[Variant]:
+    """Return the variants, after the translations that no written one takes the place of."""
+    written = [each for each in variants if not isinstance(each, Translated)]
+    taken = {(each.kind, each.label) for each in written}
+    found: list[Variant] = [
+        Translated(each.origin, each.target, usage, checked)
+        for each in variants
+        if isinstance(each, Translated)
+    ]
+    for each in written:
+        translations = (
+            each.translations(usage, checked) if isinstance(each, ParallelVariant) else ()
+        )
+        found += [t for t in translations if (t.kind, t.label) not in taken]
+    return [*found, *written]
+
+
+def origin_of(variant: Variant, usage: Usage) -> ParallelVariant | None:
+    """Return the function whose translation a variant runs for these types, if it runs one."""
+    origin = variant.origin if isinstance(variant, Translated) else variant
+    if isinstance(origin, ParallelVariant) and origin.is_parallel:
+        return None if origin.survey(usage).problem else origin
+    return None
