@@ -29,6 +29,8 @@ class Problem:
     # Turns the result into what is compared with `expected`.
     digest: Callable[[Any], Any] = np.asarray
     tolerance: float = 1e-9
+    # What a peer needs to solve it.
+    inputs: tuple[Any, ...] = ()
 
 
 def seconds(problem: Problem, on: str | None = None) -> float:
@@ -40,7 +42,9 @@ def seconds(problem: Problem, on: str | None = None) -> float:
 
 
 def _random(*shape: int) -> Array:
-    return 1 + np.random.default_rng(shape).random(shape)
+    numbers = np.random.default_rng(shape).random(shape)
+    numbers += 1
+    return numbers
 
 
 def _times(matrix: Array, vector: Array) -> Any:
@@ -51,26 +55,28 @@ def _times(matrix: Array, vector: Array) -> Any:
 def _matmul(n: int) -> Problem:
     (a, b), probe = _random(2, n, n), _random(n)
     expected = _times(a, _times(b, probe))
-    return Problem(partial(kernels.matmul, a, b), expected, partial(_times, vector=probe))
+    digest = partial(_times, vector=probe)
+    return Problem(partial(kernels.matmul, a, b), expected, digest, inputs=(a, b))
 
 
 def _system(name: str, n: int) -> Problem:
     a, x = _random(n, n), _random(n)
-    a = a + a.T + n * np.eye(n)
+    a = a + a.T
+    a[np.diag_indices(n)] += n
     if name == "lu":  # Or no rows would be swapped.
         a = np.random.default_rng(0).permutation(a)
     b = _times(a, x)
-    return Problem(lambda on: getattr(kernels, name)(a, on=on).solve(b), x)
+    return Problem(lambda on: getattr(kernels, name)(a, on=on).solve(b), x, inputs=(a, b))
 
 
 def _reduce(n: int) -> Problem:
     a = _random(n)
-    return Problem(partial(kernels.reduce, a), a.sum())
+    return Problem(partial(kernels.reduce, a), a.sum(), inputs=(a,))
 
 
 def _dot(n: int) -> Problem:
     a, b = _random(2, n)
-    return Problem(partial(kernels.dot, a, b), (a * b).sum())
+    return Problem(partial(kernels.dot, a, b), np.einsum("i,i", a, b), inputs=(a, b))
 
 
 def wave(side: int, steps: int = 0) -> Array:
@@ -81,14 +87,14 @@ def wave(side: int, steps: int = 0) -> Array:
 
 
 def _heat(side: int) -> Problem:
-    steps = _HEAT_STEPS.get(side, 100)
-    return Problem(partial(kernels.heat, wave(side), steps), wave(side, steps))
+    inputs = _, steps = wave(side), _HEAT_STEPS.get(side, 100)
+    return Problem(partial(kernels.heat, *inputs), wave(side, steps), inputs=inputs)
 
 
 def _conjugate_gradient(side: int) -> Problem:
     line = scipy.sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side))
     a, b = scipy.sparse.kronsum(line, line, format="csr"), np.ones(side**2)
-    return Problem(partial(kernels.conjugate_gradient, a, b), b, a.dot, tolerance=1e-4)
+    return Problem(partial(kernels.conjugate_gradient, a, b), b, a.dot, 1e-4, (a, b))
 
 
 def _nbody(n: int) -> Problem:
@@ -104,7 +110,11 @@ def _nbody(n: int) -> Problem:
         velocity += pull * (dt if step else dt / 2)
         place += velocity * dt
     solve = partial(kernels.nbody, bodies, steps, dt=dt, softening=softening)
-    return Problem(solve, place * ring, lambda after: _times(after["position"], np.r_[1, 1j, 0]))
+
+    def digest(after: Array) -> Any:
+        return _times(after["position"], np.r_[1, 1j, 0])
+
+    return Problem(solve, place * ring, digest, inputs=(bodies, steps, dt, softening))
 
 
 def _gaussian(n: int) -> Problem:

@@ -31,6 +31,8 @@ _BENCHMARKS = {
     "calls": "calls.run",
     "moving": "moving.run",
     "halos": "halos.run",
+    "gallery": "gallery.contests.run",
+    "ready": "ready.run",
     "transfer": "transfer.run",
     "cholesky-cpu": "cholesky_cpu.run",
     "cholesky-gpu": "cholesky_gpu.run",
@@ -130,7 +132,7 @@ class _Results:
 
 
 def _run(name: str, settings: Settings, wanted: Sequence[str], results: _Results) -> None:
-    module, function = _BENCHMARKS[name].split(".")
+    module, function = _BENCHMARKS[name].rsplit(".", 1)
     with results.attempt(name):
         for item in getattr(importlib.import_module(f"benchmarks.{module}"), function)(settings):
             if not isinstance(item, Contest):

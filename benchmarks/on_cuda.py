@@ -20,6 +20,10 @@ def cupy() -> Any:
     return importlib.import_module("cupy")
 
 
+def is_present() -> bool:
+    return bool(detect("cuda")[0])
+
+
 def require(*, on_device: int, on_host: int) -> None:
     """Raise `Absent` unless there is a CUDA device, and this many bytes are free."""
     devices, _ = detect("cuda")

@@ -1,9 +1,13 @@
 """The benchmarks' workloads match their oracles, and the oracles notice a wrong result."""
 
+import ast
+import dataclasses
+import inspect
 import json
 import sys
 import time
 
+import numpy as np
 import pytest
 from distributed import Client
 
@@ -29,9 +33,11 @@ from benchmarks import (
     overhead,
     prediction,
 )
+from benchmarks.gallery import contests as gallery
 from benchmarks.granularity import metg
-from benchmarks.method import Absent, Settings, WrongResult, alternate
+from benchmarks.method import OURS, Absent, Settings, WrongResult, alternate
 from benchmarks.peers import Contest, compare
+from benchmarks.races import Race
 from benchmarks.report import Row, at_least, at_most, tally, within
 from benchmarks.stencil import Stencil
 
@@ -110,6 +116,61 @@ def test_the_oracle_of_heat_notices_a_missing_step():
     short = algorithms.Problem(problem.solve, algorithms.wave(128, 101))
     with pytest.raises(WrongResult):
         algorithms.seconds(short, on="cpu")
+
+
+@pytest.mark.parametrize("name", gallery.NAMES)
+def test_each_program_of_the_gallery_matches_numpy(accelerator, name):
+    program = gallery.program(name)
+    forms = gallery.forms(program, [gallery.NUMPY, OURS], program.sizes.to_check)
+    with wb.Runtime(cpus=0, devices=[accelerator]):
+        ours = forms[OURS]()
+    expected = forms[gallery.NUMPY]()
+    np.testing.assert_allclose(ours, expected, atol=1e-6 * abs(expected).max(), strict=True)
+
+
+def lines_of(module, name):
+    """Count the lines of a function and of those that it uses, less blank ones and comments."""
+    source = inspect.getsource(module)
+    functions = {n.name: n for n in ast.parse(source).body if isinstance(n, ast.FunctionDef)}
+    used, lines = [name], []
+    for function in (functions[each] for each in used):
+        names = {node.id for node in ast.walk(function) if isinstance(node, ast.Name)}
+        used += names & functions.keys() - {*used}
+        lines += function.decorator_list
+        code = ast.get_source_segment(source, function).splitlines()
+        lines += [line for line in code if line.strip() and not line.strip().startswith("#")]
+    return len(lines)
+
+
+@pytest.mark.parametrize("name", gallery.NAMES)
+def test_a_program_of_the_gallery_is_at_most_half_as_long_again_as_with_numpy(name, request):
+    if name in ("softmax", "kmeans"):
+        reason = "An expression on a whole row has no translation, so each takes a loop."
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+    module = inspect.getmodule(gallery.program(name).ours)
+    assert lines_of(module, "ours") <= 1.5 * lines_of(module, "with_arrays")
+
+
+def test_a_form_that_is_wrong_or_fails_loses_only_its_own_row(tmp_path):
+    right = np.arange(2.0**19)
+    forms = {"right": lambda: right, "short": lambda: right[1:], "broken": lambda: 1 / 0}
+    forms |= {"shifted": lambda: right + 1, "nan": lambda: right * np.nan, OURS: right.copy}
+    race = Race(tolerance=1e-9)
+    samples = race.run(forms, 2)
+    assert {name: len(each) for name, each in samples.items()} == {"right": 2, OURS: 2}
+    rows = [race.row("", Settings(1, 2, tmp_path), "", peer, samples) for peer in forms]
+    assert rows[0].ratio > 0 and rows[1].ratio is None
+    assert rows[2].note == "broken failed with ZeroDivisionError"
+
+
+def test_the_gallery_gives_the_chosen_rows_and_their_mean(monkeypatch, tmp_path):
+    small = gallery.program("mandelbrot").sizes._replace(on_cpus=((40, 9), (50, 9)))
+    program = dataclasses.replace(gallery.program("mandelbrot"), sizes=small)
+    monkeypatch.setattr(gallery, "program", lambda name: program)
+    file = tmp_path / "results.json"
+    assert cli.main(["gallery", "--rows", "cpu, mandel", "--rounds", "1", "--json", str(file)]) == 0
+    first, second, mean = (row["ratio"] for row in json.loads(file.read_text())["results"])
+    assert mean == pytest.approx((first * second) ** 0.5)
 
 
 # pytest-timeout's usual method needs the same alarm.
