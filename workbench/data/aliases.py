@@ -74,8 +74,8 @@ class Mirror:
         published[...] = users
         raise DataError(
             f"The array of {name!r} was written while it was registered, through a view that "
-            "NumPy cannot lock, and tasks have not seen that. Write it in "
-            "`with handle.acquire() as array:`, or unregister it first."
+            "NumPy cannot lock, and tasks have not seen that. Write it by `handle[...] = value` or "
+            "in `with handle.acquire() as array:`, or unregister it first."
         )
 
     def publish(self, box: Box) -> None:

@@ -187,12 +187,12 @@ class Handle(HasCard):
         """Submit a task that assigns a number, an array or a handle to a region, as NumPy would."""
         operations.assign(self if index is Ellipsis else self[index], value)
 
-    def _part(self, spans: Box) -> Handle:
-        """Return the region that has these spans of its own axes."""
+    def _box_of(self, spans: Box) -> Box:
+        """Return the box of the array that has these spans of its own axes."""
         box = list(self._box)
         for axis, (start, stop) in zip(self._axes, spans, strict=True):
             box[axis] = (box[axis][0] + start, box[axis][0] + stop)
-        return self._like(tuple(box), self._axes)
+        return tuple(box)
 
     def _like(self, box: Box, axes: tuple[int, ...]) -> Handle:
         shape = tuple([box[axis][1] - box[axis][0] for axis in axes])
@@ -392,7 +392,7 @@ class Tiles(HasCard):
         handle, tiling = self._handle, self._tiling
         spans, buffer = tiling.spans(place), None
         if tiling.boundary is None or contains(whole(handle.shape), spans):
-            region = handle._part(spans)
+            region = handle._like(handle._box_of(spans), handle._axes)
         else:
             name, starts = f"{handle._store.name} with halo", tuple(a for a, _ in spans)
             region = buffer = handle._registry.empty(extent(spans), handle.dtype, name)

@@ -39,7 +39,7 @@ def _assign(handle: Any, index: object, value: object) -> NoReturn:
 def _compute(handle: Any, *details: object) -> NoReturn:
     raise TypeError(
         f"{handle.name!r} is a handle, and not its value. Compute with its `.read()`, which waits "
-        "for it, or change it in a codelet or in `with handle.acquire() as array:`."
+        "for it, or change it in a codelet, by `handle[...] = value`, or in `acquire`."
     )
 
 

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,8 +31,10 @@ class Padding:
     starts: tuple[int, ...]
     boundary: Boundary
     constant: bytes
-    # The calls that do it, by their `on`.
-    calls: dict[object, Any] = field(default_factory=dict)
+    # The calls that did it last, which will most likely serve again.
+    last_use: tuple[Any, ...] = ()
+    # How many tasks had been submitted to write the array when it was last done.
+    writes: int = -1
 
 
 class Tiling:

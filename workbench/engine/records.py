@@ -170,6 +170,8 @@ class Root(Record):
     stand_in: Piece
     # Counts what may have made a copy invalid.
     changes: int
+    # Counts the submitted tasks that write it.
+    writes: int
     previous: Root
     next: Root
     id: int

@@ -55,7 +55,7 @@ class Runtime(HasCard):
     `scheduler` is `"dmdas"`, `"dmda"`, `"lws"`, `"prio"`, `"eager"` or a `wb.Policy`.
 
     `memory_limit` is bytes or text such as `"512MiB"` for each device, or a dict by node. Under a
-    limit on `"host"`, handles from `wb.empty` spill to `spill_folder`.
+    limit on `"host"`, `wb.zeros` and its like spill to `spill_folder`.
 
     With `keep_host_copy=True`, a task on a device ends only once its results are on the host too,
     so the loss of a remote worker loses no data.

@@ -2,14 +2,15 @@
 
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
-from workbench.basics.boxes import Box, slabs, whole
+from workbench.basics.boxes import Box, extent, slabs, whole
 from workbench.codelets.assignments.variants import MOST_ELEMENTS, Signature, variants_of
 from workbench.codelets.calling.caller import Caller
 from workbench.codelets.calling.entrance import Entrance, entrance_to
-from workbench.data.handle import Handle
+from workbench.codelets.options import Options
+from workbench.data.handle import PLAIN, Handle
 from workbench.devices.remote.places import variant_kind
 from workbench.engine.constants import Boundary
 from workbench.engine.language.primitives import WORD
@@ -18,44 +19,93 @@ from workbench.execution.executor import Executor
 
 # A task's target takes this part of the smallest memory at most, beside its sources and the next.
 _SHARE_OF_LIMIT = 4
+_ASSIGNMENTS_KEPT = 4096
 
 
 class Call(NamedTuple):
-    """The boxes are within the target and within the data."""
+    """It has the boxes and shapes of its arguments, and none of their handles."""
 
     entrance: Entrance
-    target: Box
-    sources: Sequence[Box]
+    target: tuple[Box, tuple[int, ...]]
+    sources: Sequence[tuple[Box, tuple[int, ...]]]
     scalars: Sequence[int]
 
 
-def calls_for(
-    executor: Executor,
-    name: str,
-    target: Handle,
-    data: Handle | None,
-    on: object,
-    boundary: Boundary = Boundary.EDGE,
-    constant: bytes = b"",
-    starts: Sequence[int] = (),
-) -> Iterator[Call]:
-    """`starts` says where in `data` the target begins. An edge of length 1 is a broadcast."""
-    words = struct.unpack(f"{-(-len(constant) // WORD)}q", constant + bytes(-len(constant) % WORD))
-    own, dtype = ((), target.dtype) if data is None else (data.shape, data.dtype)
-    lacking, itemsize = target.ndim - len(own), max(target.dtype.itemsize, dtype.itemsize, 1)
-    casts = () if dtype == target.dtype else (dtype.str[1:], target.dtype.str[1:])
-    most = int(min(executor.machine.least_limit / _SHARE_OF_LIMIT, MOST_ELEMENTS * itemsize))
-    lengths, starts = (1,) * lacking + own, starts or (0,) * target.ndim
-    for box in slabs(whole(target.shape), itemsize, most):
-        scalars, spans = [int(boundary)], []
-        for (low, high), start, length in zip(box, starts, lengths, strict=True):
-            spans.append(found := _spans(boundary, start + low, start + high, length))
-            scalars += (start + low, length, found[0][0], found[1][0] if found[1:] else length)
-        sources = [] if data is None else list(itertools.product(*spans[lacking:]))
-        signature = Signature(
-            target.ndim, target.dtype.itemsize, len(sources), len(own), len(words), *casts
-        )
-        yield Call(_entrance(executor, name, signature, on), box, sources, (*scalars, *words))
+def words_of(constant: bytes) -> tuple[int, ...]:
+    return struct.unpack(f"{-(-len(constant) // WORD)}q", constant + bytes(-len(constant) % WORD))
+
+
+def submit(
+    calls: Sequence[Call], options: Options, target: Handle, data: Handle, words: Sequence[int] = ()
+) -> None:
+    axes, role, padded = data._axes, data._role, data._padded
+    for entrance, (box, shape), sources, scalars in calls:
+        part = target if box == target._box else target._at(box, target._axes, shape, PLAIN, None)
+        parts = [data if b == data._box else data._at(b, axes, s, role, padded) for b, s in sources]
+        entrance(options, part, *parts, *scalars, *words)
+
+
+class Planner:
+    """One runtime's. A loop makes the same assignments at each step, so it keeps their calls."""
+
+    def __init__(self, executor: Executor) -> None:
+        self.executor = executor
+        self._entrances: dict[Hashable, Entrance] = {}
+        self._calls: dict[Hashable, Sequence[Call]] = {}
+
+    def calls(
+        self,
+        name: str,
+        on: object,
+        target: Handle,
+        data: Handle | None,
+        boundary: Boundary = Boundary.EDGE,
+        starts: Sequence[int] = (),
+    ) -> Sequence[Call]:
+        """`starts` says where in `data` the target begins. An edge of length 1 is a broadcast."""
+        theirs = None if data is None else (data._box, data._axes, data._store.dtype)
+        key = (name, on, target._box, target._axes, target._store.dtype, theirs, boundary, starts)
+        if (calls := self._calls.get(key)) is None:
+            if len(self._calls) >= _ASSIGNMENTS_KEPT:
+                self._calls.clear()
+            calls = self._calls[key] = list(self._plan(name, on, target, data, boundary, starts))
+        return calls
+
+    def _plan(
+        self,
+        name: str,
+        on: object,
+        target: Handle,
+        data: Handle | None,
+        boundary: Boundary,
+        starts: Sequence[int],
+    ) -> Iterator[Call]:
+        own, dtype = ((), target.dtype) if data is None else (data.shape, data.dtype)
+        lacking, itemsize = target.ndim - len(own), target.dtype.itemsize
+        words = -(-itemsize // WORD) * (boundary >= Boundary.CONSTANT)
+        casts = () if dtype == target.dtype else (dtype.str[1:], target.dtype.str[1:])
+        lengths, starts = (1,) * lacking + own, starts or (0,) * target.ndim
+        widest, limit = max(itemsize, dtype.itemsize, 1), self.executor.machine.least_limit
+        most = int(min(limit / _SHARE_OF_LIMIT, MOST_ELEMENTS * widest))
+        for box in slabs(whole(target.shape), widest, most):
+            scalars, spans = [int(boundary)], []
+            for (low, high), start, length in zip(box, starts, lengths, strict=True):
+                spans.append(found := _spans(boundary, start + low, start + high, length))
+                scalars += (start + low, length, found[0][0], found[1][0] if found[1:] else length)
+            parts = itertools.product(*spans[lacking:])
+            sources = [] if data is None else [(data._box_of(each), extent(each)) for each in parts]
+            signature = Signature(target.ndim, itemsize, len(sources), len(own), words, *casts)
+            entrance = self._entrance(name, signature, on == "cpu")
+            yield Call(entrance, (target._box_of(box), extent(box)), sources, scalars)
+
+    def _entrance(self, name: str, signature: Signature, is_for_host: bool) -> Entrance:
+        if (key := (name, signature, is_for_host)) not in self._entrances:
+            # Reading C takes a moment, which the host's own tasks are spared.
+            kinds = () if is_for_host else {*map(variant_kind, self.executor.devices)}
+            variants = variants_of(signature, kinds)
+            caller = Caller(name, variants[0].parameters, variants, self.executor)
+            self._entrances[key] = entrance_to(caller)
+        return self._entrances[key]
 
 
 def _spans(boundary: Boundary, start: int, stop: int, length: int) -> Box:
@@ -73,14 +123,3 @@ def _spans(boundary: Boundary, start: int, stop: int, length: int) -> Box:
     turns = range(start + -start % period, stop, period)[:2] if rule == Boundary.REFLECT else ()
     found = [locate(rule, at, length) for at in (start, stop - 1, *turns)]
     return ((min(found), max(found) + 1),)
-
-
-def _entrance(executor: Executor, name: str, signature: Signature, on: object) -> Entrance:
-    known: dict[Any, Entrance] = executor.registry.built_ins
-    if (key := (name, signature, on == "cpu")) not in known:
-        # Reading C takes a moment, which the host's own tasks are spared.
-        variants = variants_of(
-            signature, () if on == "cpu" else {*map(variant_kind, executor.devices)}
-        )
-        known[key] = entrance_to(Caller(name, variants[0].parameters, variants, executor))
-    return known[key]

@@ -1,12 +1,11 @@
 """What handles ask for: assignments, copies, and the tasks that must come before a read."""
 
-from collections.abc import Iterable
 from typing import Any, cast
 
 import numpy as np
 
-from workbench.basics.boxes import Box, overlap
-from workbench.codelets.assignments.calls import Call, calls_for
+from workbench.basics.boxes import overlap
+from workbench.codelets.assignments.calls import Planner, submit, words_of
 from workbench.codelets.calling.binding import PlainArrays
 from workbench.codelets.options import Options
 from workbench.codelets.parameters import Parameter
@@ -17,7 +16,7 @@ from workbench.engine.constants import Boundary
 from workbench.errors import NoWorkerError
 from workbench.execution.arrays.holds import given_back, read_only
 from workbench.execution.arrays.registry import Registry
-from workbench.execution.executor import Executor, executors
+from workbench.execution.executor import executors
 from workbench.execution.threads import this_thread
 from workbench.modes import Mode
 
@@ -26,44 +25,31 @@ _VALUE = Parameter("value", Mode.R)
 
 
 def assign(target: Handle, value: object) -> None:
-    executor = _executor_of(target)
+    planner = _planner_of(target)
     if not target._is_writable:
         raise read_only(target)
-    if isinstance(value, CompositeHandle):
-        raise TypeError(
-            f"{value!r} is several arrays, so it cannot be assigned to {target.name!r}."
-        )
-    if isinstance(value, np.ma.MaskedArray):
-        check_array(value, "The value")
-    if isinstance(value, np.ndarray) and (known := executor.registry.find(value)) is not None:
-        value = known
+    if isinstance(value, np.ndarray):
+        if isinstance(value, np.ma.MaskedArray):
+            check_array(value, "The value")
+        if (registered := planner.executor.registry.find(value)) is not None:
+            value = registered
     if isinstance(value, Handle):
-        _assign_handle(executor, target, value)
-        return
-    values: list[Any] = [np.asarray(value, target.dtype)]
-    _check_broadcast(values[0].shape, target)
-    if values[0].size == 1:
-        _fill(executor, _with_all_axes(target), values[0].tobytes(), _options(executor, target))
-        return
-    plain = PlainArrays(executor.registry)
-    plain.add("an assignment", _VALUE, values, 0)
-    try:
-        plain.replace_by_handles()
-        _assign_handle(executor, target, values[0])
-    finally:
-        if not this_thread.capture:  # A graph keeps the copy.
-            plain.give_back(wait=False)
+        _assign_handle(planner, target, value)
+    elif isinstance(value, CompositeHandle):
+        raise TypeError(f"{value!r} is several arrays. Assign one array to {target.name!r}.")
+    elif (array := np.asarray(value, target.dtype)).size == 1:
+        _fill(planner, _with_all_axes(target), array.tobytes(), _options(planner, target, target))
+    else:
+        _assign_array(planner, target, array)
 
 
 def copy(handle: Handle, name: str | None) -> Handle:
-    store, registry = handle._store, cast(Registry, handle._registry)
-    if store.root.given_back:
-        raise given_back(handle)
-    made = registry.empty(handle.shape, handle.dtype, name or f"copy of {handle.name}")
+    planner, store = _planner_of(handle), handle._store
+    made = handle._registry.empty(handle.shape, handle.dtype, name or f"copy of {handle.name}")
     if store.unfilled_in(handle._box) == [handle._box] and not this_thread.capture:
         made._store.constant = store.constant
     else:
-        _assign_handle(_executor_of(handle), made, handle, "copy")
+        _assign_handle(planner, made, handle, "copy")
     return made
 
 
@@ -71,7 +57,7 @@ def prepare(handle: Handle, on: Any, priority: int) -> None:
     """Submit what must come before a read: a tile's halo, or the constant of new data."""
     try:
         if handle._padded is not None:
-            _assemble(handle, handle._padded, Options(on, priority))
+            _assemble(handle, handle._padded, on, priority)
         elif not this_thread.capture:  # A graph does that once, before its first launch.
             _fill_blanks(handle, Options(on, priority))
     except NoWorkerError:
@@ -80,14 +66,26 @@ def prepare(handle: Handle, on: Any, priority: int) -> None:
         prepare(handle, None, priority)
 
 
-def _assemble(tile: Handle, data: Handle, options: Options) -> None:
-    buffer, padding = tile._root, tile._store.padding
+def _assemble(tile: Handle, data: Handle, on: Any, priority: int) -> None:
+    buffer, padding, writes = tile._root, tile._store.padding, data._store.root.writes
     assert padding
-    if (calls := padding.calls.get(options.on)) is None:
-        how = padding.boundary, padding.constant, padding.starts
-        calls = list(calls_for(_executor_of(tile), "halo", buffer, data, options.on, *how))
-        padding.calls[options.on] = calls
-    _submit(calls, buffer, data, options)
+    # Doing it again would also make each reader of the tile wait for the one before.
+    if writes == padding.writes and _can_be_kept(tile, data):
+        return
+    if padding.last_use[:2] != (on, priority):
+        calls = _planner_of(data).calls("halo", on, buffer, data, padding.boundary, padding.starts)
+        padding.last_use = on, priority, calls, Options(on, priority), words_of(padding.constant)
+    _, _, calls, options, words = padding.last_use
+    submit(calls, options, buffer, data, words)
+    if not this_thread.capture:
+        padding.writes = writes
+
+
+def _can_be_kept(tile: Handle, data: Handle) -> bool:
+    """A reduction writes its result only when that is asked for."""
+    is_reducing = data._store in _planner_of(data).executor.submitter.reductions
+    is_lost = tile._store.root.has_had_poison
+    return not (is_reducing or is_lost or this_thread.capture) and data._padded is None
 
 
 def _fill_blanks(handle: Handle, options: Options) -> None:
@@ -95,51 +93,60 @@ def _fill_blanks(handle: Handle, options: Options) -> None:
     if store.constant is None or store.root.given_back:
         return
     if store.unfilled_in(box):
-        executor, root = _executor_of(handle), handle._root
-        submitter = executor.submitter
+        planner, root = _planner_of(handle), handle._root
+        submitter = planner.executor.submitter
         # Another thread may write some of it first, and that must not be overwritten.
         with submitter.reducing, submitter.alone_on(store, store.unfilled_in(box)):
             for blank in store.unfilled_in(box):
-                _fill(executor, root._part(blank), store.constant.tobytes(), options)
+                _fill(planner, root._like(blank, root._axes), store.constant.tobytes(), options)
     store.note_filled(box)
 
 
-def _fill(executor: Executor, target: Handle, constant: bytes, options: Options) -> None:
-    calls = calls_for(executor, "fill", target, None, options.on, Boundary.FILL, constant)
-    _submit(calls, target, target, options)
+def _fill(planner: Planner, target: Handle, constant: bytes, options: Options) -> None:
+    calls = planner.calls("fill", options.on, target, None, Boundary.FILL)
+    submit(calls, options, target, target, words_of(constant))
 
 
-def _assign_handle(executor: Executor, target: Handle, data: Handle, name: str = "assign") -> None:
-    _check_broadcast(data.shape, target)
+def _assign_array(planner: Planner, target: Handle, array: object) -> None:
+    plain, values = PlainArrays(planner.executor.registry), list[Any]([array])
+    plain.add("an assignment", _VALUE, values, 0)
+    try:
+        plain.replace_by_handles()
+        _assign_handle(planner, target, values[0])
+    finally:
+        if not this_thread.capture:  # A graph keeps the copy.
+            plain.give_back(wait=False)
+
+
+def _assign_handle(planner: Planner, target: Handle, data: Handle, name: str = "assign") -> None:
+    if data._shape != target._shape:
+        _check_broadcast(data.shape, target)
+        data = data[(0,) * (data.ndim - target.ndim)]
     if data.dtype != target.dtype:  # This raises or warns as the cast will.
         np.empty(0, data.dtype).astype(target.dtype)
-    if data.ndim > target.ndim:
-        data = data[(0,) * (data.ndim - target.ndim)]
-    # A tile with a halo is put together anew for each task, so also after its data is written.
+    # A tile with a halo is put together for each task, so also after some of its data is written.
     source = data if data._padded is None else data._padded
     if source._store is target._store and overlap(source._box, target._box):
         data = copy(data, None)
     if data._axes == target._axes and len(data._box) == len(target._box):
         target, data = _with_all_axes(target), _with_all_axes(data)
-    options = _options(executor, target, source)
-    _submit(calls_for(executor, name, target, data, options.on), target, data, options)
+    options = _options(planner, target, source)
+    submit(planner.calls(name, options.on, target, data), options, target, data)
 
 
-def _options(executor: Executor, *handles: Handle) -> Options:
+def _options(planner: Planner, target: Handle, data: Handle) -> Options:
     """For data that no device has been asked to use, no device need compile anything."""
-    may_move = this_thread.capture or any(handle._store.may_be_on_a_device for handle in handles)
-    return _ANYWHERE if may_move or not executor.cpus else _ON_HOST
-
-
-def _submit(calls: Iterable[Call], target: Handle, data: Handle, options: Options) -> None:
-    for entrance, box, sources, scalars in calls:
-        entrance(options, target._part(box), *map(data._part, sources), *scalars)
+    executor = planner.executor
+    if not (executor.drivers and executor.cpus) or this_thread.capture:
+        return _ANYWHERE
+    is_away = target._store.may_be_on_a_device or data._store.may_be_on_a_device
+    return _ANYWHERE if is_away else _ON_HOST
 
 
 def _with_all_axes(handle: Handle) -> Handle:
     """A column can be used where it lies only with its last axis, as a matrix of width 1."""
-    box: Box = handle._box
-    return handle if handle.ndim == len(box) else handle._like(box, tuple(range(len(box))))
+    box = handle._box
+    return handle if len(handle._axes) == len(box) else handle._like(box, tuple(range(len(box))))
 
 
 def _check_broadcast(shape: tuple[int, ...], target: Handle) -> None:
@@ -151,7 +158,10 @@ def _check_broadcast(shape: tuple[int, ...], target: Handle) -> None:
         )
 
 
-def _executor_of(handle: Handle) -> Executor:
+def _planner_of(handle: Handle) -> Planner:
     if handle._store.root.given_back:
         raise given_back(handle)
-    return next(each for each in list(executors) if each.registry is handle._registry)
+    registry = cast(Registry, handle._registry)
+    if registry.assignments is None:
+        registry.assignments = Planner(next(e for e in list(executors) if e.registry is registry))
+    return cast(Planner, registry.assignments)

@@ -20,6 +20,7 @@ from workbench.codelets.variant import Variant
 from workbench.data import observers
 from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle, Tiles, forms_by_role
+from workbench.engine.constants import ANY_COPY
 from workbench.errors import DataError
 from workbench.execution.executor import Executor
 from workbench.execution.runtimes import runtime
@@ -172,7 +173,8 @@ class Caller:
             kinds = {type(value) for value, parameter in pairs if not parameter.mode}
             is_plain &= not kinds or (kinds <= _NUMBERS and recipe.suits_any_numbers())
             is_plain &= not (recipe.forms or recipe.uses_gpu_objects or recipe.plan.executor.debug)
-        if recipe.reducers or Mode.Scratch in recipe.modes or self.uses_offsets or not is_plain:
+        has_copies = any(mode & ANY_COPY for mode in recipe.modes)
+        if (has_copies and recipe.needs_python) or self.uses_offsets or not is_plain:
             recipe.awaits_shortcut = False
         if not recipe.awaits_shortcut or recipe.checking() or (options.rules and recipe.launchers):
             return ()

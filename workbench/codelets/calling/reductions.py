@@ -6,7 +6,7 @@ commute, so memory limits, failures and recordings treat them like any other dat
 """
 
 import contextlib
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TypeAlias
@@ -122,6 +122,7 @@ class _Reduction:
         codelets_of(reducer, target)  # If there are none, it must not be opened.
         self._copies: dict[Hashable, PrivateCopies] = {}
         self._after: tuple[Task, ...] = ()
+        self._shares: list[dict[int, tuple[int, int]]] = []
 
     def follow_last_writer(self) -> None:
         """Otherwise the copies of all the rounds of a loop could be started at once."""
@@ -135,18 +136,33 @@ class _Reduction:
             made = PrivateCopies(self.target, self.reducer, plan, nodes, options, call.submit)
             self._copies[key] = made
         copies = self._copies[key]
-        if len(copies.started) < copies.count:
+        if is_new := len(copies.started) < copies.count:
             copies.start_one(self._after)
-        elif copies.count > 1:
-            job.regions[access], by_record = copies.together
+        job.regions[access], mode = copies.started[-1]._region(), copies.mode
+        if not is_new and copies.count > 1:
+            (job.regions[access], by_record), mode = copies.together, Mode.Reduce
             job.private_copies = {**(job.private_copies or {}), access: by_record}
-            return Mode.Reduce
-        job.regions[access] = copies.started[-1]._region()
-        return copies.mode
+        # A wait for a task must know if it reduces into the user's own array.
+        if not is_new and self.target._store.lent is None:
+            shares = shares_for(recipe, self.reducer, nodes)
+            if self.target._address not in shares:
+                self._shares.append(shares)
+                shares[self.target._address] = job.regions[access].record.address, mode
+        return mode
 
     def merge(self) -> None:
+        for shares in self._shares:
+            shares.pop(self.target._address, None)
         for copies in self._copies.values():
             copies.merge()
+
+
+def shares_for(
+    recipe: Recipe, reducer: Reducer, nodes: Iterable[int]
+) -> dict[int, tuple[int, int]]:
+    """Return the accesses with which quick calls join open reductions, by their targets."""
+    known = recipe.plan.executor.submitter.shares
+    return known.setdefault((reducer, recipe.plan.worker, *nodes), {})
 
 
 def submit(recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:

@@ -4,11 +4,10 @@ As the private copies of a reduction, they are the rows of an array on which the
 Nothing reads them, so they are never moved.
 """
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from workbench.codelets.calling.recipe import Recipe
-from workbench.data.handle import Handle
+from workbench.data.handle import Handle, forms_by_role
 from workbench.data.store import Region
 from workbench.execution.arrays.holds import given_back
 from workbench.execution.executor import Executor
@@ -39,20 +38,25 @@ class Buffers:
         rows = rows_like(executor, like, count, f"scratch like {like._store.name}")
         self.copies = [rows[index, 0] for index in range(count)]
         self.together, self.by_record = any_row(rows, self.copies)
+        self.address = self.together.record.address
         rows._store.pieces_of(self.together)  # No join may outdate the records.
+
+
+def key_of(recipe: Recipe, access: int, handle: Handle) -> Hashable:
+    return handle.shape, access, *recipe.choices
 
 
 def buffers_for(recipe: Recipe, handles: Sequence[Handle]) -> dict[int, Buffers]:
     """Return those of each scratch access. They last as long as the array that was given."""
-    executor, found, seen = recipe.plan.executor, {}, Counter[object]()
+    executor, found = recipe.plan.executor, {}
     workers = sum(executor.machine.nodes[node].workers for node in recipe.choices)
     for access, (handle, mode) in enumerate(zip(handles, recipe.modes, strict=True)):
         if mode is Mode.Scratch:
             if handle._store.root.given_back:
                 raise given_back(handle)
-            seen[handle._store, handle.shape] += 1
-            known = handle._store.scratch
-            key = (handle.shape, seen[handle._store, handle.shape], *recipe.choices)
+            known, key = handle._store.scratch, key_of(recipe, access, handle)
+            # This is all that a quick call needs of it, so it need not be a region in use.
+            handle._form = forms_by_role(executor.registry.form(handle))[handle._role]
             if key not in known:
                 known[key] = Buffers(executor, handle, workers if handle.size else 1)
             found[access] = known[key]

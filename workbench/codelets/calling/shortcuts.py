@@ -15,6 +15,8 @@ from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.calling.call import beside
 from workbench.codelets.calling.launchers import CLauncher
 from workbench.codelets.calling.recipe import Recipe
+from workbench.codelets.calling.reductions import shares_for
+from workbench.codelets.calling.scratch import key_of
 from workbench.codelets.options import NO_RULES
 from workbench.data.handle import PADDED
 from workbench.engine.constants import Kind
@@ -25,6 +27,7 @@ from workbench.execution.runtimes import open_runtimes
 from workbench.execution.tasks.submission import request_format
 from workbench.execution.tasks.task import Task
 from workbench.execution.threads import this_thread
+from workbench.modes import Mode
 
 Shortcut: TypeAlias = Callable[..., Task | None]
 
@@ -42,7 +45,7 @@ def shortcut(options, {names}):
     try:
         {prepare}
         request = pack(head, {token}, neck, options.priority, options.flops, page.address, {words})
-    except (error, OverflowError, KeyError):
+    except (error, OverflowError, KeyError, AttributeError):
         return None
     {keep_job}
     if (index := submit(request)) < 0:
@@ -99,14 +102,22 @@ def make_shortcut(
     if any(isinstance(given, Parts) for given in usage.types.values()):
         return None
     argument = {name: f"a{index}" for index, name in enumerate(usage.parameters)}
+    given = dict(zip(usage.parameters, values, strict=True))
     words, formats, namespace = [], "", dict[str, Any]()
     for name, parameter in usage.parameters.items():
         is_scalar_handle = parameter.mode is None and isinstance(usage.types[name], ArrayType)
-        if parameter.is_list or parameter.reducer or is_scalar_handle:
+        if parameter.is_list or is_scalar_handle or (notes and parameter.mode is Mode.Scratch):
             return None
-        if parameter.mode:
-            words += [f"{argument[name]}._address", str(int(parameter.mode))]
-    accesses, given = len(words) // 2, dict(zip(usage.parameters, values, strict=True))
+        own, key = argument[name], f"key{len(words)}"
+        if parameter.reducer:
+            namespace[key] = shares_for(recipe, parameter.reducer, recipe.choices)
+            words.append(f"*{key}[{own}._address]")
+        elif parameter.mode is Mode.Scratch:
+            namespace[key] = key_of(recipe, len(words), given[name])
+            words.append(f"({own}_ := {own}._store.scratch[{key}]).address, {parameter.mode:d}")
+        elif parameter.mode:
+            words.append(f"{own}._address, {parameter.mode:d}")
+    accesses = len(words)
     for name, dtype in plan.scalars:
         code, automatic = _FORMATS.get(dtype.str[1:]), None if name in given else plan.filled(name)
         kind = int if automatic else usage.types.get(name)
@@ -155,7 +166,9 @@ def make_shortcut(
     for name, comparison, value in _launch_limits(recipe, given):
         namespace[limit := f"limit{len(prepare)}"] = value
         prepare.append(f"if {argument[name]} {comparison} {limit}: return None")
-    padded = [name for name in given if usage.parameters[name].mode and given[name]._role == PADDED]
+    padded = [
+        n for n, p in usage.parameters.items() if p.mode is Mode.R and given[n]._role == PADDED
+    ]
     namespace["beside"] = beside(recipe, on, 0)
     prepare += [_TWICE.format(argument[a], argument[b]) for a, b in recipe.kept_apart()]
     source = _SHORTCUT.format(
@@ -172,7 +185,14 @@ def make_shortcut(
     )
     exec(_compile(source), namespace)
     shortcut: Shortcut = namespace.pop("shortcut")
-    return shortcut
+    if not recipe.reducers:
+        return shortcut
+
+    def while_no_merge(*arguments: object) -> Task | None:
+        with executor.submitter.reducing:
+            return shortcut(*arguments)
+
+    return while_no_merge
 
 
 @functools.lru_cache(maxsize=256)

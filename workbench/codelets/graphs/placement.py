@@ -5,10 +5,12 @@ data crosses between nodes within it, which a choice made call by call could not
 durations are the engine's own estimates.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from workbench.codelets.graphs.calls import Call, Entry, distinct_calls
 from workbench.codelets.graphs.rehearsal import predecessors, width
+from workbench.data.store import Store
 from workbench.engine.constants import HOST
 from workbench.engine.scheduling.estimates import is_in_doubt
 from workbench.execution.executor import Executor
@@ -28,7 +30,10 @@ _BUNDLED_SECONDS, _CROSSING_SECONDS = {"cuda": 1e-6, "opencl": 30e-6}, 300e-6
 class Placement:
     def __init__(self, executor: Executor, entries: Sequence[Entry]) -> None:
         self._executor, self._entries = executor, entries
-        self._calls = {c: c.ways for c in distinct_calls(entries) if list(c.choices) != [HOST]}
+        calls = [call for call in distinct_calls(entries) if list(call.choices) != [HOST]]
+        # Assignments are never timed on all nodes. They go where the calls on their data do.
+        self._followers = {c for c in calls if c.ways.record.follows_data and len(c.choices) > 1}
+        self._calls = {call: call.ways for call in calls if call not in self._followers}
         # The seconds that a call takes on each node that is known to be worth a thought.
         self._seconds: dict[Ways, dict[int, float]] = {}
         # Calls with these ways are left to the scheduler, until it has timed them.
@@ -38,7 +43,7 @@ class Placement:
         # The devices that `place` may bind a call to, though it could run elsewhere.
         self._devices = {
             node
-            for call in self._calls
+            for call in calls
             for node in call.choices
             if len(call.choices) > 1 and node != HOST and call.can_bundle_on(node)
         }
@@ -76,7 +81,22 @@ class Placement:
         bound: dict[Entry, Entry] = {
             call: call.bound_to(node) for call, node in nodes.items() if call.can_bundle_on(node)
         }
-        return [bound.get(entry, entry) for entry in self._entries], long
+        placed = [bound.get(entry, entry) for entry in self._entries]
+        bound = self._follow(placed, long) if self._followers else {}
+        return [bound.get(entry, entry) for entry in placed], long
+
+    def _follow(self, entries: Sequence[Entry], long: set[Call]) -> dict[Entry, Entry]:
+        """Bind an assignment if all the other calls on its arrays are in bundles of one node."""
+        nodes: dict[Store, set[int | None]] = defaultdict(set)
+        for call in set(distinct_calls(entries)) - self._followers:
+            for handle in call.handles:
+                nodes[handle._store].add(None if call in long else call.node)
+        bound: dict[Entry, Entry] = {}
+        for call in self._followers:
+            node, *others = set().union(*(nodes[h._store] for h in call.handles)) or [None]
+            if not others and node in call.choices and call.can_bundle_on(node):
+                bound[call] = call.bound_to(node)
+        return bound
 
     def _is_long(self, call: Call) -> bool:
         size, variants = min(work.size for work in call.choices.values()), call.recipe.plan.variants

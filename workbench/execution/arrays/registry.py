@@ -80,8 +80,8 @@ class Registry:
         hints = Hints(machine, submitter, waiting)
         self.prefetch, self.wont_use = hints.prefetch, hints.wont_use
         self.invalidate = hints.invalidate
-        # The ways into the codelets that assign, which `codelets/assignments` keeps here.
-        self.built_ins: dict[object, Any] = {}
+        # What `codelets/assignments` keeps for this runtime.
+        self.assignments: object = None
         self.plain_copies = PlainCopies(machine, waiting)
         self.stores: dict[int, Store] = {}
         # Counts the arrays that have been given back, or are on their way.

@@ -73,6 +73,7 @@ class Submitter:
         self.jobs: dict[int, Job] = {}
         # The reductions whose private copies have yet to be merged, and the lock for them.
         self.reductions: dict[Store, dict[Box, OpenReduction]] = {}
+        self.shares: dict[object, dict[int, tuple[int, int]]] = {}
         self.reducing = threading.RLock()
         self._merger = 0
         self.tokens, self._plans = itertools.count(1), plans
