@@ -105,6 +105,7 @@ def test_the_moving_calls_and_halos_workloads_match_their_oracles(accelerator, m
     for way in ("plain", "keywords", "fresh slice", "read"):
         assert calls.with_tasks(way, calls.bump_on("numba", accelerator)) > 0
     assert halos.with_tasks(accelerator, 8, 4) > 0
+    assert halos.periodic(accelerator, 8, 4) > 0 < halos.periodic_whole(accelerator, 8)
     assert moving.microseconds_per_task(moving.Workload(4, 256, 2), accelerator) > 0
     evict = moving.Workload(4, 256, 1, memory_limit=2048)
     assert moving.microseconds_per_task(evict, accelerator, held=True, spin=True) > 0

@@ -248,7 +248,12 @@ class Program:
             array = numbers.integers(0, P, shape)
             if self.random.random() < 0.3:
                 array = self.random.choice([np.asfortranarray(array), array[::-1]])
-            self.roots.append(Part(self.make_handle(array), array.copy(), np.zeros(shape, bool)))
+            if self.random.random() < 0.2:
+                self.arrays.append(None)
+                handle, array = wb.full(shape, seed), np.full(shape, seed)
+            else:
+                handle = self.make_handle(array)
+            self.roots.append(Part(handle, array.copy(), np.zeros(shape, bool)))
         records = np.zeros(16, RECORD)
         self.records = Part(self.make_handle(records), records.copy(), np.zeros(16, bool))
         self.parts = [*self.roots]
@@ -307,6 +312,10 @@ class Program:
             self.capture()
         elif choice < 0.46 and self.graphs:
             self.launch(*self.random.choice(self.graphs))
+        elif 0.46 <= choice < 0.52:
+            self.assign()
+        elif 0.52 <= choice < 0.55:
+            self.read_with_halo()
         elif choice > 0.975 and self.kinds:
             self.stay_on_a_device()
         else:
@@ -326,6 +335,8 @@ class Program:
                 elif choice < 0.2 and self.graphs:
                     self.graphs[0][0].launch()
                     self.draft += self.graphs[0][1]
+                elif choice < 0.26:
+                    self.assign()
                 else:
                     self.submit()
         self.graphs.append((graph, self.draft))
@@ -354,6 +365,41 @@ class Program:
             return "done"
 
         effect() if self.draft is None else self.draft.append(effect)
+
+    def assign(self):
+        """An assignment may be several tasks, so its source has no poison to spread unevenly."""
+        out, root, choice = self.part(), self.random.choice(self.roots), self.random.random()
+        shape = [n if self.random.random() < 0.8 else 1 for n in out.values.shape]
+        shape = ([1] * 3 + shape)[-root.values.ndim :]
+        room = [size - n for size, n in zip(root.values.shape, shape, strict=True)]
+        value = given = self.random.randrange(P)
+        if choice < 0.7 and min(room) >= 0 and self.draft is None and not root.poison.any():
+            starts = [self.random.randint(0, most) for most in room]
+            source = root[tuple(slice(a, a + n) for a, n in zip(starts, shape, strict=True))]
+            value = source.values.copy()
+            given = (
+                value if choice < 0.1 else source.handle.copy() if choice < 0.3 else source.handle
+            )
+        elif choice > 0.85:
+            out.handle.invalidate()
+        out.handle[...] = given
+
+        def effect():
+            out.values[...], out.poison[...] = value, False
+            return "done"
+
+        effect() if self.draft is None else self.draft.append(effect)
+
+    def read_with_halo(self):
+        out = self.part()
+        data, boundary = self.part(out.values.ndim), self.random.choice(["wrap", "reflect", "edge"])
+        if data.poison.any() or data.values.size > 24:
+            return
+        lengths = [-(-n // 2) for n in data.values.shape]
+        tile = next(iter(data.handle.tiles(lengths, 1, boundary)))
+        values = np.pad(data.values, 1, boundary)[tuple(map(slice, tile.shape))]
+        padded = Part(tile, values, np.zeros(tile.shape, bool))
+        self.call(self.codelets.fill, self.somewhere(), [1, tile], [padded], out)
 
     def in_any_order(self):
         """Submit a few commuting or reducing tasks, but none after one that is cancelled."""

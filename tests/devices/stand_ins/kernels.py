@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+
 P = 1_000_003
 _TYPES = {"long": "i8", "int": "i4", "short": "i2", "char": "i1", "double": "f8", "float": "f4"}
 
@@ -9,15 +11,17 @@ _TYPES = {"long": "i8", "int": "i4", "short": "i2", "char": "i1", "double": "f8"
 def load(source, name):
     """Return a kernel's parameters, and a function of its threads and its arguments by name."""
     parameters = []
+    # The built-in assignment is given bytes.
+    types = _TYPES | {"Target": "u1", "Source": "u1"}
     for text in re.search(rf"\b{name}\s*\(([^)]*)\)", source)[1].split(","):
         *words, last = re.findall(r"\w+", text)
-        parameters.append((last, _TYPES[words[-1]], "*" in text))
+        parameters.append((last, types[words[-1]], "*" in text))
     function = globals()[name.removesuffix("__codelet")]
 
     def run(i, args):
         # A scalar that a handle stands for is read where it lies.
         args = {n.removesuffix("__at"): v[0] if n.endswith("__at") else v for n, v in args.items()}
-        if function in (convert, merge):
+        if function in (convert, merge, assign):
             args["source"] = source
         function(i, **args)
 
@@ -123,3 +127,37 @@ def convert(i, whole, count, source, **parts):
         outside = part.view("u1")[: count * length].reshape(count, length)
         target, values = (outside, inside) if "k++) part" in move else (inside, outside)
         target[...] = values
+
+
+def assign(i, source, boundary, target_size, **given):
+    """It casts nothing."""
+    part, count = re.search(r"(\w+) part\[(\d+)\]; } Target;\ntypedef Target", source).groups()
+    size, i = np.dtype(_TYPES[part]).itemsize * int(count), i[:target_size]
+
+    def all_of(prefix):
+        return [value for name, value in given.items() if re.fullmatch(rf"{prefix}\d+", name)]
+
+    def elements(name, indices):
+        strides = [*all_of(f"{name}_stride")[: len(indices) - 1], 1]
+        at = sum((a * b for a, b in zip(indices, strides, strict=False)), 0 * i)
+        return given[name][: given[name].size // size * size].view(f"V{size}"), at
+
+    ours = np.unravel_index(i, (target_size, *all_of("target_shape")))[: len(all_of("start"))]
+    sources, theirs, chosen = all_of("source"), [], 0 * i - (not all_of("source"))
+    for axis in sorted(map(int, re.findall(r"long j(\d+) =", source))):
+        start, n, first, second = (
+            given[f"{w}{axis}"] for w in ("start", "length", "first", "second")
+        )
+        margin, mode = (
+            abs(start) + ours[axis].max() + 1,
+            ["edge", "wrap", "reflect", "constant"][boundary],
+        )
+        found = (np.pad(np.arange(n) + 1, margin, mode) - 1)[margin + start + ours[axis]]
+        chosen = np.where(found < 0, -1, 2 * chosen + (found >= second) if second < n else chosen)
+        theirs.append(found - np.where(found >= second, second, first))
+    target, at = elements("target", ours)
+    if words := all_of("value"):
+        target[at[chosen < 0]] = np.array(words, "i8").view("u1")[:size].view(target.dtype)
+    for number in range(len(sources)):
+        values, places = elements(f"source{number}", theirs)
+        target[at[chosen == number]] = values[places[chosen == number]]
