@@ -23,8 +23,8 @@ MODES = {
     "W": "The task writes every element, and reads none first.",
     "RW": "The task reads the argument and may change it.",
     "Commute": "As `RW`, but such tasks may run in any order, one at a time.",
-    "Scratch": "The task gets a private buffer like the argument, with no contents. It waits for no "
-    "other task, and nothing is moved.",
+    "Scratch": "The task gets a private buffer like the argument, with no contents. Nothing is "
+    "waited for or moved.",
     "Reduce": 'The task adds to a private copy. `Reduce("min")`, `("max")` and `(init, merge)` '
     "merge the copies in other ways.",
 }
