@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.devices.stand_ins.gpus import stand_in_gpus
 
 RECORD = np.dtype([("a", "i1"), ("b", "f8"), ("c", "u2", 3)], align=True)
 DTYPES = ["?", "u1", "f2", "f4", "c16", "g", "S3", "U200", "M8[s]", RECORD]
@@ -108,6 +109,44 @@ def test_zeros_copies_and_assignments_stay_on_the_device(accelerator, add):
     expected[1:33], expected[1:, 0] = 2, 7
     np.testing.assert_array_equal(c.read(), expected)
     np.testing.assert_array_equal(b.read(), expected + 1)
+
+
+def test_a_copy_of_new_data_takes_only_what_has_been_used(accelerator, add):
+    a = wb.ones((3, 50, 50))
+    a[:, 0] = 5
+    b = a[1].copy()
+    a[...] = 0
+    add.options(on=accelerator)(1.0, b)
+    wb.wait()
+    assert moved(wb.runtime()) == 50 * 8
+    np.testing.assert_array_equal(
+        b.read(), np.pad(np.full((49, 50), 2), [(1, 0), (0, 0)], constant_values=6)
+    )
+
+
+@pytest.mark.parametrize("mode", [None, "step"])
+def test_large_assignments_are_cut_into_parts(mode):
+    wb.Runtime(cpus=2, devices=[], mode=mode)
+    array = noise((1001, 700), "f4")
+    a, b = wb.register(array.copy()), wb.full((1003, 704), 2, "f4")
+    b[2:, 1:701] = a
+    tile = b.tiles(1003, halo=(600, 1), boundary="reflect")[0, 0]
+    expected = np.pad(array, [(2, 0), (1, 3)], constant_values=2)
+    np.testing.assert_array_equal(tile.read(), np.pad(expected, [(600, 600), (1, 1)], "reflect"))
+
+
+def test_new_data_is_spread_over_the_devices(c_codelet):
+    step = c_codelet(
+        "cuda", "step(long a, long* y, long y_size)", "", threads="y_size", check=False
+    )
+    with stand_in_gpus(2), wb.Runtime(cpus=1, devices=["cuda:0", "cuda:1"]) as runtime:
+        y = wb.ones(4000, int)
+        runtime.pause()
+        for tile in y.tiles(100):
+            step(1, tile)
+        runtime.resume()
+        assert (y.read() == 3).all()
+        assert all(runtime.statistics().workers[f"cuda:{n}"].tasks >= 20 for n in range(2))
 
 
 def test_data_on_the_host_is_copied_there(opencl):

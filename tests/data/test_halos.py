@@ -156,6 +156,31 @@ def test_a_kept_tile_shows_the_data_as_it_is_at_each_use(cpu):
     assert a.read().tolist() == [2] * 6
 
 
+def test_readers_of_an_edge_tile_do_not_wait_for_each_other(cpu):
+    @wb.codelet(target="python")
+    def total(x: wb.R, out: wb.Reduce):
+        out += x.sum()
+
+    a, first, second = wb.ones(4), wb.zeros(()), wb.zeros(())
+    tile = a.tiles(2, halo=1, boundary="edge")[0]
+    total.options(after="second")(tile, first)
+    total.options(tag="second")(tile, second)
+    assert first.read() == second.read() == 4
+    total(first, a)
+    assert tile.read().tolist() == [5] * 4
+
+
+@pytest.mark.parametrize("boundary", BOUNDARIES)
+def test_tiles_can_be_read_after_the_runtime_has_closed(boundary):
+    with wb.Runtime(cpus=1, devices=[]):
+        grid = wb.register(START.copy()).tiles(8, halo=2, boundary=boundary)
+        grid[0, 0].read()
+    for tile, (_, values) in zip(
+        grid, expected_tiles(START, (8, 8), (2, 2), boundary), strict=True
+    ):
+        np.testing.assert_array_equal(tile[1:, 0].read(), values[1:, 0])
+
+
 def test_the_edge_of_a_region_is_its_own(cpu, tmp_path):
     @wb.codelet(target="python")
     def where(x: wb.R, out: wb.W, x_offset0):

@@ -34,6 +34,7 @@ def test_regions_and_tiles_match_numpy(cpu):
         (lambda x: x.tiles((2,)), ValueError, "each axis"),
         (lambda x: x.tiles(1.5), TypeError, "integer"),
         (lambda x: x.tiles(2)[0, 0, 0], IndexError, "the grid has 2 axes"),
+        (lambda x: wb.codelet("def f(y: wb.R): pass")(x.tiles(2)[0]), TypeError, "got a grid"),
         (lambda x: x[:2].unregister(), ValueError, "whole array"),
         (lambda x: x.acquire("X"), ValueError, "wb.RW"),
         (bool, TypeError, "no truth value"),

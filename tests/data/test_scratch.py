@@ -83,6 +83,36 @@ def test_it_is_never_moved(flip, limit):
         assert runtime.statistics().bytes_transferred == 2 * y.nbytes
 
 
+def test_quick_calls_find_their_private_copies(device, flip, c_codelet):
+    @wb.codelet
+    def tally(a: wb.R, out: wb.Reduce):
+        out[0] += a[0]
+
+    for target in ("opencl", "cuda"):
+        c_codelet(
+            target,
+            "tally(const double* a, double* out)",
+            "out[0] += a[0];",
+            into=tally,
+            threads=1,
+            check=False,
+        )
+    y, like, sums = wb.register(np.arange(512.0)), wb.ones(8), wb.zeros((3, 1))
+    for index, tile in enumerate(y.tiles(8)):
+        flip.options(on=device)(tile, like)
+        tally.options(on=device)(tile, sums[index % 2])
+        if index == 40:
+            sums[2] = sums[0]
+    flip.options(on=device)(like, wb.empty(8))
+    firsts = flipped()[::8]
+    assert sums.read().ravel().tolist() == [
+        firsts[::2].sum(),
+        firsts[1::2].sum(),
+        firsts[:41:2].sum(),
+    ]
+    assert like.read().sum() == 8
+
+
 def test_in_graphs_and_recordings(device, flip, tmp_path):
     y, like = wb.register(np.arange(512.0)), wb.empty(8)
     with wb.capture() as graph:

@@ -252,6 +252,9 @@ class Handle(HasCard):
 
     def read(self) -> Array:
         """Wait for the tasks that write this data, and return a copy of it."""
+        data, padding = self._padded, self._store.padding
+        if data is not None and padding and data._store.root.given_back:
+            return padding.cut_from(data.read(), self._box).reshape(self.shape)
         self._prepare("cpu")
         return self._do("read", self._registry.read)
 

@@ -130,6 +130,8 @@ class Store:
         self.given_back = Latch()
         # Whether it began on a device, or has been prefetched to one.
         self.was_sent = bool(elsewhere and elsewhere.address)
+        # How many reductions into it have been opened.
+        self.reductions = 0
         self.began_blank = not written
         # These are called when the data is home for good, even if its handle was dropped.
         self.on_release: list[Callable[[Store], None]] = []
@@ -216,8 +218,13 @@ class Store:
             return []
         with self._lock:
             pieces = self._partition if self.root.given_back else self._pieces(box)
-            blank = [p.box for p in pieces if not (p.state.written or p.state.was_invalidated)]
+            blank = [piece.box for piece in pieces if _is_blank(piece.state)]
         return coalesce(intersection(each, box) for each in blank if overlap(each, box))
+
+    def filled_in(self, box: Box) -> list[Box]:
+        """Return the other parts."""
+        with self._lock:
+            return coalesce([p.box for p in self._pieces(box) if not _is_blank(p.state)])
 
     def note_filled(self, box: Box) -> None:
         if len(self._filled) >= _FILLED_BOXES_KEPT:
@@ -460,6 +467,10 @@ def lies_densely(box: Box, shape: tuple[int, ...], itemsize: int) -> bool:
     for (start, _), length in zip(box, shape, strict=True):
         offset = offset * length + start
     return lengths[first:] == shape[first:] and not offset * itemsize % _ALIGNMENT
+
+
+def _is_blank(piece: records.Piece) -> bool:
+    return not (piece.written or piece.was_invalidated)
 
 
 def _bare(store: Store, box: Box, record: records.Region) -> Region:

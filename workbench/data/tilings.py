@@ -9,6 +9,8 @@ import numpy as np
 
 from workbench.basics.boxes import Box
 from workbench.engine.constants import Boundary
+from workbench.engine.loops.assignment import locate
+from workbench.modes import Array
 
 _BOUNDARIES = {"wrap": Boundary.WRAP, "edge": Boundary.EDGE, "reflect": Boundary.REFLECT}
 _CHOICES = "'wrap', 'edge' or 'reflect' as in `np.pad`, a number, or 'cut' to end the tile there"
@@ -33,8 +35,18 @@ class Padding:
     constant: bytes
     # The calls that did it last, which will most likely serve again.
     last_use: tuple[Any, ...] = ()
-    # How many tasks had been submitted to write the array when it was last done.
+    # How many writes and reductions the array had been given when it was last done.
     writes: int = -1
+
+    def cut_from(self, values: Array, box: Box) -> Array:
+        """Return a box of the buffer, for when the data has been given back and no task can."""
+        axes = zip(self.starts, box, values.shape, strict=True)
+        found = [[locate(self.boundary, at + i, n) for i in range(*span)] for at, span, n in axes]
+        indices = np.ix_(*found)
+        result: Array = values[indices]
+        for index in indices if self.constant else ():
+            np.copyto(result, np.frombuffer(self.constant, values.dtype), where=index < 0)
+        return result
 
 
 class Tiling:

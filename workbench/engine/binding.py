@@ -34,6 +34,8 @@ _lock = threading.RLock()
 wait_before_forking(_lock)
 _loaded: dict[Callable[..., Any], Callable[..., Any]] = {}
 _addresses: dict[Callable[..., Any], int] = {}
+# Those that stand for entries when nothing is compiled.
+_callbacks: list[object] = []
 
 
 def _modules() -> list[ModuleType]:
@@ -130,9 +132,11 @@ def native(function: Callable[P, T]) -> Callable[P, T]:
     return _loaded[function]
 
 
-@functools.cache
-def c_function(function: Callable[..., int]) -> Any:
-    """Return an entry that takes and returns words, as a C function that the engine can call."""
+def c_address(function: Callable[..., int]) -> int:
+    """Return where compiled code can call an entry that takes and returns words."""
     call = native(function)
-    prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * function.__code__.co_argcount)
-    return prototype(_addresses[function]) if IS_COMPILED else prototype(call)
+    if function not in _addresses:
+        words = [ctypes.c_int64] * (1 + function.__code__.co_argcount)
+        _callbacks.append(callback := ctypes.CFUNCTYPE(*words)(call))
+        _addresses.setdefault(function, ctypes.cast(callback, ctypes.c_void_p).value or 0)
+    return _addresses[function]

@@ -14,7 +14,7 @@ MOST_LAUNCHED = 512
 # Access modes, as in `modes.Mode`. With ANY_COPY the region is all the private copies of a
 # reduction or a scratch argument, and the task is given one of them when its turn comes.
 READS, WRITES, COMMUTES, ANY_COPY = 1, 2, 4, 8
-# Beside a mode: the task merges a reduction, and so may use its result before any other.
+# Beside a mode: the task merges a reduction or fills new data, and goes before any other.
 MERGING = 16
 # Beside every mode of a task that stands for many captured calls, and sets their poison itself.
 BUNDLED = 32
@@ -99,7 +99,7 @@ class Rule(IntEnum):
 
 
 class Boundary(IntEnum):
-    """What an assignment finds beyond the edge of its data. See `memory/assignment.py`."""
+    """What an assignment finds beyond the edge of its data. See `loops/assignment.py`."""
 
     EDGE = 0
     WRAP = 1

@@ -170,7 +170,7 @@ class Root(Record):
     stand_in: Piece
     # Counts what may have made a copy invalid.
     changes: int
-    # Counts the submitted tasks that write it.
+    # Counts the submitted tasks that write it, but for merges and the fills of new data.
     writes: int
     previous: Root
     next: Root
@@ -638,6 +638,8 @@ class Worker(Record):
     # What a kernel reads: how many workers could share a loop now, and the function that does it.
     width: int
     share: int
+    # The function that it shares when it assigns.
+    assign_part: int
     engine: Engine
     loop: Loop
     long_loops: Vector[int]

@@ -14,7 +14,7 @@ from workbench.data.handle import PLAIN, Handle
 from workbench.devices.remote.places import variant_kind
 from workbench.engine.constants import Boundary
 from workbench.engine.language.primitives import WORD
-from workbench.engine.memory.assignment import locate
+from workbench.engine.loops.assignment import locate
 from workbench.execution.executor import Executor
 
 # A task's target takes this part of the smallest memory at most, beside its sources and the next.

@@ -4,7 +4,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from workbench.basics.boxes import overlap
+from workbench.basics.boxes import overlap, slices
 from workbench.codelets.assignments.calls import Planner, submit, words_of
 from workbench.codelets.calling.binding import PlainArrays
 from workbench.codelets.options import Options
@@ -46,10 +46,15 @@ def assign(target: Handle, value: object) -> None:
 def copy(handle: Handle, name: str | None) -> Handle:
     planner, store = _planner_of(handle), handle._store
     made = handle._registry.empty(handle.shape, handle.dtype, name or f"copy of {handle.name}")
-    if store.unfilled_in(handle._box) == [handle._box] and not this_thread.capture:
-        made._store.constant = store.constant
-    else:
+    # What nothing has used yet is as new in the copy. A graph's launches may find it used.
+    if this_thread.capture or not store.unfilled_in(handle._box):
         _assign_handle(planner, made, handle, "copy")
+        return made
+    made._store.constant = store.constant
+    for box in store.filled_in(handle._box):
+        index = slices(box, handle._box)
+        part = made[tuple(index[axis] for axis in handle._axes)]
+        _assign_handle(planner, part, handle._like(box, handle._axes), "copy")
     return made
 
 
@@ -67,7 +72,8 @@ def prepare(handle: Handle, on: Any, priority: int) -> None:
 
 
 def _assemble(tile: Handle, data: Handle, on: Any, priority: int) -> None:
-    buffer, padding, writes = tile._root, tile._store.padding, data._store.root.writes
+    buffer, padding, store = tile._root, tile._store.padding, data._store
+    writes = store.root.writes + store.reductions
     assert padding
     # Doing it again would also make each reader of the tile wait for the one before.
     if writes == padding.writes and _can_be_kept(tile, data):
@@ -82,10 +88,8 @@ def _assemble(tile: Handle, data: Handle, on: Any, priority: int) -> None:
 
 
 def _can_be_kept(tile: Handle, data: Handle) -> bool:
-    """A reduction writes its result only when that is asked for."""
-    is_reducing = data._store in _planner_of(data).executor.submitter.reductions
-    is_lost = tile._store.root.has_had_poison
-    return not (is_reducing or is_lost or this_thread.capture) and data._padded is None
+    """What has failed or been lost is worth another try."""
+    return not (tile._store.root.has_had_poison or this_thread.capture) and data._padded is None
 
 
 def _fill_blanks(handle: Handle, options: Options) -> None:

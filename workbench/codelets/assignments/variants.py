@@ -1,11 +1,10 @@
-"""The variants of the built-in codelet that assigns. `engine/memory/assignment.py` explains it.
+"""The variants of the built-in codelet that assigns. `engine/loops/assignment.py` explains it.
 
 The host has it in the engine. A device compiles one small kernel for each rank and size of element,
 since a launch costs less than the up to nine copies of a halo. NumPy serves for the rest: casts on
 the host, remote workers and debug mode.
 """
 
-import ctypes
 import functools
 import itertools
 import math
@@ -24,10 +23,10 @@ from workbench.codelets.launch import LaunchRules
 from workbench.codelets.python.functions import FunctionVariant, define
 from workbench.codelets.source import Source
 from workbench.codelets.variant import Variant
-from workbench.engine.binding import c_function
+from workbench.engine.binding import c_address
 from workbench.engine.constants import Boundary
 from workbench.engine.language.primitives import WORD
-from workbench.engine.memory.assignment import Reach, advances, assign_on_host, locate, stretch_from
+from workbench.engine.loops.assignment import Reach, advances, assign_on_host, locate, stretch_from
 from workbench.models.footprints import short_hash
 from workbench.modes import Array, Mode
 
@@ -108,9 +107,8 @@ def _on_host(signature: Signature) -> OnHost:
     variant.signature, variant.text, variant.key = signature, text, short_hash("assign", signature)
     variant.verification.passed = True
     if not signature.cast_to:
-        address = ctypes.cast(c_function(assign_on_host), ctypes.c_void_p).value or 0
         words = [(name, np.dtype(np.int64)) for name in scalars]
-        variant.entry = Entry(address, words, False, arrays, False)
+        variant.entry = Entry(c_address(assign_on_host), words, False, arrays, True)
     return variant
 
 

@@ -12,7 +12,7 @@ from workbench.data.arrays import check_array, not_an_array
 from workbench.data.composite import CompositeHandle
 from workbench.data.csr import is_sparse
 from workbench.data.data_types import DataType
-from workbench.data.handle import Handle
+from workbench.data.handle import Handle, Tiles
 from workbench.data.registered_memory import view_key
 from workbench.errors import DataError
 from workbench.execution.arrays.registry import Registry
@@ -77,6 +77,11 @@ class PlainArrays:
         what = f"{parameter.name!r} of {codelet}"
         if isinstance(values[index], CompositeHandle):
             raise TypeError(f"{what} is a list, which takes plain arrays. Make a call for each.")
+        if isinstance(values[index], Tiles):
+            raise TypeError(
+                f"{what} takes one handle, but got a grid of the shape {values[index].shape}. Give "
+                "it an index for each axis, or make a call for each of its tiles."
+            )
         if isinstance(values[index], DataType) or is_sparse(values[index]):
             raise TypeError(f"{what} must be a handle. Make one with `wb.register`.")
         if not isinstance(values[index], np.ndarray):

@@ -68,11 +68,11 @@ def prepare_inputs(recipe: Recipe, handles: Sequence[Handle], options: Options) 
             if mode.reads:
                 handle._prepare(beside(recipe, options.on, 0), options.priority)
         elif mode.reads and handle._store.may_need_fill(handle._box):
-            handle._prepare(beside(recipe, options.on, handle.nbytes), options.priority)
+            handle._prepare(beside(recipe, options.on, handle._store.nbytes), options.priority)
 
 
 def beside(recipe: Recipe, on: object, new_bytes: int) -> object:
-    """Return the `on` for a task that makes an input of this call, with so much new data."""
+    """Return the `on` for a task that makes an input of this call, in new data of this size."""
     machine, nodes = recipe.plan.executor.machine, list(recipe.choices)
     # New data has no place to follow, and a GPU is where a call on much of it will be wanted.
     if new_bytes >= _BYTES_FOR_A_GPU:

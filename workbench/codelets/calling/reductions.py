@@ -230,6 +230,7 @@ def _open(executor: Executor, target: Handle, reducer: Reducer) -> _Reduction:
     with uninterrupted():
         submitter.reductions.setdefault(store, {})[box] = reduction
         store.set_piece_field(box, "reducing", 1)
+        store.reductions += 1
         if store.root.crowded:  # Its readers would not see that a merge must come first.
             submitter.submit(submitter.errand(Kind.JOIN, target._region()))
     return reduction

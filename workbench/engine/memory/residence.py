@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from workbench.engine.constants import HOST
 from workbench.engine.memory.holders import nearest
 from workbench.engine.records import Engine, Node, Prospect, Task
 from workbench.engine.walks import pieces, region_of
@@ -20,10 +21,18 @@ def _bytes_on(task: Task, node: Node) -> int:
 
 
 def with_most_data(engine: Engine, task: Task) -> Prospect:
-    """Data that a device has as well as the host was wanted there. With none, the first wins."""
-    best, most = engine.prospects[0], 1
-    for each in engine.prospects:
-        nbytes = _bytes_on(task, engine.nodes[each.node])
-        if nbytes >= most:
+    """Data that a device has as well as the host was wanted there, but new data stays on the host.
+
+    Among equal devices, the one with the fewest tasks wins.
+    """
+    best, most = Prospect(0), -1
+    for each in engine.prospects:  # The host comes first.
+        node = engine.nodes[each.node]
+        nbytes = _bytes_on(task, node)
+        if nbytes == most:
+            wins = nbytes > 0 if best.node == HOST else node.tasks < engine.nodes[best.node].tasks
+        else:
+            wins = nbytes > most
+        if wins:
             best, most = each, nbytes
     return best

@@ -207,7 +207,7 @@ def admit(engine: Engine, request: Request) -> int:
         _use_region(engine, task, access)
     for access in range(request.accesses):
         root = region_of(request, access).root
-        root.writes += mode_of(request, access) & WRITES != 0
+        root.writes += mode_of(request, access) & (WRITES | MERGING) == WRITES
         if root.crowded and changes_order(request, mode_of(request, access)):
             root.crowded = Region(0)
     if request.kind == Kind.RELEASE:

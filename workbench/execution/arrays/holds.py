@@ -83,8 +83,6 @@ class Holds:
             return self.copy_out(handle, apart=store.elsewhere is not None or is_sparse)
         except GivenBackError:
             pass
-        if handle._padded is not None:
-            raise given_back(handle)
         self._waiting.for_event(store.given_back)
         if not self.check_given_back(handle):
             raise unwritten(handle)

@@ -1,15 +1,12 @@
 """The CPU workers. They live in the engine, and step out only to run Python or report a failure."""
 
 import ctypes
-import functools
 import os
-from typing import Any
 
 from workbench.basics.native import thread_key
-from workbench.engine.binding import native
+from workbench.engine.binding import c_address
 from workbench.engine.constants import HOST, PACKED, RAISED, STEP_OUT, STOPPED
-from workbench.engine.language.primitives import IS_COMPILED
-from workbench.engine.loops import sharing
+from workbench.engine.loops import assignment, sharing
 from workbench.engine.walks import is_bundle, mode_of
 from workbench.execution import blas
 from workbench.execution.engines import Engine
@@ -23,20 +20,13 @@ WORKER_KEY = "workbench_worker_key"
 _key = thread_key(WORKER_KEY)
 
 
-@functools.cache
-def _share() -> ctypes.c_void_p:
-    function: Any = native(sharing.share)
-    if not IS_COMPILED:
-        function = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(function)
-    return ctypes.cast(function, ctypes.c_void_p)
-
-
 class CpuWorker:
     def __init__(
         self, index: int, engine: Engine, jobs: dict[int, Job], log: Log, failures: Failures
     ) -> None:
         self._engine, self._jobs, self._log, self._failures = engine, jobs, log, failures
         self.record, self.name = engine.workers[index], log.workers[index].name
+        self.record.assign_part = c_address(assignment.assign_part)
         # What the task in hand has raised.
         self.error: BaseException | None = None
 
@@ -44,7 +34,7 @@ class CpuWorker:
         if core is not None:
             os.sched_setaffinity(0, [core])
         blas.limit.confine_this_thread()
-        self.record.share = _share().value or 0
+        self.record.share = c_address(sharing.share)
         ctypes.pythonapi.PyThread_tss_set(_key, ctypes.c_void_p(self.record.address))
         while self.work() != STOPPED:
             pass

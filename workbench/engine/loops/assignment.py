@@ -8,16 +8,19 @@ sources on that axis, which begin at `first` and `second`. Otherwise `second` is
 
 from __future__ import annotations
 
-from workbench.engine.constants import PACKED, Boundary
+from workbench.engine.constants import PACKED, RETURNED, Boundary
 from workbench.engine.language.containers import Vector
 from workbench.engine.language.entries import entry
 from workbench.engine.language.primitives import WORD, free, load
 from workbench.engine.language.records import Inline, Record, create
+from workbench.engine.loops.sharing import share
 from workbench.engine.memory.spans import add_axis, begin_span, copy_on_host
-from workbench.engine.records import Region, Span
+from workbench.engine.records import Region, Span, Worker
 
 # numba takes any attribute that is named `view` for NumPy's method.
 _DATA, _VIEW = Region.offset("data") // WORD, Region.offset("view") // WORD
+_ERROR_INFO = Worker.offset("error_info")
+_PART_BYTES, _PARTS_PER_WORKER = 2**18, 4
 
 
 class Reach(Inline):
@@ -42,6 +45,9 @@ class Stretch(Inline):
 class Assignment(Record):
     accesses: int
     scalars: int
+    # It is cut across its first axis into parts, with which idle workers help.
+    parts: int
+    part: int
     stretches: Vector[Stretch]
     span: Span
 
@@ -122,6 +128,8 @@ def _cut_into_stretches(it: Assignment, axis: int, source: int) -> None:
         return
     reach, stretch = Reach(it.scalars + WORD + axis * _REACH_BYTES), it.stretches[axis]
     count, stretch.target = load(target.address + target.BYTES, axis), 0
+    if not axis:
+        count, stretch.target = count * (it.part + 1) // it.parts, count * it.part // it.parts
     while stretch.target < count:
         position, left = reach.start + stretch.target, count - stretch.target
         found = locate(boundary, position, reach.length)
@@ -134,15 +142,34 @@ def _cut_into_stretches(it: Assignment, axis: int, source: int) -> None:
         stretch.target += stretch.count
 
 
-@entry
-def assign_on_host(_result: int, _error_info: int, accesses: int, scalars: int) -> int:
-    """The workers call this as they do a compiled variant."""
+def _new_assignment(accesses: int, scalars: int, parts: int) -> Assignment:
     it = create(Assignment, 0)
-    it.accesses, it.scalars = accesses, scalars
+    it.accesses, it.scalars, it.parts = accesses, scalars, parts
+    return it
+
+
+@entry
+def assign_part(_result: int, _error_info: int, whole: Assignment, part: int) -> int:
+    it = _new_assignment(whole.accesses, whole.scalars, whole.parts)
+    it.part = part
     it.stretches.resize(_region(it, 0).ndim)
-    if _region(it, 0).nbytes:
-        _cut_into_stretches(it, 0, -1 if load(scalars, 0) == Boundary.FILL else 0)
+    _cut_into_stretches(it, 0, -1 if load(it.scalars, 0) == Boundary.FILL else 0)
     it.stretches.release()
     it.span.axes.release()
     free(it.address)
-    return 0
+    return RETURNED
+
+
+@entry
+def assign_on_host(_result: int, error_info: int, accesses: int, scalars: int) -> int:
+    """A worker calls this as it does a compiled variant, with its own place for an error."""
+    worker, target = Worker(error_info - _ERROR_INFO), Region(load(accesses, 0))
+    rows = load(target.address + target.BYTES, 0) if target.ndim and worker.width > 1 else 1
+    parts = max(min(rows, target.nbytes // _PART_BYTES, _PARTS_PER_WORKER * worker.width), 1)
+    whole = _new_assignment(accesses, scalars, parts)
+    if parts > 1:
+        share(worker, worker.assign_part, whole.address, parts, error_info)
+    elif target.nbytes:
+        assign_part(0, error_info, whole, 0)
+    free(whole.address)
+    return RETURNED
