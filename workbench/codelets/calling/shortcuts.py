@@ -103,7 +103,7 @@ def make_shortcut(
         return None
     argument = {name: f"a{index}" for index, name in enumerate(usage.parameters)}
     given = dict(zip(usage.parameters, values, strict=True))
-    words, formats, namespace = [], "", dict[str, Any]()
+    words, formats, namespace = list[str](), "", dict[str, Any]()
     for name, parameter in usage.parameters.items():
         is_scalar_handle = parameter.mode is None and isinstance(usage.types[name], ArrayType)
         if parameter.is_list or is_scalar_handle or (notes and parameter.mode is Mode.Scratch):

@@ -94,7 +94,12 @@ class Placement:
         bound: dict[Entry, Entry] = {}
         for call in self._followers:
             node, *others = set().union(*(nodes[h._store] for h in call.handles)) or [None]
-            if not others and node in call.choices and call.can_bundle_on(node):
+            if (
+                node is not None
+                and not others
+                and node in call.choices
+                and call.can_bundle_on(node)
+            ):
                 bound[call] = call.bound_to(node)
         return bound
 
