@@ -10,6 +10,7 @@ import pytest
 
 import workbench as wb
 from tests.codelets.parallel.plainly import agree
+from workbench.codelets.parallel import variant
 
 WEIGHTS = np.array([4, 1, 1, 1, 1], np.float32) / 8
 STEPS = ((0, 0), (1, 0), (0, 1), (-1, 0), (0, -1))
@@ -243,3 +244,95 @@ def test_random_numbers_have_their_distributions():
     assert abs(np.corrcoef(uniform[0, 1:], uniform[0, :-1])[0, 1]) < 0.08
     assert abs(normal.mean()) < 0.08
     assert abs(np.mean(np.abs(normal) < 1) - 0.683) < 0.04
+
+
+def softmax(x: wb.R, y: wb.W, best: wb.W, total: wb.Reduce, columns: wb.RW):
+    for i in wb.parallel(len(x)):
+        top, weight, is_odd = x[i, 0], 1.0, False
+        for j in range(1, x.shape[1]):
+            top = max(top, x[i, j])
+            is_odd ^= x[i, j] > 0.5
+        if top < 0.98:
+            best[i], y[i] = -1, 0
+            continue
+        for j in range(x.shape[1]):
+            e = np.exp(x[i, j] - top)
+            y[i, j] = e
+            weight += e
+            total[0] += e
+        best[i] = y[i, -1] + is_odd
+        for j in range(x.shape[1]):
+            e = y[i, j] / weight
+            y[i, j] = e
+            columns[j] += e
+        total[1] += 1
+
+
+def running(x: wb.R, y: wb.W, best: wb.W, total: wb.Reduce, columns: wb.RW):
+    for i in wb.parallel(len(x)):
+        y[i, 0] = last = x[i, 0]
+        for j in range(1, x.shape[1]):
+            y[i, j] = y[i, j - 1] + x[i, j]
+        for j in range(x.shape[1]):
+            if x[i, j] > 0.5:
+                last = x[i, j]
+        best[i] = last
+
+
+@pytest.mark.parametrize("function", [softmax, running])
+def test_loops_along_rows(device, function, monkeypatch):
+    if device == "opencl":  # As on a GPU, where 32 threads share a row if they can.
+        monkeypatch.setattr(variant, "warps_in_block", lambda _: 1)
+    x = numbers((90, 77))
+    x[3, 0] = x[4, 50] = np.nan
+    agree(function, device, x[5:], np.zeros((85, 77)), np.zeros(85), np.zeros(2), np.zeros(77))
+    agree(function, device, x, np.zeros_like(x), np.zeros(90), np.zeros(2), np.zeros(77))
+
+
+@pytest.mark.parametrize("width", [1, 2, 7, 40])
+def test_the_ends_of_rows(cpu, width):
+    def blur(u: wb.R, v: wb.W, sums: wb.RW):
+        n, m = u.shape
+        for i, j in wb.parallel(n, m):
+            v[i, j] = u[i, j - 1] + 2 * u[i, (j + 3) % m] + (u[i, j + 1] if j != m - 1 else 9)
+            if 1 < j < m - 2 or j == 5:
+                sums[i] += u[i, j - 2] * (j >= 6)
+
+    u = numbers((5000 // width, width))
+    agree(blur, "cpu", u, np.zeros_like(u), np.zeros(len(u)))
+
+
+def test_short_axes_of_large_arrays(device):
+    def nearest(x: wb.R, centres: wb.R, counts: wb.Reduce):
+        for i in wb.parallel(len(x)):
+            best, least = 0, np.inf
+            for k in range(len(centres)):
+                distance = 0.0
+                for axis in range(x.shape[1]):
+                    distance += (x[i, axis] - centres[k, axis]) ** 2
+                if distance < least:
+                    best, least = k, distance
+            counts[best] += 1
+
+    codelet = wb.codelet(nearest)
+    for k, axes in [(3, 2), (3, 1), (20, 2)]:
+        x, centres, counts = numbers((40_000, axes)), numbers((k, axes)), np.zeros(k, int)
+        codelet.options(on=device)(x, centres, counts)
+        expected = ((x[:, None] - centres) ** 2).sum(2).argmin(1)
+        np.testing.assert_array_equal(counts, np.bincount(expected, minlength=k))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_exp_on_the_cpu_is_within_two_ulps(cpu, dtype):
+    @wb.codelet
+    def exp(x: wb.RW):
+        for i in wb.parallel(len(x)):
+            x[i] = np.exp(x[i])
+
+    reach = 1.2 * np.log(np.finfo(dtype).max)
+    x = np.r_[np.linspace(-reach, reach, 10**5), 0, np.inf, -np.inf, np.nan, -1e30].astype(dtype)
+    with np.errstate(all="ignore"):
+        expected = np.exp(x.astype(np.longdouble)).astype(dtype)
+    exp(x)
+    np.testing.assert_array_max_ulp(x[:-2], expected[:-2], 2)
+    np.testing.assert_array_equal(x[-5:], expected[-5:])

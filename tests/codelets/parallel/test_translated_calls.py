@@ -6,6 +6,7 @@ import pytest
 import workbench as wb
 from tests.codelets.parallel.plainly import agree
 from workbench.codelets.calling.caller import Caller
+from workbench.devices.opencl.device import OpenCLDevice
 from workbench.ui.cards.codelets import codelet_card
 
 numbers = np.random.default_rng(0).random
@@ -57,6 +58,25 @@ def test_an_index_out_of_range_fails_the_task_at_its_line(device):
         assert "y[i] = x[at[i]]" in str(error)
         assert f"axis 0 of {'x' if len(at) == 3 else 'at'!r}" in str(error)
     agree(gather, device, x, np.array([1, 1, 1]), np.zeros(3), codelet=codelet)
+
+
+def test_a_kernel_whose_ranges_prove_its_indices_has_no_checks(opencl, monkeypatch):
+    @wb.codelet
+    def step(u: wb.R, v: wb.RW, source: wb.R, t):
+        n, m = u.shape
+        for i, j in wb.parallel(n, m):
+            if i == 0 or j + 1 >= m:
+                v[i, j] = source[t]
+                continue
+            v[i, j] = u[i - 1, j + 1] + u[(i + 1) % n, j - 1] + u[min(i + 2, n - 1), j // 2]
+
+    sources, build = [], OpenCLDevice.compile
+    monkeypatch.setattr(OpenCLDevice, "compile", lambda *a: sources.append(a[1]) or build(*a))
+    step.options(on="opencl")(numbers((9, 20)), np.zeros((9, 20)), numbers(4), 3)
+    assert "wb_failed" not in sources[-1]
+    assert "int j" in sources[-1]
+    error = failure_of(step, "opencl", numbers((9, 20)), np.zeros((9, 19)), numbers(4), 3)
+    assert "axis 1 of 'v'" in str(error)
 
 
 def test_what_python_raises_a_kernel_raises(device):

@@ -35,8 +35,9 @@ class StageLauncher:
 
 
 def stage_launcher(arguments: Arguments, node: int, variant: Translated) -> Launcher:
-    plan, stages = arguments.plan, variant.stages
+    plan = arguments.plan
     device, built = plan.executor.devices[node - 1], plan.kernels[node]
+    stages = variant.stages_for(device)
     intervals = stages.program.ranges.evaluate(variant.origin.inputs(plan.usage, arguments.values))
     launchers = {}
     for stage, each in built.items():

@@ -7,6 +7,7 @@ bits here, and is held in 32 where its range allows, since a GPU has only those.
 from __future__ import annotations
 
 import contextlib
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -118,6 +119,9 @@ class Arithmetic:
         # Where statements go, and the ranges that the conditions around that place have narrowed.
         self.body: list[tree.Statement] = program.body
         self.narrowed: dict[Expr, Range] = {}
+        # The parallel loop around that place. For some margins, what its ranges are within them.
+        self.parallel: tree.Parallel | None = None
+        self.insides: dict[int, dict[Range, Range]] = {}
 
     def refuse(self, reason: str, wish: tuple[str, Any] | None = None) -> NoReturn:
         raise tree.Untranslatable(reason, self.place, wish)
@@ -133,6 +137,21 @@ class Arithmetic:
             yield body
         finally:
             self.body = outer
+
+    def simplify_inside(self, expr: Expr, simpler: Expr, *conditions: tuple[Range, Range]) -> None:
+        """Note what it comes to away from a row's ends, if there `at_most` holds of each pair."""
+        if not (loop := self.parallel) or not self.insides:
+            return
+        ranges, found = self.ranges, []
+        if any(None in ranges.inputs[each] for pair in conditions for each in pair):
+            for margin, changes in self.insides.items():
+                pairs = ([ranges.replaced(each, changes) for each in pair] for pair in conditions)
+                found += [margin] * all(list(itertools.starmap(ranges.at_most, pairs)))
+        if found:
+            loop.inside[id(expr)], loop.margin = (expr, simpler), max(loop.margin, min(found))
+
+    def below(self, a: Number, b: Number) -> tuple[Range, Range]:
+        return self.ranges.of("+", a.range, self.one), b.range
 
     def failure(self, kind: type[Exception], message: str, *site: Any) -> int:
         failure, failures = tree.Failure(kind, message, self.place, *site), self.program.failures
@@ -426,12 +445,15 @@ class Arithmetic:
         )
         result = self._integer(op, a, b)
         if not (ranges.at_most(zero, a.range) & is_positive) or is_near:
+            inside = (zero, a.range), self.below(a, b)
             a, b = (self.cast(each, result.expr.dtype, a.weak) for each in (a, b))
             if a.weak and not is_nonzero:
                 is_zero = self._compare_integers("==", b := self.saved(b), self.constant(0), True)
                 self.fail_if(is_zero, ZeroDivisionError, "An integer is divided by zero.")
             way = "wrap_once" if is_near and is_positive else name
             result = replace(result, expr=self._from_prelude(way, [a, b], a.weak).expr)
+            if op == "%":
+                self.simplify_inside(result.expr, a.expr, *inside)
         return self.as_int(result) if a.weak else result
 
     @property

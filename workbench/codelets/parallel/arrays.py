@@ -158,11 +158,12 @@ class Arrays(Variables):
 
     def _position(self, index: Number, length: Number, name: str, axis: int) -> Number:
         ranges, zero = self.ranges, self.ranges.fixed(0)
-        from_start = ranges.at_most(zero, index.range)
+        from_start, below = ranges.at_most(zero, index.range), self.below(index, length)
         tests = [
-            (ranges.at_most(ranges.of("+", index.range, self.one), length.range), ">="),
+            (ranges.at_most(*below), ">="),
             (ranges.at_most(ranges.of("-", zero, length.range), index.range) | from_start, "<"),
         ]
+        is_positive = zero, index.range
         is_trusted = self.checks == "none" or (
             self.checks == "data" and ranges.within(index.range, -_FAR, _FAR)
         )
@@ -181,7 +182,9 @@ class Arrays(Variables):
             result: Number = self.apply(np.add, [length, index], operator.add)
             return result
         index, length = self.unified([index, length])
-        return self.number(Op("wrap", (index.expr, length.expr), index.expr.dtype), True)
+        wrapped = Op("wrap", (index.expr, length.expr), index.expr.dtype)
+        self.simplify_inside(wrapped, index.expr, is_positive)
+        return self.number(wrapped, True)
 
     def _element(self, view: View, part: str = "") -> Element:
         path = [step if isinstance(step, str) else step.expr for step in view.path]

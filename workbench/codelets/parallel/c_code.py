@@ -6,11 +6,13 @@ import contextlib
 import json
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from workbench.codelets.c.dialects import DIALECTS
 from workbench.codelets.parallel import tree
 from workbench.codelets.parallel.c_values import Values, Verbatim, c_name
+from workbench.codelets.parallel.lanes import LANES
 from workbench.codelets.parallel.stages import BLOCK, Stage, Stages
 from workbench.codelets.parallel.tree import INT32, INT64, Array, Const, Element, Expr, Op, Var
 
@@ -22,6 +24,7 @@ _WORDS = {
         "members": "blockDim.{x}",
         "shared": "__shared__",
         "barrier": "__syncthreads();",
+        "lanes meet": "__syncwarp();",
     },
     "opencl": {
         "index": "get_global_id({axis})",
@@ -30,6 +33,7 @@ _WORDS = {
         "members": "get_local_size({axis})",
         "shared": "__local",
         "barrier": "barrier(CLK_LOCAL_MEM_FENCE);",
+        "lanes meet": "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
     },
 }
 _WIDTH = 100
@@ -64,6 +68,9 @@ class Writer(Values):
         # What ends an iteration, in the loop of a parallel loop and after a failure.
         self._jumps: list[dict[str, str]] = []
         self._on_failure = "return;"
+        # The stage whose statements all the threads of a warp are running, if they are.
+        self._in_step: Stage | None = None
+        self._has_whole_warps = self.is_cuda and not listing
         for array in self._program.arrays:
             axes = range(len(array.shape) - 1)
             self.strides[array] = [Var(f"{array.name}_stride{axis}", INT64) for axis in axes]
@@ -141,7 +148,11 @@ class Writer(Values):
         return f"{name} = {self.text(value)};"
 
     def _statement(self, statement: tree.Statement, declared: set[Any]) -> None:
+        if self._in_step and self._in_lanes(statement, self._in_step, declared):
+            return
         match statement:
+            case tree.Store(target, value) if statement.is_per_row and self._has_whole_warps:
+                self._line(self._by_warp(statement.op, target, self.text(value)))
             case tree.Store(target, value) if statement.is_atomic:
                 at, is_local = self.address(target), target.array in self.copies
                 given = self.text(value)
@@ -163,6 +174,8 @@ class Writer(Values):
                 name, test = self.name(counter), Op("<>"[step < 0], (counter, stop), tree.BOOL)
                 change = f"{name}++" if step == 1 else f"{name} += {step}"
                 first = f"{self.type(counter.dtype)} {name} = {self.text(start)}"
+                if self._is_unrolled(statement):
+                    self._line("#pragma unroll")
                 self._loop(f"for ({first}; {self.text(test)}; {change})", statement.body, declared)
             case tree.Loop([tree.If(Op("!", (test,)), [tree.Jump("break")], []), *body]):
                 self._loop(f"while ({self.text(test)})", body, declared)
@@ -180,6 +193,67 @@ class Writer(Values):
                 first = f"if (!*wb_failed) *wb_failed = {number};"
                 self._line(f"wb_fail({said});" if self._listing else first)
                 self._line(self._on_failure)
+
+    def _is_unrolled(self, loop: tree.For) -> bool:
+        """Tables then become constants, and an iteration's own arrays can lie in registers."""
+        if not self.is_cuda or not all(isinstance(each, Const) for each in loop.limits):
+            return False
+        is_short = len(range(*(each.value for each in loop.limits))) <= LANES  # type: ignore[union-attr]
+        own = (
+            e for e in tree.mentioned(loop.body) if isinstance(e, Element) and not e.array.origin
+        )
+        return is_short and any(loop.counter in tree.parts(each) for each in own)
+
+    def _in_lanes(self, statement: tree.Statement, stage: Stage, declared: set[Any]) -> bool:
+        """Write what the threads of a warp must not all do alike, and say whether it is that."""
+        assert stage.loop
+        lane, meet = self._word("rank", 0), self._words["lanes meet"]
+        reduced = [each.variable for each in stage.loop.reductions]
+        is_once = isinstance(statement, tree.Assign) and statement.target in reduced
+        if not (is_once or isinstance(statement, tree.Store) or statement in stage.shared):
+            return False
+        stores = any(isinstance(each, tree.Store) for each in tree.statements([statement]))
+        self._in_step = None
+        self._line(meet) if stores else None
+        if isinstance(statement, tree.For):
+            (start, stop, _), dtype = statement.limits, statement.counter.dtype
+            updates = stage.shared[statement].items()
+            for each, op in updates:
+                unchanged = tree.identity(op, each.dtype)
+                self._line(f"if ({lane} != 0) {self._assignment(each, unchanged)}")
+            first = Op("+", (start, Verbatim(f"(int){lane}", dtype)), dtype)
+            self._statement(replace(statement, limits=(first, stop, Const(LANES, dtype))), declared)
+            for each, op in updates:
+                self._line(f"{self.name(each)} = {self._across_lanes(op, each)};")
+        else:
+            with self._braces(f"if ({lane} == 0)"):
+                self._statement(statement, declared)
+        self._line(meet) if stores else None
+        self._in_step = stage
+        return True
+
+    def _across_lanes(self, op: str, variable: Var) -> str:
+        """Return what combines a variable of each thread in a warp, for them all."""
+        dtype, own = variable.dtype, self.name(variable)
+        name, kind = f"wb_lanes_{self.word(op)}_{dtype}", self.type(dtype, in_memory=True)
+        if self.is_cuda:
+            both = self.combination(op, dtype, "value", "other")
+            self.definitions[name] = _ACROSS_WARP.format(name=name, T=kind, both=both)
+            return f"{name}({own})"
+        self.definitions[name] = _ACROSS_GROUP.format(
+            name=name, T=kind, block=self._across_block(op, dtype)
+        )
+        return f"{name}({own}, wb_words)"
+
+    def _by_warp(self, op: str, target: Element, value: str) -> str:
+        dtype = target.dtype
+        name, kind = f"wb_warp_{self.word(op)}_{dtype}", self.type(dtype)
+        across, atomic = (
+            self._across_lanes(op, Verbatim("value", dtype)),
+            self.atomic(op, dtype, "at", "value"),
+        )
+        self.definitions[name] = _BY_WARP.format(name=name, T=kind, across=across, atomic=atomic)
+        return f"{name}({self.address(target)}, {value});"
 
     def _jump(self, jump: tree.Jump) -> str:
         if jump.block:
@@ -258,8 +332,12 @@ class Writer(Values):
 
     def _parallel(self, stage: Stage, loop: tree.Parallel, declared: set[Any]) -> None:
         is_joint = bool(loop.reductions or loop.private)
+        if loop.reductions or (stage.shared and not self.is_cuda):
+            self._line(f"{self._words['shared']} long wb_words[{BLOCK}];")
         if is_joint:
-            self._begin_together(loop, len(loop.counters) if stage.has_axes else 1)
+            self._begin_together(
+                loop, len(loop.counters) if stage.has_axes else 1 + bool(stage.shared)
+            )
             self._on_failure = "goto wb_end;"  # The others wait for it at a barrier.
         counters, extents = loop.counters, loop.extents
         if not stage.has_axes:
@@ -276,7 +354,7 @@ class Writer(Values):
         with contextlib.ExitStack() as stack:
             tests = []
             for at, (counter, extent) in enumerate(zip(counters, extents, strict=True)):
-                axis, name = len(counters) - 1 - at, self.name(counter)
+                axis, name = len(counters) - 1 - at + bool(stage.shared), self.name(counter)
                 start = self._word("index", axis, counter.dtype)
                 first = f"{self.type(counter.dtype)} {name} = {start}"
                 test = Op("<" if stage.strides else ">=", (counter, extent), tree.BOOL)
@@ -291,7 +369,9 @@ class Writer(Values):
                 self._line(f"if ({' || '.join(tests)}) return;")
             if not stage.has_axes:
                 self._unravel(counters[0], loop.counters, loop.extents)
+            self._in_step = stage if stage.shared else None
             self._block(loop.body, declared | {*loop.counters})
+            self._in_step = None
         self._jumps.pop()
         if is_joint:
             self._end_together(loop)
@@ -303,9 +383,11 @@ class Writer(Values):
             self._line(f"{self.type(counter.dtype)} {self.name(counter)} = {self.text(value)};")
             rest = Op("/", (rest, extent), flat.dtype)
 
-    def _over_copy(self, array: Array) -> Any:
-        size = " * ".join(self.text(length) for length in array.shape) or "1"
-        return self._braces(f"for (int wb_at = wb_rank; wb_at < {size}; wb_at += wb_members)")
+    def _size(self, array: Array) -> str:
+        return " * ".join(self.text(length) for length in array.shape) or "1"
+
+    def _over_block(self, count: str) -> Any:
+        return self._braces(f"for (int wb_at = wb_rank; wb_at < {count}; wb_at += wb_members)")
 
     def _word(self, name: str, axis: int, dtype: tree.DType = INT32) -> str:
         cast = "(long)" * (dtype == INT64)
@@ -319,15 +401,21 @@ class Writer(Values):
         for variable, op, _ in loop.reductions:
             start = self.text(tree.identity(op, variable.dtype))
             self._line(f"{self.type(variable.dtype)} {self.name(variable)} = {start};")
-        if loop.reductions:
-            self._line(f"{shared} long wb_words[{BLOCK}];")
         for array, (op, nbytes) in loop.private.items():
-            name = self.copies[array] = self.names.of((loop, array), f"{array.name}_of_block")
-            self._line(
-                f"{shared} {self.type(array.dtype)} {name}[{nbytes // array.dtype.itemsize}];"
+            name, cells = (
+                self.names.of((loop, array), array.name + "_of_block"),
+                nbytes // array.dtype.itemsize,
             )
-            with self._over_copy(array):
+            count, size = self.names.of((array, loop), array.name + "_copies"), self._size(array)
+            # Threads that update the same element at once must take turns, so they get copies.
+            self._line(f"{shared} {self.type(array.dtype)} {name}[{cells}];")
+            self._line(f"int {count} = 1;")
+            self._line(
+                f"while ({count} < {LANES} && 2 * {count} * {size} <= {cells}) {count} *= 2;"
+            )
+            with self._over_block(f"{count} * {size}"):
                 self._line(f"{name}[wb_at] = {self.text(tree.identity(op, array.dtype))};")
+            self.copies[array] = name, count
         if loop.private:
             self._line(self._words["barrier"])
 
@@ -338,11 +426,15 @@ class Writer(Values):
             self._line(self._words["barrier"])
         copies, self.copies = self.copies, {}
         for array, (op, _) in loop.private.items():
-            with self._over_copy(array):
+            (name, count), dtype = copies[array], array.dtype
+            with self._over_block(self._size(array)):
+                self._line(f"{self.type(dtype)} wb_all = {name}[wb_at * {count}];")
+                both = self.combination(op, dtype, "wb_all", f"{name}[wb_at * {count} + wb_copy]")
+                self._line(f"for (int wb_copy = 1; wb_copy < {count}; wb_copy++) wb_all = {both};")
                 counters = [Var("", INT32) for _ in array.shape]
                 self._unravel(Verbatim("wb_at", INT32), counters, array.shape)
-                at = f"&{self.element(Element(array, tuple(counters), (), array.dtype))}"
-                self._add(op, array.dtype, at, f"{copies[array]}[wb_at]")
+                at = self.address(Element(array, tuple(counters), (), dtype))
+                self._add(op, dtype, at, "wb_all")
         for variable, op, target in loop.reductions:
             name, dtype = self.name(variable), variable.dtype
             self._line(
@@ -373,6 +465,27 @@ class Writer(Values):
         return name
 
 
+_ACROSS_WARP = """__device__ inline {T} {name}({T} value) {{
+    for (int gap = 16; gap > 0; gap /= 2) {{
+        {T} other = __shfl_down_sync(~0u, value, gap);
+        value = {both};
+    }}
+    return __shfl_sync(~0u, value, 0);
+}}"""
+_ACROSS_GROUP = """static inline {T} {name}({T} value, __local long* words) {{
+    {block}(value, words, get_local_id(0), get_local_size(0));
+    value = *(__local {T}*)words;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return value;
+}}"""
+_BY_WARP = """// If a whole warp updates one element, one of its threads does so for all.
+__device__ inline void {name}({T}* at, {T} value) {{
+    if (__activemask() == ~0u && __all_sync(~0u, (size_t)at == __shfl_sync(~0u, (size_t)at, 0))) {{
+        value = {across};
+        if (threadIdx.x % 32 != 0) return;
+    }}
+    {atomic}
+}}"""
 _ACROSS_BLOCK = """{inline} {T} {name}({T} value, {space}long* words, int rank, int members) {{
     {space}{T}* all = ({space}{T}*)words;
     int at = rank % {N};

@@ -78,8 +78,8 @@ class Values:
         # What must stand before the kernels, by name.
         self.definitions: dict[object, str] = {}
         self.strides: dict[Array, list[Var]] = {}
-        # The arrays of which the block has a copy.
-        self.copies: dict[Array, str] = {}
+        # The arrays of which the block has copies: the names of those, and of their number.
+        self.copies: dict[Array, tuple[str, str]] = {}
         self.used: set[object] = set()
 
     def function_text(self, function: tree.Function, name: str) -> str:
@@ -118,6 +118,8 @@ class Values:
         return name
 
     def name(self, thing: Var | Array) -> str:
+        if isinstance(thing, Verbatim):
+            return thing.name
         self.used.add(thing)
         name = self.names.of(thing, thing.name)
         if isinstance(thing, Array) and thing.values is not None and thing not in self.definitions:
@@ -146,8 +148,6 @@ class Values:
             case Const():
                 text = self._constant(expr.value, expr.dtype)
                 return text, _UNARY if text[0] in "-(" else _PRIMARY
-            case Verbatim():
-                return expr.name, _PRIMARY
             case Var():
                 return self.name(expr), _PRIMARY
             case Element():
@@ -205,7 +205,10 @@ class Values:
             for index, length in zip(indices[1:], array.shape[1:], strict=True):
                 flat = Op("+", (Op("*", (flat, length), tree.INT32), index), tree.INT32)
             place = self.text(flat)
-        return f"{self.copies.get(array) or self.name(array)}[{place}]{path}"
+        if array in self.copies:
+            name, count = self.copies[array]
+            return f"{name}[({place}) * {count} + (wb_rank & ({count} - 1))]"
+        return f"{self.name(array)}[{place}]{path}"
 
     def address(self, element: Element) -> str:
         if element.path[-1:] not in (("real",), ("imag",)) or self.is_cuda:

@@ -70,6 +70,22 @@ def as_update(target: Expr, value: Expr) -> tuple[str, Expr] | None:
     return op, without(value, tree.identity(op, target.dtype))
 
 
+def only_updated(body: Sequence[tree.Statement]) -> dict[Var, str]:
+    """Return the variables that it does nothing with but one sort of update, each with that."""
+    ways: dict[Var, set[str]] = defaultdict(set)
+    for each in tree.statements(body):
+        read = {part for part in tree.parts(*tree.operands(each)) if isinstance(part, Var)}
+        if isinstance(each, tree.Assign):
+            value, update = each.value, as_update(each.target, each.value)
+            if isinstance(value, Const) and value.dtype == tree.BOOL:
+                update = "|" if value.value else "&", value
+            ways[each.target].add(update[0] if update else "")
+            read.remove(each.target)
+        for variable in read:
+            ways[variable].add("")
+    return {variable: op for variable, (op, *others) in ways.items() if op and not others}
+
+
 class _Loop:
     def __init__(self, loop: tree.Parallel, program: tree.Program) -> None:
         self.loop, self.program = loop, program
@@ -190,8 +206,15 @@ class _Loop:
             self.program.doubtful.add(array)
         elif all(self.is_uniform(index) for store in stores for index in store.target.args):
             self._reduce(stores)
+        elif all(self._is_per_row(store.target) for store in stores):
+            for store in stores:
+                store.is_per_row = True
         elif array.dtype.names is None and array.dtype.kind != "c" and array.dtype.itemsize >= 4:
             self._make_private(array, ops.pop())
+
+    def _is_per_row(self, element: Element) -> bool:
+        own = (part for part in tree.parts(*element.args) if isinstance(part, Var | Element))
+        return all(part in self.loop.counters[:-1] or self.is_uniform(part) for part in own)
 
     def _make_private(self, array: Array, op: str) -> None:
         ranges, private = self.program.ranges, self.loop.private
@@ -225,29 +248,17 @@ def _op(access: Access) -> str:
     return access.store.op if access.store else ""
 
 
-def _reduction(loop: tree.Parallel, variable: Var) -> Iterator[tree.Reduction]:
-    ops = set[str | None]()
-    for statement in tree.statements(loop.body):
-        if isinstance(statement, tree.Assign) and statement.target is variable:
-            value = statement.value
-            if isinstance(value, Const) and value.dtype == tree.BOOL:
-                ops.add("|" if value.value else "&")
-            else:
-                ops.add((as_update(variable, value) or [None])[0])
-        elif variable in tree.parts(*tree.operands(statement)):
-            ops.add(None)
-    if len(ops) > 1 or None in ops:
-        raise Conflict(
-            f"The iterations of this loop update {variable.name!r} in a way that depends on their "
-            "order. Use one of `+`, `*`, `min`, `max`, `&`, `|` and `^` on it, or use `range`.",
-            loop.place,
-        )
-    yield from (tree.Reduction(variable, str(op), variable) for op in ops)
-
-
 def settle(loop: tree.Parallel, reduced: Sequence[Var], program: tree.Program) -> None:
     """Make a loop's updates of what its iterations share safe, or raise `Conflict`."""
-    loop.reductions = [each for variable in reduced for each in _reduction(loop, variable)]
+    updates, changed = only_updated(loop.body), tree.assigned(loop.body)
+    for variable in (each for each in reduced if each in changed):
+        if variable not in updates:
+            raise Conflict(
+                f"The iterations of this loop update {variable.name!r} in a way that depends on "
+                "their order. Use one of `+`, `*`, `min`, `max`, `&`, `|` and `^`, or use `range`.",
+                loop.place,
+            )
+        loop.reductions.append(tree.Reduction(variable, updates[variable], variable))
     found = _Loop(loop, program)
     given = {array: accesses for array, accesses in found.accesses.items() if array.origin}
     for (a, ours), (b, theirs) in itertools.combinations(given.items(), 2):

@@ -303,12 +303,20 @@ class Expressions(Arrays):
         test = Test(self.operate(op, a, b), dict(self.narrowed), dict(self.narrowed))
         if is_integer(a) and is_integer(b):
             relations = _RELATIONS[type(op)]
+            for holds, relation in zip((True, False), relations, strict=False):
+                for pair in self._sufficient(relation, a, b):
+                    self.simplify_inside(test.value.expr, Const(holds, BOOL), pair)
             for x, y, own in ((a, b, relations[:2]), (b, a, relations[2:])):
                 key, values = plain(x.expr), self.number(x.expr, x.weak, x.range).range
                 if not isinstance(key, Const) and Element not in map(type, tree.parts(key)):
                     test.if_true[key] = self.ranges.of(own[0], values, y.range)
                     test.if_false[key] = self.ranges.of(own[1], values, y.range)
         return test
+
+    def _sufficient(self, relation: str, a: Number, b: Number) -> list[tuple[Range, Range]]:
+        less, more = self.below(a, b), self.below(b, a)
+        found = {"<": [less], ">": [more], "!=": [less, more], "==": []}
+        return (found | {"<=": [(a.range, b.range)], ">=": [(b.range, a.range)]})[relation]
 
     def _on_call(self, node: ast.Call) -> Any:
         if any(each.arg is None for each in node.keywords):

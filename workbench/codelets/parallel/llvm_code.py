@@ -18,16 +18,18 @@ from numba.extending import intrinsic
 
 from workbench.codelets.compiled import sharing
 from workbench.codelets.parallel import tree
-from workbench.codelets.parallel.conflicts import as_update
+from workbench.codelets.parallel.conflicts import as_update, only_updated
 from workbench.codelets.parallel.llvm_values import I8, I64, Values, type_of
 from workbench.codelets.parallel.tree import INT64, Array, Const, Element, Op, Program, Var
 from workbench.execution.loops.exceptions import OutOfBounds
 
 _PARTS_PER_WORKER = 8
-# A part has at least this many iterations, unless they have loops of their own.
-_SHORTEST_PART = 1024
+# A part runs at least about this many statements.
+_SHORTEST_PART = 2048
 # The stack has room for all the parts' partial results. Each begins a line of the cache.
 _ROOM, _LINE = 2**20, 64
+_NO_NAN = ("nnan", "nsz")
+_NOT_VECTORISED = ["llvm.loop.vectorize.width", ir.IntType(32)(1)]
 _ATOMICS = {"+": "add", "&": "and", "|": "or", "^": "xor"}
 
 
@@ -67,8 +69,9 @@ class Code(Values):
         self._loops: list[dict[str, Any]] = []
         self._ends: dict[tree.Block | None, Any] = {}
         self._private: dict[Array, tuple[str, int]] = {}
-        # The variables that only sum or multiply within the present loop.
-        self._unordered: set[Var] = set()
+        # The variables that the present loop only updates, each from its operation's identity.
+        self._unordered: dict[Var, str] = {}
+        self._per_row: dict[tree.Store, Var] = {}
         self._failing: Any = None
         self._room: Any = None
 
@@ -84,16 +87,17 @@ class Code(Values):
         builder = self.builder
         for statement in body:
             match statement:
-                case tree.Assign(target, Op("+" | "*") as value) if target in self._unordered:
-                    # Only so can a sum be vectorised.
-                    args = list(map(self.value, value.args))
-                    self.set(target, self.apply(value, args, ("reassoc", "nsz", *self.flags)))
                 case tree.Assign():
-                    self.set(statement.target, self.value(statement.value))
+                    self._assign(statement.target, statement.value)
+                case tree.Store() if statement in self._per_row:
+                    own = self._per_row[statement]
+                    self._assign(own, tree.combined(statement.op, own, statement.value))
                 case tree.Store():
-                    self.write(statement, self.pointer(statement.target))
+                    self.write(statement, self.value(statement.value))
                 case tree.If():
-                    with builder.if_else(self.value(statement.test)) as branches:
+                    fails = any(isinstance(each, tree.Fail) for each in statement.body)
+                    test = self.value(statement.test)
+                    with builder.if_else(test, likely=False if fails else None) as branches:
                         for branch, block in zip(branches, tree.blocks_of(statement), strict=True):
                             with branch:
                                 self.run(block)
@@ -113,6 +117,26 @@ class Code(Values):
                     self._fail(statement)
                 case tree.Parallel():
                     self.parallel(statement)
+
+    def _assign(self, target: Var, value: tree.Expr) -> None:
+        """A sum or a maximum is vectorised only if LLVM knows that its order is free."""
+        op = self._unordered.get(target) if target.dtype.kind == "f" else None
+        if op not in ("+", "*", "min", "max") or not isinstance(value, Op):
+            self.set(target, self.value(value))
+        elif op in ("+", "*"):
+            args = list(map(self.value, value.args))
+            self.set(target, self.apply(value, args, ("reassoc", "nsz", *self.flags)))
+        else:
+            builder, other = self.builder, self.value((as_update(target, value) or ("", value))[1])
+            unchanged = self.value(tree.identity(op, target.dtype))
+            other = builder.select(builder.fcmp_ordered("ord", other, other), other, unchanged)
+            old = self.value(target)
+            wins = builder.fcmp_ordered("<" if op == "min" else ">", other, old, flags=_NO_NAN)
+            self.set(target, builder.select(wins, other, old, flags=_NO_NAN))
+
+    def _start(self, variable: Var, op: str) -> None:
+        self.set(variable, self.value(tree.identity(op, variable.dtype)))
+        self._unordered = self._unordered | {variable: op}
 
     def leave(self, block: Any) -> None:
         self.builder.branch(block)
@@ -156,16 +180,25 @@ class Code(Values):
     def _for(self, loop: tree.For) -> None:
         (start, stop, step), outer = loop.limits, self._unordered
         assert isinstance(step, Const)
-        self._unordered = outer | (_sums(loop.body) if self.group else set())
-        with self.counting(loop.counter, self.value(start), self.value(stop), step.value):
+        leaves = any(
+            isinstance(each, tree.Jump) and each.block for each in tree.statements(loop.body)
+        )
+        updates = only_updated(loop.body) if self.group and not leaves else {}
+        before = {v: self.value(v) for v in updates if v.dtype.kind == "f" and v not in outer}
+        limits = self.value(start), self.value(stop), step.value
+        for variable in before:
+            self._start(variable, updates[variable])
+        with self.counting(loop.counter, *limits):
             self.run(loop.body)
+        for each, old in before.items():
+            self.set(each, self.combine(updates[each], each.dtype, old, self.value(each)))
         self._unordered = outer
 
     def combine(self, op: str, dtype: tree.DType, a: Any, b: Any) -> Any:
         return self.apply(tree.combined(op, Const(0, dtype), Const(0, dtype)), [a, b])
 
-    def write(self, store: tree.Store, pointer: Any) -> None:
-        builder, target, value = self.builder, store.target, self.value(store.value)
+    def write(self, store: tree.Store, value: Any) -> None:
+        builder, target, pointer = self.builder, store.target, self.pointer(store.target)
         if not store.op:
             self.store(target, pointer, value)
         elif not store.is_atomic or target.array in self._private:
@@ -222,7 +255,7 @@ class Code(Values):
         builder, count = self.builder, self._size(loop.extents)
         # A part has its reductions' results, and then its private arrays.
         starts = [I64(8 * len(loop.reductions))]
-        shortest = I64(1 if _has_loops(loop.body) else _SHORTEST_PART)
+        shortest = I64(max(_SHORTEST_PART // _steps(loop.body), 1))
         for array in loop.private:
             size = self._size(array.shape)
             words = builder.udiv(
@@ -284,26 +317,27 @@ class Code(Values):
         return self.builder.bitcast(start, type_of(variable.dtype).as_pointer())
 
     def run_part(self, loop: tree.Parallel, part: Any, count: Any, parts: Any, *more: Any) -> None:
-        builder, module, (room, pitch, *starts) = self.builder, self.builder.module, more
+        builder, (room, pitch, *starts) = self.builder, more
         own, self._private = builder.gep(room, [builder.mul(part, pitch)]), loop.private
         for variable, op, _ in loop.reductions:
-            self.set(variable, self.value(tree.identity(op, variable.dtype)))
-            self._unordered.add(variable)
+            self._start(variable, op)
+        for each in tree.statements(loop.body):
+            if isinstance(each, tree.Store) and each.is_per_row:
+                self._per_row[each] = Var("", each.target.dtype)
         for (array, (op, _)), start in zip(loop.private.items(), starts, strict=False):
             self.places[array] = self.dense(array, start := builder.gep(own, [start]))
             with cgutils.for_range(builder, self._size(array.shape)) as each:
                 cell = builder.gep(self._cells(array, start), [each.index])
                 builder.store(self.value(tree.identity(op, array.dtype)), cell)
-        self.group = _Distinct(module)
-        notes = _Distinct(module, module.add_metadata(["llvm.loop.parallel_accesses", self.group]))
+        self.group = _Distinct(builder.module)
         length, longer = builder.udiv(count, parts), builder.urem(count, parts)
         first = builder.add(builder.mul(part, length), self._least(part, longer))
         length = builder.add(length, builder.zext(builder.icmp_signed("<", part, longer), I64))
-        self.iterate(loop, first, length, notes)
+        self.iterate(loop, first, length)
         for at, (variable, _, _) in enumerate(loop.reductions):
             builder.store(self.value(variable), self._partial(own, at, variable))
 
-    def iterate(self, loop: tree.Parallel, first: Any, count: Any, notes: Any = None) -> None:
+    def iterate(self, loop: tree.Parallel, first: Any, count: Any) -> None:
         """Run `count` iterations in C's order, a stretch of the last axis at a time."""
         builder, extents = self.builder, list(map(self.wide, loop.extents))
         left, *indices = [Var("", INT64) for _ in range(1 + len(extents))]
@@ -311,22 +345,44 @@ class Code(Values):
         for index, extent in zip(indices[::-1], extents[::-1], strict=True):
             self.set(index, builder.urem(first, extent))
             first = builder.udiv(first, extent)
+        margin = I64(loop.margin if self.group else 0)
         with self.looping(lambda: builder.icmp_signed(">", self.value(left), I64(0))):
-            start = self.value(indices[-1])
-            stop = self._least(extents[-1], builder.add(start, self.value(left)))
+            start, end = self.value(indices[-1]), builder.sub(extents[-1], margin)
+            is_before, is_after = (
+                builder.icmp_signed(*t) for t in (("<", start, margin), (">=", start, end))
+            )
+            stop = builder.select(is_before, margin, builder.select(is_after, extents[-1], end))
+            stop = self._least(self._least(stop, extents[-1]), builder.add(start, self.value(left)))
             self.set(left, builder.sub(self.value(left), builder.sub(stop, start)))
             for counter, index in zip(loop.counters, indices, strict=True):
                 self.set(counter, self.convert(self.value(index), INT64, counter.dtype))
-            last = loop.counters[-1]
-            limits = self.value(last), self.convert(stop, INT64, last.dtype)
-            with self.counting(last, *limits, notes=notes):
-                self.iteration(loop)
-            self.set(indices[-1], I64(0))
-            carries = cgutils.true_bit
-            for index, extent in zip(indices[-2::-1], extents[-2::-1], strict=True):
-                later = builder.add(self.value(index), builder.zext(carries, I64))
-                carries = builder.icmp_signed("==", later, extent)
-                self.set(index, builder.select(carries, I64(0), later))
+            if margin.constant:
+                with builder.if_else(builder.or_(is_before, is_after)) as (at_an_end, inside):
+                    with at_an_end:
+                        self._stretch(loop, stop, is_long=False)
+                    with inside:
+                        self.inside = loop.inside
+                        self._stretch(loop, stop, is_long=True)
+                        self.inside = {}
+            else:
+                self._stretch(loop, stop, is_long=bool(self.group))
+            later = stop
+            for at in reversed(range(len(indices))):
+                carries = builder.icmp_signed("==", later, extents[at])
+                self.set(indices[at], builder.select(carries, I64(0), later))
+                later = builder.add(self.value(indices[at - 1]), builder.zext(carries, I64))
+
+    def _stretch(self, loop: tree.Parallel, stop: Any, *, is_long: bool) -> None:
+        module, last = self.builder.module, loop.counters[-1]
+        note = ["llvm.loop.parallel_accesses", self.group] if is_long else _NOT_VECTORISED
+        for store, own in self._per_row.items():
+            self._start(own, store.op)
+        limits = self.value(last), self.convert(stop, INT64, last.dtype)
+        with self.counting(last, *limits, notes=_Distinct(module, module.add_metadata(note))):
+            self.iteration(loop)
+        for store, own in self._per_row.items():
+            with self._if_changed(store.op, own.dtype, value := self.value(own)):
+                self.write(store, value)
 
     def iteration(self, loop: tree.Parallel) -> None:
         self.run(loop.body)
@@ -349,10 +405,13 @@ class Code(Values):
                 new = self.combine(op, array.dtype, self.value(target), builder.load(cell))
                 self.store(target, self.pointer(target), new)
 
+    def _if_changed(self, op: str, dtype: tree.DType, value: Any) -> Any:
+        """If no iteration has updated an element, nothing says that it exists."""
+        unchanged = self.value(tree.identity(op, dtype))
+        return self.builder.if_then(self.compare("!=", value, unchanged, dtype))
+
     def add_to(self, target: Var | Element, op: str, value: Any) -> None:
-        # If no iteration has updated an element, nothing says that it exists.
-        unchanged = self.value(tree.identity(op, target.dtype))
-        with self.builder.if_then(self.compare("!=", value, unchanged, target.dtype)):
+        with self._if_changed(op, target.dtype, value):
             new = self.combine(op, target.dtype, self.value(target), value)
             if isinstance(target, Var):
                 self.set(target, new)
@@ -380,24 +439,18 @@ class Code(Values):
             self.set(variable, self.convert(value, dtype, variable.dtype) if is_narrowed else value)
 
 
-def _has_loops(body: list[tree.Statement]) -> bool:
-    return any(
-        isinstance(each, tree.Loop)
-        or (isinstance(each, tree.For) and not isinstance(each.limits[1], Const))
-        for each in tree.statements(body)
-    )
-
-
-def _sums(body: list[tree.Statement]) -> set[Var]:
-    """Return the variables that a loop does nothing with but add to, or multiply."""
-    updates, others = dict[Var, set[str]](), set[tree.Expr]()
-    for each in tree.statements(body):
-        used = set(tree.parts(*tree.operands(each)))
-        if isinstance(each, tree.Assign) and (update := as_update(each.target, each.value)):
-            updates.setdefault(each.target, set()).add(update[0])
-            used.discard(each.target)
-        others |= used
-    return {v for v, ops in updates.items() if v not in others and ops in ({"+"}, {"*"})}
+def _steps(body: list[tree.Statement]) -> int:
+    """Guess how many statements it runs."""
+    count = 0
+    for each in body:
+        inner = sum(map(_steps, tree.blocks_of(each)))
+        match each:
+            case tree.For(limits=(Const(start), Const(stop), Const(step))):
+                inner *= abs((stop - start) // step)
+            case tree.For() | tree.Loop():
+                inner *= _SHORTEST_PART
+        count += 1 + inner
+    return max(count, 1)
 
 
 def kernel_of(program: Program, kind: type[Code] = Code, *, fastmath: bool = False) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from decimal import Context, Decimal
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from workbench.codelets.parallel import tree
 from workbench.codelets.parallel.tree import BOOL, Array, Const, DType, Element, Expr, Op, Var
 
 I8, I64 = ir.IntType(8), ir.IntType(64)
-_INTRINSICS = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign")
+_INTRINSICS = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "fmuladd")
+_LOG_2 = Decimal(2).ln(Context(40))
 _ON_FLOATS = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv"}
 _ON_INTEGERS = {
     "+": "add",
@@ -46,6 +48,7 @@ class Values:
         self._starts: dict[Array, Any] = {}
         # What marks the accesses to arguments as independent of other iterations'.
         self.group: Any = None
+        self.inside: dict[int, tuple[Expr, Expr]] = {}
         self.flags: tuple[str, ...] = ()
 
     def run(self, body: list[tree.Statement]) -> None:
@@ -120,6 +123,7 @@ class Values:
         self._mark(self.builder.store(value, pointer), element)
 
     def value(self, expr: Expr) -> Any:
+        _, expr = self.inside.get(id(expr), (expr, expr))
         match expr:
             case Const():
                 return type_of(expr.dtype)(int(expr.value) if expr.dtype == BOOL else expr.value)
@@ -190,14 +194,48 @@ class Values:
             return builder.fneg(a) if dtype.kind == "f" else builder.neg(a)
         if dtype.kind == "f" and name in _ON_FLOATS:
             return getattr(builder, _ON_FLOATS[name])(*args, flags=flags or self.flags)
+        if name == "exp":
+            return self._exp(a, dtype)
         if dtype.kind == "f":
-            return builder.call(self._from_library(name, a.type, len(args)), args)
+            return builder.call(self.from_library(name, a.type, len(args)), args)
         if name in _BY_SIGN:
             return getattr(builder, _BY_SIGN[name][dtype.kind == "i"])(*args)
         is_exact = name in "+-*" and dtype.kind == "i" and not op.overflows
         return getattr(builder, _ON_INTEGERS[name])(*args, flags=["nsw"] * is_exact)
 
-    def _from_library(self, name: str, kind: Any, count: int) -> Any:
+    def _exp(self, x: Any, dtype: DType) -> Any:
+        """A call of the C library's would keep a loop from being vectorised.
+
+        This takes out a power of two, and sums Taylor's series for the rest, to within an ulp.
+        """
+        builder, real, info = self.builder, x.type, np.finfo(dtype)
+        word, is_single = ir.IntType(info.bits), dtype.itemsize == 4
+
+        def multiply_add(*args: Any) -> Any:
+            return builder.call(self.from_library("fmuladd", real, 3), args)
+
+        highest = real((info.maxexp + 1) * math.log(2))
+        vanishes = builder.fcmp_ordered("<", x, real((info.minexp - info.nmant - 1) * math.log(2)))
+        x = builder.select(builder.fcmp_ordered(">", x, highest), highest, x)
+        x = builder.select(vanishes, real(0), x)
+        # Adding this rounds to a whole number, and leaves that in the lowest bits.
+        shift = real(1.5 * 2**info.nmant)
+        shifted = multiply_add(x, real(1 / math.log(2)), shift)
+        power = builder.sub(builder.bitcast(shifted, word), builder.bitcast(shift, word))
+        # The first part of log(2) is short enough for its products to be exact.
+        leading = round(_LOG_2 * 2 ** (info.nmant - 12)) / Decimal(2 ** (info.nmant - 12))
+        for part in (leading, _LOG_2 - leading):
+            x = multiply_add(builder.fsub(shifted, shift), real(-float(part)), x)
+        *terms, result = (real(1 / math.factorial(n)) for n in range(8 if is_single else 14))
+        for term in reversed(terms):
+            result = multiply_add(result, x, term)
+        half = builder.ashr(power, word(1))
+        for exponent in (half, builder.sub(power, half)):
+            bits = builder.shl(builder.add(exponent, word(info.maxexp - 1)), word(info.nmant))
+            result = builder.fmul(result, builder.bitcast(bits, real))
+        return builder.select(vanishes, real(0), result)
+
+    def from_library(self, name: str, kind: Any, count: int) -> Any:
         is_single = kind == ir.FloatType()
         name = (
             f"llvm.{name}.{kind.intrinsic_name}" if name in _INTRINSICS else name + "f" * is_single
@@ -217,11 +255,12 @@ class Values:
         if target.kind == "f":
             return (builder.sitofp if source.kind == "i" else builder.uitofp)(value, kind)
         if source.kind == "f":
-            # LLVM would leave NaN and the like undefined, and an index made of one unchecked.
-            size = builder.call(self._from_library("fabs", value.type, 1), [value])
-            fits = builder.fcmp_ordered("<", size, value.type(2.0**63))
-            beyond = builder.fptoui(value, I64) if target == tree.UINT64 else I64(-(2**63))
-            value = builder.select(fits, builder.fptosi(value, I64), beyond)
+            # LLVM leaves NaN and the like undefined, and would drop the check of such an index.
+            whole = builder.fptosi(value, I64)
+            if target == tree.UINT64:
+                is_large = builder.fcmp_ordered(">", value, value.type(2.0**62))
+                whole = builder.select(is_large, builder.fptoui(value, I64), whole)
+            builder._insert(value := ir.Instruction(builder.block, I64, "freeze", [whole]))
         if kind.width < value.type.width:
             return builder.trunc(value, kind)
         return (builder.sext if source.kind == "i" else builder.zext)(value, kind)

@@ -105,8 +105,8 @@ class _Logging(Code):
         self._note(expr.array, pointer := self.pointer(expr), (expr.array, _READ, None))
         return self.load(expr, pointer)
 
-    def write(self, store: tree.Store, pointer: Any) -> None:
-        target, value = store.target, self.value(store.value)
+    def write(self, store: tree.Store, value: Any) -> None:
+        target, pointer = store.target, self.pointer(store.target)
         self._note(target.array, pointer, (target.array, store.op or _WRITE, store.place), value)
         if store.op:
             value = self.combine(store.op, target.dtype, self.load(target, pointer), value)

@@ -72,6 +72,8 @@ _RULES: dict[str, Callable[..., Interval]] = _EXACT | {
     "<<": _shifted(int.__lshift__),
     ">>": _shifted(int.__rshift__),
     "abs": lambda a: (max(a[0], -a[1], 0), max(-a[0], a[1])),
+    "same": lambda a, _: a,
+    "if at least": lambda a, b, least: a if b[0] >= least[1] else (-_HUGE, _HUGE),
     "from to": lambda a, b: (a[0], b[1]),
 }
 # What is left of `a` where a comparison with `b` holds.
@@ -139,6 +141,23 @@ class Ranges:
         widest = _apply(op, [self.widest[each] for each in args])
         inputs = frozenset[Hashable]().union(*(self.inputs[each] for each in args))
         return self._add((op, *args), widest, inputs) if inputs else self.fixed(*widest)
+
+    def distinct(self, values: Range, serial: int) -> Range:
+        """Return a node for the same values that nothing else has, so that it can be replaced."""
+        node = ("same", values, self.fixed(serial))
+        return self._add(node, self.widest[values], self.inputs[values] | {None})
+
+    def replaced(self, number: Range, changes: dict[Range, Range]) -> Range:
+        """Return what a node becomes with the changes, to which it adds those that follow."""
+        if number not in changes and None in self.inputs[number]:
+            op, *args = self._nodes[number]
+            changes[number] = self.of(op, *(self.replaced(each, changes) for each in args))
+        return changes.get(number, number)
+
+    def value(self, number: Range, most: int) -> int | None:
+        """Return the one value of a node, if that is from 1 to `most`."""
+        found = [n for n in range(1, most + 1) if self.within(number, n, n)]
+        return found[0] if len(found) == 1 else None
 
     def product(self, factors: Sequence[Range]) -> Range:
         result = self.fixed(1)

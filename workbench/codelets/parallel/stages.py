@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from workbench.codelets.parallel import tree
 from workbench.codelets.parallel.arithmetic import NARROW
+from workbench.codelets.parallel.lanes import LANES, Shared, shared_loops
 from workbench.codelets.parallel.ranges import Interval
 from workbench.codelets.parallel.translation import prune
 from workbench.codelets.parallel.tree import Element, Program, Statement, Untranslatable, Var
@@ -26,7 +27,7 @@ BLOCK = 256
 _BLOCKS = {1: (BLOCK,), 2: (32, 8), 3: (32, 4, 2)}
 _MOST_ALONG_Y, _SHORTEST_ROW = 65535, 16
 # Blocks that end with atomics should be few, and this many still fill the largest GPUs.
-_FEW_BLOCKS, _MANY_BLOCKS = 1024, 2**20
+_FEWEST_BLOCKS, _FEW_BLOCKS, _MANY_BLOCKS = 2**10, 2**12, 2**20
 
 
 @dataclass(eq=False)
@@ -41,6 +42,9 @@ class Stage:
     # Whether each axis of the loop has one of the launch, and whether a thread has many iterations.
     has_axes: bool = False
     strides: bool = True
+    # If a warp runs each iteration: the loops that its threads share, and the warps in a block.
+    shared: Shared = field(default_factory=dict)
+    warps: int = 0
 
     @property
     def body(self) -> list[Statement]:
@@ -56,11 +60,13 @@ class Stage:
             return None
         threads = [high for _, high in extents[::-1]]
         threads = threads if self.has_axes else [math.prod(threads)]
-        block = list(_BLOCKS[len(threads)])
+        block = [LANES, self.warps] if self.shared else list(_BLOCKS[len(threads)])
+        threads = [LANES, *threads] if self.shared else threads
         while math.prod(block) > most_threads:
             block[max(axis for axis, size in enumerate(block) if size > 1)] //= 2
         is_exact = all(low == high for low, high in extents)
-        room = _MANY_BLOCKS if is_exact and not (loop.reductions or loop.private) else _FEW_BLOCKS
+        room = _FEW_BLOCKS if loop.reductions or not is_exact else _MANY_BLOCKS
+        room = _FEWEST_BLOCKS if loop.private else room
         for axis, size in enumerate(block) if self.strides else ():
             blocks = min(-(-threads[axis] // size), room, _MOST_ALONG_Y if axis else room)
             threads[axis], room = blocks * size, room // blocks
@@ -97,9 +103,9 @@ def _without_returns(body: list[Statement]) -> list[Statement]:
 class Stages:
     """`state` has the variables that lie in the scratch buffer, with the word of each."""
 
-    def __init__(self, program: Program, *, is_general: bool = False) -> None:
-        """With `is_general`, the kernels are for launches that are not known."""
-        self.program, self._is_general = program, is_general
+    def __init__(self, program: Program, *, is_general: bool = False, warps: int = 0) -> None:
+        """With `is_general`, the kernels are for any launch. A block may have so many `warps`."""
+        self.program, self._is_general, self._warps = program, is_general, warps
         self.all: list[Stage] = []
         body = self._flagged(_without_returns(program.body))
         self._counts = Counter(tree.assigned(body))
@@ -214,6 +220,9 @@ class Stages:
 
     def _shaped(self, stage: Stage) -> Stage:
         if not (loop := stage.loop):
+            return stage
+        if self._warps and (shared := shared_loops(loop, self.program)):
+            stage.shared, stage.warps = shared, self._warps
             return stage
         ranges, (*outer, last) = self.program.ranges, loop.ranges
         fits = [ranges.at_most(each, ranges.fixed(_MOST_ALONG_Y)) for each in outer]

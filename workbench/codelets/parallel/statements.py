@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import itertools
 import textwrap
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from workbench.codelets.parallel import conflicts, tree
 from workbench.codelets.parallel.arithmetic import Complex, Number, is_integer, known
 from workbench.codelets.parallel.expressions import Expressions, Test
 from workbench.codelets.parallel.iterator import parallel
+from workbench.codelets.parallel.ranges import Range
 from workbench.codelets.parallel.tree import Block, Conflict, Var
 from workbench.codelets.parallel.variables import (
     Edge,
@@ -26,6 +28,9 @@ from workbench.codelets.parallel.variables import (
 )
 from workbench.codelets.python.snapshot import text_of
 
+_MARGINS = (1, 4)
+# In this many iterations or more, a loop over an axis that is this short is compiled for its length.
+_MANY, _SHORT = 2**15, 16
 _CARRIED = (
     "{0!r} is read here, but another iteration of a parallel loop may have set it. Give it a value "
     "in each iteration before this, or only update it there, as with `{0} += ...`."
@@ -50,6 +55,7 @@ class Statements(Expressions):
     def __init__(self, program: tree.Program, texts: dict[CodeType, str]) -> None:
         super().__init__(program)
         self._texts, self._open = texts, list[CodeType]()
+        self._serials = itertools.count()
         self._functions: dict[tuple[object, ...], tree.Function] = {}
 
     def definition(self, function: Any) -> ast.FunctionDef:
@@ -431,9 +437,22 @@ class Statements(Expressions):
             return (self.copied(limit, "limit") if varies else limit).expr
 
         own = set(tree.assigned(made := self._iterate(changing, iteration)))
+        stop = self._constant_if_short(stop)
         steady, given = (fixed(start), fixed(stop), fixed(step)), tuple(n.range for n in limits)
         self.body.append(tree.For(counter, steady, given, is_rising, made, place))
         self.forget([counter])
+
+    def _constant_if_short(self, stop: Number) -> Number:
+        """Such a loop can be unrolled, and what it reads be kept in registers."""
+        ranges, inputs = self.ranges, self.ranges.inputs[stop.range]
+        is_of_shapes = inputs and all(isinstance(each, tuple) for each in inputs)
+        if not (self.parallel and is_of_shapes and ranges.is_exact(stop.range)):
+            return stop
+        count = ranges.product(self.parallel.ranges)
+        value = ranges.value(
+            ranges.of("if at least", stop.range, count, ranges.fixed(_MANY)), _SHORT
+        )
+        return stop if value is None else replace(stop, expr=self.constant(value).expr)
 
     def _count_steps(
         self, limits: Sequence[Number], changing: Collection[str], body: Callable[[Number], None]
@@ -487,13 +506,21 @@ class Statements(Expressions):
             self.place,
         )
 
+        ranges = self.ranges
+
+        def within(size: Number, margin: int) -> Range:
+            last = ranges.of("-", size.range, ranges.fixed(1 + margin))
+            return ranges.of("from to", ranges.fixed(margin), last)
+
+        values = [within(size, 0) for size in sizes]
+        values[-1] = ranges.distinct(values[-1], next(self._serials))
+        self.insides = {margin: {values[-1]: within(sizes[-1], margin)} for margin in _MARGINS}
+
         def iteration() -> None:
-            indices = []
-            for counter, size in zip(loop.counters, sizes, strict=True):
-                last, counter.name = self.ranges.of("-", size.range, self.one), ""
-                values = self.ranges.of("from to", self.ranges.fixed(0), last)
-                indices.append(Number(counter, True, values))
-            body(indices[: len(extents)])
+            for counter in loop.counters:
+                counter.name = ""
+            pairs = zip(loop.counters[: len(extents)], values, strict=False)
+            body([Number(counter, True, each) for counter, each in pairs])
 
         self.parallel, scope.reduced = loop, reduced
         loop.body = self._iterate(reduced, iteration, is_parallel=True)

@@ -119,6 +119,8 @@ class Store:
     place: Place
     op: str = ""
     is_atomic: bool = False
+    # Whether the iterations along the last axis all update the same element.
+    is_per_row: bool = False
 
 
 @dataclass(eq=False)
@@ -189,6 +191,10 @@ class Parallel:
     # Small arrays that it only updates, so that each group of threads can have its own copy: with
     # the operation, and the most bytes that they have.
     private: dict[Array, tuple[str, int]] = field(default_factory=dict)
+    # By their ids, expressions and what they come to further than `margin` from the ends of the
+    # last axis. A CPU can vectorise that stretch.
+    inside: dict[int, tuple[Expr, Expr]] = field(default_factory=dict)
+    margin: int = 0
 
 
 Statement: TypeAlias = Assign | Store | If | For | Loop | Block | Jump | Fail | Parallel

@@ -81,8 +81,6 @@ def stored_names(nodes: Iterable[ast.AST]) -> list[str]:
 
 class Variables(Arithmetic):
     scope: Scope
-    # The parallel loop that the present statement is in.
-    parallel: tree.Parallel | None = None
     # False after a jump.
     is_reached = True
 

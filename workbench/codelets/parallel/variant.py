@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -15,8 +16,9 @@ from workbench.codelets.compiled.jit import Entry, NumbaVariant
 from workbench.codelets.parallel import c_code, entries, tree
 from workbench.codelets.parallel.arrays import Checks
 from workbench.codelets.parallel.iterator import parallel
+from workbench.codelets.parallel.lanes import LANES
 from workbench.codelets.parallel.ranges import Interval, Question, Ranges, widen
-from workbench.codelets.parallel.stages import Stage, Stages
+from workbench.codelets.parallel.stages import BLOCK, Stage, Stages
 from workbench.codelets.parallel.translation import guess_usage, translate
 from workbench.codelets.parallel.tree import Conflict, Program, Untranslatable
 from workbench.codelets.parameters import filled
@@ -86,7 +88,8 @@ class ParallelVariant(NumbaVariant):
             except Untranslatable as problem:
                 return Survey(ranges, (), problem.with_traceback(None))
             with contextlib.suppress(Untranslatable):
-                c_code.listing("cuda", Stages(program), self.name)
+                for warps in (0, 1):
+                    c_code.listing("cuda", Stages(program, warps=warps), self.name)
             return Survey(ranges, list(ranges.questions), None)
 
         found: Survey = self._kept(("survey", *usage.types.items()), make)
@@ -232,8 +235,8 @@ class Translated(Variant):
             self.problem = problem
 
     def _prepare(self, program: Program, usage: Usage) -> None:
-        self.program, kept = program, self.origin._kept
-        self.stages: Stages = kept(("stages", program), lambda: Stages(program))
+        self.program = program
+        self.stages = self.stages_for(None)
         dtypes = dict(program.scalars.values())
         self.parameters = [
             replace(p, dtype=dtypes[p.name]) if p.name in dtypes else p for p in self.parameters
@@ -246,15 +249,19 @@ class Translated(Variant):
         # As a `cupy` variant that yields, it then ends on the host.
         self.yields = any(isinstance(each, tree.Fail) for each in tree.statements(program.body))
 
-    @cached_property
-    def _sources(self) -> dict[Stage, tuple[str, c_code.Kernel, bool]]:
-        def write(stage: Stage) -> tuple[str, c_code.Kernel, bool]:
-            writer = c_code.Writer(self.target, self.stages)
-            source = writer.source([kernel := writer.kernel(stage, "wb_kernel")])
-            return source, kernel, "double" in source
+    def stages_for(self, device: Device | None) -> Stages:
+        warps = warps_in_block(device) if device else 0
+        make = partial(Stages, self.program, warps=warps)
+        stages: Stages = self.origin._kept(("stages", self.program, warps), make)
+        return stages
 
-        found: dict[Stage, tuple[str, c_code.Kernel, bool]] = self.origin._kept(
-            ("sources", self.target, self.program), lambda: {s: write(s) for s in self.stages.all}
+    def sources(self, stages: Stages) -> dict[Stage, tuple[str, c_code.Kernel]]:
+        def write(stage: Stage) -> tuple[str, c_code.Kernel]:
+            writer = c_code.Writer(self.target, stages)
+            return writer.source([kernel := writer.kernel(stage, "wb_kernel")]), kernel
+
+        found: dict[Stage, tuple[str, c_code.Kernel]] = self.origin._kept(
+            ("sources", self.target, stages), lambda: {each: write(each) for each in stages.all}
         )
         return found
 
@@ -275,7 +282,8 @@ class Translated(Variant):
     def lack(self, device: Device | None) -> str | None:
         if self.problem:
             return self.origin.explained(self.problem)
-        if device and not device.doubles and any(each[2] for each in self._sources.values()):
+        sources = self.sources(self.stages).values() if device and not device.doubles else ()
+        if device and any(re.search(r"\bdouble|\d\.\d+\b", text) for text, _ in sources):
             return f"{device.name} has no double precision, which it uses."
         return None
 
@@ -293,7 +301,7 @@ class Translated(Variant):
         try:
             return {
                 stage: Built(device.compile(source, kernel.name), kernel.inputs)
-                for stage, (source, kernel, _) in self._sources.items()
+                for stage, (source, kernel) in self.sources(self.stages_for(device)).items()
             }
         except BuildError as error:
             raise self.error(
@@ -304,6 +312,13 @@ class Translated(Variant):
     def find_line(self, error: BaseException) -> tuple[str, int]:
         number = line_of(error)
         return self.program.failures[number - 1].place if number else (self.filename, self.line)
+
+
+def warps_in_block(device: Device) -> int:
+    """OpenCL's threads can meet only as a whole group, and a processor has no warps."""
+    if not getattr(device, "is_gpu", not device.cores):
+        return 0
+    return BLOCK // LANES if device.kind.endswith("cuda") else 1
 
 
 def with_translations(
