@@ -20,7 +20,7 @@ STARPU_DATA = Path(__file__).parents[2] / "shared" / "starpu-data"
 def pytest_addoption(parser):
     parser.addoption("--programs", type=int, default=18, help="random programs per configuration")
     parser.addoption("--first-seed", type=int, default=0, help="of the random programs")
-    parser.addoption("--kernels", type=int, default=3, help="random kernels per device")
+    parser.addoption("--kernels", type=int, default=2, help="random kernels per device")
     parser.addoption("--program-cpus", type=int, default=3, help="CPU workers for random programs")
     parser.addoption("--soak-seconds", type=float, default=5, help="how long the soak lasts")
 

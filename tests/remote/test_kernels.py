@@ -364,6 +364,22 @@ def far_device(request, client):
         yield kind, name
 
 
+def test_a_translation_with_several_loops_runs_on_a_workers_device(far_device):
+    @wb.codelet
+    def normalise(x: wb.RW, at):
+        total = 0.0
+        for i in wb.parallel(len(x)):
+            total += x[i]
+        for i in wb.parallel(len(x)):
+            x[i] /= total
+        x[at] = 0
+
+    on(normalise, far_device[1])(x := np.ones(4), 1)
+    assert x.tolist() == [0.25, 0, 0.25, 0.25]
+    with pytest.raises(wb.TaskError, match=r"(?s)x\[at\] = 0.*IndexError"):
+        on(normalise, far_device[1])(x, 4)
+
+
 def test_a_c_kernel_fails_its_task_on_a_workers_device(far_device, c_codelet):
     kind, name = far_device
     refuse = c_codelet(kind, "refuse(double* y)", 'if (i == 0 && y[0] < 0) wb_fail("Negative.");')

@@ -95,15 +95,33 @@ def test_helpers_tuples_and_inner_loops(device):
     agree(walk, device, numbers(40), np.zeros(40), np.zeros(40, "i4"), -2)
 
 
+def test_inner_functions_flat_indices_and_local_arrays_of_a_calls_size(device):
+    def mix(x: wb.R, y: wb.W, z: wb.W, by):
+        def shifted(value, times=2):
+            return value + times * by
+
+        for i in wb.parallel(x.size):
+            y.flat[i] = shifted(x.flat[-i]) + (lambda k: k * i)(3)
+        for i in wb.parallel(len(x)):
+            row = np.zeros(x.shape[1])
+            row[:] = x[i]
+            z[i] = row[-1] + len(row)
+
+    codelet = wb.codelet(mix)
+    for width in (3, 5):
+        x = numbers((7, width))
+        agree(mix, device, x, np.zeros((width, 7)), np.zeros(7), 0.5, codelet=codelet)
+
+
 def test_complex_numbers(device):
     def turn(z: wb.RW, w: wb.RW, sizes: wb.W, c, total: wb.Reduce):
         for i in wb.parallel(len(z)):
             value = 0
             for _ in range(3):
                 value = value * value + z[i] / c
-            w[i] *= np.exp(1j * w[i].real).conjugate() + np.sqrt(w[i] - 2)
+            w[i] *= np.exp(1j * w[i].real).conjugate() + np.sqrt(w[i] - 2) + np.tan(w[i])
             z[i] = value ** (0.5 + 1j) + cmath.rect(2, i)
-            sizes[i] = abs(value) + (value != c)
+            sizes[i] = abs(value) + (value != c) + (abs(value) < 0.5) + 2 * (abs(value) > 0.6)
             total[()] += value
 
     z = numbers(30) + 1j * numbers(30)
@@ -174,9 +192,10 @@ def test_functions_of_math_and_numpy(device):
                     divmod(v, 0.3)[1],
                     np.finfo(v.dtype).eps,
                 ),
+                *(np.sinc(v), np.round(v, 2), math.modf(9 * v)[0], math.ldexp(v, i), np.lcm(i, 4)),
             )
 
-    agree(apply, device, numbers(12) - 0.5, np.zeros((12, 20)), rtol=1e-12)
+    agree(apply, device, numbers(12) - 0.5, np.zeros((12, 25)), rtol=1e-12)
 
 
 def test_reductions_and_loops_in_a_row(device):
@@ -300,6 +319,20 @@ def test_the_ends_of_rows(cpu, width):
 
     u = numbers((5000 // width, width))
     agree(blur, "cpu", u, np.zeros_like(u), np.zeros(len(u)))
+
+
+def test_an_array_may_be_given_twice(device):
+    @wb.codelet
+    def twice(x: wb.R, y: wb.RW, z: wb.RW):
+        for i in wb.parallel(len(x)):
+            y[i] = x[i] + 1
+            z[i] = x[i] + 1
+
+    x, y, z = (wb.register(np.zeros(99)) for _ in range(3))
+    for _ in range(4):
+        twice.options(on=device)(x, y, z).wait()
+    twice.options(on=device)(x, x, z)
+    assert (z.read() == 2).all()
 
 
 def test_short_axes_of_large_arrays(device):

@@ -131,7 +131,8 @@ class Caller:
             else:
                 reusable = False
         # Data that is given twice may make a parallel loop's iterations conflict.
-        key.append(len({(handle._store, handle._box) for handle in handles}))
+        if len(set(places := [(handle._store, handle._box) for handle in handles])) < len(places):
+            key += map(places.index, places)
         return tuple(key) if reusable else None, handles
 
     def recipe(self, values: Sequence[Any], options: Options, executor: Executor) -> Recipe:

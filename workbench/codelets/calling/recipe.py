@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import copy_context
 from functools import partial
@@ -18,7 +19,8 @@ from workbench.codelets.calling.templates import template_of
 from workbench.codelets.debugging import first_task
 from workbench.codelets.debugging.guarded import guarded_call, guarded_launcher, python_call
 from workbench.codelets.launch import LaunchRules
-from workbench.codelets.parallel.variant import Translated, origin_of
+from workbench.codelets.parallel.tree import Program
+from workbench.codelets.parallel.variant import ParallelVariant, Translated, translation_of
 from workbench.codelets.python.functions import FunctionVariant
 from workbench.codelets.python.values import is_on_gpu, with_own_streams
 from workbench.codelets.remote.launchers import launcher_for
@@ -155,21 +157,30 @@ class Recipe:
             prints=self.plan.prints,
         )
 
+    def _translations(self) -> dict[ParallelVariant, tuple[Program, list[Translated]]]:
+        """Return each function that runs in translation, with its variants for devices."""
+        found: dict[ParallelVariant, tuple[Program, list[Translated]]] = {}
+        for variant in (self.plan.variants[node] for node in self.choices):
+            if translation := translation_of(variant, self.plan.usage):
+                _, others = found.setdefault(translation[0], (translation[1], []))
+                others += [variant] if isinstance(variant, Translated) else []
+        return found
+
     def scalar_limits(self, given: Mapping[str, Any]) -> Iterator[tuple[str, str, int]]:
         """Yield the comparisons by which a scalar would break what a translation relies on."""
-        usage, variants = self.plan.usage, [self.plan.variants[node] for node in self.choices]
-        for origin in filter(None, {origin_of(variant, usage) for variant in variants}):
-            stages = [
-                v.stages for v in variants if isinstance(v, Translated) and v.origin is origin
-            ]
-            for name, (low, high) in origin.scalar_limits(usage, given, stages[:1]):
+        for origin, (_, variants) in self._translations().items():
+            stages = [variant.stages for variant in variants[:1]]
+            for name, (low, high) in origin.scalar_limits(self.plan.usage, given, stages):
                 yield from ((name, "<", low), (name, ">", high))
 
-    def kept_apart(self) -> set[tuple[str, str]]:
-        """Return the arrays whose iterations might conflict if they were given the same data."""
-        usage, variants = self.plan.usage, self.plan.variants.values()
-        origins = filter(None, {origin_of(variant, usage) for variant in variants})
-        return {(a.name, b.name) for each in origins for a, b in each.program(usage, False).apart}
+    def kept_apart(self) -> Iterator[tuple[str, str]]:
+        """Yield the arrays for which a translation must know if they are given the same data."""
+        for program, variants in self._translations().values():
+            is_restricted = any(not variant.aliases for variant in variants)
+            for a, b in itertools.combinations(program.arrays, 2):
+                is_doubtful = {(a, b), (b, a)} & program.apart
+                if is_doubtful or (is_restricted and (a.is_written or b.is_written)):
+                    yield a.name, b.name
 
     def suits_any_numbers(self) -> bool:
         """Say whether its jobs could serve calls with other numbers, after `renumber`."""

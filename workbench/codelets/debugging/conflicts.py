@@ -9,7 +9,7 @@ from workbench.codelets.calling.arguments import Arguments
 from workbench.codelets.debugging.uses import Use, address, uses_of
 from workbench.codelets.parallel import races, tree
 from workbench.codelets.parallel.entries import accesses_of
-from workbench.codelets.parallel.variant import origin_of
+from workbench.codelets.parallel.variant import translation_of
 from workbench.codelets.remote.shipped import call_entry
 from workbench.codelets.variant import Variant
 from workbench.modes import Array
@@ -46,9 +46,9 @@ class Search(NamedTuple):
 def search_for(arguments: Arguments, variant: Variant) -> Search | None:
     """Return the search for a call, if it could find anything."""
     usage = arguments.plan.usage
-    if not (origin := origin_of(variant, usage)):
+    if not (found := translation_of(variant, usage, checked=True)):
         return None
-    program, accesses = origin.program(usage, True), accesses_of(usage)
+    (origin, program), accesses = found, accesses_of(usage)
     handles = dict(zip(accesses, (handle for handle, _ in arguments.handles), strict=True))
     pairs = [(handles[a.origin], handles[b.origin]) for a, b in program.apart]
     is_for_aliases = any(a._store is b._store and a._box == b._box for a, b in pairs)
@@ -56,7 +56,7 @@ def search_for(arguments: Arguments, variant: Variant) -> Search | None:
         return None
     if variant.verification.passed and not (is_for_aliases or arguments.plan.executor.debug):
         return None
-    entry = origin.translated_entry(usage, True, races.LOGGING)
+    entry = origin.translated_entry(program, usage, races.LOGGING)
     run = partial(call_entry, entry.address, arguments.packed_scalars(entry))
     uses = dict(zip(accesses, uses_of(arguments, variant), strict=True))
     return Search(program, uses, run, is_for_aliases)

@@ -362,6 +362,8 @@ class Arithmetic:
         if name in ("equal", "not_equal"):
             both = np.bitwise_and if name == "equal" else np.bitwise_or
             return self.apply(both, [self.apply(ufunc, reals), self.apply(ufunc, imags)])
+        if name == "multiply" and given[0] == given[1]:
+            return self._from_prelude("complex_square", given[:1], False)
         for at in {"multiply": (1, 0), "divide": (1,)}.get(name, ()):
             if isinstance(args[at], Number):
                 z, factor = given[1 - at], self.saved(reals[at])
@@ -371,11 +373,25 @@ class Arithmetic:
     def _on_floats(self, name: str, args: Sequence[Number], weak: bool) -> Any:
         exprs, dtype = tuple(arg.expr for arg in args), args[0].dtype
         if name in _TESTS:
-            return self.number(Op(_TESTS[name], exprs, BOOL), weak)
+            test = Op(_TESTS[name], exprs, BOOL)
+            return self.number(self._without_root(test) or test, weak)
         if name in ("floor_divide", "remainder"):
             return self._from_prelude(f"float_{name}", args, weak)
         op = "-" if name == "negative" else C_FUNCTIONS.get(name) or _SYMBOLS.get(name)
         return op and Number(Op(op, exprs, dtype), weak)
+
+    def _without_root(self, test: Op) -> Expr | None:
+        """Return `abs(z) < 2` as a comparison of squares, which is ten times as fast."""
+        match test:
+            case Op("<" | "<=" | ">" | ">=", (Op("hypot", sides), Const(limit, dtype))):
+                if 1e-9 < limit < 1e9 and all(isinstance(side, Var) for side in sides):
+                    total = Op("+", tuple(Op("*", (side, side), dtype) for side in sides), dtype)
+                    square = self.cast(self.constant(limit**2), dtype).expr
+                    quick = Op(test.name, (total, square), BOOL)
+                    # With one part infinite, the other may be NaN and the length still large.
+                    choices = Op("==", (total, total), BOOL), quick, test
+                    return quick if test.name[0] == "<" else Op("select", choices, BOOL)
+        return None
 
     def _compare_integers(self, op: str, a: Number, b: Number, weak: bool) -> Number:
         """They are compared by value, whatever their types."""
@@ -428,6 +444,7 @@ class Arithmetic:
         exact = self.ranges.of(op, a.range, b.range)
         held = self.held_in(a.range, b.range, exact) if a.weak else a.dtype
         overflows = op in ("+", "-", "*", "<<") and held == a.dtype
+        overflows &= op == "*" or self.place[0] != prelude.__file__
         overflows = overflows and not self.ranges.within(exact, *limits_of(held))
         exprs = tuple(self.cast(each, held, a.weak).expr for each in (a, b))
         expr = Op("/" if op == "//" else op, exprs, held, overflows)
@@ -446,15 +463,18 @@ class Arithmetic:
         result = self._integer(op, a, b)
         if not (ranges.at_most(zero, a.range) & is_positive) or is_near:
             inside = (zero, a.range), self.below(a, b)
-            a, b = (self.cast(each, result.expr.dtype, a.weak) for each in (a, b))
-            if a.weak and not is_nonzero:
+            held = self.held_in(a.range, b.range) if a.dtype == INT64 else a.dtype
+            weak, (a, b) = a.weak, (self.cast(each, held, a.dtype == INT64) for each in (a, b))
+            if weak and not is_nonzero:
                 is_zero = self._compare_integers("==", b := self.saved(b), self.constant(0), True)
                 self.fail_if(is_zero, ZeroDivisionError, "An integer is divided by zero.")
             way = "wrap_once" if is_near and is_positive else name
-            result = replace(result, expr=self._from_prelude(way, [a, b], a.weak).expr)
+            found = self._from_prelude(way, [a, b], a.weak)
             if op == "%":
-                self.simplify_inside(result.expr, a.expr, *inside)
-        return self.as_int(result) if a.weak else result
+                self.simplify_inside(found.expr, a.expr, *inside)
+            found = found if weak else self.cast(found, result.dtype)
+            result = replace(result, expr=found.expr)
+        return self.as_int(result) if result.weak else result
 
     @property
     def one(self) -> Range:

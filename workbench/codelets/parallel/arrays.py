@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -15,16 +17,12 @@ from workbench.codelets.parallel.arithmetic import Complex, Number, common_type,
 from workbench.codelets.parallel.tree import BOOL, Array, Const, DType, Element, Op
 from workbench.codelets.parallel.variables import Variables, View, is_tuple
 
-Checks: TypeAlias = Literal["all", "none", "data"]
-"""Which indices are checked, of those that no range proves: `data` means those read from arrays."""
-
 _LARGEST_TABLE, _LARGEST_LOCAL = 2**15, 2**13
+_LONGEST_SETTLED = 32
 _FAR = 2**31 - 2
 
 
 class Arrays(Variables):
-    checks: Checks = "all"
-
     def __init__(self, program: tree.Program) -> None:
         super().__init__(program)
         self.shapes: dict[Array, tuple[Number, ...]] = {}
@@ -59,14 +57,26 @@ class Arrays(Variables):
 
     def local(self, shape: Any, dtype: DType) -> View:
         lengths = shape if is_tuple(shape) else (shape,)
-        if not all(is_integer(length) and known(length) is not None for length in lengths):
-            self.refuse("A new array needs a constant shape. Pass this one as an argument.")
         if not self.parallel:
             self.refuse("A new array can be made only within a parallel loop. Pass it instead.")
-        sizes = [int(known(length)) for length in lengths]
-        if min(sizes, default=1) < 1 or np.prod(sizes) * dtype.itemsize > _LARGEST_LOCAL:
-            self.refuse(f"An iteration's own array must have 1 to {_LARGEST_LOCAL} bytes.")
-        return self.new_array("", dtype, list(map(self.constant, sizes)))
+        sizes = list(map(self._settled, lengths))
+        if not 0 < math.prod(max(known(n), 0) for n in sizes) * dtype.itemsize <= _LARGEST_LOCAL:
+            self.refuse(f"An iteration's own array must have 1 to {_LARGEST_LOCAL:,} bytes.")
+        return self.new_array("", dtype, sizes)
+
+    def _settled(self, length: Any) -> Number:
+        """Return a length as a constant. Calls with another get other code."""
+        if not is_integer(length := self.scalar(length)):
+            self.refuse("An array's lengths must be integers.", self.integer_wish(length))
+        if known(length := self.as_int(length)) is not None:
+            return length  # type: ignore[no-any-return]
+        value = self.ranges.value(length.range, _LONGEST_SETTLED)
+        if not self.ranges.is_exact(length.range) or not (value or self.ranges.is_asking):
+            self.refuse(
+                f"An iteration's own array needs lengths that are constants, or else at most "
+                f"{_LONGEST_SETTLED} and the same in all iterations."
+            )
+        return replace(length, expr=self.constant(value or 1).expr)
 
     def array_of(self, items: Any, dtype: DType | None = None, *, is_tuple: bool = False) -> View:
         """Return nested tuples as an array. One that stands for a tuple is never written."""
@@ -90,7 +100,14 @@ class Arrays(Variables):
             self.refuse("This must be numbers, or tuples of numbers that have one length.")
         return (len(found), *found[0][0]), [number for _, each in found for number in each]
 
+    def size_of(self, view: View) -> Number:
+        lengths = self.shape_of(replace(view, is_flat=False)) or (self.constant(1),)
+        size: Number = functools.reduce(lambda *ab: self.apply(np.multiply, ab, operator.mul), lengths)
+        return size
+
     def shape_of(self, view: View) -> tuple[Number, ...]:
+        if view.is_flat:
+            return (self.size_of(view),)
         own = self.shapes[view.array][len(view.indices) :]
         return *(self.number(n.expr, True, n.range) for n in own), *map(self.constant, view.inner)
 
@@ -143,11 +160,24 @@ class Arrays(Variables):
                 self.refuse(f"An index into {name!r} must be an integer.", wish)
             axis = len(view.indices) + sum(isinstance(step, Number) for step in view.path)
             at = self._position(self.as_int(each), length, name, axis)
-            if len(view.indices) < len(view.array.shape):
+            if view.is_flat:
+                view = self._unravelled(replace(view, is_flat=False), at)
+            elif len(view.indices) < len(view.array.shape):
                 view = replace(view, indices=(*view.indices, at))
             else:
                 view = replace(view, path=(*view.path, at), inner=view.inner[1:])
         return view
+
+    def _unravelled(self, view: View, at: Number) -> View:
+        of, zero, indices = self.ranges.of, self.ranges.fixed(0), list[Number]()
+        for axis, length in reversed(list(enumerate(self.shape_of(view)))):
+            at, length = self.unified([self.saved(at, "index"), length])
+            index = Op("%", (at.expr, length.expr), at.expr.dtype) if axis else at.expr
+            indices.insert(
+                0, Number(index, True, of("from to", zero, of("-", length.range, self.one)))
+            )
+            at = replace(at, expr=Op("/", (at.expr, length.expr), at.expr.dtype))
+        return replace(view, indices=(*view.indices, *indices))
 
     def field(self, view: View, name: str) -> View:
         if name not in (view.dtype.names or ()) or view.inner:
@@ -164,8 +194,8 @@ class Arrays(Variables):
             (ranges.at_most(ranges.of("-", zero, length.range), index.range) | from_start, "<"),
         ]
         is_positive = zero, index.range
-        is_trusted = self.checks == "none" or (
-            self.checks == "data" and ranges.within(index.range, -_FAR, _FAR)
+        is_trusted = self.program.checks == "none" or (
+            self.program.checks == "data" and ranges.within(index.range, -_FAR, _FAR)
         )
         if not (is_trusted or all(holds for holds, _ in tests)):
             index, length = self.unified([self.saved(index, "index"), length])

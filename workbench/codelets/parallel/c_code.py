@@ -56,18 +56,25 @@ class Kernel(NamedTuple):
 
 
 class Writer(Values):
-    """A `listing` is for the user, and can be a variant of its own. It fails by `wb_fail`."""
+    """A `listing` is for the user, and can be a variant of its own. It fails by `wb_fail`.
 
-    def __init__(self, target: str, stages: Stages, *, listing: bool = False) -> None:
-        super().__init__(target)
+    Without `aliases`, no array that is written is the same data as another.
+    """
+
+    def __init__(
+        self, target: str, stages: Stages, *, listing: bool = False, aliases: bool = True
+    ) -> None:
+        super().__init__(target, narrows=not listing)
         self._stages, self._program, self._listing = stages, stages.program, listing
         self._words, (self._kernel, space, _) = _WORDS[target], DIALECTS[target]
         self._space = f"{space} ".lstrip()
+        self._aliases = aliases
         self._lines: list[str] = []
         self._depth = 0
         # What ends an iteration, in the loop of a parallel loop and after a failure.
         self._jumps: list[dict[str, str]] = []
         self._on_failure = "return;"
+        self._returns: dict[Any, Expr] = {}
         # The stage whose statements all the threads of a warp are running, if they are.
         self._in_step: Stage | None = None
         self._has_whole_warps = self.is_cuda and not listing
@@ -100,8 +107,10 @@ class Writer(Values):
         self._lines, self._depth, self.names = [], 0, type(self.names)()
         parameters = ", ".join(f"{self.type(p.dtype)} {self.name(p)}" for p in function.parameters)
         with self._braces(f"{self.inline} {self.type(function.result.dtype)} {name}({parameters})"):
-            tail = tree.If(function.result, [])
-            self._block([*function.body, tail], set(function.parameters), tail)
+            body, tail = function.body, tree.If(function.result, [])
+            if body and isinstance(body[-1], tree.Block):
+                self._returns[body[-1]], body = function.result, [*body[:-1], *body[-1].body]
+            self._block([*body, tail], set(function.parameters), tail)
             self._line(f"return {self.text(function.result)};")
         text = "\n".join(self._lines)
         self._lines, self._depth, self.names = outer
@@ -127,14 +136,14 @@ class Writer(Values):
                     declared = declared | {each}
             if isinstance(statement, tree.Assign) and first not in declared:
                 target, value = self.name(statement.target), self.text(statement.value)
-                self._line(f"{self.type(statement.target.dtype)} {target} = {value};")
+                self._line(f"{self.held(statement.target)} {target} = {value};")
                 declared = declared | {first}
             elif statement is not unwritten:
                 self._statement(statement, declared | set(_counters(statement)))
 
     def _declare(self, thing: Var | Array) -> None:
         if isinstance(thing, Var):
-            self._line(f"{self.type(thing.dtype)} {self.name(thing)} = 0;")
+            self._line(f"{self.held(thing)} {self.name(thing)} = 0;")
         else:
             size = math.prod(length.value for length in thing.shape)  # type: ignore[union-attr]
             self._line(f"{self.type(thing.dtype, in_memory=True)} {self.name(thing)}[{size}];")
@@ -177,6 +186,7 @@ class Writer(Values):
                 if self._is_unrolled(statement):
                     self._line("#pragma unroll")
                 self._loop(f"for ({first}; {self.text(test)}; {change})", statement.body, declared)
+                self.names.release(counter)
             case tree.Loop([tree.If(Op("!", (test,)), [tree.Jump("break")], []), *body]):
                 self._loop(f"while ({self.text(test)})", body, declared)
             case tree.Loop():
@@ -256,6 +266,8 @@ class Writer(Values):
         return f"{name}({self.address(target)}, {value});"
 
     def _jump(self, jump: tree.Jump) -> str:
+        if jump.block in self._returns:
+            return f"return {self.text(self._returns[jump.block])};"
         if jump.block:
             return f"goto {self.names.of(jump.block, 'done')};"
         return self._jumps[-1].get(jump.word, f"{jump.word};")
@@ -308,7 +320,10 @@ class Writer(Values):
         for array in program.arrays:
             if self._listing or array in used:
                 kind = "const " * (not array.is_written) + self.type(array.dtype, in_memory=True)
-                yield Input("array", array.origin), f"{self._space}{kind}* {self.name(array)}"
+                # What a warp's threads leave each other must not be kept in a register.
+                is_alone = not (self._aliases or (stage.shared and array.is_written))
+                kind += "*" + (" __restrict__" if self.is_cuda else " restrict") * is_alone
+                yield Input("array", array.origin), f"{self._space}{kind} {self.name(array)}"
         for variable, key in program.scalars.items():
             if self._listing or variable in used:
                 kind = self.type(variable.dtype, in_memory=True)
@@ -347,9 +362,7 @@ class Writer(Values):
                 size = Op(
                     "*", (size, Op("max", (extent, Const(0, extent.dtype)), extent.dtype)), INT64
                 )
-            ranges = self._program.ranges
-            is_narrow = ranges.at_most(ranges.product(loop.ranges), ranges.fixed(2**30))
-            counters, extents = [Var("index", INT32 if is_narrow else INT64)], [size]
+            counters, extents = [Var("index", INT32 if stage.is_narrow else INT64)], [size]
         self._jumps.append({} if stage.strides else {"continue": "return;"})
         with contextlib.ExitStack() as stack:
             tests = []
@@ -373,6 +386,7 @@ class Writer(Values):
             self._block(loop.body, declared | {*loop.counters})
             self._in_step = None
         self._jumps.pop()
+        self.names.release(*loop.counters)
         if is_joint:
             self._end_together(loop)
 

@@ -65,6 +65,10 @@ class Names:
             self._given[thing] = unique
         return self._given[thing]
 
+    def release(self, *things: object) -> None:
+        for thing in things:
+            self._given.pop(thing, None)
+
 
 def c_name(name: str) -> str:
     name = re.sub(r"[^\x00-\x7f]", lambda found: f"u{ord(found[0]):x}", name)
@@ -72,7 +76,8 @@ def c_name(name: str) -> str:
 
 
 class Values:
-    def __init__(self, target: str) -> None:
+    def __init__(self, target: str, *, narrows: bool) -> None:
+        self._narrows = narrows
         self.target, self.is_cuda, self.names = target, target == "cuda", Names()
         self.inline = "__device__ inline" if self.is_cuda else "static inline"
         # What must stand before the kernels, by name.
@@ -94,6 +99,9 @@ class Values:
             return f"{self.type(np.finfo(dtype).dtype)}2"
         self.used.add(dtype)
         return TYPES[dtype.str[1:]]
+
+    def held(self, variable: Var) -> str:
+        return "int" if variable.is_small and self._narrows else self.type(variable.dtype)
 
     def _struct(self, dtype: Any) -> str:
         name = self.names.of(dtype, "Record")
@@ -148,6 +156,8 @@ class Values:
             case Const():
                 text = self._constant(expr.value, expr.dtype)
                 return text, _UNARY if text[0] in "-(" else _PRIMARY
+            case Var(is_small=True) if self._narrows:
+                return f"(long){self.name(expr)}", _UNARY
             case Var():
                 return self.name(expr), _PRIMARY
             case Element():
@@ -199,7 +209,9 @@ class Values:
                 for index, stride in zip(indices, strides, strict=False)
                 if getattr(index, "value", 1)
             ]
-            place = " + ".join([*terms, self.text(indices[-1], plus + bool(terms))])
+            if not terms or indices[-1] != Const(0, indices[-1].dtype):
+                terms.append(self.text(indices[-1], plus + bool(terms)))
+            place = " + ".join(terms)
         else:
             flat: Expr = indices[0] if indices else Const(0, tree.INT32)
             for index, length in zip(indices[1:], array.shape[1:], strict=True):

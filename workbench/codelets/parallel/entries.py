@@ -60,7 +60,7 @@ def compile_entry(
     parts, persists = fingerprint(variant.snapshot)
     declared = [(p.name, p.mode, p.dtype, repr(p.spelling)) for p in usage.parameters.values()]
     own = [(p.name, p.dtype, repr(p.spelling)) for p in variant.parameters]
-    key = digest(jit.OWN_CODE, _OWN_CODE, parts, details, declared, own, variant.bounds_check)
+    key = digest(jit.OWN_CODE, _OWN_CODE, parts, details, declared, own)
 
     def build() -> tuple[Sequence[Any], bool]:
         # The code outlives this run of its cell, so it knows places only within functions.

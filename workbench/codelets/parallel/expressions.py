@@ -22,7 +22,7 @@ from workbench.codelets.parallel.arithmetic import Complex, Number, is_integer, 
 from workbench.codelets.parallel.arrays import Arrays
 from workbench.codelets.parallel.ranges import Range
 from workbench.codelets.parallel.tree import BOOL, FLOAT64, Const, DType, Element, Expr, Op
-from workbench.codelets.parallel.variables import Edge, View, is_tuple, like
+from workbench.codelets.parallel.variables import Closure, Edge, Scope, View, is_tuple, like
 from workbench.codelets.python.bindings import UNBOUND, Live, look_up
 from workbench.codelets.python.origins import in_library
 from workbench.codelets.scalars import PYTHON_TYPES, declared_dtype
@@ -133,8 +133,11 @@ class Expressions(Arrays):
         return self.value_of(node.value, "")
 
     def _on_name(self, node: ast.Name) -> Any:
-        if node.id in self.scope.names:
-            return self.read(node.id)
+        scope: Scope | None = self.scope
+        while scope:
+            if node.id in scope.names:
+                return self.read(node.id, scope)
+            scope = scope.outer
         function, name = self.scope.function, node.id
         if name in function.__code__.co_freevars:
             value = look_up(function.__closure__[function.__code__.co_freevars.index(name)], "")
@@ -166,7 +169,9 @@ class Expressions(Arrays):
         if isinstance(owner, View):
             shape = self.shape_of(owner)
             if name == "size":
-                return self.fold(ast.Mult(), shape or [self.constant(1)])
+                return self.size_of(owner)
+            if name == "flat" and not owner.inner:
+                return replace(owner, is_flat=len(shape) != 1 or owner.is_flat)
             found = {"shape": shape, "ndim": self.constant(len(shape)), "dtype": owner.dtype}
             return found[name] if name in found else self.item(owner, name)
         if isinstance(owner, Number | Complex):
@@ -338,6 +343,8 @@ class Expressions(Arrays):
         return result
 
     def _called(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if isinstance(function, Closure):
+            return self.inline(function, args, kwargs)
         if not callable(function) or type(function).__hash__ is None:
             return NotImplemented
         name = getattr(function, "__name__", "")
@@ -380,10 +387,10 @@ class Expressions(Arrays):
     def _from_math(self, name: str, args: list[Any], is_complex: bool) -> Any:
         if name in ("floor", "ceil", "trunc"):
             return self.as_int(self.apply(getattr(np, name), args))
-        if name == "gcd":
-            return self.as_int(self.apply(np.gcd, list(map(self.as_int, args))))
-        if name == "rect":
-            return self.inline(prelude.rect, args, {})
+        if name in ("gcd", "lcm"):
+            return self.as_int(self.apply(getattr(np, name), list(map(self.as_int, args))))
+        if name in ("rect", "modf", "ldexp"):
+            return self.inline(getattr(prelude, f"math_{name}"), args, {})
         args = [self.cast(each, np.dtype(complex) if is_complex else FLOAT64) for each in args]
         if name in _ONLY_IN_MATH:
             return Number(Op(_ONLY_IN_MATH[name], (args[0].expr,), FLOAT64), True)
@@ -424,7 +431,9 @@ class Expressions(Arrays):
             return self.cast(value, value.dtype)
         if function in (np.real, np.imag):
             return getattr(self.cast(first, np.result_type(first.dtype, "c8")), function.__name__)
-        if function in (np.clip, np.angle):
+        if function is np.round:
+            return self.inline(prelude.round_to, args, {})
+        if function in (np.clip, np.angle, np.sinc):
             return self.inline(getattr(prelude, function.__name__), args, {})
         if function is type:
             return self.scalar(first).dtype.type

@@ -20,15 +20,21 @@ Shared: TypeAlias = dict[For, dict[Var, str]]
 
 def shared_loops(loop: Parallel, program: tree.Program) -> Shared:
     """Return nothing if a thread for each iteration is as good."""
+    ranges, everything = program.ranges, list(tree.statements(loop.body))
+    # This comes first, since the questions must not depend on which checks are left.
+    long = [
+        each
+        for each in everything
+        if isinstance(each, For)
+        and ranges.at_most(ranges.fixed(LANES), ranges.of("-", each.ranges[1], each.ranges[0]))
+    ]
     found: Shared = {}
-    if not _find(loop.body, set(), loop, found) or any(
-        isinstance(each, tree.Store) and not each.target.array.origin
-        for each in tree.statements(loop.body)
-    ):
+    if any(isinstance(each, tree.Store) and not each.target.array.origin for each in everything):
         return {}
-    ranges, along_rows = program.ranges, [each for each in found if _reads_rows(each, loop)]
-    lengths = [ranges.of("-", each.ranges[1], each.ranges[0]) for each in along_rows]
-    return found if sum(ranges.at_most(ranges.fixed(LANES), n) for n in lengths) else {}
+    suits = _find(loop.body, set(), loop, found)
+    return (
+        found if suits and any(each in found and _reads_rows(each, loop) for each in long) else {}
+    )
 
 
 def _reads_rows(inner: For, outer: Parallel) -> bool:

@@ -94,6 +94,11 @@ class Code(Values):
                     self._assign(own, tree.combined(statement.op, own, statement.value))
                 case tree.Store():
                     self.write(statement, self.value(statement.value))
+                case tree.If(test, [tree.Fail(_, (index, length)) as fail], []):
+                    # One comparison passes all the indices that count from the start.
+                    is_odd = builder.icmp_unsigned(">=", self.value(index), self.value(length))
+                    with builder.if_then(is_odd, likely=False), builder.if_then(self.value(test)):
+                        self._fail(fail)
                 case tree.If():
                     fails = any(isinstance(each, tree.Fail) for each in statement.body)
                     test = self.value(statement.test)

@@ -62,6 +62,10 @@ def gcd(a: Any, b: Any) -> Any:
     return abs(a)
 
 
+def lcm(a: Any, b: Any) -> Any:
+    return abs(a // np.gcd(a, b) * b) if a else a
+
+
 def sign(x: Any) -> Any:
     return type(x)(1) if x > 0 else -type(x)(1) if x < 0 else x
 
@@ -122,7 +126,23 @@ def angle(z: Any) -> Any:
     return np.arctan2(z.imag, z.real)
 
 
-def rect(length: Any, phase: Any) -> Any:
+def sinc(x: Any) -> Any:
+    return np.sin(math.pi * x) / (math.pi * x) if x else 1.0
+
+
+def round_to(x: Any, digits: Any) -> Any:
+    return np.rint(x * 10.0**digits) / 10.0**digits
+
+
+def math_modf(x: Any) -> Any:
+    return float(x - np.trunc(x)), float(np.trunc(x))
+
+
+def math_ldexp(x: Any, exponent: Any) -> Any:
+    return float(x) * 2.0 ** int(exponent)
+
+
+def math_rect(length: Any, phase: Any) -> Any:
     return complex(length * math.cos(phase), length * math.sin(phase))
 
 
@@ -131,6 +151,10 @@ def rect(length: Any, phase: Any) -> Any:
 
 def complex_multiply(a: Any, b: Any) -> Any:
     return type(a)(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
+
+
+def complex_square(z: Any) -> Any:
+    return type(z)(z.real * z.real - z.imag * z.imag, 2 * z.real * z.imag)
 
 
 def complex_divide(a: Any, b: Any) -> Any:
@@ -187,6 +211,16 @@ def complex_cosh(z: Any) -> Any:
     return type(z)(np.cosh(z.real) * np.cos(z.imag), np.sinh(z.real) * np.sin(z.imag))
 
 
+def complex_tanh(z: Any) -> Any:
+    """This form cannot overflow."""
+    a, b = np.tanh(z.real), np.tan(z.imag)
+    return type(z)(a, b) / type(z)(1, a * b)
+
+
+def complex_tan(z: Any) -> Any:
+    return np.tanh(z * 1j) * -1j
+
+
 def complex_isnan(z: Any) -> Any:
     return np.isnan(z.real) | np.isnan(z.imag)
 
@@ -199,4 +233,4 @@ def complex_isfinite(z: Any) -> Any:
     return np.isfinite(z.real) & np.isfinite(z.imag)
 
 
-complex_square, complex_reciprocal, deg2rad, rad2deg = square, reciprocal, radians, degrees
+complex_reciprocal, deg2rad, rad2deg = reciprocal, radians, degrees

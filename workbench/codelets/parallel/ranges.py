@@ -111,12 +111,13 @@ class Ranges:
         # All that have been asked, and those that hold for the calls being translated for.
         self.questions: dict[Question, None] = {}
         self.holds: Callable[[Question], bool] = lambda _: False
+        self.is_asking = True
 
     def answered(self, holds: Callable[[Question], bool]) -> "Ranges":
         """Return a copy, which goes on from the same nodes with these answers."""
         made = Ranges()
         vars(made).update({name: copy.copy(value) for name, value in vars(self).items()})
-        made.holds = holds
+        made.holds, made.is_asking = holds, False
         return made
 
     def _add(self, node: tuple[Any, ...], widest: Interval, inputs: frozenset[Hashable]) -> Range:
@@ -137,6 +138,8 @@ class Ranges:
 
     def of(self, op: str, *args: Range) -> Range:
         if op == "either" and len(args := tuple(dict.fromkeys(args))) == 1:
+            return args[0]
+        if op == "fit" and _apply(op, [self.widest[each] for each in args]) == self.widest[args[0]]:
             return args[0]
         widest = _apply(op, [self.widest[each] for each in args])
         inputs = frozenset[Hashable]().union(*(self.inputs[each] for each in args))

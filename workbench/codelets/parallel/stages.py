@@ -18,7 +18,6 @@ from workbench.codelets.parallel import tree
 from workbench.codelets.parallel.arithmetic import NARROW
 from workbench.codelets.parallel.lanes import LANES, Shared, shared_loops
 from workbench.codelets.parallel.ranges import Interval
-from workbench.codelets.parallel.translation import prune
 from workbench.codelets.parallel.tree import Element, Program, Statement, Untranslatable, Var
 from workbench.devices.base import SCRATCH_BYTES
 from workbench.devices.launch_limits import Geometry
@@ -45,6 +44,8 @@ class Stage:
     # If a warp runs each iteration: the loops that its threads share, and the warps in a block.
     shared: Shared = field(default_factory=dict)
     warps: int = 0
+    # Whether its iterations can be numbered in 32 bits.
+    is_narrow: bool = False
 
     @property
     def body(self) -> list[Statement]:
@@ -125,7 +126,7 @@ class Stages:
             raise Untranslatable("Too many variables outlive a loop. Use an array.", place)
         for stage in self.all:
             needed = {*tree.mentioned(stage.body[len(stage.before) :]), *self.state}
-            prune(stage.before, needed)
+            tree.prune(stage.before, needed)
 
     def _flagged(self, body: list[Statement]) -> list[Statement]:
         """Give each `if` around parallel loops a variable, since they may change what it tests."""
@@ -221,10 +222,9 @@ class Stages:
     def _shaped(self, stage: Stage) -> Stage:
         if not (loop := stage.loop):
             return stage
-        if self._warps and (shared := shared_loops(loop, self.program)):
-            stage.shared, stage.warps = shared, self._warps
-            return stage
-        ranges, (*outer, last) = self.program.ranges, loop.ranges
+        ranges = self.program.ranges
+        stage.is_narrow = ranges.at_most(ranges.product(loop.ranges), ranges.fixed(NARROW))
+        *outer, last = loop.ranges
         fits = [ranges.at_most(each, ranges.fixed(_MOST_ALONG_Y)) for each in outer]
         fits.append(ranges.at_most(last, ranges.fixed(NARROW)))
         # Threads along x beyond the end of a short row would be idle.
@@ -235,6 +235,9 @@ class Stages:
         is_small = stage.has_axes and (all(fits) or self._is_general)
         is_plain = not (loop.reductions or loop.private)
         stage.strides = not (is_small and is_plain and (self._is_general or not varies))
+        if self._warps and (shared := shared_loops(loop, self.program)):
+            stage.shared, stage.warps = shared, self._warps
+            stage.has_axes, stage.strides = False, True
         return stage
 
     def schedule(

@@ -7,6 +7,7 @@ import functools
 import inspect
 import itertools
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from types import CodeType
@@ -17,8 +18,9 @@ from workbench.codelets.parallel.arithmetic import Complex, Number, is_integer, 
 from workbench.codelets.parallel.expressions import Expressions, Test
 from workbench.codelets.parallel.iterator import parallel
 from workbench.codelets.parallel.ranges import Range
-from workbench.codelets.parallel.tree import Block, Conflict, Var
+from workbench.codelets.parallel.tree import Block, Conflict, Var, prune
 from workbench.codelets.parallel.variables import (
+    Closure,
     Edge,
     Scope,
     Unusable,
@@ -26,10 +28,13 @@ from workbench.codelets.parallel.variables import (
     is_tuple,
     stored_names,
 )
+from workbench.codelets.parameters import NO_DEFAULT
 from workbench.codelets.python.snapshot import text_of
 
+# Nothing counts this far in small steps.
+_UNREACHABLE = 2**62
 _MARGINS = (1, 4)
-# In this many iterations or more, a loop over an axis that is this short is compiled for its length.
+# In this many iterations or more, a loop over so short an axis is compiled for its length.
 _MANY, _SHORT = 2**15, 16
 _CARRIED = (
     "{0!r} is read here, but another iteration of a parallel loop may have set it. Give it a value "
@@ -54,7 +59,7 @@ def _parsed(text: str, first_line: int) -> ast.stmt:
 class Statements(Expressions):
     def __init__(self, program: tree.Program, texts: dict[CodeType, str]) -> None:
         super().__init__(program)
-        self._texts, self._open = texts, list[CodeType]()
+        self._texts, self._open = texts, list[ast.FunctionDef]()
         self._serials = itertools.count()
         self._functions: dict[tuple[object, ...], tree.Function] = {}
 
@@ -70,7 +75,7 @@ class Statements(Expressions):
         except SyntaxError:
             node = None
         if not isinstance(node, ast.FunctionDef) or code.co_name == "<lambda>":
-            self.refuse("A lambda has no translation. Write it with `def`.")
+            self.refuse("A lambda from outside has no translation. Write it with `def`.")
         return node
 
     def use(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
@@ -82,20 +87,29 @@ class Statements(Expressions):
             before, self.narrowed = self.narrowed, {}
             with self.writing([]) as body:
                 result = self.inline(function, list(map(self.number, parameters)), {})
+            prune(body, {result.expr})
             self._functions[key] = tree.Function(function.__name__, parameters, body, result.expr)
             self.narrowed = before
         made = self._functions[key]
         return self.number(tree.Call(made, tuple(a.expr for a in args), made.result.dtype))
 
     def inline(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if function.__code__ in self._open:
-            self.refuse(f"{function.__name__} calls itself, which a GPU cannot. Write a loop.")
-        node = self.definition(function)
-        given = inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
+        if isinstance(function, Closure):
+            node, signature = function.node, function.signature
+            inner = Scope(function.scope.function, node, function.scope)
+        else:
+            node, signature = (
+                self.definition(function),
+                inspect.signature(function, follow_wrapped=False),
+            )
+            inner = Scope(function, node)
+        if node in self._open:
+            self.refuse(f"{node.name} calls itself, which a GPU cannot. Write a loop.")
+        given = signature.bind(*args, **kwargs)
         given.apply_defaults()
         outer = getattr(self, "scope", None), self.place, self.target
-        self.scope, self.target = Scope(function, node), None
-        self._open.append(function.__code__)
+        self.scope, self.target = inner, None
+        self._open.append(node)
         scope, changing = self.scope, stored_names(node.body)
         for name, default in given.arguments.items():
             value = self.value_of(default, name)
@@ -133,6 +147,23 @@ class Statements(Expressions):
             if method is None:
                 self.refuse(f"`{ast.unparse(node).split()[0].rstrip(':')}` has no translation.")
             method(node)
+
+    def _run_functiondef(self, node: ast.FunctionDef) -> None:
+        self.scope.names[node.name] = self._closure(node)
+
+    def _on_lambda(self, node: ast.Lambda) -> Closure:
+        body = ast.Return(node.body, lineno=node.lineno)
+        return self._closure(ast.FunctionDef("A lambda", node.args, [body], []))
+
+    def _closure(self, node: ast.FunctionDef) -> Closure:
+        given, kind = node.args, inspect.Parameter.POSITIONAL_OR_KEYWORD
+        if node.decorator_list or given.vararg or given.kwarg or given.kwonlyargs:
+            self.refuse("An inner function can have only plain parameters, and no decorator.")
+        names = [each.arg for each in given.posonlyargs + given.args]
+        defaults = self.changed(self.copied, tuple(self.evaluate_all(given.defaults)))
+        pairs = zip(names, [NO_DEFAULT] * (len(names) - len(defaults)) + [*defaults], strict=True)
+        parameters = [inspect.Parameter(name, kind, default=value) for name, value in pairs]
+        return Closure(node, inspect.Signature(parameters), self.scope)
 
     def _run_pass(self, node: ast.Pass) -> None:
         return
@@ -269,7 +300,11 @@ class Statements(Expressions):
         self.is_reached = False
 
     def _iterate(
-        self, changing: Collection[str], body: Callable[[], None], is_parallel: bool = False
+        self,
+        changing: Collection[str],
+        body: Callable[[], None],
+        rising: Collection[str] = (),
+        is_parallel: bool = False,
     ) -> list[tree.Statement]:
         """Translate a loop's body until the types of the names that it changes are settled."""
         scope, entry = self.scope, self.edge()
@@ -277,6 +312,18 @@ class Statements(Expressions):
         while True:
             start, mark = Edge(scope.names, self.narrowed, Block()), len(scope.history)
             self.resume(start)
+            for name in rising:
+                before, now = entry.names.get(name), scope.names.get(name)
+                if (
+                    isinstance(now, Number)
+                    and isinstance(before, Number)
+                    and now.weak
+                    and is_integer(now)
+                ):
+                    most = self.ranges.of("max", before.range, self.ranges.fixed(_UNREACHABLE))
+                    scope.names[name] = replace(
+                        now, range=self.ranges.of("from to", before.range, most)
+                    )
             scope.loops.append((edges := list[Edge](), is_parallel))
             with self.writing([]) as made:
                 body()
@@ -316,7 +363,7 @@ class Statements(Expressions):
             )
             self.run(node.body)
 
-        made = self._iterate(stored_names(node.body), body)
+        made = self._iterate(stored_names(node.body), body, _rising(node))
         self.body.append(tree.Loop(made, place))
 
     def _refuse_else(self, node: ast.For | ast.While) -> None:
@@ -537,6 +584,20 @@ class Statements(Expressions):
 
 def _times(value: Any, targets: Sequence[ast.expr]) -> Any:
     return (value,) * len(targets) if targets[1:] else value
+
+
+def _rising(loop: ast.While) -> set[str]:
+    """Return the names that it only adds small whole numbers to."""
+    counts = Counter(
+        each.id
+        for each in ast.walk(loop)
+        if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)
+    )
+    for each in ast.walk(loop):
+        match each:
+            case ast.AugAssign(ast.Name(name), ast.Add(), ast.Constant(int(step))) if step < 2**8:
+                counts[name] -= 1
+    return {name for name, count in counts.items() if not count}
 
 
 def _extreme(node: ast.AST) -> ast.Assign | None:

@@ -12,10 +12,17 @@ import numpy as np
 from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.parallel import tree
 from workbench.codelets.parallel.arithmetic import Complex, Number
-from workbench.codelets.parallel.arrays import Checks
 from workbench.codelets.parallel.ranges import Ranges
 from workbench.codelets.parallel.statements import Statements
-from workbench.codelets.parallel.tree import FLOAT64, INT64, Op, Program, Untranslatable, Var
+from workbench.codelets.parallel.tree import (
+    FLOAT64,
+    INT64,
+    Checks,
+    Op,
+    Program,
+    Untranslatable,
+    Var,
+)
 from workbench.codelets.parameters import NO_DEFAULT, Parameter, filled
 from workbench.codelets.python.snapshot import Snapshot
 from workbench.codelets.scalars import PYTHON_TYPES, natural_dtype
@@ -76,54 +83,15 @@ def translate(
 ) -> Program:
     """`own` are the function's parameters, and then the hidden ones."""
     texts = {member.code: member.text for member in snapshot.family.values()}
-    kernel, function = _Kernel(Program(ranges), texts), snapshot.rebuild()
-    kernel.checks, kernel.place = checks, (snapshot.code.co_filename, snapshot.code.co_firstlineno)
+    kernel, function = _Kernel(Program(ranges, checks), texts), snapshot.rebuild()
+    kernel.place = snapshot.code.co_filename, snapshot.code.co_firstlineno
     values = {parameter.name: kernel.argument(parameter, usage) for parameter in own}
     kernel.live = {name: values.pop(name) for name in snapshot.live_names()}
     count = snapshot.code.co_argcount
     kernel.inline(function, list(values.values())[:count], dict(list(values.items())[count:]))
-    _tidy(kernel.program)
+    loops = (each for each in tree.statements(kernel.body) if isinstance(each, tree.Parallel))
+    tree.prune(kernel.body, {each.variable for loop in loops for each in loop.reductions})
     return kernel.program
-
-
-def _tidy(program: Program) -> None:
-    """Drop the assignments that nothing needs, and the blocks that nothing leaves."""
-    everything = list(tree.statements(program.body))
-    needed = {r.variable for s in everything if isinstance(s, tree.Parallel) for r in s.reductions}
-    prune(program.body, needed)
-
-
-def prune(body: list[tree.Statement], needed: set[Any]) -> None:
-    everything = list(tree.statements(body))
-    sources: dict[Any, list[tree.Expr]] = {}
-    pending = list(needed)
-    for each in everything:
-        if isinstance(each, tree.Assign):
-            sources.setdefault(each.target, []).append(each.value)
-        else:
-            pending += tree.operands(each)
-    used = set()
-    while pending:
-        for part in tree.parts(pending.pop()):
-            if isinstance(part, Var):
-                used.add(part)
-                pending += sources.pop(part, ())
-    left = {each.block for each in everything if isinstance(each, tree.Jump)}
-
-    def kept(statements: list[tree.Statement]) -> list[tree.Statement]:
-        found: list[tree.Statement] = []
-        for each in statements:
-            for block in tree.blocks_of(each):
-                block[:] = kept(block)
-            if isinstance(each, tree.Block) and each not in left:
-                found += each.body
-            elif isinstance(each, tree.If | tree.For) and not any(tree.blocks_of(each)):
-                continue
-            elif not isinstance(each, tree.Assign) or each.target in used:
-                found.append(each)
-        return found
-
-    body[:] = kept(body)
 
 
 def guess_usage(

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from workbench.codelets.parallel.ranges import Range, Ranges
 
 DType: TypeAlias = np.dtype[Any]
+Checks: TypeAlias = Literal["all", "none", "data"]
 Place: TypeAlias = tuple[str, int]
 BOOL, INT32, INT64, UINT64, FLOAT32, FLOAT64 = map(np.dtype, ("?", "i4", "i8", "u8", "f4", "f8"))
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
@@ -42,6 +43,8 @@ class Const:
 class Var:
     name: str
     dtype: DType
+    # Whether it is an int64 that is only given values which fit 32 bits.
+    is_small: bool = False
 
 
 @dataclass(frozen=True)
@@ -211,6 +214,8 @@ class Failure(NamedTuple):
 @dataclass(eq=False)
 class Program:
     ranges: Ranges
+    # Which indices are checked, of those that no range proves: `data` means those from arrays.
+    checks: Checks
     body: list[Statement] = field(default_factory=list)
     arrays: list[Array] = field(default_factory=list)
     # The scalars that it is given, each with its name and the type that a request has for it.
@@ -286,3 +291,37 @@ def limits_of(dtype: DType) -> tuple[int, int]:
 
 def combined(op: str, first: Expr, second: Expr) -> Op:
     return Op(op, (first, second), first.dtype, first.dtype.kind in "iu" and op in ("+", "*"))
+
+
+def prune(body: list[Statement], needed: set[Any]) -> None:
+    """Drop the assignments that nothing needs, and the blocks that nothing leaves."""
+    everything = list(statements(body))
+    sources: dict[Any, list[Expr]] = {}
+    pending = list(needed)
+    for each in everything:
+        if isinstance(each, Assign):
+            sources.setdefault(each.target, []).append(each.value)
+        else:
+            pending += operands(each)
+    used = set()
+    while pending:
+        for part in parts(pending.pop()):
+            if isinstance(part, Var):
+                used.add(part)
+                pending += sources.pop(part, ())
+    left = {each.block for each in everything if isinstance(each, Jump)}
+
+    def kept(block: list[Statement]) -> list[Statement]:
+        found: list[Statement] = []
+        for each in block:
+            for inner in blocks_of(each):
+                inner[:] = kept(inner)
+            if isinstance(each, Block) and each not in left:
+                found += each.body
+            elif isinstance(each, If | For) and not any(blocks_of(each)):
+                continue
+            elif not isinstance(each, Assign) or each.target in used:
+                found.append(each)
+        return found
+
+    body[:] = kept(body)

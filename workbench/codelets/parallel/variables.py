@@ -7,6 +7,7 @@ is converted to the common one only where two paths meet.
 from __future__ import annotations
 
 import ast
+import inspect
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -27,6 +28,7 @@ class View:
     path: tuple[str | Number, ...] = ()
     # The axes of a field that are still to be indexed.
     inner: tuple[int, ...] = ()
+    is_flat: bool = False
 
 
 class Unusable(NamedTuple):
@@ -50,6 +52,8 @@ class Scope:
 
     function: Any
     node: ast.FunctionDef
+    # That of the function in which this one was defined, if a kernel or a helper.
+    outer: Scope | None = None
     block: Block = field(default_factory=Block)
     names: dict[str, Any] = field(default_factory=dict)
     variables: dict[tuple[object, ...], Var] = field(default_factory=dict)
@@ -62,6 +66,13 @@ class Scope:
     reduced: Collection[str] = ()
 
 
+@dataclass(eq=False)
+class Closure:
+    node: ast.FunctionDef
+    signature: inspect.Signature
+    scope: Scope
+
+
 class Unlike(Exception):
     """Two values cannot share their variables."""
 
@@ -72,6 +83,10 @@ def is_tuple(value: object) -> bool:
 
 def like(model: tuple[Any, ...], items: Iterable[Any]) -> Any:
     return getattr(model, "_make", tuple)(items)
+
+
+def _kind_of(view: View) -> object:
+    return view.array, view.is_flat
 
 
 def stored_names(nodes: Iterable[ast.AST]) -> list[str]:
@@ -103,7 +118,7 @@ class Variables(Arithmetic):
         if all(map(is_tuple, values)) and len(set(map(len, values))) == 1:
             columns = enumerate(zip(*values, strict=True))
             return like(first, [self.each_number(change, f"{name}_{k}", *c) for k, c in columns])
-        if all(isinstance(value, View) and value.array is first.array for value in values):
+        if all(isinstance(v, View) and _kind_of(v) == _kind_of(first) for v in values):
             indices = self.each_number(change, name, *(view.indices for view in values))
             path = self.each_number(change, f"{name}_in", *(view.path for view in values))
             return replace(first, indices=indices, path=path)
@@ -117,7 +132,8 @@ class Variables(Arithmetic):
     def variable(self, name: str, leaf: str, dtype: DType) -> Var:
         """Each iteration of a parallel loop has variables of its own."""
         key = (name, leaf, dtype, None if name in self.scope.reduced else self.parallel)
-        return self.scope.variables.setdefault(key, Var(leaf, dtype))
+        is_small = dtype == tree.INT64 and name not in self.scope.reduced
+        return self.scope.variables.setdefault(key, Var(leaf, dtype, is_small))
 
     def assign(self, pairs: Sequence[tuple[Var, Number]]) -> None:
         """Make all of these assignments at once."""
@@ -127,6 +143,8 @@ class Variables(Arithmetic):
             self.copied(value) if {*targets[:at]} & {*tree.parts(value.expr)} else value
             for at, (_, value) in enumerate(pairs)
         ]
+        for target, value in (pair for pair in pairs if pair[0].dtype == tree.INT64):
+            target.is_small &= self.held_in(value.range) == tree.INT32
         made = [tree.Assign(t, value.expr) for t, value in zip(targets, values, strict=True)]
         self.body += made
         self._assignments += made
@@ -155,8 +173,8 @@ class Variables(Arithmetic):
             scope.names[name] = self.each_number(keep, name, value)
         self.assign(pairs)
 
-    def read(self, name: str) -> Any:
-        if isinstance(value := self.scope.names[name], Unusable):
+    def read(self, name: str, scope: Scope | None = None) -> Any:
+        if isinstance(value := (scope or self.scope).names[name], Unusable):
             raise value.kind(value.reason, self.place)
         return self.changed(lambda n: self.number(n.expr, n.weak, n.range), value)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -14,16 +14,16 @@ from workbench.basics.places import quote
 from workbench.codelets.calling.argument_types import ArrayType, Usage
 from workbench.codelets.compiled.jit import Entry, NumbaVariant
 from workbench.codelets.parallel import c_code, entries, tree
-from workbench.codelets.parallel.arrays import Checks
 from workbench.codelets.parallel.iterator import parallel
 from workbench.codelets.parallel.lanes import LANES
 from workbench.codelets.parallel.ranges import Interval, Question, Ranges, widen
 from workbench.codelets.parallel.stages import BLOCK, Stage, Stages
 from workbench.codelets.parallel.translation import guess_usage, translate
-from workbench.codelets.parallel.tree import Conflict, Program, Untranslatable
+from workbench.codelets.parallel.tree import Checks, Conflict, Program, Untranslatable
 from workbench.codelets.parameters import filled
 from workbench.codelets.python.origins import is_installed
 from workbench.codelets.variant import Variant, Verification
+from workbench.data.handle import Handle
 from workbench.devices.base import BuildError, Device, Kernel
 from workbench.devices.verdicts import Verdict, line_of
 from workbench.errors import CompileError
@@ -68,8 +68,8 @@ class ParallelVariant(NumbaVariant):
     def refuse_conflicts(self) -> None:
         """Raise for those that show before any call has given the types."""
         is_users = self.is_parallel and not is_installed(self.snapshot.function)
-        if is_users and isinstance(problem := self._guess()[1], Conflict):
-            raise self.error(problem.reason, problem.place[1], problem.place[0])
+        if is_users and (problem := self._guess()[1]):
+            self._unless_conflict(problem)
 
     def _guess(self) -> tuple[Usage, Untranslatable | None]:
         def attempt(usage: Usage) -> None:
@@ -83,13 +83,10 @@ class ParallelVariant(NumbaVariant):
             ranges = Ranges()
             try:
                 program = self._translate(usage, ranges)
-            except Conflict as problem:
-                raise self.error(problem.reason, problem.place[1], problem.place[0]) from None
             except Untranslatable as problem:
-                return Survey(ranges, (), problem.with_traceback(None))
+                return Survey(ranges, (), self._unless_conflict(problem))
             with contextlib.suppress(Untranslatable):
-                for warps in (0, 1):
-                    c_code.listing("cuda", Stages(program, warps=warps), self.name)
+                Stages(program, warps=1)
             return Survey(ranges, list(ranges.questions), None)
 
         found: Survey = self._kept(("survey", *usage.types.items()), make)
@@ -113,35 +110,52 @@ class ParallelVariant(NumbaVariant):
     def facts(self, usage: Usage, values: Mapping[str, Any]) -> tuple[bool, ...]:
         if not self.is_parallel:
             return ()
-        survey, self.last_usage = self.survey(usage), usage
+        survey = self.survey(usage)
         intervals = survey.ranges.evaluate(self.inputs(usage, values))
-        return tuple(Ranges.answer(question, intervals) for question in survey.questions)
+        # The last says whether an array that is written is given twice.
+        arrays = [(h._store, h._box) for value in values.values() for h in _handles(value)]
+        written = (h for n, p in usage.parameters.items() if p.writes for h in _handles(values[n]))
+        aliases = any(arrays.count((h._store, h._box)) > 1 for h in written)
+        facts = *(Ranges.answer(question, intervals) for question in survey.questions), aliases
+        self.last_usage = replace(usage, facts={self.label: facts})
+        return facts
 
     def _true_questions(self, usage: Usage) -> list[Question]:
         pairs = zip(self.survey(usage).questions, usage.facts.get(self.label, ()), strict=False)
         return [question for question, holds in pairs if holds]
 
-    def program(self, usage: Usage, checked: bool) -> Program:
-        """Return the translation for the calls that have these types and facts."""
+    def program(self, usage: Usage, checked: bool) -> Program | Untranslatable:
+        """Return the translation for the calls that have these types and facts, or why not."""
         checks: Checks = "all" if checked or self.bounds_check else "none"
-        key = ("program", checks, usage.facts.get(self.label), *usage.types.items())
 
-        def make() -> Program:
-            holds = set(self._true_questions(usage)).__contains__
-            return self._translate(usage, self.survey(usage).ranges.answered(holds), checks)
+        def make() -> Program | Untranslatable:
+            survey, holds = self.survey(usage), set(self._true_questions(usage)).__contains__
+            try:
+                return survey.problem or self._translate(
+                    usage, survey.ranges.answered(holds), checks
+                )
+            except Untranslatable as problem:
+                return self._unless_conflict(problem)
 
-        program: Program = self._kept(key, make)
-        return program
+        key = ("program", checks, usage.facts.get(self.label, ())[:-1], *usage.types.items())
+        found: Program | Untranslatable = self._kept(key, make)
+        return found
+
+    def _unless_conflict(self, problem: Untranslatable) -> Untranslatable:
+        if isinstance(problem, Conflict):
+            raise self.error(problem.reason, problem.place[1], problem.place[0]) from None
+        return problem.with_traceback(None)
 
     def compile(self, usage: Usage, *, checked: bool = False) -> Entry:
-        if not self.is_parallel or self.survey(usage).problem:
-            return super().compile(usage, checked=checked)
-        return self.translated_entry(usage, checked, entries.PLAIN)
+        if found := translation_of(self, usage, checked):
+            return self.translated_entry(found[1], usage, entries.PLAIN)
+        return super().compile(usage, checked=checked)
 
-    def translated_entry(self, usage: Usage, checked: bool, kind: entries.Kind) -> Entry:
-        key = ("entry", kind.name, checked, usage.facts.get(self.label), *usage.types.items())
-        make = partial(entries.compile_entry, self, self.program(usage, checked), usage, kind, key)
-        entry: Entry = self._kept(key, make)
+    def translated_entry(self, program: Program, usage: Usage, kind: entries.Kind) -> Entry:
+        facts = usage.facts.get(self.label, ())[:-1]
+        details = (kind.name, program.checks, facts, *usage.types.items())
+        make = partial(entries.compile_entry, self, program, usage, kind, details)
+        entry: Entry = self._kept((program, kind.name), make)
         return entry
 
     def scalar_limits(
@@ -181,8 +195,17 @@ class ParallelVariant(NumbaVariant):
             lengths = {key: _USUAL_LENGTHS for key in known.given_keys if isinstance(key, tuple)}
             return Ranges.answer(question, known.evaluate(lengths))
 
-        known.holds = holds
-        program = self._translate(usage, known, "data" if self.bounds_check else "none")
+        known.holds, known.is_asking = holds, False
+        try:
+            program = self._translate(usage, known, "data" if self.bounds_check else "none")
+        except Untranslatable as problem:  # It may need the lengths of a call.
+            found = translation_of(self, usage) if usage.facts else None
+            if not found:
+                problem.wish = problem.wish or (
+                    ("", None) if self.survey(usage).questions else None
+                )
+                raise
+            program = found[1]
         return c_code.listing(target, Stages(program, is_general=True), self.name)
 
     def obstacle(self) -> str | None:
@@ -200,6 +223,10 @@ class ParallelVariant(NumbaVariant):
     def explained(self, problem: Untranslatable) -> str:
         where = quote(*problem.place)
         return f"{self.name} cannot be translated for devices. {where}\n{problem.reason}"
+
+
+def _handles(value: Any) -> Iterable[Any]:
+    return getattr(value, "_handles", {0: value} if isinstance(value, Handle) else {}).values()
 
 
 def _is_near(extent: Interval, launched: Interval) -> bool:
@@ -226,16 +253,16 @@ class Translated(Variant):
         self.verification = origin._kept(("verification", target), Verification)
         self.problem: Untranslatable | None = None
         self.parameters = origin.parameters
-        if usage and not (problem := origin.survey(usage).problem):
+        if usage:
             try:
-                self._prepare(origin.program(usage, checked), usage)
-            except Untranslatable as error:
-                self.problem = error.with_traceback(None)
-        elif usage:
-            self.problem = problem
+                if isinstance(program := origin.program(usage, checked), Untranslatable):
+                    raise program
+                self._prepare(program, usage)
+            except Untranslatable as problem:
+                self.problem = problem.with_traceback(None)
 
     def _prepare(self, program: Program, usage: Usage) -> None:
-        self.program = program
+        self.program, self.aliases = program, usage.facts.get(self.label, (True,))[-1]
         self.stages = self.stages_for(None)
         dtypes = dict(program.scalars.values())
         self.parameters = [
@@ -257,11 +284,11 @@ class Translated(Variant):
 
     def sources(self, stages: Stages) -> dict[Stage, tuple[str, c_code.Kernel]]:
         def write(stage: Stage) -> tuple[str, c_code.Kernel]:
-            writer = c_code.Writer(self.target, stages)
+            writer = c_code.Writer(self.target, stages, aliases=self.aliases)
             return writer.source([kernel := writer.kernel(stage, "wb_kernel")]), kernel
 
         found: dict[Stage, tuple[str, c_code.Kernel]] = self.origin._kept(
-            ("sources", self.target, stages), lambda: {each: write(each) for each in stages.all}
+            ("sources", self.target, self.aliases, stages), lambda: {each: write(each) for each in stages.all}
         )
         return found
 
@@ -340,9 +367,12 @@ def with_translations(
     return [*found, *written]
 
 
-def origin_of(variant: Variant, usage: Usage) -> ParallelVariant | None:
-    """Return the function whose translation a variant runs for these types, if it runs one."""
+def translation_of(
+    variant: Variant, usage: Usage, checked: bool = False
+) -> tuple[ParallelVariant, Program] | None:
+    """Return the function whose translation a variant runs for these calls, and that, if any."""
     origin = variant.origin if isinstance(variant, Translated) else variant
-    if isinstance(origin, ParallelVariant) and origin.is_parallel:
-        return None if origin.survey(usage).problem else origin
-    return None
+    if not (isinstance(origin, ParallelVariant) and origin.is_parallel):
+        return None
+    program = origin.program(usage, checked)
+    return (origin, program) if isinstance(program, Program) else None

@@ -71,6 +71,7 @@ def _describe_variant(variant: Variant, encode: Coder) -> dict[str, Any]:
     else:
         assert isinstance(variant, FunctionVariant)
         settings |= {} if variant.bounds_check else {"bounds_check": False}
+        described |= {"translates": True} if getattr(variant, "is_parallel", False) else {}
         described |= {
             "function": encode(variant.snapshot),
             "parameters": [_describe_parameter(each, encode) for each in variant.declared()],
@@ -82,7 +83,11 @@ def _describe_variant(variant: Variant, encode: Coder) -> dict[str, Any]:
 def rebuild(described: dict[str, Any], decode: Coder, kinds: Collection[str]) -> Definition:
     """Return the codelet, with its variants for these kinds of device."""
     name, variants = described["name"], []
-    wanted = [v for v in described["variants"] if KIND_OF_TARGET[v["target"]] in kinds]
+    wanted = [
+        each
+        for each in described["variants"]
+        if KIND_OF_TARGET[each["target"]] in kinds or each.get("translates")
+    ]
     # With none, a call can still say which variants there are.
     for each in wanted or described["variants"]:
         what = f"The {each['title']} of {name}"
