@@ -102,7 +102,9 @@ class Arrays(Variables):
 
     def size_of(self, view: View) -> Number:
         lengths = self.shape_of(replace(view, is_flat=False)) or (self.constant(1),)
-        size: Number = functools.reduce(lambda *ab: self.apply(np.multiply, ab, operator.mul), lengths)
+        size: Number = functools.reduce(
+            lambda *ab: self.apply(np.multiply, ab, operator.mul), lengths
+        )
         return size
 
     def shape_of(self, view: View) -> tuple[Number, ...]:

@@ -288,7 +288,8 @@ class Translated(Variant):
             return writer.source([kernel := writer.kernel(stage, "wb_kernel")]), kernel
 
         found: dict[Stage, tuple[str, c_code.Kernel]] = self.origin._kept(
-            ("sources", self.target, self.aliases, stages), lambda: {each: write(each) for each in stages.all}
+            ("sources", self.target, self.aliases, stages),
+            lambda: {each: write(each) for each in stages.all},
         )
         return found
 
