@@ -2,6 +2,7 @@
 
 import contextlib
 import operator
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,9 +10,13 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 import workbench as wb
 
+from ._lending import lent, present_values
+
 Data: TypeAlias = wb.Handle | ArrayLike
 
 _REALS = (np.dtype(np.float32), np.dtype(np.float64))
+# The bytes from which tasks copy an array sooner than the caller would.
+_LEAST_FOR_TASKS = 2**24
 
 
 def as_array(data: Data, name: str) -> NDArray[Any]:
@@ -21,10 +26,9 @@ def as_array(data: Data, name: str) -> NDArray[Any]:
     if hasattr(data, "toarray"):
         raise TypeError(f"{name} is sparse, but must be dense. Convert it with `.toarray()`.")
     array = np.asarray(data)
-    # A registered array is read-only, and only its handle knows what tasks have written.
-    if isinstance(data, np.ndarray) and not array.flags.writeable:
+    if isinstance(data, np.ndarray) and not array.flags.writeable:  # It may be registered.
         with contextlib.suppress(TypeError):  # No array of its dtype can be registered.
-            array = wb.register(array).read()
+            array = present_values(array)
     return array
 
 
@@ -56,22 +60,49 @@ def numbers(data: Data, name: str) -> wb.Handle | NDArray[Any]:
 def as_handle(data: Data, name: str, dtype: DTypeLike | None = None) -> wb.Handle:
     """Return a handle as it is, and for an array a handle on a copy."""
     given = numbers(data, name)
-    wanted = real_dtype(given.dtype) if dtype is None else np.dtype(dtype)
-    if wanted not in _REALS:
-        raise TypeError(f"dtype must be float64 or float32, not {wanted}.")
+    wanted = real_dtype(given.dtype) if dtype is None else check_real(dtype)
     if not isinstance(given, wb.Handle):
-        return wb.register(np.array(given, wanted, order="C"), name=name)
+        copy: wb.Handle = wb.register(np.array(given, wanted, order="C"), name=name)
+        return copy
     if given.dtype != wanted:
         raise TypeError(f"{given.name} is {given.dtype}, but must be {wanted} here. Convert it.")
     return given
 
 
-def as_handles(a: Data, b: Data) -> tuple[wb.Handle, wb.Handle]:
-    """Return two handles of one dtype. A handle cannot be converted, so it decides."""
-    pair = numbers(a, "a"), numbers(b, "b")
-    deciding = [each for each in pair if isinstance(each, wb.Handle)] or pair
-    dtype = real_dtype(*(each.dtype for each in deciding))
-    return as_handle(pair[0], "a", dtype), as_handle(pair[1], "b", dtype)
+def common_dtype(**given: Data) -> np.dtype[Any]:
+    """Return what to compute in. A handle cannot be converted, so it decides."""
+    samples = [numbers(data, name) for name, data in given.items()]
+    deciding = [each for each in samples if isinstance(each, wb.Handle)] or samples
+    return real_dtype(*(each.dtype for each in deciding))
+
+
+@contextlib.contextmanager
+def to_read(**given: Data) -> Iterator[list[wb.Handle]]:
+    """Give handles of one dtype. An array beside a handle is copied, for the call will not wait."""
+    dtype, handles = common_dtype(**given), dict[int, wb.Handle]()
+    waits = not any(isinstance(data, wb.Handle) for data in given.values())
+    with contextlib.ExitStack() as stack:
+        for name, data in given.items():
+            if id(data) not in handles:
+                handle = stack.enter_context(lent(data, name, dtype)) if waits else None
+                handles[id(data)] = as_handle(data, name, dtype) if handle is None else handle
+        yield [handles[id(data)] for data in given.values()]
+
+
+@contextlib.contextmanager
+def to_overwrite(
+    data: Data, name: str, dtype: np.dtype[Any]
+) -> Iterator[tuple[wb.Handle, wb.Handle | None]]:
+    """Give a handle that may be overwritten, and the data if tasks have yet to copy it there.
+
+    They copy on all cores, or straight to the device. The end of the block waits for them alone.
+    """
+    is_large = isinstance(data, np.ndarray) and data.nbytes >= _LEAST_FOR_TASKS
+    with lent(data if is_large and not wb.runtime().paused else None, name, dtype) as source:
+        if source is None:
+            yield as_handle(data, name, dtype), None
+        else:
+            yield wb.zeros(source.shape, dtype, name=name), source
 
 
 def as_result(result: wb.Handle, *given: Data) -> Any:
@@ -88,6 +119,12 @@ def right_sides(b: Data, matrix: wb.Handle) -> NDArray[Any]:
             f"not the shape {given.shape}."
         )
     return given
+
+
+def check_real(dtype: DTypeLike) -> np.dtype[Any]:
+    if (found := np.dtype(dtype)) not in _REALS:
+        raise TypeError(f"dtype must be float64 or float32, not {found}.")
+    return found
 
 
 def check_square(matrix: wb.Handle) -> None:

@@ -118,13 +118,19 @@ def add_product(a: wb.R, b: wb.R, c: wb.RW, sign: int) -> None:
 
 
 def clear(c: wb.W) -> None:
-    """Fill `c` with zeros."""
+    """Fill `c` with zeros. Stored runs name this."""
     c.fill(0)
+
+
+def copy(source: wb.R, target: wb.W, offset: int) -> None:
+    """Set `target` to `np.tril(source, offset)`."""
+    for i, j in wb.parallel(target.shape):
+        target[i, j] = source[i, j] if j - i <= offset else 0
 
 
 def diagonal(a: wb.R, d: wb.W) -> None:
     """Copy the diagonal of `a` into `d`."""
-    for i in range(d.size):
+    for i in wb.parallel(d.size):
         d[i] = a[i, i]
 
 

@@ -49,17 +49,31 @@ def panel_width(n: int, itemsize: int, tile: int | None, on: str | None) -> int:
 def default_rows(rows: int, work: int, nbytes: int, on: str | None, *, iterates: bool) -> int:
     """Return the rows of a tile, given the operations and the bytes of all `rows` together.
 
-    An iteration stays on GPUs if there are any, and each of its tiles costs a launch in each step.
+    One device does best with the whole, as do the CPUs, which share a task among them. An iteration
+    stays on GPUs if there are any.
     """
     statistics = wb.runtime().statistics()
     workers = [w for name, w in statistics.workers.items() if name.startswith(on or "")]
-    workers = [w for w in workers if iterates and "cuda" in w.node] or workers
-    # Two tiles each even out the load. A lone worker gains nothing from more than one.
-    count = min(2 * len(workers), work // _LEAST_WORK) if workers[1:] else 1
+    gpus = [w for w in workers if statistics.nodes[w.node].is_gpu]
+    workers = gpus if iterates and gpus else workers
+    is_spread = gpus[1:] or any(statistics.nodes[w.node].address for w in workers)
+    # Two tiles each even out the load.
+    count = min(2 * len(workers), work // _LEAST_WORK) if is_spread and workers[1:] else 1
     room = min(filter(None, (statistics.nodes[w.node].limit for w in workers)), default=math.inf)
     if 4 * nbytes > room:
         count = max(count, math.ceil(_TILES_IN_MEMORY * nbytes / room))
     return max(math.ceil(rows / max(count, 1)), 1)
+
+
+def destination(on: str | None, matrix: wb.Handle) -> str | None:
+    """Return where a large matrix is going to be factorised, if that is plain."""
+    nodes = wb.runtime().statistics().nodes
+    gpus = [(name, node) for name, node in nodes.items() if "cuda" in name and not node.gone]
+    if on is None and len(gpus) == 1:
+        name, gpu = gpus[0]
+        # For a while it holds the matrix twice.
+        return name if 4 * matrix.nbytes < (gpu.limit or gpu.capacity) else None
+    return on
 
 
 def is_for_cpus(on: str | None) -> bool:

@@ -28,15 +28,13 @@ def covariance(
     """
     if k.shape != (s.size, t.size):
         raise ValueError("k needs a row for each time in s, and a column for each in t.")
-    for i in range(s.size):
-        for j in range(t.size):
-            lag = abs(s[i] - t[j])
-            wave = math.cos(2 * math.pi * lag / period)
-            k[i, j] = math.exp(-lag / memory) * (drift + cycle * wave)
-            if lag == 0 and k_offset0 + i == k_offset1 + j:
-                k[i, j] += noise
+    for i, j in wb.parallel(s.size, t.size):
+        lag = abs(s[i] - t[j])
+        value = math.exp(-lag / memory) * (drift + cycle * math.cos(2 * math.pi * lag / period))
+        k[i, j] = value + noise if lag == 0 and k_offset0 + i == k_offset1 + j else value
 
 
+# With `cospi`, which Python lacks, a device can be several times faster than with a translation.
 for _target in ("cuda", "opencl"):
     # Even an empty tile gets a thread, which checks the shapes.
     covariance.add_variant(

@@ -11,9 +11,17 @@ from numpy.typing import NDArray
 
 import workbench as wb
 
-from ._arguments import Data, as_handle, check_count, check_square, right_sides
-from ._tiling import is_for_cpus, panel_width
-from .tile_codelets import divide, eliminate, getrf, swap_rows
+from ._arguments import (
+    Data,
+    as_handle,
+    check_count,
+    check_square,
+    common_dtype,
+    right_sides,
+    to_overwrite,
+)
+from ._tiling import destination, is_for_cpus, panel_width
+from .tile_codelets import copy, divide, eliminate, getrf, swap_rows
 
 
 def lu(a: Data, *, tile: int | None = None, on: str | None = None) -> "LU":
@@ -22,10 +30,19 @@ def lu(a: Data, *, tile: int | None = None, on: str | None = None) -> "LU":
     It swaps rows as LAPACK does. `tile` is the most columns in a tile. If `a` is singular or not
     finite, whatever waits for the result raises `wb.TaskError`.
     """
-    matrix = as_handle(a, "LU")
-    check_square(matrix)
-    n, tile = matrix.shape[0], None if tile is None else check_count(tile, "tile", 1)
-    width = panel_width(n, matrix.dtype.itemsize, tile, on)
+    with to_overwrite(a, "LU", common_dtype(a=a)) as (matrix, source):
+        check_square(matrix)
+        n, tile = matrix.shape[0], None if tile is None else check_count(tile, "tile", 1)
+        width = panel_width(n, matrix.dtype.itemsize, tile, on)
+        if source is not None:
+            for first, panel in _panels(matrix, width).items():
+                given = source[:, first : first + width]
+                copy.options(on=destination(on, matrix))(given, panel, width)
+        return _factorise(matrix, width, on)
+
+
+def _factorise(matrix: wb.Handle, width: int, on: str | None) -> "LU":
+    n = matrix.shape[0]
     panels, pivots = _panels(matrix, width), wb.empty(n, np.int32, name="pivots")
     swaps = {first: pivots[first : first + width] for first in panels}
 
@@ -75,7 +92,9 @@ class LU:
         both, rows = self._matrix.read(), np.arange(self.shape[0])
         for row, other in enumerate(self._pivots.read().tolist()):
             rows[row], rows[other] = rows[other], rows[row]
-        return rows, np.tril(both, -1) + np.eye(len(both), dtype=self.dtype), np.triu(both)
+        lower = np.tril(both, -1)
+        np.fill_diagonal(lower, 1)
+        return rows, lower, np.triu(both)
 
     def read(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return the triangles of `a = L @ U`, or raise `LinAlgError` if rows were swapped."""

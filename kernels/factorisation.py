@@ -9,9 +9,17 @@ from numpy.typing import DTypeLike, NDArray
 
 import workbench as wb
 
-from ._arguments import Data, as_handle, check_square, right_sides
-from ._tiling import default_tile, is_for_cpus
-from .tile_codelets import add_product, diagonal, divide, gemm, potrf, syrk, trsm
+from ._arguments import (
+    Data,
+    as_handle,
+    check_real,
+    check_square,
+    common_dtype,
+    right_sides,
+    to_overwrite,
+)
+from ._tiling import default_tile, destination, is_for_cpus
+from .tile_codelets import add_product, copy, diagonal, divide, gemm, potrf, syrk, trsm
 
 
 def cholesky(
@@ -25,11 +33,24 @@ def cholesky(
 
     If `a` is not positive definite, whatever waits for the result raises `wb.TaskError`.
     """
-    if dtype is None and not isinstance(a, wb.Handle):
-        dtype = np.float64
-    matrix = as_handle(a, "L", dtype)
-    check_square(matrix)
-    tile = default_tile(matrix.shape[0], on) if tile is None else tile
+    if dtype is None:
+        dtype = common_dtype(a=a) if isinstance(a, wb.Handle) else np.float64
+    with to_overwrite(a, "L", check_real(dtype)) as (matrix, source):
+        check_square(matrix)
+        tile = default_tile(matrix.shape[0], on) if tile is None else tile
+        if source is not None:
+            _copy_lower(source.tiles(tile), matrix.tiles(tile), destination(on, matrix))
+        _factorise(matrix, tile, on)
+    return Cholesky(matrix, tile, on, is_triangular=source is not None)
+
+
+def _copy_lower(sources: Any, targets: Any, on: str | None) -> None:
+    for j, i in combinations_with_replacement(range(targets.shape[0]), 2):
+        offset = 0 if i == j else targets[i, j].shape[1]
+        copy.options(on=on)(sources[i, j], targets[i, j], offset)
+
+
+def _factorise(matrix: wb.Handle, tile: int, on: str | None) -> None:
     tiles = matrix.tiles((tile, tile))
     count = tiles.shape[0]
     sides = [tiles[i, i].shape[0] for i in range(count)]
@@ -54,15 +75,16 @@ def cholesky(
             solve(tiles[j, j], tiles[i, j])
             if on_cpus:  # Packing needs the GIL, and the workers should not wait for our loop.
                 time.sleep(0)
-    return Cholesky(matrix, tile, on)
 
 
 class Cholesky:
     """The lower-triangular factor `L` that `cholesky` returns. Its methods wait for it."""
 
-    def __init__(self, matrix: wb.Handle, tile: int, on: str | None) -> None:
+    def __init__(
+        self, matrix: wb.Handle, tile: int, on: str | None, *, is_triangular: bool = False
+    ) -> None:
         self._matrix, self._tile, self._on = matrix, tile, on
-        self._tiles = matrix.tiles(tile)
+        self._tiles, self._is_triangular = matrix.tiles(tile), is_triangular
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -74,6 +96,8 @@ class Cholesky:
 
     def read(self) -> NDArray[Any]:
         """Return `L`, with zeros above its diagonal."""
+        if self._is_triangular:
+            return self._matrix.read()
         result = np.zeros(self.shape, self.dtype)
         for j, i in combinations_with_replacement(range(self._tiles.shape[0]), 2):
             values = self._tiles[i, j].read()

@@ -68,12 +68,13 @@ def _real_type(dtype: np.dtype[Any], shape: tuple[int, ...]) -> np.dtype[Any]:
 @wb.codelet
 def attract(some: wb.R, everyone: wb.R, field: wb.W, softening: float) -> None:
     """Set `field` to the accelerations of `some` bodies, for a gravitational constant of 1."""
-    for i in range(some.size):
+    for i in wb.parallel(some.size):
         here, ax, ay, az = some[i].position, 0.0, 0.0, 0.0
         for j in range(everyone.size):
             there = everyone[j].position
             x, y, z = there[0] - here[0], there[1] - here[1], there[2] - here[2]
-            square = softening * softening + x * x + y * y + z * z
+            # The cube of an astronomical distance is beyond a float32.
+            square = np.float64(softening * softening + x * x + y * y + z * z)
             if square != 0:  # A body does not attract itself.
                 pull = everyone[j].mass / (square * math.sqrt(square))
                 ax, ay, az = ax + pull * x, ay + pull * y, az + pull * z
@@ -83,13 +84,14 @@ def attract(some: wb.R, everyone: wb.R, field: wb.W, softening: float) -> None:
 @wb.codelet
 def advance(some: wb.RW, field: wb.R, kick: float, drift: float) -> None:
     """Add `kick * field` to the velocities, and then `drift` times those to the positions."""
-    for i in range(some.size):
+    for i in wb.parallel(some.size):
         for axis in range(3):
             some[i].velocity[axis] += kick * field[i, axis]
             some[i].position[axis] += drift * some[i].velocity[axis]
 
 
+# Devices are faster with `rsqrt`, and with several threads for each body.
 add_c_variants(
-    attract, "particles.cl", layouts="some=soa,everyone=soa", threads="some_size", block=64
+    attract, "particles.cl", layouts="some=soa,everyone=soa", threads="some_size, 8", block=(32, 8)
 )
 add_c_variants(advance, "particles.cl", layouts="some=soa", threads="field_size", block=64)

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numba
 import numpy as np
 
 import workbench as wb
 
-from ._arguments import Data, as_handle, as_handles, as_result, check_count
+from ._arguments import Data, as_result, check_count, to_read
 from ._sources import add_c_variants
 from ._tiling import default_rows
 
@@ -28,21 +27,21 @@ def reduce(
     """
     if operation not in _OPERATIONS:
         raise ValueError(f"The operation is 'sum', 'min' or 'max', not {operation!r}.")
-    x = as_handle(a, "a")
-    if operation != "sum" and not x.size:
-        raise ValueError(f"An empty array has no {operation}.")
-    tiles, result = _bands(x, tile, on), wb.empty((), x.dtype, name=operation)
-    Folder(tiles, on).submit(tiles, tiles, result, _OPERATIONS[operation])
+    with to_read(a=a) as (x,):
+        if operation != "sum" and not x.size:
+            raise ValueError(f"An empty array has no {operation}.")
+        tiles, result = _bands(x, tile, on), wb.empty((), x.dtype, name=operation)
+        Folder(tiles, on).submit(tiles, tiles, result, _OPERATIONS[operation])
     return as_result(result, a)
 
 
 def dot(a: Data, b: Data, *, tile: int | None = None, on: str | None = None) -> Any:
     """Return the sum of `a * b`, which have one shape: as a 0-d handle if either is a handle."""
-    x, y = as_handles(a, b)
-    if x.shape != y.shape:
-        raise ValueError(f"a and b must have the same shape, not {x.shape} and {y.shape}.")
-    tiles, result = _bands(x, tile, on), wb.empty((), x.dtype, name="dot")
-    Folder(tiles, on).submit(tiles, _bands(y, tile, on), result, DOT)
+    with to_read(a=a, b=b) as (x, y):
+        if x.shape != y.shape:
+            raise ValueError(f"a and b must have the same shape, not {x.shape} and {y.shape}.")
+        tiles, result = _bands(x, tile, on), wb.empty((), x.dtype, name="dot")
+        Folder(tiles, on).submit(tiles, _bands(y, tile, on), result, DOT)
     return as_result(result, a, b)
 
 
@@ -74,33 +73,33 @@ class Folder:
         self._fold(self._shares, self._shares, result, SUM if operation == DOT else operation)
 
 
-@numba.njit(fastmath={"reassoc"})  # type: ignore[untyped-decorator]
 def _fold(x: Any, y: Any, operation: int) -> Any:
-    """Summing in float64 keeps float32 accurate, and in any order lets the loops be vectorised."""
-    result = 0.0
-    if operation == SUM:
-        for i in range(x.size):
-            result += x[i]
-    elif operation == DOT:
-        for i in range(x.size):
-            result += np.float64(x[i]) * y[i]
-    else:
-        result = x[0]
-        for value in x:
-            if (value < result if operation == MIN else value > result) or np.isnan(value):
-                result = value
-    return result
+    """Stored runs name this."""
+    if operation >= MIN:
+        return x.min() if operation == MIN else x.max()
+    return (x.astype(np.float64) * y).sum() if operation == DOT else x.astype(np.float64).sum()
 
 
 @wb.codelet
 def fold(x: wb.R, y: wb.R, shares: wb.W, operation: int) -> None:
     """Fold `x`, or for a dot product `x * y`, into `shares`, whose own fold is that of all."""
-    xs, ys, results = x.ravel(), y.ravel(), shares.ravel()
-    for i in range(results.size):
-        start, stop = i * xs.size // results.size, (i + 1) * xs.size // results.size
-        # In a short tile some shares are empty, and an extreme may as well count twice.
-        stop = max(stop, start + (operation >= MIN))
-        results[i] = _fold(xs[start:stop], ys[start:stop], operation)
+    # Summing in float64 keeps float32 accurate.
+    result = np.float64(np.inf if operation == MIN else -np.inf if operation == MAX else 0.0)
+    if operation == SUM:
+        for at in wb.parallel(x.shape):
+            result += x[at]
+    elif operation == DOT:
+        for at in wb.parallel(x.shape):
+            result += np.float64(x[at]) * y[at]
+    elif operation == MIN:
+        for at in wb.parallel(x.shape):
+            result = np.minimum(result, x[at])
+    else:
+        for at in wb.parallel(x.shape):
+            result = np.maximum(result, x[at])
+    for at in wb.parallel(shares.shape):
+        shares[at] = result if operation >= MIN or sum(at) == 0 else 0
 
 
+# On a device a translation would end in atomics, whose order changes the rounding from run to run.
 add_c_variants(fold, "reductions.cl", threads="256 * shares_size", block=256)

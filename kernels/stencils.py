@@ -4,8 +4,7 @@ from typing import Any
 
 import workbench as wb
 
-from ._arguments import Data, as_handle, as_result, check_count
-from ._sources import add_c_variants
+from ._arguments import Data, as_result, check_count, to_read
 from ._tiling import default_rows
 
 
@@ -20,28 +19,33 @@ def heat(
     steps = check_count(steps, "steps", 0)
     if not 0 <= rate <= 0.25:
         raise ValueError(f"Only a rate from 0 to 0.25 is stable, not {rate}. Take shorter steps.")
-    grid = as_handle(u, "u")
-    if grid.ndim != 2:
-        raise ValueError(f"u must have two axes, not the shape {grid.shape}.")
-    rows = grid.shape[0]
-    tile = (
-        default_rows(rows, 6 * grid.size, 2 * grid.nbytes, on, iterates=True)
-        if tile is None
-        else tile
-    )
-    starts = range(0, rows if grid.size else 0, check_count(tile, "tile", 1))
-    old, new = (
-        [(g[max(i - 1, 0)], g[i : i + tile], g[min(i + tile, rows - 1)]) for i in starts]
-        for g in (grid, wb.empty(grid.shape, grid.dtype, name=f"next {grid.name}"))
-    )
-    submit = diffuse.options(on=on)
-    # After an odd number of steps, one in which no row changes brings the result back.
-    for step in range(steps + steps % 2):
-        inner_rows = rows - 2 if step < steps else 0
-        for start, (above, band, below), (_, result, _) in zip(starts, old, new, strict=True):
-            submit(above, band, below, result, rate, 1 - start, 1 - start + inner_rows)
-        old, new = new, old
+    with to_read(u=u) as (given,):
+        if given.ndim != 2:
+            raise ValueError(f"u must have two axes, not the shape {given.shape}.")
+        if tile is None:
+            tile = default_rows(given.shape[0], 6 * given.size, 2 * given.nbytes, on, iterates=True)
+        grid, spare = (wb.empty_like(given, name=name) for name in ("u", "next u"))
+        # The steps alternate so that the last one writes `grid`. A handle is its own result, so it
+        # may need one more step, in which no row changes.
+        grid, extra = (given, steps % 2) if given is u else (grid, int(steps == 0))
+        bands = [_bands(each, check_count(tile, "tile", 1)) for each in (grid, spare, given)]
+        old, submit = bands[2], diffuse.options(on=on)
+        for left in reversed(range(steps + extra)):
+            new = bands[left % 2]
+            for start, (above, band, below) in old.items():
+                end = min(given.shape[0] - 1 - start, tile) if left >= extra else 0
+                submit(above, band, below, new[start][1], rate, int(start == 0), end)
+            old = new
     return as_result(grid, u)
+
+
+def _bands(grid: wb.Handle, tile: int) -> dict[int, tuple[wb.Handle, wb.Handle, wb.Handle]]:
+    """Return each between the rows around it, by its first row."""
+    rows = grid.shape[0] if grid.size else 0
+    return {
+        i: (grid[max(i - 1, 0)], grid[i : i + tile], grid[min(i + tile, rows - 1)])
+        for i in range(0, rows, tile)
+    }
 
 
 @wb.codelet
@@ -50,17 +54,10 @@ def diffuse(
 ) -> None:
     """Take a step in a band, given the rows around it. Only those from `first` to `end` change."""
     rows, columns = u.shape
-    for i in range(rows):
-        row, new = u[i], result[i]
-        if first <= i < end:
-            north, south = u[i - 1] if i else above, u[i + 1] if i + 1 < rows else below
-            new[0], new[-1] = row[0], row[-1]
-            for j in range(columns - 2):
-                around = north[j + 1] + south[j + 1] + row[j] + row[j + 2]
-                new[j + 1] = row[j + 1] + rate * (around - 4 * row[j + 1])
-        else:
-            for j in range(columns):
-                new[j] = row[j]
-
-
-add_c_variants(diffuse, "stencils.cl", threads="result_size", block=128)
+    for i, j in wb.parallel(rows, columns):
+        value = u[i, j]
+        if first <= i < end and 0 < j < columns - 1:
+            north = u[i - 1, j] if i > 0 else above[j]
+            south = u[i + 1, j] if i < rows - 1 else below[j]
+            value += rate * (north + south + u[i, j - 1] + u[i, j + 1] - 4 * value)
+        result[i, j] = value

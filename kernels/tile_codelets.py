@@ -34,8 +34,7 @@ divide = _codelet(_on_cpu.divide, "general.cl", threads="b_shape1 if left else b
 eliminate = _codelet(_on_cpu.eliminate, "general.cl", **_blocks_of("b"))
 add_product = _codelet(_on_cpu.add_product, "general.cl", **_blocks_of("c"))
 
-diagonal, clear = wb.codelet(_on_cpu.diagonal), wb.codelet(_on_cpu.clear)
+copy, diagonal = wb.codelet(_on_cpu.copy), wb.codelet(_on_cpu.diagonal)
+# CPUs swap a row at a time, and a device needs a thread for each column.
 swap_rows = wb.codelet(_on_cpu.swap_rows)
-add_c_variants(diagonal, "elements.cl", threads="d_size", block=128)
-add_c_variants(clear, "elements.cl", threads="c_size", block=128)
-add_c_variants(swap_rows, "elements.cl", threads="b_shape1", block=32)
+add_c_variants(swap_rows, "swaps.cl", threads="b_shape1", block=32)

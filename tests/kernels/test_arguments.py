@@ -1,11 +1,15 @@
 """Arrays as people really have them."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 
 import workbench as wb
 from workbench import kernels
+from workbench.kernels import _arguments, _lending
 
 MATRIX = np.array([[9.0, 1, 2], [1, 8, 3], [2, 3, 7]])
 
@@ -46,7 +50,7 @@ CALLS = {
     "gradient": (kernels.conjugate_gradient, np.linalg.solve),
     "reduce": (lambda a, b: kernels.reduce(b), lambda a, b: b.sum()),
     "dot": (lambda a, b: kernels.dot(b, b), lambda a, b: b @ b),
-    "heat": (lambda a, b: kernels.heat(a, 1), lambda a, b: a - np.diag([0, 6, 0])),
+    "heat": (lambda a, b: kernels.heat(a, 1), lambda a, b: a - np.diag([0, 6 * a[0, 1], 0])),
 }
 
 
@@ -100,3 +104,72 @@ def test_every_public_name_can_be_found():
     assert all(callable(getattr(kernels, name)) for name in kernels.__all__)
     assert set(kernels.__all__) <= set(dir(kernels))
     assert not hasattr(kernels, "qr")
+
+
+@pytest.fixture
+def lending(monkeypatch):
+    """Treat every array as a large one."""
+    monkeypatch.setattr(_lending, "_LEAST_LENT", 1)
+    monkeypatch.setattr(_arguments, "_LEAST_FOR_TASKS", 1)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_an_array_that_is_lent_is_the_callers_again_on_return(device, lending, name):
+    ours, numpys = CALLS[name]
+    a, b = MATRIX.copy(), MATRIX[0].copy()
+    for scale in (1, 2):
+        np.testing.assert_allclose(ours(a, b), numpys(a, b), atol=1e-12)
+        assert (a == scale * MATRIX).all()
+        a *= 2
+        b *= 2
+    assert wb.register(a).unregister() is a
+
+
+@pytest.mark.parametrize("call", [kernels.reduce, lambda a: kernels.dot(a, a)])
+@pytest.mark.parametrize("is_writable", [True, False])
+def test_a_large_array_that_is_only_read_is_not_copied(cpu, monkeypatch, call, is_writable):
+    a = np.ones(2**20)
+    a.flags.writeable = is_writable
+    registered, register = [], wb.register
+    monkeypatch.setattr(wb, "register", lambda *given: registered.append(given) or register(*given))
+    assert call(a) == a.size
+    assert registered and all(np.shares_memory(array, a) for array, _ in registered)
+
+
+@pytest.mark.parametrize("factorise", [kernels.cholesky, kernels.lu])
+def test_a_factor_does_not_see_later_changes(device, lending, positive_definite, factorise):
+    a = positive_definite(50)
+    expected = np.linalg.solve(a, np.ones(50))
+    factor = factorise(a, tile=16, on=device)
+    a[...] = np.nan
+    np.testing.assert_allclose(factor.solve(np.ones(50)), expected)
+
+
+def test_a_factor_that_tasks_have_copied_is_a_triangle(device, lending, positive_definite):
+    a = positive_definite(50)
+    factor = kernels.cholesky(np.tril(a) + np.triu(a * np.nan, 1), tile=16, on=device)
+    np.testing.assert_allclose(factor.read(), np.linalg.cholesky(a), atol=1e-12)
+
+
+def test_a_factorisation_returns_during_a_pause(cpu, lending):
+    wb.runtime().pause()
+    factor = kernels.cholesky(MATRIX)
+    wb.runtime().resume()
+    np.testing.assert_allclose(factor.read(), np.linalg.cholesky(MATRIX))
+
+
+def test_lent_arrays_may_overlap_or_be_registered_or_be_used_by_threads(cpu, lending):
+    x = read_only(np.arange(9.0))
+    assert kernels.dot(x[1:], x[:-1]) == x[1:] @ x[:-1]
+    with ThreadPoolExecutor(3) as pool:
+        assert set(pool.map(kernels.reduce, [x, x[:], x[1:]] * 30)) == {36}
+    handle = wb.register(x)
+    assert kernels.reduce(x) == 36 and kernels.reduce(handle).read() == 36
+
+
+def test_a_failure_leaves_no_array_lent(cpu, lending):
+    a = scipy.sparse.csr_array(-MATRIX)
+    with pytest.raises(wb.TaskError, match="not positive definite") as kept:
+        kernels.conjugate_gradient(a, np.ones(3))
+    a.data *= -1
+    np.testing.assert_allclose(a @ kernels.conjugate_gradient(a, np.ones(3)), 1, err_msg=str(kept))

@@ -3,6 +3,7 @@ import pytest
 
 import workbench as wb
 from workbench.kernels import dot, reduce
+from workbench.kernels.reductions import _fold
 
 
 # The last of the large tiles has fewer elements than shares.
@@ -50,3 +51,13 @@ def test_wrong_arguments_are_refused(cpu):
         reduce([1], tile=0)
     with pytest.raises(ValueError, match="same shape"):
         dot([1, 2], [1])
+
+
+def test_the_helper_that_stored_runs_name_still_folds(cpu):
+    @wb.codelet
+    def fold_each_way(x: wb.R, results: wb.W):
+        for operation in range(4):
+            results[operation] = _fold(x, x, operation)
+
+    fold_each_way(np.array([2.0, -1, 3]), results := np.empty(4))
+    assert results.tolist() == [4, 14, -1, 3]

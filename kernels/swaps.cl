@@ -1,14 +1,4 @@
-// The tile codelets that cuBLAS does not provide, for OpenCL and CUDA.
-
-__kernel void diagonal(__global const real* a, __global real* d, long a_shape1, long d_size) {
-    long i = get_global_id(0);
-    if (i < d_size) d[i] = a[i * a_shape1 + i];
-}
-
-__kernel void clear(__global real* c, long c_size) {
-    long i = get_global_id(0);
-    if (i < c_size) c[i] = 0;
-}
+// For OpenCL and CUDA.
 
 // A thread for each column. A GPU may start this behind a `getrf` that has failed, so the pivots
 // are not trusted.
