@@ -79,6 +79,8 @@ def _solve(
     """`r` is the residual, `p` the direction, `q` is `a @ p`, and `rr`, `pq` are dot products."""
     x, r, p = wb.zeros(b.size, b.dtype, name="x"), wb.register(b, "r"), wb.register(b.copy(), "p")
     xs, rs, ps, qs = (list(v.tiles(tile)) for v in (x, r, p, wb.empty(b.size, b.dtype, "q")))
+    # The scalars have the dtype of the vectors, so a device with no doubles can do float32.
+    goal = b.dtype.type(goal)
     rr = wb.register(np.ones((), b.dtype), "rr")
     last_rr, pq, stride = (wb.empty((), b.dtype, name) for name in ("rr'", "pq", "stride"))
     rows, folder = a.tiles(tile) if xs[1:] else [a], Folder(xs, on)
@@ -145,7 +147,7 @@ add_c_variants(spmv, "sparse.cl", indices=["long", "int"], threads="y_size", blo
 
 
 @wb.codelet
-def aim(stride: wb.W, rr: float, pq: float, goal: float) -> None:
+def aim(stride: wb.W, rr: Any, pq: Any, goal: Any) -> None:
     """Set `stride` to the length of the step to the lowest point along `p`."""
     for _ in wb.parallel(1):  # Without such a loop it would run only on CPUs.
         if not (rr <= goal or 0 < pq < np.inf):
@@ -154,7 +156,7 @@ def aim(stride: wb.W, rr: float, pq: float, goal: float) -> None:
 
 
 @wb.codelet
-def descend(x: wb.RW, r: wb.RW, p: wb.R, q: wb.R, stride: float) -> None:
+def descend(x: wb.RW, r: wb.RW, p: wb.R, q: wb.R, stride: Any) -> None:
     """Take a step along `p`."""
     for i in wb.parallel(x.size):
         x[i] += stride * p[i]
@@ -162,7 +164,7 @@ def descend(x: wb.RW, r: wb.RW, p: wb.R, q: wb.R, stride: float) -> None:
 
 
 @wb.codelet
-def turn(p: wb.RW, r: wb.R, rr: float, last_rr: float, goal: float) -> None:
+def turn(p: wb.RW, r: wb.R, rr: Any, last_rr: Any, goal: Any) -> None:
     """Make `p` the next direction."""
     if rr > goal:
         for i in wb.parallel(p.size):

@@ -29,6 +29,8 @@ def heat(
         # may need one more step, in which no row changes.
         grid, extra = (given, steps % 2) if given is u else (grid, int(steps == 0))
         bands = [_bands(each, check_count(tile, "tile", 1)) for each in (grid, spare, given)]
+        # As a Python float it would keep a device with no doubles from float32 grids.
+        rate = given.dtype.type(rate)
         old, submit = bands[2], diffuse.options(on=on)
         for left in reversed(range(steps + extra)):
             new = bands[left % 2]
@@ -50,7 +52,7 @@ def _bands(grid: wb.Handle, tile: int) -> dict[int, tuple[wb.Handle, wb.Handle, 
 
 @wb.codelet
 def diffuse(
-    above: wb.R, u: wb.R, below: wb.R, result: wb.W, rate: float, first: int, end: int
+    above: wb.R, u: wb.R, below: wb.R, result: wb.W, rate: Any, first: int, end: int
 ) -> None:
     """Take a step in a band, given the rows around it. Only those from `first` to `end` change."""
     rows, columns = u.shape

@@ -32,6 +32,7 @@ from benchmarks import (
     on_workbench,
     overhead,
     prediction,
+    ready,
 )
 from benchmarks.gallery import contests as gallery
 from benchmarks.granularity import metg
@@ -172,6 +173,14 @@ def test_the_gallery_gives_the_chosen_rows_and_their_mean(monkeypatch, tmp_path)
     assert cli.main(["gallery", "--rows", "cpu, mandel", "--rounds", "1", "--json", str(file)]) == 0
     first, second, mean = (row["ratio"] for row in json.loads(file.read_text())["results"])
     assert mean == pytest.approx((first * second) ** 0.5)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ready.PEERS)
+def test_each_peer_of_the_ready_algorithms_matches_the_oracle(name):
+    problem = algorithms.ALGORITHMS[name].problem(200)
+    result = ready.PEERS[name][1](*problem.inputs)
+    np.testing.assert_allclose(problem.digest(result), problem.expected, rtol=problem.tolerance)
 
 
 # pytest-timeout's usual method needs the same alarm.

@@ -173,3 +173,11 @@ def test_a_failure_leaves_no_array_lent(cpu, lending):
         kernels.conjugate_gradient(a, np.ones(3))
     a.data *= -1
     np.testing.assert_allclose(a @ kernels.conjugate_gradient(a, np.ones(3)), 1, err_msg=str(kept))
+
+
+def test_float32_needs_no_doubles_on_a_device(opencl, monkeypatch):
+    monkeypatch.setattr(opencl._executor.devices[0], "doubles", False)
+    a = MATRIX.astype(np.float32)
+    assert kernels.heat(a, 1, on="opencl")[1, 1] == 2
+    x = kernels.conjugate_gradient(a, a[0], on="opencl")
+    np.testing.assert_allclose(x, [1, 0, 0], atol=1e-3)
