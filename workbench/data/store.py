@@ -117,6 +117,8 @@ class Store:
         self.shape, self.dtype = shape, dtype
         self.home_node = elsewhere.node if elsewhere else HOST
         self.elsewhere, self.nbytes = elsewhere, math.prod(shape) * dtype.itemsize
+        # Whether a kernel can number its elements in 32 bits.
+        self.is_small = math.prod(shape) < 2**31
         self.was_writable = contents is None or contents.flags.writeable
         # Writes to elements that share memory would overwrite each other.
         self.writable = contents is None or (self.was_writable and not overlaps_itself(contents))

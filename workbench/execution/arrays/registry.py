@@ -91,11 +91,12 @@ class Registry:
         # What tells of the end of each store's handle, and the released stores that outlive that.
         self._watches: dict[Store, tuple[weakref.ref[Handle], ...]] = {}
         self._former: dict[int, weakref.ref[Store]] = {}
-        self._kinds: dict[tuple[np.dtype[Any], int, bool], int] = {}
+        self._kinds: dict[tuple[np.dtype[Any], int, bool, bool], int] = {}
 
     def kind(self, store: Store, ndim: int) -> int:
         """Return a number that is equal for handles which need the same checks and code."""
-        return self._kinds.setdefault((store.dtype, ndim, store.writable), next(_kinds))
+        key = store.dtype, ndim, store.writable, store.is_small
+        return self._kinds.setdefault(key, next(_kinds))
 
     def form(self, handle: Handle) -> str:
         """Return what is equal for those that also have one shape. It is quick to look up."""
