@@ -11,7 +11,7 @@ from tokenize import TokenError
 from typing import Any
 
 from workbench.basics.places import quote
-from workbench.codelets.calling.argument_types import Usage
+from workbench.codelets.calling.argument_types import Facts, Usage
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.layouts import AnyLayout, unsuitable
 from workbench.codelets.parameters import Parameter
@@ -117,9 +117,9 @@ class Variant:
         """Say whether its source shows that it uses an argument as that mode demands."""
         return False
 
-    def facts(self, usage: Usage, values: Mapping[str, Any]) -> tuple[bool, ...]:
+    def facts(self, usage: Usage, values: Mapping[str, Any]) -> Facts | None:
         """Return what its code may take for granted in a call, beside the types."""
-        return ()
+        return None
 
     def launch_names(self) -> list[str]:
         """Return the scalars and filled-in names that its launch depends on."""

@@ -45,6 +45,15 @@ def _tuple_class(names: tuple[str, ...]) -> type:
     return collections.namedtuple("Arrays", names, rename=True)
 
 
+class Facts(NamedTuple):
+    """What a call's shapes, scalars and arrays let a translation take for granted."""
+
+    answers: tuple[bool, ...] = ()
+    # Whether no array that is written is given twice, and whether 32 bits number all elements.
+    are_distinct: bool = False
+    are_small: bool = False
+
+
 @dataclass(frozen=True)
 class Usage:
     """A codelet's parameters, and the type of the argument that a call gave for each."""
@@ -53,5 +62,5 @@ class Usage:
     # An `ArrayType` or `Parts` for a handle, a tuple of the distinct ones for a list, and else the
     # value's class.
     types: Mapping[str, Any]
-    # What the shapes and scalars prove of each variant with parallel loops, by its label.
-    facts: Mapping[str | None, tuple[bool, ...]] = field(default_factory=dict)
+    # For each variant with parallel loops, by its label.
+    facts: Mapping[str | None, Facts] = field(default_factory=dict)

@@ -176,7 +176,7 @@ class Recipe:
     def kept_apart(self) -> Iterator[tuple[str, str]]:
         """Yield the arrays for which a translation must know if they are given the same data."""
         for program, variants in self._translations().values():
-            is_restricted = any(not variant.aliases for variant in variants)
+            is_restricted = any(variant.known.are_distinct for variant in variants)
             for a, b in itertools.combinations(program.arrays, 2):
                 is_doubtful = {(a, b), (b, a)} & program.apart
                 if is_doubtful or (is_restricted and (a.is_written or b.is_written)):

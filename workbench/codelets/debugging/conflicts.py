@@ -28,14 +28,14 @@ class Search(NamedTuple):
         program, copies = self.program, dict[object, Array]()
         places = {key: address(use.slot.pick(buffers)) for key, use in self.uses.items()}
         pairs = [(a, b) for a, b in program.apart if places[a.origin] == places[b.origin]]
-        if not (doubtful := program.doubtful.union(*pairs)):
+        if not (program.doubtful or pairs):
             return
         arrays = {}
         for key, use in self.uses.items():
             if (same := (places[key], use.slot.shape, use.slot.dtype)) not in copies:
                 copies[same] = read(use).reshape(use.slot.shape)
             arrays[key] = copies[same]
-        log = races.new_log(program, doubtful)
+        log = races.new_log(program, {array for pair in pairs for array in pair})
         with contextlib.suppress(Exception):  # The real run will fail in the same way.
             self.run([*arrays.values(), log])
         given = {array: arrays[array.origin] for array in program.arrays}

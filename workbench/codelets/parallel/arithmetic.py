@@ -347,7 +347,7 @@ class Arithmetic:
     def _power(self, base: Any, exponent: int) -> Any:
         if exponent == 1:
             return base
-        base = self.saved(base)
+        base = self.saved(self.as_int(base) if base.weak and is_integer(base) else base)
         half = self.saved(self._power(base, exponent // 2))
         square = self.apply(np.multiply, [half, half], operator.mul)
         return self.apply(np.multiply, [square, base], operator.mul) if exponent % 2 else square

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from workbench.codelets.c.dialects import DIALECTS
+from workbench.codelets.calling.argument_types import Facts
 from workbench.codelets.parallel import tree
 from workbench.codelets.parallel.c_values import Values, Verbatim, c_name
 from workbench.codelets.parallel.lanes import LANES
@@ -56,19 +57,14 @@ class Kernel(NamedTuple):
 
 
 class Writer(Values):
-    """A `listing` is for the user, and can be a variant of its own. It fails by `wb_fail`.
+    """With no `facts` it writes a listing for the user, which can be a variant of its own."""
 
-    Without `aliases`, no array that is written is the same data as another.
-    """
-
-    def __init__(
-        self, target: str, stages: Stages, *, listing: bool = False, aliases: bool = True
-    ) -> None:
+    def __init__(self, target: str, stages: Stages, facts: Facts | None = None) -> None:
+        listing, self._facts = facts is None, facts or Facts()
         super().__init__(target, narrows=not listing)
         self._stages, self._program, self._listing = stages, stages.program, listing
         self._words, (self._kernel, space, _) = _WORDS[target], DIALECTS[target]
         self._space = f"{space} ".lstrip()
-        self._aliases = aliases
         self._lines: list[str] = []
         self._depth = 0
         # What ends an iteration, in the loop of a parallel loop and after a failure.
@@ -78,9 +74,10 @@ class Writer(Values):
         # The stage whose statements all the threads of a warp are running, if they are.
         self._in_step: Stage | None = None
         self._has_whole_warps = self.is_cuda and not listing
+        dtype = INT32 if self._facts.are_small else INT64
         for array in self._program.arrays:
             axes = range(len(array.shape) - 1)
-            self.strides[array] = [Var(f"{array.name}_stride{axis}", INT64) for axis in axes]
+            self.strides[array] = [Var(f"{array.name}_stride{axis}", dtype) for axis in axes]
             for each in (array, *array.shape, *self.strides[array]):
                 self.names.of(each, each.name)  # type: ignore[union-attr]
         for scalar in self._program.scalars:
@@ -321,7 +318,7 @@ class Writer(Values):
             if self._listing or array in used:
                 kind = "const " * (not array.is_written) + self.type(array.dtype, in_memory=True)
                 # What a warp's threads leave each other must not be kept in a register.
-                is_alone = not (self._aliases or (stage.shared and array.is_written))
+                is_alone = self._facts.are_distinct and not (stage.shared and array.is_written)
                 kind += "*" + (" __restrict__" if self.is_cuda else " restrict") * is_alone
                 yield Input("array", array.origin), f"{self._space}{kind} {self.name(array)}"
         for variable, key in program.scalars.items():
@@ -550,6 +547,6 @@ def _wrapped(head: str, parameters: Sequence[str]) -> str:
 
 
 def listing(target: str, stages: Stages, name: str) -> str:
-    writer, several = Writer(target, stages, listing=True), len(stages.all) > 1
+    writer, several = Writer(target, stages), len(stages.all) > 1
     names = [c_name(name) + f"_{at + 1}" * several for at in range(len(stages.all))]
     return writer.source(list(map(writer.kernel, stages.all, names)))

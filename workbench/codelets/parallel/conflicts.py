@@ -203,6 +203,7 @@ class _Loop:
         self.refuse_evident(accesses)
         ops = {_op(access) for access in accesses}
         if len(ops) > 1 or "" in ops:
+            self.loop.doubtful.add(array)
             self.program.doubtful.add(array)
         elif all(self.is_uniform(index) for store in stores for index in store.target.args):
             self._reduce(stores)
@@ -220,13 +221,17 @@ class _Loop:
         ranges, private = self.program.ranges, self.loop.private
         is_worth_it = ranges.at_most(array.size, ranges.product(self.loop.ranges))
         room = _PRIVATE_ROOM - sum(size for _, size in private.values())
-        sizes = [
-            size
-            for size in _PRIVATE_SIZES
-            if ranges.at_most(array.size, ranges.fixed(size // array.dtype.itemsize))
-        ]
-        if is_worth_it and sizes and sizes[0] <= room:
-            private[array] = op, sizes[0]
+
+        def fitting(copies: int) -> list[int]:
+            most = (size // array.dtype.itemsize // copies for size in _PRIVATE_SIZES)
+            fits = [ranges.at_most(array.size, ranges.fixed(count)) for count in most]
+            return [size for size in itertools.compress(_PRIVATE_SIZES, fits) if size <= room]
+
+        # A GPU's block keeps several copies if it can, and the largest size is for one alone.
+        sizes, ample = fitting(1), fitting(8)
+        if is_worth_it and sizes:
+            roomy = _PRIVATE_SIZES[1] if _PRIVATE_SIZES[1] in sizes else sizes[0]
+            private[array] = op, min([*ample, roomy])
 
     def _reduce(self, stores: Sequence[Store]) -> None:
         loop, variables = self.loop, dict[Element, Var]()

@@ -129,8 +129,10 @@ class Code(Values):
         if op not in ("+", "*", "min", "max") or not isinstance(value, Op):
             self.set(target, self.value(value))
         elif op in ("+", "*"):
+            outer, self.flags = self.flags, self.flags or ("contract",)
             args = list(map(self.value, value.args))
             self.set(target, self.apply(value, args, ("reassoc", "nsz", *self.flags)))
+            self.flags = outer
         else:
             builder, other = self.builder, self.value((as_update(target, value) or ("", value))[1])
             unchanged = self.value(tree.identity(op, target.dtype))

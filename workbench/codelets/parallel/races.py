@@ -35,12 +35,13 @@ def sites_of(program: Program) -> list[tuple[tree.Array, str, tree.Place | None]
 
 
 class _Logging(Code):
-    """The log's first row has the number of rows, and a bit for each array to be logged."""
+    """The log's first row has the number of rows, and a bit for each array that is given twice."""
 
     def take(self, kinds: Sequence[Any], values: Sequence[Any]) -> None:
         super().take(kinds, values)
         self._log = self.context.make_array(kinds[-1])(self.context, self.builder, values[-1]).data
-        self._sites, self._is_within = sites_of(self.program), False
+        self._sites = sites_of(self.program)
+        self._within: tree.Parallel | None = None
         self._run, self._iteration, self._steps = (Var("", INT64) for _ in range(3))
         for each in (self._run, self._iteration, self._steps):
             self.set(each, I64(0))
@@ -65,10 +66,10 @@ class _Logging(Code):
         own = [each for each in loop.reductions if each.variable is not each.target]
         for variable, op, _ in own:
             self.set(variable, self.value(tree.identity(op, variable.dtype)))
-        self._is_within, count = True, self._size(loop.extents)
+        self._within, count = loop, self._size(loop.extents)
         with self.builder.if_then(self.builder.icmp_signed(">", count, I64(0))):
             self.iterate(loop, I64(0), count)
-        self._is_within = False
+        self._within = None
         for variable, op, target in own:
             self.add_to(target, op, self.value(variable))
 
@@ -77,10 +78,11 @@ class _Logging(Code):
         super().iteration(loop)
 
     def _note(self, array: tree.Array, pointer: Any, site: Any, value: Any = None) -> None:
-        if not (self._is_within and array.origin):
+        if not (self._within and array.origin):
             return
         builder, bit = self.builder, I64(1 << min(self.program.arrays.index(array), 62))
         wanted = builder.and_(builder.load(builder.gep(self._log, [I64(1)])), bit)
+        wanted = I64(1) if array in self._within.doubtful else wanted
         with builder.if_then(builder.icmp_signed("!=", wanted, I64(0))):
             row = builder.add(builder.load(self._log), I64(1))
             self._stop_if(builder.icmp_signed(">=", row, I64(_ROWS)))
@@ -116,9 +118,9 @@ class _Logging(Code):
 LOGGING = Kind("logging", _Logging, [numba.types.Array(numba.int64, 2, "C")])
 
 
-def new_log(program: Program, doubtful: set[tree.Array]) -> Array:
+def new_log(program: Program, twice: set[tree.Array]) -> Array:
     log = np.zeros((_ROWS, _COLUMNS), np.int64)
-    log[0, 1] = sum({1 << min(at, 62) for at, a in enumerate(program.arrays) if a in doubtful})
+    log[0, 1] = sum({1 << min(at, 62) for at, a in enumerate(program.arrays) if a in twice})
     return log
 
 

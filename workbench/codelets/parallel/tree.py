@@ -198,6 +198,8 @@ class Parallel:
     # last axis. A CPU can vectorise that stretch.
     inside: dict[int, tuple[Expr, Expr]] = field(default_factory=dict)
     margin: int = 0
+    # The arrays for which only a run can show whether its iterations conflict.
+    doubtful: set[Array] = field(default_factory=set)
 
 
 Statement: TypeAlias = Assign | Store | If | For | Loop | Block | Jump | Fail | Parallel
@@ -221,9 +223,9 @@ class Program:
     # The scalars that it is given, each with its name and the type that a request has for it.
     scalars: dict[Var, tuple[str, DType]] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)
-    # The arrays for which only a run can show whether iterations conflict.
+    # The arrays that any loop has doubts about.
     doubtful: set[Array] = field(default_factory=set)
-    # The pairs of arrays for which that is so if they are given the same data.
+    # The pairs of arrays that one would have doubts about if they are given the same data.
     apart: set[tuple[Array, Array]] = field(default_factory=set)
 
 

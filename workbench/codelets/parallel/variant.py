@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from workbench.basics.places import quote
-from workbench.codelets.calling.argument_types import ArrayType, Usage
+from workbench.codelets.calling.argument_types import ArrayType, Facts, Usage
 from workbench.codelets.compiled.jit import Entry, NumbaVariant
 from workbench.codelets.parallel import c_code, entries, tree
 from workbench.codelets.parallel.iterator import parallel
@@ -107,22 +108,26 @@ class ParallelVariant(NumbaVariant):
                 found[key] = int(value), int(value)
         return found
 
-    def facts(self, usage: Usage, values: Mapping[str, Any]) -> tuple[bool, ...]:
+    def facts(self, usage: Usage, values: Mapping[str, Any]) -> Facts | None:
         if not self.is_parallel:
-            return ()
+            return None
         survey = self.survey(usage)
         intervals = survey.ranges.evaluate(self.inputs(usage, values))
-        # The last says whether an array that is written is given twice.
-        arrays = [(h._store, h._box) for value in values.values() for h in _handles(value)]
-        written = (h for n, p in usage.parameters.items() if p.writes for h in _handles(values[n]))
-        aliases = any(arrays.count((h._store, h._box)) > 1 for h in written)
-        facts = *(Ranges.answer(question, intervals) for question in survey.questions), aliases
+        given = [(p, h) for name, p in usage.parameters.items() for h in _handles(values[name])]
+        places = [(handle._store, handle._box) for _, handle in given]
+        facts = Facts(
+            tuple(Ranges.answer(question, intervals) for question in survey.questions),
+            all(places.count((h._store, h._box)) == 1 for p, h in given if p.writes),
+            all(store.is_small for store, _ in places),
+        )
         self.last_usage = replace(usage, facts={self.label: facts})
         return facts
 
+    def facts_in(self, usage: Usage) -> Facts:
+        return usage.facts.get(self.label, Facts())
+
     def _true_questions(self, usage: Usage) -> list[Question]:
-        pairs = zip(self.survey(usage).questions, usage.facts.get(self.label, ()), strict=False)
-        return [question for question, holds in pairs if holds]
+        return list(itertools.compress(self.survey(usage).questions, self.facts_in(usage).answers))
 
     def program(self, usage: Usage, checked: bool) -> Program | Untranslatable:
         """Return the translation for the calls that have these types and facts, or why not."""
@@ -137,7 +142,7 @@ class ParallelVariant(NumbaVariant):
             except Untranslatable as problem:
                 return self._unless_conflict(problem)
 
-        key = ("program", checks, usage.facts.get(self.label, ())[:-1], *usage.types.items())
+        key = ("program", checks, self.facts_in(usage).answers, *usage.types.items())
         found: Program | Untranslatable = self._kept(key, make)
         return found
 
@@ -152,7 +157,7 @@ class ParallelVariant(NumbaVariant):
         return super().compile(usage, checked=checked)
 
     def translated_entry(self, program: Program, usage: Usage, kind: entries.Kind) -> Entry:
-        facts = usage.facts.get(self.label, ())[:-1]
+        facts = self.facts_in(usage).answers
         details = (kind.name, program.checks, facts, *usage.types.items())
         make = partial(entries.compile_entry, self, program, usage, kind, details)
         entry: Entry = self._kept((program, kind.name), make)
@@ -262,7 +267,7 @@ class Translated(Variant):
                 self.problem = problem.with_traceback(None)
 
     def _prepare(self, program: Program, usage: Usage) -> None:
-        self.program, self.aliases = program, usage.facts.get(self.label, (True,))[-1]
+        self.program, self.known = program, self.origin.facts_in(usage)
         self.stages = self.stages_for(None)
         dtypes = dict(program.scalars.values())
         self.parameters = [
@@ -284,11 +289,11 @@ class Translated(Variant):
 
     def sources(self, stages: Stages) -> dict[Stage, tuple[str, c_code.Kernel]]:
         def write(stage: Stage) -> tuple[str, c_code.Kernel]:
-            writer = c_code.Writer(self.target, stages, aliases=self.aliases)
+            writer = c_code.Writer(self.target, stages, self.known)
             return writer.source([kernel := writer.kernel(stage, "wb_kernel")]), kernel
 
         found: dict[Stage, tuple[str, c_code.Kernel]] = self.origin._kept(
-            ("sources", self.target, self.aliases, stages),
+            ("sources", self.target, self.known, stages),
             lambda: {each: write(each) for each in stages.all},
         )
         return found
@@ -301,7 +306,7 @@ class Translated(Variant):
     def key(self) -> str:
         return f"{self.origin.key}-{self.target}"
 
-    def facts(self, usage: Usage, values: Mapping[str, Any]) -> tuple[bool, ...]:
+    def facts(self, usage: Usage, values: Mapping[str, Any]) -> Facts | None:
         return self.origin.facts(usage, values)
 
     def evidently_keeps(self, name: str, mode: Any) -> bool:
