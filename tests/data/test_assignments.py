@@ -8,6 +8,8 @@ import pytest
 
 import workbench as wb
 from tests.devices.stand_ins.gpus import stand_in_gpus
+from workbench.codelets.assignments import calls
+from workbench.codelets.assignments.variants import variants_of
 
 RECORD = np.dtype([("a", "i1"), ("b", "f8"), ("c", "u2", 3)], align=True)
 DTYPES = ["?", "u1", "f2", "f4", "c16", "g", "S3", "U200", "M8[s]", RECORD]
@@ -190,8 +192,13 @@ def test_assignments_of_any_dtype_and_rank(cpu, dtype):
         assign_at_random(random.Random(seed), dtype, shape, "host")
 
 
-@pytest.mark.parametrize(("dtype", "shape"), [("f8", (6, 7)), ("S3", (9,)), (RECORD, (3, 4, 5))])
-def test_assignments_on_a_device(accelerator, dtype, shape):
+@pytest.mark.parametrize(
+    ("dtype", "shape"), [("f8", (6, 7)), ("S3", (2999,)), (RECORD, (3, 4, 75))]
+)
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
+def test_assignments_on_a_device(accelerator, dtype, shape, as_on_a_gpu, monkeypatch):
+    if as_on_a_gpu:
+        monkeypatch.setattr(calls, "variants_of", lambda *args, on_cpu: variants_of(*args))
     assign_at_random(random.Random(1), dtype, shape, accelerator)
 
 
@@ -351,3 +358,23 @@ def test_a_graph_fills_once_and_assigns_at_each_launch(device, add):
         graph.launch().wait()
         expected = np.array([5, *expected[:-1] + 1]) + 1
         np.testing.assert_array_equal(total.read(), expected)
+
+
+def test_assignments_join_the_bundle_of_their_data(c_codelet):
+    step = c_codelet(
+        "cuda", "step(long a, long* y, long y_size)", "", threads="y_size", check=False
+    )
+    with stand_in_gpus(1), wb.Runtime(cpus=1, devices=["cuda"]) as runtime:
+        y = wb.zeros(8, int)
+        with wb.capture() as graph:
+            for _ in range(5):
+                y[0], y[-1] = 1, y[1]
+                step(1, y)
+        for _ in range(3):
+            graph.launch().wait()
+        before = runtime._executor.engine.state.serial
+        graph.launch().wait()
+        assert runtime._executor.engine.state.serial == before + 1
+        assert moved(runtime) == 0
+        assert y.read().tolist() == [3, *[(2**20 - 1) % 1_000_003] * 7]
+        del graph  # Its CUDA graph must go while there is a driver.

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.codelets.assignments import calls
+from workbench.codelets.assignments.variants import variants_of
 
 BOUNDARIES = ["wrap", "edge", "reflect", -7, "cut"]
 
@@ -55,7 +57,10 @@ def test_tiles_equal_those_of_the_padded_array(boundary, debug):
             check_at_random(chance, case % 4, chance.choice(["f8", "i1", "f4", "c16"]), boundary)
 
 
-def test_halos_on_a_device(accelerator):
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
+def test_halos_on_a_device(accelerator, as_on_a_gpu, monkeypatch):
+    if as_on_a_gpu:
+        monkeypatch.setattr(calls, "variants_of", lambda *args, on_cpu: variants_of(*args))
     chance = random.Random(1)
     for boundary in BOUNDARIES * 3:
         check_at_random(chance, 2, "f8", boundary, accelerator)

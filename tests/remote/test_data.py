@@ -216,3 +216,21 @@ def test_the_scheduler_spreads_slow_tasks_and_measures_the_links(client):
         )
         unknown = models.link("no", "such")
         assert unknown not in (models.link(*makes[:2]), models.link(*makes[1::-1]))
+
+
+def test_new_data_copies_halos_and_scratch_stay_on_a_worker(remote):
+    @wb.codelet(target="python")
+    def smooth(u: wb.R, v: wb.RW, work: wb.Scratch):
+        work[...] = u[:-2] + u[2:]
+        v += work
+
+    u, v, work = wb.ones(64), wb.zeros(64), wb.empty(16)
+    for old, new in zip(u.tiles(16, halo=1, boundary=5), v.tiles(16), strict=True):
+        smooth.options(on="remote:1")(old, new, work)
+    w = v.copy()
+    w[1:3] = 7
+    wb.wait()
+    assert {each.node for each in remote.statistics().workers.values() if each.tasks} == {
+        "remote:1"
+    }
+    assert w.read().tolist() == [6, 7, 7, *[2] * 60, 6]

@@ -132,7 +132,7 @@ def convert(i, whole, count, source, **parts):
 def assign(i, source, boundary, target_size, **given):
     """It casts nothing."""
     part, count = re.search(r"(\w+) part\[(\d+)\]; } Target;\ntypedef Target", source).groups()
-    size, i = np.dtype(_TYPES[part]).itemsize * int(count), i[:target_size]
+    size, i = np.dtype(_TYPES[part]).itemsize * int(count), np.arange(target_size)
 
     def all_of(prefix):
         return [value for name, value in given.items() if re.fullmatch(rf"{prefix}\d+", name)]
@@ -142,7 +142,7 @@ def assign(i, source, boundary, target_size, **given):
         at = sum((a * b for a, b in zip(indices, strides, strict=False)), 0 * i)
         return given[name][: given[name].size // size * size].view(f"V{size}"), at
 
-    ours = np.unravel_index(i, (target_size, *all_of("target_shape")))[: len(all_of("start"))]
+    ours = np.unravel_index(i, shape) if (shape := all_of("target_shape")) else ()
     sources, theirs, chosen = all_of("source"), [], 0 * i - (not all_of("source"))
     for axis in sorted(map(int, re.findall(r"long j(\d+) =", source))):
         start, n, first, second = (

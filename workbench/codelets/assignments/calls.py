@@ -6,7 +6,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from workbench.basics.boxes import Box, extent, slabs, whole
-from workbench.codelets.assignments.variants import MOST_ELEMENTS, Signature, variants_of
+from workbench.codelets.assignments.signature import Signature
+from workbench.codelets.assignments.variants import MOST_ELEMENTS, variants_of
 from workbench.codelets.calling.caller import Caller
 from workbench.codelets.calling.entrance import Entrance, entrance_to
 from workbench.codelets.options import Options
@@ -101,8 +102,9 @@ class Planner:
     def _entrance(self, name: str, signature: Signature, is_for_host: bool) -> Entrance:
         if (key := (name, signature, is_for_host)) not in self._entrances:
             # Reading C takes a moment, which the host's own tasks are spared.
-            kinds = () if is_for_host else {*map(variant_kind, self.executor.devices)}
-            variants = variants_of(signature, kinds)
+            devices = () if is_for_host else self.executor.devices
+            on_cpu = all(each.cores for each in devices if variant_kind(each) == "opencl")
+            variants = variants_of(signature, {*map(variant_kind, devices)}, on_cpu=on_cpu)
             caller = Caller(name, variants[0].parameters, variants, self.executor)
             self._entrances[key] = entrance_to(caller)
         return self._entrances[key]

@@ -96,13 +96,10 @@ def _fill_blanks(handle: Handle, options: Options) -> None:
     store, box = handle._store, handle._box
     if store.constant is None or store.root.given_back:
         return
-    if store.unfilled_in(box):
-        planner, root = _planner_of(handle), handle._root
-        submitter = planner.executor.submitter
-        # Another thread may write some of it first, and that must not be overwritten.
-        with submitter.reducing, submitter.alone_on(store, store.unfilled_in(box)):
-            for blank in store.unfilled_in(box):
-                _fill(planner, root._like(blank, root._axes), store.constant.tobytes(), options)
+    planner, root, constant = _planner_of(handle), handle._root, store.constant.tobytes()
+    planner.executor.submitter.fill_blanks(
+        store, box, lambda blank: _fill(planner, root._like(blank, root._axes), constant, options)
+    )
     store.note_filled(box)
 
 

@@ -115,7 +115,7 @@ class Graph:
         for store, handle in self._arrays.items():
             if store.root.given_back:
                 raise given_back(handle)
-        for call in distinct_calls(self._entries) if self._checked_at < 0 else ():
+        for call in distinct_calls(self._singly) if self._checked_at < 0 else ():
             prepare_inputs(call.recipe, call.handles, call.options)
         if self._checked_at < 0 and (blank := _first_unwritten(self._entries)) is not None:
             raise unwritten(blank)

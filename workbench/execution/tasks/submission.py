@@ -5,7 +5,7 @@ import functools
 import itertools
 import struct
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from workbench.basics.boxes import Box, overlap, volume
@@ -241,19 +241,24 @@ class Submitter:
                 self._merger = 0
                 store.set_piece_field(box, "reducing", 0)
 
-    @contextlib.contextmanager
-    def alone_on(self, store: Store, boxes: Sequence[Box]) -> Iterator[None]:
-        """Have other threads' tasks on these boxes wait, as for a merge. This needs `reducing`."""
-        try:
-            self._merger = threading.get_ident()
-            for box in boxes:
-                store.set_piece_field(box, "reducing", 1)
-            yield
-        finally:
-            with uninterrupted():
-                self._merger = 0
-                for box in boxes:
-                    store.set_piece_field(box, "reducing", 0)
+    def fill_blanks(self, store: Store, box: Box, fill: Callable[[Box], None]) -> None:
+        """Have `fill` submit a task for each unfilled part of `box`.
+
+        Other threads' tasks there wait as they do for a merge, or a fill could overwrite them.
+        """
+        with self.reducing:
+            blanks = store.unfilled_in(box)
+            try:
+                self._merger = threading.get_ident()
+                for blank in blanks:
+                    store.set_piece_field(blank, "reducing", 1)
+                for blank in store.unfilled_in(box):  # Another thread may have come first.
+                    fill(blank)
+            finally:
+                with uninterrupted():
+                    self._merger = 0
+                    for blank in blanks:
+                        store.set_piece_field(blank, "reducing", 0)
 
     def note_conversion(
         self, converter: Converter, node: int, worker: int, start: int, end: int

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from workbench.basics.boxes import extent
-from workbench.codelets.assignments.variants import OnHost, Signature, variants_of
+from workbench.codelets.assignments.signature import Signature
+from workbench.codelets.assignments.variants import OnHost, variants_of
 from workbench.codelets.launch import LaunchRules
 from workbench.errors import RerunError
 from workbench.modes import Array
