@@ -378,3 +378,18 @@ def test_assignments_join_the_bundle_of_their_data(c_codelet):
         assert moved(runtime) == 0
         assert y.read().tolist() == [3, *[(2**20 - 1) % 1_000_003] * 7]
         del graph  # Its CUDA graph must go while there is a driver.
+
+
+def test_a_graph_merges_a_reduction_before_it_invalidates_the_result(cpu):
+    @wb.codelet
+    def count(total: wb.Reduce):
+        total[0] += 1
+
+    total = wb.zeros(1)
+    with wb.capture() as graph:
+        count(total)
+        total.invalidate()
+        total[...] = 4
+    for _ in range(3):
+        graph.launch().wait()
+    assert total.read() == 4

@@ -31,6 +31,7 @@ def spell_out(entries: Sequence[Entry], unbundled: Collection[Call]) -> list[Ent
         if isinstance(entry, Call):
             writer.add(entry, may_bundle=entry not in unbundled)
         else:
+            writer.merge_before(entry.handles if entry.writes else (), {})
             writer.entries.append(entry)
     writer.merge_all()
     return writer.entries
@@ -46,17 +47,21 @@ class _Writer:
 
     def add(self, call: Call, *, may_bundle: bool) -> None:
         found = self._copies_for(call) if may_bundle and call.recipe.reducers else {}
-        for access, handle in enumerate(call.handles) if self._open else ():
-            for copies in list(self._open.get(handle._store, ())):
-                if copies is not found.get(access) and overlap(copies.target._box, handle._box):
-                    del self._open[handle._store][copies]
-                    copies.merge()
+        self.merge_before(call.handles, found)
         if found:
             taken = {copies: self._next_of(copies) for copies in dict.fromkeys(found.values())}
             if (key := (call, *(each._region() for each in taken.values()))) not in self._made:
                 self._made[key] = _on_copies(call, found, taken)
             call = self._made[key]
         self.entries.append(call)
+
+    def merge_before(self, handles: Sequence[Handle], found: dict[int, PrivateCopies]) -> None:
+        """Merge the reductions into any of these handles, but for those that go on."""
+        for access, handle in enumerate(handles) if self._open else ():
+            for copies in list(self._open.get(handle._store, ())):
+                if copies is not found.get(access) and overlap(copies.target._box, handle._box):
+                    del self._open[handle._store][copies]
+                    copies.merge()
 
     def merge_all(self) -> None:
         for each in self._open.values():
