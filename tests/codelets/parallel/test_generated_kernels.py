@@ -109,6 +109,62 @@ def has_one_type(text, values):
     return len({type(values(ast.unparse(each))[0]) for each in choices}) <= 1
 
 
+class Flow:
+    """Branches and loops over integers that index an array, often just inside it or outside."""
+
+    def __init__(self, seed):
+        self.pick, self.loops = random.Random(seed).choice, 0
+
+    def number(self, depth=2):
+        if not depth:
+            return self.pick(["i", "j", "j", "a", "b", "n", "m", "k", "1", "2", "T[i % 3]"])
+        x, y = self.number(depth - 1), self.number(self.pick(range(depth)))
+        forms = [x, x, f"{x} + 1", f"{x} - 1", f"({x}) - ({y})", f"{x} + {y}", f"({x}) % m"]
+        forms += [f"({x}) // 2", f"min({x}, m - 1)", f"max({x}, {y})", f"({x}) % n", f"({x}) & 3"]
+        return f"int({self.pick([*forms, f'abs({x})', f'({x}) * -1'])})"
+
+    def test(self):
+        x, op = self.pick("ijjab"), self.pick(["<", "<=", ">", ">=", "==", "!="])
+        one = self.pick([f"{x} {op} {self.number(1)}", f"0 <= {x} < m", f"{x} + 1 {op} m"])
+        return self.pick([one, one, f"not {one}", f"{one} or a > j", f"{one} and j > 0"])
+
+    def block(self, depth, in_loop=False):
+        lines = []
+        for _ in range(self.pick([1, 2, 3])):
+            name, sort = self.pick("ab"), self.pick(range(9 if depth else 5))
+            if sort < 2:
+                lines.append(f"{name} = {self.number()}")
+            elif sort < 4:
+                index = self.pick([self.number(), f"({self.number(1)}) % m", name, "j - 1"])
+                lines.append(f"y[i, j] = (3 * y[i, j] + x[{index}] + {name}) % 1009")
+            elif sort == 4:
+                lines.append(f"if {self.test()}: {self.pick(['continue', 'break'][: 1 + in_loop])}")
+            elif sort < 7:
+                lines += [f"if {self.test()}:", *self.block(depth - 1, in_loop)]
+                lines += ["else:", *self.block(depth - 1, in_loop)] * (sort - 5)
+            elif sort == 7:
+                step = self.pick([1, 1, 2, -1, "k"])
+                limits = f"{self.number(0)}, {self.number(1)}, {step}"
+                lines += [f"for {name} in range({limits}):", *self.block(depth - 1, True)]
+            else:
+                self.loops += 1
+                count = f"count{self.loops}"
+                lines += [f"{count} = 0", f"while {count} < min(m, 3):", f"    {name} = {count}"]
+                lines += [f"    {count} += 1", *self.block(depth - 1, True)]
+        return [f"    {line}" for line in lines]
+
+    def kernel(self):
+        lines = ["n, m = y.shape", "for i, j in wb.parallel(n, m):", "    a, b = j, 0"]
+        lines += [*self.block(2), *self.block(2), "    y[i, j] += a + 2 * b + x[a % m]"]
+        return "def kernel(x: wb.R, y: wb.RW, k):\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def defined(text, **more):
+    names = {"np": np, "math": math, "wb": wb, **more}
+    exec(compile(text, Source.named("random kernel", text).filename, "exec"), names)
+    return names["kernel"]
+
+
 def pytest_generate_tests(metafunc):
     first = metafunc.config.getoption("--first-seed")
     metafunc.parametrize("seed", range(first, first + metafunc.config.getoption("--kernels")))
@@ -117,15 +173,30 @@ def pytest_generate_tests(metafunc):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_random_kernel_means_what_plain_python_means(device, seed):
     generator = Generator(seed)
-    text, names = generator.kernel(), {"np": np, "math": math, "wb": wb}
-    exec(compile(text, Source.named(f"kernel {seed}", text).filename, "exec"), names)
+    kernel = defined(text := generator.kernel())
     given = [generator.names[f"a_{name}"] for name in TYPES] + [3, -1.5]
     expected, results = ([np.zeros((RESULTS, LENGTH), t) for t in "dl"] for _ in range(2))
     with np.errstate(all="ignore"):
-        names["kernel"](*given, *expected)
-    codelet = wb.codelet(names["kernel"])
+        kernel(*given, *expected)
+    codelet = wb.codelet(kernel)
     codelet.options(on=device)(*given, *results)
     assert "kernel" in codelet.source("cuda")
     for at, line in enumerate(text.splitlines()[3:]):
         np.testing.assert_allclose(results[0][at], expected[0][at], 1e-5, err_msg=line)
         np.testing.assert_array_equal(results[1][at], expected[1][at], err_msg=line)
+
+
+def test_no_range_proves_an_index_that_python_finds_outside(device, seed):
+    kernel = defined(text := Flow(seed).kernel(), T=(1, -1, 0))
+    codelet = wb.codelet(kernel)
+    for n, m, length, k in [(4, 19, 19, 2), (5, 3, 40, -1), (4, 19, 19, 18)]:
+        x, expected, y = np.arange(length) ** 2, np.ones((n, m), int), np.ones((n, m), int)
+        try:
+            kernel(x, expected, k)
+        except IndexError:
+            with pytest.raises(wb.TaskError, match="IndexError"):
+                codelet.options(on=device)(x, y, k)
+        else:
+            codelet.options(on=device)(x, y, k)
+            np.testing.assert_array_equal(y, expected, err_msg=text)
+    assert "kernel" in codelet.source("cuda")

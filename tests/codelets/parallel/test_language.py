@@ -90,7 +90,12 @@ def test_helpers_tuples_and_inner_loops(device):
                 if x[k] > x[i]:
                     break
             y[i] = a - b + k if i in (1, 5) or not 3 < i < 9 else max(near)
-            counts[i] = count
+            for k in reversed(range(len(x) // 8)):
+                if k == i:
+                    break
+            else:
+                count += 100
+            counts[i] = count + k
 
     agree(walk, device, numbers(40), np.zeros(40), np.zeros(40, "i4"), -2)
 
@@ -111,6 +116,18 @@ def test_inner_functions_flat_indices_and_local_arrays_of_a_calls_size(device):
     for width in (3, 5):
         x = numbers((7, width))
         agree(mix, device, x, np.zeros((width, 7)), np.zeros(7), 0.5, codelet=codelet)
+
+
+def test_numpys_reductions_of_a_row(device):
+    def describe(x: wb.R, small: wb.R, y: wb.W):
+        for i in wb.parallel(len(x)):
+            row = x[i]
+            y[i] = row.max(), np.min(row), row.argmax(), np.argmin(row), row.mean(), small[i].sum()
+            y[i, 5] += np.dot(row, small[i])
+
+    x = numbers((6, 40))
+    x[2, 7] = np.nan
+    agree(describe, device, x, np.full(x.shape, 100, "i1"), np.zeros((6, 6)))
 
 
 def test_complex_numbers(device):
@@ -210,8 +227,8 @@ def test_reductions_and_loops_in_a_row(device):
                 total = total + x[i, j] - 1
                 if x[i, j] < least:
                     least = x[i, j]
-                count += x[i, j] > 0.5
-                bits ^= i * j
+                count, bits = count + (x[i, j] > 0.5), bits ^ i * j
+                is_any = is_any or x[i, j - 1] > 2
                 if i == j == 7:
                     is_any = True
                 highest[0] = max(highest[0], x[i, j])

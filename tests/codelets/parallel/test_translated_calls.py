@@ -1,11 +1,14 @@
 """A translated codelet wherever a written one works, and what it says when it cannot."""
 
+import runpy
+
 import numpy as np
 import pytest
 
 import workbench as wb
 from tests.codelets.parallel.plainly import agree
 from workbench.codelets.calling.caller import Caller
+from workbench.codelets.parallel.variant import ParallelVariant
 from workbench.devices.opencl.device import OpenCLDevice
 from workbench.ui.cards.codelets import codelet_card
 
@@ -220,6 +223,47 @@ def test_what_cannot_be_translated_is_named_and_runs_on_cpus(opencl):
             medians.options(on=on)(x, y)
     with pytest.raises(wb.CompileError, match="median"):
         medians.source("cuda")
+
+
+@pytest.mark.parametrize(
+    ("body", "is_shared"),
+    [
+        ("y[i, j] = np.count_nonzero(x[i : i + n]) + j", True),
+        ("y[j, 0] += np.count_nonzero(x[:i])", False),
+    ],
+)
+def test_the_loops_of_a_kernel_with_no_translation_are_shared_if_that_is_safe(
+    cpu, monkeypatch, body, is_shared
+):
+    source = "def f(x: wb.R, y: wb.RW):\n    n = 3\n    for i, j in wb.parallel(y.shape):\n"
+    source, names = f"{source}        {body}\n        y[i, 1] += x[i]", {"np": np, "wb": wb}
+    exec(source, names)
+    entries, compile_it = [], ParallelVariant.compile
+    monkeypatch.setattr(
+        ParallelVariant,
+        "compile",
+        lambda *a, **k: entries.append(compile_it(*a, **k)) or entries[-1],
+    )
+    x, y, expected, codelet = numbers(40), np.zeros((40, 2)), np.zeros((40, 2)), wb.codelet(source)
+    codelet(x, y)
+    names["f"](x, expected)
+    np.testing.assert_allclose(y, expected)
+    assert entries[0].is_shared == is_shared
+    assert "y[i, 1] += x[i]" in str(failure_of(codelet, "cpu", x[1:], y))
+
+
+def test_a_helper_whose_file_has_been_edited_still_means_what_was_imported(cpu, tmp_path):
+    (path := tmp_path / "helpers.py").write_text("def helper(x):\n    return x + 1\n")
+    helper = runpy.run_path(str(path))["helper"]
+    path.write_text("def helper(x):\n    return x - 1\n")
+
+    @wb.codelet
+    def apply(x: wb.RW):
+        for i in wb.parallel(len(x)):
+            x[i] = helper(x[i])
+
+    apply(x := np.zeros(2))
+    assert (x == 1).all()
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,11 @@
 import contextlib
 import re
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numba
 import numpy as np
@@ -56,6 +56,13 @@ class Entry:
     is_shared: bool
 
 
+class Edit(NamedTuple):
+    """Changes a kernel's function before it is compiled, given what compiles any new helper."""
+
+    key: str
+    apply: Callable[[types.FunctionType, Callable[[types.FunctionType], Any]], None]
+
+
 class NumbaVariant(CompiledVariant):
     def can_pass(self, value: object) -> bool:
         return type(value) in _NUMBERS and not self._has_objects
@@ -64,26 +71,30 @@ class NumbaVariant(CompiledVariant):
     def _has_objects(self) -> bool:
         return any(_uses_objects(member.code) for member in self.snapshot.family.values())
 
-    def compile(self, usage: Usage, *, checked: bool = False) -> Entry:
+    def compile(self, usage: Usage, *, checked: bool = False, edit: Edit | None = None) -> Entry:
         """With `checked`, indices are checked even where the user has said not to."""
         writer = _EntryWriter(self, usage)
-        if (key := (*writer.key, checked)) not in self._entries:
-            self._entries[key] = self._compile(writer, checked)
+        if (key := (*writer.key, checked, bool(edit))) not in self._entries:
+            self._entries[key] = self._compile(writer, checked, edit)
         return cast(Entry, self._entries[key])
 
-    def _compile(self, writer: "_EntryWriter", checked: bool) -> Entry:
+    def _compile(self, writer: "_EntryWriter", checked: bool, edit: Edit | None) -> Entry:
         self.check_names()
         parts, persists = fingerprint(self.snapshot)
         persists &= not self._has_objects
         # numba fills in the address of a recursive call only in the process that compiles it.
         persists &= not self.snapshot.is_recursive()
-        key = digest(OWN_CODE, parts, repr(writer.key), checked, self.bounds_check)
-        build = partial(self._build, key, writer, checked)
+        key = digest(
+            OWN_CODE, parts, repr(writer.key), checked, self.bounds_check, edit and edit.key
+        )
+        build = partial(self._build, key, writer, checked, edit)
         (result,), note = cached(key, build, persist=persists)
         address = address_of(result.library, result.fndesc.llvm_func_name)
         return Entry(address, writer.scalars, *note)
 
-    def _build(self, key: str, writer: "_EntryWriter", checked: bool) -> tuple[Sequence[Any], Any]:
+    def _build(
+        self, key: str, writer: "_EntryWriter", checked: bool, edit: Edit | None
+    ) -> tuple[Sequence[Any], Any]:
         fixed = []
 
         def jit(member: Snapshot, function: types.FunctionType) -> Any:
@@ -95,7 +106,10 @@ class NumbaVariant(CompiledVariant):
             own = options.get("boundscheck")
             options["boundscheck"] = checked or (self.bounds_check if own is None else own)
             options["pipeline_class"] = pipeline.Compiler
-            dispatcher = numba.njit(**{**options, "no_cfunc_wrapper": True})(function)
+            compiler = numba.njit(**{**options, "no_cfunc_wrapper": True})
+            if edit and member is self.snapshot:
+                edit.apply(function, lambda helper: compiler(_rename(helper, key)))
+            dispatcher = compiler(function)
             fixed.append((dispatcher, member.signatures()))
             return dispatcher
 
@@ -140,13 +154,14 @@ def compile_source(source: str, names: dict[str, Any], key: str) -> Any:
     return compile_function(entry, [numba.int64] * 2, no_cfunc_wrapper=True)
 
 
-def _rename(function: types.FunctionType, suffix: str) -> None:
+def _rename(function: types.FunctionType, suffix: str) -> types.FunctionType:
     # Code from the cache is linked by name, so names must be unique across processes. Its module
     # must be one that any process can import.
     function.__qualname__ = f"{function.__name__}_{suffix}"
     # `objmode` looks names up in that module, unless there is none.
     module: Any = None if _uses_objects(function.__code__) else __name__
     function.__module__ = function.__globals__["__name__"] = module
+    return function
 
 
 def _uses_objects(code: types.CodeType) -> bool:

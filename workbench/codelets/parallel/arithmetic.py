@@ -115,7 +115,10 @@ def common_type(values: Sequence[Scalar]) -> tuple[DType, bool]:
 class Arithmetic:
     def __init__(self, program: tree.Program) -> None:
         self.program, self.ranges = program, program.ranges
+        # The user's own line, also while a function of the prelude is being translated.
         self.place: tree.Place = ("", 0)
+        # In a `Function`, integers divide as in C, and their sums are known to fit.
+        self.is_c = False
         # Where statements go, and the ranges that the conditions around that place have narrowed.
         self.body: list[tree.Statement] = program.body
         self.narrowed: dict[Expr, Range] = {}
@@ -279,8 +282,9 @@ class Arithmetic:
             return self._compare_integers(_TESTS[name], args[0], args[1], weak)
         *taken, dtype = self._types(ufunc, args, weak)
         exponent: Any = values[-1] if name == "power" else None
-        if weak and dtype.kind == "i" and exponent is not None and exponent < 0:
-            taken, dtype = [FLOAT64, FLOAT64], FLOAT64
+        if weak and dtype.kind == "i" and name == "power":
+            low, high = self.ranges.widest[args[1].range]
+            taken, dtype = ([FLOAT64] * 2, FLOAT64) if low < 0 >= high else (taken, dtype)
         if exponent in range(1, _LARGEST_UNROLLED_POWER + 1):
             return self._power(self.cast(args[0], dtype, weak), int(exponent.real))
         if exponent == 0.5:
@@ -432,9 +436,11 @@ class Arithmetic:
             if not self.ranges.at_most(self.ranges.fixed(0), args[1].range):
                 args = [a, self.saved(args[1])]
                 is_negative = self._compare_integers("<", args[1], self.constant(0), True)
-                self.fail_if(is_negative, ValueError, "An integer has a negative integer power.")
+                self.fail_if(
+                    is_negative, ValueError, "A power of an integer is negative. Use a float."
+                )
             return self._from_prelude("integer_power", args, weak)
-        if op in ("//", "%") and self.place[0] != prelude.__file__:
+        if op in ("//", "%") and not self.is_c:
             return self._divide(name, a, args[1])
         if op in ("<<", ">>"):
             return self._shift(op, a, args[1])
@@ -444,7 +450,7 @@ class Arithmetic:
         exact = self.ranges.of(op, a.range, b.range)
         held = self.held_in(a.range, b.range, exact) if a.weak else a.dtype
         overflows = op in ("+", "-", "*", "<<") and held == a.dtype
-        overflows &= op == "*" or self.place[0] != prelude.__file__
+        overflows &= op == "*" or not self.is_c
         overflows = overflows and not self.ranges.within(exact, *limits_of(held))
         exprs = tuple(self.cast(each, held, a.weak).expr for each in (a, b))
         expr = Op("/" if op == "//" else op, exprs, held, overflows)

@@ -64,16 +64,16 @@ class Arrays(Variables):
             self.refuse(f"An iteration's own array must have 1 to {_LARGEST_LOCAL:,} bytes.")
         return self.new_array("", dtype, sizes)
 
-    def _settled(self, length: Any) -> Number:
+    def _settled(self, given: Any) -> Number:
         """Return a length as a constant. Calls with another get other code."""
-        if not is_integer(length := self.scalar(length)):
-            self.refuse("An array's lengths must be integers.", self.integer_wish(length))
-        if known(length := self.as_int(length)) is not None:
-            return length  # type: ignore[no-any-return]
+        if not is_integer(given := self.scalar(given)):
+            self.refuse("An array's lengths must be integers.", self.integer_wish(given))
+        if known(length := self.as_int(given)) is not None:
+            return length
         value = self.ranges.value(length.range, _LONGEST_SETTLED)
         if not self.ranges.is_exact(length.range) or not (value or self.ranges.is_asking):
             self.refuse(
-                f"An iteration's own array needs lengths that are constants, or else at most "
+                "An iteration's own array needs lengths that are constants, or else at most "
                 f"{_LONGEST_SETTLED} and the same in all iterations."
             )
         return replace(length, expr=self.constant(value or 1).expr)

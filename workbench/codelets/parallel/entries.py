@@ -16,7 +16,7 @@ from workbench.codelets.parallel.tree import Program
 from workbench.codelets.python.fingerprints import fingerprint
 from workbench.engine.language.primitives import WORD
 
-_OWN_CODE = digest(*(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
+OWN_CODE = digest(*(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
 
 
 class Kind(NamedTuple):
@@ -60,7 +60,7 @@ def compile_entry(
     parts, persists = fingerprint(variant.snapshot)
     declared = [(p.name, p.mode, p.dtype, repr(p.spelling)) for p in usage.parameters.values()]
     own = [(p.name, p.dtype, repr(p.spelling)) for p in variant.parameters]
-    key = digest(jit.OWN_CODE, _OWN_CODE, parts, details, declared, own)
+    key = digest(jit.OWN_CODE, OWN_CODE, parts, details, declared, own)
 
     def build() -> tuple[Sequence[Any], bool]:
         # The code outlives this run of its cell, so it knows places only within functions.

@@ -22,7 +22,15 @@ from workbench.codelets.parallel.arithmetic import Complex, Number, is_integer, 
 from workbench.codelets.parallel.arrays import Arrays
 from workbench.codelets.parallel.ranges import Range
 from workbench.codelets.parallel.tree import BOOL, FLOAT64, Const, DType, Element, Expr, Op
-from workbench.codelets.parallel.variables import Closure, Edge, Scope, View, is_tuple, like
+from workbench.codelets.parallel.variables import (
+    Closure,
+    Edge,
+    Scope,
+    Unusable,
+    View,
+    is_tuple,
+    like,
+)
 from workbench.codelets.python.bindings import UNBOUND, Live, look_up
 from workbench.codelets.python.origins import in_library
 from workbench.codelets.scalars import PYTHON_TYPES, declared_dtype
@@ -67,6 +75,7 @@ _NEW_ARRAYS_LIKE: dict[Any, Any] = {
     np.ones_like: np.ones,
 }
 _RANDOM = {random.random_uniform: random.uniform_of, random.random_normal: random.normal_of}
+_OF_ROWS = ("sum", "mean", "min", "max", "argmin", "argmax", "dot")
 _NO_CALL = "`{}` has no translation."
 
 
@@ -170,6 +179,8 @@ class Expressions(Arrays):
             shape = self.shape_of(owner)
             if name == "size":
                 return self.size_of(owner)
+            if shape and name in _OF_ROWS:
+                return functools.partial(getattr(np, name), owner)
             if name == "flat" and not owner.inner:
                 return replace(owner, is_flat=len(shape) != 1 or owner.is_flat)
             found = {"shape": shape, "ndim": self.constant(len(shape)), "dtype": owner.dtype}
@@ -215,6 +226,11 @@ class Expressions(Arrays):
         first, *others = node.values
         rest = ast.BoolOp(node.op, others) if others[1:] else others[0]
         is_and = isinstance(node.op, ast.And)
+        if getattr(first, "id", None) in self.scope.reduced:
+            # Whatever other iterations have found, this one may be the first.
+            old, new = map(self.scalar, self.evaluate_all([first, rest]))
+            if old.dtype == new.dtype == BOOL:
+                return self.operate(ast.BitAnd() if is_and else ast.BitOr(), old, new)
         if isinstance(first, ast.Compare):
             value = (test := self.test(first)).value
         else:
@@ -245,6 +261,10 @@ class Expressions(Arrays):
         for body, edge in zip(bodies, edges, strict=True):
             body.append(edge.block)
         self.meet(edges)
+        if isinstance(self.scope.names[name], Unusable):
+            self.refuse(
+                "This chooses between arrays, or between unlike values. Use `if` and `else`."
+            )
         value, self.scope.names = self.read(name), names
         return value
 
@@ -361,7 +381,7 @@ class Expressions(Arrays):
             made = function(*args, **kwargs)
             return like(made, [self.value_of(item, name) for item in made])
         python = getattr(getattr(function, "_dispatcher", function), "py_func", function)
-        is_ours = getattr(python, "__module__", "") == random.__name__
+        is_ours = getattr(python, "__module__", "") in (prelude.__name__, random.__name__)
         if isinstance(python, types.FunctionType) and (is_ours or not in_library(python)):
             return self.inline(python, args, kwargs)
         if kwargs:
@@ -408,6 +428,12 @@ class Expressions(Arrays):
             return shape[0]
         if function is len:
             return self.constant(len(first))
+        name = getattr(function, "__name__", "")
+        if name in _OF_ROWS and function is getattr(np, name) and self._are_rows(args):
+            self.expect_length(*(self.shape_of(row)[0] for row in (first, args[-1])))
+            return self.inline(getattr(prelude, f"row_{name}"), args, {})
+        if function is np.sum and len(args) == 1 and isinstance(first, Number | Complex):
+            return self.cast(first, np.zeros(0, first.dtype).sum().dtype)
         if function in (min, max):
             values = map(self.scalar, args if args[1:] else self.items_of(first))
             return functools.reduce(functools.partial(self.extreme, function.__name__), values)
@@ -442,6 +468,9 @@ class Expressions(Arrays):
         if function in (np.finfo, np.iinfo, np.dtype):
             return function(first)
         return NotImplemented
+
+    def _are_rows(self, args: list[Any]) -> bool:
+        return all(isinstance(each, View) and len(self.shape_of(each)) == 1 for each in args)
 
     def _new_array(self, function: Any, given: Any, *args: Any, dtype: Any = None) -> View:
         fill, *args = args if function is np.full else (_NEW_ARRAYS.get(function), *args)  # type: ignore[assignment]

@@ -1,6 +1,7 @@
 """The operations that C lacks or defines otherwise, in the Python that is translated.
 
-An integer `//` or `%` in this file is C's, which rounds towards zero.
+Those that stand for an operator or a ufunc on real numbers become C functions, in which an integer
+`//` or `%` is C's, and rounds towards zero. The others are inlined as a user's helpers are.
 """
 
 import math
@@ -144,6 +145,54 @@ def math_ldexp(x: Any, exponent: Any) -> Any:
 
 def math_rect(length: Any, phase: Any) -> Any:
     return complex(length * math.cos(phase), length * math.sin(phase))
+
+
+def row_sum(row: Any) -> Any:
+    total = np.sum(row.dtype.type(0))
+    for value in row:
+        total += value
+    return total
+
+
+def row_mean(row: Any) -> Any:
+    return row_sum(row) / len(row)
+
+
+def row_dot(a: Any, b: Any) -> Any:
+    total = a.dtype.type(0) * b.dtype.type(0)
+    for x, y in zip(a, b):  # noqa: B905
+        total += x * y
+    return total
+
+
+def row_min(row: Any) -> Any:
+    least = row[0]
+    for value in row:
+        least = np.minimum(least, value)
+    return least
+
+
+def row_max(row: Any) -> Any:
+    most = row[0]
+    for value in row:
+        most = np.maximum(most, value)
+    return most
+
+
+def row_argmin(row: Any) -> Any:
+    best, least = 0, row[0]
+    for at, value in enumerate(row):
+        if least == least and not value >= least:
+            best, least = at, value
+    return np.int64(best)
+
+
+def row_argmax(row: Any) -> Any:
+    best, most = 0, row[0]
+    for at, value in enumerate(row):
+        if most == most and not value <= most:
+            best, most = at, value
+    return np.int64(best)
 
 
 # `type(z)(x, y)` is the complex number of that type with these parts.

@@ -63,6 +63,9 @@ class Stage:
         threads = threads if self.has_axes else [math.prod(threads)]
         block = [LANES, self.warps] if self.shared else list(_BLOCKS[len(threads)])
         threads = [LANES, *threads] if self.shared else threads
+        for axis in range(1, len(block)) if self.has_axes else ():
+            while block[axis] >= 2 * threads[axis]:  # Half of the block would be idle.
+                block[0], block[axis] = 2 * block[0], block[axis] // 2
         while math.prod(block) > most_threads:
             block[max(axis for axis, size in enumerate(block) if size > 1)] //= 2
         is_exact = all(low == high for low, high in extents)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 import inspect
 import itertools
-import textwrap
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from types import CodeType
 from typing import Any
 
-from workbench.codelets.parallel import conflicts, tree
+from workbench.codelets.parallel import conflicts, prelude, random, tree
 from workbench.codelets.parallel.arithmetic import Complex, Number, is_integer, known
 from workbench.codelets.parallel.expressions import Expressions, Test
 from workbench.codelets.parallel.iterator import parallel
@@ -29,7 +29,7 @@ from workbench.codelets.parallel.variables import (
     stored_names,
 )
 from workbench.codelets.parameters import NO_DEFAULT
-from workbench.codelets.python.snapshot import text_of
+from workbench.codelets.python.texts import text_of
 
 # Nothing counts this far in small steps.
 _UNREACHABLE = 2**62
@@ -47,13 +47,16 @@ _LEFT_BEHIND = (
 
 
 @functools.lru_cache(maxsize=1024)
-def _parsed(text: str, first_line: int) -> ast.stmt:
+def parsed(text: str, first_line: int) -> ast.FunctionDef | None:
+    """Return None for the line that a lambda is in."""
+    is_indented = text[:1].isspace()
     try:
-        node = ast.parse(textwrap.dedent(text)).body[0]
-    except IndentationError:  # A comment or a string begins further to the left.
-        node = ast.parse(f"if 1:\n{text}").body[0].body[0]  # type: ignore[attr-defined]
-        first_line -= 1
-    return ast.increment_lineno(node, first_line - 1)
+        node = ast.parse("if 1:\n" * is_indented + text).body[0]
+    except (IndexError, SyntaxError):
+        return None
+    node = ast.increment_lineno(node, first_line - 1 - is_indented)
+    node = node.body[0] if isinstance(node, ast.If) else node
+    return node if isinstance(node, ast.FunctionDef) else None
 
 
 class Statements(Expressions):
@@ -70,11 +73,7 @@ class Statements(Expressions):
             self.refuse(
                 f"Python has kept no source of {code.co_name}. Define it in a file or a notebook."
             )
-        try:
-            node = _parsed(text, code.co_firstlineno)
-        except SyntaxError:
-            node = None
-        if not isinstance(node, ast.FunctionDef) or code.co_name == "<lambda>":
+        if not (node := parsed(text, code.co_firstlineno)) or code.co_name == "<lambda>":
             self.refuse("A lambda from outside has no translation. Write it with `def`.")
         return node
 
@@ -84,12 +83,12 @@ class Statements(Expressions):
         if (key := (function, *(each.dtype for each in args))) not in self._functions:
             names = inspect.signature(function).parameters
             parameters = [Var(name, a.dtype) for name, a in zip(names, args, strict=True)]
-            before, self.narrowed = self.narrowed, {}
+            before, self.narrowed, self.is_c = (self.narrowed, self.is_c), {}, True
             with self.writing([]) as body:
                 result = self.inline(function, list(map(self.number, parameters)), {})
             prune(body, {result.expr})
             self._functions[key] = tree.Function(function.__name__, parameters, body, result.expr)
-            self.narrowed = before
+            self.narrowed, self.is_c = before
         made = self._functions[key]
         return self.number(tree.Call(made, tuple(a.expr for a in args), made.result.dtype))
 
@@ -136,7 +135,9 @@ class Statements(Expressions):
         return result
 
     def _go_to(self, node: ast.stmt) -> None:
-        self.place = self.scope.function.__code__.co_filename, node.lineno
+        function = self.scope.function
+        if function.__module__ not in (prelude.__name__, random.__name__):
+            self.place = function.__code__.co_filename, node.lineno
 
     def run(self, nodes: Sequence[ast.stmt]) -> None:
         for node in nodes:
@@ -176,6 +177,7 @@ class Statements(Expressions):
             self._run_assign(ast.Assign([node.target], node.value))
 
     def _run_assign(self, node: ast.Assign) -> None:
+        node = self._as_extreme(node) or node
         target, *others = node.targets
         is_update = ast.unparse(target) in map(ast.unparse, ast.walk(node.value))
         if others or not (is_update and isinstance(target, ast.Subscript | ast.Attribute)):
@@ -228,14 +230,14 @@ class Statements(Expressions):
         return [pair for each, item in items for pair in self._pairs(each, item)]
 
     def _run_if(self, node: ast.If) -> None:
-        if self.parallel and (update := self._as_extreme(node)):
+        if update := self._as_extreme(node):
             self._run_assign(update)
         else:
             self._branch(self.test(node.test), lambda: self.run(node.body), node.orelse)
 
-    def _as_extreme(self, node: ast.If) -> ast.Assign | None:
+    def _as_extreme(self, node: ast.stmt) -> ast.Assign | None:
         """Return `if x > m: m = x` as `m = max(m, x)`, if iterations may share `m`."""
-        if update := _extreme(node):
+        if self.parallel and (update := _extreme(node)):
             target = update.targets[0]
             if not isinstance(target, ast.Name) or target.id in self.scope.reduced:
                 return update
@@ -353,7 +355,9 @@ class Statements(Expressions):
         return made
 
     def _run_while(self, node: ast.While) -> None:
-        self._refuse_else(node)
+        if node.orelse:
+            self.run(_without_else(node))
+            return
         place, leave = self.place, ast.Break(lineno=node.lineno)
 
         def body() -> None:
@@ -366,12 +370,10 @@ class Statements(Expressions):
         made = self._iterate(stored_names(node.body), body, _rising(node))
         self.body.append(tree.Loop(made, place))
 
-    def _refuse_else(self, node: ast.For | ast.While) -> None:
-        if node.orelse:
-            self.refuse("The `else` of a loop has no translation. Set a flag before `break`.")
-
     def _run_for(self, node: ast.For) -> None:
-        self._refuse_else(node)
+        if node.orelse:
+            self.run(_without_else(node))
+            return
         call = node.iter if isinstance(node.iter, ast.Call) else None
         function = call and self.evaluate(call.func)
         if call and function is parallel:
@@ -438,6 +440,14 @@ class Statements(Expressions):
                 self.refuse("`range` takes one to three numbers.")
             limits = [*limits, self.constant(1)][:3] if limits[1:] else self._counting(limits[0])
             return limits, lambda at: at
+        if call and function is reversed and len(call.args) == 1:
+            limits, item = self._sequence(call.args[0])
+            if limits is None:
+                return None, item[::-1]
+            if known(limits[2]) != 1:
+                self.refuse("Only a `range` with no step can be reversed. Give a negative one.")
+            ends = (self.operate(ast.Sub(), end, limits[2]) for end in limits[1::-1])
+            return [*ends, self.constant(-1)], item
         if (
             call
             and call.args
@@ -586,6 +596,25 @@ def _times(value: Any, targets: Sequence[ast.expr]) -> Any:
     return (value,) * len(targets) if targets[1:] else value
 
 
+def _without_else(loop: ast.For | ast.While) -> list[ast.stmt]:
+    """Return a loop with a flag that each `break` clears, and then its `else` under that flag."""
+    loop, flag = copy.deepcopy(loop), f"has_ended_{loop.lineno}"
+
+    def statement(text: str) -> Any:
+        return ast.increment_lineno(ast.parse(text), loop.lineno - 1).body[0]
+
+    def mark(block: list[ast.stmt]) -> None:
+        for at, each in reversed(list(enumerate(block))):
+            block[at:at] = [statement(f"{flag} = False")] if isinstance(each, ast.Break) else []
+            mark(each.body if isinstance(each, ast.If) else [])
+            mark(getattr(each, "orelse", []))
+
+    mark(loop.body)
+    last = statement(f"if {flag}: pass")
+    last.body, loop.orelse = loop.orelse, []
+    return [statement(f"{flag} = True"), loop, last]
+
+
 def _rising(loop: ast.While) -> set[str]:
     """Return the names that it only adds small whole numbers to."""
     counts = Counter(
@@ -602,6 +631,9 @@ def _rising(loop: ast.While) -> set[str]:
 
 def _extreme(node: ast.AST) -> ast.Assign | None:
     match node:
+        case ast.Assign([target], ast.IfExp(test, new, old)):
+            is_kept = ast.unparse(old) == ast.unparse(target)
+            return _extreme(ast.If(test, [ast.Assign([target], new)], [])) if is_kept else None
         case ast.If(
             ast.Compare(left, [ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE() as op], [right]),
             [ast.Assign([target], value)],
@@ -624,6 +656,9 @@ def _is_only_updated(node: ast.AST, name: str) -> bool:
         case ast.Assign([ast.Name(target)], value) if target == name:
             is_flag = isinstance(value, ast.Constant) and isinstance(value.value, bool)
             return is_flag or any(getattr(each, "id", "") == name for each in ast.walk(value))
+        case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
+            pairs = zip(targets, values, strict=True)
+            return all(_is_only_updated(ast.Assign([t], value), name) for t, value in pairs)
         case ast.Name(used):
             return used != name
     return all(_is_only_updated(child, name) for child in ast.iter_child_nodes(node))

@@ -13,12 +13,14 @@ from typing import Any, NamedTuple
 
 from workbench.basics.places import quote
 from workbench.codelets.calling.argument_types import ArrayType, Facts, Usage
-from workbench.codelets.compiled.jit import Entry, NumbaVariant
+from workbench.codelets.compiled.jit import Edit, Entry, NumbaVariant
 from workbench.codelets.parallel import c_code, entries, tree
 from workbench.codelets.parallel.iterator import parallel
 from workbench.codelets.parallel.lanes import LANES
+from workbench.codelets.parallel.outlining import outline, shareable
 from workbench.codelets.parallel.ranges import Interval, Question, Ranges, widen
 from workbench.codelets.parallel.stages import BLOCK, Stage, Stages
+from workbench.codelets.parallel.statements import parsed
 from workbench.codelets.parallel.translation import guess_usage, translate
 from workbench.codelets.parallel.tree import Checks, Conflict, Program, Untranslatable
 from workbench.codelets.parameters import filled
@@ -151,10 +153,26 @@ class ParallelVariant(NumbaVariant):
             raise self.error(problem.reason, problem.place[1], problem.place[0]) from None
         return problem.with_traceback(None)
 
-    def compile(self, usage: Usage, *, checked: bool = False) -> Entry:
+    def compile(self, usage: Usage, *, checked: bool = False, edit: Edit | None = None) -> Entry:
         if found := translation_of(self, usage, checked):
             return self.translated_entry(found[1], usage, entries.PLAIN)
+        if self.facts_in(usage).are_distinct and (edit := self._outlining(usage)):
+            with contextlib.suppress(CompileError):  # If the fault is the kernel's, this will tell.
+                return super().compile(usage, checked=checked, edit=edit)
         return super().compile(usage, checked=checked)
+
+    def _outlining(self, usage: Usage) -> Edit | None:
+        code, node = (
+            self.snapshot.code,
+            parsed(self.snapshot.text, self.snapshot.code.co_firstlineno),
+        )
+        read_only = [name for name, parameter in usage.parameters.items() if not parameter.writes]
+        # numba's random numbers would depend on which thread drew them.
+        if any("random" in member.attributes for member in self.snapshot.family.values()):
+            return None
+        if not node or code.co_freevars or code.co_cellvars or not shareable(node, read_only):
+            return None
+        return Edit(f"{entries.OWN_CODE} {read_only}", partial(outline, node, read_only))
 
     def translated_entry(self, program: Program, usage: Usage, kind: entries.Kind) -> Entry:
         facts = self.facts_in(usage).answers

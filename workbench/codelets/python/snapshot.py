@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import builtins
-import functools
 import graphlib
 import importlib
 import inspect
 import marshal
 import sys
-import tokenize
 import types
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -20,6 +18,7 @@ from numba.core.registry import CPUDispatcher, cpu_target
 from workbench.codelets.python import bytecode, values
 from workbench.codelets.python.bindings import UNBOUND, Binding, Live, holder_of, look_up
 from workbench.codelets.python.origins import in_library, is_installed
+from workbench.codelets.python.texts import text_of
 
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
 
@@ -276,19 +275,6 @@ class Snapshot:
         """Return the only signatures that a helper accepts, if `njit` was given some."""
         fixed = self.jitted is not None and not self.jitted._can_compile
         return list(self.jitted.nopython_signatures) if self.jitted and fixed else []
-
-
-@functools.lru_cache(maxsize=1024)
-def _text_of(code: types.CodeType, filename: str) -> str:
-    try:
-        return inspect.getsource(code)
-    except (OSError, SyntaxError, tokenize.TokenError):
-        return ""
-
-
-def text_of(code: types.CodeType) -> str:
-    """Return a function's source as it was when first asked for, or "" if there is none."""
-    return _text_of(code, code.co_filename)
 
 
 def _class_data(code: types.CodeType, name: str, value: object) -> set[str]:
