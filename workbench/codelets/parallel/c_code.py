@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from workbench.codelets.c.dialects import DIALECTS
 from workbench.codelets.calling.argument_types import Facts
 from workbench.codelets.parallel import tree
-from workbench.codelets.parallel.c_values import Values, Verbatim, c_name
+from workbench.codelets.parallel.c_combining import BARRIERS, Combining
+from workbench.codelets.parallel.c_values import Verbatim, c_name
 from workbench.codelets.parallel.lanes import LANES
 from workbench.codelets.parallel.stages import BLOCK, Stage, Stages
 from workbench.codelets.parallel.tree import INT32, INT64, Array, Const, Element, Expr, Op, Var
@@ -24,7 +25,6 @@ _WORDS = {
         "rank": "threadIdx.{x}",
         "members": "blockDim.{x}",
         "shared": "__shared__",
-        "barrier": "__syncthreads();",
         "lanes meet": "__syncwarp();",
     },
     "opencl": {
@@ -33,7 +33,6 @@ _WORDS = {
         "rank": "get_local_id({axis})",
         "members": "get_local_size({axis})",
         "shared": "__local",
-        "barrier": "barrier(CLK_LOCAL_MEM_FENCE);",
         "lanes meet": "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
     },
 }
@@ -56,7 +55,7 @@ class Kernel(NamedTuple):
     inputs: list[Input]
 
 
-class Writer(Values):
+class Writer(Combining):
     """With no `facts` it writes a listing for the user, which can be a variant of its own."""
 
     def __init__(self, target: str, stages: Stages, facts: Facts | None = None) -> None:
@@ -73,7 +72,7 @@ class Writer(Values):
         self._returns: dict[Any, Expr] = {}
         # The stage whose statements all the threads of a warp are running, if they are.
         self._in_step: Stage | None = None
-        self._has_whole_warps = self.is_cuda and not listing
+        self.has_whole_warps = self.is_cuda and not listing
         dtype = INT32 if self._facts.are_small else INT64
         for array in self._program.arrays:
             axes = range(len(array.shape) - 1)
@@ -157,8 +156,8 @@ class Writer(Values):
         if self._in_step and self._in_lanes(statement, self._in_step, declared):
             return
         match statement:
-            case tree.Store(target, value) if statement.is_per_row and self._has_whole_warps:
-                self._line(self._by_warp(statement.op, target, self.text(value)))
+            case tree.Store(target, value) if statement.is_per_row and self.has_whole_warps:
+                self._line(self.by_warp(statement.op, target, self.text(value)))
             case tree.Store(target, value) if statement.is_atomic:
                 at, is_local = self.address(target), target.array in self.copies
                 given = self.text(value)
@@ -231,36 +230,13 @@ class Writer(Values):
             first = Op("+", (start, Verbatim(f"(int){lane}", dtype)), dtype)
             self._statement(replace(statement, limits=(first, stop, Const(LANES, dtype))), declared)
             for each, op in updates:
-                self._line(f"{self.name(each)} = {self._across_lanes(op, each)};")
+                self._line(f"{self.name(each)} = {self.across_lanes(op, each)};")
         else:
             with self._braces(f"if ({lane} == 0)"):
                 self._statement(statement, declared)
         self._line(meet) if stores else None
         self._in_step = stage
         return True
-
-    def _across_lanes(self, op: str, variable: Var) -> str:
-        """Return what combines a variable of each thread in a warp, for them all."""
-        dtype, own = variable.dtype, self.name(variable)
-        name, kind = f"wb_lanes_{self.word(op)}_{dtype}", self.type(dtype, in_memory=True)
-        if self.is_cuda:
-            both = self.combination(op, dtype, "value", "other")
-            self.definitions[name] = _ACROSS_WARP.format(name=name, T=kind, both=both)
-            return f"{name}({own})"
-        self.definitions[name] = _ACROSS_GROUP.format(
-            name=name, T=kind, block=self._across_block(op, dtype)
-        )
-        return f"{name}({own}, wb_words)"
-
-    def _by_warp(self, op: str, target: Element, value: str) -> str:
-        dtype = target.dtype
-        name, kind = f"wb_warp_{self.word(op)}_{dtype}", self.type(dtype)
-        across, atomic = (
-            self._across_lanes(op, Verbatim("value", dtype)),
-            self.atomic(op, dtype, "at", "value"),
-        )
-        self.definitions[name] = _BY_WARP.format(name=name, T=kind, across=across, atomic=atomic)
-        return f"{name}({self.address(target)}, {value});"
 
     def _jump(self, jump: tree.Jump) -> str:
         if jump.block in self._returns:
@@ -428,13 +404,13 @@ class Writer(Values):
                 self._line(f"{name}[wb_at] = {self.text(tree.identity(op, array.dtype))};")
             self.copies[array] = name, count
         if loop.private:
-            self._line(self._words["barrier"])
+            self._line(BARRIERS[self.target])
 
     def _end_together(self, loop: tree.Parallel) -> None:
         if "verdict" in self.used:
             self._line("wb_end:;")
         if loop.private:
-            self._line(self._words["barrier"])
+            self._line(BARRIERS[self.target])
         copies, self.copies = self.copies, {}
         for array, (op, _) in loop.private.items():
             (name, count), dtype = copies[array], array.dtype
@@ -449,7 +425,7 @@ class Writer(Values):
         for variable, op, target in loop.reductions:
             name, dtype = self.name(variable), variable.dtype
             self._line(
-                f"{name} = {self._across_block(op, dtype)}({name}, wb_words, wb_rank, wb_members);"
+                f"{name} = {self.across_block(op, dtype)}({name}, wb_words, wb_rank, wb_members);"
             )
             at = self._in_scratch(target) if isinstance(target, Var) else self.address(target)
             self._add(op, dtype, at, name, "wb_rank == 0 && ")
@@ -457,62 +433,6 @@ class Writer(Values):
     def _add(self, op: str, dtype: tree.DType, at: str, value: str, also: str = "") -> None:
         unchanged = self.text(tree.identity(op, dtype))
         self._line(f"if ({also}{value} != {unchanged}) {self.atomic(op, dtype, at, value)}")
-
-    def _across_block(self, op: str, dtype: tree.DType) -> str:
-        """Return the function that combines a value of each thread, for the block's first."""
-        name, kind = f"wb_block_{self.word(op)}_{dtype}", self.type(dtype, in_memory=True)
-        space, barrier = "" if self.is_cuda else "__local ", self._words["barrier"]
-        if name not in self.definitions:
-            both = self.combination(op, dtype, "all[at]", "value")
-            self.definitions[name] = _ACROSS_BLOCK.format(
-                inline=self.inline,
-                name=name,
-                T=kind,
-                space=space,
-                barrier=barrier,
-                both=both,
-                N=BLOCK,
-            )
-        return name
-
-
-_ACROSS_WARP = """__device__ inline {T} {name}({T} value) {{
-    for (int gap = 16; gap > 0; gap /= 2) {{
-        {T} other = __shfl_down_sync(~0u, value, gap);
-        value = {both};
-    }}
-    return __shfl_sync(~0u, value, 0);
-}}"""
-_ACROSS_GROUP = """static inline {T} {name}({T} value, __local long* words) {{
-    {block}(value, words, get_local_id(0), get_local_size(0));
-    value = *(__local {T}*)words;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    return value;
-}}"""
-_BY_WARP = """// If a whole warp updates one element, one of its threads does so for all.
-__device__ inline void {name}({T}* at, {T} value) {{
-    if (__activemask() == ~0u && __all_sync(~0u, (size_t)at == __shfl_sync(~0u, (size_t)at, 0))) {{
-        value = {across};
-        if (threadIdx.x % 32 != 0) return;
-    }}
-    {atomic}
-}}"""
-_ACROSS_BLOCK = """{inline} {T} {name}({T} value, {space}long* words, int rank, int members) {{
-    {space}{T}* all = ({space}{T}*)words;
-    int at = rank % {N};
-    for (int first = 0; first < members; first += {N}) {{
-        if (rank - at == first) all[at] = first ? {both} : value;
-        {barrier}
-    }}
-    for (int gap = {N} / 2; gap > 0; gap /= 2) {{
-        if (rank < gap && rank + gap < members) {{
-            value = all[at + gap];
-            value = all[at] = {both};
-        }}
-        {barrier}
-    }}
-    return value;
-}}"""
 
 
 def _variables(statement: tree.Statement) -> list[Var | Array]:

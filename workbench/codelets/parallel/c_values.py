@@ -36,15 +36,6 @@ _EXTREMES = {
     "maximum": "b > a || b != b ? b : a",
     "wrap": "a < 0 ? a + b : a",
 }
-_WORDS = {"+": "add", "*": "multiply", "&": "and", "|": "or", "^": "xor"}
-_SWAPPING = """{inline} void {name}({space}{T}* at, {T} value) {{
-    {volatile}{W}* word = ({volatile}{W}*){address};
-    union {{ {W} bits; {T} lanes[{lanes}]; }} old, next;
-    do {{
-        old.bits = next.bits = *word;
-        next.lanes[{lane}] = {combined};
-    }} while (next.bits != old.bits && {swap}, old.bits, next.bits) != old.bits);
-}}"""
 
 
 class Verbatim(Var):
@@ -280,50 +271,6 @@ class Values:
                 bare = (level, *range(_PRECEDENCE["=="], _PRIMARY + 1))
                 return f" {op} ".join(t if own in bare else f"({t})" for t, own in sides), level
         return f"{self.text(test, 1)} ? {self.text(a, 1)} : {self.text(b)}", 0
-
-    def word(self, op: str) -> str:
-        return _WORDS.get(op, op)
-
-    def combination(self, op: str, dtype: DType, *texts: str) -> str:
-        return self.text(tree.combined(op, *(Verbatim(text, dtype) for text in texts)))
-
-    def atomic(self, op: str, dtype: DType, at: str, value: str, *, is_local: bool = False) -> str:
-        """Return the statement that combines a value with what a pointer points to."""
-        word, kind = self.word(op), self.type(dtype, in_memory=True)
-        is_native = dtype.itemsize >= 4 and op != "*" and dtype.kind != "f"
-        if self.is_cuda and (is_native or (op == "+" and dtype.kind == "f")):
-            if dtype.itemsize == 8 and dtype.kind != "f":
-                is_signed = dtype.kind == "i" and op in ("min", "max")
-                wide = "long long" if is_signed else "unsigned long long"
-                at, value = f"({wide}*){at}", f"({wide})({value})"
-            return f"atomic{word.title()}({at}, {value});"
-        if not self.is_cuda and dtype.itemsize == 8:
-            extension = "#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable"
-            self.definitions.setdefault(extension, extension)
-        if not self.is_cuda and is_native and (dtype.itemsize == 4 or op == "+"):
-            return f"{'atomic' if dtype.itemsize == 4 else 'atom'}_{word}({at}, {value});"
-        space = "" if self.is_cuda else "__local " if is_local else "__global "
-        name = f"wb_atomic_{word}_{dtype}" + "_local" * (is_local and not self.is_cuda)
-        if name not in self.definitions:
-            size, lanes = dtype.itemsize, max(4 // dtype.itemsize, 1)
-            lane = f"(size_t)at % 4 / {size}" if lanes > 1 else "0"
-            bits = "unsigned int" if size < 8 else "unsigned long" + " long" * self.is_cuda
-            combined = self.combination(op, dtype, f"old.lanes[{lane}]", "value")
-            swap = "atomic_cmpxchg(word" if size < 8 else "atom_cmpxchg(word"
-            self.definitions[name] = _SWAPPING.format(
-                inline=self.inline,
-                name=name,
-                space=space,
-                T=kind,
-                W=bits,
-                volatile=f"volatile {space}",
-                address="at" if lanes == 1 else f"(at - {lane})",
-                swap=f"atomicCAS(({bits}*)word" if self.is_cuda else swap,
-                lanes=lanes,
-                lane=lane,
-                combined=combined,
-            )
-        return f"{name}({at}, {value});"
 
 
 def _is_count(op: Op) -> bool:

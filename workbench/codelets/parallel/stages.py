@@ -26,7 +26,7 @@ BLOCK = 256
 _BLOCKS = {1: (BLOCK,), 2: (32, 8), 3: (32, 4, 2)}
 _MOST_ALONG_Y, _SHORTEST_ROW = 65535, 16
 # Blocks that end with atomics should be few, and this many still fill the largest GPUs.
-_FEWEST_BLOCKS, _FEW_BLOCKS, _MANY_BLOCKS = 2**10, 2**12, 2**20
+_SOME_BLOCKS, _FEW_BLOCKS, _MANY_BLOCKS, _HUGE = 2**5, 2**10, 2**20, 2**24
 
 
 @dataclass(eq=False)
@@ -69,10 +69,15 @@ class Stage:
         while math.prod(block) > most_threads:
             block[max(axis for axis, size in enumerate(block) if size > 1)] //= 2
         is_exact = all(low == high for low, high in extents)
-        room = _FEW_BLOCKS if loop.reductions or not is_exact else _MANY_BLOCKS
-        room = _FEWEST_BLOCKS if loop.private else room
+        is_huge = math.prod(threads) > _HUGE and not loop.private
+        is_joint = loop.reductions or loop.private or not is_exact
+        room = _MANY_BLOCKS if not is_joint else _FEW_BLOCKS * (4 if is_huge else 1)
+        needed = [-(-count // size) for count, size in zip(threads, block, strict=True)]
         for axis, size in enumerate(block) if self.strides else ():
-            blocks = min(-(-threads[axis] // size), room, _MOST_ALONG_Y if axis else room)
+            # The later axes get most of the room, and each block an equal share of this one.
+            most = max(room // math.prod(needed[axis + 1 :]), min(room, _SOME_BLOCKS))
+            turns = -(-needed[axis] // min(most, _MOST_ALONG_Y if axis else most))
+            blocks = -(-needed[axis] // turns)
             threads[axis], room = blocks * size, room // blocks
         return Geometry(tuple(threads), tuple(block))
 
