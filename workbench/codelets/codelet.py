@@ -16,7 +16,7 @@ from workbench.codelets.calling.caller import Caller
 from workbench.codelets.definition import make_variant
 from workbench.codelets.launch import LaunchRules, Rule
 from workbench.codelets.options import NO_RULES, Options, as_tasks
-from workbench.codelets.parallel.variant import Translated, with_translations
+from workbench.codelets.parallel.translated import Translated, with_translations
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.python.bindings import Scope
 from workbench.codelets.tools import benchmarking, checking

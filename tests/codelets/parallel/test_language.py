@@ -10,7 +10,7 @@ import pytest
 
 import workbench as wb
 from tests.codelets.parallel.plainly import agree
-from workbench.codelets.parallel import variant
+from workbench.codelets.parallel import translated
 
 WEIGHTS = np.array([4, 1, 1, 1, 1], np.float32) / 8
 STEPS = ((0, 0), (1, 0), (0, 1), (-1, 0), (0, -1))
@@ -318,7 +318,7 @@ def running(x: wb.R, y: wb.W, best: wb.W, total: wb.Reduce, columns: wb.RW):
 @pytest.mark.parametrize("function", [softmax, running])
 def test_loops_along_rows(device, function, monkeypatch):
     if device == "opencl":  # As on a GPU, where 32 threads share a row if they can.
-        monkeypatch.setattr(variant, "warps_in_block", lambda _: 1)
+        monkeypatch.setattr(translated, "warps_in_block", lambda _: 1)
     x = numbers((90, 77))
     x[3, 0] = x[4, 50] = np.nan
     agree(function, device, x[5:], np.zeros((85, 77)), np.zeros(85), np.zeros(2), np.zeros(77))
@@ -350,6 +350,18 @@ def test_an_array_may_be_given_twice(device):
         twice.options(on=device)(x, y, z).wait()
     twice.options(on=device)(x, x, z)
     assert (z.read() == 2).all()
+
+
+def test_a_loops_extent_is_taken_before_it_begins(device):
+    def grow(sizes: wb.RW):
+        count = 3000
+        for i in wb.parallel(sizes[0]):
+            sizes[i] += 5
+        for _ in wb.parallel(count):
+            count += 1
+        sizes[-1] = count
+
+    agree(grow, device, np.full(5000, 4000))
 
 
 def test_short_axes_of_large_arrays(device):

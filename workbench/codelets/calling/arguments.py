@@ -10,7 +10,7 @@ from workbench.codelets.c.variant import CVariant
 from workbench.codelets.calling.plan import Plan
 from workbench.codelets.compiled.jit import Entry
 from workbench.codelets.layouts import Layout
-from workbench.codelets.parallel.variant import Translated
+from workbench.codelets.parallel.translated import Translated
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.scalars import convert
 from workbench.codelets.variant import Variant

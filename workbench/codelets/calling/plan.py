@@ -14,7 +14,7 @@ from workbench.codelets.c.variant import CVariant
 from workbench.codelets.calling.argument_types import ArrayType, Usage
 from workbench.codelets.compiled.jit import Entry, NumbaVariant
 from workbench.codelets.compiled.numba_cuda import CudaEntry, NumbaCudaVariant
-from workbench.codelets.parallel.variant import Translated, with_translations
+from workbench.codelets.parallel.translated import Translated, with_translations
 from workbench.codelets.parameters import Filled, filled
 from workbench.codelets.python.functions import FunctionVariant
 from workbench.codelets.remote.shipping import Parcel, Unsendable, pack

@@ -19,8 +19,9 @@ from workbench.codelets.calling.templates import template_of
 from workbench.codelets.debugging import first_task
 from workbench.codelets.debugging.guarded import guarded_call, guarded_launcher, python_call
 from workbench.codelets.launch import LaunchRules
+from workbench.codelets.parallel.translated import Translated
 from workbench.codelets.parallel.tree import Program
-from workbench.codelets.parallel.variant import ParallelVariant, Translated, translation_of
+from workbench.codelets.parallel.variant import ParallelVariant, translation_of
 from workbench.codelets.python.functions import FunctionVariant
 from workbench.codelets.python.values import is_on_gpu, with_own_streams
 from workbench.codelets.remote.launchers import launcher_for

@@ -10,9 +10,9 @@ import numpy as np
 
 from workbench.codelets.calling.arguments import Arguments
 from workbench.codelets.calling.launchers import CLauncher, Placing, launch_nothing
-from workbench.codelets.parallel.c_code import Input
-from workbench.codelets.parallel.entries import accesses_of
-from workbench.codelets.parallel.variant import Built, Translated
+from workbench.codelets.parallel.device.c_code import Input
+from workbench.codelets.parallel.host.entries import accesses_of
+from workbench.codelets.parallel.translated import Built, Translated
 from workbench.devices.base import Buffer, Driver, Fence, Scratch, Several
 from workbench.devices.remote.code import Code, Runner
 from workbench.devices.remote.device import RemoteDevice

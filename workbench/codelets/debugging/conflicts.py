@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from workbench.codelets.calling.arguments import Arguments
 from workbench.codelets.debugging.uses import Use, address, uses_of
-from workbench.codelets.parallel import races, tree
-from workbench.codelets.parallel.entries import accesses_of
+from workbench.codelets.parallel import tree
+from workbench.codelets.parallel.host import races
+from workbench.codelets.parallel.host.entries import accesses_of
 from workbench.codelets.parallel.variant import translation_of
 from workbench.codelets.remote.shipped import call_entry
 from workbench.codelets.variant import Variant

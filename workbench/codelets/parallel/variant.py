@@ -1,37 +1,34 @@
-"""A `numba` variant that may have parallel loops, and its translations for devices."""
+"""A `numba` variant that may have parallel loops, and keeps what is translated from them."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-import operator
-import re
+import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from workbench.basics.places import quote
-from workbench.codelets.calling.argument_types import ArrayType, Facts, Usage
+from workbench.codelets.calling.argument_types import Facts, Usage
 from workbench.codelets.compiled.jit import Edit, Entry, NumbaVariant
-from workbench.codelets.parallel import c_code, entries, tree
+from workbench.codelets.parallel.device import c_code
+from workbench.codelets.parallel.device.stages import Stages
+from workbench.codelets.parallel.front.patterns import parsed
+from workbench.codelets.parallel.front.translation import guess_usage, translate
+from workbench.codelets.parallel.host import entries
+from workbench.codelets.parallel.host.outlining import outline, shareable
 from workbench.codelets.parallel.iterator import parallel
-from workbench.codelets.parallel.lanes import LANES
-from workbench.codelets.parallel.outlining import outline, shareable
 from workbench.codelets.parallel.ranges import Interval, Question, Ranges, widen
-from workbench.codelets.parallel.stages import BLOCK, Stage, Stages
-from workbench.codelets.parallel.statements import parsed
-from workbench.codelets.parallel.translation import guess_usage, translate
 from workbench.codelets.parallel.tree import Checks, Conflict, Program, Untranslatable
 from workbench.codelets.parameters import filled
 from workbench.codelets.python.origins import is_installed
-from workbench.codelets.variant import Variant, Verification
+from workbench.codelets.variant import Variant
+from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle
-from workbench.devices.base import BuildError, Device, Kernel
-from workbench.devices.verdicts import Verdict, line_of
 from workbench.errors import CompileError
 
-TARGETS = ("cuda", "opencl")
 # A listing is for any arrays whose lengths are about these.
 _USUAL_LENGTHS = (1, 2**15 - 2**8)
 # A launch serves loops this many times longer or shorter, and any that are short.
@@ -56,11 +53,11 @@ class ParallelVariant(NumbaVariant):
                 "parallel" in member.attributes and getattr(value, "parallel", None) is parallel
                 for member in self.snapshot.family.values()
                 for value in member.globals.values()
-                if type(value) is type(operator)
+                if isinstance(value, types.ModuleType)
             ) or any(value is parallel for value in self.snapshot.values())
         return bool(self._entries["is parallel"])
 
-    def _kept(self, key: tuple[object, ...], make: Callable[[], Any]) -> Any:
+    def kept(self, key: tuple[object, ...], make: Callable[[], Any]) -> Any:
         if key not in self._entries:
             self._entries[key] = make()
         return self._entries[key]
@@ -92,7 +89,7 @@ class ParallelVariant(NumbaVariant):
                 Stages(program, warps=1)
             return Survey(ranges, list(ranges.questions), None)
 
-        found: Survey = self._kept(("survey", *usage.types.items()), make)
+        found: Survey = self.kept(("survey", *usage.types.items()), make)
         return found
 
     def inputs(self, usage: Usage, values: Mapping[str, Any]) -> dict[Any, Interval]:
@@ -145,7 +142,7 @@ class ParallelVariant(NumbaVariant):
                 return self._unless_conflict(problem)
 
         key = ("program", checks, self.facts_in(usage).answers, *usage.types.items())
-        found: Program | Untranslatable = self._kept(key, make)
+        found: Program | Untranslatable = self.kept(key, make)
         return found
 
     def _unless_conflict(self, problem: Untranslatable) -> Untranslatable:
@@ -162,10 +159,8 @@ class ParallelVariant(NumbaVariant):
         return super().compile(usage, checked=checked)
 
     def _outlining(self, usage: Usage) -> Edit | None:
-        code, node = (
-            self.snapshot.code,
-            parsed(self.snapshot.text, self.snapshot.code.co_firstlineno),
-        )
+        code = self.snapshot.code
+        node = parsed(self.snapshot.text, code.co_firstlineno)
         read_only = [name for name, parameter in usage.parameters.items() if not parameter.writes]
         # numba's random numbers would depend on which thread drew them.
         if any("random" in member.attributes for member in self.snapshot.family.values()):
@@ -178,7 +173,7 @@ class ParallelVariant(NumbaVariant):
         facts = self.facts_in(usage).answers
         details = (kind.name, program.checks, facts, *usage.types.items())
         make = partial(entries.compile_entry, self, program, usage, kind, details)
-        entry: Entry = self._kept((program, kind.name), make)
+        entry: Entry = self.kept((program, kind.name), make)
         return entry
 
     def scalar_limits(
@@ -206,9 +201,6 @@ class ParallelVariant(NumbaVariant):
             if given[name] != limits:
                 yield name, given[name]
 
-    def translations(self, usage: Usage | None = None, checked: bool = False) -> list[Translated]:
-        return [Translated(self, t, usage, checked) for t in TARGETS] if self.is_parallel else []
-
     def listing(self, target: str) -> str:
         """Return its source for the types of the last call, or else for likely ones."""
         usage = getattr(self, "last_usage", None) or self._guess()[0]
@@ -221,12 +213,9 @@ class ParallelVariant(NumbaVariant):
         known.holds, known.is_asking = holds, False
         try:
             program = self._translate(usage, known, "data" if self.bounds_check else "none")
-        except Untranslatable as problem:  # It may need the lengths of a call.
+        except Untranslatable:  # It may need the lengths of a call.
             found = translation_of(self, usage) if usage.facts else None
             if not found:
-                problem.wish = problem.wish or (
-                    ("", None) if self.survey(usage).questions else None
-                )
                 raise
             program = found[1]
         return c_code.listing(target, Stages(program, is_general=True), self.name)
@@ -240,16 +229,18 @@ class ParallelVariant(NumbaVariant):
         return None
 
     def is_guess(self, problem: Untranslatable) -> bool:
-        """Say whether the fault may lie with the types that were guessed, before any call."""
-        return bool(problem.wish) and not hasattr(self, "last_usage")
+        """Say whether the fault may lie with the types or the lengths that were guessed."""
+        return not hasattr(self, "last_usage") and bool(problem.wish or not self._guess()[1])
 
     def explained(self, problem: Untranslatable) -> str:
         where = quote(*problem.place)
         return f"{self.name} cannot be translated for devices. {where}\n{problem.reason}"
 
 
-def _handles(value: Any) -> Iterable[Any]:
-    return getattr(value, "_handles", {0: value} if isinstance(value, Handle) else {}).values()
+def _handles(value: Any) -> Iterable[Handle]:
+    if isinstance(value, CompositeHandle):
+        return value._handles.values()
+    return [each for each in (value if type(value) is list else [value]) if type(each) is Handle]
 
 
 def _is_near(extent: Interval, launched: Interval) -> bool:
@@ -259,143 +250,11 @@ def _is_near(extent: Interval, launched: Interval) -> bool:
     return extent[1] <= max(most * _LEEWAY, _SHORT) and most <= max(extent[0] * _LEEWAY, _SHORT)
 
 
-@dataclass(frozen=True)
-class Built:
-    kernel: Kernel
-    inputs: Sequence[c_code.Input]
-
-
-class Translated(Variant):
-    """With a `usage` it is ready for the calls of one plan, and otherwise it only stands for it."""
-
-    def __init__(
-        self, origin: ParallelVariant, target: str, usage: Usage | None, checked: bool
-    ) -> None:
-        super().__init__(target, origin.name, (), origin.filename, origin.line, origin.label)
-        self.origin, self.usage, self.text = origin, usage, origin.source
-        self.verification = origin._kept(("verification", target), Verification)
-        self.problem: Untranslatable | None = None
-        self.parameters = origin.parameters
-        if usage:
-            try:
-                if isinstance(program := origin.program(usage, checked), Untranslatable):
-                    raise program
-                self._prepare(program, usage)
-            except Untranslatable as problem:
-                self.problem = problem.with_traceback(None)
-
-    def _prepare(self, program: Program, usage: Usage) -> None:
-        self.program, self.known = program, self.origin.facts_in(usage)
-        self.stages = self.stages_for(None)
-        dtypes = dict(program.scalars.values())
-        self.parameters = [
-            replace(p, dtype=dtypes[p.name]) if p.name in dtypes else p for p in self.parameters
-        ]
-        failures = program.failures
-        self.verdict = Verdict(
-            tuple((each.message, at + 1) for at, each in enumerate(failures)),
-            tuple(each.kind for each in failures),
-        )
-        # As a `cupy` variant that yields, it then ends on the host.
-        self.yields = any(isinstance(each, tree.Fail) for each in tree.statements(program.body))
-
-    def stages_for(self, device: Device | None) -> Stages:
-        warps = warps_in_block(device) if device else 0
-        make = partial(Stages, self.program, warps=warps)
-        stages: Stages = self.origin._kept(("stages", self.program, warps), make)
-        return stages
-
-    def sources(self, stages: Stages) -> dict[Stage, tuple[str, c_code.Kernel]]:
-        def write(stage: Stage) -> tuple[str, c_code.Kernel]:
-            writer = c_code.Writer(self.target, stages, self.known)
-            return writer.source([kernel := writer.kernel(stage, "wb_kernel")]), kernel
-
-        found: dict[Stage, tuple[str, c_code.Kernel]] = self.origin._kept(
-            ("sources", self.target, self.known, stages),
-            lambda: {each: write(each) for each in stages.all},
-        )
-        return found
-
-    @property
-    def title(self) -> str:
-        return f"translated {super().title}"
-
-    @cached_property
-    def key(self) -> str:
-        return f"{self.origin.key}-{self.target}"
-
-    def facts(self, usage: Usage, values: Mapping[str, Any]) -> Facts | None:
-        return self.origin.facts(usage, values)
-
-    def evidently_keeps(self, name: str, mode: Any) -> bool:
-        return self.origin.evidently_keeps(name, mode)
-
-    def lack(self, device: Device | None) -> str | None:
-        if self.problem:
-            return self.origin.explained(self.problem)
-        sources = self.sources(self.stages).values() if device and not device.doubles else ()
-        if device and any(re.search(r"\bdouble|\d\.\d+\b", text) for text, _ in sources):
-            return f"{device.name} has no double precision, which it uses."
-        return None
-
-    def listing(self) -> str:
-        try:
-            return self.origin.listing(self.target)
-        except Untranslatable as problem:
-            advice = " Call it once, so that the types are known." * self.origin.is_guess(problem)
-            raise CompileError(self.origin.explained(problem) + advice) from None
-
-    def takes_strides(self, name: str, usage: Usage) -> bool:
-        return isinstance(given := usage.types[name], ArrayType) and given.ndim > 1
-
-    def compile(self, device: Device, usage: Usage) -> dict[Stage, Built]:
-        try:
-            return {
-                stage: Built(device.compile(source, kernel.name), kernel.inputs)
-                for stage, (source, kernel) in self.sources(self.stages_for(device)).items()
-            }
-        except BuildError as error:
-            raise self.error(
-                f"{device.name} says:\n{str(error).strip()}\nWrite that variant by hand, "
-                "or call it with on='cpu'."
-            ) from None
-
-    def find_line(self, error: BaseException) -> tuple[str, int]:
-        number = line_of(error)
-        return self.program.failures[number - 1].place if number else (self.filename, self.line)
-
-
-def warps_in_block(device: Device) -> int:
-    """OpenCL's threads can meet only as a whole group, and a processor has no warps."""
-    if not getattr(device, "is_gpu", not device.cores):
-        return 0
-    return BLOCK // LANES if device.kind.endswith("cuda") else 1
-
-
-def with_translations(
-    variants: Sequence[Variant], usage: Usage | None = None, checked: bool = False
-) -> list[Variant]:
-    """Return the variants, after the translations that no written one takes the place of."""
-    written = [each for each in variants if not isinstance(each, Translated)]
-    taken = {(each.kind, each.label) for each in written}
-    found: list[Variant] = [
-        Translated(each.origin, each.target, usage, checked)
-        for each in variants
-        if isinstance(each, Translated)
-    ]
-    for each in written:
-        translations = (
-            each.translations(usage, checked) if isinstance(each, ParallelVariant) else ()
-        )
-        found += [t for t in translations if (t.kind, t.label) not in taken]
-    return [*found, *written]
-
-
 def translation_of(
     variant: Variant, usage: Usage, checked: bool = False
 ) -> tuple[ParallelVariant, Program] | None:
     """Return the function whose translation a variant runs for these calls, and that, if any."""
-    origin = variant.origin if isinstance(variant, Translated) else variant
+    origin = getattr(variant, "origin", variant)
     if not (isinstance(origin, ParallelVariant) and origin.is_parallel):
         return None
     program = origin.program(usage, checked)

@@ -11,7 +11,7 @@ from workbench.codelets.calling.launchers import launch_nothing, make_call, make
 from workbench.codelets.calling.stage_launchers import stage_launcher
 from workbench.codelets.compiled.jit import NumbaVariant
 from workbench.codelets.launch import LaunchRules
-from workbench.codelets.parallel.variant import Translated
+from workbench.codelets.parallel.translated import Translated
 from workbench.codelets.python.functions import FunctionVariant
 from workbench.codelets.python.values import walk
 from workbench.codelets.remote.shipping import Unsendable

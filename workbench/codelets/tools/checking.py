@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.codelets.c.variant import CVariant
 from workbench.codelets.calling.caller import Caller
-from workbench.codelets.parallel.variant import Translated
+from workbench.codelets.parallel.translated import Translated
 from workbench.codelets.tools.check_report import Check, Outcome
 from workbench.codelets.tools.differences import differences
 from workbench.codelets.tools.trials import Inputs, trials

@@ -11,7 +11,7 @@ from workbench.codelets.calling.arguments import arrays_in
 from workbench.codelets.calling.binding import bind
 from workbench.codelets.calling.caller import Caller
 from workbench.codelets.options import Options
-from workbench.codelets.parallel.variant import with_translations
+from workbench.codelets.parallel.translated import with_translations
 from workbench.codelets.variant import Variant
 from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle

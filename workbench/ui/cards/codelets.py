@@ -9,7 +9,7 @@ import numpy as np
 from workbench.basics.grids import Grid
 from workbench.basics.units import format_seconds
 from workbench.codelets.codelet import Codelet
-from workbench.codelets.parallel.variant import Translated, with_translations
+from workbench.codelets.parallel.translated import Translated, with_translations
 from workbench.codelets.variant import Variant
 from workbench.errors import CompileError
 from workbench.execution.runtimes import open_runtimes

@@ -18,8 +18,8 @@ from numba.extending import intrinsic
 
 from workbench.codelets.compiled import sharing
 from workbench.codelets.parallel import tree
-from workbench.codelets.parallel.conflicts import as_update, only_updated
-from workbench.codelets.parallel.llvm_values import I8, I64, Values, type_of
+from workbench.codelets.parallel.front.conflicts import as_update, only_updated
+from workbench.codelets.parallel.host.llvm_values import I8, I64, Values, type_of
 from workbench.codelets.parallel.tree import INT64, Array, Const, Element, Op, Program, Var
 from workbench.execution.loops.exceptions import OutOfBounds
 

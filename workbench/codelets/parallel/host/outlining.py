@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from workbench.codelets.compiled import sharing
-from workbench.codelets.parallel.variables import stored_names
+from workbench.codelets.parallel.front.variables import stored_names
 
 _BODY = """
 def {name}(wb_part, wb_parts, wb_sizes, {free}):

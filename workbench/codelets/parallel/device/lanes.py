@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from workbench.codelets.parallel import tree
-from workbench.codelets.parallel.conflicts import only_updated
+from workbench.codelets.parallel.front.conflicts import only_updated
 from workbench.codelets.parallel.tree import Element, For, Parallel, Statement, Var
 
 LANES = 32

@@ -13,7 +13,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from workbench.codelets.parallel import tree
-from workbench.codelets.parallel.arithmetic import Arithmetic, Complex, Number, is_integer, plain
+from workbench.codelets.parallel.front.arithmetic import (
+    Arithmetic,
+    Complex,
+    Number,
+    is_integer,
+    plain,
+)
 from workbench.codelets.parallel.ranges import Range
 from workbench.codelets.parallel.tree import Block, Const, DType, Expr, Var
 

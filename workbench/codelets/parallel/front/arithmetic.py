@@ -15,7 +15,8 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from workbench.codelets.parallel import prelude, tree
+from workbench.codelets.parallel import tree
+from workbench.codelets.parallel.front import prelude
 from workbench.codelets.parallel.ranges import Range
 from workbench.codelets.parallel.tree import (
     BOOL,

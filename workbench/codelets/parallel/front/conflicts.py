@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 from workbench.codelets.parallel import tree
-from workbench.codelets.parallel.arithmetic import plain
+from workbench.codelets.parallel.front.arithmetic import plain
 from workbench.codelets.parallel.tree import Array, Conflict, Const, Element, Expr, Op, Store, Var
 
 Form: TypeAlias = dict[Any, int]

@@ -248,7 +248,8 @@ class Values:
             return f"({self.type(dtype)})(({unsigned}){a} {name} {b})", _UNARY
         # Few readers know how the operators on bits bind.
         is_obscure = name in ("&", "|", "^", "<<", ">>")
-        least = (_UNARY, _UNARY) if is_obscure else (level + (dtype == BOOL), level + 1)
+        least = (_UNARY, _UNARY) if is_obscure else (level, level + 1)
+        least = (_PRECEDENCE["+"],) * 2 if name in tree.COMPARISONS else least
         text = f"{self.text(args[0], least[0])} {name} {self.text(args[1], least[1])}"
         if is_integer and dtype.itemsize < 4:
             return f"({self.type(dtype)})({text})", _UNARY

@@ -11,12 +11,12 @@ from workbench.basics.native import address_of, cached, digest
 from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.compiled import jit, strides
 from workbench.codelets.compiled.arguments import array_at, scalar_at
-from workbench.codelets.parallel.llvm_code import Code, kernel_of
+from workbench.codelets.parallel.host.llvm_code import Code, kernel_of
 from workbench.codelets.parallel.tree import Program
 from workbench.codelets.python.fingerprints import fingerprint
 from workbench.engine.language.primitives import WORD
 
-OWN_CODE = digest(*(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
+OWN_CODE = digest(*(file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("*.py"))))
 
 
 class Kind(NamedTuple):

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from workbench.codelets.c.dialects import DIALECTS
 from workbench.codelets.calling.argument_types import Facts
 from workbench.codelets.parallel import tree
-from workbench.codelets.parallel.c_combining import BARRIERS, Combining
-from workbench.codelets.parallel.c_values import Verbatim, c_name
-from workbench.codelets.parallel.lanes import LANES
-from workbench.codelets.parallel.stages import BLOCK, Stage, Stages
+from workbench.codelets.parallel.device.c_combining import BARRIERS, Combining
+from workbench.codelets.parallel.device.c_values import Verbatim, c_name
+from workbench.codelets.parallel.device.lanes import LANES
+from workbench.codelets.parallel.device.stages import BLOCK, Stage, Stages
 from workbench.codelets.parallel.tree import INT32, INT64, Array, Const, Element, Expr, Op, Var
 
 _WORDS = {
@@ -69,7 +69,6 @@ class Writer(Combining):
         # What ends an iteration, in the loop of a parallel loop and after a failure.
         self._jumps: list[dict[str, str]] = []
         self._on_failure = "return;"
-        self._returns: dict[Any, Expr] = {}
         # The stage whose statements all the threads of a warp are running, if they are.
         self._in_step: Stage | None = None
         self.has_whole_warps = self.is_cuda and not listing
@@ -103,10 +102,8 @@ class Writer(Combining):
         self._lines, self._depth, self.names = [], 0, type(self.names)()
         parameters = ", ".join(f"{self.type(p.dtype)} {self.name(p)}" for p in function.parameters)
         with self._braces(f"{self.inline} {self.type(function.result.dtype)} {name}({parameters})"):
-            body, tail = function.body, tree.If(function.result, [])
-            if body and isinstance(body[-1], tree.Block):
-                self._returns[body[-1]], body = function.result, [*body[:-1], *body[-1].body]
-            self._block([*body, tail], set(function.parameters), tail)
+            tail = tree.If(function.result, [])
+            self._block([*function.body, tail], set(function.parameters), tail)
             self._line(f"return {self.text(function.result)};")
         text = "\n".join(self._lines)
         self._lines, self._depth, self.names = outer
@@ -168,6 +165,12 @@ class Writer(Combining):
                 self._statement(tree.If(Op("!", (test,), tree.BOOL), orelse), declared)
             case tree.If(test, [tree.Jump() as jump], []):
                 self._line(f"if ({self.text(test)}) {self._jump(jump)}")
+            case tree.If(test, body, [tree.If(_, [_, *_]) as other]) if _can_chain(other, declared):
+                with self._braces(f"if ({self.text(test)})"):
+                    self._block(body, declared)
+                count = len(self._lines)
+                self._statement(other, declared)
+                self._lines[count - 1] += f" else {self._lines.pop(count).strip()}"
             case tree.If():
                 with self._braces(f"if ({self.text(statement.test)})"):
                     self._block(statement.body, declared)
@@ -239,8 +242,6 @@ class Writer(Combining):
         return True
 
     def _jump(self, jump: tree.Jump) -> str:
-        if jump.block in self._returns:
-            return f"return {self.text(self._returns[jump.block])};"
         if jump.block:
             return f"goto {self.names.of(jump.block, 'done')};"
         return self._jumps[-1].get(jump.word, f"{jump.word};")
@@ -443,6 +444,11 @@ def _variables(statement: tree.Statement) -> list[Var | Array]:
         if isinstance(each, Var)
         or (isinstance(each, Array) and not each.origin and each.values is None)
     ]
+
+
+def _can_chain(branch: tree.If, declared: set[Any]) -> bool:
+    """Say whether it can be an `else if`, which has no place for a declaration before it."""
+    return declared >= {*_variables(branch)}
 
 
 def _counters(statement: tree.Statement) -> list[Var]:

@@ -13,9 +13,15 @@ from typing import Any
 import numpy as np
 
 from workbench.codelets.parallel import tree
-from workbench.codelets.parallel.arithmetic import Complex, Number, common_type, is_integer, known
+from workbench.codelets.parallel.front.arithmetic import (
+    Complex,
+    Number,
+    common_type,
+    is_integer,
+    known,
+)
+from workbench.codelets.parallel.front.variables import Variables, View, is_tuple
 from workbench.codelets.parallel.tree import BOOL, Array, Const, DType, Element, Op
-from workbench.codelets.parallel.variables import Variables, View, is_tuple
 
 _LARGEST_TABLE, _LARGEST_LOCAL = 2**15, 2**13
 _LONGEST_SETTLED = 32

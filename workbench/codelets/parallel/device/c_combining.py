@@ -1,8 +1,8 @@
 """The C by which threads combine their values: atomically, in a warp, and in a block."""
 
 from workbench.codelets.parallel import tree
-from workbench.codelets.parallel.c_values import Values, Verbatim
-from workbench.codelets.parallel.stages import BLOCK
+from workbench.codelets.parallel.device.c_values import Values, Verbatim
+from workbench.codelets.parallel.device.stages import BLOCK
 from workbench.codelets.parallel.tree import DType, Element, Var
 
 BARRIERS = {"cuda": "__syncthreads();", "opencl": "barrier(CLK_LOCAL_MEM_FENCE);"}

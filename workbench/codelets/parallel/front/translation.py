@@ -11,9 +11,9 @@ import numpy as np
 
 from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.parallel import tree
-from workbench.codelets.parallel.arithmetic import Complex, Number
+from workbench.codelets.parallel.front.arithmetic import Complex, Number
+from workbench.codelets.parallel.front.loops import Loops
 from workbench.codelets.parallel.ranges import Ranges
-from workbench.codelets.parallel.statements import Statements
 from workbench.codelets.parallel.tree import (
     FLOAT64,
     INT64,
@@ -31,7 +31,7 @@ _LONGEST = 2**60
 _GUESSES = 64
 
 
-class _Kernel(Statements):
+class _Kernel(Loops):
     def argument(self, own: Parameter, usage: Usage) -> Any:
         name = own.name
         agreed, given = usage.parameters.get(name, own), usage.types.get(name, int)

@@ -13,9 +13,9 @@ from llvmlite import ir
 
 from workbench.basics.places import quote
 from workbench.codelets.parallel import tree
-from workbench.codelets.parallel.entries import Kind
-from workbench.codelets.parallel.llvm_code import Code
-from workbench.codelets.parallel.llvm_values import I64
+from workbench.codelets.parallel.host.entries import Kind
+from workbench.codelets.parallel.host.llvm_code import Code
+from workbench.codelets.parallel.host.llvm_values import I64
 from workbench.codelets.parallel.tree import INT64, Element, Program, Var
 from workbench.modes import Array
 

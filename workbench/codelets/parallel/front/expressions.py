@@ -17,12 +17,11 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from workbench.codelets.parallel import prelude, random, tree
-from workbench.codelets.parallel.arithmetic import Complex, Number, is_integer, known, plain
-from workbench.codelets.parallel.arrays import Arrays
-from workbench.codelets.parallel.ranges import Range
-from workbench.codelets.parallel.tree import BOOL, FLOAT64, Const, DType, Element, Expr, Op
-from workbench.codelets.parallel.variables import (
+from workbench.codelets.parallel import random, tree
+from workbench.codelets.parallel.front import prelude
+from workbench.codelets.parallel.front.arithmetic import Complex, Number, is_integer, known, plain
+from workbench.codelets.parallel.front.arrays import Arrays
+from workbench.codelets.parallel.front.variables import (
     Closure,
     Edge,
     Scope,
@@ -31,6 +30,8 @@ from workbench.codelets.parallel.variables import (
     is_tuple,
     like,
 )
+from workbench.codelets.parallel.ranges import Range
+from workbench.codelets.parallel.tree import BOOL, FLOAT64, Const, DType, Element, Expr, Op
 from workbench.codelets.python.bindings import UNBOUND, Live, look_up
 from workbench.codelets.python.origins import in_library
 from workbench.codelets.scalars import PYTHON_TYPES, declared_dtype

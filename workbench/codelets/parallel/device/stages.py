@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from workbench.codelets.parallel import tree
-from workbench.codelets.parallel.arithmetic import NARROW
-from workbench.codelets.parallel.lanes import LANES, Shared, shared_loops
+from workbench.codelets.parallel.device.lanes import LANES, Shared, shared_loops
+from workbench.codelets.parallel.front.arithmetic import NARROW
 from workbench.codelets.parallel.ranges import Interval
 from workbench.codelets.parallel.tree import Element, Program, Statement, Untranslatable, Var
 from workbench.devices.base import SCRATCH_BYTES
@@ -91,24 +91,6 @@ def _has_parallel(statement: Statement) -> bool:
     return any(isinstance(each, tree.Parallel) for each in tree.statements([statement]))
 
 
-def _without_returns(body: list[Statement]) -> list[Statement]:
-    """Turn `if ...: return` before a parallel loop into an `else`."""
-    for at, each in enumerate(body):
-        if isinstance(each, tree.Block) and _has_parallel(each):
-            return [*body[:at], *_without_returns(each.body), *_without_returns(body[at + 1 :])]
-        if isinstance(each, tree.Jump) and each.word == "return":
-            return body[:at]
-        if isinstance(each, tree.If):
-            ends = [
-                bool(b) and getattr(b[-1], "word", "") == "return" for b in tree.blocks_of(each)
-            ]
-            if any(ends):
-                pairs = zip(tree.blocks_of(each), ends, strict=True)
-                branches = [_without_returns(b if end else b + body[at + 1 :]) for b, end in pairs]
-                return [*body[:at], tree.If(each.test, *branches)]
-    return body
-
-
 class Stages:
     """`state` has the variables that lie in the scratch buffer, with the word of each."""
 
@@ -116,13 +98,12 @@ class Stages:
         """With `is_general`, the kernels are for any launch. A block may have so many `warps`."""
         self.program, self._is_general, self._warps = program, is_general, warps
         self.all: list[Stage] = []
-        body = self._flagged(_without_returns(program.body))
+        body = self._flagged(program.body)
         self._counts = Counter(tree.assigned(body))
         self._changing = set[Var]()
-        while (count := len(self._changing)) >= 0:
+        count = -1
+        while count < (count := len(self._changing)):
             self._find_changing(body, False)
-            if count == len(self._changing):
-                break
         self.steps = self._cut(body, [], [], [])
         uses = Counter(v for stage in self.all for v in {*tree.mentioned(stage.body)})
         reduced = {r.target for s in self.all if s.loop for r in s.loop.reductions}
@@ -211,7 +192,7 @@ class Stages:
             elif each is not None:
                 raise Untranslatable(
                     "A device cannot decide how often to run a parallel loop. Loop over a `range` "
-                    "of scalars and shapes, or call the codelet in the loop.",
+                    "of scalars and shapes with no `return`, or call the codelet in the loop.",
                     next(s.place for s in tree.statements([each]) if hasattr(s, "place")),
                 )
             serial = []

@@ -1,0 +1,1 @@
+"""From the typed tree to CUDA and OpenCL kernels, and their launches."""

@@ -1,0 +1,1 @@
+"""From the typed tree to machine code for the CPU workers."""
