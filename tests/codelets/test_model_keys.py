@@ -73,3 +73,55 @@ def test_the_footprint_of_a_long_list_is_short(cpu):
     k = wb.codelet("def k(xs: list[wb.W]): pass", target="python")
     first, second = (work_of(k, [wb.empty(n) for n in [*range(99), last]]) for last in (1, 2))
     assert first.footprint != second.footprint and len(first.footprint) <= 120
+
+
+STEPPING = {
+    "range": "for _ in range(steps):\n        y[first] += a",
+    "derived": "n = 2 * steps + 1\n    for _ in range(1, n):\n        y[first] += a",
+    "countdown": "k = steps\n    while k > 0:\n        k -= 1\n        y[first] += a",
+    "helper": "repeat(y, a, first, steps)",
+}
+REPEAT = "def repeat(z, b, at, times):\n    for _ in range(times):\n        z[at] += b\n"
+
+
+@pytest.mark.parametrize("body", [*STEPPING, "opencl"])
+def test_only_the_scalars_that_bound_a_loop_have_models_apart(opencl, c_codelet, body):
+    if body == "opencl":
+        header = "k(double* y, double a, int first, int steps)"
+        loop = "int n = 2 * steps; for (int s = first; s < n; s++) y[i] += a;"
+        k = c_codelet(body, header, loop, threads=1)
+    else:
+        head = "def k(y: wb.RW, a: float, first: int, steps: int):\n    "
+        k = wb.codelet(REPEAT + head + STEPPING[body], name="k")
+    y = wb.register(np.zeros(5))
+    usual = work_of(k, y, 1.0, 0, 1000)
+    assert work_of(k, y, 99.0, 4, 1010) == usual
+    others = [work_of(k, y, 1.0, 0, steps).model for steps in (0, 1, 100, 2000)]
+    assert len({usual.model, *others}) == 5
+
+
+def test_an_arrays_own_length_leaves_its_sizes_in_one_model(cpu):
+    k = wb.codelet("def k(n: int, y: wb.RW):\n    for i in range(n):\n        y[i] += 1")
+    assert len({work_of(k, n, wb.register(np.zeros(n))).model for n in (10, 1000, 54321)}) == 1
+
+
+def test_long_and_short_calls_in_turn_are_both_quick_calls_and_learned_apart(cpu):
+    @wb.codelet
+    def iterate(y: wb.RW, steps: int):
+        for _ in range(steps):
+            y[0] = np.sqrt(y[0] + 2)
+
+    y, executor = wb.register(np.zeros(1)), cpu._executor
+    for turn in range(8):
+        for steps in (10, 500_000):
+            iterate(y, steps + turn // 4).wait()
+    (shortcut,) = iterate._caller.shortcuts.values()
+    assert shortcut(Options(), y, 11)
+    assert shortcut(Options(), y, 500_009)
+    assert not shortcut(Options(), y, 3000)
+    wb.wait()
+    executor._journal.catch_up()
+    make, models = executor.machine.nodes[0].make, executor.plans.models
+    short, long = (models.duration(make, work_of(iterate, y, steps)) for steps in (10, 500_000))
+    assert long > 20 * short
+    assert models.duration(make, work_of(iterate, y, 3000)) is None

@@ -15,7 +15,7 @@ from workbench.codelets.calling.callee import Callee
 from workbench.codelets.calling.caller import Caller
 from workbench.codelets.definition import make_variant
 from workbench.codelets.launch import LaunchRules, Rule
-from workbench.codelets.options import NO_RULES, Options, as_tasks
+from workbench.codelets.options import NO_RULES, Options, as_place, as_tasks
 from workbench.codelets.parallel.translated import Translated, with_translations
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.python.bindings import Scope
@@ -95,7 +95,8 @@ class Codelet(HasCard):
     def options(
         self,
         *,
-        on: str | None = None,
+        on: str | Iterable[str] | None = None,
+        label: str | None = None,
         priority: int = 0,
         after: Task | Tag | Iterable[Task | Tag] | None = None,
         tag: str | int | None = None,
@@ -107,17 +108,20 @@ class Codelet(HasCard):
     ) -> Callable[..., Task]:
         """Return a function that calls the codelet with these options.
 
-        `on` is a kind (`"cpu"`, `"cuda"`, `"opencl"`, `"remote"`) or one worker (`"cuda:0"`). Of
-        the tasks that are ready, those of higher `priority` go first. The task waits for the tasks
-        and tags in `after`, and is cancelled if one does not succeed. A `tag` names this task, also
-        for calls and waits that came before it. `flops` and `iteration` are kept in recordings.
+        `on` is a kind (`"cpu"`, `"cuda"`, `"opencl"`, `"remote"`) or one worker (`"cuda:0"`), or
+        a list of such. With a `label`, only the variants that have it are used. Of the tasks that
+        are ready, those of higher `priority` go first. The task waits for the tasks and tags in
+        `after`, and is cancelled if one does not succeed. A `tag` names this task, also for calls
+        and waits that came before it. `flops` and `iteration` are kept in recordings.
         `threads`, `block` and `shared` replace those of a `cuda`, `opencl` or `numba-cuda` variant.
         """
         rules = NO_RULES
         if threads is not None or block is not None or shared is not None:
             rules = LaunchRules(threads, block, shared)
         earlier = () if after is None else as_tasks(after)
-        options = Options(on, priority, earlier, flops or 0.0, rules, tag, iteration)
+        options = Options(
+            as_place(on), priority, earlier, flops or 0.0, rules, tag, iteration, label
+        )
         if not earlier and tag is None and iteration is None:
             return MethodType(self._entrance, options)
         return functools.partial(self._call_with, options)

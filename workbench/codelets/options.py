@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from workbench.codelets.launch import LaunchRules
 from workbench.execution.tasks.task import Tag, Task
@@ -12,6 +12,7 @@ NO_RULES = LaunchRules()
 
 @dataclass(slots=True)
 class Options:
+    # Several names are joined by commas.
     on: str | None = None
     priority: int = 0
     after: tuple[Task | Tag, ...] = ()
@@ -19,10 +20,14 @@ class Options:
     rules: LaunchRules = NO_RULES
     tag: Tag | None = None
     iteration: int | None = None
+    label: str | None = None
+    # All that narrows the choice of variants and workers, as one key.
+    choice: object = field(init=False)
 
     def __post_init__(self) -> None:
-        if self.on is not None and not isinstance(self.on, str):
-            raise TypeError(f"on= is a name such as 'cpu' or 'cuda:0', not {self.on!r}.")
+        if self.label is not None and not isinstance(self.label, str):
+            raise TypeError(f"label= is the label of a variant, not {self.label!r}.")
+        self.choice = self.on if self.label is None else (self.on, self.label)
         if type(self.priority) is not int or self.priority.bit_length() > 63:
             self.priority = _integer("priority= is", self.priority)
         if not isinstance(self.flops, (float, int, numbers.Real)):
@@ -37,6 +42,15 @@ def _integer(what: str, value: object) -> int:
     if not isinstance(value, (int, numbers.Integral)) or abs(int(value)) >= 2**63:
         raise TypeError(f"{what} a 64-bit integer, not {value!r}.")
     return int(value)
+
+
+def as_place(on: object) -> str | None:
+    if on is None or isinstance(on, str):
+        return on
+    names = list(on) if isinstance(on, Iterable) else []
+    if not names or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"on= is a name such as 'cpu' or 'cuda:0', or a list of them, not {on!r}.")
+    return ",".join(dict.fromkeys(names))
 
 
 def as_tag(tag: object) -> Tag:

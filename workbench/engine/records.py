@@ -295,6 +295,9 @@ class Plan(Record):
     risked: float
     # Its tasks only move bytes, and so run where their data is.
     follows_data: bool
+    # A front has this many rivals, and each of them has the front. See `scheduling/rivals.py`.
+    rivals: int
+    front: Plan
 
 
 class Row(Record):
@@ -375,6 +378,19 @@ class Request(Record):
     priority: int
     flops: float
     page: Page
+
+
+class Rival(Inline):
+    """What a request becomes for one of several variants. These are the end of its scalars."""
+
+    plan: Plan
+    entry: int
+    label: int
+    token: int
+    in_python: bool
+    # Where among the request's scalars its own are.
+    start: int
+    words: int
 
 
 class Edge(Inline):

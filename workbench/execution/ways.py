@@ -48,6 +48,9 @@ class Ways:
         self.origins: dict[int, int] = {}
         self.kept: list[object] = []
         self.is_shared = False
+        # A front has its rivals, and they have its number.
+        self.rivals: Sequence[Ways] = ()
+        self.front = -1
         self.record = records.Plan.new(id=number, only=next(iter(works)) if len(works) == 1 else -1)
         self.address = self.record.address
         self.record.ways.data, self.record.ways.size = self.new_ways(count), count
@@ -84,14 +87,16 @@ class Plans:
         *,
         is_bound: bool = True,
         is_shared: bool = False,
+        contest: Hashable = None,
     ) -> Ways:
-        """`is_shared` is about the host's variant."""
+        """`is_shared` is about the host's variant. Plans of another `contest` are kept apart."""
         forms, templates, strided = forms or {}, templates or {}, strided or {}
         layouts = [(node, *each) for node, each in forms.items()]
         launches = [(node, template.record) for node, template in templates.items()]
         key = (
             is_bound,
             is_shared,
+            contest,
             *map(tuple, (works.items(), layouts, launches, strided.items())),
         )
         with self.lock:
@@ -106,9 +111,23 @@ class Plans:
                     way.forms = self._address_of(ways, forms[node]) if node in forms else 0
                     way.expected, way.needed = -1.0, _RUNS_NEEDED
                 ways.is_shared = ways.record.ways[HOST].is_shared = is_shared
-                self.publish(ways)
+                if contest is None:
+                    self.publish(ways)
                 self.by_id[ways.record.id] = self._known[key] = ways
             return self._known[key]
+
+    def front_for(self, rivals: Sequence[Ways]) -> Ways:
+        """Return the plan that places tasks which any of these may then run."""
+        works = {node: work for ways in rivals[::-1] for node, work in ways.works.items()}
+        numbers = tuple(ways.record.id for ways in rivals)
+        with self.lock:
+            front = self.get(works, is_bound=rivals[0].is_bound, contest=("front", numbers))
+            if not front.rivals:
+                front.rivals, front.record.rivals = rivals, len(rivals)
+                for ways in rivals:
+                    ways.front, ways.record.front = front.record.id, front.record
+                self.publish(front)
+            return front
 
     def _address_of(self, ways: Ways, forms: Sequence[Form | None]) -> int:
         for form in forms:
@@ -129,20 +148,26 @@ class Plans:
                     del self.by_id[self._known.pop(key).record.id]
             self._tidy_at = max(2 * len(self._known), _FEWEST_TO_TIDY)
 
-    def _candidates(self, ways: Ways) -> dict[int, tuple[str, Work]]:
-        return {node: (self.nodes[node].make, work) for node, work in ways.works.items() if work}
+    def _candidates(self, ways: Ways) -> dict[tuple[Ways, int], tuple[str, Work]]:
+        """Return all that could run its tasks, by plan and node."""
+        return {
+            (each, node): (self.nodes[node].make, work)
+            for each in self.by_id.get(ways.front, ways).rivals or [ways]
+            for node, work in each.works.items()
+            if work
+        }
 
     def publish(self, ways: Ways) -> None:
         """Tell the engine what the models expect."""
         candidates = self._candidates(ways)
         kinds = list(dict.fromkeys(candidates.values()))
         wanted = {kinds[index] for index in self.models.trials(kinds)} if kinds[1:] else set()
-        for node, (make, work) in candidates.items():
+        for (each, node), (make, work) in candidates.items():
             seconds = self.models.duration(make, work)
             is_known = self.models.is_calibrated(make, work) or (make, work) not in wanted
             is_known &= seconds is not None
             expected = -1.0 if seconds is None else seconds * 1e9
-            self._publish(ways.record.ways[node], expected, is_known, (make, work) in wanted)
+            self._publish(each.record.ways[node], expected, is_known, (make, work) in wanted)
 
     def publish_form(self, form: Form) -> None:
         pairs = form.converters.items()
@@ -155,11 +180,11 @@ class Plans:
         """Count its latest tasks towards the re-tries of the nodes that did not get them."""
         candidates = self._candidates(ways)
         kinds = list(dict.fromkeys(candidates.values()))
-        for node in candidates if kinds[1:] else ():
-            chosen = ways.record.ways[node].chosen
-            if tasks := chosen - ways.counted.get(node, 0):
-                self.models.note_placement(kinds, kinds.index(candidates[node]), tasks)
-                ways.counted[node] = chosen
+        for (each, node), candidate in candidates.items() if kinds[1:] else ():
+            chosen = each.record.ways[node].chosen
+            if tasks := chosen - each.counted.get(node, 0):
+                self.models.note_placement(kinds, kinds.index(candidate), tasks)
+                each.counted[node] = chosen
 
     def extend(self, all_nodes: Sequence[Node], kin: Sequence[int]) -> None:
         """Let the last node run what one of its kin would have."""
@@ -171,6 +196,7 @@ class Plans:
                 if (origin := None if ways.is_bound else next(found, None)) is not None:
                     self._open_like(ways, origin, new, address)
                 self._engine.bind(nodes.move_ways)(ways.record, address, new + 1)
+            for ways in self._known.values():
                 self.publish(ways)
 
     def _open_like(self, ways: Ways, origin: int, new: int, address: int) -> None:

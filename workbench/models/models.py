@@ -13,6 +13,8 @@ _HOPELESS = 30
 _PROFILES_KEPT = 512
 _UNKNOWN = Profile({})
 _FIRST = ", first"
+# What follows this in a footprint decides the cost, so that other calls say nothing of it.
+APART = ";"
 
 
 class Work(NamedTuple):
@@ -24,6 +26,11 @@ class Work(NamedTuple):
     footprint: str
     # The bytes of all array arguments.
     size: int
+
+    @property
+    def model(self) -> str:
+        """The name of all the work whose durations differ only by its size."""
+        return "".join((self.variant, *self.footprint.partition(APART)[1:]))
 
 
 # Kinds of device that could run one task, each with the work that it would do.
@@ -42,7 +49,7 @@ class Models:
 
     def duration(self, device: str, work: Work) -> float | None:
         """Return the expected duration, or None if the variant has never run on the device."""
-        profile = self._profiles.get((device, work.variant)) or self._peek(device, work)
+        profile = self._profiles.get((device, work.model)) or self._peek(device, work)
         return profile.duration(work[1:])
 
     def is_calibrated(self, device: str, work: Work) -> bool:
@@ -53,7 +60,7 @@ class Models:
             self._use(device, work).record(
                 work[1:], seconds if seconds > MIN_SECONDS else MIN_SECONDS
             )
-            self._measured.add((device, work.variant))
+            self._measured.add((device, work.model))
 
     def trials(self, candidates: Candidates) -> list[int]:
         """Return the candidates that should run such a task to measure it, most needed first.
@@ -63,7 +70,7 @@ class Models:
         """
         needs = []
         for index, (device, work) in enumerate(candidates):
-            profile = self._profiles.get((device, work.variant)) or self._peek(device, work)
+            profile = self._profiles.get((device, work.model)) or self._peek(device, work)
             shape = work[1:]
             calibrated = profile.is_calibrated(shape)
             if not calibrated and self._slowdown(device, work, candidates)[0] < _HOPELESS:
@@ -117,8 +124,8 @@ class Models:
         shapes: dict[tuple[str, str], Iterable[tuple[str, int]]] = {**self._stored.durations}
         shapes.update({key: profile.footprints for key, profile in self._profiles.items()})
         return [
-            (device, Work(variant, *shape))
-            for (device, variant), known in shapes.items()
+            (device, Work(model.partition(APART)[0], *shape))
+            for (device, model), known in shapes.items()
             if device in devices
             for shape in known
         ]
@@ -177,12 +184,12 @@ class Models:
         return worst
 
     def _peek(self, device: str, work: Work) -> Profile:
-        key = device, work.variant
+        key = device, work.model
         known = key in self._profiles or key in self._stored.durations
         return self._use(device, work) if known else _UNKNOWN
 
     def _use(self, device: str, work: Work) -> Profile:
-        key = device, work.variant
+        key = device, work.model
         profile = self._profiles.get(key)
         if profile is not None:
             self._profiles.move_to_end(key)

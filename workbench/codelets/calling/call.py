@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import struct
 import sys
 from collections.abc import Callable, Mapping, Sequence
 
@@ -11,6 +12,7 @@ from workbench.codelets.calling.recipe import Recipe
 from workbench.codelets.options import Options
 from workbench.data.handle import Handle
 from workbench.engine.constants import ANY_COPY, CLOSED, HOST, OVERLAP, UNWRITTEN
+from workbench.engine.language.primitives import WORD
 from workbench.errors import DataError
 from workbench.execution import blas
 from workbench.execution.arrays.holds import given_back, unwritten
@@ -39,26 +41,44 @@ def submit(
     plan, choices = recipe.plan, with_room(recipe, handles)
     if recipe.uses_gpu_objects:
         wait_for_current_stream()
-    if recipe.forms:
-        check_layouts(recipe, handles)
+    for each in (recipe.rivals or [recipe]) if recipe.forms else ():
+        check_layouts(each, handles)
     for handle in handles if plan.executor.debug else ():
         handle._store.check_mirror(handle._box)
     prepare_inputs(recipe, handles, options)
     regions = [handle._region().for_task() for handle in handles]
     job = recipe.job(regions, recipe.ways_among(choices), options.priority)
     hand_in = hand_in or submit_job
-    if not (checking := recipe.checking()):
+    if not _add_checks(job, recipe):
         return hand_in(job, recipe, handles, options)
-    job.call = checking.pop(HOST, job.call)
-    job.launchers, job.needs_python, job.in_python = (
-        {**job.launchers, **checking},
-        True,
-        bool(checking),
-    )
     task, engine = hand_in(job, recipe, handles, options), plan.executor.engine
     if not engine.state.stepping and recipe.is_worth_a_pause():
         engine.wait_for_row(task._page.row_address(task._index), _PAUSE_US)
     return task
+
+
+def _add_checks(job: Job, recipe: Recipe) -> bool:
+    """Say whether any of its variants has yet to pass a first task."""
+    if not (checking := recipe.checking()):
+        return False
+    job.call, job.needs_python = checking.pop(HOST, job.call), True
+    job.launchers, job.in_python = {**job.launchers, **checking}, bool(checking)
+    return True
+
+
+def _with_rivals(job: Job, recipe: Recipe) -> tuple[list[Job], bytes]:
+    """Return the jobs of the rivals but the first, for which `job` stands, and the scalars."""
+    room, records = recipe.rival_records(job.ways)
+    jobs, words = [job], list[int]()
+    for each, ways in zip(recipe.rivals[1:], job.ways.rivals[1:], strict=True):
+        jobs.append(own := each.job(job.regions, ways, job.priority))
+        own.modes, own.private_copies = job.modes, job.private_copies
+        _add_checks(own, each)
+    for own, (plan, entry, label, _, _, *place) in zip(jobs, records, strict=True):
+        token = recipe.plan.executor.submitter.name(own)
+        words += (plan, 0 if own.call else entry, label, token, own.in_python, *place)
+    scalars = b"".join(each.scalars for each in recipe.rivals)
+    return jobs[1:], bytes(room * WORD) + scalars + struct.pack(f"{len(words)}q", *words)
 
 
 def prepare_inputs(recipe: Recipe, handles: Sequence[Handle], options: Options) -> None:
@@ -103,12 +123,14 @@ def submit_job(job: Job, recipe: Recipe, handles: Sequence[Handle], options: Opt
     if plan.may_call_blas:
         blas.limit.impose(executor.engine)
     try:
-        entry = plan.entry.address if plan.entry and not job.call else 0
+        entry, scalars = 0 if job.call else plan.address, recipe.scalars
+        if recipe.rivals:
+            job.rivals, scalars = _with_rivals(job, recipe)
         with executor.tags.lock if options.after else _NO_LOCK:
             rows = _rows_before(recipe, options) if options.after else []
             after = [page.row_address(index) for page, index in rows]
             page, index = executor.submitter.submit(
-                job, entry, recipe.scalars, after, options.flops, plan.worker
+                job, entry, scalars, after, options.flops, plan.worker
             )
     except Refusal as refusal:
         raise _explain(refusal, handles, recipe.modes) from None

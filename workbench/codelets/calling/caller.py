@@ -10,7 +10,7 @@ from workbench.codelets.assignments.variants import OnHost
 from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.calling.binding import PlainArrays, bind
 from workbench.codelets.calling.plan import Plan
-from workbench.codelets.calling.recipe import Recipe
+from workbench.codelets.calling.recipe import Recipe, recipe_for
 from workbench.codelets.calling.reductions import submit
 from workbench.codelets.calling.shortcuts import Shortcut, make_shortcut
 from workbench.codelets.layouts import Layout
@@ -107,7 +107,7 @@ class Caller:
 
     def _likeness(self, values: Sequence[Any], options: Options) -> tuple[Hashable, list[Handle]]:
         """Return a key that is equal for calls with one recipe, or None, and the call's handles."""
-        key: list[object] = [options.on]
+        key: list[object] = [options.choice]
         handles = []
         reusable = not options.rules
         for codelet in self._converters:
@@ -137,7 +137,7 @@ class Caller:
 
     def recipe(self, values: Sequence[Any], options: Options, executor: Executor) -> Recipe:
         """Return how to run a call in which every array is a handle."""
-        recipe = Recipe(self._plan(values, options, executor), values, options.rules)
+        recipe = recipe_for(self._plan(values, options, executor), values, options.rules)
         if isinstance(self.variants[0], OnHost):
             recipe.ways.record.follows_data = True
         return recipe
@@ -157,9 +157,9 @@ class Caller:
         key = self._shortcut_key(recipe, values, options)
         # One is made only for forms that come again.
         if key in self.shortcuts:
-            self.shortcuts[key] = make_shortcut(
-                recipe, values, options.on, pinned=self._pinned is not None
-            )
+            earlier, pinned = self.shortcuts[key], self._pinned is not None
+            made = make_shortcut(recipe, values, options.on, pinned=pinned, earlier=earlier)
+            self.shortcuts[key] = made
             recipe.awaits_shortcut = False
         elif key:
             _keep(self.shortcuts, key, None, _SHORTCUTS_KEPT)
@@ -175,11 +175,14 @@ class Caller:
             is_plain &= not kinds or (kinds <= _NUMBERS and recipe.suits_any_numbers())
             is_plain &= not (recipe.forms or recipe.uses_gpu_objects or recipe.plan.executor.debug)
         has_copies = any(mode & ANY_COPY for mode in recipe.modes)
-        if (has_copies and recipe.needs_python) or self.uses_offsets or not is_plain:
+        needs_jobs = any(each.needs_python for each in recipe.rivals)
+        needs_jobs |= has_copies and recipe.needs_python
+        if needs_jobs or self.uses_offsets or recipe.plan.crew[1:] or not is_plain:
             recipe.awaits_shortcut = False
-        if not recipe.awaits_shortcut or recipe.checking() or (options.rules and recipe.launchers):
+        is_checked = any(each.checking() for each in recipe.rivals or [recipe])
+        if not recipe.awaits_shortcut or is_checked or (options.rules and recipe.launchers):
             return ()
-        return options.on, *(v._form if p.mode else type(v) for v, p in pairs)
+        return options.choice, *(v._form if p.mode else type(v) for v, p in pairs)
 
     def _handles_in(self, values: Sequence[Any]) -> list[Handle]:
         return [h for v, p in zip(values, self.parameters, strict=True) for h in _handles(v, p)]
@@ -290,12 +293,21 @@ class Caller:
         usage = Usage(parameters, dict(zip(parameters, types, strict=True)))
         given = dict(zip(parameters, values, strict=True))
         facts = {v.label: found for v in self.variants if (found := v.facts(usage, given))}
-        key = (executor, options.on, *types, *facts.values())
+        key = (executor, options.choice, *types, *facts.values())
         plan = self._plans.get(key)
         if plan is None:
             usage = Usage(parameters, usage.types, facts)
-            plan = self._plans[key] = Plan(self.name, self.variants, usage, options.on, executor)
+            variants = self.labelled(options.label)
+            plan = self._plans[key] = Plan(self.name, variants, usage, options.on, executor)
         return plan
+
+    def labelled(self, label: str | None) -> Sequence[Variant]:
+        """Return the variants with that label, or with None all."""
+        if found := [variant for variant in self.variants if label in (None, variant.label)]:
+            return found
+        labels = list(dict.fromkeys(variant.label for variant in self.variants if variant.label))
+        remedy = f"Its labels are {labels}." if labels else "Give one with `--label` or `label=`."
+        raise ValueError(f"{self.name} has no variant with the label {label!r}. {remedy}")
 
 
 def _keep(known: dict[Hashable, Any], key: Hashable, value: object, most: int) -> None:

@@ -23,9 +23,9 @@ def entrance(options, {parameters}/, *more, **named):
             if named and not more and len(named) == {absences}:
                 {given}named = {by_name}{{}}
             if observers:
-                shortcut = while_recording.get(({serial}, options.on, {key}))
+                shortcut = while_recording.get(({serial}, options.choice, {key}))
             else:
-                shortcut = {shortcuts}.get((options.on, {key}))
+                shortcut = {shortcuts}.get((options.choice, {key}))
     # It is no handle, or one that no task has used. Or a name has gone, perhaps one of ours.
     except (AttributeError, KeyError, NameError, ValueError):
         shortcut = None

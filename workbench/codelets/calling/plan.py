@@ -1,9 +1,10 @@
 """What is worked out once for all calls with the same types: who can run them, and how."""
 
 import re
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from workbench.basics import forks
 from workbench.basics.clock import now
 from workbench.codelets.c.variant import CVariant
 from workbench.codelets.calling.argument_types import ArrayType, Usage
+from workbench.codelets.calling.cost_scalars import loop_bounds
+from workbench.codelets.calling.no_worker import what_is_missing
 from workbench.codelets.compiled.jit import Entry, NumbaVariant
 from workbench.codelets.compiled.numba_cuda import CudaEntry, NumbaCudaVariant
 from workbench.codelets.parallel.translated import Translated, with_translations
@@ -21,26 +24,28 @@ from workbench.codelets.remote.shipping import Parcel, Unsendable, pack
 from workbench.codelets.scalars import can_stand_for
 from workbench.codelets.variant import Variant
 from workbench.devices.base import Device, DeviceError, Kernel
-from workbench.devices.detection import KINDS, detect
+from workbench.devices.detection import KINDS
 from workbench.devices.launch_limits import Geometry, LaunchLimits
 from workbench.devices.remote.device import RemoteDevice
 from workbench.devices.remote.places import is_meant, variant_kind
-from workbench.devices.trial import build_problem_of, problem_of
+from workbench.devices.trial import build_problem_of
 from workbench.engine.constants import HOST
 from workbench.engine.language.primitives import WORD
-from workbench.errors import NoWorkerError
+from workbench.errors import CompileError, NoWorkerError
 from workbench.execution.executor import Executor
 from workbench.execution.tasks.jobs import Label
 from workbench.execution.ways import Template
 
-_DEPARTURES_SHOWN = 2
 _LAUNCHES_KEPT = 1024
 # A driver may compile a kernel again for each geometry, but only once in a process.
 _launches: set[Hashable] = set()
 
 
 class Plan:
-    """`variants` has the variant for each node that can run the call."""
+    """`variants` has the newest variant for each node that can run the call.
+
+    The others that suit it are in `rivals`, whose `leader` this is.
+    """
 
     def __init__(
         self,
@@ -49,16 +54,22 @@ class Plan:
         usage: Usage,
         on: str | None,
         executor: Executor,
+        leader: "Plan | None" = None,
     ) -> None:
         self.name, self.usage, self.executor = name, usage, executor
-        began, variants = now(), with_translations(variants, usage, executor.debug)
-        self._all, self._on = variants, on
+        began = now()
+        self.cost_names: set[str] = leader.cost_names if leader else _cost_names(variants, usage)
+        variants = variants if leader else with_translations(variants, usage, executor.debug)
+        self._all: Sequence[Variant] = leader._all if leader else variants
+        self._on, self._reports = on, on is None and not leader
         self.variants: dict[int, Variant] = {}
         self.kernels: dict[int, Kernel] = {}
         # The variants that are Python functions, as remote nodes get them.
         self.parcels: dict[Variant, Parcel] = {}
         self.entry: Entry | None = None
-        self.worker = 0
+        # The CPU workers that the calls are bound to, which take turns.
+        self.crew: list[int] = []
+        self._turns = count()
         self.templates: dict[Hashable, Template] = {}
         # Every type that a variant declares for a scalar. A value must fit them all, so that a
         # call which works on one machine does not fail on the next.
@@ -94,6 +105,33 @@ class Plan:
             if node != HOST
         )
         executor.log.note_compilation(began, name)
+        self.rivals: list[Plan] = [] if leader else list(self._find_rivals())
+        self.may_call_blas |= any(rival.may_call_blas for rival in self.rivals)
+
+    @property
+    def address(self) -> int:
+        """That of the host's compiled variant, or 0."""
+        return self.entry.address if self.entry else 0
+
+    @property
+    def worker(self) -> int:
+        return self.crew[next(self._turns) % len(self.crew)] if self.crew else 0
+
+    def _find_rivals(self) -> Iterator["Plan"]:
+        """Of the variants for one kind of device that have no label, only the newest takes part."""
+        seen = {(variant.kind, variant.label) for variant in self.variants.values()}
+        kinds = {kind for kind, _ in seen}
+        for variant in self._all[::-1]:
+            key = (variant.kind, variant.label)
+            if variant.kind not in kinds or key in seen or variant.mismatch(self.usage):
+                continue
+            try:
+                yield Plan(self.name, [variant], self.usage, self._on, self.executor, self)
+                seen.add(key)
+            except NoWorkerError:
+                continue
+            except CompileError as error:
+                warnings.warn(f"{error}\nThese calls use its other variants.", stacklevel=2)
 
     @cached_property
     def label(self) -> int:
@@ -134,7 +172,7 @@ class Plan:
         _launches.add(launch)
 
     def _pass_over(self, node: int, reason: str) -> NoWorkerError:
-        if self._on is None:
+        if self._reports:
             known = self.executor.machine.passed_over
             known[self.name] = {**known[self.name], node: reason}
         return NoWorkerError(reason)
@@ -142,26 +180,29 @@ class Plan:
     def _choose(self, variants: Sequence[Variant], on: str | None) -> None:
         executor, passed_over = self.executor, dict[int, str]()
         workers = [worker.name for worker in executor.log.workers]
-        if on is not None and re.split("[:/]", on)[0] not in ("cpu", "remote", *KINDS):
-            raise ValueError(f"on={on!r} is no kind of device and no worker. Try one of {workers}.")
-        # Of several variants for one kind of device, the newest that suits the call is used.
+        places, cpus = on.split(",") if on is not None else ["cpu"], workers[: executor.cpus]
+        for place in places:
+            if re.split("[:/]", place)[0] not in ("cpu", "remote", *KINDS):
+                raise ValueError(
+                    f"on={place!r} is no kind of device and no worker. Try one of {workers}."
+                )
         newest = variants[::-1]
-        if executor.cpus and on in (None, "cpu", *workers[: executor.cpus]):
+        named = [executor.engine.workers[cpus.index(p)].address for p in places if p in cpus]
+        if named or (cpus and "cpu" in places):
             if host := next((variant for variant in newest if variant.kind == "cpu"), None):
                 self.variants[HOST] = host
-            if on in workers:
-                self.worker = executor.engine.workers[workers.index(on)].address
+            self.crew = [] if "cpu" in places else named
         for node, device in executor.machine.present():
             if (on is None or is_meant(device, on)) and not self._is_redundant(device):
                 kind = variant_kind(device)
                 if why := self._choose_for(node, device, [v for v in newest if v.kind == kind]):
                     passed_over[node] = " ".join(dict.fromkeys(why))
-        if on is None:
+        if self._reports:
             executor.machine.passed_over[self.name] = passed_over
         if not self.variants:
-            wanted = [v for v in variants if on is None or on.startswith(v.kind)]
+            wanted = [v for v in variants if on is None or v.kind in re.split("[:,]", on)]
             reasons = [*passed_over.values(), *filter(None, (v.lack(None) for v in wanted))]
-            said = [*self._what_is_missing(variants, on), *dict.fromkeys(reasons)]
+            said = [*what_is_missing(self.name, variants, on, executor), *dict.fromkeys(reasons)]
             raise NoWorkerError(" ".join(said))
 
     def _is_redundant(self, device: Device) -> bool:
@@ -206,40 +247,11 @@ class Plan:
         self.parcels[variant], self.kernels[node] = parcel, parcel.entry
         return None
 
-    def _what_is_missing(self, variants: Sequence[Variant], on: str | None) -> list[str]:
-        workers = [worker.name for worker in self.executor.log.workers]
-        targets = ", ".join(
-            dict.fromkeys(
-                variant.target for variant in variants if not getattr(variant, "problem", None)
-            )
-        )
-        said = [
-            f"No worker can run {self.name}{f' on {on!r}' if on else ''}.",
-            f"Its variants are: {targets}. The runtime's workers are: {', '.join(workers)}.",
-        ]
-        absent = self.executor.machine.absent()
-        if left := [why for d, why in absent if on is None or is_meant(d, on)]:
-            return [said[0], *left[-_DEPARTURES_SHOWN:], "Run it elsewhere, or add a worker."]
-        kinds = {variant.kind for variant in variants}
-        wanted = on.rpartition("/")[2].partition(":")[0] if on else None
-        if on and on.startswith("remote") and not any(w.startswith("remote") for w in workers):
-            return [*said, "Start a runtime with `remote=`: a Dask client, or how many processes."]
-        wanted = "cpu" if wanted == "remote" else wanted
-        if wanted and wanted not in kinds:
-            target = "numba" if wanted == "cpu" else wanted
-            said.append(f"Add a variant with `%%codelet {target}` or `add_variant`.")
-        present = {"cpu", *map(variant_kind, self.executor.devices)}
-        for kind in sorted(({wanted} if wanted else kinds) - present):
-            devices, problems = detect(kind)
-            if faults := list(filter(None, map(problem_of, devices))):
-                said += map(str, faults)
-                continue
-            said += (
-                [f"Start a runtime with `devices=[{kind!r}]`."] if devices else map(str, problems)
-            )
-        if not on and "cpu" not in kinds:
-            said.append("A `numba` or `python` variant would run it on the CPU.")
-        return said
+
+def _cost_names(variants: Sequence[Variant], usage: Usage) -> set[str]:
+    scalars = {name for name, parameter in usage.parameters.items() if not parameter.mode}
+    # The runtime's own variants cost what their data does.
+    return scalars & loop_bounds(variants) if scalars and not variants[0].entry else set()
 
 
 def _locate(variants: Mapping[int, Variant], node: int, error: BaseException) -> str:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextvars import copy_context
 from functools import partial
 from typing import Any
 
 from workbench.basics.units import format_bytes
 from workbench.codelets.calling.arguments import Arguments
+from workbench.codelets.calling.cost_scalars import Costs
 from workbench.codelets.calling.forms import Unconvertible, form_on
 from workbench.codelets.calling.launchers import CLauncher, make_call
 from workbench.codelets.calling.plan import Plan
@@ -29,6 +31,7 @@ from workbench.codelets.variant import Verification
 from workbench.data.composite import CompositeHandle
 from workbench.data.store import Region
 from workbench.engine.constants import HOST
+from workbench.engine.language.primitives import WORD
 from workbench.errors import NoWorkerError
 from workbench.execution.arrays.holds import read_only
 from workbench.execution.tasks.jobs import Job, Launcher
@@ -43,6 +46,8 @@ class Recipe:
     """It keeps none of the handles that it was made from."""
 
     awaits_shortcut = True
+    # Where a node has several variants, a recipe for each. This one then only places the tasks.
+    rivals: Sequence[Recipe] = ()
 
     def __init__(self, plan: Plan, values: Sequence[Any], rules: LaunchRules) -> None:
         if plan.parcels:
@@ -69,6 +74,8 @@ class Recipe:
         self.launchers: dict[int, Launcher] = {}
         self.choices: dict[int, Work] = {}
         shapes = footprint(*[_outline(array) for array, _ in arguments.arrays])
+        self.costs = Costs(plan.cost_names, arguments.values)
+        costs = self.costs.words([handle.shape for handle, _ in arguments.handles])
         sizes = [handle.nbytes for handle, _ in arguments.handles]
         self.size, obstacle = sum(sizes), None
         for node, variant in plan.variants.items():
@@ -87,7 +94,7 @@ class Recipe:
                 self.call = guarded_call(arguments)
             elif isinstance(variant, FunctionVariant) and plan.entry is None:
                 self.call = make_call(arguments, variant)
-            self.choices[node] = Work(variant.key, shapes + launch, self.size)
+            self.choices[node] = Work(variant.key, shapes + launch + costs, self.size)
         if not self.choices:
             raise NoWorkerError(obstacle)
         # For each node, a bit for each access that its variant takes with strides.
@@ -102,7 +109,7 @@ class Recipe:
             node not in self._templates or getattr(plan.variants[node], "yields", False)
             for node in self.launchers
         )
-        self._ways: dict[tuple[int, ...], Ways] = {}
+        self._ways: dict[Hashable, Ways] = {}
         self.ways = self.ways_among(self.choices)
         # For each node whose variant has yet to pass its first task: its state, and the call or
         # launcher that checks it. Debug mode checks more.
@@ -130,19 +137,42 @@ class Recipe:
         """Say whether to give a checked task a moment to end, before more are submitted."""
         return any(next(state.pauses, False) for state, _ in self._checking.values())
 
-    def ways_among(self, choices: Mapping[int, Work]) -> Ways:
-        if (nodes := tuple(choices)) not in self._ways:
+    def ways_among(self, choices: Mapping[int, Work], contest: Hashable = None) -> Ways:
+        if (key := (contest, *choices)) in self._ways:
+            return self._ways[key]
+        if self.rivals:
+            own = [{n: w for n, w in each.choices.items() if n in choices} for each in self.rivals]
+            pairs = list(zip(self.rivals, own, strict=True))
+            contest = tuple(each.ways_among(works) for each, works in pairs)
+            rivals = [each.ways_among(works, contest) for each, works in pairs]
+            self._ways[key] = self.plan.executor.plans.front_for(rivals)
+        else:
             forms = {node: each for node, each in self.forms.items() if node in choices}
             templates = {node: each for node, each in self._templates.items() if node in choices}
-            self._ways[nodes] = self.plan.executor.plans.get(
+            self._ways[key] = self.plan.executor.plans.get(
                 choices,
                 forms,
                 templates,
                 self.strided,
                 is_bound=self.plan.is_bound,
                 is_shared=bool(self.plan.entry and self.plan.entry.is_shared),
+                contest=contest,
             )
-        return self._ways[nodes]
+        return self._ways[key]
+
+    def rival_records(self, front: Ways) -> tuple[int, list[tuple[int, ...]]]:
+        """Return the words of a request's own scalars, and a `Rival` with no job for each.
+
+        The rivals' scalars follow its own, and then these.
+        """
+        sizes = [len(each.scalars) // WORD for each in self.rivals]
+        starts = itertools.accumulate(sizes, initial=max(sizes))
+        return max(sizes), [
+            (ways.address, each.plan.address, each.plan.label, 0, 0, start, size)
+            for each, ways, start, size in zip(
+                self.rivals, front.rivals, starts, sizes, strict=False
+            )
+        ]
 
     def job(self, regions: list[Region], ways: Ways, priority: int) -> Job:
         return Job(
@@ -219,6 +249,29 @@ class Recipe:
         if layouts:
             self.forms[node] = forms
         return None
+
+
+def recipe_for(plan: Plan, values: Sequence[Any], rules: LaunchRules) -> Recipe:
+    recipes, obstacles = [], []
+    for each in (plan, *plan.rivals):
+        try:
+            recipes.append(Recipe(each, values, rules))
+        except NoWorkerError as error:
+            obstacles.append(error)
+    if not recipes:
+        raise obstacles[0]
+    if not recipes[1:]:
+        return recipes[0]
+    front = copy.copy(recipes[0])
+    front.rivals, front._ways = recipes, {}
+    front.uses_gpu_objects = any(each.uses_gpu_objects for each in recipes)
+    front.choices = {node: work for each in recipes[::-1] for node, work in each.choices.items()}
+    front.forms = {node: forms for each in recipes for node, forms in each.forms.items()}
+    front.strided = dict.fromkeys(front.choices, -1)
+    for node, bits in (item for each in recipes for item in each.strided.items()):
+        front.strided[node] &= bits
+    front.ways = front.ways_among(front.choices)
+    return front
 
 
 def _outline(array: Any) -> Any:

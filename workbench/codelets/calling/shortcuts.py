@@ -19,7 +19,7 @@ from workbench.codelets.calling.reductions import shares_for
 from workbench.codelets.calling.scratch import key_of
 from workbench.codelets.options import NO_RULES
 from workbench.data.handle import PADDED
-from workbench.engine.constants import Kind
+from workbench.engine.constants import HOST, Kind
 from workbench.engine.language.primitives import WORD
 from workbench.execution import blas
 from workbench.execution.log.pages import Page
@@ -35,10 +35,14 @@ Shortcut: TypeAlias = Callable[..., Task | None]
 _FORMATS = {"f8": "d", "f4": "f4x", "i8": "q", "i4": "i4x", "u8": "Q", "u4": "I4x"}
 _EXACT_CLASSES = {"f": (int, float), "i": (int,), "u": (int,)}
 
+_LONGEST_CHAIN = 32
+
 _SHORTCUT = """
 def shortcut(options, {names}):
     if this_thread.is_ours{unless_current}:
         return None
+    if {beyond_limits}:
+        return earlier and earlier(options, {names})
     {assemble}
     {limit_blas}
     page = log.page
@@ -91,10 +95,12 @@ def make_shortcut(
     notes: Notes | None = None,
     *,
     pinned: bool = False,
+    earlier: Shortcut | None = None,
 ) -> Shortcut | None:
     """Return the function that submits calls like one with these values, if there can be one.
 
-    With `pinned`, it does so whichever runtime is current.
+    With `pinned`, it does so whichever runtime is current. It passes a call whose scalars are
+    beyond its limits on to the `earlier` one.
     """
     plan, usage, executor = recipe.plan, recipe.plan.usage, recipe.plan.executor
     if recipe.size > executor.machine.least_limit:
@@ -118,25 +124,22 @@ def make_shortcut(
         elif parameter.mode:
             words.append(f"{own}._address, {parameter.mode:d}")
     accesses = len(words)
-    for name, dtype in plan.scalars:
-        code, automatic = _FORMATS.get(dtype.str[1:]), None if name in given else plan.filled(name)
-        kind = int if automatic else usage.types.get(name)
-        if not code or kind not in (*_EXACT_CLASSES[dtype.kind], dtype.type):
+    room, rivals = recipe.rival_records(recipe.ways) if recipe.rivals else (0, [])
+    scalars: list[tuple[str, Any]] = [("q", 0)] * room
+    for each in recipe.rivals or [recipe]:
+        if (own_scalars := _scalars(each, argument, given)) is None:
             return None
-        if automatic:
-            namespace[f"filled_{name}"] = automatic.value(given[automatic.array])
-        words.append(f"filled_{name}" if automatic else argument[name])
+        scalars += own_scalars
+    for code, word in [*scalars, *(("q", word) for rival in rivals for word in rival)]:
+        if not isinstance(word, str):
+            namespace[f"constant{len(words)}"] = word
+        words.append(word if isinstance(word, str) else f"constant{len(words)}")
         formats += code
-    for script in memoryview(recipe.scalars).cast("q")[len(plan.scalars) :]:
-        words.append(name := f"script{len(words)}")
-        namespace[name] = script
-        formats += "q"
     # The first fields of the request are the same for every call but for a job's token, so they
     # are packed once.
-    entry = plan.entry.address if plan.entry else 0
-    head = struct.pack("4q", executor.engine.state.address, Kind.KERNEL, entry, plan.label)
-    scalars = len(recipe.scalars) // WORD
-    neck = struct.pack("6q", 0, accesses, scalars, 0, plan.worker, recipe.ways.address)
+    head = struct.pack("4q", executor.engine.state.address, Kind.KERNEL, plan.address, plan.label)
+    count = struct.calcsize(f"={formats}") // WORD
+    neck = struct.pack("6q", 0, accesses, count, 0, plan.worker, recipe.ways.address)
     varying = request_format(accesses).removeprefix("=" + "q" * 11)
     namespace |= {
         "pack": _packer(f"{len(head)}sq{len(neck)}s{varying}{formats}"),
@@ -162,16 +165,23 @@ def make_shortcut(
     }
     prepare, note = _noting(notes, usage, argument) if notes else ([], [])
     namespace |= notes._asdict() if notes else {}
-    prepare += [_RULES] * bool(recipe.launchers or (notes and notes.launches))
-    for name, comparison, value in _launch_limits(recipe, given):
-        namespace[limit := f"limit{len(prepare)}"] = value
-        prepare.append(f"if {argument[name]} {comparison} {limit}: return None")
+    has_devices = recipe.choices.keys() != {HOST}
+    prepare += [_RULES] * bool(has_devices or (notes and notes.launches))
+    limits, apart = list[str](), list[tuple[str, str]]()
+    for each in recipe.rivals or [recipe]:
+        apart += each.kept_apart()
+        for name, comparison, value in _limits(each, given):
+            namespace[limit := f"limit{len(limits)}"] = value
+            limits.append(f"{argument[name]} {comparison} {limit}")
+    depth = getattr(earlier, "depth", 0) % _LONGEST_CHAIN if limits else 0
+    namespace["earlier"] = earlier if depth else None
     padded = [
         n for n, p in usage.parameters.items() if p.mode is Mode.R and given[n]._role == PADDED
     ]
     namespace["beside"] = beside(recipe, on, 0)
-    prepare += [_TWICE.format(argument[a], argument[b]) for a, b in recipe.kept_apart()]
+    prepare += [_TWICE.format(argument[a], argument[b]) for a, b in dict.fromkeys(apart)]
     source = _SHORTCUT.format(
+        beyond_limits=" or ".join(limits) or "False",
         assemble="; ".join(f"{argument[n]}._prepare(beside, options.priority)" for n in padded),
         token="token := next(tokens)" if recipe.needs_python else "0",
         keep_job="\n    ".join(_keeping_job(usage, argument)) * recipe.needs_python,
@@ -185,14 +195,30 @@ def make_shortcut(
     )
     exec(_compile(source), namespace)
     shortcut: Shortcut = namespace.pop("shortcut")
-    if not recipe.reducers:
-        return shortcut
 
     def while_no_merge(*arguments: object) -> Task | None:
         with executor.submitter.reducing:
             return shortcut(*arguments)
 
-    return while_no_merge
+    made = while_no_merge if recipe.reducers else shortcut
+    vars(made)["depth"] = depth + 1
+    return made
+
+
+def _scalars(
+    recipe: Recipe, argument: dict[str, str], given: dict[str, Any]
+) -> list[tuple[str, Any]] | None:
+    """Return the format of each, with the name of its argument or with its constant value."""
+    plan, found = recipe.plan, list[tuple[str, Any]]()
+    for name, dtype in plan.scalars:
+        code, automatic = _FORMATS.get(dtype.str[1:]), None if name in given else plan.filled(name)
+        kind = int if automatic else plan.usage.types.get(name)
+        if not code or kind not in (*_EXACT_CLASSES[dtype.kind], dtype.type):
+            return None
+        found.append(
+            (code, automatic.value(given[automatic.array]) if automatic else argument[name])
+        )
+    return found + [("q", script) for script in memoryview(recipe.scalars).cast("q")[len(found) :]]
 
 
 @functools.lru_cache(maxsize=256)
@@ -200,8 +226,9 @@ def _compile(source: str) -> CodeType:
     return compile(source, "<shortcut>", "exec")
 
 
-def _launch_limits(recipe: Recipe, given: dict[str, Any]) -> Iterator[tuple[str, str, object]]:
-    """Yield the comparisons by which a scalar would need another launch, or other code."""
+def _limits(recipe: Recipe, given: dict[str, Any]) -> Iterator[tuple[str, str, object]]:
+    """Yield the comparisons by which a scalar would need another launch, other code or model."""
+    yield from recipe.costs.limits()
     yield from recipe.scalar_limits(given)
     for node, launcher in recipe.launchers.items():
         for name in given.keys() & recipe.plan.variants[node].launch_names():

@@ -74,7 +74,7 @@ def _request(call: Call, group: Group) -> records.Request:
     return request(
         accesses,
         call.recipe.scalars if group.node == HOST else b"",
-        entry=plan.entry.address if plan.entry else 0,
+        entry=plan.address,
         label=plan.label,
         priority=options.priority,
         flops=options.flops,

@@ -68,7 +68,7 @@ class Call:
 
     def can_bundle_on(self, node: int) -> bool:
         plan, options = self.recipe.plan, self.options
-        if plan.executor.debug or Mode.Scratch in self.recipe.modes:
+        if plan.executor.debug or Mode.Scratch in self.recipe.modes or self.recipe.rivals:
             return False
         if self.is_named or self.follows or options.after or options.tag is not None:
             return False

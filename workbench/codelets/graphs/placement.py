@@ -1,7 +1,7 @@
 """Choosing a node for each call of a graph.
 
 The graph will run many times, so where its data lies now does not count. What counts is how often
-data crosses between nodes within it, which a choice made call by call could not link_uses. The
+data crosses between nodes within it, which a choice made call by call could not see. The
 durations are the engine's own estimates.
 """
 
@@ -12,7 +12,7 @@ from workbench.codelets.graphs.calls import Call, Entry, distinct_calls
 from workbench.codelets.graphs.rehearsal import predecessors, width
 from workbench.data.store import Store
 from workbench.engine.constants import HOST
-from workbench.engine.scheduling.estimates import is_in_doubt
+from workbench.engine.scheduling.rivals import is_in_doubt
 from workbench.execution.executor import Executor
 from workbench.execution.ways import Ways
 from workbench.models.nodes import PYTHON_TASK_SECONDS
@@ -31,6 +31,7 @@ class Placement:
     def __init__(self, executor: Executor, entries: Sequence[Entry]) -> None:
         self._executor, self._entries = executor, entries
         calls = [call for call in distinct_calls(entries) if list(call.choices) != [HOST]]
+        calls = [call for call in calls if not call.recipe.rivals]
         # Assignments are never timed on all nodes. They go where the calls on their data do.
         self._followers = {c for c in calls if c.ways.record.follows_data and len(c.choices) > 1}
         self._calls = {call: call.ways for call in calls if call not in self._followers}

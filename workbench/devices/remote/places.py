@@ -10,4 +10,4 @@ def variant_kind(device: Device) -> str:
 
 def is_meant(device: Device, on: str) -> bool:
     """`remote:0/cuda:0` goes by that name, and by `remote/cuda`, `remote` and `cuda`."""
-    return on in (device.name, device.kind, *device.kind.split("/"))
+    return not {device.name, device.kind, *device.kind.split("/")}.isdisjoint(on.split(","))

@@ -24,8 +24,8 @@ from workbench.engine.loops.ports import (
 from workbench.engine.memory.coherence import is_in_pinned_memory
 from workbench.engine.memory.operations import is_pending, mention, take
 from workbench.engine.records import Copy, Operation, Plan
-from workbench.engine.scheduling.estimates import is_in_doubt
 from workbench.engine.scheduling.learning import is_link_due, is_worth_timing
+from workbench.engine.scheduling.rivals import is_in_doubt
 from workbench.engine.walks import is_bundle, way_of
 
 _MOST_OPERATIONS = 48

@@ -6,6 +6,7 @@ from workbench.engine.constants import GATHERED, HOST, READS, SHORTEST_SHARED, W
 from workbench.engine.memory.copies import find_copy, lies_at_home
 from workbench.engine.memory.holders import filler_of, is_valid, known_copy, nearest
 from workbench.engine.records import Copy, Engine, Node, Piece, Prospect, Region, Task, Way
+from workbench.engine.scheduling.rivals import is_in_doubt, likely_way
 from workbench.engine.walks import form_of, mode_of, pieces, region_of, takes_strides
 
 # What one core is taken to do in a nanosecond until something has been measured, and at best.
@@ -19,10 +20,6 @@ _SMALL_BYTES = 4096
 _MANY_USES = 8
 
 
-def is_in_doubt(way: Way) -> bool:
-    return way.is_timed and way.runs < way.needed
-
-
 def width(engine: Engine, task: Task) -> float:
     """Return about how many of the pending tasks can run at once."""
     return max(engine.pending / (engine.deepest - task.depth + 1), 1.0)
@@ -32,7 +29,7 @@ def _guess(engine: Engine, task: Task, node: Node) -> float:
     """Go by the nodes that have been timed, or else by the task's flops and bytes."""
     request, on_one_core, nbytes = task.request, -1.0, 0
     for index in range(request.plan.ways.size):
-        way = request.plan.ways[index]
+        way = likely_way(request, index)
         if way.is_open and way.expected >= 0 and not is_in_doubt(way):
             scaled = way.expected * engine.nodes[index].speed
             on_one_core = scaled if on_one_core < 0 else min(scaled, on_one_core)
@@ -45,7 +42,7 @@ def _guess(engine: Engine, task: Task, node: Node) -> float:
 
 
 def duration(engine: Engine, task: Task, node: Node) -> float:
-    way = task.request.plan.ways[node.index]
+    way = likely_way(task.request, node.index)
     if not way.is_timed:
         return 0.0
     expected = way.expected
@@ -157,7 +154,7 @@ def _worker_free(engine: Engine, task: Task, node: Node, own: float) -> float:
 
 def add_prospect(engine: Engine, task: Task, node: Node) -> None:
     request, prospect = task.request, engine.prospects.add()
-    way, nbytes, wanted = request.plan.ways[node.index], 0, 0
+    way, nbytes, wanted = likely_way(request, node.index), 0, 0
     prospect.node, prospect.duration = node.index, duration(engine, task, node)
     prospect.is_in_doubt = is_in_doubt(way)
     for access in range(request.accesses):

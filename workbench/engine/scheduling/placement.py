@@ -20,7 +20,8 @@ from workbench.engine.language.primitives import copy_bytes
 from workbench.engine.memory.residence import with_most_data
 from workbench.engine.records import Engine, Node, Prospect, Task
 from workbench.engine.scheduling import policies
-from workbench.engine.scheduling.estimates import add_prospect, duration, is_in_doubt, width
+from workbench.engine.scheduling.estimates import add_prospect, duration, width
+from workbench.engine.scheduling.rivals import front_of, is_in_doubt, likely_way
 from workbench.engine.scheduling.starting import is_fit_to_start, start
 from workbench.engine.tasks.states import (
     finish,
@@ -37,7 +38,7 @@ _TASKS_SEARCHED = 64
 
 
 def _could_run(task: Task, node: Node) -> bool:
-    if node.is_closed or not task.request.plan.ways[node.index].is_open:
+    if node.is_closed or not front_of(task.request).ways[node.index].is_open:
         return False
     for index in task.excluded:  # noqa: SIM110
         if index == node.index:
@@ -68,7 +69,7 @@ def may_run(engine: Engine, task: Task, node: Node) -> bool:
 def survey(engine: Engine, task: Task) -> bool:
     """Work out the prospects of a task. If it has none, end it and say no."""
     engine.prospects.size, engine.is_iterative = 0, False
-    highest = highest_standing(engine, task)
+    task.request.plan, highest = front_of(task.request), highest_standing(engine, task)
     if not highest:
         task.error = task.error or NO_NODE
         finish(engine, task)
@@ -111,7 +112,7 @@ def _log_options(engine: Engine, task: Task, chosen: Prospect, reason: int) -> N
 
 def assign(engine: Engine, task: Task, node: Node) -> None:
     way = task.request.plan.ways[node.index]
-    if is_in_doubt(way) and not way.running:
+    if is_in_doubt(likely_way(task.request, node.index)) and not way.running:
         way.began = engine.now
     way.chosen += 1
     move(task, State.QUEUED)
@@ -119,8 +120,8 @@ def assign(engine: Engine, task: Task, node: Node) -> None:
     # The CPU workers have a queue of their own. Tasks wait here instead only if another node may
     # yet take them, or so as not to hold memory early.
     may_move = engine.stealing and task.request.plan.only != HOST
-    if node.index == HOST and node.limit == NO_LIMIT and not may_move:
-        start(engine, node, task)
+    is_direct = node.index == HOST and node.limit == NO_LIMIT and not may_move
+    if is_direct and start(engine, node, task):
         return
     push(node.waiting, task)
     if may_move:

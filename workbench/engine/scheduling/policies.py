@@ -5,6 +5,7 @@ from __future__ import annotations
 from workbench.engine.constants import HOST
 from workbench.engine.records import Engine, Node, Prospect, Task
 from workbench.engine.scheduling.estimates import width
+from workbench.engine.scheduling.rivals import likely_way
 from workbench.engine.walks import region_of
 
 _DOUBTFUL_SLOWDOWN, _MOST_RELUCTANCE = 10.0, 4.0
@@ -110,8 +111,8 @@ def trial(engine: Engine, task: Task, best: Prospect) -> Prospect:
     workers = min(node_of(engine, best).workers, width(engine, task))
     work = plan.spent + plan.tasks * best.duration / workers
     for each in engine.prospects:
-        way = plan.ways[each.node]
-        if each != best and (each.is_in_doubt or way.is_wanted) and not way.running:
+        is_due = each.is_in_doubt or likely_way(task.request, each.node).is_wanted
+        if each != best and is_due and not plan.ways[each.node].running:
             price = each.duration + (best.round_trip if each.node == HOST else each.round_trip)
             if plan.risked + price <= _TRIAL_SHARE * work:
                 plan.risked += price

@@ -28,6 +28,7 @@ from workbench.engine.memory.planning import is_at_rest, note_writes, plan_data
 from workbench.engine.memory.spans import address_in
 from workbench.engine.records import Engine, Node, Task, Template
 from workbench.engine.scheduling.estimates import missing_bytes
+from workbench.engine.scheduling.rivals import choose_rival
 from workbench.engine.tasks.poison import is_spoiled, obstacle
 from workbench.engine.tasks.states import (
     advance_later,
@@ -165,6 +166,10 @@ def _do_without_room(engine: Engine, node: Node, task: Task) -> bool:
 
 def start(engine: Engine, node: Node, task: Task) -> bool:
     """Reserve all the memory of a task that is in no heap, or say that it must wait."""
+    if task.request.plan.rivals:
+        if not choose_rival(task.request, node):
+            return False
+        task.row.plan, task.row.label = task.request.plan.id, task.request.label
     if node.index == HOST and task.request.kind <= Kind.HOLD and is_at_rest(task, node):
         _plan(engine, node, task)
         return True

@@ -31,6 +31,7 @@ from workbench.engine.memory.next_use import mark_stale, unlink_uses
 from workbench.engine.records import Engine, Node, Piece, Task, Ticket
 from workbench.engine.scheduling.estimates import duration
 from workbench.engine.scheduling.placement import assign
+from workbench.engine.scheduling.rivals import front_of, rival_of
 from workbench.engine.scheduling.starting import is_fit_to_start, start_errand
 from workbench.engine.tasks.commute import set_owner, take_turn
 from workbench.engine.tasks.poison import close_groups, find_cause, spoil
@@ -46,7 +47,7 @@ from workbench.engine.walks import bundle_of, is_bundle, mode_of, pieces, region
 
 
 def offer(engine: Engine, task: Task) -> None:
-    plan = task.request.plan
+    plan = task.request.plan = front_of(task.request)
     if task.request.kind != Kind.KERNEL:
         start_errand(engine, task)
     elif not is_fit_to_start(engine, task):
@@ -105,6 +106,12 @@ def advance(engine: Engine, task: Task) -> None:
             offer(engine, task)
     elif task.state == State.STAGED and not task.unfinished:
         _grant(engine, task)
+
+
+def _drop_job(engine: Engine, token: int) -> None:
+    if token:
+        begin_note(engine, Note.DROPPED, 1)
+        engine.journal.append(token)
 
 
 def note_miss(engine: Engine, cause: int) -> None:
@@ -196,14 +203,14 @@ def end(engine: Engine, task: Task) -> None:
         _end_turn(engine, task)
     if task.announced:
         post(engine, Letter.ENDED, task.serial, 0)
-    if request.token:
-        begin_note(engine, Note.DROPPED, 1)
-        engine.journal.append(request.token)
+    _drop_job(engine, request.token)
+    for index in range(front_of(request).rivals):
+        _drop_job(engine, rival_of(request, index).token)
     _release_successors(engine, task)
     report_progress(engine, task)
     task.row.task = Task(0)
     request.page.unfinished -= 1
-    request.plan.tasks -= 1
+    front_of(request).tasks -= 1
     move(task, State.ENDED)
     task.serial, task.next = 0, engine.spare
     engine.spare = task

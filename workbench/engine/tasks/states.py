@@ -118,6 +118,8 @@ def join_node(task: Task, node: Node) -> None:
 def leave_node(engine: Engine, task: Task) -> None:
     node = task.node
     way_of(task).running -= 1
+    if task.request.plan.front:
+        task.request.plan.front.ways[node.index].running -= 1
     node.tasks -= 1
     node.backlog = node.backlog - task.estimate if node.tasks else 0.0
     if task.is_launched:

@@ -71,6 +71,8 @@ class Job:
     private_copies: Mapping[int, Mapping[int, Region]] | None = None
     # The regions that a sweep keeps alive for the tasks before it.
     swept: Sequence[Region] = ()
+    # The same task for each of its other variants.
+    rivals: Sequence["Job"] = ()
     token: int = 0
     # What the poison of a hold's data becomes at its end, or None if that stays as it is.
     poison: int | None = None

@@ -91,7 +91,8 @@ class Submitter:
         return job.token
 
     def _keep(self, job: Job) -> None:
-        self.jobs[job.token or self.name(job)] = job
+        for each in (job, *job.rivals):
+            self.jobs[each.token or self.name(each)] = each
 
     def submit(
         self,
@@ -115,7 +116,8 @@ class Submitter:
         except BaseException:
             # Nobody else would drop a job that the engine has not taken, or the data that it holds.
             if not results or results[-1] < 0:
-                self.jobs.pop(job.token, None)
+                for each in (job, *job.rivals):
+                    self.jobs.pop(each.token, None)
             raise
 
     def _submit(

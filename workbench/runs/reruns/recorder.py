@@ -40,7 +40,7 @@ class Recorder:
         self._inventory = Inventory(executor, self._program)
         self._thread, self._ended = threading.get_ident(), False
         # These give indices, by the serial numbers of callers and composites, or by value.
-        self._codelets: dict[int, int] = {}
+        self._codelets: dict[Hashable, int] = {}
         self._composites: dict[int, int] = {}
         self._lists: dict[tuple[int, ...], int] = {}
         self._series: dict[Hashable, tuple[Series, Callable[..., bytes]]] = {}
@@ -78,7 +78,7 @@ class Recorder:
         self, caller: Caller, values: Sequence[Any], options: Options
     ) -> tuple[Series, Callable[..., bytes], list[Any]]:
         """Return the series of a call, what packs its words, and the word of each argument."""
-        key: list[object] = [caller.serial, options.on, options.rules and repr(options.rules)]
+        key: list[object] = [caller.serial, options.choice, options.rules and repr(options.rules)]
         kinds, words = [], []
         for value, parameter in zip(values, caller.parameters, strict=True):
             writes = parameter.changes
@@ -103,10 +103,11 @@ class Recorder:
         self, key: Hashable, caller: Caller, options: Options, kinds: tuple[str, ...]
     ) -> tuple[Series, Callable[..., bytes]]:
         with self._inventory.lock:
-            if caller.serial not in self._codelets:
-                definition = Definition(caller.name, caller.parameters, caller.variants)
-                self._codelets[caller.serial] = self._add(self._program.codelets, definition)
-            series = Series(self._codelets[caller.serial], options.on, options.rules, kinds)
+            if (state := (caller.serial, options.label)) not in self._codelets:
+                variants = caller.labelled(options.label)
+                definition = Definition(caller.name, caller.parameters, variants)
+                self._codelets[state] = self._add(self._program.codelets, definition)
+            series = Series(self._codelets[state], options.on, options.rules, kinds)
             return self._series.setdefault(key, (series, struct.Struct(f"=q{series.format}").pack))
 
     def _add(self, items: list[Any], item: object) -> int:

@@ -190,7 +190,9 @@ class Replay:
 
 def _nearest_to(on: str) -> list[str]:
     """`remote:1/cuda:0` is followed by `remote/cuda` and then by `cuda`."""
-    return list(dict.fromkeys([on, kind_of(on), kind_of(on).rpartition("/")[2]]))
+    kinds = list(map(kind_of, on.split(",")))
+    bare = (kind.rpartition("/")[2] for kind in kinds)
+    return list(dict.fromkeys([on, ",".join(kinds), ",".join(bare)]))
 
 
 def _rows(series: Series) -> Iterator[tuple[Any, ...]]:

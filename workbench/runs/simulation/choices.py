@@ -79,19 +79,21 @@ class Choices:
         platform, number = self._platform, int(self._trace.tasks["recipe"][row])
         recipe, names = self._trace.recipes[number], [worker.name for worker in platform.workers]
         on, nodes = recipe.on, []
+        places = on.split(",")
         for node in self._works[number]:
             info, crew = platform.infos[node], [names[index] for index in platform.crews[node]]
             wanted = work_for(recipe, info.kind)
             assert wanted is not None
             own = [None if form < 0 else self._forms[form] for form in wanted.forms]
             convertible = all(form is None or node in form.converters for form in own)
-            if convertible and (on in ("", *crew) or info.goes_by(on)):
+            if convertible and any(p in ("", *crew) or info.goes_by(p) for p in places):
                 nodes.append(node)
                 if any(own) and len(own) == len(self._data.regions_of(row)):
                     self.forms[number][node] = own
         if not nodes:
             raise self._nowhere(row, f"on {on!r}, to which it is bound" if on else "on any node")
-        return Choice(number, tuple(nodes), (names.index(on),) if on in names else ())
+        named = tuple(map(names.index, places)) if {*places} <= {*names} else ()
+        return Choice(number, tuple(nodes), named)
 
     def _bound(self, choice: Choice, workers: tuple[int, ...], row: int) -> Choice:
         if not workers:

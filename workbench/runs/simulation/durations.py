@@ -17,11 +17,11 @@ class _Table:
         self._known: dict[tuple[str, str], dict[str, Duration]] = {}
         self._curves: dict[tuple[str, str], Regression] = {}
         for duration in durations:
-            model = self._known.setdefault((duration.make, duration.model), {})
-            model[duration.footprint] = duration
+            model = Work(duration.model, duration.footprint, duration.size).model
+            self._known.setdefault((duration.make, model), {})[duration.footprint] = duration
 
     def seconds(self, make: str, work: Work) -> float | None:
-        key = (make, work.variant)
+        key = (make, work.model)
         known = self._known.get(key, {})
         if work.footprint in known:
             return known[work.footprint].seconds
