@@ -177,7 +177,8 @@ class Codelet(HasCard):
         kernel, it can be the start of a variant of your own.
         """
         variants = with_translations(self._caller.variants)
-        found = [variant for variant in variants if target in (variant.target, variant.kind)]
+        found = [variant for variant in variants if variant.target == target]
+        found = found or [variant for variant in variants if variant.kind == target]
         if not found:
             targets = ", ".join(dict.fromkeys(variant.target for variant in variants))
             raise ValueError(f"{self.name} has no variant for {target!r}, only for {targets}.")

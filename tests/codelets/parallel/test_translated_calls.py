@@ -206,6 +206,18 @@ def test_its_source_can_be_pasted_as_a_variant(accelerator, function):
     agree(function, accelerator, *given, codelet=codelet)
 
 
+def test_before_any_call_its_source_is_for_likely_types():
+    @wb.codelet
+    def spread(f: wb.R, at: wb.R, p: wb.R, z: wb.RW, shift, factor):
+        for i, j in wb.parallel(f.shape[1:]):
+            z[at[i] + shift] += 1j * f[0, i, j] * factor * p[j]["mass"]
+
+    source = spread.source("cuda")
+    for declared in ("long* at", "Record* p", "double2* z", "long shift", "double factor"):
+        assert declared in source
+    assert "Only on CPUs" not in codelet_card(spread)
+
+
 def test_what_cannot_be_translated_is_named_and_runs_on_cpus(opencl):
     @wb.codelet
     def medians(x: wb.R, y: wb.W):

@@ -29,23 +29,19 @@ def codelet_card(codelet: Codelet) -> str:
         )
         for variant in variants
     ]
-    every = with_translations(codelet._caller.variants)
+    every = with_translations(active)
     for each in (variant for variant in every if isinstance(variant, Translated)):
         with contextlib.suppress(CompileError):
             parts.append(markup.folded(each.title, each.listing()))
     obstacles = {v.origin.obstacle() for v in every if isinstance(v, Translated)} - {None}
-    parts.append(markup.notices([("Only on CPUs", str(why)) for why in obstacles]))
+    parts += [markup.failure(f"Only on CPUs: {why}") for why in obstacles]
     for runtime in open_runtimes[-1:]:
         executor = runtime._executor
         learned = executor.consult(partial(_learned, every, executor.machine.nodes))
         parts.append(markup.table(_recent(executor.log.recent(), name)))
         parts.append(markup.table(learned))
-        reasons = executor.machine.passed_over.get(name, {}).values()
-        parts.append(
-            markup.notices(
-                [("Passed over", why) for why in dict.fromkeys(reasons) if why not in obstacles]
-            )
-        )
+        reasons = dict.fromkeys(executor.machine.passed_over.get(name, {}).values())
+        parts.append(markup.notices([("Passed over", r) for r in reasons if r not in obstacles]))
     return markup.card("Codelet", name, f"({codelet._signature()})", *parts)
 
 

@@ -13,7 +13,7 @@ from workbench.codelets.c.dialects import DIALECTS
 from workbench.codelets.calling.argument_types import Facts
 from workbench.codelets.parallel import tree
 from workbench.codelets.parallel.device.c_combining import BARRIERS, Combining
-from workbench.codelets.parallel.device.c_values import Verbatim, c_name
+from workbench.codelets.parallel.device.c_values import Names, Verbatim
 from workbench.codelets.parallel.device.lanes import LANES
 from workbench.codelets.parallel.device.stages import BLOCK, Stage, Stages
 from workbench.codelets.parallel.tree import INT32, INT64, Array, Const, Element, Expr, Op, Var
@@ -60,8 +60,8 @@ class Writer(Combining):
 
     def __init__(self, target: str, stages: Stages, facts: Facts | None = None) -> None:
         listing, self._facts = facts is None, facts or Facts()
-        super().__init__(target, narrows=not listing)
-        self._stages, self._program, self._listing = stages, stages.program, listing
+        super().__init__(target, is_listing=listing)
+        self._stages, self._program = stages, stages.program
         self._words, (self._kernel, space, _) = _WORDS[target], DIALECTS[target]
         self._space = f"{space} ".lstrip()
         self._lines: list[str] = []
@@ -99,7 +99,7 @@ class Writer(Combining):
 
     def function_text(self, function: tree.Function, name: str) -> str:
         outer = self._lines, self._depth, self.names
-        self._lines, self._depth, self.names = [], 0, type(self.names)()
+        self._lines, self._depth, self.names = [], 0, Names(self.names.reserved)
         parameters = ", ".join(f"{self.type(p.dtype)} {self.name(p)}" for p in function.parameters)
         with self._braces(f"{self.inline} {self.type(function.result.dtype)} {name}({parameters})"):
             tail = tree.If(function.result, [])
@@ -200,7 +200,7 @@ class Writer(Combining):
                 self.used.add("verdict")
                 said = json.dumps(self._program.failures[number - 1].message)
                 first = f"if (!*wb_failed) *wb_failed = {number};"
-                self._line(f"wb_fail({said});" if self._listing else first)
+                self._line(f"wb_fail({said});" if self.is_listing else first)
                 self._line(self._on_failure)
 
     def _is_unrolled(self, loop: tree.For) -> bool:
@@ -281,7 +281,7 @@ class Writer(Combining):
             if Input("offset", array.origin) in parameters
         ]
         head = _wrapped(f"{self._kernel} void {name}(", list(parameters.values()))
-        head = f'extern "C" {head}' if self.is_cuda and not self._listing else head
+        head = f'extern "C" {head}' if self.is_cuda and not self.is_listing else head
         return Kernel(name, "\n".join([head, *shifts, *self._lines, "}"]), list(parameters))
 
     def _in_scratch(self, variable: Var) -> str:
@@ -292,14 +292,14 @@ class Writer(Combining):
     def _parameters(self, stage: Stage) -> Iterator[tuple[Input, str]]:
         program, used = self._program, set(self.used)
         for array in program.arrays:
-            if self._listing or array in used:
+            if self.is_listing or array in used:
                 kind = "const " * (not array.is_written) + self.type(array.dtype, in_memory=True)
                 # What a warp's threads leave each other must not be kept in a register.
                 is_alone = self._facts.are_distinct and not (stage.shared and array.is_written)
                 kind += "*" + (" __restrict__" if self.is_cuda else " restrict") * is_alone
                 yield Input("array", array.origin), f"{self._space}{kind} {self.name(array)}"
         for variable, key in program.scalars.items():
-            if self._listing or variable in used:
+            if self.is_listing or variable in used:
                 kind = self.type(variable.dtype, in_memory=True)
                 yield Input("scalar", key, 0, variable.dtype), f"{kind} {self.name(variable)}"
         for array in program.arrays:
@@ -310,13 +310,13 @@ class Writer(Combining):
                         declaration = f"{self.type(each.dtype)} {self.name(each)}"
                         yield Input(what, array.origin, axis, each.dtype), declaration
             # OpenCL cannot point into the middle of a buffer.
-            if array in used and self.strides[array] and not (self.is_cuda or self._listing):
+            if array in used and self.strides[array] and not (self.is_cuda or self.is_listing):
                 yield Input("offset", array.origin), f"long wb_{self.name(array)}_offset"
         for at, each in enumerate(stage.counters):
             yield Input("counter", at, 0, each.dtype), f"{self.type(each.dtype)} {self.name(each)}"
         if "scratch" in used:
             yield Input("scratch"), f"{self._space}long* wb_scratch"
-        if "verdict" in used and not self._listing:
+        if "verdict" in used and not self.is_listing:
             yield Input("verdict"), f"{self._space}int* wb_failed"
 
     def _parallel(self, stage: Stage, loop: tree.Parallel, declared: set[Any]) -> None:
@@ -474,5 +474,5 @@ def _wrapped(head: str, parameters: Sequence[str]) -> str:
 
 def listing(target: str, stages: Stages, name: str) -> str:
     writer, several = Writer(target, stages), len(stages.all) > 1
-    names = [c_name(name) + f"_{at + 1}" * several for at in range(len(stages.all))]
+    names = [writer.names.allowed(name) + f"_{at + 1}" * several for at in range(len(stages.all))]
     return writer.source(list(map(writer.kernel, stages.all, names)))

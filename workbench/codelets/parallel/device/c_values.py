@@ -16,19 +16,16 @@ from workbench.codelets.parallel.tree import BOOL, Array, Const, DType, Element,
 _LEVELS = ("?", "||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %")
 _PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS) for op in ops.split()}
 _UNARY, _PRIMARY = len(_LEVELS), len(_LEVELS) + 1
-# Any name of the user's that is one of these gets an underscore.
-_RESERVED = re.compile(
-    r"""auto|bool|case|catch|const|constant|constexpr|default|delete|do|enum|explicit|export|extern
-    |friend|generic|global|goto|inline|kernel|local|mutable|namespace|new|operator|private|pipe
-    |protected|public|register|restrict|signed|sizeof|static|struct|switch|template|this|throw|true
-    |false|typedef|typename|union|unsigned|using|virtual|void|volatile|asm|xor|compl|bitand|bitor
-    |(read|write)_(only|write)|size_t|image\w*_t|(sampler|event)_t|uniform|complex|imaginary|quad
-    |u?(char|short|int|long|half|float|double|bool)\d*|(block|thread|grid)(Idx|Dim)|warpSize|barrier
-    |a?(sin|cos|tan)h?|atan2|exp(2|m1)?|log(2|10|1p)?|sqrt|cbrt|hypot|pow|floor|ceil|trunc|rint|fabs
-    |fmod|copysign|nextafter|erfc?|[tl]gamma|min|max|main|linux|unix|NULL|NAN|INFINITY|MAXFLOAT
-    |(M|CLK?|FLT|DBL|INT|CHAR|LONG|SHRT|HUGE|FP|CUDA)_\w+|_\w*|(wb|get|atom|atomic|as)_\w+""",
-    re.X,
-)
+# In a listing, a name of the user's that is one of these gets an underscore.
+_IN_C = r"""auto|case|const|default|do|enum|extern|goto|inline|register|restrict|(un)?signed|sizeof
+    |static|struct|switch|true|false|typedef|union|void|volatile|asm|size_t|NULL|NAN|INFINITY|M_\w+
+    |u?(char|short|int|long|float|double|bool)\d*|a?(sin|cos|tan)h?|atan2|exp(2|m1)?|log(2|10|1p)?
+    |sqrt|cbrt|hypot|pow|floor|ceil|trunc|rint|fabs|fmod|copysign|nextafter|erfc?|[tl]gamma|main"""
+_RESERVED = {
+    "cuda": rf"""{_IN_C}|catch|delete|explicit|export|friend|mutable|namespace|new|operator|private
+        |protected|public|template|this|throw|typename|using|virtual|xor|(block|grid)Dim""",
+    "opencl": rf"{_IN_C}|constant|generic|global|kernel|local|private|pipe|half|barrier",
+}
 _EXTREMES = {
     "min": "b < a ? b : a",
     "max": "b > a ? b : a",
@@ -45,12 +42,17 @@ class Verbatim(Var):
 class Names:
     """Gives each thing a name of its own that C allows, as near to the user's as may be."""
 
-    def __init__(self) -> None:
-        self._given: dict[object, str] = {}
+    def __init__(self, reserved: str) -> None:
+        self.reserved, self._given = reserved, dict[object, str]()
+
+    def allowed(self, name: str) -> str:
+        name = re.sub(r"[^A-Za-z0-9_]", lambda found: f"u{ord(found[0]):x}", name)
+        name = re.sub(r"^(?=[_\d]|wb_)", "v", name)
+        return name + "_" * bool(re.fullmatch(self.reserved, name, re.X))
 
     def of(self, thing: object, wanted: str) -> str:
         if thing not in self._given:
-            name, taken, count = c_name(wanted or "k"), set(self._given.values()), 1
+            name, taken, count = self.allowed(wanted or "k"), set(self._given.values()), 1
             while (unique := name + (f"_{count}" if count > 1 else "")) in taken:
                 count += 1
             self._given[thing] = unique
@@ -61,15 +63,11 @@ class Names:
             self._given.pop(thing, None)
 
 
-def c_name(name: str) -> str:
-    name = re.sub(r"[^\x00-\x7f]", lambda found: f"u{ord(found[0]):x}", name)
-    return (f"v{name}" if name[0] == "_" else f"{name}_") if _RESERVED.fullmatch(name) else name
-
-
 class Values:
-    def __init__(self, target: str, *, narrows: bool) -> None:
-        self._narrows = narrows
-        self.target, self.is_cuda, self.names = target, target == "cuda", Names()
+    def __init__(self, target: str, *, is_listing: bool) -> None:
+        self.target, self.is_cuda, self.is_listing = target, target == "cuda", is_listing
+        # A device's compiler may have a macro of any name, but none that ends in an underscore.
+        self.names = Names(_RESERVED[target] if is_listing else ".*")
         self.inline = "__device__ inline" if self.is_cuda else "static inline"
         # What must stand before the kernels, by name.
         self.definitions: dict[object, str] = {}
@@ -92,7 +90,7 @@ class Values:
         return TYPES[dtype.str[1:]]
 
     def held(self, variable: Var) -> str:
-        return "int" if variable.is_small and self._narrows else self.type(variable.dtype)
+        return "int" if variable.is_small and not self.is_listing else self.type(variable.dtype)
 
     def _struct(self, dtype: Any) -> str:
         name = self.names.of(dtype, "Record")
@@ -104,7 +102,9 @@ class Values:
                 widest, is_packed = max(widest, alignment), is_packed or offset % alignment != 0
                 lines += [(at, offset, alignment)]
                 axes = "".join(f"[{length}]" for length in kind.shape)
-                lines += [f"{self.type(kind.base, in_memory=True)} {_field(field)}{axes};"]
+                lines += [
+                    f"{self.type(kind.base, in_memory=True)} {self.names.allowed(field)}{axes};"
+                ]
                 at = offset + kind.itemsize
             lines += [(at, dtype.itemsize, widest)]
             is_packed |= dtype.itemsize % widest != 0
@@ -147,7 +147,7 @@ class Values:
             case Const():
                 text = self._constant(expr.value, expr.dtype)
                 return text, _UNARY if text[0] in "-(" else _PRIMARY
-            case Var(is_small=True) if self._narrows:
+            case Var(is_small=True) if not self.is_listing:
                 return f"(long){self.name(expr)}", _UNARY
             case Var():
                 return self.name(expr), _PRIMARY
@@ -191,7 +191,7 @@ class Values:
             elif dtype.names is None:
                 path += ".x" if step == "real" else ".y"
             else:
-                path, dtype = f"{path}.{_field(step)}", dtype[step].base
+                path, dtype = f"{path}.{self.names.allowed(step)}", dtype[step].base
         strides = None if array in self.copies else self.strides.get(array)
         indices, plus, times = element.indices, _PRECEDENCE["+"], _PRECEDENCE["*"]
         if strides:
@@ -278,10 +278,6 @@ def _is_count(op: Op) -> bool:
     """No 64-bit integer is counted up to its limit."""
     small = any(isinstance(arg, Const) and abs(arg.value) < 2**8 for arg in op.args)
     return op.name in "+-" and op.dtype.itemsize == 8 and small
-
-
-def _field(name: str) -> str:
-    return c_name(re.sub(r"\W|^(?=\d)", "_", name))
 
 
 def _alignment(dtype: DType) -> int:

@@ -24,6 +24,8 @@ from workbench.devices.launch_limits import Geometry
 
 BLOCK = 256
 _BLOCKS = {1: (BLOCK,), 2: (32, 8), 3: (32, 4, 2)}
+# Where neighbours take about as many steps as each other, a warp should be a compact patch.
+_SQUARER = (8, 16)
 _MOST_ALONG_Y, _SHORTEST_ROW = 65535, 16
 # Blocks that end with atomics should be few, and this many still fill the largest GPUs.
 _SOME_BLOCKS, _FEW_BLOCKS, _MANY_BLOCKS, _HUGE = 2**5, 2**10, 2**20, 2**24
@@ -62,6 +64,7 @@ class Stage:
         threads = [high for _, high in extents[::-1]]
         threads = threads if self.has_axes else [math.prod(threads)]
         block = [LANES, self.warps] if self.shared else list(_BLOCKS[len(threads)])
+        block = list(_SQUARER) if self.has_axes and len(block) == 2 and _diverges(loop) else block
         threads = [LANES, *threads] if self.shared else threads
         for axis in range(1, len(block)) if self.has_axes else ():
             while block[axis] >= 2 * threads[axis]:  # Half of the block would be idle.
@@ -85,6 +88,13 @@ class Stage:
 class Unrolled(NamedTuple):
     loop: tree.For
     steps: list[Stage | Unrolled]
+
+
+def _diverges(loop: tree.Parallel) -> bool:
+    """Say whether its iterations loop until they are done, and need no warp to lie in one row."""
+    inside = list(tree.statements(loop.body))
+    is_joint = loop.reductions or any(getattr(each, "is_per_row", False) for each in inside)
+    return not is_joint and any(getattr(each, "word", "") == "break" for each in inside)
 
 
 def _has_parallel(statement: Statement) -> bool:

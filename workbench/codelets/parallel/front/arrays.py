@@ -32,6 +32,7 @@ class Arrays(Variables):
     def __init__(self, program: tree.Program) -> None:
         super().__init__(program)
         self.shapes: dict[Array, tuple[Number, ...]] = {}
+        self.last_measured: Array | None = None
         self._tables: dict[object, View] = {}
         self._weak_tables: set[Array] = set()
 
@@ -132,7 +133,7 @@ class Arrays(Variables):
         if not is_integer(index) or known(index) is None:
             return self.item(self.array_of(container, is_tuple=True), index)
         if not -len(container) <= (at := int(known(index))) < len(container):
-            wish = self.wish_for_axes(container, at + 1)
+            wish = self.wish_for_axes(container, at + 1 if at >= 0 else -at)
             self.refuse(f"The index {at} is outside a tuple of length {len(container)}.", wish)
         return container[at]
 
@@ -145,10 +146,10 @@ class Arrays(Variables):
         return None
 
     def wish_for_axes(self, shape: Any, count: int) -> tuple[str, Any] | None:
-        """Return the array that has this shape, if it is one."""
-        exprs = tuple(getattr(length, "expr", None) for length in shape)
-        origins = (array.origin for array in self.program.arrays if array.shape == exprs)
-        return next(((origin[0], count) for origin in origins if origin), None)
+        """Return the axes that an array would need, if this tuple is from the last `shape`."""
+        if (array := self.last_measured) and array.origin:
+            return array.origin[0], max(len(array.shape) + count - len(shape), 0)
+        return None
 
     def indexed(self, view: View, index: Any) -> View:
         if isinstance(index, str):
@@ -259,6 +260,11 @@ class Arrays(Variables):
                 self.refuse(f"An element of {array.name!r} takes {len(names)} values.")
             for name, item in zip(names, self.changed(self.copied, items), strict=True):
                 self.store(self.field(view, name), item)
+        elif isinstance(value, Complex) and view.dtype.kind in "iuf":
+            wish = array.origin and (array.origin[0], np.dtype(complex))
+            self.refuse(
+                f"{array.name!r} cannot hold a complex number. Take `.real` or `abs`.", wish
+            )
         elif isinstance(number := self.cast(self.scalar(value), view.dtype), Complex):
             imag = number.imag
             if any("real" in getattr(part, "path", ()) for part in tree.parts(imag.expr)):

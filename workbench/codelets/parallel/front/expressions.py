@@ -177,7 +177,7 @@ class Expressions(Arrays):
             return self.loaded(self.target[1])
         owner, name = self.evaluate(node.value), node.attr
         if isinstance(owner, View):
-            shape = self.shape_of(owner)
+            shape, self.last_measured = self.shape_of(owner), owner.array
             if name == "size":
                 return self.size_of(owner)
             if shape and name in _OF_ROWS:

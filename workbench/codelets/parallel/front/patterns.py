@@ -50,6 +50,12 @@ def rising_names(loop: ast.While) -> set[str]:
         match each:
             case ast.AugAssign(ast.Name(name), ast.Add(), ast.Constant(int(step))) if step < 2**8:
                 counts[name] -= 1
+            case ast.Assign([target], value):
+                pairs = zip(
+                    *(getattr(side, "elts", [side]) for side in (target, value)), strict=False
+                )
+                texts = [(ast.unparse(a), ast.unparse(b)) for a, b in pairs]
+                counts.subtract(a for a, b in texts if a in counts and b == f"{a} + 1")
     return {name for name, count in counts.items() if not count}
 
 

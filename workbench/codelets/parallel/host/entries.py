@@ -1,5 +1,6 @@
 """The function that the engine calls for a translated variant on the CPU."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +17,8 @@ from workbench.codelets.parallel.tree import Program
 from workbench.codelets.python.fingerprints import fingerprint
 from workbench.engine.language.primitives import WORD
 
-OWN_CODE = digest(*(file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("*.py"))))
+_FILES = sorted(Path(__file__).parents[1].rglob("*.py"))
+OWN_CODE = hashlib.sha256(b"".join(map(Path.read_bytes, _FILES))).hexdigest()
 
 
 class Kind(NamedTuple):
