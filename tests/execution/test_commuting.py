@@ -303,3 +303,20 @@ def test_a_reduction_is_merged_with_room_for_only_one_private_copy(tmp_path):
         for _ in range(7):
             count(total)
         assert (total.read() == 7).all()
+
+
+@pytest.mark.parametrize(("how", "combine"), [("sum", np.add), ("max", np.maximum)])
+def test_a_lone_reducing_task_needs_no_other_and_a_row_of_them_is_merged(device, how, combine):
+    source = "def fold(x: wb.R, s: wb.Reduce({how!r})):\n    for i in wb.parallel(x.size):\n"
+    update = "s[i % 2] += x[i]" if how == "sum" else "s[i % 2] = max(s[i % 2], x[i])"
+    fold = wb.codelet(source.format(how=how) + " " * 8 + update).options(on=device)
+    values = np.random.default_rng(0).integers(0, 99, 64).astype(float)
+    x, total, expected = wb.register(values), wb.full(2, 7.0), np.full(2, 7.0)
+    for length in (64, 64, 8, 64):
+        with wb.record() as run:
+            for tile in x.tiles(length):
+                fold(tile, total)
+            found = total.read()
+        expected = combine(expected, combine.reduce(values.reshape(-1, 2)))
+        assert found.tolist() == expected.tolist()
+        assert (f"merge_{how}" in {*run.tasks["codelet"]}) == (length == 8)

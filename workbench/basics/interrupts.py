@@ -1,5 +1,6 @@
 """Moving Ctrl-C away from the places where it would do harm."""
 
+import _signal  # type: ignore[import-not-found]
 import _thread
 import contextlib
 import signal
@@ -22,7 +23,8 @@ def interrupt_again() -> None:
 def uninterrupted() -> Iterator[Callable[[], None]]:
     """Put off Ctrl-C and alarms until the end of the block, or until it calls what this yields."""
     is_main = threading.current_thread() is threading.main_thread()
-    found = ((number, signal.getsignal(number)) for number in _DEFERRED if is_main)
+    # `signal` would spend twenty times as long on making enums of the results.
+    found = ((number, _signal.getsignal(number)) for number in _DEFERRED if is_main)
     handlers = {int(number): handler for number, handler in found if callable(handler)}
     caught: dict[int, Any] = {}
 
@@ -33,9 +35,9 @@ def uninterrupted() -> Iterator[Callable[[], None]]:
 
     try:
         for number in handlers:
-            signal.signal(number, caught.setdefault)
+            _signal.signal(number, caught.setdefault)
         yield allow
     finally:
         for number, handler in handlers.items():
-            signal.signal(number, handler)
+            _signal.signal(number, handler)
         allow()

@@ -5,7 +5,7 @@ import math
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -47,6 +47,7 @@ _FILLED_BOXES_KEPT = 2**16
 _OWN_REFERENCES = 3
 # Kernels on a device may load whole vectors, which must be aligned.
 _ALIGNMENT = 16
+_NOTHING = np.empty(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,8 @@ class Region:
 
     def for_task(self) -> "Region":
         """Return its like. A sweep takes whatever refers to the region itself for a later use."""
-        self._twin = self._twin or replace(self)
+        if self._twin is None:
+            self._twin = Region(self.store, self.area, self.writable, self.readable, self.record)
         return self._twin
 
 
@@ -132,8 +134,8 @@ class Store:
         self.given_back = Latch()
         # Whether it began on a device, or has been prefetched to one.
         self.was_sent = bool(elsewhere and elsewhere.address)
-        # How many reductions into it have been opened.
-        self.reductions = 0
+        # How many reductions into it have been opened, and the serial number of their last task.
+        self.reductions, self.last_share = 0, -1
         self.began_blank = not written
         # These are called when the data is home for good, even if its handle was dropped.
         self.on_release: list[Callable[[Store], None]] = []
@@ -380,8 +382,8 @@ class Store:
         """Free the packed copies, once the data is home for good."""
         with self._lock:
             for region in self._regions.values():
-                region.writable = region.readable = np.empty(0)
-                region.area, region._twin = replace(region.area, host=region.writable), None
+                area, region.writable, region.readable = region.area, _NOTHING, _NOTHING
+                region.area, region._twin = Area(area.box, area.packed, _NOTHING, area.base), None
             self._regions.clear()
             self._areas.clear()
 
@@ -476,8 +478,7 @@ def _is_blank(piece: records.Piece) -> bool:
 
 
 def _bare(store: Store, box: Box, record: records.Region) -> Region:
-    nothing = np.empty(0)
-    return Region(store, Area(box, False, nothing, record), nothing, nothing, record)
+    return Region(store, Area(box, False, _NOTHING, record), _NOTHING, _NOTHING, record)
 
 
 def _with_views(store: Store, area: Area, writable: Array, record: records.Region) -> Region:

@@ -67,12 +67,7 @@ class Caller:
         key, handles = self._likeness(values, options)
         recipe = self._recipes.get(key)
         if recipe is not None and recipe.plan.executor is executor:
-            if observers.observers:
-                return self._submit_observed(recipe, handles, values, options)
-            task = submit(recipe, handles, options)
-            if recipe.awaits_shortcut:
-                self._open_shortcut(recipe, values, options)
-            return task
+            return self._submit(recipe, handles, values, options)
         plain = self._find_plain_arrays(values, executor)
         if plain is None:
             return self._submit_anew(values, options, executor)
@@ -95,15 +90,10 @@ class Caller:
     ) -> tuple[Recipe, list[Handle], list[Any]]:
         """Return a call's recipe, its handles and its values, and submit nothing."""
         values = bind(self.name, self.parameters, args, kwargs)
-        key, handles = self._likeness(values, options)
-        recipe = self._recipes.get(key)
-        if recipe is None or recipe.plan.executor is not executor:
-            if plain := self._find_plain_arrays(values, executor):
-                plain.refuse_writes()
-                plain.replace_by_handles()
-            recipe, handles = self.recipe(values, options, executor), self._handles_in(values)
-            self._remember(recipe, values, options)
-        return recipe, handles, values
+        if plain := self._find_plain_arrays(values, executor):
+            plain.refuse_writes()
+            plain.replace_by_handles()
+        return self.recipe(values, options, executor), self._handles_in(values), values
 
     def _likeness(self, values: Sequence[Any], options: Options) -> tuple[Hashable, list[Handle]]:
         """Return a key that is equal for calls with one recipe, or None, and the call's handles."""
@@ -137,19 +127,27 @@ class Caller:
 
     def recipe(self, values: Sequence[Any], options: Options, executor: Executor) -> Recipe:
         """Return how to run a call in which every array is a handle."""
-        recipe = recipe_for(self._plan(values, options, executor), values, options.rules)
-        if isinstance(self.variants[0], OnHost):
-            recipe.ways.record.follows_data = True
+        key = self._likeness(values, options)[0]
+        recipe = self._recipes.get(key)
+        if recipe is None or recipe.plan.executor is not executor:
+            recipe = recipe_for(self._plan(values, options, executor), values, options.rules)
+            recipe.ways.record.follows_data = isinstance(self.variants[0], OnHost)
+            if key is not None:
+                _keep(self._recipes, key, recipe, _RECIPES_KEPT)
         return recipe
 
     def _submit_anew(self, values: Sequence[Any], options: Options, executor: Executor) -> Task:
-        recipe, handles = self.recipe(values, options, executor), self._handles_in(values)
+        recipe = self.recipe(values, options, executor)
+        return self._submit(recipe, self._handles_in(values), values, options)
+
+    def _submit(
+        self, recipe: Recipe, handles: Sequence[Handle], values: Sequence[Any], options: Options
+    ) -> Task:
         if observers.observers:
-            task = self._submit_observed(recipe, handles, values, options)
-        else:
-            task = submit(recipe, handles, options)
-        self._remember(recipe, values, options)
-        self._open_shortcut(recipe, values, options)
+            return self._submit_observed(recipe, handles, values, options)
+        task = submit(recipe, handles, options)
+        if recipe.awaits_shortcut:
+            self._open_shortcut(recipe, values, options)
         return task
 
     def _open_shortcut(self, recipe: Recipe, values: Sequence[Any], options: Options) -> None:
@@ -186,10 +184,6 @@ class Caller:
 
     def _handles_in(self, values: Sequence[Any]) -> list[Handle]:
         return [h for v, p in zip(values, self.parameters, strict=True) for h in _handles(v, p)]
-
-    def _remember(self, recipe: Recipe, values: Sequence[Any], options: Options) -> None:
-        if (key := self._likeness(values, options)[0]) is not None:
-            _keep(self._recipes, key, recipe, _RECIPES_KEPT)
 
     def _submit_observed(
         self, recipe: Recipe, handles: Sequence[Handle], values: Sequence[Any], options: Options

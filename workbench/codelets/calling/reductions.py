@@ -186,6 +186,7 @@ def _submit_reducing(job: Job, recipe: Recipe, handles: Sequence[Handle], option
         _use_private_copies(job, recipe, handles, options)
         task = call.submit_job(job, recipe, handles, options)
         for target in (handles[access] for access in recipe.reducers):
+            target._store.last_share = task._column("serial")
             if target._store.lent is not None:  # A wait for the task may have to bring it home.
                 task._page.reduced.setdefault(task._index, []).append(target._id)
                 target._store.set_piece_field(target._box, "last_change", task._column("serial"))
@@ -200,6 +201,9 @@ def _use_private_copies(
     modes = job.modes = list(job.modes)
     firsts: dict[_Reduction, int] = {}
     for access, reducer in recipe.reducers.items():
+        if _is_first_alone(handles[access], reducer):
+            modes[access] = Mode.RW
+            continue
         reduction = _open(recipe.plan.executor, handles[access], reducer)
         first = firsts.setdefault(reduction, access)
         if first == access:
@@ -208,6 +212,17 @@ def _use_private_copies(
             job.regions[access], modes[access] = job.regions[first], modes[first]
             if job.private_copies and first in job.private_copies:
                 job.private_copies = {**job.private_copies, access: job.private_copies[first]}
+
+
+def _is_first_alone(target: Handle, reducer: Reducer) -> bool:
+    """The first of a row of tasks may combine with the target itself, and is often the only one."""
+    store = target._store
+    if store.lent is not None or target._parent is not None or not isinstance(reducer.how, str):
+        return False
+    codelets_of(reducer, target)  # If there are none, a second task would be refused.
+    piece = store.root.whole.runs[0].first
+    follows_one = piece.writer.serial == store.last_share and not piece.readers.size
+    return store.piece_count == 1 and not (piece.reducing or follows_one)
 
 
 def _open(executor: Executor, target: Handle, reducer: Reducer) -> _Reduction:

@@ -28,6 +28,8 @@ from workbench.modes import Array, Mode
 # Such a small part of so much new data is not brought home for a read, since the system would give
 # each of its rows a huge page there.
 _SPARSE, _HUGE_BYTES = 64, 2**28
+# From this size, a copy by way of the home costs more than a second read would gain from it.
+_LARGE_BYTES = 2**20
 
 
 class GivenBackError(DataError):
@@ -79,8 +81,9 @@ class Holds:
     def read(self, handle: Handle) -> Array:
         store = handle._store
         is_sparse = store.began_blank and store.nbytes > max(_HUGE_BYTES, _SPARSE * handle.nbytes)
+        is_away = handle.nbytes >= _LARGE_BYTES and store.lent is None and store.may_be_on_a_device
         try:
-            return self.copy_out(handle, apart=store.elsewhere is not None or is_sparse)
+            return self.copy_out(handle, apart=store.elsewhere is not None or is_sparse or is_away)
         except GivenBackError:
             pass
         self._waiting.for_event(store.given_back)
@@ -91,7 +94,9 @@ class Holds:
     def copy_out(self, handle: Handle, *, apart: bool) -> Array:
         """With `apart`, the values go straight to a new array, and the host gets no copy."""
         store = handle._store
-        region = store.region(handle._box, handle._axes, dense=False)
+        region = handle._used
+        if region is None or region.area.packed or store.elsewhere:
+            region = store.region(handle._box, handle._axes, dense=False)
         if apart:
             region = store.outlet(region, handle.shape)
         job = self._prepare(handle, Kind.READ if apart else Kind.HOLD, region, Mode.R)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import weakref
 from array import array
@@ -37,6 +38,8 @@ _TRANSFERS_KEPT, _GONE_ARRAYS_KEPT = 20_000, 200
 _EVICTIONS_KEPT = 5_000
 _USES_KEPT = 10_000  # For each node.
 _PAUSES_KEPT = 256
+
+_name_of = functools.lru_cache(maxsize=256)(str)
 
 
 class Log:
@@ -124,7 +127,9 @@ class Log:
         self, store: Store, strides: tuple[int, ...] | None, *, written: bool
     ) -> None:
         dtype, home = store.dtype, store.home_node
-        info = ArrayInfo(store.name, store.shape, str(dtype), dtype.itemsize, home, not written)
+        info = ArrayInfo(
+            store.name, store.shape, _name_of(dtype), dtype.itemsize, home, not written
+        )
         with self._lock:
             self._totals.axes = max(self._totals.axes, len(store.shape))
             self._arrays[store.id] = array = LoggedArray(info, store.root, store.boxes, strides)
