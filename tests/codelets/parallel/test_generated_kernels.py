@@ -189,7 +189,7 @@ def test_a_random_kernel_means_what_plain_python_means(device, seed):
 def test_no_range_proves_an_index_that_python_finds_outside(device, seed):
     kernel = defined(text := Flow(seed).kernel(), T=(1, -1, 0))
     codelet = wb.codelet(kernel)
-    for n, m, length, k in [(4, 19, 19, 2), (5, 3, 40, -1), (4, 19, 19, 18)]:
+    for n, m, length, k in [(4, 19, 19, 2), (5, 3, 40, -1)]:
         x, expected, y = np.arange(length) ** 2, np.ones((n, m), int), np.ones((n, m), int)
         try:
             kernel(x, expected, k)

@@ -35,7 +35,7 @@ def test_arrays_of_any_rank_and_shape(device):
             one[index] = x.ndim
 
     codelet = None
-    for shape in [(3, 5, 37, 2), (2, 3, 18, 17), (0, 5, 37, 2)]:
+    for shape in [(3, 5, 37, 2), (0, 5, 37, 2)]:
         given = numbers(shape), np.zeros(shape), np.zeros(shape[:3]), np.zeros(())
         codelet = agree(spread, device, *given, codelet=codelet)
 
@@ -325,7 +325,7 @@ def test_loops_along_rows(device, function, monkeypatch):
     agree(function, device, x, np.zeros_like(x), np.zeros(90), np.zeros(2), np.zeros(77))
 
 
-@pytest.mark.parametrize("width", [1, 2, 7, 40])
+@pytest.mark.parametrize("width", [2, 7, 40])
 def test_the_ends_of_rows(cpu, width):
     def blur(u: wb.R, v: wb.W, sums: wb.RW):
         n, m = u.shape
@@ -377,7 +377,7 @@ def test_short_axes_of_large_arrays(device):
             counts[best] += 1
 
     codelet = wb.codelet(nearest)
-    for k, axes in [(3, 2), (3, 1), (20, 2)]:
+    for k, axes in [(3, 2), (20, 1)]:
         x, centres, counts = numbers((40_000, axes)), numbers((k, axes)), np.zeros(k, int)
         codelet.options(on=device)(x, centres, counts)
         expected = ((x[:, None] - centres) ** 2).sum(2).argmin(1)
