@@ -7,7 +7,7 @@ So a check that a loop's range makes needless costs nothing, not even once per l
 
 import copy
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 Interval: TypeAlias = tuple[int, int]
@@ -17,6 +17,7 @@ Question: TypeAlias = tuple[Range, Range]
 
 EMPTY = (1, 0)
 _HUGE = 2**200
+_PRECISION = 16
 
 
 def _corners(function: Callable[[int, int], int]) -> Callable[[Interval, Interval], Interval]:
@@ -205,6 +206,22 @@ class Ranges:
                 found.append(_apply(op, [found[each] for each in args]))
         return found
 
+    def between(self, key: Hashable, results: Iterable[Range]) -> list[Range]:
+        """Return the nodes by which something that is given reaches these, in their order."""
+        found, left = set[Range](), list(results)
+        while left:
+            if (number := left.pop()) not in found and key in self.inputs[number]:
+                found.add(number)
+                op, *args = self._nodes[number]
+                left += () if op == "given" else args
+        return sorted(found)
+
+    def renew(self, found: list[Interval], nodes: Sequence[Range], given: Interval) -> None:
+        """Evaluate again what `between` has returned."""
+        for number in nodes:
+            op, *args = self._nodes[number]
+            found[number] = given if op == "given" else _apply(op, [found[each] for each in args])
+
     @staticmethod
     def answer(question: Question, intervals: Sequence[Interval]) -> bool:
         return _holds(intervals[question[0]], intervals[question[1]])
@@ -215,12 +232,12 @@ def widen(interval: Interval, limits: Interval, suits: Callable[[Interval], bool
     if suits(limits):
         return limits
     for side in (1, 0):
-        good, bad = interval[side], limits[side] + (1 if side else -1)
-        while abs(bad - good) > 1:
-            # Most limits are near, and the root finds their magnitude in a few steps.
-            gap = abs(bad - good)
-            step = math.isqrt(gap) if gap > 2**24 and abs(good) < 2**24 else gap // 2
-            trial = good + (step if side else -step)
-            wider = (interval[0], trial) if side else (trial, interval[1])
+        start, sign = interval[side], 1 if side else -1
+        good, bad = 0, abs(limits[side] - start) + 1
+        while bad - good > 1 + good // _PRECISION:
+            # The geometric mean finds a distance's magnitude in a few steps.
+            trial = max(math.isqrt((good + 1) * bad), good + 1)
+            end = start + sign * trial
+            wider = (interval[0], end) if side else (end, interval[1])
             good, bad, interval = (trial, bad, wider) if suits(wider) else (good, trial, interval)
     return interval

@@ -20,7 +20,7 @@ from workbench.codelets.parallel.front.translation import guess_usage, translate
 from workbench.codelets.parallel.host import entries
 from workbench.codelets.parallel.host.outlining import outline, shareable
 from workbench.codelets.parallel.iterator import parallel
-from workbench.codelets.parallel.ranges import Interval, Question, Ranges, widen
+from workbench.codelets.parallel.ranges import Interval, Question, Range, Ranges, widen
 from workbench.codelets.parallel.tree import Checks, Conflict, Program, Untranslatable
 from workbench.codelets.parameters import filled
 from workbench.codelets.python.origins import is_installed
@@ -187,19 +187,24 @@ class ParallelVariant(NumbaVariant):
         extents = {extent for loop in loops for extent in loop.ranges}
         fixed = {limit for each in stages for loop in each.unrolled() for limit in loop.ranges}
 
-        def suits(name: str, interval: Interval) -> bool:
-            found = ranges.evaluate(given | {name: interval})
+        found = list(present)
+
+        def suits(nodes: list[Range], asked: list[Question], interval: Interval) -> bool:
+            ranges.renew(found, nodes, interval)
             return (
-                all(Ranges.answer(question, found) for question in true)
+                all(Ranges.answer(question, found) for question in asked)
                 and all(found[each] == present[each] for each in fixed)
                 and all(_is_near(found[each], present[each]) for each in extents)
             )
 
-        for name in given.keys() & values.keys():
+        for name in sorted(given.keys() & values.keys()):
             limits = ranges.widest[ranges.given(name, (0, 0))]
-            given[name] = widen(given[name], limits, partial(suits, name))
-            if given[name] != limits:
-                yield name, given[name]
+            nodes = ranges.between(name, [*itertools.chain(*true), *fixed, *extents])
+            asked = [question for question in true if not {*question}.isdisjoint(nodes)]
+            interval = widen(given[name], limits, partial(suits, nodes, asked))
+            ranges.renew(found, nodes, interval)
+            if interval != limits:
+                yield name, interval
 
     def listing(self, target: str) -> str:
         """Return its source for the types of the last call, or else for likely ones."""

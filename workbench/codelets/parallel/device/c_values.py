@@ -33,6 +33,8 @@ _EXTREMES = {
     "maximum": "b > a || b != b ? b : a",
     "wrap": "a < 0 ? a + b : a",
 }
+_OPAQUE = """// Without this, NVIDIA's compilers take the short -(-32768) for a positive number.
+__device__ inline unsigned wb_opaque(unsigned x) { asm("" : "+r"(x)); return x; }"""
 
 
 class Verbatim(Var):
@@ -245,7 +247,10 @@ class Values:
         if op.overflows and (dtype.kind == "i" or dtype.itemsize < 4) and not _is_count(op):
             unsigned = "unsigned long" if dtype.itemsize == 8 else "unsigned"
             a, b = (self.text(arg, _UNARY) for arg in args)
-            return f"({self.type(dtype)})(({unsigned}){a} {name} {b})", _UNARY
+            text = f"(({unsigned}){a} {name} {b})"
+            if self.is_cuda and name == "-" and dtype.kind == "i" and dtype.itemsize < 4:
+                self.definitions["wb_opaque"], text = _OPAQUE, f"wb_opaque{text}"
+            return f"({self.type(dtype)}){text}", _UNARY
         # Few readers know how the operators on bits bind.
         is_obscure = name in ("&", "|", "^", "<<", ">>")
         least = (_UNARY, _UNARY) if is_obscure else (level, level + 1)
