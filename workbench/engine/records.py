@@ -274,6 +274,8 @@ class Way(Inline):
     running: int
     runs: int
     needed: int
+    # One of its runs can have compiled nothing.
+    has_run_natively: bool
     # Python would like one more run, and when the last that was in doubt began.
     is_wanted: bool
     began: int
@@ -293,6 +295,8 @@ class Plan(Record):
     # The time that its tasks have been expected to take, and what was risked on trials.
     spent: float
     risked: float
+    # About how many times its kernel's loops go over the data, if that is known.
+    passes: float
     # Its tasks only move bytes, and so run where their data is.
     follows_data: bool
     # A front has this many rivals, and each of them has the front. See `scheduling/rivals.py`.

@@ -9,7 +9,7 @@ import functools
 import math
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,7 @@ from workbench.codelets.variant import Variant
 from workbench.models.models import APART
 
 _CLASSES_PER_DOUBLING = 2
+_MOST_PASSES = 10_000
 _RANGES = ("range", "prange", "parallel", "ndindex", "arange")
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
 _C_LOOP = re.compile(r"\bfor\s*\([^;]*;([^;]*);|\bwhile\s*\(((?:[^()]|\([^()]*\))*)")
@@ -119,24 +120,27 @@ def _value_at(place: float) -> float:
 class Costs:
     """The classes of a call's cost scalars."""
 
-    def __init__(self, names: Iterable[str], values: Mapping[str, Any]) -> None:
+    def __init__(
+        self, names: Iterable[str], values: Mapping[str, Any], shapes: Iterable[tuple[int, ...]]
+    ) -> None:
         self._classes = {
             name: _class_of(float(value))
             for name in sorted(names)
             if isinstance(value := values[name], int | float | np.integer | np.floating)
         }
-
-    def words(self, shapes: Sequence[tuple[int, ...]]) -> str:
-        """Return the end of a footprint. An array's own length leaves sizes comparable."""
-        if not self._classes:
-            return ""
         lengths = {_class_of(n) for shape in shapes for n in (*shape, math.prod(shape))}
-        near, apart = "", ""
+        near, apart, self.passes = "", "", 1.0
         for name, found in self._classes.items():
             about = 0 if found is None else float(f"{_value_at(found):.2g}")
             word = f" {name.removeprefix(LIVE)}~{about:.9g}"
-            near, apart = (near + word, apart) if found in lengths else (near, apart + word)
-        return near + (APART + apart if apart else "")
+            if found in lengths:  # It is an array's own length, which leaves sizes comparable.
+                near += word
+            else:
+                apart += word
+                is_count = isinstance(values[name], int | np.integer)
+                self.passes = max(self.passes, min(about, _MOST_PASSES) * is_count)
+        # The end of its footprint.
+        self.words = near + (APART + apart if apart else "")
 
     def limits(self) -> Iterator[tuple[str, str, float]]:
         """Yield the comparisons by which a scalar would be of another class."""

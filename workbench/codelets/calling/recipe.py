@@ -74,8 +74,8 @@ class Recipe:
         self.launchers: dict[int, Launcher] = {}
         self.choices: dict[int, Work] = {}
         shapes = footprint(*[_outline(array) for array, _ in arguments.arrays])
-        self.costs = Costs(plan.cost_names, arguments.values)
-        costs = self.costs.words([handle.shape for handle, _ in arguments.handles])
+        lengths = (handle.shape for handle, _ in arguments.handles if plan.cost_names)
+        self.costs = Costs(plan.cost_names, arguments.values, lengths)
         sizes = [handle.nbytes for handle, _ in arguments.handles]
         self.size, obstacle = sum(sizes), None
         for node, variant in plan.variants.items():
@@ -94,7 +94,7 @@ class Recipe:
                 self.call = guarded_call(arguments)
             elif isinstance(variant, FunctionVariant) and plan.entry is None:
                 self.call = make_call(arguments, variant)
-            self.choices[node] = Work(variant.key, shapes + launch + costs, self.size)
+            self.choices[node] = Work(variant.key, shapes + launch + self.costs.words, self.size)
         if not self.choices:
             raise NoWorkerError(obstacle)
         # For each node, a bit for each access that its variant takes with strides.
@@ -158,6 +158,7 @@ class Recipe:
                 is_shared=bool(self.plan.entry and self.plan.entry.is_shared),
                 contest=contest,
             )
+        self._ways[key].record.passes = self.costs.passes
         return self._ways[key]
 
     def rival_records(self, front: Ways) -> tuple[int, list[tuple[int, ...]]]:

@@ -30,13 +30,14 @@ def _guess(engine: Engine, task: Task, node: Node) -> float:
     request, on_one_core, nbytes = task.request, -1.0, 0
     for index in range(request.plan.ways.size):
         way = likely_way(request, index)
-        if way.is_open and way.expected >= 0 and not is_in_doubt(way):
+        if way.is_open and way.expected >= 0 and (way.has_run_natively or not is_in_doubt(way)):
             scaled = way.expected * engine.nodes[index].speed
             on_one_core = scaled if on_one_core < 0 else min(scaled, on_one_core)
     if on_one_core < 0:
         for access in range(request.accesses):
             nbytes += region_of(request, access).nbytes
-        on_one_core = max(request.flops / _FLOPS, nbytes / _BYTES, _SHORTEST)
+        touched = nbytes * max(request.plan.passes, 1.0)
+        on_one_core = max(request.flops / _FLOPS, touched / _BYTES, _SHORTEST)
     # A GPU may be a thousand cores at a matrix product, and a wrong guess would cost that much.
     return max(on_one_core, request.flops / _PEAK_FLOPS) / node.speed
 

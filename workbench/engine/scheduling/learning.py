@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from workbench.engine.constants import Note
+from workbench.engine.constants import HOST, Note
 from workbench.engine.mail import begin_note
 from workbench.engine.records import Engine, Task
 from workbench.engine.walks import way_of
@@ -34,6 +34,7 @@ def learn(engine: Engine, task: Task, time: float) -> None:
     if way.runs < way.needed:
         way.expected = min(way.expected, time) if way.runs else time
     way.runs += 1
+    way.has_run_natively |= task.node.index == HOST and task.request.entry != 0
     begin_note(engine, Note.DURATION, 3)
     for word in (task.request.plan.id, task.node.index, int(time)):
         engine.journal.append(word)
