@@ -2,6 +2,7 @@
 
 import mmap
 import threading
+import time
 
 import numpy as np
 import psutil
@@ -417,3 +418,15 @@ def test_a_producer_does_not_wait_for_a_consumer_that_waits_for_the_user(tmp_pat
                 add_sum(tile, total)
             last.wait()
         assert total.read() == 8 * TILE
+
+
+def test_small_arrays_that_were_dropped_do_not_pile_up_with_no_wait(cpu):
+    stores = cpu._executor.registry.stores
+    for _ in range(1000):
+        wb.zeros(4)
+    deadline = time.monotonic() + 30
+    while len(stores) > 32 and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert len(stores) <= 32
+    wb.wait()
+    assert not stores

@@ -31,6 +31,7 @@ class Engine:
         self.nodes: list[records.Node] = []
         self.workers: list[records.Worker] = []
         self.packer = self._new_worker(-1)
+        self.coordinator = self._new_worker(-1)
         self._makes: dict[str, int] = {}
         self._remote: list[records.Node] = []
         self.submit: Callable[[bytes], int] = native(submitting.submit)  # type: ignore[arg-type]
@@ -131,7 +132,7 @@ class Engine:
 
     def free_memory(self) -> None:
         self.bind(nodes.free_memory)()
-        for worker in (*self.workers, self.packer):
+        for worker in (*self.workers, self.packer, self.coordinator):
             native(nodes.free_worker)(worker)
 
 

@@ -227,8 +227,8 @@ class Executor:
         """Return what an operation has cost this process, after an earlier `effort`."""
         return Costs(dispatch=self.effort().per_operation(since or Effort(0, 0, 0, 0)))
 
-    def run_soon(self, errand: Callable[[], object]) -> None:
-        self._coordinator.run_soon(errand)
+    def run_soon(self, errand: Callable[[], object], can_wait: bool = False) -> None:
+        self._coordinator.run_soon(errand, can_wait)
 
     def advance(self) -> bool:
         return self.stepper is not None and self.stepper.advance() is not None

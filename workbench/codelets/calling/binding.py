@@ -133,9 +133,10 @@ class PlainArrays:
 
     def give_back(self, *, wait: bool) -> None:
         """Unregister the arrays, and with `wait` see them home. The task reports any failure."""
-        for handle in self._copied:
+        copied = [each for each in self._copied if not self._registry.may_linger(each._store)]
+        for handle in copied:
             self._registry.plain_copies.add(handle._store)
-        for handle in (*self._copied, *self._borrowed):
+        for handle in (*copied, *self._borrowed):
             self._registry.release(handle._store)
         for handle in self._borrowed if wait else ():
             self._registry.give_back(handle._store)

@@ -9,13 +9,13 @@ from workbench.engine.language.entries import blocking
 from workbench.engine.language.primitives import WORD, copy_bytes
 from workbench.engine.memory.holders import filler_of
 from workbench.engine.memory.operations import spread_failure, take
-from workbench.engine.records import Copy, Engine, Node, Operation, Piece, Root, Task, Way
+from workbench.engine.records import Copy, Engine, Node, Operation, Piece, Root, Task, Waiter, Way
 from workbench.engine.scheduling import landing, policies, recovery
 from workbench.engine.scheduling.learning import is_worth_timing
 from workbench.engine.scheduling.placement import accept, leave_to_the_idle, place_on, survey
 from workbench.engine.scheduling.starting import is_fit_to_start
 from workbench.engine.settling import transition
-from workbench.engine.sync import free_waiter, lock, new_waiter, notify_all, unlock, wait
+from workbench.engine.sync import lock, notify_all, unlock, wait
 from workbench.engine.tasks.states import finish
 from workbench.engine.walks import pieces
 
@@ -44,8 +44,8 @@ def collect_notes(engine: Engine, buffer: int, capacity: int) -> int:
 
 
 @blocking
-def wait_for_mail(engine: Engine, timeout_us: int) -> None:
-    waiter = new_waiter()
+def wait_for_mail(engine: Engine, waiter: Waiter, timeout_us: int) -> None:
+    """The waiter lasts, since making one with no GIL can crash Python as `tracemalloc` stops."""
     lock(engine)
     if not engine.urgent and not engine.poked:
         engine.is_dormant = not engine.journal.size
@@ -57,7 +57,6 @@ def wait_for_mail(engine: Engine, timeout_us: int) -> None:
             wait(engine, engine.for_python.has_work, waiter, 0, 0 if engine.poked else rest)
     engine.poked = engine.is_dormant = False
     unlock(engine)
-    free_waiter(waiter)
 
 
 @transition

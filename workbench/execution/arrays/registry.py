@@ -51,6 +51,7 @@ _kinds = itertools.count()
 _FINALIZER_SECONDS, _FINALIZER_BYTES_PER_SECOND = 1.0, 5e8
 # A copy of this size takes less than its own bookkeeping, which no limit counts either.
 _UNCOUNTED_BYTES = 4096
+_LINGERING_BYTES, _AMPLE_BYTES = 2**16, 2**28
 
 
 class Registry:
@@ -65,7 +66,7 @@ class Registry:
         submitter: Submitter,
         waiting: Waiting,
         holds: Holds,
-        run_soon: Callable[[Callable[[], object]], None],
+        run_soon: Callable[[Callable[[], object], bool], None],
         write_back: WriteBack,
         failures: Failures,
         *,
@@ -260,12 +261,17 @@ class Registry:
         if serial:
             self._log.note_wait(began, task=serial)
 
+    def may_linger(self, store: Store) -> bool:
+        """Say whether nobody would notice if a store outlived its handle for a while."""
+        is_free = store.nbytes <= _LINGERING_BYTES and self._machine.least_limit >= _AMPLE_BYTES
+        return is_free and not (store.lent is not None or store.elsewhere or self._log.recordings)
+
     def _drop(self, store: Store, _: object) -> None:
         if store.root.given_back or self._engine.state.closed:
             return
         idle = store.lent is not None and not self._engine.is_in_use(store.root)
         idle &= not (store in self._submitter.reductions and self._engine.state.pending)
-        self._run_soon(lambda: self.release(store))
+        self._run_soon(lambda: self.release(store), self.may_linger(store))
         if idle and not this_thread.is_ours and not self._engine.state.stepping:
             # With no task to wait for, the user has the array back when `del` returns.
             limit = _FINALIZER_SECONDS + store.nbytes / _FINALIZER_BYTES_PER_SECOND

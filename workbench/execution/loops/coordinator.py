@@ -28,6 +28,8 @@ from workbench.execution.ways import Plans
 from workbench.models.policies import DEFAULT, Policy
 
 _CHORES_US = 20_000
+# Waking this thread takes the GIL from the caller, so errands that can wait are done together.
+_MANY_ERRANDS = 32
 # A notebook's kernel is often killed, so the models are saved whenever the tasks have ended and no
 # more come for a moment, and now and then during a long computation.
 _QUIET_US, _SAVING_SECONDS = 30_000, 30.0
@@ -67,10 +69,11 @@ class Coordinator:
             if thread:
                 thread.join()
 
-    def run_soon(self, errand: Callable[[], object]) -> None:
+    def run_soon(self, errand: Callable[[], object], can_wait: bool = False) -> None:
         """Run `errand` on this thread. A finalizer may call this."""
         self._errands.put(errand)
-        self.engine.poke()
+        if not can_wait or self._errands.qsize() >= _MANY_ERRANDS:
+            self.engine.poke()
 
     def switch(self, policy: Policy) -> None:
         self.policy = policy
@@ -82,7 +85,7 @@ class Coordinator:
             while not engine.state.closed:
                 began = now()
                 if pause := self.step():
-                    wait(self._shorten(pause))
+                    wait(engine.coordinator.waiter, self._shorten(pause))
                 else:
                     self.busy += now() - began
         except BaseException:
