@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from workbench.execution import model_store
+from workbench.execution import shared_file
 from workbench.execution.model_store import ModelStore
 from workbench.models.models import Models, Work
 
@@ -141,7 +141,7 @@ def test_processes_that_save_at_once_lose_nothing(store):
 
 
 def test_a_lock_that_is_never_released_only_postpones_saving(store, monkeypatch):
-    monkeypatch.setattr(model_store, "_LOCK_WAIT_SECONDS", 0.02)
+    monkeypatch.setattr(shared_file, "_LOCK_WAIT_SECONDS", 0.02)
     models = teach(Models())
     with store.path.with_name("models.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -19,9 +19,10 @@ from workbench.codelets.options import NO_RULES, Options, as_place, as_tasks
 from workbench.codelets.parallel.translated import Translated, with_translations
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.python.bindings import Scope
-from workbench.codelets.tools import benchmarking, checking
+from workbench.codelets.tools import benchmarking, checking, tuning
 from workbench.codelets.tools.benchmark_report import Benchmark
 from workbench.codelets.tools.check_report import Check
+from workbench.codelets.tools.tuning_report import Tuning
 from workbench.codelets.variant import Variant
 from workbench.codelets.variants import Variants
 from workbench.execution.tasks.task import Tag, Task
@@ -113,7 +114,8 @@ class Codelet(HasCard):
         are ready, those of higher `priority` go first. The task waits for the tasks and tags in
         `after`, and is cancelled if one does not succeed. A `tag` names this task, also for calls
         and waits that came before it. `flops` and `iteration` are kept in recordings.
-        `threads`, `block` and `shared` replace those of a `cuda`, `opencl` or `numba-cuda` variant.
+        `threads`, `block` and `shared` replace those of a `cuda`, `opencl` or `numba-cuda` variant,
+        and `block` that of a translated one. The call then runs untuned.
         """
         rules = NO_RULES
         if threads is not None or block is not None or shared is not None:
@@ -135,11 +137,11 @@ class Codelet(HasCard):
         and `"cuda"` or `"opencl"` for C source. `modes`, such as `{"y": wb.W}`, says what `const`
         cannot. `layouts`, such as `{"p": "soa"}`, says how a device wants its arrays. `threads`
         (the total per axis, x first), `block` and `shared` (bytes) are numbers, or expressions over
-        scalars and names such as `y_shape0`. With `check=False`, C source is not compiled until it
-        is called, so defining it loads no driver. C source may be a `pathlib.Path`, with headers
+        scalars, macros and names such as `y_shape0`. With `check=False`, C source is compiled only
+        when called, so defining it loads no driver. C source may be a `pathlib.Path`, with headers
         in its own folder or in those of `include`, and `build_options` such as `"-DN=4"`.
         `concurrent=True` lets a `cupy` variant's work overlap that of others.
-        `bounds_check=False` spares a tuned `numba` variant the check of its indices.
+        `bounds_check=False` spares a `numba` variant the check of its indices.
         """
         namespace = Scope(sys._getframe(1).f_globals)
         variant = make_variant(target, source_or_function, self.name, namespace, **settings)
@@ -169,6 +171,25 @@ class Codelet(HasCard):
         """
         caller, variants = self._caller, list(self._callee.variants.defined.values())
         return benchmarking.benchmark(caller, variants, arguments, sizes, repeats)
+
+    def tune(
+        self,
+        /,
+        *args: Any,
+        block: Iterable[Rule] | None = None,
+        defines: Mapping[str, Iterable[object]] | None = None,
+        on: str | Iterable[str] | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        **kwargs: Any,
+    ) -> Tuning:
+        """Time each combination of these blocks and macros, on copies of these arguments.
+
+        One that fails, or whose results differ from the untuned ones as `check` judges them, is
+        rejected. Later calls of about this size use the fastest, in other processes too. With
+        neither `block` nor `defines`, the usual blocks are tried. The report has `.best`.
+        """
+        return tuning.tune(self._caller, args, kwargs, block, defines, as_place(on), (rtol, atol))
 
     def source(self, target: str) -> str:
         """Return the source of the variant for `target`, as it was written or translated.

@@ -42,7 +42,7 @@ class _Names(dict[str, Any]):
 
 
 class LaunchRules(NamedTuple):
-    """Numbers, or expressions over a call's scalars and filled-in names."""
+    """Numbers, or expressions over a call's scalars, filled-in names and the source's macros."""
 
     threads: Rule = None
     block: Rule = None
@@ -72,7 +72,8 @@ class LaunchRules(NamedTuple):
                     if name not in _FUNCTIONS and not is_known(name):
                         return (
                             f"{setting}={part!r} uses {name!r}, which is neither a scalar "
-                            "parameter nor a filled-in name such as x_size or x_shape0."
+                            "parameter, nor a filled-in name such as x_size or x_shape0, nor a "
+                            "macro for a number that is the same on every device."
                         )
         return None
 
@@ -88,10 +89,10 @@ class LaunchRules(NamedTuple):
         if not self:
             threads, block = default(())
             return Geometry(threads, block or None)
-        threads = self._evaluate("threads", lookup, least=0)
+        threads = self.sizes("threads", lookup, least=0)
         block, shared = (
-            self._evaluate("block", lookup, least=1),
-            self._evaluate("shared", lookup, least=0),
+            self.sizes("block", lookup, least=1),
+            self.sizes("shared", lookup, least=0),
         )
         if len(threads) > 3 or len(block) > (len(threads) or 3) or len(shared) > 1:
             raise ValueError(
@@ -103,7 +104,7 @@ class LaunchRules(NamedTuple):
         padded = block + (1,) * (len(threads) - len(block))
         return Geometry(threads, padded if block else None, sum(shared))
 
-    def _evaluate(self, setting: str, lookup: Callable[[str], Any], least: int) -> tuple[int, ...]:
+    def sizes(self, setting: str, lookup: Callable[[str], Any], least: int) -> tuple[int, ...]:
         rule, values = getattr(self, setting), []
         for part in _parts(rule):
             try:

@@ -76,6 +76,8 @@ class Variant:
     # For a built-in `python` variant, the engine's own code that the host runs in its place.
     entry: Any = None
     verification: Verification = field(default_factory=Verification)
+    # The scalars whose values a tuned setting was chosen for.
+    tuned_for: Sequence[str] = ()
 
     @property
     def kind(self) -> str:
@@ -105,6 +107,11 @@ class Variant:
         parts = parts if self.bounds_check else (parts, "unchecked")
         return ("" if lasting else "~") + short_hash(settings, self.text, declared, parts)
 
+    @property
+    def tuning_key(self) -> str:
+        """The name under which its tuned settings are kept."""
+        return self.key
+
     def behaviour(self) -> tuple[object, bool]:
         """Return what decides it beside its text, and whether that outlasts a restart."""
         raise NotImplementedError
@@ -123,7 +130,15 @@ class Variant:
 
     def launch_names(self) -> list[str]:
         """Return the scalars and filled-in names that its launch depends on."""
-        return self.rules.names()
+        return [*self.rules.names(), *self.tuned_for]
+
+    def macro(self, name: str) -> int | float | None:
+        """Return the number that a macro of its source stands for, if it does."""
+        return None
+
+    def redefined(self, defines: tuple[tuple[str, str], ...]) -> "Variant":
+        """Return it with these values for its macros."""
+        return self
 
     def lack(self, device: Device | None) -> str | None:
         """Return what it needs and the device or the machine does not have, if anything."""

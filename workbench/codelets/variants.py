@@ -82,7 +82,9 @@ def _merge(variants: list[Variant], blame: Variant) -> tuple[Parameter, ...]:
         raise blame.error(f"With it, the {culprit.title} would not fit: {misfit}") from None
     arrays = [parameter.name for parameter in parameters if parameter.mode]
     scalars = [parameter.name for parameter in parameters if not parameter.mode]
-    if problem := blame.rules.problem(lambda name: name in scalars or bool(filled(name, arrays))):
+    if problem := blame.rules.problem(
+        lambda name: name in scalars or bool(filled(name, arrays)) or blame.macro(name) is not None
+    ):
         raise blame.error(problem)
     plain = [p.name for p in parameters if p.mode and not p.is_list and not p.mode & ANY_COPY]
     for variant in variants:

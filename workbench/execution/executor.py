@@ -36,7 +36,7 @@ from workbench.execution.loops.ports import PortThreads, add_nodes
 from workbench.execution.loops.queues import PythonQueues
 from workbench.execution.loops.stepping import Stepper
 from workbench.execution.loops.workers import CpuWorker
-from workbench.execution.model_store import ModelStore
+from workbench.execution.model_store import ModelStore, TuningStore
 from workbench.execution.starting import load_engine
 from workbench.execution.tasks.callbacks import Callbacks
 from workbench.execution.tasks.errors import Errors
@@ -101,6 +101,7 @@ class Executor:
         }
         add_nodes(engine, machine, self.ports)
         # Kernels that are skipped or checked say nothing of their cost.
+        self.tunings = TuningStore()
         self._model_store = None if debug or mode == "dry" else ModelStore()
         models = self._model_store.load() if self._model_store else Models()
         self.plans = plans = Plans(engine, machine.nodes, models)
@@ -131,6 +132,7 @@ class Executor:
             machine, engine, drivers, plans, journal, stores, log, failures
         )
         self.planners, self.lose_device = self._membership.planners, self._membership.lose
+        self.forget_plans = self._membership.forget_plans
         buffers = Buffers(drivers, self.ports, stores, plans.forms)
         self._backups = Backups(Movers(drivers, stores, buffers), stores, log, journal, engine.poke)
         operations = Operations(
@@ -334,8 +336,7 @@ class Executor:
         self._backups.stop()
         self.catch_up()
         self._membership.close()
-        for planner in list(self.planners.values()):  # Its plans may have memory on a device.
-            planner.forget_plans()
+        self.forget_plans()  # They may have memory on a device.
         self.callbacks.stop()
         self._save_models()
         blas.limit.lift_if_idle(self.engine)

@@ -88,24 +88,18 @@ class Knowledge:
     @classmethod
     def from_data(cls, data: object) -> Self:
         """Check and convert what `to_data` returned. A `ValueError` says what is wrong."""
-        if _field(data, "format", str) != FORMAT:
-            raise ValueError(f'"format" is not "{FORMAT}"')
-        version = _field(data, "version", int)
-        if version > VERSION:
-            raise NewerFormatError(f"it has version {version}, and this release reads {VERSION}")
-        if version < 1:
-            raise ValueError(f"there is no version {version}")
+        check_format(data, FORMAT, VERSION)
         durations = {
-            (_field(entry, "device", str), _field(entry, "variant", str)): dict(
-                map(_record, _field(entry, "footprints", list))
+            (field_of(entry, "device", str), field_of(entry, "variant", str)): dict(
+                map(_record, field_of(entry, "footprints", list))
             )
-            for entry in _field(data, "durations", list)
+            for entry in field_of(data, "durations", list)
         }
         links = {
-            (_field(entry, "source", str), _field(entry, "target", str)): tuple(
-                map(_transfer, _field(entry, "transfers", list))
+            (field_of(entry, "source", str), field_of(entry, "target", str)): tuple(
+                map(_transfer, field_of(entry, "transfers", list))
             )
-            for entry in _field(data, "links", list)
+            for entry in field_of(data, "links", list)
         }
         return cls(durations, links)
 
@@ -115,13 +109,23 @@ def rounded(seconds: float) -> float:
     return float(f"{seconds:.4g}")
 
 
-def _field(entry: object, name: str, kind: type) -> Any:
+def check_format(data: object, name: str, newest: int) -> None:
+    if field_of(data, "format", str) != name:
+        raise ValueError(f'"format" is not "{name}"')
+    version = field_of(data, "version", int)
+    if version > newest:
+        raise NewerFormatError(f"it has version {version}, and this release reads {newest}")
+    if version < 1:
+        raise ValueError(f"there is no version {version}")
+
+
+def field_of(entry: object, name: str, kind: type) -> Any:
     if not isinstance(entry, dict) or type(entry.get(name)) is not kind:
         raise ValueError(f'"{name}" is missing or is not of type {kind.__name__}')
     return entry[name]
 
 
-def _count(value: object) -> int:
+def count_in(value: object) -> int:
     if type(value) is not int or not 0 <= value < 2**63:
         raise ValueError(f"{value!r:.40} is not a size or a count")
     return value
@@ -134,13 +138,13 @@ def _seconds(value: Any) -> float:
 
 
 def _record(entry: Any) -> tuple[Shape, Record]:
-    shape = _field(entry, "footprint", str), _count(_field(entry, "size", int))
-    samples = tuple(map(_seconds, _field(entry, "samples", list)))[-WINDOW:]
-    retries = min(_count(_field(entry, "retries", int)), MAX_RETRIES)
+    shape = field_of(entry, "footprint", str), count_in(field_of(entry, "size", int))
+    samples = tuple(map(_seconds, field_of(entry, "samples", list)))[-WINDOW:]
+    retries = min(count_in(field_of(entry, "retries", int)), MAX_RETRIES)
     return shape, Record(_seconds(entry.get("bound")), samples, retries)
 
 
 def _transfer(pair: object) -> Transfer:
     if not isinstance(pair, list) or len(pair) != 2:
         raise ValueError(f"{pair!r:.40} is not a pair of bytes and seconds")
-    return _count(pair[0]), _seconds(pair[1])
+    return count_in(pair[0]), _seconds(pair[1])

@@ -28,9 +28,11 @@ def blank(text: str) -> str:
     return re.sub(r"[^\n]", " ", text)
 
 
-def without_comments(source: str) -> str:
+def without_comments(source: str, *, keep_strings: bool = False) -> str:
     """Return `source` with spaces for comments and strings, so that positions hold."""
-    return COMMENT_OR_STRING.sub(lambda found: blank(found[0]), source)
+    return COMMENT_OR_STRING.sub(
+        lambda found: found[0] if keep_strings and found[0][0] != "/" else blank(found[0]), source
+    )
 
 
 def edited(text: str, edits: Iterable[Edit]) -> str:

@@ -5,15 +5,17 @@ defined. A header is written out under any condition, since a device may take a 
 does not. Lines are traced back here, since not every compiler heeds `#line`.
 """
 
+import copy
 import os
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 from workbench.basics.places import quote
 from workbench.codelets.c.headers import STAND_INS
+from workbench.codelets.c.macros import redefined
 from workbench.codelets.c.text import ParseError, without_comments
 from workbench.codelets.source import Source
 from workbench.errors import CompileError
@@ -48,6 +50,13 @@ class Unit:
         self._take_options(shlex.split(options) if isinstance(options, str) else options)
         self._write(source, (), ())
         self.text = "\n".join(self._lines)
+
+    def redefined(self, defines: Mapping[str, str]) -> "Unit":
+        made = copy.copy(self)
+        made.text = redefined(self.text, defines)
+        added = made.text.count("\n") - self.text.count("\n")
+        made._origins = [("defines", 0)] * added + self._origins
+        return made
 
     def origin(self, line: int) -> tuple[str, int]:
         return self._origins[min(max(line, 1), len(self._origins)) - 1]

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from workbench.basics import forks
 from workbench.basics.interrupts import uninterrupted
 from workbench.basics.places import quote
+from workbench.codelets.c import macros
 from workbench.codelets.c.dialects import DIALECTS, TYPES
 from workbench.codelets.c.groups import grouped, prefix_among
 from workbench.codelets.c.kernel import CParameter
@@ -47,6 +48,9 @@ class CVariant(Variant):
         super().__init__(target, name or "a codelet", (), source.filename, 1, label)
         self.unit, self.text, (_, self._space, _) = unit, unit.text, DIALECTS[target]
         self.given_modes, self.checked_at_once = modes, checked_at_once
+        self._source = source
+        self._macros: dict[str, int | float | None] = {}
+        self._twins: dict[object, CVariant] = {}
         with forks.importing:
             from workbench.codelets.c.reading import read_kernel
         try:
@@ -73,6 +77,25 @@ class CVariant(Variant):
     def launch_names(self) -> list[str]:
         default = {*self.trace.deciding_names} - {*self.trace.counts}
         return [*super().launch_names(), *(default if self.rules.threads is None else ())]
+
+    def macro(self, name: str) -> int | float | None:
+        if name not in self._macros:
+            with uninterrupted():
+                value = macros.value_of(name, self.unit.text, self.target, self.unit.options)
+            self._macros[name] = value
+        return self._macros[name]
+
+    def redefined(self, defines: tuple[tuple[str, str], ...]) -> "CVariant":
+        if defines and defines not in self._twins:
+            unit, modes = self.unit.redefined(dict(defines)), self.given_modes
+            twin = CVariant(
+                self.target, self._source, unit, self.kernel.name, self.label, modes, False
+            )
+            twin.name, twin.layouts = self.name, self.layouts
+            if _interface(twin) != _interface(self):
+                raise twin.error("These macros change its parameters, which calls rely on.")
+            self._twins[defines] = twin
+        return self._twins.get(defines, self)
 
     def behaviour(self) -> tuple[object, bool]:
         return (self.kernel.name, self.given_modes, self.unit.options), True
@@ -262,6 +285,11 @@ class CVariant(Variant):
         for match in others:
             lines += [quote(*self.place(int(match["line"]))), _message(match)]
         return self.error("\n".join(lines) + hint, int(first["line"]))
+
+
+def _interface(variant: CVariant) -> list[object]:
+    """A pointer may be to a vector of another length."""
+    return [(p.name, p.mode, None if p.mode else p.dtype) for p in variant.parameters]
 
 
 def _message(diagnostic: re.Match[str]) -> str:

@@ -24,6 +24,7 @@ from workbench.codelets.compiled.numba_cuda import CudaEntry, NumbaCudaVariant
 from workbench.codelets.indexing.symbolic import GLOBAL_ID
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.python.functions import FunctionVariant
+from workbench.codelets.variant import Variant
 from workbench.devices.base import Buffer, Driver, Ended, Fence, Kernel, SharedMemory, Window
 from workbench.devices.launch_limits import Geometry
 from workbench.execution.tasks.jobs import Launcher
@@ -50,11 +51,12 @@ def make_launcher(arguments: Arguments, node: int, options: LaunchRules) -> tupl
     limits = plan.limits(node)
     # A given block is taken as it is, and the check below names the limit that it may be beyond.
     default = DefaultLaunch(arguments, variant, limits.threads if rules.block is None else 2**62)
-    geometry = rules.geometry(arguments.lookup, default)
+    lookup = partial(_lookup, arguments, variant)
+    geometry = rules.geometry(lookup, default)
     if math.prod(geometry.threads):
-        suits_any_block = partial(_suits_any_block, variant)
-        if rules.block is None and (block := limits.better_block(geometry, suits_any_block)):
-            geometry = rules._replace(block=block).geometry(arguments.lookup, default)
+        is_free = partial(suits_any_block, variant)
+        if rules.block is None and (block := limits.better_block(geometry, is_free)):
+            geometry = rules._replace(block=block).geometry(lookup, default)
         plan.check_launch(node, geometry, limits)
     launcher: Launcher
     if isinstance(variant, CVariant):
@@ -71,7 +73,16 @@ def make_launcher(arguments: Arguments, node: int, options: LaunchRules) -> tupl
     return launcher if math.prod(geometry.threads) else launch_nothing, words
 
 
-def _suits_any_block(variant: CVariant | NumbaCudaVariant) -> bool:
+def _lookup(arguments: Arguments, variant: Variant, name: str) -> Any:
+    try:
+        return arguments.lookup(name)
+    except KeyError:
+        if (value := variant.macro(name)) is None:
+            raise
+        return value
+
+
+def suits_any_block(variant: CVariant | NumbaCudaVariant) -> bool:
     """Say whether its threads work each alone, and go only by their place in the whole launch."""
     trace = variant.trace
     return trace.ids <= set(GLOBAL_ID) and not (trace.cooperates or trace.may_hide_ids or trace.gap)

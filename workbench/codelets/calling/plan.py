@@ -61,7 +61,7 @@ class Plan:
         self.cost_names: set[str] = leader.cost_names if leader else _cost_names(variants, usage)
         variants = variants if leader else with_translations(variants, usage, executor.debug)
         self._all: Sequence[Variant] = leader._all if leader else variants
-        self._on, self._reports = on, on is None and not leader
+        self._on, self.reports = on, on is None and not leader
         self.variants: dict[int, Variant] = {}
         self.kernels: dict[int, Kernel] = {}
         # The variants that are Python functions, as remote nodes get them.
@@ -75,6 +75,9 @@ class Plan:
         # call which works on one machine does not fail on the next.
         self.scalar_types = _scalar_types(name, variants, usage)
         self._choose(variants, on)
+        # What `Codelet.tune` has found for each device's variant, and this plan with such settings.
+        self.tunings = executor.tunings.of({n: self.variants[n].tuning_key for n in self.kernels})
+        self.twins: dict[Hashable, Plan] = {}
         arrays = [name for name, parameter in usage.parameters.items() if parameter.mode]
         self.filled: Callable[[str], Filled | None] = partial(filled, arrays=arrays)
         host = self.variants.get(HOST)
@@ -172,7 +175,7 @@ class Plan:
         _launches.add(launch)
 
     def _pass_over(self, node: int, reason: str) -> NoWorkerError:
-        if self._reports:
+        if self.reports:
             known = self.executor.machine.passed_over
             known[self.name] = {**known[self.name], node: reason}
         return NoWorkerError(reason)
@@ -197,7 +200,7 @@ class Plan:
                 kind = variant_kind(device)
                 if why := self._choose_for(node, device, [v for v in newest if v.kind == kind]):
                     passed_over[node] = " ".join(dict.fromkeys(why))
-        if self._reports:
+        if self.reports:
             executor.machine.passed_over[self.name] = passed_over
         if not self.variants:
             wanted = [v for v in variants if on is None or v.kind in re.split("[:,]", on)]

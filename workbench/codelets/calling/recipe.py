@@ -18,6 +18,7 @@ from workbench.codelets.calling.plan import Plan
 from workbench.codelets.calling.python_calls import CupyLauncher, PythonCall
 from workbench.codelets.calling.stage_launchers import StageLauncher
 from workbench.codelets.calling.templates import template_of
+from workbench.codelets.calling.tuned import tuned_plan
 from workbench.codelets.debugging import first_task
 from workbench.codelets.debugging.guarded import guarded_call, guarded_launcher, python_call
 from workbench.codelets.launch import LaunchRules
@@ -256,7 +257,7 @@ def recipe_for(plan: Plan, values: Sequence[Any], rules: LaunchRules) -> Recipe:
     recipes, obstacles = [], []
     for each in (plan, *plan.rivals):
         try:
-            recipes.append(Recipe(each, values, rules))
+            recipes.append(Recipe(each if rules else tuned_plan(each, values), values, rules))
         except NoWorkerError as error:
             obstacles.append(error)
     if not recipes:

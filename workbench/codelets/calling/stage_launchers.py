@@ -1,5 +1,6 @@
 """Launching the kernels of a translated variant, one after another in one task."""
 
+import math
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,10 +11,13 @@ import numpy as np
 
 from workbench.codelets.calling.arguments import Arguments
 from workbench.codelets.calling.launchers import CLauncher, Placing, launch_nothing
+from workbench.codelets.launch import Sizes
 from workbench.codelets.parallel.device.c_code import Input
+from workbench.codelets.parallel.device.lanes import LANES
 from workbench.codelets.parallel.host.entries import accesses_of
 from workbench.codelets.parallel.translated import Built, Translated
 from workbench.devices.base import Buffer, Driver, Fence, Scratch, Several
+from workbench.devices.launch_limits import Geometry
 from workbench.devices.remote.code import Code, Runner
 from workbench.devices.remote.device import RemoteDevice
 from workbench.devices.verdicts import Verdict
@@ -34,7 +38,8 @@ class StageLauncher:
         self.verdict.judge(number)
 
 
-def stage_launcher(arguments: Arguments, node: int, variant: Translated) -> Launcher:
+def stage_launcher(arguments: Arguments, node: int, variant: Translated, block: Sizes) -> Launcher:
+    """With no `block`, each kernel gets its own default."""
     plan = arguments.plan
     device, built = plan.executor.devices[node - 1], plan.kernels[node]
     stages = variant.stages_for(device)
@@ -43,6 +48,8 @@ def stage_launcher(arguments: Arguments, node: int, variant: Translated) -> Laun
     for stage, each in built.items():
         limits = device.launch_limits(each.kernel)
         if geometry := stage.geometry(intervals, limits.threads):
+            if block and stage.loop and not stage.shared:
+                geometry = _in_blocks(geometry, block, variant.sources(stages)[stage][0])
             plan.check_launch(node, geometry, limits)
             args = [_argument(given, arguments, variant) for given in each.inputs]
             scalars = {at: i.key for at, i in enumerate(each.inputs) if i.what == "scalar"}
@@ -61,6 +68,18 @@ def stage_launcher(arguments: Arguments, node: int, variant: Translated) -> Laun
     numbered = [replace(step, kernel=kernels.index(step.kernel)) for step in steps]
     code = Code.of(partial(_build, [kernel.pickled for kernel in kernels]))
     return partial(_send, code, pickle.dumps(StageLauncher(numbered, variant.verdict)))
+
+
+def _in_blocks(usual: Geometry, block: Sizes, source: str) -> Geometry:
+    """The loops of one function may have more axes than the block, or fewer."""
+    last = len(usual.threads) - 1
+    block = (*(*block, 1, 1)[:last], math.prod(block[last:]))
+    if block[0] % LANES and "__shfl" in source:
+        raise ValueError(
+            f"block={block} splits the warps in which this kernel combines values. Make it a "
+            f"multiple of {LANES} along x."
+        )
+    return Geometry(usual.threads, block)
 
 
 def _counted(launcher: CLauncher, built: Built, counters: Sequence[int]) -> CLauncher:

@@ -19,6 +19,7 @@ from workbench.codelets.variant import Variant, Verification
 from workbench.devices.base import BuildError, Device, Kernel
 from workbench.devices.verdicts import Verdict, line_of
 from workbench.errors import CompileError
+from workbench.models.footprints import short_hash
 
 _TARGETS = ("cuda", "opencl")
 
@@ -87,6 +88,12 @@ class Translated(Variant):
     @cached_property
     def key(self) -> str:
         return f"{self.origin.key}-{self.target}"
+
+    @cached_property
+    def tuning_key(self) -> str:
+        """Any block is safe, so one outlasts a change in the value of a global."""
+        texts = [each.text for each in self.origin.snapshot.family.values()]
+        return short_hash(self.target, self.name, texts) if all(texts) else self.key
 
     def facts(self, usage: Usage, values: Mapping[str, Any]) -> Facts | None:
         return self.origin.facts(usage, values)

@@ -27,7 +27,9 @@ def launcher_for(arguments: Arguments, node: int, rules: LaunchRules) -> tuple[L
     plan = arguments.plan
     variant = plan.variants[node]
     if isinstance(variant, Translated):
-        return stage_launcher(arguments, node, variant), ""
+        block = rules.overriding(variant.rules).sizes("block", arguments.lookup, least=1)
+        words = f" <{block}>".replace(", ", ",") if rules.block else ""
+        return stage_launcher(arguments, node, variant, block), words
     is_remote = isinstance(plan.executor.devices[node - 1], RemoteDevice)
     if not (is_remote and isinstance(variant, FunctionVariant)):
         return make_launcher(arguments, node, rules)

@@ -1,1 +1,1 @@
-"""`Codelet.check` and `Codelet.benchmark`."""
+"""`Codelet.check`, `Codelet.benchmark` and `Codelet.tune`."""

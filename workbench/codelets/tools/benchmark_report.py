@@ -36,19 +36,24 @@ def _power(value: float) -> float:
     return math.log10(max(value, 1e-9))
 
 
-@dataclass(frozen=True, repr=False)
-class Benchmark:
-    """`seconds[variant][size]` is a median. `notes` say why a variant lacks some or all times."""
-
-    codelet: str
-    seconds: Mapping[str, Mapping[int, float]]
-    notes: Mapping[str, str]
-
+class Charted:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the chart to an SVG file."""
         if Path(path).suffix.lower() != ".svg":
             raise ValueError(f"The chart is an SVG picture, so end {os.fspath(path)!r} in .svg.")
         Path(path).write_text(self._repr_svg_(), encoding="utf-8")
+
+    def _repr_svg_(self) -> str:
+        return showing.ui.chart(self)
+
+
+@dataclass(frozen=True, repr=False)
+class Benchmark(Charted):
+    """`seconds[variant][size]` is a median. `notes` say why a variant lacks some or all times."""
+
+    codelet: str
+    seconds: Mapping[str, Mapping[int, float]]
+    notes: Mapping[str, str]
 
     def _sizes(self) -> list[int]:
         return sorted({size for times in self.seconds.values() for size in times})
@@ -86,6 +91,3 @@ class Benchmark:
             else first.ljust(_COLUMNS + 1 - len(last)) + last
         )
         return [*reversed(lines), f"{'+':>10}{'-' * (_COLUMNS + 1)}", f"{'':10}{ends}".rstrip()]
-
-    def _repr_svg_(self) -> str:
-        return showing.ui.chart(self)

@@ -1,16 +1,15 @@
 """Timing every variant of a codelet at several sizes."""
 
 import numbers
+import statistics
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from workbench.codelets.calling.caller import Caller
 from workbench.codelets.tools.benchmark_report import Benchmark
-from workbench.codelets.tools.trials import Inputs, trials
+from workbench.codelets.tools.trials import Inputs, idle_executor, trials
 from workbench.codelets.variant import Variant
-from workbench.errors import CompileError, TaskError, WorkbenchError
-from workbench.execution.runtimes import runtime
-from workbench.execution.threads import refuse_in_kernel
+from workbench.errors import CompileError, TaskError
 
 
 def benchmark(
@@ -20,15 +19,8 @@ def benchmark(
     sizes: Iterable[int],
     repeats: int,
 ) -> Benchmark:
-    refuse_in_kernel("benchmark a codelet")
     ordered = _checked_sizes(arguments, sizes, repeats)
-    executor = runtime()._executor
-    if executor.debug or executor.engine.state.dry:
-        raise WorkbenchError(
-            "With debug=True or mode='dry', times say nothing of a kernel. Benchmark it in an "
-            "ordinary `wb.Runtime()`."
-        )
-    executor.wait()  # Other tasks would disturb the times.
+    executor = idle_executor("benchmark")
     wanted = list(trials([v for v in variants if v in caller.variants], executor.machine))
     notes = {trial.name: trial.absence() for trial in wanted if trial.on is None}
     seconds: dict[str, dict[int, float]] = {}
@@ -42,13 +34,13 @@ def benchmark(
             )
         inputs = Inputs(caller, given, {}, executor)
         for trial in [trial for trial in wanted if trial.on]:
-            try:
-                taken = inputs.seconds(trial, executor, repeats)
+            try:  # The first run may compile.
+                runs = [inputs.time(trial, executor) for _ in range(1 + repeats)]
             except (TaskError, CompileError, TypeError, ValueError) as error:
                 notes.setdefault(trial.name, f"At size {size:,}: {error}")
                 errors.append(error)
             else:
-                seconds.setdefault(trial.name, {})[size] = taken
+                seconds.setdefault(trial.name, {})[size] = statistics.median(runs[1:])
     if errors and not seconds:
         raise errors[0]
     return Benchmark(caller.name, seconds, notes)

@@ -34,14 +34,12 @@ def check(
     atol: float | None,
 ) -> Check:
     refuse_in_kernel("check a codelet")
-    for name, value in (("rtol", rtol), ("atol", atol)):
-        if value is not None and not (isinstance(value, numbers.Real) and value >= 0):
-            raise ValueError(f"{name}= is a tolerance of 0 or more, not {value!r}.")
+    check_tolerances(rtol, atol)
     current = runtime()._executor
     inputs = Inputs(caller, args, kwargs, current)
     outcomes, refusals, tried = [], [], 0
     reference: dict[str, Array] | None = None
-    with _debugging_twin(current) as twin:
+    with debugging_twin(current) as twin:
         for trial in trials(variants, current.machine):
             if (
                 trial.on is None
@@ -76,6 +74,12 @@ def check(
     return Check(caller.name, tuple(outcomes))
 
 
+def check_tolerances(rtol: float | None, atol: float | None) -> None:
+    for name, value in (("rtol", rtol), ("atol", atol)):
+        if value is not None and not (isinstance(value, numbers.Real) and value >= 0):
+            raise ValueError(f"{name}= is a tolerance of 0 or more, not {value!r}.")
+
+
 def _advice(caller: Caller, variant: Variant, wrong: set[str]) -> str:
     """A loop that was ported as it stood runs once in each thread."""
     if isinstance(variant, Translated):
@@ -94,7 +98,7 @@ def _advice(caller: Caller, variant: Variant, wrong: set[str]) -> str:
 
 
 @contextlib.contextmanager
-def _debugging_twin(current: Executor) -> Iterator[Executor]:
+def debugging_twin(current: Executor) -> Iterator[Executor]:
     """Give a runtime on the same devices, in which a wrong kernel harms none of the user's data."""
     devices = [
         d for _, d in current.machine.present() if not (fault_of(d) or isinstance(d, RemoteDevice))

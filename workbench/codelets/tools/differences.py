@@ -49,6 +49,8 @@ def differences(
     for name, array in reference.items():
         pairs = zip(fields(array, name), fields(results[name]), strict=True)
         for (path, expected), (_, values) in pairs:
+            if np.array_equal(expected, values):
+                continue
             with np.errstate(all="ignore"):
                 where = np.asarray(~_agree(expected, values, rtol, atol))
                 error = _largest_error(expected, values)

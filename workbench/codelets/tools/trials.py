@@ -1,8 +1,8 @@
 """Running one variant on one device, on copies of a call's arguments."""
 
-import statistics
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ import numpy as np
 from workbench.codelets.calling.arguments import arrays_in
 from workbench.codelets.calling.binding import bind
 from workbench.codelets.calling.caller import Caller
+from workbench.codelets.calling.recipe import Recipe
+from workbench.codelets.calling.tuned import with_settings
 from workbench.codelets.options import Options
 from workbench.codelets.parallel.translated import with_translations
 from workbench.codelets.variant import Variant
@@ -17,20 +19,25 @@ from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle
 from workbench.data.registered_memory import view_key
 from workbench.devices.remote.device import RemoteDevice
-from workbench.devices.remote.places import variant_kind
+from workbench.devices.remote.places import is_meant, variant_kind
+from workbench.errors import WorkbenchError
 from workbench.execution.arrays.holds import unwritten
 from workbench.execution.arrays.registry import Registry
 from workbench.execution.executor import Executor
+from workbench.execution.runtimes import runtime
+from workbench.execution.threads import refuse_in_kernel
 from workbench.execution.topology import Topology
+from workbench.models.tunings import Setting
 from workbench.modes import Array, Mode
 
 
 @dataclass(frozen=True)
 class Trial:
-    """`on` is None if the runtime has no device for the variant."""
+    """`on` is None if the runtime has no device. With no `setting`, it runs as calls do."""
 
     variant: Variant
     on: str | None
+    setting: Setting | None = None
 
     @property
     def name(self) -> str:
@@ -45,18 +52,45 @@ class Trial:
         return f"The runtime has no {self.variant.kind} worker."
 
 
-def trials(variants: Sequence[Variant], machine: Topology) -> Iterator[Trial]:
+def idle_executor(verb: str) -> Executor:
+    """Return that of the current runtime, once it has no tasks that would disturb times."""
+    refuse_in_kernel(f"{verb} a codelet")
+    executor = runtime()._executor
+    if executor.debug or executor.engine.state.dry:
+        raise WorkbenchError(
+            f"With debug=True or mode='dry', times say nothing of a kernel. {verb.title()} it in "
+            "an ordinary `wb.Runtime()`."
+        )
+    executor.wait()
+    return executor
+
+
+def trials(
+    variants: Sequence[Variant], machine: Topology, on: str | None = None
+) -> Iterator[Trial]:
     """Yield each variant on each make of device. A cluster serves for kinds that are not here."""
     # The first is the reference, which should be what the user wrote.
     for variant in sorted(with_translations(variants), key=lambda each: each not in variants):
         here: dict[str, str] = {"": "cpu"} if variant.kind == "cpu" and machine.cpus else {}
         far: dict[str, str] = {}
         for _, device in machine.present():
-            if variant_kind(device) == variant.kind:
+            if variant_kind(device) == variant.kind and (on is None or is_meant(device, on)):
                 places = far if isinstance(device, RemoteDevice) else here
                 places.setdefault(device.hardware, device.name)
         names: Sequence[str | None] = list((here or far).values())
         yield from (Trial(variant, on) for on in names or [None])
+
+
+class _WithSetting(Caller):
+    def __init__(self, setting: Setting, *args: Any) -> None:
+        super().__init__(*args)
+        self._setting = setting
+
+    def recipe(self, values: Sequence[Any], options: Options, executor: Executor) -> Recipe:
+        plan = self._plan(values, options, executor)
+        # The durations of a whole search would crowd other models out of their file.
+        tried = with_settings(plan, dict.fromkeys(plan.variants, self._setting), mark="~")
+        return Recipe(tried, values, options.rules)
 
 
 class Inputs:
@@ -69,6 +103,9 @@ class Inputs:
         caller._find_plain_arrays(self._values, executor)
         # The contents of each array that is read, by the `id` of its handle or of itself.
         self._contents: dict[int, Array] = {}
+        self._callers: dict[tuple[Trial, Executor], Caller] = {}
+        # The copies that timed runs share, so that what they only read stays on the device.
+        self._timed: list[Any] | None = None
         for _, array, mode in self._arrays(self._values):
             if not mode.reads:
                 continue
@@ -84,23 +121,36 @@ class Inputs:
         written = (each for each in self._arrays(values) if each[2] not in (Mode.R, Mode.Scratch))
         return {name: handle.read() for name, handle, _ in written}
 
-    def seconds(self, trial: Trial, executor: Executor, repeats: int) -> float:
-        """Return the median time, of runs that each start from the same values."""
-        caller, samples = self._alone(trial, executor), []
-        for _ in range(1 + repeats):  # The first may compile.
-            values = self._copies(executor.registry)
-            caller.prepare(Options(trial.on), values, {}, executor)
-            for _, handle, mode in self._arrays(values):
-                if mode is Mode.W:  # The kernel would pay for the first use of new memory.
-                    with handle.acquire(mode) as array:
-                        array[...] = np.zeros((), array.dtype)
-                    handle.prefetch(trial.on or "cpu")
-            (task := caller.submit(Options(trial.on), values, {})).wait()
-            samples.append((task._column("end") - task._column("start")) * 1e-9)
-        return statistics.median(samples[1:])
+    def recipe(self, trial: Trial, executor: Executor) -> tuple[Recipe, list[Any]]:
+        """Return how a variant would run, and the values for that."""
+        values = self._timed = self._timed or self._copies(executor.registry)
+        return self._alone(trial, executor).prepare(Options(trial.on), values, {}, executor)[::2]
+
+    def time(self, trial: Trial, executor: Executor) -> float:
+        """Return the seconds of one run. Each starts from the same values."""
+        values, self._timed = self.recipe(trial, executor)[1], None  # A failure poisons them.
+        pairs = list(zip(self._arrays(self._values), self._arrays(values), strict=True))
+        changed = {handle._store for _, (_, handle, mode) in pairs if mode.writes}
+        for (_, given, mode), (_, handle, _) in pairs:
+            if handle._store in changed and id(given) in self._contents:
+                with handle.acquire(Mode.W) as array:
+                    array[...] = self._contents[id(given)]
+            elif mode is Mode.W and not handle._store.state(handle._box)[1]:
+                # The kernel would pay for the first use of new memory.
+                with handle.acquire(mode) as array:
+                    array[...] = np.zeros((), array.dtype)
+            if mode is Mode.W:
+                handle.prefetch(trial.on or "cpu")
+        (task := self._alone(trial, executor).submit(Options(trial.on), values, {})).wait()
+        self._timed = values
+        return float(task._column("end") - task._column("start")) * 1e-9
 
     def _alone(self, trial: Trial, executor: Executor) -> Caller:
-        return Caller(self._caller.name, self._caller.parameters, [trial.variant], executor)
+        if (trial, executor) not in self._callers:
+            kind = Caller if trial.setting is None else partial(_WithSetting, trial.setting)
+            name, parameters = self._caller.name, self._caller.parameters
+            self._callers[trial, executor] = kind(name, parameters, [trial.variant], executor)
+        return self._callers[trial, executor]
 
     def _arrays(self, values: Sequence[Any]) -> Iterator[tuple[str, Any, Mode]]:
         for parameter, value in zip(self._caller.parameters, values, strict=True):

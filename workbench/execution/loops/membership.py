@@ -63,7 +63,7 @@ class Membership:
         self._log.note_machine(machine.infos, machine.workers)
         machine.devices += (device,)
         engine.add_node(record)
-        self._note_change()
+        self.forget_plans()
 
     def retire(self, name: str, done: Latch) -> None:
         machine = self._machine
@@ -76,7 +76,7 @@ class Membership:
             if node not in machine.leaving and node not in machine.gone:
                 machine.leaving.add(node)
                 self._engine.bind(nodes.begin_leaving)(self._engine.nodes[node])
-                self._note_change()
+                self.forget_plans()
 
     def poll(self) -> bool:
         """Tasks that were submitted for a node in particular run before it retires.
@@ -107,7 +107,7 @@ class Membership:
     def _close_to_tasks(self, node: int, reason: str) -> None:
         self._machine.gone[node] = reason
         self._machine.leaving.discard(node)
-        self._note_change()
+        self.forget_plans()
 
     def recover(self) -> None:
         with self._lock:
@@ -129,7 +129,7 @@ class Membership:
                 for latch in self._latches.pop(node, ()):
                     latch.set()
 
-    def _note_change(self) -> None:
+    def forget_plans(self) -> None:
         for reference in self.planners.valuerefs():  # Another thread may be adding one.
             if planner := reference():
                 planner.forget_plans()

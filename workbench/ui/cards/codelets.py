@@ -15,6 +15,7 @@ from workbench.errors import CompileError
 from workbench.execution.runtimes import open_runtimes
 from workbench.models.models import Models
 from workbench.models.nodes import Node
+from workbench.models.tunings import Tunings
 from workbench.traces.trace import Outcome, Trace
 from workbench.ui.cards import markup
 
@@ -40,6 +41,7 @@ def codelet_card(codelet: Codelet) -> str:
         learned = executor.consult(partial(_learned, every, executor.machine.nodes))
         parts.append(markup.table(_recent(executor.log.recent(), name)))
         parts.append(markup.table(learned))
+        parts.append(markup.table(_tuned(every, executor.machine.nodes, executor.tunings.load())))
         reasons = dict.fromkeys(executor.machine.passed_over.get(name, {}).values())
         parts.append(markup.notices([("Passed over", r) for r in reasons if r not in obstacles]))
     return markup.card("Codelet", name, f"({codelet._signature()})", *parts)
@@ -59,10 +61,25 @@ def _recent(trace: Trace, name: str) -> Grid:
     return rows
 
 
+def _tuned(variants: Collection[Variant], nodes: Sequence[Node], tunings: Tunings) -> Grid:
+    titles = {variant.tuning_key: variant.title for variant in variants}
+    names = {node.make: node.name for node in reversed(nodes)}
+    return [["Tuned for", "Node", "Lengths", "Setting"]] + [
+        [titles[e.variant], names[e.device], ", ".join(map(str, e.lengths)), str(e.setting)]
+        for e in tunings.entries
+        if e.variant in titles and e.device in names
+    ]
+
+
 def _learned(variants: Collection[Variant], nodes: Sequence[Node], models: Models) -> Grid:
     titles = {variant.key: variant.title for variant in variants}
     names = {node.make: node.name for node in reversed(nodes)}
-    known = [(make, work) for make, work in models.known(names) if work.variant in titles]
+    known = models.known(names)
+    for _, work in known:
+        key, _, setting = work.variant.partition("+")
+        if key in titles and setting:
+            titles[work.variant] = f"{titles[key]}, {setting}"
+    known = [(make, work) for make, work in known if work.variant in titles]
     return [["Learned for", "Node", "Arguments", "Expected"]] + [
         [titles[work.variant], names[make], work.footprint, format_seconds(seconds)]
         for make, work in sorted(known, key=lambda each: (-each[1].size, each[0]))
