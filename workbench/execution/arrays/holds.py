@@ -80,10 +80,12 @@ class Holds:
 
     def read(self, handle: Handle) -> Array:
         store = handle._store
-        is_sparse = store.began_blank and store.nbytes > max(_HUGE_BYTES, _SPARSE * handle.nbytes)
-        is_away = handle.nbytes >= _LARGE_BYTES and store.lent is None and store.may_be_on_a_device
+        apart = store.elsewhere is not None
+        if store.lent is None and store.nbytes >= _LARGE_BYTES:
+            apart |= store.began_blank and store.nbytes > max(_HUGE_BYTES, _SPARSE * handle.nbytes)
+            apart |= handle.nbytes >= _LARGE_BYTES and store.may_be_on_a_device
         try:
-            return self.copy_out(handle, apart=store.elsewhere is not None or is_sparse or is_away)
+            return self.copy_out(handle, apart=apart)
         except GivenBackError:
             pass
         self._waiting.for_event(store.given_back)
