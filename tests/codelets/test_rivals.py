@@ -126,6 +126,23 @@ def test_a_run_says_which_variant_ran_each_task(device, counting):
     assert run.simulate().makespan > 0
 
 
+def test_a_prediction_takes_the_fastest_variant_of_another_device(opencl, counting, c_codelet):
+    count = counting("cpu", 1, SLOW)
+    c_codelet(
+        "opencl", "count(long* runs, double a, int n)", C.format(turns=1, slot=2), count, threads=1
+    )
+    runs_of(count.options(on="cpu"))
+    opencl.scheduler = "eager"
+    arrays = [wb.register(np.zeros(3, np.int64)) for _ in range(CALLS)]
+    with wb.record() as run:
+        for runs in arrays:
+            count(runs, 1.0, 1)
+    assert "opencl:0" in {*run.tasks["worker"]}
+    trace = run._trace
+    recipes = trace.tasks["recipe"][trace.tasks["worker"] == len(trace.workers) - 1].tolist()
+    assert {variant_of(trace, recipe, "cpu").label for recipe in recipes} == {"v0"}
+
+
 def test_a_captured_call_chooses_too(device, counting):
     count, runs = counting(device, 1, SLOW), wb.register(np.zeros(2, np.int64))
     with wb.capture() as graph:

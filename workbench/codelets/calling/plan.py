@@ -108,6 +108,9 @@ class Plan:
             if node != HOST
         )
         executor.log.note_compilation(began, name)
+        # The variants of the leader and all its rivals.
+        self._contenders: list[Variant] = leader._contenders if leader else []
+        self._contenders += self.variants.values()
         self.rivals: list[Plan] = [] if leader else list(self._find_rivals())
         self.may_call_blas |= any(rival.may_call_blas for rival in self.rivals)
 
@@ -141,10 +144,9 @@ class Plan:
         suitable = [variant for variant in self._all if not variant.mismatch(self.usage)]
         suitable = [variant for variant in suitable if not getattr(variant, "problem", None)]
         by_kind = {variant.kind: variant for variant in [*suitable, *self.variants.values()]}
-        locate = partial(_locate, self.variants)
-        return self.executor.log.add_label(
-            Label(self.name, locate, list(by_kind.values()), self._on or ""), owner=self
-        )
+        variants = list(dict.fromkeys([*by_kind.values(), *self._contenders]))
+        label = Label(self.name, partial(_locate, self.variants), variants, self._on or "")
+        return self.executor.log.add_label(label, owner=self)
 
     def limits(self, node: int) -> LaunchLimits:
         """Return those of the kernel that a `cuda`, `opencl` or `numba-cuda` variant has there."""

@@ -162,6 +162,15 @@ class Recipe:
         self._ways[key].record.passes = self.costs.passes
         return self._ways[key]
 
+    def by_kind(self) -> Iterator[Recipe]:
+        kinds = {node: self.plan.variants[node].kind for node in self.choices}
+        for kind in dict.fromkeys(kinds.values()):
+            part = copy.copy(self)
+            part.choices = {n: work for n, work in self.choices.items() if kinds[n] == kind}
+            part._checking = {n: each for n, each in self._checking.items() if kinds[n] == kind}
+            part._ways = {}
+            yield part
+
     def rival_records(self, front: Ways) -> tuple[int, list[tuple[int, ...]]]:
         """Return the words of a request's own scalars, and a `Rival` with no job for each.
 
@@ -265,7 +274,8 @@ def recipe_for(plan: Plan, values: Sequence[Any], rules: LaunchRules) -> Recipe:
     if not recipes[1:]:
         return recipes[0]
     front = copy.copy(recipes[0])
-    front.rivals, front._ways = recipes, {}
+    # A run then knows a task's variant by its plan, and may predict others for other kinds.
+    front.rivals, front._ways = [part for each in recipes for part in each.by_kind()], {}
     front.uses_gpu_objects = any(each.uses_gpu_objects for each in recipes)
     front.choices = {node: work for each in recipes[::-1] for node, work in each.choices.items()}
     front.forms = {node: forms for each in recipes for node, forms in each.forms.items()}

@@ -43,21 +43,24 @@ class Recipes:
         found = []
         for plan, label in (divmod(pair, count) for pair in pairs.tolist()):
             if label and (ways := plans.get(plan)) and any(ways.works.values()):
-                found.append(self._of_job(label - 1, ways))
+                found.append(self._of_job(label - 1, ways, plans.get(ways.front, ways).rivals))
             else:
                 found.append(-1)
         return np.array(found, np.int32)[np.searchsorted(pairs, keys)]
 
-    def _of_job(self, label: int, ways: Ways) -> int:
-        choices, forms = ways.works, ways.forms
+    def _of_job(self, label: int, ways: Ways, rivals: Sequence[Ways]) -> int:
+        """Where its own variant cannot run, the fastest of its rivals stands in."""
+        owners = {node: _fastest(rivals, node) for each in rivals for node in each.works}
+        owners |= dict.fromkeys(ways.works, ways)
+        choices = {node: owner.works[node] for node, owner in owners.items()}
         works = {
             self._nodes[node].kind: WorkInfo(
                 self._nodes[node].kind,
                 *work[:2],
-                tuple(map(self._of_form, forms.get(node, ()))),
-                ways.is_shared and node == HOST,
+                tuple(map(self._of_form, owners[node].forms.get(node, ()))),
+                owners[node].is_shared and node == HOST,
             )
-            for node, work in dict(choices).items()
+            for node, work in choices.items()
             if work
         }
         # A launch adds words to a footprint, so the shortest is nearest to the shapes alone.
@@ -93,3 +96,8 @@ class Recipes:
         work = converter.work
         recipe = self._add(converter.label, {kind: WorkInfo(kind, *work[:2])}, *work[1:])
         return self._codelets.index(self._labels[converter.label].name), recipe
+
+
+def _fastest(rivals: Sequence[Ways], node: int) -> Ways:
+    times = {each: each.record.ways[node].expected for each in rivals if node in each.works}
+    return min(times, key=lambda each: (times[each] < 0, times[each]))
