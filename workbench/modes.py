@@ -38,6 +38,10 @@ class Mode(IntEnum):
             f"wb.Reduce takes 'sum', 'min', 'max', or two codelets (init, merge), not {how!r}."
         )
 
+    def __or__(self, other: Any) -> Any:
+        """`wb.R | None` annotates an optional array."""
+        return self if other is None else int(self) | other
+
     def __repr__(self) -> str:
         return f"wb.{self.name}"
 
@@ -47,6 +51,9 @@ class Reducer:
     """`Reduce`, with how its private copies are combined: a name, or the two codelets."""
 
     how: str | tuple[Any, ...] = "sum"
+
+    def __or__(self, other: None) -> "Reducer":
+        return self
 
     def __repr__(self) -> str:
         parts = [repr(self.how)] if isinstance(self.how, str) else [c.name for c in self.how]

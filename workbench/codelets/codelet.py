@@ -158,8 +158,9 @@ class Codelet(HasCard):
         of `np.isclose`, by default to suit each dtype. The report is true if two or more ran, and
         all is well.
         """
-        caller, variants = self._caller, list(self._callee.variants.defined.values())
-        return checking.check(caller, variants, args, kwargs, rtol, atol)
+        callee, values = self._callee.specialised(args, kwargs)
+        caller, variants = callee.constant(), list(callee.variants.defined.values())
+        return checking.check(caller, variants, values, {}, rtol, atol)
 
     def benchmark(
         self, arguments: Callable[[int], Sequence[Any]], sizes: Iterable[int], *, repeats: int = 5
@@ -169,8 +170,7 @@ class Codelet(HasCard):
         The result shows itself as a chart. The times are the kernels' own, without transfers, and
         the scheduler's models learn them.
         """
-        caller, variants = self._caller, list(self._callee.variants.defined.values())
-        return benchmarking.benchmark(caller, variants, arguments, sizes, repeats)
+        return benchmarking.benchmark(self._callee, arguments, sizes, repeats)
 
     def tune(
         self,
@@ -189,7 +189,9 @@ class Codelet(HasCard):
         rejected. Later calls of about this size use the fastest, in other processes too. With
         neither `block` nor `defines`, the usual blocks are tried. The report has `.best`.
         """
-        return tuning.tune(self._caller, args, kwargs, block, defines, as_place(on), (rtol, atol))
+        callee, values = self._callee.specialised(args, kwargs)
+        caller = callee.constant()
+        return tuning.tune(caller, values, {}, block, defines, as_place(on), (rtol, atol))
 
     def source(self, target: str) -> str:
         """Return the source of the variant for `target`, as it was written or translated.
@@ -197,7 +199,7 @@ class Codelet(HasCard):
         A translation is for the types of the last call, and before any for float64. If it has one
         kernel, it can be the start of a variant of your own.
         """
-        variants = with_translations(self._caller.variants)
+        variants = with_translations(self._callee.latest.constant().variants)
         found = [variant for variant in variants if variant.target == target]
         found = found or [variant for variant in variants if variant.kind == target]
         if not found:

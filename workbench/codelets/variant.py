@@ -175,3 +175,22 @@ class Variant:
     ) -> CompileError:
         place = quote(filename, line) if filename else quote(*self.place(line or self.line))
         return CompileError(f"The {self.title} of {self.name} cannot be used. {place}\n{reason}")
+
+
+class Unfit(Variant):
+    """Stands for a variant in the calls that give it `None` or a tuple where it can take none."""
+
+    def __init__(self, variant: Variant, argument: str) -> None:
+        super().__init__(
+            variant.target, variant.name, (), variant.filename, variant.line, variant.label
+        )
+        self.problem = (
+            f"The {self.title} of {self.name} needs a plain array or number for {argument!r}. "
+            "Give it one, or write the kernel with `wb.parallel`, which takes `None` and tuples."
+        )
+
+    def behaviour(self) -> tuple[object, bool]:
+        return self.problem, True
+
+    def lack(self, device: Device | None) -> str | None:
+        return self.problem

@@ -2,19 +2,24 @@
 
 A `Caller` is one state of a codelet, in which nothing changes. Each call first checks that the
 names which the variants use still stand for what they did, and otherwise a new state is made.
+
+A call with tuples, `None`s, strings or functions goes to a *specialisation*: a callee of its own,
+whose variants are for such calls alone, and whose parameters are all plain.
 """
 
 import copy
 import os
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from workbench.basics.forks import free_locks
 from workbench.codelets.calling import entrance
 from workbench.codelets.calling.binding import bind
 from workbench.codelets.calling.caller import Caller
+from workbench.codelets.calling.specialising import Flattened, Flattener
 from workbench.codelets.options import Options
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.python import values
@@ -25,6 +30,7 @@ from workbench.codelets.variants import Variants
 from workbench.errors import CompileError
 from workbench.execution.tasks.task import Task
 
+_SPECIALISATIONS_KEPT = 64
 _renewing = threading.RLock()
 os.register_at_fork(after_in_child=lambda: free_locks(_renewing))
 
@@ -52,11 +58,21 @@ class Callee:
         self._live: dict[object, dict[Place, Live] | None] = {}
         self._names: dict[Place, Live] = {}
         self._module: Binding | None = None
+        self._entrance: Callable[[], FunctionType | None] = lambda: None
+        self._flattener: Flattener | None = None
+        # Each with what its calls have in common.
+        self._specialisations: dict[Hashable, tuple[Callee, Flattened]] = {}
+        self._latest: Callee | None = None
+        # The state that the entrance leads to.
+        self._led: _State | None = None
+        # Whether it repeats recorded calls, whose arguments have been flattened already.
+        self._is_flat = False
 
     @classmethod
     def fixed(cls, caller: Caller) -> "Callee":
         made = cls(caller.name, Variants(caller.parameters, caller.variants))
         made._calling = made._constant = _State(caller)
+        made._is_flat = caller._pinned is not None
         return made
 
     def open(self) -> entrance.Entrance:
@@ -64,14 +80,29 @@ class Callee:
         # It refers to this, and a cycle would keep the plans until a collection.
         self._entrance = weakref.ref(function)
         if self._calling:
-            entrance.lead(function, self._calling.caller)
+            self._lead()
         return function
+
+    def _lead(self) -> None:
+        routes = []
+        for callee, call in [*self._specialisations.values(), (self, Flattened({}, [], []))]:
+            callee._led = state = callee._calling
+            if state:
+                live = [binding for binding, _ in state.live]
+                given = call.structures, call.constants
+                routes.append(entrance.Route(state.caller, state.bindings, live, *given))
+        if function := self._entrance():
+            entrance.lead(function, self.variants.parameters, routes)
 
     def add(self, variant: Variant) -> None:
         with _renewing:
             self.variants.add(variant)
             self._live.pop((variant.target, variant.label), None)
+            self._forget_specialisations()
             self._forget()
+
+    def _forget_specialisations(self) -> None:
+        self._flattener, self._specialisations, self._latest = None, {}, None
 
     def _forget(self) -> None:
         self._calling = self._constant = None
@@ -84,13 +115,59 @@ class Callee:
             self._module = Binding(namespace, "__spec__", namespace["__spec__"])
 
     def submit(self, options: Options, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Task:
+        with _renewing:
+            state = self._current()
+            callee, given = self._taker(args, kwargs)
+            state = state if callee is self else callee._current()
+            if callee._led is not state or self._led is not self._calling:
+                self._lead()
+        try:
+            return callee._submit(state, options, given)
+        except CompileError:
+            # numba needs some strings as constants, such as the name of a record's field.
+            if not (self._flattener and self._flattener.stop_passing_text()):
+                raise
+        return self.submit(options, args, kwargs)
+
+    def specialised(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple["Callee", list[Any]]:
+        """Return the callee that takes a call, and the values that it gets."""
+        with _renewing:
+            self.constant()
+            return self._taker(args, kwargs)
+
+    @property
+    def latest(self) -> "Callee":
+        """The one that took the last call for which there was no shortcut."""
+        return self._latest or self
+
+    def _taker(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple["Callee", list[Any]]:
+        given = bind(self.name, self.variants.parameters, args, kwargs)
+        if self._is_flat:
+            return self, given
+        self._flattener = self._flattener or Flattener(self.name, self.variants)
+        if not (call := self._flattener.flatten(given)):
+            self._latest = None
+            return self, given
+        known = self._specialisations
+        if (key := call.key) not in known:
+            made = Callee(self.name, self._flattener.specialise(call))
+            made._module, made._names = self._module, self._names
+            if len(known) >= _SPECIALISATIONS_KEPT:
+                del known[next(iter(known))]
+            known[key] = made, call._replace(values=[])
+        self._latest = known[key][0]
+        return self._latest, call.values
+
+    def _current(self) -> _State:
         state = self._calling
-        if state is None or not state.holds():
-            state = self._renew()
+        return state if state is not None and state.holds() else self._renew()
+
+    def _submit(self, state: _State, options: Options, args: Sequence[Any]) -> Task:
         if not state.live:
-            return state.caller.submit(options, args, kwargs)
-        own = state.caller.parameters[: -len(state.live)]
-        given = [*bind(self.name, own, args, kwargs), *(b.now() for b, _ in state.live)]
+            return state.caller.submit(options, args, {})
+        given = [*args, *(b.now() for b, _ in state.live)]
         try:
             return state.caller.submit(options, given, {})
         except CompileError:
@@ -101,7 +178,8 @@ class Callee:
         with _renewing:
             self._live |= {(variant.target, variant.label): None for variant in compiled}
             self._forget()
-        return self.submit(options, args, kwargs)
+            state = self._renew()
+        return self._submit(state, options, args)
 
     def constant(self) -> Caller:
         state = self._constant
@@ -112,23 +190,18 @@ class Callee:
         return state.caller
 
     def _renew(self) -> _State:
-        with _renewing:
-            self._follow_reload()
-            if (state := self._calling) and state.holds():  # Another thread came first.
-                return state
-            for variant in state.caller.variants if state else ():
-                if isinstance(variant, FunctionVariant):
-                    self._note_changes(variant)
-            if any(self._live.values()):
-                state = self._state(self._live)
-            else:
-                self.constant()
-                assert self._constant is not None
-                state = self._constant
-            if function := self._entrance():
-                entrance.lead(function, state.caller, state.bindings, [b for b, _ in state.live])
-            self._calling = state
-            return state
+        self._follow_reload()
+        for variant in self._calling.caller.variants if self._calling else ():
+            if isinstance(variant, FunctionVariant):
+                self._note_changes(variant)
+        if any(self._live.values()):
+            state = self._state(self._live)
+        else:
+            self.constant()
+            assert self._constant is not None
+            state = self._constant
+        self._calling = state
+        return state
 
     def _note_changes(self, variant: FunctionVariant) -> None:
         """What has changed once will change again, and should not cost a new state each time."""
@@ -158,6 +231,8 @@ class Callee:
                 wanted = live.get((variant.target, variant.label)) or {}
                 twins[variant] = variant if variant.is_current(wanted) else variant.rebound(wanted)
         self.variants.replace(twins)
+        if self._flattener and self._flattener.parameters is not self.variants.parameters:
+            self._forget_specialisations()
         bindings: dict[object, Binding] = {None: self._module} if self._module else {}
         hidden: dict[Live, tuple[Binding, list[FunctionVariant]]] = {}
         for twin in twins.values():
@@ -178,4 +253,5 @@ class Callee:
             other = getattr(value, "_callee", None) if hasattr(type(value), "add_variant") else None
             if other and other is not self and other.name == self.name:
                 self.variants, self._live = copy.copy(other.variants), {}
+                self._forget_specialisations()
                 self._forget()

@@ -26,6 +26,7 @@ _CLASSES_PER_DOUBLING = 2
 _MOST_PASSES = 10_000
 _RANGES = ("range", "prange", "parallel", "ndindex", "arange")
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
+_PART = re.compile(r"\w+(\.\w+|\[\d+\])+")
 _C_LOOP = re.compile(r"\bfor\s*\([^;]*;([^;]*);|\bwhile\s*\(((?:[^()]|\([^()]*\))*)")
 _C_ASSIGNMENT = re.compile(r"(\w+)\s*=(?!=)((?:[^;,()]|\([^();]*\))*)")
 
@@ -63,13 +64,17 @@ def _in_c(source: str) -> frozenset[str]:
 
 
 def _names(*nodes: ast.AST) -> set[str]:
-    """An index says which element is read, and nothing of its value."""
+    """An index says which element is read, and nothing of its value, but for a part of a tuple."""
     found = set()
     for node in nodes:
         if isinstance(node, ast.Name):
             found.add(node.id)
         elif isinstance(node, ast.Call):
-            found |= _names(*node.args)
+            found |= set() if getattr(node.func, "id", "") == "len" else _names(*node.args)
+        elif isinstance(node, ast.Attribute | ast.Subscript) and _PART.fullmatch(
+            text := ast.unparse(node)
+        ):
+            found.add(text)
         elif not isinstance(node, ast.Subscript):
             found |= _names(*ast.iter_child_nodes(node))
     return found

@@ -22,6 +22,7 @@ from workbench.codelets.parameters import Filled, filled
 from workbench.codelets.python.functions import FunctionVariant
 from workbench.codelets.remote.shipping import Parcel, Unsendable, pack
 from workbench.codelets.scalars import can_stand_for
+from workbench.codelets.structures import whole_of
 from workbench.codelets.variant import Variant
 from workbench.devices.base import Device, DeviceError, Kernel
 from workbench.devices.detection import KINDS
@@ -194,8 +195,11 @@ class Plan:
         newest = variants[::-1]
         named = [executor.engine.workers[cpus.index(p)].address for p in places if p in cpus]
         if named or (cpus and "cpu" in places):
-            if host := next((variant for variant in newest if variant.kind == "cpu"), None):
+            hosts = {v: v.mismatch(self.usage) for v in newest if v.kind == "cpu"}
+            if host := next((variant for variant, why in hosts.items() if not why), None):
                 self.variants[HOST] = host
+            elif hosts:
+                raise TypeError(next(iter(hosts.values())))
             self.crew = [] if "cpu" in places else named
         for node, device in executor.machine.present():
             if (on is None or is_meant(device, on)) and not self._is_redundant(device):
@@ -256,7 +260,9 @@ class Plan:
 def _cost_names(variants: Sequence[Variant], usage: Usage) -> set[str]:
     scalars = {name for name, parameter in usage.parameters.items() if not parameter.mode}
     # The runtime's own variants cost what their data does.
-    return scalars & loop_bounds(variants) if scalars and not variants[0].entry else set()
+    bounds = loop_bounds(variants) if scalars and not variants[0].entry else set()
+    counts = {name for name in scalars if usage.types[name] is int and whole_of(name) in bounds}
+    return scalars & bounds | counts
 
 
 def _locate(variants: Mapping[int, Variant], node: int, error: BaseException) -> str:

@@ -14,7 +14,6 @@ from typing import TypeAlias
 from workbench.basics.boxes import overlap
 from workbench.basics.interrupts import uninterrupted
 from workbench.codelets.calling import call
-from workbench.codelets.calling.binding import bind
 from workbench.codelets.calling.plan import Plan
 from workbench.codelets.calling.recipe import Recipe
 from workbench.codelets.calling.scratch import any_row, buffers_for, rows_like, with_buffers
@@ -101,9 +100,9 @@ def _recipe(codelet: Codelet, on: str | None, executor: Executor, *handles: Hand
     caller = codelet._caller
     arrays = sorted((p for p in caller.parameters if p.mode), key=lambda p: p.mode is Mode.R)
     given = {p.name: handle for p, handle in zip(arrays, handles, strict=True)}
-    values = bind(codelet.name, caller.parameters, (), given)
+    callee, values = codelet._callee.specialised((), given)
     try:
-        recipe: Recipe = caller.recipe(values, Options(on), executor)
+        recipe: Recipe = callee.constant().recipe(values, Options(on), executor)
         call.with_room(recipe, [value for value in values if isinstance(value, Handle)])
     except NoWorkerError:
         if on is None:

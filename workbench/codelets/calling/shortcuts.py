@@ -4,6 +4,7 @@ It serves a call whose handles have the forms of an earlier one's, and whose oth
 numbers. Anything else, a mistake included, takes the general way, which has all the messages.
 """
 
+import enum
 import functools
 import numbers
 import struct
@@ -33,7 +34,8 @@ Shortcut: TypeAlias = Callable[..., Task | None]
 
 # Packing these refuses what `scalars.convert` refuses, and converts the rest as it does.
 _FORMATS = {"f8": "d", "f4": "f4x", "i8": "q", "i4": "i4x", "u8": "Q", "u4": "I4x"}
-_EXACT_CLASSES = {"f": (int, float), "i": (int,), "u": (int,)}
+_FORMATS |= {"i2": "h6x", "u2": "H6x", "i1": "b7x", "u1": "B7x", "b1": "?7x", "c16": "d"}
+_EXACT_CLASSES = {"f": (int, float), "c": (complex,), "i": (int,), "u": (int,), "b": (bool,)}
 
 _LONGEST_CHAIN = 32
 
@@ -212,12 +214,20 @@ def _scalars(
     plan, found = recipe.plan, list[tuple[str, Any]]()
     for name, dtype in plan.scalars:
         code, automatic = _FORMATS.get(dtype.str[1:]), None if name in given else plan.filled(name)
-        kind = int if automatic else plan.usage.types.get(name)
+        kind = plan.usage.types.get(name)
+        kind = (
+            int
+            if automatic or (isinstance(kind, enum.EnumType) and issubclass(kind, int))
+            else kind
+        )
         if not code or kind not in (*_EXACT_CLASSES[dtype.kind], dtype.type):
             return None
-        found.append(
-            (code, automatic.value(given[automatic.array]) if automatic else argument[name])
-        )
+        if automatic:
+            found.append((code, automatic.value(given[automatic.array])))
+        elif dtype.kind == "c":
+            found += [("d", f"{argument[name]}.{part}") for part in ("real", "imag")]
+        else:
+            found.append((code, argument[name]))
     return found + [("q", script) for script in memoryview(recipe.scalars).cast("q")[len(found) :]]
 
 

@@ -35,6 +35,20 @@ def scalar_at(typing_context: Any, scalars: Any, index: Any, kind: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def from_words(typing_context: Any, words: Any, kind: Any) -> Any:
+    """Return the time or the record whose bytes are in a tuple of integers."""
+    value = kind.instance_type
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = builder.bitcast(
+            cgutils.alloca_once_value(builder, args[0]), context.get_data_type(value).as_pointer()
+        )
+        return context.unpack_value(builder, value, pointer, align=WORD)
+
+    return value(words, kind), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def array_at(typing_context: Any, accesses: Any, index: Any, kind: Any) -> Any:
     """Return the region of access `index`: dense, or as it lies if `kind` takes strides."""
     array_type = kind.instance_type

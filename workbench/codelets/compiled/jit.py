@@ -13,6 +13,7 @@ import numba
 import numpy as np
 
 from workbench.basics.native import address_of, cached, compile_function, digest
+from workbench.codelets import structures
 from workbench.codelets.calling.argument_types import ArrayType, Usage
 from workbench.codelets.compiled import arguments as arguments_in_numba
 from workbench.codelets.compiled import (
@@ -21,6 +22,7 @@ from workbench.codelets.compiled import (
     loop_ranges,
     pipeline,
     sharing,
+    signatures,
     strides,
 )
 from workbench.codelets.compiled import variant as compiled
@@ -32,7 +34,7 @@ from workbench.engine import constants, records
 from workbench.engine.language.primitives import WORD
 
 _COMPILED_IN = [arguments_in_numba, bounds, compiled, live_globals, loop_ranges, pipeline]
-_COMPILED_IN += [constants, records, sharing, strides]
+_COMPILED_IN += [constants, records, sharing, signatures, strides, structures]
 OWN_CODE = [Path(str(f)).read_bytes() for f in (__file__, *(m.__file__ for m in _COMPILED_IN))]
 _BLAS = re.compile(
     r'declare [^@\n]*@"?(numba_(xx|ez_|raw_)|\w*(gemm|gemv|syrk|trsm|potrf|getrf|blas|lapack))'
@@ -71,6 +73,30 @@ class NumbaVariant(CompiledVariant):
     def _has_objects(self) -> bool:
         return any(_uses_objects(member.code) for member in self.snapshot.family.values())
 
+    def mismatch(self, usage: Usage) -> str | None:
+        fixed = self.snapshot.signatures()
+        # Only compiling can tell the types of lists and functions, or explain what has none.
+        with contextlib.suppress(TypeError, ValueError):
+            if fixed and not signatures.best(fixed, given := self._argument_types(usage)):
+                return signatures.no_match(f"The {self.title} of {self.name}", fixed, given)
+        return None
+
+    def _argument_types(self, usage: Usage) -> list[Any]:
+        parts = {}
+        for own in self.declared():
+            name, given = own.name, usage.types.get(own.name, int)
+            agreed = usage.parameters.get(name, own)
+            if not isinstance(given, ArrayType | type):
+                raise TypeError
+            if isinstance(given, ArrayType):
+                kind = self.numba_type(name, given.dtype)
+                parts[name] = numba.types.Array(kind, given.ndim, "C") if agreed.mode else kind
+            else:
+                dtype = self.scalar_dtype(name, own.dtype or agreed.dtype, given)
+                parts[name] = self.numba_type(name, dtype)
+        bound = self.snapshot.globals
+        return self.arguments(parts, lambda key: numba.typeof(bound[key]), _group_type)
+
     def compile(self, usage: Usage, *, checked: bool = False, edit: Edit | None = None) -> Entry:
         """With `checked`, indices are checked even where the user has said not to."""
         writer = _EntryWriter(self, usage)
@@ -95,8 +121,6 @@ class NumbaVariant(CompiledVariant):
     def _build(
         self, key: str, writer: "_EntryWriter", checked: bool, edit: Edit | None
     ) -> tuple[Sequence[Any], Any]:
-        fixed = []
-
         def jit(member: Snapshot, function: types.FunctionType) -> Any:
             _rename(function, f"{key}_{self._relocate(member, function)}")
             options = member.options()
@@ -110,24 +134,28 @@ class NumbaVariant(CompiledVariant):
             if edit and member is self.snapshot:
                 edit.apply(function, lambda helper: compiler(_rename(helper, key)))
             dispatcher = compiler(function)
-            fixed.append((dispatcher, member.signatures()))
+            if member.signatures():
+                signatures.restrict(dispatcher, member.signatures())
             return dispatcher
 
         namespace = {
-            **writer.names,
             **vars(arguments_in_numba),
             "share_scalars": live_globals.share_scalars,
-            "kernel": self.snapshot.rebuild(jit, writer.live.__getitem__),
+            **writer.namespace(self.snapshot.rebuild(jit, writer.live.__getitem__)),
         }
         with self._compiling(namespace["kernel"]), strides.pointer_arithmetic():
-            for dispatcher, signatures in reversed(fixed):
-                for signature in signatures:
-                    dispatcher.compile(signature)
-                dispatcher.disable_compile(bool(signatures))
             result, strided = _compile_entry(key, writer, namespace)
         code = result.library.get_llvm_str()
         may_call_blas = result.library.has_dynamic_globals or bool(_BLAS.search(code))
         return [result], (may_call_blas, strided, sharing.WORKER_KEY in code)
+
+
+def _group_type(kind: Any, items: Sequence[Any]) -> Any:
+    if isinstance(kind, np.dtype):
+        return numba.from_dtype(kind)
+    if kind in (slice, str):
+        return numba.types.slice3_type if kind is slice else numba.types.unicode_type
+    return numba.types.BaseTuple.from_types(items, kind)
 
 
 def _compile_entry(key: str, writer: "_EntryWriter", names: dict[str, Any]) -> tuple[Any, Any]:

@@ -146,7 +146,7 @@ class NumbaCudaVariant(CompiledVariant):
                 helpers.append((dispatcher, member.signatures()))
             return dispatcher
 
-        namespace = {**writer.names, "__name__": __name__, "kernel": self.snapshot.rebuild(jit)}
+        namespace = {**writer.namespace(self.snapshot.rebuild(jit)), "__name__": __name__}
         exec(writer.source, namespace)
         with self._compiling(namespace["kernel"]):
             for dispatcher, signatures in reversed(helpers):

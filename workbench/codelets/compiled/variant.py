@@ -1,11 +1,12 @@
 """What the variants that numba compiles have in common, for the CPU or for CUDA."""
 
 import contextlib
+import dataclasses
 import gc
 import re
 import traceback
 import types
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,13 +15,17 @@ import numpy as np
 from numba.core.errors import NumbaError
 
 from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
+from workbench.codelets.compiled.arguments import from_words
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.python.functions import RETURNS_A_VALUE, FunctionVariant
 from workbench.codelets.python.snapshot import Snapshot
+from workbench.codelets.python.values import GENERATORS
 from workbench.codelets.scalars import natural_dtype
+from workbench.codelets.structures import text_of
 from workbench.errors import CompileError
 
 INT64 = np.dtype(np.int64)
+_BUILDERS = {"from_words": from_words, "text_of": numba.njit(inline="always")(text_of)}
 # Compiled code knows each function as a file of its own that begins at line 1. It can then serve
 # every run of a cell, and errors are translated back.
 _STAND_IN = "<function {}>"
@@ -61,8 +66,8 @@ class CompiledVariant(FunctionVariant):
         dtype = natural_dtype(given) if declared is None else declared
         if dtype is None:
             raise TypeError(
-                f"{name!r} of {self.name} is a {given.__name__}, but numba takes numbers and "
-                f"arrays. For other values, use {self.way_out}."
+                f"{name!r} of {self.name} is a {given.__name__}, which compiled code cannot take. "
+                f"{_remedy(given)} For other objects, use {self.way_out}."
             )
         return dtype
 
@@ -118,6 +123,8 @@ class CompiledVariant(FunctionVariant):
         remedy = f"For code that numba cannot compile, use {self.way_out}."
         if "readonly array" in reason and "Known signatures" in reason:
             remedy = "A wb.R array is read-only. Leave the helper's signature out, and it will do."
+        elif "Convert the arguments" in reason:
+            return self.error(reason, line, filename)
         return self.error(f"{reason}\n{remedy}", line, filename)
 
     def find_line(self, error: BaseException) -> tuple[str, int]:
@@ -147,7 +154,26 @@ class EntryWriter:
         values = {name: self._value(p, own.get(name)) for name, p in usage.parameters.items()}
         for name in [name for name in own if name not in values]:
             values[name] = self._scalar(name, own[name].dtype or INT64)
-        self._call = f"kernel({', '.join(values[name] for name in own)})"
+        # By their names here, the keys of the kernel's globals that are its arguments.
+        self._constants: dict[str, str] = {}
+        self._call = f"kernel({', '.join(variant.arguments(values, self._constant, self._group))})"
+
+    def namespace(self, kernel: Any) -> dict[str, Any]:
+        """Return the function's globals, given the compiler's dispatcher for the user's."""
+        constants = {name: kernel.py_func.__globals__[k] for name, k in self._constants.items()}
+        return {**self.names, **constants, **_BUILDERS, "kernel": kernel}
+
+    def _constant(self, key: str) -> str:
+        self._constants[name := f"constant{len(self._constants)}"] = key
+        return name
+
+    def _group(self, kind: Any, items: Sequence[str]) -> str:
+        listed = f"({', '.join(items)},)"
+        if isinstance(kind, np.dtype):
+            return f"from_words({listed}, {self._name(self._variant.numba_type('a record', kind))})"
+        if kind in (slice, str):
+            return f"slice{listed}" if kind is slice else f"text_of({listed})"
+        return self._name(kind) + listed if hasattr(kind, "_fields") else listed
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -185,6 +211,16 @@ class EntryWriter:
 
     def _scalar(self, name: str, dtype: np.dtype[Any]) -> str:
         raise NotImplementedError
+
+
+def _remedy(given: type) -> str:
+    if issubclass(given, Mapping) or dataclasses.is_dataclass(given):
+        return "Make it a named tuple."
+    if issubclass(given, Collection):
+        return "Make it a tuple, or an array with a mode such as wb.R."
+    if issubclass(given, GENERATORS):
+        return "Pass a seed, and draw with `wb.random_uniform` or `wb.random_normal`."
+    return "It takes numbers, arrays, strings, functions, `None` and tuples of them."
 
 
 def _places_at_work(error: Exception) -> str:

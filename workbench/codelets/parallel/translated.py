@@ -101,6 +101,9 @@ class Translated(Variant):
     def evidently_keeps(self, name: str, mode: Any) -> bool:
         return self.origin.evidently_keeps(name, mode)
 
+    def mismatch(self, usage: Usage) -> str | None:
+        return self.origin.mismatch(usage)
+
     def lack(self, device: Device | None) -> str | None:
         if self.problem:
             return self.origin.explained(self.problem)

@@ -24,6 +24,7 @@ from workbench.codelets.parallel.ranges import Interval, Question, Range, Ranges
 from workbench.codelets.parallel.tree import Checks, Conflict, Program, Untranslatable
 from workbench.codelets.parameters import filled
 from workbench.codelets.python.origins import is_installed
+from workbench.codelets.structures import whole_of
 from workbench.codelets.variant import Variant
 from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle
@@ -63,7 +64,7 @@ class ParallelVariant(NumbaVariant):
         return self._entries[key]
 
     def _translate(self, usage: Usage, ranges: Ranges, checks: Checks = "all") -> Program:
-        return translate(self.snapshot, self.parameters, usage, ranges, checks)
+        return translate(self, usage, ranges, checks)
 
     def refuse_conflicts(self) -> None:
         """Raise for those that show before any call has given the types."""
@@ -161,7 +162,8 @@ class ParallelVariant(NumbaVariant):
     def _outlining(self, usage: Usage) -> Edit | None:
         code = self.snapshot.code
         node = parsed(self.snapshot.text, code.co_firstlineno)
-        read_only = [name for name, parameter in usage.parameters.items() if not parameter.writes]
+        written = {whole_of(name) for name, each in usage.parameters.items() if each.writes}
+        read_only = [each.name for each in self.own_parameters if each.name not in written]
         # numba's random numbers would depend on which thread drew them.
         if any("random" in member.attributes for member in self.snapshot.family.values()):
             return None

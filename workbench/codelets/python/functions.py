@@ -26,11 +26,13 @@ from workbench.codelets.python.fingerprints import fingerprint
 from workbench.codelets.python.mode_checks import Uses
 from workbench.codelets.python.origins import is_installed
 from workbench.codelets.python.snapshot import Snapshot
+from workbench.codelets.python.specialised import Specialised
 from workbench.codelets.python.values import GENERATORS, Contents, is_array, is_large, walk
 from workbench.codelets.python.watching import Watch, take_values
 from workbench.codelets.scalars import declared_dtype
 from workbench.codelets.source import Source
-from workbench.codelets.variant import Variant
+from workbench.codelets.structures import Structure, assemble, constant_key, flat_parameters, leaves
+from workbench.codelets.variant import Variant, Verification
 from workbench.errors import CompileError
 from workbench.modes import Mode, Reducer, as_declared, split
 
@@ -47,6 +49,14 @@ class _Built(NamedTuple):
 
 
 class FunctionVariant(Variant):
+    """`own_parameters` are the function's, and `parameters` what a task passes for them.
+
+    They differ by the live globals, and by the arguments that have `structures`.
+    """
+
+    structures: Mapping[str, Structure] = {}
+    constants: Mapping[str, object] = {}
+
     def __init__(
         self,
         target: str,
@@ -81,9 +91,8 @@ class FunctionVariant(Variant):
                 "A kernel is a plain function, with no `async`. Only a `cupy` variant may `yield`."
             )
         declared = inspect.signature(function, follow_wrapped=not compiled).parameters.values()
-        self._live: list[str] = []
         self.keyword_only = sum(each.kind is each.KEYWORD_ONLY for each in declared)
-        self.parameters = [self._parameter(function, each, modes) for each in declared]
+        self.own_parameters = [self._parameter(function, each, modes) for each in declared]
         self._examine_source(function)
         self._given_modes, self.watch = modes, Watch()
         self._take(self.snapshot)
@@ -102,7 +111,39 @@ class FunctionVariant(Variant):
         self._built: _Built | None = None
 
     def declared(self, others: Sequence[Sequence[Parameter]] = ()) -> Sequence[Parameter]:
-        return [p for p in self.parameters if p.name not in self._live]
+        return flat_parameters(self.own_parameters, self.structures)
+
+    def specialised(
+        self, structures: Mapping[str, Structure], constants: Mapping[str, object]
+    ) -> Self:
+        """Return the variant for the calls whose arguments have these structures and constants."""
+        twin = copy.copy(self)
+        names = [name for pair in structures.items() for name, _ in leaves(*pair)]
+        twin.constants = {
+            key: constants[key] for key in map(constant_key, names) if key in constants
+        }
+        # The keys of its code and its models come from its globals, and must tell the order.
+        twin.constants[constant_key("")] = " ".join(names)
+        twin.structures, twin.verification, twin.watch = structures, Verification(), Watch()
+        vars(twin).pop("last_usage", None)
+        twin._take(twin._new_snapshot(self.snapshot))
+        return twin
+
+    def _new_snapshot(self, old: Snapshot) -> Snapshot:
+        for derived in ("key", "_has_objects", "_entries"):
+            vars(self).pop(derived, None)
+        make = partial(Specialised, self.constants) if self.constants else Snapshot
+        return make(old.jitted or old.function, for_numba=old.for_numba, earlier=old)
+
+    def arguments(
+        self, parts: Mapping[str, Any], constant: Callable[[str], Any], *group: Any
+    ) -> list[Any]:
+        """Return what `assemble` does, for each of the function's own parameters."""
+        given = self.structures
+        return [
+            assemble(p.name, given.get(p.name), parts, constant, *group)
+            for p in self.own_parameters
+        ]
 
     def can_pass(self, value: object) -> bool:
         """Say whether a global with this value could be a hidden parameter."""
@@ -123,10 +164,8 @@ class FunctionVariant(Variant):
             arguments = (given, self.name, self.label, self._given_modes)
             FunctionVariant.__init__(twin, self.target, *arguments)
             vars(twin).update({key: vars(self)[key] for key in _SETTINGS})
-        snapshot = Snapshot(given, for_numba=old.for_numba, earlier=old)
-        twin.parameters, twin.watch = twin.declared(), take_values(snapshot, live)
-        for derived in ("key", "_has_objects", "_entries"):
-            vars(twin).pop(derived, None)
+        snapshot = twin._new_snapshot(old)
+        twin.watch = take_values(snapshot, live)
         twin._take(snapshot)
         return twin
 
@@ -146,6 +185,9 @@ class FunctionVariant(Variant):
                 raise self.error(
                     f"The annotation of {name!r} cannot be evaluated: {error}."
                 ) from None
+        if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+            first, *others = (each for each in annotation.__args__ if each is not types.NoneType)
+            annotation = annotation if others else first
         inner = annotation.__args__[0] if typing.get_origin(annotation) is list else annotation
         annotated = as_declared(inner) if isinstance(inner, Mode | Reducer) else None
         given = modes.get(name, annotated)
@@ -179,7 +221,9 @@ class FunctionVariant(Variant):
             # A call may well return None.
             if value and ast.unparse(value) != "None" and not isinstance(value, ast.Call):
                 raise self.error(RETURNS_A_VALUE, value.lineno)
-        self.parameters = [self._examined(p, Uses(definition, p.name)) for p in self.parameters]
+        self.own_parameters = [
+            self._examined(p, Uses(definition, p.name)) for p in self.own_parameters
+        ]
 
     def _examined(self, parameter: Parameter, uses: Uses) -> Parameter:
         name = parameter.name
@@ -223,8 +267,11 @@ class FunctionVariant(Variant):
         if self._live:
             live = dict(zip(self._live, values[-len(self._live) :], strict=True))
             function, values = self.snapshot.rebuild(live=live.__getitem__), values[: -len(live)]
+        if self.structures:
+            parts = {p.name: value for p, value in zip(self.parameters, values, strict=False)}
+            values = self.arguments(parts, function.__globals__.__getitem__)
         if self.keyword_only:
-            pairs = list(zip(self.parameters, values, strict=False))[-self.keyword_only :]
+            pairs = list(zip(self.own_parameters, values, strict=False))[-self.keyword_only :]
             function = partial(function, **{parameter.name: value for parameter, value in pairs})
             values = values[: -self.keyword_only]
         with turn:

@@ -12,6 +12,7 @@ from workbench.codelets.python.bindings import UNBOUND, Binding, Live, Place
 from workbench.codelets.python.guards import FROZEN, Guard, guard_of
 from workbench.codelets.python.origins import is_installed
 from workbench.codelets.python.snapshot import Snapshot
+from workbench.codelets.python.specialised import Specialised
 from workbench.data.locks import WriteLock, is_registered, own_view
 from workbench.errors import DataError
 
@@ -36,9 +37,11 @@ class Watch:
 def take_values(snapshot: Snapshot, live: Mapping[Place, Live]) -> Watch:
     """Give the snapshot its own copy of the data that it reads."""
     watch, bindings = Watch([]), dict[Place, Binding]()
-    if is_installed(snapshot.function):
-        return watch
-    members = snapshot.family.values()
+    members = list(snapshot.family.values())
+    if is_installed(snapshot.function):  # It may have been given one of the user's functions.
+        members = [member for member in members if not is_installed(member.function)]
+        if not (members and isinstance(snapshot, Specialised)):
+            return watch
     changed = {
         binding.key: binding.value
         for member in members

@@ -42,6 +42,7 @@ def pack(variant: FunctionVariant, usage: Usage) -> Parcel:
         )
     twin: Any = copy.copy(variant)
     twin.parameters, twin.layouts = list(map(_plain, variant.parameters)), {}
+    twin.own_parameters, twin.constants = list(map(_plain, variant.own_parameters)), {}
     vars(twin).pop("last_usage", None)
     vars(twin).update(
         _built=None, _entries={}, key=variant.key, watch=Watch(copies=variant.watch.copies)

@@ -5,34 +5,35 @@ import statistics
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from workbench.codelets.calling.caller import Caller
+from workbench.codelets.calling.callee import Callee
 from workbench.codelets.tools.benchmark_report import Benchmark
 from workbench.codelets.tools.trials import Inputs, idle_executor, trials
-from workbench.codelets.variant import Variant
 from workbench.errors import CompileError, TaskError
 
 
 def benchmark(
-    caller: Caller,
-    variants: Sequence[Variant],
+    callee: Callee,
     arguments: Callable[[int], Sequence[Any]],
     sizes: Iterable[int],
     repeats: int,
 ) -> Benchmark:
     ordered = _checked_sizes(arguments, sizes, repeats)
     executor = idle_executor("benchmark")
-    wanted = list(trials([v for v in variants if v in caller.variants], executor.machine))
-    notes = {trial.name: trial.absence() for trial in wanted if trial.on is None}
+    notes: dict[str, str] = {}
     seconds: dict[str, dict[int, float]] = {}
     errors: list[Exception] = []
     for size in ordered:
         given = arguments(size)
         if not isinstance(given, tuple | list):
             raise TypeError(
-                f"The function must return the arguments of {caller.name} as a tuple, not "
+                f"The function must return the arguments of {callee.name} as a tuple, not "
                 f"{type(given).__name__}. For one argument, write `(x,)`."
             )
-        inputs = Inputs(caller, given, {}, executor)
+        taker, values = callee.specialised(given, {})
+        inputs = Inputs(caller := taker.constant(), values, {}, executor)
+        variants = [v for v in taker.variants.defined.values() if v in caller.variants]
+        wanted = list(trials(variants, executor.machine))
+        notes |= {trial.name: trial.absence() for trial in wanted if trial.on is None}
         for trial in [trial for trial in wanted if trial.on]:
             try:  # The first run may compile.
                 runs = [inputs.time(trial, executor) for _ in range(1 + repeats)]
@@ -43,7 +44,7 @@ def benchmark(
                 seconds.setdefault(trial.name, {})[size] = statistics.median(runs[1:])
     if errors and not seconds:
         raise errors[0]
-    return Benchmark(caller.name, seconds, notes)
+    return Benchmark(callee.name, seconds, notes)
 
 
 def _checked_sizes(arguments: object, sizes: Iterable[int], repeats: int) -> list[int]:

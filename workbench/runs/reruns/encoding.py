@@ -123,7 +123,7 @@ class Encoder:
             return ["array", self._array(value), value.flags.fnc]
         if kind is Module:
             return ["module", value.name, self._named(value.attributes)]
-        if kind is Snapshot:
+        if isinstance(value, Snapshot):
             return self._function(value)
         if kind is types.FunctionType or hasattr(kind, "inspect_llvm"):
             return self._function(Snapshot(value, for_numba=kind is not types.FunctionType))

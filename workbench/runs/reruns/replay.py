@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from workbench.codelets.calling.binding import bind
 from workbench.codelets.calling.caller import Caller
 from workbench.codelets.codelet import Codelet
 from workbench.codelets.definition import make_variant
@@ -62,8 +61,8 @@ class Replay:
             if parameter.reducer and targets:
                 for helper in codelets_of(parameter.reducer, targets[0]):
                     arrays = {p.name: targets[0] for p in helper._caller.parameters if p.mode}
-                    given = bind(helper.name, helper._caller.parameters, (), arrays)
-                    self._compile(helper._caller, given, on)
+                    callee, given = helper._callee.specialised((), arrays)
+                    self._compile(callee.constant(), given, on)
         return on
 
     def _compile(self, caller: Caller, values: Sequence[Any], on: str | None) -> str | None:

@@ -15,7 +15,8 @@ from workbench.codelets.parameters import Parameter
 from workbench.codelets.python.functions import FunctionVariant
 from workbench.codelets.scalars import declared_dtype
 from workbench.codelets.source import Source
-from workbench.codelets.variant import KIND_OF_TARGET, Variant
+from workbench.codelets.structures import Group, Structure
+from workbench.codelets.variant import KIND_OF_TARGET, Unfit, Variant
 from workbench.errors import RerunError
 from workbench.runs.reruns.program import Definition
 
@@ -39,7 +40,7 @@ class Unstorable(Exception):
 def describe(codelet: Definition | Caller, encode: Coder) -> dict[str, Any]:
     """A variant that cannot be stored is missed only where it could have run."""
     variants = []
-    for variant in codelet.variants:
+    for variant in [each for each in codelet.variants if not isinstance(each, Unfit)]:
         try:
             described = _describe_variant(variant, encode)
         except Unstorable as error:
@@ -74,10 +75,28 @@ def _describe_variant(variant: Variant, encode: Coder) -> dict[str, Any]:
         described |= {"translates": True} if getattr(variant, "is_parallel", False) else {}
         described |= {
             "function": encode(variant.snapshot),
-            "parameters": [_describe_parameter(each, encode) for each in variant.declared()],
+            "parameters": [_describe_parameter(each, encode) for each in variant.own_parameters],
             "keyword_only": variant.keyword_only,
         }
+        if variant.structures:
+            bound = {name: variant.snapshot.globals[name] for name in variant.constants}
+            described["structures"] = {
+                n: _outline(s, encode) for n, s in variant.structures.items()
+            }
+            described["constants"] = {name: encode(each, name) for name, each in bound.items()}
     return {**described, "settings": {name: encode(value) for name, value in settings.items()}}
+
+
+def _outline(structure: Structure, encode: Coder) -> Any:
+    if isinstance(structure, str):
+        return structure
+    return [encode(structure.kind), *(_outline(item, encode) for item in structure.items)]
+
+
+def _structure(outline: Any, decode: Coder) -> Structure:
+    if isinstance(outline, str):
+        return outline
+    return Group(decode(outline[0]), tuple(_structure(item, decode) for item in outline[1:]))
 
 
 def rebuild(described: dict[str, Any], decode: Coder, kinds: Collection[str]) -> Definition:
@@ -119,6 +138,11 @@ def _rebuild_variant(described: dict[str, Any], name: str, decode: Coder) -> Var
         given = _annotated(decode(described["function"]), parameters, described["keyword_only"])
         own_name = name
     variant = make_variant(described["target"], given, own_name, {}, check=False, **settings)
+    if "structures" in described:
+        assert isinstance(variant, FunctionVariant)
+        structures = {n: _structure(each, decode) for n, each in described["structures"].items()}
+        constants = {key: decode(each) for key, each in described["constants"].items()}
+        variant = variant.specialised(structures, constants)
     variant.name, variant.text = name, described["text"]
     # So it keeps the durations that have been learned for it.
     if not described["key"].startswith("~"):
@@ -148,12 +172,13 @@ def _annotated(given: Any, parameters: list[Parameter], keyword_only: int) -> An
     twin.__signature__ = inspect.Signature(declared)
     if given is function:
         return twin
-    # A snapshot takes only the options and the function of a jitted one.
-    return _Jitted(twin, given.targetoptions, getattr(given, "locals", {}))
+    return _Jitted(twin, given)
 
 
 class _Jitted:
-    _can_compile = True
+    """All that a snapshot takes of a jitted function."""
 
-    def __init__(self, function: Any, options: dict[str, Any], types: dict[str, Any]) -> None:
-        self.py_func, self.targetoptions, self.locals = function, options, types
+    def __init__(self, function: Any, like: Any) -> None:
+        self.py_func, self.targetoptions = function, like.targetoptions
+        self.locals, self._can_compile = getattr(like, "locals", {}), like._can_compile
+        self.nopython_signatures = like.nopython_signatures

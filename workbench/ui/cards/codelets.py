@@ -30,7 +30,7 @@ def codelet_card(codelet: Codelet) -> str:
         )
         for variant in variants
     ]
-    every = with_translations(active)
+    every = with_translations(codelet._callee.latest.variants.active)
     for each in (variant for variant in every if isinstance(variant, Translated)):
         with contextlib.suppress(CompileError):
             parts.append(markup.folded(each.title, each.listing()))

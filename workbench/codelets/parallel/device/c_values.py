@@ -48,6 +48,7 @@ class Names:
         self.reserved, self._given = reserved, dict[object, str]()
 
     def allowed(self, name: str) -> str:
+        name = re.sub(r"[.\[]", "_", name.replace("]", ""))  # It may be a part of a tuple.
         name = re.sub(r"[^A-Za-z0-9_]", lambda found: f"u{ord(found[0]):x}", name)
         name = re.sub(r"^(?=[_\d]|wb_)", "v", name)
         return name + "_" * bool(re.fullmatch(self.reserved, name, re.X))

@@ -190,6 +190,8 @@ class Expressions(Arrays):
             real, imag = (owner.real, owner.imag) if isinstance(owner, Complex) else (owner, None)
             found = {"real": real, "imag": imag or self.cast(self.constant(0), real.dtype)}
             found |= {"dtype": owner.dtype, "conjugate": functools.partial(np.conjugate, owner)}
+            if is_integer(owner) and known(owner) is not None:  # It was a member of an `IntEnum`.
+                found["value"] = owner
             if name in found:
                 return found[name]
         elif hasattr(owner, name):
@@ -360,7 +362,8 @@ class Expressions(Arrays):
         if result is NotImplemented:
             name = ast.unparse(node.func)
             advice = " Use `wb.random_uniform` or `wb.random_normal`." * ("random" in name)
-            self.refuse(_NO_CALL.format(name) + advice)
+            is_guess = isinstance(function, Number)  # A later call may give a function for it.
+            self.refuse(_NO_CALL.format(name) + advice, ("", None) if is_guess else None)
         return result
 
     def _called(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:

@@ -1,9 +1,11 @@
 """What is read from a kernel's syntax alone, before any type is known."""
 
 import ast
+import contextlib
 import copy
 import functools
 from collections import Counter
+from types import CodeType
 from typing import Any
 
 
@@ -18,6 +20,25 @@ def parsed(text: str, first_line: int) -> ast.FunctionDef | None:
     node = ast.increment_lineno(node, first_line - 1 - is_indented)
     node = node.body[0] if isinstance(node, ast.If) else node
     return node if isinstance(node, ast.FunctionDef) else None
+
+
+@functools.lru_cache(maxsize=1024)
+def parsed_lambda(text: str, code: CodeType) -> ast.FunctionDef | None:
+    """`text` begins with the lambda's first line, which may have others."""
+    first, source = code.co_firstlineno, text.encode()
+    spans = [(line, at) for line, _, at, end in code.co_positions() if line and end]
+    line, column = min(spans, default=(first, 0))
+    start = source.partition(b"\n")[0].rfind(b"lambda", 0, column if line == first else None)
+    for end in range(len(source), start, -1) if start >= 0 else ():
+        with contextlib.suppress(SyntaxError):
+            node = ast.parse(b"(%b\n)" % source[start:end], mode="eval").body
+            if isinstance(node, ast.Lambda):
+                return as_function(ast.increment_lineno(node, first - 1))
+    return None
+
+
+def as_function(node: ast.Lambda) -> ast.FunctionDef:
+    return ast.FunctionDef("A lambda", node.args, [ast.Return(node.body, lineno=node.lineno)], [])
 
 
 def without_else(loop: ast.For | ast.While) -> list[ast.stmt]:

@@ -38,8 +38,12 @@ class Statements(Expressions):
             self.refuse(
                 f"Python has kept no source of {code.co_name}. Define it in a file or a notebook."
             )
-        if not (node := patterns.parsed(text, code.co_firstlineno)) or code.co_name == "<lambda>":
-            self.refuse("A lambda from outside has no translation. Write it with `def`.")
+        if code.co_name == "<lambda>":
+            node = patterns.parsed_lambda(text, code)
+        else:
+            node = patterns.parsed(text, code.co_firstlineno)
+        if not node:
+            self.refuse(f"The source of {code.co_name} cannot be read. Write it with `def`.")
         return node
 
     def use(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
@@ -119,8 +123,7 @@ class Statements(Expressions):
         self.scope.names[node.name] = self._closure(node)
 
     def _on_lambda(self, node: ast.Lambda) -> Closure:
-        body = ast.Return(node.body, lineno=node.lineno)
-        return self._closure(ast.FunctionDef("A lambda", node.args, [body], []))
+        return self._closure(patterns.as_function(node))
 
     def _closure(self, node: ast.FunctionDef) -> Closure:
         given, kind = node.args, inspect.Parameter.POSITIONAL_OR_KEYWORD

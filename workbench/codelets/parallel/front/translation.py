@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numba
 import numpy as np
 
 from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
+from workbench.codelets.compiled import signatures
 from workbench.codelets.parallel import tree
 from workbench.codelets.parallel.front.arithmetic import Complex, Number
 from workbench.codelets.parallel.front.loops import Loops
+from workbench.codelets.parallel.front.variables import View, is_tuple, like
 from workbench.codelets.parallel.ranges import Ranges
 from workbench.codelets.parallel.tree import (
     FLOAT64,
@@ -23,15 +27,54 @@ from workbench.codelets.parallel.tree import (
     Untranslatable,
     Var,
 )
-from workbench.codelets.parameters import NO_DEFAULT, Parameter, filled
+from workbench.codelets.parameters import Parameter, filled
+from workbench.codelets.python.functions import FunctionVariant
 from workbench.codelets.python.snapshot import Snapshot
-from workbench.codelets.scalars import PYTHON_TYPES, natural_dtype
+from workbench.codelets.scalars import PYTHON_TYPES, declared_dtype, natural_dtype
+from workbench.codelets.structures import build
 
 _LONGEST = 2**60
 _GUESSES = 64
 
 
 class _Kernel(Loops):
+    # For the functions whose `njit` names them.
+    signatures: Mapping[object, Sequence[Any]]
+
+    def inline(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        fixed = isinstance(function, types.FunctionType) and self.signatures.get(function)
+        if not fixed:
+            return super().inline(function, args, kwargs)
+        (bound := inspect.signature(function).bind(*args, **kwargs)).apply_defaults()
+        given = {name: self.value_of(value, name) for name, value in bound.arguments.items()}
+        kinds = list(map(self._numba_type, given.values()))
+        if not (chosen := signatures.best(fixed, kinds)):
+            self.refuse(signatures.no_match(function.__name__, fixed, kinds), ("", None))
+        bound.arguments.update(zip(given, map(self._as, given.values(), chosen.args), strict=True))
+        return self._as(super().inline(function, bound.args, bound.kwargs), chosen.return_type)
+
+    def _numba_type(self, value: Any) -> Any:
+        if is_tuple(value):
+            return numba.types.BaseTuple.from_types([*map(self._numba_type, value)], type(value))
+        if isinstance(value, View) and (ndim := len(self.shape_of(value))):
+            return numba.types.Array(numba.from_dtype(value.dtype), ndim, "C")
+        if isinstance(value, View | Number | Complex):
+            return numba.from_dtype(value.dtype)
+        with contextlib.suppress(ValueError):
+            return numba.typeof(value)
+        return self.refuse("A function with signatures has a translation only for data.")
+
+    def _as(self, value: Any, kind: Any) -> Any:
+        """Convert a value to its type in a signature."""
+        kind = kind.type if isinstance(kind, numba.types.Optional) else kind
+        if is_tuple(value) and isinstance(kind, numba.types.BaseTuple):
+            return like(value, map(self._as, value, kind))
+        if value is None or (dtype := declared_dtype(kind)) is None:
+            return value
+        value = self.scalar(value)
+        weak = value.weak and dtype in PYTHON_TYPES.values()
+        return value if value.dtype == dtype else self._converted([value], dtype, weak)
+
     def argument(self, own: Parameter, usage: Usage) -> Any:
         name = own.name
         agreed, given = usage.parameters.get(name, own), usage.types.get(name, int)
@@ -58,6 +101,11 @@ class _Kernel(Loops):
             self.refuse(f"{name!r} is neither a number nor an array.")
         return self._scalar(name, self.supported(found_dtype), weak)
 
+    def group(self, kind: Any, items: Sequence[Any]) -> Any:
+        if isinstance(kind, np.dtype):
+            self.refuse(f"An argument of {kind} has no translation. Pass numbers or a named tuple.")
+        return build(kind, items)
+
     def _array(self, name: str, part: str | None, given: ArrayType, writes: bool) -> Any:
         title = f"{name}_{part}" if part else name
         shape = []
@@ -78,17 +126,26 @@ class _Kernel(Loops):
         return Complex(*(Number(Op(each, (variable,), part), weak) for each in ("real", "imag")))
 
 
-def translate(
-    snapshot: Snapshot, own: Sequence[Parameter], usage: Usage, ranges: Ranges, checks: Checks
-) -> Program:
-    """`own` are the function's parameters, and then the hidden ones."""
+def translate(variant: FunctionVariant, usage: Usage, ranges: Ranges, checks: Checks) -> Program:
+    snapshot, own = variant.snapshot, variant.parameters
     texts = {member.code: member.text for member in snapshot.family.values()}
-    kernel, function = _Kernel(Program(ranges, checks), texts), snapshot.rebuild()
+    kernel, fixed = _Kernel(Program(ranges, checks), texts), dict[object, Sequence[Any]]()
+
+    def note(member: Snapshot, function: types.FunctionType) -> object:
+        fixed[function] = member.signatures()
+        return function
+
+    kernel.signatures, function = fixed, snapshot.rebuild(note)
     kernel.place = snapshot.code.co_filename, snapshot.code.co_firstlineno
     values = {parameter.name: kernel.argument(parameter, usage) for parameter in own}
     kernel.live = {name: values.pop(name) for name in snapshot.live_names()}
     count = snapshot.code.co_argcount
-    kernel.inline(function, list(values.values())[:count], dict(list(values.items())[count:]))
+    given = variant.arguments(values, function.__globals__.__getitem__, kernel.group)
+    keywords = {
+        p.name: value
+        for p, value in zip(variant.own_parameters[count:], given[count:], strict=True)
+    }
+    kernel.inline(function, given[:count], keywords)
     loops = (each for each in tree.statements(kernel.body) if isinstance(each, tree.Parallel))
     tree.prune(kernel.body, {each.variable for loop in loops for each in loop.reductions})
     return kernel.program
@@ -122,7 +179,7 @@ def guess_usage(
 def _first_guess(parameter: Parameter) -> Any:
     if parameter.mode:
         return ArrayType(FLOAT64, 1)
-    return float if parameter.default is NO_DEFAULT else type(parameter.default)
+    return kind if natural_dtype(kind := type(parameter.default)) else float
 
 
 def _granted(given: Any, wish: Any) -> Any:
