@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -145,6 +146,13 @@ def test_a_later_process_uses_it_until_the_source_is_edited(accelerator, tuned, 
     assert ended.stdout.split() == ["True", "False"], ended.stderr
 
 
+def test_each_labelled_variant_is_tuned_by_itself(accelerator):
+    add = make(accelerator, label="one")
+    add.add_variant(accelerator, HEADS[accelerator] + ADD, label="other", threads="n", block=16)
+    assert len(tune(add, defines={"WAY": [1]}).searches) == 2
+    assert {mark(add) for _ in range(12)} == {mark(add.options(label="one"))} == {1}
+
+
 def test_tuned_durations_are_learned_apart(tuned):
     for _ in range(4):
         mark(tuned), mark(tuned, 100)
@@ -156,9 +164,9 @@ def test_tuned_durations_are_learned_apart(tuned):
 
 
 def test_a_macro_goes_only_to_sizes_that_it_evidently_fits(accelerator):
-    chunks = make(accelerator, CHUNKS, threads="n // EACH")
+    chunks = make(accelerator, CHUNKS, threads="n // EACH", block=2)
     assert tune(chunks, defines={"EACH": [3, 4]}).best == {"EACH": 4}
-    sizes = {N: 1, 2 * N: 1, N - 64: 1, N + 2: 0, 6: 0, 16 * N: 0}
+    sizes = {N: 1, 2 * N: 1, N + 256: 1, N + 2: 0, 6: 0, 16 * N: 0}
     assert {size: mark(chunks, size) for size in sizes} == sizes
     # A shortcut must notice a scalar that it does not divide.
     assert [mark(chunks, N, n) for n in (N, N, N, N, N - 1, N - 2)] == [1, 1, 1, 1, 0, 0]
@@ -166,14 +174,11 @@ def test_a_macro_goes_only_to_sizes_that_it_evidently_fits(accelerator):
 
 def test_the_nearest_size_decides_and_one_that_cannot_run_is_passed_over(accelerator, tuned):
     (entry,) = (store := TuningStore()).load().entries
-    for size, setting in [
-        (4 * N, Setting((), (("WAY", "6"),))),
-        (2 * N, Setting((2**20,), (("WAY", "6"),))),
-        (N // 2, Setting((), (("WAY", "2"),))),
-    ]:
-        store.save(entry._replace(lengths=(size,) * 3, setting=setting))
+    for size, block, way in [(N, 1, "1"), (4 * N, 1, "8"), (2 * N, 2**20, "8"), (N // 2, 1, "2")]:
+        store.save(entry._replace(lengths=(size,) * 3, setting=Setting((block,), (("WAY", way),))))
     add = make(accelerator)
-    assert [mark(add, size) for size in (N // 2, N, 3 * N, 5 * N)] == [1, 1, 6, 6]
+    assert [mark(add, size) for size in (N // 2, N, N + 32, 4 * N, 6 * N)] == [1, 1, 1, 8, 8]
+    assert mark(add, 2 * N) in (1, 8)
     assert "Passed over" not in add._repr_html_()
 
 
@@ -335,6 +340,13 @@ def test_the_first_version_of_the_file_is_read_and_added_to():
     store.save(new := old._replace(lengths=(1, 2)))
     TuningStore._latest = None
     assert store.load().entries == (old, new)
+
+
+def test_writers_at_once_lose_nothing():
+    entries = [Tuned("GPU", "0123", "", (length,)) for length in range(24)]
+    with ThreadPoolExecutor(4) as pool:  # Each opens the lock anew, as a process does.
+        list(pool.map(lambda entry: TuningStore().save(entry), entries))
+    assert len(json.loads(TuningStore().path.read_text())["tunings"]) == len(entries)
 
 
 @pytest.mark.parametrize("damage", ["{", '"block":[null]', '"lengths":["a"]', '"defines":{"A":1}'])

@@ -438,3 +438,12 @@ def test_cupy_and_numba_cuda_variants_run_on_a_workers_gpu(remote):
     np.testing.assert_allclose(factor, scipy.linalg.cholesky(a, lower=True), atol=1e-11)
     with pytest.raises(wb.TaskError, match="positive definite"):
         kernels.cholesky(-a, tile=256, on="cuda").read()
+
+
+def test_a_workers_device_is_tuned(far_device, c_codelet):
+    (kind, name), y = far_device, np.zeros(64)
+    body = "if (i < y_size) y[i] += STEP;"
+    shift = c_codelet(kind, "shift(double* y, long y_size)", body, build_options="-DSTEP=1")
+    assert shift.tune(y, defines={"STEP": [2, 1.0]}, on=name).best == {"STEP": 1.0}
+    shift.options(on=name)(y)
+    assert (y == 1).all()

@@ -51,7 +51,7 @@ def make_launcher(arguments: Arguments, node: int, options: LaunchRules) -> tupl
     limits = plan.limits(node)
     # A given block is taken as it is, and the check below names the limit that it may be beyond.
     default = DefaultLaunch(arguments, variant, limits.threads if rules.block is None else 2**62)
-    lookup = partial(_lookup, arguments, variant)
+    lookup = partial(launch_value, arguments, variant)
     geometry = rules.geometry(lookup, default)
     if math.prod(geometry.threads):
         is_free = partial(suits_any_block, variant)
@@ -73,7 +73,7 @@ def make_launcher(arguments: Arguments, node: int, options: LaunchRules) -> tupl
     return launcher if math.prod(geometry.threads) else launch_nothing, words
 
 
-def _lookup(arguments: Arguments, variant: Variant, name: str) -> Any:
+def launch_value(arguments: Arguments, variant: Variant, name: str) -> Any:
     try:
         return arguments.lookup(name)
     except KeyError:

@@ -10,17 +10,19 @@ import copy
 import math
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from workbench.codelets.c.variant import CVariant
 from workbench.codelets.calling.arguments import Arguments
 from workbench.codelets.calling.cost_scalars import loop_bounds
-from workbench.codelets.calling.launchers import suits_any_block
+from workbench.codelets.calling.launchers import launch_value, suits_any_block
 from workbench.codelets.calling.plan import Plan
 from workbench.codelets.compiled.numba_cuda import NumbaCudaVariant
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.remote.launchers import launcher_for
 from workbench.codelets.variant import Variant
+from workbench.devices.launch_limits import DEFAULT_BLOCKS
 from workbench.errors import CompileError
 from workbench.models.tunings import Setting, Tuned
 
@@ -110,15 +112,22 @@ def _suits(plan: Plan, node: int, values: Sequence[Any], tuned: Tuned, own: Tune
     """Raise if it cannot be launched."""
     probe = copy.copy(with_settings(plan, {node: tuned.setting}))
     probe.reports = False
-    launcher_for(Arguments(probe, values), node, LaunchRules())
+    launcher_for(arguments := Arguments(probe, values), node, LaunchRules())
     if _is_harmless(plan.variants[node], tuned.setting):
         return True
-    twin = probe.variants[node]
-    names = {*dict(tuned.setting.defines), *LaunchRules(block=tuned.setting.block).names()}
-    factors = [*tuned.setting.block, *map(twin.macro, names)]
-    span = _CONSTANTS * math.prod(abs(n) or 1 for n in factors if isinstance(n, int))
+    span = _span(arguments, probe.variants[node], tuned.setting)
     # Both must be too long for one block to hold, and the new one as round as the old.
     return all(
         old == new or (min(old, new) >= span and not new % math.gcd(old, span))
         for old, new in zip(tuned.lengths, own.lengths, strict=True)
     )
+
+
+def _span(arguments: Arguments, twin: Variant, setting: Setting) -> int:
+    """Return a multiple of any length that one block is likely to work on."""
+    block = twin.rules.sizes("block", partial(launch_value, arguments, twin), least=1)
+    macros = {name: abs(int(twin.macro(name) or 0)) or 1 for name, _ in setting.defines}
+    # Such as the elements that each thread takes.
+    others = macros.keys() - LaunchRules(block=twin.rules.block).names()
+    common = math.lcm(*(block or DEFAULT_BLOCKS[1]), *macros.values())
+    return _CONSTANTS * common * math.prod(macros[name] for name in others)

@@ -2,6 +2,7 @@
 
 import contextlib
 import numbers
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -109,4 +110,6 @@ def debugging_twin(current: Executor) -> Iterator[Executor]:
         yield twin
         abandon = False
     finally:
-        twin.close(abandon=abandon)
+        with warnings.catch_warnings():  # The user's runtime and arrays are not concerned.
+            warnings.filterwarnings("ignore", "The runtime was closed after Ctrl-C")
+            twin.close(abandon=abandon)

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import re
+import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -131,11 +132,14 @@ class _Searcher:
         is_unguarded = self.trial.is_remote or isinstance(self.trial.variant, Translated)
         checker = self.executor if is_unguarded else twin
         seconds, rejected = dict[Setting, float](), dict[Setting, str]()
+        runs: dict[Setting, list[float]] = {}
 
         def time(setting: Setting) -> float:
-            taken = self.inputs.time(self._with(setting), self.executor)
-            seconds[setting] = min(taken, seconds.get(setting, taken))
-            return taken
+            own = runs.setdefault(setting, [])
+            own.append(self.inputs.time(self._with(setting), self.executor))
+            # Not the least, since a run is cut short where it seems to overlap the one before.
+            seconds[setting] = statistics.median(own)
+            return own[-1]
 
         def sample(setting: Setting) -> None:
             spent = time(setting)

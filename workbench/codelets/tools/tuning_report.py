@@ -17,7 +17,7 @@ _BAR = 24
 
 @dataclass(frozen=True)
 class Attempt:
-    """It has the seconds of its shortest run, or else the reason why it was rejected."""
+    """It has the median of its runs, or else the reason why it was rejected."""
 
     _setting: Setting
     seconds: float | None = None
@@ -61,7 +61,7 @@ class Search:
     @property
     def speedup(self) -> float:
         """How many times faster later calls are."""
-        return max(self._speedup(self.attempts[0].seconds or self.untuned_seconds), 1.0)
+        return self._speedup(self._rows()[0][1])
 
     def _speedup(self, seconds: float) -> float:
         return max(self.untuned_seconds, 1e-9) / max(seconds, 1e-9)
