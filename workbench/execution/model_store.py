@@ -18,6 +18,7 @@ _unsaved: dict[Path, Tunings] = {}
 class ModelStore(SharedFile[Knowledge]):
     kind, name = Knowledge, "models.json"
     title, remedy = "performance models", "They will be measured again as tasks run."
+    _is_behind = False
 
     def load(self) -> Models:
         return Models(self.read())
@@ -25,11 +26,14 @@ class ModelStore(SharedFile[Knowledge]):
     def save(self, models: Models, guard: AbstractContextManager[object] = _NO_GUARD) -> None:
         """Add what `models` has learned to the file. After a failure, the next call tries again."""
         with guard:
-            if not models.has_news():
+            if not (models.has_news() or self._is_behind):
                 return
-        with suppress(OSError, NewerFormatError), self._changing() as stored, guard:
-            self._write(models.merged_into(stored).trimmed())
-            models.mark_saved()
+        with suppress(OSError, NewerFormatError), self._changing() as stored:
+            with guard:  # Calls need it, and must not wait for the disk.
+                merged, self._is_behind = models.merged_into(stored), True
+                models.mark_saved()
+            self._write(merged.trimmed())
+            self._is_behind = False
 
 
 class TuningStore(SharedFile[Tunings]):
