@@ -1,6 +1,7 @@
 """A `numba` variant takes the arguments that plain numba takes, which is the oracle here."""
 
 import enum
+import gc
 import math
 from collections import namedtuple
 from typing import NamedTuple
@@ -343,7 +344,8 @@ def test_each_constant_has_its_own_model_and_only_so_many_are_kept(cpu, monkeypa
         assert (by_codelet(codelet, how) == expected).all()
         keys.append(codelet._callee.latest.variants.active[0].key)
     assert len(set(keys)) == 3 and keys[0] == keys[3]
-    assert len(codelet._callee._specialisations) == 2
+    gc.collect()
+    assert len([each for each in cpu._executor.planners.values() if each.name == "chosen"]) == 2
 
 
 def test_strings_that_keep_changing_travel_with_the_task(cpu, counted, monkeypatch):

@@ -1,6 +1,9 @@
 """Which arguments of a call are flattened, and the codelet that then takes the call."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import dis
+import functools
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,11 +51,6 @@ class Flattener:
             v.target == "numba-cuda" or getattr(v, "is_parallel", False) for v in functions
         )
         self._has_functions = bool(functions)
-        members = [member for v in functions for member in v.snapshot.family.values()]
-        # Where no code looks for it, a `None` is a mistake, and gets the message for one.
-        self._has_is = any(bytecode.tests_identity(member.code) for member in members)
-        # numba can do far more with an integer than with the member of an `IntEnum`.
-        self._tells_members = self._has_is or any("value" in m.attributes for m in members)
 
     def flatten(self, values: Sequence[Any]) -> Flattened | None:
         """Return None for a call that the codelet takes as it is."""
@@ -86,12 +84,19 @@ class Flattener:
             self._passes_text = False
         return is_used
 
+    def _codes(self) -> Iterator[CodeType]:
+        """Yield the code of the functions and their helpers, which may have been edited."""
+        for variant in self._variants.active:
+            if isinstance(variant, FunctionVariant):
+                yield from (member.code for member in variant.snapshot.family.values())
+
     def _is_flattened(self, parameter: Parameter, value: Any) -> bool:
         if parameter.mode is None and parameter.dtype is None:
-            is_number = isinstance(value, int) and not self._tells_members
+            # numba can do far more with an integer than with the member of an `IntEnum`.
+            is_number = isinstance(value, int) and not any(map(_tells_members, self._codes()))
             return parameter.name in self._open and not is_number
-        if value is None:
-            return parameter.default is None or self._has_is
+        if value is None:  # Where no code looks for it, it gets the message for a mistake.
+            return parameter.default is None or any(map(_has_is, self._codes()))
         if not parameter.mode or parameter.is_list or not isinstance(value, tuple):
             return False
         structure = structures.flatten(value, True, [], [])
@@ -128,3 +133,13 @@ class Flattener:
         if not isinstance(variant, FunctionVariant) or given.keys().isdisjoint(own):
             return variant
         return variant.specialised({n: given[n] for n in own if n in given}, constants)
+
+
+@functools.lru_cache(maxsize=256)
+def _has_is(code: CodeType) -> bool:
+    return bool(bytecode.steps(code, "IS_OP", *(op for op in dis.opmap if op.endswith("_NONE"))))
+
+
+@functools.lru_cache(maxsize=256)
+def _tells_members(code: CodeType) -> bool:
+    return _has_is(code) or "value" in bytecode.attributes(code)

@@ -28,11 +28,6 @@ def steps(code: types.CodeType, *operations: str) -> list[dis.Instruction]:
 
 
 @functools.lru_cache(maxsize=1024)
-def tests_identity(code: types.CodeType) -> bool:
-    """Say whether it has an `is`, as in `mask is None`."""
-    return bool(steps(code, "IS_OP", *(name for name in dis.opmap if name.endswith("_NONE"))))
-
-
 def yields_values(code: types.CodeType) -> bool:
     """Say whether a function has a `yield` of anything but None, beside any `yield from`."""
     return any(
