@@ -17,12 +17,9 @@ OLDEST_PYTHON = (3, 11)
 # The installed package knows how to look at the machine.
 MACHINE_EXTRAS = """
 from workbench.devices import detection
-from workbench.devices.opencl import pocl
 cuda = detection.cuda_driver_version() or 0
 if cuda >= 12:
     print("cuda12" if cuda == 12 else "cuda13")
-if not pocl.has_system_linker():
-    print("linker")
 """
 COMPILE_ENGINE = "from workbench.engine.binding import store_bitcode; store_bitcode()"
 

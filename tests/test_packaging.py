@@ -218,5 +218,5 @@ def test_with_no_linker_at_all_the_device_is_left_out_and_the_remedy_given(
     assert main(["devices"]) == 0
     shown = capsys.readouterr().out
     assert "opencl    not available. PoCL needs a linker" in shown
-    assert "pip install ziglang" in shown
-    assert "pip install ziglang" in wb.Runtime()._repr_html_()
+    assert "codelet-workbench[compiler]" in shown
+    assert "codelet-workbench[compiler]" in wb.Runtime()._repr_html_()

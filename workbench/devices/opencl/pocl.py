@@ -1,7 +1,6 @@
 """What PoCL, the CPU OpenCL driver, needs from the process that loads it."""
 
 import ctypes
-import importlib.util
 import os
 import platform
 import shlex
@@ -17,6 +16,7 @@ import llvmlite.binding
 
 from workbench.basics.forks import temporary_folder
 from workbench.devices import caches
+from workbench.devices import toolchain as zig
 from workbench.devices.base import Problem
 
 CACHE = "POCL_CACHE_DIR"
@@ -29,7 +29,7 @@ for word; do
     shift
     case "$word" in -l*) ;; *) set -- "$@" "$word" ;; esac
 done
-exec {python} -m ziglang ld.lld "$@"
+exec {zig} ld.lld "$@"
 """
 
 # The only PoCL on PyPI, and where its `struct _cl_device_id` has `llvm_target_triplet` and
@@ -115,11 +115,11 @@ def provide_linker() -> Problem | None:
     """See that PoCL can link a kernel. When it cannot, it aborts the whole process."""
     if has_system_linker():
         return None
-    if importlib.util.find_spec("ziglang") is None:
+    if (program := zig.executable()) is None:
         cause = "PoCL needs a linker for its kernels, and this machine has no working compiler."
-        return Problem("opencl", cause, "Run `pip install ziglang`, or install gcc and libc6-dev.")
+        return Problem("opencl", cause, f"{zig.INSTALL}, or install gcc and libc6-dev.")
     folder = temporary_folder("workbench-linker-")
-    (folder / "ld").write_text(_LINKER.format(python=shlex.quote(sys.executable)))
+    (folder / "ld").write_text(_LINKER.format(zig=shlex.quote(str(program))))
     (folder / "ld").chmod(0o700)
     os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ.get('PATH', '')}"
     return None
