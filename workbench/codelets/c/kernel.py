@@ -47,6 +47,8 @@ def _layout(dtype: np.dtype[Any]) -> object:
 @dataclass(frozen=True)
 class CKernel:
     name: str
+    # What C++ puts before its name, such as `::physics::`.
+    scope: str
     line: int
     # The source, with the macros written out that hid its name or parameters. Positions are in it.
     text: str

@@ -9,6 +9,7 @@ None of this reaches a device's compiler, which alone judges whether the source 
 import re
 from collections.abc import Sequence
 
+from workbench.codelets.c.dialects import HOST_LANGUAGES
 from workbench.codelets.c.libclang import Tree
 from workbench.codelets.c.text import ParseError, device_macros, without_comments
 
@@ -16,6 +17,8 @@ _LANGUAGES = {
     "cuda": "-x cuda --cuda-device-only --cuda-gpu-arch=sm_80 -nocudainc -nocudalib -std=c++17 "
     "--cuda-path=/codelet -target x86_64-unknown-unknown",
     "opencl": "-x cl -target spir64 -cl-std=CL1.2 -cl-no-stdinc -Xclang -fdeclare-opencl-builtins",
+    "c": "-x c -std=gnu17",
+    "cpp": "-x c++ -std=gnu++20",
 }
 _STANDARD = re.compile(
     r"-(?:-?std=c\+\+(?:11|14|17|20)|cl-std=CL(?:1\.[12]|[23]\.0)|cl-fast-relaxed-math)"
@@ -68,6 +71,8 @@ enum { CLK_LOCAL_MEM_FENCE = 1, CLK_GLOBAL_MEM_FENCE };
 int printf(__constant const char*, ...);
 void wb_fail(__constant const char*);
 """,
+    "c": "#define bool _Bool\n#define complex _Complex\nenum { false, true };",
+    "cpp": "void wb_fail(const char*);",
 }
 
 _NUMBERS = {
@@ -84,7 +89,7 @@ _ALIASES = {
     **{f"int{bits}_t": f"signed {name}" for bits, name in _WIDTHS.items()},
     **{f"uint{bits}_t": f"unsigned {name}" for bits, name in _WIDTHS.items()},
     **{name: _NUMBERS[name] for name in ("uchar", "ushort", "uint", "ulong")},
-    **dict.fromkeys(["ptrdiff_t", "intptr_t", "clock_t"], "long"),
+    **dict.fromkeys(["ptrdiff_t", "intptr_t", "clock_t", "ssize_t"], "long"),
     **dict.fromkeys(["size_t", "uintptr_t"], "unsigned long"),
     **dict.fromkeys(["half", "__half"], "_Float16"),
 }
@@ -138,6 +143,8 @@ def parse(text: str, target: str, options: Sequence[str]) -> Tree:
         used = re.findall(r"(\w+)\s*::|\bnamespace\s+(?:\w+\s*=\s*)?(\w+)\s*;", code)
         words = {word for pair in used for word in pair}
         prelude += "".join(body for name, body in _NAMESPACES.items() if name in words)
+    elif target == "cpp":  # The standard's own is aligned as its parts are.
+        prelude += _NAMESPACES["std"].replace("alignas(2 * sizeof(T))", "")
     declared, uses = dict[str, str](), dict[str, str]()
     for _ in range(_MOST_PARSES):
         tree = Tree(text, prelude + "\n".join(declared.values()), arguments)
@@ -163,6 +170,8 @@ def _stand_ins(name: str, use: str, target: str) -> dict[str, str]:
     cuda = target == "cuda"
     if name in _ALIASES:
         return {name: f"typedef {_ALIASES[name]} {name};"}
+    if target in HOST_LANGUAGES:
+        return {name: f"typedef struct {{ int unknown : 1; }} {name};"} if use == "type" else {}
     if (part := _COMPLEX.get(name)) and cuda:
         return _stand_ins(f"{part}2", use, target) | {name: f"typedef {part}2 {name};"}
     if part:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from workbench.codelets.c import libclang, types
+from workbench.codelets.c.dialects import HOST_LANGUAGES
 from workbench.codelets.c.kernel import CKernel, CParameter
 from workbench.codelets.c.libclang import Cursor, Tree, Type, children, kind, type_kind
 from workbench.codelets.c.lowering import trace_of
@@ -18,7 +19,7 @@ from workbench.codelets.c.text import (
     without_comments,
 )
 
-_EXAMPLES = {"cuda": "__global__ void", "opencl": "__kernel void"}
+_EXAMPLES = {"cuda": "__global__ void", "opencl": "__kernel void", "c": "void", "cpp": "void"}
 _RESTRICT = re.compile(r"\*\s*(?:const\s+)?(restrict)\s+\w")
 # Strings are blank in the code that is searched.
 _FAILURE = re.compile(r"\bwb_fail\b(\s*\(\s*\))?")
@@ -34,12 +35,13 @@ def read_kernel(
     in_header: Callable[[int], bool],
 ) -> CKernel:
     """Return the kernel named `wanted`, or else the only one. Those in headers come second."""
-    if target == "cuda":  # C's own spelling is no keyword of C++.
+    if target in ("cuda", "cpp"):  # C's own spelling is no keyword of C++.
         found = _RESTRICT.finditer(without_comments(text))
         text = edited(text, [(*at.span(1), "__restrict__") for at in found])
     for _ in range(_MOST_EXPANSIONS):
         tree = parse(text, target, options)
-        kernels = list(_kernels(tree.top_level))
+        kernels = list(_kernels(tree.top_level, target in HOST_LANGUAGES))
+        kernels = _outermost(tree, kernels, wanted) if target in HOST_LANGUAGES else kernels
         kernel = _choose(tree, kernels, target, wanted, in_header)
         if not (macros := _macros_in_the_way(tree, kernel)):
             return _describe(tree, kernel, kernels, target)
@@ -51,15 +53,28 @@ def read_kernel(
     )
 
 
-def _kernels(cursors: Iterable[Cursor]) -> Iterator[Cursor]:
+def _kernels(cursors: Iterable[Cursor], unmarked: bool) -> Iterator[Cursor]:
     for cursor in cursors:
         if kind(cursor) in ("NAMESPACE", "LINKAGE_SPEC", "UNEXPOSED_DECL"):
-            yield from _kernels(children(cursor))
+            yield from _kernels(children(cursor), unmarked)
         elif kind(cursor) in ("FUNCTION_DECL", "FUNCTION_TEMPLATE"):
             parts = children(cursor)
             is_marked = any(kind(c) == "ANNOTATE_ATTR" and c.spelling == "kernel" for c in parts)
-            if is_marked and kind(parts[-1]) == "COMPOUND_STMT":
+            if (is_marked or unmarked) and parts and kind(parts[-1]) == "COMPOUND_STMT":
                 yield cursor
+
+
+def _outermost(tree: Tree, functions: list[Cursor], wanted: str | None) -> list[Cursor]:
+    """Nothing marks a CPU's kernel. It is the function that is wanted, or that no other uses."""
+    own = [f for f in functions if libclang.in_source(f.location) and f.spelling != "main"]
+    words = [(f, set(re.findall(r"\w+", tree.code[slice(*tree.span(f.extent))]))) for f in own]
+    unused = [f for f in own if not any(f.spelling in used for g, used in words if g != f)]
+    found = [f for f in own if f.spelling == wanted]
+    found = found or [f for f in unused if type_kind(f.result_type) == "VOID"] or unused or own
+    if found[1:] and len({f.spelling for f in found}) == 1:
+        reason = f"{found[0].spelling} is overloaded. Give each type a variant under a label."
+        raise ParseError(reason, found[1].location.line)
+    return found
 
 
 def _choose(
@@ -126,7 +141,7 @@ def _describe(tree: Tree, kernel: Cursor, kernels: list[Cursor], target: str) ->
     code = tree.code if is_certain else everything
     own, others = tree.span(kernel.extent), [tree.span(k.extent) for k in kernels if k != kernel]
     failures, corrections = [], list[Edit]()
-    for span, message in _failures(tree, code):
+    for span, message in () if target in HOST_LANGUAGES else _failures(tree, code):
         if _is_within(span[0], [own]):
             failures.append((span, message))
         elif _is_within(span[0], others):
@@ -137,11 +152,12 @@ def _describe(tree: Tree, kernel: Cursor, kernels: list[Cursor], target: str) ->
     name_ends = {name_end}
     if target == "cuda":
         corrections += _c_linkage(tree, kernel)
-    else:
+    elif target == "opencl":
         name_ends.update(_mentions(tree.code, kernel.spelling, others))
     block = re.search(r"reqd_work_group_size\((.*?)\)", libclang.declaration(kernel))
     return CKernel(
         name=kernel.spelling,
+        scope=_scope(kernel),
         line=kernel.extent.start.line,
         text=tree.text,
         parameters=parameters,
@@ -154,6 +170,14 @@ def _describe(tree: Tree, kernel: Cursor, kernels: list[Cursor], target: str) ->
         prints="printf" in code,
         needs_doubles=re.search(r"\bdouble\d*\b", tree.code) is not None,
         trace=trace_of(tree, kernel, parameters, is_certain),
+    )
+
+
+def _scope(cursor: Cursor) -> str:
+    if kind(outer := cursor.semantic_parent) == "TRANSLATION_UNIT":
+        return "::"
+    return _scope(outer) + f"{outer.spelling}::" * (
+        kind(outer) == "NAMESPACE" and bool(outer.spelling)
     )
 
 

@@ -11,7 +11,7 @@ _KINDS = {
     "BOOL": "b",
     **dict.fromkeys(["CHAR_S", "SCHAR", "SHORT", "INT", "LONG", "LONGLONG"], "i"),
     **dict.fromkeys(["CHAR_U", "UCHAR", "USHORT", "UINT", "ULONG", "ULONGLONG"], "u"),
-    **dict.fromkeys(["HALF", "FLOAT", "DOUBLE"], "f"),
+    **dict.fromkeys(["HALF", "FLOAT", "DOUBLE", "LONGDOUBLE"], "f"),
 }
 ARRAYS = ("CONSTANTARRAY", "INCOMPLETEARRAY", "VARIABLEARRAY")
 _QUALIFIER = re.compile(r"\b(?:const|volatile|struct|__(?:global|constant|local|private))\b\s*")
@@ -52,6 +52,8 @@ def dtype_of(canonical: Type) -> np.dtype[Any] | None:
     sort, size, name = type_kind(canonical), canonical.get_size(), spelling_of(canonical)
     if sort in _KINDS:
         return np.dtype(f"{_KINDS[sort]}{size}")
+    if sort == "COMPLEX" and size >= 8 and not is_integer(canonical.element_type):
+        return np.dtype(f"c{size}")
     if sort == "ENUM":
         return dtype_of(canonical.get_declaration().enum_type.get_canonical())
     if name == "__half":

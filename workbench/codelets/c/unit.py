@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from workbench.basics.places import quote
+from workbench.codelets.c.dialects import HOST_LANGUAGES
 from workbench.codelets.c.headers import STAND_INS
 from workbench.codelets.c.macros import redefined
 from workbench.codelets.c.text import ParseError, without_comments
@@ -38,6 +39,7 @@ class Unit:
         self, source: Source, target: str, include: Folders, options: str | Sequence[str]
     ) -> None:
         self._target = target
+        self._stand_ins = {} if target in HOST_LANGUAGES else STAND_INS
         self.options: list[str] = []
         self.missing: list[str] = []
         self._lines: list[str] = []
@@ -127,7 +129,11 @@ class Unit:
             if word == "include" and (found := self._find(line, source)):
                 header, line = found
                 self._write(Source.read(header), within, (*outer, *branches[own_guard:]))
-            elif word == "include" and (named := _INCLUDE.match(line)) and named[2] in STAND_INS:
+            elif (
+                word == "include"
+                and (named := _INCLUDE.match(line))
+                and named[2] in self._stand_ins
+            ):
                 for each in STAND_INS[named[2]].splitlines():
                     self._add(each, source.filename, number)
                 line = line[named.end() :]

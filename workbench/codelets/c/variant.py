@@ -46,7 +46,8 @@ class CVariant(Variant):
         checked_at_once: bool,
     ) -> None:
         super().__init__(target, name or "a codelet", (), source.filename, 1, label)
-        self.unit, self.text, (_, self._space, _) = unit, unit.text, DIALECTS[target]
+        self.unit, self.text = unit, unit.text
+        self._space = DIALECTS[target][1] if target in DIALECTS else ""
         self.given_modes, self.checked_at_once = modes, checked_at_once
         self._source = source
         self._macros: dict[str, int | float | None] = {}
@@ -88,7 +89,7 @@ class CVariant(Variant):
     def redefined(self, defines: tuple[tuple[str, str], ...]) -> "CVariant":
         if defines and defines not in self._twins:
             unit, modes = self.unit.redefined(dict(defines)), self.given_modes
-            twin = CVariant(
+            twin = type(self)(
                 self.target, self._source, unit, self.kernel.name, self.label, modes, False
             )
             twin.name, twin.layouts = self.name, self.layouts
