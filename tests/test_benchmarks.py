@@ -145,10 +145,7 @@ def lines_of(module, name):
 
 
 @pytest.mark.parametrize("name", gallery.NAMES)
-def test_a_program_of_the_gallery_is_at_most_half_as_long_again_as_with_numpy(name, request):
-    if name in ("softmax", "kmeans"):
-        reason = "An expression on a whole row has no translation, so each takes a loop."
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_a_program_of_the_gallery_is_at_most_half_as_long_again_as_with_numpy(name):
     module = inspect.getmodule(gallery.program(name).ours)
     assert lines_of(module, "ours") <= 1.5 * lines_of(module, "with_arrays")
 

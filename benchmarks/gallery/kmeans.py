@@ -13,27 +13,22 @@ CLUSTERS, FEATURES = 16, 8
 
 
 @wb.codelet
-def assign(points: wb.R, centres: wb.R, sums: wb.Reduce, counts: wb.Reduce) -> None:
+def improve(points: wb.R, centres: wb.RW, sums: wb.W, counts: wb.W) -> None:
+    sums[:], counts[:] = 0, 0
     for i in wb.parallel(len(points)):
-        nearest, least = 0, np.inf
-        for c in range(CLUSTERS):
-            distance = 0.0
-            for d in range(FEATURES):
-                distance += (points[i, d] - centres[c, d]) ** 2
-            if distance < least:
-                nearest, least = c, distance
+        nearest = ((points[i] - centres) ** 2).sum(axis=1).argmin()
         counts[nearest] += 1
-        for d in range(FEATURES):
-            sums[nearest, d] += points[i, d]
+        sums[nearest] += points[i]
+    for c in wb.parallel(len(centres)):
+        centres[c] = sums[c] / counts[c]
 
 
-def ours(data: Array, centres: Array, steps: int) -> Any:
-    points = wb.register(data)
+def ours(data: Array, first: Array, steps: int) -> Any:
+    points, centres = wb.register(data), wb.register(first).copy()
+    sums, counts = wb.empty_like(centres), wb.empty(CLUSTERS)
     for _ in range(steps):
-        sums, counts = wb.zeros(centres.shape), wb.zeros(CLUSTERS)
-        assign(points, centres, sums, counts)
-        centres = sums.read() / counts.read()[:, None]
-    return centres
+        improve(points, centres, sums, counts)
+    return centres.read()
 
 
 def with_arrays(xp: Any, data: Array, first: Array, steps: int) -> Any:

@@ -13,14 +13,8 @@ from workbench.modes import Array
 @wb.codelet
 def softmax(x: wb.R, y: wb.W) -> None:
     for i in wb.parallel(len(x)):
-        top, total = x[i, 0], np.float32(0)
-        for j in range(x.shape[1]):
-            top = max(top, x[i, j])
-        for j in range(x.shape[1]):
-            y[i, j] = np.exp(x[i, j] - top)
-            total += y[i, j]
-        for j in range(x.shape[1]):
-            y[i, j] /= total
+        y[i] = np.exp(x[i] - x[i].max())
+        y[i] /= y[i].sum()
 
 
 def ours(scores: Array) -> Any:

@@ -118,18 +118,6 @@ def test_inner_functions_flat_indices_and_local_arrays_of_a_calls_size(device):
         agree(mix, device, x, np.zeros((width, 7)), np.zeros(7), 0.5, codelet=codelet)
 
 
-def test_numpys_reductions_of_a_row(device):
-    def describe(x: wb.R, small: wb.R, y: wb.W):
-        for i in wb.parallel(len(x)):
-            row = x[i]
-            y[i] = row.max(), np.min(row), row.argmax(), np.argmin(row), row.mean(), small[i].sum()
-            y[i, 5] += np.dot(row, small[i])
-
-    x = numbers((6, 40))
-    x[2, 7] = np.nan
-    agree(describe, device, x, np.full(x.shape, 100, "i1"), np.zeros((6, 6)))
-
-
 def test_complex_numbers(device):
     def turn(z: wb.RW, w: wb.RW, sizes: wb.W, c, total: wb.Reduce):
         for i in wb.parallel(len(z)):

@@ -55,6 +55,18 @@ def _without(a: Interval, b: Interval) -> Interval:
     return a[0] + (b == (a[0], a[0])), a[1] - (b == (a[1], a[1]))
 
 
+def _from_start(a: Interval, n: Interval) -> Interval:
+    if a[0] >= 0:
+        return a
+    return (a[0] + n[0], a[1] + n[1]) if a[1] < 0 else (min(a[0] + n[0], 0), max(a[1], n[1]))
+
+
+def _broadcast(a: Interval, b: Interval) -> Interval:
+    if a == (1, 1) or not a[0] <= 1 <= a[1]:
+        return b if a == (1, 1) else a
+    return min(a[0], b[0]), max(a[1], b[1])
+
+
 _EXACT: dict[str, Callable[..., Interval]] = {
     "+": lambda a, b: (a[0] + b[0], a[1] + b[1]),
     "-": lambda a, b: (a[0] - b[1], a[1] - b[0]),
@@ -62,6 +74,9 @@ _EXACT: dict[str, Callable[..., Interval]] = {
     "//": _quotient,
     "min": _corners(min),
     "max": _corners(max),
+    # An index into an axis of the length `b`, and the length that NumPy makes of two.
+    "from start": _from_start,
+    "broadcast": _broadcast,
     # Into a type whose limits are `b`.
     "fit": lambda a, b: a if b[0] <= a[0] and a[1] <= b[1] else b,
 }

@@ -6,7 +6,8 @@ helpers and NumPy's rules are gone by then, so a target has little to get wrong.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import copy
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -18,6 +19,8 @@ DType: TypeAlias = np.dtype[Any]
 Checks: TypeAlias = Literal["all", "none", "data"]
 Place: TypeAlias = tuple[str, int]
 BOOL, INT32, INT64, UINT64, FLOAT32, FLOAT64 = map(np.dtype, ("?", "i4", "i8", "u8", "f4", "f8"))
+# Beside its lengths and scalars, a call tells whether an array that it writes is given twice.
+GIVEN_TWICE = ...
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
 
@@ -115,13 +118,12 @@ class Assign:
 
 @dataclass(eq=False)
 class Store:
-    """With an `op`, it combines the value with what is there."""
+    """With an `op`, it combines the value with what is there, which other iterations update too."""
 
     target: Element
     value: Expr
     place: Place
     op: str = ""
-    is_atomic: bool = False
     # Whether the iterations along the last axis all update the same element.
     is_per_row: bool = False
 
@@ -131,6 +133,7 @@ class If:
     test: Expr
     body: list[Statement]
     orelse: list[Statement] = field(default_factory=list)
+    is_rare: bool = field(default=False, kw_only=True)
 
 
 @dataclass(eq=False)
@@ -191,9 +194,10 @@ class Parallel:
     body: list[Statement]
     place: Place
     reductions: list[Reduction] = field(default_factory=list)
-    # Small arrays that it only updates, so that each group of threads can have its own copy: with
-    # the operation, and the most bytes that they have.
-    private: dict[Array, tuple[str, int]] = field(default_factory=dict)
+    # The arrays that it only updates, each with the operation, so that a CPU can have a copy.
+    scattered: dict[Array, str] = field(default_factory=dict)
+    # Those that are small enough for each group of threads to have one, with their most bytes.
+    private: dict[Array, int] = field(default_factory=dict)
     # By their ids, expressions and what they come to further than `margin` from the ends of the
     # last axis. A CPU can vectorise that stretch.
     inside: dict[int, tuple[Expr, Expr]] = field(default_factory=dict)
@@ -277,6 +281,22 @@ def assigned(body: Iterable[Statement]) -> list[Var]:
             found.append(each.target if isinstance(each, Assign) else each.counter)
         found += each.counters if isinstance(each, Parallel) else ()
     return found
+
+
+def has_loops(body: Iterable[Statement]) -> bool:
+    return any(isinstance(each, For | Loop | Parallel) for each in statements(body))
+
+
+def copied(
+    statement: Statement, without: Container[Statement] = (), made: dict[Any, Any] | None = None
+) -> Statement:
+    made = {} if made is None else made
+    new = made[statement] = copy.copy(statement)
+    if isinstance(new, Jump):
+        new.block = made.get(new.block, new.block)
+    for name, block in zip(("body", "orelse"), blocks_of(new), strict=False):
+        setattr(new, name, [copied(each, without, made) for each in block if each not in without])
+    return new
 
 
 def identity(op: str, dtype: DType) -> Const:

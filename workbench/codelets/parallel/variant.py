@@ -21,7 +21,7 @@ from workbench.codelets.parallel.host import entries
 from workbench.codelets.parallel.host.outlining import outline, shareable
 from workbench.codelets.parallel.iterator import parallel
 from workbench.codelets.parallel.ranges import Interval, Question, Range, Ranges, widen
-from workbench.codelets.parallel.tree import Checks, Conflict, Program, Untranslatable
+from workbench.codelets.parallel.tree import GIVEN_TWICE, Checks, Conflict, Program, Untranslatable
 from workbench.codelets.parameters import filled
 from workbench.codelets.python.origins import is_installed
 from workbench.codelets.structures import whole_of
@@ -97,7 +97,9 @@ class ParallelVariant(NumbaVariant):
         """Return what a call has for the lengths and the integers that ranges depend on."""
         found, ranges = {}, self.survey(usage).ranges
         for key in ranges.given_keys:
-            if isinstance(key, tuple):
+            if key is GIVEN_TWICE:
+                value: Any = not _are_distinct(usage, values)
+            elif isinstance(key, tuple):
                 name, part, axis = key
                 value = (values[name]._handles[part] if part else values[name]).shape[axis]
             elif automatic := key not in values and filled(str(key), list(values)):
@@ -113,12 +115,10 @@ class ParallelVariant(NumbaVariant):
             return None
         survey = self.survey(usage)
         intervals = survey.ranges.evaluate(self.inputs(usage, values))
-        given = [(p, h) for name, p in usage.parameters.items() for h in _handles(values[name])]
-        places = [(handle._store, handle._box) for _, handle in given]
         facts = Facts(
             tuple(Ranges.answer(question, intervals) for question in survey.questions),
-            all(places.count((h._store, h._box)) == 1 for p, h in given if p.writes),
-            all(store.is_small for store, _ in places),
+            _are_distinct(usage, values),
+            all(h._store.is_small for name in usage.parameters for h in _handles(values[name])),
         )
         self.last_usage = replace(usage, facts={self.label: facts})
         return facts
@@ -215,7 +215,7 @@ class ParallelVariant(NumbaVariant):
 
         def holds(question: Question) -> bool:
             lengths = {key: _USUAL_LENGTHS for key in known.given_keys if isinstance(key, tuple)}
-            return Ranges.answer(question, known.evaluate(lengths))
+            return Ranges.answer(question, known.evaluate({**lengths, GIVEN_TWICE: (0, 0)}))
 
         known.holds, known.is_asking = holds, False
         try:
@@ -248,6 +248,12 @@ def _handles(value: Any) -> Iterable[Handle]:
     if isinstance(value, CompositeHandle):
         return value._handles.values()
     return [each for each in (value if type(value) is list else [value]) if type(each) is Handle]
+
+
+def _are_distinct(usage: Usage, values: Mapping[str, Any]) -> bool:
+    given = [(p, h) for name, p in usage.parameters.items() for h in _handles(values[name])]
+    places = [(handle._store, handle._box) for _, handle in given]
+    return all(places.count((h._store, h._box)) == 1 for p, h in given if p.writes)
 
 
 def _is_near(extent: Interval, launched: Interval) -> bool:

@@ -155,7 +155,7 @@ class Writer(Combining):
         match statement:
             case tree.Store(target, value) if statement.is_per_row and self.has_whole_warps:
                 self._line(self.by_warp(statement.op, target, self.text(value)))
-            case tree.Store(target, value) if statement.is_atomic:
+            case tree.Store(target, value) if statement.op:
                 at, is_local = self.address(target), target.array in self.copies
                 given = self.text(value)
                 self._line(self.atomic(statement.op, target.dtype, at, given, is_local=is_local))
@@ -389,7 +389,8 @@ class Writer(Combining):
         for variable, op, _ in loop.reductions:
             start = self.text(tree.identity(op, variable.dtype))
             self._line(f"{self.type(variable.dtype)} {self.name(variable)} = {start};")
-        for array, (op, nbytes) in loop.private.items():
+        for array, nbytes in loop.private.items():
+            op = loop.scattered[array]
             name, cells = (
                 self.names.of((loop, array), array.name + "_of_block"),
                 nbytes // array.dtype.itemsize,
@@ -413,8 +414,8 @@ class Writer(Combining):
         if loop.private:
             self._line(BARRIERS[self.target])
         copies, self.copies = self.copies, {}
-        for array, (op, _) in loop.private.items():
-            (name, count), dtype = copies[array], array.dtype
+        for array, (name, count) in copies.items():
+            op, dtype = loop.scattered[array], array.dtype
             with self._over_block(self._size(array)):
                 self._line(f"{self.type(dtype)} wb_all = {name}[wb_at * {count}];")
                 both = self.combination(op, dtype, "wb_all", f"{name}[wb_at * {count} + wb_copy]")

@@ -245,7 +245,8 @@ class Values:
             return self._unary(name, args[0])
         level, is_integer = _PRECEDENCE[name], dtype.kind in "iu"
         # C leaves a signed overflow undefined, and computes with nothing narrower than an int.
-        if op.overflows and (dtype.kind == "i" or dtype.itemsize < 4) and not _is_count(op):
+        wraps = op.overflows and (dtype.kind == "i" or dtype.itemsize < 4)
+        if wraps and not _is_count(op, self.is_listing):
             unsigned = "unsigned long" if dtype.itemsize == 8 else "unsigned"
             a, b = (self.text(arg, _UNARY) for arg in args)
             text = f"(({unsigned}){a} {name} {b})"
@@ -280,10 +281,10 @@ class Values:
         return f"{self.text(test, 1)} ? {self.text(a, 1)} : {self.text(b)}", 0
 
 
-def _is_count(op: Op) -> bool:
-    """No 64-bit integer is counted up to its limit."""
+def _is_count(op: Op, is_listing: bool) -> bool:
+    """No 64-bit integer is counted up to its limit. A listing takes that for any sum of them."""
     small = any(isinstance(arg, Const) and abs(arg.value) < 2**8 for arg in op.args)
-    return op.name in "+-" and op.dtype.itemsize == 8 and small
+    return op.name in "+-" and op.dtype.itemsize == 8 and (small or is_listing)
 
 
 def _alignment(dtype: DType) -> int:

@@ -51,7 +51,9 @@ def _find(body: Sequence[Statement], later: set[Var], outer: Parallel, found: Sh
     for at, each in enumerate(body):
         needed, count = later | _read_first(body[at + 1 :]), len(found)
         is_loop = isinstance(each, For | tree.Loop)
-        suits = isinstance(each, For) and (_reads_rows(each, outer) or not _has_loops(each.body))
+        suits = isinstance(each, For) and (
+            _reads_rows(each, outer) or not tree.has_loops(each.body)
+        )
         if suits and isinstance(each, For) and (own := _reduced(each, needed, outer)) is not None:
             found[each] = own
             continue
@@ -61,10 +63,6 @@ def _find(body: Sequence[Statement], later: set[Var], outer: Parallel, found: Sh
         if is_loop and count == len(found):
             return False
     return True
-
-
-def _has_loops(body: Sequence[Statement]) -> bool:
-    return any(isinstance(each, For | tree.Loop) for each in tree.statements(body))
 
 
 def _reduced(loop: For, later: set[Var], outer: Parallel) -> dict[Var, str] | None:
@@ -78,7 +76,7 @@ def _reduced(loop: For, later: set[Var], outer: Parallel) -> dict[Var, str] | No
     if any(leaves) or getattr(loop.limits[2], "value", 0) != 1:
         return None
     elements = [each for each in tree.mentioned(loop.body) if isinstance(each, Element)]
-    for store in (each for each in inside if isinstance(each, tree.Store) and not each.is_atomic):
+    for store in (each for each in inside if isinstance(each, tree.Store) and not each.op):
         own = store.target
         is_steady = not changed & {*tree.parts(*own.args)}
         is_own = is_steady and any(_is_at(index, loop.counter) for index in own.indices)
@@ -98,7 +96,9 @@ def _may_be_row_of(other: Element, own: Element) -> bool:
 
 def _is_at(index: tree.Expr, counter: Var) -> bool:
     match index:
-        case tree.Op("+" | "-", (a, tree.Const())) | tree.Op("cast", (a,), overflows=False):
+        case tree.Op("+" | "-", (a, tree.Const() | Var() as b)) if b is not counter:
+            return _is_at(a, counter)
+        case tree.Op("cast", (a,), overflows=False):
             return _is_at(a, counter)
     return index is counter
 

@@ -172,7 +172,8 @@ class Stages:
         steps, serial = list[Stage | Unrolled](), list[Statement]()
 
         def add(before: list[Statement], loop: tree.Parallel | None = None) -> None:
-            stage = Stage(list(map(_copied, before)), tests if loop else [], loop, counters)
+            # Each kernel prunes its own statements.
+            stage = Stage(list(map(tree.copied, before)), tests if loop else [], loop, counters)
             self.all.append(self._shaped(stage))
             steps.append(stage)
 
@@ -256,16 +257,3 @@ class Stages:
             if isinstance(step, Unrolled):
                 yield step.loop
                 yield from self.unrolled(step.steps)
-
-
-def _copied(statement: Statement, blocks: dict[tree.Block, tree.Block] | None = None) -> Statement:
-    """Each kernel prunes its own statements."""
-    made, blocks = copy.copy(statement), {} if blocks is None else blocks
-    if isinstance(made, tree.Jump) and made.block:
-        made.block = blocks[made.block]
-    elif isinstance(made, tree.Block):
-        blocks[statement] = made  # type: ignore[index]
-    for name in ("body", "orelse"):
-        if hasattr(made, name):
-            setattr(made, name, [_copied(each, blocks) for each in getattr(made, name)])
-    return made

@@ -1,3 +1,3 @@
 """From Python's syntax to the typed tree. Each class builds on the one before it, from `Arithmetic`
-through `Variables`, `Arrays`, `Expressions` and `Statements` to `Loops`.
+through `Variables`, `Arrays`, `Rows`, `Expressions` and `Statements` to `Loops`.
 """

@@ -126,6 +126,8 @@ class Arithmetic:
         # The parallel loop around that place. For some margins, what its ranges are within them.
         self.parallel: tree.Parallel | None = None
         self.insides: dict[int, dict[Range, Range]] = {}
+        # The variables that keep their values for as long as anything can refer to them.
+        self.steady: set[Expr] = set()
 
     def refuse(self, reason: str, wish: tuple[str, Any] | None = None) -> NoReturn:
         raise tree.Untranslatable(reason, self.place, wish)
@@ -206,9 +208,10 @@ class Arithmetic:
         return value if isinstance(plain(value.expr), Const | Var) else self.copied(value, name)
 
     def copied(self, value: Number, name: str = "t") -> Number:
-        if isinstance(value.expr, Const):
+        if isinstance(value.expr, Const) or value.expr in self.steady:
             return value
         self.body.append(tree.Assign(variable := Var(name, value.expr.dtype), value.expr))
+        self.steady.add(variable)
         return replace(value, expr=variable)
 
     def cast(self, value: Scalar, dtype: DType, weak: bool = False) -> Any:

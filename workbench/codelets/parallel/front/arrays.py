@@ -4,28 +4,36 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from workbench.codelets.parallel import tree
+from workbench.codelets.parallel.front import prelude
 from workbench.codelets.parallel.front.arithmetic import (
     Complex,
     Number,
     common_type,
     is_integer,
     known,
+    plain,
 )
-from workbench.codelets.parallel.front.variables import Variables, View, is_tuple
-from workbench.codelets.parallel.tree import BOOL, Array, Const, DType, Element, Op
+from workbench.codelets.parallel.front.variables import Cut, Lazy, Slice, Variables, View, is_tuple
+from workbench.codelets.parallel.tree import BOOL, Array, Const, DType, Element, Op, Var
 
 _LARGEST_TABLE, _LARGEST_LOCAL = 2**15, 2**13
-_LONGEST_SETTLED = 32
+_LONGEST_SETTLED, _ROOMS = 32, [2**power for power in range(2, 12)]
+_TOO_LARGE = (
+    f"An iteration's own array must have 1 to {_LARGEST_LOCAL:,} bytes, as far as a call's shapes "
+    "and scalars show. Pass an array with a row for each iteration."
+)
 _FAR = 2**31 - 2
+_ALL = Slice(None, None, None)
 
 
 class Arrays(Variables):
@@ -33,17 +41,16 @@ class Arrays(Variables):
         super().__init__(program)
         self.shapes: dict[Array, tuple[Number, ...]] = {}
         self.last_measured: Array | None = None
+        # The checks of indices that come from data, each with its index and the axis's length.
+        self.data_checks: dict[tree.Statement, tuple[tree.Expr, Number]] = {}
         self._tables: dict[object, View] = {}
         self._weak_tables: set[Array] = set()
-
-    def repeat(self, extents: Sequence[Number], body: Callable[[list[Number]], None]) -> None:
-        """Make loops whose iterations are independent."""
-        raise NotImplementedError
 
     def new_array(self, name: str, dtype: DType, shape: Sequence[Number], **more: Any) -> View:
         array = Array(name, dtype, tuple(length.expr for length in shape), **more)
         array.size = self.ranges.product([length.range for length in shape])
         self.shapes[array] = tuple(shape)
+        self.steady.update(array.shape)
         self._check_fields(dtype)
         return View(array, dtype)
 
@@ -66,24 +73,30 @@ class Arrays(Variables):
         lengths = shape if is_tuple(shape) else (shape,)
         if not self.parallel:
             self.refuse("A new array can be made only within a parallel loop. Pass it instead.")
-        sizes = list(map(self._settled, lengths))
-        if not 0 < math.prod(max(known(n), 0) for n in sizes) * dtype.itemsize <= _LARGEST_LOCAL:
-            self.refuse(f"An iteration's own array must have 1 to {_LARGEST_LOCAL:,} bytes.")
-        return self.new_array("", dtype, sizes)
+        sizes, rooms = zip(*map(self._settled, lengths), strict=True) if lengths else ((), ())
+        if not 0 < math.prod(rooms) * dtype.itemsize <= _LARGEST_LOCAL:
+            self.refuse(_TOO_LARGE)
+        view = self.new_array("", dtype, list(map(self.constant, rooms)))
+        self.shapes[view.array] = sizes
+        return view
 
-    def _settled(self, given: Any) -> Number:
-        """Return a length as a constant. Calls with another get other code."""
+    def _settled(self, given: Any) -> tuple[Number, int]:
+        """Return a length, and the room for it. Calls that need another get other code."""
         if not is_integer(given := self.scalar(given)):
             self.refuse("An array's lengths must be integers.", self.integer_wish(given))
-        if known(length := self.as_int(given)) is not None:
-            return length
+        if (value := known(length := self.as_int(given))) is not None:
+            return length, max(value, 0)
+        room, is_exact = self.room_for(length)
+        if not (room or (self.ranges.is_asking and self.ranges.inputs[length.range])):
+            self.refuse(_TOO_LARGE)
+        held = replace(length, expr=self.constant(room).expr) if is_exact else length
+        return self.copied(held, "length"), room or 1
+
+    def room_for(self, length: Number) -> tuple[int, bool]:
+        """Return the most that it can be, or 0 if that is too much, and whether it is just that."""
+        rooms = [room for room in _ROOMS if self.ranges.within(length.range, 0, room)]
         value = self.ranges.value(length.range, _LONGEST_SETTLED)
-        if not self.ranges.is_exact(length.range) or not (value or self.ranges.is_asking):
-            self.refuse(
-                "An iteration's own array needs lengths that are constants, or else at most "
-                f"{_LONGEST_SETTLED} and the same in all iterations."
-            )
-        return replace(length, expr=self.constant(value or 1).expr)
+        return value or min(rooms, default=0), bool(value)
 
     def array_of(self, items: Any, dtype: DType | None = None, *, is_tuple: bool = False) -> View:
         """Return nested tuples as an array. One that stands for a tuple is never written."""
@@ -107,25 +120,36 @@ class Arrays(Variables):
             self.refuse("This must be numbers, or tuples of numbers that have one length.")
         return (len(found), *found[0][0]), [number for _, each in found for number in each]
 
-    def size_of(self, view: View) -> Number:
-        lengths = self.shape_of(replace(view, is_flat=False)) or (self.constant(1),)
-        size: Number = functools.reduce(
-            lambda *ab: self.apply(np.multiply, ab, operator.mul), lengths
-        )
-        return size
+    def size_of(self, view: View | Lazy) -> Any:
+        whole = replace(view, is_flat=False) if isinstance(view, View) else view
+        return functools.reduce(self._times, self.shape_of(whole), self.constant(1))
 
-    def shape_of(self, view: View) -> tuple[Number, ...]:
+    def _times(self, a: Number, b: Number) -> Any:
+        return b if known(a) == 1 else self.apply(np.multiply, [a, b], operator.mul)
+
+    def _plus(self, a: Number, b: Number, sign: int = 1) -> Number:
+        ufunc, python = (np.add, operator.add) if sign > 0 else (np.subtract, operator.sub)
+        total: Number = self.apply(ufunc, [a, b], python)
+        return replace(a, range=total.range) if known(b) == 0 else total
+
+    def shape_of(self, view: View | Lazy) -> tuple[Number, ...]:
+        if isinstance(view, Lazy):
+            return view.shape
         if view.is_flat:
             return (self.size_of(view),)
-        own = self.shapes[view.array][len(view.indices) :]
-        return *(self.number(n.expr, True, n.range) for n in own), *map(self.constant, view.inner)
+        whole = *self.shapes[view.array][len(view.indices) :], *map(self.constant, view.inner)
+        pairs = itertools.zip_longest(whole, view.cuts)
+        own = (cut.length if cut else n for n, cut in pairs if not isinstance(cut, Number))
+        return tuple(self.number(n.expr, True, n.range) for n in own)
 
     def item(self, container: Any, index: Any) -> Any:
         if isinstance(container, View):
             return self.loaded(self.indexed(container, index), is_whole=Ellipsis in _each(index))
         if not is_tuple(container):
-            self.refuse("Only arrays and tuples can be indexed.", self.wish_for_array(container))
-        if isinstance(index, slice):
+            wish = self.wish_for_array(container)
+            wish = (wish[0], index) if wish and isinstance(index, str) else wish
+            self.refuse("Only arrays and tuples can be indexed.", wish)
+        if isinstance(index, Slice):
             ends = [part and known(part) for part in (index.start, index.stop, index.step)]
             if ends.count(None) != [index.start, index.stop, index.step].count(None):
                 self.refuse("A slice of a tuple needs constant limits.")
@@ -137,13 +161,14 @@ class Arrays(Variables):
             self.refuse(f"The index {at} is outside a tuple of length {len(container)}.", wish)
         return container[at]
 
-    def wish_for_array(self, value: Any) -> tuple[str, Any] | None:
-        """Return the array that this would be a row of, if it had another axis."""
+    def wish_for_array(self, value: Any, more: int = 1) -> tuple[str, Any] | None:
+        """Return the argument that this comes from, and its axes if this were to have more."""
+        value = next(iter(value.aligned), None) if isinstance(value, Lazy) else value
         expr: Any = getattr(value, "expr", None)
         sources = {s.target: s.value for s in self.history() if type(s) is tree.Assign}
-        if isinstance(expr := sources.get(expr, expr), Element) and expr.array.origin:
-            return expr.array.origin[0], len(expr.array.shape) + 1
-        return None
+        found = [value] if expr is None else tree.parts(sources.get(expr, expr))
+        arrays = (each.array for each in found if isinstance(each, View | Element))
+        return next(((a.origin[0], len(a.shape) + more) for a in arrays if a.origin), None)
 
     def wish_for_axes(self, shape: Any, count: int) -> tuple[str, Any] | None:
         """Return the axes that an array would need, if this tuple is from the last `shape`."""
@@ -154,28 +179,111 @@ class Arrays(Variables):
     def indexed(self, view: View, index: Any) -> View:
         if isinstance(index, str):
             return self.field(view, index)
-        indices = list(_each(index))
-        while indices and (indices[-1] is Ellipsis or indices[-1] == slice(None)):
-            indices.pop()
-        name, origin = view.array.name, view.array.origin
-        if any(each is Ellipsis or isinstance(each, slice) for each in indices):
-            self.refuse("A slice of an array has no translation. Write a loop over its indices.")
-        if len(indices) > len(shape := self.shape_of(view)):
-            wish = origin and (origin[0], len(view.indices) + len(indices))
-            self.refuse(f"{name!r} has too few axes for {len(indices)} indices.", wish)
-        for each, length in zip(indices, shape, strict=False):
-            if not is_integer(each) or each.dtype == BOOL:
-                wish = self.integer_wish(each) if isinstance(each, Number) else None
-                self.refuse(f"An index into {name!r} must be an integer.", wish)
-            axis = len(view.indices) + sum(isinstance(step, Number) for step in view.path)
-            at = self._position(self.as_int(each), length, name, axis)
-            if view.is_flat:
-                view = self._unravelled(replace(view, is_flat=False), at)
-            elif len(view.indices) < len(view.array.shape):
-                view = replace(view, indices=(*view.indices, at))
+        name, shape = view.array.name, self.shape_of(view)
+        count = sum(each is not Ellipsis for each in _each(index))
+        if count > len(shape) or (shape and index == ()):
+            wish = self.wish_for_array(view, count - len(shape))
+            self.refuse(
+                f"{name!r} has too {'few' if count else 'many'} axes for these indices.", wish
+            )
+        first = len(view.indices) + sum(isinstance(step, Number) for step in view.path)
+        axes = [first + at for at in self._open_axes(view)]
+        return self.placed(view, self.places(shape, index, name, axes))
+
+    def places(
+        self, shape: Sequence[Number], index: Any, name: str, axes: Sequence[int] = range(64)
+    ) -> list[Any]:
+        """Return what an index takes of the first axes, counted from their starts and checked."""
+        indices, found = list(_each(index)), list[Any]()
+        if Ellipsis in indices:
+            at = indices.index(Ellipsis)
+            indices[at : at + 1] = [_ALL] * (len(shape) + 1 - len(indices))
+        if len(indices) > len(shape):
+            self.refuse("This array has too few axes for its indices.")
+        for each, length, axis in zip(indices, shape, axes, strict=False):
+            if isinstance(each, Slice):
+                found.append(None if each == _ALL else self._cut(each, length))
             else:
-                view = replace(view, path=(*view.path, at), inner=view.inner[1:])
-        return view
+                found.append(self._position(self._index(each), length, name, axis))
+        return found
+
+    def _index(self, value: Any) -> Number:
+        if not is_integer(value) or value.dtype == BOOL:
+            wish = self.integer_wish(value) if isinstance(value, Number) else None
+            self.refuse("An index must be an integer, or a slice of integers.", wish)
+        return self.as_int(value)
+
+    def _cut(self, given: Slice, length: Number) -> Cut:
+        ranges, zero = self.ranges, self.ranges.fixed(0)
+        if not (step := 1 if given.step is None else known(self._index(given.step))):
+            self.refuse("The step of a slice must be a constant other than 0.")
+        low = self.constant(-(step < 0))
+        high = self._plus(length, low)
+
+        # The ranges do not depend on the answers, so that later questions are the same for all.
+        def end(asked: Any, otherwise: Number) -> Number:
+            if asked is None:
+                return otherwise
+            value = self._index(asked)
+            values = ranges.of("from start", value.range, length.range)
+            value = replace(self._from_start(value, length), range=values)
+            for name, limit in (("max", low), ("min", high)):
+                pair = (limit.range, value.range)[:: 1 if name == "max" else -1]
+                within = self.extreme(name, value, limit)
+                value = replace(value, range=within.range) if ranges.at_most(*pair) else within
+            return value
+
+        ends = (low, high) if step > 0 else (high, low)
+        start, stop = self.copied(end(given.start, ends[0]), "start"), end(given.stop, ends[1])
+        span = self._plus(stop, start, -1) if step > 0 else self._plus(start, stop, -1)
+        if given.width and step > 0:
+            # Where neither end is beyond the axis, a window has the same length at any place.
+            room = ranges.of("-", length.range, given.stop.range)
+            room = ranges.of("min", ranges.of("min", given.start.range, given.stop.range), room)
+            room = ranges.of("min", room, ranges.of("-", length.range, given.start.range))
+            sure = ranges.of("if at least", given.width.range, room, zero)
+            span = given.width if ranges.at_most(zero, room) else span
+            span = replace(
+                span, range=ranges.of("==", ranges.of("-", stop.range, start.range), sure)
+            )
+        count = self.extreme("max", span, self.constant(0))
+        count = replace(span, range=count.range) if ranges.at_most(zero, span.range) else count
+        if abs(step) > 1:
+            rounded = self._plus(count, self.constant(abs(step) - 1))
+            count = self.apply(
+                np.floor_divide, [rounded, self.constant(abs(step))], operator.floordiv
+            )
+        return Cut(start, self.constant(step), self.copied(count, "length"))
+
+    def _open_axes(self, view: View) -> list[int]:
+        cuts = [*view.cuts, *[None] * (len(view.array.shape) + len(view.inner))]
+        return [at for at, cut in enumerate(cuts) if not isinstance(cut, Number)]
+
+    def placed(self, view: View, places: Sequence[Number | Cut | None]) -> View:
+        """Return the part of a view at places that are known to be within it."""
+        if view.is_flat and any(places):
+            if not isinstance(at := places[0], Number):
+                self.refuse("A slice of `flat` has no translation.")
+            return self._unravelled(replace(view, is_flat=False), at)
+        cuts: list[Any] = [*view.cuts, *[None] * len(places)]
+        for axis, new in zip(self._open_axes(view), places, strict=False):
+            if (old := cuts[axis]) and new:
+                at = self._times(old.step, new.start if isinstance(new, Cut) else new)
+                at = self._plus(at, old.start)
+                new = (
+                    Cut(at, self._times(old.step, new.step), new.length)
+                    if isinstance(new, Cut)
+                    else at
+                )
+            cuts[axis] = new or old
+        while cuts and cuts[-1] is None:
+            cuts.pop()
+        while cuts and isinstance(cuts[0], Number):
+            if len(view.indices) < len(view.array.shape):
+                view = replace(view, indices=(*view.indices, cuts.pop(0)))
+            else:
+                view = replace(view, path=(*view.path, cuts.pop(0)), inner=view.inner[1:])
+        return replace(view, cuts=tuple(cuts))
 
     def _unravelled(self, view: View, at: Number) -> View:
         of, zero, indices = self.ranges.of, self.ranges.fixed(0), list[Number]()
@@ -186,7 +294,7 @@ class Arrays(Variables):
                 0, Number(index, True, of("from to", zero, of("-", length.range, self.one)))
             )
             at = replace(at, expr=Op("/", (at.expr, length.expr), at.expr.dtype))
-        return replace(view, indices=(*view.indices, *indices))
+        return self.placed(view, indices)
 
     def field(self, view: View, name: str) -> View:
         if name not in (view.dtype.names or ()) or view.inner:
@@ -196,16 +304,18 @@ class Arrays(Variables):
         return replace(view, dtype=dtype.base, path=(*view.path, name), inner=dtype.shape)
 
     def _position(self, index: Number, length: Number, name: str, axis: int) -> Number:
+        if self.scope.function.__module__ == prelude.__name__:
+            return index
         ranges, zero = self.ranges, self.ranges.fixed(0)
         from_start, below = ranges.at_most(zero, index.range), self.below(index, length)
         tests = [
             (ranges.at_most(*below), ">="),
             (ranges.at_most(ranges.of("-", zero, length.range), index.range) | from_start, "<"),
         ]
-        is_positive = zero, index.range
-        is_trusted = self.program.checks == "none" or (
-            self.program.checks == "data" and ranges.within(index.range, -_FAR, _FAR)
+        is_near = (self.program.checks == "data" or not ranges.inputs[index.range]) and (
+            ranges.within(index.range, -_FAR, _FAR)
         )
+        is_trusted = self.program.checks == "none" or (self.program.checks == "data" and is_near)
         if not (is_trusted or all(holds for holds, _ in tests)):
             index, length = self.unified([self.saved(index, "index"), length])
             a, n = index.expr, length.expr
@@ -214,12 +324,30 @@ class Arrays(Variables):
             test = Op("select", (test, Const(True, BOOL), more[0]), BOOL) if more else test
             what = f"axis {axis} of {name!r}" if name else "a tuple or a small array"
             number = self.failure(IndexError, f"An index is outside {what}.", (name, axis))
-            self.body.append(tree.If(test, [tree.Fail(number, (a, n))]))
-        if from_start:
+            check = tree.If(test, [tree.Fail(number, (a, n))])
+            is_known = from_start or ranges.inputs[index.range] or is_near
+            if self.program.checks == "all" and not is_known:
+                return self._from_data(index, length, check)
+            self.body.append(check)
+        return self._from_start(index, length)
+
+    def _from_data(self, index: Number, length: Number, check: tree.If) -> Number:
+        """One comparison passes all the indices that count from the start."""
+        at, n = Var("index", index.expr.dtype), length.expr
+        unsigned = (Op("cast", (each,), np.dtype(f"u{n.dtype.itemsize}"), True) for each in (at, n))
+        wrap = tree.Assign(at, Op("+", (at, n), n.dtype))
+        odd = tree.If(Op(">=", tuple(unsigned), BOOL), [check, wrap], is_rare=True)
+        self.body += [tree.Assign(at, index.expr), odd]
+        self.steady.add(at)
+        self.data_checks[odd] = plain(index.expr), length
+        return Number(at, True, self.ranges.of("from to", self.ranges.fixed(0), length.range))
+
+    def _from_start(self, index: Number, length: Number) -> Number:
+        is_positive = self.ranges.fixed(0), index.range
+        if self.ranges.at_most(*is_positive):
             return index
         if known(index) is not None:
-            result: Number = self.apply(np.add, [length, index], operator.add)
-            return result
+            return self._plus(length, index)
         index, length = self.unified([index, length])
         wrapped = Op("wrap", (index.expr, length.expr), index.expr.dtype)
         self.simplify_inside(wrapped, index.expr, is_positive)
@@ -250,9 +378,7 @@ class Arrays(Variables):
         array = view.array
         if array.values is not None or (array.origin and not array.is_written):
             self.refuse(f"It writes to {array.name!r}, which it may only read.")
-        if shape := self.shape_of(view):
-            self._fill(view, shape, value)
-        elif names := view.dtype.names:
+        if names := view.dtype.names:
             if isinstance(value, View) and not self.shape_of(value):
                 value = tuple(self.item(value, name) for name in value.dtype.names or ())
             items = value if is_tuple(value) else (value,) * len(names)
@@ -260,6 +386,10 @@ class Arrays(Variables):
                 self.refuse(f"An element of {array.name!r} takes {len(names)} values.")
             for name, item in zip(names, self.changed(self.copied, items), strict=True):
                 self.store(self.field(view, name), item)
+        elif isinstance(value, View | Lazy) and self.shape_of(value):
+            self.refuse(
+                f"An element of {array.name!r} cannot hold an array.", self.wish_for_array(view)
+            )
         elif isinstance(value, Complex) and view.dtype.kind in "iuf":
             wish = array.origin and (array.origin[0], np.dtype(complex))
             self.refuse(
@@ -274,44 +404,23 @@ class Arrays(Variables):
         else:
             self.body.append(tree.Store(self._element(view), number.expr, self.place))
 
-    def _fill(self, view: View, shape: Sequence[Number], value: Any) -> None:
-        if is_tuple(value) and not shape[1:]:
-            self.expect_length(shape[0], self.constant(len(value)))
-            view, value = self.changed(self.copied, (view, value))
-            for at, item in enumerate(value):
-                self.store(self.indexed(view, self.constant(at)), item)
-            return
-        value = self.array_of(value, is_tuple=True) if is_tuple(value) else value
-        theirs = self.shape_of(value) if isinstance(value, View) else ()
-        if len(theirs) > len(shape):
-            self.refuse(f"The value has more axes than this part of {view.array.name!r}.")
-        for ours, length in zip(shape[::-1], theirs[::-1], strict=False):
-            self.expect_length(ours, length)
-        view, value = self.changed(self.copied, (view, value))
-
-        def body(indices: list[Number]) -> None:
-            given = tuple(indices[len(shape) - len(theirs) :])
-            self.store(
-                self.indexed(view, tuple(indices)), self.item(value, given) if theirs else value
-            )
-
-        self.repeat(shape, body)
+    def are_equal(self, a: Number, b: Number) -> bool:
+        """A listing, as any C kernel, takes it that the shapes of a call fit each other."""
+        ranges = self.ranges
+        is_proved = ranges.at_most(a.range, b.range) & ranges.at_most(b.range, a.range)
+        is_given = all(ranges.is_exact(n.range) and known(n) != 1 for n in (a, b))
+        return is_proved or a.expr == b.expr or (is_given and self.program.checks == "data")
 
     def expect_length(self, length: Number, wanted: Number) -> None:
-        a, b = length.range, wanted.range
-        if not (self.ranges.at_most(a, b) & self.ranges.at_most(b, a)):
+        if not self.are_equal(length, wanted):
             differs = self.apply(np.not_equal, [length, wanted])
-            self.fail_if(differs, ValueError, "The two sides of an assignment differ in length.")
+            self.fail_if(differs, ValueError, "The lengths of these arrays differ.")
 
     def scalar(self, value: Any) -> Any:
-        if isinstance(value, View):
-            origin, value = value.array.origin, self.loaded(value)
-            if isinstance(value, View):
-                self.refuse(
-                    "An operation on a whole array has no translation. Write a loop over its "
-                    "elements.",
-                    origin and (origin[0], len(value.indices)),
-                )
+        value = self.loaded(value) if isinstance(value, View) else value
+        if isinstance(value, View | Lazy):
+            wish = self.wish_for_array(value, -len(self.shape_of(value)))
+            self.refuse("A number is needed here, not an array.", wish)
         if not isinstance(value, Number | Complex):
             what = "a tuple" if is_tuple(value) else repr(value)
             self.refuse(f"A number is needed here, not {what}.")

@@ -199,7 +199,7 @@ class _Loop:
         stores = [access.store for access in accesses if access.store]
         for store in stores:
             if update := as_update(store.target, store.value):
-                (store.op, store.value), store.is_atomic = update, True
+                store.op, store.value = update
         self.refuse_evident(accesses)
         ops = {_op(access) for access in accesses}
         if len(ops) > 1 or "" in ops:
@@ -211,16 +211,17 @@ class _Loop:
             for store in stores:
                 store.is_per_row = True
         elif array.dtype.names is None and array.dtype.kind != "c" and array.dtype.itemsize >= 4:
-            self._make_private(array, ops.pop())
+            self.loop.scattered[array] = ops.pop()
+            self._make_private(array)
 
     def _is_per_row(self, element: Element) -> bool:
         own = (part for part in tree.parts(*element.args) if isinstance(part, Var | Element))
         return all(part in self.loop.counters[:-1] or self.is_uniform(part) for part in own)
 
-    def _make_private(self, array: Array, op: str) -> None:
+    def _make_private(self, array: Array) -> None:
         ranges, private = self.program.ranges, self.loop.private
         is_worth_it = ranges.at_most(array.size, ranges.product(self.loop.ranges))
-        room = _PRIVATE_ROOM - sum(size for _, size in private.values())
+        room = _PRIVATE_ROOM - sum(private.values())
 
         def fitting(copies: int) -> list[int]:
             most = (size // array.dtype.itemsize // copies for size in _PRIVATE_SIZES)
@@ -231,7 +232,7 @@ class _Loop:
         sizes, ample = fitting(1), fitting(8)
         if is_worth_it and sizes:
             roomy = _PRIVATE_SIZES[1] if _PRIVATE_SIZES[1] in sizes else sizes[0]
-            private[array] = op, min([*ample, roomy])
+            private[array] = min([*ample, roomy])
 
     def _reduce(self, stores: Sequence[Store]) -> None:
         loop, variables = self.loop, dict[Element, Var]()

@@ -18,13 +18,15 @@ import numba
 import numpy as np
 
 from workbench.codelets.parallel import random, tree
-from workbench.codelets.parallel.front import prelude
+from workbench.codelets.parallel.front import patterns, prelude
 from workbench.codelets.parallel.front.arithmetic import Complex, Number, is_integer, known, plain
-from workbench.codelets.parallel.front.arrays import Arrays
+from workbench.codelets.parallel.front.rows import REDUCTIONS, Rows
 from workbench.codelets.parallel.front.variables import (
     Closure,
     Edge,
+    Lazy,
     Scope,
+    Slice,
     Unusable,
     View,
     is_tuple,
@@ -76,7 +78,9 @@ _NEW_ARRAYS_LIKE: dict[Any, Any] = {
     np.ones_like: np.ones,
 }
 _RANDOM = {random.random_uniform: random.uniform_of, random.random_normal: random.normal_of}
-_OF_ROWS = ("sum", "mean", "min", "max", "argmin", "argmax", "dot")
+_REDUCTIONS = {getattr(np, name): name for name in REDUCTIONS} | {np.amin: "min", np.amax: "max"}
+_ELEMENTWISE = (abs, np.round, np.where, np.real, np.imag, np.sinc)
+_METHODS = (*REDUCTIONS, "dot", "copy", "astype", "clip", "round", "conj", "conjugate")
 _NO_CALL = "`{}` has no translation."
 
 
@@ -88,20 +92,20 @@ class Test(NamedTuple):
     if_false: dict[Expr, Range]
 
 
-class Expressions(Arrays):
+class Expressions(Rows):
     # The globals that calls pass, by the names of their hidden parameters.
     live: dict[str, Any]
     # The target of the present assignment, so that `h[k] = h[k] + 1` has one element, not two.
     target: tuple[str, View] | None = None
 
-    def inline(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        raise NotImplementedError
-
     def evaluate(self, node: ast.expr) -> Any:
         method = getattr(self, f"_on_{type(node).__name__.lower()}", None)
         if method is None:
             self.refuse(_NO_CALL.format(ast.unparse(node)))
-        return method(node)
+        if not isinstance(value := method(node), Lazy) or value.source:
+            return value
+        source = self.place, ast.unparse(node)
+        return self.in_memory(value) if source in self.kept else replace(value, source=source)
 
     def evaluate_all(self, nodes: Sequence[ast.expr]) -> list[Any]:
         values: list[Any] = []
@@ -115,7 +119,7 @@ class Expressions(Arrays):
         return values
 
     def items_of(self, value: Any, count: int | None = None) -> Sequence[Any]:
-        if isinstance(value, View) and (shape := self.shape_of(value)):
+        if shape := self.axes_of(value):
             if count is not None and known(shape[0]) is None:
                 self.expect_length(shape[0], self.constant(count))
             if length := known(shape[0]) or count:
@@ -163,9 +167,14 @@ class Expressions(Arrays):
     _on_list = _on_tuple
 
     def _on_slice(self, node: ast.Slice) -> Any:
-        return slice(
-            *(each and self.evaluate(each) for each in (node.lower, node.upper, node.step))
+        ends: list[Any] = [
+            each and self.evaluate(each) for each in (node.lower, node.upper, node.step)
+        ]
+        are_ints = all(is_integer(each) and each.weak for each in ends[:2])
+        width = (
+            node.upper and node.lower and are_ints and patterns.difference(node.upper, node.lower)
         )
+        return Slice(ends[0], ends[1], ends[2], self.evaluate(width) if width else None)
 
     def _on_subscript(self, node: ast.Subscript) -> Any:
         if self.target and self.target[0] == ast.unparse(node):
@@ -176,16 +185,19 @@ class Expressions(Arrays):
         if self.target and self.target[0] == ast.unparse(node):
             return self.loaded(self.target[1])
         owner, name = self.evaluate(node.value), node.attr
-        if isinstance(owner, View):
-            shape, self.last_measured = self.shape_of(owner), owner.array
+        if isinstance(owner, View | Lazy):
+            shape, self.last_measured = self.shape_of(owner), getattr(owner, "array", None)
             if name == "size":
                 return self.size_of(owner)
-            if shape and name in _OF_ROWS:
+            if shape and name in _METHODS:
                 return functools.partial(getattr(np, name), owner)
+            found = {"shape": shape, "ndim": self.constant(len(shape)), "dtype": owner.dtype}
+            if name in found:
+                return found[name]
+        if isinstance(owner, View):
             if name == "flat" and not owner.inner:
                 return replace(owner, is_flat=len(shape) != 1 or owner.is_flat)
-            found = {"shape": shape, "ndim": self.constant(len(shape)), "dtype": owner.dtype}
-            return found[name] if name in found else self.item(owner, name)
+            return self.item(owner, name)
         if isinstance(owner, Number | Complex):
             real, imag = (owner.real, owner.imag) if isinstance(owner, Complex) else (owner, None)
             found = {"real": real, "imag": imag or self.cast(self.constant(0), real.dtype)}
@@ -194,18 +206,21 @@ class Expressions(Arrays):
                 found["value"] = owner
             if name in found:
                 return found[name]
-        elif hasattr(owner, name):
+        elif hasattr(owner, name) and not isinstance(owner, Lazy):
             return self.value_of(getattr(owner, name), name)
-        wish = self.wish_for_array(owner)
-        return self.refuse(_NO_CALL.format(ast.unparse(node)), wish and (wish[0], name))
+        if (wish := self.wish_for_array(owner)) and name not in (*_METHODS, "shape", "size"):
+            wish = wish[0], name
+        return self.refuse(_NO_CALL.format(ast.unparse(node)), wish)
 
     def operate(self, op: ast.AST, *args: Any) -> Any:
+        if isinstance(op, ast.MatMult):
+            return self.dot(*args)
         if type(op) not in _OPERATORS:
             self.refuse("This operator has no translation. Write a loop over the elements.")
         if isinstance(op, ast.Add) and all(map(is_tuple, args)):
             return args[0] + args[1]
         ufunc, python = _OPERATORS[type(op)]
-        return self.apply(ufunc, list(map(self.scalar, args)), python)
+        return self.elementwise(lambda *numbers: self.apply(ufunc, numbers, python), args)
 
     def fold(self, op: ast.AST, values: Sequence[Any]) -> Any:
         return functools.reduce(lambda a, b: self.operate(op, a, b), values)
@@ -219,7 +234,11 @@ class Expressions(Arrays):
         return self.operate(node.op, self.evaluate(node.operand))
 
     def _on_compare(self, node: ast.Compare) -> Any:
-        return self.test(node).value
+        if node.ops[1:] or type(op := node.ops[0]) not in _OPERATORS:
+            return self.test(node).value
+        pair = self.evaluate_all([node.left, *node.comparators])
+        is_array = any(map(self.axes_of, pair))
+        return self.operate(op, *pair) if is_array else self._relation(op, *pair).value
 
     def _on_ifexp(self, node: ast.IfExp) -> Any:
         branches = (functools.partial(self.evaluate, each) for each in (node.body, node.orelse))
@@ -272,7 +291,7 @@ class Expressions(Arrays):
         return value
 
     def _truth(self, value: Any) -> Test:
-        if not isinstance(value, Number | Complex | View):
+        if not isinstance(value, Number | Complex | View | Lazy):
             value = self.constant(bool(value))
         value = self.scalar(value)
         return Test(self.cast(value, BOOL, value.weak), self.narrowed, self.narrowed)
@@ -320,7 +339,7 @@ class Expressions(Arrays):
             tests = [functools.partial(self._relation, ast.Eq(), a, item) for item in b]
             found = self._chain(tests, False)
             return found if isinstance(op, ast.In) else Test(self.negation(found[0]), *found[:0:-1])
-        is_constant = not all(isinstance(x, Number | Complex | View | tuple) for x in (a, b))
+        is_constant = not all(isinstance(x, Number | Complex | View | Lazy | tuple) for x in (a, b))
         if is_constant and isinstance(op, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
             return self._truth((a is b or a == b) == isinstance(op, ast.Is | ast.Eq))
         if is_tuple(a) and is_tuple(b) and isinstance(op, ast.Eq | ast.NotEq):
@@ -328,7 +347,7 @@ class Expressions(Arrays):
             tests = [functools.partial(self._relation, op, *pair) for pair in pairs]
             lengths = functools.partial(self._truth, (len(a) == len(b)) == isinstance(op, ast.Eq))
             return self._chain([lengths, *tests], isinstance(op, ast.Eq))
-        test = Test(self.operate(op, a, b), dict(self.narrowed), dict(self.narrowed))
+        test = Test(self.scalar(self.operate(op, a, b)), dict(self.narrowed), dict(self.narrowed))
         if is_integer(a) and is_integer(b):
             relations = _RELATIONS[type(op)]
             for holds, relation in zip((True, False), relations, strict=False):
@@ -354,7 +373,8 @@ class Expressions(Arrays):
         count = len(values) - len(node.keywords)
         kwargs = {str(k.arg): value for k, value in zip(node.keywords, values[count:], strict=True)}
         if isinstance(function, functools.partial):
-            values, count, function = [*function.args, *values], len(function.args), function.func
+            values, count = [*function.args, *values], len(function.args) + count
+            function = function.func
         try:
             result = self._called(function, values[:count], kwargs)
         except (TypeError, IndexError):
@@ -379,6 +399,10 @@ class Expressions(Arrays):
             return self.inline(_RANDOM[function], [tuple(args)], kwargs)
         if function is random.mix:
             return self.use(function, args)
+        if function in _REDUCTIONS:
+            return self.reduced(_REDUCTIONS[function], *args, **kwargs)
+        if function is np.linalg.norm and not args[1:]:
+            function = prelude.norm
         if function in _NEW_ARRAYS or function in _NEW_ARRAYS_LIKE or function is np.array:
             return self._new_array(function, *args, **kwargs)
         if isinstance(function, type) and hasattr(function, "_make"):
@@ -393,7 +417,7 @@ class Expressions(Arrays):
         if (dtype := declared_dtype(function)) is not None:
             return self._converted(args, self.supported(dtype), function in PYTHON_TYPES)
         if isinstance(function, np.ufunc) and (function.nin, function.nout) == (len(args), 1):
-            return self.apply(function, list(map(self.scalar, args)))
+            return self.elementwise(lambda *numbers: self.apply(function, numbers), args)
         for module in (math, cmath):
             if getattr(module, name, None) is function and name != "prod":
                 return self._from_math(name, list(map(self.scalar, args)), module is cmath)
@@ -428,16 +452,21 @@ class Expressions(Arrays):
 
     def _from_builtins(self, function: Any, args: list[Any]) -> Any:
         first: Any = args[0] if args else None
-        if function is len and (shape := self.shape_of(first) if isinstance(first, View) else ()):
-            return shape[0]
+        shape = self.axes_of(first)
         if function is len:
-            return self.constant(len(first))
-        name = getattr(function, "__name__", "")
-        if name in _OF_ROWS and function is getattr(np, name) and self._are_rows(args):
-            self.expect_length(*(self.shape_of(row)[0] for row in (first, args[-1])))
-            return self.inline(getattr(prelude, f"row_{name}"), args, {})
-        if function is np.sum and len(args) == 1 and isinstance(first, Number | Complex):
-            return self.cast(first, np.zeros(0, first.dtype).sum().dtype)
+            return shape[0] if shape else self.constant(len(first))
+        if function is np.dot:
+            return self.dot(*args)
+        if function in (np.copy, np.astype) and len(args) == 1 + (function is np.astype):
+            dtype = args[1] if args[1:] else first.dtype
+            return self.converted(first, self.supported(declared_dtype(dtype) or np.dtype(dtype)))
+        if function in _ELEMENTWISE and any(map(self.axes_of, args)):
+            return self.elementwise(lambda *each: self._from_builtins(function, [*each]), args)
+        if function in (min, max, sum) and len(args) == len(shape) == 1 and not known(shape[0]):
+            start = self.constant(0) if function is sum else self.item(first, self.constant(0))
+            return self.inline(
+                prelude.fold, [first, start, np.add if function is sum else function], {}
+            )
         if function in (min, max):
             values = map(self.scalar, args if args[1:] else self.items_of(first))
             return functools.reduce(functools.partial(self.extreme, function.__name__), values)
@@ -473,14 +502,13 @@ class Expressions(Arrays):
             return function(first)
         return NotImplemented
 
-    def _are_rows(self, args: list[Any]) -> bool:
-        return all(isinstance(each, View) and len(self.shape_of(each)) == 1 for each in args)
-
-    def _new_array(self, function: Any, given: Any, *args: Any, dtype: Any = None) -> View:
+    def _new_array(self, function: Any, given: Any, *args: Any, dtype: Any = None) -> Any:
         fill, *args = args if function is np.full else (_NEW_ARRAYS.get(function), *args)  # type: ignore[assignment]
         dtype = args[0] if args else dtype
         if dtype is not None:
             dtype = declared_dtype(dtype) or np.dtype(dtype)
+        if function is np.array and self.axes_of(given):
+            return self.converted(given, dtype or given.dtype)
         if function is np.array:
             return self.array_of(given, dtype)
         if function in _NEW_ARRAYS_LIKE:

@@ -17,13 +17,12 @@ from workbench.codelets.parallel.front.statements import Statements
 from workbench.codelets.parallel.front.variables import (
     Edge,
     Unusable,
-    View,
     is_tuple,
     stored_names,
 )
 from workbench.codelets.parallel.iterator import parallel
 from workbench.codelets.parallel.ranges import Range
-from workbench.codelets.parallel.tree import Block, Conflict, Var
+from workbench.codelets.parallel.tree import BOOL, Block, Conflict, Const, Op, Var
 
 # Nothing counts this far in small steps.
 _UNREACHABLE = 2**62
@@ -71,7 +70,7 @@ class Loops(Statements):
                         now, range=self.ranges.of("from to", before.range, most)
                     )
             scope.loops.append((edges := list[Edge](), is_parallel))
-            with self.writing([]) as made:
+            with self.writing([]) as made, self.repeated():
                 body()
                 edges += [self.edge()] if self.is_reached else []
             scope.loops.pop()
@@ -146,9 +145,11 @@ class Loops(Statements):
         self._go_to(node)
         changing, pairs = stored_names(node.body), self._pairs(node.target, value)
         for target, item in pairs:
-            is_counter = isinstance(item, Number) and getattr(item.expr, "name", "") == ""
-            if is_counter and isinstance(item.expr, Var) and isinstance(target, ast.Name):
-                item.expr.name = target.id
+            exprs = [getattr(each, "expr", None) for each in (item if is_tuple(item) else [item])]
+            counters = [each for each in exprs if isinstance(each, Var) and not each.name]
+            if counters == exprs and isinstance(target, ast.Name):
+                for counter in counters:
+                    counter.name = target.id
                 if target.id not in changing and not self._outlives(node, target.id):
                     self.scope.names[target.id] = item
                     continue
@@ -210,7 +211,7 @@ class Loops(Statements):
         return self._counting(length), functools.partial(self.item, value)
 
     def _indexable(self, value: Any) -> tuple[Number, Any]:
-        if not is_tuple(value) and not (isinstance(value, View) and self.shape_of(value)):
+        if not is_tuple(value) and not self.axes_of(value):
             self.refuse("A loop can go over `range`, a tuple, an array, `zip` or `enumerate`.")
         length = self.constant(len(value)) if is_tuple(value) else self.shape_of(value)[0]
         return length, self.changed(self.copied, value)
@@ -240,8 +241,26 @@ class Loops(Statements):
         own = set(tree.assigned(made := self._iterate(changing, iteration)))
         stop = self._constant_if_short(stop)
         steady, given = (fixed(start), fixed(stop), fixed(step)), tuple(n.range for n in limits)
-        self.body.append(tree.For(counter, steady, given, is_rising, made, place))
+        self.body.append(
+            self._checked_once(tree.For(counter, steady, given, is_rising, made, place))
+        )
         self.forget([counter])
+
+    def _checked_once(self, loop: tree.For) -> tree.Statement:
+        """If the limits of an innermost loop are within its arrays, run it without those checks."""
+        inside, (start, stop, _) = list(tree.statements(loop.body)), loop.limits
+        found = {each: self.data_checks[each] for each in inside if each in self.data_checks}
+        lengths = {
+            each: length.expr
+            for each, (index, length) in found.items()
+            if index is loop.counter and not {*tree.parts(length.expr)} & {*tree.assigned([loop])}
+        }
+        if not (lengths and loop.is_rising) or tree.has_loops(loop.body):
+            return loop
+        test = Op("<", (start, Const(0, start.dtype)), BOOL)
+        for length in dict.fromkeys(lengths.values()):
+            test = Op("|", (test, Op(">", (stop, length), BOOL)), BOOL)
+        return tree.If(test, [loop], [tree.copied(loop, lengths)], is_rare=True)
 
     def _constant_if_short(self, stop: Number) -> Number:
         """Such a loop can be unrolled, and what it reads be kept in registers."""
@@ -320,6 +339,7 @@ class Loops(Statements):
             self.place,
         )
 
+        self.steady.update(loop.counters)
         ranges = self.ranges
 
         def within(size: Number, margin: int) -> Range:

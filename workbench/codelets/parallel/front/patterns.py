@@ -80,6 +80,22 @@ def rising_names(loop: ast.While) -> set[str]:
     return {name for name, count in counts.items() if not count}
 
 
+def difference(a: ast.expr, b: ast.expr) -> ast.expr | None:
+    """Return `a - b` without the terms that cancel, if some do and they call nothing."""
+
+    def terms(node: ast.expr, sign: int) -> list[tuple[str, int]]:
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
+            right = sign if isinstance(node.op, ast.Add) else -sign
+            return terms(node.left, sign) + terms(node.right, right)
+        return [(ast.unparse(node), sign)]
+
+    found = terms(a, 1) + terms(b, -1)
+    left = [(text, sign) for text, sign in found if sum(n for t, n in found if t == text)]
+    if left == found or any(isinstance(n, ast.Call) for each in (a, b) for n in ast.walk(each)):
+        return None
+    return ast.parse("0" + "".join(f"{' +-'[n]}({text})" for text, n in left), mode="eval").body
+
+
 def as_extreme(node: ast.AST) -> ast.Assign | None:
     match node:
         case ast.Assign([target], ast.IfExp(test, new, old)):

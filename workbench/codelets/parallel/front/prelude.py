@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from workbench.codelets.parallel.iterator import parallel
+
 
 def floor_divide(a: Any, b: Any) -> Any:
     if b == 0 or b == -1:
@@ -147,52 +149,51 @@ def math_rect(length: Any, phase: Any) -> Any:
     return complex(length * math.cos(phase), length * math.sin(phase))
 
 
-def row_sum(row: Any) -> Any:
-    total = np.sum(row.dtype.type(0))
-    for value in row:
-        total += value
-    return total
+def fold(array: Any, result: Any, combine: Any) -> Any:
+    for k in parallel(array.shape):
+        result = combine(result, array[k])
+    return result
 
 
-def row_mean(row: Any) -> Any:
-    return row_sum(row) / len(row)
+def extreme(array: Any, result: Any, pick: Any) -> Any:
+    """With NaN noted apart, the loop can be vectorised."""
+    has_nan = False
+    for k in parallel(array.shape):
+        value = array[k]
+        result = pick(result, value)
+        has_nan |= value != value
+    return math.nan if has_nan else result
 
 
-def row_dot(a: Any, b: Any) -> Any:
-    total = a.dtype.type(0) * b.dtype.type(0)
-    for x, y in zip(a, b):  # noqa: B905
-        total += x * y
-    return total
-
-
-def row_min(row: Any) -> Any:
-    least = row[0]
-    for value in row:
-        least = np.minimum(least, value)
-    return least
-
-
-def row_max(row: Any) -> Any:
-    most = row[0]
-    for value in row:
-        most = np.maximum(most, value)
-    return most
-
-
-def row_argmin(row: Any) -> Any:
-    best, least = 0, row[0]
+def position(row: Any, best: Any, wins: Any) -> Any:
+    """The first NaN wins. It is looked for apart, so that each step waits for one comparison."""
+    found, has_nan = 0, False
     for at, value in enumerate(row):
-        if least == least and not value >= least:
-            best, least = at, value
-    return np.int64(best)
+        has_nan |= value != value
+        if wins(value, best):
+            found, best = at, value
+    if has_nan:
+        for at, value in enumerate(row):
+            if value != value:
+                found = at
+                break
+    return np.int64(found)
 
 
-def row_argmax(row: Any) -> Any:
-    best, most = 0, row[0]
-    for at, value in enumerate(row):
-        if most == most and not value <= most:
-            best, most = at, value
-    return np.int64(best)
+def mean(array: Any) -> Any:
+    return fold(array, array.dtype.type(0) / 1, np.add) / array.size
+
+
+def var(array: Any) -> Any:
+    return mean(abs(array - mean(array)) ** 2)
+
+
+def std(array: Any) -> Any:
+    return np.sqrt(var(array))
+
+
+def norm(array: Any, axis: Any = None) -> Any:
+    return np.sqrt(np.sum(abs(array / 1) ** 2, axis))
 
 
 # `type(z)(x, y)` is the complex number of that type with these parts.

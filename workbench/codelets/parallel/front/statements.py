@@ -16,6 +16,8 @@ from workbench.codelets.parallel.front.expressions import Expressions, Test
 from workbench.codelets.parallel.front.variables import (
     Closure,
     Edge,
+    Lazy,
+    NeedsMemory,
     Scope,
     View,
     stored_names,
@@ -28,7 +30,7 @@ from workbench.codelets.python.texts import text_of
 class Statements(Expressions):
     def __init__(self, program: tree.Program, texts: dict[CodeType, str]) -> None:
         super().__init__(program)
-        self._texts, self._open = texts, list[ast.FunctionDef]()
+        self._texts, self._open = texts, tuple[ast.FunctionDef, ...]()
         self._functions: dict[tuple[object, ...], tree.Function] = {}
 
     def definition(self, function: Any) -> ast.FunctionDef:
@@ -62,6 +64,17 @@ class Statements(Expressions):
         return self.number(tree.Call(made, tuple(a.expr for a in args), made.result.dtype))
 
     def inline(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        while not self._open:  # It is the kernel itself, which can begin again.
+            before = dict(vars(self))
+            try:
+                return self._inline(function, args, kwargs)
+            except NeedsMemory as need:
+                vars(self).update(before)
+                assert need.args[0] not in self.kept
+                self.kept.add(need.args[0])
+        return self._inline(function, args, kwargs)
+
+    def _inline(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if isinstance(function, Closure):
             node, signature = function.node, function.signature
             inner = Scope(function.scope.function, node, function.scope)
@@ -71,13 +84,12 @@ class Statements(Expressions):
                 inspect.signature(function, follow_wrapped=False),
             )
             inner = Scope(function, node)
-        if node in self._open:
+        if node in self._open and inner.function.__module__ != prelude.__name__:
             self.refuse(f"{node.name} calls itself, which a GPU cannot. Write a loop.")
         given = signature.bind(*args, **kwargs)
         given.apply_defaults()
-        outer = getattr(self, "scope", None), self.place, self.target
-        self.scope, self.target = inner, None
-        self._open.append(node)
+        outer = getattr(self, "scope", None), self.place, self.target, self._open
+        self.scope, self.target, self._open = inner, None, (*self._open, node)
         scope, changing = self.scope, stored_names(node.body)
         for name, default in given.arguments.items():
             value = self.value_of(default, name)
@@ -99,8 +111,7 @@ class Statements(Expressions):
         if scope.returns:
             self.meet(scope.returns)
             result = self.read("result")
-        self._open.pop()
-        self.scope, self.place, self.target = outer  # type: ignore[assignment]
+        self.scope, self.place, self.target, self._open = outer  # type: ignore[assignment]
         self.is_reached = True
         return result
 
@@ -160,22 +171,27 @@ class Statements(Expressions):
 
     def _run_augassign(self, node: ast.AugAssign) -> None:
         target = node.target
-        if isinstance(target, ast.Name) and not isinstance(self.evaluate(target), View):
+        old = self.evaluate(target) if isinstance(target, ast.Name) else self._view(target)
+        if not isinstance(old, View | Lazy):
             self.put(target, self.evaluate(ast.BinOp(target, node.op, node.value)))
             return
-        view = self.evaluate(target) if isinstance(target, ast.Name) else self._view(target)
-        value = self.evaluate(node.value)
-        self.store(view, self.operate(node.op, view, value))
+        old = self.changed(self.copied, old) if self.shape_of(old) else old
+        if new := self.updated(old, self.operate(node.op, old, self.evaluate(node.value))):
+            self.put(target, new)
 
     def _view(self, target: ast.expr) -> View:
         assert isinstance(target, ast.Subscript | ast.Attribute)
         owner = self.evaluate(target.value)
+        if isinstance(owner, Lazy):
+            raise NeedsMemory(owner.source)
         if not isinstance(owner, View):
             wish = self.wish_for_array(owner)
             wish = wish and (wish[0], getattr(target, "attr", wish[1]))
             self.refuse("Only an array or a structured element can be assigned into.", wish)
         index = target.attr if isinstance(target, ast.Attribute) else self.evaluate(target.slice)
-        return self.indexed(owner, index)
+        view = self.indexed(owner, index)
+        steady: View = self.changed(self.copied, view) if self.shape_of(view) else view
+        return steady
 
     def put(self, target: ast.expr, value: Any) -> None:
         pairs = self._pairs(target, value)
@@ -251,6 +267,8 @@ class Statements(Expressions):
                 self.place,
             )
         result = node.value and self.evaluate(node.value)
+        if self.scope.loops:  # A counter ends with its loop.
+            result = self.changed(self.copied, result)
         self.scope.returns.append(self.edge()._replace(names={"result": result}))
         self._jump("return", self.scope.block)
 

@@ -25,8 +25,25 @@ from workbench.codelets.parallel.tree import Block, Const, DType, Expr, Var
 
 
 @dataclass(frozen=True)
+class Slice:
+    start: Any
+    stop: Any
+    step: Any
+    # The stop less the start, with the terms that they share left out.
+    width: Number | None = None
+
+
+class Cut(NamedTuple):
+    """What a slice takes of an axis."""
+
+    start: Number
+    step: Number
+    length: Number
+
+
+@dataclass(frozen=True)
 class View:
-    """An array, a row or a field of one, or a structured element."""
+    """An array, a row, a slice or a field of one, or a structured element."""
 
     array: tree.Array
     dtype: DType
@@ -35,6 +52,28 @@ class View:
     # The axes of a field that are still to be indexed.
     inner: tuple[int, ...] = ()
     is_flat: bool = False
+    # For the axes after those that are indexed: an index, a part, or None for all of it.
+    cuts: tuple[Number | Cut | None, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Lazy:
+    """An array that is in no memory."""
+
+    shape: tuple[Number, ...]
+    dtype: DType
+    # It takes the indices and the extents of loops to whose shape the array has been broadcast.
+    element: Callable[[Sequence[Number], Sequence[Number]], Any]
+    # What an element reads only at its own indices, and what else it reads.
+    aligned: tuple[View, ...] = ()
+    others: tuple[View, ...] = ()
+    # How many writes came before it, and the expression that it is the value of.
+    born: int = 0
+    source: object = None
+
+
+class NeedsMemory(Exception):
+    """Its argument is the `source` of a value that cannot be lazy."""
 
 
 class Unusable(NamedTuple):
@@ -127,9 +166,12 @@ class Variables(Arithmetic):
         if all(isinstance(v, View) and _kind_of(v) == _kind_of(first) for v in values):
             indices = self.each_number(change, name, *(view.indices for view in values))
             path = self.each_number(change, f"{name}_in", *(view.path for view in values))
-            return replace(first, indices=indices, path=path)
+            cuts = self.each_number(change, f"{name}_cut", *(view.cuts for view in values))
+            return replace(first, indices=indices, path=path, cuts=cuts)
         if all(value is first or (type(value) is str and value == first) for value in values):
             return first
+        if all(isinstance(value, Lazy) and value.source == first.source for value in values):
+            raise NeedsMemory(first.source)  # It is updated on some paths.
         raise Unlike
 
     def changed(self, change: Callable[[Number], Number], value: Any) -> Any:
@@ -169,7 +211,8 @@ class Variables(Arithmetic):
 
             def keep(leaf: str, number: Number, name: str = name) -> Number:
                 scope.history.append((leaf, number.range if is_integer(number) else -1))
-                if isinstance(number.expr, Const) and name not in scope.reduced:
+                is_counter = self.parallel and number.expr in self.parallel.counters
+                if (is_counter or isinstance(number.expr, Const)) and name not in scope.reduced:
                     return number
                 pairs.append((variable := self.variable(name, leaf, number.expr.dtype), number))
                 return replace(number, expr=variable)
@@ -214,6 +257,8 @@ class Variables(Arithmetic):
                 self.scope.names[name] = unusable or self.each_number(join, name, *values)
             except Unlike:
                 reason = f"{name!r} is not the same array, or sort of value, on every path to here."
+                if any(isinstance(each, Lazy) for each in values):
+                    reason += f" Give it one array, and change that, as with `{name}[:] = ...`."
                 self.scope.names[name] = Unusable(tree.Untranslatable, reason)
 
     def _join(

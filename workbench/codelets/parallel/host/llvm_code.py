@@ -26,8 +26,10 @@ from workbench.execution.loops.exceptions import OutOfBounds
 _PARTS_PER_WORKER = 8
 # A part runs at least about this many statements.
 _SHORTEST_PART = 2048
-# The stack has room for all the parts' partial results. Each begins a line of the cache.
-_ROOM, _LINE = 2**20, 64
+# The most bytes for the parts' copies of arrays. No two parts have a line of the cache in common.
+_ROOM, _LINE = 2**28, 64
+# Beyond one for each worker, a part must have this many iterations for each element that it copies.
+_USES_OF_A_COPY = 16
 _NO_NAN = ("nnan", "nsz")
 _NOT_VECTORISED = ["llvm.loop.vectorize.width", ir.IntType(32)(1)]
 _ATOMICS = {"+": "add", "&": "and", "|": "or", "^": "xor"}
@@ -68,12 +70,13 @@ class Code(Values):
         # Where `break` and `continue` go, and where each open block ends.
         self._loops: list[dict[str, Any]] = []
         self._ends: dict[tree.Block | None, Any] = {}
-        self._private: dict[Array, tuple[str, int]] = {}
+        # The arrays that the present part only updates, each with whether no other part can see it.
+        self._is_own: dict[Array, Any] = {}
+        self._is_alone: Any = cgutils.false_bit
         # The variables that the present loop only updates, each from its operation's identity.
         self._unordered: dict[Var, str] = {}
         self._per_row: dict[tree.Store, Var] = {}
         self._failing: Any = None
-        self._room: Any = None
 
     def for_function(self, builder: Any) -> Code:
         made = Code(self.context, builder, self.program, self.functions)
@@ -81,7 +84,7 @@ class Code(Values):
         return made
 
     def is_independent(self, array: Array) -> bool:
-        return super().is_independent(array) and array not in self._private
+        return super().is_independent(array) and array not in self._is_own
 
     def run(self, body: list[tree.Statement]) -> None:
         builder = self.builder
@@ -94,13 +97,8 @@ class Code(Values):
                     self._assign(own, tree.combined(statement.op, own, statement.value))
                 case tree.Store():
                     self.write(statement, self.value(statement.value))
-                case tree.If(test, [tree.Fail(_, (index, length)) as fail], []):
-                    # One comparison passes all the indices that count from the start.
-                    is_odd = builder.icmp_unsigned(">=", self.value(index), self.value(length))
-                    with builder.if_then(is_odd, likely=False), builder.if_then(self.value(test)):
-                        self._fail(fail)
                 case tree.If():
-                    fails = any(isinstance(each, tree.Fail) for each in statement.body)
+                    fails = statement.is_rare or any(type(s) is tree.Fail for s in statement.body)
                     test = self.value(statement.test)
                     with builder.if_else(test, likely=False if fails else None) as branches:
                         for branch, block in zip(branches, tree.blocks_of(statement), strict=True):
@@ -208,10 +206,17 @@ class Code(Values):
         builder, target, pointer = self.builder, store.target, self.pointer(store.target)
         if not store.op:
             self.store(target, pointer, value)
-        elif not store.is_atomic or target.array in self._private:
-            old = self.load(target, pointer)
-            self.store(target, pointer, self.combine(store.op, target.dtype, old, value))
-        elif target.dtype.kind != "f" and store.op != "*":
+            return
+        with builder.if_else(self._is_own.get(target.array, self._is_alone)) as (own, shared):
+            with own:
+                new = self.combine(store.op, target.dtype, self.load(target, pointer), value)
+                builder.store(builder.zext(new, pointer.type.pointee), pointer, align=1)
+            with shared:
+                self._atomically(store, pointer, value)
+
+    def _atomically(self, store: tree.Store, pointer: Any, value: Any) -> None:
+        builder, target = self.builder, store.target
+        if target.dtype.kind != "f" and store.op != "*":
             name = _ATOMICS.get(store.op) or "u" * (target.dtype.kind != "i") + store.op
             builder.atomic_rmw(
                 name, pointer, builder.zext(value, pointer.type.pointee), "monotonic"
@@ -260,31 +265,58 @@ class Code(Values):
 
     def parallel(self, loop: tree.Parallel) -> None:
         builder, count = self.builder, self._size(loop.extents)
-        # A part has its reductions' results, and then its private arrays.
-        starts = [I64(8 * len(loop.reductions))]
-        shortest = I64(max(_SHORTEST_PART // _steps(loop.body), 1))
-        for array in loop.private:
-            size = self._size(array.shape)
-            words = builder.udiv(
-                builder.add(builder.mul(size, I64(array.dtype.itemsize)), I64(7)), I64(8)
-            )
-            starts.append(builder.add(starts[-1], builder.mul(words, I64(8))))
-            shortest = self._least(shortest, size, "max")
-        pitch = builder.and_(builder.add(starts[-1], I64(_LINE)), I64(-_LINE))
+        least, steps = self._least, _steps(loop.body)
         workers = self._call(sharing.workers, [], [])
-        parts = builder.mul(workers, I64(_PARTS_PER_WORKER))
+        parts = least(builder.mul(workers, I64(_PARTS_PER_WORKER)), I64(sharing.MOST_PARTS))
         parts = builder.select(builder.icmp_signed(">", workers, I64(1)), parts, I64(1))
-        for most in (I64(sharing.MOST_PARTS), builder.udiv(I64(_ROOM), pitch)):
-            parts = self._least(parts, most)
-        parts = self._least(parts, self._least(builder.udiv(count, shortest), I64(1), "max"))
-        if self._room is None and (loop.reductions or loop.private):
-            self._room = cgutils.alloca_once(builder, I8, _ROOM)
-            self._room.align = _LINE
-        room = self._room or I8.as_pointer()(None)
-        with builder.if_then(builder.icmp_signed(">", count, I64(0))):
-            self._share(loop, [count, parts, room, pitch, *starts])
+        parts = least(parts, builder.udiv(count, I64(max(_SHORTEST_PART // steps, 1))))
+        # A part has its reductions' results, and then its copies.
+        starts, size = [I64(8 * len(loop.reductions))], I64(1)
+        for array in loop.scattered:
+            size = builder.add(size, own := self._size(array.shape))
+            room = builder.add(builder.mul(own, I64(array.dtype.itemsize)), I64(7))
+            starts.append(builder.add(starts[-1], builder.and_(room, I64(-8))))
+        copies = cgutils.false_bit
+        if loop.scattered:
+            # Filling and merging a copy must cost less than the atomic updates that it spares.
+            paying = builder.udiv(builder.mul(count, I64(min(steps, _SHORTEST_PART))), size)
+            paying = least(builder.udiv(paying, I64(2)), builder.udiv(I64(_ROOM // 8), size))
+            ample = builder.udiv(count, builder.mul(size, I64(_USES_OF_A_COPY)))
+            fewer = least(least(parts, paying), least(ample, workers, "max"), "min")
+            is_worth_it = builder.icmp_signed(">=", fewer, least(parts, workers))
+            is_worth_it = builder.or_(is_worth_it, _has_only_small(loop))
+            parts = builder.select(is_worth_it, fewer, parts)
+            copies = builder.and_(is_worth_it, builder.icmp_signed(">", parts, I64(1)))
+        parts = least(parts, I64(1), "max")
+        pitch = builder.add(builder.select(copies, starts[-1], starts[0]), I64(2 * _LINE))
+        pitch = builder.and_(pitch, I64(-_LINE))
+        memory = self._allocated(builder.mul(parts, pitch), bool(loop.reductions or loop.scattered))
+        with builder.if_then(builder.icmp_signed(">", count, I64(0))), memory as room:
+            self._share(loop, [count, parts, copies, room, pitch, *starts])
             with cgutils.for_range(builder, parts) as part:
-                self._merge(loop, builder.gep(room, [builder.mul(part.index, pitch)]), starts)
+                self._merge(
+                    loop, builder.gep(room, [builder.mul(part.index, pitch)]), copies, starts
+                )
+
+    @contextlib.contextmanager
+    def _allocated(self, size: Any, is_needed: bool) -> Iterator[Any]:
+        builder, room = self.builder, I8.as_pointer()(None)
+
+        def call(name: str, result: Any, given: Any) -> Any:
+            kind = ir.FunctionType(result, [given.type])
+            return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [given])
+
+        if is_needed:
+            room = call("malloc", room.type, size)
+            with builder.if_then(cgutils.is_null(builder, room), likely=False):
+                self.context.call_conv.return_user_exc(builder, MemoryError, ())
+        before = set(builder.function.blocks)
+        yield room
+        # A part's failure returns at once.
+        exits = [b for b in builder.function.blocks if isinstance(b.terminator, ir.Ret)]
+        for block in [builder.block, *(each for each in exits if each not in before)]:
+            with builder.goto_block(block):
+                call("free", ir.VoidType(), room)
 
     def _share(self, loop: tree.Parallel, details: list[Any]) -> None:
         builder, used = self.builder, list(tree.mentioned([loop]))
@@ -324,16 +356,22 @@ class Code(Values):
         return self.builder.bitcast(start, type_of(variable.dtype).as_pointer())
 
     def run_part(self, loop: tree.Parallel, part: Any, count: Any, parts: Any, *more: Any) -> None:
-        builder, (room, pitch, *starts) = self.builder, more
-        own, self._private = builder.gep(room, [builder.mul(part, pitch)]), loop.private
+        builder, (copies, room, pitch, *starts) = self.builder, more
+        own = builder.gep(room, [builder.mul(part, pitch)])
+        self._is_alone = builder.icmp_signed("==", parts, I64(1))
+        is_own = builder.or_(builder.or_(copies, self._is_alone), _has_only_small(loop))
+        self._is_own = dict.fromkeys(loop.scattered, is_own)
         for variable, op, _ in loop.reductions:
             self._start(variable, op)
         for each in tree.statements(loop.body):
             if isinstance(each, tree.Store) and each.is_per_row:
                 self._per_row[each] = Var("", each.target.dtype)
-        for (array, (op, _)), start in zip(loop.private.items(), starts, strict=False):
-            self.places[array] = self.dense(array, start := builder.gep(own, [start]))
-            with cgutils.for_range(builder, self._size(array.shape)) as each:
+        for (array, op), start in zip(loop.scattered.items(), starts, strict=False):
+            copy = self.dense(array, start := builder.gep(own, [start]))
+            pairs = zip(copy, self.places[array], strict=True)
+            self.places[array] = [builder.select(copies, *pair) for pair in pairs]
+            size = builder.select(copies, self._size(array.shape), I64(0))
+            with cgutils.for_range(builder, size) as each:
                 cell = builder.gep(self._cells(array, start), [each.index])
                 builder.store(self.value(tree.identity(op, array.dtype)), cell)
         self.group = _Distinct(builder.module)
@@ -394,16 +432,16 @@ class Code(Values):
     def iteration(self, loop: tree.Parallel) -> None:
         self.run(loop.body)
 
-    def _merge(self, loop: tree.Parallel, own: Any, starts: Sequence[Any]) -> None:
+    def _merge(self, loop: tree.Parallel, own: Any, copies: Any, starts: Sequence[Any]) -> None:
         builder = self.builder
         for at, (variable, op, target) in enumerate(loop.reductions):
             self.add_to(target, op, builder.load(self._partial(own, at, variable)))
-        for (array, (op, _)), start in zip(loop.private.items(), starts, strict=False):
+        for (array, op), start in zip(loop.scattered.items(), starts, strict=False):
             cells = cgutils.alloca_once_value(
                 builder, self._cells(array, builder.gep(own, [start]))
             )
             counters = tuple(Var("", INT64) for _ in array.shape)
-            with contextlib.ExitStack() as stack:
+            with builder.if_then(copies), contextlib.ExitStack() as stack:
                 for counter, length in zip(counters, array.shape, strict=True):
                     stack.enter_context(self.counting(counter, I64(0), self.wide(length)))
                 cell = builder.load(cells)
@@ -444,6 +482,11 @@ class Code(Values):
         for (variable, (_, dtype)), value in zip(scalars, values[len(arrays) :], strict=False):
             is_narrowed = dtype != variable.dtype
             self.set(variable, self.convert(value, dtype, variable.dtype) if is_narrowed else value)
+
+
+def _has_only_small(loop: tree.Parallel) -> Any:
+    """Such a loop has no atomic updates, whatever the number of workers."""
+    return ir.IntType(1)(len(loop.private) == len(loop.scattered))
 
 
 def _steps(body: list[tree.Statement]) -> int:

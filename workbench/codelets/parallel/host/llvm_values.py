@@ -187,10 +187,7 @@ class Values:
         if name in ("real", "imag"):
             return builder.extract_value(a, int(name == "imag"))
         if name == "wrap":
-            self.set(index := Var("", dtype), a)
-            with builder.if_then(cgutils.is_neg_int(builder, a), likely=False):
-                self.set(index, builder.add(a, args[1]))
-            return self.value(index)
+            return builder.select(cgutils.is_neg_int(builder, a), builder.add(a, args[1]), a)
         if name == "!":
             return builder.not_(a)
         if name == "-" and not args[1:]:
