@@ -474,8 +474,8 @@ class Program:
         tag = self.random.choice([None] * 9 + ["a", "b", 3])
         if capturing and self.random.random() < 0.6:
             after, tag = [], None
-        # A later launch may find its target poisoned. It then runs all the same, on a private copy.
-        is_followed = not capturing or codelet not in (self.codelets.tally, self.codelets.least)
+        # A later launch may find its target poisoned by another of its group, and run all the same.
+        is_followed = not capturing or codelet.name not in ("bump", "tally", "least")
         tag = tag if is_followed else None
         call = codelet.options(
             on=on, priority=self.random.randint(-2, 2), after=[t for t, _ in after], tag=tag
