@@ -188,6 +188,24 @@ def test_a_worker_that_joins_takes_tasks_that_were_submitted_before(herd, bump, 
     assert_possible(run.simulate(), run)
 
 
+def test_pending_tasks_with_rivals_keep_their_plan_as_a_worker_comes_and_goes(herd, gate):
+    bump = wb.codelet("def bump(y: wb.RW):\n    y += 1", target="python", label="one")
+    bump.add_variant("python", "def bump(y):\n    y -= -1", label="other")
+    with start(herd) as runtime:
+        gate.hold.options(on="cpu")(y := wb.register(np.zeros(8)))
+        bump.options(on="remote")(y)
+        added = herd.add_worker()
+        until(lambda: "remote:2" in repr(runtime))
+        herd.kill(added)
+        until(lambda: gone(runtime, "remote:2"))
+        bump.options(on="remote")(y)
+        gate.open()
+        assert (y.read() == 2).all()
+        wb.wait()
+        # A plan is freed by this count.
+        assert not any(ways.record.tasks for ways in runtime._executor.plans.by_id.values())
+
+
 def test_a_frozen_worker_is_given_up_when_the_scheduler_does(herd, bump, monkeypatch):
     monkeypatch.setattr(worker_events, "SILENT_SECONDS", 0)
     with start(herd) as runtime:

@@ -118,11 +118,11 @@ class Plans:
 
     def front_for(self, rivals: Sequence[Ways]) -> Ways:
         """Return the plan that places tasks which any of these may then run."""
-        works = {node: work for ways in rivals[::-1] for node, work in ways.works.items()}
-        numbers = tuple(ways.record.id for ways in rivals)
         with self.lock:
-            front = self.get(works, is_bound=rivals[0].is_bound, contest=("front", numbers))
-            if not front.rivals:
+            # Pending tasks find theirs through a rival, so it must stay as nodes come and go.
+            if (front := self.by_id.get(rivals[0].front)) is None:
+                works = {node: work for ways in rivals[::-1] for node, work in ways.works.items()}
+                front = self.get(works, is_bound=rivals[0].is_bound, contest=rivals[0].record.id)
                 front.rivals, front.record.rivals = rivals, len(rivals)
                 for ways in rivals:
                     ways.front, ways.record.front = front.record.id, front.record
@@ -193,7 +193,9 @@ class Plans:
             for ways in self._known.values():
                 address = ways.new_ways(new + 1)
                 found = (n for n in kin if ways.works.get(n) and n not in ways.forms)
-                if (origin := None if ways.is_bound else next(found, None)) is not None:
+                # A front comes after its rivals, of which one must be able to run there.
+                is_closed = ways.rivals and not any(new in each.works for each in ways.rivals)
+                if not (ways.is_bound or is_closed) and (origin := next(found, None)) is not None:
                     self._open_like(ways, origin, new, address)
                 self._engine.bind(nodes.move_ways)(ways.record, address, new + 1)
             for ways in self._known.values():
