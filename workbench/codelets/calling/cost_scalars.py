@@ -114,7 +114,7 @@ def loop_bounds(variants: Iterable[Variant]) -> set[str]:
     return found | {LIVE + name for name in found}
 
 
-def _class_of(value: float) -> int | None:
+def _class_of(value: Any) -> int | None:
     return round(_CLASSES_PER_DOUBLING * math.log2(value)) if 0 < value < math.inf else None
 
 
@@ -129,7 +129,7 @@ class Costs:
         self, names: Iterable[str], values: Mapping[str, Any], shapes: Iterable[tuple[int, ...]]
     ) -> None:
         self._classes = {
-            name: _class_of(float(value))
+            name: _class_of(value)
             for name in sorted(names)
             if isinstance(value := values[name], int | float | np.integer | np.floating)
         }

@@ -267,7 +267,10 @@ def recipe_for(plan: Plan, values: Sequence[Any], rules: LaunchRules) -> Recipe:
     for each in (plan, *plan.rivals):
         try:
             recipes.append(Recipe(each if rules else tuned_plan(each, values), values, rules))
-        except NoWorkerError as error:
+        except ValueError as error:
+            # A rival whose launch cannot be worked out for this call does not suit it.
+            if each is plan and not isinstance(error, NoWorkerError):
+                raise
             obstacles.append(error)
     if not recipes:
         raise obstacles[0]
