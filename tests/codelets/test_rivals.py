@@ -182,6 +182,18 @@ def test_a_rival_that_does_not_compile_for_a_call_is_named_and_left_out(cpu):
     assert y.read().tolist() == [1, 1, 1]
 
 
+def test_a_rival_that_cannot_be_launched_for_a_call_is_left_out(opencl, c_codelet):
+    whole = "__kernel void bump(__global double* y) { y[get_global_id(0)] += 1; }"
+    bump = wb.codelet(whole, target="opencl", label="whole blocks", block=64)
+    c_codelet("opencl", "bump(double* y, long y_size)", "if (i < y_size) y[i] += 1;", into=bump)
+    y = wb.zeros(100)
+    for _ in range(6):
+        bump(y)
+    assert (y.read() == 6).all()
+    with pytest.raises(ValueError, match="past the end of 'y'"):
+        bump.options(label="whole blocks")(y)
+
+
 def test_of_variants_with_no_label_the_newest_is_used(cpu):
     mark = wb.codelet("def mark(y: wb.RW):\n    y[0] += 1")
     mark.add_variant("python", "def mark(y):\n    y[1] += 1")
@@ -233,6 +245,22 @@ def test_on_takes_a_list(add, on, expected):
         for each in (run, run.simulate(), run.rerun()):
             assert {*each.tasks["worker"]} <= expected
         assert {*run.tasks["worker"]} == expected
+
+
+def test_the_workers_of_a_list_take_turns_in_reductions_and_graphs():
+    count = wb.codelet("def count(total: wb.Reduce):\n    total[0] += 1")
+    count = count.options(on=["cpu:0", "cpu:2"])
+    with wb.Runtime(cpus=3, devices=[]):
+        total = wb.register(np.zeros(1))
+        with wb.capture() as graph:
+            for _ in range(8):
+                count(total)
+        for submit in (lambda: [count(total) for _ in range(8)], graph.launch):
+            with wb.record() as run:
+                submit()
+            workers = run.tasks["worker"][run.tasks["codelet"] == "count"]
+            assert Counter(workers) == {"cpu:0": 4, "cpu:2": 4}
+        assert total.read() == 16
 
 
 def test_a_bad_list_is_refused(cpu, add):

@@ -320,3 +320,21 @@ def test_a_lone_reducing_task_needs_no_other_and_a_row_of_them_is_merged(device,
         expected = combine(expected, combine.reduce(values.reshape(-1, 2)))
         assert found.tolist() == expected.tolist()
         assert (f"merge_{how}" in {*run.tasks["codelet"]}) == (length == 8)
+
+
+@pytest.mark.parametrize("on", [None, ["cpu:0", "cpu:1"]])
+@pytest.mark.parametrize("length", [1, 2**17])
+def test_reducing_tasks_run_at_once_from_the_first(length, on):
+    both = threading.Barrier(2)
+
+    @wb.codelet(target="python")
+    def meet(total: wb.Reduce):
+        both.wait(60)
+        total += 1
+
+    with wb.Runtime(cpus=2, devices=[]):
+        total = wb.zeros(length)
+        for rounds in (1, 2):
+            for _ in range(2):
+                meet.options(on=on)(total)
+            assert (total.read() == 2 * rounds).all()

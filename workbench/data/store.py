@@ -136,6 +136,8 @@ class Store:
         self.was_sent = bool(elsewhere and elsewhere.address)
         # How many reductions into it have been opened, and the serial number of their last task.
         self.reductions, self.last_share = 0, -1
+        # What the copies of a reduction wait for, if its first task has used the data itself.
+        self.before_share: tuple[Any, ...] = ()
         self.began_blank = not written
         # These are called when the data is home for good, even if its handle was dropped.
         self.on_release: list[Callable[[Store], None]] = []

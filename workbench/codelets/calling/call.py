@@ -130,7 +130,7 @@ def submit_job(job: Job, recipe: Recipe, handles: Sequence[Handle], options: Opt
             rows = _rows_before(recipe, options) if options.after else []
             after = [page.row_address(index) for page, index in rows]
             page, index = executor.submitter.submit(
-                job, entry, scalars, after, options.flops, plan.worker
+                job, entry, scalars, after, options.flops, plan.next_worker()
             )
     except Refusal as refusal:
         raise _explain(refusal, handles, recipe.modes) from None

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import accumulate, count
 from typing import Any
@@ -69,7 +69,7 @@ class Plan:
         self.parcels: dict[Variant, Parcel] = {}
         self.entry: Entry | None = None
         # The CPU workers that the calls are bound to, which take turns.
-        self.crew: list[int] = []
+        self.crew: tuple[int, ...] = ()
         self._turns = count()
         self.templates: dict[Hashable, Template] = {}
         # Every type that a variant declares for a scalar. A value must fit them all, so that a
@@ -120,9 +120,13 @@ class Plan:
         """That of the host's compiled variant, or 0."""
         return self.entry.address if self.entry else 0
 
-    @property
-    def worker(self) -> int:
+    def next_worker(self) -> int:
         return self.crew[next(self._turns) % len(self.crew)] if self.crew else 0
+
+    def workers_on(self, nodes: Iterable[int]) -> int:
+        """Return how many of its tasks could run at once."""
+        every = self.executor.machine.nodes
+        return sum(len(self.crew) if n == HOST and self.crew else every[n].workers for n in nodes)
 
     def _find_rivals(self) -> Iterator["Plan"]:
         """Of the variants for one kind of device that have no label, only the newest takes part."""
@@ -200,7 +204,7 @@ class Plan:
                 self.variants[HOST] = host
             elif hosts:
                 raise TypeError(next(iter(hosts.values())))
-            self.crew = [] if "cpu" in places else named
+            self.crew = () if "cpu" in places else tuple(named)
         for node, device in executor.machine.present():
             if (on is None or is_meant(device, on)) and not self._is_redundant(device):
                 kind = variant_kind(device)

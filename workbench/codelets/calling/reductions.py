@@ -20,12 +20,13 @@ from workbench.codelets.calling.scratch import any_row, buffers_for, rows_like, 
 from workbench.codelets.options import Options
 from workbench.codelets.reducers import Codelet, codelets_of
 from workbench.data.handle import Handle
-from workbench.data.store import Region
+from workbench.data.store import Region, Store
 from workbench.engine.constants import HOST, Kind
 from workbench.errors import DataError, NoWorkerError, TaskTooLargeError
 from workbench.execution.arrays.holds import given_back, unwritten
 from workbench.execution.executor import Executor
 from workbench.execution.tasks.jobs import Job
+from workbench.execution.tasks.submission import Refusal
 from workbench.execution.tasks.task import Task
 from workbench.modes import Mode, Reducer
 
@@ -53,15 +54,15 @@ class PrivateCopies:
         self.target, self._submit = target, submit
         self._options, executor = Options(priority=options.priority), beside.executor
         start, merge = codelets_of(reducer, target)
-        workers = sum(executor.machine.nodes[node].workers for node in nodes)
-        self.count = 1 if beside.worker or not target.size else workers
+        self.count = beside.workers_on(nodes) if target.size else 1
         self._array = rows_like(executor, target, self.count, f"private copies of {target.name}")
         # A lone device takes its tasks in order, and then needs no wait on the host between them.
         self.mode = Mode.RW if self.count == 1 and list(nodes) != [HOST] else Mode.Commute
         # Those that have been used so far, and those that have been started since the last merge.
         self._rows = [first := self._array[0, 0]]
         self.started: list[Handle] = []
-        on = options.on or ("cpu" if list(nodes) == [HOST] else None)
+        # Given to several workers in turn, a start could wait behind another copy's long task.
+        on = "cpu" if list(nodes) == [HOST] and len(beside.crew) != 1 else options.on
         self._start = _recipe(start, on, executor, first)
         # The merge comes later, when the nodes that the tasks were bound to may have left.
         may_leave = any(executor.machine.nodes[node].perishable for node in nodes)
@@ -112,31 +113,25 @@ def _recipe(codelet: Codelet, on: str | None, executor: Executor, *handles: Hand
 
 
 class _Reduction:
-    def __init__(self, executor: Executor, target: Handle, reducer: Reducer) -> None:
+    def __init__(self, target: Handle, reducer: Reducer) -> None:
         # The user's own handle must be free to go, which merges this and gives the array back.
         self.target = Handle(target._registry, target._store, None, target._box, target._axes)
         self.target._region()
         self.reducer = reducer
-        self._executor = executor
         codelets_of(reducer, target)  # If there are none, it must not be opened.
         self._copies: dict[Hashable, PrivateCopies] = {}
-        self._after: tuple[Task, ...] = ()
+        self.after: tuple[Task, ...] = ()
         self._shares: list[dict[int, tuple[int, int]]] = []
-
-    def follow_last_writer(self) -> None:
-        """Otherwise the copies of all the rounds of a loop could be started at once."""
-        join = self._executor.submitter.errand(Kind.JOIN, self.target._region())
-        self._after = (Task(self._executor, *self._executor.submitter.submit(join)),)
 
     def give_copy(self, job: Job, access: int, recipe: Recipe, options: Options) -> Mode:
         """Point an access of `job` at a private copy, and return the mode to use it with."""
         plan, nodes = recipe.plan, job.ways.works
-        if (key := (plan.worker, *nodes)) not in self._copies:
+        if (key := (plan.crew, *nodes)) not in self._copies:
             made = PrivateCopies(self.target, self.reducer, plan, nodes, options, call.submit)
             self._copies[key] = made
         copies = self._copies[key]
         if is_new := len(copies.started) < copies.count:
-            copies.start_one(self._after)
+            copies.start_one(self.after)
         job.regions[access], mode = copies.started[-1]._region(), copies.mode
         if not is_new and copies.count > 1:
             (job.regions[access], by_record), mode = copies.together, Mode.Reduce
@@ -161,7 +156,7 @@ def shares_for(
 ) -> dict[int, tuple[int, int]]:
     """Return the accesses with which quick calls join open reductions, by their targets."""
     known = recipe.plan.executor.submitter.shares
-    return known.setdefault((reducer, recipe.plan.worker, *nodes), {})
+    return known.setdefault((reducer, recipe.plan.crew, *nodes), {})
 
 
 def submit(recipe: Recipe, handles: Sequence[Handle], options: Options) -> Task:
@@ -200,10 +195,13 @@ def _use_private_copies(
     modes = job.modes = list(job.modes)
     firsts: dict[_Reduction, int] = {}
     for access, reducer in recipe.reducers.items():
-        if _is_first_alone(handles[access], reducer):
+        target, executor = handles[access], recipe.plan.executor
+        if _is_first_alone(target, reducer):
+            with contextlib.suppress(Refusal):  # The task's own is explained.
+                target._store.before_share = _last_writer(executor, target)
             modes[access] = Mode.RW
             continue
-        reduction = _open(recipe.plan.executor, handles[access], reducer)
+        reduction = _open(executor, target, reducer)
         first = firsts.setdefault(reduction, access)
         if first == access:
             modes[access] = reduction.give_copy(job, access, recipe, options)
@@ -219,9 +217,24 @@ def _is_first_alone(target: Handle, reducer: Reducer) -> bool:
     if store.lent is not None or target._parent is not None or not isinstance(reducer.how, str):
         return False
     codelets_of(reducer, target)  # If there are none, a second task would be refused.
+    is_whole = store.piece_count == 1
+    return is_whole and not (store.root.whole.runs[0].first.reducing or _follows_first(store))
+
+
+def _follows_first(store: Store) -> bool:
+    """Say whether its last use was by a task that combined with it directly."""
+    if store.piece_count != 1:
+        return False
     piece = store.root.whole.runs[0].first
-    follows_one = piece.writer.serial == store.last_share and not piece.readers.size
-    return store.piece_count == 1 and not (piece.reducing or follows_one)
+    return piece.writer.serial == store.last_share and not piece.readers.size
+
+
+def _last_writer(executor: Executor, target: Handle) -> tuple[Task, ...]:
+    """Large copies wait for it, or those of all the rounds of a loop could be started at once."""
+    if target.nbytes < _LARGE_BYTES:
+        return ()
+    join = executor.submitter.errand(Kind.JOIN, target._region())
+    return (Task(executor, *executor.submitter.submit(join)),)
 
 
 def _open(executor: Executor, target: Handle, reducer: Reducer) -> _Reduction:
@@ -236,11 +249,12 @@ def _open(executor: Executor, target: Handle, reducer: Reducer) -> _Reduction:
         raise given_back(target)
     if not store.state(box)[1]:
         raise unwritten(target)
-    reduction = _Reduction(executor, target, reducer)
+    reduction = _Reduction(target, reducer)
     if found or store.is_reducing(box):
         submitter.merge_reductions(store, box)
-    if target.nbytes >= _LARGE_BYTES:
-        reduction.follow_last_writer()
+    # The copies wait for what the first task waits for, and not for that task.
+    is_second = _follows_first(store)
+    reduction.after = store.before_share if is_second else _last_writer(executor, target)
     with uninterrupted():
         submitter.reductions.setdefault(store, {})[box] = reduction
         store.set_piece_field(box, "reducing", 1)

@@ -43,13 +43,13 @@ class Buffers:
 
 
 def key_of(recipe: Recipe, access: int, handle: Handle) -> Hashable:
-    return handle.shape, access, *recipe.choices
+    return handle.shape, access, recipe.plan.crew, *recipe.choices
 
 
 def buffers_for(recipe: Recipe, handles: Sequence[Handle]) -> dict[int, Buffers]:
     """Return those of each scratch access. They last as long as the array that was given."""
     executor, found = recipe.plan.executor, {}
-    workers = sum(executor.machine.nodes[node].workers for node in recipe.choices)
+    workers = recipe.plan.workers_on(recipe.choices)
     for access, (handle, mode) in enumerate(zip(handles, recipe.modes, strict=True)):
         if mode is Mode.Scratch:
             if handle._store.root.given_back:

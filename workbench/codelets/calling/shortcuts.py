@@ -141,7 +141,7 @@ def make_shortcut(
     # are packed once.
     head = struct.pack("4q", executor.engine.state.address, Kind.KERNEL, plan.address, plan.label)
     count = struct.calcsize(f"={formats}") // WORD
-    neck = struct.pack("6q", 0, accesses, count, 0, plan.worker, recipe.ways.address)
+    neck = struct.pack("6q", 0, accesses, count, 0, plan.next_worker(), recipe.ways.address)
     varying = request_format(accesses).removeprefix("=" + "q" * 11)
     namespace |= {
         "pack": _packer(f"{len(head)}sq{len(neck)}s{varying}{formats}"),

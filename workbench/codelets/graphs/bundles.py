@@ -79,7 +79,7 @@ def _request(call: Call, group: Group) -> records.Request:
         priority=options.priority,
         flops=options.flops,
         plan=call.ways.address,
-        worker=plan.worker,
+        worker=call.worker,
     )
 
 

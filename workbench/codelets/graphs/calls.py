@@ -48,9 +48,11 @@ class Call:
     follows: Sequence[Call] = ()
     is_named: bool = False
     choices: Mapping[int, Work] = field(init=False)
+    worker: int = field(init=False)
 
     def __post_init__(self) -> None:
         self.choices = general.with_room(self.recipe, self.handles)
+        self.worker = self.recipe.plan.next_worker()
 
     @property
     def executor(self) -> Executor:

@@ -84,7 +84,7 @@ def group(entries: Sequence[Entry], unbundled: Collection[Call]) -> list[Group |
             places.append(len(parts))
             parts.append(entry)
             continue
-        key = (node, entry.recipe.plan.worker)
+        key = (node, entry.worker)
         place, found = latest.get(key, (0, None))
         too_early = place < len(parts) - 1 and any(places[i] > place for i in before[index])
         if found is None or too_early or not found.take(entry):

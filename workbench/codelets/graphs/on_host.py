@@ -38,7 +38,7 @@ class OnHost:
         self._steps = Requests(group.steps, group)
         self._alone = Requests(group.calls, group) if has_halos else self._steps
         self._batch = records.Batch.new(requests=self._alone.address, count=len(group.calls))
-        self._make_job, self._worker = job_maker(group), group.calls[0].recipe.plan.worker
+        self._make_job, self._worker = job_maker(group), group.calls[0].worker
         # The bundle's request, and the page that it was made for.
         self._packed = b""
         self._page: Page | None = None

@@ -92,7 +92,7 @@ class _Writer:
             target = call.handles[access]
             if not 0 < target.nbytes <= _LARGEST_BYTES:
                 return {}
-            key = (target._region(), reducer, node, call.recipe.plan.worker)
+            key = (target._region(), reducer, node, call.recipe.plan.crew)
             if key not in self._copies:
                 self._copies[key] = private_copies(call, access, self._submit)
             found[access] = self._copies[key]
