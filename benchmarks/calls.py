@@ -14,6 +14,7 @@ from benchmarks.method import OURS, Settings, Trial, check
 from benchmarks.on_workbench import device_kind
 from benchmarks.peers import Contest, beside
 from benchmarks.report import Row, at_most
+from workbench.devices import toolchain
 
 _CALLS, _TILES, _LENGTH, _BLOCK = 4_000, 64, 2048, 256
 LAUNCH = "CuPy launch"
@@ -26,6 +27,7 @@ def bump(x: wb.RW) -> None:
 _CODE: dict[str, Any] = {
     "numba": bump,
     "cupy": bump,
+    "c": "void bump(float* x, long x_size) { for (long i = 0; i < x_size; i++) x[i] += 1; }",
     "cuda": 'extern "C" __global__ void bump(float* x) '
     "{ x[blockIdx.x * blockDim.x + threadIdx.x] += 1; }",
     "opencl": "__kernel void bump(__global float* x) { x[get_global_id(0)] += 1; }",
@@ -110,3 +112,5 @@ def run(settings: Settings) -> Iterator[Contest]:
         yield contest(f"{target}, {way}", trial(way, target), peer, theirs, bound)
     both, one = trial("plain", "numba", kind), trial("plain", "numba")
     yield contest(f"cpu, {kind} variant too", both, "numba alone", one, 1.3)
+    if toolchain.executable():
+        yield contest("cpu, c variant", trial("plain", "c"), "numba", one, 1.1)

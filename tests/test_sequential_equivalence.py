@@ -139,7 +139,15 @@ def all_variants(codelets, c_codelet, monkeypatch):
         )
         casts[name] = c_codelet("opencl", header, body, modes="b=W")
         c_codelet("cuda", header, body, into=casts[name])
+        casts[name].add_variant("python", "def cast(a, b): b[...] = a")
     narrow = wb.Layout(np.int32, casts["narrow"], casts["widen"])
+    # These rival the variants that take arrays as they are, so the host has both layouts.
+    source = f"def stir(k, a, out): out[...] = (2 * out + np.resize(a, out.shape) + k) % {P}"
+    codelets.stir.add_variant(
+        "python", source, label="narrow", layouts={"a": narrow, "out": narrow}
+    )
+    source = f"def swirl(k, p): p['u'][:] = (3 * p['u'] + p['v'] + k) % {P}; p['v'][:] += 1"
+    codelets.swirl.add_variant("python", source, label="soa", layouts={"p": "soa"})
     for target in ("opencl", "cuda"):
         c_codelet(
             target,

@@ -120,8 +120,6 @@ def test_mistakes_in_a_definition(c_codelet):
         c_codelet("cuda", header, "", into=k, layouts="p=soa total=soa")
     with pytest.raises(ValueError, match=r"'soa' or a `wb\.Layout`, not 'aos'"):
         c_codelet("cuda", header, "", into=k, layouts="p=aos")
-    with pytest.raises(ValueError, match="for devices"):
-        k.add_variant("numba", "def k(p, total): pass", layouts="p=soa")
     with pytest.raises(TypeError, match="two arrays and nothing else"):
         wb.Layout("f4", k, k)
 

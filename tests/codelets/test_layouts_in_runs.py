@@ -176,3 +176,96 @@ def test_reading_in_a_coarser_layout_loses_nothing_when_copies_are_evicted(c_cod
         for other in others:
             put(other).wait()
         assert runtime.statistics().evictions and (y.read() == 0.1).all()
+
+
+ON_CPUS = {
+    "python": step_in_numpy,
+    "numba": """def step(p: wb.RW, dt: float):
+        for i, k in np.ndindex(p.pos.shape):
+            p.vel[i, k] -= dt * p.pos[i, k] / p.mass[i]
+            p.pos[i, k] += dt * p.vel[i, k]""",
+    "c": "void step(double* p_pos, double* p_vel, const float* p_mass, double dt, long p_size) "
+    f"{{ for (long i = 0; i < p_size; i++) {STEP} }}",
+}
+
+
+@pytest.mark.parametrize(
+    ("target", "settings"),
+    [
+        *((target, {}) for target in ON_CPUS),
+        ("c", {"debug": True}),
+        ("numba", {"mode": "step"}),
+        ("python", {"memory_limit": {"host": 20_000}}),
+    ],
+    ids=str,
+)
+def test_a_cpus_variant_has_its_fields_apart_among_others_that_do_not(step, target, settings):
+    if target == "c":
+        pytest.importorskip("ziglang")
+    step.add_variant(target, ON_CPUS[target], layouts="p=soa", label="apart")
+    step.add_variant("python", step_in_numpy, label="usual")
+    expected, given, random = particles(), particles(), np.random.default_rng(1)
+    with wb.Runtime(cpus=2, devices=[], **settings):
+        p = wb.register(given)
+        for turn in range(40):
+            rows = slice(*sorted(random.integers(102, size=2))) if turn % 3 else slice(None)
+            step.options(label=["apart", "apart", "usual", None][turn % 4])(p[rows], turn / 100)
+            step_in_numpy(expected[rows], turn / 100)
+        wb.wait()
+        assert_alike(given, expected)
+
+
+def test_a_parallel_loop_has_its_layouts_on_every_device(device):
+    @wb.codelet
+    def cast(a: wb.R, b: wb.W):
+        for i, j in wb.parallel(b.shape):
+            b[i, j] = a[i, j]
+
+    @wb.codelet(layouts={"p": "soa", "y": wb.Layout(np.float32, cast, cast)})
+    def step(p: wb.RW, dt: float, y: wb.W):
+        for i, k in wb.parallel(p.pos.shape):
+            p.vel[i, k] -= dt * p.pos[i, k] / p.mass[i]
+            p.pos[i, k] += dt * p.vel[i, k]
+            y[i, k] = p.pos[i, k]
+
+    p, y, expected = wb.register(particles()), wb.zeros((101, 5)), particles()
+    for place in (device, device, "cpu", device):
+        step.options(on=place)(p, 0.1, y[:, 1:4])
+        step_in_numpy(expected, 0.1)
+    assert_alike(p.read(), expected)
+    np.testing.assert_allclose(y.read()[:, 1:4], expected["pos"], rtol=1e-6)
+    assert (y.read() == y.read().astype(np.float32)).all()
+
+
+def test_a_cpu_converts_once_for_many_tasks_and_so_does_a_simulation(cpu):
+    step = wb.codelet(step_in_numpy, target="python", name="step", layouts="p=soa")
+    p, expected = wb.register(particles()), particles()
+    with wb.record() as run:
+        for turn in range(6):
+            for tile in p.tiles(51):
+                step(tile, turn / 10)
+            step_in_numpy(expected, turn / 10)
+        assert_alike(p.read(), expected)
+    assert names_in(run) == [("from soa", 2), ("step", 12), ("to soa", 2)]
+    assert names_in(run.simulate()) == names_in(run)
+
+
+def test_a_cpu_has_a_users_layout_whose_failure_reaches_the_user(cpu):
+    @wb.codelet(target="python")
+    def cast(a: wb.R, b: wb.W):
+        if a.min() < 0:
+            raise ValueError("planted")
+        b[...] = a
+
+    @wb.codelet(layouts={"y": wb.Layout(np.float32, cast, cast)})
+    def size(y: wb.RW):
+        y += y.itemsize
+
+    y = wb.register(np.ones((4, 6)))
+    size(y[:, 2:4]), size(y[1]), size(y[:, 0])
+    expected = np.ones((4, 6))
+    for part in (expected[:, 2:4], expected[1], expected[:, 0]):
+        part += 4
+    np.testing.assert_array_equal(y.read(), expected)
+    with pytest.raises(wb.TaskError, match="planted"):
+        size(-np.ones(3))

@@ -447,3 +447,40 @@ def test_a_workers_device_is_tuned(far_device, c_codelet):
     assert shift.tune(y, defines={"STEP": [2, 1.0]}, on=name).best == {"STEP": 1.0}
     shift.options(on=name)(y)
     assert (y == 1).all()
+
+
+@pytest.mark.parametrize("target", ["c", "cpp"])
+def test_a_c_function_is_compiled_by_the_worker_and_fails_at_its_line(remote, target):
+    pytest.importorskip("ziglang")
+    source = """#include <unistd.h>
+    void where(int n, long* y, long y_shape0, long y_stride0) {
+        if (n < 0) wb_fail("It is negative.");
+        for (long i = 0; i < y_shape0; i++) y[i * y_stride0] = n, y[i * y_stride0 + 1] = getpid();
+    }"""
+    where, y = wb.codelet(source, target=target, modes="y=W"), wb.zeros((3, 4), np.int64)
+    on(where)(7, y[:, 2:])
+    assert y.read()[:, :3].tolist() == [[0, 0, 7]] * 3
+    assert y.read()[2, 3] not in (0, os.getpid())
+    with pytest.raises(wb.TaskError, match=r"(?s)if \(n < 0\).*It is negative"):
+        on(where)(-1, y[:, 2:]).wait()
+
+
+@pytest.mark.parametrize(("target", "mass"), [("python", "p['mass']"), ("numba", "p.mass")])
+def test_a_workers_processor_has_layouts(remote, target, mass):
+    cast = wb.codelet("def cast(a: wb.R, b: wb.W): b[...] = a", target="python")
+    layouts = {"p": "soa", "y": wb.Layout(np.float32, cast, cast)}
+    source = f"def k(p: wb.RW, y: wb.W):\n {mass}[:] += 1\n y[:] = {mass} * y.itemsize"
+    k = wb.codelet(source, target=target, layouts=layouts)
+    p, y = wb.register(np.ones(3, [("id", "i2"), ("mass", "f8")])), wb.empty(3)
+    for place in ("remote:0", "remote:1", "cpu", "remote:0"):
+        on(k, place)(p, y)
+    assert (p.read().tolist(), y.read().tolist()) == ([(1, 5)] * 3, [20] * 3)
+
+
+def test_python_runs_on_the_arrays_of_a_workers_device(far_device):
+    def shift(a: float, y: wb.RW):
+        y += a
+
+    (kind, name), y = far_device, wb.zeros(3)
+    task = on(wb.codelet(shift, target={"opencl": "pyopencl", "cuda": "cupy"}[kind]))(2, y)
+    assert (y.read().tolist(), task.worker) == ([2] * 3, name)

@@ -14,6 +14,7 @@ from workbench.codelets.c.unit import Folders
 from workbench.codelets.calling.callee import Callee
 from workbench.codelets.calling.caller import Caller
 from workbench.codelets.definition import make_variant
+from workbench.codelets.host_c.libraries import Libraries
 from workbench.codelets.launch import LaunchRules, Rule
 from workbench.codelets.options import NO_RULES, Options, as_place, as_tasks
 from workbench.codelets.parallel.translated import Translated, with_translations
@@ -43,6 +44,7 @@ class VariantSettings(TypedDict, total=False):
     check: bool
     include: Folders | None
     build_options: str | Sequence[str] | None
+    libraries: Libraries | None
     concurrent: bool
     bounds_check: bool
 
@@ -133,13 +135,15 @@ class Codelet(HasCard):
     ) -> "Codelet":
         """Define the variant for `target`, in place of any with the same `label`.
 
-        `target` is `"numba"`, `"python"`, `"cupy"` or `"numba-cuda"` for a function or its source,
-        and `"cuda"` or `"opencl"` for C source. `modes`, such as `{"y": wb.W}`, says what `const`
-        cannot. `layouts`, such as `{"p": "soa"}`, says how a device wants its arrays. `threads`
-        (the total per axis, x first), `block` and `shared` (bytes) are numbers, or expressions over
-        scalars, macros and names such as `y_shape0`. With `check=False`, C source is compiled only
-        when called, so defining it loads no driver. C source may be a `pathlib.Path`, with headers
-        in its own folder or in those of `include`, and `build_options` such as `"-DN=4"`.
+        `target` is `"numba"`, `"python"`, `"cupy"`, `"pyopencl"` or `"numba-cuda"` for a function
+        or its source, and `"cuda"`, `"opencl"`, `"c"` or `"cpp"` for C source. `modes`, such as
+        `{"y": wb.W}`, says what `const` cannot. `layouts`, such as `{"p": "soa"}`, says how it
+        wants its arrays. `threads` (the total per axis, x first), `block` and `shared` (bytes) are
+        numbers, or expressions over scalars, macros and names such as `y_shape0`. With
+        `check=False`, C source is compiled only when called, so defining it loads no driver. C
+        source may be a `pathlib.Path`, with headers in its own folder or in those of `include`, and
+        `build_options` such as `"-DN=4"`. `libraries` are the names or paths of shared libraries
+        that a `c` or `cpp` variant calls.
         `concurrent=True` lets a `cupy` variant's work overlap that of others.
         `bounds_check=False` spares a `numba` variant the check of its indices.
         """

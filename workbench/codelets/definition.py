@@ -6,11 +6,14 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from workbench.codelets.c.dialects import DIALECTS, HOST_LANGUAGES
 from workbench.codelets.c.unit import Folders, Unit
 from workbench.codelets.c.variant import CVariant
 from workbench.codelets.calling.argument_types import Usage
 from workbench.codelets.compiled.jit import NumbaVariant
 from workbench.codelets.compiled.numba_cuda import NumbaCudaVariant
+from workbench.codelets.host_c.libraries import Libraries, as_names
+from workbench.codelets.host_c.variant import HostVariant
 from workbench.codelets.launch import LaunchRules, Rule
 from workbench.codelets.layouts import parse_layouts
 from workbench.codelets.parallel.variant import ParallelVariant
@@ -43,6 +46,7 @@ def make_variant(
     check: bool = True,
     include: Folders | None = None,
     build_options: str | Sequence[str] | None = None,
+    libraries: Libraries | None = None,
     concurrent: bool = False,
     bounds_check: bool = True,
 ) -> Variant:
@@ -53,7 +57,13 @@ def make_variant(
         given = Source.named(f"{target} source of {name or 'a codelet'}", textwrap.dedent(given))
     rules, given_modes = LaunchRules(threads, block, shared), _parse_modes(modes)
     variant: Variant
-    if target in ("cuda", "opencl"):
+    if rules and target not in (*DIALECTS, "numba-cuda"):
+        raise ValueError(
+            f"threads, block and shared are for cuda, opencl and numba-cuda, not for {target}."
+        )
+    if libraries and target not in HOST_LANGUAGES:
+        raise ValueError(f"libraries are for c and cpp. Leave them out for a {target} variant.")
+    if target in (*DIALECTS, *HOST_LANGUAGES):
         if isinstance(given, os.PathLike):
             given = Source.read(given)
         if not isinstance(given, Source):
@@ -61,21 +71,20 @@ def make_variant(
                 f"A {target} variant is C source in a string or at a `pathlib.Path`, not "
                 f"{type(given).__name__}."
             )
-        if re.fullmatch(r"\S+\.(cu|cl)", given.text):
+        if re.fullmatch(r"\S+\.(cu|cl|c|cc|cpp|cxx)", given.text):
             raise TypeError(
                 f"A string is the source itself. For a file, give Path({given.text!r})."
             )
         unit = Unit(given, target, include or (), build_options or ())
-        variant = CVariant(target, given, unit, name, label, given_modes, check)
+        kind = HostVariant if target in HOST_LANGUAGES else CVariant
+        variant = kind(target, given, unit, name, label, given_modes, check)
+        if isinstance(variant, HostVariant):
+            variant.libraries = as_names(libraries or ())
     else:
         if include or build_options or isinstance(given, os.PathLike):
             raise TypeError(
-                f"Files, include and build_options are for cuda and opencl. A {target} variant is "
-                "a function or its source: import it from its file."
-            )
-        if rules and target != "numba-cuda":
-            raise ValueError(
-                f"threads, block and shared are for cuda, opencl and numba-cuda, not for {target}."
+                f"Files, include and build_options are for cuda, opencl, c and cpp. A {target} "
+                "variant is a function or its source: import it from its file."
             )
         function = define(given, namespace, name) if isinstance(given, Source) else given
         variant = _COMPILED.get(target, FunctionVariant)(target, function, name, label, given_modes)
@@ -85,13 +94,11 @@ def make_variant(
             if isinstance(variant, NumbaVariant | NumbaCudaVariant):
                 variant.check_names()
     if concurrent and target != "cupy":
-        raise ValueError(f"concurrent is for cupy. Tasks of a {target} variant overlap anyway.")
+        raise ValueError(f"concurrent is for cupy. Leave it out for a {target} variant.")
     if not bounds_check and target != "numba":
         raise ValueError(f"bounds_check is for numba. Leave it out for a {target} variant.")
     variant.concurrent, variant.bounds_check = concurrent, bounds_check
     variant.rules, variant.layouts = rules, parse_layouts(layouts, namespace)
-    if variant.layouts and variant.kind == "cpu":
-        raise ValueError(f"layouts are for devices. A {target} variant sees arrays as they are.")
     declared = variant.declared()
     arrays = [parameter.name for parameter in declared if parameter.mode]
     if unknown := [name for name in given_modes if name not in arrays]:
@@ -111,11 +118,14 @@ def _parse_modes(modes: Mapping[str, object] | str | None) -> dict[str, Mode | R
 
 def check_on_devices(variant: CVariant, parameters: Sequence[Parameter]) -> None:
     """Compile for the current runtime's devices, or else the machine's, so errors show at once."""
+    usage = Usage({parameter.name: parameter for parameter in parameters}, {})
+    if isinstance(variant, HostVariant):
+        variant.loaded(usage)
+        return
     if open_runtimes:
         devices = open_runtimes[-1]._executor.devices
     else:
         devices = [device for device in detect(variant.kind)[0] if not problem_of(device)]
-    usage = Usage({parameter.name: parameter for parameter in parameters}, {})
     for device in devices:
         if variant_kind(device) == variant.kind and not (variant.lack(device) or fault_of(device)):
             try:

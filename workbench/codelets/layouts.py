@@ -1,4 +1,4 @@
-"""The ways in which a variant for a device may ask to have an array laid out."""
+"""The ways in which a variant may ask to have an array laid out."""
 
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -13,10 +13,10 @@ from workbench.modes import Mode
 
 
 class Layout:
-    """Elements that a device keeps as `dtype`, with the two codelets that convert them.
+    """Elements that are kept as `dtype`, with the two codelets that convert them.
 
     `pack(usual: wb.R, other: wb.W)` and `unpack(other: wb.R, usual: wb.W)` need a variant for each
-    kind of device that uses the layout.
+    kind of node that uses the layout.
     """
 
     def __init__(self, dtype: DTypeLike, pack: Any, unpack: Any) -> None:

@@ -12,6 +12,8 @@ import numpy as np
 from workbench.codelets.c.dialects import DIALECTS, TYPES
 
 KERNEL = "convert"
+# A CPU goes over so many bytes once for each field, while they are in its cache.
+_STRETCH_BYTES = 2**17
 
 
 class Span(NamedTuple):
@@ -39,6 +41,20 @@ def spans(dtype: np.dtype[Any]) -> tuple[Span, ...]:
         gaps += [Span(end, offset - end)] * (offset > end)
         end = max(end, offset + length)
     return (*own, *gaps)
+
+
+def convert(dtype: np.dtype[Any], count: int, apart: bool, whole: Any, *parts: Any) -> None:
+    """Do on a CPU what the kernel does. The buffers may be longer than their contents."""
+    pairs = []
+    for (offset, length), part in zip(spans(dtype), parts, strict=True):
+        if count and length:
+            bits = f"u{length}" if length in (1, 2, 4, 8) else f"V{length}"
+            inside = np.ndarray(count, bits, whole, offset, (dtype.itemsize,))
+            pairs.append((inside, np.ndarray(count, bits, part))[:: 1 if apart else -1])
+    step = max(_STRETCH_BYTES // max(dtype.itemsize, 1), 1)
+    for start in range(0, count, step):
+        for giver, taker in pairs:
+            taker[start : start + step] = giver[start : start + step]
 
 
 def source(dtype: np.dtype[Any], kind: str, *, apart: bool) -> str:

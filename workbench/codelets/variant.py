@@ -5,13 +5,13 @@ import inspect
 import linecache
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from tokenize import TokenError
 from typing import Any
 
 from workbench.basics.places import quote
-from workbench.codelets.calling.argument_types import Facts, Usage
+from workbench.codelets.calling.argument_types import ArrayType, Facts, Usage
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.layouts import AnyLayout, unsuitable
 from workbench.codelets.parameters import Parameter
@@ -23,11 +23,17 @@ from workbench.modes import Mode
 KIND_OF_TARGET = {
     "numba": "cpu",
     "python": "cpu",
+    "c": "cpu",
+    "cpp": "cpu",
     "cuda": "cuda",
     "cupy": "cuda",
     "numba-cuda": "cuda",
     "opencl": "opencl",
+    "pyopencl": "opencl",
 }
+# The Python functions that enqueue a device's work, and all the targets that Python runs.
+ON_DEVICE_ARRAYS = ("cupy", "pyopencl")
+INTERPRETED = ("python", *ON_DEVICE_ARRAYS)
 
 
 class Verification:
@@ -140,6 +146,15 @@ class Variant:
         """Return it with these values for its macros."""
         return self
 
+    def compile_for_cpu(self, usage: Usage, *, checked: bool = False) -> Any:
+        """Return the `Entry` by which a CPU worker calls it, or None if it is not compiled."""
+        return None
+
+    @property
+    def steps_out(self) -> bool:
+        """Whether a CPU worker needs Python to call it, even if it is compiled."""
+        return bool(self.layouts)
+
     def lack(self, device: Device | None) -> str | None:
         """Return what it needs and the device or the machine does not have, if anything."""
         return None
@@ -156,8 +171,11 @@ class Variant:
 
     def sees(self, usage: Usage) -> Usage:
         """Return the types of a call as they are in its layouts."""
-        changed = {name: way._type_for(usage.types[name]) for name, way in self.layouts.items()}
-        return Usage(usage.parameters, {**usage.types, **changed}, usage.facts)
+        if usage.in_layouts or not self.layouts:
+            return usage
+        given = [(name, way, usage.types.get(name)) for name, way in self.layouts.items()]
+        changed = {n: way._type_for(each) for n, way, each in given if isinstance(each, ArrayType)}
+        return replace(usage, types={**usage.types, **changed}, in_layouts=True)
 
     def place(self, line: int) -> tuple[str, int]:
         """Return where the user wrote a line of this variant."""

@@ -444,7 +444,10 @@ class Store:
         strides, fields["view"] = dense.strides, host.ctypes.data
         if not self.elsewhere:
             view = self._shaped(self.view(box), box, axes)
-            if packed and view.flags.aligned and view.strides[-1:] == (self.dtype.itemsize,):
+            size = self.dtype.itemsize
+            # C counts strides in elements.
+            is_even = view.strides[-1:] == (size,) and not any(n % size for n in view.strides)
+            if packed and view.flags.aligned and is_even:
                 strides, fields["view"] = view.strides, view.ctypes.data
                 fields["fits_home"] = STRIDED
         elif self.elsewhere.address:

@@ -89,7 +89,7 @@ def _made(arguments: Sequence[str], files: Mapping[str, str]) -> Path:
 
 def _cached(what: object, make: Callable[[Path], bytes]) -> Path:
     """Return the file for `what`. `make` gets an empty folder, and returns the file's contents."""
-    program = _required()
+    program = required()
     known = (str(program), program.stat().st_size, platform.machine(), what)
     name = hashlib.sha256(repr(known).encode()).hexdigest()[:32]
     # A home that cannot be written may still have been given the file beforehand.
@@ -123,7 +123,8 @@ def _checksum(contents: bytes) -> bytes:
     return hashlib.sha256(contents).digest()
 
 
-def _required() -> Path:
+def required() -> Path:
+    """As `executable`, but raise an error that names the extra."""
     if program := executable():
         return program
     raise CompileError(f"This needs a C compiler. {INSTALL}.")
@@ -136,7 +137,7 @@ def _run(arguments: Sequence[str], folder: Path, accept: str | None = None) -> s
     environment = {name: value for name, value in os.environ.items() if name not in unset}
     environment |= dict.fromkeys(["ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"], str(folder))
     done = subprocess.run(
-        [_required(), *arguments],
+        [required(), *arguments],
         cwd=folder,
         env=environment,
         stdin=subprocess.DEVNULL,

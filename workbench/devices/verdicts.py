@@ -19,9 +19,12 @@ class Verdict:
     def judge(self, number: int) -> None:
         if number:
             message, line = self.reasons[number - 1]
-            error = (self.kinds[number - 1] if self.kinds else RuntimeError)(message)
-            vars(error)[_LINE] = line
-            raise error
+            raise at_line((self.kinds[number - 1] if self.kinds else RuntimeError)(message), line)
+
+
+def at_line(error: Exception, line: int) -> Exception:
+    vars(error)[_LINE] = line
+    return error
 
 
 def line_of(error: BaseException) -> int | None:

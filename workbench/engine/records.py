@@ -301,6 +301,8 @@ class Plan(Record):
     follows_data: bool
     # A front has this many rivals, and each of them has the front. See `scheduling/rivals.py`.
     rivals: int
+    # Whether any of its variants, or of its rivals, wants another layout.
+    has_forms: bool
     front: Plan
 
 
@@ -644,6 +646,8 @@ class Worker(Record):
     token: int
     serial: int
     label: int
+    # What it stepped out with, if that was no task.
+    conversion: Operation
     error_code: int
     error_info: int
     tasks: int
@@ -860,6 +864,8 @@ class Engine(Record):
     spare_operation: Operation
     operation_serial: int
     for_python: Queue
+    # Changes of layout on the host, for which a CPU worker steps out to Python.
+    conversions: Queue
     journal: Vector[int]
     # Whether Python is to be woken now, and whether it sleeps until there is a note.
     urgent: bool

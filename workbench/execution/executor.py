@@ -162,7 +162,7 @@ class Executor:
         self.switch(policy)
 
         executors.add(self)
-        workers = [CpuWorker(i, engine, jobs, log, failures) for i in range(self.cpus)]
+        workers = [CpuWorker(i, engine, jobs, log, failures, operations) for i in range(self.cpus)]
         self.stepper = (
             Stepper(self._coordinator, workers, self.callbacks) if mode == "step" else None
         )

@@ -104,6 +104,7 @@ class Plans:
                 self._tidy()
                 ways = Ways(next(self._numbers), works, forms, len(self.nodes), is_bound)
                 ways.kept += templates.values()
+                ways.record.has_forms = bool(forms)
                 for node, work in works.items():
                     way = ways.record.ways[node]
                     way.is_open, way.is_timed, way.strided = True, bool(work), strided.get(node, 0)
@@ -124,6 +125,7 @@ class Plans:
                 works = {node: work for ways in rivals[::-1] for node, work in ways.works.items()}
                 front = self.get(works, is_bound=rivals[0].is_bound, contest=rivals[0].record.id)
                 front.rivals, front.record.rivals = rivals, len(rivals)
+                front.record.has_forms = any(ways.forms for ways in rivals)
                 for ways in rivals:
                     ways.front, ways.record.front = front.record.id, front.record
                 self.publish(front)

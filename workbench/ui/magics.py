@@ -35,7 +35,7 @@ class _Parser(argparse.ArgumentParser):
 _PHRASES = ("--modes", "--threads", "--block", "--shared", "--layouts")
 _OPTIONS = (
     *("--name", "--label", "--file", "--include", "--build-options", "--no-bounds-check"),
-    *_PHRASES,
+    *("--libraries", *_PHRASES),
 )
 
 
@@ -46,6 +46,7 @@ def _parse_codelet_line(line: str) -> dict[str, Any]:
     parser.add_argument("--label")
     parser.add_argument("--file", type=Path)
     parser.add_argument("--include", nargs="+", action="extend")
+    parser.add_argument("--libraries", nargs="+", action="extend")
     parser.add_argument("--build-options", action="append")
     parser.add_argument("--no-bounds-check", dest="bounds_check", action="store_false")
     for option in _PHRASES:
@@ -87,10 +88,10 @@ class _Magics:
     def codelet(self, line: str, cell: str) -> None:
         """Define a variant of the codelet that has the name of the cell's kernel.
 
-        %%codelet [numba|python|cuda|opencl|cupy|numba-cuda] [--name N] [--modes y=W]
+        %%codelet [numba|python|c|cpp|cuda|opencl|cupy|pyopencl|numba-cuda] [--name N] [--modes y=W]
                   [--threads EXPR] [--block 16,16] [--shared EXPR] [--label L] [--layouts p=soa]
                   [--file PATH] [--include FOLDER ...] [--build-options -DN=4 ...]
-                  [--no-bounds-check]
+                  [--libraries NAME_OR_PATH ...] [--no-bounds-check]
         """
         settings = _parse_codelet_line(line)
         target, name = settings.pop("target"), settings.pop("name")

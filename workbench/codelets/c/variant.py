@@ -30,7 +30,7 @@ _DIAGNOSTIC = re.compile(
 # Where in the compiler's own headers a macro was written, which is of no use to its user.
 _SPELLING = re.compile(r"<Spelling=[^>]*>: ")
 # In the name of a type that a compiler refuses if it disagrees with libclang about a parameter.
-_CHECK = "wb__same_type_"
+CHECK = "wb__same_type_"
 _FIXED_POINTER = re.compile(r"\*[^*]*\b(const)\b")
 
 
@@ -230,7 +230,7 @@ class CVariant(Variant):
                     "\nA pointer whose mode is wb.R is const. To write it, declare it wb.RW. "
                     "A read_only buffer, such as a sparse matrix's indices, is never written."
                 )
-        raise self._explain(log, device, hint)
+        raise self._explain(log, device.name, hint)
 
     def _adapted(self, usage: Usage, *, constant: bool) -> str:
         """Return the source as the compiler gets it. Every line keeps its number."""
@@ -248,7 +248,7 @@ class CVariant(Variant):
                 edits.append((*c.span, f"{self._space} const {held}* {c.name}__at"))
                 opening += f" {c.written_type} {c.name} = ({c.written_type})*{c.name}__at;"
             if c.agreement:
-                check = f"{_CHECK}{c.name}"
+                check = f"{CHECK}{c.name}"
                 opening += (
                     f' static_assert({c.agreement}, "{check}");'
                     if self.target == "cuda"
@@ -270,14 +270,14 @@ class CVariant(Variant):
             (start, end), text = kernel.parameter_list, ", ".join(added)
             yield (end, end, f", {text}") if kernel.parameters else (start, end, text)
 
-    def _explain(self, log: str, device: Device, hint: str) -> CompileError:
+    def _explain(self, log: str, compiler: str, hint: str) -> CompileError:
         found = [match for match in _DIAGNOSTIC.finditer(log) if "error" in match[0]]
         if not found:
-            return self.error(f"{device.name} says:\n{log.strip()}{hint}")
-        if differs := re.search(rf"{_CHECK}(\w+)", found[0][0]):
+            return self.error(f"{compiler} says:\n{log.strip()}{hint}")
+        if differs := re.search(rf"{CHECK}(\w+)", found[0][0]):
             reason = (
                 f"The type of {differs[1]!r} depends on a macro that only the compiler of "
-                f"{device.name} knows, so no argument can be checked against it. Choose the type "
+                f"{compiler} knows, so no argument can be checked against it. Choose the type "
                 "by a macro of your own, in `build_options`."
             )
             return self.error(reason, int(found[0]["line"]))

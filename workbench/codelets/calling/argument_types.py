@@ -64,3 +64,5 @@ class Usage:
     types: Mapping[str, Any]
     # For each variant with parallel loops, by its label.
     facts: Mapping[str | None, Facts] = field(default_factory=dict)
+    # Whether the types are already those of a variant's layouts.
+    in_layouts: bool = False

@@ -1,8 +1,8 @@
-"""Telling the engine of a layout: the buffers that it takes, and its conversions on each device."""
+"""Telling the engine of a layout: the buffers that it takes, and its conversions on each node."""
 
 import math
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,14 +14,20 @@ from workbench.codelets.calling.argument_types import ArrayType, Usage
 from workbench.codelets.calling.arguments import Arguments, Outline
 from workbench.codelets.calling.launchers import launch_nothing
 from workbench.codelets.calling.plan import Plan
+from workbench.codelets.calling.python_calls import call_on_buffers
+from workbench.codelets.debugging.guarded import python_call
+from workbench.codelets.debugging.uses import uses_of
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.layouts import AnyLayout, Layout
+from workbench.codelets.parallel.translated import with_translations
 from workbench.codelets.remote.launchers import launcher_for
 from workbench.codelets.variant import Variant
 from workbench.data.handle import Handle
 from workbench.devices.base import Buffer, BuildError, Driver, Fence, Kernel
 from workbench.devices.launch_limits import Geometry
+from workbench.devices.remote.code import Code, Runner
 from workbench.devices.remote.places import variant_kind
+from workbench.engine.constants import HOST
 from workbench.errors import CompileError, NoWorkerError
 from workbench.execution.executor import Executor
 from workbench.execution.tasks.jobs import Label, Launcher
@@ -65,6 +71,8 @@ def form_on(executor: Executor, node: int, layout: AnyLayout, handle: Handle) ->
         key, name = usual, "soa"
         sizes = [usual.size * span.length for span in soa.spans(usual.dtype)]
         packing, unpacking = partial(_built_in, usual, True), partial(_built_in, usual, False)
+    # The host's are its own, so a transfer to or from it is always in the usual layout.
+    key = (key, node == HOST)
     form = known.forms.get(key) or known.forms.setdefault(key, Form(name, tuple(sizes), {}))
     if node not in form.converters:
         form.converters[node] = packing(executor, node), unpacking(executor, node)
@@ -84,8 +92,14 @@ def _locate(variants: dict[int, Variant], node: int, error: BaseException) -> st
 
 
 def _built_in(usual: Outline, apart: bool, executor: Executor, node: int) -> Converter:
-    device, name = executor.devices[node - 1], "to soa" if apart else "from soa"
-    source = soa.source(usual.dtype, variant_kind(device), apart=apart)
+    name, kind = "to soa" if apart else "from soa", _kind(executor, node)
+    if kind == "cpu":
+        work = Work(short_hash(name), footprint(usual), 2 * usual.nbytes)
+        move = partial(soa.convert, usual.dtype, usual.size, apart)
+        launch = _move if node == HOST else _move_remotely
+        given = move if node == HOST else Code.of(partial(_runner, move))
+        return Converter(work, _label(executor, name, name)[0], partial(launch, given))
+    device, source = executor.devices[node - 1], soa.source(usual.dtype, kind, apart=apart)
     try:
         kernel = device.compile(source, soa.KERNEL)
     except BuildError as error:
@@ -98,6 +112,22 @@ def _built_in(usual: Outline, apart: bool, executor: Executor, node: int) -> Con
     return Converter(work, _label(executor, name, name)[0], launcher)
 
 
+def _kind(executor: Executor, node: int) -> str:
+    return "cpu" if node == HOST else variant_kind(executor.devices[node - 1])
+
+
+def _runner(move: Callable[..., None], device: None) -> Runner:
+    return lambda driver, details, buffers: move(*buffers)
+
+
+def _move(move: Any, driver: None, buffers: Sequence[Any]) -> Any:
+    move(buffers[0], *buffers[1])
+
+
+def _move_remotely(code: Any, driver: Any, buffers: Sequence[Any]) -> Any:
+    return driver.run(code, None, [buffers[0], *buffers[1]])
+
+
 def _launch_built_in(kernel: Kernel, count: int, driver: Driver, buffers: Sequence[Any]) -> Fence:
     # OpenCL's own choice of a group is one thread when the count is prime.
     threads = 64 * math.ceil(count / 64)
@@ -107,21 +137,27 @@ def _launch_built_in(kernel: Kernel, count: int, driver: Driver, buffers: Sequen
 def _users(
     caller: Any, arrays: list[Outline], packs: bool, executor: Executor, node: int
 ) -> Converter:
-    device = executor.devices[node - 1]
-    kind = variant_kind(device)
-    if not any(variant.kind == kind for variant in caller.variants):
+    place, kind = "cpu" if node == HOST else executor.devices[node - 1].name, _kind(executor, node)
+    if not any(variant.kind == kind for variant in with_translations(caller.variants)):
         raise NoWorkerError(
-            f"A layout is wanted on {device.name}, but its codelet {caller.name} cannot run there. "
-            f"Add a variant with `%%codelet {kind}` or `{caller.name}.add_variant`."
+            f"A layout is wanted on {place}, but its codelet {caller.name} cannot run there. "
+            f"Add a variant with `%%codelet {kind.replace('cpu', 'numba')}` or "
+            f"`{caller.name}.add_variant`."
         )
     parameters = {parameter.name: parameter for parameter in caller.parameters}
     types = [ArrayType(array.dtype, array.ndim) for array in arrays]
     usage = Usage(parameters, dict(zip(parameters, types, strict=True)))
     try:
-        plan = Plan(caller.name, caller.variants, usage, device.name, executor)
+        plan = Plan(caller.name, caller.variants, usage, place, executor)
     except NoWorkerError as error:
         raise Unconvertible(str(error)) from None
-    launcher, _ = launcher_for(Arguments(plan, arrays), node, LaunchRules())
+    arguments = Arguments(plan, arrays)
+    launcher: Launcher
+    if node == HOST:
+        slots = [(use.slot, use.mode.writes) for use in uses_of(arguments, plan.variants[HOST])]
+        launcher = partial(call_on_buffers, python_call(arguments), slots)
+    else:
+        launcher, _ = launcher_for(arguments, node, LaunchRules())
     label, variants = _label(executor, caller.serial, caller.name)
     variants[node] = plan.variants[node]
     work = Work(variants[node].key, footprint(*arrays), sum(array.nbytes for array in arrays))

@@ -21,10 +21,11 @@ from workbench.codelets.calling.python_calls import (
     python_call,
 )
 from workbench.codelets.compiled.numba_cuda import CudaEntry, NumbaCudaVariant
+from workbench.codelets.debugging.uses import uses_of
 from workbench.codelets.indexing.symbolic import GLOBAL_ID
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.python.functions import FunctionVariant
-from workbench.codelets.variant import Variant
+from workbench.codelets.variant import ON_DEVICE_ARRAYS, Variant
 from workbench.devices.base import Buffer, Driver, Ended, Fence, Kernel, SharedMemory, Window
 from workbench.devices.launch_limits import Geometry
 from workbench.execution.tasks.jobs import Launcher
@@ -33,14 +34,17 @@ _ZERO = np.int64(0)
 
 
 def make_call(arguments: Arguments, variant: FunctionVariant) -> PythonCall:
-    return python_call(arguments, variant, lambda slot: slot.access)
+    """It takes an array for each buffer. Only with layouts are those not one for each access."""
+    if not variant.layouts:
+        return python_call(arguments, variant, lambda slot: slot.access)
+    return python_call(arguments, variant, [use.slot for use in uses_of(arguments, variant)].index)
 
 
 def make_launcher(arguments: Arguments, node: int, options: LaunchRules) -> tuple[Launcher, str]:
     """Return the launcher for a device, and what its launch adds to the footprint."""
     plan = arguments.plan
     variant = plan.variants[node]
-    if isinstance(variant, FunctionVariant) and variant.target == "cupy":
+    if isinstance(variant, FunctionVariant) and variant.target in ON_DEVICE_ARRAYS:
         return _cupy_launcher(arguments, variant), ""
     rules = options.overriding(variant.rules) if options else variant.rules
     assert isinstance(variant, CVariant | NumbaCudaVariant)

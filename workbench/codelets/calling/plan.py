@@ -15,12 +15,11 @@ from workbench.codelets.c.variant import CVariant
 from workbench.codelets.calling.argument_types import ArrayType, Usage
 from workbench.codelets.calling.cost_scalars import loop_bounds
 from workbench.codelets.calling.no_worker import what_is_missing
-from workbench.codelets.compiled.jit import Entry, NumbaVariant
+from workbench.codelets.compiled.jit import Entry
 from workbench.codelets.compiled.numba_cuda import CudaEntry, NumbaCudaVariant
 from workbench.codelets.parallel.translated import Translated, with_translations
 from workbench.codelets.parameters import Filled, filled
-from workbench.codelets.python.functions import FunctionVariant
-from workbench.codelets.remote.shipping import Parcel, Unsendable, pack
+from workbench.codelets.remote.shipping import Parcel, Sent, Unsendable, pack
 from workbench.codelets.scalars import can_stand_for
 from workbench.codelets.structures import whole_of
 from workbench.codelets.variant import Variant
@@ -65,7 +64,7 @@ class Plan:
         self._on, self.reports = on, on is None and not leader
         self.variants: dict[int, Variant] = {}
         self.kernels: dict[int, Kernel] = {}
-        # The variants that are Python functions, as remote nodes get them.
+        # The variants that are not kernels in C, as remote nodes get them.
         self.parcels: dict[Variant, Parcel] = {}
         self.entry: Entry | None = None
         # The CPU workers that the calls are bound to, which take turns.
@@ -82,10 +81,9 @@ class Plan:
         arrays = [name for name, parameter in usage.parameters.items() if parameter.mode]
         self.filled: Callable[[str], Filled | None] = partial(filled, arrays=arrays)
         host = self.variants.get(HOST)
-        if isinstance(host, NumbaVariant):
-            entry = host.compile(usage, checked=executor.debug)
+        if host and (entry := host.compile_for_cpu(usage, checked=executor.debug)):
             # With no entry for the engine, its workers step out to Python for each task.
-            self.entry = None if executor.debug else entry
+            self.entry = None if executor.debug or host.steps_out else entry
         elif host and host.entry and not executor.debug:
             self.entry = host.entry
         elif host:
@@ -231,7 +229,7 @@ class Plan:
             if mismatch := variant.mismatch(self.usage):
                 mismatches.append(mismatch)
                 continue
-            if isinstance(device, RemoteDevice) and isinstance(variant, FunctionVariant):
+            if isinstance(device, RemoteDevice) and isinstance(variant, Sent):
                 if lack := self._prepare_to_send(node, variant):
                     reasons.append(lack)
                     continue
@@ -251,7 +249,7 @@ class Plan:
             raise TypeError(mismatches[0])
         return reasons
 
-    def _prepare_to_send(self, node: int, variant: FunctionVariant) -> str | None:
+    def _prepare_to_send(self, node: int, variant: Sent) -> str | None:
         """Return why a variant cannot go to a remote node, if it cannot."""
         try:
             parcel = self.parcels.get(variant) or pack(variant, self.usage)

@@ -1,4 +1,4 @@
-"""Calling a `python` or `cupy` variant, given an array for each of a task's accesses."""
+"""Calling a variant that Python runs, given an array for each of a task's accesses."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -65,7 +65,9 @@ def python_call(
         if isinstance(slots, dict):
             build: Any = dict
             if isinstance(value, CompositeHandle):
-                build = value._hollow._on_host if on_host else value._hollow._on_cuda
+                hollow = value._hollow
+                builders = {"cpu": hollow._on_host, "cuda": hollow._on_cuda}
+                build = builders.get(variant.kind, hollow._around)
             getters[at] = partial(_parts, build, {key: index(s) for key, s in slots.items()})
         elif isinstance(slots, list):
             getters[at] = partial(_items, [index(slot) for slot in slots])
@@ -79,8 +81,24 @@ def python_call(
     return PythonCall(variant, values, list(getters.items()), objects, guard)
 
 
+def call_on_buffers(
+    call: Callable[[Sequence[Any]], object],
+    slots: Sequence[tuple[Slot, bool]],
+    driver: object,
+    buffers: Sequence[Any],
+) -> Any:
+    """Call a CPU's variant with an array for each slot, which comes with whether it is written."""
+    arrays = []
+    for slot, is_written in slots:
+        arrays.append(array := np.ndarray(slot.shape, slot.dtype, slot.pick(buffers)))
+        array.flags.writeable = is_written
+    call(arrays)
+
+
 @dataclass(slots=True)
 class CupyLauncher:
+    """For a `cupy` or a `pyopencl` variant. The driver makes the arrays."""
+
     call: PythonCall
     slots: Sequence[Slot]
     in_turn: bool

@@ -13,7 +13,7 @@ from workbench.basics.units import format_bytes
 from workbench.codelets.calling.arguments import Arguments
 from workbench.codelets.calling.cost_scalars import Costs
 from workbench.codelets.calling.forms import Unconvertible, form_on
-from workbench.codelets.calling.launchers import CLauncher, make_call
+from workbench.codelets.calling.launchers import CLauncher
 from workbench.codelets.calling.plan import Plan
 from workbench.codelets.calling.python_calls import CupyLauncher, PythonCall
 from workbench.codelets.calling.stage_launchers import StageLauncher
@@ -28,7 +28,7 @@ from workbench.codelets.parallel.variant import ParallelVariant, translation_of
 from workbench.codelets.python.functions import FunctionVariant
 from workbench.codelets.python.values import is_on_gpu, with_own_streams
 from workbench.codelets.remote.launchers import launcher_for
-from workbench.codelets.variant import Verification
+from workbench.codelets.variant import INTERPRETED, Verification
 from workbench.data.composite import CompositeHandle
 from workbench.data.store import Region
 from workbench.engine.constants import HOST
@@ -58,7 +58,7 @@ class Recipe:
             if mode.writes and mode is not Mode.Scratch and not handle._is_writable:
                 raise read_only(handle)
         self.plan = plan
-        self.is_interpreted = any(v.target in ("python", "cupy") for v in plan.variants.values())
+        self.is_interpreted = any(v.target in INTERPRETED for v in plan.variants.values())
         # Whether a global or a scalar has an array on a GPU, which the runtime does not track.
         self.uses_gpu_objects = any(
             variant.watch.on_gpu or is_on_gpu(values)
@@ -81,9 +81,9 @@ class Recipe:
         self.size, obstacle = sum(sizes), None
         for node, variant in plan.variants.items():
             launch = ""
+            if obstacle := self._prepare_buffers(arguments, node, sizes):
+                continue
             if node != HOST:
-                if obstacle := self._prepare_buffers(arguments, node, sizes):
-                    continue
                 try:
                     self.launchers[node], launch = launcher_for(arguments, node, rules)
                 except NoWorkerError as error:
@@ -93,8 +93,8 @@ class Recipe:
                     self.launchers[node] = guarded_launcher(arguments, node, self.launchers[node])
             elif plan.executor.debug:
                 self.call = guarded_call(arguments)
-            elif isinstance(variant, FunctionVariant) and plan.entry is None:
-                self.call = make_call(arguments, variant)
+            elif plan.entry is None:
+                self.call = python_call(arguments)
             self.choices[node] = Work(variant.key, shapes + launch + self.costs.words, self.size)
         if not self.choices:
             raise NoWorkerError(obstacle)
@@ -226,7 +226,7 @@ class Recipe:
 
     def suits_any_numbers(self) -> bool:
         """Say whether its jobs could serve calls with other numbers, after `renumber`."""
-        return all(
+        return isinstance(self.call, PythonCall | None) and all(
             isinstance(each, CupyLauncher)
             or (isinstance(each, CLauncher | StageLauncher) and node in self._templates)
             for node, each in self.launchers.items()
@@ -242,7 +242,7 @@ class Recipe:
         }
 
     def _prepare_buffers(self, arguments: Arguments, node: int, sizes: list[int]) -> str | None:
-        """Note the forms that a device wants, or return why it must be passed over."""
+        """Note the forms that a node wants, or return why it must be passed over."""
         plan, layouts = self.plan, self.plan.variants[node].layouts
         forms: list[Form | None] = [None] * len(sizes)
         for name, layout in layouts.items():
@@ -251,8 +251,8 @@ class Recipe:
             except Unconvertible as error:
                 return str(error)
             forms[arguments.places[name]], sizes = form, [*sizes, *form.sizes]
-        device, largest = plan.executor.devices[node - 1], max(sizes, default=0)
-        if largest > device.largest_buffer:
+        device = None if node == HOST else plan.executor.devices[node - 1]
+        if device and (largest := max(sizes, default=0)) > device.largest_buffer:
             return (
                 f"{plan.name} has an argument of {format_bytes(largest)}, but {device.name} allows "
                 f"{format_bytes(device.largest_buffer)} in one buffer. Call it on tiles."

@@ -14,7 +14,6 @@ from workbench.codelets.calling.launchers import CLauncher, Placing, launch_noth
 from workbench.codelets.launch import Sizes
 from workbench.codelets.parallel.device.c_code import Input
 from workbench.codelets.parallel.device.lanes import LANES
-from workbench.codelets.parallel.host.entries import accesses_of
 from workbench.codelets.parallel.translated import Built, Translated
 from workbench.devices.base import Buffer, Driver, Fence, Scratch, Several
 from workbench.devices.launch_limits import Geometry
@@ -96,12 +95,14 @@ def _argument(given: Input, arguments: Arguments, variant: Translated) -> Any:
         return arguments.scalar(*key).astype(dtype)
     if what in ("counter", "scratch", "verdict"):
         return variant.verdict if what == "verdict" else Scratch()
-    access = accesses_of(arguments.plan.usage).index(key)
-    shape = arguments.handles[access][0].shape
+    slots: Any = arguments.slots(key[0], variant)
+    access, part, _, shape = slot = slots[key[1]] if key[1] else slots
     if what in ("array", "shape"):
-        return access if what == "array" else dtype.type(shape[axis])
+        return dtype.type(shape[axis]) if what == "shape" else access if part is None else slot
     dense = dtype.type(np.prod(shape[axis + 1 :]) if what == "stride" else 0)
-    return dense if key[1] else Placing(access, axis if what == "stride" else None, dense)
+    if key[1] or part is not None:
+        return dense
+    return Placing(access, axis if what == "stride" else None, dense)
 
 
 def _send(code: Code, launcher: bytes, driver: Any, buffers: Sequence[Buffer]) -> Fence:

@@ -74,7 +74,9 @@ class NumbaVariant(CompiledVariant):
         return any(_uses_objects(member.code) for member in self.snapshot.family.values())
 
     def mismatch(self, usage: Usage) -> str | None:
-        fixed = self.snapshot.signatures()
+        if reason := super().mismatch(usage):
+            return reason
+        fixed, usage = self.snapshot.signatures(), self.sees(usage)
         # Only compiling can tell the types of lists and functions, or explain what has none.
         with contextlib.suppress(TypeError, ValueError):
             if fixed and not signatures.best(fixed, given := self._argument_types(usage)):
@@ -96,6 +98,9 @@ class NumbaVariant(CompiledVariant):
                 parts[name] = self.numba_type(name, dtype)
         bound = self.snapshot.globals
         return self.arguments(parts, lambda key: numba.typeof(bound[key]), _group_type)
+
+    def compile_for_cpu(self, usage: Usage, *, checked: bool = False) -> Entry:
+        return self.compile(self.sees(usage), checked=checked)
 
     def compile(self, usage: Usage, *, checked: bool = False, edit: Edit | None = None) -> Entry:
         """With `checked`, indices are checked even where the user has said not to."""

@@ -46,12 +46,14 @@ class Search(NamedTuple):
 
 def search_for(arguments: Arguments, variant: Variant) -> Search | None:
     """Return the search for a call, if it could find anything."""
-    usage = arguments.plan.usage
+    usage = variant.sees(arguments.plan.usage)
     if not (found := translation_of(variant, usage, checked=True)):
         return None
     (origin, program), accesses = found, accesses_of(usage)
-    handles = dict(zip(accesses, (handle for handle, _ in arguments.handles), strict=True))
-    pairs = [(handles[a.origin], handles[b.origin]) for a, b in program.apart]
+    uses = dict(zip(accesses, uses_of(arguments, variant), strict=True))
+    slots = [(uses[a.origin].slot, uses[b.origin].slot) for a, b in program.apart]
+    given = [handle for handle, _ in arguments.handles]
+    pairs = [(given[a.access], given[b.access]) for a, b in slots if a.part == b.part]
     is_for_aliases = any(a._store is b._store and a._box == b._box for a, b in pairs)
     if not (program.doubtful or is_for_aliases or (pairs and arguments.plan.executor.debug)):
         return None
@@ -59,5 +61,4 @@ def search_for(arguments: Arguments, variant: Variant) -> Search | None:
         return None
     entry = origin.translated_entry(program, usage, races.LOGGING)
     run = partial(call_entry, entry.address, arguments.packed_scalars(entry))
-    uses = dict(zip(accesses, uses_of(arguments, variant), strict=True))
     return Search(program, uses, run, is_for_aliases)

@@ -22,7 +22,7 @@ from workbench.codelets.debugging.uses import Use, address, as_bytes, uses_of
 from workbench.codelets.layouts import Layout
 from workbench.codelets.parameters import drops_shares
 from workbench.codelets.python.functions import FunctionVariant
-from workbench.codelets.variant import Verification
+from workbench.codelets.variant import ON_DEVICE_ARRAYS, Verification
 from workbench.devices.base import Buffer, Driver, Fence, Window
 from workbench.devices.launch_limits import Geometry
 from workbench.devices.rectangles import dense_strides
@@ -198,7 +198,9 @@ def check_of(arguments: Arguments, node: int) -> Check | None:
         # A layout of the user's own may have padding.
         is_own_layout = isinstance(variant.layouts.get(use.parameter), Layout)
         is_open = (
-            use.mode is Mode.W or operation or (variant.target == "cupy" and use.mode is Mode.R)
+            use.mode is Mode.W
+            or operation
+            or (variant.target in ON_DEVICE_ARRAYS and use.mode is Mode.R)
         )
         if is_open and not is_own_layout and not variant.evidently_keeps(use.parameter, use.mode):
             doubtful.append((use, operation))
@@ -211,9 +213,14 @@ def on_host(
     if state.passed:
         return call(arrays)
     # The kernel may change the shapes and flags of the views that it gets.
-    result = check.run(None, arrays, lambda: call([array.view() for array in arrays]))
+    result = check.run(None, arrays, lambda: call([_view(each) for each in arrays]))
     state.passed = True
     return result
+
+
+def _view(given: Any) -> Any:
+    """Data in another layout is a sequence of buffers."""
+    return given.view() if isinstance(given, np.ndarray) else given
 
 
 def on_device(

@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.codelets.calling.arguments import Arguments
 from workbench.codelets.calling.launchers import make_call
-from workbench.codelets.compiled.jit import NumbaVariant
+from workbench.codelets.calling.python_calls import call_on_buffers
 from workbench.codelets.debugging.conflicts import Search, search_for
 from workbench.codelets.debugging.examination import Examination
 from workbench.codelets.debugging.first_task import contents
@@ -17,8 +17,9 @@ from workbench.codelets.debugging.images import Piece
 from workbench.codelets.debugging.uses import BYTE, Use, address, as_bytes, uses_of, window
 from workbench.codelets.python.functions import FunctionVariant
 from workbench.codelets.remote.shipped import call_entry
-from workbench.codelets.variant import Variant
+from workbench.codelets.variant import INTERPRETED, Variant
 from workbench.devices.base import Buffer, Driver, Fence
+from workbench.devices.prints import diversion
 from workbench.engine.constants import HOST
 from workbench.execution.tasks.jobs import Launcher
 from workbench.modes import Array, Mode
@@ -29,17 +30,33 @@ def guarded_call(arguments: Arguments) -> Callable[[Sequence[Array]], None]:
     variant = arguments.plan.variants[HOST]
     uses = list(uses_of(arguments, variant))
     search = search_for(arguments, variant)
-    return partial(_on_host, python_call(arguments), uses, _repeats(variant), search)
+    return partial(_on_host, _call_on_uses(arguments), uses, _repeats(variant), search)
 
 
 def python_call(arguments: Arguments) -> Callable[[Sequence[Array]], None]:
     """Return the host's variant as a function of a task's arrays, though it may be compiled."""
+    call, variant = _call_on_uses(arguments), arguments.plan.variants[HOST]
+    if not variant.layouts:
+        return call
+    slots = [(use.slot, use.mode.writes) for use in uses_of(arguments, variant)]
+    return partial(call_on_buffers, call, slots, None)
+
+
+def _call_on_uses(arguments: Arguments) -> Callable[[Sequence[Array]], None]:
     plan, variant = arguments.plan, arguments.plan.variants[HOST]
-    if isinstance(variant, NumbaVariant):
-        entry = plan.entry or variant.compile(plan.usage, checked=True)
-        return partial(call_entry, entry.address, arguments.packed_scalars(entry))
+    if entry := variant.compile_for_cpu(plan.usage, checked=plan.executor.debug):
+        call = partial(call_entry, entry.address, arguments.packed_scalars(entry))
+        return partial(_printing, call) if variant.prints else call
     assert isinstance(variant, FunctionVariant)
     return make_call(arguments, variant)
+
+
+def _printing(call: Callable[[Sequence[Array]], None], arrays: Sequence[Array]) -> None:
+    diversion.begin()
+    try:
+        call(arrays)
+    finally:
+        diversion.end()
 
 
 def guarded_launcher(arguments: Arguments, node: int, launcher: Launcher) -> Launcher:
@@ -51,7 +68,7 @@ def guarded_launcher(arguments: Arguments, node: int, launcher: Launcher) -> Lau
 
 def _repeats(variant: Variant) -> bool:
     """Say whether nobody would notice that it runs more than once."""
-    if variant.prints or variant.target in ("python", "cupy"):
+    if variant.prints or variant.target in INTERPRETED:
         return False
     family = variant.snapshot.family.values() if isinstance(variant, FunctionVariant) else ()
     return not any({"print", "objmode"} & {*member.code.co_names} for member in family)

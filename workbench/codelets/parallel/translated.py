@@ -40,7 +40,7 @@ class Translated(Variant):
         self.origin, self.usage, self.text = origin, usage, origin.source
         self.verification = origin.kept(("verification", target), Verification)
         self.problem: Untranslatable | None = None
-        self.parameters = origin.parameters
+        self.parameters, self.layouts = origin.parameters, origin.layouts
         if usage:
             try:
                 if isinstance(program := origin.program(usage, checked), Untranslatable):
@@ -120,7 +120,8 @@ class Translated(Variant):
             raise CompileError(self.origin.explained(problem) + advice) from None
 
     def takes_strides(self, name: str, usage: Usage) -> bool:
-        return isinstance(given := usage.types[name], ArrayType) and given.ndim > 1
+        given = usage.types[name]
+        return isinstance(given, ArrayType) and given.ndim > 1 and name not in self.layouts
 
     def compile(self, device: Device, usage: Usage) -> dict[Stage, Built]:
         try:

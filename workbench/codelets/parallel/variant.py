@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from workbench.basics.places import quote
 from workbench.codelets.calling.argument_types import Facts, Usage
 from workbench.codelets.compiled.jit import Edit, Entry, NumbaVariant
+from workbench.codelets.layouts import Layout
 from workbench.codelets.parallel.device import c_code
 from workbench.codelets.parallel.device.stages import Stages
 from workbench.codelets.parallel.front.patterns import parsed
@@ -64,7 +65,7 @@ class ParallelVariant(NumbaVariant):
         return self._entries[key]
 
     def _translate(self, usage: Usage, ranges: Ranges, checks: Checks = "all") -> Program:
-        return translate(self, usage, ranges, checks)
+        return translate(self, self.sees(usage), ranges, checks)
 
     def refuse_conflicts(self) -> None:
         """Raise for those that show before any call has given the types."""
@@ -90,7 +91,7 @@ class ParallelVariant(NumbaVariant):
                 Stages(program, warps=1)
             return Survey(ranges, list(ranges.questions), None)
 
-        found: Survey = self.kept(("survey", *usage.types.items()), make)
+        found: Survey = self.kept(("survey", *self.sees(usage).types.items()), make)
         return found
 
     def inputs(self, usage: Usage, values: Mapping[str, Any]) -> dict[Any, Interval]:
@@ -101,7 +102,7 @@ class ParallelVariant(NumbaVariant):
                 value: Any = not _are_distinct(usage, values)
             elif isinstance(key, tuple):
                 name, part, axis = key
-                value = (values[name]._handles[part] if part else values[name]).shape[axis]
+                value = self._shape(name, part, values[name])[axis]
             elif automatic := key not in values and filled(str(key), list(values)):
                 value = automatic.value(values[automatic.array])
             else:
@@ -109,6 +110,13 @@ class ParallelVariant(NumbaVariant):
             with contextlib.suppress(ArithmeticError, TypeError, ValueError):  # Its call will fail.
                 found[key] = int(value), int(value)
         return found
+
+    def _shape(self, name: str, part: str | None, given: Any) -> tuple[int, ...]:
+        if isinstance(given, CompositeHandle):
+            return given._handles[str(part)].shape
+        layout = self.layouts.get(name)
+        inner = given.dtype[part] if part else layout._dtype if isinstance(layout, Layout) else None
+        return (*given.shape, *(inner.shape if inner is not None else ()))
 
     def facts(self, usage: Usage, values: Mapping[str, Any]) -> Facts | None:
         if not self.is_parallel:
@@ -142,7 +150,7 @@ class ParallelVariant(NumbaVariant):
             except Untranslatable as problem:
                 return self._unless_conflict(problem)
 
-        key = ("program", checks, self.facts_in(usage).answers, *usage.types.items())
+        key = ("program", checks, self.facts_in(usage).answers, *self.sees(usage).types.items())
         found: Program | Untranslatable = self.kept(key, make)
         return found
 
@@ -172,7 +180,7 @@ class ParallelVariant(NumbaVariant):
         return Edit(f"{entries.OWN_CODE} {read_only}", partial(outline, node, read_only))
 
     def translated_entry(self, program: Program, usage: Usage, kind: entries.Kind) -> Entry:
-        facts = self.facts_in(usage).answers
+        facts, usage = self.facts_in(usage).answers, self.sees(usage)
         details = (kind.name, program.checks, facts, *usage.types.items())
         make = partial(entries.compile_entry, self, program, usage, kind, details)
         entry: Entry = self.kept((program, kind.name), make)

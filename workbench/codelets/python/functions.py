@@ -1,4 +1,4 @@
-"""Variants that are Python functions: `python` and `cupy`, and the base of the compiled ones."""
+"""Variants that are Python functions: those that Python runs, and the base of the compiled ones."""
 
 import ast
 import copy
@@ -32,7 +32,7 @@ from workbench.codelets.python.watching import Watch, take_values
 from workbench.codelets.scalars import declared_dtype
 from workbench.codelets.source import Source
 from workbench.codelets.structures import Structure, assemble, constant_key, flat_parameters, leaves
-from workbench.codelets.variant import Variant, Verification
+from workbench.codelets.variant import ON_DEVICE_ARRAYS, Variant, Verification
 from workbench.errors import CompileError
 from workbench.modes import Mode, Reducer, as_declared, split
 
@@ -86,10 +86,13 @@ class FunctionVariant(Variant):
         self.yields = bool(code.co_flags & inspect.CO_GENERATOR)
         self.yields_calls = bytecode.yields_values(code)
         is_async = code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
-        if is_async or (self.yields and target != "cupy"):
+        if is_async or (self.yields and target not in ON_DEVICE_ARRAYS):
             raise self.error(
-                "A kernel is a plain function, with no `async`. Only a `cupy` variant may `yield`."
+                "A kernel is a plain function, with no `async`. Only a `cupy` or `pyopencl` "
+                "variant may `yield`."
             )
+        if self.yields_calls and target != "cupy":
+            raise self.error("Only a `cupy` variant may yield C calls. Write a bare `yield`.")
         declared = inspect.signature(function, follow_wrapped=not compiled).parameters.values()
         self.keyword_only = sum(each.kind is each.KEYWORD_ONLY for each in declared)
         self.own_parameters = [self._parameter(function, each, modes) for each in declared]

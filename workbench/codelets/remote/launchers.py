@@ -1,25 +1,25 @@
 """The launchers for remote nodes. Each serves any node that runs its kind of variant."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from workbench.codelets.calling.arguments import Arguments
+from workbench.codelets.calling.arguments import Arguments, Slot
 from workbench.codelets.calling.launchers import launch_nothing, make_call, make_launcher
+from workbench.codelets.calling.python_calls import call_on_buffers
 from workbench.codelets.calling.stage_launchers import stage_launcher
-from workbench.codelets.compiled.jit import NumbaVariant
+from workbench.codelets.debugging.uses import uses_of
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.parallel.translated import Translated
 from workbench.codelets.python.functions import FunctionVariant
 from workbench.codelets.python.values import walk
-from workbench.codelets.remote.shipping import Unsendable
+from workbench.codelets.remote.shipping import Sent, Unsendable
 from workbench.devices.base import Buffer, Fence
 from workbench.devices.remote.code import Code, by_value
 from workbench.devices.remote.device import RemoteDevice
 from workbench.execution.tasks.jobs import Launcher
-from workbench.modes import Array
 
 
 def launcher_for(arguments: Arguments, node: int, rules: LaunchRules) -> tuple[Launcher, str]:
@@ -31,7 +31,7 @@ def launcher_for(arguments: Arguments, node: int, rules: LaunchRules) -> tuple[L
         words = f" <{block}>".replace(", ", ",") if rules.block else ""
         return stage_launcher(arguments, node, variant, block), words
     is_remote = isinstance(plan.executor.devices[node - 1], RemoteDevice)
-    if not (is_remote and isinstance(variant, FunctionVariant)):
+    if not (is_remote and isinstance(variant, Sent)):
         return make_launcher(arguments, node, rules)
     if variant not in arguments.remote_launchers:
         arguments.remote_launchers[variant] = _make(arguments, variant, node, rules)
@@ -39,16 +39,17 @@ def launcher_for(arguments: Arguments, node: int, rules: LaunchRules) -> tuple[L
 
 
 def _make(
-    arguments: Arguments, variant: FunctionVariant, node: int, rules: LaunchRules
+    arguments: Arguments, variant: Sent, node: int, rules: LaunchRules
 ) -> tuple[Launcher, str]:
     code, entry = arguments.plan.parcels[variant]
-    if isinstance(variant, NumbaVariant):
-        shapes = [handle.shape for handle, _ in arguments.handles]
-        return partial(_run, code, (shapes, arguments.packed_scalars(entry))), ""
     launcher: Any
     if variant.kind == "cpu":
-        outlines = [(h.shape, h.dtype, mode.writes) for h, mode in arguments.handles]
-        launcher, words = partial(_call_on_arrays, make_call(arguments, variant), outlines), ""
+        slots = [(use.slot, use.mode.writes) for use in uses_of(arguments, variant)]
+        if entry:
+            details = [slot.shape for slot, _ in slots], arguments.packed_scalars(entry)
+            return partial(_run_compiled, code, details, [slot for slot, _ in slots]), ""
+        assert isinstance(variant, FunctionVariant)
+        launcher, words = partial(call_on_buffers, make_call(arguments, variant), slots), ""
     else:
         launcher, words = make_launcher(arguments, node, rules)
     if launcher is launch_nothing:
@@ -69,21 +70,14 @@ def _run(code: Code, details: object, driver: Any, buffers: Sequence[Buffer]) ->
     return fence
 
 
+def _run_compiled(
+    code: Code, details: object, slots: Sequence[Slot], driver: Any, buffers: Sequence[Buffer]
+) -> Fence:
+    return _run(code, details, driver, [slot.pick(buffers) for slot in slots])
+
+
 def _run_interpreted(code: Code, launcher: bytes, driver: Any, buffers: Sequence[Buffer]) -> Fence:
     """This runs in the caller's context, of which the worker gets NumPy's part."""
     # The worker has no handler to call or to log to.
     errors = {k: "warn" if how in ("call", "log") else how for k, how in np.geterr().items()}
     return _run(code, (launcher, errors), driver, buffers)
-
-
-def _call_on_arrays(
-    call: Callable[[Sequence[Array]], object],
-    outlines: Sequence[tuple[tuple[int, ...], np.dtype[Any], bool]],
-    driver: None,
-    buffers: Sequence[Array],
-) -> None:
-    arrays = []
-    for (shape, dtype, is_written), buffer in zip(outlines, buffers, strict=True):
-        arrays.append(array := np.ndarray(shape, dtype, buffer))
-        array.flags.writeable = is_written
-    call(arrays)

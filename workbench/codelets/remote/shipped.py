@@ -15,6 +15,7 @@ from workbench.codelets.calling.argument_types import Usage
 from workbench.codelets.compiled.arguments import DATA, SHAPE, VIEW
 from workbench.codelets.compiled.jit import NumbaVariant
 from workbench.codelets.compiled.numba_cuda import NumbaCudaVariant
+from workbench.codelets.host_c import program
 from workbench.codelets.launch import Sizes
 from workbench.codelets.python.functions import FunctionVariant
 from workbench.devices.base import Device, Driver
@@ -35,10 +36,14 @@ def build_numba(variant: NumbaVariant, usage: Usage, device: None) -> Runner:
         # Such a function is only a name, until the module that uses it has been imported.
         if any(isinstance(value, ExternalFunction) for value in member.globals.values()):
             importlib.import_module(member.function.__globals__["__name__"])
-    return partial(_run_numba, _ENTRY(variant.compile(usage).address))
+    return partial(_run_compiled, _ENTRY(variant.compile(usage).address))
 
 
-def _run_numba(entry: Any, driver: None, details: Any, buffers: Sequence[Any]) -> None:
+def build_c(made: program.Program, entry_source: str, device: None) -> Runner:
+    return partial(_run_compiled, _ENTRY(program.entry_address(made, entry_source)))
+
+
+def _run_compiled(entry: Any, driver: None, details: Any, buffers: Sequence[Any]) -> None:
     shapes, scalars = details
     places = [ctypes.addressof(ctypes.c_char.from_buffer(buffer)) for buffer in buffers]
     _call(entry, scalars, [(place, shape, ()) for place, shape in zip(places, shapes, strict=True)])

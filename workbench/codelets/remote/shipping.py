@@ -3,11 +3,12 @@
 import copy
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from workbench.codelets.calling.argument_types import Usage
 from workbench.codelets.compiled.jit import NumbaVariant
 from workbench.codelets.compiled.numba_cuda import NumbaCudaVariant
+from workbench.codelets.host_c.variant import HostVariant
 from workbench.codelets.parameters import NO_DEFAULT, Parameter
 from workbench.codelets.python.functions import FunctionVariant
 from workbench.codelets.python.watching import Watch
@@ -15,19 +16,24 @@ from workbench.codelets.remote import shipped
 from workbench.devices.remote.code import Code
 from workbench.errors import NoWorkerError
 
+Sent: TypeAlias = FunctionVariant | HostVariant
+
 
 class Unsendable(NoWorkerError):
     """A variant or a call holds something that cannot leave this process."""
 
 
 class Parcel(NamedTuple):
-    """A variant's code, and for one that numba compiles, what its entry expects."""
+    """A variant's code, and for one that is compiled, what its entry expects."""
 
     code: Code
     entry: Any = None
 
 
-def pack(variant: FunctionVariant, usage: Usage) -> Parcel:
+def pack(variant: Sent, usage: Usage) -> Parcel:
+    if isinstance(variant, HostVariant):  # The worker compiles it for its own processor.
+        sources = variant.loaded(usage), variant.entry_source(usage)
+        return Parcel(Code.of(partial(shipped.build_c, *sources)), variant.compile_for_cpu(usage))
     entry: Any = None
     usage = variant.sees(usage)
     # A reducer holds codelets, and so does a layout. The worker needs neither.

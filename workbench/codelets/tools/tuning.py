@@ -214,6 +214,7 @@ def _tunable(
     nothing = f"{caller.name} has nothing to tune"
     every = trials(caller.variants, executor.machine, on)
     found = [t for t in every if isinstance(t.variant, _Written | Translated)]
+    found = [t for t in found if t.variant.kind != "cpu"]
     if not found:
         raise ValueError(
             f"{nothing}. Blocks and macros belong to cuda, opencl and numba-cuda variants, and "

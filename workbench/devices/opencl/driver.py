@@ -2,11 +2,12 @@
 
 import ctypes
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 import pyopencl as cl
+import pyopencl.array
 
 from workbench.basics.clock import now
 from workbench.basics.units import format_bytes
@@ -18,6 +19,7 @@ from workbench.devices.base import (
     Ended,
     Fence,
     Kernel,
+    Rest,
     Scratch,
     SharedMemory,
     Window,
@@ -56,6 +58,7 @@ class _Events:
         # PyOpenCL waits for a copy when its event is dropped, so all are kept to the end.
         self._events = events
         self._keep = keep
+        self.rest: Rest = None
 
     def poll(self) -> tuple[int, int] | None:
         status = self._events[-1].command_execution_status
@@ -63,6 +66,9 @@ class _Events:
             raise OpenCLPort.explain(status)
         if status != cl.command_execution_status.COMPLETE:
             return None
+        if rest := self.rest:
+            self.rest = None
+            rest()
         first, last = self._events[0].profile, self._events[-1].profile
         # The device has a clock of its own. The moment of queueing is known on both.
         length = int(max(last.end - first.start, 0) * self._tick)
@@ -176,6 +182,23 @@ class OpenCLDriver(Driver):
             event = cl.enqueue_nd_range_kernel(queue, kernel, threads, block)
             queue.flush()
         return _Events(enqueued, self._tick, [event])
+
+    def call(
+        self, function: Callable[..., Rest], windows: Sequence[Window], *, in_turn: bool = False
+    ) -> Fence:
+        queue = self._queues[Lane.KERNELS]
+        arrays = [cl.array.Array(queue, w.shape, w.dtype, data=w.buffer) for w in windows]
+        with self._copying[0], self._copying[1]:
+            enqueued, first = now(), cl.enqueue_marker(queue)
+            try:
+                rest = function(*arrays)
+            except BaseException:
+                queue.finish()  # What it has enqueued must not outlive the task.
+                raise
+            fence = _Events(enqueued, self._tick, [first, cl.enqueue_marker(queue)], keep=arrays)
+            queue.flush()
+        fence.rest = rest
+        return fence
 
     def open_port(self) -> OpenCLPort:
         queues, on_host = [self._queues[lane] for lane in Lane], self._on_host

@@ -122,6 +122,11 @@ def _wait_for_task(engine: Engine, worker: Worker) -> Task:
         if engine.host.queue.first:
             _pack(engine, worker)
             continue
+        if engine.conversions.first:
+            worker.conversion = operations.take(engine.conversions)
+            note_help(engine, worker)
+            wake_workers(engine)
+            break
         task = next_task(engine, worker)
         if task or engine.stepping:
             return task
@@ -160,6 +165,8 @@ def work(engine: Engine, worker: Worker, failed: bool) -> int:
         task = _wait_for_task(engine, worker)
         if not task:
             unlock(engine)
+            if worker.conversion:
+                return STEP_OUT
             return STOPPED if engine.closed else NOTHING_TO_DO
         wake_workers(engine)
         unlock(engine)

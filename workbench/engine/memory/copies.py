@@ -93,6 +93,9 @@ def add_copy(engine: Engine, region: Region, node: Node, form: Form, twin: Copy)
     if form:
         copy.form, copy.twin, copy.nbytes = form, twin, form.nbytes
         twin.twins += 1
+    if form and node.index == HOST:  # Python makes its buffers when it first meets this number.
+        engine.operation_serial += 1
+        copy.buffer = -engine.operation_serial
     copy.sibling, copy.region.copies = copy.region.copies, copy
     copy.index = root.copies.size
     root.copies.append(copy)
@@ -149,7 +152,7 @@ def give_pages_back(engine: Engine, address: int, nbytes: int) -> None:
 
 def _give_back(engine: Engine, copy: Copy) -> None:
     node, nbytes = copy.node, size_class(copy.nbytes)
-    if node.index == HOST:
+    if node.index == HOST and not copy.form:
         # It keeps its addresses, which tasks know it by.
         give_pages_back(engine, copy.buffer, copy.nbytes)
     elif copy.form or nbytes > node.most_spare_bytes or node.spares.size >= _MOST_SPARES:

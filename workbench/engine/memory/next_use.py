@@ -50,6 +50,7 @@ def follow_home(task: Task, access: int, piece: Piece) -> None:
     )
     home = region.root.home.node
     is_there = request.plan.only == home.index and request.kind != Kind.READ
+    is_there &= not request.plan.has_forms
     if is_there:
         way = request.plan.ways[home.index]
         is_there = lies_at_home(region, home, takes_strides(request, way, access))

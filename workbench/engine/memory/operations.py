@@ -41,6 +41,8 @@ def route(engine: Engine, it: Operation, in_python: bool) -> None:
     node = it.node
     it.in_python = in_python or not node.has_loop
     it.queue = node.queue if node.has_loop else engine.for_python
+    if in_python and node.index == HOST:
+        it.queue = engine.conversions if it.action == Action.CONVERT else engine.for_python
     # The host's own copies keep no order.
     it.is_chained, it.follows, it.leads = node.chains, node.index != HOST, node.index != HOST
 

@@ -26,6 +26,8 @@ def is_at_rest(task: Task, host: Node) -> bool:
     """Say whether all its data is at home alone, where it can be used as it lies."""
     request = task.request
     way = request.plan.ways[HOST]
+    if way.forms:
+        return False
     for access in range(request.accesses):
         region = region_of(request, access)
         if not lies_at_home(region, host, takes_strides(request, way, access)):

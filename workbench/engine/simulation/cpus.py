@@ -6,9 +6,12 @@ from workbench.engine.constants import RUNNING, SHORTEST_SHARED
 from workbench.engine.heaps import goes_before
 from workbench.engine.loops.host import end_task, next_task
 from workbench.engine.loops.sharing import note_help
-from workbench.engine.records import Task, Worker
+from workbench.engine.memory.operations import take
+from workbench.engine.records import Operation, Task, Worker
+from workbench.engine.scheduling.landing import complete
 from workbench.engine.settling import settle
 from workbench.engine.simulation.agenda import kernel_time, later, schedule, step_of
+from workbench.engine.simulation.devices import conversion_time
 from workbench.engine.simulation.records import Due, Event, Simulation
 from workbench.engine.tasks.states import advance_later
 from workbench.engine.walks import way_of
@@ -63,15 +66,21 @@ def _help_the_oldest(sim: Simulation) -> None:
 
 def take_tasks(sim: Simulation) -> bool:
     """Say whether any idle worker has found one."""
-    engine, idle, count = sim.engine, sim.idle, sim.idle.size
+    engine, idle, count, waiting = sim.engine, sim.idle, sim.idle.size, sim.engine.conversions
     _count_help(sim, 0)
     for index in range(count - 1, -1, -1):
         event, worker = idle[index], idle[index].worker
-        task = worker.task = next_task(engine, _queue_for(sim, worker))
-        if task:
+        it = worker.conversion = take(waiting) if waiting.first else Operation(0)
+        task = worker.task = Task(0) if it else next_task(engine, _queue_for(sim, worker))
+        if task or it:
             for other in range(index + 1, idle.size):
                 idle.move(other - 1, other)
             idle.size -= 1
+        if it:
+            note_help(engine, worker)
+            it.start, it.worker = engine.now, worker.index
+            schedule(sim, event, Due.TASK_END, later(it.start, conversion_time(sim, it)))
+        elif task:
             row, cost = task.row, sim.task_cost if event.time == engine.now else sim.wake_cost
             row.start, row.worker, row.status = engine.now + cost, worker.index, RUNNING
             time, event.rate = kernel_time(sim, task), 1.0
@@ -86,7 +95,12 @@ def take_tasks(sim: Simulation) -> bool:
 
 
 def finish_task(sim: Simulation, event: Event) -> None:
-    engine, kept = sim.engine, 0
+    engine, kept, it = sim.engine, 0, event.worker.conversion
+    if it:
+        it.end = engine.now
+        complete(engine, it)
+        sim.idle.append(event)
+        return
     _count_help(sim, event.worker.task.serial)
     for other in sim.shared:
         sim.shared[kept] = other

@@ -91,9 +91,12 @@ def _begin(sim: Simulation, event: Event) -> None:
         step_of(sim, it.task).has_begun = True
         schedule(sim, event, Due.KERNEL_END, later(it.start, agenda.kernel_time(sim, it.task)))
     else:
-        pair = (it.source.form or it.target.form).id * sim.devices.size + it.node.index
-        time = sim.conversions[2 * pair + bool(it.target.form)]
-        schedule(sim, event, Due.KERNEL_END, later(it.start, time))
+        schedule(sim, event, Due.KERNEL_END, later(it.start, conversion_time(sim, it)))
+
+
+def conversion_time(sim: Simulation, it: Operation) -> float:
+    pair = (it.source.form or it.target.form).id * sim.devices.size + it.node.index
+    return sim.conversions[2 * pair + bool(it.target.form)]
 
 
 def end(sim: Simulation, event: Event) -> None:

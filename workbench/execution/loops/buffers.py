@@ -59,6 +59,9 @@ class Buffers:
         return number
 
     def free(self, node: int, number: int) -> None:
+        if node == HOST:
+            self._made.pop(number, None)
+            return
         buffer = self._made.pop(number)
         with contextlib.suppress(NodeLostError):
             for part in buffer if isinstance(buffer, _Parts) else [buffer]:
@@ -116,6 +119,14 @@ class Buffers:
         part: Array = whole[slices(box, own)]
         return part
 
+    def in_form(self, copy: Copy) -> Sequence[Array]:
+        """Return the bytes of each buffer of a copy that the host has in another form."""
+        if copy.buffer not in self._made:
+            sizes = self._forms[copy.form.id].sizes
+            self._made[copy.buffer] = tuple(np.empty(size, _BYTE) for size in sizes)
+        parts: Sequence[Array] = self._made[copy.buffer]
+        return parts
+
     def parts(self, copy: Copy, box: Box) -> Sequence[Array | Window]:
         """Return one end of a transfer: a box of a copy, or each buffer of one in another form."""
         if copy.node.index == HOST:
@@ -128,3 +139,6 @@ class Buffers:
 
 class _Parts(tuple[Buffer, ...]):
     """The buffers of a copy in another form."""
+
+    def __reduce__(self) -> tuple[type, tuple[tuple[Buffer, ...]]]:
+        return tuple, (tuple(self),)  # A remote worker knows only the plain one.

@@ -1,5 +1,6 @@
 """Turning the status that a compiled variant returned into the exception that it raised."""
 
+import ctypes
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,10 @@ from numba.core import callconv, types
 from numba.extending import intrinsic
 
 from workbench.basics.native import cached, compile_function, digest
+from workbench.devices.verdicts import at_line
+
+FAILED_IN_C = -100
+"""A status that numba never returns. Its information is a line in a word, and then a message."""
 
 
 class OutOfBounds(IndexError):
@@ -55,6 +60,9 @@ def _compile() -> tuple[Sequence[Any], None]:
 
 
 def recover(code: int, info: int) -> BaseException:
+    if code == FAILED_IN_C:
+        message = ctypes.string_at(info + 8).decode(errors="replace")
+        return at_line(RuntimeError(message), ctypes.c_int64.from_address(info).value)
     (result,), _ = cached(digest(Path(__file__).read_bytes()), _compile)
     try:
         # numba's wrapper for Python builds the exception, as if the variant had been called so.

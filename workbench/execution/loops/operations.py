@@ -11,15 +11,17 @@ from workbench.data.store import Store
 from workbench.devices.base import Buffer, Device, Driver, Ended, Fence, Several
 from workbench.devices.faults import fault_of
 from workbench.devices.prints import diversion
+from workbench.engine.binding import native
 from workbench.engine.constants import HOST, Action, Lane
 from workbench.engine.entries import serving
 from workbench.engine.language.primitives import load_c_int
+from workbench.engine.loops.feeding import is_skipped
 from workbench.engine.records import Operation
 from workbench.errors import NodeLostError
 from workbench.execution.arrays.homes import DeviceHome
 from workbench.execution.engines import Engine
 from workbench.execution.loops.backups import Backups
-from workbench.execution.loops.buffers import Buffers
+from workbench.execution.loops.buffers import Buffers, box_at
 from workbench.execution.loops.movers import Movers
 from workbench.execution.tasks.errors import Errors
 from workbench.execution.tasks.jobs import Job
@@ -51,6 +53,7 @@ class Operations:
             Movers(drivers, stores, buffers),
             engine.bind(serving.report_failure),
         )
+        self._complete, self.in_form = engine.bind(serving.complete), buffers.in_form
         self.printing: set[Operation] = set()
 
     def do_chore(self, it: Operation) -> None:
@@ -130,9 +133,17 @@ class Operations:
     def _convert(self, it: Operation) -> Fence:
         usual, other = (it.target, it.source) if it.source.form else (it.source, it.target)
         converter = self._plans.forms[other.form.id].converters[it.node.index][other == it.source]
+        if it.node.index == HOST:
+            array, began = self._buffers.on_host(usual, box_at(other.box, other.root.ndim)), now()
+            converter.launcher(None, [array, self.in_form(other)])
+            return Ended(began, now())
         both = [self._buffers.on_device(copy, other.box) for copy in (usual, other)]
         fence: Fence = converter.launcher(self._drivers[it.node.index], both)
         return fence
+
+    def convert_on_host(self, it: Operation, worker: int) -> None:
+        fence = None if native(is_skipped)(it) else self.enqueue(it, Lane.KERNELS)
+        self._complete(it, *((fence and fence.poll()) or (0, 0)), worker)
 
     def note_end(self, it: Operation) -> None:
         if self.printing and it in self.printing:

@@ -2,16 +2,19 @@
 
 import ctypes
 import os
+from typing import Any, cast
 
 from workbench.basics.native import thread_key
 from workbench.engine.binding import c_address
 from workbench.engine.constants import HOST, PACKED, RAISED, STEP_OUT, STOPPED
 from workbench.engine.loops import assignment, sharing
+from workbench.engine.records import Operation
 from workbench.engine.walks import is_bundle, mode_of
 from workbench.execution import blas
 from workbench.execution.engines import Engine
 from workbench.execution.log.log import Log
 from workbench.execution.loops.exceptions import recover
+from workbench.execution.loops.operations import Operations
 from workbench.execution.tasks.failures import Failures
 from workbench.execution.tasks.jobs import Job
 
@@ -22,8 +25,15 @@ _key = thread_key(WORKER_KEY)
 
 class CpuWorker:
     def __init__(
-        self, index: int, engine: Engine, jobs: dict[int, Job], log: Log, failures: Failures
+        self,
+        index: int,
+        engine: Engine,
+        jobs: dict[int, Job],
+        log: Log,
+        failures: Failures,
+        operations: Operations,
     ) -> None:
+        self._operations = operations
         self._engine, self._jobs, self._log, self._failures = engine, jobs, log, failures
         self.record, self.name = engine.workers[index], log.workers[index].name
         self.record.assign_part = c_address(assignment.assign_part)
@@ -44,7 +54,10 @@ class CpuWorker:
         worker, failed, self.error = self.record, self.error is not None, None
         try:
             outcome = self._engine.work(worker, failed)
-            if outcome == STEP_OUT:
+            if outcome == STEP_OUT and (it := worker.conversion):
+                worker.conversion = Operation(0)
+                self._operations.convert_on_host(it, worker.index)
+            elif outcome == STEP_OUT:
                 self._call(self._jobs.pop(worker.token))
             if outcome != RAISED:
                 return outcome
@@ -72,7 +85,11 @@ class CpuWorker:
             pairs = zip(job.regions, job.modes, strict=True)
             arrays = [(r.writable if mode.writes else r.readable).view() for r, mode in pairs]
             request = self.record.task.request
-            for at, region in enumerate(job.regions) if request.plan.ways[HOST].strided else ():
+            way = request.plan.ways[HOST]
+            for at, use in enumerate(self.record.task.uses) if way.forms else ():
+                if use.copy.form:
+                    arrays[at] = cast(Any, self._operations.in_form(use.copy))
+            for at, region in enumerate(job.regions) if way.strided else ():
                 if region.record.view != region.record.data and not mode_of(request, at) & PACKED:
                     arrays[at] = region.store.view(region.area.box).reshape(arrays[at].shape)
             if job.context:

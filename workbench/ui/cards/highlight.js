@@ -1,4 +1,4 @@
-// Colours `%%codelet cuda` and `%%codelet opencl` cells as C.
+// Colours the `%%codelet` cells for cuda, opencl, c and cpp as C.
 //
 // Only an extension can give CodeMirror a language. This paints over the editor's text with the
 // browser's highlights instead, which leaves the text, and the elements that hold it, as they are.
@@ -10,7 +10,7 @@
   if (globalThis[INSTALLED] || !globalThis.CSS?.highlights) return;
   globalThis[INSTALLED] = true;
 
-  const MAGIC = /^%%codelet\s+(?:.*\s)?(?<!--(?:name|label)\s+)(?:cuda|opencl)(?:\s|$)/;
+  const MAGIC = /^%%codelet\s+(?:.*\s)?(?<!--(?:name|label)\s+)(?:cuda|opencl|c|cpp)(?:\s|$)/;
   const words = (list) => new RegExp(`\\b(?:${list.replaceAll(" ", "|")})\\b`);
   // By the name of their colour in Jupyter's theme. The first that matches wins.
   const TOKENS = {

@@ -55,7 +55,7 @@ def _names(trace: Trace, ran: VariantInfo, modes: Sequence[str]) -> list[str] | 
     name = trace.codelets[ran.codelet]
     variants = [variant for variant in trace.variants if variant.codelet == ran.codelet]
     # C parameters bind by name, so their order is the call's only if no variant says otherwise.
-    in_c = [variant for variant in variants if variant.target in ("cuda", "opencl")]
+    in_c = [variant for variant in variants if variant.target in ("cuda", "opencl", "c", "cpp")]
     if len(in_c) == len(variants):
         found = {tuple(_pointers(variant.source, name)) for variant in in_c}
     else:

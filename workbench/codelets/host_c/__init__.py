@@ -1,0 +1,1 @@
+"""`c` and `cpp` variants: plain functions that Clang compiles for the CPU workers."""
