@@ -22,7 +22,7 @@ _MANY_USES = 8
 
 def width(engine: Engine, task: Task) -> float:
     """Return about how many of the pending tasks can run at once."""
-    return max(engine.pending / (engine.deepest - task.depth + 1), 1.0)
+    return max(engine.pending / max(engine.deepest - task.depth + 1, 1), 1.0)
 
 
 def _guess(engine: Engine, task: Task, node: Node) -> float:
