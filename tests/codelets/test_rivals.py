@@ -89,6 +89,18 @@ def test_every_policy_gets_the_fastest(counting, scheduler):
     assert 1 <= slow <= 10
 
 
+def test_tasks_that_wait_for_a_trial_do_not_wait_for_other_work(counting, gate, add):
+    with wb.Runtime(cpus=2, devices=[]):
+        gate.hold.options(on="cpu:0")(wb.register(np.zeros(1)))
+        assert gate.entered.wait(60)
+        backlog = [add.options(on="cpu:0")(1.0, y) for y in wb.zeros(600).tiles(1)]
+        count, runs = counting("cpu", SLOW, SLOW), wb.register(np.zeros((12, 2), np.int64))
+        for row in range(12):
+            count(runs[row], 1.0, 1)
+        assert runs.read().sum() == 12 and not any(task.done() for task in backlog)
+        gate.open()
+
+
 def test_a_python_variant_is_a_rival_and_leaves_no_job_behind(cpu, counting):
     count = counting("cpu", SLOW)
     source = "def count(runs, a, n):\n    runs[1] += n"

@@ -6,7 +6,6 @@ from workbench.engine.constants import (
     CHOSEN,
     HOST,
     IDLE,
-    NO_LIMIT,
     NO_NODE,
     OPTIONS_KEPT,
     STOLEN,
@@ -22,7 +21,7 @@ from workbench.engine.records import Engine, Node, Prospect, Task
 from workbench.engine.scheduling import policies
 from workbench.engine.scheduling.estimates import add_prospect, duration, width
 from workbench.engine.scheduling.rivals import front_of, is_in_doubt, likely_way
-from workbench.engine.scheduling.starting import is_fit_to_start, start
+from workbench.engine.scheduling.starting import is_direct, is_fit_to_start, start
 from workbench.engine.tasks.states import (
     finish,
     join_node,
@@ -117,14 +116,10 @@ def assign(engine: Engine, task: Task, node: Node) -> None:
     way.chosen += 1
     move(task, State.QUEUED)
     join_node(task, node)
-    # The CPU workers have a queue of their own. Tasks wait here instead only if another node may
-    # yet take them, or so as not to hold memory early.
-    may_move = engine.stealing and task.request.plan.only != HOST
-    is_direct = node.index == HOST and node.limit == NO_LIMIT and not may_move
-    if is_direct and start(engine, node, task):
+    if is_direct(engine, node, task) and start(engine, node, task):
         return
     push(node.waiting, task)
-    if may_move:
+    if engine.stealing and task.request.plan.only != HOST:
         pump_all_later(engine)
     pump_later(engine, node)
 

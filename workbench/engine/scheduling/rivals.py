@@ -54,15 +54,16 @@ def likely_way(request: Request, node: int) -> Way:
 
 
 def choose_rival(request: Request, node: Node) -> bool:
-    """Say no if the node is busy, and by the time that it is not, a trial may have ended."""
-    chosen, is_on_trial = _favourite(request, node.index), False
+    """Say no if like tasks keep the node busy, since a trial may end before they do."""
+    chosen, is_on_trial, running = _favourite(request, node.index), False, 0
     if not _needs_trial(chosen.plan.ways[node.index]):
         for index in range(request.plan.rivals):
             way = rival_of(request, index).plan.ways[node.index]
             is_on_trial |= is_in_doubt(way)
+            running += way.running
             if way.is_wanted and not way.running:
                 chosen = rival_of(request, index)
-    if is_on_trial and node.launched >= node.workers:
+    if is_on_trial and min(running, node.launched) >= node.workers:
         return False
     request.plan, request.entry, request.label = chosen.plan, chosen.entry, chosen.label
     request.token, request.in_python = chosen.token, chosen.in_python

@@ -5,6 +5,7 @@ from __future__ import annotations
 from workbench.engine.constants import (
     HOST,
     MOST_LAUNCHED,
+    NO_LIMIT,
     NO_ROOM,
     WRITES,
     Action,
@@ -228,10 +229,23 @@ def start_errand(engine: Engine, task: Task) -> None:
     pump_later(engine, node)
 
 
+def is_direct(engine: Engine, node: Node, task: Task) -> bool:
+    """Say whether it goes straight to the CPU workers, which have a queue of their own.
+
+    It waits at its node instead if another may yet take it, or so as not to hold memory early.
+    """
+    may_move = engine.stealing and task.request.plan.only != HOST
+    return node.index == HOST and node.limit == NO_LIMIT and not may_move
+
+
 def _has_time(engine: Engine, node: Node) -> bool:
     if node.launched < _TASKS_PER_WORKER * node.workers:
         return True
-    if node.waiting[0].task.request.kind == Kind.HOLD:
+    first = node.waiting[0].task
+    # One that has waited for a trial must not also wait for all that has gone by it.
+    if first.request.plan.rivals and is_direct(engine, node, first):
+        return True
+    if first.request.kind == Kind.HOLD:
         return True
     kernels = node.launched_time - node.launched * node.overhead
     return node.launched < MOST_LAUNCHED and kernels < node.depth * node.workers
