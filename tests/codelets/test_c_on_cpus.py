@@ -1,5 +1,6 @@
 """`c` and `cpp` variants."""
 
+import shutil
 import sys
 import threading
 from pathlib import Path
@@ -206,13 +207,19 @@ def test_cpp_has_its_library_and_an_exception_fails_the_task():
             vector<double> v(y, y + y_size);
             if (at == -1) throw invalid_argument("It is negative.");
             if (at == -2) throw 7;
+            if (at == -3) [&]() noexcept { y[0] = v.at(at); }();
             sort(v.begin(), v.end());
             std::fill(y, y + y_size, v.at(at));
         } }"""
     fill = wb.codelet(source, target="cpp")
     fill(y := np.array([9.0, 1, 4, 3]), 2)
     assert y.tolist() == [4] * 4
-    for at, said in [(4, "std::out_of_range"), (-1, "argument: It is negative."), (-2, "int.")]:
+    for at, said in [
+        (4, "std::out_of_range"),
+        (-1, "argument: It is negative."),
+        (-2, "int."),
+        (-3, "noexcept"),
+    ]:
         assert said in failure_of(fill, wb.zeros(4), at)
 
 
@@ -267,6 +274,15 @@ def test_rivals_are_checked_timed_captured_and_rerun(tmp_path):
     assert {row["codelet"] for row in wb.load(tmp_path / "run.wbrun").rerun().tasks} >= {"axpy"}
     axpy.add_variant("c", AXPY.replace("+=", "-="), label="wrong")
     assert not axpy.check(2, np.arange(4.0), np.ones(4))
+
+
+def test_the_cache_may_be_deleted_between_defining_and_calling(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORKBENCH_CACHE_DIR", str(tmp_path))
+    options = "-std=c89 -pedantic -Wall -Wextra -Werror"
+    k = wb.codelet("void strict(double* y) { *y = 2; }", target="c", build_options=options)
+    shutil.rmtree(tmp_path / "clang")
+    k(y := np.zeros(1))
+    assert y[0] == 2
 
 
 def test_it_needs_no_program_of_the_system(script, tmp_path):

@@ -17,11 +17,12 @@ from workbench.engine.constants import PACKED, RETURNED
 from workbench.engine.language.primitives import WORD
 from workbench.execution.loops.exceptions import FAILED_IN_C
 
-ENTRY, RETURNS = "wb__entry", "wb__returns_a_value"
+ENTRY, RUN, RETURNS = "wb__entry", "wb__run", "wb__returns_a_value"
 _TYPES = TYPES | {"b1": "_Bool", "f2": "_Float16", "f16": "long double"}
 _TYPES |= {"c8": "float _Complex", "c16": "double _Complex", "c32": "long double _Complex"}
 
 PRELUDE = """
+#pragma clang system_header
 #ifdef __cplusplus
 #define WB__C extern "C"
 struct wb__value {
@@ -76,6 +77,7 @@ INSTEAD_OF(exit, int status) {{ stop("It calls %s. To end a task, return.", "exi
 INSTEAD_OF(__assert_fail, const char* test, const char* file, int line, const char* function) {{
     stop("The assertion `%s` does not hold.", test, strchr(file, '/') ? 0 : line);
 }}
+INSTEAD_OF(_ZSt9terminatev, void) {{ stop("It throws where %s allows nothing.", "noexcept", 0); }}
 typedef struct {{ const char* file; int line; }} Place;
 INSTEAD_OF(__ubsan_handle_divrem_overflow_abort, Place* at) {{
     stop("It divides an integer by %s.", "zero", strchr(at->file, '/') ? 0 : at->line);
@@ -108,7 +110,7 @@ static void call(const void* const* values) {{
 #define call wb__call
 #endif
 
-EXPORTED int wb__run(const void* const* values, const char* refusal, void** failure) {{
+EXPORTED int {RUN}(const void* const* values, const char* refusal, void** failure) {{
     long before = __atomic_load_n(&strays, __ATOMIC_ACQUIRE);
     task.is_running = 1, task.has_failed = 0;
     if (refusal) wb__fail(refusal, 0);
@@ -136,6 +138,7 @@ def call_of(kernel: CKernel, target: str) -> str:
         call = f"{kernel.name}({', '.join(values)})"
         is_void = f"__builtin_types_compatible_p(__typeof__({call}), void)"
     return (
+        '_Pragma("clang diagnostic ignored \\"-Weverything\\"") '
         "WB__C void wb__call(const void* const* wb__values) "
         f'{{ _Static_assert({is_void}, "{RETURNS}"); {call}; }}'
     )
@@ -196,12 +199,12 @@ class EntryWriter:
         lines: Sequence[str] = (
             "#define REGION(access) ((const long*)accesses[2 * access])",
             f"#define IS_PACKED(access) (accesses[2 * access + 1] & {PACKED:d})",
-            "int wb__run(const void* const*, const char*, void**);",
-            '__attribute__((visibility("default")))',
+            "#pragma GCC visibility push(default)",
+            f"int (*{RUN})(const void* const*, const char*, void**);",
             f"int {ENTRY}(void* result, void** failure, const long* accesses, const long* scalars)",
             "{ const char* refusal = 0;",
             *self._lines,
             f"const void* values[] = {{{', '.join([*self._values, '0'])}}};",
-            "return wb__run(values, refusal, failure); }",
+            f"return {RUN}(values, refusal, failure); }}",
         )
         return "\n".join(lines)

@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from workbench.basics.native import digest
 from workbench.codelets.c.dialects import HOST_LANGUAGES
@@ -20,7 +20,8 @@ _USERS = ("-march=native", "-fno-math-errno", "-fsanitize=integer-divide-by-zero
 _USERS_TOO = ("-fno-sanitize-recover=all", "-fno-caret-diagnostics", "-include", "prelude.h")
 _STANDARDS = {"c": ["-std=gnu17"], "cpp": ["-std=gnu++20"]}
 # What a CUDA kernel has with no `#include`, for a source that turns out to expect as much.
-_BUILT_IN = ("stdbool.h", "stddef.h", "stdint.h", "stdio.h", "math.h", "assert.h")
+_BUILT_IN = {"c": ["stdbool.h", "stddef.h", "stdint.h", "stdio.h", "math.h", "assert.h"]}
+_BUILT_IN["cpp"] = [*_BUILT_IN["c"], "cstddef", "cstdint", "cstdio", "cmath"]
 _MISSED = re.compile(r"error: .*(undeclared|unknown type name)")
 
 
@@ -32,8 +33,8 @@ class Program(NamedTuple):
 
 
 @functools.cache
-def load(program: Program) -> Path:
-    """Return the library, which stays loaded. Raise `ToolError` if there can be none."""
+def load(program: Program) -> ctypes.CDLL:
+    """Raise `ToolError` if it cannot be compiled or linked."""
     folders = [option[2:] for option in program.options if option.startswith("-L")]
     named = [option[2:] for option in program.options if option.startswith("-l")]
     own = [_compile(program), _compile_glue(glue.RUNNER, program.target)]
@@ -48,8 +49,7 @@ def load(program: Program) -> Path:
         optional = ["--start-lib", *map(str, libraries.compiled_parts(parts)), "--end-lib"]
         path = toolchain.link(own, ["--gc-sections", *optional, *shared])
         try:
-            ctypes.CDLL(str(path))
-            return path
+            return ctypes.CDLL(str(path))
         except OSError as error:
             if not (missing := re.search(r"undefined symbol: (\w+)", str(error))):
                 raise ToolError(
@@ -62,8 +62,15 @@ def load(program: Program) -> Path:
 
 @functools.cache
 def entry_address(program: Program, source: str) -> int:
-    path = toolchain.link([_compile_glue(source, "c")], [str(load(program))])
-    return ctypes.cast(ctypes.CDLL(str(path))[glue.ENTRY], ctypes.c_void_p).value or 0
+    # With a name of its own, it is loaded apart from other functions' entries that are alike.
+    path = toolchain.link([_compile_glue(source, "c")], ["-soname", digest(program)])
+    entry = ctypes.CDLL(str(path))
+    ctypes.c_void_p.in_dll(entry, glue.RUN).value = _address(load(program)[glue.RUN])
+    return _address(entry[glue.ENTRY])
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def _compile(program: Program) -> Path:
@@ -82,7 +89,7 @@ def _compile(program: Program) -> Path:
     except ToolError as error:
         if not _MISSED.search(str(error)):
             raise
-    return attempt(_BUILT_IN)
+    return attempt(_BUILT_IN[program.target])
 
 
 def _compile_glue(source: str, target: str) -> Path:

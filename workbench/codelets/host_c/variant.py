@@ -107,7 +107,7 @@ class HostVariant(CVariant):
             if adds_const and c.pointer and not c.const and self._reads(c.name, usage):
                 edits.append((c.span[0], c.span[0], "const "))
             if c.agreement:
-                opening += f' _Static_assert({c.agreement}, "{CHECK}{c.name}");'
+                opening += f' __extension__ _Static_assert({c.agreement}, "{CHECK}{c.name}");'
         text = edited(kernel.text, [*edits, (kernel.body, kernel.body, opening)])
         text += f"\n\n#line {self.line}\n{glue.call_of(kernel, self.target)}\n"
         return Program(self.target, text, tuple(self.unit.options), tuple(self.libraries))
