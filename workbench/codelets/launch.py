@@ -81,6 +81,7 @@ class LaunchRules(NamedTuple):
         self,
         lookup: Callable[[str], Any],
         default: Callable[[Sizes], tuple[Sizes, Sizes]],
+        shared: int,
     ) -> Geometry:
         """Evaluate the rules. `lookup` gives a name's value, or raises `KeyError`.
 
@@ -90,19 +91,16 @@ class LaunchRules(NamedTuple):
             threads, block = default(())
             return Geometry(threads, block or None)
         threads = self.sizes("threads", lookup, least=0)
-        block, shared = (
-            self.sizes("block", lookup, least=1),
-            self.sizes("shared", lookup, least=0),
-        )
-        if len(threads) > 3 or len(block) > (len(threads) or 3) or len(shared) > 1:
+        block = self.sizes("block", lookup, least=1)
+        if len(threads) > 3 or len(block) > (len(threads) or 3):
             raise ValueError(
-                f"Cannot launch threads={threads}, block={block} and shared={shared}. threads has "
-                "up to three axes, block no more than threads, and shared is one number."
+                f"Cannot launch threads={threads} and block={block}. threads has up to three "
+                "axes, and block no more than threads."
             )
         if not threads:
             threads, block = default(block)
         padded = block + (1,) * (len(threads) - len(block))
-        return Geometry(threads, padded if block else None, sum(shared))
+        return Geometry(threads, padded if block else None, shared)
 
     def sizes(self, setting: str, lookup: Callable[[str], Any], least: int) -> tuple[int, ...]:
         rule, values = getattr(self, setting), []

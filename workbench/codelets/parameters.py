@@ -56,6 +56,11 @@ class Parameter:
         return self.writes and self.mode is not Mode.Scratch
 
     @property
+    def is_struct(self) -> bool:
+        """Say whether it is a C struct or vector that is passed by value."""
+        return self.mode is None and self.dtype is not None and self.dtype.names is not None
+
+    @property
     def is_open(self) -> bool:
         """Say whether a Python function leaves it to other variants what this is."""
         return self.mode is None and self.spelling is None

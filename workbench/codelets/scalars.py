@@ -6,6 +6,8 @@ from typing import Any
 import numba
 import numpy as np
 
+from workbench.codelets import records
+
 PYTHON_TYPES: dict[object, np.dtype[Any]] = {
     bool: np.dtype(np.bool_),
     int: np.dtype(np.int64),
@@ -33,6 +35,8 @@ def natural_dtype(kind: type) -> np.dtype[Any] | None:
 
 def convert(value: Any, dtype: np.dtype[Any]) -> Any:
     """Return `value` as a `dtype`, or None if it does not fit. Reals may be rounded."""
+    if dtype.names is not None:
+        return records.convert(value, dtype, convert)
     number: Any = bool(value) if isinstance(value, np.bool_) else value
     allowed: Any = numbers.Complex if dtype.kind == "c" else numbers.Real
     if type(number) not in (int, float) and not isinstance(number, allowed):
@@ -51,4 +55,6 @@ def convert(value: Any, dtype: np.dtype[Any]) -> Any:
 
 def can_stand_for(held: np.dtype[Any], declared: np.dtype[Any]) -> bool:
     """Say whether every value of a 0-d handle fits a scalar's type, up to rounding."""
+    if declared.names is not None:
+        return records.layout(held) == records.layout(declared)
     return bool(np.can_cast(held, declared, "same_kind" if declared.kind in "fc" else "safe"))

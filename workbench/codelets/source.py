@@ -6,6 +6,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+# A binary file will be refused, so no more than this of it is read.
+_FIRST_LOOK = 2**16
 _numbers = itertools.count(2)
 # The names of the texts that came after another with the same name.
 _later_names: dict[tuple[str, str], str] = {}
@@ -31,7 +33,9 @@ class Source:
                 f"There is no source file {path}. Check its name: a relative path starts from "
                 f"{Path.cwd()}."
             )
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        with path.open(encoding="utf-8-sig", errors="replace") as opened:
+            text = opened.read(_FIRST_LOOK)
+            text += "" if "\0" in text else opened.read()
         linecache.cache[str(path)] = (len(text), None, text.split("\n"), str(path))
         return cls(str(path), text, path)
 

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import linecache
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from tokenize import TokenError
@@ -137,6 +137,14 @@ class Variant:
     def launch_names(self) -> list[str]:
         """Return the scalars and filled-in names that its launch depends on."""
         return [*self.rules.names(), *self.tuned_for]
+
+    def for_types(self, usage: Usage) -> "Variant":
+        """Return it, or if it is a template its instance for the types of a call."""
+        return self
+
+    def assemblers(self) -> dict[str, Callable[[Mapping[str, Any]], Any]]:
+        """Return what makes each of its structs from a call's values, if those are flattened."""
+        return {}
 
     def macro(self, name: str) -> int | float | None:
         """Return the number that a macro of its source stands for, if it does."""

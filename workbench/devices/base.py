@@ -35,8 +35,11 @@ class Window:
     dtype: np.dtype[Any]
 
 
+@dataclass(frozen=True)
 class SharedMemory:
-    """Stands among a launch's arguments for the dynamic shared memory."""
+    """Stands among a launch's arguments for a part of the dynamic shared memory."""
+
+    nbytes: int
 
 
 SCRATCH_BYTES = 4096

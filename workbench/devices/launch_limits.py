@@ -55,9 +55,9 @@ class LaunchLimits:
             block[axis] = max(least[axis], min(block[axis], room))
         return tuple(block) if tuple(block) != usual else None
 
-    def excess(self, geometry: Geometry, portions: int = 1) -> str | None:
-        """Name a limit that a launch is beyond. It takes `shared` bytes `portions` times."""
-        dynamic = portions * geometry.shared
+    def excess(self, geometry: Geometry) -> str | None:
+        """Name a limit that a launch is beyond."""
+        dynamic = geometry.shared
         if self.static + dynamic > self.shared:
             return (
                 f"It needs {self.static + dynamic:,} bytes of shared memory in a block "

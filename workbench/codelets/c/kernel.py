@@ -1,5 +1,6 @@
 """What is known of a CUDA or OpenCL kernel once its source has been read."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from workbench.codelets.c.text import Edit, Span
 from workbench.codelets.indexing.accesses import Trace
+from workbench.codelets.records import layout
 
 
 @dataclass(frozen=True)
@@ -31,17 +33,22 @@ class CParameter:
         if self.lane is not None and given == self.lane:
             return True
         if self.dtype is None:
-            return False
+            return self.type == "void"
         # OpenCL has no arrays of `bool`, so bytes serve.
         as_bytes = given.kind == "b" and self.dtype.char in "bB"
-        return as_bytes or _layout(self.dtype) == _layout(given)
+        return as_bytes or layout(self.dtype) == layout(given)
 
 
-def _layout(dtype: np.dtype[Any]) -> object:
-    """Return all of a type but the names of its fields."""
-    if dtype.fields is None:
-        return (_layout(dtype.base), dtype.shape) if dtype.shape else dtype.str
-    return dtype.itemsize, [(field[1], _layout(field[0])) for field in dtype.fields.values()]
+@dataclass(frozen=True)
+class Template:
+    """A template kernel that has some types left for each call to tell."""
+
+    text: str
+    given: Sequence[str]
+    # By the index of such a type, the parameter whose argument tells it.
+    sources: Mapping[int, str]
+    # The parameters whose types depend on them, with those as they are written.
+    unknown: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -67,3 +74,8 @@ class CKernel:
     prints: bool
     needs_doubles: bool
     trace: Trace
+    # What a device's compiler must see before the text, and first in the body.
+    preamble: str = ""
+    opening: str = ""
+    # If so, all the above was read with `float` for the types that are left.
+    template: Template | None = None

@@ -5,7 +5,7 @@ import ctypes
 import functools
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from clang import cindex
@@ -64,15 +64,20 @@ forks.wait_before_forking(_parsing)
 class Tree:
     """A parsed source. Positions are in its characters."""
 
-    def __init__(self, text: str, prelude: str, arguments: Sequence[str]) -> None:
+    def __init__(
+        self, text: str, prelude: str, arguments: Sequence[str], bodies: bool = True
+    ) -> None:
         self.text, self.arguments = text, arguments
+        # The names that it uses, and that only stand-ins declare.
+        self.missed: Collection[str] = ()
+        options = _OPTIONS | cindex.TranslationUnit.PARSE_SKIP_FUNCTION_BODIES * (not bodies)
         files = [(_SOURCE, text), (_PRELUDE, prelude)]
         with _parsing:
             # A new index takes over the process's handlers for SIGSEGV and its like.
             index = cindex.Index.create()
             try:
                 words = [*arguments, *_ARGUMENTS, "-include", _PRELUDE]
-                self._unit = index.parse(_SOURCE, words, files, _OPTIONS)
+                self._unit = index.parse(_SOURCE, words, files, options)
             except cindex.TranslationUnitLoadError:
                 raise ParseError("libclang cannot read it. Is it nested thousands deep?") from None
             finally:
@@ -102,14 +107,19 @@ class Tree:
         return self.position(extent.start), self.position(extent.end)
 
     @functools.cached_property
-    def code(self) -> str:
-        """The text with spaces for comments, strings and the branches that were not taken."""
+    def skipped(self) -> list[Span]:
+        """The branches that were not taken."""
         found = _skipped(self._unit)
         ranges = [r for r in found.contents.ranges[: found.contents.count] if in_source(r.start)]
         spans = [self.span(each) for each in ranges]
         _free_ranges(found)
+        return spans
+
+    @functools.cached_property
+    def code(self) -> str:
+        """The text with spaces for comments, strings and the branches that were not taken."""
         code = without_comments(self.text)
-        return edited(code, [(start, stop, blank(code[start:stop])) for start, stop in spans])
+        return edited(code, [(*span, blank(code[slice(*span)])) for span in self.skipped])
 
     def expanded(self, spans: Sequence[Span]) -> str:
         """Return the text with these uses of macros written out.
@@ -165,6 +175,42 @@ def children(cursor: Cursor) -> list[Cursor]:
     for child in found:
         child._tu = cursor._tu
     return found
+
+
+def walk(cursor: Cursor) -> Iterator[Cursor]:
+    waiting = [cursor]
+    while waiting:
+        yield (cursor := waiting.pop())
+        waiting += children(cursor)
+
+
+def declarations(cursors: Iterable[Cursor]) -> Iterator[Cursor]:
+    """Yield those of the source, also from within its namespaces and `extern "C"`."""
+    for cursor in cursors:
+        if kind(cursor) in ("NAMESPACE", "LINKAGE_SPEC", "UNEXPOSED_DECL"):
+            yield from (inner := list(declarations(children(cursor))))
+            # A variable template is unexposed too.
+            yield from [cursor] * (kind(cursor) == "UNEXPOSED_DECL" and not inner)
+        elif not kind(cursor).startswith(("MACRO_", "INCLUSION_")) and cursor.location.file:
+            yield from [cursor] * (cursor.location.file.name == _SOURCE)
+
+
+def is_kernel(cursor: Cursor) -> bool:
+    is_function = kind(cursor) in ("FUNCTION_DECL", "FUNCTION_TEMPLATE")
+    parts = children(cursor) if is_function else []
+    return any(kind(c) == "ANNOTATE_ATTR" and c.spelling == "kernel" for c in parts)
+
+
+def parameters_of(function: Cursor) -> list[Cursor]:
+    return [c for c in children(function) if kind(c) == "PARM_DECL"]
+
+
+def scope_of(cursor: Cursor) -> str:
+    """Return what C++ puts before its name, such as `::physics::`."""
+    if kind(outer := cursor.semantic_parent) == "TRANSLATION_UNIT":
+        return "::"
+    is_named = kind(outer) == "NAMESPACE" and bool(outer.spelling)
+    return scope_of(outer) + f"{outer.spelling}::" * is_named
 
 
 def constant(cursor: Cursor) -> int | float | None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from workbench.codelets.c import libclang
 from workbench.codelets.c.kernel import CParameter
 from workbench.codelets.c.libclang import Cursor, Tree, Type, children, kind, type_kind
-from workbench.codelets.c.types import ARRAYS, is_integer
+from workbench.codelets.c.types import ARRAYS, is_integer, is_pointer
 from workbench.codelets.indexing import symbolic as sym
 from workbench.codelets.indexing.accesses import Trace
 from workbench.codelets.indexing.tracing import (
@@ -79,10 +79,6 @@ def _type(cursor: Cursor) -> Type:
     return cursor.type.get_canonical()
 
 
-def _is_pointer(canonical: Type) -> bool:
-    return type_kind(canonical) in ("POINTER", *ARRAYS)
-
-
 def _pointee_size(canonical: Type) -> int:
     is_array = type_kind(canonical) in ARRAYS
     inner = canonical.get_array_element_type() if is_array else canonical.get_pointee()
@@ -116,8 +112,7 @@ class _Lowering:
 
     def kernel(self, kernel: Cursor, parameters: Sequence[CParameter]) -> Step:
         steps = []
-        declared = [c for c in children(kernel) if kind(c) == "PARM_DECL"]
-        for cursor, c in zip(declared, parameters, strict=True):
+        for cursor, c in zip(libclang.parameters_of(kernel), parameters, strict=True):
             value: Any = UNKNOWN
             if c.pointer and not c.local:
                 value = sym.leaf("array", c.name, c.const, None)
@@ -277,12 +272,12 @@ class _Lowering:
             return _Place(variable=_key(declared))
         parts = _operands(cursor)
         base = _type(parts[0]) if parts else None
-        if base is not None and sort == "ARRAY_SUBSCRIPT_EXPR" and _is_pointer(base):
+        if base is not None and sort == "ARRAY_SUBSCRIPT_EXPR" and is_pointer(base):
             size, (pointer, index) = _pointee_size(base), self._all(parts)
             return _Place(step("+", pointer, step("*", index, size)), size)
         is_star = sort == "UNARY_OPERATOR" and libclang.unary_operator(cursor) == _UNARY.index("*")
         # A field counts as its whole struct, all of which must be in the array.
-        if base is not None and (is_star or sort == "MEMBER_REF_EXPR") and _is_pointer(base):
+        if base is not None and (is_star or sort == "MEMBER_REF_EXPR") and is_pointer(base):
             return _Place(self._lower(parts[0]), _pointee_size(base))
         if len(parts) == 1 and sort in ("MEMBER_REF_EXPR", *_WRAPPERS):
             whole = self._place(parts[0])
@@ -295,7 +290,7 @@ class _Lowering:
         if kind(cursor) == "MEMBER_REF_EXPR" and cursor.spelling in ("x", "y", "z", "w"):
             whole = _operands(cursor)
             self._mentions.append(cursor)
-            if whole and not _is_pointer(_type(whole[0])) and not _is_pointer(_type(cursor)):
+            if whole and not is_pointer(_type(whole[0])) and not is_pointer(_type(cursor)):
                 return step("attribute", self._lower(whole[0]), cursor.spelling)
         if place.address is None:
             value = step("get", place.variable)
@@ -321,7 +316,7 @@ class _Lowering:
         return step("assign", place.variable, step("unknown", step("get", place.variable)))
 
     def _arithmetic(self, op: str, result: Type, a: Any, b: Any) -> Step:
-        if _is_pointer(result):
+        if is_pointer(result):
             return step(op, a, step("*", b, _pointee_size(result)))
         return arithmetic(op if is_integer(result) else "?", a, b)
 
@@ -334,7 +329,7 @@ class _Lowering:
             return step("branch", a, b, 0) if op == "&&" else step("branch", a, 1, b)
         if op == "," or op in _COMPARISONS:
             return step("do" if op == "," else op, a, b)
-        if op in "+-" and _is_pointer(given := _type(right)):
+        if op in "+-" and is_pointer(given := _type(right)):
             if op == "-":
                 return step("/", step("-", a, b), _pointee_size(given))
             a, b = b, a
@@ -359,7 +354,7 @@ class _Lowering:
         sort = kind(cursor)
         if sort in ("DECL_REF_EXPR", "ARRAY_SUBSCRIPT_EXPR", "MEMBER_REF_EXPR", "UNARY_OPERATOR"):
             given = _type(cursor)
-            if not (_is_pointer(given) or given.is_const_qualified()):
+            if not (is_pointer(given) or given.is_const_qualified()):
                 return self._address(self._place(cursor))
         return self._lower(cursor)
 
@@ -398,7 +393,7 @@ class _Lowering:
             width = _pointee_size(_type(arguments[-1])) * int(found[2] or 1)
             address = step("+", pointer, step("*", index, width))
             return step("memory", "write" if values else "read", line, address, width, *values)
-        if count and _is_pointer(first := _type(arguments[0])):
+        if count and is_pointer(first := _type(arguments[0])):
             what = "read" if name in ("__ldg", "atomic_load") else _ATOMIC.match(name) and "atomic"
             if what and re.search("(?i)exch$|xchg$|store|init", name) and "cmp" not in name:
                 what = "escape"  # What it returns may be unused, or may be combined.

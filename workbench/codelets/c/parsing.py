@@ -10,12 +10,14 @@ import re
 from collections.abc import Sequence
 
 from workbench.codelets.c.dialects import HOST_LANGUAGES
+from workbench.codelets.c.headers import AS_WITH_NVCC
 from workbench.codelets.c.libclang import Tree
 from workbench.codelets.c.text import ParseError, device_macros, without_comments
 
 _LANGUAGES = {
     "cuda": "-x cuda --cuda-device-only --cuda-gpu-arch=sm_80 -nocudainc -nocudalib -std=c++17 "
-    "--cuda-path=/codelet -target x86_64-unknown-unknown",
+    "--cuda-path=/codelet -target x86_64-unknown-unknown "
+    "-Xclang -fnative-half-type -Xclang -fnative-half-arguments-and-returns",
     "opencl": "-x cl -target spir64 -cl-std=CL1.2 -cl-no-stdinc -Xclang -fdeclare-opencl-builtins",
     "c": "-x c -std=gnu17",
     "cpp": "-x c++ -std=gnu++20",
@@ -49,6 +51,7 @@ _PRELUDES = {
 #define __maxnreg__(...) __attribute__((used))
 #define __align__(n) __attribute__((aligned(n)))
 #define NULL nullptr
+#define _Float16 __fp16
 typedef unsigned long size_t;
 struct uint3 { unsigned x, y, z; };
 typedef uint3 dim3;
@@ -89,9 +92,11 @@ _ALIASES = {
     **{f"int{bits}_t": f"signed {name}" for bits, name in _WIDTHS.items()},
     **{f"uint{bits}_t": f"unsigned {name}" for bits, name in _WIDTHS.items()},
     **{name: _NUMBERS[name] for name in ("uchar", "ushort", "uint", "ulong")},
-    **dict.fromkeys(["ptrdiff_t", "intptr_t", "clock_t", "ssize_t"], "long"),
+    **dict.fromkeys(["ptrdiff_t", "intptr_t", "clock_t", "ssize_t", "time_t"], "long"),
     **dict.fromkeys(["size_t", "uintptr_t"], "unsigned long"),
     **dict.fromkeys(["half", "__half"], "_Float16"),
+    "cufftReal": "float",
+    "cufftDoubleReal": "double",
 }
 _COMPLEX = {
     **dict.fromkeys(["cuComplex", "cuFloatComplex", "cufftComplex", "cfloat_t"], "float"),
@@ -134,7 +139,7 @@ _NAMESPACES = {
 }
 
 
-def parse(text: str, target: str, options: Sequence[str]) -> Tree:
+def parse(text: str, target: str, options: Sequence[str], *, bodies: bool = True) -> Tree:
     """Of the build options, only those that choose a language count."""
     arguments = _LANGUAGES[target].split()
     arguments += [option.replace("--", "-") for option in options if _STANDARD.fullmatch(option)]
@@ -142,12 +147,13 @@ def parse(text: str, target: str, options: Sequence[str]) -> Tree:
     if target == "cuda":
         used = re.findall(r"(\w+)\s*::|\bnamespace\s+(?:\w+\s*=\s*)?(\w+)\s*;", code)
         words = {word for pair in used for word in pair}
+        prelude += "".join(f"#define {name} {value}\n" for name, value in AS_WITH_NVCC.items())
         prelude += "".join(body for name, body in _NAMESPACES.items() if name in words)
     elif target == "cpp":  # The standard's own is aligned as its parts are.
         prelude += _NAMESPACES["std"].replace("alignas(2 * sizeof(T))", "")
     declared, uses = dict[str, str](), dict[str, str]()
     for _ in range(_MOST_PARSES):
-        tree = Tree(text, prelude + "\n".join(declared.values()), arguments)
+        tree = Tree(text, prelude + "\n".join(declared.values()), arguments, bodies)
         missed = [m for _, message in tree.messages if (m := _MISSED.match(message))]
         uses = uses or (_uses(code) if missed else {})
         count = len(declared)
@@ -157,6 +163,7 @@ def parse(text: str, target: str, options: Sequence[str]) -> Tree:
                 declared.setdefault(name, stand_in)
         if len(declared) == count:
             break
+    tree.missed = declared
     return tree
 
 
@@ -178,6 +185,8 @@ def _stand_ins(name: str, use: str, target: str) -> dict[str, str]:
         return {name: f"typedef struct {name} {{ {part} real, imag; }} {name};"}
     if vector := _VECTOR.fullmatch(name.removeprefix("make_") if cuda else name):
         return {vector[0]: _vector(vector[0], _NUMBERS[vector[1]], int(vector[2]), cuda)}
+    if cuda and name in ("__nv_bfloat16", "nv_bfloat16"):  # NumPy has only its bits.
+        return {name: f"struct {name} {{ unsigned short bits; }};"}
     if cuda and name == "complex":
         return {name: _COMPLEX_TEMPLATE}
     if use == "type":

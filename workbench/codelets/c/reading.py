@@ -2,13 +2,26 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
-from workbench.codelets.c import libclang, types
+from workbench.codelets.c import headers, libclang, types
+from workbench.codelets.c.constants import as_parameters
 from workbench.codelets.c.dialects import HOST_LANGUAGES
+from workbench.codelets.c.extraction import extract
 from workbench.codelets.c.kernel import CKernel, CParameter
-from workbench.codelets.c.libclang import Cursor, Tree, Type, children, kind, type_kind
+from workbench.codelets.c.libclang import (
+    Cursor,
+    Tree,
+    Type,
+    children,
+    is_kernel,
+    kind,
+    parameters_of,
+    type_kind,
+)
 from workbench.codelets.c.lowering import trace_of
 from workbench.codelets.c.parsing import parse
+from workbench.codelets.c.templates import instantiate, is_template
 from workbench.codelets.c.text import (
     COMMENT_OR_STRING,
     Edit,
@@ -16,15 +29,24 @@ from workbench.codelets.c.text import (
     Span,
     device_macros,
     edited,
+    in_angle_brackets,
     without_comments,
+    without_directives,
 )
+from workbench.codelets.records import layout
 
 _EXAMPLES = {"cuda": "__global__ void", "opencl": "__kernel void", "c": "void", "cpp": "void"}
 _RESTRICT = re.compile(r"\*\s*(?:const\s+)?(restrict)\s+\w")
 # Strings are blank in the code that is searched.
 _FAILURE = re.compile(r"\bwb_fail\b(\s*\(\s*\))?")
 _ESCAPES = {"n": "\n", "t": "\t"}
-_MOST_EXPANSIONS = 4
+_DOUBLE = re.compile(r"\bdouble\d*\b")
+_TEXTURE = re.compile(
+    r"\b(?:cuda(?:Texture|Surface)Object_t|CU(?:tex|surf)Object|"
+    r"(?:texture|surface)(?=\s*<\s*[a-z][\w ]*,))\b"
+)
+_IMAGE = re.compile(r"\b(?:image[123]d\w*_t|sampler_t)\b")
+_MOST_REWRITES = 6
 
 
 def read_kernel(
@@ -34,18 +56,40 @@ def read_kernel(
     wanted: str | None,
     in_header: Callable[[int], bool],
 ) -> CKernel:
-    """Return the kernel named `wanted`, or else the only one. Those in headers come second."""
+    """Return the kernel named `wanted`, or else the only one. Those in headers come second.
+
+    Its text is rewritten and parsed again until it is a plain kernel with a plain head.
+    """
     if target in ("cuda", "cpp"):  # C's own spelling is no keyword of C++.
         found = _RESTRICT.finditer(without_comments(text))
         text = edited(text, [(*at.span(1), "__restrict__") for at in found])
-    for _ in range(_MOST_EXPANSIONS):
+    program, template, opening = text, None, ""
+    scope, wanted, given = _parts_of(wanted or "") if target == "cuda" else ("", wanted, [])
+    if target == "cuda":  # The driver would not find a kernel in an unnamed namespace.
+        found = re.finditer(r"\bnamespace(?=\s*\{)", without_comments(text))
+        text = edited(text, [(*at.span(), "inline namespace wb__unnamed") for at in found])
+        text = extract(text, options, wanted, in_header)
+    for _ in range(_MOST_REWRITES):
         tree = parse(text, target, options)
-        kernels = list(_kernels(tree.top_level, target in HOST_LANGUAGES))
+        kernels = list(_kernels(tree, target in HOST_LANGUAGES))
         kernels = _outermost(tree, kernels, wanted) if target in HOST_LANGUAGES else kernels
-        kernel = _choose(tree, kernels, target, wanted, in_header)
-        if not (macros := _macros_in_the_way(tree, kernel)):
-            return _describe(tree, kernel, kernels, target)
-        text = tree.expanded(macros)
+        meant = [k for k in kernels if f"::{scope}" in libclang.scope_of(k)] if scope else kernels
+        kernel = _choose(tree, meant, target, wanted, in_header)
+        namesakes = [k for k in meant if k.spelling == kernel.spelling]
+        if macros := _macros_in_the_way(tree, kernel):
+            text = tree.expanded(macros)
+        elif target == "cuda" and any(map(is_template, namesakes if given else [kernel])):
+            (text, template), given = instantiate(tree, namesakes, given, options, program), []
+        elif given or is_template(kernel):
+            reason = "is no template" if given else "is a template. Call it from a plain function"
+            raise ParseError(f"{kernel.spelling} {reason}.", kernel.location.line)
+        elif bound := target == "cuda" and as_parameters(
+            tree, kernel, _separators(tree, kernel), program
+        ):
+            text, opening = bound
+        else:
+            described = _describe(tree, kernel, kernels, target, options)
+            return replace(described, opening=opening, template=template)
     raise ParseError(
         "A macro that may differ between devices declares the kernel or a parameter. Write out "
         "their names.",
@@ -53,15 +97,22 @@ def read_kernel(
     )
 
 
-def _kernels(cursors: Iterable[Cursor], unmarked: bool) -> Iterator[Cursor]:
-    for cursor in cursors:
-        if kind(cursor) in ("NAMESPACE", "LINKAGE_SPEC", "UNEXPOSED_DECL"):
-            yield from _kernels(children(cursor), unmarked)
-        elif kind(cursor) in ("FUNCTION_DECL", "FUNCTION_TEMPLATE"):
-            parts = children(cursor)
-            is_marked = any(kind(c) == "ANNOTATE_ATTR" and c.spelling == "kernel" for c in parts)
-            if (is_marked or unmarked) and parts and kind(parts[-1]) == "COMPOUND_STMT":
-                yield cursor
+def _parts_of(wanted: str) -> tuple[str, str, list[str]]:
+    """Return the scope, the name and the arguments in one such as `blas::scale<float>`."""
+    whole, bracket, _ = wanted.partition("<")
+    scope, colons, name = whole.strip().rpartition("::")
+    try:
+        return scope + colons, name, in_angle_brackets(wanted, len(whole))[0] if bracket else []
+    except ParseError:
+        raise ParseError(f"The `<` in the name {wanted!r} is never closed.") from None
+
+
+def _kernels(tree: Tree, unmarked: bool) -> Iterator[Cursor]:
+    for cursor in libclang.declarations(tree.top_level):
+        is_function = kind(cursor) in ("FUNCTION_DECL", "FUNCTION_TEMPLATE")
+        parts = children(cursor) if is_function and (unmarked or is_kernel(cursor)) else []
+        if parts and kind(parts[-1]) == "COMPOUND_STMT":
+            yield cursor
 
 
 def _outermost(tree: Tree, functions: list[Cursor], wanted: str | None) -> list[Cursor]:
@@ -98,8 +149,6 @@ def _choose(
         )
     kernel = found[wanted] if wanted in found else next(iter(found.values()))
     line = kernel.extent.start.line
-    if kind(kernel) == "FUNCTION_TEMPLATE" or kernel.get_num_template_arguments() > 0:
-        raise ParseError("A kernel cannot be a template. Call the template from a plain one.", line)
     if any(said == "expected '}'" and at >= kernel.extent.end.line for at, said in tree.messages):
         after = tree.code[tree.span(kernel.extent)[1] :]
         if not after.strip():
@@ -111,14 +160,10 @@ def _line(tree: Tree, position: int) -> int:
     return tree.text.count("\n", 0, position) + 1
 
 
-def _parameters(kernel: Cursor) -> list[Cursor]:
-    return [c for c in children(kernel) if kind(c) == "PARM_DECL"]
-
-
 def _macros_in_the_way(tree: Tree, kernel: Cursor) -> list[Span]:
     """Return the uses of the source's macros that hide a place where the kernel is adapted."""
     start, name = tree.position(kernel.extent.start), tree.position(kernel.location)
-    places = [name, *(tree.position(c.location) for c in _parameters(kernel))]
+    places = [name, *(tree.position(c.location) for c in parameters_of(kernel))]
     places.append(tree.position(children(kernel)[-1].location))
     if kernel.storage_class.name in ("STATIC", "EXTERN"):
         places += range(start, name)
@@ -131,10 +176,14 @@ def _macros_in_the_way(tree: Tree, kernel: Cursor) -> list[Span]:
     ]
 
 
-def _describe(tree: Tree, kernel: Cursor, kernels: list[Cursor], target: str) -> CKernel:
+def _describe(
+    tree: Tree, kernel: Cursor, kernels: list[Cursor], target: str, options: Sequence[str]
+) -> CKernel:
+    if target == "cuda":
+        _refuse_what_cannot_run(tree, options)
     name_end = tree.position(kernel.location) + len(kernel.spelling)
-    separators = _separators(tree.code, name_end)
-    parameters = [_parameter(tree, c, separators) for c in _parameters(kernel)]
+    separators = _separators(tree, kernel)
+    parameters = [_parameter(tree, c, separators) for c in parameters_of(kernel)]
     # A device's compiler may take a branch that libclang did not.
     everything = without_comments(tree.text)
     is_certain = not device_macros(everything)
@@ -157,7 +206,7 @@ def _describe(tree: Tree, kernel: Cursor, kernels: list[Cursor], target: str) ->
     block = re.search(r"reqd_work_group_size\((.*?)\)", libclang.declaration(kernel))
     return CKernel(
         name=kernel.spelling,
-        scope=_scope(kernel),
+        scope=libclang.scope_of(kernel),
         line=kernel.extent.start.line,
         text=tree.text,
         parameters=parameters,
@@ -168,26 +217,46 @@ def _describe(tree: Tree, kernel: Cursor, kernels: list[Cursor], target: str) ->
         block=block and block[1],
         failures=failures,
         prints="printf" in code,
-        needs_doubles=re.search(r"\bdouble\d*\b", tree.code) is not None,
+        needs_doubles=target == "opencl" and _needs_doubles(tree, parameters, options),
         trace=trace_of(tree, kernel, parameters, is_certain),
+        preamble=headers.preamble(tree.missed, tree.text) if target == "cuda" else "",
     )
 
 
-def _scope(cursor: Cursor) -> str:
-    if kind(outer := cursor.semantic_parent) == "TRANSLATION_UNIT":
-        return "::"
-    return _scope(outer) + f"{outer.spelling}::" * (
-        kind(outer) == "NAMESPACE" and bool(outer.spelling)
-    )
+def _refuse_what_cannot_run(tree: Tree, options: Sequence[str]) -> None:
+    code = without_directives(tree.code)
+    if texture := _TEXTURE.search(code):
+        reason = "It uses textures or surfaces, which no argument can be. Index a `const` pointer."
+        raise ParseError(reason, _line(tree, texture.start()))
+    if "<<<" in code and not any(re.match("-+(dc|rdc|device-c|relocatable)", o) for o in options):
+        reason = "It launches a kernel from the device. Make that a codelet, and call it instead."
+        raise ParseError(reason, _line(tree, code.index("<<<")))
+
+
+def _needs_doubles(tree: Tree, parameters: list[CParameter], options: Sequence[str]) -> bool:
+    """OpenCL source may do without where a device has none, unless its parameters would change."""
+    if not _DOUBLE.search(tree.code):
+        return False
+    if any(
+        _DOUBLE.search(c.type) or "f8" in str(layout(c.dtype))
+        for c in parameters
+        if c.dtype is not None
+    ):
+        return True
+    if "_fp64" not in tree.text:
+        return True
+    without = "#undef cl_khr_fp64\n#undef cl_amd_fp64\n#undef __opencl_c_fp64\n"
+    code = parse(without + tree.text, "opencl", options, bodies=False).code
+    return bool(_DOUBLE.search(code) or re.search(r"#\s*error\b", code))
 
 
 def _is_within(position: int, spans: Iterable[Span]) -> bool:
     return any(start <= position < stop for start, stop in spans)
 
 
-def _separators(code: str, name_end: int) -> list[int]:
+def _separators(tree: Tree, kernel: Cursor) -> list[int]:
     """Return where the parentheses of a parameter list are, and the commas between them."""
-    found, depth = [], 0
+    code, name_end, found, depth = tree.code, tree.position(kernel.location), [], 0
     for mark in re.compile(r"[(),]").finditer(code, name_end):
         depth += mark[0] == "("
         if depth == 1:
@@ -195,7 +264,7 @@ def _separators(code: str, name_end: int) -> list[int]:
         depth -= mark[0] == ")"
         if not depth:
             return found
-    raise ParseError("The list of parameters is never closed.", code.count("\n", 0, name_end) + 1)
+    raise ParseError("The list of parameters is never closed.", _line(tree, name_end))
 
 
 def _parameter(tree: Tree, cursor: Cursor, separators: list[int]) -> CParameter:
@@ -207,11 +276,10 @@ def _parameter(tree: Tree, cursor: Cursor, separators: list[int]) -> CParameter:
     whole, line = declared.get_canonical(), cursor.location.line
     if not name or type_kind(whole).endswith("REFERENCE"):
         raise ParseError(f"`{tree.text[start:stop]}` needs a type and a name, and no `&`.", line)
-    pointer = type_kind(whole) in ("POINTER", *types.ARRAYS)
-    held = whole.get_pointee() if type_kind(whole) == "POINTER" else whole
+    pointer, held = types.is_pointer(whole), types.pointee_of(whole)
     element = types.element_of(held)
-    if type_kind(element) == "POINTER":
-        raise ParseError(f"{name!r} points to pointers. Arrays are dense: use one `*`.", line)
+    if problem := _unbindable(name, element, f"{tree.code[start:at]} {whole.spelling}", tree.code):
+        raise ParseError(problem, line)
     words = held.spelling.split()
     dtype = lane = None
     spelling = re.sub(r"\b(?:const|(?:__)?global)\b|\*.*", "", tree.code[start:at]).strip()
@@ -235,6 +303,23 @@ def _parameter(tree: Tree, cursor: Cursor, separators: list[int]) -> CParameter:
         ),
         agreement=_agreement(value, first) if dtype is not None or lane is not None else None,
     )
+
+
+def _unbindable(name: str, element: Type, spellings: str, code: str) -> str | None:
+    if _IMAGE.search(spellings):
+        return f"{name!r} is for images, which no argument can be. Take an array, and index that."
+    if type_kind(element) == "POINTER":
+        return (
+            f"{name!r} points to pointers, which no argument can be. Take one array with one `*`, "
+            "and index it as in `x[row * x_shape1 + column]`."
+        )
+    for field in types.pointers_in(element):
+        if len(re.findall(rf"\b{field}\b", code)) > 1:
+            return (
+                f"{name!r} has the pointer {field!r} in its struct, and the array that it points "
+                "to could not be moved or tracked. Make that array a parameter of its own."
+            )
+    return None
 
 
 def _agreement(value: str, given: Type) -> str | None:

@@ -12,6 +12,7 @@ COMMENT_OR_STRING = re.compile(
     r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"((?:\\.|[^"\\\n])*)"|\b\d\w*(?:'\w+)+|'(?:\\.|[^'\\\n])+'""",
     re.S,
 )
+DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.M)
 _CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:el)?if((?:.*\\\n)*.*)", re.M)
 _DEFINITION = re.compile(r"#[ \t]*define[ \t]+(\w+)")
 _COMPILERS_OWN = re.compile(r"\b(?:__|cl_|CL_|CUDA|FP_)\w+")
@@ -35,12 +36,35 @@ def without_comments(source: str, *, keep_strings: bool = False) -> str:
     )
 
 
+def without_directives(code: str) -> str:
+    return DIRECTIVE.sub(lambda found: blank(found[0]), code)
+
+
 def edited(text: str, edits: Iterable[Edit]) -> str:
     """Return `text` with these replacements. Every line keeps its number."""
-    for start, stop, replacement in sorted(edits, reverse=True):
+    parts, end = [], 0
+    for start, stop, replacement in sorted(edits):
         breaks = text.count("\n", start, stop) - replacement.count("\n")
-        text = text[:start] + replacement + "\n" * breaks + text[stop:]
-    return text
+        parts += [text[end:start], replacement, "\n" * breaks]
+        end = max(end, stop)
+    return "".join(parts) + text[end:]
+
+
+def in_angle_brackets(code: str, start: int) -> tuple[list[str], int]:
+    """Return the items of the first such list from `start` on, and where that ends."""
+    items, angles, others = [], 0, 0
+    for mark in re.compile(r"[<>(){},]").finditer(code, start):
+        others += (mark[0] in "({") - (mark[0] in ")}")
+        if others or mark[0] in ")}":
+            continue
+        if angles == 1 and mark[0] in ",>":
+            items.append(" ".join(code[start : mark.start()].split()))
+        angles += (mark[0] == "<") - (mark[0] == ">")
+        if not angles:
+            return items if any(items) else [], mark.end()
+        if angles == 1 and mark[0] in "<,":
+            start = mark.end()
+    raise ParseError("A `<` is never closed.", code.count("\n", 0, start) + 1)
 
 
 def device_macros(code: str) -> set[str]:

@@ -1,6 +1,7 @@
 """What the types in CUDA or OpenCL source are in NumPy's terms."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,30 @@ _KINDS = {
     **dict.fromkeys(["CHAR_U", "UCHAR", "USHORT", "UINT", "ULONG", "ULONGLONG"], "u"),
     **dict.fromkeys(["HALF", "FLOAT", "DOUBLE", "LONGDOUBLE"], "f"),
 }
-ARRAYS = ("CONSTANTARRAY", "INCOMPLETEARRAY", "VARIABLEARRAY")
+ARRAYS = ("CONSTANTARRAY", "INCOMPLETEARRAY", "VARIABLEARRAY", "DEPENDENTSIZEDARRAY")
 _QUALIFIER = re.compile(r"\b(?:const|volatile|struct|__(?:global|constant|local|private))\b\s*")
-_COMPLEX = re.compile(r"(?:\w+::)*complex<(float|double)>|c(float|double)_t|(float|double)2")
+_COMPLEX = re.compile(r"(?:\w+::)*complex<(float|double)>|c(float|double)_t")
 _CUDA_VECTOR = re.compile(r"u?(?:char|short|int|long|longlong|float|double|half)[1-4]")
 
 
 def is_integer(canonical: Type) -> bool:
     return _KINDS.get(type_kind(canonical), "f") != "f" or type_kind(canonical) == "ENUM"
+
+
+def is_pointer(canonical: Type) -> bool:
+    return type_kind(canonical) in ("POINTER", *ARRAYS)
+
+
+def pointee_of(canonical: Type) -> Type:
+    """Any type but a pointer is its own."""
+    return canonical.get_pointee() if type_kind(canonical) == "POINTER" else canonical
+
+
+def pointers_in(canonical: Type) -> Iterator[str]:
+    """Yield the names of the fields that are pointers, however deep in a struct."""
+    for field in canonical.get_fields() if type_kind(canonical) == "RECORD" else ():
+        inner = element_of(field.type.get_canonical())
+        yield from [field.spelling] if type_kind(inner) == "POINTER" else pointers_in(inner)
 
 
 def element_of(canonical: Type) -> Type:
@@ -34,7 +51,7 @@ def spelling_of(canonical: Type) -> str:
     if type_kind(canonical) == "EXTVECTOR":
         name = spelling_of(canonical.element_type).replace("unsigned ", "u").replace("signed ", "")
         return f"{name}{canonical.element_count}"
-    return _QUALIFIER.sub("", canonical.spelling).replace("_Float16", "half").strip()
+    return re.sub("_Float16|__fp16", "half", _QUALIFIER.sub("", canonical.spelling)).strip()
 
 
 def is_known(written: Type) -> bool:
@@ -48,7 +65,7 @@ def is_known(written: Type) -> bool:
 
 
 def dtype_of(canonical: Type) -> np.dtype[Any] | None:
-    """Return the dtype of a number, a complex number, or a plain struct."""
+    """Return the dtype of a number, a complex number, a vector or a plain struct."""
     sort, size, name = type_kind(canonical), canonical.get_size(), spelling_of(canonical)
     if sort in _KINDS:
         return np.dtype(f"{_KINDS[sort]}{size}")
@@ -60,6 +77,10 @@ def dtype_of(canonical: Type) -> np.dtype[Any] | None:
         return np.dtype(np.float16)
     if found := _COMPLEX.fullmatch(name):
         return np.dtype("c8" if "float" in found.groups() else "c16")
+    if sort == "EXTVECTOR":
+        count, lane = canonical.element_count, dtype_of(canonical.element_type)
+        names = [*"xyzw"[:count]] if count <= 4 else [f"s{index:x}" for index in range(count)]
+        return np.dtype({"names": names, "formats": [lane] * count, "itemsize": size})
     return _struct(canonical) if sort == "RECORD" and size > 0 else None
 
 
@@ -81,7 +102,9 @@ def _struct(canonical: Type) -> np.dtype[Any] | None:
         while type_kind(inner) == "CONSTANTARRAY":
             shape.append(inner.element_count)
             inner = inner.element_type
-        if (dtype := lane_of(inner)) is not None:
+        if type_kind(inner) == "POINTER":  # The kernel leaves it alone, so it only takes room.
+            dtype: np.dtype[Any] | None = np.dtype(np.uintp)
+        elif (dtype := lane_of(inner)) is not None:
             shape.append(inner.get_size() // dtype.itemsize)
         elif (dtype := dtype_of(inner)) is None:
             return None

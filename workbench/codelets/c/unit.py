@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 from workbench.basics.places import quote
 from workbench.codelets.c.dialects import HOST_LANGUAGES
-from workbench.codelets.c.headers import STAND_INS
+from workbench.codelets.c.headers import FOR_HOSTS, STAND_INS
 from workbench.codelets.c.macros import redefined
 from workbench.codelets.c.text import ParseError, without_comments
 from workbench.codelets.source import Source
@@ -28,6 +28,8 @@ _INCLUDE = re.compile(r'\s*#\s*include\s*(?:"([^"]+)"|<([^>]+)>)')
 _DIRECTIVE = re.compile(r"\s*#\s*(\w+)")
 _GUARD = re.compile(r"\s*#\s*ifndef\s+(\w+)\s*#\s*define\s+\1\b.*#\s*endif\s*", re.S)
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.M)
+_SIGN_OF_C = re.compile(r"#[ \t]*(?:include|define|pragma)|\)\s*\{|\}\s*;")
+_MOST_UNCHECKED = 2**16
 # What comes with code that is copied from a web page, or saved on Windows.
 _INVISIBLE = str.maketrans("\u00a0\r", " \n", "\ufeff\u200b")
 
@@ -99,6 +101,9 @@ class Unit:
         """`within` are the files that are being written, and `outer` the open conditions."""
         if "\0" in source.text:
             raise CompileError(f"{source.filename} is no C source, or must be saved as UTF-8.")
+        # Reading data as C would take minutes. Even a table has its `};`.
+        if len(source.text) > _MOST_UNCHECKED and not _SIGN_OF_C.search(source.text):
+            raise CompileError(f"{source.filename} is no C source. Give the kernel's own file.")
         text = source.text.replace("\r\n", "\n").translate(_INVISIBLE)
         code = without_comments(text)
         once = _ONCE.search(code)
@@ -126,15 +131,12 @@ class Unit:
                 del branches[-1:]
             if word in ("if", "ifdef", "ifndef", "elif", "else"):
                 branches.append(len(self._lines))
-            if word == "include" and (found := self._find(line, source)):
-                header, line = found
-                self._write(Source.read(header), within, (*outer, *branches[own_guard:]))
-            elif (
-                word == "include"
-                and (named := _INCLUDE.match(line))
-                and named[2] in self._stand_ins
-            ):
-                for each in STAND_INS[named[2]].splitlines():
+            named = _INCLUDE.match(line) if word == "include" else None
+            if named and (found := self._find(named, source)):
+                line = line[named.end() :]
+                self._write(Source.read(found), within, (*outer, *branches[own_guard:]))
+            elif named and (stand_in := self._stand_ins.get(named[1] or named[2])) is not None:
+                for each in stand_in.splitlines():
                     self._add(each, source.filename, number)
                 line = line[named.end() :]
             elif word == "pragma":
@@ -156,15 +158,13 @@ class Unit:
             return line
         return f"#include <{header}>" if header in STAND_INS else f'#include "{header}"'
 
-    def _find(self, line: str, source: Source) -> tuple[Path, str] | None:
-        """Return the header that `line` includes and the rest of it, unless the compiler must."""
-        named = _INCLUDE.match(line)
-        if not named:
-            return None
+    def _find(self, named: re.Match[str], source: Source) -> Path | None:
+        """Return the header that a line includes, unless the compiler must look for it."""
         for folder in [source.folder, *self._folders] if named[1] else self._folders:
             if (path := folder / (named[1] or named[2])).is_file():
-                return path, line[named.end() :]
-        if named[1] and named[1] not in self.missing:
+                return path
+        is_known = not named[1] or named[1] in STAND_INS or FOR_HOSTS.fullmatch(named[1])
+        if not is_known and named[1] not in self.missing:
             self.missing.append(named[1])
         return None
 

@@ -1,21 +1,30 @@
 """`cuda` and `opencl` variants."""
 
 import contextlib
+import copy
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
 
 from workbench.basics import forks
 from workbench.basics.interrupts import uninterrupted
 from workbench.basics.places import quote
 from workbench.codelets.c import macros
-from workbench.codelets.c.dialects import DIALECTS, TYPES
+from workbench.codelets.c.dialects import DIALECTS, TYPES, cuda_type
 from workbench.codelets.c.groups import grouped, prefix_among
 from workbench.codelets.c.kernel import CParameter
 from workbench.codelets.c.text import Edit, ParseError, edited, without_comments
 from workbench.codelets.c.unit import Unit
 from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.parameters import NO_DEFAULT, Parameter
+from workbench.codelets.scalars import natural_dtype
 from workbench.codelets.source import Source
+from workbench.codelets.structures import Structure, assemble, constant_key, leaves
 from workbench.codelets.variant import Variant
 from workbench.devices.base import SOURCE_NAME, BuildError, Device, Kernel
 from workbench.devices.verdicts import Verdict, line_of
@@ -35,6 +44,9 @@ _FIXED_POINTER = re.compile(r"\*[^*]*\b(const)\b")
 
 
 class CVariant(Variant):
+    structures: Mapping[str, Structure] = {}
+    constants: Mapping[str, object] = {}
+
     def __init__(
         self,
         target: str,
@@ -61,6 +73,13 @@ class CVariant(Variant):
         except ParseError as error:
             raise self.error(f"{error}{unit.advice()}", error.line) from None
         self.name, self.line = name or self.kernel.name, self.kernel.line
+        # With its namespace, and the arguments of a template, if `name` has them.
+        self.full_name = re.sub(r"\A((?:\w*::)*)[^<]*", rf"\g<1>{self.kernel.name}", name or "")
+        # The lack of anything else that a header has is an error, but a macro may have a default.
+        left_out = [each for each in unit.missing if each not in self.kernel.text]
+        if left_out and re.search(r"#\s*if", source.text):
+            said = f"{self.name} is read without a header, whose macros its `#if` may need."
+            warnings.warn(said + unit.advice(), stacklevel=2)
         self.trace, self.prints = self.kernel.trace, self.kernel.prints
         self.parameters = [self._parameter(c, modes) for c in self.kernel.parameters if not c.local]
         scalars = {c.name for c in self.kernel.parameters if not c.pointer}
@@ -90,7 +109,7 @@ class CVariant(Variant):
         if defines and defines not in self._twins:
             unit, modes = self.unit.redefined(dict(defines)), self.given_modes
             twin = type(self)(
-                self.target, self._source, unit, self.kernel.name, self.label, modes, False
+                self.target, self._source, unit, self.full_name, self.label, modes, False
             )
             twin.name, twin.layouts = self.name, self.layouts
             if _interface(twin) != _interface(self):
@@ -98,8 +117,51 @@ class CVariant(Variant):
             self._twins[defines] = twin
         return self._twins.get(defines, self)
 
+    def for_types(self, usage: Usage) -> "CVariant":
+        if not (template := self.kernel.template):
+            return self
+        arguments = dict(enumerate(template.given))
+        for index, source in template.sources.items():
+            if not (spelled := cuda_type(self._dtype_of(source, usage), self.unit.text)):
+                return self
+            arguments[index] = spelled
+        listed = ", ".join(arguments.get(index, "") for index in range(max(arguments) + 1))
+        if (name := f"{self.full_name.partition('<')[0]}<{listed}>") not in self._twins:
+            modes = self.given_modes
+            twin = CVariant(self.target, self._source, self.unit, name, self.label, modes, False)
+            twin.name, twin.layouts, twin.rules = self.name, self.layouts, self.rules
+            self._twins[name] = twin
+        return self._twins[name].specialised(self.structures, self.constants)
+
+    def _dtype_of(self, name: str, usage: Usage) -> np.dtype[Any] | None:
+        owner, part = self.owner(name, usage)
+        if Variant.mismatch(self, usage):
+            return None
+        given = self.sees(usage).types.get(owner, int)  # Or it is a filled-in name.
+        if isinstance(given, Parts):
+            given = dict(zip(given.names, given.arrays, strict=True)).get(part or "")
+        return natural_dtype(given) if isinstance(given, type) else given and given.dtype
+
+    def specialised(
+        self, structures: Mapping[str, Structure], constants: Mapping[str, object]
+    ) -> "CVariant":
+        """Return it for the calls whose structs are flattened, as a compiled variant needs them."""
+        if not structures:
+            return self
+        twin = copy.copy(self)
+        names = [constant_key(name) for pair in structures.items() for name, _ in leaves(*pair)]
+        twin.structures, twin._twins = structures, {}
+        twin.constants = {name: constants[name] for name in names if name in constants}
+        return twin
+
+    def assemblers(self) -> dict[str, Callable[[Mapping[str, Any]], Any]]:
+        return {
+            name: partial(assemble, name, structure, constant=self.constants.__getitem__)
+            for name, structure in self.structures.items()
+        }
+
     def behaviour(self) -> tuple[object, bool]:
-        return (self.kernel.name, self.given_modes, self.unit.options), True
+        return (self.full_name, self.given_modes, self.unit.options), True
 
     def place(self, line: int) -> tuple[str, int]:
         return self.unit.origin(line)
@@ -115,10 +177,15 @@ class CVariant(Variant):
 
     def _parameter(self, c: CParameter, modes: Mapping[str, Mode | Reducer]) -> Parameter:
         line = self._line_of(c.span[0])
+        if (template := self.kernel.template) and c.name in template.unknown:
+            c = replace(c, dtype=None, type=template.unknown[c.name])
+        elif not c.pointer and c.dtype is None:
+            reason = (
+                f"The scalar {c.name!r} has the type `{c.type}`. Use a number, an enum, a vector "
+                "or a plain struct of them, declared in the source or its headers."
+            )
+            raise self.error(reason + self.unit.advice(), line)
         if not c.pointer:
-            if c.dtype is None or c.dtype.names:
-                reason = f"The scalar {c.name!r} has the type `{c.type}`. Use a plain numeric type."
-                raise self.error(reason + self.unit.advice(), line)
             default = NO_DEFAULT if c.default is None else c.default
             return Parameter(c.name, dtype=c.dtype, spelling=c.type, default=default)
         mode, reducer = split(modes.get(c.name, Mode.R if c.const else Mode.RW))
@@ -173,6 +240,12 @@ class CVariant(Variant):
     def mismatch(self, usage: Usage) -> str | None:
         if reason := super().mismatch(usage):
             return reason
+        if template := self.kernel.template:  # Or `for_types` would have replaced it.
+            return (
+                f"The {self.title} of {self.name} is a template, and no type of C is known for "
+                f"{' and '.join(map(repr, template.sources.values()))}. Give its arguments in "
+                f"the name, as in `name='{self.kernel.name}<Particle>'`."
+            )
         usage = self.sees(usage)
         pointers = [c for c in self.kernel.parameters if c.pointer and not c.local]
         reasons = [self._pointer_mismatch(pointer, usage) for pointer in pointers]
@@ -208,9 +281,10 @@ class CVariant(Variant):
                 f"{said}. That can be checked only for a numeric type or a plain struct of them, "
                 f"declared in the source or its headers.{self.unit.advice()}"
             )
+        suitable = " or ".join(str(each) for each in (own.lane, own.dtype) if each is not None)
         return (
-            f"{said}, which is {own.dtype or own.lane}. Convert the array, or add a variant for "
-            "this type under a label."
+            f"{said}, which is {suitable}. Convert the array, or add a variant for this type "
+            "under a label."
         )
 
     def compile(self, device: Device, usage: Usage) -> Kernel:
@@ -221,7 +295,8 @@ class CVariant(Variant):
             return device.compile(source, name, options)
         except BuildError as error:
             log, hint = str(error), ""
-            if any(header in log for header in self.unit.missing):
+            # A program's missing headers were left out, so the log does not name them.
+            if any(name in log or name not in source for name in self.unit.missing):
                 hint = self.unit.advice()
         if (as_written := self._adapted(usage, constant=False)) != source:
             with contextlib.suppress(BuildError):
@@ -235,6 +310,9 @@ class CVariant(Variant):
     def _adapted(self, usage: Usage, *, constant: bool) -> str:
         """Return the source as the compiler gets it. Every line keeps its number."""
         kernel = self.kernel
+        if kernel.template:  # Only its syntax can be checked.
+            stub = f'extern "C" __global__ void {kernel.name}{_SUFFIX}() {{}}'
+            return f"#define wb_fail(...)\n#line 1\n{kernel.preamble}{kernel.template.text}\n{stub}"
         edits = [(end, end, _SUFFIX) for end in kernel.name_ends] + kernel.corrections
         edits += self._hidden_parameters()
         opening = "".join(f" {c.name} += {c.name}__offset;" for c in self.shifted)
@@ -254,7 +332,8 @@ class CVariant(Variant):
                     if self.target == "cuda"
                     else f" typedef char {check}[{c.agreement} ? 1 : -1];"
                 )
-        return edited(kernel.text, [*edits, (kernel.body, kernel.body, opening)])
+        edits.append((kernel.body, kernel.body, opening + kernel.opening))
+        return kernel.preamble + edited(kernel.text, edits)
 
     def _hidden_parameters(self) -> Iterator[Edit]:
         """Add the offsets, and last the pointer through which each `wb_fail` writes its number."""
@@ -265,7 +344,8 @@ class CVariant(Variant):
         for number, (span, _) in enumerate(kernel.failures, start=1):
             yield *span, f"(*wb__failed = {number})"
         if kernel.failures:
-            added.append(f"{self._space} int* wb__failed")
+            has_defaults = "=" in without_comments(kernel.text)[slice(*kernel.parameter_list)]
+            added.append(f"{self._space} int* wb__failed" + " = 0" * has_defaults)
         if added:
             (start, end), text = kernel.parameter_list, ", ".join(added)
             yield (end, end, f", {text}") if kernel.parameters else (start, end, text)

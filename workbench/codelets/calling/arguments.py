@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from workbench.codelets import records
 from workbench.codelets.c.variant import CVariant
 from workbench.codelets.calling.plan import Plan
 from workbench.codelets.compiled.jit import Entry
@@ -132,6 +133,8 @@ class Arguments:
             if name in self.places:
                 raise ValueError(f"A launch's size cannot depend on {name!r}, which is a handle.")
             return self.values[name]
+        if name in self.plan.assemblers:
+            return self.plan.assemblers[name](self.values)
         automatic = self.plan.filled(name)
         if automatic is None:
             raise KeyError(name)
@@ -142,7 +145,8 @@ class Arguments:
         converted: np.generic | None = convert(value, dtype)
         if converted is None:
             declared = getattr(spelling, "__name__", spelling)
-            kind = f"`{declared}` ({dtype})" if declared else dtype
+            known = f"the fields {records.describe(dtype)}" if dtype.names else dtype
+            kind = f"`{declared}` ({known})" if declared else known
             raise TypeError(
                 f"{name!r} of {self.plan.name} has the type {kind}, and {value!r} does not fit "
                 "that. Give a value that does, or declare another type."
@@ -155,5 +159,5 @@ class Arguments:
         for name, dtype in entry.scalars if entry else self.plan.scalars:
             is_list = name in self.places
             value = np.int64(len(self.values[name])) if is_list else self.scalar(name, dtype)
-            words.append(value.tobytes().ljust(WORD, b"\0"))
+            words.append(value.tobytes() + bytes(-value.itemsize % WORD))
         return b"".join(words)

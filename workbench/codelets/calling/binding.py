@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.basics.units import plural
-from workbench.codelets.parameters import NO_DEFAULT, Parameter
+from workbench.codelets.parameters import NO_DEFAULT, Parameter, filled
 from workbench.data.arrays import check_array, not_an_array
 from workbench.data.composite import CompositeHandle
 from workbench.data.csr import is_sparse
@@ -30,6 +30,11 @@ def bind(
     if len(args) > len(names):
         raise TypeError(f"{usage} takes {plural(len(names), 'argument')}, but got {len(args)}.")
     for name in kwargs:
+        if automatic := name not in names and filled(name, [p.name for p in parameters if p.mode]):
+            raise TypeError(
+                f"{usage} takes no {name!r}, since that name is filled in from the array "
+                f"{automatic.array!r}. To give it yourself, rename one of the two."
+            )
         if name not in names:
             raise TypeError(f"{usage} has no parameter {name!r}. Options go in `.options(...)`.")
         if name in names[: len(args)]:

@@ -115,6 +115,8 @@ class Caller:
                     key.append(value.offset)
             elif kind in _NUMBERS:
                 key += (kind, value or repr(value))  # 0.0 equals -0.0.
+            elif kind is np.void and not value.dtype.hasobject:
+                key += (value.dtype, value.tobytes())
             elif kind is CompositeHandle:
                 handles += value._handles.values()
                 key.append(value._serial)
@@ -236,6 +238,9 @@ class Caller:
             elif parameter.mode:
                 places = [(values, index)]
             elif isinstance(value, Handle | np.ndarray):
+                if value.ndim and parameter.is_struct and isinstance(value, np.ndarray):
+                    values[index] = value.tolist()
+                    continue
                 if value.ndim:
                     raise TypeError(
                         f"{parameter.name!r} of {self.name} is a scalar, but got the shape "

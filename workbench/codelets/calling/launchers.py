@@ -1,7 +1,7 @@
 """The functions that run a variant, given a buffer or an array for each of a task's accesses."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ from workbench.codelets.calling.python_calls import (
 from workbench.codelets.compiled.numba_cuda import CudaEntry, NumbaCudaVariant
 from workbench.codelets.debugging.uses import uses_of
 from workbench.codelets.indexing.symbolic import GLOBAL_ID
-from workbench.codelets.launch import LaunchRules
+from workbench.codelets.launch import LaunchRules, Sizes
 from workbench.codelets.python.functions import FunctionVariant
 from workbench.codelets.variant import ON_DEVICE_ARRAYS, Variant
 from workbench.devices.base import Buffer, Driver, Ended, Fence, Kernel, SharedMemory, Window
@@ -56,15 +56,16 @@ def make_launcher(arguments: Arguments, node: int, options: LaunchRules) -> tupl
     # A given block is taken as it is, and the check below names the limit that it may be beyond.
     default = DefaultLaunch(arguments, variant, limits.threads if rules.block is None else 2**62)
     lookup = partial(launch_value, arguments, variant)
-    geometry = rules.geometry(lookup, default)
+    portions = _portions(variant, rules.sizes("shared", lookup, least=0))
+    geometry = rules.geometry(lookup, default, sum(portions))
     if math.prod(geometry.threads):
         is_free = partial(suits_any_block, variant)
         if rules.block is None and (block := limits.better_block(geometry, is_free)):
-            geometry = rules._replace(block=block).geometry(lookup, default)
+            geometry = rules._replace(block=block).geometry(lookup, default, sum(portions))
         plan.check_launch(node, geometry, limits)
     launcher: Launcher
     if isinstance(variant, CVariant):
-        args = _c_arguments(arguments, variant, geometry)
+        args = _c_arguments(arguments, variant, iter(portions))
         pairs = enumerate(zip(variant.kernel.parameters, args, strict=False))
         scalars = {at: (c.name, a.dtype) for at, (c, a) in pairs if isinstance(a, np.generic)}
         launcher = CLauncher(plan.kernels[node], args, geometry, default.ceilings, scalars)
@@ -96,13 +97,27 @@ def launch_nothing(driver: Driver, buffers: Sequence[Buffer]) -> Fence:
     return Ended(now(), now())
 
 
-def _c_arguments(arguments: Arguments, variant: CVariant, geometry: Geometry) -> list[Any]:
+def _portions(variant: CVariant | NumbaCudaVariant, shared: Sizes) -> Sizes:
+    """Return the bytes of each `__local` parameter, or of CUDA's dynamic shared memory."""
+    own = variant.kernel.parameters if isinstance(variant, CVariant) else []
+    names = [c.name for c in own if c.local]
+    if len(shared) > 1 and len(shared) != len(names):
+        each = f", or one for each of {', '.join(names)}" if names[1:] else ""
+        raise ValueError(f"Cannot launch shared={shared}: shared is one number{each}.")
+    if variant.kind == "cuda":
+        return shared
+    portions = shared if shared[1:] else (sum(shared),) * len(names)
+    if 0 in portions:
+        name = names[portions.index(0)]
+        raise ValueError(f"The __local parameter {name!r} needs a size. Give `shared`.")
+    return portions
+
+
+def _c_arguments(arguments: Arguments, variant: CVariant, portions: Iterator[int]) -> list[Any]:
     args, usage = list[Any](), arguments.plan.usage
     for c in variant.kernel.parameters:
         if c.local:
-            if not geometry.shared:
-                raise ValueError(f"The __local parameter {c.name!r} needs a size. Give `shared`.")
-            args.append(SharedMemory())
+            args.append(SharedMemory(next(portions)))
         elif c.name in arguments.places and c.name not in variant.layouts:
             args.append(arguments.places[c.name])
         elif c.pointer:

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import accumulate, count
 from typing import Any
@@ -60,6 +60,7 @@ class Plan:
         began = now()
         self.cost_names: set[str] = leader.cost_names if leader else _cost_names(variants, usage)
         variants = variants if leader else with_translations(variants, usage, executor.debug)
+        variants = [variant.for_types(usage) for variant in variants]
         self._all: Sequence[Variant] = leader._all if leader else variants
         self._on, self.reports = on, on is None and not leader
         self.variants: dict[int, Variant] = {}
@@ -73,7 +74,8 @@ class Plan:
         self.templates: dict[Hashable, Template] = {}
         # Every type that a variant declares for a scalar. A value must fit them all, so that a
         # call which works on one machine does not fail on the next.
-        self.scalar_types = _scalar_types(name, variants, usage)
+        self.assemblers = {n: make for v in variants for n, make in v.assemblers().items()}
+        self.scalar_types = _scalar_types(name, variants, usage, self.assemblers)
         self._choose(variants, on)
         # What `Codelet.tune` has found for each device's variant, and this plan with such settings.
         self.tunings = executor.tunings.of({n: self.variants[n].tuning_key for n in self.kernels})
@@ -97,7 +99,7 @@ class Plan:
             (name, dtype)
             for name, dtypes in self.scalar_types.items()
             for dtype in dtypes
-            if (name, dtype) not in own and not isinstance(usage.types[name], ArrayType)
+            if (name, dtype) not in own and not isinstance(usage.types.get(name), ArrayType)
         ]
         words = accumulate((-(-dtype.itemsize // WORD) for _, dtype in self.scalars), initial=0)
         self.scalar_words = dict(zip(self.scalars, words, strict=False))
@@ -163,10 +165,8 @@ class Plan:
 
     def check_launch(self, node: int, geometry: Geometry, limits: LaunchLimits) -> None:
         """Raise `NoWorkerError` if a call with this launch must run elsewhere."""
-        device, variant, portions = self.executor.devices[node - 1], self.variants[node], 1
-        if isinstance(variant, CVariant) and variant.kind == "opencl":
-            portions = sum(parameter.local for parameter in variant.kernel.parameters)
-        if excess := limits.excess(geometry, portions):
+        device, variant = self.executor.devices[node - 1], self.variants[node]
+        if excess := limits.excess(geometry):
             reason = f"{device.name} cannot launch the {variant.title} of {self.name}. {excess}"
             raise self._pass_over(node, reason)
         if (launch := (device.identity, variant.key, geometry)) in _launches:
@@ -272,15 +272,15 @@ def _locate(variants: Mapping[int, Variant], node: int, error: BaseException) ->
 
 
 def _scalar_types(
-    codelet: str, variants: Sequence[Variant], usage: Usage
+    codelet: str, variants: Sequence[Variant], usage: Usage, assembled: Collection[str]
 ) -> dict[str, dict[np.dtype[Any], Any]]:
     declared: dict[str, dict[np.dtype[Any], Any]] = {}
     for parameter in (parameter for variant in variants for parameter in variant.parameters):
         name, dtype = parameter.name, parameter.dtype
-        if parameter.mode or dtype is None or name not in usage.parameters:
+        if parameter.mode or dtype is None or name not in (*usage.parameters, *assembled):
             continue
         declared.setdefault(name, {})[dtype] = parameter.spelling
-        given = usage.types[name]
+        given = usage.types.get(name)
         if isinstance(given, ArrayType) and not can_stand_for(given.dtype, dtype):
             raise TypeError(
                 f"{name!r} of {codelet} is {dtype}, and a handle of {given.dtype} may not fit "

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple, TypeAlias
 
+from workbench.codelets import records
 from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.calling.call import beside
 from workbench.codelets.calling.launchers import CLauncher
@@ -19,6 +20,8 @@ from workbench.codelets.calling.recipe import Recipe
 from workbench.codelets.calling.reductions import shares_for
 from workbench.codelets.calling.scratch import key_of
 from workbench.codelets.options import NO_RULES
+from workbench.codelets.scalars import convert
+from workbench.codelets.structures import whole_of
 from workbench.data.handle import PADDED
 from workbench.engine.constants import HOST, Kind
 from workbench.engine.language.primitives import WORD
@@ -129,7 +132,7 @@ def make_shortcut(
     room, rivals = recipe.rival_records(recipe.ways) if recipe.rivals else (0, [])
     scalars: list[tuple[str, Any]] = [("q", 0)] * room
     for each in recipe.rivals or [recipe]:
-        if (own_scalars := _scalars(each, argument, given)) is None:
+        if (own_scalars := _scalars(each, argument, given, namespace)) is None:
             return None
         scalars += own_scalars
     for code, word in [*scalars, *(("q", word) for rival in rivals for word in rival)]:
@@ -208,11 +211,20 @@ def make_shortcut(
 
 
 def _scalars(
-    recipe: Recipe, argument: dict[str, str], given: dict[str, Any]
+    recipe: Recipe, argument: dict[str, str], given: dict[str, Any], namespace: dict[str, Any]
 ) -> list[tuple[str, Any]] | None:
     """Return the format of each, with the name of its argument or with its constant value."""
     plan, found = recipe.plan, list[tuple[str, Any]]()
     for name, dtype in plan.scalars:
+        if dtype.names is not None:
+            own, value = f"record{len(namespace)}", argument.get(name)
+            namespace[own] = records.packer(dtype, functools.partial(convert, dtype=dtype))
+            if name in plan.assemblers:
+                namespace[f"{own}_of"] = plan.assemblers[name]
+                parts = [f"{n!r}: {a}" for n, a in argument.items() if whole_of(n) == name]
+                value = f"{own}_of({{{', '.join(parts)}}})"
+            found.append((f"{dtype.itemsize + -dtype.itemsize % WORD}s", f"{own}({value})"))
+            continue
         code, automatic = _FORMATS.get(dtype.str[1:]), None if name in given else plan.filled(name)
         kind = plan.usage.types.get(name)
         kind = (
@@ -228,7 +240,8 @@ def _scalars(
             found += [("d", f"{argument[name]}.{part}") for part in ("real", "imag")]
         else:
             found.append((code, argument[name]))
-    return found + [("q", script) for script in memoryview(recipe.scalars).cast("q")[len(found) :]]
+    scripts = memoryview(recipe.scalars)[struct.calcsize("=" + "".join(c for c, _ in found)) :]
+    return found + [("q", script) for script in scripts.cast("q")]
 
 
 @functools.lru_cache(maxsize=256)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.codelets import structures
+from workbench.codelets.c.variant import CVariant
 from workbench.codelets.compiled.variant import CompiledVariant
 from workbench.codelets.parameters import Parameter, filled
 from workbench.codelets.python import bytecode
@@ -91,7 +92,7 @@ class Flattener:
                 yield from (member.code for member in variant.snapshot.family.values())
 
     def _is_flattened(self, parameter: Parameter, value: Any) -> bool:
-        if parameter.mode is None and parameter.dtype is None:
+        if parameter.is_struct or (parameter.mode is None and parameter.dtype is None):
             # numba can do far more with an integer than with the member of an `IntEnum`.
             is_number = isinstance(value, int) and not any(map(_tells_members, self._codes()))
             return parameter.name in self._open and not is_number
@@ -125,6 +126,10 @@ class Flattener:
         is_function = isinstance(variant, FunctionVariant)
         own = [parameter.name for parameter in variant.declared([self.parameters])]
         arrays = [p.name for p in self.parameters if p.mode and p.name in given]
+        if isinstance(variant, CVariant):
+            structs = [p.name for p in variant.parameters if p.is_struct and p.name in given]
+            own = [name for name in own if name not in structs]
+            variant = variant.specialised({name: given[name] for name in structs}, constants)
         for name in [*own, *variant.rules.names(), *variant.layouts]:
             automatic = filled(name, arrays)
             is_assembled = is_function and name not in (*variant.rules.names(), *variant.layouts)

@@ -77,7 +77,7 @@ def _arguments(plan: Plan, launcher: CLauncher) -> Iterator[tuple[int, ...]]:
         if isinstance(given, Verdict | Scratch):
             yield VERDICT if isinstance(given, Verdict) else SCRATCH, 0, WORD, 0
         elif isinstance(given, SharedMemory):
-            yield SHARED_MEMORY, 0, launcher.geometry.shared, 0
+            yield SHARED_MEMORY, 0, given.nbytes, 0
         elif isinstance(given, int | Slot):
             yield BUFFER, given.access if isinstance(given, Slot) else given, WORD, 0
         elif isinstance(given, Placing):

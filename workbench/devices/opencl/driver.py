@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 import pyopencl.array
 
@@ -176,8 +177,8 @@ class OpenCLDriver(Driver):
         with self._launching, self._native:
             for index, arg in enumerate(args):
                 arg = self._scratch if isinstance(arg, Scratch) else arg
-                local = isinstance(arg, SharedMemory)
-                kernel.set_arg(index, cl.LocalMemory(geometry.shared) if local else arg)
+                arg = cl.LocalMemory(arg.nbytes) if isinstance(arg, SharedMemory) else arg
+                kernel.set_arg(index, arg.tobytes() if isinstance(arg, np.void) else arg)
             enqueued = now()
             event = cl.enqueue_nd_range_kernel(queue, kernel, threads, block)
             queue.flush()

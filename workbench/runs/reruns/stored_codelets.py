@@ -71,7 +71,7 @@ def _describe_variant(variant: Variant, encode: Coder) -> dict[str, Any]:
         settings |= {"modes": dict(variant.given_modes), "build_options": variant.unit.options}
         if isinstance(variant, HostVariant):
             settings["libraries"] = list(variant.libraries)
-        described |= {"file": place(variant.filename), "kernel": variant.kernel.name}
+        described |= {"file": place(variant.filename), "kernel": variant.full_name}
     else:
         assert isinstance(variant, FunctionVariant)
         settings |= {} if variant.bounds_check else {"bounds_check": False}
@@ -81,12 +81,10 @@ def _describe_variant(variant: Variant, encode: Coder) -> dict[str, Any]:
             "parameters": [_describe_parameter(each, encode) for each in variant.own_parameters],
             "keyword_only": variant.keyword_only,
         }
-        if variant.structures:
-            bound = {name: variant.snapshot.globals[name] for name in variant.constants}
-            described["structures"] = {
-                n: _outline(s, encode) for n, s in variant.structures.items()
-            }
-            described["constants"] = {name: encode(each, name) for name, each in bound.items()}
+    if variant.structures:
+        known = variant.constants if isinstance(variant, CVariant) else variant.snapshot.globals
+        described["structures"] = {n: _outline(s, encode) for n, s in variant.structures.items()}
+        described["constants"] = {name: encode(known[name], name) for name in variant.constants}
     return {**described, "settings": {name: encode(value) for name, value in settings.items()}}
 
 
@@ -142,7 +140,7 @@ def _rebuild_variant(described: dict[str, Any], name: str, decode: Coder) -> Var
         own_name = name
     variant = make_variant(described["target"], given, own_name, {}, check=False, **settings)
     if "structures" in described:
-        assert isinstance(variant, FunctionVariant)
+        assert isinstance(variant, CVariant | FunctionVariant)
         structures = {n: _structure(each, decode) for n, each in described["structures"].items()}
         constants = {key: decode(each) for key, each in described["constants"].items()}
         variant = variant.specialised(structures, constants)
