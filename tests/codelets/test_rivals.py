@@ -206,6 +206,19 @@ def test_a_rival_that_cannot_be_launched_for_a_call_is_left_out(opencl, c_codele
         bump.options(label="whole blocks")(y)
 
 
+def test_a_rival_whose_layout_has_no_room_is_left_out():
+    soa = "__kernel void bump(__global double* p_a, __global double* p_b) { p_b[0] += p_a[0]; }"
+    aos = """typedef struct { double a, b; } Pair;
+        __kernel void bump(__global Pair* p) { p[0].b += p[0].a; }"""
+    bump = wb.codelet(soa, target="opencl", label="soa", layouts={"p": "soa"}, threads=1)
+    bump.add_variant("opencl", aos, label="aos", threads=1)
+    with wb.Runtime(cpus=1, devices=["opencl"], memory_limit={"opencl:0": 20_000}):
+        pairs = wb.register(np.ones(1000, [("a", "f8"), ("b", "f8")]))
+        for _ in range(6):
+            bump(pairs)
+        assert pairs.read()["b"][0] == 7
+
+
 def test_of_variants_with_no_label_the_newest_is_used(cpu):
     mark = wb.codelet("def mark(y: wb.RW):\n    y[0] += 1")
     mark.add_variant("python", "def mark(y):\n    y[1] += 1")

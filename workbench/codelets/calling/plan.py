@@ -62,7 +62,7 @@ class Plan:
         variants = variants if leader else with_translations(variants, usage, executor.debug)
         variants = [variant.for_types(usage) for variant in variants]
         self._all: Sequence[Variant] = leader._all if leader else variants
-        self._on, self.reports = on, on is None and not leader
+        self._on, self.reports, self.is_rival = on, on is None and not leader, bool(leader)
         self.variants: dict[int, Variant] = {}
         self.kernels: dict[int, Kernel] = {}
         # The variants that are not kernels in C, as remote nodes get them.

@@ -257,6 +257,9 @@ class Recipe:
                 f"{plan.name} has an argument of {format_bytes(largest)}, but {device.name} allows "
                 f"{format_bytes(device.largest_buffer)} in one buffer. Call it on tiles."
             )
+        # A task is given a node only if that has room for whichever variant it takes.
+        if layouts and plan.is_rival and not plan.executor.machine.nodes[node].fits(sum(sizes)):
+            return f"The layouts of {plan.name} do not fit within the memory limit."
         if layouts:
             self.forms[node] = forms
         return None
@@ -269,7 +272,7 @@ def recipe_for(plan: Plan, values: Sequence[Any], rules: LaunchRules) -> Recipe:
             recipes.append(Recipe(each if rules else tuned_plan(each, values), values, rules))
         except ValueError as error:
             # A rival whose launch cannot be worked out for this call does not suit it.
-            if each is plan and not isinstance(error, NoWorkerError):
+            if not (each.is_rival or isinstance(error, NoWorkerError)):
                 raise
             obstacles.append(error)
     if not recipes:
