@@ -248,3 +248,17 @@ def test_cupy_and_numba_cuda_variants_are_guarded_too():
         spoil(np.array([1.0, 2.0]), y)
         assert list(y.read()) == [1, 2]
         assert "past the end of 'y'" in failure_of(unguarded, y)
+
+
+@pytest.mark.parametrize("target", ["numba", "python", "opencl"])
+def test_a_reduction_that_is_overwritten_fails_here_too(c_codelet, target):
+    with wb.Runtime(debug=True, cpus=2, devices=["opencl"] * (target == "opencl")):
+        if target == "opencl":
+            header = "over(const double* x, double* t)"
+            over = c_codelet(target, header, "*(t + i) = *x;", modes="t=Reduce", threads=1)
+        else:
+            source = "def over(x: wb.R, t: wb.Reduce):\n    np.add(x[:1], 0, t.reshape(-1))"
+            over = wb.codelet(source, target=target)
+        over(wb.ones(4), wb.zeros(1))
+        with pytest.raises(wb.TaskError, match=r"'t'.*shares"):
+            wb.wait()

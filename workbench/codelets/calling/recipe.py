@@ -113,9 +113,9 @@ class Recipe:
         self._ways: dict[Hashable, Ways] = {}
         self.ways = self.ways_among(self.choices)
         # For each node whose variant has yet to pass its first task: its state, and the call or
-        # launcher that checks it. Debug mode checks more.
+        # launcher that checks it.
         self._checking: dict[int, tuple[Verification, Any]] = {}
-        for node in () if plan.executor.debug or plan.executor.engine.state.dry else self.choices:
+        for node in () if plan.executor.engine.state.dry else self.choices:
             variant = plan.variants[node]
             if check := first_task.check_of(arguments, node):
                 # Data that is given twice may conflict, though other calls have passed.
@@ -123,7 +123,10 @@ class Recipe:
                 state = Verification() if is_own else variant.verification
                 way: Callable[..., object]
                 if node == HOST:
-                    way = partial(first_task.on_host, check, state, python_call(arguments))
+                    call = (
+                        self.call if self.call and plan.executor.debug else python_call(arguments)
+                    )
+                    way = partial(first_task.on_host, check, state, call)
                 else:
                     way = partial(first_task.on_device, check, state, self.launchers[node])
                 self._checking[node] = state, way

@@ -186,7 +186,9 @@ def check_of(arguments: Arguments, node: int) -> Check | None:
     """Return the check for a call, unless the variant has passed or nothing is in doubt."""
     plan, variant = arguments.plan, arguments.plan.variants[node]
     is_remote = node != HOST and isinstance(plan.executor.devices[node - 1], RemoteDevice)
-    search = None if is_remote else search_for(arguments, variant)
+    # Debug mode checks all of every task, but for its reductions.
+    is_guarded = plan.executor.debug
+    search = None if is_remote or is_guarded else search_for(arguments, variant)
     if variant.verification.passed:
         return search and Check([], [], search)
     uses, doubtful = list(uses_of(arguments, variant)), []
@@ -197,11 +199,8 @@ def check_of(arguments: Arguments, node: int) -> Check | None:
             operation *= not variant.has_side_effects(arguments.values.values())
         # A layout of the user's own may have padding.
         is_own_layout = isinstance(variant.layouts.get(use.parameter), Layout)
-        is_open = (
-            use.mode is Mode.W
-            or operation
-            or (variant.target in ON_DEVICE_ARRAYS and use.mode is Mode.R)
-        )
+        is_open = use.mode is Mode.W or (variant.target in ON_DEVICE_ARRAYS and use.mode is Mode.R)
+        is_open = bool(operation) or (is_open and not is_guarded)
         if is_open and not is_own_layout and not variant.evidently_keeps(use.parameter, use.mode):
             doubtful.append((use, operation))
     return Check(uses, doubtful, search) if doubtful or search else None
