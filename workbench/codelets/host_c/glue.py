@@ -163,7 +163,7 @@ class EntryWriter:
     def held_scalar(self, access: int, given: np.dtype[Any], dtype: np.dtype[Any]) -> None:
         """Add a scalar for which a 0-d handle stands."""
         place = f"REGION({access})[{DATA}]"
-        if given == dtype:
+        if given == dtype or dtype.names is not None:
             self._values.append(f"(void*){place}")
         else:
             self._variable(dtype, f"*({_TYPES[given.str[1:]]}*){place}")
