@@ -114,6 +114,10 @@ def test_a_layout_is_soa_or_a_variable(notebook):
 def test_name_and_modes(notebook):
     notebook.run("%%codelet opencl --name put --modes y=W\n__kernel void k(__global int* y) {}")
     assert "<Codelet put(y: W): opencl>" in notebook.run("put")
+    notebook.run(
+        '%%codelet cuda --name "k<int, 2>"\ntemplate <class T, int N> __global__ void k(T* y) {}'
+    )
+    assert "<Codelet k(y: RW): cuda>" in notebook.run("k")
     assert "invalid choice" in notebook.run("%%codelet fortran\nend")
 
 

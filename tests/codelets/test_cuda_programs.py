@@ -30,7 +30,8 @@ enum Axis { ALONG, ACROSS };
 struct Pair {
     float a, b;
     __device__ float sum() const;
-    void print(ostream& out) const { out << a << ' ' << b; }
+    string name() const { return to_string(a); }
+    friend ostream& operator<<(ostream& out, Pair p) { return out << p.a << ' ' << p.b; }
 };
 __device__ float Pair::sum() const { return a + b; }
 __device__ Pair operator*(Pair p, float by) { return {p.a * by, p.b * by}; }
@@ -173,6 +174,18 @@ def test_a_template_takes_arguments_from_its_name(cuda):
         scale(2, np.ones(3))
 
 
+def test_instances_may_be_variants_of_one_codelet_and_be_run_again(cuda, tmp_path):
+    twice = wb.codelet("def twice(by, y: wb.RW): y *= by", target="python")
+    twice.add_variant("cuda", SCALE, name="scale<double, 0>")
+    any_type, y = wb.codelet(SCALE, target="cuda"), wb.register(np.ones(3), name="y")
+    with wb.record(data=True) as run:
+        twice.options(on="cuda")(2, y)
+        any_type(3, y)
+    run.save(tmp_path / "run.wbrun")
+    assert list(y.read()) == [7, 7, 7]
+    wb.load(tmp_path / "run.wbrun").rerun()  # It raises if the outputs differ.
+
+
 def test_a_specialisation_and_if_constexpr_choose_as_in_cpp(cuda):
     source = """template <class T> __global__ void first(const T* x, float* y) {
         if constexpr (sizeof(T) == 16) *y = x->w; else *y = *x;
@@ -208,6 +221,16 @@ def test_each_task_has_its_own_constants_even_in_a_graph(cuda):
         assert (y.read() == 3 * (4 * n + 20 * n)).all()
 
 
+def test_a_variable_that_the_host_copies_is_an_array(cuda):
+    source = """__device__ int total, steps[2], own = 5;
+    __device__ void count(int by) { atomicAdd(&total, by); }
+    __global__ void k() { count(own * steps[threadIdx.x]); }
+    int main() { cudaMemcpyToSymbol(steps, a, 8); cudaMemcpyFromSymbol(&b, total, 4); }"""
+    total = np.ones((), "i4")
+    wb.codelet(source, target="cuda", threads=2, block=2)(total, np.array([1, 2], "i4"))
+    assert total == 16
+
+
 def test_a_constant_that_the_host_replaces_is_a_parameter():
     source = """__constant__ float taps[3] = {0};
     __global__ void k(float* y) { *y = taps[1]; }"""
@@ -233,8 +256,9 @@ def test_a_constant_that_the_host_replaces_is_a_parameter():
         (SCALE, "scale<float, 1, 2>", "cannot take the arguments"),
         (SCALE, "scale<float", "never closed"),
         ("__global__ void k() {}", "k<float>", "k is no template"),
+        ("struct P { int a; }\n__global__ void k(P p) {}", None, "expected ';' after struct"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_cannot_be_used_is_named(source, name, words):
     with pytest.raises(wb.CompileError, match=f"(?s){words}"):

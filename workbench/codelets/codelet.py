@@ -131,7 +131,12 @@ class Codelet(HasCard):
         return functools.partial(self._call_with, options)
 
     def add_variant(
-        self, target: str, source_or_function: Any, **settings: Unpack[VariantSettings]
+        self,
+        target: str,
+        source_or_function: Any,
+        *,
+        name: str | None = None,
+        **settings: Unpack[VariantSettings],
     ) -> "Codelet":
         """Define the variant for `target`, in place of any with the same `label`.
 
@@ -144,11 +149,13 @@ class Codelet(HasCard):
         source may be a `pathlib.Path`, with headers in its own folder or in those of `include`, and
         `build_options` such as `"-DN=4"`. `libraries` are the names or paths of shared libraries
         that a `c` or `cpp` variant calls.
+        `name` chooses a kernel whose name is not the codelet's, or an instance: `"scale<float>"`.
         `concurrent=True` lets a `cupy` variant's work overlap that of others.
         `bounds_check=False` spares a `numba` variant the check of its indices.
         """
         namespace = Scope(sys._getframe(1).f_globals)
-        variant = make_variant(target, source_or_function, self.name, namespace, **settings)
+        variant = make_variant(target, source_or_function, name or self.name, namespace, **settings)
+        variant.name = self.name
         self._add(variant)
         return self
 

@@ -12,7 +12,7 @@ from IPython.core.error import UsageError
 from IPython.display import display
 
 from workbench.api import dashboard
-from workbench.codelets.c.text import without_comments
+from workbench.codelets.c.text import plain_name, without_comments
 from workbench.codelets.codelet import Codelet
 from workbench.codelets.definition import make_variant
 from workbench.codelets.python.functions import has_modes
@@ -95,7 +95,7 @@ class _Magics:
         """
         settings = _parse_codelet_line(line)
         target, name = settings.pop("target"), settings.pop("name")
-        if name is not None and not name.isidentifier():
+        if name is not None and not plain_name(name).isidentifier():
             raise UsageError(f"--name {name!r} cannot be a Python name.")
         file = settings.pop("file")
         if file and without_comments(cell).strip():

@@ -1,5 +1,6 @@
 """The `__constant__` variables that a host would fill, as parameters of the kernel.
 
+So too the `__device__` variables that a program copies to or from, which the kernel may write.
 A module has one copy of such a variable, which tasks on several streams, or the nodes of a graph,
 would overwrite for each other. A parameter is each launch's own. The kernel hands it to its helpers
 through shared memory, which is each block's own.
@@ -12,8 +13,8 @@ from workbench.codelets.c import libclang, types
 from workbench.codelets.c.libclang import Cursor, Tree, children, kind, scope_of, type_kind, walk
 from workbench.codelets.c.text import Edit, ParseError, Span, edited, without_comments
 
-_NO_VALUE = re.compile(r"(?:\s*\[[^\]]*\])*\s*[;,]")
-_FILLED = re.compile(r'\bcudaMemcpyToSymbol\w*\s*\(\s*["&]?(\w+)')
+_NO_VALUE = re.compile(r"(?!\s*\()[^={;,]*[;,]")
+_COPIED = re.compile(r'\bcudaMemcpy(?:ToSymbol\w*\s*\(|FromSymbol\w*\s*\([^,;]*,)\s*["&]?(\w+)')
 _FIRST_THREAD = "threadIdx.x + threadIdx.y + threadIdx.z == 0"
 
 
@@ -24,7 +25,7 @@ def as_parameters(
 
     `separators` are those of its parameters, and `program` is the source with its host code.
     """
-    if not (variables := _unset(tree, program)):
+    if not (variables := _shared_with_host(tree, program)):
         return None
     code = without_comments(tree.text)
     functions = [(f, list(walk(f))) for f in _functions(tree.top_level)]
@@ -35,22 +36,24 @@ def as_parameters(
         if not users:
             continue
         if name in [c.spelling for c in libclang.parameters_of(kernel)]:
-            reason = f"{name!r} is both a parameter and a __constant__ variable. Rename one."
+            reason = f"{name!r} is both a parameter and a variable of the device. Rename one."
             raise ParseError(reason, kernel.location.line)
         # Under another name, a use that was missed here is an error, and does not read zeros.
         places = [tree.position(c.location) + len(name) for c in declared]
         edits += [(at, at, "__declared") for at in places]
         is_array = type_kind(declared[0].type.get_canonical()) in types.ARRAYS
+        const = "const " * _is_constant(declared[0])
+        is_pointer = is_array or not const
         own, held = (f"{scope_of(declared[0])}{name}__{word}" for word in ("type", "held"))
         after = f" typedef decltype({name}__declared) {name}__type;"
         if helpers := [_body(tree, f)[0] for f in users if f != kernel]:
-            after += f" __shared__ {own}{'*' * is_array} {name}__held;"
-            edits += [(at, at, f" auto& {name} = {'*' * is_array}{held};") for at in helpers]
-            handed += f" {held} = {f'({own}*)' * is_array}{name};"
+            after += f" __shared__ {own}{'*' * is_pointer} {name}__held;"
+            edits += [(at, at, f" auto& {name} = {'*' * is_pointer}{held};") for at in helpers]
+            handed += f" {held} = {f'({own}*)' * is_pointer}{name};"
         end = tree.code.index(";", places[0]) + 1
         edits.append((end, end, after))
-        added.append(f"const {own} {name}")
-        if is_array:  # As a parameter it is a pointer, but `sizeof` must see the array.
+        added.append(f"{const}{own}{'*' * (is_pointer and not is_array)} {name}")
+        if is_pointer:  # The body, and its `sizeof`, must still see the variable itself.
             whole = f" auto {name}__all = ({own}*){name}; {{ auto& {name} = *{name}__all;"
             edits += [(first, first, whole), (last, last, "} ")]
     if not added:
@@ -60,19 +63,25 @@ def as_parameters(
     return edited(tree.text, edits), opening
 
 
-def _unset(tree: Tree, program: str) -> dict[str, list[Cursor]]:
-    """Return the declarations of each that the source gives no value, or the host another."""
+def _shared_with_host(tree: Tree, program: str) -> dict[str, list[Cursor]]:
+    """Return the declarations of each variable whose value would be the host's to give or take."""
+    copied = _COPIED.findall(without_comments(program, keep_strings=True))
+    if not copied and "__constant__" not in tree.code:
+        return {}
     found: dict[str, list[Cursor]] = {}
-    for cursor in libclang.declarations(tree.top_level) if "__constant__" in tree.code else ():
-        if kind(cursor) == "VAR_DECL" and "CUDACONSTANT_ATTR" in map(kind, children(cursor)):
+    for cursor in libclang.declarations(tree.top_level):
+        if kind(cursor) == "VAR_DECL":
             found.setdefault(cursor.spelling, []).append(cursor)
-    filled = _FILLED.findall(without_comments(program, keep_strings=True)) if found else []
-    return {
-        name: declared
-        for name, declared in found.items()
-        if name in filled
-        or all(_NO_VALUE.match(tree.code, tree.position(c.location) + len(name)) for c in declared)
-    }
+    for name, declared in list(found.items()):
+        ends = [tree.position(c.location) + len(name) for c in declared]
+        signs = name in copied, all(_NO_VALUE.match(tree.code, end) for end in ends)
+        if not (any if _is_constant(declared[0]) else all)(signs):
+            del found[name]
+    return found
+
+
+def _is_constant(variable: Cursor) -> bool:
+    return "CUDACONSTANT_ATTR" in map(kind, children(variable))
 
 
 def _functions(cursors: Iterable[Cursor]) -> Iterator[Cursor]:

@@ -44,7 +44,7 @@ _NEXT = re.compile(r"\s*(.?)", re.S)
 _CLASSES = {"STRUCT_DECL", "CLASS_DECL", "UNION_DECL", "CLASS_TEMPLATE"}
 _CLASSES |= {"CLASS_TEMPLATE_PARTIAL_SPECIALIZATION"}
 _FUNCTIONS = {"FUNCTION_DECL", "FUNCTION_TEMPLATE", "CXX_METHOD", "CONVERSION_FUNCTION"}
-_FUNCTIONS |= {"CONSTRUCTOR", "DESTRUCTOR"}
+_FUNCTIONS |= {"CONSTRUCTOR", "DESTRUCTOR", "FRIEND_DECL"}
 _FOR_DEVICES = {
     "__global__",
     "__device__",
@@ -181,16 +181,16 @@ class _Outline:
                 start = end
 
     def _read(self, span: Span, cursors: list[Cursor]) -> Iterator[_Declaration]:
+        """Yield the methods for the host that a declaration has in it, and then itself."""
         text, own = self._everything[slice(*span)], self._declaration(span, cursors)
         for cursor in (c for c in cursors if kind(c) in _CLASSES and self._is_program):
             start, stop = self._tree.span(cursor.extent)
             body = self._code.find("{", start, stop) + 1, stop - 1
-            for inner, members in self._split(body, children(cursor)) if body[0] else ():
-                if any(kind(c) in _FUNCTIONS for c in members):
-                    method = self._declaration(inner, members)
-                    if method.is_for_host:
-                        text = text.replace(self._everything[slice(*inner)], " ")
-                        yield method
+            parts = self._split(body, children(cursor)) if body[0] else ()
+            for member in (each for part in parts for each in self._read(*part)):
+                if member.is_for_host and "(" in self._code[slice(*member.span)]:
+                    text = text.replace(self._everything[slice(*member.span)], " ")
+                    yield member
             own.words = self._words(text)
         yield own
 
@@ -203,7 +203,7 @@ class _Outline:
             if (owner := cursor.semantic_parent) is not None and kind(owner) in _CLASSES:
                 made.owners.add(owner.spelling)
             elif re.match(r"operator\b", cursor.spelling):
-                made.owners |= head & self._types
+                made.names |= head & self._types
             elif kind(cursor) not in ("USING_DIRECTIVE", "STATIC_ASSERT"):
                 made.names.add(cursor.spelling)
             if kind(cursor) == "ENUM_DECL":

@@ -114,11 +114,17 @@ _FOR_DEVICES = {
     r"curand_kernel\.h": r"curand\w*",
     r"cupy/.*|nv/target|cuComplex\.h|math_constants\.h|cuda_(?:fp|bf|pipeline|awbarrier).*": r"\w+",
 }
-FOR_HOSTS = re.compile(
+_FOR_HOSTS = re.compile(
     r"\w+|(?:sys|GL)/.*|thrust/\w+_vector\.h|(?:cuda|cuda_runtime(?:_api)?|cuda_profiler_api"
     r"|device_launch_parameters|device_functions|vector_types|helper_(?:cuda|functions|timer|string)"
     r"|cublas\w*|cufft\w*|curand|time|unistd|omp|malloc|memory|windows)\.h"
 )
+
+
+def is_known(header: str) -> bool:
+    """Say whether it is the toolkit's or the system's, and so none that the user must give."""
+    patterns = [*_FOR_DEVICES, _FOR_HOSTS.pattern, "thrust/.*"]
+    return header in STAND_INS or any(re.fullmatch(each, header) for each in patterns)
 
 
 def is_wanted(header: str, code: str, is_program: bool) -> bool:
@@ -126,7 +132,7 @@ def is_wanted(header: str, code: str, is_program: bool) -> bool:
     for names, word in _FOR_DEVICES.items():
         if re.fullmatch(names, header):
             return not is_program or re.search(rf"\b{word}\b", code) is not None
-    return not (is_program or FOR_HOSTS.fullmatch(header))
+    return not (is_program or _FOR_HOSTS.fullmatch(header))
 
 
 def preamble(missed: Collection[str], text: str) -> str:
@@ -135,6 +141,8 @@ def preamble(missed: Collection[str], text: str) -> str:
     used = sorted(set(re.findall(r"(?<![\w:])std::(\w+)", code)))
     plain = [name for name in used if name.endswith("_t") and name in _DECLARATIONS]
     lines = [_DECLARATIONS[name] for name in (*missed, *plain) if name in _DECLARATIONS]
+    # The source may have macros that must come before its own `#include`.
+    lines = [line for line in lines if not (line.startswith("#include") and line[9:] in code)]
     lines += [_defined(name, value) for name, value in AS_WITH_NVCC.items() if name in code]
     plain += filter(_BUILT_IN.fullmatch, used)
     lines += [f"namespace std {{ using ::{name}; }}" for name in plain]

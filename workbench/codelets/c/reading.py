@@ -30,6 +30,7 @@ from workbench.codelets.c.text import (
     device_macros,
     edited,
     in_angle_brackets,
+    plain_name,
     without_comments,
     without_directives,
 )
@@ -100,9 +101,10 @@ def read_kernel(
 def _parts_of(wanted: str) -> tuple[str, str, list[str]]:
     """Return the scope, the name and the arguments in one such as `blas::scale<float>`."""
     whole, bracket, _ = wanted.partition("<")
-    scope, colons, name = whole.strip().rpartition("::")
+    name = plain_name(whole)
+    scope = whole.strip().removesuffix(name)
     try:
-        return scope + colons, name, in_angle_brackets(wanted, len(whole))[0] if bracket else []
+        return scope, name, in_angle_brackets(wanted, len(whole))[0] if bracket else []
     except ParseError:
         raise ParseError(f"The `<` in the name {wanted!r} is never closed.") from None
 
@@ -139,7 +141,12 @@ def _choose(
     if not found:
         reason = f"No kernel was found. One begins `{_EXAMPLES[target]} name(parameters) {{`."
         marker = re.search(r"__global__|\b(__)?kernel\b", tree.code) or re.search(r"\S", tree.code)
-        raise ParseError(reason, _line(tree, marker.start() if marker else 0))
+        line = _line(tree, marker.start() if marker else 0)
+        # Most often a `;` is missing just before it.
+        before = [m for m in tree.messages if m[0] <= line and m[1].startswith("expected ';'")]
+        if before and marker and len(marker[0]) > 1:
+            line, reason = before[-1][0], f"error: {before[-1][1]}"
+        raise ParseError(reason, line)
     if wanted not in found:
         found = {name: k for name, k in found.items() if not in_header(k.location.line)} or found
     if wanted not in found and len(found) > 1:

@@ -25,6 +25,11 @@ class ParseError(Exception):
         self.line = line
 
 
+def plain_name(name: str) -> str:
+    """Return `scale` for `blas::scale<float>`."""
+    return name.partition("<")[0].rpartition("::")[2].strip()
+
+
 def blank(text: str) -> str:
     return re.sub(r"[^\n]", " ", text)
 

@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 from workbench.basics.places import quote
 from workbench.codelets.c.dialects import HOST_LANGUAGES
-from workbench.codelets.c.headers import FOR_HOSTS, STAND_INS
+from workbench.codelets.c.headers import STAND_INS, is_known
 from workbench.codelets.c.macros import redefined
 from workbench.codelets.c.text import ParseError, without_comments
 from workbench.codelets.source import Source
@@ -163,8 +163,7 @@ class Unit:
         for folder in [source.folder, *self._folders] if named[1] else self._folders:
             if (path := folder / (named[1] or named[2])).is_file():
                 return path
-        is_known = not named[1] or named[1] in STAND_INS or FOR_HOSTS.fullmatch(named[1])
-        if not is_known and named[1] not in self.missing:
+        if named[1] and not is_known(named[1]) and named[1] not in self.missing:
             self.missing.append(named[1])
         return None
 

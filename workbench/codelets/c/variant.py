@@ -18,7 +18,7 @@ from workbench.codelets.c import macros
 from workbench.codelets.c.dialects import DIALECTS, TYPES, cuda_type
 from workbench.codelets.c.groups import grouped, prefix_among
 from workbench.codelets.c.kernel import CParameter
-from workbench.codelets.c.text import Edit, ParseError, edited, without_comments
+from workbench.codelets.c.text import Edit, ParseError, edited, plain_name, without_comments
 from workbench.codelets.c.unit import Unit
 from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.parameters import NO_DEFAULT, Parameter
@@ -72,7 +72,7 @@ class CVariant(Variant):
                 self.kernel = read_kernel(unit.text, target, unit.options, name, self._in_header)
         except ParseError as error:
             raise self.error(f"{error}{unit.advice()}", error.line) from None
-        self.name, self.line = name or self.kernel.name, self.kernel.line
+        self.name, self.line = plain_name(name or self.kernel.name), self.kernel.line
         # With its namespace, and the arguments of a template, if `name` has them.
         self.full_name = re.sub(r"\A((?:\w*::)*)[^<]*", rf"\g<1>{self.kernel.name}", name or "")
         # The lack of anything else that a header has is an error, but a macro may have a default.
