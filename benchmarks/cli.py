@@ -27,6 +27,7 @@ _BENCHMARKS = {
     "background": "background.run",
     "captured": "captured.run",
     "bounds": "bounds.run",
+    "emulated": "emulated.run",
     "gpu-launch": "gpu_launch.run",
     "calls": "calls.run",
     "moving": "moving.run",

@@ -1,6 +1,8 @@
 """The size of a tile, where the user gives none."""
 
 import math
+from dataclasses import replace
+from typing import Any
 
 import workbench as wb
 
@@ -10,13 +12,28 @@ _TILES_IN_MEMORY = 48
 _PANELS_IN_MEMORY, _PANELS_EACH = 24, 6
 # With fewer arithmetic operations than this, a task's overhead would show.
 _LEAST_WORK = 2**18
+_EMULATED = "cuda:cpu"
+
+
+def _statistics(on: str | None) -> Any:
+    """Leave out the emulated device, which takes no task unless it is asked for or alone."""
+    whole = wb.runtime().statistics()
+    if (on or "").startswith("cuda") or list(whole.workers) == [_EMULATED]:
+        return whole
+    nodes = {name: node for name, node in whole.nodes.items() if name != _EMULATED}
+    workers = {name: worker for name, worker in whole.workers.items() if name != _EMULATED}
+    return replace(whole, nodes=nodes, workers=workers)
+
+
+def _is_cuda(node: str) -> bool:
+    return "cuda" in node and node != _EMULATED
 
 
 def default_tile(n: int, on: str | None) -> int:
     """Large tiles run nearer to a device's peak, but there must be enough to keep all busy."""
-    nodes = wb.runtime().statistics().nodes
+    nodes = _statistics(on).nodes
     allowed = {name: node for name, node in nodes.items() if name.startswith(on or "")}
-    gpus = sum("cuda" in name for name in allowed)
+    gpus = sum(_is_cuda(name) for name in allowed)
     if gpus:
         tile = _for_cuda(n, is_alone=gpus == len(allowed) == 1)
     else:
@@ -29,7 +46,7 @@ def default_tile(n: int, on: str | None) -> int:
 
 def panel_width(n: int, itemsize: int, tile: int | None, on: str | None) -> int:
     """Return the width of tiles that have all `n` rows: `tile`, unless memory needs less."""
-    statistics = wb.runtime().statistics()
+    statistics = _statistics(on)
     nodes = [w.node for name, w in statistics.workers.items() if name.startswith(on or "")]
     columns = {
         name: (statistics.nodes[name].limit or math.inf) / max(n * itemsize, 1)
@@ -37,7 +54,7 @@ def panel_width(n: int, itemsize: int, tile: int | None, on: str | None) -> int:
     }
     if tile is None:
         # Each tile is a chain of tasks, so the workers are busy only while enough are left.
-        has_gpu = any("cuda" in name for name in nodes)
+        has_gpu = any(_is_cuda(name) for name in nodes)
         wanted = min(default_tile(n, on), 2048 if has_gpu else n / (_PANELS_EACH * len(nodes) or 1))
         wanted = min(wanted, min(columns.values()) / _PANELS_IN_MEMORY)
         tile = 64 * max(int(wanted) // 64, 2)
@@ -52,7 +69,7 @@ def default_rows(rows: int, work: int, nbytes: int, on: str | None, *, iterates:
     One device does best with the whole, as do the CPUs, which share a task among them. An iteration
     stays on GPUs if there are any.
     """
-    statistics = wb.runtime().statistics()
+    statistics = _statistics(on)
     workers = [w for name, w in statistics.workers.items() if name.startswith(on or "")]
     gpus = [w for w in workers if statistics.nodes[w.node].is_gpu]
     workers = gpus if iterates and gpus else workers
@@ -67,8 +84,8 @@ def default_rows(rows: int, work: int, nbytes: int, on: str | None, *, iterates:
 
 def destination(on: str | None, matrix: wb.Handle) -> str | None:
     """Return where a large matrix is going to be factorised, if that is plain."""
-    nodes = wb.runtime().statistics().nodes
-    gpus = [(name, node) for name, node in nodes.items() if "cuda" in name and not node.gone]
+    nodes = _statistics(on).nodes
+    gpus = [(name, node) for name, node in nodes.items() if _is_cuda(name) and not node.gone]
     if on is None and len(gpus) == 1:
         name, gpu = gpus[0]
         # For a while it holds the matrix twice.
@@ -78,7 +95,7 @@ def destination(on: str | None, matrix: wb.Handle) -> str | None:
 
 def is_for_cpus(on: str | None) -> bool:
     """Say whether only CPUs will work, with no limit on their memory."""
-    nodes = wb.runtime().statistics().nodes
+    nodes = _statistics(on).nodes
     return not nodes["host"].limit and (len(nodes) == 1 or (on or "").startswith("cpu"))
 
 

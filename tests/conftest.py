@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import workbench as wb
+from workbench.devices import toolchain
 from workbench.devices.detection import detect
 from workbench.engine.binding import store_bitcode
 from workbench.execution.runtimes import open_runtimes
@@ -111,6 +112,15 @@ def accelerator(request):
 def opencl():
     require("opencl")
     with wb.Runtime(cpus=2, devices=["opencl"]) as runtime:
+        yield runtime
+
+
+@pytest.fixture
+def emulated():
+    """A runtime whose only device is `cuda:cpu`."""
+    if not toolchain.executable():
+        pytest.skip("needs the compiler")
+    with wb.Runtime(cpus=2, devices=["cuda:cpu"]) as runtime:
         yield runtime
 
 

@@ -29,7 +29,14 @@ def limits_by_node(given: Limits, devices: Sequence[_Device]) -> dict[str, int |
     names = ["host", *(device.name for device in devices), "disk"]
     for key in given:
         # A kind may be absent, so that one setting serves every machine.
-        if key not in (*names, "cuda", "opencl", "remote", *(device.kind for device in devices)):
+        if key not in (
+            *names,
+            "cuda",
+            "cuda:cpu",
+            "opencl",
+            "remote",
+            *(device.kind for device in devices),
+        ):
             raise ValueError(
                 f"memory_limit= names {key!r}, which is no memory node here. Use a kind of device, "
                 f"or one of {names}."

@@ -22,10 +22,12 @@ from workbench.codelets.python.functions import FunctionVariant, define
 from workbench.codelets.source import Source
 from workbench.codelets.variant import KIND_OF_TARGET, Variant
 from workbench.devices.detection import detect
+from workbench.devices.emulated import device as emulated
 from workbench.devices.faults import fault_of
 from workbench.devices.remote.places import variant_kind
 from workbench.devices.trial import build_problem_of, problem_of
 from workbench.execution.runtimes import open_runtimes
+from workbench.models.descriptions import EMULATED
 from workbench.modes import Mode, Reducer, as_declared
 
 _COMPILED = {"numba": ParallelVariant, "numba-cuda": NumbaCudaVariant}
@@ -126,10 +128,13 @@ def check_on_devices(variant: CVariant, parameters: Sequence[Parameter]) -> None
         devices = open_runtimes[-1]._executor.devices
     else:
         devices = [device for device in detect(variant.kind)[0] if not problem_of(device)]
-    for device in devices:
-        if variant_kind(device) == variant.kind and not (variant.lack(device) or fault_of(device)):
+    devices = [d for d in devices if variant_kind(d) == variant.kind and d.name != EMULATED]
+    for device in devices or (emulated.detect()[0] if variant.kind == "cuda" else ()):
+        if not (variant.lack(device) or fault_of(device)):
             try:
                 variant.compile(device, usage)
-            except Exception:
-                if not build_problem_of(device):  # Or calls will pass it over, and say why.
+            except Exception as error:
+                # The variant may be meant for a GPU elsewhere, which has more than the emulation.
+                is_beyond = not devices and emulated.is_lack(str(error))
+                if not (is_beyond or build_problem_of(device)):  # Or calls will say why.
                     raise

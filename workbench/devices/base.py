@@ -35,6 +35,11 @@ class Window:
     dtype: np.dtype[Any]
 
 
+def exactly(buffer: Buffer, nbytes: int) -> Buffer:
+    """Return a buffer that ends where its data does, if its device checks bounds."""
+    return buffer.first(nbytes) if hasattr(buffer, "first") else buffer
+
+
 @dataclass(frozen=True)
 class SharedMemory:
     """Stands among a launch's arguments for a part of the dynamic shared memory."""

@@ -10,9 +10,11 @@ from workbench.basics import forks
 from workbench.devices import caches
 from workbench.devices.base import Device, Problem
 from workbench.devices.cpu import usable_cores
+from workbench.devices.emulated import device as emulated
 from workbench.devices.opencl import pocl
 from workbench.devices.trial import problem_of
 from workbench.errors import NoWorkerError
+from workbench.models.descriptions import EMULATED
 
 KINDS = ("cuda", "opencl")
 
@@ -40,6 +42,19 @@ def detect(kind: str, cpus: int | None = None) -> tuple[list[Device], list[Probl
         if kind not in _found:
             _found[kind] = _detect_cuda() if kind == "cuda" else _detect_opencl(cpus)
         return _found[kind]
+
+
+def has_no_gpu() -> bool:
+    """Say whether CUDA has no device here, and not merely one that is out of order."""
+    devices, problems = detect("cuda")
+    return not devices and all(problem.ordinary for problem in problems)
+
+
+def standby(wanted: Sequence[str] | None) -> Device | None:
+    """Return `cuda:cpu` if `Runtime(devices=wanted)` may take it on when a call needs it."""
+    names = KINDS if wanted is None else [wanted] if isinstance(wanted, str) else wanted
+    has_cuda = any(name.partition(":")[0] == "cuda" for name in names)
+    return next(iter(emulated.detect()[0]), None) if has_cuda else None
 
 
 def _detect_cuda() -> tuple[list[Device], list[Problem]]:
@@ -107,7 +122,9 @@ def choose(
                 f"devices= has {name!r}. Give kinds ('cuda', 'opencl'), names ('cuda:0'), types "
                 "('opencl:gpu') or part of a maker's or a device's name ('opencl:nvidia')."
             )
-        devices, problems = detect(kind, cpus)
+        devices, problems = emulated.detect() if name == EMULATED else detect(kind, cpus)
+        if name == "cuda" and wanted is not None and has_no_gpu():
+            devices, problems = emulated.detect()[0], problems + emulated.detect()[1]
         matching = devices if name == kind else _matching(devices, name)
         if wanted is not None and not matching:
             present = ", ".join(f"{device.name} ({device.description})" for device in devices)
@@ -122,7 +139,7 @@ def choose(
             has_gpu = any(not other.cores and other.identity in chosen for other in others)
             if device.identity in chosen or (name == kind and device.cores and has_gpu):
                 continue
-            if found := problem_of(device):
+            if device.name != EMULATED and (found := problem_of(device)):
                 broken[device.name] = found
             else:
                 chosen[device.identity] = device
@@ -131,7 +148,7 @@ def choose(
     for problem in broken.values():
         report(problem)
         warnings.warn(f"The runtime leaves a device out. {problem}", RuntimeWarning, stacklevel=3)
-    return list(chosen.values())
+    return sorted(chosen.values(), key=lambda device: device.name == EMULATED)
 
 
 def _matching(devices: list[Device], name: str) -> list[Device]:

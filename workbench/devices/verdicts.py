@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-_LINE = "kernel_line"
+_LINE, _FOUND = "kernel_line", "checker_lines"
 
 
 @dataclass(frozen=True)
@@ -30,3 +30,14 @@ def at_line(error: Exception, line: int) -> Exception:
 def line_of(error: BaseException) -> int | None:
     """Return the line at which a kernel asked for `error`, if it did."""
     return getattr(error, _LINE, None)
+
+
+def at_lines(error: Exception, line: int, other: tuple[str, int] | None) -> Exception:
+    """Note the line at which a device's checker found `error`, and words for another with that."""
+    vars(error)[_FOUND] = line, other
+    return error
+
+
+def lines_of(error: BaseException) -> tuple[int, tuple[str, int] | None]:
+    """Return what `at_lines` was given, or 0 and None."""
+    return getattr(error, _FOUND, (0, None))

@@ -8,9 +8,10 @@ import warnings
 import weakref
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from workbench.basics.clock import CLOCK, now
+from workbench.basics.interrupts import uninterrupted
 from workbench.basics.latch import Latch
 from workbench.basics.units import plural
 from workbench.devices.base import Device, Driver
@@ -48,7 +49,7 @@ from workbench.execution.tasks.waiting import Waiting
 from workbench.execution.threads import refuse_in_kernel, start_thread
 from workbench.execution.topology import Topology
 from workbench.execution.ways import Plans
-from workbench.models.descriptions import Costs
+from workbench.models.descriptions import EMULATED, Costs
 from workbench.models.models import Models
 from workbench.models.policies import Policy
 
@@ -75,8 +76,9 @@ class Executor:
         debug: bool = False,
         keep_host_copy: bool = False,
     ) -> None:
-        self.debug = debug
+        self.debug, self._joining = debug, threading.Lock()
         self.machine, self.cpus = machine, machine.cpus
+        machine.emulated_node = self.emulated_node
         self.closing, self.began, self.ended = False, now(), 0
         # What is closed after the drivers, such as a cluster.
         self.cleanup = contextlib.ExitStack()
@@ -182,6 +184,8 @@ class Executor:
 
     def _open(self, device: Device, limit: int | None) -> Driver:
         driver = device.open(limit, self.engine.poke)
+        if device.name == EMULATED:
+            cast(Any, driver).checks_everything = self.debug
         return cast(Driver, SynchronousDriver(driver)) if self.debug else driver
 
     @property
@@ -200,6 +204,18 @@ class Executor:
         self.run_soon(partial(self._membership.add, device, limit, driver))
         self.run_soon(done.set)
         return done
+
+    def emulated_node(self) -> int:
+        """Return the node of `cuda:cpu`, which joins now unless it has."""
+        device = self.machine.emulated
+        assert device is not None
+        with self._joining, uninterrupted():
+            if device not in self.devices:
+                joined = self.add_device(device)
+                while not (joined.wait(0 if self.stepper else 1) or self.engine.state.closed):
+                    if self.stepper:
+                        self.stepper.run_errands()
+        return self.devices.index(device) + 1
 
     def retire_device(self, name: str) -> Latch:
         """Stop using a device. The latch is set when its tasks have ended and its data is back."""

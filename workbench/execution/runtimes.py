@@ -15,7 +15,7 @@ from workbench.basics.limits import Limits
 from workbench.basics.showing import HasCard
 from workbench.basics.units import plural
 from workbench.devices.base import Device, Problem
-from workbench.devices.detection import choose
+from workbench.devices.detection import choose, standby
 from workbench.errors import DiskFullError, TaskError, WorkbenchError
 from workbench.execution import forked_child
 from workbench.execution.calibration import calibration
@@ -48,6 +48,7 @@ class Runtime(HasCard):
     `cpus` is the number of CPU workers: by default, one for each core that the process may use.
     `bind` is True to bind each to a core, or a list of cores. `devices` lists kinds (`"cuda"`,
     `"opencl"`) or names (`"cuda:0"`, `"opencl:gpu"`); by default all are used, and `[]` is none.
+    With no GPU, CUDA C that nothing else can run goes to `"cuda:cpu"`, an emulated device.
 
     `remote` adds the workers of a Dask cluster as `remote:0` and so on. It is a client, a cluster,
     a scheduler's address, or a number of processes to start on this machine.
@@ -105,7 +106,9 @@ class Runtime(HasCard):
             if self._cluster:
                 cleanup.callback(self._cluster.close)
                 chosen += self._cluster.devices
-            machine = Topology(len(cores), chosen, memory_limit, spill_folder, problems)
+            machine = Topology(
+                len(cores), chosen, memory_limit, spill_folder, problems, standby(devices)
+            )
             self._executor = Executor(
                 machine, policy, cores, mode, debug=debug, keep_host_copy=keep_host_copy
             )

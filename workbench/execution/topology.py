@@ -1,7 +1,7 @@
 """The memory nodes and workers of a runtime, from what the user asked for."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,10 +9,11 @@ from workbench.basics.files import writable_cache_folder
 from workbench.basics.limits import SHARE_OF_FREE, Limits, limits_by_node
 from workbench.devices import cpu
 from workbench.devices.base import Device, Problem
+from workbench.devices.detection import has_no_gpu
 from workbench.devices.disk import Disk
 from workbench.engine.constants import HOST
 from workbench.errors import WorkbenchError
-from workbench.models.descriptions import NodeInfo, WorkerInfo, worker_names
+from workbench.models.descriptions import EMULATED, NodeInfo, WorkerInfo, worker_names
 from workbench.models.machine_checks import MOST_NODES
 from workbench.models.nodes import PYTHON_TASK_SECONDS, Node
 
@@ -27,9 +28,16 @@ class Topology:
         memory_limit: Limits,
         spill_folder: str | os.PathLike[str] | None,
         problems: Sequence[Problem] = (),
+        standby: Device | None = None,
     ) -> None:
-        """`problems` say why there are not more devices. Workers that join may add to them."""
+        """`problems` say why there are not more devices. Workers that join may add to them.
+
+        `standby` is `cuda:cpu`, which joins only when it is needed, and so costs nothing before.
+        """
         self._problems = problems
+        self.emulated = next((each for each in devices if each.name == EMULATED), standby)
+        # Its executor's, which has the device join.
+        self.emulated_node: Callable[[], int]
         # By a codelet's name and then by node: why its latest calls cannot run there.
         self.passed_over: dict[str, dict[int, str]] = {}
         self.cpus, self.devices, self._given = cpus, tuple(devices), memory_limit
@@ -62,7 +70,7 @@ class Topology:
         if self.disk:
             raise WorkbenchError(
                 f"{device.name} cannot join a runtime that has a limit on the host. Start the "
-                "runtime once all its devices are there."
+                "runtime once all its devices are there, or name it in `devices=`."
             )
         if len(self.nodes) >= MOST_NODES or any(device.name == n.name for n in self.nodes):
             raise WorkbenchError(
@@ -80,6 +88,12 @@ class Topology:
         self.nodes = nodes
         self._add_device(device, limit, [*self.devices, device])
         self.least_limit = min(self.least_limit, limit)
+
+    def lacks_gpu(self) -> bool:
+        """Say whether "cuda" means `cuda:cpu`, which never hides a GPU that is out of order."""
+        if any(each.kind.endswith("cuda") and each.name != EMULATED for each in self.devices):
+            return False
+        return self.emulated in self.devices or has_no_gpu()
 
     def present(self) -> list[tuple[int, Device]]:
         """Return the devices that take new calls, each after its node."""
@@ -123,6 +137,8 @@ class Topology:
         """Return the host or the device of this name, or the first of this kind."""
         if name in ("host", "cpu"):
             return HOST
+        if self.emulated and (name == EMULATED or (name == "cuda" and self.lacks_gpu())):
+            return self.emulated_node()
         return next((n for n, device in self.present() if name in (device.name, device.kind)), None)
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 # About this many remote nodes double the notebook's work on each task.
 _DOUBLING_NODES = 120
+EMULATED = "cuda:cpu"
+"""The CUDA device that the host's cores emulate."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from workbench.engine.constants import Boundary
 from workbench.engine.language.primitives import WORD
 from workbench.engine.loops.assignment import locate
 from workbench.execution.executor import Executor
+from workbench.models.descriptions import EMULATED
 
 # A task's target takes this part of the smallest memory at most, beside its sources and the next.
 _SHARE_OF_LIMIT = 4
@@ -96,13 +97,15 @@ class Planner:
             parts = itertools.product(*spans[lacking:])
             sources = [] if data is None else [(data._box_of(each), extent(each)) for each in parts]
             signature = Signature(target.ndim, itemsize, len(sources), len(own), words, *casts)
-            entrance = self._entrance(name, signature, on == "cpu")
+            entrance = self._entrance(name, signature, on)
             yield Call(entrance, (target._box_of(box), extent(box)), sources, scalars)
 
-    def _entrance(self, name: str, signature: Signature, is_for_host: bool) -> Entrance:
-        if (key := (name, signature, is_for_host)) not in self._entrances:
+    def _entrance(self, name: str, signature: Signature, on: object) -> Entrance:
+        is_for_host, is_for_cuda = on == "cpu", "cuda" in str(on) or not self.executor.cpus
+        if (key := (name, signature, is_for_host, is_for_cuda)) not in self._entrances:
             # Reading C takes a moment, which the host's own tasks are spared.
-            devices = () if is_for_host else self.executor.devices
+            devices = [d for d in self.executor.devices if d.name != EMULATED and not is_for_host]
+            devices += filter(None, [self.executor.machine.emulated] * is_for_cuda)
             on_cpu = all(each.cores for each in devices if variant_kind(each) == "opencl")
             variants = variants_of(signature, {*map(variant_kind, devices)}, on_cpu=on_cpu)
             caller = Caller(name, variants[0].parameters, variants, self.executor)

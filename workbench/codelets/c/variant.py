@@ -27,7 +27,7 @@ from workbench.codelets.source import Source
 from workbench.codelets.structures import Structure, assemble, constant_key, leaves
 from workbench.codelets.variant import Variant
 from workbench.devices.base import SOURCE_NAME, BuildError, Device, Kernel
-from workbench.devices.verdicts import Verdict, line_of
+from workbench.devices.verdicts import Verdict, line_of, lines_of
 from workbench.errors import CompileError
 from workbench.modes import Mode, Reducer, split
 
@@ -167,7 +167,12 @@ class CVariant(Variant):
         return self.unit.origin(line)
 
     def find_line(self, error: BaseException) -> tuple[str, int]:
-        return self.place(line_of(error) or self.line)
+        return self.place(line_of(error) or lines_of(error)[0] or self.line)
+
+    def locate(self, error: BaseException) -> str:
+        other = lines_of(error)[1]
+        second = f"\n{other[0]} {quote(*self.place(other[1]))}" if other else ""
+        return super().locate(error) + second
 
     def _in_header(self, line: int) -> bool:
         return self.place(line)[0] != self.filename

@@ -4,11 +4,18 @@ from collections.abc import Sequence
 
 from workbench.codelets.variant import Variant
 from workbench.devices.detection import detect
+from workbench.devices.emulated import device as emulated
 from workbench.devices.remote.places import is_meant, variant_kind
 from workbench.devices.trial import problem_of
 from workbench.execution.executor import Executor
+from workbench.models.descriptions import EMULATED
 
 _DEPARTURES_SHOWN = 2
+
+
+def _about_emulation() -> list[str]:
+    remedy = f"A runtime with `devices=[{EMULATED!r}]` runs it on an emulated device."
+    return [*map(str, emulated.detect()[1])] or [remedy]
 
 
 def what_is_missing(
@@ -31,7 +38,10 @@ def what_is_missing(
     for kind in sorted(wanted - kinds):
         target = "numba" if kind == "cpu" else kind
         said.append(f"Add a variant with `%%codelet {target}` or `add_variant`.")
-    for kind in sorted((wanted or kinds) - {"cpu", *map(variant_kind, executor.devices)}):
+    if EMULATED in places and not executor.machine.emulated:
+        return said + _about_emulation()
+    real = (device for device in executor.devices if device.name != EMULATED)
+    for kind in sorted((wanted or kinds) - {"cpu", *map(variant_kind, real)}):
         devices, problems = detect(kind)
         if faults := list(filter(None, map(problem_of, devices))):
             said += map(str, faults)
@@ -39,6 +49,11 @@ def what_is_missing(
             said += (
                 [f"Start a runtime with `devices=[{kind!r}]`."] if devices else map(str, problems)
             )
+        is_in_c = kind == "cuda" and any(variant.target == "cuda" for variant in variants)
+        if is_in_c and not devices and not executor.machine.emulated:
+            said += _about_emulation()
+        elif is_in_c and not devices and not executor.machine.lacks_gpu():
+            said.append(f"With `on={EMULATED!r}` it runs on an emulated device.")
     if not on and "cpu" not in kinds:
         said.append("A `numba` or `python` variant would run it on the CPU.")
     return said

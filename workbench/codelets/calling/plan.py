@@ -1,5 +1,6 @@
 """What is worked out once for all calls with the same types: who can run them, and how."""
 
+import contextlib
 import re
 import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -31,10 +32,11 @@ from workbench.devices.remote.places import is_meant, variant_kind
 from workbench.devices.trial import build_problem_of
 from workbench.engine.constants import HOST
 from workbench.engine.language.primitives import WORD
-from workbench.errors import CompileError, NoWorkerError
+from workbench.errors import CompileError, NoWorkerError, WorkbenchError
 from workbench.execution.executor import Executor
 from workbench.execution.tasks.jobs import Label
 from workbench.execution.ways import Template
+from workbench.models.descriptions import EMULATED
 
 _LAUNCHES_KEPT = 1024
 # A driver may compile a kernel again for each geometry, but only once in a process.
@@ -204,17 +206,39 @@ class Plan:
                 raise TypeError(next(iter(hosts.values())))
             self.crew = () if "cpu" in places else tuple(named)
         for node, device in executor.machine.present():
-            if (on is None or is_meant(device, on)) and not self._is_redundant(device):
+            is_wanted = device.name != EMULATED and (on is None or is_meant(device, on))
+            if is_wanted and not self._is_redundant(device):
                 kind = variant_kind(device)
                 if why := self._choose_for(node, device, [v for v in newest if v.kind == kind]):
                     passed_over[node] = " ".join(dict.fromkeys(why))
+        not_emulated = self._emulate([v for v in newest if v.kind == "cuda"], places if on else [])
         if self.reports:
             executor.machine.passed_over[self.name] = passed_over
         if not self.variants:
             wanted = [v for v in variants if on is None or v.kind in re.split("[:,]", on)]
             reasons = [*passed_over.values(), *filter(None, (v.lack(None) for v in wanted))]
             said = [*what_is_missing(self.name, variants, on, executor), *dict.fromkeys(reasons)]
+            said += not_emulated
             raise NoWorkerError(" ".join(said))
+
+    def _emulate(self, variants: Sequence[Variant], places: Sequence[str]) -> list[str]:
+        """Give `cuda:cpu` the call if it is asked for, or nothing else can run it. Else say why."""
+        executor, device = self.executor, self.executor.machine.emulated
+        if not (variants and device):
+            return []
+        asked = places or ["cuda"] * (not self.variants)
+        if EMULATED in asked or ("cuda" in asked and executor.machine.lacks_gpu()):
+            if in_c := [variant for variant in variants if variant.target == "cuda"]:
+                return self._choose_for(executor.emulated_node(), device, in_c)
+            return [f"{EMULATED} runs only CUDA C: a `{variants[0].target}` variant needs a GPU."]
+        # To be checked, the user's kernels leave the GPUs, unless they ask for one by name.
+        for node, variant in list(self.variants.items()) if executor.debug else ():
+            is_own = isinstance(variant, CVariant) and not self._all[0].entry
+            if is_own and variant.kind == "cuda" and executor.devices[node - 1].name not in asked:
+                with contextlib.suppress(WorkbenchError):  # It stays on the GPU.
+                    if not self._choose_for(executor.emulated_node(), device, [variant]):
+                        del self.variants[node], self.kernels[node]
+        return []
 
     def _is_redundant(self, device: Device) -> bool:
         """A worker's processor serves through OpenCL only what its own threads cannot run."""

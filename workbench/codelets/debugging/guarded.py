@@ -18,7 +18,7 @@ from workbench.codelets.debugging.uses import BYTE, Use, address, as_bytes, uses
 from workbench.codelets.python.functions import FunctionVariant
 from workbench.codelets.remote.shipped import call_entry
 from workbench.codelets.variant import INTERPRETED, Variant
-from workbench.devices.base import Buffer, Driver, Fence
+from workbench.devices.base import Buffer, Driver, Fence, exactly
 from workbench.devices.prints import diversion
 from workbench.engine.constants import HOST
 from workbench.execution.tasks.jobs import Launcher
@@ -158,7 +158,7 @@ def _on_device(
         inner = {}
         for piece in real:
             scratch.append(_allocate(driver, piece))
-            inner[piece] = driver.offset(scratch[-1], piece.guard)
+            inner[piece] = exactly(driver.offset(scratch[-1], piece.guard), piece.nbytes)
         for (_, _, slot, _), piece in zip(uses, of_use, strict=True):
             if slot.part is None:
                 given[slot.access] = inner[piece]

@@ -22,6 +22,7 @@ from workbench.execution.log.pages import Span
 from workbench.execution.tasks.jobs import Launcher
 from workbench.execution.tasks.submission import Refusal
 from workbench.execution.ways import Template, new_template
+from workbench.models.descriptions import EMULATED
 
 if TYPE_CHECKING:
     from workbench.devices.cuda.graphs import Graph, Graphs
@@ -94,7 +95,7 @@ class _Runner:
         self._labels = {launchers[call]: call.recipe.plan.label for call in set(group.calls)}
         self._graphs: Graphs | None = None
         self.template: Template | None = None
-        if group.kind == "cuda":
+        if group.kind == "cuda" and self._executor.devices[group.node - 1].name != EMULATED:
             from workbench.devices.cuda import graphs
 
             variants = {call.recipe.plan.variants[group.node] for call in group.calls}

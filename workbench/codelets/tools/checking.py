@@ -11,8 +11,9 @@ from workbench.codelets.calling.caller import Caller
 from workbench.codelets.parallel.translated import Translated
 from workbench.codelets.tools.check_report import Check, Outcome
 from workbench.codelets.tools.differences import differences
-from workbench.codelets.tools.trials import Inputs, trials
+from workbench.codelets.tools.trials import Inputs, Trial, trials
 from workbench.codelets.variant import Variant
+from workbench.devices.emulated.device import is_lack
 from workbench.devices.faults import fault_of
 from workbench.devices.remote.device import RemoteDevice
 from workbench.errors import CompileError, NoWorkerError, TaskError
@@ -20,6 +21,7 @@ from workbench.execution.executor import Executor
 from workbench.execution.runtimes import runtime
 from workbench.execution.threads import refuse_in_kernel
 from workbench.execution.topology import Topology
+from workbench.models.descriptions import EMULATED
 from workbench.models.policies import as_policy
 from workbench.modes import Array, Mode
 
@@ -42,6 +44,8 @@ def check(
     reference: dict[str, Array] | None = None
     with debugging_twin(current) as twin:
         for trial in trials(variants, current.machine):
+            if trial.on is None and twin.machine.emulated and trial.variant in variants:
+                trial = _emulated(trial)
             if (
                 trial.on is None
                 or getattr(trial.variant, "origin", trial.variant) not in caller.variants
@@ -53,7 +57,8 @@ def check(
             try:
                 results = inputs.results(trial, current if trial.is_remote else twin)
             except (TaskError, CompileError) as error:
-                outcomes.append(Outcome(trial.name, "failed", str(error)))
+                verdict = "skipped" if is_lack(str(error)) else "failed"
+                outcomes.append(Outcome(trial.name, verdict, str(error)))
             except (TypeError, ValueError) as error:
                 # A variant for other dtypes is no mistake, but a launch that cannot be made is.
                 unsuited = isinstance(error, TypeError | NoWorkerError)
@@ -98,13 +103,21 @@ def _advice(caller: Caller, variant: Variant, wrong: set[str]) -> str:
     return f"All its threads {cause} A plain loop needs `threads=1`."
 
 
+def _emulated(trial: Trial) -> Trial:
+    return Trial(trial.variant, EMULATED) if trial.variant.target == "cuda" else trial
+
+
 @contextlib.contextmanager
 def debugging_twin(current: Executor) -> Iterator[Executor]:
     """Give a runtime on the same devices, in which a wrong kernel harms none of the user's data."""
     devices = [
         d for _, d in current.machine.present() if not (fault_of(d) or isinstance(d, RemoteDevice))
     ]
-    twin = Executor(Topology(1, devices, None, None), as_policy("eager"), [None], None, debug=True)
+    standby = current.machine.emulated
+    machine = Topology(
+        1, devices, None, None, (), standby if standby and current.machine.lacks_gpu() else None
+    )
+    twin = Executor(machine, as_policy("eager"), [None], None, debug=True)
     abandon = True
     try:
         yield twin

@@ -27,6 +27,7 @@ from workbench.execution.executor import Executor
 from workbench.execution.runtimes import runtime
 from workbench.execution.threads import refuse_in_kernel
 from workbench.execution.topology import Topology
+from workbench.models.descriptions import EMULATED
 from workbench.models.tunings import Setting
 from workbench.modes import Array, Mode
 
@@ -74,7 +75,11 @@ def trials(
         here: dict[str, str] = {"": "cpu"} if variant.kind == "cpu" and machine.cpus else {}
         far: dict[str, str] = {}
         for _, device in machine.present():
-            if variant_kind(device) == variant.kind and (on is None or is_meant(device, on)):
+            # The times of the emulated device would pass for a GPU's.
+            is_wanted = (
+                on == EMULATED if device.name == EMULATED else is_meant(device, on or device.name)
+            )
+            if variant_kind(device) == variant.kind and is_wanted:
                 places = far if isinstance(device, RemoteDevice) else here
                 places.setdefault(device.hardware, device.name)
         names: Sequence[str | None] = list((here or far).values())

@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.basics.boxes import Box, byte_offset, extent, slices
 from workbench.data.store import Region, Store
-from workbench.devices.base import Buffer, Driver, Window
+from workbench.devices.base import Buffer, Driver, Window, exactly
 from workbench.devices.ports import Port
 from workbench.devices.rectangles import dense_strides
 from workbench.engine.binding import native
@@ -73,7 +73,9 @@ class Buffers:
             assert isinstance(home, DeviceHome)
             return home.adopted.window.buffer
         port = None if copy.form else self._ports.get(copy.node.index)
-        return port.wrap(copy.buffer, copy.nbytes) if port else self._made[copy.buffer]
+        if port:
+            return port.wrap(copy.buffer, copy.nbytes)
+        return exactly(self._made[copy.buffer], copy.nbytes)
 
     def _window(self, copy: Copy, box: Box) -> Window:
         dtype, own = self._stores[copy.root.id].dtype, box_at(copy.box, len(box))

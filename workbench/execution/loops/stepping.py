@@ -31,6 +31,11 @@ class Stepper:
             finally:
                 this_thread.is_ours = False
 
+    def run_errands(self) -> None:
+        """Do what the coordinator has been asked to, and run no task."""
+        with self._lock:
+            self._coordinator.step()
+
     def _advance(self) -> int | None:
         self._queues.last_run, engine = 0, self._coordinator.engine
         with uninterrupted():

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from workbench.models.descriptions import (
+    EMULATED,
     BusInfo,
     LinkInfo,
     NodeInfo,
@@ -72,7 +73,9 @@ def _counted(parts: Parts, counts: Mapping[object, object]) -> list[str]:
                 f"devices= counts a kind of device, such as 'cuda', not {kind!r}. To choose "
                 "devices by name give a list, and for the cores use `cpus=`."
             )
-        have = [device.name for device in devices if device.kind == kind]
+        have = [
+            device.name for device in devices if device.kind == kind and device.name != EMULATED
+        ]
         most = _MOST_REMOTE if str(kind).startswith("remote") else _MOST_DEVICES
         count = _count(given, f"The count of {kind!r}", max(most, len(have)))
         free = (name for name in _names(str(kind), names) if name not in have)
@@ -107,11 +110,12 @@ def _listed(parts: Parts, entry: object) -> list[str]:
 def _first_like(parts: Parts, name: str) -> int:
     kind = kind_of(name)
     for index in parts.devices():
-        if parts.nodes[index].kind == kind:
+        if parts.nodes[index].kind == kind and parts.nodes[index].name != EMULATED:
             return index
+    real = "real " * any(node.name == EMULATED for node in parts.nodes)
     raise ValueError(
-        f"This machine has no {kind} device to copy, so nothing says how fast {name} would be. "
-        "Edit a machine that has one."
+        f"This machine has no {real}{kind} device to copy, so nothing says how fast {name} would "
+        "be. Edit a machine that has one."
     )
 
 

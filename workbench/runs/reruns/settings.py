@@ -7,7 +7,9 @@ from workbench.basics.limits import Limits
 from workbench.devices import cpu
 from workbench.devices.base import Device
 from workbench.devices.detection import KINDS, choose, detect
+from workbench.devices.emulated import device as emulated
 from workbench.execution.runtimes import Runtime, open_runtimes
+from workbench.models.descriptions import EMULATED
 from workbench.models.policies import POLICIES, Policy, Scheduler
 from workbench.traces.trace import Trace
 
@@ -56,6 +58,7 @@ def _devices_here(trace: Trace) -> list[Device]:
     found: list[Device] = []
     for node in trace.nodes:
         present = detect(node.kind)[0] if node.kind in KINDS else []
+        present = emulated.detect()[0] if node.name == EMULATED else present
         free = [device for device in present if device not in found]
         found += sorted(free, key=lambda d: (d.hardware != node.hardware, d.name != node.name))[:1]
     return found

@@ -19,7 +19,7 @@ from workbench.errors import WorkbenchError
 from workbench.execution.engines import Engine
 from workbench.execution.log.pages import OPTION, ROW
 from workbench.execution.loops.user_policy import ask
-from workbench.models.descriptions import dispatch_factor
+from workbench.models.descriptions import EMULATED, dispatch_factor
 from workbench.models.policies import Policy, name_of
 from workbench.runs.simulation.platform import Platform
 
@@ -44,6 +44,7 @@ class Simulator:
             if hands_over and index != HOST and len(crew) > 1:
                 fields["depth"] = float(NO_LIMIT)
             views = {"cuda": DENSE | STRIDED, "opencl": STRIDED}.get(info.kind, 0)
+            views *= info.name != EMULATED
             engine.add_node(engine.prepare_node(platform.nodes, crew, takes_views=views, **fields))
         engine.set_policy(policy)
         self.record = record = Simulation.new(

@@ -14,9 +14,11 @@ from typing import Any
 from workbench.basics.units import format_bytes, plural
 from workbench.devices import cpu
 from workbench.devices.base import Device
-from workbench.devices.detection import KINDS, choose, detect
+from workbench.devices.detection import KINDS, choose, detect, has_no_gpu
+from workbench.devices.emulated import device as emulated
 from workbench.devices.trial import problem_of
 from workbench.errors import WorkbenchError
+from workbench.models.descriptions import EMULATED
 from workbench.ui.cli import tutorials
 
 
@@ -27,8 +29,12 @@ def devices(options: argparse.Namespace) -> None:
     rows: list[dict[str, Any]] = [{**host, "cores": cpu.usable_cores(), "used": True, "notes": []}]
     problems = [problem for kind in KINDS for problem in detect(kind)[1]]
     lacking = [f"{problem.kind:9} not available. {problem}" for problem in problems]
-    for device in (device for kind in KINDS for device in detect(kind)[0]):
-        problem = problem_of(device)
+    lacking += [f"{EMULATED:9} not available. {each.remedy}" for each in emulated.detect()[1]]
+    for device in [
+        *(device for kind in KINDS for device in detect(kind)[0]),
+        *emulated.detect()[0],
+    ]:
+        problem = None if device.name == EMULATED else problem_of(device)
         problems += [problem] if problem else []
         rows.append(
             {
@@ -53,6 +59,9 @@ def devices(options: argparse.Namespace) -> None:
 
 
 def _notes(device: Device, used: Sequence[Device]) -> list[str]:
+    if device.name == EMULATED:
+        needs = "CUDA C that nothing else can run, and " * has_no_gpu()
+        return [f"It runs and checks {needs}calls with on={'cuda' if needs else EMULATED!r}."]
     notes = []
     if device not in used:
         twin = next((other.name for other in used if other.identity == device.identity), None)
