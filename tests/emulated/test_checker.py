@@ -36,6 +36,7 @@ BUGS = {
         "const int* p = t % 2 ? x : y;\nif (i == 255) y[0] = p[i + 1]; //!",
         r"thread 63 of block 3 reads x\[256\]",
     ),
+    "a field of a vector": ("y[i] = ((int2*)x)[i].y; //!", r"x\[128\], but x has 128 elements"),
     "a null pointer": ("int* p = (int*)(long)y[i];\n*p = 1; //!", "writes the address 0x0"),
     "no barrier before reading": (
         "__shared__ int s[64];\ns[t] = x[i]; //!\ny[i] = s[63 - t]; //?",

@@ -37,6 +37,11 @@ _BUILT_IN = [
     "builtin_types.h",
     "device_atomic_functions.h",
 ]
+# These parts of the C++ library need no system, so the wheel's own serve.
+_STANDARD_NAMES = ("type_traits", "limits", "cstdint", "cstddef", "cfloat", "climits")
+_STANDARD = """#define _LIBCPP_REMOVE_TRANSITIVE_INCLUDES
+#include <{}>
+namespace cuda::std {{ using namespace ::std; }}"""
 # What CUDA has and this device may lack, as opposed to a mistake in the source.
 _LACKING = re.compile(
     r"error: .*(file not found|in asm|'(__[a-z]|cu[A-Z]|cuda|tex|surf|nv|std'|malloc|free'"
@@ -51,8 +56,10 @@ class EmulatedKernel:
     """Making one finds the source's mistakes. The rest of the work waits for its first launch."""
 
     def __init__(self, source: str, name: str, options: Sequence[str]) -> None:
+        library = toolchain.standard_headers("c++") if "cuda/std/" in source else ()
         try:
-            ir = toolchain.clang(numbered(source), [*_AS_CUDA, *_for_clang(options)], _headers())
+            words = [*_AS_CUDA, *library, *_for_clang(options)]
+            ir = toolchain.clang(numbered(source), words, _headers())
         except toolchain.ToolError as error:
             raise BuildError(_with_lack(str(error))) from None
         self.module = Module(ir.read_text(encoding="utf-8"), name)
@@ -95,7 +102,8 @@ def _headers() -> dict[str, str]:
     folder = Path(str(files(__package__))) / "include"
     paths = (path for path in folder.rglob("*") if path.is_file())
     own = {str(path.relative_to(folder)): path.read_text(encoding="utf-8") for path in paths}
-    return dict.fromkeys(_BUILT_IN, "") | own
+    standard = {f"cuda/std/{name}": _STANDARD.format(name) for name in _STANDARD_NAMES}
+    return dict.fromkeys(_BUILT_IN, "") | standard | own
 
 
 def _blocks() -> Path:

@@ -65,6 +65,8 @@ class Site:
     line: int
     how: How = How.READ
     local: tuple[str, int] | None = None
+    # The size of the elements that its pointer was indexed by, if that is known.
+    unit: int = 0
 
 
 @dataclass(frozen=True)
@@ -207,6 +209,15 @@ class _Writer:
             elif not re.match(r"inttoptr i64 -?\d", text):  # As in a variable that is not set.
                 return None
         return found.pop() if len(found) == 1 else None
+
+    def _unit(self, pointer: str) -> int:
+        """Return the size of `x[i]` for a pointer such as `&x[i].y`, or 0."""
+        unit = 0
+        while (text := self._definitions.get(pointer, "")).startswith("getelementptr "):
+            type_ = leading_type(text.partition(" ")[2])
+            unit = unit if type_ == "i8" or type_[0] == "[" else self._module.size_of(type_)
+            pointer = re.findall(_POINTER, text)[0]
+        return unit
 
     def _accesses(self, text: str) -> Iterator[tuple[str, int | str, How, int]]:
         """Yield the pointer, size, kind and alignment of each access that an instruction makes."""
@@ -354,8 +365,10 @@ class _Writer:
         self._out.append(f"{(value := next(self._names))} = {text}")
         return value
 
-    def _site(self, how: How = How.READ, local: tuple[str, int] | None = None) -> int:
-        self._whole.sites.append(Site(self._line, how, local))
+    def _site(
+        self, how: How = How.READ, local: tuple[str, int] | None = None, unit: int = 0
+    ) -> int:
+        self._whole.sites.append(Site(self._line, how, local, unit))
         return len(self._whole.sites) - 1
 
     def _here(self) -> str:
@@ -368,7 +381,7 @@ class _Writer:
         root, whole = self._root(pointer), self._whole
         is_own = root and root.index < 0 and self._definitions[root.base].startswith("alloca")
         local = (plain(root.base), int(root.size)) if root and is_own else None
-        here = f"ptr %wb.thread, i32 {self._site(how, local)}"
+        here = f"ptr %wb.thread, i32 {self._site(how, local, self._unit(pointer))}"
         index: int | str
         if root is None:
             index = self._value(f"call i32 @__wb_find({here}, ptr {pointer}, i64 {size})")

@@ -93,15 +93,19 @@ class Explainer:
             variable.name if variable else self._code.module.parameters[report.object].name,
             self._sizes[report.object],
         )
-        unit, shape = max(report.size, 1), list[int]()
+        unit, shape = self._code.sites[report.site].unit or max(report.size, 1), list[int]()
         if variable and variable.size:
             # An array of structs begins as `[4 x %struct.P]`, and nests its axes likewise.
             shape = [int(n) for n in re.findall(r"\[(\d+) x ", variable.type.partition("%")[0])]
             unit = size // math.prod(shape)
             if not shape and 0 <= report.offset < size:
                 return name, name, f"{size:,} bytes"
-        elif report.offset % unit or size % unit:
-            return f"{unit} bytes of {name} from byte {report.offset}", name, f"{size:,} bytes"
+        elif size % unit or report.offset % unit + report.size > unit:
+            return (
+                f"{report.size} bytes of {name} from byte {report.offset}",
+                name,
+                f"{size:,} bytes",
+            )
         index, indices = report.offset // unit, list[int]()
         for length in shape[:0:-1]:
             index, inner = divmod(index, length)
