@@ -29,6 +29,15 @@ def test_it_takes_turns_with_kernels_and_the_host_on_tiles(opencl, add, settings
         assert task.worker.startswith("opencl")
 
 
+def test_a_long_chain_mixed_with_kernels_ends_before_it_is_read(opencl, add):
+    k, there = wb.codelet(axpy, target="pyopencl"), add.options(on="opencl")
+    x, y = wb.ones(5000), wb.zeros(5000)
+    for turn in range(1, 21):
+        for _ in range(20):
+            there(1, y), k(2, x, y)
+        assert (y.read() == 60 * turn).all()
+
+
 @functools.cache
 def row_sums(context):
     source = """__kernel void sums(__global const double* data, __global const int* starts,

@@ -1,6 +1,7 @@
 """One runtime's queues and memory on an OpenCL device."""
 
 import ctypes
+import math
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -30,7 +31,8 @@ from workbench.devices.opencl.native_lock import NativeLock
 from workbench.devices.opencl.port import OpenCLPort, global_size
 from workbench.devices.opencl.verdicts import Judged
 from workbench.devices.pool import Pool
-from workbench.devices.rectangles import Rectangles, rectangles, stage
+from workbench.devices.ports import UNTIMED
+from workbench.devices.rectangles import Rectangles, dense_strides, rectangles, stage
 from workbench.devices.verdicts import Verdict
 from workbench.engine.constants import Lane
 from workbench.modes import Array
@@ -90,6 +92,7 @@ class OpenCLDriver(Driver):
     ) -> None:
         """`tick` is the nanoseconds in a unit of the device's clock."""
         self._tick = tick
+        self._port: OpenCLPort | None = None
         self._context, self._launching, self._native = context, launching, native
         self._on_host = bool(device.type & cl.device_type.CPU)
         self._capacity: int = device.global_mem_size
@@ -188,22 +191,34 @@ class OpenCLDriver(Driver):
         self, function: Callable[..., Rest], windows: Sequence[Window], *, in_turn: bool = False
     ) -> Fence:
         queue = self._queues[Lane.KERNELS]
-        arrays = [cl.array.Array(queue, w.shape, w.dtype, data=w.buffer) for w in windows]
+        arrays = [self._as_array(window, queue) for window in windows]
+        is_timed = self._port is None or self._port.times_calls
         with self._copying[0], self._copying[1]:
-            enqueued, first = now(), cl.enqueue_marker(queue)
+            enqueued, events = now(), [cl.enqueue_marker(queue)] if is_timed else []
             try:
                 rest = function(*arrays)
             except BaseException:
                 queue.finish()  # What it has enqueued must not outlive the task.
                 raise
-            fence = _Events(enqueued, self._tick, [first, cl.enqueue_marker(queue)], keep=arrays)
+            if not (is_timed or rest):
+                return UNTIMED
+            fence = _Events(enqueued, self._tick, [*events, cl.enqueue_marker(queue)])
             queue.flush()
         fence.rest = rest
         return fence
 
+    def _as_array(self, window: Window, queue: Any) -> Any:
+        shape, dtype = window.shape, window.dtype
+        # Checking these would take as long as an operation on the array.
+        known = {"_size": math.prod(shape), "_context": self._context, "_queue": queue}
+        strides = dense_strides(shape, dtype.itemsize)
+        return cl.array.Array(
+            None, shape, dtype, data=window.buffer, strides=strides, _fast=True, **known
+        )
+
     def open_port(self) -> OpenCLPort:
         queues, on_host = [self._queues[lane] for lane in Lane], self._on_host
-        return OpenCLPort(
+        self._port = OpenCLPort(
             queues,
             self._native,
             self._scratch,
@@ -212,9 +227,11 @@ class OpenCLDriver(Driver):
             self._tick,
             on_host,
         )
+        return self._port
 
     def close(self) -> None:
         self._queues.clear()
+        self._port = None
         self.pool.close()
 
 

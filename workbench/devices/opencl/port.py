@@ -18,6 +18,8 @@ from workbench.engine.loops.ports import OpenCLCalls, Stager
 
 class OpenCLPort:
     context = contextlib.nullcontext()
+    # Whether the Python that is being called needs a fence of its own.
+    times_calls = True
 
     def __init__(
         self,
@@ -71,6 +73,7 @@ class OpenCLPort:
 
     def use(self, stream: int, *, is_timed: bool) -> None:
         """Whatever needs Python goes to the kernels' queue."""
+        self.times_calls = is_timed
 
     @staticmethod
     def explain(status: int) -> Exception:

@@ -72,6 +72,8 @@ def _enqueue(engine: Engine, port: Port, mark: Mark, it: Operation) -> bool:
     if it.in_python:
         if it.action == Action.LAUNCH:
             describe_to_python(port.feeding, it)
+        if port.opencl and not mark.has_fence:
+            mark.status = opencl.make_way_for_python(port, mark)
         return True
     if it.action == Action.LAUNCH:
         port.status = cuda.launch(port, mark, it) if port.cuda else opencl.launch(port, mark, it)

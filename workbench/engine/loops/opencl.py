@@ -53,11 +53,21 @@ def begin(port: Port, mark: Mark) -> int:
     return status
 
 
+def make_way_for_python(port: Port, mark: Mark) -> int:
+    """Its commands bring no events, so the mark needs one before them and a new one after."""
+    status = 0 if mark.first_event or mark.last_event else _enqueue_marker(port, mark)
+    _next_event(port, mark)
+    return status
+
+
+def _enqueue_marker(port: Port, mark: Mark) -> int:
+    event = _next_event(port, mark)
+    return call_c(port.opencl.clEnqueueMarkerWithWaitList, mark.stream.handle, 0, 0, event)
+
+
 def end(port: Port, mark: Mark) -> int:
-    cl, queue, status = port.opencl, mark.stream.handle, 0
-    if not mark.last_event:
-        status = call_c(cl.clEnqueueMarkerWithWaitList, queue, 0, 0, _next_event(port, mark))
-    return status or call_c(cl.clFlush, queue)
+    status = 0 if mark.last_event else _enqueue_marker(port, mark)
+    return status or call_c(port.opencl.clFlush, mark.stream.handle)
 
 
 def _has_verdict(template: Template) -> bool:

@@ -114,8 +114,8 @@ def _may_join(port: Port, mark: Mark, it: Operation, timed: Plan) -> bool:
     return mark.is_open and has_room and mark.expected < _LONGEST_MARK
 
 
-def _has_own_fence(port: Port, it: Operation) -> bool:
-    if it.action != Action.LAUNCH or not it.in_python or port.opencl:
+def _has_own_fence(it: Operation) -> bool:
+    if it.action != Action.LAUNCH or not it.in_python:
         return it.in_python
     return it.is_measured or it.task.request.in_python or is_bundle(it.task)
 
@@ -130,7 +130,7 @@ def _add(port: Port, it: Operation) -> None:
     if port.opencl and it.action == Action.TRANSFER and not it.in_python:
         it.in_python = not opencl.can_copy(port, it)
     it.is_measured = it.action == Action.LAUNCH and is_worth_timing(it.task)
-    has_fence = _has_own_fence(port, it)
+    has_fence = _has_own_fence(it)
     stream, is_small = _choose_stream(port, it), _is_short(it) and not has_fence
     timed = it.task.request.plan if it.is_measured else Plan(0)
     mark = port.round[port.round.size - 1] if port.round.size else Mark(0)
