@@ -1,5 +1,6 @@
 """`c` and `cpp` variants."""
 
+import collections
 import shutil
 import sys
 import threading
@@ -81,6 +82,31 @@ def test_complex_numbers_and_structures(target, head, number):
     wb.codelet(source, target=target)(p, 2 + 1j, x, True)
     np.testing.assert_allclose(p["z"], np.array([1, 2j, 3]) * (2 + 1j) / x)
     assert p["w"][:, 1].tolist() == [0, 1, 2]
+
+
+def test_a_template_takes_its_types_from_the_call_or_the_name():
+    source = """template <class T, int N = 2> void power(const T* x, T* y, long y_size) {
+        for (long i = 0; i < y_size; i++) for (int k = 0; k < N; k++) y[i] *= x[i];
+    }"""
+    power = wb.codelet(source, target="cpp", libraries="m")
+    for dtype in ("i2", "f4", "c16"):
+        power(np.arange(3).astype(dtype), y := np.ones(3, dtype))
+        assert y.tolist() == [0, 1, 4]
+    wb.codelet(source, target="cpp", name="power<double, 3>")(np.arange(3.0), y := np.ones(3))
+    assert y.tolist() == [0, 1, 8]
+
+
+@both
+def test_a_struct_by_value_beside_a_numba_variant(target):
+    source = """typedef struct { float a; int n; float b; } Line;
+    void line(Line by, double* y, int last) { *y = by.a * by.n + by.b + last; }"""
+    given = collections.namedtuple("Line", "a n b")(1.5, 2, 0.25)
+    line = wb.codelet("def line(by, y: wb.RW, last: int): y[0] = -1", label="other")
+    for codelet in (wb.codelet(source, target=target), line.add_variant(target, source, label="c")):
+        for last in range(3):
+            label = "c" if codelet is line else None
+            codelet.options(label=label)(given._replace(n=last), y := wb.zeros(1), last)
+            assert y.read()[0] == 2.5 * last + 0.25
 
 
 def test_a_sparse_matrix_a_reduction_and_scratch():

@@ -78,10 +78,9 @@ def make_variant(
                 f"A string is the source itself. For a file, give Path({given.text!r})."
             )
         unit = Unit(given, target, include or (), build_options or ())
+        unit.options += [f"-l{name}" for name in as_names(libraries or ())]
         kind = HostVariant if target in HOST_LANGUAGES else CVariant
         variant = kind(target, given, unit, name, label, given_modes, check)
-        if isinstance(variant, HostVariant):
-            variant.libraries = as_names(libraries or ())
     else:
         if include or build_options or isinstance(given, os.PathLike):
             raise TypeError(

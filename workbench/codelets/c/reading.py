@@ -61,11 +61,11 @@ def read_kernel(
 
     Its text is rewritten and parsed again until it is a plain kernel with a plain head.
     """
-    if target in ("cuda", "cpp"):  # C's own spelling is no keyword of C++.
+    if is_cpp := target in ("cuda", "cpp"):  # C's own spelling is no keyword of C++.
         found = _RESTRICT.finditer(without_comments(text))
         text = edited(text, [(*at.span(1), "__restrict__") for at in found])
     program, template, opening = text, None, ""
-    scope, wanted, given = _parts_of(wanted or "") if target == "cuda" else ("", wanted, [])
+    scope, wanted, given = _parts_of(wanted or "") if is_cpp else ("", wanted, [])
     if target == "cuda":  # The driver would not find a kernel in an unnamed namespace.
         found = re.finditer(r"\bnamespace(?=\s*\{)", without_comments(text))
         text = edited(text, [(*at.span(), "inline namespace wb__unnamed") for at in found])
@@ -79,7 +79,7 @@ def read_kernel(
         namesakes = [k for k in meant if k.spelling == kernel.spelling]
         if macros := _macros_in_the_way(tree, kernel):
             text = tree.expanded(macros)
-        elif target == "cuda" and any(map(is_template, namesakes if given else [kernel])):
+        elif is_cpp and any(map(is_template, namesakes if given else [kernel])):
             (text, template), given = instantiate(tree, namesakes, given, options, program), []
         elif given or is_template(kernel):
             reason = "is no template" if given else "is a template. Call it from a plain function"
@@ -124,7 +124,8 @@ def _outermost(tree: Tree, functions: list[Cursor], wanted: str | None) -> list[
     unused = [f for f in own if not any(f.spelling in used for g, used in words if g != f)]
     found = [f for f in own if f.spelling == wanted]
     found = found or [f for f in unused if type_kind(f.result_type) == "VOID"] or unused or own
-    if found[1:] and len({f.spelling for f in found}) == 1:
+    places = {(libclang.scope_of(f), f.spelling) for f in found}
+    if found[1:] and len(places) == 1 and not all(map(is_template, found)):
         reason = f"{found[0].spelling} is overloaded. Give each type a variant under a label."
         raise ParseError(reason, found[1].location.line)
     return found

@@ -122,16 +122,19 @@ class CVariant(Variant):
             return self
         arguments = dict(enumerate(template.given))
         for index, source in template.sources.items():
-            if not (spelled := cuda_type(self._dtype_of(source, usage), self.unit.text)):
+            if not (spelled := self._spelled(self._dtype_of(source, usage))):
                 return self
             arguments[index] = spelled
         listed = ", ".join(arguments.get(index, "") for index in range(max(arguments) + 1))
         if (name := f"{self.full_name.partition('<')[0]}<{listed}>") not in self._twins:
             modes = self.given_modes
-            twin = CVariant(self.target, self._source, self.unit, name, self.label, modes, False)
+            twin = type(self)(self.target, self._source, self.unit, name, self.label, modes, False)
             twin.name, twin.layouts, twin.rules = self.name, self.layouts, self.rules
             self._twins[name] = twin
         return self._twins[name].specialised(self.structures, self.constants)
+
+    def _spelled(self, dtype: np.dtype[Any] | None) -> str | None:
+        return cuda_type(dtype, self.unit.text)
 
     def _dtype_of(self, name: str, usage: Usage) -> np.dtype[Any] | None:
         owner, part = self.owner(name, usage)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.codelets.c.dialects import TYPES
+from workbench.codelets.c import dialects
 from workbench.codelets.c.kernel import CKernel
 from workbench.codelets.compiled.arguments import DATA, SHAPE, VIEW
 from workbench.engine.constants import PACKED, RETURNED
@@ -18,8 +18,8 @@ from workbench.engine.language.primitives import WORD
 from workbench.execution.loops.exceptions import FAILED_IN_C
 
 ENTRY, RUN, RETURNS = "wb__entry", "wb__run", "wb__returns_a_value"
-_TYPES = TYPES | {"b1": "_Bool", "f2": "_Float16", "f16": "long double"}
-_TYPES |= {"c8": "float _Complex", "c16": "double _Complex", "c32": "long double _Complex"}
+TYPES = dialects.TYPES | {"b1": "_Bool", "f2": "_Float16", "f16": "long double"}
+TYPES |= {"c8": "float _Complex", "c16": "double _Complex", "c32": "long double _Complex"}
 
 PRELUDE = """
 #pragma clang system_header
@@ -166,7 +166,7 @@ class EntryWriter:
         if given == dtype or dtype.names is not None:
             self._values.append(f"(void*){place}")
         else:
-            self._variable(dtype, f"*({_TYPES[given.str[1:]]}*){place}")
+            self._variable(dtype, f"*({TYPES[given.str[1:]]}*){place}")
 
     def stride(
         self, name: str, dtype: np.dtype[Any], access: int, axis: int, ndim: int, itemsize: int
@@ -179,7 +179,7 @@ class EntryWriter:
         if dtype.itemsize < WORD:
             reach = f"wide_{name} * (REGION({access})[{SHAPE + axis}] - 1)"
             self._lines.append(
-                f"if ({reach} != ({_TYPES[dtype.str[1:]]})({reach})) refusal = "
+                f"if ({reach} != ({TYPES[dtype.str[1:]]})({reach})) refusal = "
                 f'"The rows of this array lie too far apart, or backwards, for the type of {name}. '
                 'Declare it `long`.";'
             )
@@ -191,7 +191,7 @@ class EntryWriter:
 
     def _variable(self, dtype: np.dtype[Any], value: str) -> None:
         name = f"value{len(self._values)}"
-        self._lines.append(f"{_TYPES[dtype.str[1:]]} {name} = {value};")
+        self._lines.append(f"{TYPES[dtype.str[1:]]} {name} = {value};")
         self._values.append(f"&{name}")
 
     @property

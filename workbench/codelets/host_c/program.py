@@ -28,8 +28,8 @@ _MISSED = re.compile(r"error: .*(undeclared|unknown type name)")
 class Program(NamedTuple):
     target: str
     text: str
+    # Among them `-l` with each library's name or path.
     options: tuple[str, ...]
-    libraries: tuple[str, ...]
 
 
 @functools.cache
@@ -39,7 +39,7 @@ def load(program: Program) -> ctypes.CDLL:
     named = [option[2:] for option in program.options if option.startswith("-l")]
     own = [_compile(program), _compile_glue(glue.RUNNER, program.target)]
     try:
-        wanted = (*program.libraries, *named, *libraries.USUAL[program.target])
+        wanted = (*named, *libraries.USUAL[program.target])
         shared = [libraries.load(name, folders) for name in wanted]
     except OSError as error:
         raise ToolError(str(error)) from None

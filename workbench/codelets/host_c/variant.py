@@ -1,9 +1,10 @@
 """`c` and `cpp` variants."""
 
 import re
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from workbench.codelets.c.text import edited, without_comments
 from workbench.codelets.c.variant import CHECK, CVariant
@@ -27,8 +28,6 @@ _IN_A_HEADER = re.compile(
 
 
 class HostVariant(CVariant):
-    libraries: Sequence[str] = ()
-
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.prints = bool(_PRINTS.search(self._code))
@@ -41,21 +40,19 @@ class HostVariant(CVariant):
     def steps_out(self) -> bool:
         return super().steps_out or self.prints
 
-    def behaviour(self) -> tuple[object, bool]:
-        return (super().behaviour(), self.libraries), True
+    def _spelled(self, dtype: np.dtype[Any] | None) -> str | None:
+        if dtype is not None and dtype.kind == "c":
+            return f"std::complex<{glue.TYPES[f'f{dtype.itemsize // 2}']}>"
+        return None if dtype is None else (glue.TYPES | {"b1": "bool"}).get(dtype.str[1:])
 
     def compile_for_cpu(self, usage: Usage, *, checked: bool = False) -> Entry:
         writer, strided = self._entry_writer(self.sees(usage))
         address = program.entry_address(self.loaded(usage), writer.source)
-        return Entry(address, writer.scalars, bool(self._others()), strided, False)
+        may_call_blas = any(o.startswith("-l") and o != "-lm" for o in self.unit.options)
+        return Entry(address, writer.scalars, may_call_blas, strided, False)
 
     def entry_source(self, usage: Usage) -> str:
         return self._entry_writer(self.sees(usage))[0].source
-
-    def _others(self) -> set[str]:
-        """Return the libraries that may be a BLAS."""
-        named = (option[2:] for option in self.unit.options if option.startswith("-l"))
-        return {*self.libraries, *named} - {"m"}
 
     def _entry_writer(self, usage: Usage) -> tuple[glue.EntryWriter, list[str]]:
         writer, accesses = glue.EntryWriter(), accesses_of(usage)
@@ -103,11 +100,16 @@ class HostVariant(CVariant):
 
     def _program(self, usage: Usage, adds_const: bool) -> Program:
         kernel, edits, opening = self.kernel, [], ""
+        if kernel.template:  # Until a call tells its types, only its syntax can be checked.
+            text = f"{kernel.template.text}\n\nWB__C void wb__call(const void* const*) {{}}"
+            return Program(self.target, text, tuple(self.unit.options))
         for c in kernel.parameters:
             if adds_const and c.pointer and not c.const and self._reads(c.name, usage):
                 edits.append((c.span[0], c.span[0], "const "))
             if c.agreement:
                 opening += f' __extension__ _Static_assert({c.agreement}, "{CHECK}{c.name}");'
         text = edited(kernel.text, [*edits, (kernel.body, kernel.body, opening)])
+        if "std::complex<" in self.full_name:
+            text = f"#include <complex>\n#line 1\n{text}"
         text += f"\n\n#line {self.line}\n{glue.call_of(kernel, self.target)}\n"
-        return Program(self.target, text, tuple(self.unit.options), tuple(self.libraries))
+        return Program(self.target, text, tuple(self.unit.options))

@@ -10,7 +10,6 @@ from workbench.basics.places import place
 from workbench.codelets.c.variant import CVariant
 from workbench.codelets.calling.caller import Caller
 from workbench.codelets.definition import make_variant
-from workbench.codelets.host_c.variant import HostVariant
 from workbench.codelets.layouts import SOA
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.python.functions import FunctionVariant
@@ -69,8 +68,6 @@ def _describe_variant(variant: Variant, encode: Coder) -> dict[str, Any]:
     described: dict[str, Any] = {"text": variant.text, "key": variant.key}
     if isinstance(variant, CVariant):
         settings |= {"modes": dict(variant.given_modes), "build_options": variant.unit.options}
-        if isinstance(variant, HostVariant):
-            settings["libraries"] = list(variant.libraries)
         described |= {"file": place(variant.filename), "kernel": variant.full_name}
     else:
         assert isinstance(variant, FunctionVariant)
