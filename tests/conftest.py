@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import workbench as wb
-from workbench.devices import toolchain
 from workbench.devices.detection import detect
+from workbench.devices.emulated import device as emulated_device
 from workbench.engine.binding import store_bitcode
 from workbench.execution.runtimes import open_runtimes
 
@@ -118,8 +118,8 @@ def opencl():
 @pytest.fixture
 def emulated():
     """A runtime whose only device is `cuda:cpu`."""
-    if not toolchain.executable():
-        pytest.skip("needs the compiler")
+    if problems := emulated_device.detect()[1]:
+        pytest.skip(str(problems[0]))
     with wb.Runtime(cpus=2, devices=["cuda:cpu"]) as runtime:
         yield runtime
 

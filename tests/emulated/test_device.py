@@ -11,7 +11,7 @@ from workbench.devices.base import Problem
 from workbench.devices.emulated import device as emulated_device
 from workbench.kernels._tiling import default_rows, default_tile
 
-pytestmark = pytest.mark.skipif(not toolchain.executable(), reason="needs the compiler")
+pytestmark = pytest.mark.skipif(not emulated_device.detect()[0], reason="needs cuda:cpu")
 ADD = """__global__ void add(double a, double* y, long y_size) {
     long i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < y_size) y[i] += a;

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from llvmlite import binding
+
 from workbench.basics import forks
 from workbench.devices import cpu, toolchain
 from workbench.devices.base import Device, Driver, Kernel, Problem
@@ -14,6 +16,9 @@ from workbench.models.descriptions import EMULATED
 if TYPE_CHECKING:
     from workbench.devices.emulated.compiling import EmulatedKernel
 
+# An older one cannot read what the compiler writes.
+_LLVM = 22
+
 
 def is_lack(message: str) -> bool:
     """Say whether a source was refused for something that a GPU may well have."""
@@ -22,10 +27,14 @@ def is_lack(message: str) -> bool:
 
 @functools.cache
 def detect() -> tuple[list[Device], list[Problem]]:
-    if toolchain.executable():
+    if not toolchain.executable():
+        needed, remedy = "a compiler", f"{toolchain.INSTALL}."
+    elif binding.llvm_version_info < (_LLVM,):
+        needed, remedy = f"llvmlite with LLVM {_LLVM}", "Run `pip install --upgrade numba`."
+    else:
         return [EmulatedDevice()], []
-    cause = f"{EMULATED}, which runs CUDA C with no GPU, needs a compiler."
-    return [], [Problem("cuda", cause, f"{toolchain.INSTALL}.", ordinary=True)]
+    cause = f"{EMULATED}, which runs CUDA C with no GPU, needs {needed}."
+    return [], [Problem("cuda", cause, remedy, ordinary=True)]
 
 
 class EmulatedDevice:
