@@ -101,7 +101,8 @@ _STANDARD = {
     "complex": "complex",
 }
 _BUILT_IN = re.compile(
-    r"size_t|ptrdiff_t|f?(?:min|max|abs)|a?(?:sin|cos|tan)h?|atan2|(?:exp|log)\w*|sqrt|cbrt|pow|hypot"
+    r"size_t|ptrdiff_t|f?(?:min|max|abs)|a?(?:sin|cos|tan)h?|atan2|exp(?:2|m1)?|log(?:2|10|1p)?|"
+    r"sqrt|cbrt|pow|hypot"
     r"|erfc?|floor|ceil|round|trunc|fmod|fma|copysign|is(?:nan|inf|finite)|printf|memcpy|memset"
 )
 # The headers for devices, with a word of any source that needs each. They are slow to compile.
@@ -135,16 +136,25 @@ def is_wanted(header: str, code: str, is_program: bool) -> bool:
     return not (is_program or _FOR_HOSTS.fullmatch(header))
 
 
+def built_in_names_of_std(code: str) -> list[str]:
+    """Return those that it uses after `std::`, and that CUDA has without that."""
+    return list(filter(_BUILT_IN.fullmatch, _names_of_std(code)))
+
+
+def _names_of_std(code: str) -> list[str]:
+    return sorted(set(re.findall(r"(?<![\w:])std::(\w+)", code)))
+
+
 def preamble(missed: Collection[str], text: str) -> str:
     """Return the lines that declare what CUDA source uses and lacks. The next one is line 1."""
     code = without_comments(text)
-    used = sorted(set(re.findall(r"(?<![\w:])std::(\w+)", code)))
+    used = _names_of_std(code)
     plain = [name for name in used if name.endswith("_t") and name in _DECLARATIONS]
     lines = [_DECLARATIONS[name] for name in (*missed, *plain) if name in _DECLARATIONS]
     # The source may have macros that must come before its own `#include`.
     lines = [line for line in lines if not (line.startswith("#include") and line[9:] in code)]
     lines += [_defined(name, value) for name, value in AS_WITH_NVCC.items() if name in code]
-    plain += filter(_BUILT_IN.fullmatch, used)
+    plain += built_in_names_of_std(code)
     lines += [f"namespace std {{ using ::{name}; }}" for name in plain]
     if own := [h for h, names in _STANDARD.items() if any(re.fullmatch(names, n) for n in used)]:
         lines += [f"#include <cuda/std/{header}>" for header in own]

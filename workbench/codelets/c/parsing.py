@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 
 from workbench.codelets.c.dialects import HOST_LANGUAGES
-from workbench.codelets.c.headers import AS_WITH_NVCC
+from workbench.codelets.c.headers import AS_WITH_NVCC, built_in_names_of_std
 from workbench.codelets.c.libclang import Tree
 from workbench.codelets.c.text import ParseError, device_macros, without_comments
 
@@ -149,6 +149,8 @@ def parse(text: str, target: str, options: Sequence[str], *, bodies: bool = True
         words = {word for pair in used for word in pair}
         prelude += "".join(f"#define {name} {value}\n" for name, value in AS_WITH_NVCC.items())
         prelude += "".join(body for name, body in _NAMESPACES.items() if name in words)
+        for name in (name for name in built_in_names_of_std(code) if name not in _ALIASES):
+            prelude += f"namespace std {{ template <class A, class... B> A {name}(A, B...); }}"
     elif target == "cpp":  # The standard's own is aligned as its parts are.
         prelude += _NAMESPACES["std"].replace("alignas(2 * sizeof(T))", "")
     declared, uses = dict[str, str](), dict[str, str]()

@@ -41,6 +41,7 @@ def instantiate(
     start, stop = tree.span(kernel.extent)
     texts, head_end = in_angle_brackets(tree.code, start)
     edits: list[Edit] = [(*tree.span(k.extent), "") for k in kernels if k != kernel]
+    alone = edited(tree.text, edits)
     if kind(kernel) != "FUNCTION_TEMPLATE":
         name_end = tree.position(kernel.location) + len(kernel.spelling)
         if tree.code[name_end:].lstrip().startswith("<"):
@@ -76,7 +77,7 @@ def instantiate(
     unknown = {
         c.spelling: c.type.spelling for c in parameters_of(kernel) if words.search(c.type.spelling)
     }
-    return edited(tree.text, edits), Template(tree.text, given, sources, unknown)
+    return edited(tree.text, edits), Template(alone, given, sources, unknown)
 
 
 def _binding(parameter: Cursor, name: str, declared: str, value: str) -> str:
