@@ -85,9 +85,12 @@ __global__ void filter(float* y, int y_size, float gain = 1) {
 """
 
 
-@pytest.fixture(params=[pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cuda:cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def cuda(request):
-    with wb.Runtime(cpus=2, devices=[request.param]) as runtime:
+    if request.param == "cuda:cpu":
+        yield request.getfixturevalue("emulated")
+        return
+    with wb.Runtime(cpus=2, devices=["cuda"]) as runtime:
         yield runtime
 
 
@@ -112,8 +115,8 @@ def test_a_kernel_is_taken_from_a_whole_program(cuda):
 
 def test_an_error_in_a_program_has_its_own_line(cuda):
     line = PROGRAM[: PROGRAM.index(".sum();")].count("\n") + 1
-    with pytest.raises(wb.CompileError, match=rf"(?s)line {line}:\n\s+if \(i < y_size.*total"):
-        wb.codelet(PROGRAM.replace(".sum();", ".total();"), target="cuda", name="twice")
+    with pytest.raises(wb.CompileError, match=rf"(?s)line {line}:\n\s+if \(i < y_size.*FOUR"):
+        wb.codelet(PROGRAM.replace("p * TWO", "p * FOUR"), target="cuda", name="twice")
 
 
 def test_a_program_may_lack_a_header_but_is_told_if_that_may_matter(cuda):
@@ -184,6 +187,15 @@ def test_instances_may_be_variants_of_one_codelet_and_be_run_again(cuda, tmp_pat
     run.save(tmp_path / "run.wbrun")
     assert list(y.read()) == [7, 7, 7]
     wb.load(tmp_path / "run.wbrun").rerun()  # It raises if the outputs differ.
+
+
+def test_an_instance_runs_as_it_was_tuned(cuda):
+    source = "#define STEP 1\ntemplate <class T> __global__ void k(T* y) { *y += STEP; }"
+    k, y = wb.codelet(source, target="cuda"), np.zeros(1)
+    k.tune(y, defines={"STEP": [1]}, on=cuda._executor.devices[0].name)
+    k(y)
+    (plan,) = k._caller._plans.values()
+    assert y[0] == 1 and plan.tunings
 
 
 def test_a_specialisation_and_if_constexpr_choose_as_in_cpp(cuda):

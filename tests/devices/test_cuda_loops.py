@@ -74,6 +74,22 @@ def test_scalars_of_every_width_reach_the_kernel(runtime, c_codelet, in_python):
     assert y.read()[0] == 4 * 69_700.75 - 6 and not in_python
 
 
+@pytest.mark.parametrize("debug", [False, True], ids=["engine", "python"])
+def test_a_struct_of_several_words_reaches_the_kernel_also_in_a_graph(cuda, debug):
+    source = """struct Row { int at[9]; };
+    __global__ void last(Row row, int by, long* y) { y[0] += row.at[8] * by; }"""
+    with wb.Runtime(cpus=1, devices=["cuda"], debug=debug):
+        last, y = wb.codelet(source, target="cuda"), wb.register(np.zeros(1, "i8"))
+        for n in range(6):
+            last(([n] * 9,), 10, y).wait()
+        with wb.capture() as graph:
+            last(([1] * 9,), 1000, y)
+            last(([2] * 9,), 1000, y)
+        for _ in range(3):
+            graph.launch()
+        assert y.read()[0] == 9150
+
+
 LAYOUTS = {
     "dense": lambda array: array,
     "fortran": np.asfortranarray,

@@ -12,7 +12,7 @@ def load(source, name):
     """Return a kernel's parameters, and a function of its threads and its arguments by name."""
     parameters = []
     # The built-in assignment is given bytes.
-    types = _TYPES | {"Target": "u1", "Source": "u1"}
+    types = _TYPES | {"Target": "u1", "Source": "u1", "Row": [("at", "i4", 9)]}
     for text in re.search(rf"\b{name}\s*\(([^)]*)\)", source)[1].split(","):
         *words, last = re.findall(r"\w+", text)
         parameters.append((last, types[words[-1]], "*" in text))
@@ -57,6 +57,10 @@ def add_or_fail(i, a, y, **verdict):
 
 def scalars(i, a, b, c, d, e, y):
     y[0] += int(a) + int(b) + int(c) + float(d) + e
+
+
+def last(i, row, by, y):
+    y[0] += row["at"][8] * by
 
 
 def mix(i, k, a, b, out, a_size, b_size, out_size):

@@ -106,7 +106,9 @@ class _Searcher:
             recipe, values = inputs.recipe(self._with(_UNTUNED), executor)
         ((node, launcher),) = recipe.launchers.items()
         self._device, variant = executor.devices[node - 1], trial.variant
-        self.place = place_of(Arguments(recipe.plan, values), node, variant)
+        self.place = place_of(
+            Arguments(recipe.plan, values), node, variant.for_types(recipe.plan.usage)
+        )
         own = {name: values for name, values in macros.items() if _has_macro(variant, name)}
         if not (blocks or own):
             axes = [len(step.geometry.threads) for step in getattr(launcher, "steps", ())]

@@ -23,7 +23,7 @@ _MOST_DYNAMIC_SHARED = 8
 _PORTABLE = 1
 _DEVICE_ORDINAL = 9
 _UNIFIED = 4
-_SLOT = 16
+_ALIGNMENT = 16
 # CUDA_MEMCPY2D: for each end x, y, kind of memory, host and device address, array and pitch; then
 # the width and the rows.
 _ROWS = struct.Struct("NNiPPPN" * 2 + "NN")
@@ -74,9 +74,10 @@ def error(status: int) -> Exception:
 
 def launch(function: int, sizes: Sequence[int], stream: int, values: Sequence[bytes]) -> None:
     """`sizes` are those of the grid, the block and the shared memory."""
-    packed = b"".join([value.ljust(_SLOT) for value in values])
+    slot = -(-max(map(len, values), default=1) // _ALIGNMENT) * _ALIGNMENT
+    packed = b"".join([value.ljust(slot) for value in values])
     first = c_void_p.from_buffer(ctypes.c_char_p(packed)).value or 0
-    pointers = struct.pack(f"{len(values)}P", *range(first, first + len(packed), _SLOT))
+    pointers = struct.pack(f"{len(values)}P", *range(first, first + len(packed), slot))
     check(library().launch(function, *sizes, stream, pointers, None))
 
 
