@@ -159,6 +159,54 @@ class Flow:
         return "def kernel(x: wb.R, y: wb.RW, k):\n" + "".join(f"    {line}\n" for line in lines)
 
 
+class Rows:
+    """Statements on rows, slices and named values, which often overlap or change meanwhile."""
+
+    ROWS = ("x[i]", "y[i]", "y[i]", "z[i]", "a", "a", "b", "y[i, ::-1]", "x[:m, i]", "x[i - 1]")
+    CUTS = ("[1:]", "[:-1]", "[-1:0:-1]", "[k : k + m - 1]", "[-2::-1]")
+
+    def __init__(self, seed):
+        self.pick = random.Random(seed).choice
+
+    def row(self, depth=2, cut=""):
+        if not depth:
+            return self.pick(self.ROWS) + (cut and self.pick(self.CUTS))
+        u, v = self.row(depth - 1, cut), self.row(self.pick(range(depth)), cut)
+        forms = [
+            u,
+            f"{u} + {v}",
+            f"{u} - s",
+            f"({u}) * 3",
+            f"np.maximum({u}, {v})",
+            f"({u}) + y[i, :1]",
+        ]
+        forms += [
+            f"({u}) - ({v}).{self.pick(['sum', 'max', 'argmin'])}()",
+            f"({u}) + ({u}) @ ({v})",
+        ]
+        return self.pick(forms)
+
+    def block(self, depth):
+        lines = []
+        for _ in range(self.pick([2, 3])):
+            cut, target = self.pick(["", "", *self.CUTS]), self.pick(["y[i]", "z[i]", "a", "b"])
+            forms = [f"{target}{cut or '[:]'} = {self.row(2, cut)}", f"s = ({self.row(1)})[k]"]
+            forms += [f"{target}{cut} += {self.row(1, cut)}", f"{target}[-k] = s"]
+            forms += [f"{self.pick('ab')} = {self.row(1)} + 1", "a, b = b, a"] * depth
+            heads = ["if s % 2:", "for _ in range(2):"] * depth
+            line = self.pick(forms + heads)
+            lines += [line, *(self.block(0) if line in heads else ())]
+        return [f"    {line}" for line in lines]
+
+    def kernel(self):
+        lines = ["m = y.shape[1]", "for i in wb.parallel(m):", "    s = x[i, 0]"]
+        lines += [f"    a, b = y[i] + s, {self.pick(['z[i]', 'z[i] * 2'])}", *self.block(1)]
+        lines += [*self.block(1), f"    z[i] += {self.pick(['a', 'b', 'a - b'])}"]
+        return "def kernel(x: wb.R, y: wb.RW, z: wb.RW, k):\n" + "".join(
+            f"    {e}\n" for e in lines
+        )
+
+
 def defined(text, **more):
     names = {"np": np, "math": math, "wb": wb, **more}
     exec(compile(text, Source.named("random kernel", text).filename, "exec"), names)
@@ -199,4 +247,13 @@ def test_no_range_proves_an_index_that_python_finds_outside(device, seed):
         else:
             codelet.options(on=device)(x, y, k)
             np.testing.assert_array_equal(y, expected, err_msg=text)
+    assert "kernel" in codelet.source("cuda")
+
+
+def test_random_statements_on_rows_mean_what_numpy_means(device, seed):
+    kernel, width = defined(text := Rows(seed).kernel()), (5, 37)[seed % 2]
+    given = np.random.default_rng(seed).integers(-9, 9, (3, width, width))
+    kernel(*(expected := given.copy()), 1)
+    (codelet := wb.codelet(kernel)).options(on=device)(*(found := list(map(np.copy, given))), 1)
+    np.testing.assert_array_equal(found, expected, err_msg=text)
     assert "kernel" in codelet.source("cuda")

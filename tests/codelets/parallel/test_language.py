@@ -232,7 +232,7 @@ def test_reductions_and_loops_in_a_row(device):
         codelet = agree(standardise, device, *given, codelet=codelet, atol=1e-9)
 
 
-@pytest.mark.parametrize("bins", [7, 20_000])
+@pytest.mark.parametrize("bins", [7, 3000, 200_000])
 def test_scattered_updates(device, bins):
     def scatter(
         at: wb.R, x: wb.R, sums: wb.RW, counts: wb.RW, low: wb.RW, small: wb.RW, rows: wb.RW
@@ -249,6 +249,27 @@ def test_scattered_updates(device, bins):
     at, x = np.random.default_rng(1).integers(-bins, bins, (50, 200)), numbers((50, 200))
     outputs = np.ones((bins, 2)), np.ones(bins, int), np.ones(bins, "f"), np.zeros(bins, "u1")
     agree(scatter, device, at, x, *outputs, np.zeros(50, complex))
+
+
+def test_a_range_from_data_may_count_from_the_end_or_pass_it(device):
+    def first_above(x, low):
+        for k in range(len(x)):
+            if x[k] > low:
+                return k
+        raise ValueError("none")
+
+    def add(x: wb.R, ends: wb.R, y: wb.RW):
+        for i in wb.parallel(len(ends) - 1):
+            for k in range(ends[i], ends[i + 1]):
+                y[i % 2, k] += x[k] + first_above(x, 0.9)
+
+    x, y, codelet = numbers(5000), np.zeros((2, 5000)), wb.codelet(add)
+    ends = np.r_[-9, np.arange(3, 5001, 19)]
+    agree(add, device, x, ends, y, codelet=codelet)
+    for at, end in [(0, -5001), (-1, 5001)]:
+        (wrong := ends.copy())[at] = end
+        with pytest.raises(wb.TaskError, match="IndexError"):
+            codelet.options(on=device)(x, wrong, y).wait()
 
 
 def test_random_numbers_are_those_of_plain_python(device):

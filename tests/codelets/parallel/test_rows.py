@@ -19,6 +19,7 @@ def test_arithmetic_and_reductions(device):
             y[i, 6:9] = np.dot(row, small[i]), small[i] @ small[0], np.linalg.norm(z[i] * 1j)
             y[i, 9:12] = (row > 0.5).sum(), (row == x[0]).all(), (x @ row).max()
             y[i, 12:] = sum(row), max(small[i]), (x - row).max(axis=0).sum(), small[i].mean()
+            y[i, 0] += (x @ np.tanh(x @ d)).sum()
             v[i] = np.where(row < 0.3, 0, np.clip(d, 2, 90)).astype(np.float32) + d[-1]
 
     x, small = numbers((6, 6)), np.arange(70, 106, dtype="i1").reshape(6, 6)

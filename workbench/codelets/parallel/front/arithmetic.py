@@ -232,12 +232,18 @@ class Arithmetic:
             overflows = not (is_safe or self.ranges.within(value.range, *limits_of(dtype)))
         if isinstance(expr, Const):
             with np.errstate(all="ignore"):
-                return self._constant(np.array(expr.value).astype(dtype).item(), dtype, weak)
+                made = self._constant(np.array(expr.value).astype(dtype).item(), dtype, weak)
+            return replace(made, range=values) if self._is_of_call(value) else made
         if is_integer(value) and not overflows:
             expr = plain(expr)
         if expr.dtype != dtype:
             expr = _in_single(expr, dtype) or Op("cast", (expr,), dtype, overflows)
         return Number(expr, weak, values)
+
+    def _is_of_call(self, value: Any) -> bool:
+        """Such a number keeps its range even where answers make it a constant, or later questions
+        would not be those that calls answer."""
+        return is_integer(value) and bool(self.ranges.inputs[value.range])
 
     def as_int(self, value: Number) -> Number:
         """Return what Python's `int` makes of it."""
@@ -277,7 +283,8 @@ class Arithmetic:
     def apply(self, ufunc: Any, args: Sequence[Any], python: Any = None) -> Any:
         """`python` is the operator that was written, if it was not NumPy's function."""
         name, weak = ufunc.__name__, bool(python) and all(arg.weak for arg in args)
-        if None not in (values := [known(arg) for arg in args]):
+        values = [None if self._is_of_call(arg) else known(arg) for arg in args]
+        if None not in values:
             with contextlib.suppress(ArithmeticError, TypeError, ValueError):
                 with np.errstate(all="ignore"):
                     result = (python or ufunc)(*values)

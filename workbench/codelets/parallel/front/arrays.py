@@ -24,6 +24,7 @@ from workbench.codelets.parallel.front.arithmetic import (
     plain,
 )
 from workbench.codelets.parallel.front.variables import Cut, Lazy, Slice, Variables, View, is_tuple
+from workbench.codelets.parallel.ranges import Range
 from workbench.codelets.parallel.tree import BOOL, Array, Const, DType, Element, Op, Var
 
 _LARGEST_TABLE, _LARGEST_LOCAL = 2**15, 2**13
@@ -43,6 +44,8 @@ class Arrays(Variables):
         self.last_measured: Array | None = None
         # The checks of indices that come from data, each with its index and the axis's length.
         self.data_checks: dict[tree.Statement, tuple[tree.Expr, Number]] = {}
+        # The short lengths of own arrays. Loops over those are unrolled, to keep them in registers.
+        self.settled: dict[Range, int | None] = {}
         self._tables: dict[object, View] = {}
         self._weak_tables: set[Array] = set()
 
@@ -86,17 +89,16 @@ class Arrays(Variables):
             self.refuse("An array's lengths must be integers.", self.integer_wish(given))
         if (value := known(length := self.as_int(given))) is not None:
             return length, max(value, 0)
-        room, is_exact = self.room_for(length)
+        room = self.room_for(length)
         if not (room or (self.ranges.is_asking and self.ranges.inputs[length.range])):
             self.refuse(_TOO_LARGE)
-        held = replace(length, expr=self.constant(room).expr) if is_exact else length
-        return self.copied(held, "length"), room or 1
+        return self.copied(length, "length"), room or 1
 
-    def room_for(self, length: Number) -> tuple[int, bool]:
-        """Return the most that it can be, or 0 if that is too much, and whether it is just that."""
+    def room_for(self, length: Number) -> int:
+        """Return the most that it can be, or 0 if that is too much."""
         rooms = [room for room in _ROOMS if self.ranges.within(length.range, 0, room)]
-        value = self.ranges.value(length.range, _LONGEST_SETTLED)
-        return value or min(rooms, default=0), bool(value)
+        self.settled[length.range] = self.ranges.value(length.range, _LONGEST_SETTLED)
+        return self.settled[length.range] or min(rooms, default=0)
 
     def array_of(self, items: Any, dtype: DType | None = None, *, is_tuple: bool = False) -> View:
         """Return nested tuples as an array. One that stands for a tuple is never written."""
@@ -125,7 +127,7 @@ class Arrays(Variables):
         return functools.reduce(self._times, self.shape_of(whole), self.constant(1))
 
     def _times(self, a: Number, b: Number) -> Any:
-        return b if known(a) == 1 else self.apply(np.multiply, [a, b], operator.mul)
+        return b if a.range == self.one else self.apply(np.multiply, [a, b], operator.mul)
 
     def _plus(self, a: Number, b: Number, sign: int = 1) -> Number:
         ufunc, python = (np.add, operator.add) if sign > 0 else (np.subtract, operator.sub)
@@ -409,6 +411,7 @@ class Arrays(Variables):
         ranges = self.ranges
         is_proved = ranges.at_most(a.range, b.range) & ranges.at_most(b.range, a.range)
         is_given = all(ranges.is_exact(n.range) and known(n) != 1 for n in (a, b))
+        is_given &= None in (known(a), known(b))
         return is_proved or a.expr == b.expr or (is_given and self.program.checks == "data")
 
     def expect_length(self, length: Number, wanted: Number) -> None:

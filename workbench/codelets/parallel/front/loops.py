@@ -266,12 +266,10 @@ class Loops(Statements):
         """Such a loop can be unrolled, and what it reads be kept in registers."""
         ranges, inputs = self.ranges, self.ranges.inputs[stop.range]
         is_of_shapes = inputs and all(isinstance(each, tuple) for each in inputs)
-        if not (self.parallel and is_of_shapes and ranges.is_exact(stop.range)):
-            return stop
-        count = ranges.product(self.parallel.ranges)
-        value = ranges.value(
-            ranges.of("if at least", stop.range, count, ranges.fixed(_MANY)), _SHORT
-        )
+        value = self.settled.get(stop.range)
+        if self.parallel and is_of_shapes and ranges.is_exact(stop.range):
+            count, many = ranges.product(self.parallel.ranges), ranges.fixed(_MANY)
+            value = ranges.value(ranges.of("if at least", stop.range, count, many), _SHORT) or value
         return stop if value is None else replace(stop, expr=self.constant(value).expr)
 
     def _count_steps(

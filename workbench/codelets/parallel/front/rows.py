@@ -119,6 +119,9 @@ class Rows(Arrays):
             return function(*(self.scalar(self._at(each, indices, extents)) for each in args))
 
         lazies = [each for each in args if isinstance(each, Lazy)]
+        for each in lazies:
+            if each.others and len(each.shape) < len(shape):
+                raise NeedsMemory(each.source)  # Its reductions would be repeated for each row.
         aligned = [each for each in args if isinstance(each, View)]
         aligned += [view for each in lazies for view in each.aligned]
         return self._lazy(shape, element, aligned, [v for each in lazies for v in each.others])

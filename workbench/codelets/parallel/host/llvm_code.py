@@ -383,48 +383,58 @@ class Code(Values):
             builder.store(self.value(variable), self._partial(own, at, variable))
 
     def iterate(self, loop: tree.Parallel, first: Any, count: Any) -> None:
-        """Run `count` iterations in C's order, a stretch of the last axis at a time."""
-        builder, extents = self.builder, list(map(self.wide, loop.extents))
-        left, *indices = [Var("", INT64) for _ in range(1 + len(extents))]
-        self.set(left, count)
-        for index, extent in zip(indices[::-1], extents[::-1], strict=True):
-            self.set(index, builder.urem(first, extent))
-            first = builder.udiv(first, extent)
-        margin = I64(loop.margin if self.group else 0)
-        with self.looping(lambda: builder.icmp_signed(">", self.value(left), I64(0))):
-            start, end = self.value(indices[-1]), builder.sub(extents[-1], margin)
-            is_before, is_after = (
-                builder.icmp_signed(*t) for t in (("<", start, margin), (">=", start, end))
-            )
-            stop = builder.select(is_before, margin, builder.select(is_after, extents[-1], end))
-            stop = self._least(self._least(stop, extents[-1]), builder.add(start, self.value(left)))
-            self.set(left, builder.sub(self.value(left), builder.sub(stop, start)))
-            for counter, index in zip(loop.counters, indices, strict=True):
-                self.set(counter, self.convert(self.value(index), INT64, counter.dtype))
-            if margin.constant:
-                with builder.if_else(builder.or_(is_before, is_after)) as (at_an_end, inside):
-                    with at_an_end:
-                        self._stretch(loop, stop, is_long=False)
-                    with inside:
-                        self.inside = loop.inside
-                        self._stretch(loop, stop, is_long=True)
-                        self.inside = {}
-            else:
-                self._stretch(loop, stop, is_long=bool(self.group))
-            later = stop
-            for at in reversed(range(len(indices))):
-                carries = builder.icmp_signed("==", later, extents[at])
-                self.set(indices[at], builder.select(carries, I64(0), later))
-                later = builder.add(self.value(indices[at - 1]), builder.zext(carries, I64))
+        """Run `count` iterations in C's order: at a time, whole rows or else a stretch of one.
 
-    def _stretch(self, loop: tree.Parallel, stop: Any, *, is_long: bool) -> None:
-        module, last = self.builder.module, loop.counters[-1]
-        note = ["llvm.loop.parallel_accesses", self.group] if is_long else _NOT_VECTORISED
+        What the rows have in common, LLVM can then compute before them.
+        """
+        builder, least = self.builder, self._least
+        width, height, *extents = [*map(self.wide, loop.extents[::-1]), I64(1)]
+        self.set(at := Var("", INT64), first)
+        end, row = builder.add(first, count), Var("", INT64)
+        with self.looping(lambda: builder.icmp_signed("<", self.value(at), end)):
+            indices, rest = [], self.value(at)
+            left = builder.sub(end, rest)
+            for extent in [width, height, *extents][: len(loop.extents) - 1]:
+                indices.append(builder.urem(rest, extent))
+                rest = builder.udiv(rest, extent)
+            start, top, *outer = *indices, rest, I64(0)
+            stop = least(width, builder.add(start, left))
+            rows = least(builder.udiv(left, width), builder.sub(height, top))
+            rows = builder.select(
+                cgutils.is_true(builder, start), I64(1), least(rows, I64(1), "max")
+            )
+            self.set(at, builder.add(self.value(at), builder.mul(rows, builder.sub(stop, start))))
+            with self.counting(row, top, builder.add(top, rows)):
+                for counter, index in zip(
+                    loop.counters[-2::-1], [self.value(row), *outer], strict=False
+                ):
+                    self.set(counter, self.convert(index, INT64, counter.dtype))
+                self._row(loop, start, stop, width)
+
+    def _row(self, loop: tree.Parallel, start: Any, stop: Any, width: Any) -> None:
+        builder, least, last = self.builder, self._least, loop.counters[-1]
+        margin = I64(loop.margin if self.group else 0)
+        low = least(least(start, margin, "max"), stop)
+        high = least(least(stop, builder.sub(width, margin)), low, "max")
+
+        def notes(*note: Any) -> Any:
+            return _Distinct(builder.module, builder.module.add_metadata(note))
+
         for store, own in self._per_row.items():
             self._start(own, store.op)
-        limits = self.value(last), self.convert(stop, INT64, last.dtype)
-        with self.counting(last, *limits, notes=_Distinct(module, module.add_metadata(note))):
+        limits = (self.convert(each, INT64, last.dtype) for each in (low, high))
+        is_free = self.group and notes("llvm.loop.parallel_accesses", self.group)
+        with self.counting(last, *limits, notes=is_free):
+            self.inside = loop.inside if margin.constant else {}
             self.iteration(loop)
+            self.inside = {}
+        if margin.constant:
+            gap, at = builder.sub(high, low), Var("", INT64)
+            with self.counting(at, start, builder.sub(stop, gap), notes=notes(*_NOT_VECTORISED)):
+                is_after = builder.icmp_signed(">=", index := self.value(at), low)
+                index = builder.select(is_after, builder.add(index, gap), index)
+                self.set(last, self.convert(index, INT64, last.dtype))
+                self.iteration(loop)
         for store, own in self._per_row.items():
             with self._if_changed(store.op, own.dtype, value := self.value(own)):
                 self.write(store, value)
