@@ -163,7 +163,7 @@ def test_numbers_keep_numpys_types(device):
             total += x[i]
             out[5, i] = total * 0.1
             out[6, i] = math.fabs(x[i]) * 0.1
-            out[7, i] = (i * 2**40 + 1) // 3
+            out[7, i] = (i * 2**40 + 1) // 3 + bool(small[i])
 
     x, small = numbers(9, "f") - 0.5, np.arange(50, 59, dtype="u1")
     agree(mix, device, x, small, 0.1, np.float64(0.1), np.zeros((8, 9)), rtol=1e-14)

@@ -78,7 +78,7 @@ def test_long_rows_need_no_memory_and_are_shared_by_a_warp(device, monkeypatch):
             e /= e.sum()
             y[i] = e
             y[i, 1:] *= 2
-            columns[:] += y[i]
+            columns += y[i]
 
     if device == "opencl":  # As on a GPU.
         monkeypatch.setattr(translated, "warps_in_block", lambda _: 1)
@@ -101,6 +101,20 @@ def test_whole_arrays_around_the_loops_and_scattered_rows(device):
 
     points = numbers((3000, 3))
     agree(improve, device, points, points[:5].copy(), np.ones((5, 3)), np.ones(5, int))
+
+
+def test_fields_and_rows_that_an_inner_loop_carries(device):
+    def move(p: wb.RW, dt):
+        for i in wb.parallel(len(p)):
+            at, speed = p[i]["at"].copy(), p["speed"][i]
+            for _ in range(3):
+                speed -= dt * at / p["mass"][: i + 1].sum()
+                at += dt * speed * (1, 2, 0.5)
+            p[i]["at"][::-1] = at
+
+    p = np.zeros(9, [("at", "f8", 3), ("mass", "f4"), ("speed", "f8", 3)])
+    p["at"], p["mass"] = numbers((9, 3)), 1 + numbers(9)
+    agree(move, device, p, 0.1)
 
 
 def test_lengths_must_match_or_be_one(device):

@@ -100,7 +100,7 @@ def known(value: Any) -> Any:
 def plain(expr: Expr) -> Expr:
     """Return an integer without the casts that change no value."""
     while isinstance(expr, Op) and expr.name == "cast" and not expr.overflows:
-        if expr.args[0].dtype.kind not in "iu":
+        if not {expr.args[0].dtype.kind, expr.dtype.kind} <= {"i", "u"}:
             break
         expr = expr.args[0]
     return expr

@@ -165,7 +165,7 @@ class Arrays(Variables):
 
     def wish_for_array(self, value: Any, more: int = 1) -> tuple[str, Any] | None:
         """Return the argument that this comes from, and its axes if this were to have more."""
-        value = next(iter(value.aligned), None) if isinstance(value, Lazy) else value
+        value = next(iter(getattr(value, "aligned", ())), value)
         expr: Any = getattr(value, "expr", None)
         sources = {s.target: s.value for s in self.history() if type(s) is tree.Assign}
         found = [value] if expr is None else tree.parts(sources.get(expr, expr))
@@ -184,10 +184,8 @@ class Arrays(Variables):
         name, shape = view.array.name, self.shape_of(view)
         count = sum(each is not Ellipsis for each in _each(index))
         if count > len(shape) or (shape and index == ()):
-            wish = self.wish_for_array(view, count - len(shape))
-            self.refuse(
-                f"{name!r} has too {'few' if count else 'many'} axes for these indices.", wish
-            )
+            reason = f"{name!r} has too {'few' if count else 'many'} axes for these indices."
+            self.refuse(reason, self.wish_for_array(view, count - len(shape)))
         first = len(view.indices) + sum(isinstance(step, Number) for step in view.path)
         axes = [first + at for at in self._open_axes(view)]
         return self.placed(view, self.places(shape, index, name, axes))
@@ -201,7 +199,7 @@ class Arrays(Variables):
             at = indices.index(Ellipsis)
             indices[at : at + 1] = [_ALL] * (len(shape) + 1 - len(indices))
         if len(indices) > len(shape):
-            self.refuse("This array has too few axes for its indices.")
+            self.refuse("This array has too few axes for these indices.")
         for each, length, axis in zip(indices, shape, axes, strict=False):
             if isinstance(each, Slice):
                 found.append(None if each == _ALL else self._cut(each, length))
@@ -216,45 +214,38 @@ class Arrays(Variables):
         return self.as_int(value)
 
     def _cut(self, given: Slice, length: Number) -> Cut:
-        ranges, zero = self.ranges, self.ranges.fixed(0)
+        ranges, of, zero = self.ranges, self.ranges.of, self.constant(0)
         if not (step := 1 if given.step is None else known(self._index(given.step))):
             self.refuse("The step of a slice must be a constant other than 0.")
         low = self.constant(-(step < 0))
         high = self._plus(length, low)
 
-        # The ranges do not depend on the answers, so that later questions are the same for all.
+        def limited(value: Number, name: str, limit: Number) -> Number:
+            """The range does not depend on the answer, so that later questions do not."""
+            within, pair = self.extreme(name, value, limit), (value.range, limit.range)
+            holds = ranges.at_most(*pair[:: 1 if name == "min" else -1])
+            return replace(value, range=within.range) if holds else within
+
         def end(asked: Any, otherwise: Number) -> Number:
             if asked is None:
                 return otherwise
-            value = self._index(asked)
-            values = ranges.of("from start", value.range, length.range)
-            value = replace(self._from_start(value, length), range=values)
-            for name, limit in (("max", low), ("min", high)):
-                pair = (limit.range, value.range)[:: 1 if name == "max" else -1]
-                within = self.extreme(name, value, limit)
-                value = replace(value, range=within.range) if ranges.at_most(*pair) else within
-            return value
+            values = of("from start", (index := self._index(asked)).range, length.range)
+            index = replace(self._from_start(index, length), range=values)
+            return limited(limited(index, "max", low), "min", high)
 
         ends = (low, high) if step > 0 else (high, low)
         start, stop = self.copied(end(given.start, ends[0]), "start"), end(given.stop, ends[1])
         span = self._plus(stop, start, -1) if step > 0 else self._plus(start, stop, -1)
         if given.width and step > 0:
             # Where neither end is beyond the axis, a window has the same length at any place.
-            room = ranges.of("-", length.range, given.stop.range)
-            room = ranges.of("min", ranges.of("min", given.start.range, given.stop.range), room)
-            room = ranges.of("min", room, ranges.of("-", length.range, given.start.range))
-            sure = ranges.of("if at least", given.width.range, room, zero)
-            span = given.width if ranges.at_most(zero, room) else span
-            span = replace(
-                span, range=ranges.of("==", ranges.of("-", stop.range, start.range), sure)
-            )
-        count = self.extreme("max", span, self.constant(0))
-        count = replace(span, range=count.range) if ranges.at_most(zero, span.range) else count
+            both = of("either", given.start.range, given.stop.range)
+            room = of("min", both, of("-", length.range, both))
+            values = of("==", span.range, of("if at least", given.width.range, room, zero.range))
+            span = replace(given.width if ranges.at_most(zero.range, room) else span, range=values)
+        count = limited(span, "max", zero)
         if abs(step) > 1:
-            rounded = self._plus(count, self.constant(abs(step) - 1))
-            count = self.apply(
-                np.floor_divide, [rounded, self.constant(abs(step))], operator.floordiv
-            )
+            pair = self._plus(count, self.constant(abs(step) - 1)), self.constant(abs(step))
+            count = self.apply(np.floor_divide, pair, operator.floordiv)
         return Cut(start, self.constant(step), self.copied(count, "length"))
 
     def _open_axes(self, view: View) -> list[int]:
@@ -269,14 +260,11 @@ class Arrays(Variables):
             return self._unravelled(replace(view, is_flat=False), at)
         cuts: list[Any] = [*view.cuts, *[None] * len(places)]
         for axis, new in zip(self._open_axes(view), places, strict=False):
-            if (old := cuts[axis]) and new:
-                at = self._times(old.step, new.start if isinstance(new, Cut) else new)
-                at = self._plus(at, old.start)
-                new = (
-                    Cut(at, self._times(old.step, new.step), new.length)
-                    if isinstance(new, Cut)
-                    else at
-                )
+            if (old := cuts[axis]) and isinstance(new, Cut):
+                start = self._plus(self._times(old.step, new.start), old.start)
+                new = Cut(start, self._times(old.step, new.step), new.length)
+            elif old and isinstance(new, Number):
+                new = self._plus(self._times(old.step, new), old.start)
             cuts[axis] = new or old
         while cuts and cuts[-1] is None:
             cuts.pop()
@@ -314,10 +302,9 @@ class Arrays(Variables):
             (ranges.at_most(*below), ">="),
             (ranges.at_most(ranges.of("-", zero, length.range), index.range) | from_start, "<"),
         ]
-        is_near = (self.program.checks == "data" or not ranges.inputs[index.range]) and (
-            ranges.within(index.range, -_FAR, _FAR)
-        )
-        is_trusted = self.program.checks == "none" or (self.program.checks == "data" and is_near)
+        checks, inputs = self.program.checks, ranges.inputs[index.range]
+        is_near = (checks == "data" or not inputs) and ranges.within(index.range, -_FAR, _FAR)
+        is_trusted = checks == "none" or (checks == "data" and is_near)
         if not (is_trusted or all(holds for holds, _ in tests)):
             index, length = self.unified([self.saved(index, "index"), length])
             a, n = index.expr, length.expr
@@ -327,8 +314,7 @@ class Arrays(Variables):
             what = f"axis {axis} of {name!r}" if name else "a tuple or a small array"
             number = self.failure(IndexError, f"An index is outside {what}.", (name, axis))
             check = tree.If(test, [tree.Fail(number, (a, n))])
-            is_known = from_start or ranges.inputs[index.range] or is_near
-            if self.program.checks == "all" and not is_known:
+            if checks == "all" and not (from_start or inputs or is_near):
                 return self._from_data(index, length, check)
             self.body.append(check)
         return self._from_start(index, length)

@@ -464,9 +464,8 @@ class Expressions(Rows):
             return self.elementwise(lambda *each: self._from_builtins(function, [*each]), args)
         if function in (min, max, sum) and len(args) == len(shape) == 1 and not known(shape[0]):
             start = self.constant(0) if function is sum else self.item(first, self.constant(0))
-            return self.inline(
-                prelude.fold, [first, start, np.add if function is sum else function], {}
-            )
+            combine = np.add if function is sum else function
+            return self.inline(prelude.fold, [first, start, combine], {})
         if function in (min, max):
             values = map(self.scalar, args if args[1:] else self.items_of(first))
             return functools.reduce(functools.partial(self.extreme, function.__name__), values)
@@ -512,6 +511,8 @@ class Expressions(Rows):
         if function is np.array:
             return self.array_of(given, dtype)
         if function in _NEW_ARRAYS_LIKE:
+            if not isinstance(given, View | Lazy):
+                self.refuse(f"`{function.__name__}` needs an array.", self.wish_for_array(given))
             kind = given.dtype if dtype is None else dtype
             return self._new_array(_NEW_ARRAYS_LIKE[function], self.shape_of(given), dtype=kind)
         if dtype is None:

@@ -16,7 +16,9 @@ from workbench.codelets.parallel.front.arithmetic import Complex, Number, is_int
 from workbench.codelets.parallel.front.statements import Statements
 from workbench.codelets.parallel.front.variables import (
     Edge,
+    Lazy,
     Unusable,
+    View,
     is_tuple,
     stored_names,
 )
@@ -97,6 +99,13 @@ class Loops(Statements):
                 scope.names[name] = tighten(name, scope.names[name], entry.names[name])
         return made
 
+    def _changing(self, loop: ast.For | ast.While) -> list[str]:
+        """Return the names that it assigns to. After `+=`, an array's name is the same array."""
+        updated = [each.target for each in ast.walk(loop) if isinstance(each, ast.AugAssign)]
+        others = stored_names(n for n in ast.walk(loop) if type(n) is ast.Name and n not in updated)
+        is_array = {n: isinstance(value, View | Lazy) for n, value in self.scope.names.items()}
+        return [name for name in stored_names([loop]) if name in others or not is_array.get(name)]
+
     def _run_while(self, node: ast.While) -> None:
         if node.orelse:
             self.run(patterns.without_else(node))
@@ -110,7 +119,7 @@ class Loops(Statements):
             )
             self.run(node.body)
 
-        made = self._iterate(stored_names(node.body), body, patterns.rising_names(node))
+        made = self._iterate(self._changing(node), body, patterns.rising_names(node))
         self.body.append(tree.Loop(made, place))
 
     def _run_for(self, node: ast.For) -> None:
@@ -139,7 +148,7 @@ class Loops(Statements):
             return
         if limits is None:
             limits, item = self._counting(len(item)), functools.partial(self.item, item)
-        self._count(limits, stored_names([node]), lambda at: self._enter(node, item(at)))
+        self._count(limits, self._changing(node), lambda at: self._enter(node, item(at)))
 
     def _enter(self, node: ast.For, value: Any) -> None:
         self._go_to(node)
@@ -241,9 +250,8 @@ class Loops(Statements):
         own = set(tree.assigned(made := self._iterate(changing, iteration)))
         stop = self._constant_if_short(stop)
         steady, given = (fixed(start), fixed(stop), fixed(step)), tuple(n.range for n in limits)
-        self.body.append(
-            self._checked_once(tree.For(counter, steady, given, is_rising, made, place))
-        )
+        loop = tree.For(counter, steady, given, is_rising, made, place)
+        self.body.append(self._checked_once(loop))
         self.forget([counter])
 
     def _checked_once(self, loop: tree.For) -> tree.Statement:
@@ -302,7 +310,7 @@ class Loops(Statements):
         body: Callable[[list[Number]], None],
         node: ast.For | None = None,
     ) -> None:
-        scope, changing = self.scope, stored_names([node] if node else [])
+        scope, changing = self.scope, self._changing(node) if node else []
         if self.parallel:  # The iterations of the outer one keep the device busy.
 
             def nest(indices: list[Number]) -> None:

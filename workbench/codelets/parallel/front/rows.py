@@ -83,10 +83,7 @@ class Rows(Arrays):
             cuts = [[n.expr for n in c] if isinstance(c, Cut) else type(c) for c in view.cuts]
             return [len(view.array.shape), len(view.indices), len(view.path), view.is_flat, cuts]
 
-        aligned, others = (
-            ([value], ()) if isinstance(value, View) else (value.aligned, value.others)
-        )
-        reads = [*others, *(view for view in aligned if layout(view) != layout(target))]
+        reads = [*value.others, *(each for each in value.aligned if layout(each) != layout(target))]
         return any(self._may_share(target, view, value) for view in reads)
 
     def _operand(self, value: Any) -> Any:
@@ -99,9 +96,7 @@ class Rows(Arrays):
             value = self.loaded(value) if isinstance(value, View) else self.scalar(value)
         return self.changed(self.copied, value)
 
-    def _lazy(
-        self, shape: Sequence[Number], element: Any, aligned: Any = (), others: Any = ()
-    ) -> Lazy:
+    def _lazy(self, shape: Sequence[Number], element: Any, aligned: Any, others: Any) -> Lazy:
         with self.writing([]):
             dtype = element([self.constant(0)] * len(shape), shape).dtype
         return Lazy(tuple(shape), dtype, element, tuple(aligned), tuple(others), len(self._writes))
@@ -118,13 +113,12 @@ class Rows(Arrays):
         def element(indices: Sequence[Number], extents: Sequence[Number]) -> Any:
             return function(*(self.scalar(self._at(each, indices, extents)) for each in args))
 
-        lazies = [each for each in args if isinstance(each, Lazy)]
-        for each in lazies:
+        arrays = list(filter(self.axes_of, args))
+        for each in arrays:
             if each.others and len(each.shape) < len(shape):
                 raise NeedsMemory(each.source)  # Its reductions would be repeated for each row.
-        aligned = [each for each in args if isinstance(each, View)]
-        aligned += [view for each in lazies for view in each.aligned]
-        return self._lazy(shape, element, aligned, [v for each in lazies for v in each.others])
+        aligned = [view for each in arrays for view in each.aligned]
+        return self._lazy(shape, element, aligned, [v for each in arrays for v in each.others])
 
     def _broadcast(self, a: Number, b: Number, *, may_grow: bool = True) -> Number:
         """Return the length that NumPy makes of two. Only `b` may be 1, unless `a` may grow."""
@@ -157,11 +151,8 @@ class Rows(Arrays):
         for length, at, extent in zip(shape, *(each[-len(shape) :] for each in loops), strict=True):
             is_one = self.apply(np.equal, [length, self.constant(1)])
             own = self.select(is_one, zero := self.constant(0), at)
-            is_equal, is_single = (
-                self.are_equal(length, extent),
-                self.ranges.within(length.range, 1, 1),
-            )
-            found.append(replace(at if is_equal else zero if is_single else own, range=own.range))
+            proved = zero if self.ranges.within(length.range, 1, 1) else own
+            found.append(replace(at if self.are_equal(length, extent) else proved, range=own.range))
         return found
 
     def item(self, container: Any, index: Any) -> Any:
@@ -244,9 +235,8 @@ class Rows(Arrays):
                 wins = np.less if name == "argmin" else np.greater
                 return self.inline(prelude.position, [value, start, wins], {})
             if dtype.kind == "f":
-                return self.inline(
-                    prelude.extreme, [value, start, min if name == "min" else max], {}
-                )
+                pick = min if name == "min" else max
+                return self.inline(prelude.extreme, [value, start, pick], {})
         elif name in _FOLDS:
             start = self.constant(getattr(np.zeros(0, dtype), name)())
         else:
@@ -263,10 +253,9 @@ class Rows(Arrays):
             def along(at: Sequence[Number], _: object) -> Any:
                 return self._at(value, [*own[:axis], at[-1], *own[axis:]], shape)
 
-            return self.reduced(name, self._lazy([shape[axis]], along))
+            return self.reduced(name, self._lazy([shape[axis]], along, (), ()))
 
-        reads = [value] if isinstance(value, View) else [*value.aligned, *value.others]
-        return self._lazy(rest, element, (), reads)
+        return self._lazy(rest, element, (), [*value.aligned, *value.others])
 
     def dot(self, a: Any, b: Any) -> Any:
         a, b = (self.array_of(each) if is_tuple(each) else each for each in (a, b))

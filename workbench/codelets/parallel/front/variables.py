@@ -54,6 +54,8 @@ class View:
     is_flat: bool = False
     # For the axes after those that are indexed: an index, a part, or None for all of it.
     cuts: tuple[Number | Cut | None, ...] = ()
+    # What it reads, as a `Lazy` tells that.
+    aligned, others = property(lambda view: (view,)), ()
 
 
 @dataclass(frozen=True, eq=False)

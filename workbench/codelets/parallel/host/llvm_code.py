@@ -282,7 +282,7 @@ class Code(Values):
             paying = builder.udiv(builder.mul(count, I64(min(steps, _SHORTEST_PART))), size)
             paying = least(builder.udiv(paying, I64(2)), builder.udiv(I64(_ROOM // 8), size))
             ample = builder.udiv(count, builder.mul(size, I64(_USES_OF_A_COPY)))
-            fewer = least(least(parts, paying), least(ample, workers, "max"), "min")
+            fewer = least(least(parts, paying), least(ample, workers, "max"))
             is_worth_it = builder.icmp_signed(">=", fewer, least(parts, workers))
             is_worth_it = builder.or_(is_worth_it, _has_only_small(loop))
             parts = builder.select(is_worth_it, fewer, parts)
@@ -294,9 +294,8 @@ class Code(Values):
         with builder.if_then(builder.icmp_signed(">", count, I64(0))), memory as room:
             self._share(loop, [count, parts, copies, room, pitch, *starts])
             with cgutils.for_range(builder, parts) as part:
-                self._merge(
-                    loop, builder.gep(room, [builder.mul(part.index, pitch)]), copies, starts
-                )
+                own = builder.gep(room, [builder.mul(part.index, pitch)])
+                self._merge(loop, own, copies, starts)
 
     @contextlib.contextmanager
     def _allocated(self, size: Any, is_needed: bool) -> Iterator[Any]:
@@ -405,9 +404,8 @@ class Code(Values):
             )
             self.set(at, builder.add(self.value(at), builder.mul(rows, builder.sub(stop, start))))
             with self.counting(row, top, builder.add(top, rows)):
-                for counter, index in zip(
-                    loop.counters[-2::-1], [self.value(row), *outer], strict=False
-                ):
+                outer.insert(0, self.value(row))
+                for counter, index in zip(loop.counters[-2::-1], outer, strict=False):
                     self.set(counter, self.convert(index, INT64, counter.dtype))
                 self._row(loop, start, stop, width)
 
@@ -422,9 +420,9 @@ class Code(Values):
 
         for store, own in self._per_row.items():
             self._start(own, store.op)
-        limits = (self.convert(each, INT64, last.dtype) for each in (low, high))
+        first, end = (self.convert(each, INT64, last.dtype) for each in (low, high))
         is_free = self.group and notes("llvm.loop.parallel_accesses", self.group)
-        with self.counting(last, *limits, notes=is_free):
+        with self.counting(last, first, end, notes=is_free):
             self.inside = loop.inside if margin.constant else {}
             self.iteration(loop)
             self.inside = {}
