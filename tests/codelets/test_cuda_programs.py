@@ -141,6 +141,14 @@ def test_helpers_that_a_macro_names_or_that_have_no_mark_are_kept(cuda):
     assert y[0] == 6
 
 
+def test_a_kernel_that_a_mistake_hides_is_not_taken_for_another(cuda):
+    source = """__global__ void first(int* y) { *y = 1; }
+    __device__ int step = 2
+    __global__ void second(int* y) { *y = step; }"""
+    with pytest.raises(wb.CompileError, match="expected"):
+        wb.codelet(source, target="cuda", name="second")
+
+
 def test_a_name_may_have_a_namespace_and_a_kernel_may_use_std(cuda):
     source = """#include <algorithm>
     #include "math.h"

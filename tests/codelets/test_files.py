@@ -111,7 +111,7 @@ def test_a_kernel_in_a_header_is_used_only_by_name(accelerator, write):
         ("", {"build_options": "-D"}, ValueError, "needs a value"),
         ('#include "t.h"\n__global__ void k(T a) {}', {}, wb.CompileError, "t.h was not found"),
         ("k\0e\0r\0", {}, wb.CompileError, "UTF-8"),
-        (Path("k.py"), {"target": "numba"}, TypeError, "for cuda and opencl"),
+        (Path("k.py"), {"target": "numba"}, TypeError, "for cuda, opencl"),
     ],
 )
 def test_mistakes_name_their_remedy(given, settings, error, words):

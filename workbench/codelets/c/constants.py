@@ -1,9 +1,10 @@
 """The `__constant__` variables that a host would fill, as parameters of the kernel.
 
-So too the `__device__` variables that a program copies to or from, which the kernel may write.
 A module has one copy of such a variable, which tasks on several streams, or the nodes of a graph,
 would overwrite for each other. A parameter is each launch's own. The kernel hands it to its helpers
 through shared memory, which is each block's own.
+
+A `__device__` variable that the program copies to or from goes the same way, and may be written.
 """
 
 import re

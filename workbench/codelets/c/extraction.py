@@ -40,19 +40,16 @@ _WORD = re.compile(r"[A-Za-z_]\w*|##")
 _SCOPE = re.compile(r"\s*(?:(?:inline\s+)?namespace\b[\w:\s]*|extern\s*)")
 _LEAD = re.compile(r"(?:\s|(?:public|private|protected)\s*:)*")
 _FIXED_NUMBER = re.compile(r"(?:static\s+)?(const)\s+\w+\s+\w+\s*=(?:(?!\w\s*[(\[]).)*", re.S)
+_DECLARED = re.compile(r"(\w+)\s*[(=\[{;]")
+_LAUNCHED = re.compile(r"(\w+)(?:<[^<>]*>)?\s*<<<")
+_INSTANTIATION = re.compile(r"(extern\s+)?template\s+\w")
 _NEXT = re.compile(r"\s*(.?)", re.S)
 _CLASSES = {"STRUCT_DECL", "CLASS_DECL", "UNION_DECL", "CLASS_TEMPLATE"}
 _CLASSES |= {"CLASS_TEMPLATE_PARTIAL_SPECIALIZATION"}
 _FUNCTIONS = {"FUNCTION_DECL", "FUNCTION_TEMPLATE", "CXX_METHOD", "CONVERSION_FUNCTION"}
 _FUNCTIONS |= {"CONSTRUCTOR", "DESTRUCTOR", "FRIEND_DECL"}
-_FOR_DEVICES = {
-    "__global__",
-    "__device__",
-    "__constant__",
-    "__shared__",
-    "__managed__",
-    "constexpr",
-}
+_FOR_DEVICES = {f"__{word}__" for word in ("global", "device", "constant", "shared", "managed")}
+_FOR_DEVICES |= {"constexpr"}
 
 
 @dataclass(eq=False)
@@ -73,16 +70,19 @@ def extract(
 ) -> str:
     """Leave the kernels named `wanted`, or else all that could be meant."""
     code = without_comments(text)
-    is_program = bool(_HOST_CODE.search(code))
-    if is_program or code.count("__global__") > 1 or "__constant__" in code:
-        outline = _Outline(parse(text, "cuda", options, bodies=False), code, is_program)
-        kernels = [each for each in outline.declarations if each.kernel is not None]
-        roots = [each for each in kernels if each.kernel.spelling == wanted]
-        roots = roots or [each for each in kernels if not in_header(each.kernel.location.line)]
-        # With a brace too few, all is left for the compiler to find fault with.
-        if kernels and outline.is_balanced:
-            text = edited(text, outline.all_but(roots or kernels))
-    return edited(text, _unwanted_includes(text, is_program))
+    if not (_HOST_CODE.search(code) or code.count("__global__") > 1 or "__constant__" in code):
+        return edited(text, _unwanted_includes(text, is_program=False))
+    outline = _Outline(parse(text, "cuda", options, bodies=False), code)
+    kernels = [each for each in outline.declarations if each.kernel is not None]
+    if not (roots := [each for each in kernels if each.kernel.spelling == wanted]):
+        roots = [each for each in kernels if not in_header(each.kernel.location.line)] or kernels
+        # One that a mistake hides from libclang may be the one that is meant.
+        others = (d for d in outline.declarations if d.kernel is None and not d.is_for_host)
+        roots = [*roots, *(each for each in others if "__global__" in each.words)]
+    # With a brace too few, all is left for the compiler to find fault with.
+    if kernels and outline.is_balanced:
+        text = edited(text, outline.all_but(roots))
+    return edited(text, _unwanted_includes(text, outline.is_program))
 
 
 def _unwanted_includes(text: str, is_program: bool) -> Iterator[Edit]:
@@ -94,9 +94,10 @@ def _unwanted_includes(text: str, is_program: bool) -> Iterator[Edit]:
 
 
 class _Outline:
-    def __init__(self, tree: Tree, everything: str, is_program: bool) -> None:
+    def __init__(self, tree: Tree, everything: str) -> None:
         """`everything` also has the branches that libclang did not take."""
-        self._tree, self._everything, self._is_program = tree, everything, is_program
+        self._tree, self._everything = tree, everything
+        self.is_program = bool(_HOST_CODE.search(tree.code))
         self._code = without_directives(tree.code)
         self._macros = defaultdict[str, set[str]](set)
         for name, meaning in _DEFINITION.findall(everything):
@@ -137,7 +138,7 @@ class _Outline:
             if not any(first <= start < last for first, last in spans):
                 code = without_directives(self._everything[start:stop])
                 words = self._words(code)
-                is_for_host = self._is_program and "(" in code and not words & _FOR_DEVICES
+                is_for_host = self.is_program and "(" in code and not words & _FOR_DEVICES
                 span = self._everything.rfind("\n", 0, start) + 1, stop
                 found.append(_Declaration(span, words, is_for_host=is_for_host))
         return found
@@ -165,9 +166,8 @@ class _Outline:
         marks = {self._macro_ends[at]: "macro" for at in places if at in self._macro_ends} | marks
         start, depth = within[0], 0
         for end, mark in sorted(marks.items()):
-            if not depth and (
-                mark == "}" or (mark == "{" and _SCOPE.fullmatch(code, start, end - 1))
-            ):
+            opens_scope = mark == "{" and _SCOPE.fullmatch(code, start, end - 1)
+            if not depth and (mark == "}" or opens_scope):
                 start = end
                 continue
             if depth := depth + (mark == "{") - (mark == "}"):
@@ -183,7 +183,7 @@ class _Outline:
     def _read(self, span: Span, cursors: list[Cursor]) -> Iterator[_Declaration]:
         """Yield the methods for the host that a declaration has in it, and then itself."""
         text, own = self._everything[slice(*span)], self._declaration(span, cursors)
-        for cursor in (c for c in cursors if kind(c) in _CLASSES and self._is_program):
+        for cursor in (c for c in cursors if kind(c) in _CLASSES and self.is_program):
             start, stop = self._tree.span(cursor.extent)
             body = self._code.find("{", start, stop) + 1, stop - 1
             parts = self._split(body, children(cursor)) if body[0] else ()
@@ -197,7 +197,7 @@ class _Outline:
     def _declaration(self, span: Span, cursors: list[Cursor]) -> _Declaration:
         code = self._code[slice(*span)]
         made = _Declaration(span, self._words(self._everything[slice(*span)]))
-        head, sorts = self._words(re.split(r"[{]", code)[0]), set(map(kind, cursors))
+        head, sorts = self._words(code.partition("{")[0]), set(map(kind, cursors))
         for cursor in cursors:
             made.kernel = cursor if is_kernel(cursor) else made.kernel
             if (owner := cursor.semantic_parent) is not None and kind(owner) in _CLASSES:
@@ -209,26 +209,33 @@ class _Outline:
             if kind(cursor) == "ENUM_DECL":
                 made.names.update(c.spelling for c in children(cursor))
         if not cursors and not code.startswith("using namespace"):
-            made.names = set(re.findall(r"(\w+)\s*[(=\[{;]", re.split(r"(?<=[{=])", code)[0])) or {
-                ""
-            }
+            made.names = {"", *_DECLARED.findall(re.split(r"(?<=[{=])", code)[0])}
         if made.kernel is not None:  # Only another kernel's launch uses it.
             made.names = {f"{name}<<<" for name in made.names}
-        made.words |= {f"{name}<<<" for name in re.findall(r"(\w+)(?:<[^<>]*>)?\s*<<<", code)}
-        if sorts.intersection(_FUNCTIONS):
-            made.is_for_host = not (head & _FOR_DEVICES or re.search(r"=\s*(default|delete)", code))
-        elif sorts == {"VAR_DECL"} or not sorts:
-            is_fixed = head & {"const", "typedef", "using", "namespace"} and "std" not in head
-            made.is_for_host = not (head & {*_FOR_DEVICES, "texture", "surface"} or is_fixed)
-        # nvcc works out one `const float` from another, and NVRTC only if they are `constexpr`.
-        reals = [type_kind(c.type.get_canonical()) in ("FLOAT", "DOUBLE") for c in cursors]
-        if sorts == {"VAR_DECL"} and all(reals) and (fixed := _FIXED_NUMBER.fullmatch(code)):
-            made.correction = span[0] + fixed.start(1), span[0] + fixed.end(1), "constexpr"
-            made.correction = None if head & _FOR_DEVICES else made.correction
+        made.words |= {f"{name}<<<" for name in _LAUNCHED.findall(code)}
         # Outside a program, CuPy takes what has no mark for the device's.
-        made.is_for_host &= self._is_program
-        made.is_for_host |= bool(re.match(r"(extern\s+)?template\s+\w", code))
-        made.is_for_host |= self._is_program and bool(
-            re.match(r"using\s+(namespace\s+)?std\b", code)
-        )
+        made.is_for_host = self.is_program and _is_unmarked(code, head, sorts)
+        made.is_for_host |= bool(_INSTANTIATION.match(code))
+        # nvcc works out one `const float` from another, and NVRTC only if they are `constexpr`.
+        fixed = sorts == {"VAR_DECL"} and not head & _FOR_DEVICES and _FIXED_NUMBER.fullmatch(code)
+        if fixed and type_kind(cursors[0].type.get_canonical()) in ("FLOAT", "DOUBLE"):
+            made.correction = span[0] + fixed.start(1), span[0] + fixed.end(1), "constexpr"
         return made
+
+
+def _is_unmarked(code: str, head: set[str], sorts: set[str]) -> bool:
+    """Say whether nvcc would keep a declaration from devices. `head` has the words before a `{`."""
+    if head & _FOR_DEVICES:
+        return False
+    if sorts & _FUNCTIONS:
+        return not re.search(r"=\s*(default|delete)", code)
+    if sorts <= {"VAR_DECL"}:  # A texture stays, so that the error can name it.
+        return "std" in head or not head & {
+            "const",
+            "typedef",
+            "using",
+            "namespace",
+            "texture",
+            "surface",
+        }
+    return bool(re.match(r"using\s+(namespace\s+)?std\b", code))
