@@ -202,7 +202,7 @@ def test_a_cuda_cell_shows_its_errors_and_what_it_prints(notebook):
 
 def test_a_c_cell_links_its_libraries_and_prints_in_the_notebook(notebook):
     pytest.importorskip("ziglang")
-    cell = '%%codelet c --libraries m\nvoid say(double* y) {\n  printf("%g!\\n", cbrt(*y));\n}'
+    cell = '%%codelet c --libraries m\nvoid root(double* y) {\n  printf("%g!\\n", cbrt(*y));\n}'
     assert notebook.run(cell) == ""
-    assert "2!\n" in notebook.run("say(np.array([8.0]));")
+    assert "2!\n" in notebook.run("root(np.array([8.0]));")
     assert "line 3:" in notebook.run(cell.replace("*y)", "z)"))
