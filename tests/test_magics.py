@@ -155,6 +155,14 @@ def test_what_a_kernel_prints_appears_in_the_cell_and_not_in_the_terminal(notebo
     assert "hello" not in notebook.terminal.read_text()
 
 
+def test_a_c_cell_links_its_libraries_and_prints_in_the_notebook(notebook):
+    pytest.importorskip("ziglang")
+    cell = '%%codelet c --libraries m\nvoid root(double* y) {\n  printf("%g!\\n", cbrt(*y));\n}'
+    assert notebook.run(cell) == ""
+    assert "2!\n" in notebook.run("root(np.array([8.0]));")
+    assert "line 3:" in notebook.run(cell.replace("*y)", "z)"))
+
+
 def test_a_failure_that_nobody_waits_for_is_shown_once_after_a_cell(notebook):
     notebook.run("%%codelet\ndef fail(y: wb.RW):\n    raise ValueError('planted')")
     number = notebook.count
@@ -198,11 +206,3 @@ def test_a_cuda_cell_shows_its_errors_and_what_it_prints(notebook):
     notebook.run(cell.format('printf("hello %d\\n", 42);'))
     assert notebook.run("say(np.zeros(1)); on_gpu.close()") == "hello 42\n"
     assert "hello" not in notebook.terminal.read_text()
-
-
-def test_a_c_cell_links_its_libraries_and_prints_in_the_notebook(notebook):
-    pytest.importorskip("ziglang")
-    cell = '%%codelet c --libraries m\nvoid root(double* y) {\n  printf("%g!\\n", cbrt(*y));\n}'
-    assert notebook.run(cell) == ""
-    assert "2!\n" in notebook.run("root(np.array([8.0]));")
-    assert "line 3:" in notebook.run(cell.replace("*y)", "z)"))
