@@ -255,7 +255,9 @@ def test_a_reduction_that_is_overwritten_fails_here_too(c_codelet, target):
     with wb.Runtime(debug=True, cpus=2, devices=["opencl"] * (target == "opencl")):
         if target == "opencl":
             header = "over(const double* x, double* t)"
-            over = c_codelet(target, header, "*(t + i) = *x;", modes="t=Reduce", threads=1)
+            over = c_codelet(
+                target, header, "t[0] = x[0] < 0 ? t[0] : x[0];", modes="t=Reduce", threads=1
+            )
         else:
             source = "def over(x: wb.R, t: wb.Reduce):\n    np.add(x[:1], 0, t.reshape(-1))"
             over = wb.codelet(source, target=target)
