@@ -14,6 +14,7 @@ LANE, REALS = ALL % 32, X / np.float32(100)
 
 PRELUDE = """
 #include <cooperative_groups.h>
+#include <cooperative_groups/memcpy_async.h>
 #include <cooperative_groups/reduce.h>
 #include <cooperative_groups/scan.h>
 #include <cuda_bf16.h>
@@ -87,7 +88,7 @@ EXAMPLES = {
         np.ones(N),
     ),
     "the same value from every thread": (
-        "__shared__ int s; s = x[0]; y[0] = 1; if (x[i] > 50) y[1] = s;",
+        "__shared__ int s; s = x[0]; __syncwarp(); y[0] = 1; if (x[i] > 50) y[1] = s;",
         first(1, X[0]),
     ),
     "a histogram in shared memory": (
@@ -157,6 +158,13 @@ EXAMPLES = {
         + X[ALL + (ALL % 16 < 15)]
         + ALL % 64 // 16
         + 0xAAAA,
+    ),
+    "a group's copy, and the lanes that are together": (
+        """__shared__ int s[64]; auto block = cg::this_thread_block();
+        cg::memcpy_async(block, s, x + i - t, sizeof s); cg::wait(block);
+        auto side = cg::binary_partition(cg::tiled_partition<32>(block), t % 2);
+        y[i] = side.shfl(s[63 - t], 1) + side.thread_rank();""",
+        ROWS[:, ::-1].ravel()[ALL // 32 * 32 + 2 + ALL % 2] + LANE // 2,
     ),
     "half types": (
         """float v = __fdiv_rn(x[i], 100); __half2 h = __floats2half2_rn(v, 1e-6f);

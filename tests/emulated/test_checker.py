@@ -37,6 +37,7 @@ BUGS = {
         r"thread 63 of block 3 reads x\[256\]",
     ),
     "a field of a vector": ("y[i] = ((int2*)x)[i].y; //!", r"x\[128\], but x has 128 elements"),
+    "a constant index": ("int own[4] = {};\ny[i] = own[4]; //!", r"reads own\[4\], but own has 4"),
     "a null pointer": ("int* p = (int*)(long)y[i];\n*p = 1; //!", "writes the address 0x0"),
     "no barrier before reading": (
         "__shared__ int s[64];\ns[t] = x[i]; //!\ny[i] = s[63 - t]; //?",
@@ -147,6 +148,7 @@ def test_a_correct_kernel_passes_and_agrees_with_numpy(name):
     [
         "for (;;) __syncthreads();",
         "for (int k = 0; k < 4; k += y[i]) {}",
+        "for (int k = 0;; k++) if (k < 4) y[i] = k;",
         "while (!atomicAdd(y, 0)) {} y[1] = 1;",
     ],
 )

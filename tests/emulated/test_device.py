@@ -88,6 +88,9 @@ def test_beside_a_gpu_it_runs_only_by_name_or_to_debug(c_codelet, on, debug, exp
 def test_a_mistake_shows_at_its_line_at_once_but_what_it_lacks_only_at_a_call():
     with pytest.raises(wb.CompileError, match=r"line 3:\n.*y\[i\] \+= a\nerror: expected ';'"):
         wb.codelet(ADD.replace("a;", "a"), target="cuda")
+    for slip in ("__syncthread();", "cuda_a;", "text = 1;"):
+        with pytest.raises(wb.CompileError, match="undeclared"):
+            wb.codelet(ADD.replace("a;", f"a; {slip}"), target="cuda")
     for lack in ("#include <mma.h>\n" + ADD, ADD.replace("a;", 'a; asm("exit;");')):
         kept = wb.codelet(lack, target="cuda")
         with wb.Runtime(cpus=1), pytest.raises(wb.CompileError, match="may need a GPU"):

@@ -36,6 +36,7 @@ class Topology:
         """
         self._problems = problems
         self.emulated = next((each for each in devices if each.name == EMULATED), standby)
+        self._names_emulated = self.emulated in devices
         # Its executor's, which has the device join.
         self.emulated_node: Callable[[], int]
         # By a codelet's name and then by node: why its latest calls cannot run there.
@@ -93,7 +94,7 @@ class Topology:
         """Say whether "cuda" means `cuda:cpu`, which never hides a GPU that is out of order."""
         if any(each.kind.endswith("cuda") and each.name != EMULATED for each in self.devices):
             return False
-        return self.emulated in self.devices or has_no_gpu()
+        return self._names_emulated or has_no_gpu()
 
     def present(self) -> list[tuple[int, Device]]:
         """Return the devices that take new calls, each after its node."""

@@ -4,6 +4,7 @@
 // `Thread.wait`. The kernel calls the functions named `__wb_`, with its thread and a *site*, the
 // number of the instruction. launching.py has the same structs, and instrumenting.py their starts.
 
+#include <pthread.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdint.h>
@@ -19,10 +20,12 @@ enum { LANES = 32, WAIT_BITS = 3 };
 // The low bits of `Thread.wait`. The others are the site.
 enum { RUNNABLE, SPINNING, BARRIER, WARP, ENDED };
 enum { READ = 0, WRITE = 1, ATOMIC = 2, VOLATILE = 4, COPY = 8, PADDING = 16 };
+// Of a write that stored what another thread had, so that readers need not care who was last.
+enum { AGREED = PADDING };
 enum { NONE, STRAY, MISALIGNED, RACE, UNWRITTEN, DIVERGED, MASK, TIMEOUT, DEEP, FAILED, NO_MEMORY };
 
 // Times are those of a clock that ticks whenever threads synchronise. 0 is never.
-typedef struct { u32 time, block, site : 18, thread : 10, how : 4; } Access;
+typedef struct { u32 time, block, site : 17, thread : 10, how : 5; } Access;
 // Two readers are enough: a writer can be at most one of them.
 typedef struct { Access write, reads[2]; } Cell;
 // Memory that a kernel may use. `cells` has one for each 2^shift bytes, or is null.
@@ -35,9 +38,9 @@ typedef struct {
     Object* objects;
     u64 count;
     void** arguments;
-    u64 grid[3], block[3], shared_bytes, local_bytes;
+    u64 grid[3], block[3], shared_bytes, local_bytes, own_bytes;
     // The next block to run and the end of those to run. A failure lowers the end.
-    u64 next, end;
+    u64 next, end, is_checked;
     double seconds;
     // How many more accesses may be checked.
     int64_t budget;
@@ -64,7 +67,7 @@ typedef struct {
 typedef struct { u64 values[LANES]; u32 present[LANES], votes[LANES]; } Warp;
 
 struct Block {
-    char* shared;
+    _Alignas(64) char* shared;
     Object* objects;
     void** arguments;
     u32 index[3], shape[3], grid[3];
@@ -181,10 +184,11 @@ void __wb_check(Thread* t, u32 site, int object, char* address, u64 size, u32 ho
     if ((u64)address % alignment) fail(b, report);
     if (how & ATOMIC || (how & VOLATILE && !o->is_shared)) b->acquired = ++launch->time;
     if (!o->cells) return;
-    Access now = {launch->time, launch->checked - 1, site, t->rank, how};
+    Access now = {launch->time, launch->checked - 1, site, t->rank, how & ~AGREED};
     Cell *first = o->cells + (offset >> o->shift), *last = o->cells + ((offset + size - 1) >> o->shift);
     for (Cell* c = first; c <= last; c++) {
-        Access* other = conflicts(&c->write, t, how, o) ? &c->write : NULL;
+        int is_settled = c->write.how & AGREED && !(how & WRITE) && c->write.time >= b->began;
+        Access* other = !is_settled && conflicts(&c->write, t, how, o) ? &c->write : NULL;
         for (int i = 0; i < 2 && how & WRITE; i++)
             if (conflicts(&c->reads[i], t, how, o)) other = &c->reads[i];
         if (other) {
@@ -192,7 +196,7 @@ void __wb_check(Thread* t, u32 site, int object, char* address, u64 size, u32 ho
             report.other_thread = other->thread, report.other_site = other->site;
             int both_store = other->how & how & WRITE && !((other->how | how) & ATOMIC);
             if (!both_store || size > sizeof b->before) fail(b, report);
-            b->doubt = report, b->doubted = address;
+            b->doubt = report, b->doubted = address, now.how |= AGREED;
             memcpy(b->before, address, size);
         }
         unwritten += o->is_shared && c->write.time < b->began;
@@ -353,8 +357,9 @@ static void run_block(Block* b, void (*start)(Thread*), int has_calls) {
     }
 }
 
-static void run_blocks(Block* b, int is_checked, u64 own_bytes) {
+static void run_blocks(Block* b) {
     Launch* launch = b->launch;
+    u64 own_bytes = launch->own_bytes;
     for (u64 i = 0; i < launch->count; i++) {
         b->objects[i] = launch->objects[i];
         if (b->objects[i].is_shared) b->objects[i].base = b->shared + (u64)b->objects[i].base;
@@ -372,7 +377,7 @@ static void run_blocks(Block* b, int is_checked, u64 own_bytes) {
         b->index[0] = b->number % launch->grid[0];
         b->index[1] = row % launch->grid[1], b->index[2] = row / launch->grid[1];
         b->deadline = 0;
-        if ((b->is_checked = is_checked && launch->budget > 0)) {
+        if ((b->is_checked = launch->is_checked && launch->budget > 0)) {
             b->began = b->barrier = ++launch->time;
             launch->blocks[launch->checked++][0] = b->number;
         }
@@ -380,17 +385,14 @@ static void run_blocks(Block* b, int is_checked, u64 own_bytes) {
     }
 }
 
-// Take blocks until none is left. Several cores may, unless they are checked or print.
-void wb_run(Launch* launch, Report* report, int is_checked, u64 own_bytes) {
-    Block* b = calloc(1, sizeof(Block));
-    if (!b) {
-        report->kind = NO_MEMORY;
-        return;
-    }
+// Take blocks until none is left.
+static void* work(void* block) {
+    Block* b = block;
+    Launch* launch = b->launch;
     for (int axis = 0; axis < 3; axis++)
         b->shape[axis] = launch->block[axis], b->grid[axis] = launch->grid[axis];
     b->size = b->shape[0] * b->shape[1] * b->shape[2];
-    b->launch = launch, b->report = report, b->arguments = launch->arguments;
+    b->arguments = launch->arguments;
     void* memory[] = {
         b->objects = malloc(launch->count * sizeof(Object) + 1),
         b->shared = aligned_alloc(256, launch->shared_bytes / 256 * 256 + 256),
@@ -401,13 +403,25 @@ void wb_run(Launch* launch, Report* report, int is_checked, u64 own_bytes) {
     if (!setjmp(b->exit)) {
         for (int i = 0; i < 5; i++)
             if (!memory[i]) fail(b, (Report){NO_MEMORY});
-        run_blocks(b, is_checked, own_bytes);
-    } else if (report->kind) {
+        run_blocks(b);
+    } else if (b->report->kind) {
         // Earlier blocks go on, so that the same failure is the first on any number of cores.
         u64 end = __atomic_load_n(&launch->end, __ATOMIC_RELAXED);
         while (b->number < end && !__atomic_compare_exchange_n(&launch->end, &end, b->number, 0, 0, 0)) {}
     }
     for (int i = 0; i < 5; i++) free(memory[i]);
     free(b->frames);
-    free(b);
+    return NULL;
+}
+
+// There is a report for each core. Blocks that are checked, or that print, must have only one.
+void wb_run(Launch* launch, Report* reports, int cores) {
+    Block blocks[cores];
+    pthread_t helpers[cores];
+    int started = 1;
+    for (int i = 0; i < cores; i++) blocks[i] = (Block){.launch = launch, .report = reports + i};
+    while (started < cores && !pthread_create(helpers + started, NULL, work, blocks + started))
+        started++;
+    work(blocks);
+    while (--started) pthread_join(helpers[started], NULL);
 }

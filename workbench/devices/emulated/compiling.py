@@ -1,5 +1,6 @@
 """From CUDA source to a library that the host's cores run."""
 
+import contextlib
 import ctypes
 import functools
 import platform
@@ -44,8 +45,14 @@ _STANDARD = """#define _LIBCPP_REMOVE_TRANSITIVE_INCLUDES
 namespace cuda::std {{ using namespace ::std; }}"""
 # What CUDA has and this device may lack, as opposed to a mistake in the source.
 _LACKING = re.compile(
-    r"error: .*(file not found|in asm|'(__[a-z]|cu[A-Z]|cuda|tex|surf|nv|std'|malloc|free'"
-    r"|operator new|atomic\w+_|\w+::)|in namespace 'cooperative_groups')"
+    r"""error: .* (file\ not\ found | in\ asm | inline\ assembly | operator\ (new|delete) | '(
+        (cooperative_groups|cuda|nvcuda|nv|std|cub|thrust)(::|') | cuda[A-Z] | curand | nv_ | __nv
+        | (tex|surf)([123]D|Cube|ture'|ace') | (malloc|free|alloca)' | atomic\w+_ | h2?tanh_
+        | (erfcx|cyl_bessel_i.|r?norm(4d)?|remquo|[jy]n)f?' | (make_)?(u?long|u?longlong|double)4_
+        | __\w+_r[nzud]' | __(h|v|dp|cvta|is[A-Z]|pipeline|builtin|cluster|brkpt|prof|fns|ur?hadd)
+        | __(half|bfloat|float|double|low|high|funnel)\w*[2_]
+    ))""",
+    re.X,
 )
 # Those of every GPU since Volta, but for shared memory, of which the largest have 227 KiB.
 _BLOCK, _GRID, _SHARED_BYTES = (1024, 1024, 64), (2**31 - 1, 65535, 65535), 227 << 10
@@ -61,7 +68,7 @@ class EmulatedKernel:
             words = [*_AS_CUDA, *library, *_for_clang(options)]
             ir = toolchain.clang(numbered(source), words, _headers())
         except toolchain.ToolError as error:
-            raise BuildError(_with_lack(str(error))) from None
+            raise BuildError(_with_lack(str(error).replace("__wb_sync", "__sync"))) from None
         self.module = Module(ir.read_text(encoding="utf-8"), name)
         self.code = Instrumented(self.module)
         static = sum(each.size for each in self.module.variables if each.is_shared)
@@ -78,16 +85,16 @@ class EmulatedKernel:
         # The cache may be shared with machines of another kind.
         text = f"; For {binding.get_host_cpu_features().flatten()}\n{self.code.text}"
         kernel = toolchain.clang(text, ["-x", "ir", "-c", "-O2", "-fPIC", "-w", native])
-        ctypes.CDLL("libm.so.6", ctypes.RTLD_GLOBAL)
-        library = ctypes.CDLL(str(toolchain.link([kernel, _blocks()], ["-Bsymbolic"])))
-        library.wb_run.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_uint64]
-        library.wb_run.restype = None
-        return library
+        for needed in ("libm.so.6", "libgcc_s.so.1"):  # The second divides 128-bit integers.
+            with contextlib.suppress(OSError):
+                ctypes.CDLL(needed, ctypes.RTLD_GLOBAL)
+        return ctypes.CDLL(str(toolchain.link([kernel, _blocks()], ["-Bsymbolic"])))
 
 
 def _with_lack(log: str) -> str:
     first = next((line for line in log.splitlines() if "error:" in line), "")
-    return log.replace(first, f"{first}. {LACK}", 1) if _LACKING.search(first) else log
+    said = first.partition("; did you mean")[0]
+    return log.replace(first, f"{said}. {LACK}", 1) if _LACKING.search(said) else log
 
 
 def _for_clang(options: Sequence[str]) -> list[str]:

@@ -1,8 +1,6 @@
 """One runtime's memory and launches on `cuda:cpu`. Each operation ends before it returns."""
 
-import functools
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -19,7 +17,6 @@ from workbench.modes import Array
 class EmulatedDriver(Driver):
     def __init__(self, cores: int) -> None:
         self._cores, self._scratch = cores, Memory.new(SCRATCH_BYTES)
-        self._helpers = functools.cache(lambda: ThreadPoolExecutor(cores - 1, "cuda:cpu"))
         self.checks_everything = False
         # The kernels in whose sample of blocks the checker has found nothing.
         self._passed: set[Kernel] = set()
@@ -51,7 +48,7 @@ class EmulatedDriver(Driver):
         launch = Launch(kernel, values, geometry, checks)
         began = now()
         try:
-            launch.run(self._helpers, self._cores)
+            launch.run(self._cores)
         finally:
             # A kernel's own reason explains whatever its other threads went on to do.
             if verdict:
@@ -60,8 +57,7 @@ class EmulatedDriver(Driver):
         return Ended(began, now())
 
     def close(self) -> None:
-        if self._helpers.cache_info().currsize:
-            self._helpers().shutdown()
+        self._passed.clear()
 
 
 def _as_array(end: Array | Window) -> Array:

@@ -21,6 +21,7 @@ _VARIABLE = re.compile(
     rf"^({NAME}) = ([\w ]*?)(?:addrspace\((\d)\) )?[\w ]*?(?:global|constant) ", re.M
 )
 _PARAMETER = re.compile(rf'(\w+) (?:[\w ]*byval\(({NAME}|[^)]*)\))?[^%]*%("[^"]*"|[-\w.$]+)')
+_CONSTANT_INDEX = re.compile(r"= getelementptr [\w ]*\[(\d+) x .*, ptr %\S+, i64 0, i64 (-?\d+)")
 _METADATA = re.compile(r",? ![\w.]+ !\d+")
 
 
@@ -178,8 +179,13 @@ def _for_any_processor(ir: str) -> str:
         if not line.startswith(("@", "!")):
             # The caller has made a copy of each struct that it passes.
             line = re.sub(rf" #\d+| byval\(({NAME}|[^)]*)\)| noalias", "", line)
+        # SROA would drop an access at a constant index beyond an array, so that index is hidden.
+        if (found := _CONSTANT_INDEX.search(line)) and not 0 <= int(found[2]) < int(found[1]):
+            hidden = f"%wb.index{len(lines)}"
+            lines.append(f"  {hidden} = call i64 @wb.index(i64 {found[2]})")
+            line = line[: found.start(2)] + hidden + line[found.end(2) :]
         lines.append(line)
-    return "\n".join(lines)
+    return "\n".join([*lines, "declare i64 @wb.index(i64)"])
 
 
 def _inlined(ir: str) -> str:

@@ -40,6 +40,10 @@ define internal ptr @wb.array(ptr %block, i32 %index) alwaysinline {
   ret ptr %base
 }
 
+define internal i64 @wb.index(ptr %block, i64 %index) alwaysinline {
+  ret i64 %index
+}
+
 define internal i64 @wb.size(ptr %block, i64 %index) alwaysinline {
   %objects = call ptr @wb.field(ptr %block, i64 1)
   %at = getelementptr [5 x i64], ptr %objects, i64 %index, i64 1

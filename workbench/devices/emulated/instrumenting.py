@@ -48,7 +48,7 @@ _PROMISES = re.compile(
 )
 _COUNTED = re.compile(
     rf"({NAME}) = phi i\d+ \[ -?\d+, {NAME} \], \[ ({NAME}), {NAME} \]\n(?:.* = phi .*\n)*"
-    rf"({NAME}) = icmp [su]l[te] i\d+ \1, \d\d?\nbr i1 \3,"
+    rf"({NAME}) = icmp [su]l[te] i\d+ \1, \d\d?\nbr i1 \3, label {NAME}, label ({NAME})"
 )
 
 
@@ -317,7 +317,7 @@ class _Writer:
         loops: dict[str, bool] = {}
         for label, span in self._spans():
             counted = _COUNTED.search(self._text_of(span[:1]))
-            step = counted and self._definitions.get(counted[2], "")
+            step = counted and counted[4] not in span and self._definitions.get(counted[2], "")
             if counted and step and re.fullmatch(rf"add i\d+ {re.escape(counted[1])}, [1-9]", step):
                 continue
             watched = rf"({NAME}) = (?:load volatile|load atomic|cmpxchg|atomicrmw)"

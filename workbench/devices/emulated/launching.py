@@ -3,9 +3,7 @@
 import ctypes
 import math
 import mmap
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
+from collections.abc import Sequence
 from ctypes import c_double, c_int64, c_void_p
 from dataclasses import dataclass
 
@@ -19,12 +17,12 @@ from workbench.modes import Array
 
 # A block that has had a core for this long is taken to loop for ever.
 BLOCK_SECONDS = 20.0
-# A sample ends after this many accesses, which take about half a second.
+# A sample ends after this many accesses, which take about a second.
 _SAMPLED_ACCESSES = 30_000_000
 _SMALL_GRID = 64
 _CELL_BYTES, _PRINTED_BYTES = 36, 1 << 20
-# With fewer threads, waking another core costs more than it is likely to gain.
-_THREADS_FOR_HELPERS = 4096
+# For fewer threads, starting on another core costs more than it is likely to gain.
+_THREADS_FOR_A_CORE = 512
 _NO_RESERVE = 0x4000
 
 
@@ -51,7 +49,8 @@ class _Launch(ctypes.Structure):
     _fields_ = (
         *(("objects", c_void_p), ("count", c_int64), ("arguments", c_void_p)),
         *(("grid", c_int64 * 3), ("block", c_int64 * 3)),
-        *((name, c_int64) for name in ("shared_bytes", "local_bytes", "next", "end")),
+        *((name, c_int64) for name in ("shared_bytes", "local_bytes", "own_bytes")),
+        *((name, c_int64) for name in ("next", "end", "is_checked")),
         *(("seconds", c_double), ("budget", c_int64), ("output", c_void_p)),
         *((name, c_int64) for name in ("printed", "room", "time", "checked")),
         ("blocks", c_void_p),
@@ -69,8 +68,7 @@ class Launch:
         pairs = zip((*geometry.threads, 1, 1), self._block, strict=False)
         self._grid = tuple(-(-count // size) for count, size in pairs)
         self._blocks = math.prod(self._grid)
-        self._checked = {"all": [range(self._blocks)], "none": []}.get(checks)
-        self._checked = list(self._sample()) if self._checked is None else self._checked
+        self._checked = [] if checks == "none" else self._to_check(checks)
         # What the launch's pointers point to.
         self._kept: list[object] = list(args)
         self._objects = self._describe(args, geometry.shared)
@@ -87,6 +85,7 @@ class Launch:
             block=self._block,
             shared_bytes=code.shared_end + geometry.shared + GAP,
             local_bytes=code.local_bytes,
+            own_bytes=code.own_bytes,
             seconds=BLOCK_SECONDS * (10 if checks == "all" else 1),
             budget=2**62 if checks == "all" else _SAMPLED_ACCESSES,
             output=self._output.ctypes.data,
@@ -98,14 +97,14 @@ class Launch:
         self._kept.append(array)
         return int(array.ctypes.data)
 
-    def _sample(self) -> Iterator[range]:
-        """Yield neighbours along each axis, and the blocks at the ends and in the middle."""
+    def _to_check(self, checks: str) -> list[range]:
+        """A sample has neighbours along each axis, and the blocks at the ends and in the middle."""
         count, (row, rows, _) = self._blocks, self._grid
+        if checks == "all" or count <= _SMALL_GRID:
+            return [range(count)]
         starts = {0, 2, row - 2, row, row * rows, count // 2 - 1, count - row - 2, count - 2}
         chosen = {n for start in starts for n in (start, start + 1) if 0 <= n < count}
-        return iter(
-            [range(count)] if count <= _SMALL_GRID else (range(n, n + 1) for n in sorted(chosen))
-        )
+        return [range(n, n + 1) for n in sorted(chosen)]
 
     def _describe(self, args: Sequence[object], dynamic: int) -> list[list[int]]:
         """Return for each object its address or offset, its size, cells, shift and sharedness."""
@@ -139,38 +138,27 @@ class Launch:
                 for index in indices:
                     self._objects[index][2:4] = address, grain.bit_length() - 1
 
-    def run(self, helpers: Callable[[], Executor], cores: int) -> None:
+    def run(self, cores: int) -> None:
         """Start the blocks in their order, and raise the failure of the first that has one."""
         done = 0
         try:
-            for checked in [*(self._checked or ()), range(self._blocks, self._blocks)]:
-                count = checked.start - done
-                is_large = count * math.prod(self._block) >= _THREADS_FOR_HELPERS
-                others = min(cores, count) - 1 if is_large and not self._output.size else 0
-                self._run(range(done, checked.start), False, [helpers] * others)
-                self._run(checked, True, [])
+            for checked in [*self._checked, range(self._blocks, self._blocks)]:
+                self._run(range(done, checked.start), 1 if self._output.size else cores, False)
+                self._run(checked, 1, True)
                 done = checked.stop
         finally:
             if printed := self._record.printed:
                 text = self._output[:printed].tobytes().decode(errors="replace")
-                sys.stdout.write(
-                    text + "\n[The rest is left out.]\n" * (printed + 1 == _PRINTED_BYTES)
-                )
-                sys.stdout.flush()
+                is_full = printed + 1 == _PRINTED_BYTES
+                print(text, end="\n[The rest is left out.]\n" * is_full, flush=True)
 
-    def _run(self, blocks: range, checked: bool, helpers: Sequence[Callable[[], Executor]]) -> None:
+    def _run(self, blocks: range, cores: int, is_checked: bool) -> None:
         if not blocks:
             return
-        record, own_bytes = self._record, self._kernel.code.own_bytes
-        record.next, record.end = blocks.start, blocks.stop
-
-        def work() -> Report:
-            report = Report()
-            self._library.wb_run(ctypes.byref(record), ctypes.byref(report), checked, own_bytes)
-            return report
-
-        others = [pool().submit(work) for pool in helpers]
-        reports = [work(), *(other.result() for other in others)]
+        record, threads = self._record, len(blocks) * math.prod(self._block)
+        record.next, record.end, record.is_checked = blocks.start, blocks.stop, is_checked
+        reports = (Report * min(cores, len(blocks), -(-threads // _THREADS_FOR_A_CORE)))()
+        self._library.wb_run(ctypes.byref(record), reports, len(reports))
         if failed := [report for report in reports if report.kind]:
             sizes = [size for _, size, *_ in self._objects]
             explainer = Explainer(self._kernel.code, self._grid, self._block, sizes, record.seconds)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.models.descriptions import EMULATED
 from workbench.runs.analysis.colours import CODELET_COLOURS
 from workbench.runs.analysis.paths import critical_path
 from workbench.traces.trace import Mask, Outcome, Trace, array_name, ends_of, started
@@ -59,7 +60,8 @@ def lanes_of(trace: Trace) -> tuple[list[str], Indices]:
         f"to {nodes[target]}" if source == OTHERS else f"{nodes[source]} → {nodes[target]}"
         for source, target in links
     )
-    names = [*(worker.name for worker in trace.workers), *between]
+    workers = (each.name + " (emulated)" * (each.name == EMULATED) for each in trace.workers)
+    names = [*workers, *between]
     return names, len(trace.workers) + link_indices(trace, links)
 
 

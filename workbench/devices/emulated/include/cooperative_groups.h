@@ -113,7 +113,7 @@ inline coalesced_group binary_partition(const coalesced_group& group, bool side)
 
 struct grid_group {
     static bool is_valid() { return false; }
-    static void sync() { __wb_fail("A whole grid cannot wait. Use two kernels. It is tried"); }
+    static void sync() { __wb_fail("A grid's sync(), which only two kernels can replace, is called"); }
     static __wb_u64 num_blocks() { return __wb_u64(gridDim.x) * gridDim.y * gridDim.z; }
     static __wb_u64 block_rank() {
         return (__wb_u64(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
