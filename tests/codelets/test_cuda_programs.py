@@ -219,7 +219,7 @@ def test_a_specialisation_and_if_constexpr_choose_as_in_cpp(cuda):
 
 def test_a_syntax_error_in_a_template_shows_before_any_call(cuda):
     with pytest.raises(wb.CompileError, match=r"line 5:\n\s+if \(i < y_size"):
-        wb.codelet(SCALE.replace("STEP;", "STEP"), target="cuda")
+        wb.codelet(SCALE.replace("STEP;", "* / 1;"), target="cuda")
     wb.codelet(SCALE.replace("* by", "<< by").replace("float", "int"), target="cuda")
 
 

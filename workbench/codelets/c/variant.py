@@ -40,6 +40,7 @@ _DIAGNOSTIC = re.compile(
 _SPELLING = re.compile(r"<Spelling=[^>]*>: ")
 # In the name of a type that a compiler refuses if it disagrees with libclang about a parameter.
 CHECK = "wb__same_type_"
+_WRONG_FOR_ANY_TYPE = re.compile(r".*(expected|undeclared|identifier .* undefined|open|not found)")
 _FIXED_POINTER = re.compile(r"\*[^*]*\b(const)\b")
 
 
@@ -303,6 +304,9 @@ class CVariant(Variant):
             return device.compile(source, name, options)
         except BuildError as error:
             log, hint = str(error), ""
+            # NVRTC reads a template only with some types, which need not be the right ones.
+            if self.kernel.template and not _WRONG_FOR_ANY_TYPE.match(log.partition("error")[2]):
+                return None
             # A program's missing headers were left out, so the log does not name them.
             if any(name in log or name not in source for name in self.unit.missing):
                 hint = self.unit.advice()
@@ -318,9 +322,6 @@ class CVariant(Variant):
     def _adapted(self, usage: Usage, *, constant: bool) -> str:
         """Return the source as the compiler gets it. Every line keeps its number."""
         kernel = self.kernel
-        if kernel.template:  # Only its syntax can be checked.
-            stub = f'extern "C" __global__ void {kernel.name}{_SUFFIX}() {{}}'
-            return f"#define wb_fail(...)\n#line 1\n{kernel.preamble}{kernel.template.text}\n{stub}"
         edits = [(end, end, _SUFFIX) for end in kernel.name_ends] + kernel.corrections
         edits += self._hidden_parameters()
         opening = "".join(f" {c.name} += {c.name}__offset;" for c in self.shifted)
