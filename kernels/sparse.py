@@ -142,7 +142,7 @@ def spmv(a: Any, x: wb.R, y: wb.W) -> None:
         y[i] = total
 
 
-# A translation checks three indices for each entry, which can take longer than the product.
+# A translation checks each entry's column, and the next kernel must wait for the host's verdict.
 add_c_variants(spmv, "sparse.cl", indices=["long", "int"], threads="y_size", block=128)
 
 
