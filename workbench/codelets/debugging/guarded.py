@@ -44,7 +44,7 @@ def python_call(arguments: Arguments) -> Callable[[Sequence[Array]], None]:
 
 def _call_on_uses(arguments: Arguments) -> Callable[[Sequence[Array]], None]:
     plan, variant = arguments.plan, arguments.plan.variants[HOST]
-    if entry := variant.compile_for_cpu(plan.usage, checked=plan.executor.debug):
+    if entry := plan.entry or variant.compile_for_cpu(plan.usage, checked=plan.executor.debug):
         call = partial(call_entry, entry.address, arguments.packed_scalars(entry))
         return partial(_printing, call) if variant.prints else call
     assert isinstance(variant, FunctionVariant)
