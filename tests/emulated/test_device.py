@@ -43,8 +43,9 @@ def test_it_joins_only_for_what_nothing_else_can_run_or_what_asks_for_it(add, mo
             assert tasks_there() is None
         wb.codelet(ADD, target="cuda")(2, y)
         add.options(on="cuda")(4, y)
-        for _ in range(20):
+        for _ in range(10):
             add(1, y)
+            add.options(on=["cuda", "cpu"])(1, y)
         assert (tasks_there(), y.read().tolist()) == (2, [27] * 9)
         assert sizes == (default_tile(9000, None), default_rows(99, 2**30, 99, None, iterates=True))
         assert runtime.statistics().transfers >= 2
@@ -104,7 +105,7 @@ def test_its_times_never_stand_for_a_gpus(add, emulated):
         run.machine.edited(devices={"cuda": 1})
     assert run.simulate().tasks["worker"].tolist()[-1] == "cuda:cpu"
     timed = add.benchmark(lambda size: (1, np.zeros(size)), [8], repeats=1)
-    assert "cuda:cpu" not in str(timed)
+    assert "Timing CUDA needs a GPU" in str(timed)
 
 
 def test_check_compares_a_cuda_variant_without_changing_the_runtime(add):

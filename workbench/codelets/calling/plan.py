@@ -226,15 +226,15 @@ class Plan:
         executor, device = self.executor, self.executor.machine.emulated
         if not (variants and device):
             return []
-        asked = places or ["cuda"] * (not self.variants)
-        if EMULATED in asked or ("cuda" in asked and executor.machine.lacks_gpu()):
+        is_last_resort = not self.variants and "cuda" in (places or ["cuda"])
+        if EMULATED in places or (is_last_resort and executor.machine.lacks_gpu()):
             if in_c := [variant for variant in variants if variant.target == "cuda"]:
                 return self._choose_for(executor.emulated_node(), device, in_c)
             return [f"{EMULATED} runs only CUDA C: a `{variants[0].target}` variant needs a GPU."]
         # To be checked, the user's kernels leave the GPUs, unless they ask for one by name.
         for node, variant in list(self.variants.items()) if executor.debug else ():
             is_own = isinstance(variant, CVariant) and not self._all[0].entry
-            if is_own and variant.kind == "cuda" and executor.devices[node - 1].name not in asked:
+            if is_own and variant.kind == "cuda" and executor.devices[node - 1].name not in places:
                 with contextlib.suppress(WorkbenchError):  # It stays on the GPU.
                     if not self._choose_for(executor.emulated_node(), device, [variant]):
                         del self.variants[node], self.kernels[node]

@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.codelets.calling.callee import Callee
 from workbench.codelets.tools.benchmark_report import Benchmark
-from workbench.codelets.tools.trials import Inputs, idle_executor, trials
+from workbench.codelets.tools.trials import UNTIMED, Inputs, idle_executor, trials
 from workbench.errors import CompileError, TaskError
 
 
@@ -33,7 +33,10 @@ def benchmark(
         inputs = Inputs(caller := taker.constant(), values, {}, executor)
         variants = [v for v in taker.variants.defined.values() if v in caller.variants]
         wanted = list(trials(variants, executor.machine))
-        notes |= {trial.name: trial.absence() for trial in wanted if trial.on is None}
+        is_emulating = executor.machine.emulated in executor.devices
+        for trial in [trial for trial in wanted if not trial.on]:
+            is_emulated = trial.variant.target == "cuda" and is_emulating
+            notes[trial.name] = UNTIMED if is_emulated else trial.absence()
         for trial in [trial for trial in wanted if trial.on]:
             try:  # The first run may compile.
                 runs = [inputs.time(trial, executor) for _ in range(1 + repeats)]

@@ -31,6 +31,8 @@ from workbench.models.descriptions import EMULATED
 from workbench.models.tunings import Setting
 from workbench.modes import Array, Mode
 
+UNTIMED = f"Timing CUDA needs a GPU, of which the times of {EMULATED} say nothing."
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -75,7 +77,6 @@ def trials(
         here: dict[str, str] = {"": "cpu"} if variant.kind == "cpu" and machine.cpus else {}
         far: dict[str, str] = {}
         for _, device in machine.present():
-            # The times of the emulated device would pass for a GPU's.
             is_wanted = (
                 on == EMULATED if device.name == EMULATED else is_meant(device, on or device.name)
             )

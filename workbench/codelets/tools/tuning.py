@@ -20,13 +20,14 @@ from workbench.codelets.compiled.numba_cuda import NumbaCudaVariant
 from workbench.codelets.parallel.translated import Translated
 from workbench.codelets.tools.checking import check_tolerances, debugging_twin
 from workbench.codelets.tools.differences import differences
-from workbench.codelets.tools.trials import Inputs, Trial, idle_executor, trials
+from workbench.codelets.tools.trials import UNTIMED, Inputs, Trial, idle_executor, trials
 from workbench.codelets.tools.tuning_report import Search, Tuning
 from workbench.codelets.variant import Variant
 from workbench.devices.faults import fault_of
 from workbench.errors import CompileError, NoWorkerError, TaskError
 from workbench.execution.executor import Executor
 from workbench.execution.runtimes import open_runtimes
+from workbench.models.descriptions import EMULATED
 from workbench.models.tunings import Setting
 
 _Block = tuple[int | str, ...]
@@ -238,7 +239,7 @@ def _tunable(
         workers = ", ".join(worker.name for worker in executor.log.workers)
         raise NoWorkerError(
             f"{nothing}{f' on {on!r}' if on else ' here'}. It needs a device for {kinds}, and the "
-            f"runtime's workers are: {workers}."
+            f"runtime's workers are: {workers}.{f' {UNTIMED}' * (EMULATED in workers)}"
         )
     return [trial for trial in found if trial.on]
 

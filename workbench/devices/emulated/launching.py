@@ -17,7 +17,7 @@ from workbench.modes import Array
 
 # A block that has had a core for this long is taken to loop for ever.
 BLOCK_SECONDS = 20.0
-# A sample ends after this many accesses, which take about a second.
+# A sample ends after this many accesses, which take a fraction of a second.
 _SAMPLED_ACCESSES = 30_000_000
 _SMALL_GRID = 64
 _CELL_BYTES, _PRINTED_BYTES = 36, 1 << 20
