@@ -18,6 +18,14 @@ Point = collections.namedtuple("Point", "x y")
 numbers = np.random.default_rng(0).random
 
 
+@pytest.fixture(params=["cpu", "opencl", "cuda:cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """The usual ones, and `cuda:cpu`, so that the translations to CUDA run with no GPU too."""
+    own = {"cpu": "cpu", "opencl": "opencl", "cuda:cpu": "emulated"}.get(request.param)
+    with request.getfixturevalue(own) if own else wb.Runtime(cpus=2, devices=["cuda"]):
+        yield request.param
+
+
 def test_outside_a_codelet_it_is_an_iterator():
     assert list(wb.parallel(3)) == [0, 1, 2]
     assert list(wb.parallel(2, 1)) == list(wb.parallel((2, 1))) == [(0, 0), (1, 0)]
