@@ -327,7 +327,8 @@ def test_a_numba_cuda_variant_takes_them():
 
     @wb.codelet(target="numba-cuda", threads="y_size")
     def line(x: wb.R, y: wb.W, given, rule, mask: wb.R = None):
-        if (i := cuda.grid(1)) < len(y):
+        i = cuda.grid(1)
+        if i < len(y):
             y[i] = given.slope * rule(x[i]) + given.offset
             if mask is not None:
                 y[i] *= mask[i]

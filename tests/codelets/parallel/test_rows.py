@@ -117,6 +117,21 @@ def test_fields_and_rows_that_an_inner_loop_carries(device):
     agree(move, device, p, 0.1)
 
 
+def test_a_shared_update_of_a_field_needs_it_aligned(device):
+    def pull(p: wb.RW):
+        for i in wb.parallel(len(p)):
+            p["force"][i // 2] += p["mass"][i]
+
+    fields = [("mass", "f4"), ("force", "f8")]
+    packed, aligned = np.ones(9, fields), np.ones(9, np.dtype(fields, align=True))
+    codelet = agree(pull, device, aligned)
+    if device != "cpu":
+        with pytest.raises(wb.NoWorkerError, match="align=True"):
+            codelet.options(on=device)(packed)
+    codelet(packed)
+    assert packed["force"].tolist() == [3, 3, 3, 3, 2, 1, 1, 1, 1]
+
+
 def test_lengths_must_match_or_be_one(device):
     def add(x: wb.R, ends: wb.R, y: wb.RW):
         for i in wb.parallel(len(x)):

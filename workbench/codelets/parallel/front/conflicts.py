@@ -200,6 +200,12 @@ class _Loop:
         for store in stores:
             if update := as_update(store.target, store.value):
                 store.op, store.value = update
+            if store.op and not _is_aligned(store.target):
+                raise tree.Untranslatable(
+                    f"Several iterations may update this field of {array.name!r}, which needs it "
+                    "to be aligned. Make the dtype with `np.dtype(fields, align=True)`.",
+                    store.place,
+                )
         self.refuse_evident(accesses)
         ops = {_op(access) for access in accesses}
         if len(ops) > 1 or "" in ops:
@@ -271,5 +277,23 @@ def settle(loop: tree.Parallel, reduced: Sequence[Var], program: tree.Program) -
         if {a, b} & found.written and not found.are_apart([*ours, *theirs]):
             program.apart.add((a, b))
     for array, accesses in given.items():
-        if array in found.written and not found.are_apart(accesses):
-            found.share(array, accesses)
+        for group in _by_field(array, accesses):
+            if any(access.store for access in group) and not found.are_apart(group):
+                found.share(array, group)
+
+
+def _by_field(array: Array, accesses: Sequence[Access]) -> list[Sequence[Access]]:
+    """Iterations may write their own element's field, and read another field of any."""
+    if array.dtype.names is None or not all(access.element.path for access in accesses):
+        return [accesses]
+    fields = dict.fromkeys(access.element.path[0] for access in accesses)
+    return [[each for each in accesses if each.element.path[0] == field] for field in fields]
+
+
+def _is_aligned(element: Element) -> bool:
+    dtype: Any = element.array.dtype
+    spacings = [dtype.itemsize]
+    for step in element.path:
+        if isinstance(step, str) and dtype.names:
+            spacings += (dtype.fields[step][1], (dtype := dtype[step].base).itemsize)
+    return not any(spacing % element.dtype.itemsize for spacing in spacings)
