@@ -20,6 +20,8 @@ from workbench.modes import Array
 
 # Comparing more elements than this would take longer than computing them.
 _SAMPLE = 2**18
+# After a trial, OpenMP's threads spin for some milliseconds, and would slow the next.
+_REST_SECONDS = 0.02
 
 Form = Callable[[], Any]
 
@@ -51,6 +53,7 @@ class Race:
             if name in self.failures:
                 continue
             gc.collect()
+            time.sleep(_REST_SECONDS)
             try:
                 start = time.perf_counter()
                 result = forms[name]()
