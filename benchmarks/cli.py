@@ -26,6 +26,7 @@ _BENCHMARKS = {
     "granularity": "granularity.run",
     "background": "background.run",
     "captured": "captured.run",
+    "sweep": "sweep.run",
     "bounds": "bounds.run",
     "emulated": "emulated.run",
     "gpu-launch": "gpu_launch.run",

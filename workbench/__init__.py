@@ -39,6 +39,7 @@ from workbench.errors import (
     WorkbenchError,
 )
 from workbench.execution.runtimes import Runtime, runtime
+from workbench.execution.tasks.several import as_completed
 from workbench.execution.tasks.task import Task
 from workbench.models.machines.machine import Machine
 from workbench.models.policies import Option, Policy
@@ -80,6 +81,7 @@ __all__ = [
     "TaskTooLargeError",
     "W",
     "WorkbenchError",
+    "as_completed",
     "capture",
     "codelet",
     "compare",

@@ -1,6 +1,6 @@
 """The functions that act on the current runtime."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -12,6 +12,9 @@ from workbench.data.csr import Csr, is_sparse
 from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
 from workbench.execution.runtimes import open_runtimes, runtime
+from workbench.execution.tasks.several import wait_for
+from workbench.execution.tasks.task import Task
+from workbench.execution.tasks.waiting import TimeLimit
 from workbench.execution.watching import Watched
 from workbench.modes import Array
 from workbench.runs.run import Run
@@ -106,20 +109,32 @@ def _outline(like: Any, dtype: DTypeLike | None) -> tuple[tuple[int, ...], DType
     return like.shape, like.dtype if dtype is None else dtype
 
 
-def wait(*, tag: str | int | None = None) -> None:
+def wait(
+    tasks: Task | Iterable[Task] | None = None,
+    timeout: float | None = None,
+    *,
+    tag: str | int | None = None,
+) -> None:
     """Wait for all tasks. Raise one `TaskError` for the failures not yet raised or shown.
 
     Every registered array that the program can still reach is then up to date.
 
-    With `tag`, wait only for the task that has it, which another thread may have yet to submit.
+    Given `tasks`, wait until just those have ended, and then raise unless all succeeded. With
+    `tag`, wait only for the task that has it, which another thread may have yet to submit. After
+    `timeout` seconds, raise `TimeoutError` and leave the tasks as they are.
     """
-    if tag is not None:
-        runtime()._executor.tags.wait(as_tag(tag))
-    elif open_runtimes:
-        executor = runtime()._executor
-        executor.wait()
-        if failure := executor.failures.take_unreported():
-            raise failure
+    if tasks is not None and tag is not None:
+        raise TypeError("wb.wait takes tasks or a tag. Call it once for each.")
+    with TimeLimit(timeout if tasks is None else None):
+        if tasks is not None:
+            wait_for(tasks, timeout)
+        elif tag is not None:
+            runtime()._executor.tags.wait(as_tag(tag))
+        elif open_runtimes:
+            executor = runtime()._executor
+            executor.wait()
+            if failure := executor.failures.take_unreported():
+                raise failure
 
 
 def dashboard(*, panels: str | Sequence[str] | None = None) -> Any:

@@ -43,7 +43,6 @@ def test_a_c_error_shows_the_line_and_keeps_the_old_variant(accelerator, c_codel
     [
         ("def k(y: wb.RW):\n    y[0] = = 1", "line 2"),
         ("def k(y: wb.R):\n    y[0] = 1", r"(?s)line 2.*writes to 'y'"),
-        ("def k(y: wb.RW):\n    return y[0]", r"(?s)line 2.*cannot return"),
         ("def k(y: wb.R):\n    y[0].mass = 1", r"(?s)line 2.*writes to 'y'"),
         ("def k(x: wb.R, y: wb.W):\n    y = 2 * x", r"(?s)line 2.*y\[...\] ="),
         ("def k(*y):\n    pass", r"list\[wb.R\]"),
@@ -61,19 +60,14 @@ def test_mistakes_in_python_source_are_found_at_once(target, source, words):
 @pytest.mark.parametrize(
     ("target", "error"), [("numba", wb.CompileError), ("python", wb.TaskError)]
 )
-def test_hidden_writes_and_returns_are_found_at_the_call(cpu, target, error):
+def test_hidden_writes_are_found_at_the_call(cpu, target, error):
     @wb.codelet(target=target)
     def writes(x: wb.R):
         alias = x
         alias[0] = 1
 
-    @wb.codelet(target=target)
-    def returns(x: wb.R):
-        return x.sum()
-
-    for codelet, words in [(writes, "read-only"), (returns, "cannot return")]:
-        with pytest.raises(error, match=words):
-            codelet(np.zeros(1)).wait()
+    with pytest.raises(error, match="read-only"):
+        writes(np.zeros(1)).wait()
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def test_a_variant_may_not_yield_twice_or_yield_a_value(cuda):
     def valued(x: wb.RW):
         yield 1
 
-    for function, words in ((twice, "only once"), (valued, "cannot return a value")):
+    for function, words in ((twice, "only once"), (valued, "is no C call")):
         with pytest.raises(wb.TaskError, match=words):
             wb.codelet(function, target="cupy")(wb.register(np.zeros(1))).wait()
 

@@ -84,6 +84,7 @@ class Variant:
     verification: Verification = field(default_factory=Verification)
     # The scalars whose values a tuned setting was chosen for.
     tuned_for: Sequence[str] = ()
+    may_return: bool = False
 
     @property
     def kind(self) -> str:

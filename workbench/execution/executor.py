@@ -40,6 +40,7 @@ from workbench.execution.loops.workers import CpuWorker
 from workbench.execution.model_store import ModelStore, TuningStore
 from workbench.execution.starting import load_engine
 from workbench.execution.tasks.callbacks import Callbacks
+from workbench.execution.tasks.ends import Awaiting
 from workbench.execution.tasks.errors import Errors
 from workbench.execution.tasks.failures import Failures
 from workbench.execution.tasks.pausing import Pausing
@@ -114,6 +115,7 @@ class Executor:
         self.callbacks = Callbacks(engine, failures)
         self.pausing = Pausing(self)
         self.waiting = waiting = Waiting(engine, log, self)
+        self.awaiting = Awaiting(waiting)
         self.submitter = submitter = Submitter(engine, plans, log, waiting)
         self.tags = Tags(engine, submitter, waiting, failures)
         self.write_back = WriteBack(engine, submitter, waiting, failures, errors)

@@ -22,6 +22,7 @@ from workbench.execution.calibration import calibration
 from workbench.execution.cores import cores_for_workers
 from workbench.execution.executor import Executor
 from workbench.execution.exiting import at_end_of_child, fail_on_exit
+from workbench.execution.log.pages import Page
 from workbench.execution.statistics import Statistics, measure
 from workbench.execution.tasks.task import Task
 from workbench.execution.threads import refuse_in_capture, refuse_in_kernel
@@ -168,16 +169,22 @@ class Runtime(HasCard):
         With `mode="step"` there is no need to pause, and the task runs on this thread.
         """
         refuse_in_kernel("run tasks")
+        # Its job goes as the task ends, and takes the value along.
+        jobs = list(self._executor.submitter.jobs.values())
+        if not (row := self._executor.pausing.step() if self.paused else self._step()):
+            return None
+        values = (job.value for job in jobs if getattr(job.value, "row", None) == row)
+        return Task(self._executor, *row, next(values, None))
+
+    def _step(self) -> tuple[Page, int] | None:
         executor, serial = self._executor, None
-        if self.paused:
-            return executor.pausing.step()
         if executor.stepper is None:
             raise WorkbenchError(
                 "To go step by step, call `pause()` first, or make a `wb.Runtime(mode='step')`."
             )
         while not executor.engine.state.closed and (serial := executor.stepper.advance()) == 0:
             pass
-        return Task(executor, *executor.log.find(serial)) if serial else None
+        return executor.log.find(serial) if serial else None
 
     def statistics(self) -> Statistics:
         """Return the totals so far: tasks, transfers, and figures per worker and node."""

@@ -1,6 +1,7 @@
 """The runtime's own threads, and what it needs to know of the others."""
 
 import asyncio
+import math
 import sys
 import threading
 from collections.abc import Callable, Collection
@@ -28,6 +29,8 @@ class _Thread(threading.local):
     # wait.
     is_ours = False
     capture: Capture | None = None
+    # When its waits give up, and the timeout that says so.
+    deadline: tuple[float, float | None] = (math.inf, None)
 
 
 this_thread = _Thread()

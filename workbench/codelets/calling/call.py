@@ -73,6 +73,8 @@ def _with_rivals(job: Job, recipe: Recipe) -> tuple[list[Job], bytes]:
     for each, ways in zip(recipe.rivals[1:], job.ways.rivals[1:], strict=True):
         jobs.append(own := each.job(job.regions, ways, job.priority))
         own.modes, own.private_copies = job.modes, job.private_copies
+        if job.value:
+            own.context, own.value = job.context, job.value
         _add_checks(own, each)
     for own, (plan, entry, label, _, _, *place) in zip(jobs, records, strict=True):
         token = recipe.plan.executor.submitter.name(own)
@@ -136,7 +138,7 @@ def submit_job(job: Job, recipe: Recipe, handles: Sequence[Handle], options: Opt
         raise _explain(refusal, handles, recipe.modes) from None
     if plan.may_call_blas:  # An idle runtime may have lifted it in between.
         blas.limit.impose(executor.engine)
-    return Task(executor, page, index)
+    return Task(executor, page, index, job.value)
 
 
 def _rows_before(recipe: Recipe, options: Options) -> list[tuple[Page, int]]:

@@ -12,6 +12,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -25,9 +26,11 @@ from workbench.codelets.parameters import Parameter
 from workbench.codelets.python import values
 from workbench.codelets.python.bindings import LIVE, Binding, Live, Place
 from workbench.codelets.python.functions import FunctionVariant
+from workbench.codelets.python.late import ValuesNeeded, after_waiting, tasks_in
 from workbench.codelets.variant import Variant
 from workbench.codelets.variants import Variants
 from workbench.errors import CompileError
+from workbench.execution.runtimes import runtime
 from workbench.execution.tasks.task import Task
 
 _SPECIALISATIONS_KEPT = 64
@@ -123,19 +126,31 @@ class Callee:
                 self._lead()
         try:
             return callee._submit(state, options, given)
+        except ValuesNeeded:
+            executor = state.caller._pinned or runtime()._executor
+            own = [t for t in tasks_in(given, Task) if t._executor is executor]
+            options = replace(options, after=(*options.after, *own))
+            is_waiting = True
         except CompileError:
             # numba needs some strings as constants, such as the name of a record's field.
             if not (self._flattener and self._flattener.stop_passing_text()):
                 raise
+            is_waiting = False
+        if is_waiting:
+            args, kwargs = self._with_values(args, kwargs), {}
         return self.submit(options, args, kwargs)
+
+    def _with_values(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        return after_waiting(bind(self.name, self.variants.parameters, args, kwargs))
 
     def specialised(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple["Callee", list[Any]]:
         """Return the callee that takes a call, and the values that it gets."""
+        self.constant()
+        given = self._with_values(args, kwargs)
         with _renewing:
-            self.constant()
-            return self._taker(args, kwargs)
+            return self._taker(given, {})
 
     @property
     def latest(self) -> "Callee":

@@ -1,7 +1,9 @@
 """Calling one state of a codelet. Defining a variant makes a new one, with nothing remembered."""
 
 import itertools
+import weakref
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -13,15 +15,17 @@ from workbench.codelets.calling.plan import Plan
 from workbench.codelets.calling.recipe import Recipe, recipe_for
 from workbench.codelets.calling.reductions import submit
 from workbench.codelets.calling.shortcuts import Shortcut, make_shortcut
+from workbench.codelets.calling.task_arguments import late_names, late_variants
 from workbench.codelets.layouts import Layout
 from workbench.codelets.options import Options
 from workbench.codelets.parameters import Parameter
+from workbench.codelets.python.late import Late, ValuesNeeded, tasks_in
 from workbench.codelets.variant import Variant
 from workbench.data import observers
 from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle, Tiles, forms_by_role
 from workbench.engine.constants import ANY_COPY
-from workbench.errors import DataError
+from workbench.errors import DataError, NoWorkerError
 from workbench.execution.executor import Executor
 from workbench.execution.runtimes import runtime
 from workbench.execution.tasks.task import Task
@@ -56,6 +60,9 @@ class Caller:
         self._plans: dict[Hashable, Plan] = {}
         self._recipes: dict[Hashable, Recipe] = {}
         self.shortcuts: dict[Hashable, Shortcut | None] = {}
+        # The callers for the calls that take tasks, and in those the one that the user has called.
+        self._late: dict[Hashable, Caller] = {}
+        self.origin: Caller | None = None
 
     def submit(self, options: Options, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Task:
         if this_thread.is_ours:
@@ -68,6 +75,11 @@ class Caller:
         recipe = self._recipes.get(key)
         if recipe is not None and recipe.plan.executor is executor:
             return self._submit(recipe, handles, values, options)
+        if key is None and not self.origin and (late := self.late(values, options, executor)):
+            try:
+                return late[0].submit(late[2], late[1], {})
+            except NoWorkerError:
+                raise ValuesNeeded from None
         plain = self._find_plain_arrays(values, executor)
         if plain is None:
             return self._submit_anew(values, options, executor)
@@ -85,11 +97,36 @@ class Caller:
         finally:
             plain.give_back(wait=wait)
 
+    def late(
+        self, values: Sequence[Any], options: Options, executor: Executor
+    ) -> tuple["Caller", list[Any], Options] | None:
+        """If a call takes tasks, return its caller, values and options, or raise `ValuesNeeded`."""
+        if not (names := late_names(self.name, self.parameters, values)):
+            return None
+        if (key := (options.label, CompositeHandle in map(type, values), *names)) not in self._late:
+            late = [parameter for parameter in self.parameters if parameter.name in names]
+            variants = list(late_variants(self.labelled(options.label), late, values))
+            parameters = [Parameter(p.name) if p.name in names else p for p in self.parameters]
+            self._late[key] = Caller(self.name, parameters, variants, self._pinned)
+            self._late[key].origin = weakref.proxy(self)
+        pairs = list(zip(values, self.parameters, strict=True))
+        tasks = [task for value, p in pairs if p.name in names for task in tasks_in(value, Task)]
+        if not self._late[key].variants or any(task._executor is not executor for task in tasks):
+            raise ValuesNeeded
+        given = [Late.of(value, p) if p.name in names else value for value, p in pairs]
+        return self._late[key], given, replace(options, after=(*options.after, *tasks))
+
     def prepare(
         self, options: Options, args: Sequence[Any], kwargs: Mapping[str, Any], executor: Executor
     ) -> tuple[Recipe, list[Handle], list[Any]]:
         """Return a call's recipe, its handles and its values, and submit nothing."""
         values = bind(self.name, self.parameters, args, kwargs)
+        if any(map(tasks_in, values)):
+            raise DataError(
+                f"A captured call of {self.name} cannot take a task, since a graph keeps no "
+                "values. Pass data from call to call in handles, such as `wb.zeros(())` for a "
+                "number. For a task from before the block, pass the `result()` that it gave then."
+            )
         if plain := self._find_plain_arrays(values, executor):
             plain.refuse_writes()
             plain.replace_by_handles()

@@ -6,12 +6,13 @@ import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import accumulate, count
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from workbench.basics import forks
 from workbench.basics.clock import now
+from workbench.basics.values import Value
 from workbench.codelets.c.variant import CVariant
 from workbench.codelets.calling.argument_types import ArrayType, Usage
 from workbench.codelets.calling.cost_scalars import loop_bounds
@@ -20,10 +21,11 @@ from workbench.codelets.compiled.jit import Entry
 from workbench.codelets.compiled.numba_cuda import CudaEntry, NumbaCudaVariant
 from workbench.codelets.parallel.translated import Translated, with_translations
 from workbench.codelets.parameters import Filled, filled
+from workbench.codelets.python.late import Late
 from workbench.codelets.remote.shipping import Parcel, Sent, Unsendable, pack
 from workbench.codelets.scalars import can_stand_for
 from workbench.codelets.structures import whole_of
-from workbench.codelets.variant import Variant
+from workbench.codelets.variant import Unfit, Variant
 from workbench.devices.base import Device, DeviceError, Kernel
 from workbench.devices.detection import KINDS
 from workbench.devices.launch_limits import Geometry, LaunchLimits
@@ -87,7 +89,7 @@ class Plan:
         host = self.variants.get(HOST)
         if host and (entry := host.compile_for_cpu(usage, checked=executor.debug)):
             # With no entry for the engine, its workers step out to Python for each task.
-            self.entry = None if executor.debug or host.steps_out else entry
+            self.entry = None if executor.debug or host.steps_out or entry.wrapper else entry
         elif host and host.entry and not executor.debug:
             self.entry = host.entry
         elif host:
@@ -116,6 +118,13 @@ class Plan:
         self._contenders += self.variants.values()
         self.rivals: list[Plan] = [] if leader else list(self._find_rivals())
         self.may_call_blas |= any(rival.may_call_blas for rival in self.rivals)
+
+    def new_value(self) -> Callable[[], Value]:
+        """Return what makes the `Value` for one of its tasks."""
+        written = (v for v in self._all if not isinstance(v, Translated | Unfit))
+        if mute := next((variant for variant in written if not variant.may_return), None):
+            return partial(_Unwanted, f"the {mute.title} of {self.name}")
+        return Value
 
     @property
     def address(self) -> int:
@@ -283,6 +292,20 @@ class Plan:
         return None
 
 
+class _Unwanted(Value):
+    __slots__ = ("_mute",)
+
+    def __init__(self, mute: str) -> None:
+        super().__init__()
+        self._mute = mute
+
+    def put(self, content: object) -> NoReturn:
+        raise TypeError(
+            f"It returns a value, but {self._mute} returns none, so the result would depend on "
+            "where the task runs. Have all variants return it, or write it to a wb.W argument."
+        )
+
+
 def _cost_names(variants: Sequence[Variant], usage: Usage) -> set[str]:
     scalars = {name for name, parameter in usage.parameters.items() if not parameter.mode}
     # The runtime's own variants cost what their data does.
@@ -303,8 +326,9 @@ def _scalar_types(
         name, dtype = parameter.name, parameter.dtype
         if parameter.mode or dtype is None or name not in (*usage.parameters, *assembled):
             continue
+        if (given := usage.types.get(name)) is Late:
+            continue
         declared.setdefault(name, {})[dtype] = parameter.spelling
-        given = usage.types.get(name)
         if isinstance(given, ArrayType) and not can_stand_for(given.dtype, dtype):
             raise TypeError(
                 f"{name!r} of {codelet} is {dtype}, and a handle of {given.dtype} may not fit "

@@ -8,10 +8,19 @@ from typing import Any, Self
 
 import numpy as np
 
+from workbench.basics.values import destination
 from workbench.codelets.calling.arguments import Arguments, Slot
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.python.functions import FunctionVariant
 from workbench.codelets.python.guards import Guard, guard_of
+from workbench.codelets.python.late import Late
+from workbench.codelets.python.returned import (
+    bring_home,
+    keep,
+    set_aside,
+    unshared,
+    without_buffers,
+)
 from workbench.codelets.python.values import ATOMS
 from workbench.codelets.python.watching import take_argument
 from workbench.codelets.scalars import PYTHON_TYPES
@@ -29,8 +38,23 @@ class PythonCall:
     # The places of the values that could be changed, and the names that those can reach.
     objects: Sequence[int]
     guard: Guard
+    # Whether its arguments or globals have objects that other tasks get too.
+    shares_objects: bool
 
     def __call__(self, arrays: Sequence[Any]) -> Any:
+        """Return the C calls that it yields, or its `Rest`."""
+        variant = self.variant
+        if not variant.may_return:
+            return self._call(arrays)
+        if variant.kind == "cpu":
+            result = without_buffers(self._call, arrays) if arrays else self._call(arrays)
+            return keep(unshared(result) if self.shares_objects else result)
+        if (result := self._call(arrays)) is None:
+            return None
+        rest = result if variant.yields else set_aside(result)
+        return partial(bring_home, destination.get(), rest, arrays)
+
+    def _call(self, arrays: Sequence[Any]) -> Any:
         values = self.values.copy()
         for at, get in self.getters:
             values[at] = get(arrays)
@@ -45,7 +69,9 @@ class PythonCall:
             type(value)(numbers[parameter.name]) if parameter.name in numbers else value
             for parameter, value in zip(self.variant.parameters, self.values, strict=True)
         ]
-        return type(self)(self.variant, values, self.getters, self.objects, self.guard)
+        return type(self)(
+            self.variant, values, self.getters, self.objects, self.guard, self.shares_objects
+        )
 
 
 def python_call(
@@ -60,6 +86,8 @@ def python_call(
         declared = own if own.dtype is not None else agreed
         if own.name not in arguments.places:
             values[at] = _scalar(arguments, declared)
+            if type(values[at]) is Late:
+                getters[at] = values[at].now
             continue
         value, slots = arguments.values[own.name], arguments.slots(own.name, variant)
         if isinstance(slots, dict):
@@ -78,7 +106,10 @@ def python_call(
     objects = [at for at, value in enumerate(values) if type(value) not in ATOMS]
     codes = (member.code for member in variant.snapshot.family.values())
     guard = guard_of([values[at] for at in objects], codes) if objects else Guard()
-    return PythonCall(variant, values, list(getters.items()), objects, guard)
+    shares_objects = bool(objects or variant.watch.copies)
+    if variant.may_return:  # It may change its copy of a task's value, and return that.
+        objects = [at for at in objects if type(values[at]) is not Late]
+    return PythonCall(variant, values, list(getters.items()), objects, guard, shares_objects)
 
 
 def call_on_buffers(
@@ -158,7 +189,7 @@ def call_on_device(
 
 
 def _scalar(arguments: Arguments, declared: Parameter) -> object:
-    if declared.dtype is None:
+    if declared.dtype is None or type(arguments.values.get(declared.name)) is Late:
         return take_argument(arguments.lookup(declared.name))
     return _as_declared(
         arguments.scalar(declared.name, declared.dtype, declared.spelling), declared

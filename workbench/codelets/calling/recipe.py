@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from workbench.basics.units import format_bytes
+from workbench.basics.values import destination
 from workbench.codelets.calling.arguments import Arguments
 from workbench.codelets.calling.cost_scalars import Costs
 from workbench.codelets.calling.forms import Unconvertible, form_on
@@ -110,6 +111,8 @@ class Recipe:
             node not in self._templates or getattr(plan.variants[node], "yields", False)
             for node in self.launchers
         )
+        may_return = self.needs_python and any(v.may_return for v in plan.variants.values())
+        self.new_value = plan.new_value() if may_return else None
         self._ways: dict[Hashable, Ways] = {}
         self.ways = self.ways_among(self.choices)
         # For each node whose variant has yet to pass its first task: its state, and the call or
@@ -189,6 +192,10 @@ class Recipe:
         ]
 
     def job(self, regions: list[Region], ways: Ways, priority: int) -> Job:
+        value = self.new_value() if self.new_value else None
+        context = copy_context() if self.is_interpreted or value else None
+        if value and context is not None:
+            context.run(destination.set, value)
         return Job(
             regions,
             self.modes,
@@ -196,7 +203,8 @@ class Recipe:
             label=self.plan.label,
             priority=priority,
             call=self.call,
-            context=copy_context() if self.is_interpreted else None,
+            context=context,
+            value=value,
             launchers=self.launchers,
             needs_python=self.needs_python,
             prints=self.plan.prints,
@@ -286,6 +294,7 @@ def recipe_for(plan: Plan, values: Sequence[Any], rules: LaunchRules) -> Recipe:
     # A run then knows a task's variant by its plan, and may predict others for other kinds.
     front.rivals, front._ways = [part for each in recipes for part in each.by_kind()], {}
     front.uses_gpu_objects = any(each.uses_gpu_objects for each in recipes)
+    front.new_value = next(filter(None, (each.new_value for each in recipes)), None)
     front.choices = {node: work for each in recipes[::-1] for node, work in each.choices.items()}
     front.forms = {node: forms for each in recipes for node, forms in each.forms.items()}
     front.strided = dict.fromkeys(front.choices, -1)

@@ -64,6 +64,7 @@ def shortcut(options, {names}):
     {note}
     task = new(Task)
     task._executor, task._page, task._index = executor, page, index
+    {give_value}
     return task
 """
 _UNLESS_CURRENT = " or not open_runtimes or open_runtimes[-1]._executor is not executor"
@@ -191,6 +192,7 @@ def make_shortcut(
         token="token := next(tokens)" if recipe.needs_python else "0",
         keep_job="\n    ".join(_keeping_job(usage, argument)) * recipe.needs_python,
         drop_job="del jobs[token]" * recipe.needs_python,
+        give_value="task._value, job.value.row = job.value, (page, index)" * bool(recipe.new_value),
         names=", ".join(argument.values()),
         unless_current="" if pinned else _UNLESS_CURRENT,
         words=", ".join(words),

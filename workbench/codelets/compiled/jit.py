@@ -56,6 +56,8 @@ class Entry:
     strided: Sequence[str]
     # Whether idle workers can help with its loops.
     is_shared: bool
+    # If it returns a value, which needs Python: the same code, as a function that gives that.
+    wrapper: Callable[[int, int], object] | None = None
 
 
 class Edit(NamedTuple):
@@ -119,30 +121,17 @@ class NumbaVariant(CompiledVariant):
             OWN_CODE, parts, repr(writer.key), checked, self.bounds_check, edit and edit.key
         )
         build = partial(self._build, key, writer, checked, edit)
-        (result,), note = cached(key, build, persist=persists)
+        (result,), (may_call_blas, strided, is_shared, returns) = cached(
+            key, build, persist=persists
+        )
         address = address_of(result.library, result.fndesc.llvm_func_name)
-        return Entry(address, writer.scalars, *note)
+        wrapper = result.entry_point if returns else None
+        return Entry(address, writer.scalars, may_call_blas, strided, is_shared, wrapper)
 
     def _build(
         self, key: str, writer: "_EntryWriter", checked: bool, edit: Edit | None
     ) -> tuple[Sequence[Any], Any]:
-        def jit(member: Snapshot, function: types.FunctionType) -> Any:
-            _rename(function, f"{key}_{self._relocate(member, function)}")
-            options = member.options()
-            # The workers fill the cores, and some of numba's thread pools abort if two use them.
-            for unwanted in ("nopython", "parallel"):
-                options.pop(unwanted, None)
-            own = options.get("boundscheck")
-            options["boundscheck"] = checked or (self.bounds_check if own is None else own)
-            options["pipeline_class"] = pipeline.Compiler
-            compiler = numba.njit(**{**options, "no_cfunc_wrapper": True})
-            if edit and member is self.snapshot:
-                edit.apply(function, lambda helper: compiler(_rename(helper, key)))
-            dispatcher = compiler(function)
-            if member.signatures():
-                signatures.restrict(dispatcher, member.signatures())
-            return dispatcher
-
+        jit = partial(dispatcher_of, self, key, checked, edit)
         namespace = {
             **vars(arguments_in_numba),
             "share_scalars": live_globals.share_scalars,
@@ -152,7 +141,35 @@ class NumbaVariant(CompiledVariant):
             result, strided = _compile_entry(key, writer, namespace)
         code = result.library.get_llvm_str()
         may_call_blas = result.library.has_dynamic_globals or bool(_BLAS.search(code))
-        return [result], (may_call_blas, strided, sharing.WORKER_KEY in code)
+        returns = compiled.returns_a_value(namespace["kernel"])
+        return [result], (may_call_blas, strided, sharing.WORKER_KEY in code, returns)
+
+
+def dispatcher_of(
+    variant: CompiledVariant,
+    key: str,
+    checked: bool,
+    edit: Edit | None,
+    member: Snapshot,
+    function: types.FunctionType,
+    **settings: object,
+) -> Any:
+    """Return numba's dispatcher for a variant's function, or for one of its helpers."""
+    _rename(function, f"{key}_{variant._relocate(member, function)}")
+    options = member.options()
+    # The workers fill the cores, and some of numba's thread pools abort if two use them.
+    for unwanted in ("nopython", "parallel"):
+        options.pop(unwanted, None)
+    own = options.get("boundscheck")
+    options["boundscheck"] = checked or (variant.bounds_check if own is None else own)
+    options["pipeline_class"] = pipeline.Compiler
+    compiler = numba.njit(**{**options, **settings, "no_cfunc_wrapper": True})
+    if edit and member is variant.snapshot:
+        edit.apply(function, lambda helper: compiler(_rename(helper, key)))
+    dispatcher = compiler(function)
+    if member.signatures():
+        signatures.restrict(dispatcher, member.signatures())
+    return dispatcher
 
 
 def _group_type(kind: Any, items: Sequence[Any]) -> Any:
@@ -184,7 +201,7 @@ def compile_source(source: str, names: dict[str, Any], key: str) -> Any:
     """Compile the function `entry` that the source defines."""
     exec(source, names)
     _rename(entry := names["entry"], key)
-    return compile_function(entry, [numba.int64] * 2, no_cfunc_wrapper=True)
+    return compile_function(entry, [numba.int64] * 2, no_cfunc_wrapper=True, nogil=True)
 
 
 def _rename(function: types.FunctionType, suffix: str) -> types.FunctionType:
@@ -215,7 +232,7 @@ class _EntryWriter(EntryWriter):
             self.live[name] = live_globals.Word(self._words, variant.numba_type(name, dtype))
             self._scalar(name, dtype)
             self._lines.append("share_scalars(scalars)")
-        self.source = "\n    ".join([*self._lines, self._call])
+        self.source = "\n    ".join([*self._lines, f"return {self._call}"])
 
     def _value(self, parameter: Parameter, own: Parameter | None) -> str:
         name, given = parameter.name, self._usage.types[parameter.name]

@@ -20,7 +20,7 @@ from workbench.engine.language.primitives import WORD
 SCALARS_KEY = "workbench_scalars_key"
 _POINTER = cgutils.voidptr_t
 
-thread_key(SCALARS_KEY)
+KEY = thread_key(SCALARS_KEY)
 
 
 class Word:

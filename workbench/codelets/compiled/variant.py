@@ -65,11 +65,14 @@ class CompiledVariant(FunctionVariant):
     def scalar_dtype(self, name: str, declared: np.dtype[Any] | None, given: type) -> np.dtype[Any]:
         dtype = natural_dtype(given) if declared is None else declared
         if dtype is None:
-            raise TypeError(
-                f"{name!r} of {self.name} is a {given.__name__}, which compiled code cannot take. "
-                f"{_remedy(given)} For other objects, use {self.way_out}."
-            )
+            raise self.cannot_take(name, given)
         return dtype
+
+    def cannot_take(self, name: str, given: type) -> TypeError:
+        return TypeError(
+            f"{name!r} of {self.name} is a {given.__name__}, which compiled code cannot take. "
+            f"{_remedy(given)} For other objects, use {self.way_out}."
+        )
 
     def _relocate(self, member: Snapshot, function: types.FunctionType) -> int:
         """Move a rebuilt function to its stand-in file, and return the number of that."""
@@ -83,7 +86,7 @@ class CompiledVariant(FunctionVariant):
             yield
         except Exception as error:
             raise self._explain(error) from None
-        if any(each.return_type != numba.none for each in kernel.nopython_signatures):
+        if self.kind != "cpu" and returns_a_value(kernel):
             raise self.error(RETURNS_A_VALUE)
         # numba leaves cycles of exceptions and frames. They lead to the call's handles, and would
         # keep the arrays of dropped ones from coming back.
@@ -211,6 +214,10 @@ class EntryWriter:
 
     def _scalar(self, name: str, dtype: np.dtype[Any]) -> str:
         raise NotImplementedError
+
+
+def returns_a_value(kernel: Any) -> bool:
+    return any(each.return_type != numba.none for each in kernel.nopython_signatures)
 
 
 def _remedy(given: type) -> str:

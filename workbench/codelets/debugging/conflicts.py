@@ -11,7 +11,7 @@ from workbench.codelets.parallel import tree
 from workbench.codelets.parallel.host import races
 from workbench.codelets.parallel.host.entries import accesses_of
 from workbench.codelets.parallel.variant import translation_of
-from workbench.codelets.remote.shipped import call_entry
+from workbench.codelets.remote.shipped import call_entry, callable_entry
 from workbench.codelets.variant import Variant
 from workbench.modes import Array
 
@@ -60,5 +60,5 @@ def search_for(arguments: Arguments, variant: Variant) -> Search | None:
     if variant.verification.passed and not (is_for_aliases or arguments.plan.executor.debug):
         return None
     entry = origin.translated_entry(program, usage, races.LOGGING)
-    run = partial(call_entry, entry.address, arguments.packed_scalars(entry))
+    run = partial(call_entry, callable_entry(entry), arguments.packed_scalars(entry))
     return Search(program, uses, run, is_for_aliases)

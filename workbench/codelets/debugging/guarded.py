@@ -16,7 +16,7 @@ from workbench.codelets.debugging.first_task import contents
 from workbench.codelets.debugging.images import Piece
 from workbench.codelets.debugging.uses import BYTE, Use, address, as_bytes, uses_of, window
 from workbench.codelets.python.functions import FunctionVariant
-from workbench.codelets.remote.shipped import call_entry
+from workbench.codelets.remote.shipped import call_entry, callable_entry
 from workbench.codelets.variant import INTERPRETED, Variant
 from workbench.devices.base import Buffer, Driver, Fence, exactly
 from workbench.devices.prints import diversion
@@ -45,7 +45,7 @@ def python_call(arguments: Arguments) -> Callable[[Sequence[Array]], None]:
 def _call_on_uses(arguments: Arguments) -> Callable[[Sequence[Array]], None]:
     plan, variant = arguments.plan, arguments.plan.variants[HOST]
     if entry := plan.entry or variant.compile_for_cpu(plan.usage, checked=plan.executor.debug):
-        call = partial(call_entry, entry.address, arguments.packed_scalars(entry))
+        call = partial(call_entry, callable_entry(entry), arguments.packed_scalars(entry))
         return partial(_printing, call) if variant.prints else call
     assert isinstance(variant, FunctionVariant)
     return make_call(arguments, variant)

@@ -77,7 +77,7 @@ class Call:
         if node == HOST or not self.handles:
             return plan.entry is not None and bool(self.handles)
         variant = plan.variants[node]
-        needs_host = variant.prints or getattr(variant, "yields", False)
+        needs_host = variant.prints or variant.may_return or getattr(variant, "yields", False)
         if isinstance(variant, FunctionVariant) and variant.target == "cupy":
             values = self.written.values if self.written else ()
             pairs = zip(values, plan.usage.parameters.values(), strict=False)

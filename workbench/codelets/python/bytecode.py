@@ -38,6 +38,18 @@ def yields_values(code: types.CodeType) -> bool:
     )
 
 
+@functools.lru_cache(maxsize=1024)
+def may_return(code: types.CodeType) -> bool:
+    """Say whether a function has a `return` of anything but None."""
+    return any(
+        step.argval is not None
+        if step.opname == "RETURN_CONST"
+        else step.is_jump_target or (before.opname, before.argval) != ("LOAD_CONST", None)
+        for before, step in itertools.pairwise(dis.get_instructions(code))
+        if step.opname in ("RETURN_VALUE", "RETURN_CONST")
+    )
+
+
 def names(code: types.CodeType, *operations: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(step.argval for step in steps(code, *operations)))
 

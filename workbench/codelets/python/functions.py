@@ -9,7 +9,7 @@ import traceback
 import types
 import typing
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -25,6 +25,7 @@ from workbench.codelets.python.bindings import LIVE, Live, Place
 from workbench.codelets.python.fingerprints import fingerprint
 from workbench.codelets.python.mode_checks import Uses
 from workbench.codelets.python.origins import is_installed
+from workbench.codelets.python.returned import set_aside
 from workbench.codelets.python.snapshot import Snapshot
 from workbench.codelets.python.specialised import Specialised
 from workbench.codelets.python.values import GENERATORS, Contents, is_array, is_large, walk
@@ -36,7 +37,7 @@ from workbench.codelets.variant import ON_DEVICE_ARRAYS, Variant, Verification
 from workbench.errors import CompileError
 from workbench.modes import Mode, Reducer, as_declared, split
 
-RETURNS_A_VALUE = "A kernel cannot return a value. Write results to a wb.W or wb.RW argument."
+RETURNS_A_VALUE = "Such a kernel cannot return a value. Write results to a wb.W or wb.RW argument."
 _SETTINGS = ("rules", "layouts", "concurrent", "bounds_check")
 
 
@@ -93,6 +94,9 @@ class FunctionVariant(Variant):
             )
         if self.yields_calls and target != "cupy":
             raise self.error("Only a `cupy` variant may yield C calls. Write a bare `yield`.")
+        self.may_return = bytecode.may_return(code)
+        if self.may_return and self.yields_calls:
+            raise self.error(f"It yields C calls. {RETURNS_A_VALUE}")
         declared = inspect.signature(function, follow_wrapped=not compiled).parameters.values()
         self.keyword_only = sum(each.kind is each.KEYWORD_ONLY for each in declared)
         self.own_parameters = [self._parameter(function, each, modes) for each in declared]
@@ -219,11 +223,6 @@ class FunctionVariant(Variant):
             return
         ast.increment_lineno(definition, first - 1)
         self.line = definition.lineno
-        for node in _own_nodes(definition):
-            value = node.value if isinstance(node, ast.Return) else None
-            # A call may well return None.
-            if value and ast.unparse(value) != "None" and not isinstance(value, ast.Call):
-                raise self.error(RETURNS_A_VALUE, value.lineno)
         self.own_parameters = [
             self._examined(p, Uses(definition, p.name)) for p in self.own_parameters
         ]
@@ -262,7 +261,8 @@ class FunctionVariant(Variant):
     def call(self, values: Sequence[object], objects: Sequence[int]) -> Any:
         """Run the function on a value for each of its parameters. Those at `objects` are mutable.
 
-        Return the C calls that it yields, or else the `Rest` after its `yield`.
+        Return its value, or the C calls that it yields, or what runs the rest after its `yield`
+        and returns the value.
         """
         function, watched, turn = self._built = self._built or self._rebuild()
         for at in objects:
@@ -282,9 +282,11 @@ class FunctionVariant(Variant):
         if self.yields_calls:
             result = list(result)
         elif self.yields:
-            result = partial(_finish, result, watched) if _advance(result) else None
-        elif result is not None:
-            raise TypeError(RETURNS_A_VALUE)
+            has_yielded, value = _advance(result)
+            if has_yielded:
+                result = partial(_finish, result, watched)
+            else:
+                result = None if value is None else set_aside(value)
         if watched:
             _refuse_changes(watched)
         if self.watch.guard:
@@ -304,16 +306,14 @@ class FunctionVariant(Variant):
         return self.filename, self.line
 
 
-def _advance(steps: Generator[object, None, object]) -> bool:
-    """Run a kernel up to its next `yield`, and say whether there was one."""
+def _advance(steps: Generator[object, None, object]) -> tuple[bool, object]:
+    """Run a kernel up to its next `yield`. Say whether there was one, or else what it returned."""
     try:
-        value, has_yielded = next(steps), True
+        if next(steps) is None:
+            return True, None
     except StopIteration as end:
-        value, has_yielded = end.value, False
-    if value is not None:
-        hint = " To yield C calls, yield at least one of them without `from`." * has_yielded
-        raise TypeError(RETURNS_A_VALUE + hint)
-    return has_yielded
+        return False, end.value
+    raise TypeError("To yield C calls, yield at least one of them without `from`.")
 
 
 def _refuse_changes(watched: Mapping[str, Contents]) -> None:
@@ -321,22 +321,17 @@ def _refuse_changes(watched: Mapping[str, Contents]) -> None:
         if not contents.is_unchanged():
             raise RuntimeError(
                 f"It changes {name.removeprefix(LIVE)!r}, but a task gets a copy of that, so the "
-                "change would be lost. Write results to a wb.W, wb.RW or wb.Reduce argument, and "
-                "keep a cache with `functools.cached_property`."
+                "change would be lost. Change a copy and return that, or write to a wb.W, wb.RW "
+                "or wb.Reduce argument. Keep a cache with `functools.cached_property`."
             )
 
 
-def _finish(steps: Generator[object, None, object], watched: Mapping[str, Contents]) -> None:
-    if _advance(steps):
+def _finish(steps: Generator[object, None, object], watched: Mapping[str, Contents]) -> object:
+    has_yielded, value = _advance(steps)
+    if has_yielded:
         steps.throw(TypeError("A kernel may `yield` only once. Make two tasks of it."))
     _refuse_changes(watched)
-
-
-def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
-    for child in ast.iter_child_nodes(node):
-        if not isinstance(child, ast.FunctionDef | ast.Lambda | ast.ClassDef):
-            yield child
-            yield from _own_nodes(child)
+    return value
 
 
 def define(source: Source, namespace: dict[str, Any], name: str | None) -> types.FunctionType:

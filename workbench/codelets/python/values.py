@@ -17,7 +17,7 @@ import types
 import typing
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -120,8 +120,13 @@ def _is_small_table(value: Any) -> bool:
     return is_table(value) and value.size * 8 <= _TABLE_BYTES
 
 
-def by_value(value: Any, replace: Callable[[Any], Any] = lambda leaf: None) -> Any:
-    """Return a copy of the data in `value`. `replace` may give what is to stand for a leaf."""
+def by_value(
+    value: Any, replace: Callable[[Any], Any] = lambda leaf: None, known: Mapping[int, Any] = {}
+) -> Any:
+    """Return a copy of the data in `value`.
+
+    What is to stand for a leaf may be given by `replace`, or be `known` by the leaf's `id`.
+    """
     if type(value) in ATOMS:
         return value
     memo = {}
@@ -132,7 +137,7 @@ def by_value(value: Any, replace: Callable[[Any], Any] = lambda leaf: None) -> A
             memo[id(leaf)] = _constant_copy(leaf)
         elif not (is_array(leaf) or is_table(leaf)):
             memo[id(leaf)] = leaf
-    return copy.deepcopy(value, memo)
+    return copy.deepcopy(value, {**memo, **known})
 
 
 # By the `id` of an array, its last copy, while a task still has that.

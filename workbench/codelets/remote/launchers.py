@@ -1,6 +1,6 @@
 """The launchers for remote nodes. Each serves any node that runs its kind of variant."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from workbench.codelets.debugging.uses import uses_of
 from workbench.codelets.launch import LaunchRules
 from workbench.codelets.parallel.translated import Translated
 from workbench.codelets.python.functions import FunctionVariant
+from workbench.codelets.python.late import Late, tasks_in
 from workbench.codelets.python.values import walk
 from workbench.codelets.remote.shipping import Sent, Unsendable
 from workbench.devices.base import Buffer, Fence
@@ -54,10 +55,19 @@ def _make(
         launcher, words = make_launcher(arguments, node, rules)
     if launcher is launch_nothing:
         return launcher, words
+    given = list(arguments.values.values())
+    pickled = partial(_pickled, launcher, entry or variant, variant, given)
+    if Late in map(type, given):
+        return partial(_run_late, code, pickled), words
+    return partial(_run_interpreted, code, pickled()), words
+
+
+def _pickled(launcher: object, built: object, variant: Sent, given: list[Any]) -> bytes:
     # The recipe has given these streams of their own.
-    own = {id(getattr(e, "bit_generator", e)) for e, _ in walk(list(arguments.values.values()))}
+    given = [*given, *(value.content for value in tasks_in(given))]
+    own = {id(getattr(each, "bit_generator", each)) for each, _ in walk(given)}
     try:
-        return partial(_run_interpreted, code, by_value(launcher, entry or variant, own)), words
+        return by_value(launcher, built, own)
     except Exception as error:
         raise Unsendable(
             f"This call of {variant.name} cannot be sent to a remote worker, since an argument "
@@ -74,6 +84,12 @@ def _run_compiled(
     code: Code, details: object, slots: Sequence[Slot], driver: Any, buffers: Sequence[Buffer]
 ) -> Fence:
     return _run(code, details, driver, [slot.pick(buffers) for slot in slots])
+
+
+def _run_late(
+    code: Code, pickled: Callable[[], bytes], driver: Any, buffers: Sequence[Buffer]
+) -> Fence:
+    return _run_interpreted(code, pickled(), driver, buffers)
 
 
 def _run_interpreted(code: Code, launcher: bytes, driver: Any, buffers: Sequence[Buffer]) -> Fence:

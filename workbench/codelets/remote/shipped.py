@@ -4,7 +4,7 @@ import ctypes
 import importlib
 import io
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,16 +13,17 @@ from numba.core.types import ExternalFunction
 
 from workbench.codelets.calling.argument_types import Usage
 from workbench.codelets.compiled.arguments import DATA, SHAPE, VIEW
-from workbench.codelets.compiled.jit import NumbaVariant
+from workbench.codelets.compiled.jit import Entry, NumbaVariant
 from workbench.codelets.compiled.numba_cuda import NumbaCudaVariant
 from workbench.codelets.host_c import program
 from workbench.codelets.launch import Sizes
 from workbench.codelets.python.functions import FunctionVariant
+from workbench.codelets.python.returned import from_numba, keep
 from workbench.devices.base import Device, Driver
 from workbench.devices.remote.code import Runner, with_limits
 from workbench.engine.constants import PACKED, RETURNED, RETURNED_NONE
 from workbench.engine.language.primitives import WORD
-from workbench.execution.loops.exceptions import recover
+from workbench.execution.loops.exceptions import OutOfBounds, recover
 from workbench.execution.threads import this_thread
 from workbench.modes import Array
 
@@ -36,11 +37,13 @@ def build_numba(variant: NumbaVariant, usage: Usage, device: None) -> Runner:
         # Such a function is only a name, until the module that uses it has been imported.
         if any(isinstance(value, ExternalFunction) for value in member.globals.values()):
             importlib.import_module(member.function.__globals__["__name__"])
-    return partial(_run_compiled, _ENTRY(variant.compile(usage).address))
+    return partial(_run_compiled, callable_entry(variant.compile(usage)))
 
 
 def build_c(made: program.Program, entry_source: str, device: None) -> Runner:
-    return partial(_run_compiled, _ENTRY(program.entry_address(made, entry_source)))
+    return partial(
+        _run_compiled, partial(_as_engine, _ENTRY(program.entry_address(made, entry_source)))
+    )
 
 
 def _run_compiled(entry: Any, driver: None, details: Any, buffers: Sequence[Any]) -> None:
@@ -49,9 +52,33 @@ def _run_compiled(entry: Any, driver: None, details: Any, buffers: Sequence[Any]
     _call(entry, scalars, [(place, shape, ()) for place, shape in zip(places, shapes, strict=True)])
 
 
-def call_entry(address: int, scalars: bytes, arrays: Sequence[Array]) -> None:
+def callable_entry(entry: Entry) -> Callable[[int, bytes], None]:
+    """Return a function of the address of a task's words, and of its scalars."""
+    if entry.wrapper:
+        return partial(_through_wrapper, entry.wrapper)
+    return partial(_as_engine, _ENTRY(entry.address))
+
+
+def _as_engine(entry: Any, address: int, scalars: bytes) -> None:
+    status = entry(*(address + WORD * at for at in (_RESULT, _ERROR, _ACCESSES)), scalars)
+    if status not in (RETURNED, RETURNED_NONE):
+        raise recover(status, ctypes.c_int64.from_address(address + WORD * _ERROR).value)
+
+
+def _through_wrapper(wrapper: Callable[[int, int], object], address: int, scalars: bytes) -> None:
+    start = ctypes.c_void_p.from_buffer(ctypes.c_char_p(scalars)).value or 0
+    try:
+        content = wrapper(address + WORD * _ACCESSES, start)
+    except OutOfBounds as error:
+        raise error.plain() from None
+    keep(from_numba(content))
+
+
+def call_entry(
+    entry: Callable[[int, bytes], None], scalars: bytes, arrays: Sequence[Array]
+) -> None:
     """Call a compiled variant from Python, on an array for each access."""
-    _call(_ENTRY(address), scalars, [(a.ctypes.data, a.shape, a.strides) for a in arrays])
+    _call(entry, scalars, [(a.ctypes.data, a.shape, a.strides) for a in arrays])
 
 
 def _call(entry: Any, scalars: bytes, arrays: Sequence[tuple[int, Sizes, Sizes]]) -> None:
@@ -65,9 +92,7 @@ def _call(entry: Any, scalars: bytes, arrays: Sequence[tuple[int, Sizes, Sizes]]
         words[first + DATA] = words[first + VIEW] = place
         first += SHAPE + len(tail := shape + strides)
         words[first - len(tail) : first] = list(tail)
-    status = entry(*(address + WORD * at for at in (_RESULT, _ERROR, _ACCESSES)), scalars)
-    if status not in (RETURNED, RETURNED_NONE):
-        raise recover(status, words[_ERROR])
+    entry(address, scalars)
 
 
 def build_function(variant: FunctionVariant, device: Device | None) -> Runner:

@@ -94,8 +94,8 @@ class Script:
         else:
             raise TypeError(
                 f"It yields {call!r:.80}, which is no C call. Yield a ctypes function and at most "
-                f"{MOST_C_ARGUMENTS} arguments, or a `RawKernel`, its grid, block and arguments. A "
-                "kernel cannot return a value: write results to a wb.W or wb.RW argument."
+                f"{MOST_C_ARGUMENTS} arguments, or a `RawKernel`, its grid, block and arguments. "
+                "To give a value, `return` it after a bare `yield`."
             )
         arguments = [self._argument(each, name, is_kernels=bool(sizes)) for each in args]
         self.steps.append(Step(address, sizes, arguments, name))

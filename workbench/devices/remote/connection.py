@@ -12,7 +12,8 @@ from distributed.comm import Comm
 
 from workbench.basics.boxes import Box, slices
 from workbench.basics.clock import now
-from workbench.devices.remote import exceptions, messages
+from workbench.basics.values import destination
+from workbench.devices.remote import exceptions, messages, returned
 from workbench.devices.remote.code import Code
 from workbench.devices.remote.copying import Channel, DataLink, Unreachable, as_bytes, fill
 from workbench.devices.remote.messages import SMALL_BYTES, Action, Done, Offer, Request, Span
@@ -34,6 +35,7 @@ class RemoteFence:
         self.span: Span | None = None
         self.writes_host = self.is_awaited = False
         self.answer: Any = None
+        self.value = destination.get()
         self.on_end: Callable[[], object] | None = None
 
     def poll(self) -> tuple[int, int] | None:
@@ -175,6 +177,11 @@ class Connection:
         error = done.error and exceptions.unpack(done.error)
         if fence.array is not None and done.data is not None:
             fill(fence.array, done.data)
+        elif fence.value and done.data is not None:
+            try:
+                fence.value.put(returned.unpack(done.data))
+            except Exception as failure:
+                error = failure
         else:
             fence.answer = done.data
         fence.worker = done.worker
@@ -185,7 +192,7 @@ class Connection:
         if isinstance(error, Unreachable):
             error = self._blame(error)
         start = max(start, fence.issued, *(other.times[1] for other in fence.after if other.times))
-        fence.after, fence.array = (), None
+        fence.after, fence.array, fence.value = (), None, None
         fence.error = error
         fence.times = start, max(start, end)
         del self._fences[fence.id]

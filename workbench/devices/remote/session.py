@@ -10,9 +10,10 @@ from distributed.comm import Comm
 
 from workbench.basics.boxes import Box
 from workbench.basics.clock import now
+from workbench.basics.values import Value, destination
 from workbench.devices.base import Device
 from workbench.devices.launch_limits import UNKNOWN
-from workbench.devices.remote import exceptions, messages, offers
+from workbench.devices.remote import exceptions, messages, offers, returned
 from workbench.devices.remote.code import Code
 from workbench.devices.remote.copying import Channel, DataLink, Reply, Unreachable, parts_of
 from workbench.devices.remote.messages import SMALL_BYTES, Command, Done, Run, Send, Span, Start
@@ -161,12 +162,13 @@ class Session:
         self._outbox.flush()
 
     def _work(self, node: WorkerNode, operation: int, action: Run | Send, worker: int) -> None:
-        start = now()
+        start, token = now(), destination.set(value := Value())
         try:
             times = node.run(action) if isinstance(action, Run) else node.move(*action)
-            done = Done(operation, *times, worker)
+            done = Done(operation, *times, worker, returned.pack(value.content))
         except BaseException as error:
             done = Done(operation, start, now(), worker, error=exceptions.pack(error))
+        destination.reset(token)
         self._outbox.add(done)
         # A worker that has more to do will soon have more to say.
         if self._pending.end(operation, failed=done.error is not None) or node.has_backlog():

@@ -103,7 +103,7 @@ class Operations:
         if job.prints:
             self.printing.add(it)
             diversion.begin()
-        if job.context:
+        if job.context is not None:
             return job.context.run(launcher, self._drivers[node], buffers)
         return launcher(self._drivers[node], buffers)
 

@@ -5,6 +5,7 @@ from contextvars import Context
 from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
+from workbench.basics.values import Value
 from workbench.data.store import Region
 from workbench.devices.base import Buffer, Driver, Fence
 from workbench.engine.constants import Kind
@@ -60,6 +61,8 @@ class Job:
     call: Callable[[Sequence[Array]], None] | None = None
     # The caller's, for a variant that is Python. It has `np.errstate`, for instance.
     context: Context | None = None
+    # If a variant may return something. It is also the context's `destination`.
+    value: Value | None = None
     launchers: Mapping[int, Launcher] = field(default_factory=dict)
     # Whether any of its nodes may need the launcher, and whether all do despite their templates.
     needs_python: bool = False

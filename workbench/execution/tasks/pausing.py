@@ -8,6 +8,7 @@ import numpy as np
 
 from workbench.engine.constants import PENDING
 from workbench.errors import DeadlockError
+from workbench.execution.log.pages import Page
 from workbench.execution.tasks.task import Owner, Task
 from workbench.execution.threads import users_threads
 
@@ -84,8 +85,8 @@ class Pausing:
         self._engine.allow_step()
         self._engine.poke()
 
-    def step(self) -> Task | None:
-        """Let one task run, and return it when it has ended. Return None if none can run."""
+    def step(self) -> tuple[Page, int] | None:
+        """Let one task run, and return its row when it has ended. Return None if none can run."""
         state, executor = self._state, self._executor
         pages = executor.log.unfinished_pages()  # The log may drop one as its last task ends.
         self._allow_one()
@@ -98,7 +99,7 @@ class Pausing:
             return None
         page, index = executor.log.find(serial, pages)
         executor.waiting.for_row(page.row_address(index))
-        return Task(executor, page, index)
+        return page, index
 
     def cancel_pending(self, up_to: int) -> int:
         """Cancel the tasks up to a serial number that have not started, and count them."""

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable, Generator
 from typing import Any, Protocol, TypeAlias
 
 from workbench.basics.clock import now
 from workbench.basics.showing import HasCard
+from workbench.basics.values import Value
 from workbench.engine.constants import CANCELLED, DONE, FAILED, WITHDRAWN
 from workbench.errors import TaskError
 from workbench.execution.arrays.write_back import Update, WriteBack
 from workbench.execution.engines import Engine
 from workbench.execution.log.log import Log
 from workbench.execution.log.pages import Page
+from workbench.execution.tasks.ends import Awaiting
 from workbench.execution.tasks.failures import Failures
-from workbench.execution.tasks.waiting import Waiting
-from workbench.execution.threads import refuse_in_capture
+from workbench.execution.tasks.waiting import TimeLimit, Waiting
+from workbench.execution.threads import refuse_in_capture, refuse_in_kernel
 from workbench.models.policies import Option
 
 Tag: TypeAlias = str | int
@@ -31,6 +32,7 @@ class Owner(Protocol):
     log: Log
     failures: Failures
     waiting: Waiting
+    awaiting: Awaiting
     write_back: WriteBack
     # These two keep tasks, and so are above this module.
     callbacks: Any
@@ -38,14 +40,20 @@ class Owner(Protocol):
 
 
 class Task(HasCard):
-    """One call of a codelet. It runs in the background, whether or not this object is kept."""
+    """One call of a codelet. It runs in the background, whether or not this object is kept.
 
-    __slots__ = ("_executor", "_index", "_page")
+    As an argument of another call, it stands for the value that its variant returns.
+    """
 
-    def __init__(self, executor: Owner, page: Page, index: int) -> None:
+    # A task whose variants return nothing is spared the setting of `_value`.
+    __slots__ = ("_executor", "_index", "_page", "_value")
+
+    def __init__(self, executor: Owner, page: Page, index: int, value: Value | None = None) -> None:
         self._executor = executor
         self._page = page
         self._index = index
+        if value:
+            self._value, value.row = value, (page, index)
 
     def _column(self, name: str) -> int:
         return int(self._page.rows[name][self._index])
@@ -95,19 +103,41 @@ class Task(HasCard):
         """Take back a callback that has not been called, and return how often it was there."""
         return int(self._executor.callbacks.remove(self, function))
 
-    def wait(self) -> None:
+    def wait(self, timeout: float | None = None) -> None:
         """Return when the task has ended. Raise `TaskError` if it failed or was cancelled.
 
-        The arrays that it wrote are then up to date, as far as no later task writes them.
+        The arrays that it wrote are then up to date, as far as no later task writes them. After
+        `timeout` seconds, raise `TimeoutError` and leave the task as it is.
         """
         refuse_in_capture("wait for tasks or data")
+        if timeout is None:
+            self._wait_for_end()
+        else:
+            with TimeLimit(timeout):
+                self._wait_for_end()
+        if error := self.exception():
+            raise error
+        self._write_back().finish_or_raise()
+
+    def result(self, timeout: float | None = None) -> Any:
+        """As `wait`, and return what its variant returned. So does `await task`."""
+        refuse_in_kernel("wait for tasks or data")
+        self.wait(timeout)
+        return self._hand_out()
+
+    def _hand_out(self) -> Any:
+        if (value := getattr(self, "_value", None)) is None:
+            return None
+        if value.own_copy:
+            value = self._value = Value(value.own_copy(value.content))
+        value.is_out = True
+        return value.content
+
+    def _wait_for_end(self) -> None:
         if not self.done():
             self._executor.waiting.for_row(self._page.row_address(self._index))
         elif self._executor.log.recordings:  # On a slower machine it would have had to wait.
             self._executor.log.note_wait(now(), task=self._column("serial"))
-        if error := self.exception():
-            raise error
-        self._write_back().finish_or_raise()
 
     def _write_back(self) -> Update:
         return self._executor.write_back.of_tasks([(self._page, self._index, 1)])
@@ -118,7 +148,9 @@ class Task(HasCard):
 
     def exception(self) -> TaskError | None:
         """Return what `wait()` raises for a task that has ended, or None."""
-        status, cause = self._status(), self._column("cause") or WITHDRAWN
+        if (status := self._status()) <= DONE:
+            return None
+        cause = self._column("cause") or WITHDRAWN
         if status == FAILED:
             return self._executor.failures.explain(cause)
         if status == CANCELLED:
@@ -129,10 +161,11 @@ class Task(HasCard):
             return self._executor.failures.explain(cause, consequence)
         return None
 
-    def __await__(self) -> Generator[Any, None, None]:
+    def __await__(self) -> Generator[Any, None, Any]:
         yield from self._await_results()
         if error := self.exception():
             raise error
+        return self._hand_out()
 
     def _await_results(self) -> Generator[Any, None, None]:
         yield from self._await_end()
@@ -143,18 +176,16 @@ class Task(HasCard):
             update.finish_or_raise()
 
     def _await_end(self) -> Generator[Any, None, None]:
-        pause, began = 1e-4, now()
-        for moved in self._executor.waiting.polls(self._page.row_address(self._index)):
-            if self.done():
-                break
-            yield from asyncio.sleep(0 if moved else pause).__await__()
-            pause = min(2 * pause, 0.02)
+        began = now()
+        if not self.done():
+            yield from self._executor.awaiting.end_of(self._page, self._index)
         self._executor.log.note_wait(began, task=self._column("serial"))
 
     def _mark(self, tag: Tag | None, iteration: int | None) -> None:
         self._page.marks[self._index] = (tag, iteration)
         if tag is not None:
-            self._executor.tags.define(tag, self)
+            # A tag outlasts its task, and must not keep the value.
+            self._executor.tags.define(tag, Task(self._executor, self._page, self._index))
 
     def _name(self) -> str:
         return self._executor.log.labels[self._column("label")].name

@@ -1,5 +1,7 @@
 """Waits that an interrupt ends at once, and that raise when they could never end."""
 
+import math
+import numbers
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -13,7 +15,7 @@ from workbench.errors import DataError, DeadlockError, DiskFullError, WorkbenchE
 from workbench.execution.engines import Engine
 from workbench.execution.log.log import Log
 from workbench.execution.tasks.progress import Progress
-from workbench.execution.threads import caller, refuse_in_kernel, this_thread, users_threads
+from workbench.execution.threads import refuse_in_kernel, this_thread, users_threads
 
 # A signal that another thread receives is noticed only between sleeps.
 _SLEEP_US = 50_000
@@ -25,6 +27,22 @@ _NEVER_ENDS = (
     "This wait would never end: it is for a task or data that waits for an open `acquire` block. "
     "Leave that block first."
 )
+_CLOSED = "The runtime was closed before this task could end."
+
+
+class TimeLimit:
+    """The waits within its blocks raise `TimeoutError`, from `timeout` seconds after it is made."""
+
+    def __init__(self, timeout: float | None) -> None:
+        if not isinstance(timeout, numbers.Real | None) or timeout != timeout:
+            raise TypeError(f"timeout= is a number of seconds or None, not {timeout!r}.")
+        self._own = (math.inf if timeout is None else time.monotonic() + timeout), timeout
+
+    def __enter__(self) -> None:
+        self._outer, this_thread.deadline = this_thread.deadline, self._own
+
+    def __exit__(self, *error: object) -> None:
+        this_thread.deadline = self._outer
 
 
 class _Tags(Protocol):
@@ -90,26 +108,50 @@ class Waiting:
         """Say whether some tasks wait for the user, so that an extra dependency could deadlock."""
         return bool(self.holders) or self._surroundings.tags.any_missing()
 
-    def polls(self, row_address: int) -> Iterator[bool]:
-        """Until a task has ended, yield whether to look again at once. Raise if it cannot end."""
-        refuse_in_kernel("wait for tasks or data")
-        self.refuse_if_inherited()
+    def polls(self) -> Iterator[tuple[bool, object, Exception | None]]:
+        """For coroutines, yield whether to look again at once, and if need be who must give up.
+
+        That is a `caller` or None for all, with the error.
+        """
         retried_at = -1
-        while (verdict := self._engine.wait_for_row(row_address, 0)) != _REACHED:
-            if self._engine.state.closed:
-                return
-            if verdict < 0:
-                retried_at = self._check_obstruction(verdict, retried_at)
-                alone = set(self.holders.copy().values()) == {caller()}
-                if self._missing_tag() is None and alone and self._still_stands(verdict):
-                    raise DeadlockError(_NEVER_ENDS)
-            yield self._surroundings.advance()
+        while True:
+            stuck: object = None
+            error: Exception | None = None
+            try:
+                if self._engine.state.closed:
+                    raise WorkbenchError(_CLOSED)
+                if (verdict := self._engine.wait_for_level(-1, 0)) < 0:
+                    retried_at = self._check_obstruction(verdict, retried_at)
+                    holders = set(self.holders.copy().values())
+                    is_alone = self._missing_tag() is None and len(holders) == 1
+                    if is_alone and self._still_stands(verdict):
+                        stuck, error = holders.pop(), DeadlockError(_NEVER_ENDS)
+            except WorkbenchError as raised:
+                error = raised
+            yield self._surroundings.advance(), stuck, error
 
     def for_row(self, row_address: int) -> None:
         began = now()
         self._until(partial(self._engine.wait_for_row, row_address), row_address)
         if self._log.recordings:
             self._log.note_wait(began, task=Row(row_address).serial)
+
+    def for_any(self, ended: Callable[[], int]) -> None:
+        """Wait until `ended` gives the serial number of a task."""
+        began, state, serial = now(), self._engine.state, 0
+
+        def sleep(microseconds: int) -> int:
+            nonlocal serial
+            level = state.pending - 1
+            serial = serial or ended()
+            verdict = 0 if serial else self._engine.wait_for_level(level, microseconds)
+            if verdict < 0:  # The last task may have ended just before.
+                serial = ended()
+            return _REACHED if serial else min(verdict, 0)
+
+        if not (serial := ended()):
+            self._until(sleep)
+        self._log.note_wait(began, task=serial)
 
     def for_all(self) -> None:
         began = now()
@@ -160,24 +202,32 @@ class Waiting:
         is_halted = this_thread.is_ours or self.is_inherited or state.paused or state.stepping
         return not is_halted and self._engine.wait_for_level(-1, 0) == 0
 
-    def _pass_time(self, sleep: Callable[[int], int]) -> int:
-        while self._engine.state.stepping and sleep(0) != _REACHED and self._surroundings.advance():
-            pass
-        return sleep(_SLEEP_US)
+    def _pass_time(self, sleep: Callable[[int], int], deadline: float = math.inf) -> int:
+        while self._engine.state.stepping and sleep(0) != _REACHED:
+            if time.monotonic() >= deadline or not self._surroundings.advance():
+                break
+        return sleep(math.ceil(min(max(deadline - time.monotonic(), 0) * 1e6, _SLEEP_US)))
 
     def _until(self, sleep: Callable[[int], int], row_address: int = 0) -> None:
         refuse_in_kernel("wait for tasks or data")
         self.refuse_if_inherited()
         me, retried_at = threading.get_ident(), -1
-        progress, verdict = None, 0
+        progress, verdict, (deadline, timeout) = None, 0, this_thread.deadline
         try:
-            while (verdict := self._pass_time(sleep)) != _REACHED:
+            while (verdict := self._pass_time(sleep, deadline)) != _REACHED:
                 if self._engine.state.closed:
-                    raise WorkbenchError("The runtime was closed before this task could end.")
+                    raise WorkbenchError(_CLOSED)
+                if time.monotonic() >= deadline:
+                    raise TimeoutError(
+                        f"The wait has not ended within {timeout:g} s. The tasks go on, so wait "
+                        "again, or `cancel()` those that have not started."
+                    )
                 if verdict < 0:
                     retried_at = self._check_obstruction(verdict, retried_at)
+                # A wait with a deadline does end, and its thread may then do what is missing.
+                if deadline == math.inf and verdict < 0:
                     self._check_standstill(me, verdict)
-                else:
+                elif deadline == math.inf:
                     self._surroundings.pausing.check_wait()
                 progress = progress or Progress(self._engine, self._log, row_address)
                 progress.tick()

@@ -11,6 +11,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from workbench.basics.values import Value
 from workbench.codelets.calling.caller import Caller
 from workbench.codelets.codelet import Codelet
 from workbench.codelets.compiled import numba_cuda
@@ -20,7 +21,7 @@ from workbench.modes import Array, Reducer
 from workbench.runs.reruns import function_text, names, stored_codelets
 from workbench.runs.reruns.blobs import Bytes, Spot, read_array
 from workbench.runs.reruns.encoding import Json
-from workbench.runs.reruns.program import Definition
+from workbench.runs.reruns.program import Definition, ValueOf
 
 # Each of these yields its object before it fills that in, since the parts may refer to the whole.
 Steps = Iterator[Any]
@@ -30,6 +31,8 @@ _FROM_VALUES: dict[str, Callable[..., object]] = {
     "member": lambda kind, value: kind(value),
     "reducer": Reducer,
     "live": Live,
+    "value": Value,
+    "value_of": ValueOf,
     "layout": Layout,
     "staticmethod": staticmethod,
     "classmethod": classmethod,

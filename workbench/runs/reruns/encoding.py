@@ -20,6 +20,7 @@ import numba
 import numpy as np
 from numba.np.ufunc.dufunc import DUFunc
 
+from workbench.basics.values import Value
 from workbench.codelets.codelet import Codelet
 from workbench.codelets.layouts import Layout
 from workbench.codelets.python.bindings import UNBOUND, Live
@@ -27,6 +28,7 @@ from workbench.codelets.python.snapshot import Module, Snapshot
 from workbench.modes import Reducer
 from workbench.runs.reruns import function_text, names, stored_codelets
 from workbench.runs.reruns.blobs import Blobs
+from workbench.runs.reruns.program import ValueOf
 from workbench.runs.reruns.stored_codelets import Unstorable
 
 Json: TypeAlias = Any
@@ -77,6 +79,10 @@ class Encoder:
             return ["member", self.encode(kind), self.encode(value.value)]
         if kind is Live:
             return ["live", value.name]
+        if kind is ValueOf:
+            return ["value_of", value.time]
+        if isinstance(value, Value):
+            return ["value", self.encode(value.content)]
         if isinstance(value, Reducer):
             return ["reducer", self.encode(value.how)]
         if id(value) not in self._indices:

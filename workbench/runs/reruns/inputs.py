@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from workbench.basics.boxes import slabs, slices, whole
+from workbench.basics.values import Value
+from workbench.codelets.python.late import replaced
 from workbench.codelets.python.values import by_value
 from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle
@@ -14,7 +16,7 @@ from workbench.data.store import Store
 from workbench.execution.executor import Executor
 from workbench.modes import Array, Mode
 from workbench.runs.reruns.contents import at_rest, has_integers
-from workbench.runs.reruns.program import NUMBERS, Contents, Data, Program
+from workbench.runs.reruns.program import NUMBERS, Contents, Data, Program, ValueOf
 
 
 def missing_inputs(program: Program) -> list[str]:
@@ -31,7 +33,7 @@ def _regions_read(program: Program) -> Iterator[int]:
     for series in program.series:
         parameters, columns = program.codelets[series.codelet].parameters, series.words().T[3:]
         for parameter, kind, column in zip(parameters, series.kinds, columns, strict=True):
-            for word in np.unique(column).tolist() if parameter.mode else ():
+            for word in np.unique(column).tolist() if parameter.mode and kind != "tasks" else ():
                 if kind == "composite":  # Even as wb.W it may have buffers that are only read.
                     yield from program.composites[word][1].values()
                 elif parameter.mode and parameter.mode.reads:
@@ -56,6 +58,7 @@ class Arrays:
         self._registry, self._program = executor.registry, program
         self._limit = executor.machine.nodes[0].limit
         self.outputs: dict[int, Contents] = {}
+        self.task_for: Callable[[ValueOf], object] = lambda _: Value()
         self._ready: dict[int, Array] = {}
         self._roots: dict[int, Handle] = {}
         self._regions = _Made(self._make_region)
@@ -120,6 +123,7 @@ class Arrays:
             "composite": self._composites.__getitem__,
             "list": lambda word: [regions[number] for number in program.lists[word]],
             "value": lambda word: by_value(program.values[word]),
+            "tasks": lambda word: replaced(program.values[word], self.task_for, ValueOf),
         }
         return readers[kind]
 

@@ -27,7 +27,20 @@ NUMBERS: dict[str, type] = {
     **{kind.__name__: kind for kind in (int, float, bool)},
     **{f"np.{np.dtype(code)}": np.dtype(code).type for code in "?bhilBHILfd"},
 }
-"""The arguments that fit in a word. A "region", "list", "composite" or "value" is an index."""
+"""The arguments that fit in a word. A "region", "list", "composite" or "value" is an index.
+
+So is "tasks", for one of the values that has a `ValueOf`, or the `Value` of an earlier task.
+"""
+
+
+@dataclass(frozen=True)
+class ValueOf:
+    """Stands for what the call of this time returns."""
+
+    time: int
+
+    def __repr__(self) -> str:
+        return f"<the value of task {self.time}>"
 
 
 class Definition(NamedTuple):
@@ -151,9 +164,9 @@ class Program:
                 given = struct.unpack(f"=q{series.format}", words[row].tobytes())[3:]
                 parameters = self.codelets[series.codelet].parameters
                 return {
-                    parameter.name: self.values[word] if kind == "value" else NUMBERS[kind](word)
+                    parameter.name: NUMBERS[kind](word) if kind in NUMBERS else self.values[word]
                     for parameter, kind, word in zip(parameters, series.kinds, given, strict=True)
-                    if parameter.mode is None and (kind == "value" or kind in NUMBERS)
+                    if kind in (*NUMBERS, "value", "tasks")
                 }
         return {}
 

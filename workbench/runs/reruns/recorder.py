@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from workbench.basics.values import Value
 from workbench.codelets.calling.caller import Caller
 from workbench.codelets.calling.shortcuts import Notes
 from workbench.codelets.options import Options
+from workbench.codelets.python.late import Late, replaced
 from workbench.codelets.python.values import by_value
 from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle
@@ -25,7 +27,15 @@ from workbench.models.policies import is_built_in
 from workbench.modes import Array, Mode
 from workbench.runs.reruns.checks import sources_of_rounding
 from workbench.runs.reruns.inventory import Inventory
-from workbench.runs.reruns.program import NUMBERS, After, Definition, Event, Program, Series
+from workbench.runs.reruns.program import (
+    NUMBERS,
+    After,
+    Definition,
+    Event,
+    Program,
+    Series,
+    ValueOf,
+)
 from workbench.traces.trace import Outcome, Trace
 
 _KIND_OF_NUMBER = {kind: name for name, kind in NUMBERS.items()}
@@ -39,6 +49,7 @@ class Recorder:
         self._executor, self._program = executor, Program(data)
         self._inventory = Inventory(executor, self._program)
         self._thread, self._ended = threading.get_ident(), False
+        self._began = executor.engine.state.serial
         # These give indices, by the serial numbers of callers and composites, or by value.
         self._codelets: dict[Hashable, int] = {}
         self._composites: dict[int, int] = {}
@@ -86,6 +97,9 @@ class Recorder:
                 kind, word = "region", self._number(value, writes)
                 # Each series then needs one compilation.
                 key.append(value._registry.kind(value._store, value.ndim))
+            elif type(value) is Late:
+                given = replaced(value.given, self._source_of)
+                kind, word = "tasks", self._add(self._program.values, by_value(given))
             elif parameter.is_list:
                 kind, word = "list", self._list(value, writes)
             elif type(value) is CompositeHandle:
@@ -99,9 +113,16 @@ class Recorder:
         found = self._series.get(whole_key := (*key, *kinds))
         return *(found or self._begin_series(whole_key, caller, options, tuple(kinds))), words
 
+    def _source_of(self, value: Value) -> ValueOf | Value:
+        """What came before the recording, or from no call, is one of the program's inputs."""
+        page, index = value.row
+        time = page.first_serial() + index
+        return ValueOf(time) if time > self._began and page.rows["label"][index] >= 0 else value
+
     def _begin_series(
         self, key: Hashable, caller: Caller, options: Options, kinds: tuple[str, ...]
     ) -> tuple[Series, Callable[..., bytes]]:
+        caller = caller.origin or caller
         with self._inventory.lock:
             if (state := (caller.serial, options.label)) not in self._codelets:
                 variants = caller.labelled(options.label)

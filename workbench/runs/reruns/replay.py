@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from workbench.basics.values import Value
 from workbench.codelets.calling.caller import Caller
 from workbench.codelets.codelet import Codelet
 from workbench.codelets.definition import make_variant
 from workbench.codelets.options import Options
+from workbench.codelets.python.late import ValuesNeeded
 from workbench.codelets.reducers import codelets_of
 from workbench.errors import NoWorkerError, TaskError
 from workbench.execution.executor import Executor
@@ -41,9 +43,15 @@ class Replay:
         self.reads: list[tuple[Event, Array]] = []
         # By their times in the recording: the tasks that are needed later, or did not succeed.
         self.tasks: dict[int, Task] = {}
+        # The time of the last call that follows each, after which its value can go.
+        self._last_use = {
+            earlier: time
+            for time in sorted(program.afters)
+            for earlier in program.afters[time].tasks
+        }
+        arrays.task_for = lambda value: self.tasks.get(value.time) or Value()
         self._iterations = dict(program.iterations.tolist())
-        self._awaited = {time for after in program.afters.values() for time in after.tasks}
-        self._awaited |= {*program.waits[:, 1].tolist(), *program.outcomes}
+        self._awaited = {*self._last_use, *program.waits[:, 1].tolist(), *program.outcomes}
         self._special = {*self._awaited, *program.afters, *program.tags, *self._iterations}
         self._tags_to_come, self._tags_given = set(program.tags.values()), set[Tag]()
         for region, node in program.resident:
@@ -66,6 +74,11 @@ class Replay:
         return on
 
     def _compile(self, caller: Caller, values: Sequence[Any], on: str | None) -> str | None:
+        try:
+            if late := caller.late(values, Options(), self._executor):
+                caller, values, _ = late
+        except ValuesNeeded:
+            return None
         for place in _nearest_to(on) if on else []:
             with contextlib.suppress(NoWorkerError):
                 caller.recipe(values, Options(place), self._executor)
@@ -140,6 +153,9 @@ class Replay:
             self._tags_given.add(tag)
         if time in self._awaited:
             self.tasks[time] = task
+        for each in (time, *(given.tasks if given else ())):
+            if (kept := self.tasks.get(each)) and self._last_use.get(each, time) == time:
+                self.tasks[each] = Task(self._executor, kept._page, kept._index)
 
     def _may_wait(self) -> bool:
         """A tag that another thread went on to give would now never come."""

@@ -145,7 +145,10 @@ def translate(variant: FunctionVariant, usage: Usage, ranges: Ranges, checks: Ch
         p.name: value
         for p, value in zip(variant.own_parameters[count:], given[count:], strict=True)
     }
-    kernel.inline(function, given[:count], keywords)
+    if kernel.inline(function, given[:count], keywords) is not None:
+        kernel.refuse(
+            "It returns a value. To leave one on a device, add it to a wb.Reduce argument."
+        )
     loops = (each for each in tree.statements(kernel.body) if isinstance(each, tree.Parallel))
     tree.prune(kernel.body, {each.variable for loop in loops for each in loop.reductions})
     return kernel.program

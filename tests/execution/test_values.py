@@ -1,0 +1,332 @@
+"""What variants return, tasks as arguments, and the waits for both."""
+
+import asyncio
+import collections
+import dataclasses
+import threading
+import weakref
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+
+import workbench as wb
+
+pytestmark = pytest.mark.timeout(120)
+
+python = wb.codelet(target="python")
+Pair = collections.namedtuple("Pair", "low high")
+
+
+@dataclasses.dataclass
+class Box:
+    item: object
+
+
+@python
+def same(value):
+    return value
+
+
+@python
+def inverse(x):
+    return 1 / x
+
+
+@python
+def ramp(n: int):
+    return np.arange(float(n))
+
+
+@python
+def once_set(event, value):
+    assert event.wait(60)
+    return value
+
+
+@wb.codelet
+def describe(x: wb.R, a: float):
+    return a * x.sum(), Pair(x.min(), x.max()), x[1:], x * a
+
+
+@pytest.fixture
+def event(cpu):
+    yield (event := threading.Event())
+    event.set()
+
+
+@pytest.mark.parametrize("settings", [{}, {"debug": True}, {"mode": "step"}], ids=str)
+def test_each_task_has_its_own_value_and_none_of_it_is_the_tasks_memory(settings):
+    interpreted = python(describe._callee.variants.active[0].snapshot.function)
+    with wb.Runtime(cpus=2, devices=[], **settings):
+        x = wb.register(np.arange(4.0))
+        tasks = [(k(x, a), a) for a in range(5) for k in (describe, interpreted)]
+        x[...] = -1
+        wb.wait()
+    for task, a in tasks:
+        total, pair, rest, scaled = task.result()
+        assert (total, pair.high, list(rest), list(scaled)) == (
+            6 * a, 3, [1, 2, 3], [0, a, 2 * a, 3 * a],
+        )  # fmt: skip
+        assert rest.flags.writeable and task.result() is task.result()
+
+
+@pytest.mark.parametrize(
+    ("wrap", "unwrap"),
+    [
+        (lambda x: x, lambda v: v),
+        (lambda x: {"a": [Box(x[::1])]}, lambda v: v["a"][0].item),
+        (lambda x: pd.DataFrame(x[:, None], copy=False), lambda v: v[0]),
+        (lambda x: pd.Series(0, pd.Index(x, copy=False)), lambda v: v.index),
+        (lambda x: scipy.sparse.csr_array((x, [0, 1, 2], [0, 3])), lambda v: v.data),
+        (np.ma.masked_array, lambda v: v.data),
+    ],
+)
+def test_a_view_of_an_argument_is_copied_wherever_it_hides(cpu, wrap, unwrap):
+    @python
+    def wrapped(wrap, x: wb.RW):
+        return wrap(x)
+
+    x = wb.register(np.array([1.0, 2, 3]))
+    task = wrapped(wrap, x)
+    x[...] = 0
+    wb.wait()
+    assert list(unwrap(task.result())) == [1, 2, 3]
+
+
+def test_a_value_is_not_the_global_that_later_tasks_read(cpu):
+    small, large = {"a": np.zeros(2)}, np.zeros(10_000)
+
+    @python
+    def constants():
+        return small, large[:]
+
+    first = constants().result()
+    first[0]["a"][0] = first[1][0] = 1
+    second = constants().result()
+    assert second[0]["a"][0] == second[1][0] == large[0] == 0
+
+
+def test_a_task_stands_for_its_value_wherever_it_lies_among_the_arguments(event):
+    @python
+    def collect(items, *, scale: float, x: wb.R, xs: list[wb.R]):
+        return items, scale, x.sum(), len(xs[1])
+
+    one, nothing, array = once_set(event, 1), same(None), ramp(same(4))
+    task = collect([one, (nothing, 2), {"k": Box(one)}], scale=one, x=array, xs=[array, array])
+    assert not task.done()
+    event.set()
+    assert task.result() == ([1, (None, 2), {"k": Box(1)}], 1.0, 6.0, 4)
+
+
+def test_a_numba_variant_is_compiled_for_the_values_when_it_runs(event):
+    @wb.codelet
+    def shift(given, x: wb.R, y: wb.RW):
+        (low, high), by = given
+        for i in wb.parallel(len(y)):
+            y[i] += x[i] * high + low + by + offset
+        return x
+
+    y, expected, pair = wb.zeros(3), np.zeros(3), once_set(event, (1, 2))
+    for offset in range(3):
+        last = shift((pair, 10), ramp(3), y)
+        expected += np.arange(3) * 2 + 11 + offset
+    event.set()
+    assert list(y.read()) == list(expected) and list(last.result()) == [0, 1, 2]
+    with pytest.raises(wb.TaskError, match="Index 2 is outside axis 0 of 'x'"):
+        shift((pair, 10), ramp(2), y).wait()
+
+
+def test_a_kernel_in_c_gets_the_value_at_the_call(accelerator, add):
+    add.options(on=accelerator)(inverse(4), y := wb.zeros(2))
+    assert list(y.read()) == [0.25, 0.25]
+    with pytest.raises(wb.TaskError, match="ZeroDivisionError"):
+        add.options(on=accelerator)(inverse(0), y)
+
+
+def test_nobody_sees_what_another_does_to_a_value(event):
+    @python
+    def grown(items, ready):
+        items.append(len(items))
+        return items
+
+    first, ready = same([0]), once_set(event, None)
+    before = grown(first, ready)
+    first.result().append("mine")
+    after = grown(first, ready)
+    first.result().clear()
+    event.set()
+    assert (before.result(), after.result()) == ([0, 1], [0, "mine", 2])
+
+
+def test_a_failed_point_cancels_and_poisons_only_what_needs_it(cpu, add):
+    tasks = [inverse(x) for x in (1, 0, 2)]
+    later, y = [same([task]) for task in tasks], wb.zeros(1)
+    add(tasks[1], y)
+    with pytest.raises(wb.TaskError, match=r"(?s)2 of 6 tasks.*ZeroDivisionError") as caught:
+        wb.wait(tasks + later)
+    assert len(caught.value.errors) == 1 and later[1].cancelled()
+    assert [later[0].result(), later[2].result()] == [[1], [0.5]]
+    for use in (tasks[1].result, later[1].result, y.read):
+        with pytest.raises(wb.TaskError, match="ZeroDivisionError"):
+            use()
+    wb.wait()
+
+
+def test_tasks_are_yielded_as_they_end_and_a_timeout_leaves_them_running(event):
+    slow = once_set(event, 0)
+    quick, withdrawn = [inverse(x) for x in range(5000)], same(slow)
+    withdrawn.cancel()
+    ended = wb.as_completed([slow, withdrawn, *quick, slow])
+    assert {next(ended) for _ in range(5001)} == {withdrawn, *quick}
+    waits = [slow.result, slow.wait, lambda timeout: wb.wait([slow], timeout), wb.wait]
+    for wait in [*waits, lambda timeout: list(wb.as_completed([slow], timeout))]:
+        with pytest.raises(TimeoutError):
+            wait(timeout=0.001)
+    event.set()
+    assert list(ended) == [slow] and slow.result(timeout=0) == 0 and quick[0].exception()
+
+
+def test_a_wait_with_a_timeout_is_no_deadlock(cpu):
+    task = same.options(after="never")(1)
+    with pytest.raises(TimeoutError):
+        task.result(timeout=0.2)
+    with pytest.raises(wb.DeadlockError):
+        next(wb.as_completed([task]))
+    same.options(tag="never")(0)
+
+
+def test_asyncio_gives_the_values(event):
+    async def main():
+        slow, tasks = once_set(event, 7), [inverse(x) for x in (1, 0, 2)]
+        done, pending = await asyncio.wait([slow, tasks[0]], return_when=asyncio.FIRST_COMPLETED)
+        assert ([task.result() for task in done], pending) == ([1], {slow})
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(slow, 0.001)
+        one, error, half = await asyncio.gather(*tasks, return_exceptions=True)
+        assert (one, type(error), half) == (1, wb.TaskError, 0.5)
+        first, second = asyncio.as_completed([slow, tasks[2]])
+        assert await first == 0.5
+        event.set()
+        assert await second == await slow == 7
+
+    asyncio.run(main())
+
+
+def test_a_value_goes_with_its_task_once_those_that_take_it_have_run(event):
+    made = []
+
+    @python
+    def make():
+        made.append(weakref.ref(array := np.ones(100_000)))
+        return array
+
+    @python
+    def total(x, ready):
+        return x.sum()
+
+    with wb.record(data=True) as run:
+        kept, later = make.options(tag="kept")(), total(make(), once_set(event, 0))
+        wb.wait(make() for _ in range(4))
+        event.set()
+    assert sum(each() is not None for each in made) == 1
+    del kept
+    assert not any(each() is not None for each in made) and later.result() == 100_000 and run
+
+
+def test_a_step_returns_a_task_with_its_value():
+    with wb.Runtime(devices=[], mode="step") as runtime:
+        inverse(inverse(4))
+        assert [runtime.step().result() for _ in range(2)] == [0.25, 4]
+
+
+def test_a_value_outlasts_its_runtime(cpu):
+    with wb.Runtime(devices=[]):
+        earlier = inverse(4)
+    assert inverse(earlier).result() == 4
+
+
+@pytest.mark.parametrize("settings", [{}, {"mode": "step"}, {"debug": True}], ids=str)
+def test_a_devices_arrays_come_back_as_they_were_at_the_end_of_their_task(accelerator, settings):
+    on_device = wb.codelet(target={"cuda": "cupy", "opencl": "pyopencl"}[accelerator])
+
+    @on_device
+    def advance(a: float, y: wb.RW):
+        y += a
+        return {"y": y, "first": y[0], "a": a}
+
+    @on_device
+    def after_yield(y: wb.R, own):
+        doubled = y * 2
+        yield
+        return doubled if own else y
+
+    with wb.Runtime(cpus=1, devices=[accelerator], **settings):
+        y = wb.zeros(3)
+        tasks = [advance(same(1) if step % 2 else 1, y) for step in range(8)]
+        for step, task in enumerate(tasks, start=1):
+            value = task.result()
+            assert type(value["y"]) is np.ndarray and type(value["first"]) is np.float64
+            assert (list(value["y"]), value["first"], value["a"]) == ([step] * 3, step, 1)
+        assert list(after_yield(y, True).result()) == [16] * 3
+        with pytest.raises(wb.TaskError, match="after its `yield`"):
+            after_yield(y, False).wait()
+
+
+def test_values_travel_to_remote_workers_and_back(scheduler_address):
+    class Point:
+        def __init__(self, x):
+            self.x = x
+
+        def twice(self):
+            return 2 * self.x
+
+    @python
+    def point(parts, large):
+        return Point(parts[0] + large.sum())
+
+    method = Point.twice
+    with wb.Runtime(cpus=1, devices=[], remote=scheduler_address):
+        x, there = wb.register(np.arange(4.0)), {"on": "remote"}
+        parts = describe.options(**there)(x, 2.0)
+        again = describe.options(**there)(ramp.options(**there)(4), inverse(0.5))
+        made = point.options(**there)(parts, ramp.options(**there)(10_000))
+        x[...] = 0
+        assert made.result().twice() == 2 * (12 + 49_995_000) and made.worker.startswith("remote")
+        assert type(made.result()) is Point and Point.twice is method
+        assert list(parts.result()[2]) == list(again.result()[2]) == [1, 2, 3]
+        with pytest.raises(wb.TaskError, match="cannot be pickled"):
+            python(lambda: threading.Lock()).options(**there)().wait()
+
+
+@pytest.mark.parametrize("from_file", [False, True])
+def test_a_rerun_computes_the_values_again(cpu, tmp_path, from_file):
+    @python
+    def store(parts, x: wb.R, y: wb.W):
+        y[...] = x.sum() * parts["by"] + parts["earlier"]
+
+    earlier, y = inverse(4), wb.empty(2)
+    with wb.record(data=True) as run:
+        store({"by": inverse(same(2)), "earlier": earlier}, ramp(100_000), y)
+    assert y.read()[0] == 4_999_950_000 / 2 + 0.25
+    run.save(path := tmp_path / "run.wbrun")
+    again = (wb.load(path) if from_file else run).rerun()
+    assert len(run._trace.edges) >= 3 and len(again._trace.edges) >= 3
+    assert sum(map(len, wb.load(path)._trace.attachments.values())) < 20_000
+
+
+def test_a_graph_runs_calls_that_return_values(cpu):
+    @wb.codelet
+    def count(y: wb.RW):
+        y += 1
+        return y[0]
+
+    y = wb.zeros(1)
+    with wb.capture() as graph:
+        calls = [count(y) for _ in range(3)]
+    wb.wait([count(y)])
+    graph.launch().wait()
+    assert count(y).result() == 5
+    with pytest.raises(wb.DeadlockError, match="was captured"):
+        wb.wait(calls)
