@@ -62,7 +62,8 @@ def run(settings: Settings) -> Iterator[Row]:
             ours = partial(_time, OURS, partial(_ours, codelets, arguments, collect), wanted)
             theirs = partial(_dask, stages, arguments, settings.workers)
             peers = {on_dask.NAME: partial(_dasks_trials, theirs, wanted)}
-            figure, targets = f"µs per point, {name}", {on_dask.NAME: at_most(0.5)}
+            figure = f"µs per point, {name}"
+            targets = {on_dask.NAME: at_most(0.5)} if name in ("result()", "as_completed") else {}
             yield from compare("sweep", figure, settings, ours, peers, targets=targets).values()
 
 

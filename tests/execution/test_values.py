@@ -120,6 +120,21 @@ def test_a_task_stands_for_its_value_wherever_it_lies_among_the_arguments(event)
     assert task.result() == ([1, (None, 2), {"k": Box(1)}], 1.0, 6.0, 4)
 
 
+def test_repeated_calls_each_take_their_own_data_as_it_was_at_the_call(event):
+    @python
+    def echo(ready, settings, n: np.int8, name):
+        return settings, n, name
+
+    ready, settings, tasks = once_set(event, None), {"sizes": []}, []
+    for n in range(9):
+        settings["sizes"].append(Box(n) if n == 7 else same(n) if n == 8 else n)
+        tasks.append(echo(ready, settings, n, str(n)))
+    event.set()
+    sizes = [*range(7), Box(7), 8]
+    assert [t.result() for t in tasks] == [({"sizes": sizes[: n + 1]}, n, str(n)) for n in range(9)]
+    assert {type(task.result()[1]) for task in tasks} == {np.int8}
+
+
 def test_a_numba_variant_is_compiled_for_the_values_when_it_runs(event):
     @wb.codelet
     def shift(given, x: wb.R, y: wb.RW):
@@ -226,6 +241,7 @@ def test_a_value_goes_with_its_task_once_those_that_take_it_have_run(event):
     def total(x, ready):
         return x.sum()
 
+    wb.wait(total(make(), 0) for _ in range(5))
     with wb.record(data=True) as run:
         kept, later = make.options(tag="kept")(), total(make(), once_set(event, 0))
         wb.wait(make() for _ in range(4))

@@ -8,10 +8,11 @@ from typing import Any
 class Value:
     """It lasts for as long as its task is kept, or one that takes it has yet to run."""
 
-    __slots__ = ("content", "is_out", "own_copy", "row")
+    __slots__ = ("content", "index", "is_out", "own_copy", "page")
 
-    # The page and the index of its task in the log.
-    row: tuple[Any, int]
+    # Where its task is in the log.
+    page: Any
+    index: int
 
     def __init__(self, content: Any = None) -> None:
         self.content = content

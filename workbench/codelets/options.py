@@ -37,6 +37,20 @@ class Options:
         if self.iteration is not None:
             self.iteration = _integer("iteration= is", self.iteration)
 
+    def following(self, tasks: Iterable[Task]) -> "Options":
+        """Return them with more tasks in `after`. `dataclasses.replace` is much slower."""
+        after = (*self.after, *tasks)
+        return Options(
+            self.on,
+            self.priority,
+            after,
+            self.flops,
+            self.rules,
+            self.tag,
+            self.iteration,
+            self.label,
+        )
+
 
 def _integer(what: str, value: object) -> int:
     if not isinstance(value, (int, numbers.Integral)) or abs(int(value)) >= 2**63:

@@ -173,8 +173,9 @@ class Runtime(HasCard):
         jobs = list(self._executor.submitter.jobs.values())
         if not (row := self._executor.pausing.step() if self.paused else self._step()):
             return None
-        values = (job.value for job in jobs if getattr(job.value, "row", None) == row)
-        return Task(self._executor, *row, next(values, None))
+        values = (job.value for job in jobs if hasattr(job.value, "index"))
+        own = (value for value in values if value and (value.page, value.index) == row)
+        return Task(self._executor, *row, next(own, None))
 
     def _step(self) -> tuple[Page, int] | None:
         executor, serial = self._executor, None

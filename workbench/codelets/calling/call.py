@@ -73,8 +73,7 @@ def _with_rivals(job: Job, recipe: Recipe) -> tuple[list[Job], bytes]:
     for each, ways in zip(recipe.rivals[1:], job.ways.rivals[1:], strict=True):
         jobs.append(own := each.job(job.regions, ways, job.priority))
         own.modes, own.private_copies = job.modes, job.private_copies
-        if job.value:
-            own.context, own.value = job.context, job.value
+        own.value = job.value
         _add_checks(own, each)
     for own, (plan, entry, label, _, _, *place) in zip(jobs, records, strict=True):
         token = recipe.plan.executor.submitter.name(own)

@@ -12,7 +12,6 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -128,8 +127,7 @@ class Callee:
             return callee._submit(state, options, given)
         except ValuesNeeded:
             executor = state.caller._pinned or runtime()._executor
-            own = [t for t in tasks_in(given, Task) if t._executor is executor]
-            options = replace(options, after=(*options.after, *own))
+            options = options.following(t for t in tasks_in(given, Task) if t._executor is executor)
             is_waiting = True
         except CompileError:
             # numba needs some strings as constants, such as the name of a record's field.

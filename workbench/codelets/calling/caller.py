@@ -1,9 +1,9 @@
 """Calling one state of a codelet. Defining a variant makes a new one, with nothing remembered."""
 
+import contextlib
 import itertools
 import weakref
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -14,7 +14,7 @@ from workbench.codelets.calling.binding import PlainArrays, bind
 from workbench.codelets.calling.plan import Plan
 from workbench.codelets.calling.recipe import Recipe, recipe_for
 from workbench.codelets.calling.reductions import submit
-from workbench.codelets.calling.shortcuts import Shortcut, make_shortcut
+from workbench.codelets.calling.shortcuts import Shortcut, emptied, is_quick, make_shortcut
 from workbench.codelets.calling.task_arguments import late_names, late_variants
 from workbench.codelets.layouts import Layout
 from workbench.codelets.options import Options
@@ -77,7 +77,7 @@ class Caller:
             return self._submit(recipe, handles, values, options)
         if key is None and not self.origin and (late := self.late(values, options, executor)):
             try:
-                return late[0].submit(late[2], late[1], {})
+                return late[0]._submit_late(options, *late[1:])
             except NoWorkerError:
                 raise ValuesNeeded from None
         plain = self._find_plain_arrays(values, executor)
@@ -97,10 +97,20 @@ class Caller:
         finally:
             plain.give_back(wait=wait)
 
+    def _submit_late(self, options: Options, values: Sequence[Any], tasks: Sequence[Task]) -> Task:
+        following = options.following(tasks)
+        if not (options.after or observers.observers):
+            with contextlib.suppress(AttributeError):  # It is no handle, or none that was used.
+                pairs = zip(values, self.parameters, strict=True)
+                key = options.choice, *[v._form if p.mode else type(v) for v, p in pairs]
+                if (quick := self.shortcuts.get(key)) and (task := quick(following, *values)):
+                    return task
+        return self.submit(following, values, {})
+
     def late(
         self, values: Sequence[Any], options: Options, executor: Executor
-    ) -> tuple["Caller", list[Any], Options] | None:
-        """If a call takes tasks, return its caller, values and options, or raise `ValuesNeeded`."""
+    ) -> tuple["Caller", list[Any], list[Task]] | None:
+        """If a call takes tasks, return its caller, values and tasks, or raise `ValuesNeeded`."""
         if not (names := late_names(self.name, self.parameters, values)):
             return None
         if (key := (options.label, CompositeHandle in map(type, values), *names)) not in self._late:
@@ -114,7 +124,7 @@ class Caller:
         if not self._late[key].variants or any(task._executor is not executor for task in tasks):
             raise ValuesNeeded
         given = [Late.of(value, p) if p.name in names else value for value, p in pairs]
-        return self._late[key], given, replace(options, after=(*options.after, *tasks))
+        return self._late[key], given, tasks
 
     def prepare(
         self, options: Options, args: Sequence[Any], kwargs: Mapping[str, Any], executor: Executor
@@ -195,9 +205,12 @@ class Caller:
         # One is made only for forms that come again.
         if key in self.shortcuts:
             earlier, pinned = self.shortcuts[key], self._pinned is not None
+            recipe.awaits_shortcut = False
+            if recipe.needs_python:
+                values = list(map(emptied, values))
+                recipe = self.recipe(values, options, recipe.plan.executor)
             made = make_shortcut(recipe, values, options.on, pinned=pinned, earlier=earlier)
             self.shortcuts[key] = made
-            recipe.awaits_shortcut = False
         elif key:
             _keep(self.shortcuts, key, None, _SHORTCUTS_KEPT)
 
@@ -208,8 +221,8 @@ class Caller:
         pairs = list(zip(values, self.parameters, strict=True))
         is_plain = all(type(value) is Handle for value, parameter in pairs if parameter.mode)
         if recipe.needs_python:
-            kinds = {type(value) for value, parameter in pairs if not parameter.mode}
-            is_plain &= not kinds or (kinds <= _NUMBERS and recipe.suits_any_numbers())
+            quick = [is_quick(value) and not p.is_struct for value, p in pairs if not p.mode]
+            is_plain &= not quick or (all(quick) and recipe.suits_any_scalars())
             is_plain &= not (recipe.forms or recipe.uses_gpu_objects or recipe.plan.executor.debug)
         has_copies = any(mode & ANY_COPY for mode in recipe.modes)
         needs_jobs = any(each.needs_python for each in recipe.rivals)
@@ -251,7 +264,7 @@ class Caller:
         self, recipe: Recipe, values: Sequence[Any], options: Options
     ) -> Shortcut | None:
         watching = observers.observers.get(recipe.plan.executor.registry, ())
-        if not watching:
+        if not watching and Late not in map(type, values):
             return make_shortcut(recipe, values, options.on, pinned=self._pinned is not None)
         notes = len(watching) == 1 and watching[0].quick_notes(self, values, options)
         return make_shortcut(recipe, values, options.on, notes) if notes else None

@@ -1,10 +1,10 @@
 """Calling a variant that Python runs, given an array for each of a task's accesses."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -29,49 +29,59 @@ from workbench.devices.base import Buffer, Driver, Fence, Rest, Window
 from workbench.devices.rectangles import dense_strides
 
 
-@dataclass(slots=True)
-class PythonCall:
+class _Outline(NamedTuple):
+    """What the calls of a variant with one kind of arguments have in common. Each has places."""
+
     variant: FunctionVariant
-    # One for each parameter. Those that come from the task's arrays have a place and a getter.
-    values: list[Any]
+    # The values that come from the task's arrays.
     getters: Sequence[tuple[int, Callable[[Sequence[Any]], object]]]
-    # The places of the values that could be changed, and the names that those can reach.
+    # The others: where each is among a job's `scalars`, and the type that it is to have, if any.
+    scalars: Sequence[tuple[int, int, type | None]]
+    # Those that wait for tasks, and those that it must not change.
+    late: Sequence[int]
     objects: Sequence[int]
-    guard: Guard
     # Whether its arguments or globals have objects that other tasks get too.
     shares_objects: bool
 
+
+@dataclass(slots=True)
+class PythonCall:
+    outline: _Outline
+    # One for each parameter.
+    values: list[Any]
+    # The names that those can reach.
+    guard: Guard | None
+
     def __call__(self, arrays: Sequence[Any]) -> Any:
         """Return the C calls that it yields, or its `Rest`."""
-        variant = self.variant
+        variant = self.outline.variant
         if not variant.may_return:
             return self._call(arrays)
         if variant.kind == "cpu":
             result = without_buffers(self._call, arrays) if arrays else self._call(arrays)
-            return keep(unshared(result) if self.shares_objects else result)
+            return keep(unshared(result) if self.outline.shares_objects else result)
         if (result := self._call(arrays)) is None:
             return None
         rest = result if variant.yields else set_aside(result)
         return partial(bring_home, destination.get(), rest, arrays)
 
     def _call(self, arrays: Sequence[Any]) -> Any:
-        values = self.values.copy()
-        for at, get in self.getters:
+        values, (variant, getters, _, late, objects, _) = self.values.copy(), self.outline
+        for at, get in getters:
             values[at] = get(arrays)
-        result = self.variant.call(values, self.objects)
+        for at in late:
+            values[at] = values[at].now()
+        result = variant.call(values, objects)
         if self.guard:
             self.guard.check()
         return result
 
-    def given(self, numbers: Mapping[str, object]) -> Self:
-        """Return the same call with other numbers, which become of the types that these have."""
-        values = [
-            type(value)(numbers[parameter.name]) if parameter.name in numbers else value
-            for parameter, value in zip(self.variant.parameters, self.values, strict=True)
-        ]
-        return type(self)(
-            self.variant, values, self.getters, self.objects, self.guard, self.shares_objects
-        )
+    def given(self, scalars: Sequence[object]) -> Self:
+        """Return the same call with other arguments, which hold none of the user's code."""
+        values = self.values.copy()
+        for at, index, kind in self.outline.scalars:
+            values[at] = kind(scalars[index]) if kind else scalars[index]
+        return type(self)(self.outline, values, None)
 
 
 def python_call(
@@ -80,14 +90,19 @@ def python_call(
     """`index` says where among the arrays a slot will be."""
     values: list[Any] = [None] * len(variant.parameters)
     getters: dict[int, Callable[[Sequence[Any]], object]] = {}
+    scalars: list[tuple[int, int, type | None]] = []
+    order = [name for name in arguments.values if name not in arguments.places]
     on_host = variant.kind == "cpu"
     for at, own in enumerate(variant.parameters):
         agreed = arguments.plan.usage.parameters.get(own.name, own)
         declared = own if own.dtype is not None else agreed
         if own.name not in arguments.places:
             values[at] = _scalar(arguments, declared)
-            if type(values[at]) is Late:
-                getters[at] = values[at].now
+            if own.name in order:
+                kind = (
+                    None if declared.dtype is None or type(values[at]) is Late else type(values[at])
+                )
+                scalars.append((at, order.index(own.name), kind))
             continue
         value, slots = arguments.values[own.name], arguments.slots(own.name, variant)
         if isinstance(slots, dict):
@@ -105,11 +120,13 @@ def python_call(
             getters[at] = itemgetter(index(slots))
     objects = [at for at, value in enumerate(values) if type(value) not in ATOMS]
     codes = (member.code for member in variant.snapshot.family.values())
-    guard = guard_of([values[at] for at in objects], codes) if objects else Guard()
+    guard = guard_of([values[at] for at in objects], codes) if objects else None
+    late = [at for at in objects if type(values[at]) is Late]
     shares_objects = bool(objects or variant.watch.copies)
     if variant.may_return:  # It may change its copy of a task's value, and return that.
-        objects = [at for at in objects if type(values[at]) is not Late]
-    return PythonCall(variant, values, list(getters.items()), objects, guard, shares_objects)
+        objects = [at for at in objects if at not in late]
+    outline = _Outline(variant, list(getters.items()), scalars, late, objects, shares_objects)
+    return PythonCall(outline, values, guard)
 
 
 def call_on_buffers(
@@ -137,8 +154,8 @@ class CupyLauncher:
     def __call__(self, driver: Driver, buffers: Sequence[Buffer]) -> Fence:
         return call_on_device(self.call, self.slots, self.in_turn, driver, buffers)
 
-    def given(self, numbers: Mapping[str, object]) -> Self:
-        return type(self)(self.call.given(numbers), self.slots, self.in_turn)
+    def given(self, scalars: Sequence[object]) -> Self:
+        return type(self)(self.call.given(scalars), self.slots, self.in_turn)
 
 
 @dataclass(slots=True)

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 from workbench.basics.units import format_bytes
-from workbench.basics.values import destination
 from workbench.codelets.calling.arguments import Arguments
 from workbench.codelets.calling.cost_scalars import Costs
 from workbench.codelets.calling.forms import Unconvertible, form_on
@@ -192,10 +191,6 @@ class Recipe:
         ]
 
     def job(self, regions: list[Region], ways: Ways, priority: int) -> Job:
-        value = self.new_value() if self.new_value else None
-        context = copy_context() if self.is_interpreted or value else None
-        if value and context is not None:
-            context.run(destination.set, value)
         return Job(
             regions,
             self.modes,
@@ -203,8 +198,8 @@ class Recipe:
             label=self.plan.label,
             priority=priority,
             call=self.call,
-            context=context,
-            value=value,
+            context=copy_context() if self.is_interpreted or self.new_value else None,
+            value=self.new_value() if self.new_value else None,
             launchers=self.launchers,
             needs_python=self.needs_python,
             prints=self.plan.prints,
@@ -235,22 +230,16 @@ class Recipe:
                 if is_doubtful or (is_restricted and (a.is_written or b.is_written)):
                     yield a.name, b.name
 
-    def suits_any_numbers(self) -> bool:
-        """Say whether its jobs could serve calls with other numbers, after `renumber`."""
+    def suits_any_scalars(self) -> bool:
+        """Say whether its jobs could serve other calls, given `scalars` of their own.
+
+        A template finds those in the request.
+        """
         return isinstance(self.call, PythonCall | None) and all(
             isinstance(each, CupyLauncher)
             or (isinstance(each, CLauncher | StageLauncher) and node in self._templates)
             for node, each in self.launchers.items()
         )
-
-    def renumber(self, job: Job, numbers: Mapping[str, object]) -> None:
-        """A template finds them in the request."""
-        if isinstance(job.call, PythonCall):
-            job.call = job.call.given(numbers)
-        job.launchers = {
-            node: each.given(numbers) if isinstance(each, CupyLauncher) else each
-            for node, each in job.launchers.items()
-        }
 
     def _prepare_buffers(self, arguments: Arguments, node: int, sizes: list[int]) -> str | None:
         """Note the forms that a node wants, or return why it must be passed over."""

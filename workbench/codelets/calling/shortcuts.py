@@ -1,9 +1,11 @@
 """The quick way to submit: one look-up, one `struct.pack` and one call into the engine.
 
 It serves a call whose handles have the forms of an earlier one's, and whose other arguments are
-numbers. Anything else, a mistake included, takes the general way, which has all the messages.
+numbers, or for interpreted variants plain data or tasks. Anything else, a mistake included, takes
+the general way, which has all the messages.
 """
 
+import contextlib
 import enum
 import functools
 import numbers
@@ -12,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple, TypeAlias
 
+from workbench.basics.values import Value
 from workbench.codelets import records
 from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.calling.call import beside
@@ -20,11 +23,14 @@ from workbench.codelets.calling.recipe import Recipe
 from workbench.codelets.calling.reductions import shares_for
 from workbench.codelets.calling.scratch import key_of
 from workbench.codelets.options import NO_RULES
+from workbench.codelets.python.late import Late
+from workbench.codelets.python.values import ATOMS
 from workbench.codelets.scalars import convert
 from workbench.codelets.structures import whole_of
 from workbench.data.handle import PADDED
 from workbench.engine.constants import HOST, Kind
 from workbench.engine.language.primitives import WORD
+from workbench.engine.records import Request
 from workbench.execution import blas
 from workbench.execution.log.pages import Page
 from workbench.execution.runtimes import open_runtimes
@@ -40,6 +46,7 @@ _FORMATS = {"f8": "d", "f4": "f4x", "i8": "q", "i4": "i4x", "u8": "Q", "u4": "I4
 _FORMATS |= {"i2": "h6x", "u2": "H6x", "i1": "b7x", "u1": "B7x", "b1": "?7x", "c16": "d"}
 _EXACT_CLASSES = {"f": (int, float), "c": (complex,), "i": (int,), "u": (int,), "b": (bool,)}
 
+_SEQUENCES: dict[type, type] = {list: list, tuple: tuple}
 _LONGEST_CHAIN = 32
 
 _SHORTCUT = """
@@ -54,7 +61,8 @@ def shortcut(options, {names}):
     try:
         {prepare}
         request = pack(head, {token}, neck, options.priority, options.flops, page.address, {words})
-    except (error, OverflowError, KeyError, AttributeError):
+        {follow}
+    except (error, OverflowError, KeyError, AttributeError, RecursionError):
         return None
     {keep_job}
     if (index := submit(request)) < 0:
@@ -75,6 +83,8 @@ _INTEGER = "if not -0x8000000000000000 <= {0} <= 0x7FFFFFFFFFFFFFFF: return None
 _RULES = "if options.rules is not no_rules: return None"
 _TWICE = "if {}._address == {}._address: return None"
 _NOTE = "append(words_of(first + index, options.priority, options.flops, {}))"
+_GIVE_VALUE = "task._value = value = job.value; value.page, value.index = page, index"
+_AFTERS = Request.offset("afters")
 # The limit may be lifted until the task is pending, and the task may start as soon as it is.
 _LIMIT_BLAS = "limit_blas(engine)"
 
@@ -153,7 +163,8 @@ def make_shortcut(
         "head": head,
         "neck": neck,
         "new_job": recipe.job,
-        "renumber": recipe.renumber,
+        "plain": _plain_copy,
+        "following": _following,
         "tokens": executor.submitter.tokens,
         "jobs": executor.submitter.jobs,
         "ways": recipe.ways,
@@ -186,13 +197,20 @@ def make_shortcut(
     ]
     namespace["beside"] = beside(recipe, on, 0)
     prepare += [_TWICE.format(argument[a], argument[b]) for a, b in dict.fromkeys(apart)]
+    if recipe.needs_python:
+        own_types = [
+            (argument[n], usage.types[n]) for n, p in usage.parameters.items() if not p.mode
+        ]
+        copies = (name if kind in ATOMS else f"plain({name})" for name, kind in own_types)
+        prepare.append(f"scalars = ({''.join(f'{each}, ' for each in copies)})")
     source = _SHORTCUT.format(
         beyond_limits=" or ".join(limits) or "False",
         assemble="; ".join(f"{argument[n]}._prepare(beside, options.priority)" for n in padded),
+        follow="request = following(request, options.after)" * (Late in usage.types.values()),
         token="token := next(tokens)" if recipe.needs_python else "0",
         keep_job="\n    ".join(_keeping_job(usage, argument)) * recipe.needs_python,
         drop_job="del jobs[token]" * recipe.needs_python,
-        give_value="task._value, job.value.row = job.value, (page, index)" * bool(recipe.new_value),
+        give_value=_GIVE_VALUE * bool(recipe.new_value),
         names=", ".join(argument.values()),
         unless_current="" if pinned else _UNLESS_CURRENT,
         words=", ".join(words),
@@ -264,16 +282,42 @@ def _limits(recipe: Recipe, given: dict[str, Any]) -> Iterator[tuple[str, str, o
 
 def _keeping_job(usage: Usage, argument: dict[str, str]) -> Iterator[str]:
     """Yield the lines that keep what Python needs for a task."""
-    regions, numbers = list[str](), list[str]()
-    for name, parameter in usage.parameters.items():
-        if parameter.mode:
-            regions.append(f"{argument[name]}._used.for_task()")
-        else:
-            numbers.append(f"{name!r}: {argument[name]}")
-    yield f"job = new_job([{', '.join(regions)}], ways, options.priority)"
-    if numbers:
-        yield f"renumber(job, {{{', '.join(numbers)}}})"
-    yield "job.token, jobs[token] = token, job"
+    arrays = (argument[name] for name, parameter in usage.parameters.items() if parameter.mode)
+    regions = ", ".join(f"{name}._used.for_task()" for name in arrays)
+    yield f"job = new_job({f'[{regions}]' if regions else ()}, ways, options.priority)"
+    yield "job.token, job.scalars, jobs[token] = token, scalars, job"
+
+
+def is_quick(value: object) -> bool:
+    """Say whether a shortcut can give an argument to an interpreted variant."""
+    with contextlib.suppress(KeyError, RecursionError):
+        return _plain_copy([value]) is not None
+    return False
+
+
+def emptied(value: Any) -> object:
+    """Return an argument of the same type that holds nothing, since a shortcut keeps its recipe."""
+    if type(value) is Late:
+        return Late(None, value.parameter)
+    return type(value)() if type(value) in (dict, *_SEQUENCES) else value
+
+
+def _plain_copy(value: Any) -> Any:
+    """Raise `KeyError` for anything but atoms and tasks' values in lists, tuples and dicts."""
+    kind = type(value)
+    if kind in ATOMS or isinstance(value, Value):
+        return value
+    if kind is Late:
+        return Late(_plain_copy(value.given), value.parameter)
+    if kind is dict and ATOMS.issuperset(map(type, value)):
+        return {key: _plain_copy(item) for key, item in value.items()}
+    return _SEQUENCES[kind](map(_plain_copy, value))
+
+
+def _following(request: bytes, tasks: Sequence[Task]) -> bytes:
+    rows = [task._page.row_address(task._index) for task in tasks]
+    words = struct.pack(f"{1 + len(rows)}q", len(rows), *rows)
+    return b"".join([request[:_AFTERS], words[:WORD], request[_AFTERS + WORD :], words[WORD:]])
 
 
 def _packer(codes: str) -> Callable[..., bytes]:

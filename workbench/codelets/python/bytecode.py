@@ -50,6 +50,7 @@ def may_return(code: types.CodeType) -> bool:
     )
 
 
+@functools.lru_cache(maxsize=4096)
 def names(code: types.CodeType, *operations: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(step.argval for step in steps(code, *operations)))
 

@@ -31,9 +31,11 @@ class Late(NamedTuple):
 
     @classmethod
     def of(cls, argument: object, parameter: Parameter) -> "Late":
-        return cls(replaced(argument, _lend), replace(parameter, default=NO_DEFAULT))
+        if parameter.default is not NO_DEFAULT:  # It would be copied and sent for nothing.
+            parameter = replace(parameter, default=NO_DEFAULT)
+        return cls(replaced(argument, _lend), parameter)
 
-    def now(self, arrays: object = None) -> Any:
+    def now(self) -> Any:
         value, own = replaced(self.given, lambda each: _borrowed(each.content)), self.parameter
         if own.mode:
             return [_array(item, own) for item in value] if own.is_list else _array(value, own)
@@ -80,7 +82,7 @@ def _lend(task: Task | Value) -> Value:
     value: Value = getattr(task, "_value", None) or Value()
     if value.is_out:  # The user may change it before the call's task runs.
         value = Value(own_copy(value.content))
-    value.own_copy, value.row = own_copy, (task._page, task._index)
+    value.own_copy, value.page, value.index = own_copy, task._page, task._index
     return value
 
 

@@ -57,11 +57,14 @@ class Page:
         "record",
         "reduced",
         "rows",
+        "status",
         "withdrawn",
     )
 
     def __init__(self, notes: int = 0) -> None:
         self.rows = np.zeros(PAGE_ROWS, ROW)
+        # One of these is read ten times faster than through NumPy.
+        self.status: Sequence[int] = self.rows["status"].data
         self.notes = np.empty(max(notes, _NOTES_PER_PAGE), np.int64)
         # What was compared for the rows that had a choice of nodes.
         self.options = np.empty(PAGE_ROWS * OPTIONS_KEPT, OPTION)
@@ -85,7 +88,7 @@ class Page:
         self.hold_ends: dict[int, int] = {}
 
     def row_address(self, index: int) -> int:
-        return self.record.rows + index * records.Row.BYTES
+        return self._first_row.address + index * records.Row.BYTES
 
     def options_of(self, index: int, names: Sequence[str]) -> tuple[Option, ...]:
         options = self.options[: self.record.options.size]

@@ -103,9 +103,7 @@ class Operations:
         if job.prints:
             self.printing.add(it)
             diversion.begin()
-        if job.context is not None:
-            return job.context.run(launcher, self._drivers[node], buffers)
-        return launcher(self._drivers[node], buffers)
+        return job.run(launcher, self._drivers[node], buffers)
 
     def judge(self, it: Operation) -> None:
         """Raise the error that a kernel which the engine launched has asked for, if it has."""

@@ -92,7 +92,4 @@ class CpuWorker:
             for at, region in enumerate(job.regions) if way.strided else ():
                 if region.record.view != region.record.data and not mode_of(request, at) & PACKED:
                     arrays[at] = region.store.view(region.area.box).reshape(arrays[at].shape)
-            if job.context is not None:
-                job.context.run(job.call, arrays)
-            else:
-                job.call(arrays)
+            job.run(job.call, arrays)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, TypeVar
 
-from workbench.basics.values import Value
+from workbench.basics.values import Value, destination
 from workbench.data.store import Region
 from workbench.devices.base import Buffer, Driver, Fence
 from workbench.engine.constants import Kind
@@ -13,6 +13,8 @@ from workbench.engine.records import Task
 from workbench.engine.walks import region_of
 from workbench.execution.ways import Ways
 from workbench.modes import Array, Mode
+
+T = TypeVar("T")
 
 Launcher: TypeAlias = Callable[[Driver, Sequence[Buffer]], Fence]
 """Enqueues a variant, given a buffer for each access, or a `Window` if it takes strides."""
@@ -61,8 +63,10 @@ class Job:
     call: Callable[[Sequence[Array]], None] | None = None
     # The caller's, for a variant that is Python. It has `np.errstate`, for instance.
     context: Context | None = None
-    # If a variant may return something. It is also the context's `destination`.
+    # If a variant may return something.
     value: Value | None = None
+    # If its call and launchers were made for another task: its own arguments, but for the arrays.
+    scalars: Sequence[object] = ()
     launchers: Mapping[int, Launcher] = field(default_factory=dict)
     # Whether any of its nodes may need the launcher, and whether all do despite their templates.
     needs_python: bool = False
@@ -81,6 +85,19 @@ class Job:
     poison: int | None = None
     # The engine's record, once a device is to run it.
     address: int = 0
+
+    def run(self, function: Callable[..., T], *args: object) -> T:
+        """Run its call or one of its launchers.
+
+        What a task needs is made only now: objects that wait with it would keep the collector busy.
+        """
+        if self.scalars and (given := getattr(function, "given", None)):
+            function = given(self.scalars)
+        if self.context is None:
+            return function(*args)
+        if self.value:
+            self.context.run(destination.set, self.value)
+        return self.context.run(function, *args)
 
     def take_private_copies(self, task: Task) -> None:
         """Learn from the engine which copies it has given the task."""

@@ -1,5 +1,6 @@
 """Waiting for several tasks."""
 
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -10,6 +11,9 @@ from workbench.execution.tasks.ends import Awaited
 from workbench.execution.tasks.task import Owner, Task
 from workbench.execution.tasks.waiting import TimeLimit
 from workbench.execution.threads import refuse_in_kernel
+
+# A look costs more than a short task, and takes the GIL from the workers.
+_GATHERING_SECONDS = 1e-3
 
 
 def as_completed(tasks: Iterable[Task], timeout: float | None = None) -> Iterator[Task]:
@@ -24,15 +28,19 @@ def as_completed(tasks: Iterable[Task], timeout: float | None = None) -> Iterato
 
 
 def _in_order(awaited: Awaited[Task], limit: TimeLimit) -> Iterator[Task]:
-    ended = deque[Task]()
+    ended, due = deque[Task](), 0.0
 
     def first_serial() -> int:
         ended.extend(awaited.take_ended())
         return ended[0]._column("serial") if ended else 0
 
     while awaited:
+        executor = awaited.first()._executor
+        if not executor.engine.state.stepping:
+            time.sleep(max(due - time.monotonic(), 0))
         with limit:
-            awaited.first()._executor.waiting.for_any(first_serial)
+            executor.waiting.for_any(first_serial)
+        due = time.monotonic() + _GATHERING_SECONDS
         while ended:  # No task is kept here, so that its value can go with it.
             yield ended.popleft()
 

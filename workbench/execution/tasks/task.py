@@ -53,7 +53,7 @@ class Task(HasCard):
         self._page = page
         self._index = index
         if value:
-            self._value, value.row = value, (page, index)
+            self._value, value.page, value.index = value, page, index
 
     def _column(self, name: str) -> int:
         return int(self._page.rows[name][self._index])
@@ -75,7 +75,7 @@ class Task(HasCard):
 
     def _status(self) -> int:
         # In the engine, a cancelled task keeps its place until those before it have ended.
-        return CANCELLED if self._index in self._page.withdrawn else self._column("status")
+        return CANCELLED if self._index in self._page.withdrawn else self._page.status[self._index]
 
     def cancel(self) -> bool:
         """Keep the task from running, unless it has started or is already queued on a device.

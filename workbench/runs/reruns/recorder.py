@@ -80,7 +80,12 @@ class Recorder:
     def quick_notes(self, caller: Caller, values: Sequence[Any], options: Options) -> Notes | None:
         series, pack, _ = self._translate(caller, values, options)
         # Regions with other axes, and so other offsets, may have one id.
-        if self._ended or caller.uses_offsets or options.rules or "value" in series.kinds:
+        if (
+            self._ended
+            or caller.uses_offsets
+            or options.rules
+            or {"value", "tasks"} & {*series.kinds}
+        ):
             return None
         launches = any(variant.kind != "cpu" for variant in caller.variants)
         return Notes(self._firsts, self._read, self._written, pack, series.calls.extend, launches)
@@ -115,7 +120,7 @@ class Recorder:
 
     def _source_of(self, value: Value) -> ValueOf | Value:
         """What came before the recording, or from no call, is one of the program's inputs."""
-        page, index = value.row
+        page, index = value.page, value.index
         time = page.first_serial() + index
         return ValueOf(time) if time > self._began and page.rows["label"][index] >= 0 else value
 
