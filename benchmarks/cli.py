@@ -46,6 +46,7 @@ _BENCHMARKS = {
     "simulation": "simulation.run",
     "first-task": "first_task.run",
     "live-view": "live_view.run",
+    "watching": "watching.run",
     "growth": "growth.run",
     "ten-million": "growth.run_loops",
     "player": "player.run",

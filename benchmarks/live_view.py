@@ -23,7 +23,7 @@ _PEER = "dashboard closed"
 
 
 @contextlib.contextmanager
-def _front_end() -> Iterator[list[float]]:
+def front_end() -> Iterator[list[float]]:
     """Have widgets sign, serialise and send their state as in a kernel. Yield when they did."""
     times: list[float] = []
     session = Session(key=b"benchmark")
@@ -70,7 +70,7 @@ def _trial(stencil: Stencil, sent: list[float], rates: list[float] | None) -> fl
 
 def run(settings: Settings) -> Iterator[Row]:
     workers = settings.workers
-    with _front_end() as sent, wb.Runtime(cpus=workers, devices=[]):
+    with front_end() as sent, wb.Runtime(cpus=workers, devices=[]):
         for name, seconds in _KERNELS.items():
             stencil = Stencil.of(workers, workers * _TRIAL_SECONDS / seconds, spins_for(seconds))
             trial, rates = functools.partial(_trial, stencil, sent), list[float]()

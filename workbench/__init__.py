@@ -10,6 +10,7 @@ from workbench.api import (
     ones,
     register,
     wait,
+    watch,
     zeros,
     zeros_like,
 )
@@ -98,6 +99,7 @@ __all__ = [
     "register",
     "runtime",
     "wait",
+    "watch",
     "zeros",
     "zeros_like",
 ]

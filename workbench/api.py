@@ -149,5 +149,18 @@ def dashboard(*, panels: str | Sequence[str] | None = None) -> Any:
     return widgets.dashboard(_watched, panels, as_run=Run)
 
 
+def watch(
+    handle: Handle, *, limits: Sequence[float] | None = None, field: str | None = None
+) -> Any:
+    """Show a live picture of the data: an image, a line, or the history of a scalar.
+
+    `limits` fixes the ends of its colour bar or axis, and `field` chooses one of a structured
+    dtype. The result has the numbers on show as `.values`, and `.close()` stops it.
+    """
+    from workbench.ui import widgets
+
+    return widgets.watch(handle, field, limits)
+
+
 def _watched() -> Watched | None:
     return next((current._watched for current in open_runtimes[-1:]), None)

@@ -143,3 +143,42 @@ def test_the_player_scrubs_plays_zooms_and_survives_a_reload(notebook):
     expect(canvas.locator("canvas").first).to_be_visible()
     slider.fill("1000")
     expect_counts(view, pending=0, running=0, done=3)
+
+
+WAVE = """import os, time, numpy as np, workbench as wb
+wb.Runtime(cpus=2, devices=[])
+@wb.codelet(target="python")
+def step(old: wb.R, new: wb.W):
+    new[...] = old[1:-1, :-2] + 1
+    time.sleep(0 if os.path.exists("hurry") else 0.05)
+u, v = wb.zeros((64, 64), name="wave"), wb.zeros((64, 64))
+wb.watch(u)
+for _ in range(2000):
+    step(u.tiles(64, halo=1, boundary="wrap")[0, 0], v)
+    u, v = v, u
+wb.wait()
+wb.watch(u[0])"""
+
+
+def test_a_watched_wave_moves_while_a_cell_waits_and_is_saved(lab):
+    notebook = lab.open(WAVE)
+    notebook.run(0)
+    image = notebook.page.locator(".wb-watch").first
+    readout, shown = image.locator(".wb-pointed"), ""
+    expect(image.locator("canvas").first).to_be_visible()
+    for _ in range(3):
+        image.locator(".wb-data").hover(position={"x": 200, "y": 200})
+        expect(readout).to_have_text(re.compile(rf"^(?!{re.escape(shown)}$).*about"))
+        shown = readout.inner_text()
+    assert not shown.endswith("2000")
+    (lab.folder / "hurry").touch()
+    expect(notebook.page.locator(".wb-watch")).to_have_count(2)
+    expect(readout).to_have_text(re.compile("about 2000$"))
+    notebook.page.wait_for_function(
+        "jupyterapp.shell.currentWidget.sessionContext.session.kernel.status === 'idle'"
+    )
+    outputs = notebook.page.evaluate("jupyterapp.shell.currentWidget.model.toJSON()")
+    stills = [each["data"].get("image/svg+xml") for each in outputs["cells"][0]["outputs"]]
+    assert [">2000<" in still for still in stills if still] == [True, True]
+    assert notebook.errors == notebook.outside_requests == []
+    notebook.close()

@@ -16,7 +16,7 @@ from workbench.modes import RW, Mode, R, Reducer, W
 Codelet: TypeAlias = Any
 new_codelet: Callable[[Variant], Codelet] = NotImplemented
 
-_FUNCTIONS = {"sum": "np.add", "min": "np.minimum", "max": "np.maximum"}
+UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 # As in NumPy, a NaN wins.
 _EXPRESSIONS = {"sum": "a + b", "min": "a < b || a != a ? a : b", "max": "a > b || a != a ? a : b"}
 
@@ -27,7 +27,7 @@ def start_{operation}(x: W, identity=identity):
 _MERGE = """
 def merge_{operation}(x: RW, other: R):
     flat = x.reshape(-1)
-    {function}(flat, other.reshape(-1), flat)
+    np.{function}(flat, other.reshape(-1), flat)
 """
 _C_START = """{kernel} void start({space} {T}* x, {T} identity, long x_size) {{
     long i = {index};
@@ -66,7 +66,7 @@ def _built_in(operation: str, dtype: np.dtype[Any]) -> tuple[Codelet, Codelet]:
     target = "python" if dtype.char in "egG" else "numba"
     made = []
     for python, c in ((_START, _C_START), (_MERGE, _C_MERGE)):
-        text = python.format(operation=operation, function=_FUNCTIONS[operation])
+        text = python.format(operation=operation, function=UFUNCS[operation].__name__)
         variant = make_variant(target, text, None, dict(names))
         made.append(new_codelet(variant))
         for kind, (kernel, space, index) in DIALECTS.items():

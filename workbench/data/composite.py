@@ -12,6 +12,7 @@ from typing import Any, NoReturn, Protocol
 import numpy as np
 
 from workbench.basics.showing import HasCard
+from workbench.data import handle as handle_module
 from workbench.data.arrays import check_array
 from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
@@ -161,6 +162,10 @@ class CompositeHandle(HasCard):
     def read(self) -> Any:
         """Wait for the tasks that write this data, and return a copy of it, of its own type."""
         return self._hollow._on_host({key: h.read() for key, h in self._handles.items()})
+
+    def read_async(self) -> Any:
+        """As `Handle.read_async`. The result is of its own type."""
+        return handle_module.operations.read_async(self)
 
     @contextlib.contextmanager
     def acquire(self, mode: object = Mode.RW) -> Iterator[Any]:

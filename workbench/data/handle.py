@@ -68,6 +68,8 @@ class Operations(Protocol):
 
     def copy(self, handle: Handle, name: str | None) -> Handle: ...
 
+    def read_async(self, handle: Any) -> Any: ...
+
     def prepare(self, handle: Handle, on: Any, priority: int) -> None: ...
 
 
@@ -257,6 +259,10 @@ class Handle(HasCard):
             return padding.cut_from(data.read(), self._box).reshape(self.shape)
         self._prepare("cpu")
         return self._do("read", self._registry.read)
+
+    def read_async(self) -> Any:
+        """Return at once a task whose `result()` is a copy of the data after the calls so far."""
+        return operations.read_async(self)
 
     def acquire(self, mode: object = Mode.RW) -> AbstractContextManager[Array]:
         """Use the host's array in a `with` block, as a task with this mode would.

@@ -82,6 +82,17 @@ class Region:
         return self._twin
 
 
+@dataclass(eq=False)
+class Share:
+    """What an array of private copies adds to all of another, between two positions."""
+
+    target: int
+    axes: tuple[int, ...]
+    combine: np.ufunc
+    follows: int
+    merged_at: float = math.inf
+
+
 class Elsewhere(Protocol):
     """A home that is not on the host."""
 
@@ -138,6 +149,7 @@ class Store:
         self.reductions, self.last_share = 0, -1
         # What the copies of a reduction wait for, if its first task has used the data itself.
         self.before_share: tuple[Any, ...] = ()
+        self.share: Share | None = None
         self.began_blank = not written
         # These are called when the data is home for good, even if its handle was dropped.
         self.on_release: list[Callable[[Store], None]] = []

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -56,6 +56,12 @@ def _needs_staging(array: Array, window: Array | Window) -> bool:
     return unusable or copies > _MOST_COPIES
 
 
+def is_scattered(window: Window, array: Array) -> bool:
+    """Say whether moving `window` would take many copies of single elements."""
+    width, axes = _axes(window, array)
+    return width == window.dtype.itemsize and len(axes) > 1
+
+
 def rectangles(source: Array | Window, target: Array | Window) -> Rectangles:
     width, axes = _axes(source, target)
     pitched = bool(axes) and max(axes[0][1:]) <= _LARGEST_PITCH
@@ -73,6 +79,13 @@ def stage(
     """Return the two ends to copy between, and what is left to do once that copy has ended."""
     if isinstance(source, np.ndarray) and _needs_staging(source, target):
         return np.array(source, order="C"), target, None
+    if isinstance(source, Window) and isinstance(target, np.ndarray) and target.ndim > 1:
+        size, (*outer, length) = source.dtype.itemsize, source.shape
+        step = source.strides[-1] // max(size, 1)
+        if step > 1 and length > 1:  # Whole rows take one copy, and their elements one for each.
+            rows = np.empty((*outer, (length - 1) * step + 1), source.dtype)
+            source = replace(source, shape=rows.shape, strides=(*source.strides[:-1], size))
+            return source, rows, partial(np.copyto, target, rows[..., ::step])
     if isinstance(target, np.ndarray) and _needs_staging(target, source):
         dense = np.empty(target.shape, target.dtype)
         return source, dense, partial(np.copyto, target, dense)

@@ -108,6 +108,14 @@ class Boundary(IntEnum):
     FILL = 4  # There is no data, but only the constant.
 
 
+class Contents(IntEnum):
+    """What the last writer has made of a piece."""
+
+    UNTOUCHED = 0
+    WRITTEN = 1
+    DROPPED = 2
+
+
 class Letter(IntEnum):
     """What Python must see to. Each has two words."""
 

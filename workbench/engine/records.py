@@ -5,7 +5,7 @@ A *box* is the address of a start and a stop for each of its array's axes.
 
 from __future__ import annotations
 
-from workbench.engine.constants import Action, Kind, Lane, Rule, Stage, State
+from workbench.engine.constants import Action, Contents, Kind, Lane, Rule, Stage, State
 from workbench.engine.language.containers import List, Vector
 from workbench.engine.language.records import Inline, Record
 
@@ -68,6 +68,11 @@ class Piece(Record):
     written: int
     # While it is not written, this tells dropped contents from a constant that is yet to be filled.
     was_invalidated: bool
+    # Those are as of the last submission. These are as of the writers that have been let go on:
+    # the latest position among them, and what they leave. `seen` is the last frame to read it.
+    begun: int
+    contents: Contents
+    seen: int
     # How the request being checked has already used it.
     visit: int
     visit_region: Region
@@ -172,6 +177,8 @@ class Root(Record):
     changes: int
     # Counts the submitted tasks that write it, but for merges and the fills of new data.
     writes: int
+    # The position of the last that was submitted, of whatever sort.
+    last_position: int
     previous: Root
     next: Root
     id: int
@@ -207,6 +214,28 @@ class Root(Record):
     is_listed: bool
     # What the joins left over. Another thread may still look at them, so they are not freed.
     spare: Piece
+    frame: Frame
+
+
+class Frame(Record):
+    """How far Python has come with a frame of an array that is watched. See `tasks/frames.py`."""
+
+    root: Root
+    number: int
+    # It shows the tasks up to this position. Between frames that is `NO_LIMIT`.
+    position: int
+    # It is to begin by itself just before a task replaces the values, and it has.
+    awaits_overwrite: bool
+    is_overwritten: bool
+    # The array is about to be given back, which waits until the frame is detached.
+    is_last: bool
+    # The writers that wait for it, and whether one of them could have gone before earlier ones.
+    held: Vector[Task]
+    holds_commuter: bool
+    # The pieces that Python is reading, and their copies.
+    is_reading: bool
+    found: Vector[int]
+    pinned: Vector[Copy]
 
 
 class Form(Record):
@@ -424,6 +453,8 @@ class Task(Record):
     unissued: int
     newest_successor: int
     ready_from: int
+    # Its place in the program: its serial number, or that of the first task of the same statement.
+    position: int
     # The longest chain of tasks that leads to it.
     depth: int
     node: Node
@@ -439,9 +470,10 @@ class Task(Record):
     issued: bool
     commutes: bool
     has_turn: bool
-    # Who is to hear of its end: a thread that waits, and a callback.
+    # Who is to hear of its end: a thread that waits, a callback, and a frame.
     watched: bool
     announced: bool
+    is_in_frame: bool
     # Whether its uses are linked to their regions, and whether they pin copies.
     has_linked_uses: bool
     has_copies: bool
@@ -853,6 +885,14 @@ class Engine(Record):
     has_forms: bool
     # The host's cores that devices take for now.
     lent_cores: int
+    # While one statement submits several tasks, their position.
+    statement: int
+    # The arrays that are watched, and those of them whose frames hold tasks back.
+    frames: int
+    frames_holding: int
+    # Counts all that a frame may be waiting for.
+    frame_events: int
+    frame_changed: Condition
 
     # The tasks that wait for a trial to end, and how many wait in any of the nodes' pools.
     undecided: Vector[Ticket]

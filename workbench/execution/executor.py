@@ -137,7 +137,7 @@ class Executor:
         )
         self.planners, self.lose_device = self._membership.planners, self._membership.lose
         self.forget_plans = self._membership.forget_plans
-        buffers = Buffers(drivers, self.ports, stores, plans.forms)
+        self.buffers = buffers = Buffers(drivers, self.ports, stores, plans.forms)
         self._backups = Backups(Movers(drivers, stores, buffers), stores, log, journal, engine.poke)
         operations = Operations(
             *(engine, machine, drivers, plans, jobs, stores, buffers, self._backups, errors),

@@ -101,6 +101,10 @@ def make_cupy(cuda):
         def __setitem__(self, everywhere, number):
             self._update(lambda values, number: number, number)
 
+        def get(self, order):
+            cuda.call("cuStreamSynchronize", current_streams()[-1].ptr)
+            return self._values()[1].copy(order)
+
         def sum(self):
             cuda.call("cuStreamSynchronize", current_streams()[-1].ptr)
             return SimpleNamespace(get=self._values()[1].sum)

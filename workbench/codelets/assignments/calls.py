@@ -3,11 +3,11 @@
 import itertools
 import struct
 from collections.abc import Hashable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from workbench.basics.boxes import Box, extent, slabs, whole
 from workbench.codelets.assignments.signature import Signature
-from workbench.codelets.assignments.variants import MOST_ELEMENTS, variants_of
+from workbench.codelets.assignments.variants import MOST_ELEMENTS, readers, variants_of
 from workbench.codelets.calling.caller import Caller
 from workbench.codelets.calling.entrance import Entrance, entrance_to
 from workbench.codelets.options import Options
@@ -55,6 +55,14 @@ class Planner:
         self._entrances: dict[Hashable, Entrance] = {}
         self._calls: dict[Hashable, Sequence[Call]] = {}
 
+    def submit(self, calls: Sequence[Call], *arguments: Any) -> None:
+        """As `submit`. No picture shows an assignment half done."""
+        if len(calls) == 1:
+            submit(calls, *arguments)
+            return
+        with self.executor.submitter.one_statement():
+            submit(calls, *arguments)
+
     def calls(
         self,
         name: str,
@@ -99,6 +107,14 @@ class Planner:
             signature = Signature(target.ndim, itemsize, len(sources), len(own), words, *casts)
             entrance = self._entrance(name, signature, on)
             yield Call(entrance, (target._box_of(box), extent(box)), sources, scalars)
+
+    def reader(self) -> Entrance:
+        """Return the entrance of the codelet that returns a copy of its argument."""
+        if "read" not in self._entrances:
+            variants = readers(on_devices=not self.executor.cpus)
+            caller = Caller("read", variants[0].parameters, variants, self.executor)
+            self._entrances["read"] = entrance_to(caller)
+        return self._entrances["read"]
 
     def _entrance(self, name: str, signature: Signature, on: object) -> Entrance:
         is_for_host, is_for_cuda = on == "cpu", "cuda" in str(on) or not self.executor.cpus

@@ -17,7 +17,8 @@ from workbench.errors import NoWorkerError
 from workbench.execution.arrays.holds import given_back, read_only
 from workbench.execution.arrays.registry import Registry
 from workbench.execution.executor import executors
-from workbench.execution.threads import this_thread
+from workbench.execution.tasks.task import Task
+from workbench.execution.threads import refuse_in_capture, this_thread
 from workbench.modes import Mode
 
 _ANYWHERE, _ON_HOST = Options(), Options("cpu")
@@ -56,6 +57,12 @@ def copy(handle: Handle, name: str | None) -> Handle:
         part = made[tuple(index[axis] for axis in handle._axes)]
         _assign_handle(planner, part, handle._like(box, handle._axes), "copy")
     return made
+
+
+def read_async(handle: Handle | CompositeHandle) -> Task:
+    refuse_in_capture("read data")
+    (first, *_) = handle._handles.values() if isinstance(handle, CompositeHandle) else [handle]
+    return _planner_of(first).reader()(_ANYWHERE, handle)
 
 
 def prepare(handle: Handle, on: Any, priority: int) -> None:
@@ -105,7 +112,7 @@ def _fill_blanks(handle: Handle, options: Options) -> None:
 
 def _fill(planner: Planner, target: Handle, constant: bytes, options: Options) -> None:
     calls = planner.calls("fill", options.on, target, None, Boundary.FILL)
-    submit(calls, options, target, target, words_of(constant))
+    planner.submit(calls, options, target, target, words_of(constant))
 
 
 def _assign_array(planner: Planner, target: Handle, array: object) -> None:
@@ -132,7 +139,7 @@ def _assign_handle(planner: Planner, target: Handle, data: Handle, name: str = "
     if data._axes == target._axes and len(data._box) == len(target._box):
         target, data = _with_all_axes(target), _with_all_axes(data)
     options = _options(planner, target, source)
-    submit(planner.calls(name, options.on, target, data), options, target, data)
+    planner.submit(planner.calls(name, options.on, target, data), options, target, data)
 
 
 def _options(planner: Planner, target: Handle, data: Handle) -> Options:

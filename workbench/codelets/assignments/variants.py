@@ -20,6 +20,7 @@ from workbench.codelets.c.unit import Unit
 from workbench.codelets.c.variant import CVariant
 from workbench.codelets.calling.argument_types import Usage
 from workbench.codelets.compiled.jit import Entry
+from workbench.codelets.definition import make_variant
 from workbench.codelets.python.functions import FunctionVariant, define
 from workbench.codelets.source import Source
 from workbench.codelets.variant import Variant
@@ -60,6 +61,16 @@ def variants_of(
     devices = DIALECTS if suits and casts <= REAL_TYPES.keys() else ()
     made = (_on_device(signature, k, on_cpu and k == "opencl") for k in devices if k in kinds)
     return [_on_host(signature), *made]
+
+
+@functools.cache
+def readers(*, on_devices: bool) -> list[Variant]:
+    """A variant's own argument is copied as it is returned, to the host if it is on a device."""
+    text, made = "def read(data: R):\n    return data\n", list[Variant]()
+    for target in ("python", "cupy", "pyopencl") if on_devices else ("python",):
+        made.append(make_variant(target, text, None, {"R": Mode.R}))
+        made[-1].verification.passed = True
+    return made
 
 
 @functools.cache

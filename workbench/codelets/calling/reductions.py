@@ -11,16 +11,16 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TypeAlias
 
-from workbench.basics.boxes import overlap
+from workbench.basics.boxes import overlap, whole
 from workbench.basics.interrupts import uninterrupted
 from workbench.codelets.calling import call
 from workbench.codelets.calling.plan import Plan
 from workbench.codelets.calling.recipe import Recipe
 from workbench.codelets.calling.scratch import any_row, buffers_for, rows_like, with_buffers
 from workbench.codelets.options import Options
-from workbench.codelets.reducers import Codelet, codelets_of
+from workbench.codelets.reducers import UFUNCS, Codelet, codelets_of
 from workbench.data.handle import Handle
-from workbench.data.store import Region, Store
+from workbench.data.store import Region, Share, Store
 from workbench.engine.constants import HOST, Kind
 from workbench.errors import DataError, NoWorkerError, TaskTooLargeError
 from workbench.execution.arrays.holds import given_back, unwritten
@@ -56,6 +56,7 @@ class PrivateCopies:
         start, merge = codelets_of(reducer, target)
         self.count = beside.workers_on(nodes) if target.size else 1
         self._array = rows_like(executor, target, self.count, f"private copies of {target.name}")
+        self.store = self._array._store
         # A lone device takes its tasks in order, and then needs no wait on the host between them.
         self.mode = Mode.RW if self.count == 1 and list(nodes) != [HOST] else Mode.Commute
         # Those that have been used so far, and those that have been started since the last merge.
@@ -128,7 +129,10 @@ class _Reduction:
         plan, nodes = recipe.plan, job.ways.works
         if (key := (plan.crew, *nodes)) not in self._copies:
             made = PrivateCopies(self.target, self.reducer, plan, nodes, options, call.submit)
-            self._copies[key] = made
+            self._copies[key], store = made, self.target._store
+            if isinstance(how := self.reducer.how, str) and self.target._box == whole(store.shape):
+                follows = store.root.last_position
+                made.store.share = Share(store.id, self.target._axes, UFUNCS[how], follows)
         copies = self._copies[key]
         if is_new := len(copies.started) < copies.count:
             copies.start_one(self.after)
@@ -144,9 +148,12 @@ class _Reduction:
                 shares[self.target._address] = job.regions[access].record.address, mode
         return mode
 
-    def merge(self) -> None:
+    def merge(self, position: int) -> None:
         for shares in self._shares:
             shares.pop(self.target._address, None)
+        for copies in self._copies.values():
+            if share := copies.store.share:
+                share.merged_at = position
         for copies in self._copies.values():
             copies.merge()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
@@ -32,6 +33,7 @@ from workbench.execution.threads import refuse_in_kernel, this_thread
 
 # Fewer calls gain nothing as a bundle. OpenCL has no graphs, so it saves only their submission.
 _FEWEST = {"cuda": 3, "opencl": 256}
+_ONE_TASK = contextlib.nullcontext()
 
 
 class Graph:
@@ -105,8 +107,10 @@ class Graph:
                 self._unverified = [recipe for recipe in self._unverified if recipe.checking()]
                 steps = self._singly if self._unverified else steps
             # A recording gets the calls as they were made, so that it can be simulated and rerun.
-            for step in self._entries if executor.log.recordings else steps:
-                step.launch(spans, named)
+            steps = self._entries if executor.log.recordings else steps
+            with executor.submitter.one_statement() if len(steps) > 1 else _ONE_TASK:
+                for step in steps:
+                    step.launch(spans, named)
         return Launch(executor, spans)
 
     def _check_handles(self) -> None:

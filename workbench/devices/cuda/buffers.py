@@ -114,6 +114,17 @@ def copy_and_wait(
         scatter()
 
 
+def gather(source: Window, target: Array, context: Context, stream: Any) -> None:
+    """Have a kernel put scattered elements together, so that they cross in one copy."""
+    size = source.dtype.itemsize
+    width = math.gcd(size, _address(source), 8)
+    shape, strides = (*source.shape, size // width), (*source.strides, width)
+    words = as_array(Window(source.buffer, source.offset, shape, strides, np.dtype(f"u{width}")))
+    with context, stream:
+        prepare_copy(source, target, context, stream.ptr)
+        target[...] = words.get(order="C").view(source.dtype)[..., 0]
+
+
 def _address(data: Array | Window) -> int:
     return int(data.buffer.address + data.offset if isinstance(data, Window) else data.ctypes.data)
 

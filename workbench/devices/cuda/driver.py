@@ -21,7 +21,7 @@ from workbench.devices.cuda.streams import Streams, Timer
 from workbench.devices.launch_limits import Geometry, LaunchLimits
 from workbench.devices.pool import Pool
 from workbench.devices.ports import UNTIMED
-from workbench.devices.rectangles import stage
+from workbench.devices.rectangles import is_scattered, stage
 from workbench.devices.verdicts import Verdict
 from workbench.engine.constants import Lane
 from workbench.modes import Array
@@ -117,7 +117,11 @@ class CudaDriver:
             return streams.end(timer)
 
     def copy_now(self, source: Array | Window, target: Array | Window) -> None:
-        cuda_buffers.copy_and_wait(source, target, self._context, self._streams.side.ptr)
+        side = self._streams.side
+        if isinstance(target, np.ndarray) and is_scattered(cast(Window, source), target):
+            cuda_buffers.gather(cast(Window, source), target, self._context, side.cupy)
+        else:
+            cuda_buffers.copy_and_wait(source, target, self._context, side.ptr)
 
     def launch(self, kernel: Kernel, args: Sequence[object], geometry: Geometry) -> Fence:
         if args and isinstance(verdict := args[-1], Verdict):

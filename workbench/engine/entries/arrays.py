@@ -45,6 +45,7 @@ def cut_piece(engine: Engine, root: Root, piece: Piece, axis: int, position: int
     fragment = root.spare or new_piece(root.ndim, 0, 0, 0)
     root.spare, fragment.written = fragment.next, piece.written
     fragment.was_invalidated = piece.was_invalidated
+    fragment.begun, fragment.contents, fragment.seen = piece.begun, piece.contents, piece.seen
     fragment.is_stale = fragment.is_listed = fragment.is_apart = piece.is_apart = False
     copy_bytes(fragment.box, piece.box, 2 * root.ndim * WORD)
     fragment.writer.task, fragment.writer.serial = piece.writer.task, piece.writer.serial

@@ -22,6 +22,7 @@ from workbench.engine.memory.next_use import count_use, follow_home, link_uses
 from workbench.engine.records import Engine, Mention, Node, Page, Piece, Region, Request, Row, Task
 from workbench.engine.tasks.crowds import MANY_PIECES, changes_order, is_gathered, is_plain_read
 from workbench.engine.tasks.examining import examine
+from workbench.engine.tasks.frames import changes_data
 from workbench.engine.tasks.lifecycle import advance
 from workbench.engine.tasks.states import may_follow, move
 from workbench.engine.walks import add_to_mode, after_row, mode_of, pieces, region_of, scalars_of
@@ -46,6 +47,7 @@ def new_task(engine: Engine, request: Request) -> Task:
     engine.serial += 1
     move(task, State.WAITING)
     task.serial, task.rank = engine.serial, -request.priority if engine.by_priority else 0
+    task.position, task.is_in_frame = engine.statement or task.serial, False
     task.successors.size = task.excluded.size = task.unfinished = task.unissued = task.depth = 0
     task.cause = task.error = task.losses = task.options = 0
     task.failed = task.started = task.issued = task.watched = task.announced = False
@@ -208,6 +210,8 @@ def admit(engine: Engine, request: Request) -> int:
     for access in range(request.accesses):
         root = region_of(request, access).root
         root.writes += mode_of(request, access) & (WRITES | MERGING) == WRITES
+        if changes_data(request, access):
+            root.last_position = task.position
         if root.crowded and changes_order(request, mode_of(request, access)):
             root.crowded = Region(0)
     if request.kind == Kind.RELEASE:

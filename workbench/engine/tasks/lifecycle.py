@@ -34,6 +34,7 @@ from workbench.engine.scheduling.placement import assign
 from workbench.engine.scheduling.rivals import front_of, rival_of
 from workbench.engine.scheduling.starting import is_fit_to_start, start_errand
 from workbench.engine.tasks.commute import set_owner, take_turn
+from workbench.engine.tasks.frames import hold_back, note_begun
 from workbench.engine.tasks.poison import close_groups, find_cause, spoil
 from workbench.engine.tasks.states import (
     end_later,
@@ -65,10 +66,10 @@ def offer(engine: Engine, task: Task) -> None:
 def _may_go_on(engine: Engine, task: Task) -> bool:
     if task.unissued:
         return False
-    if not task.unfinished:
-        return take_turn(task)
     # A predecessor may yet clear the poison.
-    return not task.commutes and not find_cause(engine, task)
+    if task.unfinished and (task.commutes or find_cause(engine, task)):
+        return False
+    return not (engine.frames and hold_back(engine, task)) and take_turn(task)
 
 
 def _grant(engine: Engine, task: Task) -> None:
@@ -99,6 +100,7 @@ def advance(engine: Engine, task: Task) -> None:
     """Move `task` on if it can, after one of its counters fell."""
     if task.state == State.WAITING and _may_go_on(engine, task):
         engine.active += 1
+        note_begun(task)
         if task.request.kind >= Kind.JOIN or task.is_suspect:
             finish(engine, task)
         else:

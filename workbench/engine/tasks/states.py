@@ -143,10 +143,17 @@ def may_start(engine: Engine, task: Task) -> bool:
     return True
 
 
+def wake_frames(engine: Engine) -> None:
+    engine.frame_events += 1
+    notify_all(engine, engine.frame_changed)
+
+
 def report_progress(engine: Engine, task: Task) -> None:
     engine.pending -= 1
     engine.active -= 1
     engine.changes += 1
+    if task.is_in_frame:
+        wake_frames(engine)
     if task.watched or engine.active == 0:
         notify_all(engine, engine.progress)
     if engine.pending <= engine.drain_level or engine.active == 0:

@@ -77,7 +77,7 @@ class Buffers:
             return port.wrap(copy.buffer, copy.nbytes)
         return exactly(self._made[copy.buffer], copy.nbytes)
 
-    def _window(self, copy: Copy, box: Box) -> Window:
+    def window(self, copy: Copy, box: Box) -> Window:
         dtype, own = self._stores[copy.root.id].dtype, box_at(copy.box, len(box))
         strides = dense_strides(extent(own), dtype.itemsize)
         offset = byte_offset(box, strides) - byte_offset(own, strides)
@@ -90,7 +90,7 @@ class Buffers:
             if copy.form or not node.takes_views & DENSE:
                 return self._whole(copy)
             return self._ports[node.index].wrap(self._address(copy, box_address), copy.nbytes)
-        window = self._window(copy, box_at(box_address, copy.root.ndim))
+        window = self.window(copy, box_at(box_address, copy.root.ndim))
         return self._drivers[node.index].offset(window.buffer, window.offset)
 
     def of_task(self, task: Task, regions: Sequence[Region]) -> list[Buffer | Window]:
@@ -106,7 +106,7 @@ class Buffers:
         is_view = copy.is_home or copy.region != region.base
         if not (is_view and takes_strides(task.request, way_of(task), access)):
             return buffer
-        window = self._window(copy, box_at(region.box, copy.root.ndim))
+        window = self.window(copy, box_at(region.box, copy.root.ndim))
         axes = [axis_of(region, index) for index in range(region.ndim)]
         shape, strides = (tuple(each[a] for a in axes) for each in (window.shape, window.strides))
         offset = 0 if copy.node.takes_views & DENSE else window.offset
@@ -134,7 +134,7 @@ class Buffers:
         if copy.node.index == HOST:
             return [self.on_host(copy, box)]
         if not copy.form:
-            return [self._window(copy, box)]
+            return [self.window(copy, box)]
         pairs = zip(self._made[copy.buffer], self._forms[copy.form.id].sizes, strict=True)
         return [Window(buffer, 0, (size,), (1,), _BYTE) for buffer, size in pairs if size]
 

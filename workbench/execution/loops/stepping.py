@@ -11,6 +11,8 @@ from workbench.execution.loops.workers import CpuWorker
 from workbench.execution.tasks.callbacks import Callbacks
 from workbench.execution.threads import this_thread
 
+_FRAME_SECONDS = 2e-4
+
 
 class Stepper:
     def __init__(
@@ -38,6 +40,7 @@ class Stepper:
 
     def _advance(self) -> int | None:
         self._queues.last_run, engine = 0, self._coordinator.engine
+        was_held, events = engine.state.frames_holding, engine.state.frame_events
         with uninterrupted():
             pause = 0 if engine.pack(engine.packer) else self._coordinator.step()
         if pause != FOREVER:
@@ -48,6 +51,9 @@ class Stepper:
                 return serial
         with uninterrupted():
             moved = self._queues.feed_one() or self._coordinator.step() != FOREVER
+        if not moved and (was_held or engine.state.frame_events != events):
+            time.sleep(_FRAME_SECONDS)  # A picture may be about to let a task go on.
+            moved = True
         return self._queues.last_run if moved or engine.pack(engine.packer) else None
 
 

@@ -5,7 +5,7 @@ import functools
 import itertools
 import struct
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from workbench.basics.boxes import Box, overlap, volume
@@ -57,7 +57,7 @@ class Refusal(Exception):
 
 
 class OpenReduction(Protocol):
-    def merge(self) -> None: ...
+    def merge(self, position: int) -> None: ...
 
 
 @functools.cache
@@ -76,6 +76,7 @@ class Submitter:
         self.shares: dict[object, dict[int, tuple[int, int]]] = {}
         self.reducing = threading.RLock()
         self._merger = 0
+        self._statements: set[object] = set()
         self.tokens, self._plans = itertools.count(1), plans
         self._ways_on = functools.cache(lambda node: plans.get({node: None}))
 
@@ -161,6 +162,19 @@ class Submitter:
             if not self._remedy(job, -code, access):
                 raise Refusal(-code, access)
 
+    @contextlib.contextmanager
+    def one_statement(self) -> Iterator[int]:
+        """Give the block's tasks one position, since the program has no state between them."""
+        state, key = self._engine.state, object()
+        try:
+            self._statements.add(key)
+            state.statement = position = state.statement or state.serial + 1
+            yield position
+        finally:
+            self._statements.discard(key)
+            if not self._statements:
+                state.statement = 0
+
     def funnel(self, region: Region) -> None:
         with contextlib.suppress(Refusal):  # The array has been given back.
             self.submit(self.errand(Kind.FUNNEL, region))
@@ -234,10 +248,10 @@ class Submitter:
                     self.reductions.pop(each, None)
 
     def _merge(self, store: Store, box: Box) -> None:
-        with uninterrupted():
+        with uninterrupted(), self.one_statement() as position:
             try:
                 self._merger = threading.get_ident()
-                self.reductions[store].pop(box).merge()
+                self.reductions[store].pop(box).merge(position)
             finally:
                 # Until now, other threads that want the result are refused, and wait for the lock.
                 self._merger = 0

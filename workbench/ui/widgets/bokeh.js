@@ -20,3 +20,10 @@ export function loadBokeh(model) {
   });
   return globalThis[LOADED];
 }
+
+export function removeFigure(Bokeh, view) {
+  view?.remove();
+  // Bokeh lists every document that it has shown, which would keep this one's data alive.
+  const index = Bokeh.documents.indexOf(view?.model.document);
+  if (index >= 0) Bokeh.documents.splice(index, 1);
+}

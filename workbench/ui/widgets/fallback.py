@@ -7,7 +7,6 @@ over by every front end that has a widget renderer, working or not. A view that 
 import secrets
 import time
 import weakref
-from dataclasses import replace
 from typing import Any
 
 import anywidget
@@ -16,9 +15,7 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from workbench.ui.views import assets
-from workbench.ui.views.panels import TABS
-from workbench.ui.views.scene import Focus, Scene
-from workbench.ui.views.still.picture import as_image, still
+from workbench.ui.views.still.picture import as_image
 from workbench.ui.widgets.sampler import SAMPLER
 
 # The picture is drawn again when the view has been unchanged for this long.
@@ -28,22 +25,20 @@ _displayed: weakref.WeakSet["WithFallback"] = weakref.WeakSet()
 
 
 class WithFallback(anywidget.AnyWidget):
-    """The part of a `View` that keeps its picture up to date."""
+    """The part of a widget that keeps its static picture up to date."""
 
     # The id of the picture's display, and its class on the page.
     _still = traitlets.Unicode().tag(sync=True)
-    _pictured: tuple[Scene, Focus] | None = None
+    # The output's text is never renewed, so a `repr` that changes would contradict the picture.
+    _lasting_text = ""
     _stale_since: float | None = None
 
     @traitlets.default("_still")
     def _name_still(self) -> str:
         return f"wb-still-{secrets.token_hex(8)}"
 
-    def _note_scene(self, scene: Scene, focus: Focus) -> None:
-        """Keep what the view is about to draw. Scrubbing and zooming do not renew the picture."""
-        before, self._pictured = self._pictured, (scene, focus)
-        same = before and before[0] is scene and list(before[1].others) == list(focus.others)
-        if not same and self in _displayed:
+    def _note_change(self) -> None:
+        if self in _displayed:
             self._stale_since = time.monotonic()
             SAMPLER.add(self._renew_when_quiet)
 
@@ -52,9 +47,8 @@ class WithFallback(anywidget.AnyWidget):
         bundle, metadata = super()._repr_mimebundle_() or ({}, {})
         shell: Any = get_ipython()
         in_kernel = hasattr(shell, "kernel")
-        if in_kernel and self._pictured and self._pictured[0].live:
-            # This text is never renewed, and would contradict the picture under it.
-            bundle["text/plain"] = "<Dashboard. Run this cell in Jupyter to watch it live.>"
+        if in_kernel and self._lasting_text:
+            bundle["text/plain"] = self._lasting_text
         display(bundle | (also or {}), metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
         if in_kernel:
             shell.events.register("post_run_cell", _renew_all)
@@ -69,24 +63,21 @@ class WithFallback(anywidget.AnyWidget):
     def close(self) -> None:
         _displayed.discard(self)
         SAMPLER.discard(self._renew_when_quiet)
-        self._pictured = None
         super().close()
 
     def _catch_up(self) -> None:
         """Draw the present, if the view follows it."""
 
+    def _draw_still(self) -> tuple[str, str] | None:
+        """Return an SVG, and what it shows."""
+        raise NotImplementedError
+
     def _still_bundle(self) -> dict[str, str]:
-        if self._pictured is None:
+        if (drawn := self._draw_still()) is None:
             return {}
-        scene, focus = self._pictured
-        panels: list[str] = self.get_state("panels")["panels"]
-        if not set(panels) <= set(TABS):
-            tab = self.get_state("tab")["tab"]
-            panels = [panel for panel in panels if panel not in TABS or panel == tab]
-        focus = replace(focus, zoom=None) if scene.live else focus
-        svg = still(scene, focus, panels, earlier=getattr(self, "forgotten", 0))
+        svg, description = drawn
         # JupyterLab shows no SVG output in a notebook that it does not trust, but shows HTML.
-        image = as_image(svg, f"A static picture of the view: {', '.join(panels)}", self._still)
+        image = as_image(svg, description, self._still)
         return {"text/html": image + _STYLE, "image/svg+xml": svg}
 
     def _send_still(self, *, update: bool) -> None:
@@ -101,13 +92,15 @@ class WithFallback(anywidget.AnyWidget):
         since = self._stale_since
         if since is None or time.monotonic() - since > QUIET_SECONDS:
             SAMPLER.discard(self._renew_when_quiet)
-            if self._stale_since is not None:
-                self._send_still(update=True)
+            self._renew_if_stale()
+
+    def _renew_if_stale(self) -> None:
+        if self._stale_since is not None:
+            self._send_still(update=True)
 
 
 def _renew_all(_result: object) -> None:
     """After a cell, since nbconvert takes no output between cells, and a user may now save."""
     for view in list(_displayed):
         view._catch_up()
-        if view._stale_since is not None:
-            view._send_still(update=True)
+        view._renew_if_stale()

@@ -46,6 +46,7 @@ class Dashboard(View):
     _id = traitlets.Unicode().tag(sync=True)
     # The browser cannot tell the echo of what it sent by a subshell, and would zoom back to it.
     _zoom_metadata = {"echo_update": False}  # noqa: RUF012
+    _lasting_text = "<Dashboard. Run this cell in Jupyter to watch it live.>"
 
     def __init__(
         self, source: Source, panels: Sequence[str] | None = None, as_run: AsRun | None = None

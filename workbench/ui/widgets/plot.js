@@ -2,6 +2,7 @@
 
 import { formatInstant } from "../views/format.js";
 import { BORDER, FAILURE, FONT_SIZE, Lanes } from "../views/lanes.js";
+import { removeFigure } from "./bokeh.js";
 
 const SIDES = { left: "left", right: "right", top: "top", bottom: "bottom" };
 const PATH = { xs: "xs", ys: "ys" };
@@ -76,10 +77,7 @@ export class LanePlot extends Lanes {
   }
 
   remove() {
-    this.view?.remove();
-    // Bokeh lists every document that it has shown, which would keep this one's data alive.
-    const index = this.Bokeh.documents.indexOf(this.figure.document);
-    if (index >= 0) this.Bokeh.documents.splice(index, 1);
+    removeFigure(this.Bokeh, this.view);
   }
 
   matchTheme() {

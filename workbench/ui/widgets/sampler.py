@@ -1,29 +1,15 @@
-"""One thread that refreshes every dashboard, whatever the kernel is busy with."""
+"""One thread that refreshes every live view, whatever the kernel is busy with."""
 
-import contextlib
-import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+
+from workbench.basics.switching import prompt_turns
 
 PERIOD = 0.22
 LONGEST_PAUSE = 1.0
 # A refresh holds the GIL, so a slow one is followed by a pause at least this many times as long.
 REST = 3
-_SWITCH_SECONDS = 2e-4
-
-
-@contextlib.contextmanager
-def _prompt_turns() -> Iterator[None]:
-    """NumPy gives up the GIL at every step, and a busy cell would keep it for 5 ms each time."""
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(min(usual, _SWITCH_SECONDS))
-    ours = sys.getswitchinterval()
-    try:
-        yield
-    finally:
-        if ours != usual and sys.getswitchinterval() == ours:
-            sys.setswitchinterval(usual)
 
 
 class Sampler:
@@ -61,7 +47,7 @@ class Sampler:
                     self._thread = None
                     return
             began, spent = time.monotonic(), time.thread_time()
-            with _prompt_turns():
+            with prompt_turns():
                 for job in jobs:
                     job()
             elapsed, cost = time.monotonic() - began, time.thread_time() - spent

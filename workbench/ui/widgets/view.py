@@ -1,6 +1,7 @@
 """What the dashboard and the player share: the state that the browser draws."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import traitlets
@@ -8,6 +9,7 @@ import traitlets
 from workbench.ui.views import assets
 from workbench.ui.views.panels import PANELS, PICTURES, TABS, Picture
 from workbench.ui.views.scene import Focus, Scene, Window
+from workbench.ui.views.still.picture import still
 from workbench.ui.widgets.checks import checked_options, checked_selection, checked_zoom
 from workbench.ui.widgets.fallback import WithFallback
 from workbench.ui.widgets.library import library_id
@@ -41,6 +43,7 @@ class View(_Pictures):  # type: ignore[misc]
     options: Any = traitlets.Dict().tag(sync=True)
     # By picture, the error that kept it from being drawn.
     _broken: Any = traitlets.Dict().tag(sync=True)
+    _pictured: tuple[Scene, Focus] | None = None
 
     def __init__(self, panels: str | Sequence[str] | None = None) -> None:
         self.set_trait("panels", list(chosen_panels(panels)))
@@ -92,9 +95,10 @@ class View(_Pictures):  # type: ignore[misc]
 
     def _is_on_show(self, panel: str) -> bool:
         """A picture of no panel, such as that of the selected task, is part of every view."""
-        has_tabs = not set(self.panels) <= set(TABS)
-        is_closed = has_tabs and panel in TABS and panel != self.tab
-        return not panel or (panel in self.panels and not is_closed)
+        return not panel or (panel in self.panels and self._is_open(panel))
+
+    def _is_open(self, panel: str) -> bool:
+        return panel not in TABS or panel == self.tab or set(self.panels) <= set(TABS)
 
     def _pictures(
         self, scene: Scene, focus: Focus, changed: Collection[str] | None = None
@@ -113,6 +117,24 @@ class View(_Pictures):  # type: ignore[misc]
                 except Exception as error:  # The other pictures are still worth seeing.
                     broken[picture.name] = f"{type(error).__name__}: {error}"
         return drawn | {"_broken": broken}
+
+    def _note_scene(self, scene: Scene, focus: Focus) -> None:
+        """Keep what the view is about to draw. Scrubbing and zooming do not renew the still."""
+        before, self._pictured = self._pictured, (scene, focus)
+        if not (before and before[0] is scene and list(before[1].others) == list(focus.others)):
+            self._note_change()
+
+    def _draw_still(self) -> tuple[str, str] | None:
+        if self._pictured is None:
+            return None
+        (scene, focus), panels = self._pictured, list(filter(self._is_open, self.panels))
+        focus = replace(focus, zoom=None) if scene.live else focus
+        svg = still(scene, focus, panels, earlier=getattr(self, "forgotten", 0))
+        return svg, f"A static picture of the view: {', '.join(panels)}"
+
+    def close(self) -> None:
+        self._pictured = None
+        super().close()
 
     def _seen_by(self, picture: Picture, scene: Scene, focus: Focus) -> tuple[Scene, Focus]:
         """Return what a picture is drawn from."""

@@ -91,6 +91,12 @@ class Sheet:
             f'<polyline fill="none" stroke="{colour}" stroke-width="2" points="{path}"/>'
         )
 
+    def image(self, x: float, y: float, width: float, height: float, address: str) -> None:
+        self._parts.append(
+            f'<image x="{x}" y="{y}" width="{width}" height="{height}" preserveAspectRatio="none" '
+            f'style="image-rendering:pixelated" href="{address}"/>'
+        )
+
     def svg(self) -> str:
         width, height = self.width, round(self.y) + 6
         return (
