@@ -7,6 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import nbformat
 import numpy as np
 from PIL import Image
 from playwright.sync_api import Locator, expect
@@ -162,6 +163,15 @@ def in_commonest_colours(image: Image.Image) -> Image.Image:
     return indexed
 
 
+def wave(lab: Lab) -> None:
+    cells = nbformat.read(DOCS.parent / "notebooks" / "11-watching.ipynb", as_version=4).cells
+    sources = [cell.source for cell in cells if cell.cell_type == "code"][:4]
+    notebook = opened(lab, *(each.replace("601", "361") for each in sources), width=900)
+    expect(notebook.cell(4).locator(".jp-InputPrompt")).to_contain_text("5")
+    (IMAGES / "watch.png").write_bytes(settle(notebook.page.locator(".wb-watch").first))
+    notebook.close()
+
+
 def exported_page(lab: Lab) -> None:
     notebook = lab.open("")
     page = notebook.page.context.browser.new_page(viewport={"width": 1300, "height": 600})
@@ -208,7 +218,7 @@ def main() -> None:
             gallery(lab, folder)
         else:
             record(lab, "eager")
-            for make in (dashboard, animation, exported_page):
+            for make in (dashboard, animation, wave, exported_page):
                 make(lab)
 
 
