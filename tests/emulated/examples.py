@@ -116,8 +116,8 @@ EXAMPLES = {
         if (t == 0) { y[2 + blockIdx.x] = x[i]; __threadfence();
             is_last = atomicAdd(y + 1, 1) == 3; }
         __syncthreads();
-        if (is_last && t == 5) y[0] = y[2] + y[3] + y[4] + y[5];""",
-        first(X[::64].sum(), 4, *X[::64]),
+        if (is_last && t == 5) y[0] = y[2] + y[3] + y[4] + y[5], y[1] = 0;""",
+        first(X[::64].sum(), 0, *X[::64]),
     ),
     "waiting for a later thread's flag": (
         """__shared__ volatile int flag; __shared__ int value;
@@ -168,7 +168,7 @@ EXAMPLES = {
     ),
     "half types": (
         """float v = __fdiv_rn(x[i], 100); __half2 h = __floats2half2_rn(v, 1e-6f);
-        h = __hmul2(h, __half2half2(__float2half(3)));
+        __half two = __ushort2half_rn(2); h = __hmul2(h, __half2half2(++two));
         y[i] = __half_as_ushort(__low2half(h) + h.y) << 16
             | __bfloat16_as_ushort(__float2bfloat16(v));""",
         (HALVES * 3 + np.float16(1e-6) * 3).view(np.uint16).astype(np.int32) << 16

@@ -55,7 +55,7 @@ BUGS = {
     "a warp's lockstep": (
         """__shared__ volatile int s[64]; s[t] = x[i]; __syncthreads();
         if (t < 16) { s[t] += s[t + 16]; s[t] += s[t + 8]; } //!?""",
-        "race on shared memory: thread 8 ",
+        r"race on shared memory: thread 8 .* Put __syncwarp\(\)",
     ),
     "a warp's barrier between warps": (
         "__shared__ int s[64];\ns[t] = x[i]; //?\n__syncwarp();\ny[i] = s[t ^ 32]; //!",
@@ -66,6 +66,17 @@ BUGS = {
         atomicAdd(&s, 1); //!
         y[i] = s; //?""",
         "thread 1 of block 0 atomically updates s, and thread 0 of block 0 reads",
+    ),
+    "a reader in another warp, and then more in its own": (
+        """__shared__ int s; if (t == 0) s = 1; __syncthreads();
+        y[i] = s; __syncwarp(); //?
+        if (t < 32) y[i] += s;
+        __syncwarp(); if (t == 0) s = 2; //!""",
+        "thread 0 of block 0 writes s, and thread 32 of block 0 reads",
+    ),
+    "a sum that the kernel itself clears": (
+        "if (i == 0) y[0] = 0; //?\n__syncthreads();\natomicAdd(y, 1); //!",
+        r"thread 0 of block 1 atomically updates y\[0\], and thread 0 of block 0 writes",
     ),
     "a sum with no atomic": ("y[0] += x[i]; //!?", r"race on global memory: thread 1 .* y\[0\]"),
     "different values": ("y[t / 2] = i; //!?", r"thread 1 of block 0 writes y\[0\], and thread 0"),
@@ -181,6 +192,12 @@ def test_only_debug_checks_every_block_and_bounds_are_always_checked():
             run(RARE, threads=200 * BLOCK)
         with pytest.raises(wb.TaskError, match=r"reads x\[256\], but x has 256"):
             run(BUGS["one past the end"][0])
+
+
+def test_a_first_launch_of_one_block_does_not_end_the_checks():
+    run(body := "if (t == 0) y[0] += 1;", threads=BLOCK)
+    with pytest.raises(wb.TaskError, match="race on global memory"):
+        run(body)
 
 
 def test_a_race_through_two_names_for_one_array_is_found_until_it_is_mended():

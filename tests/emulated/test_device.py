@@ -92,6 +92,8 @@ def test_a_mistake_shows_at_its_line_at_once_but_what_it_lacks_only_at_a_call():
     for slip in ("__syncthread();", "cuda_a;", "text = 1;"):
         with pytest.raises(wb.CompileError, match="undeclared"):
             wb.codelet(ADD.replace("a;", f"a; {slip}"), target="cuda")
+    with pytest.raises(wb.CompileError, match="calls f, which is not defined. Give it a body"):
+        wb.codelet("__device__ double f(double);" + ADD.replace("a;", "f(a);"), target="cuda")
     for lack in ("#include <mma.h>\n" + ADD, ADD.replace("a;", 'a; asm("exit;");')):
         kept = wb.codelet(lack, target="cuda")
         with wb.Runtime(cpus=1), pytest.raises(wb.CompileError, match="may need a GPU"):
@@ -117,7 +119,7 @@ def test_check_compares_a_cuda_variant_without_changing_the_runtime(add):
 def test_it_prints_fails_and_keeps_running(emulated, capsys):
     say = wb.codelet(
         """__global__ void say(const float* x) {
-            printf("%s %d%%: %5.2f %lld\\n", "thread", threadIdx.x, x[threadIdx.x], 1LL << 40);
+            printf("%s %d%%: %*.2f %lld\\n", "thread", threadIdx.x, 5, x[threadIdx.x], 1LL << 40);
             if (x[threadIdx.x] < 0) wb_fail("It is negative.");
         }""",
         target="cuda",

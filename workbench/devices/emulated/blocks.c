@@ -26,8 +26,9 @@ enum { NONE, STRAY, MISALIGNED, RACE, UNWRITTEN, DIVERGED, MASK, TIMEOUT, DEEP, 
 
 // Times are those of a clock that ticks whenever threads synchronise. 0 is never.
 typedef struct { u32 time, block, site : 17, thread : 10, how : 5; } Access;
-// Two readers are enough: a writer can be at most one of them.
-typedef struct { Access write, reads[2]; } Cell;
+// Two readers are enough: a writer can be at most one of them. An atomic `update` leaves the plain
+// `write` in place, since other threads' atomics may race with that alone.
+typedef struct { Access write, update, reads[2]; } Cell;
 // Memory that a kernel may use. `cells` has one for each 2^shift bytes, or is null.
 typedef struct { char* base; u64 size; Cell* cells; u64 shift, is_shared; } Object;
 typedef struct {
@@ -168,6 +169,14 @@ static int conflicts(Access* a, Thread* t, u32 how, Object* o) {
     return !(a->how & exempt && how & exempt) && !is_before(a, t, o);
 }
 
+// A warp's own barrier orders all its readers at once, so two of different warps are kept.
+static void note_read(Cell* c, Access now, Thread* t, Object* o) {
+    Access *a = c->reads, *b = a + 1;
+    int are_apart = a->block != b->block || a->thread / LANES != b->thread / LANES;
+    if (is_before(a, t, o)) *a = now;
+    else if (!are_apart || is_before(b, t, o)) *b = now;
+}
+
 // This comes before an access that is within its object.
 void __wb_check(Thread* t, u32 site, int object, char* address, u64 size, u32 how, u32 alignment) {
     Block* b = t->block;
@@ -189,6 +198,7 @@ void __wb_check(Thread* t, u32 site, int object, char* address, u64 size, u32 ho
     for (Cell* c = first; c <= last; c++) {
         int is_settled = c->write.how & AGREED && !(how & WRITE) && c->write.time >= b->began;
         Access* other = !is_settled && conflicts(&c->write, t, how, o) ? &c->write : NULL;
+        if (conflicts(&c->update, t, how, o)) other = &c->update;
         for (int i = 0; i < 2 && how & WRITE; i++)
             if (conflicts(&c->reads[i], t, how, o)) other = &c->reads[i];
         if (other) {
@@ -199,11 +209,12 @@ void __wb_check(Thread* t, u32 site, int object, char* address, u64 size, u32 ho
             b->doubt = report, b->doubted = address, now.how |= AGREED;
             memcpy(b->before, address, size);
         }
-        unwritten += o->is_shared && c->write.time < b->began;
+        unwritten += o->is_shared && c->write.time < b->began && c->update.time < b->began;
         int is_own = c->write.time >= b->barrier && c->write.thread == t->rank;
-        if (how & WRITE) c->write = now;
+        if (how & WRITE && how & ATOMIC) c->update = now;
+        else if (how & WRITE) c->write = now, c->update.time = 0;
         // Whatever would race with reading back one's own value races with its write.
-        else if (!is_own || c->write.how & ATOMIC) c->reads[!is_before(c->reads, t, o)] = now;
+        else if (!is_own) note_read(c, now, t, o);
     }
     // A struct is copied with its padding, and an exchange may be the first to write.
     int uses = how & ATOMIC ? !(how & COPY) : !(how & (WRITE | PADDING));
@@ -252,13 +263,16 @@ int __wb_printf(Thread* t, u32 site, char* text, ...) {
     va_start(values, text);
     int count = 0;
     for (const char* format = checked_text(t, site, text); *format;) {
-        char piece[32] = "", *out = launch->output + launch->printed;
+        char piece[64] = "", *out = launch->output + launch->printed;
         u64 room = launch->room - launch->printed;
-        u64 length = *format == '%' ? 1 + strspn(format + 1, "-+ #0123456789.hlzjt") : 0;
+        u64 length = *format == '%' ? 1 + strspn(format + 1, "-+ #0123456789.*hlzjt") : 0;
         char kind = length && length < 30 ? format[length] : 0;
         int written;
         if (kind && strchr("fFeEgGaAdiouxXcps", kind)) {
-            memcpy(piece, format, length + 1);
+            for (u64 i = 0, end = 0, stars = 0; i <= length; i++) {
+                if (format[i] != '*') piece[end++] = format[i];
+                else if (stars++ < 2) end += sprintf(piece + end, "%d", va_arg(values, int));
+            }
             if (strchr("fFeEgGaA", kind)) {
                 written = snprintf(out, room, piece, va_arg(values, double));
             } else {

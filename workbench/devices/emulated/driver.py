@@ -1,12 +1,14 @@
 """One runtime's memory and launches on `cuda:cpu`. Each operation ends before it returns."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from workbench.basics.clock import now
 from workbench.devices.base import SCRATCH_BYTES, Driver, Ended, Fence, Kernel, Scratch, Window
-from workbench.devices.emulated.launching import Launch, Memory
+from workbench.devices.emulated.launching import Launch, Memory, grid_and_block
+from workbench.devices.emulated.reports import LANES
 from workbench.devices.launch_limits import Geometry
 from workbench.devices.verdicts import Verdict
 from workbench.engine.constants import Lane
@@ -18,8 +20,8 @@ class EmulatedDriver(Driver):
     def __init__(self, cores: int) -> None:
         self._cores, self._scratch = cores, Memory.new(SCRATCH_BYTES)
         self.checks_everything = False
-        # The kernels in whose sample of blocks the checker has found nothing.
-        self._passed: set[Kernel] = set()
+        # The cases in whose sample of blocks the checker has found nothing.
+        self._passed: set[Hashable] = set()
 
     def allocate(self, nbytes: int) -> Memory:
         # The engine passes a buffer on to any copy of the same class.
@@ -44,7 +46,10 @@ class EmulatedDriver(Driver):
         number = np.zeros(1, np.int32)
         if verdict := args[-1] if args and isinstance(args[-1], Verdict) else None:
             values[-1] = Memory(number, number.ctypes.data, number.nbytes, is_watched=False)
-        checks = "all" if self.checks_everything else "none" if kernel in self._passed else "sample"
+        # A first try on a small array cannot show a race between warps or blocks.
+        grid, block = grid_and_block(geometry)
+        case = kernel, math.prod(block) > LANES, *(length > 1 for length in (*grid, *block))
+        checks = "all" if self.checks_everything else "none" if case in self._passed else "sample"
         launch = Launch(kernel, values, geometry, checks)
         began = now()
         try:
@@ -53,7 +58,7 @@ class EmulatedDriver(Driver):
             # A kernel's own reason explains whatever its other threads went on to do.
             if verdict:
                 verdict.judge(int(number[0]))
-        self._passed.add(kernel)
+        self._passed.add(case)
         return Ended(began, now())
 
     def close(self) -> None:

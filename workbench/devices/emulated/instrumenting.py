@@ -125,7 +125,9 @@ class Instrumented:
             if name.startswith("llvm.") and not name.startswith("llvm.nvvm"):
                 continue
             if re.search(r"\b(ptr|void)\b|\(\)", text) or not hasattr(maths, name):
-                raise BuildError(f"It calls {plain(symbol)}, which is not defined. {LACK}")
+                # CUDA's own functions have C linkage.
+                remedy = "Give it a body, or `#include` that." if name[:2] == "_Z" else LACK
+                raise BuildError(f"It calls {plain(symbol)}, which is not defined. {remedy}")
             yield text.replace(symbol, f"@{name}")
 
 

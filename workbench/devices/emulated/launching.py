@@ -20,7 +20,7 @@ BLOCK_SECONDS = 20.0
 # A sample ends after this many accesses, which take a fraction of a second.
 _SAMPLED_ACCESSES = 30_000_000
 _SMALL_GRID = 64
-_CELL_BYTES, _PRINTED_BYTES = 36, 1 << 20
+_CELL_BYTES, _PRINTED_BYTES = 48, 1 << 20
 # For fewer threads, starting on another core costs more than it is likely to gain.
 _THREADS_FOR_A_CORE = 512
 _NO_RESERVE = 0x4000
@@ -57,6 +57,12 @@ class _Launch(ctypes.Structure):
     )
 
 
+def grid_and_block(geometry: Geometry) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    block = (*(geometry.block or DEFAULT_BLOCKS[len(geometry.threads)]), 1, 1)[:3]
+    pairs = zip((*geometry.threads, 1, 1), block, strict=False)
+    return tuple(-(-count // size) for count, size in pairs), block
+
+
 class Launch:
     """`args` are buffers and NumPy scalars. `checks` is "none", "sample" or "all"."""
 
@@ -64,9 +70,7 @@ class Launch:
         self, kernel: EmulatedKernel, args: Sequence[object], geometry: Geometry, checks: str
     ) -> None:
         self._kernel, self._library, code = kernel, kernel.library, kernel.code
-        self._block = (*(geometry.block or DEFAULT_BLOCKS[len(geometry.threads)]), 1, 1)[:3]
-        pairs = zip((*geometry.threads, 1, 1), self._block, strict=False)
-        self._grid = tuple(-(-count // size) for count, size in pairs)
+        self._grid, self._block = grid_and_block(geometry)
         self._blocks = math.prod(self._grid)
         self._checked = [] if checks == "none" else self._to_check(checks)
         # What the launch's pointers point to.

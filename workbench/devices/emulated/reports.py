@@ -11,6 +11,8 @@ import numpy as np
 from workbench.devices.emulated.instrumenting import How, Instrumented
 from workbench.devices.verdicts import at_lines
 
+LANES = 32
+
 
 class Kind(IntEnum):
     """As in blocks.c."""
@@ -131,11 +133,14 @@ class Explainer:
         space = "shared" if variable and variable.is_shared else "global"
         other = self._thread(report.other_thread, report.other_block)
         verbs = self._verb(report.site), self._verb(report.other_site)
+        is_one_warp = report.thread // LANES == report.other_thread // LANES
         if report.block != report.other_block:
             remedy = (
                 "Blocks run in any order, and no barrier joins them. Use an atomic, write to "
                 "another array, or split the work into two kernels."
             )
+        elif self._code.sites[report.site].how & How.VOLATILE and is_one_warp:
+            remedy = "A warp's threads need not keep in step. Put __syncwarp() between them."
         elif verbs == ("writes", "writes"):
             remedy = "Let one thread write it, use an atomic, or put __syncthreads() between them."
         else:

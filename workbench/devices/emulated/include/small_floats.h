@@ -22,6 +22,7 @@ template <int DIGITS> float __wb_widen(unsigned short bits) {
 #define __WB_SMALL_BINARY(T, op, name) \
     inline T __h##name(T a, T b) { return float(a) op float(b); } \
     inline T##2 __h##name##2(T##2 a, T##2 b) { return {__h##name(a.x, b.x), __h##name(a.y, b.y)}; } \
+    inline T __h##name##_rn(T a, T b) { return __h##name(a, b); } \
     inline T operator op(const T& a, const T& b) { return __h##name(a, b); } \
     inline T##2 operator op(const T##2& a, const T##2& b) { return __h##name##2(a, b); } \
     inline T& operator op##=(T& a, const T& b) { return a = a op b; } \
@@ -33,10 +34,16 @@ template <int DIGITS> float __wb_widen(unsigned short bits) {
 #define __WB_SMALL_MATH(T, name, value) \
     inline T h##name(T a) { float x = a; return value; } \
     inline T##2 h2##name(T##2 a) { return {h##name(a.x), h##name(a.y)}; }
+#define __WB_SMALL_INTEGER(T, t, DIGITS, mode, how, I, i) \
+    inline T __##i##2##t##_##mode(I x) { return T##_raw{__wb_narrow<DIGITS, how>(x)}; } \
+    inline I __##t##2##i##_##mode(T x) { return how(float(x)); }
 #define __WB_SMALL_ROUNDING(T, t, DIGITS, mode, how) \
     inline T __float2##t##_##mode(float x) { return T##_raw{__wb_narrow<DIGITS, how>(x)}; } \
-    inline T __int2##t##_##mode(int x) { return T##_raw{__wb_narrow<DIGITS, how>(x)}; } \
-    inline int __##t##2int_##mode(T x) { return how(float(x)); }
+    __WB_SMALL_INTEGER(T, t, DIGITS, mode, how, int, int) \
+    __WB_SMALL_INTEGER(T, t, DIGITS, mode, how, unsigned, uint) \
+    __WB_SMALL_INTEGER(T, t, DIGITS, mode, how, long long, ll) \
+    __WB_SMALL_INTEGER(T, t, DIGITS, mode, how, short, short) \
+    __WB_SMALL_INTEGER(T, t, DIGITS, mode, how, unsigned short, ushort)
 
 #define __WB_SMALL_FLOAT(T, t, DIGITS) \
     struct T##_raw { unsigned short x; }; \
@@ -71,6 +78,10 @@ template <int DIGITS> float __wb_widen(unsigned short bits) {
     inline bool __hne(T a, T b) { return a < b || a > b; } \
     inline T __hneg(T a) { return -float(a); } \
     inline T operator-(const T& a) { return __hneg(a); } \
+    inline T& operator++(T& a) { return a += T(1); } \
+    inline T& operator--(T& a) { return a -= T(1); } \
+    inline T operator++(T& a, int) { T old = a; return ++a, old; } \
+    inline T operator--(T& a, int) { T old = a; return --a, old; } \
     inline T __habs(T a) { return fabsf(a); } \
     inline T __hmin(T a, T b) { return fminf(a, b); } \
     inline T __hmax(T a, T b) { return fmaxf(a, b); } \
