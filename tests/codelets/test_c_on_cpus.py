@@ -13,6 +13,7 @@ import scipy.sparse
 from threadpoolctl import threadpool_info
 
 import workbench as wb
+from workbench.codelets.c import unit
 from workbench.devices import toolchain
 
 pytest.importorskip("ziglang")
@@ -109,6 +110,16 @@ def test_a_struct_by_value_beside_a_numba_variant(target):
             assert y.read()[0] == 2.5 * last + 0.25
 
 
+def test_a_parameters_type_may_have_commas_but_is_no_container():
+    source = "#include <array>\nvoid k(std::array<double, 2>* p, double* y) { *y = (*p)[1]; }"
+    pairs = np.array([([1, 2],)], [("both", "f8", 2)])
+    wb.codelet(source, target="cpp", modes="p=R")(pairs, y := np.zeros(1))
+    assert y[0] == 2
+    for parameter, remedy in [("std::vector<int>& y", "y_size"), ("auto* y", "<class T>")]:
+        with pytest.raises(wb.CompileError, match=remedy):
+            wb.codelet(f"#include <vector>\nvoid k({parameter}) {{}}", target="cpp")
+
+
 def test_a_sparse_matrix_a_reduction_and_scratch():
     source = """void total(const double* a_data, const int* a_indices, const int* a_indptr,
                            long a_shape0, double* rows, double* sum) {
@@ -157,6 +168,21 @@ def test_a_library_by_its_path_or_its_name(tmp_path):
         wb.codelet("def k(y: wb.RW): pass", libraries="m")
 
 
+def test_a_librarys_headers_are_found_and_a_large_one_is_not_written_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(unit, "_SYSTEM_FOLDERS", [tmp_path])
+    (tmp_path / "math.h").write_text("#error The compiler's own comes first.")
+    (tmp_path / "pairs.h").write_text("#include <math.h>\ntypedef double pair[2];")
+    source = "#include <pairs.h>\nvoid k(pair* z, uintmax_t n) { z[0][1] = sqrt(n); }"
+    wb.codelet(source, target="c")(z := np.zeros(1, complex), 4)
+    assert z[0] == 2j
+    (tmp_path / "large.h").write_text("\n\n" * unit._MOST_LINES + "#include <value.h>")
+    for value in (1, 2):
+        (tmp_path / "value.h").write_text(f"#define VALUE {value}")
+        large = wb.codelet("#include <large.h>\nvoid k(int* y) { *y = VALUE; }", target="c")
+        large(y := np.zeros(1, np.int32))
+        assert (y[0], "define" in large.source("c")) == (value, False)
+
+
 def test_it_calls_the_blas_that_scipy_brings():
     scipy.linalg.norm([1.0])
     found = [each["filepath"] for each in threadpool_info() if "scipy.libs" in each["filepath"]]
@@ -191,6 +217,7 @@ def test_what_cannot_be_a_kernel_is_refused(target):
         ("void a(double* y) {} void b(double* y) {}", {}, "several kernels: a, b"),
         ("void k(double* y) { double* z = y; *y = 1; }", {"modes": "y=R"}, "wb.R"),
         ("plain nonsense", {}, "No kernel was found"),
+        ("#include <nowhere.h>\nvoid k(double* y) {}", {}, "not found\n.*`include=`"),
     ]:
         with pytest.raises(wb.CompileError, match=reason):
             wb.codelet(source, target=target, **settings)

@@ -92,7 +92,7 @@ def test_a_mistake_shows_at_its_line_at_once_but_what_it_lacks_only_at_a_call():
     for slip in ("__syncthread();", "cuda_a;", "text = 1;"):
         with pytest.raises(wb.CompileError, match="undeclared"):
             wb.codelet(ADD.replace("a;", f"a; {slip}"), target="cuda")
-    with pytest.raises(wb.CompileError, match="calls f, which is not defined. Give it a body"):
+    with pytest.raises(wb.CompileError, match=r"calls f, which is not defined\. Give it a body"):
         wb.codelet("__device__ double f(double);" + ADD.replace("a;", "f(a);"), target="cuda")
     for lack in ("#include <mma.h>\n" + ADD, ADD.replace("a;", 'a; asm("exit;");')):
         kept = wb.codelet(lack, target="cuda")

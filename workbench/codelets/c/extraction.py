@@ -23,7 +23,9 @@ from workbench.codelets.c.libclang import (
 )
 from workbench.codelets.c.parsing import parse
 from workbench.codelets.c.text import (
+    DEFINITION,
     DIRECTIVE,
+    INCLUDE,
     Edit,
     Span,
     edited,
@@ -34,8 +36,6 @@ from workbench.codelets.c.text import (
 _HOST_CODE = re.compile(
     r"\bmain\s*\(|<<<|\bcuda(?:Malloc|Memcpy|Free|Launch|DeviceSync|GetDevice|GetErrorString)"
 )
-_DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)((?:.*\\\n)*.*)", re.M)
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:<([^>\n]+)>|"([^"\n]+)")', re.M)
 _WORD = re.compile(r"[A-Za-z_]\w*|##")
 _SCOPE = re.compile(r"\s*(?:(?:inline\s+)?namespace\b[\w:\s]*|extern\s*)")
 _LEAD = re.compile(r"(?:\s|(?:public|private|protected)\s*:)*")
@@ -87,8 +87,8 @@ def extract(
 
 def _unwanted_includes(text: str, is_program: bool) -> Iterator[Edit]:
     code = without_comments(text, keep_strings=True)
-    used = _INCLUDE.sub("", code)
-    for found in _INCLUDE.finditer(code):
+    used = INCLUDE.sub("", code)
+    for found in INCLUDE.finditer(code):
         if not headers.is_wanted(found[1] or found[2], used, is_program):
             yield *found.span(), ""
 
@@ -100,7 +100,7 @@ class _Outline:
         self.is_program = bool(_HOST_CODE.search(tree.code))
         self._code = without_directives(tree.code)
         self._macros = defaultdict[str, set[str]](set)
-        for name, meaning in _DEFINITION.findall(everything):
+        for name, meaning in DEFINITION.findall(everything):
             self._macros[name].update(_WORD.findall(meaning))
         self._macro_ends = dict(tree.span(c.extent) for c in tree.directives("MACRO_INSTANTIATION"))
         self.is_balanced = self._code.count("{") == self._code.count("}")

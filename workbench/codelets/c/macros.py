@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from workbench.codelets.c.text import Edit, device_macros, edited, without_comments
+from workbench.codelets.c.text import DEFINITION, Edit, device_macros, edited, without_comments
 
 _PROBE = "wb__value_of_macro"
 _WORD = re.compile(r"\S+")
@@ -31,7 +31,7 @@ def redefined(text: str, defines: Mapping[str, str]) -> str:
     # A comment may begin on such a line and go on, so only the code is taken out.
     code, head, edits = without_comments(text, keep_strings=True), "", list[Edit]()
     for name, value in defines.items():
-        own = list(re.finditer(rf"^[ \t]*#[ \t]*define[ \t]+({name})\b(?:.*\\\n)*.*", code, re.M))
+        own = [found for found in DEFINITION.finditer(code) if found[1] == name]
         head += "" if own else f"#define {name} {value}\n"
         for found in own:
             edits.append((*found.span(1), f"{name} {value}"))

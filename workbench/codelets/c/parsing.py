@@ -87,13 +87,19 @@ _NUMBERS = {
     "ulonglong": "unsigned long long",
 }
 _VECTOR = re.compile(rf"({'|'.join(_NUMBERS)})(16|[1-48])")
-_WIDTHS = {8: "char", 16: "short", 32: "int", 64: "long"}
+_WIDTHS = {"8": "char", "16": "short", "32": "int", "64": "long"}
+_WIDTHS |= {f"_least{bits}": name for bits, name in _WIDTHS.items()}
+_WIDTHS |= dict.fromkeys(["ptr", "max", "_fast16", "_fast32", "_fast64"], "long")
+_WIDTHS["_fast8"] = "char"
 _ALIASES = {
-    **{f"int{bits}_t": f"signed {name}" for bits, name in _WIDTHS.items()},
-    **{f"uint{bits}_t": f"unsigned {name}" for bits, name in _WIDTHS.items()},
+    **{
+        f"{u}int{width}_t": f"{sign} {name}"
+        for u, sign in (("", "signed"), ("u", "unsigned"))
+        for width, name in _WIDTHS.items()
+    },
     **{name: _NUMBERS[name] for name in ("uchar", "ushort", "uint", "ulong")},
-    **dict.fromkeys(["ptrdiff_t", "intptr_t", "clock_t", "ssize_t", "time_t"], "long"),
-    **dict.fromkeys(["size_t", "uintptr_t"], "unsigned long"),
+    **dict.fromkeys(["ptrdiff_t", "clock_t", "ssize_t", "time_t"], "long"),
+    "size_t": "unsigned long",
     **dict.fromkeys(["half", "__half"], "_Float16"),
     "cufftReal": "float",
     "cufftDoubleReal": "double",
@@ -130,11 +136,17 @@ _COOPERATIVE_GROUPS = """namespace cooperative_groups {
     };
     thread_block this_thread_block(); grid_group this_grid(); template <class G> void sync(G);
 }"""
+# Those that a function for the CPU may be tried with. They are declared so that it can be told no.
+CONTAINERS = ("vector", "span", "valarray")
+_ARRAY = "template <class T, unsigned long N> struct array { T each[N]; };"
+_LIMITS = """template <class T> struct numeric_limits {
+    static T min(), max(), lowest(), epsilon(), infinity(), quiet_NaN();
+};"""
 # Declared if the source has the word: it may open them again, but cannot mean something else.
 _NAMESPACES = {
     "cooperative_groups": _COOPERATIVE_GROUPS,
     "thrust": f"namespace thrust {{ {_COMPLEX_TEMPLATE} }}",
-    "std": f"namespace std {{ {_STANDARD_LIBRARY} {_COMPLEX_TEMPLATE} }}"
+    "std": f"namespace std {{ {_STANDARD_LIBRARY} {_COMPLEX_TEMPLATE} {_LIMITS} }}"
     "namespace cuda { namespace std = ::std; }",
 }
 
@@ -153,6 +165,8 @@ def parse(text: str, target: str, options: Sequence[str], *, bodies: bool = True
             prelude += f"namespace std {{ template <class A, class... B> A {name}(A, B...); }}"
     elif target == "cpp":  # The standard's own is aligned as its parts are.
         prelude += _NAMESPACES["std"].replace("alignas(2 * sizeof(T))", "")
+        own = {name: f"template <class> struct {name};" for name in CONTAINERS} | {"array": _ARRAY}
+        prelude += "".join(f"namespace std {{ {own[n]} }}" for n in own if f"<{n}>" in code)
     declared, uses = dict[str, str](), dict[str, str]()
     for _ in range(_MOST_PARSES):
         tree = Tree(text, prelude + "\n".join(declared.values()), arguments, bodies)

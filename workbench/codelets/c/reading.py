@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from workbench.codelets.c import headers, libclang, types
 from workbench.codelets.c.constants import as_parameters
 from workbench.codelets.c.dialects import HOST_LANGUAGES
@@ -20,7 +22,7 @@ from workbench.codelets.c.libclang import (
     type_kind,
 )
 from workbench.codelets.c.lowering import trace_of
-from workbench.codelets.c.parsing import parse
+from workbench.codelets.c.parsing import CONTAINERS, parse
 from workbench.codelets.c.templates import instantiate, is_template
 from workbench.codelets.c.text import (
     COMMENT_OR_STRING,
@@ -47,6 +49,7 @@ _TEXTURE = re.compile(
     r"(?:texture|surface)(?=\s*<\s*[a-z][\w ]*,))\b"
 )
 _IMAGE = re.compile(r"\b(?:image[123]d\w*_t|sampler_t)\b")
+_WHAT_BINDS = "Take a number by value, and an array as in `double* y, long y_size`."
 _MOST_REWRITES = 6
 
 
@@ -265,9 +268,13 @@ def _is_within(position: int, spans: Iterable[Span]) -> bool:
 def _separators(tree: Tree, kernel: Cursor) -> list[int]:
     """Return where the parentheses of a parameter list are, and the commas between them."""
     code, name_end, found, depth = tree.code, tree.position(kernel.location), [], 0
+    # A type may have commas of its own, as in `Vector<float, 3>`.
+    heads = [
+        (tree.position(c.extent.start), tree.position(c.location)) for c in parameters_of(kernel)
+    ]
     for mark in re.compile(r"[(),]").finditer(code, name_end):
         depth += mark[0] == "("
-        if depth == 1:
+        if depth == 1 and not _is_within(mark.start(), heads):
             found.append(mark.start())
         depth -= mark[0] == ")"
         if not depth:
@@ -283,7 +290,8 @@ def _parameter(tree: Tree, cursor: Cursor, separators: list[int]) -> CParameter:
     start = stop - len(re.sub(r"^\s*(\[\[.*?\]\]\s*)*", "", tree.code[before:stop]))
     whole, line = declared.get_canonical(), cursor.location.line
     if not name or type_kind(whole).endswith("REFERENCE"):
-        raise ParseError(f"`{tree.text[start:stop]}` needs a type and a name, and no `&`.", line)
+        reason = f"`{tree.text[start:stop]}` needs a type and a name, and no `&`. {_WHAT_BINDS}"
+        raise ParseError(reason, line)
     pointer, held = types.is_pointer(whole), types.pointee_of(whole)
     element = types.element_of(held)
     if problem := _unbindable(name, element, f"{tree.code[start:at]} {whole.spelling}", tree.code):
@@ -294,6 +302,10 @@ def _parameter(tree: Tree, cursor: Cursor, separators: list[int]) -> CParameter:
     if not libclang.is_invalid(cursor) and types.is_known(declared):
         spelling = types.spelling_of(element)
         dtype, lane = types.dtype_of(element), types.lane_of(element)
+        # FFTW and others write a complex number as `double[2]`.
+        is_real = dtype is not None and dtype.kind == "f"
+        if is_real and held != whole and held.get_size() == 2 * element.get_size() > 4:
+            dtype, lane = np.dtype(f"c{held.get_size()}"), dtype
     value = f"{name}[0]" if pointer else name
     first = held.get_array_element_type() if type_kind(whole) in types.ARRAYS else held
     return CParameter(
@@ -316,6 +328,8 @@ def _parameter(tree: Tree, cursor: Cursor, separators: list[int]) -> CParameter:
 def _unbindable(name: str, element: Type, spellings: str, code: str) -> str | None:
     if _IMAGE.search(spellings):
         return f"{name!r} is for images, which no argument can be. Take an array, and index that."
+    if found := re.search(rf"\bstd::({'|'.join(CONTAINERS)})\b", spellings):
+        return f"{name!r} is a `{found[0]}`, which no argument can be. {_WHAT_BINDS}"
     if type_kind(element) == "POINTER":
         return (
             f"{name!r} points to pointers, which no argument can be. Take one array with one `*`, "

@@ -39,6 +39,9 @@ def instantiate(
     """
     kernel = _overload(tree, kernels, given, options)
     start, stop = tree.span(kernel.extent)
+    if any(re.search(r"\bauto\b", c.type.spelling) for c in parameters_of(kernel)):
+        reason = "A parameter is `auto`. Begin with `template <class T>`, and make it a `T`."
+        raise ParseError(reason, kernel.location.line)
     texts, head_end = in_angle_brackets(tree.code, start)
     edits: list[Edit] = [(*tree.span(k.extent), "") for k in kernels if k != kernel]
     alone = edited(tree.text, edits)

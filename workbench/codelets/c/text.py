@@ -14,7 +14,8 @@ COMMENT_OR_STRING = re.compile(
 )
 DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.M)
 _CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:el)?if((?:.*\\\n)*.*)", re.M)
-_DEFINITION = re.compile(r"#[ \t]*define[ \t]+(\w+)")
+DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)((?:.*\\\n)*.*)", re.M)
+INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>)', re.M)
 _COMPILERS_OWN = re.compile(r"\b(?:__|cl_|CL_|CUDA|FP_)\w+")
 _SAME_EVERYWHERE = {"__CUDACC__", "__CUDACC_RTC__", "__cplusplus"}
 
@@ -78,6 +79,6 @@ def device_macros(code: str) -> set[str]:
     They are the compiler's own that a condition tests, and then all that are defined twice.
     """
     tested = set(_COMPILERS_OWN.findall(" ".join(_CONDITION.findall(code))))
-    definitions = Counter(_DEFINITION.findall(code))
+    definitions = Counter(name for name, _ in DEFINITION.findall(code))
     own = tested - _SAME_EVERYWHERE - set(definitions)
     return own and own | {name for name, count in definitions.items() if count > 1}

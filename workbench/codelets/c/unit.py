@@ -2,13 +2,16 @@
 
 The compiler, libclang and the caches then all see one text, which is fixed when the variant is
 defined. A header is written out under any condition, since a device may take a branch that libclang
-does not. Lines are traced back here, since not every compiler heeds `#line`.
+does not. Lines are traced back here, since not every compiler heeds `#line`. Only a large library
+of headers for the CPU, such as Eigen, is left where it is.
 """
 
 import copy
 import os
 import re
 import shlex
+import sys
+import sysconfig
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -17,21 +20,27 @@ from workbench.basics.places import quote
 from workbench.codelets.c.dialects import HOST_LANGUAGES
 from workbench.codelets.c.headers import STAND_INS, is_known
 from workbench.codelets.c.macros import redefined
-from workbench.codelets.c.text import ParseError, without_comments
+from workbench.codelets.c.text import INCLUDE, ParseError, without_comments
 from workbench.codelets.source import Source
+from workbench.devices import toolchain
 from workbench.errors import CompileError
 from workbench.models.footprints import short_hash
 
 Folders: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
-_INCLUDE = re.compile(r'\s*#\s*include\s*(?:"([^"]+)"|<([^>]+)>)')
 _DIRECTIVE = re.compile(r"\s*#\s*(\w+)")
 _GUARD = re.compile(r"\s*#\s*ifndef\s+(\w+)\s*#\s*define\s+\1\b.*#\s*endif\s*", re.S)
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.M)
 _SIGN_OF_C = re.compile(r"#[ \t]*(?:include|define|pragma)|\)\s*\{|\}\s*;")
-_MOST_UNCHECKED = 2**16
+_MOST_UNCHECKED, _MOST_LINES = 2**16, 20_000
+_SYSTEM_FOLDERS = [Path(each, "include") for each in (sys.prefix, "/usr/local", "/usr")]
+_SYSTEM_FOLDERS.append(Path("/usr/include", sysconfig.get_config_var("MULTIARCH") or ""))
 # What comes with code that is copied from a web page, or saved on Windows.
 _INVISIBLE = str.maketrans("\u00a0\r", " \n", "\ufeff\u200b")
+
+
+class _TooLongError(Exception):
+    pass
 
 
 class Unit:
@@ -52,7 +61,17 @@ class Unit:
         # For each header that counts only once, the conditions under which it has been written.
         self._written: dict[Path, list[tuple[int, ...]]] = {}
         self._take_options(shlex.split(options) if isinstance(options, str) else options)
-        self._write(source, (), ())
+        # The folder of the last header, and those whose headers the compiler must read itself.
+        self._last_folder: Path | None = None
+        self._left: list[Path] = []
+        start = len(self._lines)
+        while True:
+            try:
+                self._write(source, (), ())
+                break
+            except _TooLongError as error:
+                self._leave(*error.args)
+                del self._lines[start:], self._origins[start:]
         self.text = "\n".join(self._lines)
 
     def redefined(self, defines: Mapping[str, str]) -> "Unit":
@@ -93,6 +112,16 @@ class Unit:
             else:
                 self._add(f"#define {name} {meaning if equals else 1}", "build options", 0)
 
+    def _leave(self, folder: Path) -> None:
+        # The cache does not see its files.
+        changed = max(file.lstat().st_ctime_ns for file in folder.rglob("*"))
+        self.options.append(f"-DWB__FOLDER{len(self._left)}={changed}")
+        # They may need those of any other folder.
+        self.options += [f"-idirafter{each}" for each in self._folders + _SYSTEM_FOLDERS]
+        self._left.append(folder)
+        self._last_folder = None
+        self._written.clear()
+
     def _add(self, text: str, filename: str, line: int) -> None:
         self._lines.append(text)
         self._origins.append((filename, line))
@@ -125,13 +154,13 @@ class Unit:
         pairs = zip(text.split("\n"), code.split("\n"), strict=True)
         for number, (line, bare) in enumerate(pairs, start=1):
             word = (found_word := _DIRECTIVE.match(bare)) and found_word[1]
-            if word == "include" and not _INCLUDE.match(line):
+            if word == "include" and not INCLUDE.match(line):
                 line = self._spelled_out(line, source.filename, number)
             if word in ("elif", "else", "endif"):
                 del branches[-1:]
             if word in ("if", "ifdef", "ifndef", "elif", "else"):
                 branches.append(len(self._lines))
-            named = _INCLUDE.match(line) if word == "include" else None
+            named = INCLUDE.match(line) if word == "include" else None
             if named and (found := self._find(named, source)):
                 line = line[named.end() :]
                 self._write(Source.read(found), within, (*outer, *branches[own_guard:]))
@@ -160,12 +189,27 @@ class Unit:
 
     def _find(self, named: re.Match[str], source: Source) -> Path | None:
         """Return the header that a line includes, unless the compiler must look for it."""
-        for folder in [source.folder, *self._folders] if named[1] else self._folders:
-            if (path := folder / (named[1] or named[2])).is_file():
+        name = named[1] or named[2]
+        if self._target in HOST_LANGUAGES and self._last_folder and len(self._lines) > _MOST_LINES:
+            raise _TooLongError(self._last_folder)
+        if named[1] and (path := source.folder / name).is_file():
+            return path
+        for folder in self._folders + self._system_folders(name):
+            if (path := folder / name).is_file():
+                if folder in self._left:
+                    return None
+                self._last_folder = folder
                 return path
         if named[1] and not is_known(named[1]) and named[1] not in self.missing:
             self.missing.append(named[1])
         return None
+
+    def _system_folders(self, header: str) -> list[Path]:
+        """They serve for other libraries than the standard ones, which the compiler brings."""
+        if not (self._target in HOST_LANGUAGES and toolchain.executable()):
+            return []
+        own = toolchain.standard_headers(HOST_LANGUAGES[self._target])
+        return [] if any(Path(word, header).is_file() for word in own) else _SYSTEM_FOLDERS
 
 
 def _folder(given: str | os.PathLike[str]) -> Path:

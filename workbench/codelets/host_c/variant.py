@@ -93,10 +93,19 @@ class HostVariant(CVariant):
             raise self.error(f"{RETURNS_A_VALUE} Make it `void`, and fail with `wb_fail`.")
         if "error: " not in log:
             raise self.error(log)
-        hint = self.unit.advice() * any(header in log for header in self.unit.missing)
+        hint = ""
+        if missing := re.search(r"'(.*)' file not found", log):
+            hint = f"\n{self._remedy_for(missing[1])}"
         if made != as_written and "const" in log:
             hint += "\nA pointer whose mode is wb.R is const. To write it, declare it wb.RW."
         raise self._explain(log, "Clang", hint)
+
+    def _remedy_for(self, header: str) -> str:
+        if header == "omp.h":
+            return "There is no OpenMP. To use every core, call the codelet on tiles."
+        if self.target == "c" and header.isidentifier():
+            return "That is a header of C++, whose target is `cpp`."
+        return "Install it, or give its folder with `include=` or `--include`."
 
     def _program(self, usage: Usage, adds_const: bool) -> Program:
         kernel, edits, opening = self.kernel, [], ""
