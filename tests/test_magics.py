@@ -82,6 +82,16 @@ def test_indices_are_checked_unless_the_magic_says_not_to(notebook):
     assert notebook.run(call) == "[2.]\n"
 
 
+def test_a_c_kernels_failure_is_shown_with_none_of_our_frames(notebook):
+    notebook.run('%%codelet opencl\n__kernel void refuse(__global double* y) { wb_fail("No."); }')
+    shown = notebook.run("refuse(np.zeros(1))  # The call.")
+    assert ("# The call." in shown, "RuntimeError: No." in shown, ".py" in shown) == (
+        True,
+        True,
+        False,
+    )
+
+
 def test_a_cell_that_fails_binds_no_plain_function_and_a_second_kernel_is_noticed(notebook):
     notebook.run("%%codelet\ndef never(y: wb.R):\n    y[0] = 1")
     assert "NameError" in notebook.run("never")

@@ -4,8 +4,11 @@ import argparse
 import re
 import shlex
 import sys
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from types import TracebackType
 from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
@@ -18,12 +21,15 @@ from workbench.codelets.definition import make_variant
 from workbench.codelets.python.functions import has_modes
 from workbench.codelets.source import Source
 from workbench.codelets.variant import KIND_OF_TARGET
-from workbench.errors import CompileError, DiskFullError
+from workbench.devices.verdicts import line_of, lines_of
+from workbench.errors import CompileError, DiskFullError, TaskError
 from workbench.execution.runtimes import open_runtimes
 from workbench.runs.recording import record
 from workbench.runs.run import Run, load
 from workbench.ui.cards.runs import run_card
 from workbench.ui.views import assets
+
+_PACKAGE = f"{Path(__file__).parents[1]}/"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -188,6 +194,20 @@ def _show_message_only(error: BaseException) -> list[str]:
     return [f"{type(error).__name__}: {error}"]
 
 
+def _show_callers_only(shell: Any, error: TaskError) -> Callable[[], list[str]]:
+    """The message has a C kernel's line, which two screens of our own frames would bury."""
+    cause = error.__cause__
+    if not (cause and (line_of(cause) or lines_of(cause)[0])):
+        raise AttributeError  # IPython then shows it as usual.
+    kept = None
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if not frame.f_code.co_filename.startswith((_PACKAGE, "<call of")):
+            kept = TracebackType(kept, frame, frame.f_lasti, line)
+    alone = TaskError(str(error))
+    vars(alone)["__notes__"] = getattr(error, "__notes__", [])
+    return partial(shell.InteractiveTB.structured_traceback, TaskError, alone, kept)
+
+
 def install(shell: Any) -> None:
     magics = _Magics(shell)
     shell.register_magic_function(magics.codelet, "cell", "codelet")
@@ -201,3 +221,4 @@ def install(shell: Any) -> None:
         display(script, raw=True)  # type: ignore[no-untyped-call]
     # The frames of a compile error are all ours. Its message has the user's line.
     CompileError._render_traceback_ = _show_message_only  # type: ignore[attr-defined]
+    TaskError._render_traceback_ = property(partial(_show_callers_only, shell))  # type: ignore[attr-defined]
