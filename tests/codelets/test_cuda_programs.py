@@ -119,6 +119,14 @@ def test_an_error_in_a_program_has_its_own_line(cuda):
         wb.codelet(PROGRAM.replace("p * TWO", "p * FOUR"), target="cuda", name="twice")
 
 
+def test_host_code_may_have_raw_strings_and_a_main_that_catches(cuda):
+    source = """const char* help = R"x(a { "\n __global__ void none() {)x";
+    __global__ void one(int* y) { *y = 1; }
+    int main() try { one<<<1, 1>>>(0); } catch (...) {}"""
+    wb.codelet(source, target="cuda")(y := np.zeros(1, "i4"))
+    assert y[0] == 1
+
+
 def test_a_program_may_lack_a_header_but_is_told_if_that_may_matter(cuda):
     source = '#include "timer.h"\n__global__ void one(int* y) { *y = 1; }\nint main() { tick(); }'
     wb.codelet(source, target="cuda")(y := np.zeros(1, "i4"))

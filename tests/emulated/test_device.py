@@ -86,16 +86,19 @@ def test_beside_a_gpu_it_runs_only_by_name_or_to_debug(c_codelet, on, debug, exp
         assert (tasks_there(), y.tolist()) == (expected, [1, 1, 1])
 
 
-def test_a_mistake_shows_at_its_line_at_once_but_what_it_lacks_only_at_a_call():
+def test_a_mistake_shows_at_its_line_at_once_but_what_it_lacks_only_warns():
     with pytest.raises(wb.CompileError, match=r"line 3:\n.*y\[i\] \+= a\nerror: expected ';'"):
         wb.codelet(ADD.replace("a;", "a"), target="cuda")
+    with pytest.raises(wb.CompileError, match=r"line 1:\n.*\nerror: expected '\)'"):
+        wb.codelet(ADD.replace(") {", " {"), target="cuda")
     for slip in ("__syncthread();", "cuda_a;", "text = 1;"):
         with pytest.raises(wb.CompileError, match="undeclared"):
             wb.codelet(ADD.replace("a;", f"a; {slip}"), target="cuda")
     with pytest.raises(wb.CompileError, match=r"calls f, which is not defined\. Give it a body"):
         wb.codelet("__device__ double f(double);" + ADD.replace("a;", "f(a);"), target="cuda")
     for lack in ("#include <mma.h>\n" + ADD, ADD.replace("a;", 'a; asm("exit;");')):
-        kept = wb.codelet(lack, target="cuda")
+        with pytest.warns(UserWarning, match="may have other mistakes"):
+            kept = wb.codelet(lack, target="cuda")
         with wb.Runtime(cpus=1), pytest.raises(wb.CompileError, match="may need a GPU"):
             kept(1, np.zeros(3))
 

@@ -3,6 +3,7 @@
 import os
 import re
 import textwrap
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -134,6 +135,8 @@ def check_on_devices(variant: CVariant, parameters: Sequence[Parameter]) -> None
                 variant.compile(device, usage)
             except Exception as error:
                 # The variant may be meant for a GPU elsewhere, which has more than the emulation.
-                is_beyond = not devices and emulated.is_lack(str(error))
-                if not (is_beyond or build_problem_of(device)):  # Or calls will say why.
+                if not devices and emulated.is_lack(str(error)):
+                    said = f"{error}\nIt is defined all the same, and may have other mistakes."
+                    warnings.warn(said, stacklevel=2)
+                elif not build_problem_of(device):  # Or calls will say why.
                     raise

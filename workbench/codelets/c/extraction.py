@@ -43,7 +43,7 @@ _FIXED_NUMBER = re.compile(r"(?:static\s+)?(const)\s+\w+\s+\w+\s*=(?:(?!\w\s*[(\
 _DECLARED = re.compile(r"(\w+)\s*[(=\[{;]")
 _LAUNCHED = re.compile(r"(\w+)(?:<[^<>]*>)?\s*<<<")
 _INSTANTIATION = re.compile(r"(extern\s+)?template\s+\w")
-_NEXT = re.compile(r"\s*(.?)", re.S)
+_NEXT = re.compile(r"\s*(catch\b|.?)", re.S)
 _CLASSES = {"STRUCT_DECL", "CLASS_DECL", "UNION_DECL", "CLASS_TEMPLATE"}
 _CLASSES |= {"CLASS_TEMPLATE_PARTIAL_SPECIALIZATION"}
 _FUNCTIONS = {"FUNCTION_DECL", "FUNCTION_TEMPLATE", "CXX_METHOD", "CONVERSION_FUNCTION"}
@@ -174,7 +174,9 @@ class _Outline:
                 continue
             own = slice(bisect.bisect_left(places, start), bisect.bisect_left(places, end))
             after = _NEXT.match(code, end)
-            goes_on = (after and after[1] in "{;,(=[") or max(ends[own], default=0) > end
+            goes_on = (after and after[1] in (*"{;,(=[", "catch")) or max(
+                ends[own], default=0
+            ) > end
             if mark == ";" or not goes_on or not (after and after[1]):
                 lead = _LEAD.match(code, start)
                 yield (lead.end() if lead else start, end), [c for _, c in placed[own]]

@@ -144,10 +144,12 @@ def _choose(
     found = {kernel.spelling: kernel for kernel in kernels}
     if not found:
         reason = f"No kernel was found. One begins `{_EXAMPLES[target]} name(parameters) {{`."
-        marker = re.search(r"__global__|\b(__)?kernel\b", tree.code) or re.search(r"\S", tree.code)
+        word = r"\b(__)?kernel\b" if target == "opencl" else "__global__"
+        marker = re.search(word, tree.code) or re.search(r"\S", tree.code)
         line = _line(tree, marker.start() if marker else 0)
-        # Most often a `;` is missing just before it.
+        # Most often a `;` is missing just before it, or a `)` in it.
         before = [m for m in tree.messages if m[0] <= line and m[1].startswith("expected ';'")]
+        before += [m for m in tree.messages if m[0] >= line and m[1] == "expected ')'"][:1]
         if before and marker and len(marker[0]) > 1:
             line, reason = before[-1][0], f"error: {before[-1][1]}"
         raise ParseError(reason, line)

@@ -9,7 +9,8 @@ Span: TypeAlias = tuple[int, int]
 Edit: TypeAlias = tuple[int, int, str]
 
 COMMENT_OR_STRING = re.compile(
-    r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"((?:\\.|[^"\\\n])*)"|\b\d\w*(?:'\w+)+|'(?:\\.|[^'\\\n])+'""",
+    r"""//(?:\\\n|[^\n])*|/\*.*?\*/|\bR"(?:\(.*?\)|\w+\(.*?\)\w+)"|"""
+    r""""((?:\\.|[^"\\\n])*)"|\b\d\w*(?:'\w+)+|'(?:\\.|[^'\\\n])+'""",
     re.S,
 )
 DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.M)
