@@ -291,3 +291,16 @@ def test_random_programs_are_not_disturbed(all_variants, request, loses):  # noq
         assert not any(node.bytes_used for node in nodes)
         departures += sum(("died" if loses else "retired") in (node.gone or "") for node in nodes)
     assert departures
+
+
+def test_a_device_joins_a_runtime_that_has_a_disk(start, add, tmp_path):
+    runtime, device = start(memory_limit={"host": 2**16}, spill_folder=tmp_path)
+    y = wb.zeros(2**15)
+    with wb.record() as run:
+        for on in ("cpu", "opencl", "cpu"):
+            for tile in y.tiles(2**12):
+                add.options(on=on)(1.0, tile)
+    assert (y.read() == 3).all()
+    assert list(runtime.statistics().nodes) == ["host", "disk", device.name]
+    assert runtime.statistics().nodes["disk"].peak_bytes > 0
+    assert len(run.simulate().tasks) == len(run.tasks)

@@ -61,7 +61,7 @@ def test_a_remote_gpu_goes_by_its_most_exact_name(one_site):
         one_site.edited(devices={"remote": 0, "remote/cuda": 1})
 
 
-def test_a_first_remote_node_is_like_the_host_and_the_disk_stays_last():
+def test_a_first_remote_node_is_like_the_host_and_the_disk_keeps_its_link():
     nodes = NodeInfo("host", "X", 2**30, 2**20), NodeInfo("disk", "", 0)
     known = Calibration((LinkInfo(0, 1, 0, 7),), durations=(Duration("cpu X", "m", "f", 8, 0.5),))
     alone = wb.Machine(nodes, (WorkerInfo("cpu:0", 0),), known)

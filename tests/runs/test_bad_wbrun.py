@@ -49,7 +49,6 @@ def check_refused(path, words):
         ("nodes 1 capacity", "8", r"nodes\[1\].capacity should be a whole number"),
         ("nodes 1 colour", "red", r"nodes\[1\] has 'colour'"),
         ("nodes 1", {"name": "cuda:0"}, r"nodes\[1\] lacks 'capacity'"),
-        ("nodes 1 name", "disk", "disk is not its last"),
         ("nodes 1 speed", 0, "speed of the node 'cuda:0'"),
         ("workers 1 node", 3, "on node 3"),
         ("workers 1 node", 2, "on the disk"),

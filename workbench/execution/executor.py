@@ -89,7 +89,7 @@ class Executor:
         self.engine = engine = Engine(CLOCK)
         self.drivers = {
             node: self._open(device, machine.nodes[node].limit)
-            for node, device in enumerate(machine.devices, start=1)
+            for node, device in machine.devices.items()
         }
         state = engine.state
         state.dry, state.stepping, state.keeps_host_copy = (
@@ -197,7 +197,10 @@ class Executor:
     @property
     def devices(self) -> Sequence[Device]:
         """All that the runtime has had, in the order of their nodes."""
-        return self.machine.devices
+        return tuple(self.machine.devices.values())
+
+    def device_at(self, node: int) -> Device:
+        return self.machine.devices[node]
 
     def add_device(self, device: Device) -> Latch:
         """Use one more device. The latch is set when calls can choose it."""
@@ -217,7 +220,7 @@ class Executor:
                 while not (joined.wait(0 if self.stepper else 1) or self.engine.state.closed):
                     if self.stepper:
                         self.stepper.run_errands()
-        return self.devices.index(device) + 1
+        return next(node for node, each in self.machine.devices.items() if each == device)
 
     def retire_device(self, name: str) -> Latch:
         """Stop using a device. The latch is set when its tasks have ended and its data is back."""

@@ -64,7 +64,7 @@ def measure(executor: Executor) -> Statistics:
     gpus = [node.name for node in executor.machine.nodes if node.is_gpu]
     peaks = [node.peak for node in records]
     if executor.machine.disk:
-        peaks[-1] = log.disk_peak
+        peaks[executor.machine.disk_node] = log.disk_peak
     addresses = {device.name: getattr(device, "address", None) for device in executor.devices}
     nodes = {
         node.name: NodeStatistics(

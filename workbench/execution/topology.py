@@ -1,7 +1,7 @@
 """The memory nodes and workers of a runtime, from what the user asked for."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from workbench.models.nodes import PYTHON_TASK_SECONDS, Node
 
 
 class Topology:
-    """The nodes are the host, the devices in their order, and with a limit on the host the disk."""
+    """The nodes are the host, the devices, with a limit on the host the disk, and all that join."""
 
     def __init__(
         self,
@@ -41,7 +41,9 @@ class Topology:
         self.emulated_node: Callable[[], int]
         # By a codelet's name and then by node: why its latest calls cannot run there.
         self.passed_over: dict[str, dict[int, str]] = {}
-        self.cpus, self.devices, self._given = cpus, tuple(devices), memory_limit
+        self.cpus, self._given = cpus, memory_limit
+        # By node. Other threads may be reading it, so it is replaced and never changed.
+        self.devices: Mapping[int, Device] = dict(enumerate(devices, start=1))
         # The nodes that take no more tasks, each with the reason; and those that soon will not.
         self.gone: dict[int, str] = {}
         self.leaving: set[int] = set()
@@ -51,8 +53,9 @@ class Topology:
         self.nodes = [Node("host", max(cpus, 1), limits.get("host"), self.infos[0].make)]
         self.workers = [WorkerInfo(f"cpu:{index}", HOST) for index in range(cpus)]
         for device in devices:
-            self._add_device(device, _limit(device, limits.get(device.name)), devices)
+            self._add_device(device, _limit(device, limits.get(device.name)), self.devices)
         self.disk: Disk | None = None
+        self.disk_node = len(self.nodes)
         if "host" in limits:
             self.disk = disk = Disk(_spill_folder(spill_folder), limits.get("disk"))
             self.infos.append(NodeInfo("disk", disk.hardware, disk.capacity, limits.get("disk")))
@@ -68,37 +71,33 @@ class Topology:
 
     def limit_for(self, device: Device) -> int:
         """Return the limit of a device that is to join. Raise if it cannot."""
-        if self.disk:
-            raise WorkbenchError(
-                f"{device.name} cannot join a runtime that has a limit on the host. Start the "
-                "runtime once all its devices are there, or name it in `devices=`."
-            )
         if len(self.nodes) >= MOST_NODES or any(device.name == n.name for n in self.nodes):
             raise WorkbenchError(
                 f"{device.name} cannot join: a runtime has each name once, and {MOST_NODES:,} "
                 "nodes at most, counting those that have left. Start a new runtime."
             )
-        return _limit(device, limits_by_node(self._given, [*self.devices, device]).get(device.name))
+        limits = limits_by_node(self._given, [*self.devices.values(), device])
+        return _limit(device, limits.get(device.name))
 
     def join(self, device: Device, limit: int) -> None:
-        """Add a device as the last node. Other threads may be reading, so `devices` is left."""
+        """Add a device as the last node. The caller puts it among `devices` once it can be used."""
         index, nodes = len(self.nodes), list(self.nodes)
-        for node, other in enumerate(self.devices, start=1):
+        for node, other in self.devices.items():
             if other.reaches(device):
                 nodes[node] = replace(nodes[node], peers=nodes[node].peers | {index})
         self.nodes = nodes
-        self._add_device(device, limit, [*self.devices, device])
+        self._add_device(device, limit, {**self.devices, index: device})
         self.least_limit = min(self.least_limit, limit)
 
     def lacks_gpu(self) -> bool:
         """Say whether "cuda" means `cuda:cpu`, which never hides a GPU that is out of order."""
-        if any(each.kind.endswith("cuda") and each.name != EMULATED for each in self.devices):
+        if any(d.kind.endswith("cuda") and d.name != EMULATED for d in self.devices.values()):
             return False
         return self._names_emulated or has_no_gpu()
 
     def present(self) -> list[tuple[int, Device]]:
         """Return the devices that take new calls, each after its node."""
-        numbered = enumerate(self.devices, start=1)
+        numbered = self.devices.items()
         return [
             (n, device) for n, device in numbered if n not in self.gone and n not in self.leaving
         ]
@@ -106,7 +105,7 @@ class Topology:
     def absent(self) -> list[tuple[Device, str]]:
         """Return the other devices, each with a sentence that says why."""
         leaving = {node: f"{self.nodes[node].name} is retiring." for node in self.leaving.copy()}
-        return [(self.devices[node - 1], why) for node, why in (self.gone | leaving).items()]
+        return [(self.devices[node], why) for node, why in (self.gone | leaving).items()]
 
     def notices(self) -> list[tuple[str, str]]:
         """Return a heading and a reason for each device that is left out or passed over."""
@@ -117,9 +116,8 @@ class Topology:
         left_out = [("Left out", reason) for reason in dict.fromkeys(map(str, self._problems))]
         return left_out + [(f"Passed over by {', '.join(n)}", why) for why, n in codelets.items()]
 
-    def _add_device(self, device: Device, limit: int, devices: Sequence[Device]) -> None:
-        numbered = enumerate(devices, start=1)
-        peers = frozenset(node for node, other in numbered if device.reaches(other))
+    def _add_device(self, device: Device, limit: int, devices: Mapping[int, Device]) -> None:
+        peers = frozenset(node for node, other in devices.items() if device.reaches(other))
         info = NodeInfo(device.name, device.hardware, device.capacity, limit, device.cores)
         node, name, workers = len(self.nodes), device.name, device.workers
         self.workers += [WorkerInfo(each, node) for each in worker_names(name, workers)]

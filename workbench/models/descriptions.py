@@ -7,13 +7,15 @@ from dataclasses import dataclass
 _DOUBLING_NODES = 120
 EMULATED = "cuda:cpu"
 """The CUDA device that the host's cores emulate."""
+DISK, FILES = "disk", "files"
+"""The nodes with no workers: where data spills, and the home of all that `wb.open` has opened."""
 
 
 @dataclass(frozen=True)
 class NodeInfo:
     """A memory node, such as `cuda:0`, with its hardware's name and its size and limit in bytes.
 
-    A `capacity` of 0 is not known. The disk is the node named "disk", and comes last.
+    A `capacity` of 0 is not known.
     """
 
     name: str
@@ -28,6 +30,10 @@ class NodeInfo:
     @property
     def kind(self) -> str:
         return kind_of(self.name)
+
+    @property
+    def is_storage(self) -> bool:
+        return self.kind in (DISK, FILES)
 
     @property
     def site(self) -> str:

@@ -31,7 +31,6 @@ def check_machine(
     require(len(nodes) <= MOST_NODES, f"it has over {MOST_NODES:,} nodes")
     require(len(workers) <= MOST_WORKERS, f"it has over {MOST_WORKERS:,} workers")
     require(nodes and nodes[0].name == "host", "its first node is not the host")
-    require(all(node.kind != "disk" for node in nodes[:-1]), "the disk is not its last node")
     check_distinct("node", (node.name for node in nodes))
     for node in nodes:
         what = f"the node {node.name!r:.80}"
@@ -44,7 +43,7 @@ def check_machine(
     for worker in workers:
         what = f"the worker {worker.name!r:.80}"
         require(0 <= worker.node < len(nodes), f"{what} is on node {worker.node}, which it lacks")
-        require(nodes[worker.node].kind != "disk", f"{what} is on the disk")
+        require(not nodes[worker.node].is_storage, f"{what} is on the disk")
         require((worker.number or 0) >= 0, f"{what} has a negative number")
     _check_calibration(calibration, len(nodes))
 

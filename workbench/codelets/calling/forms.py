@@ -99,7 +99,7 @@ def _built_in(usual: Outline, apart: bool, executor: Executor, node: int) -> Con
         launch = _move if node == HOST else _move_remotely
         given = move if node == HOST else Code.of(partial(_runner, move))
         return Converter(work, _label(executor, name, name)[0], partial(launch, given))
-    device, source = executor.devices[node - 1], soa.source(usual.dtype, kind, apart=apart)
+    device, source = executor.device_at(node), soa.source(usual.dtype, kind, apart=apart)
     try:
         kernel = device.compile(source, soa.KERNEL)
     except BuildError as error:
@@ -113,7 +113,7 @@ def _built_in(usual: Outline, apart: bool, executor: Executor, node: int) -> Con
 
 
 def _kind(executor: Executor, node: int) -> str:
-    return "cpu" if node == HOST else variant_kind(executor.devices[node - 1])
+    return "cpu" if node == HOST else variant_kind(executor.device_at(node))
 
 
 def _runner(move: Callable[..., None], device: None) -> Runner:
@@ -137,7 +137,7 @@ def _launch_built_in(kernel: Kernel, count: int, driver: Driver, buffers: Sequen
 def _users(
     caller: Any, arrays: list[Outline], packs: bool, executor: Executor, node: int
 ) -> Converter:
-    place, kind = "cpu" if node == HOST else executor.devices[node - 1].name, _kind(executor, node)
+    place, kind = "cpu" if node == HOST else executor.device_at(node).name, _kind(executor, node)
     if not any(variant.kind == kind for variant in with_translations(caller.variants)):
         raise NoWorkerError(
             f"A layout is wanted on {place}, but its codelet {caller.name} cannot run there. "

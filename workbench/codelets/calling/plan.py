@@ -108,7 +108,7 @@ class Plan:
         words = accumulate((-(-dtype.itemsize // WORD) for _, dtype in self.scalars), initial=0)
         self.scalar_words = dict(zip(self.scalars, words, strict=False))
         self.prints = any(
-            variant.prints and not isinstance(executor.devices[node - 1], RemoteDevice)
+            variant.prints and not isinstance(executor.device_at(node), RemoteDevice)
             for node, variant in self.variants.items()
             if node != HOST
         )
@@ -166,7 +166,7 @@ class Plan:
 
     def limits(self, node: int) -> LaunchLimits:
         """Return those of the kernel that a `cuda`, `opencl` or `numba-cuda` variant has there."""
-        device, variant = self.executor.devices[node - 1], self.variants[node]
+        device, variant = self.executor.device_at(node), self.variants[node]
         if not isinstance(variant, NumbaCudaVariant):
             return device.launch_limits(self.kernels[node])
         if isinstance(device, RemoteDevice):
@@ -176,7 +176,7 @@ class Plan:
 
     def check_launch(self, node: int, geometry: Geometry, limits: LaunchLimits) -> None:
         """Raise `NoWorkerError` if a call with this launch must run elsewhere."""
-        device, variant = self.executor.devices[node - 1], self.variants[node]
+        device, variant = self.executor.device_at(node), self.variants[node]
         if excess := limits.excess(geometry):
             reason = f"{device.name} cannot launch the {variant.title} of {self.name}. {excess}"
             raise self._pass_over(node, reason)
@@ -243,7 +243,7 @@ class Plan:
         # To be checked, the user's kernels leave the GPUs, unless they ask for one by name.
         for node, variant in list(self.variants.items()) if executor.debug else ():
             is_own = isinstance(variant, CVariant) and not self._all[0].entry
-            if is_own and variant.kind == "cuda" and executor.devices[node - 1].name not in places:
+            if is_own and variant.kind == "cuda" and executor.device_at(node).name not in places:
                 with contextlib.suppress(WorkbenchError):  # It stays on the GPU.
                     if not self._choose_for(executor.emulated_node(), device, [variant]):
                         del self.variants[node], self.kernels[node]
@@ -253,8 +253,8 @@ class Plan:
         """A worker's processor serves through OpenCL only what its own threads cannot run."""
         if not isinstance(device, RemoteDevice) or device.is_gpu or device.kind == "remote":
             return False
-        devices = self.executor.devices
-        return any(devices[node - 1].kind == "remote" for node in self.variants if node != HOST)
+        device_at = self.executor.device_at
+        return any(device_at(node).kind == "remote" for node in self.variants if node != HOST)
 
     def _choose_for(self, node: int, device: Device, variants: Sequence[Variant]) -> list[str]:
         mismatches, reasons = [], []

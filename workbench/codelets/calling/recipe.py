@@ -251,7 +251,7 @@ class Recipe:
             except Unconvertible as error:
                 return str(error)
             forms[arguments.places[name]], sizes = form, [*sizes, *form.sizes]
-        device = None if node == HOST else plan.executor.devices[node - 1]
+        device = None if node == HOST else plan.executor.device_at(node)
         if device and (largest := max(sizes, default=0)) > device.largest_buffer:
             return (
                 f"{plan.name} has an argument of {format_bytes(largest)}, but {device.name} allows "

@@ -40,7 +40,7 @@ class StageLauncher:
 def stage_launcher(arguments: Arguments, node: int, variant: Translated, block: Sizes) -> Launcher:
     """With no `block`, each kernel gets its own default."""
     plan = arguments.plan
-    device, built = plan.executor.devices[node - 1], plan.kernels[node]
+    device, built = plan.executor.device_at(node), plan.kernels[node]
     stages = variant.stages_for(device)
     intervals = stages.program.ranges.evaluate(variant.origin.inputs(plan.usage, arguments.values))
     launchers = {}

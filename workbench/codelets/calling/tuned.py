@@ -82,7 +82,7 @@ def with_settings(plan: Plan, settings: Mapping[int, Setting], mark: str = "") -
         if isinstance(twin, CVariant) and setting.defines:
             if mismatch := twin.mismatch(plan.usage):
                 raise TypeError(mismatch)
-            device = plan.executor.devices[node - 1]
+            device = plan.executor.device_at(node)
             made.kernels[node] = twin.compile(device, twin.sees(plan.usage))
     return plan.twins.setdefault(key, made)
 

@@ -185,7 +185,7 @@ def _stretches(shape: tuple[int, ...], most: float) -> list[Box]:
 def check_of(arguments: Arguments, node: int) -> Check | None:
     """Return the check for a call, unless the variant has passed or nothing is in doubt."""
     plan, variant = arguments.plan, arguments.plan.variants[node]
-    is_remote = node != HOST and isinstance(plan.executor.devices[node - 1], RemoteDevice)
+    is_remote = node != HOST and isinstance(plan.executor.device_at(node), RemoteDevice)
     # Debug mode checks all of every task, but for its reductions.
     is_guarded = plan.executor.debug
     search = None if is_remote or is_guarded else search_for(arguments, variant)

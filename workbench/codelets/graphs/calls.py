@@ -83,7 +83,7 @@ class Call:
             pairs = zip(values, plan.usage.parameters.values(), strict=False)
             scalars = (v for v, p in pairs if not p.mode and not isinstance(v, Handle))
             needs_host = needs_host or may_vary(variant, scalars)
-        is_local = plan.executor.devices[node - 1].kind in _LOCAL_KINDS
+        is_local = plan.executor.device_at(node).kind in _LOCAL_KINDS
         return is_local and not needs_host and node not in self.recipe.forms
 
     def bound_to(self, node: int) -> Call:
@@ -91,7 +91,7 @@ class Call:
         if len(self.choices) == 1:
             return self
         assert self.written
-        name = "cpu" if node == HOST else self.executor.devices[node - 1].name
+        name = "cpu" if node == HOST else self.executor.device_at(node).name
         options, (caller, _, values) = replace(self.options, on=name), self.written
         return Call(*caller.prepare(options, values, {}, self.executor)[:2], options, self.written)
 

@@ -18,7 +18,7 @@ class Group:
 
     def __init__(self, first: Call, node: int) -> None:
         self.executor, self.node = first.executor, node
-        self.kind = "cpu" if node == HOST else self.executor.devices[node - 1].kind
+        self.kind = "cpu" if node == HOST else self.executor.device_at(node).kind
         self.calls: list[Call] = []
         self._taken: set[Call] = set()
         self.accesses: dict[Area, tuple[Region, Mode]] = {}

@@ -95,7 +95,7 @@ class _Runner:
         self._labels = {launchers[call]: call.recipe.plan.label for call in set(group.calls)}
         self._graphs: Graphs | None = None
         self.template: Template | None = None
-        if group.kind == "cuda" and self._executor.devices[group.node - 1].name != EMULATED:
+        if group.kind == "cuda" and self._executor.device_at(group.node).name != EMULATED:
             from workbench.devices.cuda import graphs
 
             variants = {call.recipe.plan.variants[group.node] for call in group.calls}

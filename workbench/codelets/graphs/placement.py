@@ -115,7 +115,7 @@ class Placement:
     def _cost(self, call: Call, node: int, seconds: float) -> float:
         if not call.can_bundle_on(node):
             return seconds + PYTHON_TASK_SECONDS
-        return seconds + (node != HOST and _BUNDLED_SECONDS[self._executor.devices[node - 1].kind])
+        return seconds + (node != HOST and _BUNDLED_SECONDS[self._executor.device_at(node).kind])
 
     def _best(self, costs: Mapping[Call, Mapping[int, float]]) -> dict[Call, int]:
         """Compare each call on its fastest node with all that can be on one node being there."""

@@ -20,7 +20,7 @@ _LARGEST_BYTES = 2**16
 def private_copies(call: Call, access: int, submit: Submit) -> PrivateCopies:
     options, (node, *others) = call.options, call.choices
     if not (options.on or others or node == HOST):  # Then they can be in the same bundle.
-        options = replace(options, on=call.executor.devices[node - 1].name)
+        options = replace(options, on=call.executor.device_at(node).name)
     target, reducer = call.handles[access], call.recipe.reducers[access]
     return PrivateCopies(target, reducer, call.recipe.plan, call.choices, options, submit)
 

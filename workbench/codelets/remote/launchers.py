@@ -31,7 +31,7 @@ def launcher_for(arguments: Arguments, node: int, rules: LaunchRules) -> tuple[L
         block = rules.overriding(variant.rules).sizes("block", arguments.lookup, least=1)
         words = f" <{block}>".replace(", ", ",") if rules.block else ""
         return stage_launcher(arguments, node, variant, block), words
-    is_remote = isinstance(plan.executor.devices[node - 1], RemoteDevice)
+    is_remote = isinstance(plan.executor.device_at(node), RemoteDevice)
     if not (is_remote and isinstance(variant, Sent)):
         return make_launcher(arguments, node, rules)
     if variant not in arguments.remote_launchers:

@@ -106,7 +106,7 @@ class _Searcher:
         with _as_the_reference():
             recipe, values = inputs.recipe(self._with(_UNTUNED), executor)
         ((node, launcher),) = recipe.launchers.items()
-        self._device, variant = executor.devices[node - 1], trial.variant
+        self._device, variant = executor.device_at(node), trial.variant
         self.place = place_of(
             Arguments(recipe.plan, values), node, variant.for_types(recipe.plan.usage)
         )

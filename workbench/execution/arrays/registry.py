@@ -179,7 +179,7 @@ class Registry:
         shape, disk = array.shape, self._machine.disk
         if not disk or array.nbytes <= _UNCOUNTED_BYTES:
             return self._adopt(shape, array.dtype, name, np.array(array, order="C"))
-        home = DiskHome(len(self._machine.nodes) - 1, disk.array(shape, array.dtype))
+        home = DiskHome(self._machine.disk_node, disk.array(shape, array.dtype))
         handle = self._adopt(shape, array.dtype, name, None, home, written=True)
         region = handle._region()
         region.writable[...] = array
@@ -197,7 +197,7 @@ class Registry:
         dtype = np.empty(0, dtype).dtype if np.dtype(dtype).kind in "SU" else dtype  # `str` is U1.
         lengths, base, home = lengths + np.dtype(dtype).shape, np.dtype(dtype).base, None
         if disk := self._machine.disk:
-            home = DiskHome(len(self._machine.nodes) - 1, disk.array(lengths, base))
+            home = DiskHome(self._machine.disk_node, disk.array(lengths, base))
         return self._adopt(lengths, base, name, None, home)
 
     def _adopt(

@@ -55,19 +55,17 @@ class Membership:
         self._drivers[index] = driver
         machine.join(device, limit)
         record = engine.prepare_node(machine.nodes, machine.workers_of(index))
-        numbered = enumerate(machine.devices, start=1)
-        self._plans.extend(
-            machine.nodes, [n for n, other in numbered if other.kin == device.kin != ""]
-        )
+        kin = [n for n, other in machine.devices.items() if other.kin == device.kin != ""]
+        self._plans.extend(machine.nodes, kin)
         self._journal.publish_links()
         self._log.note_machine(machine.infos, machine.workers)
-        machine.devices += (device,)
+        machine.devices = {**machine.devices, index: device}
         engine.add_node(record)
         self.forget_plans()
 
     def retire(self, name: str, done: Latch) -> None:
         machine = self._machine
-        node = next((n for n, each in enumerate(machine.devices, 1) if each.name == name), None)
+        node = next((n for n, each in machine.devices.items() if each.name == name), None)
         if node is None or self._engine.nodes[node].is_lost:
             done.set()
             return
@@ -97,7 +95,7 @@ class Membership:
     def lose(self, error: NodeLostError) -> None:
         """Give up the nodes that `error` names, unless that has been done."""
         with self._lock:
-            for node, device in enumerate(self._machine.devices, start=1):
+            for node, device in self._machine.devices.items():
                 if device.name in error.nodes and not self._engine.nodes[node].is_lost:
                     if node not in self._lost:
                         self._close_to_tasks(node, str(error))

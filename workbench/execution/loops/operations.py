@@ -157,7 +157,7 @@ class Operations:
         since its other variants may share the mistake.
         """
         nodes = {it.node.index, *(copy.node.index for copy in (it.source, it.target) if copy)}
-        for device in (self._machine.devices[n - 1] for n in nodes & self._drivers.keys() - {HOST}):
+        for device in (self._machine.devices[n] for n in nodes & self._drivers.keys() - {HOST}):
             if fault := fault_of(device):
                 # One that was refused may have waited for its own kernel, as a `cupy` variant can.
                 has_begun = not isinstance(error, MemoryError) and device not in _answered

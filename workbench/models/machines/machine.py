@@ -48,7 +48,7 @@ class Machine:
     @property
     def speed(self) -> dict[str, float]:
         """How many times faster than measured the host and each device run tasks."""
-        return {node.name: node.speed for node in self._nodes if node.kind != "disk"}
+        return {node.name: node.speed for node in self._nodes if not node.is_storage}
 
     @property
     def bandwidth(self) -> dict[tuple[str, str], float]:

@@ -15,8 +15,8 @@ class Parts(NamedTuple):
     calibration: Calibration
 
     def devices(self) -> list[int]:
-        """Return the nodes that are neither the host nor the disk."""
-        return [index for index, node in enumerate(self.nodes) if index and node.kind != "disk"]
+        """Return the nodes that are neither the host nor storage."""
+        return [index for index, node in enumerate(self.nodes) if index and not node.is_storage]
 
     def cpus(self) -> int:
         return sum(worker.node == 0 for worker in self.workers)

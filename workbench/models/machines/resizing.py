@@ -51,7 +51,7 @@ def with_devices(parts: Parts, given: object) -> Parts:
     added = [
         (name, _first_like(parts, name)) for name in dict.fromkeys(names) if name not in present
     ]
-    disks = [(node.name, index) for index, node in enumerate(parts.nodes) if node.kind == "disk"]
+    disks = [(node.name, index) for index, node in enumerate(parts.nodes) if node.is_storage]
     return _rebuilt(parts, [("host", 0), *kept, *added, *disks])
 
 

@@ -14,22 +14,16 @@ def with_a_remote_node(parts: Parts) -> Parts:
     """Give a machine that has none a remote twin of its host."""
     if any(node.site for node in parts.nodes):
         return parts
-    host, known, index = parts.nodes[0], parts.calibration, len(parts.devices()) + 1
+    host, known, index = parts.nodes[0], parts.calibration, len(parts.nodes)
     twin = NodeInfo("remote:0", host.hardware, host.capacity, speed=host.speed)
     added = [WorkerInfo(name, index) for name in worker_names(twin.name, max(parts.cpus(), 1))]
-    # The disk stays last.
-    links = [
-        replace(k, source=k.source + (k.source >= index), target=k.target + (k.target >= index))
-        for k in known.links
-    ]
-    links += [assumed_link(0, index), assumed_link(index, 0)]
     durations = [replace(d, make=twin.make) for d in known.durations if d.make == host.make]
     return Parts(
-        (*parts.nodes[:index], twin, *parts.nodes[index:]),
+        (*parts.nodes, twin),
         (*(replace(worker, number=None) for worker in parts.workers), *added),
         replace(
             known,
-            links=tuple(links),
+            links=(*known.links, assumed_link(0, index), assumed_link(index, 0)),
             durations=tuple(dict.fromkeys([*known.durations, *durations])),
             costs=replace(known.costs, dispatch=max(known.costs.dispatch, _DISPATCH_SECONDS)),
         ),

@@ -82,7 +82,7 @@ def orders_for(
     for queue in queues.values():
         orders.followers.update(itertools.pairwise(queue))
     for prefetch in directives.prefetches:
-        if not 0 <= prefetch.node < len(platform.infos) or prefetch.node == platform.disk:
+        if not 0 <= prefetch.node < len(platform.infos) or prefetch.node in platform.storage:
             names = ", ".join(f"{i} ({node.name})" for i, node in enumerate(platform.infos))
             raise ValueError(
                 f"sched.rec prefetches to MemoryNode {prefetch.node}, and the machine has {names}. "

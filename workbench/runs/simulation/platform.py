@@ -4,7 +4,7 @@ from dataclasses import astuple, replace
 
 from workbench.basics.limits import SHARE_OF_FREE, Limits, limits_by_node
 from workbench.engine.constants import HOST
-from workbench.models.descriptions import Costs, NodeInfo
+from workbench.models.descriptions import DISK, Costs, NodeInfo
 from workbench.models.machines.machine import Machine
 from workbench.models.nodes import COMPILED_TASK_SECONDS, PYTHON_TASK_SECONDS, Node
 from workbench.runs.simulation.measured import is_gpu, with_usual_links
@@ -16,7 +16,8 @@ class Platform:
     def __init__(self, machine: Machine, memory_limit: Limits, costs: Costs) -> None:
         self.infos, self.workers = _limited(machine._nodes, memory_limit), machine._workers
         count, known = len(self.infos), machine._calibration
-        self.disk = count - 1 if self.infos[HOST].limit is not None else None
+        self.disk = None if self.infos[HOST].limit is None else self.find(DISK)
+        self.storage = {index for index, info in enumerate(self.infos) if info.is_storage}
         # The CPU workers, and those of each device, by their indices.
         self.crews: list[list[int]] = [[] for _ in self.infos]
         for index, worker in enumerate(self.workers):
@@ -32,9 +33,9 @@ class Platform:
         info, workers = self.infos[index], len(self.crews[index])
         make, limit = (
             f"{info.make} at {info.speed}",
-            None if index == self.disk else info.limit or None,
+            None if info.is_storage else info.limit or None,
         )
-        if index in (HOST, self.disk):
+        if index == HOST or info.is_storage:
             return Node(info.name, max(workers, index == HOST), limit, make)
         peers = {at for at in range(len(self.infos)) if (index, at) in self.links}
         overhead = PYTHON_TASK_SECONDS if info.site else COMPILED_TASK_SECONDS
@@ -42,7 +43,7 @@ class Platform:
             *(info.name, workers, limit, make, info.cores),
             # StarPU's machines have no costs of ours.
             overhead=overhead if self.costs.dispatch else 0.0,
-            peers=frozenset(peers - {HOST, self.disk}),
+            peers=frozenset(peers - {HOST, *self.storage}),
             chains=True,
             perishable=bool(info.site),
             is_gpu=is_gpu(info),
@@ -53,13 +54,14 @@ class Platform:
 
 
 def _limited(nodes: tuple[NodeInfo, ...], given: Limits) -> tuple[NodeInfo, ...]:
-    """Return the nodes under these limits, with a disk if and only if the host has one."""
-    host, *devices = (node for node in nodes if node.name != "disk")
-    limits = limits_by_node(given, devices)
+    """Return the nodes under these limits, with a disk if the host has one. None changes place."""
+    host, *others = nodes
+    limits = limits_by_node(given, [node for node in others if not node.is_storage])
     host = replace(host, limit=limits.get("host", host.limit))
-    for index, device in enumerate(devices):
-        limit = limits.get(device.name, device.limit) or int(SHARE_OF_FREE * device.capacity)
-        devices[index] = replace(device, limit=min(limit, device.capacity or limit) or None)
+    for index, node in enumerate(others):
+        if not node.is_storage:
+            limit = limits.get(node.name, node.limit) or int(SHARE_OF_FREE * node.capacity)
+            others[index] = replace(node, limit=min(limit, node.capacity or limit) or None)
     if host.limit is None:
-        return (host, *devices)
-    return (host, *devices, nodes[-1] if nodes[-1].name == "disk" else NodeInfo("disk", "", 0))
+        return (host, *(others[:-1] if nodes[-1].name == DISK else others))
+    return (host, *others, *[NodeInfo(DISK, "", 0)] * all(node.name != DISK for node in nodes))

@@ -58,7 +58,7 @@ def fields_of(trace: Trace) -> dict[str, Any]:
     return {
         "scheduler": trace.scheduler if trace.scheduler in POLICIES else name_of(DEFAULT()),
         "cpus": sum(worker.node == 0 for worker in trace.workers),
-        "devices": dict(Counter(node.kind for node in trace.nodes[1:] if node.kind != "disk")),
+        "devices": dict(Counter(node.kind for node in trace.nodes[1:] if not node.is_storage)),
         "memory_limit": "",
     }
 
