@@ -95,8 +95,8 @@ def destination(on: str | None, matrix: wb.Handle) -> str | None:
 
 def is_for_cpus(on: str | None) -> bool:
     """Say whether only CPUs will work, with no limit on their memory."""
-    nodes = _statistics(on).nodes
-    return not nodes["host"].limit and (len(nodes) == 1 or (on or "").startswith("cpu"))
+    nodes = _statistics(on).nodes.keys() - {"files"}
+    return "disk" not in nodes and (len(nodes) == 1 or (on or "").startswith("cpu"))
 
 
 def _for_cuda(n: int, *, is_alone: bool) -> int:

@@ -7,14 +7,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from workbench.codelets.options import as_tag
+from workbench.data.arrays import check_dtype
 from workbench.data.composite import CompositeHandle, register_composite
 from workbench.data.csr import Csr, is_sparse
 from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
+from workbench.devices.sources.source import Source
 from workbench.execution.runtimes import open_runtimes, runtime
 from workbench.execution.tasks.several import wait_for
 from workbench.execution.tasks.task import Task
 from workbench.execution.tasks.waiting import TimeLimit
+from workbench.execution.threads import refuse_in_kernel
 from workbench.execution.watching import Watched
 from workbench.modes import Array
 from workbench.runs.run import Run
@@ -48,6 +51,21 @@ def register(array: object, name: str | None = None) -> Any:
     if isinstance(value, DataType):
         return register_composite(array, value, name, registry)
     return registry.register(array, name)
+
+
+def open(source: object, mode: str = "r", name: str | None = None) -> Handle:
+    """Return a handle on data that stays in its file, however large it is.
+
+    `source` is the path of a `.npy` file, or any array with a shape and slicing: Zarr's, h5py's,
+    netCDF4's, xarray's or Dask's. Tiles are read as tasks need them. With `mode="r+"` they may be
+    written too, and the file is up to date after `wb.wait()`.
+    """
+    refuse_in_kernel("open a file")
+    if isinstance(source, Handle | CompositeHandle):
+        raise TypeError(f"{source.name!r} is a handle already. Pass it to codelets as it is.")
+    opened, executor = Source(source, mode), runtime()._executor
+    check_dtype(opened.dtype, f"The data of {opened.title}")
+    return executor.registry.open(opened, name, executor.files_node())
 
 
 def empty(
@@ -94,12 +112,12 @@ def ones(
 
 def empty_like(like: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Handle:
     """As `empty`, with the shape of a handle or an array, and by default its dtype."""
-    return empty(*_outline(like, dtype), name)
+    return empty(*_outline(like, dtype), name)._chunked_like(like)
 
 
 def zeros_like(like: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Handle:
     """As `zeros`, with the shape of a handle or an array, and by default its dtype."""
-    return zeros(*_outline(like, dtype), name)
+    return zeros(*_outline(like, dtype), name)._chunked_like(like)
 
 
 def _outline(like: Any, dtype: DTypeLike | None) -> tuple[tuple[int, ...], DTypeLike]:
@@ -117,7 +135,7 @@ def wait(
 ) -> None:
     """Wait for all tasks. Raise one `TaskError` for the failures not yet raised or shown.
 
-    Every registered array that the program can still reach is then up to date.
+    Every registered array that the program can still reach is then up to date, as is every file.
 
     Given `tasks`, wait until just those have ended, and then raise unless all succeeded. With
     `tag`, wait only for the task that has it, which another thread may have yet to submit. After

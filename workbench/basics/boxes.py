@@ -59,7 +59,7 @@ def slabs(box: Box, itemsize: int, most_bytes: int) -> Iterator[Box]:
         return
     start, stop = box[axis]
     for span in ((start, (start + stop) // 2), ((start + stop) // 2, stop)):
-        yield from slabs(_with_span(box, axis, span), itemsize, most_bytes)
+        yield from slabs(with_span(box, axis, span), itemsize, most_bytes)
 
 
 def coalesce(boxes: Iterable[Box]) -> list[Box]:
@@ -69,15 +69,15 @@ def coalesce(boxes: Iterable[Box]) -> list[Box]:
         joined: list[Box] = []
         for box in sorted(result, key=lambda box: (box[:axis], box[axis + 1 :], box[axis])):
             last = joined[-1] if joined else None
-            if last and last[axis][1] == box[axis][0] and _with_span(last, axis, box[axis]) == box:
-                joined[-1] = _with_span(last, axis, (last[axis][0], box[axis][1]))
+            if last and last[axis][1] == box[axis][0] and with_span(last, axis, box[axis]) == box:
+                joined[-1] = with_span(last, axis, (last[axis][0], box[axis][1]))
             else:
                 joined.append(box)
         result = joined
     return result
 
 
-def _with_span(box: Box, axis: int, span: tuple[int, int]) -> Box:
+def with_span(box: Box, axis: int, span: tuple[int, int]) -> Box:
     return (*box[:axis], span, *box[axis + 1 :])
 
 
@@ -169,8 +169,8 @@ class Partition(Generic[T]):
         start, stop = piece.box[node.axis]
         if start < position < stop and overlap(piece.box, box):
             state = self._cut_state(piece.state, node.axis, position)
-            rest = Piece(_with_span(piece.box, node.axis, (position, stop)), state)
-            kept = _with_span(piece.box, node.axis, (start, position))
+            rest = Piece(with_span(piece.box, node.axis, (position, stop)), state)
+            kept = with_span(piece.box, node.axis, (start, position))
             # With no call among these steps, Ctrl-C cannot come between them.
             node.starts[index + 1 : index + 1] = [position]
             node.children[index + 1 : index + 1] = [rest]

@@ -16,6 +16,7 @@ from typing import Any, NoReturn, Protocol, SupportsIndex, TypeVar, overload
 import numpy as np
 
 from workbench.basics.boxes import Box, contains, extent, whole
+from workbench.basics.chunks import Grid
 from workbench.basics.showing import HasCard
 from workbench.data.not_arrays import with_advice
 from workbench.data.observers import Action, observers
@@ -79,7 +80,7 @@ operations: Operations = NotImplemented
 
 @with_advice
 class Handle(HasCard):
-    """Registered data, or a region of it. `wb.register`, `wb.zeros` and their like make them."""
+    """Registered data, or a region of it. `wb.register`, `wb.open` and `wb.zeros` make them."""
 
     # `_form`, `_address` and `_id` are all that a quick call reads. They exist once a task has used
     # the handle, so that tiles which no task uses cost nothing.
@@ -159,6 +160,14 @@ class Handle(HasCard):
         return self.size * self.dtype.itemsize
 
     @property
+    def chunks(self) -> tuple[tuple[int, ...], ...] | None:
+        """For data from `wb.open`, the lengths of its chunks along each axis, as in Dask."""
+        if (grid := self._store.chunks) is None:
+            return None
+        lengths = grid.lengths(self._box)
+        return tuple(lengths[axis] for axis in self._axes)
+
+    @property
     def _root(self) -> Handle:
         return self if self._parent is None else self._parent
 
@@ -221,18 +230,24 @@ class Handle(HasCard):
 
     def tiles(
         self,
-        shape: int | Sequence[int],
+        shape: int | Sequence[int | Sequence[int]] | None = None,
         halo: int | Sequence[int] = 0,
         boundary: str | complex | None = None,
     ) -> Tiles:
         """Return a grid of regions of this shape, smaller at the far edges if need be.
 
-        One number is the length on every axis. Each tile is grown by `halo` on both sides, and can
-        then only be read. Beyond this handle's edge, `boundary` is `"wrap"`, `"edge"` or
-        `"reflect"` as in `np.pad`, or a number, or `"cut"` for a tile that ends there.
+        One number is the length on every axis. With no shape, the tiles are its `chunks`. Each
+        tile is grown by `halo` on both sides, and can then only be read. Beyond this handle's
+        edge, `boundary` is `"wrap"`, `"edge"` or `"reflect"` as in `np.pad`, or a number, or
+        `"cut"` for a tile that ends there.
         """
         known, key = self._store.tilings, (self._box, self._axes, repr((shape, halo, boundary)))
         if (tiling := known.get(key)) is None:
+            if shape is None and (shape := self.chunks) is None:
+                raise TypeError(
+                    f"{self.name!r} is in no file, so it has no chunks to follow. Give the tiles a "
+                    "shape, as in `tiles(512)` or `tiles(opened.chunks)`."
+                )
             tiling = Tiling(self.name, self.shape, self.dtype, shape, halo, boundary)
             for oldest in list(known)[: 1 - _TILINGS_KEPT]:
                 known.pop(oldest, None)
@@ -241,7 +256,13 @@ class Handle(HasCard):
 
     def copy(self, name: str | None = None) -> Handle:
         """Return a handle on new data, and submit the task that copies this into it."""
-        return operations.copy(self, name)
+        return operations.copy(self, name)._chunked_like(self)
+
+    def _chunked_like(self, other: object) -> Handle:
+        """Let the `tiles()` of new data match those of what it was made after."""
+        if isinstance(other, Handle) and (chunks := other.chunks) and other.shape == self.shape:
+            self._store.chunks = Grid.of(self.shape, chunks)
+        return self
 
     def invalidate(self) -> None:
         """Drop the contents after the tasks so far, with no write-back. Write before reading."""
@@ -297,7 +318,10 @@ class Handle(HasCard):
         self._do("wont_use", self._registry.wont_use)
 
     def unregister(self) -> Array:
-        """Wait for the tasks on this array, and give it back, up to date and writable."""
+        """Wait for the tasks on this array, and give it back, up to date and writable.
+
+        For a handle from `wb.open`, return what that was given.
+        """
         if self._parent is not None:
             raise DataError(
                 f"{self.name} is a region. Unregister the handle of the whole array instead."

@@ -23,6 +23,7 @@ from workbench.basics.boxes import (
     volume,
     whole,
 )
+from workbench.basics.chunks import Grid
 from workbench.basics.interrupts import uninterrupted
 from workbench.basics.latch import Latch
 from workbench.data.aliases import Mirror
@@ -140,6 +141,10 @@ class Store:
         self._used = self.is_discarded = False
         # The user's array, to be unlocked at the end. None if the data is ours alone.
         self.lent: Array | None = None
+        # Whether the user sees what comes home: in that array, or in a file.
+        self.is_lent = False
+        # What `tiles()` follows when it is given no shape.
+        self.chunks: Grid | None = None
         self.write_lock: WriteLock | None = None
         self.mirror: Mirror | None = None
         self.given_back = Latch()
@@ -226,6 +231,12 @@ class Store:
             found = {p: None for box in boxes if volume(box) for p in self._pieces(box)}
             return [(piece.box, piece.state) for piece in found]
 
+    def sound_parts(self, box: Box) -> list[Box]:
+        """Return what no failure has spoiled of a box that is made of whole pieces."""
+        if not self.root.has_had_poison:
+            return [box]
+        return coalesce(each for each, piece in self.pieces_under([box]) if not piece.poison)
+
     def may_need_fill(self, box: Box) -> bool:
         filled = self._filled
         return self.constant is not None and box not in filled and whole(self.shape) not in filled
@@ -255,9 +266,12 @@ class Store:
             values[slices(blank, box)] = self.constant
         return values
 
+    def mark_lent(self) -> None:
+        self.is_lent = self.root.is_lent = True
+
     def is_reachable(self) -> bool:
         """Say whether the program could look at the data with no handle."""
-        return self.write_lock is not None and is_shared(self.write_lock, _OWN_REFERENCES)
+        return is_shared(self.write_lock, _OWN_REFERENCES) if self.write_lock else self.is_lent
 
     def check_mirror(self, box: Box) -> None:
         if mirror := self.mirror:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.basics.boxes import Box
+from workbench.basics.chunks import Grid
 from workbench.engine.constants import Boundary
 from workbench.engine.loops.assignment import locate
 from workbench.modes import Array
@@ -63,7 +64,21 @@ class Tiling:
     ) -> None:
         rest = ", ".join(map(str, lengths[1:]))
         by_rows = f" For tiles of n whole rows, give (n, {rest})." if rest else ""
-        tile = _per_axis(shape, lengths, "A tile's shape", by_rows)
+        # An axis that has the length of each tile is checked by their sum.
+        each = list(shape) if isinstance(shape, Sequence) and len(shape) == len(lengths) else []
+        uneven = {
+            axis: _per_axis(own, (), "A tile's shape", "")
+            for axis, own in enumerate(each)
+            if isinstance(own, tuple | list)
+        }
+        for axis, own in uneven.items():
+            if sum(own) != lengths[axis] or min(own, default=0) < 0:
+                raise ValueError(
+                    f"These tiles do not cover axis {axis} of {name!r}. Their lengths add up to "
+                    f"{sum(own)}, and must add up to {lengths[axis]}."
+                )
+            each[axis] = max((*own, 1))
+        tile = _per_axis(each or shape, lengths, "A tile's shape", by_rows)
         if len(tile) != len(lengths) or any(length < 1 for length in tile):
             raise ValueError(
                 f"{shape!r} cannot tile {name!r}, whose shape is {lengths}. "
@@ -77,17 +92,18 @@ class Tiling:
             )
         if boundary is None and any(self.halo):
             raise ValueError(f"A halo needs a `boundary` for the edge of {name!r}: {_CHOICES}.")
-        self.lengths, self.given_boundary = lengths, boundary
+        self.given_boundary = boundary
         self.boundary, self.constant = _parse(boundary, dtype)
         self.tile = tuple(min(length, n or 1) for length, n in zip(tile, lengths, strict=True))
-        self.shape = tuple(-(-n // length) for n, length in zip(lengths, self.tile, strict=True))
+        self._grid = Grid.of(lengths, [uneven.get(axis, n) for axis, n in enumerate(tile)])
+        self.shape = tuple(map(len, self._grid.starts))
         self.tiles: dict[tuple[int, ...], Tile] = {}
 
     def spans(self, place: tuple[int, ...]) -> Box:
         """Return a tile's box within what is tiled, of which it may stick out."""
-        spans = []
-        for i, tile, halo, n in zip(place, self.tile, self.halo, self.lengths, strict=True):
-            start, stop = i * tile - halo, min((i + 1) * tile, n) + halo
+        spans, grid = [], self._grid
+        for axis, (i, halo, n) in enumerate(zip(place, self.halo, grid.shape, strict=True)):
+            start, stop = grid.edge(axis, i) - halo, grid.edge(axis, i + 1) + halo
             spans.append((max(start, 0), min(stop, n)) if self.boundary is None else (start, stop))
         return tuple(spans)
 

@@ -1,4 +1,4 @@
-"""An unlinked temporary file that arrays share, and reading and writing boxes of them."""
+"""Reading and writing boxes of arrays in a file, and an unlinked temporary one that they share."""
 
 import bisect
 import ctypes
@@ -21,47 +21,9 @@ _PUNCH_HOLE_AND_KEEP_SIZE = 3
 _fallocate = getattr(ctypes.CDLL(None), "fallocate", None)
 
 
-class SparseFile:
-    """It is open only while part of it is taken. The caller locks `take` and `give_back`."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._descriptor, self._end = -1, 0
-        self._gaps: list[tuple[int, int]] = []
-
-    def take(self, nbytes: int) -> int:
-        """Return the offset of `nbytes` bytes. They take no room until they are written."""
-        if not self._end:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryFile(prefix="workbench-", dir=self._folder) as file:
-                self._descriptor = os.dup(file.fileno())
-        size = _whole_blocks(nbytes)
-        for index, (start, stop) in enumerate(self._gaps):
-            if stop - start >= size:
-                self._gaps[index : index + 1] = [(start + size, stop)] * (stop - start > size)
-                return start
-        self._end += size
-        return self._end - size
-
-    def give_back(self, start: int, nbytes: int) -> None:
-        stop, index = start + _whole_blocks(nbytes), bisect.bisect(self._gaps, (start, 0))
-        if index < len(self._gaps) and self._gaps[index][0] == stop:
-            stop = self._gaps.pop(index)[1]
-        if index and self._gaps[index - 1][1] == start:
-            index -= 1
-            start = self._gaps.pop(index)[0]
-        if stop < self._end:
-            self._gaps.insert(index, (start, stop))
-            # Where there are no holes, the room waits for the next array.
-            if _fallocate:
-                span = ctypes.c_int64(start), ctypes.c_int64(stop - start)
-                _fallocate(self._descriptor, _PUNCH_HOLE_AND_KEEP_SIZE, *span)
-            return
-        self._end = start
-        if not start:
-            os.close(self._descriptor)
-        elif os.fstat(self._descriptor).st_size > start:
-            os.ftruncate(self._descriptor, start)
+class StridedFile:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
 
     def write(self, source: Array, offset: int, strides: tuple[int, ...]) -> None:
         """Write `source` where its first element is at `offset`, with `strides` in the file."""
@@ -98,6 +60,49 @@ class SparseFile:
         raw = np.zeros(span, np.uint8)
         self._read(raw, offset)
         return raw
+
+
+class SparseFile(StridedFile):
+    """It is open only while part of it is taken. The caller locks `take` and `give_back`."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(-1)
+        self._folder, self._end = folder, 0
+        self._gaps: list[tuple[int, int]] = []
+
+    def take(self, nbytes: int) -> int:
+        """Return the offset of `nbytes` bytes. They take no room until they are written."""
+        if not self._end:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(prefix="workbench-", dir=self._folder) as file:
+                self._descriptor = os.dup(file.fileno())
+        size = _whole_blocks(nbytes)
+        for index, (start, stop) in enumerate(self._gaps):
+            if stop - start >= size:
+                self._gaps[index : index + 1] = [(start + size, stop)] * (stop - start > size)
+                return start
+        self._end += size
+        return self._end - size
+
+    def give_back(self, start: int, nbytes: int) -> None:
+        stop, index = start + _whole_blocks(nbytes), bisect.bisect(self._gaps, (start, 0))
+        if index < len(self._gaps) and self._gaps[index][0] == stop:
+            stop = self._gaps.pop(index)[1]
+        if index and self._gaps[index - 1][1] == start:
+            index -= 1
+            start = self._gaps.pop(index)[0]
+        if stop < self._end:
+            self._gaps.insert(index, (start, stop))
+            # Where there are no holes, the room waits for the next array.
+            if _fallocate:
+                span = ctypes.c_int64(start), ctypes.c_int64(stop - start)
+                _fallocate(self._descriptor, _PUNCH_HOLE_AND_KEEP_SIZE, *span)
+            return
+        self._end = start
+        if not start:
+            os.close(self._descriptor)
+        elif os.fstat(self._descriptor).st_size > start:
+            os.ftruncate(self._descriptor, start)
 
 
 def _whole_blocks(nbytes: int) -> int:

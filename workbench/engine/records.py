@@ -185,8 +185,9 @@ class Root(Record):
     ndim: int
     itemsize: int
     nbytes: int
-    # Whether the user has the array itself.
+    # Whether the user has the array itself, or the file that it is written to.
     is_lent: bool
+    is_in_file: bool
     whole: Region
     # If it is lent, the pieces that have been stale since Python last asked.
     stale: Vector[Piece]
@@ -725,7 +726,7 @@ class Spare(Inline):
 
 
 class Node(Record):
-    """A memory node. The disk is the one with no workers."""
+    """A memory node. The disk and the files are those with no workers."""
 
     index: int
     # The kernels that it has been given and their estimates, and those that have their memory.
@@ -918,3 +919,10 @@ class Engine(Record):
     risked: float
     # Whether some node waits for room that any landing, or the end of any kernel, may make.
     is_starved: bool
+    # The kernels that read files, from `next_to_read` on; those that have been read for and have
+    # yet to begin; and the serial number of the last of those. See `memory/files.py`.
+    has_files: bool
+    to_read: Vector[Mention]
+    next_to_read: int
+    reading: Vector[Mention]
+    last_read: int

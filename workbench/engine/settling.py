@@ -5,6 +5,7 @@ from __future__ import annotations
 from workbench.engine.heaps import push, take
 from workbench.engine.language.entries import Entry
 from workbench.engine.memory.eviction import evacuate, let_go
+from workbench.engine.memory.files import read_ahead
 from workbench.engine.records import Engine, Node
 from workbench.engine.scheduling.landing import land
 from workbench.engine.scheduling.placement import feed, place
@@ -55,7 +56,7 @@ def _take_step(engine: Engine) -> bool:
         if not engine.offered.size:
             pump_the_starved(engine)
     else:
-        return False
+        return read_ahead(engine)
     return True
 
 

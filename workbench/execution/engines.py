@@ -12,6 +12,7 @@ from workbench.engine.constants import HOST, NO_LIMIT, Rule
 from workbench.engine.entries import arrays, nodes, serving, steering, submitting
 from workbench.engine.loops import bundles, host
 from workbench.engine.scheduling.estimates import GPU_SPEED
+from workbench.models.descriptions import FILES
 from workbench.models.nodes import Node
 from workbench.models.policies import Eager, LocalStealing, Policy, Priorities, is_built_in
 
@@ -114,6 +115,8 @@ class Engine:
         )
         is_mixed = self.nodes[source].has_loop and not self.nodes[target].has_loop
         in_python = not is_direct or (is_mixed and HOST not in (source, target))
+        # So they keep no order, and several can be under way.
+        in_python |= FILES in (all_nodes[source].name, all_nodes[target].name)
         self.bind(nodes.add_link)(self.nodes[target], is_direct, in_python)
 
     def add_node(self, record: records.Node) -> None:

@@ -18,7 +18,7 @@ from workbench.devices.base import Device, Driver
 from workbench.devices.ports import Port
 from workbench.devices.synchronous import SynchronousDriver
 from workbench.engine.entries import steering
-from workbench.errors import DeadlockError, DiskFullError
+from workbench.errors import DeadlockError, DiskFullError, WorkbenchError
 from workbench.execution import blas
 from workbench.execution.arrays.holds import Holds
 from workbench.execution.arrays.registry import Registry
@@ -216,11 +216,23 @@ class Executor:
         assert device is not None
         with self._joining, uninterrupted():
             if device not in self.devices:
-                joined = self.add_device(device)
-                while not (joined.wait(0 if self.stepper else 1) or self.engine.state.closed):
-                    if self.stepper:
-                        self.stepper.run_errands()
+                self._wait_for_errand(self.add_device(device))
         return next(node for node, each in self.machine.devices.items() if each == device)
+
+    def files_node(self) -> int:
+        """Return the node of the opened files, which joins now unless it has."""
+        if self.machine.files_node is None:
+            self.run_soon(self._membership.add_files)
+            self.run_soon((done := Latch()).set)
+            self._wait_for_errand(done)
+        if self.machine.files_node is None:
+            raise WorkbenchError("This runtime is closed. Make a new one with `wb.Runtime()`.")
+        return self.machine.files_node
+
+    def _wait_for_errand(self, done: Latch) -> None:
+        while not (done.wait(0 if self.stepper else 1) or self.engine.state.closed):
+            if self.stepper:
+                self.stepper.run_errands()
 
     def retire_device(self, name: str) -> Latch:
         """Stop using a device. The latch is set when its tasks have ended and its data is back."""

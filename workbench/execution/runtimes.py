@@ -291,6 +291,26 @@ def _close_at_exit() -> None:
             interrupted = True
 
 
+def _finish_with_files() -> None:
+    """Zarr and Dask work on pools of threads, which Python stops before any `atexit` function."""
+    for forgotten in open_runtimes[::-1]:
+        if forgotten._executor.machine.files_node is None:
+            continue
+        if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+            forgotten.cancel_pending()
+        forgotten.resume()
+        with contextlib.suppress(WorkbenchError):  # Closing reports it.
+            try:
+                forgotten._executor.wait()
+            except KeyboardInterrupt:
+                forgotten.cancel_pending()
+
+
+# The last to register is the first to run, and the pools' module has been imported by now.
+with contextlib.suppress(RuntimeError):  # Python is shutting down already.
+    threading._register_atexit(_finish_with_files)  # type: ignore[attr-defined]
+
+
 def _finish_in_child() -> bool:
     """The child's other threads may still be running, so its runtimes stay open."""
     failures = list[WorkbenchError]()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 
 from workbench.basics.clock import now
+from workbench.engine.constants import HOST
 from workbench.execution.executor import Executor
 
 
@@ -71,7 +72,7 @@ def measure(executor: Executor) -> Statistics:
             used,
             node.capacity,
             node.name in gpus,
-            node.limit,
+            executor.machine.nodes[i].limit if i == HOST else node.limit,
             peak,
             executor.machine.gone.get(i),
             addresses.get(node.name),

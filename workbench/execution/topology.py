@@ -11,11 +11,14 @@ from workbench.devices import cpu
 from workbench.devices.base import Device, Problem
 from workbench.devices.detection import has_no_gpu
 from workbench.devices.disk import Disk
+from workbench.devices.sources.source import ChunkCache
 from workbench.engine.constants import HOST
 from workbench.errors import WorkbenchError
-from workbench.models.descriptions import EMULATED, NodeInfo, WorkerInfo, worker_names
+from workbench.models.descriptions import DISK, EMULATED, FILES, NodeInfo, WorkerInfo, worker_names
 from workbench.models.machine_checks import MOST_NODES
 from workbench.models.nodes import PYTHON_TASK_SECONDS, Node
+
+_CACHE_BYTES = 64 * 2**20
 
 
 class Topology:
@@ -56,10 +59,13 @@ class Topology:
             self._add_device(device, _limit(device, limits.get(device.name)), self.devices)
         self.disk: Disk | None = None
         self.disk_node = len(self.nodes)
+        # The node of all that `wb.open` opens, which joins at the first call.
+        self.files_node: int | None = None
+        self.chunk_cache: ChunkCache | None = None
         if "host" in limits:
             self.disk = disk = Disk(_spill_folder(spill_folder), limits.get("disk"))
-            self.infos.append(NodeInfo("disk", disk.hardware, disk.capacity, limits.get("disk")))
-            self.nodes.append(Node("disk", 0, None, self.infos[-1].make))
+            self.infos.append(NodeInfo(DISK, disk.hardware, disk.capacity, limits.get("disk")))
+            self.nodes.append(Node(DISK, 0, None, self.infos[-1].make))
         elif spill_folder is not None or "disk" in limits:
             raise ValueError(
                 "Data spills to the disk only under a limit on the host. Add one, as in "
@@ -88,6 +94,19 @@ class Topology:
         self.nodes = nodes
         self._add_device(device, limit, {**self.devices, index: device})
         self.least_limit = min(self.least_limit, limit)
+
+    def join_files(self) -> int:
+        """Add the files as the last node, and return the host's limit.
+
+        A file may be larger than the memory, so from now on the host needs one.
+        """
+        host, info = self.nodes[HOST], NodeInfo(FILES, "wb.open", 0)
+        limit = host.limit or max(cpu.available_bytes() // 2, _CACHE_BYTES)
+        self.chunk_cache = ChunkCache(max(0 if host.limit else limit // 4, _CACHE_BYTES))
+        self.infos.append(info)
+        self.nodes = [replace(host, limit=limit), *self.nodes[1:], Node(FILES, 0, None, info.make)]
+        self.least_limit = min(self.least_limit, limit)
+        return limit
 
     def lacks_gpu(self) -> bool:
         """Say whether "cuda" means `cuda:cpu`, which never hides a GPU that is out of order."""

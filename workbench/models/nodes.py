@@ -12,7 +12,7 @@ COMPILED_TASK_SECONDS, PYTHON_TASK_SECONDS = 3e-6, 50e-6
 
 @dataclass(frozen=True)
 class Node:
-    """A memory node. The disk is the one with no workers."""
+    """A memory node. The disk and the files are those with no workers."""
 
     name: str
     workers: int

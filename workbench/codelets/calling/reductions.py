@@ -141,7 +141,7 @@ class _Reduction:
             (job.regions[access], by_record), mode = copies.together, Mode.Reduce
             job.private_copies = {**(job.private_copies or {}), access: by_record}
         # A wait for a task must know if it reduces into the user's own array.
-        if not is_new and self.target._store.lent is None:
+        if not is_new and not self.target._store.is_lent:
             shares = shares_for(recipe, self.reducer, nodes)
             if self.target._address not in shares:
                 self._shares.append(shares)
@@ -188,7 +188,7 @@ def _submit_reducing(job: Job, recipe: Recipe, handles: Sequence[Handle], option
         task = call.submit_job(job, recipe, handles, options)
         for target in (handles[access] for access in recipe.reducers):
             target._store.last_share = task._column("serial")
-            if target._store.lent is not None:  # A wait for the task may have to bring it home.
+            if target._store.is_lent:  # A wait for the task may have to bring it home.
                 task._page.reduced.setdefault(task._index, []).append(target._id)
                 target._store.set_piece_field(target._box, "last_change", task._column("serial"))
         return task
@@ -221,7 +221,7 @@ def _use_private_copies(
 def _is_first_alone(target: Handle, reducer: Reducer) -> bool:
     """The first of a row of tasks may combine with the target itself, and is often the only one."""
     store = target._store
-    if store.lent is not None or target._parent is not None or not isinstance(reducer.how, str):
+    if store.is_lent or target._parent is not None or not isinstance(reducer.how, str):
         return False
     codelets_of(reducer, target)  # If there are none, a second task would be refused.
     is_whole = store.piece_count == 1

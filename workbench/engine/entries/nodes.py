@@ -49,6 +49,12 @@ def add_node(engine: Engine, node: Node) -> None:
 
 
 @transition
+def expect_files(engine: Engine, limit: int) -> None:
+    """Give the host the limit that their tiles need."""
+    engine.has_files, engine.host.limit = True, limit
+
+
+@transition
 def move_ways(engine: Engine, plan: Plan, data: int, size: int) -> None:
     """Give a plan more room for its ways. The new ones are filled in."""
     for index in range(size):
@@ -171,6 +177,8 @@ def free_memory(engine: Engine) -> None:
     engine.offered.release()
     engine.undecided.release()
     engine.advancing.release()
+    engine.to_read.release()
+    engine.reading.release()
     engine.prospects.release()
     engine.mail.release()
     engine.journal.release()

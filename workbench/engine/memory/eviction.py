@@ -78,6 +78,26 @@ def _choose(engine: Engine, node: Node, gently: bool) -> Copy:
     return furthest
 
 
+def spare_copy(engine: Engine, after: int) -> Copy:
+    """Return a copy that the host can drop, and that no task up to this serial number uses."""
+    copy = _choose(engine, engine.host, True)
+    if copy and not _is_spare(engine, copy, after):
+        copy, seen = engine.host.idle.last, 0
+        while copy and not (copy.root.is_in_file and _is_spare(engine, copy, after)):
+            copy, seen = copy.previous if seen < _SAMPLE else Copy(0), seen + 1
+    return copy
+
+
+def _is_spare(engine: Engine, copy: Copy, after: int) -> bool:
+    use = copy.region.uses.first
+    return (not use or use.task.serial > after) and 0 <= _price(engine, copy, True) < MODIFIED
+
+
+def _would_spill(engine: Engine, copy: Copy) -> bool:
+    is_for_disk = not (copy.root.home.node.workers or copy.root.is_in_file)
+    return is_for_disk and copy.node.index == HOST and worth(engine, copy) >= MODIFIED
+
+
 def _write_back_target(engine: Engine, copy: Copy) -> Copy:
     """Return where to write `copy` back to: its home, or the host if that spares the disk."""
     home, host, region = copy.root.home, engine.host, copy.region
@@ -139,6 +159,9 @@ def make_room(engine: Engine, node: Node, needed: int, own: int, task: Task) -> 
         if node.leaving >= node.used + needed - limit + max(ahead, 0):
             return False
         victim = _choose(engine, node, gently)
+        if victim and engine.has_files and _would_spill(engine, victim):
+            # A stream of tiles would else push out the small results of its tasks.
+            victim = spare_copy(engine, engine.last_read) or victim
         node.is_ahead = bool(victim) and bool(task) and _is_too_early(engine, task, victim)
         if not victim or node.is_ahead:
             return False
@@ -147,10 +170,11 @@ def make_room(engine: Engine, node: Node, needed: int, own: int, task: Task) -> 
 
 
 def unstick(node: Node) -> None:
-    """Let the write-backs that have failed be tried again."""
+    """Let the write-backs that have failed be tried again. Those to a file wait for a wait."""
     node.stuck, node.is_obstructed, copy = 0, False, node.idle.first
     while copy:
-        copy.stuck, copy = 0, copy.next
+        copy.stuck *= copy.root.is_in_file
+        node.stuck, copy = node.stuck or copy.stuck, copy.next
 
 
 def let_go(engine: Engine, node: Node) -> None:

@@ -134,7 +134,7 @@ def _distance(source: Node, target: Node) -> int:
         return 0
     if source.is_retiring:  # So its copies come to rest.
         return 4
-    if not source.workers:  # A write-back to the disk may yet fail.
+    if not source.workers:  # A write-back to the disk or a file may yet fail.
         return 5
     return 2 if source.index == HOST else 1 if target.links[source.index].is_direct else 3
 

@@ -64,6 +64,9 @@ def follow_home(task: Task, access: int, piece: Piece) -> None:
 def count_use(task: Task, access: int, piece: Piece) -> None:
     request = task.request
     if request.kind > Kind.RELEASE:
+        root = region_of(request, access).root
+        if root.is_in_file and request.plan.only == root.home.node.index:
+            piece.awaited_by = task.serial
         return
     piece.uses += 1
     if request.plan.only == HOST:

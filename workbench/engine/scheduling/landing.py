@@ -22,6 +22,7 @@ from workbench.engine.mail import begin_note, note_box, post
 from workbench.engine.memory.binding import drop_copies, own_bytes, seek_copies
 from workbench.engine.memory.copies import drop_spares, note_allocation, remove_copy
 from workbench.engine.memory.eviction import let_go, save
+from workbench.engine.memory.files import may_write_file
 from workbench.engine.memory.holders import filler_of, find, nearest, note_fill, tidy
 from workbench.engine.memory.operations import land_later, spread_failure, unblock
 from workbench.engine.memory.pins import set_leaving, unpin
@@ -138,7 +139,8 @@ def _land_launch(engine: Engine, it: Operation) -> None:
         _log_run(engine, it)
     if not task.error:
         _send_home_early(engine, task)
-    drop_copies(engine, task)
+    if not may_write_file(engine, task):
+        drop_copies(engine, task)
     leave_node(engine, task)
     finish(engine, task)
 
@@ -228,7 +230,7 @@ def end_saving(engine: Engine, it: Operation) -> None:
         set_leaving(copy, False)
     if it.error and it.error != TAKEN_BACK:
         copy.stuck = copy.node.stuck = it.error
-        copy.node.is_obstructed = not it.target.node.workers
+        copy.node.is_obstructed = not (it.target.node.workers or root.is_in_file)
 
 
 def _land_allocation(engine: Engine, it: Operation) -> None:

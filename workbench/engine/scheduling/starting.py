@@ -128,7 +128,7 @@ def _plan(engine: Engine, node: Node, task: Task) -> None:
     launch = task.launch
     if launch:
         launch.expected = task.estimate
-        queued = node.launched_time / node.workers
+        queued = node.launched_time / max(node.workers, 1)
         launch.expected_end = max(launch.expected_end + task.estimate, engine.now + queued)
         release(engine, launch)
         return

@@ -18,6 +18,7 @@ from workbench.engine.language.containers import Vector
 from workbench.engine.language.primitives import WORD, copy_bytes
 from workbench.engine.language.records import create
 from workbench.engine.memory.binding import keep_apart
+from workbench.engine.memory.files import note_reads
 from workbench.engine.memory.next_use import count_use, follow_home, link_uses
 from workbench.engine.records import Engine, Mention, Node, Page, Piece, Region, Request, Row, Task
 from workbench.engine.tasks.crowds import MANY_PIECES, changes_order, is_gathered, is_plain_read
@@ -184,6 +185,7 @@ def arrive(engine: Engine, task: Task) -> None:
         task.next_hold, engine.holds = engine.holds, task
     task.row.ready = 0 if task.unfinished else task.ready_from
     link_uses(engine, task)
+    note_reads(engine, task)
     if not engine.pending or task.depth > engine.deepest:
         engine.deepest = task.depth
     engine.pending += 1

@@ -26,6 +26,7 @@ from workbench.engine.language.containers import Vector
 from workbench.engine.mail import begin_note, post
 from workbench.engine.memory.binding import drop_copies
 from workbench.engine.memory.copies import remove_copies
+from workbench.engine.memory.files import may_write_file, write_behind
 from workbench.engine.memory.holders import drop_contents
 from workbench.engine.memory.next_use import mark_stale, unlink_uses
 from workbench.engine.records import Engine, Node, Piece, Task, Ticket
@@ -189,7 +190,9 @@ def _release_successors(engine: Engine, task: Task) -> None:
 
 def end(engine: Engine, task: Task) -> None:
     request = task.request
-    drop_copies(engine, task)
+    keeps_copies = request.kind == Kind.KERNEL and may_write_file(engine, task)
+    if not keeps_copies:
+        drop_copies(engine, task)
     unlink_uses(task)
     if request.kind != Kind.KERNEL:
         _end_errand(engine, task)
@@ -201,6 +204,9 @@ def end(engine: Engine, task: Task) -> None:
             post(engine, Letter.FAILED, task.address, task.error)
             return
         _judge(engine, task)
+    if keeps_copies and task.has_copies:
+        write_behind(engine, task)
+        drop_copies(engine, task)
     if task.commutes:
         _end_turn(engine, task)
     if task.announced:

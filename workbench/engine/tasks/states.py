@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from workbench.engine.constants import State
+from workbench.engine.constants import Kind, State
 from workbench.engine.heaps import push
 from workbench.engine.language.primitives import ensure
 from workbench.engine.records import Engine, Node, Task
 from workbench.engine.sync import notify_all, notify_one
-from workbench.engine.walks import is_bundle, way_of
+from workbench.engine.walks import is_bundle, region_of, way_of
 
 TRANSITIONS = {
     State.ENDED: [State.WAITING],
@@ -84,6 +84,10 @@ def make_ready(engine: Engine, task: Task) -> None:
 
 def may_follow(engine: Engine, task: Task, earlier: Task) -> bool:
     """Say whether `task` may be queued behind one that is issued, and not wait for its end."""
+    request = task.request
+    is_errand = request.kind != Kind.KERNEL and request.accesses > 0
+    if is_errand and region_of(request, 0).root.is_in_file:
+        return False  # It may write the file, and so must know what is spoiled.
     if not is_bundle(task) and not is_bundle(earlier):
         return True
     # A bundle judges its own calls, so nothing next to it may fail but with the whole device.

@@ -13,6 +13,7 @@ from workbench.engine.constants import HALF_WRITTEN, HOST, UNWRITTEN, Kind
 from workbench.engine.records import Row
 from workbench.errors import DataError, TaskError
 from workbench.execution.arrays.blocks import Block, end_of_block, linger
+from workbench.execution.arrays.homes import SourceHome
 from workbench.execution.arrays.sizes import check_fits
 from workbench.execution.engines import Engine
 from workbench.execution.log.pages import Page
@@ -49,6 +50,11 @@ def unwritten(handle: Handle) -> DataError:
 
 
 def given_back(handle: Handle) -> DataError:
+    if isinstance(handle._store.elsewhere, SourceHome):
+        return GivenBackError(
+            f"{handle.name!r} has been given back, or its file has been opened again. Use the "
+            "latest handle on it, or call `wb.open` anew. One with mode='r+' can be read too."
+        )
     return GivenBackError(f"{handle.name!r} has been given back. Register the array again.")
 
 
@@ -57,6 +63,11 @@ def read_only(handle: Handle) -> DataError:
         return DataError(
             f"{handle.name!r} has a halo, so it can only be read. Write to a tile of a grid with "
             "no halo, such as `handle.tiles(shape)` of another array."
+        )
+    if isinstance(handle._store.elsewhere, SourceHome):
+        return DataError(
+            f"{handle.name!r} was opened for reading. Use `wb.open(source, 'r+')` to change the "
+            "file, or write to other data, such as the handle's `.copy()`."
         )
     cause = "has elements that share memory" if handle._store.was_writable else "was read-only"
     return DataError(

@@ -1,7 +1,7 @@
 """The homes of arrays that do not lie on the host."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -9,13 +9,16 @@ from workbench.basics.boxes import Box, extent
 from workbench.data.store import lies_densely
 from workbench.devices.base import Adopted
 from workbench.devices.disk import DiskArray
+from workbench.devices.sources.source import Source
 from workbench.modes import Array
+
+F = TypeVar("F", DiskArray, Source)
 
 
 @dataclass(frozen=True)
-class DiskHome:
+class FileHome(Generic[F]):
     node: int
-    file: DiskArray
+    file: F
     address = 0
 
     def holds_densely(self, box: Box) -> bool:
@@ -25,6 +28,14 @@ class DiskHome:
         values = np.empty(extent(box), self.file.dtype)
         self.file.read(box, values)
         return values
+
+
+class DiskHome(FileHome[DiskArray]):
+    """Where new data spills."""
+
+
+class SourceHome(FileHome[Source]):
+    """What `wb.open` was given."""
 
 
 @dataclass(frozen=True)

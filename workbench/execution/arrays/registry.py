@@ -26,12 +26,13 @@ from workbench.devices.base import Driver
 from workbench.devices.cuda.foreign import locate
 from workbench.devices.cuda.pinning import is_pinned
 from workbench.devices.rectangles import dense_strides
-from workbench.engine.constants import Kind
+from workbench.devices.sources.source import Source
+from workbench.engine.constants import HOST, Kind
 from workbench.engine.entries import arrays
 from workbench.errors import DataError
 from workbench.execution.arrays.hints import Hints
 from workbench.execution.arrays.holds import Holds
-from workbench.execution.arrays.homes import DeviceHome, DiskHome
+from workbench.execution.arrays.homes import DeviceHome, DiskHome, SourceHome
 from workbench.execution.arrays.plain_copies import PlainCopies
 from workbench.execution.arrays.write_back import WriteBack
 from workbench.execution.engines import Engine
@@ -46,6 +47,11 @@ from workbench.modes import Array, Mode
 # Shared by all runtimes, since an array can be lent to only one.
 _registered: RegisteredMemory[tuple[Store, "weakref.ref[Handle]", "Registry"]] = RegisteredMemory()
 os.register_at_fork(after_in_child=partial(free_locks, _registered.lock))
+# The same for what `wb.open` has, by the identity of each source.
+_opened: dict[object, dict[Store, "Registry"]] = {}
+os.register_at_fork(after_in_child=_opened.clear)
+# A file with no chunks gets tiles of so many elements. Under a low limit, 8 of 8 bytes each fit.
+_TILE_ELEMENTS, _LIMIT_PER_ELEMENT = 2**19, 64
 _kinds = itertools.count()
 # A finalizer can run while its thread holds any lock, so it must not wait without limit.
 _FINALIZER_SECONDS, _FINALIZER_BYTES_PER_SECOND = 1.0, 5e8
@@ -144,7 +150,8 @@ class Registry:
             with _registered.lock:
                 if not _registered.overlapping(array):
                     handle = make()
-                    handle._store.lent, handle._store.root.is_lent = array, True
+                    handle._store.lent = array
+                    handle._store.mark_lent()
                     self._write_back.add(handle._store)
                     handle._store.write_lock = lock = WriteLock(array, deep=deep)
                     _registered.add(array, (handle._store, weakref.ref(handle), self))
@@ -173,6 +180,24 @@ class Registry:
             else:
                 return handle
         return None
+
+    def open(self, source: Source, name: str | None, node: int) -> Handle:
+        """Two handles on the same data know nothing of each other's writes, so the older goes."""
+        for store, registry in list(_opened.get(source.identity, {}).items()):
+            if source.writable or store.writable:
+                registry.give_back(store)
+        source.cache, home = self._machine.chunk_cache, SourceHome(node, source)
+        name = source.name if name is None else name
+        handle = self._adopt(source.shape, source.dtype, name, None, home, written=True)
+        store, limit = handle._store, self._machine.nodes[HOST].limit or 0
+        store.writable, store.root.is_in_file = source.writable, True
+        store.chunks = source.tiling(min(_TILE_ELEMENTS, limit // _LIMIT_PER_ELEMENT))
+        if source.writable:
+            store.mark_lent()
+            self._write_back.add(store)
+        with _registered.lock:
+            _opened.setdefault(source.identity, {})[store] = self
+        return handle
 
     def snapshot(self, array: Array, name: str) -> Handle:
         """Return a handle on a copy of `array`. Under a limit it counts, and may be spilled."""
@@ -206,7 +231,7 @@ class Registry:
         dtype: np.dtype[Any],
         name: str | None,
         data: Array | None,
-        home: DiskHome | DeviceHome | None = None,
+        home: DiskHome | SourceHome | DeviceHome | None = None,
         *,
         written: bool = False,
     ) -> Handle:
@@ -223,7 +248,9 @@ class Registry:
         if isinstance(home, DeviceHome):
             store.writable = store.was_writable = home.adopted.writable
         strides = dense_strides(shape, dtype.itemsize) if data is None else data.strides
-        usable = not isinstance(home, DiskHome) and (data is None or data.flags.aligned)
+        usable = not isinstance(home, DiskHome | SourceHome) and (
+            data is None or data.flags.aligned
+        )
         self._log.note_registration(store, strides if usable else None, written=written)
         handle = Handle(self, store)
         # Ctrl-C can cut `_drop` short, but not the callback that runs before it, which is all C.
@@ -247,6 +274,8 @@ class Registry:
         self._holds.check_given_back(handle)
         if isinstance(store.elsewhere, DeviceHome):
             return cast(Array, store.elsewhere.original)
+        if isinstance(store.elsewhere, SourceHome):
+            return cast(Array, store.elsewhere.file.given)
         if store.elsewhere:
             return store.read_home(handle._box)
         if store.lent is not None:
@@ -269,7 +298,7 @@ class Registry:
     def _drop(self, store: Store, _: object) -> None:
         if store.root.given_back or self._engine.state.closed:
             return
-        idle = store.lent is not None and not self._engine.is_in_use(store.root)
+        idle = store.is_lent and not self._engine.is_in_use(store.root)
         idle &= not (store in self._submitter.reductions and self._engine.state.pending)
         self._run_soon(lambda: self.release(store), self.may_linger(store))
         if idle and not this_thread.is_ours and not self._engine.state.stepping:
@@ -300,7 +329,7 @@ class Registry:
         return store in self._dropped or store in self.plain_copies.stores
 
     def _is_unseen(self, store: Store) -> bool:
-        return self._is_dropped(store) and store.lent is None and not store.on_release
+        return self._is_dropped(store) and not (store.is_lent or store.on_release)
 
     def finish_release(self, store: Store) -> None:
         """Unlock the array of a store that no task will use again."""
@@ -315,6 +344,12 @@ class Registry:
             if store.lent is not None and store.write_lock:
                 _registered.remove(store.lent, lambda entry: entry[0] is store)
                 store.write_lock.release()
+            elif isinstance(home := store.elsewhere, SourceHome):
+                home.file.close()
+                if (others := _opened.pop(home.file.identity, {})).keys() - {store}:
+                    _opened[home.file.identity] = {
+                        s: r for s, r in others.items() if s is not store
+                    }
         self._write_back.forget(store)
         store.forget_regions()
         if self._is_unseen(store):

@@ -1,4 +1,4 @@
-"""Bringing the user's own arrays up to date at the end of a wait."""
+"""Bringing the user's own arrays and files up to date at the end of a wait."""
 
 import weakref
 from collections.abc import Iterable, Sequence
@@ -40,7 +40,7 @@ class WriteBack:
         self._lent[store] = None
 
     def note(self, region: Region) -> None:
-        if region.store.lent is not None:
+        if region.store.is_lent:
             key = region.record.id
             self._regions[key] = weakref.ref(region, partial(self._regions.pop, key))
 

@@ -9,13 +9,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from workbench.basics.boxes import Box, extent, whole
+from workbench.basics.boxes import Box, extent, slices, whole
 from workbench.basics.clock import now
 from workbench.data.store import Store
 from workbench.devices.base import Fence
 from workbench.engine.constants import HOST
 from workbench.engine.records import Copy
-from workbench.execution.arrays.homes import DiskHome
+from workbench.execution.arrays.homes import DiskHome, SourceHome
 from workbench.execution.log.journal import Journal
 from workbench.execution.log.log import Log
 from workbench.execution.loops.movers import Movers
@@ -35,15 +35,17 @@ class Backups:
         self._movers, self._stores, self._log, self._journal = movers, stores, log, journal
         self._wake, self._threads = wake, ThreadPoolExecutor(_THREADS, "workbench backups")
 
-    def after(self, kernel: Fence, results: Sequence[tuple[Copy, Box]]) -> Fence:
+    def after(self, kernel: Fence, results: Sequence[tuple[Copy, Box]], is_sure: bool) -> Fence:
+        """Unless it `is_sure`, the kernel may succeed and leave spoiled data all the same."""
+
         def begin() -> Future[None]:
-            future = self._threads.submit(self._bring_home, results)
+            future = self._threads.submit(self._bring_home, results, is_sure)
             future.add_done_callback(lambda _: self._wake())
             return future
 
         return _BackedUp(kernel, begin)
 
-    def _bring_home(self, results: Sequence[tuple[Copy, Box]]) -> None:
+    def _bring_home(self, results: Sequence[tuple[Copy, Box]], is_sure: bool) -> None:
         arrived = []
         for copy, box in results:
             ((like, read),), began = self._movers.ends(copy, box), now()
@@ -52,12 +54,17 @@ class Backups:
             move = (copy.root.id, copy.node.index, HOST, values.nbytes, began, now(), box)
             self._log.note_transfers([move])
         for store, box, values in arrived:
-            if isinstance(store.elsewhere, DiskHome):
-                began, disk = now(), store.home_node
-                store.elsewhere.file.write(box, values, must=True)
-                self._log.note_transfers([(store.id, HOST, disk, values.nbytes, began, now(), box)])
+            began, home = now(), store.elsewhere
+            if isinstance(home, DiskHome):
+                home.file.write(box, values, must=True)
+            elif isinstance(home, SourceHome):
+                for part in [box] if is_sure else store.sound_parts(box):
+                    home.file.write(part, values[slices(part, box)])
             else:
                 store.view(box)[...] = values
+            if home:
+                move = (store.id, HOST, home.node, values.nbytes, began, now(), box)
+                self._log.note_transfers([move])
             self._journal.note_homecoming(store)
 
     def stop(self) -> None:

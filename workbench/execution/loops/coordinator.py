@@ -159,7 +159,7 @@ class Coordinator:
         if task.error:
             poison, error = task.serial, self.errors.get(task.error)
             self.failures.record(poison, f"{store.name!r} could not be brought home.", error)
-        elif is_last and store.lent is not None and self.failures.losses:
+        elif is_last and store.is_lent and self.failures.losses:
             self.failures.awaken(store.state(job.regions[0].area.box)[0])
         self.log.note_sweep(store, job.swept)
         if is_last:

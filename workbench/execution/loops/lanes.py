@@ -13,6 +13,8 @@ from workbench.engine.records import Operation
 from workbench.execution.loops.operations import Operations
 from workbench.execution.threads import start_thread
 
+_FILE_BYTES_AT_ONCE = 24 * 2**20
+
 
 @dataclass(eq=False, slots=True)
 class PendingOperation:
@@ -86,15 +88,15 @@ class PendingOperation:
 
 
 class Feeder:
-    """A thread that calls a driver, so that a call which blocks holds up nothing else.
+    """Threads that call a driver, so that a call which blocks holds up nothing else.
 
-    Without `threaded`, whoever drives the runtime calls `feed_one`.
+    With no `threads`, whoever drives the runtime calls `feed_one`.
     """
 
-    def __init__(self, name: str, poke: Callable[[], object], *, threaded: bool) -> None:
+    def __init__(self, name: str, poke: Callable[[], object], threads: int) -> None:
         self._todo: SimpleQueue[PendingOperation | None] = SimpleQueue()
         self._poke, self.put = poke, self._todo.put
-        self.thread = start_thread(name, self._feed) if threaded else None
+        self.threads = [start_thread(name, self._feed) for _ in range(threads)]
 
     def __bool__(self) -> bool:
         return not self._todo.empty()
@@ -128,6 +130,40 @@ class Line:
     def leaders(self) -> Sequence[PendingOperation]:
         """Return the operations that are probably under way."""
         return [self.pending[0]] if self.pending else ()
+
+
+class FileQueue:
+    """The reads and writes of opened files, which keep no order.
+
+    Each has buffers inside its library, which no limit counts. So more than `width` are under way
+    only while they are small, which hides the latency of a remote store.
+    """
+
+    def __init__(self, feeder: Feeder, width: int) -> None:
+        self._feeder, self._width = feeder, width
+        self.pending: list[PendingOperation] = []
+        self._waiting: deque[PendingOperation] = deque()
+
+    def put(self, op: PendingOperation) -> None:
+        self._waiting.append(op)
+        self._feed()
+
+    def _feed(self) -> None:
+        while self._waiting and len(self.pending) < max(len(self._feeder.threads), 1):
+            nbytes = sum(op.operation.nbytes for op in (*self.pending, self._waiting[0]))
+            if len(self.pending) >= self._width and nbytes > _FILE_BYTES_AT_ONCE:
+                break
+            self.pending.append(op := self._waiting.popleft())
+            self._feeder.put(op)
+
+    def take_ended(self) -> Iterator[PendingOperation]:
+        ended = [op for op in self.pending if op.poll()]
+        self.pending = [op for op in self.pending if op not in ended]
+        self._feed()
+        return iter(ended)
+
+    def leaders(self) -> Sequence[PendingOperation]:
+        return ()
 
 
 class Chain:

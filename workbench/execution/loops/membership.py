@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 from workbench.basics.latch import Latch
 from workbench.data.store import Store
 from workbench.devices.base import Device, Driver
+from workbench.engine import records
 from workbench.engine.entries import nodes
 from workbench.errors import NodeLostError
 from workbench.execution.engines import Engine
@@ -51,17 +52,29 @@ class Membership:
         self._latches: dict[int, list[Latch]] = {}
 
     def add(self, device: Device, limit: int, driver: Driver) -> None:
-        machine, engine, index = self._machine, self._engine, len(self._machine.nodes)
+        machine, index = self._machine, len(self._machine.nodes)
         self._drivers[index] = driver
         machine.join(device, limit)
-        record = engine.prepare_node(machine.nodes, machine.workers_of(index))
-        kin = [n for n, other in machine.devices.items() if other.kin == device.kin != ""]
+        record = self._prepare([n for n, d in machine.devices.items() if d.kin == device.kin != ""])
+        machine.devices = {**machine.devices, index: device}
+        self._engine.add_node(record)
+        self.forget_plans()
+
+    def add_files(self) -> None:
+        if self._machine.files_node is None:
+            self._engine.bind(nodes.expect_files)(self._machine.join_files())
+            self._engine.add_node(record := self._prepare([]))
+            self._machine.files_node = record.index
+            self.forget_plans()
+
+    def _prepare(self, kin: Sequence[int]) -> records.Node:
+        """Make the record of the machine's last node."""
+        machine, index = self._machine, len(self._machine.nodes) - 1
+        record = self._engine.prepare_node(machine.nodes, machine.workers_of(index))
         self._plans.extend(machine.nodes, kin)
         self._journal.publish_links()
         self._log.note_machine(machine.infos, machine.workers)
-        machine.devices = {**machine.devices, index: device}
-        engine.add_node(record)
-        self.forget_plans()
+        return record
 
     def retire(self, name: str, done: Latch) -> None:
         machine = self._machine

@@ -10,9 +10,10 @@ from workbench.basics.boxes import Box, byte_offset, extent, slabs, whole
 from workbench.basics.clock import now
 from workbench.data.store import Store
 from workbench.devices.base import Driver, Ended, Fence, Several, Window
+from workbench.devices.sources.source import Source
 from workbench.engine.constants import HOST, Lane
 from workbench.engine.records import Copy, Operation
-from workbench.execution.arrays.homes import DiskHome
+from workbench.execution.arrays.homes import DiskHome, SourceHome
 from workbench.execution.loops.buffers import Buffers, box_at
 from workbench.modes import Array
 
@@ -32,6 +33,9 @@ class Movers:
     def move(self, it: Operation, lane: Lane) -> Fence:
         source, target, node = it.source, it.target, it.node.index
         box, may_fail = box_at(it.box.data, source.root.ndim), bool(it.saves)
+        home = self._stores[source.root.id].elsewhere
+        if isinstance(home, SourceHome) and (source.is_home or target.is_home):
+            return self._move_with_file(it, home.file, box)
         if not target.node.links[source.node.index].is_direct:
             ends = zip(self.ends(source, box), self.ends(target, box, True, may_fail), strict=True)
             return _stage([(like, read, write) for (like, read), (_, write) in ends])
@@ -43,6 +47,26 @@ class Movers:
         pairs = zip(*(self._buffers.parts(copy, box) for copy in (source, target)), strict=True)
         fences = [self._drivers[node].copy(giver, taker, lane) for giver, taker in pairs]
         return fences[0] if len(fences) == 1 else Several(fences)
+
+    def _move_with_file(self, it: Operation, file: Source, box: Box) -> Fence:
+        """What is spoiled counts as written, and the file keeps its old values there."""
+        writing, began, boxes = bool(it.target.is_home), now(), [box]
+        copy = it.source if writing else it.target
+        if writing:
+            boxes = [] if it.is_spoiled else self._stores[copy.root.id].sound_parts(box)
+        for each in boxes:
+            if copy.node.index == HOST:
+                (file.write if writing else file.read)(each, self._buffers.on_host(copy, each))
+                continue
+            for part in file.parts(each):
+                ((like, on_device),) = self.ends(copy, part, not writing)
+                values = np.empty(like.shape, like.dtype)
+                if not writing:
+                    file.read(part, values)
+                on_device(whole(like.shape), values)
+                if writing:
+                    file.write(part, values)
+        return Ended(began, now())
 
     def ends(
         self, copy: Copy, box: Box, writing: bool = False, may_fail: bool = False

@@ -126,7 +126,8 @@ class Operations:
                 both = [self._buffers.on_device(each, copy.box) for each in (usual, copy)]
                 unpack = self._plans.forms[copy.form.id].converters[node][1]
                 fences.append(unpack.launcher(self._drivers[node], both))
-        return self._backups.after(Several(fences) if fences[1:] else kernel, list(results))
+        fence, is_sure = Several(fences) if fences[1:] else kernel, not job.bundled
+        return self._backups.after(fence, list(results), is_sure and not it.task.commutes)
 
     def _convert(self, it: Operation) -> Fence:
         usual, other = (it.target, it.source) if it.source.form else (it.source, it.target)

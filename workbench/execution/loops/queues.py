@@ -1,4 +1,4 @@
-"""The loop for the nodes that Python feeds: the disk, remote nodes, and devices with no port."""
+"""The loop for the nodes that Python feeds: disk, files, remote nodes, devices with no port."""
 
 import threading
 from collections.abc import Mapping
@@ -7,10 +7,11 @@ from typing import cast
 
 from workbench.basics.clock import now
 from workbench.devices.base import ChainingDriver, Driver
+from workbench.devices.cpu import usable_cores
 from workbench.engine.constants import FOREVER, Action, Lane
 from workbench.engine.entries import serving
 from workbench.execution.engines import Engine
-from workbench.execution.loops.lanes import Chain, Feeder, Line, PendingOperation
+from workbench.execution.loops.lanes import Chain, Feeder, FileQueue, Line, PendingOperation
 from workbench.execution.loops.operations import Operations
 from workbench.execution.topology import Topology
 
@@ -18,6 +19,8 @@ from workbench.execution.topology import Topology
 # with the time that an operation has taken so far, which bounds both the delay and the cost.
 _SHORTEST_PAUSE_US, _LONGEST_PAUSE_US = 20, 2000
 _PAUSE_SHARE = 16
+# For files, beside one for each core that may decode them.
+_SPARE_THREADS = 6
 
 
 class PythonQueues:
@@ -37,7 +40,7 @@ class PythonQueues:
         self._mark_running = engine.bind(serving.mark_running)
         self._feeders: dict[tuple[int, Lane], Feeder] = {}
         # By node and lane, or with no lane for all that is chained on a node.
-        self._groups: dict[tuple[int, Lane | None], Line | Chain] = {}
+        self._groups: dict[tuple[int, Lane | None], Line | Chain | FileQueue] = {}
         # The drivers that never block. They wake the loop themselves.
         self._prompt: dict[int, ChainingDriver] = {}
         # How many have been taken, and the serial number of the last task that ran.
@@ -51,11 +54,17 @@ class PythonQueues:
                 continue
             self.count += 1
             key = (it.node.index, None if it.is_chained else Lane(it.lane))
+            files = self._machine.files_node
+            if files and it.source and files in (it.source.node.index, it.target.node.index):
+                key = (files, None)
             if key not in self._groups:
                 self._groups[key] = self._new_group(*key)
             self._groups[key].put(PendingOperation(it, self._operations, Lane(it.lane)))
 
-    def _new_group(self, node: int, lane: Lane | None) -> Line | Chain:
+    def _new_group(self, node: int, lane: Lane | None) -> Line | Chain | FileQueue:
+        if node == self._machine.files_node:
+            cores = usable_cores()
+            return FileQueue(self._feeder(node, Lane.COPIES_OUT, cores + _SPARE_THREADS), cores)
         if lane is not None:
             return Line(self._feeder(node, lane))
         driver = cast(ChainingDriver, self._drivers[node])
@@ -64,11 +73,11 @@ class PythonQueues:
         feeder = partial(self._feeder, node) if driver.blocks else None
         return Chain(driver, self._machine.nodes[node].workers, feeder)
 
-    def _feeder(self, node: int, lane: Lane) -> Feeder:
+    def _feeder(self, node: int, lane: Lane, threads: int = 1) -> Feeder:
         if (node, lane) not in self._feeders:
             name = f"{self._machine.nodes[node].name} {lane.name.lower()}"
-            threaded = not self._engine.state.stepping
-            self._feeders[node, lane] = Feeder(name, self._engine.poke, threaded=threaded)
+            threads *= not self._engine.state.stepping
+            self._feeders[node, lane] = Feeder(name, self._engine.poke, threads)
         return self._feeders[node, lane]
 
     def _land(self, op: PendingOperation) -> None:
@@ -108,5 +117,6 @@ class PythonQueues:
 
     def stop(self) -> list[threading.Thread]:
         for feeder in self._feeders.values():
-            feeder.put(None)
-        return [feeder.thread for feeder in self._feeders.values() if feeder.thread]
+            for _ in feeder.threads:
+                feeder.put(None)
+        return [thread for feeder in self._feeders.values() for thread in feeder.threads]

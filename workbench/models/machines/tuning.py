@@ -89,7 +89,9 @@ def with_speed(parts: Parts, given: object) -> Parts:
     nodes = list(parts.nodes)
     for index, speed in _SPEED.by_node(parts, given, [0, *parts.devices()]).items():
         if nodes[index].is_storage:
-            raise ValueError("The disk runs no tasks. For a faster one, use `bandwidth=`.")
+            raise ValueError(
+                "The disk and the files run no tasks. For faster ones, use `bandwidth=`."
+            )
         nodes[index] = replace(nodes[index], speed=speed)
     return parts._replace(nodes=tuple(nodes))
 

@@ -13,6 +13,8 @@ from workbench.codelets.python.values import by_value
 from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle
 from workbench.data.store import Store
+from workbench.devices.sources.source import Source
+from workbench.errors import RerunError
 from workbench.execution.executor import Executor
 from workbench.modes import Array, Mode
 from workbench.runs.reruns.contents import at_rest, has_integers
@@ -21,7 +23,8 @@ from workbench.runs.reruns.program import NUMBERS, Contents, Data, Program, Valu
 
 def missing_inputs(program: Program) -> list[str]:
     """Return the names of the arrays that a kernel reads, and whose values were not all kept."""
-    missing = {index for index, data in enumerate(program.arrays) if data.initial is None}
+    numbered = enumerate(program.arrays)
+    missing = {index for index, data in numbered if data.initial is None and data.source is None}
     for event in program.events:
         if event.action == "acquire" and event.values is None:
             missing.add(program.regions[event.region].array)
@@ -42,7 +45,7 @@ def _regions_read(program: Program) -> Iterator[int]:
 
 def starting_values(data: Data) -> Contents:
     """Return an array's recorded values, or else a stand-in: its present values, or zeros."""
-    contents = data.initial
+    contents = [] if data.is_file else data.initial
     # An index or a count that the program has moved on may be out of range from the start.
     if contents is None and not (data.written and has_integers(data.dtype)):
         contents = data.look_up()
@@ -56,6 +59,7 @@ class Arrays:
 
     def __init__(self, executor: Executor, program: Program, values: list[Contents] | None) -> None:
         self._registry, self._program = executor.registry, program
+        self._files_node = executor.files_node
         self._limit = executor.machine.nodes[0].limit
         self.outputs: dict[int, Contents] = {}
         self.task_for: Callable[[ValueOf], object] = lambda _: Value()
@@ -69,7 +73,9 @@ class Arrays:
             self._prepare(index, program.arrays[index], contents)
 
     def _prepare(self, index: int, data: Data, contents: Contents) -> None:
-        if not data.blank:
+        if data.is_file:
+            self._roots[index] = self._for_file(data)
+        elif not data.blank:
             array = np.zeros(data.shape, data.dtype, "F" if data.fortran else "C")
             self._ready[index] = array
         for box, values in contents:
@@ -81,6 +87,17 @@ class Arrays:
             for part in slabs(box, data.dtype.itemsize, most):
                 with Handle(self._registry, root._store, root, part).acquire(Mode.W) as view:
                     view[...] = values[slices(part, box)]
+
+    def _for_file(self, data: Data) -> Handle:
+        """A rerun never writes the user's file. Zeros stand in for one that it could have."""
+        if data.source is None:
+            root = self._registry.empty(data.shape, data.dtype, data.name)
+            root._store.constant = np.zeros((), data.dtype)
+            return root
+        source = Source(data.source, "r")
+        if (source.shape, source.dtype) != (data.shape, data.dtype):
+            raise RerunError(f"{source.title} has another shape or dtype by now. Record it again.")
+        return self._registry.open(source, data.name, self._files_node())
 
     def _root(self, index: int) -> Handle:
         if index not in self._roots:

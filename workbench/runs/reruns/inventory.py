@@ -10,6 +10,7 @@ from workbench.basics.boxes import Box, whole
 from workbench.data.handle import Handle
 from workbench.data.store import Store
 from workbench.errors import WorkbenchError
+from workbench.execution.arrays.homes import SourceHome
 from workbench.execution.executor import Executor
 from workbench.runs.reruns.contents import Sampler, at_rest, fetch
 from workbench.runs.reruns.program import Contents, Data, Event, Place, Program
@@ -57,7 +58,9 @@ class Inventory:
         fortran = store.lent is not None and store.lent.flags.fnc
         data = Data(store.name, store.shape, store.dtype, store.began_blank, fortran, initial)
         data.origin = store.origin if store.padding else ()
-        if initial is None:
+        if initial is None and isinstance(home := store.elsewhere, SourceHome):
+            data.is_file, data.source = True, None if store.writable else home.file.given
+        elif initial is None:
             array = None if store.lent is None or store.elsewhere else weakref.ref(store.lent)
             data.look_up = partial(_present, weakref.ref(self._executor), weakref.ref(root), array)
         program.arrays.append(data)

@@ -99,6 +99,9 @@ class Data:
     origin: tuple[int, ...] = ()
     # Returns its present values, if it still has any, in the process that recorded it.
     look_up: Callable[[], Contents | None] = lambda: None
+    # In that process too, for a file whose values were not kept: what to open if it was only read.
+    is_file: bool = False
+    source: object = None
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ from workbench.basics.boxes import Box, Partition, contains, volume, whole
 from workbench.data.records import Records, new_region, runs_of
 from workbench.data.store import lies_densely
 from workbench.engine.binding import native
-from workbench.engine.constants import DENSE, HOST, STRIDED
+from workbench.engine.constants import DENSE, HOST, STRIDED, WRITES
 from workbench.engine.records import Piece, Region
 from workbench.engine.simulation.loop import restore_copy
 from workbench.modes import Mode
@@ -35,6 +35,8 @@ class Data:
         self.modes = accesses["mode"].copy()
         # Where each row's accesses begin.
         self.starts = np.searchsorted(self.rows, np.arange(len(graph) + 1, dtype=np.int32))
+        written = np.unique(accesses["region"][self.modes & WRITES != 0]).tolist()
+        self._written = {trace.regions[region].array for region in written}
         self.homes: dict[int, int] = {}
         self._arrays: dict[int, tuple[Records, Partition[Piece]]] = {}
         self._boxes: dict[tuple[int, Box], Region] = {}
@@ -58,6 +60,9 @@ class Data:
         )
         records.root.recorder = self.engine.state
         records.root.is_lent = not (array.blank or self._trace.from_starpu)
+        if home == self._platform.files:
+            # The run does not say how it was opened, but only its writes make a difference.
+            records.root.is_in_file, records.root.is_lent = True, key in self._written
         self._arrays[key] = records, Partition(array.shape, records.first, records.cut)
 
     def _region(self, key: int, box: Box, packed: bool) -> Region:
@@ -70,7 +75,8 @@ class Data:
                     records.root, box, runs_of(pieces or [records.add_hollow_piece()])
                 )
             region.data, is_on_disk = _NOWHERE, self.homes[key] == self._platform.disk
-            region.fits_home = 0 if is_on_disk else STRIDED if packed else DENSE
+            is_strided = packed and not records.root.is_in_file
+            region.fits_home = 0 if is_on_disk else STRIDED if is_strided else DENSE
             region.fits_whole = STRIDED | DENSE * lies_densely(box, array.shape, array.itemsize)
             self._boxes[key, box] = region
         return self._boxes[key, box]
@@ -134,7 +140,7 @@ class Data:
         for region, node, copy in trace.holdings.tolist():
             info, of = trace.regions[region], self.by_id.get(copy, Region())
             there = self._platform.find(trace.nodes[node].name) if of else self.homes[info.array]
-            if there is None or (of and there == self._platform.disk) or not volume(info.box):
+            if there is None or (of and there in self._platform.storage) or not volume(info.box):
                 continue
             nbytes = of.nbytes if of and (of, there) not in copies else 0
             is_within = not of or contains(trace.regions[copy].box, info.box)

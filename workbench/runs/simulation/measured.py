@@ -8,14 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.engine.constants import HOST
-from workbench.models.descriptions import Costs, Duration, LinkInfo, NodeInfo, RecipeInfo, WorkInfo
+from workbench.models.descriptions import (
+    FILES,
+    Costs,
+    Duration,
+    LinkInfo,
+    NodeInfo,
+    RecipeInfo,
+    WorkInfo,
+)
 from workbench.models.links import TELLING_BYTES
 from workbench.models.machines.machine import Machine
 from workbench.models.machines.parts import assumed_link
 from workbench.models.nodes import PYTHON_TASK_SECONDS
 from workbench.runs.simulation.measured_network import crosses_network, network_links
 from workbench.traces.graph import Graph, grouped
-from workbench.traces.trace import Outcome, Trace, has_run, has_worker
+from workbench.traces.trace import Outcome, Table, Trace, has_run, has_worker
 from workbench.traces.work import seconds_of_work
 
 # A task this many times longer than its likes has compiled, or has been held up.
@@ -154,6 +162,9 @@ def _links(trace: Trace) -> tuple[tuple[LinkInfo, ...], float]:
         link = links[source, target] = _fitted(
             link, moved["bytes"][here & ~first], seconds[here & ~first]
         )
+        if FILES in (trace.nodes[source].name, trace.nodes[target].name):
+            links[source, target] = _in_turn(link, moved[here])
+            continue
         usual = link.latency + moved["bytes"][here & first] / link.bandwidth
         lost += float((seconds[here & first] - usual).sum())
     if first.sum() < _FIRST_TRANSFERS and trace.calibration.costs.first_transfer:
@@ -168,6 +179,15 @@ def _fitted(link: LinkInfo, nbytes: NDArray[np.int64], seconds: NDArray[np.float
     latency = min(link.latency, float(seconds.min()) / 2)
     bandwidth = int(nbytes[large].sum()) / float((seconds[large] - latency).sum())
     return replace(link, latency=latency, bandwidth=bandwidth)
+
+
+def _in_turn(link: LinkInfo, moved: Table) -> LinkInfo:
+    """Return a link that takes as long for the transfers in turn as they took overlapping."""
+    if not len(moved):
+        return link
+    earlier = np.append(0, np.maximum.accumulate(moved["end"])[:-1])
+    busy = (moved["end"] - np.maximum(moved["start"], earlier)).clip(min=0).sum()
+    return replace(link, latency=0.0, bandwidth=int(moved["bytes"].sum()) / float(busy))
 
 
 def _costs(trace: Trace, first_transfer: float) -> Costs:

@@ -4,7 +4,7 @@ from dataclasses import astuple, replace
 
 from workbench.basics.limits import SHARE_OF_FREE, Limits, limits_by_node
 from workbench.engine.constants import HOST
-from workbench.models.descriptions import DISK, Costs, NodeInfo
+from workbench.models.descriptions import DISK, FILES, Costs, NodeInfo
 from workbench.models.machines.machine import Machine
 from workbench.models.nodes import COMPILED_TASK_SECONDS, PYTHON_TASK_SECONDS, Node
 from workbench.runs.simulation.measured import is_gpu, with_usual_links
@@ -17,6 +17,7 @@ class Platform:
         self.infos, self.workers = _limited(machine._nodes, memory_limit), machine._workers
         count, known = len(self.infos), machine._calibration
         self.disk = None if self.infos[HOST].limit is None else self.find(DISK)
+        self.files = self.find(FILES)
         self.storage = {index for index, info in enumerate(self.infos) if info.is_storage}
         # The CPU workers, and those of each device, by their indices.
         self.crews: list[list[int]] = [[] for _ in self.infos]
@@ -35,6 +36,8 @@ class Platform:
             f"{info.make} at {info.speed}",
             None if info.is_storage else info.limit or None,
         )
+        if index == HOST and self.files:  # A runtime goes by what is free, which is not known.
+            limit = limit or info.capacity // 2 or None
         if index == HOST or info.is_storage:
             return Node(info.name, max(workers, index == HOST), limit, make)
         peers = {at for at in range(len(self.infos)) if (index, at) in self.links}

@@ -47,6 +47,7 @@ class Simulator:
             views *= info.name != EMULATED
             engine.add_node(engine.prepare_node(platform.nodes, crew, takes_views=views, **fields))
         engine.set_policy(policy)
+        engine.state.has_files = platform.files is not None
         self.record = record = Simulation.new(
             engine=engine.state, first_cost=costs.first_transfer * 1e9
         )

@@ -1,0 +1,1 @@
+"""The `files` node: arrays that stay in their files, or in another library."""

@@ -1,0 +1,256 @@
+"""What differs among the libraries whose arrays can be opened. None of them is imported."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from workbench.basics.boxes import Box, slices, whole
+from workbench.devices.sources.npy import NpyFile
+from workbench.errors import DataError
+from workbench.modes import Array
+
+# One thread at a time enters a library, unless it is known to be thread safe.
+_locks = defaultdict[str, threading.Lock](threading.Lock)
+os.register_at_fork(after_in_child=_locks.clear)
+# These may all be linked to one copy of HDF5.
+_ON_HDF5 = {"h5py", "netCDF4", "h5netcdf", "tables"}
+_DECLARES_GAPS = {"_FillValue", "missing_value", "valid_min", "valid_max", "valid_range"}
+
+
+class Sliced:
+    """Anything with a shape and slicing."""
+
+    is_thread_safe = False
+    # Its file, and its name in there, as far as they are known.
+    file = inner = ""
+    # Why it cannot be written, and the remedy.
+    refusal = ""
+    # What is decoded as a whole, and what is encoded so if that is more. See `Grid.of`.
+    chunks: Any = None
+    shards: Any = None
+    is_fortran = False
+
+    def __init__(self, array: Any) -> None:
+        self.array, self._library = array, _library_of(array)
+        with self.lock():
+            self.shape = _shape_of(array)
+            self.describe()
+            self.dtype = self.find_dtype()
+
+    def describe(self) -> None:
+        self.chunks = getattr(self.array, "chunks", None)
+        if isinstance(self.array, np.ndarray):
+            self.is_thread_safe, self.is_fortran = True, self.array.flags.fnc
+            self.file = str(getattr(self.array, "filename", None) or "")
+            self.refusal = "is read-only. Use a writable array" * (not self.array.flags.writeable)
+        elif not hasattr(self.array, "__setitem__"):
+            self.refusal = "has no assignment to slices. Open it with 'r', and write to another"
+
+    def find_dtype(self) -> np.dtype[Any]:
+        dtype = getattr(self.array, "dtype", None)
+        return dtype if isinstance(dtype, np.dtype) else self.sample().dtype
+
+    def sample(self) -> Array:
+        return self.get(whole(tuple(min(length, 1) for length in self.shape)))
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[None]:
+        with contextlib.ExitStack() as held:
+            if self._library in _ON_HDF5:
+                held.enter_context(_locks["h5py"])
+                # xarray may be in the same library on another thread.
+                backend = sys.modules.get("xarray.backends.netCDF4_")
+                held.enter_context(
+                    getattr(backend, "NETCDF4_PYTHON_LOCK", contextlib.nullcontext())
+                )
+            elif not self.is_thread_safe:
+                held.enter_context(_locks[self._library])
+            yield
+
+    def get(self, box: Box) -> Array:
+        values: Array = np.asanyarray(self.array[_index(box)])
+        return values
+
+    def read(self, box: Box, target: Array) -> None:
+        values = self.get(box)
+        if values.shape != target.shape:
+            raise ValueError(f"its slice has the shape {values.shape}, and not {target.shape}")
+        if not np.ma.is_masked(values):
+            np.copyto(target, values, "safe")
+        elif target.dtype.kind in "fc":
+            target[...] = np.ma.filled(values, np.nan)
+        else:
+            raise ValueError(
+                f"it has masked elements, and {target.dtype} has no NaN. xarray gives such data as "
+                "floats, and netCDF4 gives the fill values after `variable.set_auto_mask(False)`"
+            )
+
+    def write(self, box: Box, values: Array) -> None:
+        self.array[_index(box)] = values.copy()  # It may keep them, and the buffer is reused.
+
+
+class Npy(Sliced):
+    is_thread_safe = True
+
+    def describe(self) -> None:
+        self.file, self.is_fortran = str(self.array.path), self.array.is_fortran
+
+    def read(self, box: Box, target: Array) -> None:
+        self.array.read(box, target)
+
+    def write(self, box: Box, values: Array) -> None:
+        self.array.write(box, values)
+
+
+class Zarr(Sliced):
+    is_thread_safe = True
+
+    def describe(self) -> None:
+        array, store = self.array, self.array.store
+        self.chunks, self.shards = array.chunks, getattr(array, "shards", None)
+        place = getattr(store, "root", None) or getattr(store, "path", None)
+        is_remote = hasattr(store, "fs")
+        self.file, self.inner = str(place or "" if is_remote else _absolute(place)), array.path
+        self.refusal = "is read-only. Open it in Zarr with mode='r+'" * array.read_only
+
+
+class Hdf5(Sliced):
+    def describe(self) -> None:
+        self._file = file = self.array.file
+        self.chunks, self.inner = self.array.chunks, (self.array.name or "").lstrip("/")
+        self.file = _absolute(file.filename)
+        self.refusal = "is read-only. Open its file with `h5py.File(path, 'r+')`" * (
+            file.mode == "r"
+        )
+
+    def get(self, box: Box) -> Array:
+        _check_open(self.array)
+        return super().get(box)
+
+    def write(self, box: Box, values: Array) -> None:
+        _check_open(self.array)
+        self.array[_index(box)] = values
+        self._file.flush()
+
+
+class NetCdf(Sliced):
+    """Its values are what the library makes of them: scaled, and with NaN where they are masked."""
+
+    def describe(self) -> None:
+        variable, self._group = self.array, self.array.group()
+        self.chunks = chunks if isinstance(chunks := variable.chunking(), list) else None
+        self.file = _absolute(self._group.filepath())
+        self.inner = f"{self._group.path}/{variable.name}".lstrip("/")
+        self._has_gaps = bool(_DECLARES_GAPS.intersection(variable.ncattrs()))
+        self._root = self._group
+        while self._root.parent is not None:
+            self._root = self._root.parent
+
+    def find_dtype(self) -> np.dtype[Any]:
+        # `dtype` is that of the packed values, and a scalar that is masked has none of its own.
+        values = super().get(whole(tuple(min(length, 1) for length in self.shape)))
+        return np.dtype(self.array.dtype if values is np.ma.masked else values.dtype)
+
+    def get(self, box: Box) -> Array:
+        _check_open(self._root.isopen())  # Its number may be another file's by now.
+        values = super().get(box)
+        # The library also masks an integer that merely equals its default fill value, such as 255.
+        return values if self._has_gaps or self.dtype.kind == "f" else np.ma.getdata(values)
+
+    def write(self, box: Box, values: Array) -> None:
+        _check_open(self._root.isopen())
+        is_packed = np.dtype(self.array.dtype).kind != values.dtype.kind
+        if values.dtype.kind == "f" and (is_packed or (self._has_gaps and self.array.mask)):
+            gaps = np.isnan(values)
+            values = np.ma.MaskedArray(np.where(gaps, 0, values), gaps)
+        super().write(box, values)
+        self._root.sync()
+
+
+class Dask(Sliced):
+    is_thread_safe = True
+    refusal = "is computed, and has no file. Write to the Zarr array or HDF5 dataset itself"
+
+    def describe(self) -> None:
+        self.chunks = self.array.chunks
+
+    def get(self, box: Box) -> Array:
+        values: Array = np.asanyarray(self.array[_index(box)].compute())
+        return values
+
+
+class Xarray(Sliced):
+    is_thread_safe = True
+
+    def describe(self) -> None:
+        given = self.array
+        # Slicing a DataArray would slice its coordinates too.
+        self.array = variable = getattr(given, "variable", given)
+        self.file = _absolute(variable.encoding.get("source"))
+        self.inner = str(getattr(given, "name", None) or "")
+        if stored := variable.encoding.get("preferred_chunks"):
+            self.chunks = [stored.get(axis, length) for axis, length in variable.sizes.items()]
+        self.chunks = variable.chunks or self.chunks
+        if self.file or not isinstance(variable._data, np.ndarray):
+            self.refusal = (
+                "is xarray's, which would change a copy in memory and not the file. Give the array "
+                "itself, as in `netCDF4.Dataset(path, 'r+')['name']` or `zarr.open_array(path)`"
+            )
+
+    def get(self, box: Box) -> Array:
+        return np.asarray(self.array[_index(box)].values)
+
+
+_BY_LIBRARY = {"zarr": Zarr, "h5py": Hdf5, "netCDF4": NetCdf, "dask": Dask, "xarray": Xarray}
+
+
+def adapt(given: Any, *, writable: bool) -> Sliced:
+    if isinstance(given, str | os.PathLike):
+        return Npy(NpyFile(given, writable=writable))
+    kind = type(given)
+    if not (hasattr(kind, "__getitem__") and hasattr(given, "shape")):
+        names = getattr(given, "data_vars", None) or getattr(given, "variables", given)
+        is_group = isinstance(names, Mapping) or hasattr(names, "array_keys")
+        raise TypeError(
+            f"This {kind.__name__} holds several arrays. Give one, as in `wb.open(source[name])`, "
+            f"with a name among {list(names)[:8]}."
+            if is_group
+            else "`wb.open` takes the path of a `.npy` file, or an array with a shape and slicing, "
+            f"such as Zarr's or h5py's, not {kind.__name__}. Data in memory goes to `wb.register`."
+        )
+    # Views such as h5py's `dataset.astype(...)` have no more than slicing.
+    is_array = any(hasattr(kind, name) for name in ("chunks", "chunking"))
+    return (_BY_LIBRARY.get(_library_of(given), Sliced) if is_array else Sliced)(given)
+
+
+def _library_of(array: object) -> str:
+    names = [kind.__module__.partition(".")[0] for kind in type(array).__mro__]
+    return next((name for name in names if name in _BY_LIBRARY), names[0])
+
+
+def _shape_of(array: Any) -> tuple[int, ...]:
+    if _library_of(array) == "h5py" and not getattr(array, "id", True):
+        raise DataError("This dataset's file is closed. Keep it open while the handle is in use.")
+    if array.shape is None or not all(isinstance(n, int | np.integer) for n in array.shape):
+        remedy = " Call its `compute_chunk_sizes()` first." * hasattr(array, "compute_chunk_sizes")
+        raise DataError(f"This array has no known shape, but {array.shape}.{remedy}")
+    return tuple(map(int, array.shape))
+
+
+def _absolute(path: Any) -> str:
+    return os.path.realpath(path) if path and os.path.exists(path) else str(path or "")  # noqa: PTH110
+
+
+def _index(box: Box) -> Any:
+    return slices(box)[:-1] or ...
+
+
+def _check_open(is_open: object) -> None:
+    if not is_open:
+        raise OSError("it has been closed. Call `wb.wait()` before closing it")
