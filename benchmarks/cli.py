@@ -39,6 +39,7 @@ _BENCHMARKS = {
     "cholesky-cpu": "cholesky_cpu.run",
     "cholesky-gpu": "cholesky_gpu.run",
     "out-of-core": "cholesky_gpu.run_out_of_core",
+    "sources": "sources.run",
     "cluster": "cluster.run",
     "hybrid": "hybrid.run",
     "schedulers": "hybrid.run_schedulers",
