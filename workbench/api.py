@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from workbench.codelets.options import as_tag
+from workbench.codelets.python.late import after_waiting
 from workbench.data.arrays import check_dtype
 from workbench.data.composite import CompositeHandle, register_composite
 from workbench.data.csr import Csr, is_sparse
@@ -85,6 +86,7 @@ def full(
 
     Each part takes memory once a task uses it, and is filled on the device of that task.
     """
+    (fill_value,) = after_waiting([fill_value])
     if dtype is None:
         dtype = fill_value.dtype if isinstance(fill_value, Handle) else np.asarray(fill_value).dtype
     handle = empty(shape, dtype, name)

@@ -153,11 +153,34 @@ def test_a_numba_variant_is_compiled_for_the_values_when_it_runs(event):
         shift((pair, 10), ramp(2), y).wait()
 
 
-def test_a_kernel_in_c_gets_the_value_at_the_call(accelerator, add):
-    add.options(on=accelerator)(inverse(4), y := wb.zeros(2))
-    assert list(y.read()) == [0.25, 0.25]
+def test_a_kernel_in_c_takes_a_real_number_later_and_an_array_at_the_call(
+    accelerator, add, c_codelet
+):
+    event, y = threading.Event(), wb.zeros(2)
+    with wb.record(data=True) as run:
+        task = add.options(on=accelerator)(once_set(event, 0.25), y)
+        event.set()
+        c_codelet(accelerator, "plus(const double* x, double* y)", "if (i < 2) y[i] += x[i];")(
+            ramp(2), y
+        )
+    assert list(y.read()) == [0.25, 1.25] and task.worker.startswith(accelerator)
+    run.rerun()
+    y[...] = ramp(2)
+    assert list(y.read()) == [0, 1]
+    add.options(on=accelerator)(inverse(0), y)
     with pytest.raises(wb.TaskError, match="ZeroDivisionError"):
-        add.options(on=accelerator)(inverse(0), y)
+        y.read()
+
+
+def test_a_check_compares_what_the_variants_return(cpu):
+    def checked(other):
+        first = wb.codelet("def k(x: wb.R):\n    return x.sum(), x", target="python", label="a")
+        source = f"def k(x: wb.R):\n    return {other}"
+        return first.add_variant("python", source, label="b").check(np.ones(3))
+
+    assert checked("3, x.copy()")
+    assert "result()[0][()] is 4" in str(checked("4, x"))
+    assert "shape (2,)" in str(checked("3, x[1:]")) and not checked("None")
 
 
 def test_nobody_sees_what_another_does_to_a_value(event):
@@ -204,12 +227,12 @@ def test_tasks_are_yielded_as_they_end_and_a_timeout_leaves_them_running(event):
 
 
 def test_a_wait_with_a_timeout_is_no_deadlock(cpu):
-    task = same.options(after="never")(1)
-    with pytest.raises(TimeoutError):
-        task.result(timeout=0.2)
-    with pytest.raises(wb.DeadlockError):
-        next(wb.as_completed([task]))
-    same.options(tag="never")(0)
+    with (x := wb.ones(2)).acquire():
+        task = x.read_async()
+        with pytest.raises(TimeoutError):
+            task.result(timeout=0.1)
+        with pytest.raises(wb.DeadlockError):
+            next(wb.as_completed([task]))
 
 
 def test_asyncio_gives_the_values(event):

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from workbench.errors import DeadlockError
 
 _PREFIX = "workbench "
+SHARE_CODE = "Code that several kernels need goes in a plain function, which each can call."
 
 
 class Capture(Protocol):
@@ -54,12 +55,12 @@ def refuse_in_capture(action: str) -> None:
         )
 
 
-def refuse_in_kernel(action: str) -> None:
+def refuse_in_kernel(action: str, advice: str = "") -> None:
     if this_thread.is_ours:
         refuse_in_capture(action)
         raise DeadlockError(
             f"A kernel cannot {action}. Do that in the code that calls the codelet, and pass the "
-            "data as arguments."
+            f"data as arguments.{advice}"
         )
 
 

@@ -9,6 +9,7 @@ from workbench.codelets.assignments.calls import Planner, submit, words_of
 from workbench.codelets.calling.binding import PlainArrays
 from workbench.codelets.options import Options
 from workbench.codelets.parameters import Parameter
+from workbench.codelets.python.late import after_waiting
 from workbench.data.arrays import check_array
 from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle
@@ -29,6 +30,7 @@ def assign(target: Handle, value: object) -> None:
     planner = _planner_of(target)
     if not target._is_writable:
         raise read_only(target)
+    (value,) = after_waiting([value])
     if isinstance(value, np.ndarray):
         if isinstance(value, np.ma.MaskedArray):
             check_array(value, "The value")

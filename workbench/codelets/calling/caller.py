@@ -1,6 +1,7 @@
 """Calling one state of a codelet. Defining a variant makes a new one, with nothing remembered."""
 
 import contextlib
+import functools
 import itertools
 import weakref
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -15,7 +16,12 @@ from workbench.codelets.calling.plan import Plan
 from workbench.codelets.calling.recipe import Recipe, recipe_for
 from workbench.codelets.calling.reductions import submit
 from workbench.codelets.calling.shortcuts import Shortcut, emptied, is_quick, make_shortcut
-from workbench.codelets.calling.task_arguments import late_names, late_variants
+from workbench.codelets.calling.task_arguments import (
+    goes_by_handle,
+    late_names,
+    late_variants,
+    storing,
+)
 from workbench.codelets.layouts import Layout
 from workbench.codelets.options import Options
 from workbench.codelets.parameters import Parameter
@@ -29,7 +35,7 @@ from workbench.errors import DataError, NoWorkerError
 from workbench.execution.executor import Executor
 from workbench.execution.runtimes import runtime
 from workbench.execution.tasks.task import Task
-from workbench.execution.threads import refuse_in_kernel, this_thread
+from workbench.execution.threads import SHARE_CODE, refuse_in_kernel, this_thread
 from workbench.modes import Mode
 
 _serials = itertools.count()
@@ -68,18 +74,15 @@ class Caller:
         if this_thread.is_ours:
             if capture := this_thread.capture:
                 return cast(Task, capture.add_call(self, options, args, kwargs))
-            refuse_in_kernel("submit tasks")
+            refuse_in_kernel("submit tasks", f" {SHARE_CODE}")
         executor = self._pinned or runtime()._executor
         values = bind(self.name, self.parameters, args, kwargs)
         key, handles = self._likeness(values, options)
         recipe = self._recipes.get(key)
         if recipe is not None and recipe.plan.executor is executor:
             return self._submit(recipe, handles, values, options)
-        if key is None and not self.origin and (late := self.late(values, options, executor)):
-            try:
-                return late[0]._submit_late(options, *late[1:])
-            except NoWorkerError:
-                raise ValuesNeeded from None
+        if key is None and not self.origin and any(map(tasks_in, values)):
+            return self._submit_with_tasks(values, options, executor)
         plain = self._find_plain_arrays(values, executor)
         if plain is None:
             return self._submit_anew(values, options, executor)
@@ -96,6 +99,19 @@ class Caller:
             return task
         finally:
             plain.give_back(wait=wait)
+
+    def _submit_with_tasks(self, values: list[Any], options: Options, executor: Executor) -> Task:
+        for at, parameter in enumerate(self.parameters) if executor.cpus else ():
+            if not self._pinned and goes_by_handle(self.variants, parameter, task := values[at]):
+                values[at] = executor.registry.empty((), parameter.dtype, parameter.name)
+                _storer(parameter.dtype)._submit_with_tasks([task, values[at]], Options(), executor)
+                options = options.following([task])
+        if not (late := self.late(values, options, executor)):
+            return self.submit(options, values, {})
+        try:
+            return late[0]._submit_late(options, *late[1:])
+        except NoWorkerError:
+            raise ValuesNeeded from None
 
     def _submit_late(self, options: Options, values: Sequence[Any], tasks: Sequence[Task]) -> Task:
         following = options.following(tasks)
@@ -207,6 +223,8 @@ class Caller:
             earlier, pinned = self.shortcuts[key], self._pinned is not None
             recipe.awaits_shortcut = False
             if recipe.needs_python:
+                if not getattr(earlier, "has_limits", True):  # Only this call's handles were new.
+                    return
                 values = list(map(emptied, values))
                 recipe = self.recipe(values, options, recipe.plan.executor)
             made = make_shortcut(recipe, values, options.on, pinned=pinned, earlier=earlier)
@@ -355,8 +373,18 @@ class Caller:
         if found := [variant for variant in self.variants if label in (None, variant.label)]:
             return found
         labels = list(dict.fromkeys(variant.label for variant in self.variants if variant.label))
-        remedy = f"Its labels are {labels}." if labels else "Give one with `--label` or `label=`."
+        remedy = (
+            f"Its labels are {labels}."
+            if labels
+            else "Label one as you define it, with `--label` or `label=`."
+        )
         raise ValueError(f"{self.name} has no variant with the label {label!r}. {remedy}")
+
+
+@functools.cache
+def _storer(dtype: np.dtype[Any]) -> Caller:
+    variant = storing(dtype)
+    return Caller(variant.name, variant.parameters, [variant])
 
 
 def _keep(known: dict[Hashable, Any], key: Hashable, value: object, most: int) -> None:

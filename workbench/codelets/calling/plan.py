@@ -89,7 +89,7 @@ class Plan:
         host = self.variants.get(HOST)
         if host and (entry := host.compile_for_cpu(usage, checked=executor.debug)):
             # With no entry for the engine, its workers step out to Python for each task.
-            self.entry = None if executor.debug or host.steps_out or entry.wrapper else entry
+            self.entry = None if executor.debug or host.steps_out else entry
         elif host and host.entry and not executor.debug:
             self.entry = host.entry
         elif host:
@@ -128,8 +128,8 @@ class Plan:
 
     @property
     def address(self) -> int:
-        """That of the host's compiled variant, or 0."""
-        return self.entry.address if self.entry else 0
+        """That of the host's compiled variant, or 0 if a worker needs Python for it."""
+        return self.entry.address if self.entry and not self.entry.wrapper else 0
 
     def next_worker(self) -> int:
         return self.crew[next(self._turns) % len(self.crew)] if self.crew else 0

@@ -20,6 +20,7 @@ from workbench.codelets.python.returned import (
     set_aside,
     unshared,
     without_buffers,
+    writable,
 )
 from workbench.codelets.python.values import ATOMS
 from workbench.codelets.python.watching import take_argument
@@ -40,8 +41,6 @@ class _Outline(NamedTuple):
     # Those that wait for tasks, and those that it must not change.
     late: Sequence[int]
     objects: Sequence[int]
-    # Whether its arguments or globals have objects that other tasks get too.
-    shares_objects: bool
 
 
 @dataclass(slots=True)
@@ -59,14 +58,16 @@ class PythonCall:
             return self._call(arrays)
         if variant.kind == "cpu":
             result = without_buffers(self._call, arrays) if arrays else self._call(arrays)
-            return keep(unshared(result) if self.outline.shares_objects else result)
+            if type(result) not in ATOMS:
+                result = unshared(result) if variant.watch.copies else writable(result)
+            return keep(result)
         if (result := self._call(arrays)) is None:
             return None
         rest = result if variant.yields else set_aside(result)
         return partial(bring_home, destination.get(), rest, arrays)
 
     def _call(self, arrays: Sequence[Any]) -> Any:
-        values, (variant, getters, _, late, objects, _) = self.values.copy(), self.outline
+        values, (variant, getters, _, late, objects) = self.values.copy(), self.outline
         for at, get in getters:
             values[at] = get(arrays)
         for at in late:
@@ -122,10 +123,9 @@ def python_call(
     codes = (member.code for member in variant.snapshot.family.values())
     guard = guard_of([values[at] for at in objects], codes) if objects else None
     late = [at for at in objects if type(values[at]) is Late]
-    shares_objects = bool(objects or variant.watch.copies)
     if variant.may_return:  # It may change its copy of a task's value, and return that.
         objects = [at for at in objects if at not in late]
-    outline = _Outline(variant, list(getters.items()), scalars, late, objects, shares_objects)
+    outline = _Outline(variant, list(getters.items()), scalars, late, objects)
     return PythonCall(outline, values, guard)
 
 

@@ -26,6 +26,7 @@ from workbench.codelets.parallel.translated import Translated
 from workbench.codelets.parallel.tree import Program
 from workbench.codelets.parallel.variant import ParallelVariant, translation_of
 from workbench.codelets.python.functions import FunctionVariant
+from workbench.codelets.python.returned import call_for_value
 from workbench.codelets.python.values import is_on_gpu, with_own_streams
 from workbench.codelets.remote.launchers import launcher_for
 from workbench.codelets.variant import INTERPRETED, Verification
@@ -72,6 +73,7 @@ class Recipe:
         self.forms: dict[int, Sequence[Form | None]] = {}
         scalars = bytearray(arguments.packed_scalars())
         self.call: Callable[[Sequence[Array]], None] | None = None
+        self.compiled: Callable[[int, int], None] | None = None
         self.launchers: dict[int, Launcher] = {}
         self.choices: dict[int, Work] = {}
         shapes = footprint(*[_outline(array) for array, _ in arguments.arrays])
@@ -95,6 +97,8 @@ class Recipe:
                 self.call = guarded_call(arguments)
             elif plan.entry is None:
                 self.call = python_call(arguments)
+            elif plan.entry.wrapper:
+                self.compiled = partial(call_for_value, plan.entry.wrapper)
             self.choices[node] = Work(variant.key, shapes + launch + self.costs.words, self.size)
         if not self.choices:
             raise NoWorkerError(obstacle)
@@ -106,7 +110,7 @@ class Recipe:
         self._templates = {node: template for node, template in made if template}
         self.scalars = bytes(scalars)
         # Whether its tasks need a job: to run, to explain a verdict, or to keep a script alive.
-        self.needs_python = bool(self.call) or any(
+        self.needs_python = bool(self.call or self.compiled) or any(
             node not in self._templates or getattr(plan.variants[node], "yields", False)
             for node in self.launchers
         )
@@ -198,6 +202,7 @@ class Recipe:
             label=self.plan.label,
             priority=priority,
             call=self.call,
+            compiled=self.compiled,
             context=copy_context() if self.is_interpreted or self.new_value else None,
             value=self.new_value() if self.new_value else None,
             launchers=self.launchers,

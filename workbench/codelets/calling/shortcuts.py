@@ -226,7 +226,7 @@ def make_shortcut(
             return shortcut(*arguments)
 
     made = while_no_merge if recipe.reducers else shortcut
-    vars(made)["depth"] = depth + 1
+    vars(made).update(depth=depth + 1, has_limits=bool(limits))
     return made
 
 

@@ -3,13 +3,17 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from workbench.codelets.compiled.jit import NumbaVariant
 from workbench.codelets.compiled.late import LateVariant
+from workbench.codelets.definition import make_variant
 from workbench.codelets.parameters import Parameter, filled
 from workbench.codelets.python.late import ValuesNeeded, tasks_in
 from workbench.codelets.variant import INTERPRETED, Variant
 from workbench.data.composite import CompositeHandle
 from workbench.errors import DataError
+from workbench.execution.tasks.task import Task
 from workbench.modes import Mode
 
 
@@ -29,6 +33,25 @@ def late_names(codelet: str, parameters: Sequence[Parameter], values: Sequence[A
         if parameter.mode is Mode.Scratch or not all(map(tasks_in, items)):
             raise ValuesNeeded
     return [parameter.name for parameter, _ in late]
+
+
+def goes_by_handle(variants: Sequence[Variant], parameter: Parameter, value: object) -> bool:
+    """Say whether a task's value should pass through a 0-d handle, which any variant can take.
+
+    A whole number may decide the size of a launch, which a handle cannot.
+    """
+    is_real = not parameter.mode and parameter.dtype is not None and parameter.dtype.kind in "fc"
+    return (
+        is_real
+        and isinstance(value, Task)
+        and any(getattr(v, "is_parallel", v.target not in INTERPRETED) for v in variants)
+        and not any(parameter.name in variant.launch_names() for variant in variants)
+    )
+
+
+def storing(dtype: np.dtype[Any]) -> Variant:
+    source = "def store(value: Number, into: W):\n    into[()] = value\n"
+    return make_variant("python", source, None, {"Number": dtype.type, "W": Mode.W})
 
 
 def late_variants(

@@ -15,9 +15,8 @@ from workbench.basics.native import digest
 from workbench.codelets.compiled import live_globals
 from workbench.codelets.compiled.jit import NumbaVariant, dispatcher_of
 from workbench.codelets.compiled.variant import CompiledVariant
-from workbench.codelets.python.returned import from_numba
+from workbench.codelets.python.returned import call_numba
 from workbench.engine.language.primitives import WORD
-from workbench.execution.loops.exceptions import OutOfBounds
 
 # The widest number is a complex one.
 _WORDS_EACH = 2
@@ -48,10 +47,7 @@ class LateVariant(CompiledVariant):
         if types not in kernel.overloads:
             with self._compiling(kernel):
                 kernel.compile(types)
-        try:
-            return from_numba(kernel.overloads[types].entry_point(*given))
-        except OutOfBounds as error:
-            raise error.plain() from None
+        return call_numba(kernel.overloads[types].entry_point, *given)
 
     def _type_of(self, parameter: Any, value: object) -> Any:
         with contextlib.suppress(ValueError, TypeError):

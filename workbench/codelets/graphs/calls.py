@@ -75,7 +75,7 @@ class Call:
         if self.is_named or self.follows or options.after or options.tag is not None:
             return False
         if node == HOST or not self.handles:
-            return plan.entry is not None and bool(self.handles)
+            return bool(plan.address and self.handles)
         variant = plan.variants[node]
         needs_host = variant.prints or variant.may_return or getattr(variant, "yields", False)
         if isinstance(variant, FunctionVariant) and variant.target == "cupy":

@@ -15,6 +15,7 @@ from numba import typed
 from workbench.basics.values import Value, destination
 from workbench.codelets.python.values import ATOMS, by_value, is_large, walk
 from workbench.data.locks import bases, detached_view
+from workbench.execution.loops.exceptions import OutOfBounds
 from workbench.modes import Array
 
 _DEVICE_LIBRARIES = ("cupy", "cupyx", "pyopencl")
@@ -30,7 +31,7 @@ def own_copy(content: object) -> Any:
 
 
 def unshared(content: object, known: Mapping[int, object] = {}) -> Any:
-    """Return it without the globals and arguments that a task shares. Large ones are read-only."""
+    """Return it without the globals that tasks share. Large arrays among those are locked."""
 
     def replace(leaf: Any) -> object:
         if not is_large(leaf):
@@ -38,6 +39,12 @@ def unshared(content: object, known: Mapping[int, object] = {}) -> Any:
         return leaf if all(each.flags.writeable for each in bases(leaf)) else copy.deepcopy(leaf)
 
     return by_value(content, replace, known)
+
+
+def writable(content: object) -> Any:
+    """Return it with copies for the read-only arrays, in which form a task gets those of others."""
+    arrays = (each for each, _ in walk(content) if isinstance(each, np.ndarray))
+    return content if all(array.flags.writeable for array in arrays) else unshared(content)
 
 
 def without_buffers(call: Callable[[Sequence[Array]], Any], arrays: Sequence[Array]) -> Any:
@@ -55,10 +62,11 @@ def without_buffers(call: Callable[[Sequence[Array]], Any], arrays: Sequence[Arr
     def is_in_use() -> bool:
         return any(base() is not None for base in watched)
 
-    # A deep copy of a pandas table shares its index.
-    for duplicate in (copy.deepcopy, _through_pickle):
-        with contextlib.suppress(Exception):
-            content = duplicate(content) if is_in_use() else content
+    with contextlib.suppress(Exception):
+        content = copy.deepcopy(content) if is_in_use() else content
+    with contextlib.suppress(Exception):
+        if is_in_use():  # A deep copy of a pandas table shares its index.
+            return pickle.loads(pickle.dumps(content))
     for generation in range(3):
         if is_in_use():
             gc.collect(generation)
@@ -71,20 +79,27 @@ def without_buffers(call: Callable[[Sequence[Array]], Any], arrays: Sequence[Arr
     )
 
 
-def _through_pickle(content: object) -> Any:
-    return pickle.loads(pickle.dumps(content))
+def call_for_value(wrapper: Callable[[int, int], object], accesses: int, scalars: int) -> None:
+    keep(call_numba(wrapper, accesses, scalars))
 
 
-def from_numba(content: Any) -> Any:
+def call_numba(function: Callable[..., object], *args: object) -> Any:
+    try:
+        return _from_numba(function(*args))
+    except OutOfBounds as error:
+        raise error.plain() from None
+
+
+def _from_numba(content: Any) -> Any:
     """Return what compiled code did, with copies for the arrays whose memory nothing owns."""
     if isinstance(content, np.ndarray):
         return content if content.base is not None and content.flags.writeable else content.copy()
     if isinstance(content, tuple):
-        return getattr(content, "_make", tuple)(map(from_numba, content))
+        return getattr(content, "_make", tuple)(map(_from_numba, content))
     if isinstance(content, list | typed.List):
-        return list(map(from_numba, content))
+        return list(map(_from_numba, content))
     if isinstance(content, typed.Dict):
-        return {key: from_numba(item) for key, item in content.items()}
+        return {key: _from_numba(item) for key, item in content.items()}
     if type(content) in ATOMS or not hasattr(content, "_numba_type_"):
         return content
     raise TypeError(

@@ -18,12 +18,12 @@ from workbench.codelets.compiled.numba_cuda import NumbaCudaVariant
 from workbench.codelets.host_c import program
 from workbench.codelets.launch import Sizes
 from workbench.codelets.python.functions import FunctionVariant
-from workbench.codelets.python.returned import from_numba, keep
+from workbench.codelets.python.returned import call_for_value
 from workbench.devices.base import Device, Driver
 from workbench.devices.remote.code import Runner, with_limits
 from workbench.engine.constants import PACKED, RETURNED, RETURNED_NONE
 from workbench.engine.language.primitives import WORD
-from workbench.execution.loops.exceptions import OutOfBounds, recover
+from workbench.execution.loops.exceptions import recover
 from workbench.execution.threads import this_thread
 from workbench.modes import Array
 
@@ -67,11 +67,7 @@ def _as_engine(entry: Any, address: int, scalars: bytes) -> None:
 
 def _through_wrapper(wrapper: Callable[[int, int], object], address: int, scalars: bytes) -> None:
     start = ctypes.c_void_p.from_buffer(ctypes.c_char_p(scalars)).value or 0
-    try:
-        content = wrapper(address + WORD * _ACCESSES, start)
-    except OutOfBounds as error:
-        raise error.plain() from None
-    keep(from_numba(content))
+    call_for_value(wrapper, address + WORD * _ACCESSES, start)
 
 
 def call_entry(

@@ -46,7 +46,12 @@ def differences(
 ) -> tuple[tuple[Difference, ...], float]:
     """Return one for each argument or field that differs, and the largest error of all."""
     found, worst = [], 0.0
-    for name, array in reference.items():
+    for name, array in {**results, **reference}.items():
+        # Arguments are always alike in this, but what the variants return may not be.
+        wanted, got = (_outline(each.get(name)) for each in (reference, results))
+        if wanted != got:
+            found.append(Difference(name, np.ones((), bool), (), got, wanted, 0.0))
+            continue
         pairs = zip(fields(array, name), fields(results[name]), strict=True)
         for (path, expected), (_, values) in pairs:
             if np.array_equal(expected, values):
@@ -59,6 +64,12 @@ def differences(
                 index = tuple(map(int, np.unravel_index(where.argmax(), where.shape)))
                 found.append(Difference(path, where, index, values[index], expected[index], error))
     return tuple(found), worst
+
+
+def _outline(array: Array | None) -> str:
+    if array is None:
+        return "missing"
+    return f"{'text' if array.dtype.kind in 'SU' else 'data'} of the shape {array.shape}"
 
 
 def _agree(expected: Array, values: Array, rtol: float | None, atol: float | None) -> Array:

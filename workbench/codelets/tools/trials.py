@@ -55,6 +55,15 @@ class Trial:
         return f"The runtime has no {self.variant.kind} worker."
 
 
+def _parts(name: str, value: object) -> Iterator[tuple[str, Array]]:
+    """Only numbers, text and arrays can be compared."""
+    if isinstance(value, tuple | list | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _parts(f"{name}[{key!r}]", item)
+    elif not (array := np.asarray(value)).dtype.hasobject:
+        yield name, array
+
+
 def idle_executor(verb: str) -> Executor:
     """Return that of the current runtime, once it has no tasks that would disturb times."""
     refuse_in_kernel(f"{verb} a codelet")
@@ -121,11 +130,13 @@ class Inputs:
             self._contents[id(array)] = array if source is None else source.read()
 
     def results(self, trial: Trial, executor: Executor) -> dict[str, Array]:
-        """Run a variant, and return what it has written, by name."""
+        """Run a variant, and return by name what it has written, and the parts of its value."""
         values = self._copies(executor.registry)
-        self._alone(trial, executor).submit(Options(trial.on), values, {}).wait()
+        value = self._alone(trial, executor).submit(Options(trial.on), values, {}).result()
         written = (each for each in self._arrays(values) if each[2] not in (Mode.R, Mode.Scratch))
-        return {name: handle.read() for name, handle, _ in written}
+        return {name: handle.read() for name, handle, _ in written} | dict(
+            _parts("result()", value)
+        )
 
     def recipe(self, trial: Trial, executor: Executor) -> tuple[Recipe, list[Any]]:
         """Return how a variant would run, and the values for that."""

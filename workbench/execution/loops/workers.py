@@ -9,7 +9,7 @@ from workbench.engine.binding import c_address
 from workbench.engine.constants import HOST, PACKED, RAISED, STEP_OUT, STOPPED
 from workbench.engine.loops import assignment, sharing
 from workbench.engine.records import Operation
-from workbench.engine.walks import is_bundle, mode_of
+from workbench.engine.walks import accesses_of, is_bundle, mode_of, scalars_of
 from workbench.execution import blas
 from workbench.execution.engines import Engine
 from workbench.execution.log.log import Log
@@ -79,12 +79,16 @@ class CpuWorker:
 
     def _call(self, job: Job) -> None:
         job.take_private_copies(self.record.task)
-        assert job.call is not None
-        if not self._engine.state.dry:
+        if self._engine.state.dry:
+            return
+        request = self.record.task.request
+        if job.call is None:
+            assert job.compiled is not None
+            job.run(job.compiled, accesses_of(request), scalars_of(request))
+        else:
             # Each call gets views of its own, whose shape or flags it may change.
             pairs = zip(job.regions, job.modes, strict=True)
             arrays = [(r.writable if mode.writes else r.readable).view() for r, mode in pairs]
-            request = self.record.task.request
             way = request.plan.ways[HOST]
             for at, use in enumerate(self.record.task.uses) if way.forms else ():
                 if use.copy.form:

@@ -61,6 +61,8 @@ class Job:
     priority: int = 0
     # Runs a `python` variant on the regions' arrays.
     call: Callable[[Sequence[Array]], None] | None = None
+    # Or else runs a compiled one that returns a value, on the request's accesses and scalars.
+    compiled: Callable[[int, int], None] | None = None
     # The caller's, for a variant that is Python. It has `np.errstate`, for instance.
     context: Context | None = None
     # If a variant may return something.

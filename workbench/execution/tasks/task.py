@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
 
 from workbench.basics.clock import now
 from workbench.basics.showing import HasCard
@@ -189,6 +189,17 @@ class Task(HasCard):
 
     def _name(self) -> str:
         return self._executor.log.labels[self._column("label")].name
+
+    def _refuse_as_value(self, *operands: object) -> NoReturn:
+        raise TypeError(
+            f"{self!r} is a task, and not its value. Use its `.result()`, which waits for it, or "
+            "pass it whole to a codelet."
+        )
+
+    if not TYPE_CHECKING:
+        __getitem__ = __float__ = __neg__ = __abs__ = __lt__ = __gt__ = _refuse_as_value
+        __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = _refuse_as_value
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _refuse_as_value
 
     def __repr__(self) -> str:
         place = f" on {self.worker}" if self.worker else ""
