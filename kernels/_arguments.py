@@ -22,9 +22,13 @@ _LEAST_FOR_TASKS = 2**24
 def as_array(data: Data, name: str) -> NDArray[Any]:
     """Return the present values of `data`, with no copy if none is needed."""
     if np.ma.is_masked(data):
-        raise TypeError(f"{name} has masked elements. Choose their value with `.filled(...)`.")
+        raise TypeError(f"{name} has masked elements. Fill them, as with `.filled(0)`.")
     if hasattr(data, "toarray"):
         raise TypeError(f"{name} is sparse, but must be dense. Convert it with `.toarray()`.")
+    if isinstance(data, wb.CompositeHandle):
+        raise TypeError(
+            f"{name} must be one dense array. For a sparse one, pass `.read().toarray()`."
+        )
     array = np.asarray(data)
     if isinstance(data, np.ndarray) and not array.flags.writeable:  # It may be registered.
         with contextlib.suppress(TypeError):  # No array of its dtype can be registered.
@@ -43,7 +47,8 @@ def numbers(data: Data, name: str) -> wb.Handle | NDArray[Any]:
     if isinstance(data, wb.Handle):
         if data.dtype not in _REALS:
             raise TypeError(
-                f"{data.name} is {data.dtype}, but must be float64 or float32. Convert the array."
+                f"{data.name} is {data.dtype}, but must be float64 or float32. Pass its `.read()`, "
+                "which is converted."
             )
         return data
     array = as_array(data, name)
@@ -65,7 +70,10 @@ def as_handle(data: Data, name: str, dtype: DTypeLike | None = None) -> wb.Handl
         copy: wb.Handle = wb.register(np.array(given, wanted, order="C"), name=name)
         return copy
     if given.dtype != wanted:
-        raise TypeError(f"{given.name} is {given.dtype}, but must be {wanted} here. Convert it.")
+        raise TypeError(
+            f"{given.name} is {given.dtype}, but must be {wanted} here. Pass its `.read()`, which "
+            "is converted."
+        )
     return given
 
 

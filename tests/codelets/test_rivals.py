@@ -246,7 +246,7 @@ def test_the_plans_of_old_rivals_are_freed(cpu, counting):
 def test_an_unknown_label_is_refused_with_those_that_there_are(cpu, counting, add):
     with pytest.raises(ValueError, match=r"no variant with the label 'v9'.*\['v0', 'v1'\]"):
         runs_of(counting("cpu", 1, 1).options(label="v9"))
-    with pytest.raises(ValueError, match="Give one with"):
+    with pytest.raises(ValueError, match="Label one as you define it"):
         add.options(label="fast")(1.0, wb.zeros(2))
     with pytest.raises(TypeError, match="label= is"):
         add.options(label=1)

@@ -3,6 +3,8 @@
 import contextlib
 import math
 import mmap
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ def check_array(array: object, what: str) -> Array:
         raise TypeError(f"{what} must be a NumPy array, {not_an_array(array)}")
     if isinstance(array, np.ma.MaskedArray):
         raise TypeError(
-            f"{what} is masked, and kernels would not see the mask. Use `.filled(...)`."
+            f"{what} is masked, and kernels would not see the mask. Fill it, as with `.filled(0)`."
         )
     check_dtype(array.dtype, what)
     return array
@@ -26,9 +28,29 @@ def check_array(array: object, what: str) -> Array:
 
 def not_an_array(given: object) -> str:
     """Return the end of a message: what was given instead, and how to make an array of it."""
-    # pandas gives a read-only view unless it is asked for a copy.
-    way = ".to_numpy(copy=True)" if hasattr(given, "to_numpy") else "np.array"
-    return f"not {type(given).__name__}. Convert it with `{way}`."
+    kind = type(given)
+    return f"not {kind.__name__}. {_way_to_an_array(given, kind.__module__.partition('.')[0])}"
+
+
+def _way_to_an_array(given: Any, library: str) -> str:
+    if library == "workbench":
+        is_task = hasattr(given, "result")
+        return "Take its `.result()`." if is_task else "Pass a handle to a codelet as it is."
+    if library == "pandas":
+        # It gives a read-only view unless it is asked for a copy.
+        numbers = ".select_dtypes('number')" * hasattr(given, "columns")
+        return f"Convert it with `{numbers}.to_numpy(copy=True)`."
+    if isinstance(given, str | os.PathLike):
+        return "For a .npy file, get a handle with `wb.open(path)`."
+    if isinstance(given, Mapping) or hasattr(given, "variables"):
+        how = "register" if isinstance(given, dict) else "open"
+        return f"Get a handle on one of its arrays, as in `wb.{how}(data[name])`."
+    # It may lie in a file, and be far larger than the memory.
+    if hasattr(given, "shape") and hasattr(given, "dtype") and not isinstance(given, np.generic):
+        return "Get a handle with `wb.open(data)`, which reads only what tasks need."
+    if isinstance(given, Iterable) and not isinstance(given, Sequence):
+        return "Convert it with `np.array(list(data))`."
+    return "Make one, as with `np.array(data)`."
 
 
 def reserve(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -53,10 +75,12 @@ def overlaps_itself(array: Array) -> bool:
 
 def check_dtype(dtype: np.dtype[Any], what: str) -> None:
     if dtype.hasobject:
-        raise TypeError(f"{what} holds Python objects. Convert it to numbers with `.astype`.")
+        raise TypeError(
+            f"{what} holds Python objects. Convert it to numbers, as with `.astype(float)`."
+        )
     # `isnative` overlooks the fields that have a shape.
     if (dtype.kind == "V" and dtype != dtype.newbyteorder("=")) or not dtype.isnative:
         raise TypeError(
             f"{what} has a foreign byte order ({dtype}). Convert it with "
-            "`.astype(dtype.newbyteorder('='))`."
+            "`data.astype(data.dtype.newbyteorder('='))`."
         )

@@ -22,14 +22,14 @@ class Csr(DataType):
     read_only = ("indices", "indptr")
 
     def __init__(self, matrix: Any) -> None:
-        if matrix.format != "csr":
-            raise TypeError(
-                f"A {type(matrix).__name__} cannot be registered. Convert it with `.tocsr()`."
-            )
         if matrix.ndim != 2:
             raise TypeError(
                 f"A sparse array needs two axes, not the shape {matrix.shape}. "
                 "Convert it with `.reshape(1, -1).tocsr()`."
+            )
+        if matrix.format != "csr":
+            raise TypeError(
+                f"A {type(matrix).__name__} cannot be registered. Convert it with `.tocsr()`."
             )
         self.data, self.indices, self.indptr = matrix.data, matrix.indices, matrix.indptr
         self._hollow = copy.copy(matrix)

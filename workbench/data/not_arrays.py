@@ -37,9 +37,10 @@ def _assign(handle: Any, index: object, value: object) -> NoReturn:
 
 
 def _compute(handle: Any, *details: object) -> NoReturn:
+    assigning = ", by `handle[...] = value`," * (type(handle).__setitem__ is not _assign)
     raise TypeError(
         f"{handle.name!r} is a handle, and not its value. Compute with its `.read()`, which waits "
-        "for it, or change it in a codelet, by `handle[...] = value`, or in `acquire`."
+        f"for it, or change it in a codelet{assigning} or in `acquire`."
     )
 
 

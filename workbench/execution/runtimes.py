@@ -25,7 +25,7 @@ from workbench.execution.exiting import at_end_of_child, fail_on_exit
 from workbench.execution.log.pages import Page
 from workbench.execution.statistics import Statistics, measure
 from workbench.execution.tasks.task import Task
-from workbench.execution.threads import refuse_in_capture, refuse_in_kernel
+from workbench.execution.threads import refuse_in_kernel
 from workbench.execution.topology import Topology
 from workbench.execution.watching import Watched
 from workbench.models.machines.machine import Machine
@@ -91,7 +91,7 @@ class Runtime(HasCard):
             )
         if mode not in (None, "step", "dry"):
             raise ValueError(f"There is no mode {mode!r}. Use 'step' or 'dry', or leave it out.")
-        refuse_in_capture("start a runtime")
+        refuse_in_kernel("start a runtime")
         if not isinstance(keep_host_copy, bool):
             raise TypeError(f"keep_host_copy= is True or False, not {keep_host_copy!r}.")
         if not isinstance(debug, bool):

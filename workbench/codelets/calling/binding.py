@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from workbench.basics.units import plural
+from workbench.codelets.launch import LaunchRules
+from workbench.codelets.options import Options
 from workbench.codelets.parameters import NO_DEFAULT, Parameter, filled
 from workbench.data.arrays import check_array, not_an_array
 from workbench.data.composite import CompositeHandle
@@ -36,7 +38,9 @@ def bind(
                 f"{automatic.array!r}. To give it yourself, rename one of the two."
             )
         if name not in names:
-            raise TypeError(f"{usage} has no parameter {name!r}. Options go in `.options(...)`.")
+            is_option = name in (*Options.__slots__, *LaunchRules._fields)
+            advice = " Options go in `.options(...)`." * is_option
+            raise TypeError(f"{usage} has no parameter {name!r}.{advice}")
         if name in names[: len(args)]:
             raise TypeError(f"{usage} got {name!r} twice.")
     values = [*args, *(kwargs.get(p.name, p.default) for p in parameters[len(args) :])]
@@ -80,15 +84,19 @@ class PlainArrays:
 
     def add(self, codelet: str, parameter: Parameter, values: list[Any], index: int) -> None:
         what = f"{parameter.name!r} of {codelet}"
-        if isinstance(values[index], CompositeHandle):
+        is_several = isinstance(values[index], CompositeHandle | DataType) or is_sparse(
+            values[index]
+        )
+        if is_several and parameter.is_list:
             raise TypeError(f"{what} is a list, which takes plain arrays. Make a call for each.")
         if isinstance(values[index], Tiles):
             raise TypeError(
                 f"{what} takes one handle, but got a grid of the shape {values[index].shape}. Give "
                 "it an index for each axis, or make a call for each of its tiles."
             )
-        if isinstance(values[index], DataType) or is_sparse(values[index]):
-            raise TypeError(f"{what} must be a handle. Make one with `wb.register`.")
+        if is_several:
+            data = "data.tocsr()" if is_sparse(values[index]) else "data"
+            raise TypeError(f"{what} must be a handle. Make one with `wb.register({data})`.")
         if not isinstance(values[index], np.ndarray):
             raise TypeError(
                 f"{what} must be a handle or a NumPy array, {not_an_array(values[index])}"

@@ -18,11 +18,14 @@ from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.compiled.arguments import from_words
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.python.functions import RETURNS_A_VALUE, FunctionVariant
+from workbench.codelets.python.origins import is_installed
 from workbench.codelets.python.snapshot import Snapshot
 from workbench.codelets.python.values import GENERATORS
 from workbench.codelets.scalars import natural_dtype
 from workbench.codelets.structures import text_of
+from workbench.data.data_types import DataType
 from workbench.errors import CompileError
+from workbench.execution.threads import SHARE_CODE
 
 INT64 = np.dtype(np.int64)
 _BUILDERS = {"from_words": from_words, "text_of": numba.njit(inline="always")(text_of)}
@@ -30,6 +33,18 @@ _BUILDERS = {"from_words": from_words, "text_of": numba.njit(inline="always")(te
 # every run of a cell, and errors are translated back.
 _STAND_IN = "<function {}>"
 _STAND_IN_PLACE = re.compile(r'<function (\d+)>(?:", line | \()(\d+)')
+# The `python` target is no way out for these.
+_SUBMITS = (
+    "No kernel can call a codelet or use the runtime: do that in the code that calls this one. "
+    + SHARE_CODE
+)
+_ON_THE_RUNTIME = {
+    "Codelet": _SUBMITS,
+    "Task": "Pass the task as an argument, which then stands for its value.",
+    **dict.fromkeys(
+        ("Handle", "CompositeHandle"), "Pass the handle as an argument, with a mode such as wb.R."
+    ),
+}
 
 
 class CompiledVariant(FunctionVariant):
@@ -69,9 +84,10 @@ class CompiledVariant(FunctionVariant):
         return dtype
 
     def cannot_take(self, name: str, given: type) -> TypeError:
+        remedy = _ON_THE_RUNTIME.get(given.__name__) if is_installed(given) else None
         return TypeError(
             f"{name!r} of {self.name} is a {given.__name__}, which compiled code cannot take. "
-            f"{_remedy(given)} For other objects, use {self.way_out}."
+            + (remedy or f"{_remedy(given)} For other objects, use {self.way_out}.")
         )
 
     def _relocate(self, member: Snapshot, function: types.FunctionType) -> int:
@@ -124,11 +140,19 @@ class CompiledVariant(FunctionVariant):
         if not isinstance(error, NumbaError):
             reason = f"{type(error).__name__}: {reason}"
         remedy = f"For code that numba cannot compile, use {self.way_out}."
-        if "readonly array" in reason and "Known signatures" in reason:
+        if found := re.search(r"<class 'workbench[\w.]*\.(\w+)'>", reason):
+            remedy = _ON_THE_RUNTIME.get(found[1], remedy)
+        elif "module 'workbench" in reason or self._calls_an_algorithm():
+            remedy = _SUBMITS
+        elif "readonly array" in reason and "Known signatures" in reason:
             remedy = "A wb.R array is read-only. Leave the helper's signature out, and it will do."
         elif "Convert the arguments" in reason:
             return self.error(reason, line, filename)
         return self.error(f"{reason}\n{remedy}", line, filename)
+
+    def _calls_an_algorithm(self) -> bool:
+        own, *helpers = (member.function.__module__ for member in self.snapshot.family.values())
+        return any(str(module).startswith("workbench.kernels") for module in {*helpers} - {own})
 
     def find_line(self, error: BaseException) -> tuple[str, int]:
         places = [(f.f_code.co_filename, n) for f, n in traceback.walk_tb(error.__traceback__)]
@@ -221,6 +245,8 @@ def returns_a_value(kernel: Any) -> bool:
 
 
 def _remedy(given: type) -> str:
+    if issubclass(given, DataType) or given.__module__.startswith("scipy.sparse"):
+        return "Pass a handle from `wb.register`, and give the parameter a mode such as wb.R."
     if issubclass(given, Mapping) or dataclasses.is_dataclass(given):
         return "Make it a named tuple."
     if issubclass(given, Collection):

@@ -183,8 +183,12 @@ class FunctionVariant(Variant):
         modes: Mapping[str, Mode | Reducer],
     ) -> Parameter:
         name, annotation = declared.name, declared.annotation
-        if declared.kind in (declared.VAR_POSITIONAL, declared.VAR_KEYWORD):
-            raise self.error(f"A kernel cannot take *{name}. For many handles, use `list[wb.R]`.")
+        if declared.kind is declared.VAR_POSITIONAL:
+            raise self.error(
+                f"A kernel cannot take *{name}. Take one tuple, or for many handles `list[wb.R]`."
+            )
+        if declared.kind is declared.VAR_KEYWORD:
+            raise self.error(f"A kernel cannot take **{name}. Name each parameter.")
         if isinstance(annotation, str):
             try:
                 annotation = eval(annotation, function.__globals__)

@@ -44,8 +44,8 @@ class Errors:
         if task.losses >= MOST_LOSSES or len(gone) < len(ways.works):
             return NodeLostError(
                 f"It was running on {plural(task.losses, 'node')} as each was lost, so it is not "
-                "tried again. See whether it indexes out of bounds (`debug=True`) or takes too "
-                "much memory."
+                "tried again. See whether it indexes out of bounds, with `debug=True` and no "
+                "`remote=`, or takes too much memory."
             )
         cause, remedy = "No node that can run it is left.", "once a worker that can has joined"
         if label.on:
