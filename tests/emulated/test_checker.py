@@ -36,6 +36,10 @@ BUGS = {
         "const int* p = t % 2 ? x : y;\nif (i == 255) y[0] = p[i + 1]; //!",
         r"thread 63 of block 3 reads x\[256\]",
     ),
+    "a pointer to either of its own": (
+        "int a[2] = {}, b[2] = {}, *p = t % 2 ? a : b;\ny[i] = p[t]; //!",
+        "thread 2 of block 0 reads the address .* in none of its arrays",
+    ),
     "a field of a vector": ("y[i] = ((int2*)x)[i].y; //!", r"x\[128\], but x has 128 elements"),
     "a constant index": ("int own[4] = {};\ny[i] = own[4]; //!", r"reads own\[4\], but own has 4"),
     "a null pointer": ("int* p = (int*)(long)y[i];\n*p = 1; //!", "writes the address 0x0"),
@@ -77,6 +81,12 @@ BUGS = {
     "a sum that the kernel itself clears": (
         "if (i == 0) y[0] = 0; //?\n__syncthreads();\natomicAdd(y, 1); //!",
         r"thread 0 of block 1 atomically updates y\[0\], and thread 0 of block 0 writes",
+    ),
+    "the last thread reads a counter too soon": (
+        """__shared__ float s; if (t == 0) s = 0; __syncthreads();
+        atomicAdd(&s, 1); //?
+        if (t == 63) y[i] = s; //!""",
+        "thread 63 of block 0 reads s, and thread 32 of block 0 atomically updates",
     ),
     "a sum with no atomic": ("y[0] += x[i]; //!?", r"race on global memory: thread 1 .* y\[0\]"),
     "different values": ("y[t / 2] = i; //!?", r"thread 1 of block 0 writes y\[0\], and thread 0"),

@@ -19,16 +19,16 @@ typedef uint64_t u64;
 enum { LANES = 32, WAIT_BITS = 3 };
 // The low bits of `Thread.wait`. The others are the site.
 enum { RUNNABLE, SPINNING, BARRIER, WARP, ENDED };
-enum { READ = 0, WRITE = 1, ATOMIC = 2, VOLATILE = 4, COPY = 8, PADDING = 16 };
+enum { READ = 0, WRITE = 1, ATOMIC = 2, VOLATILE = 4, COPY = 8, PADDING = 16, BLIND = 32 };
 // Of a write that stored what another thread had, so that readers need not care who was last.
 enum { AGREED = PADDING };
 enum { NONE, STRAY, MISALIGNED, RACE, UNWRITTEN, DIVERGED, MASK, TIMEOUT, DEEP, FAILED, NO_MEMORY };
 
 // Times are those of a clock that ticks whenever threads synchronise. 0 is never.
 typedef struct { u32 time, block, site : 17, thread : 10, how : 5; } Access;
-// Two readers are enough: a writer can be at most one of them. An atomic `update` leaves the plain
-// `write` in place, since other threads' atomics may race with that alone.
-typedef struct { Access write, update, reads[2]; } Cell;
+// Two readers are enough: a writer can be at most one of them. Likewise for atomic `updates`, which
+// leave the plain `write` in place, since other threads' atomics may race with that alone.
+typedef struct { Access write, updates[2], reads[2]; } Cell;
 // Memory that a kernel may use. `cells` has one for each 2^shift bytes, or is null.
 typedef struct { char* base; u64 size; Cell* cells; u64 shift, is_shared; } Object;
 typedef struct {
@@ -50,6 +50,8 @@ typedef struct {
     // The checker's clock, and for each checked block in turn its index and its last fence.
     u64 time, checked;
     u64 (*blocks)[2];
+    // For each 64 of a thread's `own_bytes`, where the variable ends that is there.
+    u64* own_ends;
 } Launch;
 
 typedef struct Block Block;
@@ -122,8 +124,9 @@ void __wb_poll(Thread* t, u32 site) {
 // Return the object that a pointer of unknown origin is in, or -1 for the thread's own variables.
 int __wb_find(Thread* t, u32 site, char* address, u64 size) {
     Block* b = t->block;
-    u64 own = t->top - t->local, least = 4096;
-    if (!size || (size <= own && (u64)(address - t->local) <= own - size)) return -1;
+    u64 own = t->top - t->local, in_own = address - t->local, least = 4096;
+    if (in_own < b->launch->own_bytes) own = b->launch->own_ends[in_own / 64];
+    if (!size || (size <= own && in_own <= own - size)) return -1;
     u64 in_ids = address - (char*)b->index, in_index = address - (char*)t->index;
     if (size <= 12 && (in_ids <= 36 - size || in_index <= 12 - size)) return -1;
     int nearest = -1;
@@ -169,9 +172,9 @@ static int conflicts(Access* a, Thread* t, u32 how, Object* o) {
     return !(a->how & exempt && how & exempt) && !is_before(a, t, o);
 }
 
-// A warp's own barrier orders all its readers at once, so two of different warps are kept.
-static void note_read(Cell* c, Access now, Thread* t, Object* o) {
-    Access *a = c->reads, *b = a + 1;
+// A warp's own barrier orders all its accesses at once, so two of different warps are kept.
+static void note(Access pair[2], Access now, Thread* t, Object* o) {
+    Access *a = pair, *b = pair + 1;
     int are_apart = a->block != b->block || a->thread / LANES != b->thread / LANES;
     if (is_before(a, t, o)) *a = now;
     else if (!are_apart || is_before(b, t, o)) *b = now;
@@ -193,12 +196,13 @@ void __wb_check(Thread* t, u32 site, int object, char* address, u64 size, u32 ho
     if ((u64)address % alignment) fail(b, report);
     if (how & ATOMIC || (how & VOLATILE && !o->is_shared)) b->acquired = ++launch->time;
     if (!o->cells) return;
-    Access now = {launch->time, launch->checked - 1, site, t->rank, how & ~AGREED};
+    Access now = {launch->time, launch->checked - 1, site, t->rank, how & ~(AGREED | BLIND)};
     Cell *first = o->cells + (offset >> o->shift), *last = o->cells + ((offset + size - 1) >> o->shift);
     for (Cell* c = first; c <= last; c++) {
         int is_settled = c->write.how & AGREED && !(how & WRITE) && c->write.time >= b->began;
         Access* other = !is_settled && conflicts(&c->write, t, how, o) ? &c->write : NULL;
-        if (conflicts(&c->update, t, how, o)) other = &c->update;
+        for (int i = 0; i < 2; i++)
+            if (conflicts(&c->updates[i], t, how, o)) other = &c->updates[i];
         for (int i = 0; i < 2 && how & WRITE; i++)
             if (conflicts(&c->reads[i], t, how, o)) other = &c->reads[i];
         if (other) {
@@ -209,12 +213,14 @@ void __wb_check(Thread* t, u32 site, int object, char* address, u64 size, u32 ho
             b->doubt = report, b->doubted = address, now.how |= AGREED;
             memcpy(b->before, address, size);
         }
-        unwritten += o->is_shared && c->write.time < b->began && c->update.time < b->began;
+        unwritten += o->is_shared && c->write.time < b->began && c->updates->time < b->began;
         int is_own = c->write.time >= b->barrier && c->write.thread == t->rank;
-        if (how & WRITE && how & ATOMIC) c->update = now;
-        else if (how & WRITE) c->write = now, c->update.time = 0;
+        // A thread that looks at what its atomic returns may learn that it came last.
+        if (how & WRITE && !(how & BLIND)) c->updates[0].time = c->updates[1].time = 0;
+        if (how & WRITE && how & ATOMIC) note(c->updates, now, t, o);
+        else if (how & WRITE) c->write = now;
         // Whatever would race with reading back one's own value races with its write.
-        else if (!is_own) note_read(c, now, t, o);
+        else if (!is_own) note(c->reads, now, t, o);
     }
     // A struct is copied with its padding, and an exchange may be the first to write.
     int uses = how & ATOMIC ? !(how & COPY) : !(how & (WRITE | PADDING));

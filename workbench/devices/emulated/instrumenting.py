@@ -31,6 +31,8 @@ from workbench.devices.emulated.flattening import (
 # Between shared variables, so that a pointer with no root seldom strays from one into the next.
 GAP = 256
 _MOST_LOCAL_BYTES, _STACK_BYTES = 512 << 10, 32 << 10
+# Each of a thread's variables begins at a multiple of this, and has some room after it.
+_SLOT = 64
 _SPINNING, _ENDED, _WAIT_BITS = 1, 4, 3
 
 _POINTER = rf"\bptr (?:align \d+ )?({NAME}|null|undef|poison)"
@@ -56,6 +58,8 @@ class How(IntFlag):
     """As in blocks.c."""
 
     READ, WRITE, ATOMIC, VOLATILE, COPY, PADDING = 0, 1, 2, 4, 8, 16
+    # An atomic whose result is not used.
+    BLIND = 32
 
 
 @dataclass(frozen=True)
@@ -99,10 +103,8 @@ class Instrumented:
         # Only if a pointer may have to be looked up must a thread's variables lie where it can be.
         self.has_arena = self.has_calls or any(each.has_unknown_roots() for each in writers)
         bodies = [each.write() for each in writers]
-        self.own_bytes = next(w.own_bytes for w in writers if w.function.symbol == ENTRY)
-        if self.own_bytes > _MOST_LOCAL_BYTES:
-            raise BuildError(f"A thread's variables take {self.own_bytes:,} bytes, over 512 KiB.")
-        self.own_bytes *= self.has_arena
+        self.own_ends = next(w.own_ends for w in writers if w.function.symbol == ENTRY)
+        self.own_bytes = _SLOT * len(self.own_ends) * self.has_arena
         self.local_bytes = self.own_bytes + _STACK_BYTES * self.has_calls
         self.text = "\n".join([*module.types, *self._globals(), *bodies, *self._declarations()])
 
@@ -154,7 +156,9 @@ class _Writer:
                 is_array = found[1] == "array"
                 self._roots[value] = _Root(value, *(("", index) if is_array else (2**62, -1)))
         self._out: list[str] = []
-        self._label, self._line, self._suspends, self.own_bytes = "", 0, False, 0
+        self._label, self._line, self._suspends = "", 0, False
+        # For each slot, where the variable in it ends.
+        self.own_ends: list[int] = []
 
     def _without_constants(self, text: str) -> str:
         """Make values of variables' addresses and of what is computed from them."""
@@ -256,6 +260,7 @@ class _Writer:
                 for pointer, size, how, alignment in self._accesses(text):
                     how |= How.ATOMIC if (label, at) in peeks else 0
                     how |= How.PADDING if self._may_copy_padding(text) else 0
+                    how |= How.BLIND if self._is_blind(text) else 0
                     self._guard(pointer, size, how, alignment)
                 self._instruction(text)
             last_label[label] = self._label
@@ -284,7 +289,8 @@ class _Writer:
             yield "%wb.local = call ptr @wb.field(ptr %wb.thread, i64 3)"
         else:
             self._line = next((n for block in self._blocks.values() for _, n in block if n), 0)
-            yield f"%wb.local = call ptr @__wb_enter({self._here()}, i64 {self.own_bytes + 64})"
+            size = _SLOT * (len(self.own_ends) + 1)
+            yield f"%wb.local = call ptr @__wb_enter({self._here()}, i64 {size})"
         yield from self._prologue
         if self._suspends:
             yield "%wb.id = call token @llvm.coro.id(i32 64, ptr null, ptr null, ptr null)"
@@ -324,7 +330,7 @@ class _Writer:
                 continue
             watched = rf"({NAME}) = (?:load volatile|load atomic|cmpxchg|atomicrmw)"
             values = re.findall(watched, self._text_of(span))
-            spins = any(re.search(rf"{re.escape(value)}[\s,)]", self._uses) for value in values)
+            spins = any(map(self._is_used, values))
             loops[label] = loops.get(label, False) or (spins and self._is_entry)
         return loops
 
@@ -347,6 +353,13 @@ class _Writer:
                     elif how & How.ATOMIC and not re.search("atomicrmw f?(add|sub)", text):
                         peeks.update(recent.pop(self._root(pointer), ()))
         return peeks
+
+    def _is_used(self, value: str) -> bool:
+        return re.search(rf"{re.escape(value)}[\s,)]", self._uses) is not None
+
+    def _is_blind(self, text: str) -> bool:
+        found = re.match(rf"({NAME}) = atomicrmw", text)
+        return found is not None and not self._is_used(found[1])
 
     def _may_copy_padding(self, text: str) -> bool:
         """SROA splits the copy of a struct. Its padding is among the parts that are only copied."""
@@ -427,8 +440,10 @@ class _Writer:
     def _instruction(self, text: str) -> None:
         value, operation = re.fullmatch(rf"({NAME} = )?(.*)", text).groups("")  # type: ignore[union-attr]
         if operation.startswith("alloca "):
-            offset = self.own_bytes
-            self.own_bytes += int(self._roots[value[:-3]].size) // 64 * 64 + 64
+            offset, size = _SLOT * len(self.own_ends), int(self._roots[value[:-3]].size)
+            if offset + size > _MOST_LOCAL_BYTES:
+                raise BuildError("A thread's variables take over 512 KiB. Use global memory.")
+            self.own_ends += [offset + size] * (size // _SLOT + 1)
             if not self._whole.has_arena:
                 self._prologue.insert(0, text)
                 return

@@ -20,7 +20,7 @@ BLOCK_SECONDS = 20.0
 # A sample ends after this many accesses, which take a fraction of a second.
 _SAMPLED_ACCESSES = 30_000_000
 _SMALL_GRID = 64
-_CELL_BYTES, _PRINTED_BYTES = 48, 1 << 20
+_CELL_BYTES, _PRINTED_BYTES = 60, 1 << 20
 # For fewer threads, starting on another core costs more than it is likely to gain.
 _THREADS_FOR_A_CORE = 512
 _NO_RESERVE = 0x4000
@@ -53,7 +53,7 @@ class _Launch(ctypes.Structure):
         *((name, c_int64) for name in ("next", "end", "is_checked")),
         *(("seconds", c_double), ("budget", c_int64), ("output", c_void_p)),
         *((name, c_int64) for name in ("printed", "room", "time", "checked")),
-        ("blocks", c_void_p),
+        *(("blocks", c_void_p), ("own_ends", c_void_p)),
     )
 
 
@@ -95,6 +95,7 @@ class Launch:
             output=self._output.ctypes.data,
             room=self._output.size,
             blocks=self._keep(np.zeros((sum(map(len, self._checked)), 2), np.int64)),
+            own_ends=self._keep(np.array(code.own_ends, np.int64)),
         )
 
     def _keep(self, array: Array) -> int:
