@@ -232,12 +232,6 @@ def _is_unmarked(code: str, head: set[str], sorts: set[str]) -> bool:
     if sorts & _FUNCTIONS:
         return not re.search(r"=\s*(default|delete)", code)
     if sorts <= {"VAR_DECL"}:  # A texture stays, so that the error can name it.
-        return "std" in head or not head & {
-            "const",
-            "typedef",
-            "using",
-            "namespace",
-            "texture",
-            "surface",
-        }
+        kept = {"const", "typedef", "using", "namespace", "texture", "surface"}
+        return "std" in head or not head & kept
     return bool(re.match(r"using\s+(namespace\s+)?std\b", code))

@@ -72,22 +72,25 @@ STAND_INS = {
     spelling: text for name, text in _TEXTS.items() for spelling in (f"{name}.h", f"c{name}")
 }
 
+_WIDTHS = {"8": "char", "16": "short", "32": "int", "64": "long"}
+_WIDTHS |= {f"_least{bits}": name for bits, name in _WIDTHS.items()} | {"_fast8": "char"}
+_WIDTHS |= dict.fromkeys(["ptr", "max", "_fast16", "_fast32", "_fast64"], "long")
+# The other names for numbers that headers give.
+NUMBER_TYPES = {f"int{width}_t": f"signed {name}" for width, name in _WIDTHS.items()}
+NUMBER_TYPES |= {f"uint{width}_t": f"unsigned {name}" for width, name in _WIDTHS.items()}
+NUMBER_TYPES |= {f"u{name}": f"unsigned {name}" for name in _WIDTHS.values()}
+NUMBER_TYPES |= {"ssize_t": "long", "time_t": "long"}
+NUMBER_TYPES |= {"cufftReal": "float", "cufftDoubleReal": "double"}
+
 # Programs choose their code by these.
 AS_WITH_NVCC = {"__linux__": "1", "CUDA_VERSION": "12000", "CUDART_VERSION": "12000"}
 # What nvcc declares unasked, or a header for the host that is left out.
 _DECLARATIONS = {
     **{n: _defined(n, v) for own in (*_CONSTANTS.values(), _RARER) for n, v in own.items()},
     **{
-        name: f"typedef {t} {name};"
-        for t, name in re.findall(r"typedef ([\w ]+) (\w+);", _INTEGERS)[::-1]
+        name: f"typedef {t}{' long' * ('int' in name and 'long' in t)} {name};"
+        for name, t in NUMBER_TYPES.items()
     },
-    **{
-        f"u{name}": f"typedef unsigned {name} u{name};" for name in ("char", "short", "int", "long")
-    },
-    "uintptr_t": "typedef unsigned long long uintptr_t;",
-    "time_t": "typedef long time_t;",
-    "cufftReal": "typedef float cufftReal;",
-    "cufftDoubleReal": "typedef double cufftDoubleReal;",
     "cufftComplex": "typedef float2 cufftComplex;",
     "cufftDoubleComplex": "typedef double2 cufftDoubleComplex;",
     **dict.fromkeys(["cuComplex", "cuFloatComplex", "cuDoubleComplex"], "#include <cuComplex.h>"),

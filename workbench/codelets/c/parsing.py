@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 
 from workbench.codelets.c.dialects import HOST_LANGUAGES
-from workbench.codelets.c.headers import AS_WITH_NVCC, built_in_names_of_std
+from workbench.codelets.c.headers import AS_WITH_NVCC, NUMBER_TYPES, built_in_names_of_std
 from workbench.codelets.c.libclang import Tree
 from workbench.codelets.c.text import ParseError, device_macros, without_comments
 
@@ -87,23 +87,10 @@ _NUMBERS = {
     "ulonglong": "unsigned long long",
 }
 _VECTOR = re.compile(rf"({'|'.join(_NUMBERS)})(16|[1-48])")
-_WIDTHS = {"8": "char", "16": "short", "32": "int", "64": "long"}
-_WIDTHS |= {f"_least{bits}": name for bits, name in _WIDTHS.items()}
-_WIDTHS |= dict.fromkeys(["ptr", "max", "_fast16", "_fast32", "_fast64"], "long")
-_WIDTHS["_fast8"] = "char"
-_ALIASES = {
-    **{
-        f"{u}int{width}_t": f"{sign} {name}"
-        for u, sign in (("", "signed"), ("u", "unsigned"))
-        for width, name in _WIDTHS.items()
-    },
-    **{name: _NUMBERS[name] for name in ("uchar", "ushort", "uint", "ulong")},
-    **dict.fromkeys(["ptrdiff_t", "clock_t", "ssize_t", "time_t"], "long"),
-    "size_t": "unsigned long",
-    **dict.fromkeys(["half", "__half"], "_Float16"),
-    "cufftReal": "float",
-    "cufftDoubleReal": "double",
-}
+_ALIASES = (
+    NUMBER_TYPES | dict.fromkeys(["ptrdiff_t", "clock_t"], "long") | {"size_t": "unsigned long"}
+)
+_ALIASES |= dict.fromkeys(["half", "__half"], "_Float16")
 _COMPLEX = {
     **dict.fromkeys(["cuComplex", "cuFloatComplex", "cufftComplex", "cfloat_t"], "float"),
     **dict.fromkeys(["cuDoubleComplex", "cufftDoubleComplex", "cdouble_t"], "double"),

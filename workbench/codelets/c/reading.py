@@ -32,6 +32,7 @@ from workbench.codelets.c.text import (
     device_macros,
     edited,
     in_angle_brackets,
+    line_at,
     plain_name,
     without_comments,
     without_directives,
@@ -146,7 +147,7 @@ def _choose(
         reason = f"No kernel was found. One begins `{_EXAMPLES[target]} name(parameters) {{`."
         word = r"\b(__)?kernel\b" if target == "opencl" else "__global__"
         marker = re.search(word, tree.code) or re.search(r"\S", tree.code)
-        line = _line(tree, marker.start() if marker else 0)
+        line = line_at(tree.text, marker.start() if marker else 0)
         # Most often a `;` is missing just before it, or a `)` in it.
         before = [m for m in tree.messages if m[0] <= line and m[1].startswith("expected ';'")]
         before += [m for m in tree.messages if m[0] >= line and m[1] == "expected ')'"][:1]
@@ -167,10 +168,6 @@ def _choose(
         if not after.strip():
             raise ParseError("The kernel's opening brace is never closed.", line)
     return kernel
-
-
-def _line(tree: Tree, position: int) -> int:
-    return tree.text.count("\n", 0, position) + 1
 
 
 def _macros_in_the_way(tree: Tree, kernel: Cursor) -> list[Span]:
@@ -210,7 +207,7 @@ def _describe(
             corrections.append((*span, "(void)0"))
         elif tree.code[span[0]] != " ":
             reason = "wb_fail works only in a kernel's own body. Let the helper return a status."
-            raise ParseError(reason, _line(tree, span[0]))
+            raise ParseError(reason, line_at(tree.text, span[0]))
     name_ends = {name_end}
     if target == "cuda":
         corrections += _c_linkage(tree, kernel)
@@ -240,10 +237,10 @@ def _refuse_what_cannot_run(tree: Tree, options: Sequence[str]) -> None:
     code = without_directives(tree.code)
     if texture := _TEXTURE.search(code):
         reason = "It uses textures or surfaces, which no argument can be. Index a `const` pointer."
-        raise ParseError(reason, _line(tree, texture.start()))
+        raise ParseError(reason, line_at(tree.text, texture.start()))
     if "<<<" in code and not any(re.match("-+(dc|rdc|device-c|relocatable)", o) for o in options):
         reason = "It launches a kernel from the device. Make that a codelet, and call it instead."
-        raise ParseError(reason, _line(tree, code.index("<<<")))
+        raise ParseError(reason, line_at(tree.text, code.index("<<<")))
 
 
 def _needs_doubles(tree: Tree, parameters: list[CParameter], options: Sequence[str]) -> bool:
@@ -281,7 +278,7 @@ def _separators(tree: Tree, kernel: Cursor) -> list[int]:
         depth -= mark[0] == ")"
         if not depth:
             return found
-    raise ParseError("The list of parameters is never closed.", _line(tree, name_end))
+    raise ParseError("The list of parameters is never closed.", line_at(tree.text, name_end))
 
 
 def _parameter(tree: Tree, cursor: Cursor, separators: list[int]) -> CParameter:
@@ -363,7 +360,7 @@ def _failures(tree: Tree, code: str) -> Iterator[tuple[Span, str]]:
         quoted = "".join(COMMENT_OR_STRING.findall(tree.text, *call.span()))
         if not quoted:
             reason = 'wb_fail takes a message in quotes, as in `wb_fail("x < 0");`.'
-            raise ParseError(reason, _line(tree, call.start()))
+            raise ParseError(reason, line_at(tree.text, call.start()))
         yield call.span(), re.sub(r"\\(.)", lambda c: _ESCAPES.get(c[1], c[1]), quoted)
 
 

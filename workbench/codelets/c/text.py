@@ -32,6 +32,10 @@ def plain_name(name: str) -> str:
     return name.partition("<")[0].rpartition("::")[2].strip()
 
 
+def line_at(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1
+
+
 def blank(text: str) -> str:
     return re.sub(r"[^\n]", " ", text)
 
@@ -71,7 +75,7 @@ def in_angle_brackets(code: str, start: int) -> tuple[list[str], int]:
             return items if any(items) else [], mark.end()
         if angles == 1 and mark[0] in "<,":
             start = mark.end()
-    raise ParseError("A `<` is never closed.", code.count("\n", 0, start) + 1)
+    raise ParseError("A `<` is never closed.", line_at(code, start))
 
 
 def device_macros(code: str) -> set[str]:

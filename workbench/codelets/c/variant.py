@@ -18,7 +18,14 @@ from workbench.codelets.c import macros
 from workbench.codelets.c.dialects import DIALECTS, TYPES, cuda_type
 from workbench.codelets.c.groups import grouped, prefix_among
 from workbench.codelets.c.kernel import CParameter
-from workbench.codelets.c.text import Edit, ParseError, edited, plain_name, without_comments
+from workbench.codelets.c.text import (
+    Edit,
+    ParseError,
+    edited,
+    line_at,
+    plain_name,
+    without_comments,
+)
 from workbench.codelets.c.unit import Unit
 from workbench.codelets.calling.argument_types import ArrayType, Parts, Usage
 from workbench.codelets.parameters import NO_DEFAULT, Parameter
@@ -90,7 +97,9 @@ class CVariant(Variant):
             for c in self.kernel.parameters
             if target == "opencl" and c.pointer and not c.local and f"{c.name}_stride0" in scalars
         ]
-        reasons = tuple((said, self._line_of(span[0])) for span, said in self.kernel.failures)
+        reasons = tuple(
+            (said, line_at(self.kernel.text, span[0])) for span, said in self.kernel.failures
+        )
         self.verdict = Verdict(reasons) if reasons else None
         # As a `cupy` variant that yields, it then ends on the host.
         self.yields = bool(reasons)
@@ -181,11 +190,8 @@ class CVariant(Variant):
     def _in_header(self, line: int) -> bool:
         return self.place(line)[0] != self.filename
 
-    def _line_of(self, position: int) -> int:
-        return self.kernel.text.count("\n", 0, position) + 1
-
     def _parameter(self, c: CParameter, modes: Mapping[str, Mode | Reducer]) -> Parameter:
-        line = self._line_of(c.span[0])
+        line = line_at(self.kernel.text, c.span[0])
         if (template := self.kernel.template) and c.name in template.unknown:
             c = replace(c, dtype=None, type=template.unknown[c.name])
         elif not c.pointer and c.dtype is None:
