@@ -1,6 +1,7 @@
 """Strided tiles on the host are packed, and written back, by several threads."""
 
 import numpy as np
+import pytest
 
 import workbench as wb
 
@@ -28,3 +29,14 @@ def test_a_tile_is_packed_only_after_those_that_it_overlaps_are_written_back():
             double(handle[:, start : start + 50])
             expected[:, start : start + 50] *= 2
     assert (array == expected).all()
+
+
+@pytest.mark.parametrize("index", [np.s_[...], np.s_[1:, :, 3:], np.s_[:, 5], np.s_[..., :2]])
+def test_a_large_copy_that_workers_share_has_every_element(index):
+    array = np.random.default_rng(0).random(
+        (601, 130, 23) if index != np.s_[:, 5] else (7, 6, 2**15)
+    )
+    with wb.Runtime(cpus=3, devices=[]):
+        handle = wb.register(array.copy())[index]
+        double(handle)
+        assert np.array_equal(handle.read(), 2 * array[index])

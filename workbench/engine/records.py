@@ -651,21 +651,28 @@ class Span(Inline):
 class Loop(Inline):
     """A parallel loop of the task that its `owner` runs."""
 
-    previous: Loop
-    next: Loop
-    is_listed: bool
+    # Helpers watch this count of the loops, and it is a line of the cache away from `door`.
+    opened: int
     owner: Worker
     # A compiled function of its context and a part, and whether each part has been taken.
     body: int
     context: int
     parts: int
     claims: Vector[int]
-    helpers: int
-    ended: Condition
     # The first part that has failed, or `parts`, and what it returned.
     failed_part: int
     status: int
     error_info: int
+    previous: Loop
+    next: Loop
+    is_listed: bool
+    # Those that run its parts, or wait for the next loop.
+    helpers: int
+    ended: Condition
+    # How many are running its parts, and flags for whether more may. It changes atomically.
+    door: int
+    # The time that they have spent on the owner's task.
+    helped: int
 
 
 class Worker(Record):
@@ -695,13 +702,12 @@ class Worker(Record):
     # What a kernel reads: how many workers could share a loop now, and the function that does it.
     width: int
     share: int
-    # The function that it shares when it assigns.
+    # The functions that it shares when it assigns, and when it packs.
     assign_part: int
+    copy_part: int
     engine: Engine
     loop: Loop
     long_loops: Vector[int]
-    # The time that others have spent on its task.
-    helped: int
     # The serial number of a task that it has helped with, and for what stretch.
     helping: int
     help_start: int
@@ -717,6 +723,7 @@ class Link(Inline):
     # Otherwise it passes through the host.
     is_direct: bool
     in_python: bool
+    # How many short ones it has carried.
     transfers: int
 
 

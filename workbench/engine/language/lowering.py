@@ -315,6 +315,7 @@ _INSTRUCTIONS: dict[str, Callable[..., Any]] = {
     "atomic_load": lambda b, address: b.load_atomic(_at(b, address), "acquire", 8),
     "atomic_store": lambda b, address, value: b.store_atomic(value, _at(b, address), "release", 8),
     "atomic_exchange": lambda b, at, value: b.atomic_rmw("xchg", _at(b, at), value, "acq_rel"),
+    "atomic_add": lambda b, at, value: b.atomic_rmw("add", _at(b, at), value, "acq_rel"),
     "allocate": lambda b, nbytes: _c("calloc", _POINTER, I64, I64)(b, I64(1), nbytes),
     "free": _c("free", _VOID, _POINTER),
     "reallocate": _c("realloc", _POINTER, _POINTER, I64),

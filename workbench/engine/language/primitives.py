@@ -70,6 +70,14 @@ def atomic_exchange(address: int, value: int) -> int:
         return old
 
 
+def atomic_add(address: int, value: int) -> int:
+    """Return what was there before."""
+    with _atomic:
+        old = load(address, 0)
+        store(address, 0, old + value)
+        return old
+
+
 def allow_finalizers(allowed: bool) -> None:
     """One that the collector ran under the engine's lock could ask for it again."""
     (gc.enable if allowed else gc.disable)()

@@ -6,6 +6,7 @@ from workbench.engine.constants import (
     FOREVER,
     NOTHING_TO_DO,
     RAISED,
+    RETURNED,
     RUNNING,
     STEP_OUT,
     STEPPED,
@@ -14,13 +15,13 @@ from workbench.engine.constants import (
 )
 from workbench.engine.heaps import goes_before, take
 from workbench.engine.language.containers import Vector
-from workbench.engine.language.entries import blocking
-from workbench.engine.language.primitives import read_clock
+from workbench.engine.language.entries import blocking, entry
+from workbench.engine.language.primitives import copy_bytes, read_clock
 from workbench.engine.loops.bundles import call, run_bundle
-from workbench.engine.loops.sharing import WATCH_NS, help_out, note_help
+from workbench.engine.loops.sharing import WATCH_NS, help_out, note_help, share
 from workbench.engine.memory import operations
-from workbench.engine.memory.spans import copy_box
-from workbench.engine.records import Engine, Task, Ticket, Worker
+from workbench.engine.memory.spans import copy_on_host, lay_out
+from workbench.engine.records import Engine, Span, Task, Ticket, Worker
 from workbench.engine.scheduling.landing import complete
 from workbench.engine.scheduling.learning import is_worth_timing, learn
 from workbench.engine.settling import settle
@@ -29,15 +30,48 @@ from workbench.engine.tasks.poison import obstacle
 from workbench.engine.tasks.states import finish, may_start, move, wake_workers
 from workbench.engine.walks import is_bundle
 
+# A large copy is cut into parts, with which idle workers help, unless its rows are short.
+_PART_BYTES, _MOST_PARTS, _SHORT_ROW = 2**18, 64, 64
+_ERROR_INFO = Worker.offset("error_info")
+
+
+def _parts_of(span: Span) -> int:
+    nbytes, outer = 1, span.axes[span.axes.size - 1]
+    for axis in span.axes:
+        nbytes *= axis.length
+    most = _MOST_PARTS if span.axes[0].length >= _SHORT_ROW else 1
+    return min(nbytes // _PART_BYTES, outer.length, most)
+
+
+@entry
+def copy_part(_result: int, _error_info: int, owner: Worker, part: int) -> int:
+    span, parts = owner.span, owner.loop.parts
+    axis = span.axes.size - 1
+    outer = span.axes[axis]
+    first, end = outer.length * part // parts, outer.length * (part + 1) // parts
+    if not axis:
+        copy_bytes(span.target + first, span.source + first, end - first)
+    for index in range(first, end if axis else first):
+        source, target = span.source + index * outer.source, span.target + index * outer.target
+        copy_on_host(span, axis - 1, source, target)
+    return RETURNED
+
 
 def _pack(engine: Engine, worker: Worker) -> None:
-    it = operations.take(engine.host.queue)
+    it, span = operations.take(engine.host.queue), worker.span
     wake_workers(engine)
+    lay_out(span, it.source, it.target, it.box.data)
+    parts = _parts_of(span) if worker.copy_part and engine.running + 1 < engine.budget else 0
+    engine.running += parts > 1
     unlock(engine)
     it.start = read_clock(engine.clock)
-    copy_box(worker.span, it.source, it.target, it.box.data)
+    if parts > 1:
+        share(worker, worker.copy_part, worker.address, parts, worker.address + _ERROR_INFO)
+    else:
+        copy_on_host(span, span.axes.size - 1, span.source, span.target)
     it.end = read_clock(engine.clock)
     lock(engine)
+    engine.running -= parts > 1
     engine.now = max(engine.now, it.end)
     complete(engine, it)
     settle(engine)
@@ -106,9 +140,9 @@ def end_task(engine: Engine, worker: Worker, end: int, failed: bool) -> None:
     worker.busy += end - task.row.start
     engine.running -= 1
     if not failed and is_worth_timing(task):
-        learn(engine, task, end - task.row.start + worker.helped)
-    if worker.helped:
-        worker.helped = 0
+        learn(engine, task, end - task.row.start + worker.loop.helped)
+    if worker.loop.helped:
+        worker.loop.helped = 0
         for helper in engine.host.crew:
             if helper.helping == task.serial:
                 note_help(engine, helper)

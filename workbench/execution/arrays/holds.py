@@ -29,7 +29,8 @@ from workbench.modes import Array, Mode
 # Such a small part of so much new data is not brought home for a read, since the system would give
 # each of its rows a huge page there.
 _SPARSE, _HUGE_BYTES = 64, 2**28
-# From this size, a copy by way of the home costs more than a second read would gain from it.
+# From this size the engine makes a read's copy, since its workers can share that, and a copy by way
+# of the home costs more than a second read would gain from it.
 _LARGE_BYTES = 2**20
 
 
@@ -94,7 +95,8 @@ class Holds:
         apart = store.elsewhere is not None
         if store.lent is None and store.nbytes >= _LARGE_BYTES:
             apart |= store.began_blank and store.nbytes > max(_HUGE_BYTES, _SPARSE * handle.nbytes)
-            apart |= handle.nbytes >= _LARGE_BYTES and store.may_be_on_a_device
+        if handle.nbytes >= _LARGE_BYTES:
+            apart |= store.lent is None or not store.may_be_on_a_device
         try:
             return self.copy_out(handle, apart=apart)
         except GivenBackError:

@@ -7,7 +7,7 @@ from typing import Any, cast
 from workbench.basics.native import thread_key
 from workbench.engine.binding import c_address
 from workbench.engine.constants import HOST, PACKED, RAISED, STEP_OUT, STOPPED
-from workbench.engine.loops import assignment, sharing
+from workbench.engine.loops import assignment, host, sharing
 from workbench.engine.records import Operation
 from workbench.engine.walks import accesses_of, is_bundle, mode_of, scalars_of
 from workbench.execution import blas
@@ -37,6 +37,7 @@ class CpuWorker:
         self._engine, self._jobs, self._log, self._failures = engine, jobs, log, failures
         self.record, self.name = engine.workers[index], log.workers[index].name
         self.record.assign_part = c_address(assignment.assign_part)
+        self.record.copy_part = c_address(host.copy_part)
         # What the task in hand has raised.
         self.error: BaseException | None = None
 
