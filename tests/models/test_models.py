@@ -465,3 +465,10 @@ def test_any_timings_give_usable_estimates_and_data_that_loads(seed):
         models.record_transfer("a", "b", size, seconds)
         if step % 100 == 5:
             models = restarted(models)
+
+
+def test_a_links_latency_is_that_of_its_small_transfers():
+    models = Models()
+    for nbytes, seconds in [(8 * KB, 2e-5), (MB, 6e-4), (4 * MB, 7e-4), (GB, 0.05)]:
+        models.record_transfer("a", "b", nbytes, seconds)
+    assert models.transfer("a", "b", 8) < 3e-5

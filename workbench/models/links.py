@@ -107,4 +107,6 @@ def _fit(points: Sequence[Transfer]) -> tuple[float, float]:
         slope = max(seconds - latency, seconds / 10) / nbytes
     # Noise in a long transfer is larger than the whole latency.
     short = [(n, t) for n, t in points if n * slope <= t / 2] or points[:1]
+    # And one of middling size may have a start-up that the small ones are spared.
+    short = [(n, t) for n, t in short if n < TELLING_BYTES] or short
     return max(median(t - n * slope for n, t in short), 0.0), slope

@@ -30,6 +30,7 @@ from workbench.engine.walks import is_bundle, way_of
 
 _MOST_OPERATIONS = 48
 _SHORT, _LONGEST_MARK = 50_000, 200_000
+_COPIES_ALONE = 4
 
 
 def is_chore(it: Operation) -> bool:
@@ -126,6 +127,12 @@ def _is_plain_copy(port: Port, it: Operation) -> bool:
     return not is_link_due(it.target.node.links[it.source.node.index].transfers + 1)
 
 
+def _shows_latency(it: Operation) -> bool:
+    """A link's first short copies are timed alone. Large ones would make it seem slow to start."""
+    is_copy = it.action == Action.TRANSFER
+    return is_copy and it.target.node.links[it.source.node.index].transfers < _COPIES_ALONE
+
+
 def _add(port: Port, it: Operation) -> None:
     if port.opencl and it.action == Action.TRANSFER and not it.in_python:
         it.in_python = not opencl.can_copy(port, it)
@@ -134,9 +141,10 @@ def _add(port: Port, it: Operation) -> None:
     stream, is_small = _choose_stream(port, it), _is_short(it) and not has_fence
     timed = it.task.request.plan if it.is_measured else Plan(0)
     mark = port.round[port.round.size - 1] if port.round.size else Mark(0)
-    if not (mark and is_small and mark.stream == stream and _may_join(port, mark, it, timed)):
+    may_join = is_small and not _shows_latency(it)
+    if not (mark and may_join and mark.stream == stream and _may_join(port, mark, it, timed)):
         mark = _new_mark(port, stream)
-        mark.is_open, mark.timed, mark.has_fence = is_small, timed, has_fence
+        mark.is_open, mark.timed, mark.has_fence = may_join, timed, has_fence
     for index in range(it.after.size):
         earlier = _awaited_mark(it, index)
         is_known = mark.waits.size > 0 and mark.waits[mark.waits.size - 1] == earlier

@@ -11,7 +11,7 @@ from workbench.engine.language.containers import Vector
 from workbench.engine.language.entries import blocking
 from workbench.engine.language.primitives import call_c, read_clock
 from workbench.engine.loops import cuda
-from workbench.engine.loops.ports import BLOCK_BYTES, Port, Scratch, Stager
+from workbench.engine.loops.ports import BLOCK_BYTES, SMALL_BYTES, Port, Scratch, Stager
 from workbench.engine.memory.operations import take
 from workbench.engine.memory.spans import copy_box, lay_out
 from workbench.engine.records import Copy, Engine, Operation
@@ -21,6 +21,8 @@ from workbench.engine.sync import lock, tick, unlock, wait
 from workbench.engine.walks import length
 
 _WATCH_NS = 50_000
+# A copy of a few blocks is cut finer, so that it too has several threads.
+_LEAST_PARTS = 8
 
 
 def stand_in(scratch: Scratch, it: Operation, box: int, address: int) -> Copy:
@@ -39,7 +41,8 @@ def _bytes_of(box: Vector[int], it: Operation) -> int:
 
 def _halve(box: Vector[int], it: Operation, takes_second: bool) -> bool:
     """Keep one half, across the outermost axis, unless it is small enough."""
-    for axis in range(box.size // 2 if _bytes_of(box, it) > BLOCK_BYTES else 0):
+    enough = min(max(it.nbytes // _LEAST_PARTS, SMALL_BYTES), BLOCK_BYTES)
+    for axis in range(box.size // 2 if _bytes_of(box, it) > enough else 0):
         if length(box.data, axis) > 1:
             box[2 * axis + (0 if takes_second else 1)] = box[2 * axis] + length(box.data, axis) // 2
             return True
