@@ -48,9 +48,10 @@ def best_in_the_long_run(engine: Engine, task: Task) -> Prospect:
     if not host or not device:
         return host or device
     gain = host.score - device.score
+    lean = _lean(task, gain)
     # A task leaves its iteration's side only if that pays for the whole way there and back.
     if engine.is_iterative:
-        gain += device.round_trip if _lean(task, gain) > 0 else -device.round_trip
+        gain += device.round_trip if lean > 0 else -device.round_trip
     return device if gain > 0 else host
 
 
