@@ -8,6 +8,7 @@ import pytest
 import workbench as wb
 from tests.codelets.parallel.plainly import agree
 from workbench.codelets.calling.caller import Caller
+from workbench.codelets.options import Options
 from workbench.codelets.parallel.variant import ParallelVariant
 from workbench.devices.opencl.device import OpenCLDevice
 from workbench.ui.cards.codelets import codelet_card
@@ -352,3 +353,17 @@ def test_debug_mode_checks_every_task(on):
         agree(unchecked, on, x, np.array([2, 0, 1]), np.zeros(3), codelet=codelet)
         assert "outside" in str(failure_of(codelet, on, x, np.array([2, 0, 3]), np.zeros(3)))
         assert "another" in str(failure_of(codelet, on, x, np.array([2, 0, 2]), np.zeros(3)))
+
+
+def test_calls_go_the_quick_way_though_a_device_has_had_no_task(opencl):
+    @wb.codelet
+    def mirror(x: wb.R, at: wb.R, y: wb.W):
+        for i in wb.parallel(len(x)):
+            y[at[i]] = x[i]
+
+    x, at, y = wb.register(np.arange(4.0)), wb.register(np.arange(4)[::-1].copy()), wb.empty(4)
+    for _ in range(3):
+        mirror.options(on="cpu")(x, at, y).wait()
+    recipe = mirror._caller.recipe([x, at, y], Options(), wb.runtime()._executor)
+    assert len(recipe.choices) == 2 and not recipe.checking()
+    assert y.read().tolist() == [3, 2, 1, 0]

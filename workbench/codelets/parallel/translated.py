@@ -15,7 +15,7 @@ from workbench.codelets.parallel.device.lanes import LANES
 from workbench.codelets.parallel.device.stages import BLOCK, Stage, Stages
 from workbench.codelets.parallel.tree import Program, Untranslatable
 from workbench.codelets.parallel.variant import ParallelVariant
-from workbench.codelets.variant import Variant, Verification
+from workbench.codelets.variant import Variant
 from workbench.devices.base import BuildError, Device, Kernel
 from workbench.devices.verdicts import Verdict, line_of
 from workbench.errors import CompileError
@@ -38,7 +38,8 @@ class Translated(Variant):
     ) -> None:
         super().__init__(target, origin.name, (), origin.filename, origin.line, origin.label)
         self.origin, self.usage, self.text = origin, usage, origin.source
-        self.verification = origin.kept(("verification", target), Verification)
+        # It is the source that is checked. Calls would stay slow until each device had had a task.
+        self.verification = origin.verification
         self.problem: Untranslatable | None = None
         self.parameters, self.layouts = origin.parameters, origin.layouts
         if usage:
