@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from typing import Any, Generic, TypeAlias, TypeVar
 
 Box: TypeAlias = tuple[tuple[int, int], ...]
@@ -11,14 +12,18 @@ Box: TypeAlias = tuple[tuple[int, int], ...]
 T = TypeVar("T")
 
 
+# Making one region asks for each of these several times.
+@lru_cache
 def whole(shape: tuple[int, ...]) -> Box:
     return tuple((0, length) for length in shape)
 
 
+@lru_cache
 def extent(box: Box) -> tuple[int, ...]:
     return tuple(stop - start for start, stop in box)
 
 
+@lru_cache
 def volume(box: Box) -> int:
     return math.prod(stop - start for start, stop in box)
 
@@ -39,6 +44,7 @@ def contains(outer: Box, inner: Box) -> bool:
     return _axis_sticking_out(inner, outer) is None
 
 
+@lru_cache
 def slices(box: Box, within: Box | None = None) -> Any:
     """Return the index that gives a view of `box` in an array that holds `within`, or all."""
     origin = [0] * len(box) if within is None else [start for start, _ in within]
