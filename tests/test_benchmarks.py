@@ -33,6 +33,7 @@ from benchmarks import (
     overhead,
     prediction,
     ready,
+    sweep,
 )
 from benchmarks.gallery import contests as gallery
 from benchmarks.granularity import metg
@@ -195,6 +196,11 @@ def test_rows_can_be_chosen_and_one_that_fails_or_is_slow_loses_no_other(monkeyp
     assert "Left out overhead (a failure): it failed with ZeroDivisionError." in printed
     assert "Left out overhead (a wait): it took over 0.3 s." in printed
     assert "a figure" in printed and "unwanted" not in printed
+
+
+def test_both_sides_of_each_sweep_match_the_oracle(monkeypatch, tmp_path):
+    monkeypatch.setattr(sweep, "_POINTS", 50)
+    assert len([row.ratio for row in sweep.run(Settings(2, 1, tmp_path)) if row.theirs]) == 5
 
 
 def test_dask_matches_the_oracle():

@@ -145,10 +145,11 @@ def wait(
     """
     if tasks is not None and tag is not None:
         raise TypeError("wb.wait takes tasks or a tag. Call it once for each.")
-    with TimeLimit(timeout if tasks is None else None):
-        if tasks is not None:
-            wait_for(tasks, timeout)
-        elif tag is not None:
+    if tasks is not None:
+        wait_for(tasks, timeout)
+        return
+    with TimeLimit(timeout):
+        if tag is not None:
             runtime()._executor.tags.wait(as_tag(tag))
         elif open_runtimes:
             executor = runtime()._executor

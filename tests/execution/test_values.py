@@ -3,11 +3,12 @@
 import asyncio
 import collections
 import dataclasses
+import importlib
+import random
 import threading
 import weakref
 
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse
 
@@ -50,6 +51,11 @@ def describe(x: wb.R, a: float):
     return a * x.sum(), Pair(x.min(), x.max()), x[1:], x * a
 
 
+def pandas():
+    """A machine for the GPU's tests may lack it."""
+    return importlib.import_module("pandas")
+
+
 @pytest.fixture
 def event(cpu):
     yield (event := threading.Event())
@@ -77,8 +83,8 @@ def test_each_task_has_its_own_value_and_none_of_it_is_the_tasks_memory(settings
     [
         (lambda x: x, lambda v: v),
         (lambda x: {"a": [Box(x[::1])]}, lambda v: v["a"][0].item),
-        (lambda x: pd.DataFrame(x[:, None], copy=False), lambda v: v[0]),
-        (lambda x: pd.Series(0, pd.Index(x, copy=False)), lambda v: v.index),
+        (lambda x: pandas().DataFrame(x[:, None], copy=False), lambda v: v[0]),
+        (lambda x: pandas().Series(0, pandas().Index(x, copy=False)), lambda v: v.index),
         (lambda x: scipy.sparse.csr_array((x, [0, 1, 2], [0, 3])), lambda v: v.data),
         (np.ma.masked_array, lambda v: v.data),
     ],
@@ -153,18 +159,29 @@ def test_a_numba_variant_is_compiled_for_the_values_when_it_runs(event):
         shift((pair, 10), ramp(2), y).wait()
 
 
+def test_a_list_of_numbers_reaches_numba_in_their_common_type(cpu):
+    @wb.codelet
+    def last(items):
+        return items[-1]
+
+    assert last([same(np.float32(1)), inverse(10)]).result() == 0.1
+    with pytest.raises(wb.TaskError, match="differ in type"):
+        last([same(1), ramp(1)]).wait()
+
+
 def test_a_kernel_in_c_takes_a_real_number_later_and_an_array_at_the_call(
-    accelerator, add, c_codelet
+    accelerator, add, c_codelet, tmp_path
 ):
-    event, y = threading.Event(), wb.zeros(2)
+    y = wb.zeros(2)
     with wb.record(data=True) as run:
-        task = add.options(on=accelerator)(once_set(event, 0.25), y)
-        event.set()
+        task = add.options(on=accelerator)(inverse.options(after="later")(4), y)
+        same.options(tag="later")(0)
         c_codelet(accelerator, "plus(const double* x, double* y)", "if (i < 2) y[i] += x[i];")(
             ramp(2), y
         )
     assert list(y.read()) == [0.25, 1.25] and task.worker.startswith(accelerator)
-    run.rerun()
+    run.save(tmp_path / "run.wbrun")
+    wb.load(tmp_path / "run.wbrun").rerun()
     y[...] = ramp(2)
     assert list(y.read()) == [0, 1]
     add.options(on=accelerator)(inverse(0), y)
@@ -198,6 +215,33 @@ def test_nobody_sees_what_another_does_to_a_value(event):
     assert (before.result(), after.result()) == ([0, 1], [0, "mine", 2])
 
 
+def mix(a, b, y: wb.RW):
+    y[a % len(y)] += b
+    return (int(y.sum()) * 7 + 100 // (a % 11)) % 1009
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_programs_give_what_plain_calls_do(cpu, seed):
+    rng, codelets = random.Random(seed), [python(mix), wb.codelet(mix)]
+    arrays = [np.zeros(3, int) for _ in range(4)]
+    handles, spoiled = [wb.zeros(3, int) for _ in arrays], set()
+    # Each is a task and its value, which is None if it is not to succeed.
+    known = [(same(n), n) for n in range(1, 9)]
+    for _ in range(300):
+        (a, first), (b, second), at = *rng.choices(known[:8] + known[-5:], k=2), rng.randrange(4)
+        if rng.random() < 0.3:
+            handles[at][...] = arrays[at][...] = 1
+            spoiled.discard(at)
+        if first is None or second is None or at in spoiled or not first % 11:
+            spoiled.add(at)
+        value = None if at in spoiled else mix(first, second, arrays[at])
+        known.append((rng.choice(codelets)(a, rng.choice([b, second or b]), handles[at]), value))
+    found = {
+        task: None if task.exception() else task.result() for task in wb.as_completed(dict(known))
+    }
+    assert found == dict(known) and 50 < sum(value is None for _, value in known) < 250
+
+
 def test_a_failed_point_cancels_and_poisons_only_what_needs_it(cpu, add):
     tasks = [inverse(x) for x in (1, 0, 2)]
     later, y = [same([task]) for task in tasks], wb.zeros(1)
@@ -205,6 +249,7 @@ def test_a_failed_point_cancels_and_poisons_only_what_needs_it(cpu, add):
     with pytest.raises(wb.TaskError, match=r"(?s)2 of 6 tasks.*ZeroDivisionError") as caught:
         wb.wait(tasks + later)
     assert len(caught.value.errors) == 1 and later[1].cancelled()
+    assert "0.5" in tasks[2]._repr_html_()
     assert [later[0].result(), later[2].result()] == [[1], [0.5]]
     for use in (tasks[1].result, later[1].result, y.read):
         with pytest.raises(wb.TaskError, match="ZeroDivisionError"):

@@ -364,6 +364,19 @@ def far_device(request, client):
         yield kind, name
 
 
+def test_a_workers_device_takes_a_value_and_returns_its_arrays(far_device):
+    kind, name = far_device
+
+    @wb.codelet(target={"cuda": "cupy", "opencl": "pyopencl"}[kind])
+    def advance(earlier, y: wb.RW):
+        y += float(earlier[0])
+        return y
+
+    y, task = wb.zeros(2), [1]
+    tasks = [task := advance.options(on=name)(task, y) for _ in range(3)]
+    assert [task.result().tolist() for task in tasks] == [[1, 1], [2, 2], [4, 4]]
+
+
 def test_a_translation_with_several_loops_runs_on_a_workers_device(far_device):
     @wb.codelet
     def normalise(x: wb.RW, at):

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import ctypes
+import numbers
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self, cast
@@ -15,6 +16,7 @@ from workbench.basics.native import digest
 from workbench.codelets.compiled import live_globals
 from workbench.codelets.compiled.jit import NumbaVariant, dispatcher_of
 from workbench.codelets.compiled.variant import CompiledVariant
+from workbench.codelets.parameters import Parameter
 from workbench.codelets.python.returned import call_numba
 from workbench.engine.language.primitives import WORD
 
@@ -39,7 +41,7 @@ class LateVariant(CompiledVariant):
         live = {name: np.asarray(parts[name]) for name in self._live}
         kernel = self._kernel({name: value.dtype for name, value in live.items()})
         given = self.arguments(parts, kernel.py_func.__globals__.__getitem__)
-        given = [typed.List(each) if type(each) is list else each for each in given]
+        given = list(map(self._typed, self.own_parameters, given))
         words = b"".join(value.tobytes().ljust(_WORDS_EACH * WORD) for value in live.values())
         if live:
             ctypes.pythonapi.PyThread_tss_set(live_globals.KEY, words)
@@ -49,7 +51,22 @@ class LateVariant(CompiledVariant):
                 kernel.compile(types)
         return call_numba(kernel.overloads[types].entry_point, *given)
 
-    def _type_of(self, parameter: Any, value: object) -> Any:
+    def _typed(self, parameter: Parameter, value: Any) -> Any:
+        """A typed list would narrow each item to the type of the first."""
+        if type(value) is not list:
+            return value
+        if not value:
+            return typed.List.empty_list(numba.float64[::1] if parameter.mode else numba.float64)
+        if all(isinstance(item, numbers.Number) for item in value):
+            value = list(np.array(value))
+        if len({self._type_of(parameter, item) for item in value}) > 1:
+            raise TypeError(
+                f"The items of {parameter.name!r} differ in type, and numba needs those of a list "
+                "alike. Pass a tuple, or use the `python` target."
+            )
+        return typed.List(value)
+
+    def _type_of(self, parameter: Parameter, value: object) -> Any:
         with contextlib.suppress(ValueError, TypeError):
             return numba.typeof(value)
         raise self.cannot_take(parameter.name, type(value))

@@ -71,7 +71,7 @@ def _pickled(launcher: object, built: object, variant: Sent, given: list[Any]) -
     except Exception as error:
         raise Unsendable(
             f"This call of {variant.name} cannot be sent to a remote worker, since an argument "
-            f"cannot be pickled ({error}). Pass plain values."
+            f"cannot be pickled ({error}). Pass plain values, or call it with `on='cpu'`."
         ) from None
 
 

@@ -17,6 +17,7 @@ from workbench.execution.loops.exceptions import recover
 from workbench.execution.loops.operations import Operations
 from workbench.execution.tasks.failures import Failures
 from workbench.execution.tasks.jobs import Job
+from workbench.modes import Array
 
 WORKER_KEY = "workbench_worker_key"
 """By this symbol, compiled code finds the record of the worker that runs it."""
@@ -79,22 +80,27 @@ class CpuWorker:
         return RAISED
 
     def _call(self, job: Job) -> None:
-        job.take_private_copies(self.record.task)
+        if job.private_copies:
+            job.take_private_copies(self.record.task)
         if self._engine.state.dry:
             return
-        request = self.record.task.request
-        if job.call is None:
-            assert job.compiled is not None
-            job.run(job.compiled, accesses_of(request), scalars_of(request))
+        if job.call:
+            job.run(job.call, self._arrays_of(job) if job.regions else [])
         else:
-            # Each call gets views of its own, whose shape or flags it may change.
-            pairs = zip(job.regions, job.modes, strict=True)
-            arrays = [(r.writable if mode.writes else r.readable).view() for r, mode in pairs]
-            way = request.plan.ways[HOST]
-            for at, use in enumerate(self.record.task.uses) if way.forms else ():
-                if use.copy.form:
-                    arrays[at] = cast(Any, self._operations.in_form(use.copy))
-            for at, region in enumerate(job.regions) if way.strided else ():
-                if region.record.view != region.record.data and not mode_of(request, at) & PACKED:
-                    arrays[at] = region.store.view(region.area.box).reshape(arrays[at].shape)
-            job.run(job.call, arrays)
+            assert job.compiled is not None
+            request = self.record.task.request
+            job.run(job.compiled, accesses_of(request), scalars_of(request))
+
+    def _arrays_of(self, job: Job) -> list[Array]:
+        # Each call gets views of its own, whose shape or flags it may change.
+        pairs = zip(job.regions, job.modes, strict=True)
+        arrays = [(r.writable if mode.writes else r.readable).view() for r, mode in pairs]
+        request = (task := self.record.task).request
+        way = request.plan.ways[HOST]
+        for at, use in enumerate(task.uses) if way.forms else ():
+            if use.copy.form:
+                arrays[at] = cast(Any, self._operations.in_form(use.copy))
+        for at, region in enumerate(job.regions) if way.strided else ():
+            if region.record.view != region.record.data and not mode_of(request, at) & PACKED:
+                arrays[at] = region.store.view(region.area.box).reshape(arrays[at].shape)
+        return arrays

@@ -115,7 +115,7 @@ class Waiting:
         """
         retried_at = -1
         while True:
-            stuck: object = None
+            has_moved, stuck = False, None
             error: Exception | None = None
             try:
                 if self._engine.state.closed:
@@ -126,9 +126,10 @@ class Waiting:
                     is_alone = self._missing_tag() is None and len(holders) == 1
                     if is_alone and self._still_stands(verdict):
                         stuck, error = holders.pop(), DeadlockError(_NEVER_ENDS)
-            except WorkbenchError as raised:
+                has_moved = self._surroundings.advance()
+            except Exception as raised:
                 error = raised
-            yield self._surroundings.advance(), stuck, error
+            yield has_moved, stuck, error
 
     def for_row(self, row_address: int) -> None:
         began = now()

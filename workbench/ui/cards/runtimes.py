@@ -1,5 +1,7 @@
 """The cards of tasks and runtimes."""
 
+import reprlib
+
 from workbench.basics.clock import now
 from workbench.basics.units import format_bytes, format_seconds, plural
 from workbench.engine.constants import DONE, WITHDRAWN
@@ -18,6 +20,7 @@ def task_card(task: Task) -> str:
     row, status = task._page.rows[task._index].copy(), Outcome(task._status())
     tag, iteration = task._page.marks.get(task._index, (None, None))
     started = row["worker"] >= 0 and row["start"] > 0 and status != Outcome.PENDING
+    value = getattr(getattr(task, "_value", None), "content", None)
     waited = ran = ""
     if started or status == Outcome.PENDING:
         waited = _between(row["submitted"], row["start"] if started else 0)
@@ -26,6 +29,7 @@ def task_card(task: Task) -> str:
     facts = [
         ("Waited", waited),
         ("Ran", ran),
+        ("Result", "" if value is None or status != DONE else _outline(value)),
         ("Priority", f"{row['priority']:,}" if row["priority"] else ""),
         ("Tag", "" if tag is None else str(tag)),
         ("Iteration", "" if iteration is None else f"{iteration:,}"),
@@ -38,6 +42,11 @@ def task_card(task: Task) -> str:
         markup.facts(facts),
         markup.failure(task._executor.failures.peek(cause) if status > Outcome.DONE else ""),
     )
+
+
+def _outline(value: object) -> str:
+    shape = getattr(value, "shape", ())
+    return f"{type(value).__name__} of the shape {shape}" if shape else reprlib.repr(value)
 
 
 def _between(start: int, end: int) -> str:
