@@ -169,6 +169,17 @@ def test_data_that_has_been_spilled_is_sampled_on_the_disk(tmp_path, add, monkey
         assert (Seen(u[1:, 1:]).now() == expected[1::2, 1::2]).all()
 
 
+@pytest.mark.parametrize(("most_bytes", "unwritten"), [(2**30, 1), (0, np.nan)])
+def test_a_file_is_read_unless_it_is_large(cpu, add, tmp_path, monkeypatch, most_bytes, unwritten):
+    monkeypatch.setattr("workbench.execution.arrays.samples.MOST_FILE_BYTES", most_bytes)
+    np.save(tmp_path / "u.npy", np.ones((600, 4), ">f8"))
+    seen = Seen(u := wb.open(tmp_path / "u.npy", "r+"))
+    add(1.0, u[:300])
+    wb.wait()
+    np.testing.assert_equal(seen.now(), np.repeat([[2] * 4, [unwritten] * 4], 150, axis=0))
+    assert ("its file" in seen.picture()["note"]) == (not most_bytes)
+
+
 def test_data_in_another_layout_is_converted_for_a_frame(accelerator, c_codelet):
     header, body = (
         "move(double* p_x, double* p_y, long p_size)",

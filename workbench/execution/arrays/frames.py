@@ -136,7 +136,8 @@ class _Taker:
                 is_last, waiting = frame.is_last, len(self._waiting)
                 # A quick device runs out of tasks between any two calls.
                 is_idle = not self.state.pending and (waiting or ended == self.state.ended)
-                self._take(is_at_rest=bool(is_last or is_idle))
+                with prompt_turns():
+                    self._take(is_at_rest=bool(is_last or is_idle))
                 for _ in range(waiting):
                     self._waiting.popleft().set()
                 if is_last:
@@ -177,8 +178,7 @@ class _Taker:
     def _take(self, *, is_at_rest: bool) -> None:
         samples = self.samples
         try:
-            with prompt_turns():
-                taken = self._read(list(samples.values()))
+            taken = self._read(list(samples.values()))
         except Exception as error:  # Such as the loss of a device, which its tasks report.
             self._latest = {}
             for viewer in samples:
@@ -262,7 +262,7 @@ class _Taker:
                     for sample in samples if len(pieces) else ():
                         sample.update(pieces)
                     moved_at = time.monotonic()
-                    self._lost += (moved_at - began) * bool(frame.held.size)
+                    self._lost += (moved_at - began) * self._idle_share()
                     self._call(frames.finish_reading, frame)
             if not wanted:
                 return not state.closed
@@ -272,8 +272,13 @@ class _Taker:
             elif began - moved_at > _PATIENCE_SECONDS:
                 break
             self._call(frames.wait_for_frames, events, int(_POLL_SECONDS * 1e6))
-            self._lost += (time.monotonic() - began) * is_in_the_way
+            self._lost += (time.monotonic() - began) * is_in_the_way * self._idle_share()
         return False
+
+    def _idle_share(self) -> float:
+        """Return how much of the machine may have nothing to do because tasks are held back."""
+        holding, workers = self.state.frames_holding, max(self._executor.cpus, 1)
+        return max(1 - (self.state.active - holding) / workers, 0) if holding else 0
 
     def _develop(
         self, position: int, sample: Sample, shares: Sequence[tuple[np.ufunc, Sample]]

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,10 +109,10 @@ def _checked_limits(limits: Any) -> Limits | None:
 
 
 class DataView:
-    """Takes frames on one thread, and gives pictures on another."""
+    """Takes frames on one thread, and gives pictures on any."""
 
-    def __init__(self, subject: Subject) -> None:
-        self.subject, self.indices = subject, subject.indices
+    def __init__(self, subject: Subject, on_frame: Callable[[], None] = lambda: None) -> None:
+        self.subject, self.indices, self._on_frame = subject, subject.indices, on_frame
         self.problem, self.has_ended = "", False
         # It changes whenever the picture may have.
         self.version = 0
@@ -126,6 +126,8 @@ class DataView:
             is_new |= self._history.add(frame, float(self._numbers(frame)))
         self.problem = ""
         self.version += is_new
+        if self.subject.axes:  # A scalar has too many frames to draw each.
+            self._on_frame()
 
     def fail(self, error: Exception) -> None:
         self.problem = f"The data could not be read: {type(error).__name__}: {error}"

@@ -35,7 +35,7 @@ class Watch(WithFallback):
     _showing = traitlets.Int(0).tag(sync=True)
 
     def __init__(self, handle: Handle, subject: Subject) -> None:
-        self._store, self._view = weakref.ref(handle._store), DataView(subject)
+        self._store, self._view = weakref.ref(handle._store), DataView(subject, self._refresh)
         self._lock, self._drawn = threading.RLock(), -1
         self._pages: set[str] = set()
         # The run of a cell that has shown it by itself.
