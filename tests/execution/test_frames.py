@@ -275,7 +275,10 @@ def test_a_graph_is_shown_between_its_launches(cpu):
 @pytest.mark.parametrize("reads", [True, False])
 def test_the_history_of_a_residual_has_only_complete_sums(cpu, reads):
     x, residual = wb.ones(4), wb.zeros(())
+    x.read()
     seen = Seen(residual)
+    seen.now()
+    seen.until(lambda: residual._store.root.frame.awaits_overwrite)
     for step in range(1, 41):
         residual[...], x[...] = 0, 1 / step
         for tile in x.tiles(1):

@@ -46,7 +46,7 @@ def _must_wait(engine: Engine, frame: Frame, task: Task, access: int) -> bool:
         return True
     if frame.awaits_overwrite and not mode_of(request, access) & (READS | MERGING):
         frame.is_overwritten = True
-        place_frame(engine, frame, task.position - 1)
+        place_frame(engine, frame, 0)
     if frame.position == NO_LIMIT or task.position <= frame.position:
         return False
     for piece in pieces(region_of(request, access).runs):

@@ -101,7 +101,7 @@ class _Taker:
         self._waiting: deque[Latch] = deque()
         self._lost = self._seconds = 0.0
         self._timed_at, self._ended = time.monotonic(), self.state.ended
-        self._attached = contextlib.ExitStack()
+        self._attached, self._promptly = contextlib.ExitStack(), contextlib.ExitStack()
         self._frame = self._attached.enter_context(self._frame_of(store))
         start_thread("frames", self._run)
 
@@ -136,7 +136,8 @@ class _Taker:
                 is_last, waiting = frame.is_last, len(self._waiting)
                 # A quick device runs out of tasks between any two calls.
                 is_idle = not self.state.pending and (waiting or ended == self.state.ended)
-                with prompt_turns():
+                with self._promptly:
+                    self._promptly.enter_context(prompt_turns())
                     self._take(is_at_rest=bool(is_last or is_idle))
                 for _ in range(waiting):
                     self._waiting.popleft().set()
@@ -243,7 +244,8 @@ class _Taker:
         wanted: dict[records.Frame, tuple[int, Sequence[Sample]]],
         begun: Sequence[records.Frame],
     ) -> bool:
-        state, moved_at = self.state, time.monotonic()
+        state = self.state
+        moved_at = started_at = time.monotonic()
         for frame in begun:
             if frame not in wanted:
                 self._call(frames.end_frame, frame)
@@ -267,6 +269,8 @@ class _Taker:
             if not wanted:
                 return not state.closed
             is_in_the_way, began = any(frame.holds_commuter for frame in wanted), time.monotonic()
+            if began - started_at > PERIOD:  # The tasks are long, and may want the GIL themselves.
+                self._promptly.close()
             if not is_in_the_way:
                 moved_at = began
             elif began - moved_at > _PATIENCE_SECONDS:
