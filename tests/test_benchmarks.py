@@ -34,6 +34,7 @@ from benchmarks import (
     prediction,
     ready,
     sweep,
+    watching,
 )
 from benchmarks.gallery import contests as gallery
 from benchmarks.granularity import metg
@@ -309,6 +310,13 @@ def test_the_live_view_sends_updates_while_its_stencil_runs(monkeypatch, tmp_pat
     monkeypatch.setattr(live_view, "_TRIAL_SECONDS", 1.0)
     throughput, updates = live_view.run(Settings(1, 1, tmp_path))
     assert throughput.ratio > 0 and updates.ours > 0
+
+
+def test_a_watched_simulation_and_its_picture_match_the_oracle(monkeypatch, tmp_path):
+    for name, value in {"_SIDE": 1024, "_TRIAL_SECONDS": 0.05, "devices": dict}.items():
+        monkeypatch.setattr(watching, name, value)
+    speed, frames, *_ = watching.run(Settings(1, 1, tmp_path))
+    assert speed.ratio > 0 and "frames/s" in frames.figure
 
 
 def test_each_stage_of_growth_checks_its_count_of_tasks(tmp_path):

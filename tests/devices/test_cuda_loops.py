@@ -65,6 +65,17 @@ def test_a_chain_moves_its_data_twice_through_pinned_memory(cuda, runtime, step,
     assert cuda.pageable_copies == pageable and not in_python
 
 
+def test_a_picture_gathers_its_elements_on_the_gpu(runtime, step):
+    expected = (2 * numbers(600, 1100) + 1) % P
+    step[0](1, y := wb.register(numbers(600, 1100)))
+    wb.wait()
+    for index, steps in [(np.s_[:], np.s_[::2, ::3]), (np.s_[5:, 7], np.s_[:])]:
+        picture = wb.watch(y[index])
+        np.testing.assert_array_equal(picture.values, expected[index][steps])
+        picture.close()
+    assert runtime.statistics().transfers == 1
+
+
 def test_scalars_of_every_width_reach_the_kernel(runtime, c_codelet, in_python):
     header = "scalars(char a, short b, int c, float d, double e, double* y)"
     scalars = c_codelet("cuda", header, "y[0] += a + b + c + d + e;", threads=1)

@@ -1,6 +1,7 @@
 """Frames of watched data, which need neither Bokeh nor IPython."""
 
 import gc
+import queue
 import threading
 import time
 import weakref
@@ -30,6 +31,11 @@ class Seen(DataView):
         frames.catch_up(self)
         assert not self.problem
         return self.values()
+
+    def moves_on(self):
+        count = len(self.all)
+        self.until(lambda: len(self.all) > count or not wb.runtime()._executor.engine.state.pending)
+        self.now()
 
     def until(self, condition):
         deadline = time.monotonic() + 30
@@ -63,7 +69,9 @@ def test_each_frame_is_the_state_after_some_call_of_a_random_program(device, add
     rng, expected = np.random.default_rng(seed), np.zeros((12, 12))
     u, states = wb.register(expected.copy()), {expected.tobytes()}
     seen = Seen(u)
-    for _ in range(200):
+    for step in range(200):
+        if step % 50 == 49:
+            seen.moves_on()
         (a, b), (c, d) = (np.sort(rng.choice(5, 2, replace=False)) * 3 for _ in "yx")
         amount = float(rng.integers(1, 1000))
         (slowly_add if rng.random() < 0.5 else add.options(on=device))(amount, u[a:b, c:d])
@@ -196,6 +204,31 @@ def test_data_in_another_layout_is_converted_for_a_frame(accelerator, c_codelet)
     assert (seen.now() == 20 * array["x"]).all() and (p.read()["y"] == 20 * array["x"]).all()
 
 
+def test_a_layout_that_cannot_be_converted_back_holds_up_no_task(cpu, monkeypatch):
+    monkeypatch.setattr(frames, "_PATIENCE_SECONDS", 0.01)
+    is_broken, tries = threading.Event(), queue.SimpleQueue()
+
+    @wb.codelet(target="python")
+    def convert(source: wb.R, target: wb.W):
+        if is_broken.is_set():
+            tries.put(None)
+            raise ValueError("not now")
+        target[...] = source
+
+    @wb.codelet(target="python", layouts={"y": wb.Layout(np.float32, convert, convert)})
+    def double(y: wb.RW):
+        y *= 2
+
+    double(u := wb.ones(3)).wait()
+    is_broken.set()
+    seen = Seen(u)
+    tries.get(timeout=30)
+    for _ in range(3):
+        double(u).wait()
+    is_broken.clear()
+    assert (u.read() == 16).all() and (seen.now() == 16).all()
+
+
 def test_unwritten_and_dropped_values_are_unknown_and_a_constant_needs_no_fill(cpu, gate):
     blank, ones = wb.empty(4), wb.ones(4)
     seen = Seen(blank)
@@ -265,8 +298,10 @@ def test_a_graph_is_shown_between_its_launches(cpu):
         for tile in [*u.tiles(1)] * 3:
             slowly_add(1.0, tile)
     assert len(graph) == 12
-    for _ in range(30):
+    for step in range(30):
         graph.launch()
+        if step % 10 == 0:
+            seen.moves_on()
     wb.wait()
     assert (seen.now() == 90).all() and len(seen.all) > 2
     assert all(len(set(values)) == 1 and values[0] % 3 == 0 for _, values in seen.all)

@@ -230,9 +230,9 @@ class Frame(Record):
     is_overwritten: bool
     # The array is about to be given back, which waits until the frame is detached.
     is_last: bool
-    # The writers that wait for it, and whether one of them could have gone before earlier ones.
+    # The writers that wait for it, and whether it waits for more than their own predecessors.
     held: Vector[Task]
-    holds_commuter: bool
+    may_be_stuck: bool
     # The pieces that Python is reading, and their copies.
     is_reading: bool
     found: Vector[int]

@@ -284,6 +284,7 @@ class Executor:
     def wait(self) -> None:
         """Wait for all tasks, callbacks and write-backs. The caller reports their failures."""
         refuse_in_kernel("wait for tasks")
+        self.submitter.end_statement()  # Ctrl-C may have left one open.
         while True:
             calls = self.callbacks.calls
             self.submitter.merge_reductions()

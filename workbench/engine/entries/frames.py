@@ -88,7 +88,7 @@ def _readable_copy(engine: Engine, frame: Frame, piece: Piece) -> Copy:
             other = copy
         elif not best or not best.node.workers or copy.node.index == HOST:
             best = copy
-    if not best and other and not other.pins and is_valid(piece, other):
+    if not best and other and not (other.pins or other.stuck) and is_valid(piece, other):
         fetch(engine, other.region, other.twin, other)
     return best
 
@@ -100,6 +100,7 @@ def _hand_out(engine: Engine, frame: Frame, piece: Piece, since: int) -> bool:
     if not piece.poison and piece.contents != Contents.DROPPED:
         copy = _readable_copy(engine, frame, piece)
         if not copy:
+            frame.may_be_stuck = True
             return False
         pin(copy)
         frame.pinned.append(copy)

@@ -65,7 +65,7 @@ def hold_back(engine: Engine, task: Task) -> bool:
                 engine.active += 1
                 engine.frames_holding += 1
             frame.held.append(task)
-            frame.holds_commuter |= mode_of(request, access) & COMMUTES != 0
+            frame.may_be_stuck |= mode_of(request, access) & COMMUTES != 0
             task.unfinished += 1
             task.unissued += 1
             wake_frames(engine)
@@ -79,7 +79,7 @@ def let_through(engine: Engine, frame: Frame) -> None:
         engine.active -= 1
         engine.frames_holding -= 1
         wake_frames(engine)
-    frame.holds_commuter = False
+    frame.may_be_stuck = False
     while frame.held.size:
         task = frame.held.pop()
         task.unfinished -= 1

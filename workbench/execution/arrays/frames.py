@@ -26,7 +26,8 @@ PERIOD, _SCALAR_PERIOD = 0.2, 0.01
 # A frame is followed by a pause this many times as long as what it has cost the program.
 _REST = 20
 _POLL_SECONDS = 0.02
-# Commuting tasks have no order, so an earlier one may be waiting for one that a frame holds back.
+# Then a frame is given up. Commuting tasks have no order, so an earlier one may be waiting for one
+# that is held back. And a change of layout may fail.
 _PATIENCE_SECONDS = 1.0
 _CATCH_UP_SECONDS = 2.0
 
@@ -251,7 +252,8 @@ class _Taker:
                 self._call(frames.end_frame, frame)
         while self.samples and not state.closed:
             events, began = state.frame_events, time.monotonic()
-            for frame in () if 0 < state.statement <= position else list(wanted):
+            is_submitting = 0 < state.statement <= position
+            for frame in () if is_submitting else list(wanted):
                 pages = [page.address for page in self._executor.log.unfinished_pages()]
                 words = (ctypes.c_int64 * len(pages))(*pages)
                 since, samples = wanted[frame]
@@ -268,7 +270,9 @@ class _Taker:
                     self._call(frames.finish_reading, frame)
             if not wanted:
                 return not state.closed
-            is_in_the_way, began = any(frame.holds_commuter for frame in wanted), time.monotonic()
+            is_in_the_way = any(frame.may_be_stuck for frame in wanted)
+            is_in_the_way |= is_submitting and self._frame.is_last
+            began = time.monotonic()
             if began - started_at > PERIOD:  # The tasks are long, and may want the GIL themselves.
                 self._promptly.close()
             if not is_in_the_way:

@@ -76,7 +76,8 @@ class Submitter:
         self.shares: dict[object, dict[int, tuple[int, int]]] = {}
         self.reducing = threading.RLock()
         self._merger = 0
-        self._statements: set[object] = set()
+        # The threads that are inside `one_statement`.
+        self._statements: set[int] = set()
         self.tokens, self._plans = itertools.count(1), plans
         self._ways_on = functools.cache(lambda node: plans.get({node: None}))
 
@@ -165,15 +166,19 @@ class Submitter:
     @contextlib.contextmanager
     def one_statement(self) -> Iterator[int]:
         """Give the block's tasks one position, since the program has no state between them."""
-        state, key = self._engine.state, object()
+        state, is_outermost = self._engine.state, threading.get_ident() not in self._statements
         try:
-            self._statements.add(key)
+            self._statements.add(threading.get_ident())
             state.statement = position = state.statement or state.serial + 1
             yield position
         finally:
-            self._statements.discard(key)
-            if not self._statements:
-                state.statement = 0
+            if is_outermost:
+                self.end_statement()
+
+    def end_statement(self) -> None:
+        self._statements.discard(threading.get_ident())
+        if not self._statements:
+            self._engine.state.statement = 0
 
     def funnel(self, region: Region) -> None:
         with contextlib.suppress(Refusal):  # The array has been given back.
