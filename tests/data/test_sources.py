@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.devices.sources.zarr_chunks import local_chunks
 
 SHAPE, CHUNKS = (20, 30), (8, 7)
 VALUES = np.arange(600.0).reshape(SHAPE)
@@ -147,6 +148,30 @@ def test_tiles_follow_the_chunks_of_dask_and_xarray_and_of_regions(cpu, tmp_path
         wb.zeros(SHAPE).tiles()
     with pytest.raises(ValueError, match="add up to 20, and must add up to 21"):
         wb.zeros((21, 30)).tiles(a.chunks)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_zarr_is_read_as_zarr_reads_it_whatever_its_codecs(version, cpu, tmp_path):
+    zarr, numcodecs = pytest.importorskip("zarr"), pytest.importorskip("numcodecs")
+    codecs = zarr.codecs
+    usual = [{}, {"compressors": None}, {"dtype": "u1"}, {"dtype": "c8"}]
+    if version == 2:
+        usual += [{"compressors": c()} for c in (numcodecs.Blosc, numcodecs.Zlib, numcodecs.LZ4)]
+        usual += [{"dtype": ">i4"}, {"chunk_key_encoding": {"name": "v2", "separator": "/"}}]
+        others = [{"order": "F"}, {"filters": numcodecs.Delta("f8")}, {"dtype": "M8[s]"}]
+    else:
+        usual += [{"compressors": c()} for c in (codecs.BloscCodec, codecs.GzipCodec)]
+        usual += [{"serializer": codecs.BytesCodec(endian="big")}]
+        others = [{"filters": codecs.TransposeCodec(order=(1, 0))}, {"shards": (16, 14)}]
+        others += [{"compressors": [codecs.ZstdCodec(), codecs.Crc32cCodec()]}]
+    for index, settings in enumerate(usual + others):
+        given = {"shape": SHAPE, "chunks": CHUNKS, "dtype": "f8", "fill_value": 7, **settings}
+        array = zarr.create_array(tmp_path / f"{index}", name="g/a", zarr_format=version, **given)
+        array[8:] = (VALUES[8:] % 200).astype("i8").astype(array.dtype)  # The rest has no files.
+        a = wb.open(array)
+        assert (a.read() == array[...]).all() and (a[5:19, 9].read() == array[5:19, 9]).all()
+        local = local_chunks(array)
+        assert (local is not None and local.get((2, 4)) is not None) == (index < len(usual))
 
 
 def test_halos_decode_each_chunk_once(cpu):

@@ -1,6 +1,7 @@
 """What differs among the libraries whose arrays can be opened. None of them is imported."""
 
 import contextlib
+import itertools
 import os
 import sys
 import threading
@@ -10,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.basics.boxes import Box, slices, whole
+from workbench.basics.boxes import Box, intersection, slices, whole
+from workbench.basics.chunks import Grid
 from workbench.devices.sources.npy import NpyFile
+from workbench.devices.sources.zarr_chunks import local_chunks
 from workbench.errors import DataError
 from workbench.modes import Array
 
@@ -113,11 +116,26 @@ class Zarr(Sliced):
 
     def describe(self) -> None:
         array, store = self.array, self.array.store
-        self.chunks, self.shards = array.chunks, getattr(array, "shards", None)
+        try:
+            self.chunks, self.shards = array.chunks, getattr(array, "shards", None)
+        except NotImplementedError:  # They differ in size.
+            self.chunks, self.shards = array.read_chunk_sizes, array.write_chunk_sizes
+        self._local = local_chunks(array)
         place = getattr(store, "root", None) or getattr(store, "path", None)
         is_remote = hasattr(store, "fs")
         self.file, self.inner = str(place or "" if is_remote else _absolute(place)), array.path
         self.refusal = "is read-only. Open it in Zarr with mode='r+'" * array.read_only
+
+    def read(self, box: Box, target: Array) -> None:
+        if not self._local:
+            super().read(box, target)
+            return
+        grid = Grid.of(self.shape, self.chunks)
+        for place in itertools.product(*itertools.starmap(range, grid.cells(box))):
+            chunk = tuple((i * n, (i + 1) * n) for i, n in zip(place, self.chunks, strict=True))
+            part, values = intersection(box, chunk), self._local.get(place)
+            found = self.get(part) if values is None else values[slices(part, chunk)]
+            target[slices(part, box)] = found
 
 
 class Hdf5(Sliced):

@@ -1,0 +1,55 @@
+"""Decoding the chunks of a local Zarr array of the usual kind, on the thread that wants them.
+
+Zarr takes every read through one event loop and copies it twice more, which costs as much as
+decoding half a megabyte. Whatever is unusual, missing or damaged is still left to it.
+"""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench.modes import Array
+
+_COMPRESSORS = ("zstd", "blosc", "gzip", "zlib", "lz4")
+
+
+class LocalChunks:
+    def __init__(self, array: Any, dtype: np.dtype[Any], compressor: str) -> None:
+        self._folder, self._key = (
+            Path(array.store.root, array.path),
+            array.metadata.encode_chunk_key,
+        )
+        self._shape, self._dtype = array.chunks, dtype
+        # Their settings are for encoding alone.
+        self._codec = compressor and sys.modules["numcodecs"].get_codec({"id": compressor})
+
+    def get(self, place: tuple[int, ...]) -> Array | None:
+        with contextlib.suppress(Exception):
+            raw = np.fromfile(self._folder / self._key(place), np.uint8)
+            decoded = self._codec.decode(raw) if self._codec else raw
+            return np.frombuffer(decoded, self._dtype).reshape(self._shape)
+        return None
+
+
+def local_chunks(array: Any) -> LocalChunks | None:
+    """The metadata has the fields of Zarr's specification, in its version 2 or 3."""
+    kind = type(array.store)
+    is_local = kind.__name__ == "LocalStore" and kind.__module__.startswith("zarr.")
+    if not (is_local and array.dtype.kind in "biufc" and "numcodecs" in sys.modules):
+        return None
+    metadata, dtype = array.metadata.to_dict(), array.dtype
+    if metadata["zarr_format"] == 2:
+        is_plain = metadata["order"] == "C" and not metadata["filters"]
+        names = [metadata["compressor"]["id"]] if metadata["compressor"] else []
+    else:
+        first, *others = metadata["codecs"]
+        is_plain = first["name"] == "bytes" and metadata["chunk_grid"]["name"] == "regular"
+        is_plain &= not metadata.get("storage_transformers")
+        dtype = dtype.newbyteorder(first.get("configuration", {}).get("endian", "little"))
+        names = [codec["name"] for codec in others]
+    if not is_plain or names[1:] or not set(names) <= set(_COMPRESSORS):
+        return None
+    return LocalChunks(array, dtype, "".join(names))
