@@ -8,7 +8,6 @@ from numpy.typing import DTypeLike
 
 from workbench.codelets.options import as_tag
 from workbench.codelets.python.late import after_waiting
-from workbench.data.arrays import check_dtype
 from workbench.data.composite import CompositeHandle, register_composite
 from workbench.data.csr import Csr, is_sparse
 from workbench.data.data_types import DataType
@@ -65,7 +64,6 @@ def open(source: object, mode: str = "r", name: str | None = None) -> Handle:
     if isinstance(source, Handle | CompositeHandle):
         raise TypeError(f"{source.name!r} is a handle already. Pass it to codelets as it is.")
     opened, executor = Source(source, mode), runtime()._executor
-    check_dtype(opened.dtype, f"The data of {opened.title}")
     return executor.registry.open(opened, name, executor.files_node())
 
 

@@ -299,6 +299,35 @@ def test_a_library_that_may_not_be_thread_safe_gets_one_call_at_a_time(cpu):
     assert total.read() == 2 * VALUES.sum()
 
 
+def test_the_program_may_use_netcdf4_while_its_tasks_do(script, tmp_path):
+    pytest.importorskip("netCDF4")
+    result = script(f"""
+        import os, queue, netCDF4
+        os.chdir({str(tmp_path)!r})
+        @wb.codelet(target="python")
+        def negate(x: wb.R, y: wb.W):
+            y[...] = -x
+        def make(name):
+            file = netCDF4.Dataset(name, "w")
+            axes = [file.createDimension(axis, 256) for axis in "xy"]
+            return file.createVariable("t", "f4", axes, zlib=True, chunksizes=(64, 64))
+        wb.Runtime(cpus=2, devices=[])
+        outputs, ended = [], queue.SimpleQueue()
+        for day in range(12):
+            (variable := make(f"{{day}}.nc"))[:] = day
+            variable.group().close()
+            outputs.append(make(f"out{{day}}.nc"))
+            a, b = wb.open(netCDF4.Dataset(f"{{day}}.nc")["t"]), wb.open(outputs[-1], "r+")
+            for x, y in zip(a.tiles(), b.tiles()):
+                task = negate(x, y)
+        task.add_done_callback(ended.put)
+        ended.get()  # This wait is all in C.
+        wb.wait()
+        print(all((variable[:] == -day).all() for day, variable in enumerate(outputs)))
+    """)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "True\n", "")
+
+
 @pytest.mark.parametrize("how", ["wait", "task", "unregister", "drop", "close", "again"])
 def test_when_the_file_is_up_to_date(how, cpu, tmp_path):
     path, _, load = stored("npy", tmp_path)

@@ -3,26 +3,19 @@
 import contextlib
 import itertools
 import os
-import sys
-import threading
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from workbench.basics.boxes import Box, intersection, slices, whole
 from workbench.basics.chunks import Grid
+from workbench.devices.sources.locks import datasets, only_thread_in
 from workbench.devices.sources.npy import NpyFile
 from workbench.devices.sources.zarr_chunks import local_chunks
 from workbench.errors import DataError
 from workbench.modes import Array
 
-# One thread at a time enters a library, unless it is known to be thread safe.
-_locks = defaultdict[str, threading.Lock](threading.Lock)
-os.register_at_fork(after_in_child=_locks.clear)
-# These may all be linked to one copy of HDF5.
-_ON_HDF5 = {"h5py", "netCDF4", "h5netcdf", "tables"}
 _DECLARES_GAPS = {"_FillValue", "missing_value", "valid_min", "valid_max", "valid_range"}
 
 
@@ -42,9 +35,17 @@ class Sliced:
     def __init__(self, array: Any) -> None:
         self.array, self._library = array, _library_of(array)
         with self.lock():
-            self.shape = _shape_of(array)
-            self.describe()
-            self.dtype = self.find_dtype()
+            try:
+                self.shape = _shape_of(array)
+                self.describe()
+                self.dtype = self.find_dtype()
+            except DataError:
+                raise
+            except Exception as error:
+                raise DataError(
+                    f"This {type(array).__name__} cannot be read as an array ({error!r}). If it is "
+                    "in a file, that must be open. Data in memory goes to `wb.register`."
+                ) from error
 
     def describe(self) -> None:
         self.chunks = getattr(self.array, "chunks", None)
@@ -60,21 +61,10 @@ class Sliced:
         return dtype if isinstance(dtype, np.dtype) else self.sample().dtype
 
     def sample(self) -> Array:
-        return self.get(whole(tuple(min(length, 1) for length in self.shape)))
+        return Sliced.get(self, whole(tuple(min(length, 1) for length in self.shape)))
 
-    @contextlib.contextmanager
-    def lock(self) -> Iterator[None]:
-        with contextlib.ExitStack() as held:
-            if self._library in _ON_HDF5:
-                held.enter_context(_locks["h5py"])
-                # xarray may be in the same library on another thread.
-                backend = sys.modules.get("xarray.backends.netCDF4_")
-                held.enter_context(
-                    getattr(backend, "NETCDF4_PYTHON_LOCK", contextlib.nullcontext())
-                )
-            elif not self.is_thread_safe:
-                held.enter_context(_locks[self._library])
-            yield
+    def lock(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if self.is_thread_safe else only_thread_in(self._library)
 
     def get(self, box: Box) -> Array:
         values: Array = np.asanyarray(self.array[_index(box)])
@@ -169,10 +159,11 @@ class NetCdf(Sliced):
         self._root = self._group
         while self._root.parent is not None:
             self._root = self._root.parent
+        datasets.keep(self._root, self)
 
     def find_dtype(self) -> np.dtype[Any]:
         # `dtype` is that of the packed values, and a scalar that is masked has none of its own.
-        values = super().get(whole(tuple(min(length, 1) for length in self.shape)))
+        values = self.sample()
         return np.dtype(self.array.dtype if values is np.ma.masked else values.dtype)
 
     def get(self, box: Box) -> Array:
@@ -187,8 +178,11 @@ class NetCdf(Sliced):
         if values.dtype.kind == "f" and (is_packed or (self._has_gaps and self.array.mask)):
             gaps = np.isnan(values)
             values = np.ma.MaskedArray(np.where(gaps, 0, values), gaps)
-        super().write(box, values)
-        self._root.sync()
+        try:
+            super().write(box, values)
+            self._root.sync()
+        except RuntimeError as error:  # It does not say in which mode a file is open.
+            raise OSError(f"{error}. Is it open as `netCDF4.Dataset(path, 'r+')`?") from error
 
 
 class Dask(Sliced):
@@ -231,8 +225,9 @@ _BY_LIBRARY = {"zarr": Zarr, "h5py": Hdf5, "netCDF4": NetCdf, "dask": Dask, "xar
 def adapt(given: Any, *, writable: bool) -> Sliced:
     if isinstance(given, str | os.PathLike):
         return Npy(NpyFile(given, writable=writable))
-    kind = type(given)
-    if not (hasattr(kind, "__getitem__") and hasattr(given, "shape")):
+    kind, library = type(given), _library_of(given)
+    datasets.tidy()
+    if not (hasattr(kind, "__getitem__") and (hasattr(kind, "shape") or hasattr(given, "shape"))):
         names = getattr(given, "data_vars", None) or getattr(given, "variables", given)
         is_group = isinstance(names, Mapping) or hasattr(names, "array_keys")
         raise TypeError(
@@ -242,9 +237,11 @@ def adapt(given: Any, *, writable: bool) -> Sliced:
             else "`wb.open` takes the path of a `.npy` file, or an array with a shape and slicing, "
             f"such as Zarr's or h5py's, not {kind.__name__}. Data in memory goes to `wb.register`."
         )
+    if hasattr(kind, "tocsr") or library == "pandas":
+        raise TypeError(f"This {kind.__name__} is in memory. Give its data to `wb.register`.")
     # Views such as h5py's `dataset.astype(...)` have no more than slicing.
     is_array = any(hasattr(kind, name) for name in ("chunks", "chunking"))
-    return (_BY_LIBRARY.get(_library_of(given), Sliced) if is_array else Sliced)(given)
+    return (_BY_LIBRARY.get(library, Sliced) if is_array else Sliced)(given)
 
 
 def _library_of(array: object) -> str:
@@ -253,8 +250,6 @@ def _library_of(array: object) -> str:
 
 
 def _shape_of(array: Any) -> tuple[int, ...]:
-    if _library_of(array) == "h5py" and not getattr(array, "id", True):
-        raise DataError("This dataset's file is closed. Keep it open while the handle is in use.")
     if array.shape is None or not all(isinstance(n, int | np.integer) for n in array.shape):
         remedy = " Call its `compute_chunk_sizes()` first." * hasattr(array, "compute_chunk_sizes")
         raise DataError(f"This array has no known shape, but {array.shape}.{remedy}")

@@ -57,15 +57,18 @@ class Source:
             )
         self.given, self.writable = given, mode == "r+"
         self._array = array = adapt(given, writable=self.writable)
-        self.shape, self.dtype = array.shape, array.dtype
-        if not self.dtype.hasobject:
-            # Kernels get this machine's byte order, and none of h5py's metadata.
-            self.dtype = self.dtype.newbyteorder("=")
-            self.dtype = self.dtype if self.dtype.names else np.dtype(self.dtype.str)
         self.name = PurePath(array.inner or array.file).name or None
         # Equal for the same data, however it was opened, if it has a file.
         self.identity = str(PurePath(array.file, array.inner)) if array.file else id(given)
         self.title = self.identity if array.file else self.name or f"the {type(given).__name__}"
+        if array.dtype.hasobject or array.dtype.shape:
+            raise TypeError(
+                f"{self.title} holds strings, arrays or other Python objects ({array.dtype}), and "
+                "kernels take numbers. Read it with its library, and convert it."
+            )
+        # Kernels get this machine's byte order, and none of h5py's metadata.
+        dtype = array.dtype.newbyteorder("=")
+        self.shape, self.dtype = array.shape, dtype if dtype.names else np.dtype(dtype.str)
         if self.writable and array.refusal:
             raise DataError(f"mode='r+' cannot write {self.title}, which {array.refusal}.")
         self.chunks = _grid(self.shape, array.chunks)

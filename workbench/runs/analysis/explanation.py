@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench.basics.grids import format_rate, printable
 from workbench.basics.units import format_bytes, format_seconds, plural
-from workbench.models.descriptions import dispatch_factor
+from workbench.models.descriptions import FILES, dispatch_factor
 from workbench.modes import Mode
 from workbench.runs.analysis.evictions import EvictionTraffic
 from workbench.runs.analysis.intervals import covered
@@ -208,6 +208,12 @@ class _Words:
                 "only, or use a `numba` variant that only indexes its tiles."
             )
         (source, target), link = max(links.items(), key=lambda item: item[1].busy)
+        if FILES in (source, target):
+            return (
+                f"{start}: files were being {'read' if source == FILES else 'written'} for "
+                f"{format_seconds(link.busy)}. Let tiles follow the chunks, as `tiles()` does, "
+                "do all the work on a tile in one pass, or store the data with a quicker codec."
+            )
         return (
             f"{start}: {format_bytes(self._summary.bytes_transferred)} moved, and the link from "
             f"{printable(source)} to {printable(target)} was busy for {format_seconds(link.busy)}. "

@@ -1,0 +1,134 @@
+"""Keeping the libraries that are not thread safe to one thread at a time.
+
+netCDF4 lets go of the GIL and has no lock, so a program that opens its next file while a tile is
+being read would crash. Our calls therefore stop the main thread, between two of its bytecodes.
+"""
+
+import contextlib
+import ctypes
+import gc
+import os
+import sys
+import threading
+import time
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from workbench.basics.latch import Latch
+
+_locks = defaultdict[str, Any](threading.RLock)
+# These may all be linked to one copy of HDF5.
+_HDF5 = "h5py"
+_ON_HDF5 = {_HDF5, "netCDF4", "h5netcdf", "tables"}
+# A call from one of these modules is a wait. Any other is taken for one if it stays still so long.
+_WAITING = {"threading", "selectors", "xarray.backends.locks", __name__, Latch.__module__}
+_WAITING |= {"workbench.execution.tasks.waiting"}
+_STILL_SECONDS, _LOOK_SECONDS, _LONGEST_BREAK_SECONDS = 0.5, 2e-4, 2e-3
+_MANY_UNUSED = 64
+
+
+@contextlib.contextmanager
+def only_thread_in(library: str) -> Iterator[None]:
+    with _locks[_HDF5 if library in _ON_HDF5 else library], contextlib.ExitStack() as held:
+        if library == "netCDF4":
+            backend = sys.modules.get("xarray.backends.netCDF4_")
+            held.enter_context(getattr(backend, "NETCDF4_PYTHON_LOCK", contextlib.nullcontext()))
+            if threading.current_thread() is not threading.main_thread():
+                held.enter_context(_main_thread.stopped())
+        yield
+
+
+class _MainThread:
+    def __init__(self) -> None:
+        self._is_called = self._is_here = False
+        self._call_ended: Latch | None = None
+        # Its CPU time, and since when that has stood still.
+        self._rest = (0.0, 0.0)
+
+    def __bool__(self) -> bool:
+        """The main thread runs this as a pending call. Unlike a ctypes callback, it can raise."""
+        self._is_called = False
+        try:
+            if ended := self._call_ended:
+                self._is_here = True
+                while not ended.wait(1):
+                    pass
+        finally:
+            self._is_here = False
+        return False
+
+    @contextlib.contextmanager
+    def stopped(self) -> Iterator[None]:
+        """If it is waiting, it is stopped only once it wakes."""
+        self._call_ended = ended = Latch()
+        try:
+            while not (self._is_here or self._call()):
+                time.sleep(_LOOK_SECONDS)
+            began = time.monotonic()
+            yield
+        finally:
+            self._call_ended, was_here = None, self._is_here
+            ended.set()
+            while self._is_here:
+                time.sleep(0)
+        if was_here:  # The program gets its turn too.
+            time.sleep(min(time.monotonic() - began, _LONGEST_BREAK_SECONDS))
+
+    def _call(self) -> bool:
+        """Have it come at its next bytecode, and say whether it is only waiting until then."""
+        if not self._is_called:
+            self._is_called, api = True, ctypes.pythonapi
+            if api.Py_AddPendingCall(api.PyObject_IsTrue, ctypes.py_object(self)):
+                self._is_called = False
+                return False
+        ident = threading.main_thread().ident or 0
+        frame = sys._current_frames().get(ident)
+        if frame is None or frame.f_globals.get("__name__") in _WAITING:
+            return True
+        used = time.clock_gettime(time.pthread_getcpuclockid(ident))
+        if used != self._rest[0]:
+            self._rest = used, time.monotonic()
+        return time.monotonic() - self._rest[1] > _STILL_SECONDS
+
+
+class _Datasets:
+    """The collector closes a netCDF file on any thread. These it gets only on the main one."""
+
+    def __init__(self) -> None:
+        self._kept: dict[weakref.ref[object], object] = {}
+        self._is_locked = False
+
+    def keep(self, dataset: object, user: object) -> None:
+        if self._collecting not in gc.callbacks:
+            gc.callbacks.append(self._collecting)
+        self._kept[weakref.ref(user)] = dataset
+
+    def tidy(self) -> None:
+        """Each has a descriptor, and full collections are rare."""
+        if (
+            len({id(each) for user, each in self._kept.copy().items() if not user()})
+            >= _MANY_UNUSED
+        ):
+            gc.collect()
+
+    def _collecting(self, phase: str, details: dict[str, int]) -> None:
+        if details["generation"] < 2 or threading.current_thread() is not threading.main_thread():
+            return
+        if phase == "stop" and self._is_locked:
+            self._is_locked = False
+            _locks[_HDF5].release()
+        elif phase == "start" and (unused := [user for user in self._kept.copy() if not user()]):
+            self._is_locked = _locks[_HDF5].acquire(timeout=2 * _STILL_SECONDS)
+            for user in unused if self._is_locked else ():
+                del self._kept[user]
+
+
+def _forget_after_fork() -> None:
+    _locks.clear()
+    _main_thread._call_ended = None
+
+
+_main_thread, datasets = _MainThread(), _Datasets()
+os.register_at_fork(after_in_child=_forget_after_fork)
