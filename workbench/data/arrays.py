@@ -4,7 +4,9 @@ import contextlib
 import math
 import mmap
 import os
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,10 @@ from workbench.modes import Array
 
 # Python names Linux's flag only from 3.13 on.
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
+# A buffer is rounded up to whole huge pages if that adds no more than this part of it.
+_HUGE_PAGE, _MOST_WASTE = 2**21, 16
+_MOST_FROM_NUMPY = 4096
+_from_numpy: dict[int, object] = {}
 
 
 def check_array(array: object, what: str) -> Array:
@@ -62,6 +68,28 @@ def reserve(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
             flags = mmap.MAP_PRIVATE | _NO_RESERVE
             return np.ndarray(shape, dtype, mmap.mmap(-1, math.prod(shape) * dtype.itemsize, flags))
         raise
+
+
+def tile_buffer(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Return addresses for a tile. Each pending task has some, and takes no memory until it starts.
+
+    NumPy asks for huge pages within each large array, which splits its mapping in two, and Linux
+    allows 65,530 mappings. Those that are alike throughout are joined instead.
+    """
+    nbytes = math.prod(shape) * dtype.itemsize
+    if nbytes < _HUGE_PAGE:
+        return np.empty(shape, dtype)
+    rounded = nbytes + -nbytes % _HUGE_PAGE
+    is_huge = (rounded - nbytes) * _MOST_WASTE <= nbytes
+    if not is_huge and len(_from_numpy) < _MOST_FROM_NUMPY:
+        array = np.empty(shape, dtype)
+        _from_numpy[id(array)] = weakref.ref(array, partial(_from_numpy.pop, id(array)))
+        return array
+    memory = mmap.mmap(-1, rounded if is_huge else nbytes, mmap.MAP_PRIVATE | _NO_RESERVE)
+    if is_huge:
+        with contextlib.suppress(AttributeError, OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.ndarray(shape, dtype, memory)
 
 
 def overlaps_itself(array: Array) -> bool:

@@ -27,7 +27,7 @@ from workbench.basics.chunks import Grid
 from workbench.basics.interrupts import uninterrupted
 from workbench.basics.latch import Latch
 from workbench.data.aliases import Mirror
-from workbench.data.arrays import overlaps_itself, reserve
+from workbench.data.arrays import overlaps_itself, reserve, tile_buffer
 from workbench.data.fragmentation import Fragmentation
 from workbench.data.locks import WriteLock, is_shared
 from workbench.data.records import HasEngine, Records, new_region, runs_of, set_runs
@@ -458,7 +458,8 @@ class Store:
     def _make_region(self, box: Box, axes: tuple[int, ...]) -> Region:
         area, packed = self._areas.get(box), self.is_packed(box)
         apart = packed or self.elsewhere
-        host = area.host if area else np.empty(extent(box), self.dtype) if apart else self.view(box)
+        make = tile_buffer if self.elsewhere else np.empty
+        host = area.host if area else make(extent(box), self.dtype) if apart else self.view(box)
         dense = host.reshape([box[axis][1] - box[axis][0] for axis in axes])
         # A C kernel may multiply its strides in an `int`.
         reach = math.prod((*extent(box)[:1], *self.shape[1:]))
