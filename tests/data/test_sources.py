@@ -183,6 +183,23 @@ def test_halos_decode_each_chunk_once(cpu):
     assert len(source.reads) == len(a.tiles())
 
 
+def test_assignments_read_and_write_each_chunk_once(tmp_path):
+    source, target = Chunked(VALUES.copy()), Chunked(written := np.zeros(SHAPE))
+    with limited(2000, tmp_path):
+        wb.open(target, "r+")[...] = wb.open(source).copy()
+    assert (written == VALUES).all() and not target.reads
+    assert len(source.reads) <= 15 >= len(target.writes)
+
+
+def test_the_tiles_of_terabytes_take_few_mappings(cpu):
+    a, maps = wb.open(np.broadcast_to(1.0, (2**20, 2**20))), Path("/proc/self/maps")
+    cpu.pause()
+    before, total = maps.read_text().count("\n"), wb.zeros(())
+    tasks = [add_up(tile, total) for tile in a.tiles(2000)[:2]]
+    assert maps.read_text().count("\n") - before < len(tasks) / 4
+    cpu.cancel_pending()
+
+
 def test_netcdf_is_scaled_and_its_gaps_are_nan_both_ways(cpu, tmp_path):
     with pytest.importorskip("netCDF4").Dataset(tmp_path / "a.nc", "w") as file:
         file.createDimension("n", 4)

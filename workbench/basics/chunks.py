@@ -2,10 +2,10 @@
 
 import itertools
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from workbench.basics.boxes import Box
+from workbench.basics.boxes import Box, extent, with_span
 
 
 class Grid(NamedTuple):
@@ -37,6 +37,17 @@ class Grid(NamedTuple):
         """Return `box`, grown to whole cells."""
         cells = enumerate(self.cells(box))
         return tuple((self.edge(axis, a), self.edge(axis, b)) for axis, (a, b) in cells)
+
+    def split(self, box: Box, is_fine: Callable[[Box], bool]) -> Iterator[Box]:
+        """Halve `box` between cells, until each part `is_fine` or lies in one cell."""
+        cells = self.cells(box)
+        axis = next((axis for axis, count in enumerate(extent(cells)) if count > 1), None)
+        if axis is None or is_fine(box):
+            yield box
+            return
+        middle = self.edge(axis, sum(cells[axis]) // 2)
+        for span in ((box[axis][0], middle), (middle, box[axis][1])):
+            yield from self.split(with_span(box, axis, span), is_fine)
 
     def lengths(self, box: Box) -> tuple[tuple[int, ...], ...]:
         """Return how the cells cut each axis of `box`."""

@@ -5,7 +5,8 @@ import struct
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from workbench.basics.boxes import Box, extent, slabs, whole
+from workbench.basics.boxes import Box, extent, slabs, volume, whole
+from workbench.basics.chunks import Grid
 from workbench.codelets.assignments.signature import Signature
 from workbench.codelets.assignments.variants import MOST_ELEMENTS, readers, variants_of
 from workbench.codelets.calling.caller import Caller
@@ -22,6 +23,8 @@ from workbench.models.descriptions import EMULATED
 # A task's target takes this part of the smallest memory at most, beside its sources and the next.
 _SHARE_OF_LIMIT = 4
 _ASSIGNMENTS_KEPT = 4096
+# Of a file it takes this much, or one chunk, so that many are read and written at once.
+_FILE_BYTES = 8 * 2**20
 
 
 class Call(NamedTuple):
@@ -74,7 +77,10 @@ class Planner:
     ) -> Sequence[Call]:
         """`starts` says where in `data` the target begins. An edge of length 1 is a broadcast."""
         theirs = None if data is None else (data._box, data._axes, data._store.dtype)
-        key = (name, on, target._box, target._axes, target._store.dtype, theirs, boundary, starts)
+        key: tuple[object, ...] = (name, on, target._box, target._axes, target._store.dtype)
+        key += (theirs, boundary, starts)
+        if (opened := _opened(target, data)) is not None:
+            key += (opened._store.id,)
         if (calls := self._calls.get(key)) is None:
             if len(self._calls) >= _ASSIGNMENTS_KEPT:
                 self._calls.clear()
@@ -97,7 +103,7 @@ class Planner:
         lengths, starts = (1,) * lacking + own, starts or (0,) * target.ndim
         widest, limit = max(itemsize, dtype.itemsize, 1), self.executor.machine.least_limit
         most = int(min(limit / _SHARE_OF_LIMIT, MOST_ELEMENTS * widest))
-        for box in slabs(whole(target.shape), widest, most):
+        for box in _parts(target, data, widest, most):
             scalars, spans = [int(boundary)], []
             for (low, high), start, length in zip(box, starts, lengths, strict=True):
                 spans.append(found := _spans(boundary, start + low, start + high, length))
@@ -127,6 +133,23 @@ class Planner:
             caller = Caller(name, variants[0].parameters, variants, self.executor)
             self._entrances[key] = entrance_to(caller)
         return self._entrances[key]
+
+
+def _opened(target: Handle, data: Handle | None) -> Handle | None:
+    """Return the side whose chunks the tasks follow, if one is in a file."""
+    for side in (target, data):
+        store = side._store if side is not None and side._shape == target._shape else None
+        if store and store.chunks and store.root.is_in_file:
+            return side
+    return None
+
+
+def _parts(target: Handle, data: Handle | None, itemsize: int, most: int) -> Iterator[Box]:
+    boxes, opened = iter([whole(target.shape)]), _opened(target, data)
+    if opened is not None and target.size:
+        grid, fine = Grid.of(target.shape, opened.chunks or ()), min(most, _FILE_BYTES)
+        boxes = grid.split(whole(target.shape), lambda box: volume(box) * itemsize <= fine)
+    return (slab for box in boxes for slab in slabs(box, itemsize, most))
 
 
 def _spans(boundary: Boundary, start: int, stop: int, length: int) -> Box:

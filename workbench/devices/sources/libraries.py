@@ -137,9 +137,12 @@ class Hdf5(Sliced):
             file.mode == "r"
         )
 
-    def get(self, box: Box) -> Array:
+    def read(self, box: Box, target: Array) -> None:
         _check_open(self.array)
-        return super().get(box)
+        if box and target.flags.c_contiguous and target.dtype.kind in "iuf":
+            self.array.read_direct(target, _index(box))
+        else:
+            super().read(box, target)
 
     def write(self, box: Box, values: Array) -> None:
         _check_open(self.array)

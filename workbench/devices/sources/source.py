@@ -5,11 +5,12 @@ import threading
 import traceback
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import PurePath
 
 import numpy as np
 
-from workbench.basics.boxes import Box, extent, overlap, slabs, slices, volume, whole, with_span
+from workbench.basics.boxes import Box, extent, overlap, slabs, slices, volume, whole
 from workbench.basics.chunks import Grid
 from workbench.devices.sources.libraries import adapt
 from workbench.errors import DataError
@@ -89,22 +90,16 @@ class Source:
 
     def parts(self, box: Box) -> Iterator[Box]:
         """Cut `box` into what is worth one call of the library. No chunk is in two parts."""
-        itemsize, chunks = self.dtype.itemsize, self.chunks
         if not volume(box):
-            return
-        if chunks is None:
-            step = -1 if self._array.is_fortran else 1
-            yield from (part[::step] for part in slabs(box[::step], itemsize, _PART_BYTES))
-            return
-        cells = chunks.cells(box)
-        is_plain = volume(cells) > _FEW_CHUNKS or chunks.around(box) == box
-        if volume(cells) == 1 or (is_plain and volume(box) * itemsize <= _PART_BYTES):
-            yield box
-            return
-        axis = next(axis for axis, count in enumerate(extent(cells)) if count > 1)
-        middle = chunks.edge(axis, sum(cells[axis]) // 2)
-        for span in ((box[axis][0], middle), (middle, box[axis][1])):
-            yield from self.parts(with_span(box, axis, span))
+            return iter(())
+        if self.chunks:
+            return self.chunks.split(box, partial(self._is_one_call, self.chunks))
+        step = -1 if self._array.is_fortran else 1
+        return (part[::step] for part in slabs(box[::step], self.dtype.itemsize, _PART_BYTES))
+
+    def _is_one_call(self, chunks: Grid, box: Box) -> bool:
+        is_plain = volume(chunks.cells(box)) > _FEW_CHUNKS or chunks.around(box) == box
+        return is_plain and volume(box) * self.dtype.itemsize <= _PART_BYTES
 
     def read(self, box: Box, target: Array) -> None:
         with self._naming(box, "read"):

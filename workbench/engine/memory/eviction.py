@@ -161,7 +161,8 @@ def make_room(engine: Engine, node: Node, needed: int, own: int, task: Task) -> 
         victim = _choose(engine, node, gently)
         if victim and engine.has_files and _would_spill(engine, victim):
             # A stream of tiles would else push out the small results of its tasks.
-            victim = spare_copy(engine, engine.last_read) or victim
+            spare = spare_copy(engine, engine.last_read)
+            victim = spare or (spare_copy(engine, 0) if victim.nbytes < needed else spare) or victim
         node.is_ahead = bool(victim) and bool(task) and _is_too_early(engine, task, victim)
         if not victim or node.is_ahead:
             return False
