@@ -215,6 +215,19 @@ def test_nobody_sees_what_another_does_to_a_value(event):
     assert (before.result(), after.result()) == ([0, 1], [0, "mine", 2])
 
 
+def test_calls_share_one_copy_of_a_large_value_that_the_user_has(event):
+    @python
+    def place(x, ready):
+        return x.ctypes.data, x[0]
+
+    (source := ramp(100_000)).result()[0] = 5
+    ready = once_set(event, None)
+    tasks = [place(source, ready) for _ in range(4)]
+    source.result()[0] = 6
+    event.set()
+    assert [first for _, first in {task.result() for task in tasks}] == [5]
+
+
 def mix(a, b, y: wb.RW):
     y[a % len(y)] += b
     return (int(y.sum()) * 7 + 100 // (a % 11)) % 1009

@@ -81,7 +81,7 @@ def _lend(task: Task | Value) -> Value:
         return task
     value: Value = getattr(task, "_value", None) or Value()
     if value.is_out:  # The user may change it before the call's task runs.
-        value = Value(own_copy(value.content))
+        value = Value(by_value(value.content))
     value.own_copy, value.page, value.index = own_copy, task._page, task._index
     return value
 
