@@ -222,7 +222,7 @@ class Executor:
     def files_node(self) -> int:
         """Return the node of the opened files, which joins now unless it has."""
         if self.machine.files_node is None:
-            self.run_soon(self._membership.add_files)
+            self.run_soon(partial(self._membership.add_files, self._coordinator.queues.serve_files))
             self.run_soon((done := Latch()).set)
             self._wait_for_errand(done)
         if self.machine.files_node is None:

@@ -51,7 +51,6 @@ class Sliced:
         self.chunks = getattr(self.array, "chunks", None)
         if isinstance(self.array, np.ndarray):
             self.is_thread_safe, self.is_fortran = True, self.array.flags.fnc
-            self.file = str(getattr(self.array, "filename", None) or "")
             self.refusal = "is read-only. Use a writable array" * (not self.array.flags.writeable)
         elif not hasattr(self.array, "__setitem__"):
             self.refusal = "has no assignment to slices. Open it with 'r', and write to another"

@@ -20,7 +20,7 @@ from workbench.modes import Array
 _PART_BYTES = 8 * 2**20
 # A box that cuts through more chunks than this is left to the library, which is quicker at it.
 _FEW_CHUNKS = 64
-_LARGEST_CACHED_BYTES = 2**28
+_LARGEST_CACHED_BYTES, _MOST_CACHED = 2**28, 1024
 
 
 class ChunkCache:
@@ -40,7 +40,8 @@ class ChunkCache:
         with self._lock:
             self._chunks[owner, chunk] = values
             self._nbytes += values.nbytes
-            while self._nbytes > max(self._capacity, values.nbytes):
+            most = max(self._capacity, values.nbytes)
+            while self._nbytes > most or len(self._chunks) > _MOST_CACHED:
                 self._nbytes -= self._chunks.popitem(last=False)[1].nbytes
 
     def discard(self, owner: object, box: Box) -> None:

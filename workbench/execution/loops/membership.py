@@ -5,7 +5,7 @@ taken back, so that nothing stale can be written to a buffer that goes on to be 
 """
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 from weakref import WeakValueDictionary
 
@@ -60,10 +60,11 @@ class Membership:
         self._engine.add_node(record)
         self.forget_plans()
 
-    def add_files(self) -> None:
+    def add_files(self, serve: Callable[[int], None]) -> None:
         if self._machine.files_node is None:
             self._engine.bind(nodes.expect_files)(self._machine.join_files())
             self._engine.add_node(record := self._prepare([]))
+            serve(record.index)
             self._machine.files_node = record.index
             self.forget_plans()
 

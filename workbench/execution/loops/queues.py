@@ -61,10 +61,12 @@ class PythonQueues:
                 self._groups[key] = self._new_group(*key)
             self._groups[key].put(PendingOperation(it, self._operations, Lane(it.lane)))
 
-    def _new_group(self, node: int, lane: Lane | None) -> Line | Chain | FileQueue:
-        if node == self._machine.files_node:
-            cores = usable_cores()
-            return FileQueue(self._feeder(node, Lane.COPIES_OUT, cores + _SPARE_THREADS), cores)
+    def serve_files(self, node: int) -> None:
+        """Start their threads now, which Python may refuse once the program has ended."""
+        feeder = self._feeder(node, Lane.COPIES_OUT, usable_cores() + _SPARE_THREADS)
+        self._groups[node, None] = FileQueue(feeder, usable_cores())
+
+    def _new_group(self, node: int, lane: Lane | None) -> Line | Chain:
         if lane is not None:
             return Line(self._feeder(node, lane))
         driver = cast(ChainingDriver, self._drivers[node])
