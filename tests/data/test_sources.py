@@ -280,8 +280,9 @@ def test_tiles_are_read_ahead_of_tasks_that_wait_but_not_far(gate, tmp_path):
         assert total.read() == a.size and len(source.reads) == 400 and not source.writes
 
 
-def test_small_results_are_not_spilled_for_tiles(tmp_path):
-    with limited(2**16, tmp_path) as runtime:
+@pytest.mark.parametrize("tiles", [4, 16])
+def test_small_results_are_not_spilled_for_tiles(tiles, tmp_path):
+    with limited(tiles * 4096, tmp_path) as runtime:
         a, sums = wb.open(Chunked(np.ones((200, 512)), (1, 512))), wb.zeros(200)
         for index, tile in enumerate(a.tiles()):
             add_up(tile, sums[index])

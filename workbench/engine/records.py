@@ -779,6 +779,8 @@ class Node(Record):
     links: Vector[Link]
     used: int
     peak: int
+    # How much of that are tiles of files.
+    file_bytes: int
     # The bytes of the arrays that it has copies of, and whether it has ever lacked room.
     touched: int
     is_crowded: bool

@@ -68,6 +68,7 @@ def _account(engine: Engine, copy: Copy, change: int) -> None:
     root.held[node.index] = before + change
     node.touched += root.nbytes * (int(before + change > 0) - int(before > 0))
     node.used += change
+    node.file_bytes += change * root.is_in_file
     node.peak = max(node.peak, node.used)
     engine.changes += 1
 

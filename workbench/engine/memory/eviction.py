@@ -21,6 +21,8 @@ _USES_SEARCHED = 4
 _NEVER = 2**62
 # So many bytes are written back before they are needed, or each task would wait for its own.
 _AHEAD_BYTES = 2 * 2**20
+# Beside the tiles of files, other data stays while it takes no more than this part of the host.
+_SHARE_OF_RESULTS = 8
 
 
 def _next_use(copy: Copy) -> int:
@@ -98,6 +100,16 @@ def _would_spill(engine: Engine, copy: Copy) -> bool:
     return is_for_disk and copy.node.index == HOST and worth(engine, copy) >= MODIFIED
 
 
+def _instead_of_spilling(engine: Engine, victim: Copy, task: Task) -> Copy:
+    """Keep a stream of tiles from pushing out its small results. Return none to wait for room."""
+    host, spare = engine.host, spare_copy(engine, engine.last_read)
+    if spare or host.used - host.file_bytes > host.limit // _SHARE_OF_RESULTS:
+        return spare or victim
+    is_coming = host.launched > 0 or bool(engine.operations.first)
+    may_wait = is_coming and bool(task) and task.request.kind == Kind.KERNEL
+    return Copy(0) if may_wait else spare_copy(engine, 0) or victim
+
+
 def _write_back_target(engine: Engine, copy: Copy) -> Copy:
     """Return where to write `copy` back to: its home, or the host if that spares the disk."""
     home, host, region = copy.root.home, engine.host, copy.region
@@ -159,10 +171,11 @@ def make_room(engine: Engine, node: Node, needed: int, own: int, task: Task) -> 
         if node.leaving >= node.used + needed - limit + max(ahead, 0):
             return False
         victim = _choose(engine, node, gently)
-        if victim and engine.has_files and _would_spill(engine, victim):
-            # A stream of tiles would else push out the small results of its tasks.
-            spare = spare_copy(engine, engine.last_read)
-            victim = spare or (spare_copy(engine, 0) if victim.nbytes < needed else spare) or victim
+        if victim and node.file_bytes and _would_spill(engine, victim):
+            victim = _instead_of_spilling(engine, victim, task)
+            if not victim:
+                node.is_ahead = True
+                return False
         node.is_ahead = bool(victim) and bool(task) and _is_too_early(engine, task, victim)
         if not victim or node.is_ahead:
             return False
