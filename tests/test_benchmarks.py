@@ -319,6 +319,14 @@ def test_a_watched_simulation_and_its_picture_match_the_oracle(monkeypatch, tmp_
     assert speed.ratio > 0 and "frames/s" in frames.figure
 
 
+def test_both_sides_of_the_moments_of_a_zarr_array_match_the_oracle(cpu, monkeypatch, tmp_path):
+    sources = pytest.importorskip("benchmarks.sources")
+    monkeypatch.setattr(sources, "_CHUNK", 16)
+    array, expected = sources.write(tmp_path, 16)
+    for result in (sources.on_workbench(array), sources.on_dask(array, 1)):
+        assert result == pytest.approx(expected, rel=1e-9)
+
+
 def test_each_stage_of_growth_checks_its_count_of_tasks(tmp_path):
     file = tmp_path / "run.wbrun"
     for name in growth._STAGES:

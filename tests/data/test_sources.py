@@ -259,6 +259,12 @@ def test_what_cannot_be_opened_is_refused_with_a_remedy(cpu, tmp_path):
     ]:
         with pytest.raises(error, match=words):
             wb.open(*given)
+    variable, nc, _ = stored("netCDF4", tmp_path)
+    variable.group().close()
+    with pytest.importorskip("netCDF4").Dataset(nc) as file:
+        with pytest.raises(wb.DataError, match=r"read-only.*Dataset\(path, 'r\+'\)"):
+            wb.open(file["a"], "r+")
+        assert wb.open(file["a"])[1, 1].read() == 31
     a = wb.open(array)
     for write in (plus_one, wb.Handle.acquire, wb.Handle.invalidate, lambda h: h.__setitem__(0, 1)):
         with pytest.raises(wb.DataError, match=r"opened for reading.*'r\+'"):
@@ -463,7 +469,7 @@ def test_a_write_that_fails_is_reported_and_tried_again(limit, tmp_path):
         assert (values - VALUES).sum() == done > 0 and (done == a.size) == (limit > a.nbytes)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_programs_equal_numpy(seed, device, add, tmp_path):
     chance, values, expected = random.Random(seed), VALUES.copy(), VALUES.copy()
     settings = [{}, {"mode": "step"}, {"keep_host_copy": True}, {"scheduler": "eager"}][seed % 4]

@@ -54,6 +54,17 @@ def numbers(*shape):
     return np.random.default_rng(0).integers(0, P, shape)
 
 
+def test_the_tiles_of_a_file_go_to_the_gpus_and_back(cuda, step, tmp_path):
+    np.save(path := tmp_path / "y.npy", expected := numbers(40, 64))
+    with wb.Runtime(cpus=1, devices=["cuda"], memory_limit=2**13):
+        y = wb.open(path, "r+")
+        for a, rows in enumerate((4, 7, 4)):
+            for index, tile in enumerate(y.tiles((rows, 64))):
+                step[(index + a) % 2](a, tile)
+            expected = (2 * expected + a) % P
+    assert (np.load(path) == expected).all()
+
+
 def test_a_chain_moves_its_data_twice_through_pinned_memory(cuda, runtime, step, in_python):
     expected, pageable = numbers(64), cuda.pageable_copies
     y = wb.register(expected.copy())

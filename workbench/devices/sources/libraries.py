@@ -4,9 +4,11 @@ import contextlib
 import itertools
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from workbench.basics.boxes import Box, intersection, slices, whole
 from workbench.basics.chunks import Grid
@@ -54,6 +56,9 @@ class Sliced:
             self.refusal = "is read-only. Use a writable array" * (not self.array.flags.writeable)
         elif not hasattr(self.array, "__setitem__"):
             self.refusal = "has no assignment to slices. Open it with 'r', and write to another"
+
+    def why_read_only(self) -> str:
+        return self.refusal
 
     def find_dtype(self) -> np.dtype[Any]:
         dtype = getattr(self.array, "dtype", None)
@@ -110,9 +115,8 @@ class Zarr(Sliced):
         except NotImplementedError:  # They differ in size.
             self.chunks, self.shards = array.read_chunk_sizes, array.write_chunk_sizes
         self._local = local_chunks(array)
-        place = getattr(store, "root", None) or getattr(store, "path", None)
-        is_remote = hasattr(store, "fs")
-        self.file, self.inner = str(place or "" if is_remote else _absolute(place)), array.path
+        self.file = _absolute(getattr(store, "root", None) or getattr(store, "path", None))
+        self.inner = array.path
         self.refusal = "is read-only. Open it in Zarr with mode='r+'" * array.read_only
 
     def read(self, box: Box, target: Array) -> None:
@@ -132,9 +136,8 @@ class Hdf5(Sliced):
         self._file = file = self.array.file
         self.chunks, self.inner = self.array.chunks, (self.array.name or "").lstrip("/")
         self.file = _absolute(file.filename)
-        self.refusal = "is read-only. Open its file with `h5py.File(path, 'r+')`" * (
-            file.mode == "r"
-        )
+        if file.mode == "r":
+            self.refusal = "is read-only. Open its file with `h5py.File(path, 'r+')`"
 
     def read(self, box: Box, target: Array) -> None:
         _check_open(self.array)
@@ -153,15 +156,15 @@ class NetCdf(Sliced):
     """Its values are what the library makes of them: scaled, and with NaN where they are masked."""
 
     def describe(self) -> None:
-        variable, self._group = self.array, self.array.group()
+        variable, group = self.array, self.array.group()
         self.chunks = chunks if isinstance(chunks := variable.chunking(), list) else None
-        self.file = _absolute(self._group.filepath())
-        self.inner = f"{self._group.path}/{variable.name}".lstrip("/")
+        self.file = _absolute(group.filepath())
+        self.inner = f"{group.path}/{variable.name}".lstrip("/")
         self._has_gaps = bool(_DECLARES_GAPS.intersection(variable.ncattrs()))
-        self._root = self._group
-        while self._root.parent is not None:
-            self._root = self._root.parent
-        datasets.keep(self._root, self)
+        while group.parent is not None:
+            group = group.parent
+        self._root = group
+        datasets.keep(group, self)
 
     def find_dtype(self) -> np.dtype[Any]:
         # `dtype` is that of the packed values, and a scalar that is masked has none of its own.
@@ -180,11 +183,14 @@ class NetCdf(Sliced):
         if values.dtype.kind == "f" and (is_packed or (self._has_gaps and self.array.mask)):
             gaps = np.isnan(values)
             values = np.ma.MaskedArray(np.where(gaps, 0, values), gaps)
-        try:
-            super().write(box, values)
-            self._root.sync()
-        except RuntimeError as error:  # It does not say in which mode a file is open.
-            raise OSError(f"{error}. Is it open as `netCDF4.Dataset(path, 'r+')`?") from error
+        super().write(box, values)
+        self._root.sync()
+
+    def why_read_only(self) -> str:
+        """The library does not say in which mode a file is open, but the system does."""
+        files = psutil.Process().open_files()
+        modes = {getattr(file, "mode", "") for file in files if file.path == self.file}
+        return "is read-only. Open it with `netCDF4.Dataset(path, 'r+')`" * (modes == {"r"})
 
 
 class Dask(Sliced):
@@ -259,7 +265,7 @@ def _shape_of(array: Any) -> tuple[int, ...]:
 
 
 def _absolute(path: Any) -> str:
-    return os.path.realpath(path) if path and os.path.exists(path) else str(path or "")  # noqa: PTH110
+    return os.path.realpath(str(path)) if path and Path(str(path)).exists() else str(path or "")
 
 
 def _index(box: Box) -> Any:

@@ -71,8 +71,8 @@ class Source:
         # Kernels get this machine's byte order, and none of h5py's metadata.
         dtype = array.dtype.newbyteorder("=")
         self.shape, self.dtype = array.shape, dtype if dtype.names else np.dtype(dtype.str)
-        if self.writable and array.refusal:
-            raise DataError(f"mode='r+' cannot write {self.title}, which {array.refusal}.")
+        if self.writable and (refusal := array.why_read_only()):
+            raise DataError(f"mode='r+' cannot write {self.title}, which {refusal}.")
         self.chunks = _grid(self.shape, array.chunks)
         # What a write reads and writes again as a whole. Without chunks, nobody knows.
         self._units = _grid(self.shape, array.shards) or self.chunks

@@ -35,11 +35,16 @@ class LocalChunks:
 
 
 def local_chunks(array: Any) -> LocalChunks | None:
-    """The metadata has the fields of Zarr's specification, in its version 2 or 3."""
-    kind = type(array.store)
-    is_local = kind.__name__ == "LocalStore" and kind.__module__.startswith("zarr.")
-    if not (is_local and array.dtype.kind in "biufc" and "numcodecs" in sys.modules):
-        return None
+    # A subclass may read in another way.
+    is_zarrs = all(type(each).__module__.startswith("zarr.") for each in (array, array.store))
+    if is_zarrs and type(array.store).__name__ == "LocalStore" and array.dtype.kind in "biufc":
+        with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
+            return _by_metadata(array)
+    return None
+
+
+def _by_metadata(array: Any) -> LocalChunks | None:
+    """It has the fields of Zarr's specification, in its version 2 or 3."""
     metadata, dtype = array.metadata.to_dict(), array.dtype
     if metadata["zarr_format"] == 2:
         is_plain = metadata["order"] == "C" and not metadata["filters"]
