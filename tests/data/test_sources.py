@@ -195,7 +195,7 @@ def test_the_tiles_of_terabytes_take_few_mappings(cpu):
     a, maps = wb.open(np.broadcast_to(1.0, (2**20, 2**20))), Path("/proc/self/maps")
     cpu.pause()
     before, total = maps.read_text().count("\n"), wb.zeros(())
-    tasks = [add_up(tile, total) for tile in a.tiles(2000)[:2]]
+    tasks = [add_up(tile, total) for tile in a.tiles(1024)[0]]
     assert maps.read_text().count("\n") - before < len(tasks) / 4
     cpu.cancel_pending()
 
@@ -284,6 +284,19 @@ def test_tiles_are_read_ahead_of_tasks_that_wait_but_not_far(gate, tmp_path):
         assert 4 <= len(source.reads) <= 16
         gate.open()
         assert total.read() == a.size and len(source.reads) == 400 and not source.writes
+
+
+def test_tiles_are_not_read_for_tasks_that_are_cancelled(cpu):
+    released = threading.Event()
+    source = Chunked(np.ones((400, 8)), (1, 8), before=lambda *_: released.wait(PATIENCE))
+    cpu.pause()
+    a, total = wb.open(source), wb.zeros(())
+    for tile in a.tiles():
+        add_up(tile, total)
+    cpu.cancel_pending()
+    released.set()
+    cpu.close()
+    assert 0 < len(source.reads) <= 20
 
 
 @pytest.mark.parametrize("tiles", [4, 16])

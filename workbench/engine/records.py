@@ -45,6 +45,13 @@ class Awaited(Inline):
     is_input: bool
 
 
+class Reading(Mention):
+    """A task whose tiles are read ahead, their bytes, and the last transfer for them."""
+
+    nbytes: int
+    transfer: Awaited
+
+
 # Data
 
 
@@ -933,5 +940,5 @@ class Engine(Record):
     has_files: bool
     to_read: Vector[Mention]
     next_to_read: int
-    reading: Vector[Mention]
+    reading: Vector[Reading]
     last_read: int

@@ -10,7 +10,8 @@ from workbench.engine.constants import COMMUTES, READS, WRITES, Kind, State
 from workbench.engine.memory.coherence import fetch
 from workbench.engine.memory.copies import add_copy, find_copy, remove_copy
 from workbench.engine.memory.eviction import spare_copy
-from workbench.engine.records import Copy, Engine, Form, Mention, Region, Task
+from workbench.engine.memory.operations import is_pending, mention
+from workbench.engine.records import Copy, Engine, Form, Region, Task
 from workbench.engine.walks import mode_of, pieces, region_of
 
 # Beside two for each CPU worker. They take this part of the host's limit at most.
@@ -31,13 +32,12 @@ def _bytes_to_read(task: Task) -> int:
 
 def note_reads(engine: Engine, task: Task) -> None:
     if engine.has_files and task.request.kind == Kind.KERNEL and _bytes_to_read(task):
-        mention = engine.to_read.add()
-        mention.task, mention.serial = task, task.serial
+        added = engine.to_read.add()
+        added.task, added.serial = task, task.serial
 
 
-def _is_to_come(mention: Mention) -> bool:
-    task = mention.task
-    return task.serial == mention.serial and task.state < State.ALLOCATING and not task.cause
+def _is_to_come(task: Task, serial: int) -> bool:
+    return task.serial == serial and task.state < State.ALLOCATING and not task.cause
 
 
 def _is_worth_reading(engine: Engine, task: Task, region: Region) -> bool:
@@ -74,21 +74,25 @@ def read_ahead(engine: Engine) -> bool:
     if engine.next_to_read == queue.size or engine.abandoning:
         return False
     for index in range(window.size - 1, -1, -1):
-        if _is_to_come(window[index]):
-            nbytes += _bytes_to_read(window[index].task)
+        # Tasks may be cancelled faster than their tiles are read.
+        if _is_to_come(window[index].task, window[index].serial) or is_pending(
+            window[index].transfer
+        ):
+            nbytes += window[index].nbytes
         else:
             window.discard(index)
-    mention = queue[engine.next_to_read]
-    if _is_to_come(mention):
-        task = mention.task
-        is_full = window.size >= 2 * engine.host.workers + _TASKS_AHEAD
-        is_full |= (
-            nbytes > 0 and nbytes + _bytes_to_read(task) > engine.host.limit // _SHARE_OF_LIMIT
-        )
+    task = queue[engine.next_to_read].task
+    if _is_to_come(task, queue[engine.next_to_read].serial):
+        own, before, host = _bytes_to_read(task), engine.operation_serial, engine.host
+        is_full = window.size >= 2 * host.workers + _TASKS_AHEAD
+        is_full |= nbytes > 0 and nbytes + own > host.limit // _SHARE_OF_LIMIT
         if is_full or not _begin_reads(engine, task):
             return False
         added = window.add()
-        added.task, added.serial, engine.last_read = task, task.serial, task.serial
+        added.task, added.serial, added.nbytes = task, task.serial, own
+        if engine.operation_serial != before:
+            mention(added.transfer, engine.operations.last)
+        engine.last_read = task.serial
     engine.next_to_read += 1
     if 2 * engine.next_to_read >= queue.size:
         for index in range(engine.next_to_read, queue.size):
