@@ -165,7 +165,7 @@ def test_a_form_that_is_wrong_or_fails_loses_only_its_own_row(tmp_path):
 
 
 def test_the_gallery_gives_the_chosen_rows_and_their_mean(monkeypatch, tmp_path):
-    small = gallery.program("mandelbrot").sizes._replace(on_cpus=((40, 9), (50, 9)))
+    small = gallery.program("mandelbrot").sizes._replace(small=(40, 9), large_on_cpus=(50, 9))
     program = dataclasses.replace(gallery.program("mandelbrot"), sizes=small)
     monkeypatch.setattr(gallery, "program", lambda name: program)
     file = tmp_path / "results.json"

@@ -128,5 +128,5 @@ def inputs(n: int, steps: int) -> tuple[Any, ...]:
     return WEIGHTS[:, None, None] * (1 + noise(9, n, n) / 10), steps
 
 
-SIZES = Sizes((37, 3), ((200, 60), (600, 60)), ((256, 20), (1024, 400)))
+SIZES = Sizes((37, 3), (256, 20), (1024, 400), (1024, 100))
 PROGRAM = Program(inputs, SIZES, ours, with_arrays, with_kernels, with_numba)

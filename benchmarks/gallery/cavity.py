@@ -183,5 +183,5 @@ def inputs(n: int, steps: int) -> tuple[Any, ...]:
     return flow, steps
 
 
-SIZES = Sizes((37, 3), ((256, 12), (1024, 12)), ((512, 4), (2048, 60)))
+SIZES = Sizes((37, 3), (512, 4), (2048, 60), (2048, 6))
 PROGRAM = Program(inputs, SIZES, ours, with_arrays, with_kernels, with_numba)

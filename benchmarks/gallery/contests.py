@@ -55,9 +55,9 @@ def _measure(
     settings: Settings, name: str, peers: list[str], is_large: bool, rows: list[Row], figure: str
 ) -> Iterator[Row]:
     it = program(name)
-    sizes, race = it.sizes.on_cpus if NUMBA in peers else it.sizes.on_gpu, Race(it.tolerance)
+    large, race = it.sizes.large_on_cpus if NUMBA in peers else it.sizes.large, Race(it.tolerance)
     race.run(forms(it, [NUMPY, *peers, OURS], it.sizes.to_check), 1)
-    timed = forms(it, [*peers, OURS], sizes[is_large])
+    timed = forms(it, [*peers, OURS], large if is_large else it.sizes.small)
     # Ours may compile again for a size. To CuPy's array code a new size costs only allocations,
     # which the median leaves out.
     race.run({OURS: timed[OURS]} if is_large and CUPY in peers else timed, 1)

@@ -114,6 +114,6 @@ def inputs(n: int, levels: int, steps: int) -> tuple[Any, ...]:
     return noise(n + 4, n + 4, levels), noise(n, n, levels) / 64, steps
 
 
-SIZES = Sizes((13, 35, 3), ((64, 64, 60), (256, 64, 60)), ((128, 64, 90), (384, 96, 350)))
+SIZES = Sizes((13, 35, 3), (128, 64, 90), (384, 96, 350), (384, 96, 50))
 # Where a slope is nearly zero, rounding can decide whether there is a flux.
 PROGRAM = Program(inputs, SIZES, ours, with_arrays, with_kernels, with_numba, tolerance=1e-5)

@@ -95,5 +95,5 @@ def inputs(n: int, steps: int) -> tuple[Any, ...]:
     return noise(n, n), steps
 
 
-SIZES = Sizes((70, 5), ((512, 100), (2048, 50)), ((1024, 130), (4096, 500)))
+SIZES = Sizes((70, 5), (1024, 130), (4096, 500), (4096, 30))
 PROGRAM = Program(inputs, SIZES, ours, with_arrays, with_kernels, with_numba)

@@ -89,5 +89,5 @@ def inputs(n: int, steps: int) -> tuple[Any, ...]:
     return noise(n, n, n), steps
 
 
-SIZES = Sizes((35, 3), ((64, 150), (160, 100)), ((128, 110), (256, 600)))
+SIZES = Sizes((35, 3), (128, 110), (256, 600), (256, 80))
 PROGRAM = Program(inputs, SIZES, ours, with_arrays, with_kernels, with_numba)

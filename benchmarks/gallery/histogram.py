@@ -95,5 +95,5 @@ def inputs(n: int) -> tuple[Any, ...]:
     return (noise(n, n),)
 
 
-SIZES = Sizes((70,), ((3000,), (10_000,)), ((4000,), (20_000,)))
+SIZES = Sizes((70,), (4000,), (20_000,), (10_000,))
 PROGRAM = Program(inputs, SIZES, ours, with_arrays, with_kernels, with_numba)

@@ -77,5 +77,5 @@ def inputs(n: int, steps: int) -> tuple[Any, ...]:
     return noise(n, n), steps
 
 
-SIZES = Sizes((70, 5), ((512, 200), (2048, 100)), ((1024, 300), (4096, 1000)))
+SIZES = Sizes((70, 5), (1024, 300), (4096, 1000), (4096, 80))
 PROGRAM = Program(inputs, SIZES, ours, with_arrays, with_kernels, with_numba)

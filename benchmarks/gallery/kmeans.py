@@ -129,6 +129,6 @@ def inputs(n: int, steps: int) -> tuple[Any, ...]:
     return data, data[:CLUSTERS].copy(), steps
 
 
-SIZES = Sizes((700, 3), ((2**16, 20), (2**20, 15)), ((2**18, 40), (2**22, 200)))
+SIZES = Sizes((700, 3), (2**18, 40), (2**22, 200), (2**22, 10))
 # Rounding may give a point that lies between two centres to either.
 PROGRAM = Program(inputs, SIZES, ours, with_arrays, with_kernels, with_numba, tolerance=1e-4)

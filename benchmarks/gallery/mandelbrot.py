@@ -78,6 +78,6 @@ def inputs(n: int, limit: int) -> tuple[Any, ...]:
     return np.linspace(-2.2, 0.8, n), np.linspace(-1.3, 1.3, n), limit
 
 
-SIZES = Sizes((70, 30), ((512, 200), (1536, 400)), ((1024, 200), (4096, 550)))
+SIZES = Sizes((70, 30), (1024, 200), (4096, 550), (2048, 550))
 # On the set's edge, rounding decides when a point escapes.
 PROGRAM = Program(inputs, SIZES, ours, with_arrays, with_kernels, with_numba, tolerance=1e-3)

@@ -21,13 +21,14 @@ _PERIOD = 1_000_003
 class Sizes(NamedTuple):
     """Each is the arguments of `Program.inputs`.
 
-    On an H100, CuPy's array code takes about 20 ms for the first of `on_gpu`, and up to 1 s for
-    the second.
+    On an H100, CuPy's array code takes about 20 ms for `small`, and up to 1 s for `large`. That
+    would take CPUs many seconds, so they have a shorter run.
     """
 
     to_check: tuple[int, ...]
-    on_cpus: tuple[tuple[int, ...], tuple[int, ...]]
-    on_gpu: tuple[tuple[int, ...], tuple[int, ...]]
+    small: tuple[int, ...]
+    large: tuple[int, ...]
+    large_on_cpus: tuple[int, ...]
 
 
 @dataclass(frozen=True)

@@ -79,5 +79,5 @@ def inputs(rows: int, columns: int) -> tuple[Any, ...]:
     return (noise(rows, columns, dtype=np.float32),)
 
 
-SIZES = Sizes((70, 45), ((2**14, 512), (2**17, 512)), ((2**15, 512), (3 * 2**18, 512)))
+SIZES = Sizes((70, 45), (2**15, 512), (3 * 2**18, 512), (2**18, 512))
 PROGRAM = Program(inputs, SIZES, ours, with_arrays, with_kernels, with_numba, tolerance=1e-5)
