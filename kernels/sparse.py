@@ -96,8 +96,11 @@ def _solve(
         folder.submit(rs, rs, rr, DOT)
         for pair in zip(ps, rs, strict=True):
             redirect(*pair, rr, last_rr, goal)
-        if (step % _STEPS_BETWEEN_READS == 0 or step == steps) and rr.read() <= goal:
-            return np.asarray(x)
+        if step % _STEPS_BETWEEN_READS == 0 or step == steps:
+            if np.isnan(residual := rr.read()):
+                raise wb.TaskError("The matrix is not positive definite, or not finite.")
+            if residual <= goal:
+                return np.asarray(x)
     raise np.linalg.LinAlgError(
         f"After {steps} steps the residual is still {rr.read() ** 0.5:.1e} of b. Check that the "
         "matrix is symmetric, or allow more `steps` or a larger `tolerance`."
@@ -150,9 +153,8 @@ add_c_variants(spmv, "sparse.cl", indices=["long", "int"], threads="y_size", blo
 def aim(stride: wb.W, rr: Any, pq: Any, goal: Any) -> None:
     """Set `stride` to the length of the step to the lowest point along `p`."""
     for _ in wb.parallel(1):  # Without such a loop it would run only on CPUs.
-        if not (rr <= goal or 0 < pq < np.inf):
-            raise np.linalg.LinAlgError("The matrix is not positive definite, or not finite.")
-        stride[()] = 0 if rr <= goal else rr / pq
+        # A NaN shows in the next residual. A kernel that may raise would hold up the next.
+        stride[()] = 0 if rr <= goal else rr / pq if 0 < pq < np.inf else np.nan
 
 
 @wb.codelet
