@@ -184,3 +184,30 @@ def test_a_cupy_variant_cannot_write_what_it_may_only_read():
 
     with pytest.raises(wb.TaskError, match="writes to 'x'"):
         median(np.array([3.0, 1.0, 2.0]), np.zeros(1))
+
+
+def test_a_device_that_is_never_chosen_is_checked_once_that_pays(opencl):
+    @wb.codelet
+    def fill(y: wb.W):
+        y[0] = 1
+
+    fill.add_variant("opencl", "__kernel void fill(__global double* y) { y[0] = 1; }", threads=1)
+    y = wb.empty(1)
+    for _ in range(100):
+        for _ in range(50):
+            fill(y)
+        wb.wait()
+    assert any(fill._caller.shortcuts.values()) and y.read() == 1
+
+
+def test_handles_for_scalars_go_the_quick_way_and_keep_their_dtypes(cpu):
+    @wb.codelet
+    def add(x: wb.RW, amount):
+        x[0] += amount
+
+    x, half, two = wb.zeros(1), wb.full((), 0.5), wb.full((), 2, np.int32)
+    for _ in range(5):
+        for amount in (half, two, wb.ones(()), 4.0):
+            add(x, amount)
+    assert x.read() == 37.5
+    assert sum(map(bool, add._caller.shortcuts.values())) == 2

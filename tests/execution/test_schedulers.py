@@ -39,7 +39,8 @@ with wb.Runtime(cpus=2, devices=[kind], scheduler="dmda"):
 @pytest.mark.parametrize("kind", ["opencl", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_codelets_find_their_better_side_and_a_new_process_knows_it(kind, script):
     require(kind)
-    for count, fewest in [(100, 91), (8, 8)]:
+    # A GPU is thought fast until it has enough samples, which one process's trials do not give.
+    for count, fewest in [(100, 91)] * (1 + (kind == "cuda")) + [(8, 8)]:
         result = script(LOPSIDED.replace("KIND", repr(kind)).replace("COUNT", str(count)))
         assert result.returncode == 0, result.stderr
         assert min(map(int, result.stdout.split())) >= fewest, result.stdout

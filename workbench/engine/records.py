@@ -316,6 +316,8 @@ class Way(Inline):
     # Python would like one more run, and when the last that was in doubt began.
     is_wanted: bool
     began: int
+    # Its variant has yet to pass a first task, and until then every call is slow.
+    awaits_check: bool
     # Its tasks since one was timed, and the mean of the runs that overlapped others.
     untimed: int
     shared_mean: float
@@ -329,8 +331,8 @@ class Plan(Record):
     ways: Vector[Way]
     tasks: int
     id: int
-    # The time that its tasks have been expected to take, and what was risked on trials.
-    spent: float
+    # How many of its tasks have been placed, and the time that was risked on trials.
+    placed: int
     risked: float
     # About how many times its kernel's loops go over the data, if that is known.
     passes: float

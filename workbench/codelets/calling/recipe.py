@@ -136,6 +136,7 @@ class Recipe:
                 else:
                     way = partial(first_task.on_device, check, state, self.launchers[node])
                 self._checking[node] = state, way
+                self.ways.record.ways[node].awaits_check = True
 
     def checking(self) -> dict[int, Any]:
         """Return what must stand for the call, or for a launcher, on the nodes where any must."""

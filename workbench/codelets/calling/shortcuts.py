@@ -126,9 +126,10 @@ def make_shortcut(
     argument = {name: f"a{index}" for index, name in enumerate(usage.parameters)}
     given = dict(zip(usage.parameters, values, strict=True))
     words, formats, namespace = list[str](), "", dict[str, Any]()
+    limits, apart = list[str](), list[tuple[str, str]]()
     for name, parameter in usage.parameters.items():
         is_scalar_handle = parameter.mode is None and isinstance(usage.types[name], ArrayType)
-        if parameter.is_list or is_scalar_handle or (notes and parameter.mode is Mode.Scratch):
+        if parameter.is_list or (notes and (is_scalar_handle or parameter.mode is Mode.Scratch)):
             return None
         own, key = argument[name], f"key{len(words)}"
         if parameter.reducer:
@@ -139,6 +140,10 @@ def make_shortcut(
             words.append(f"({own}_ := {own}._store.scratch[{key}]).address, {parameter.mode:d}")
         elif parameter.mode:
             words.append(f"{own}._address, {parameter.mode:d}")
+        elif is_scalar_handle:  # The entrance has looked only at its class.
+            namespace[key] = given[name]._form
+            limits.append(f"getattr({own}, '_form', None) != {key}")
+            words.append(f"{own}._address, {recipe.modes[len(words)]:d}")
     accesses = len(words)
     room, rivals = recipe.rival_records(recipe.ways) if recipe.rivals else (0, [])
     scalars: list[tuple[str, Any]] = [("q", 0)] * room
@@ -184,7 +189,6 @@ def make_shortcut(
     namespace |= notes._asdict() if notes else {}
     has_devices = recipe.choices.keys() != {HOST}
     prepare += [_RULES] * bool(has_devices or (notes and notes.launches))
-    limits, apart = list[str](), list[tuple[str, str]]()
     for each in recipe.rivals or [recipe]:
         apart += each.kept_apart()
         for name, comparison, value in _limits(each, given):

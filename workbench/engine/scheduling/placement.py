@@ -19,7 +19,7 @@ from workbench.engine.language.primitives import copy_bytes
 from workbench.engine.memory.residence import with_most_data
 from workbench.engine.records import Engine, Node, Prospect, Task
 from workbench.engine.scheduling import policies
-from workbench.engine.scheduling.estimates import add_prospect, duration, width
+from workbench.engine.scheduling.estimates import add_prospect, duration
 from workbench.engine.scheduling.rivals import front_of, is_in_doubt, likely_way
 from workbench.engine.scheduling.starting import is_direct, is_fit_to_start, start
 from workbench.engine.tasks.states import (
@@ -128,8 +128,8 @@ def accept(engine: Engine, task: Task, chosen: Prospect, reason: int) -> None:
     node, plan = policies.node_of(engine, chosen), task.request.plan
     # Copies overlap kernels, so the slower of the two sets the pace.
     task.estimate = max(chosen.duration + chosen.conversion, chosen.transfer)
-    plan.spent += chosen.duration / min(node.workers, width(engine, task))
-    plan.ways[node.index].is_wanted = False
+    plan.placed += 1
+    plan.ways[node.index].is_wanted = plan.ways[node.index].awaits_check = False
     _log_options(engine, task, chosen, TRIAL if chosen.is_in_doubt else reason)
     assign(engine, task, node)
 

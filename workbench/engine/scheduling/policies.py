@@ -11,6 +11,8 @@ from workbench.engine.walks import region_of
 _DOUBTFUL_SLOWDOWN, _MOST_RELUCTANCE = 10.0, 4.0
 # Trials may cost this share of their plan's work so far, and beyond that this much in all.
 _TRIAL_SHARE, _FREE_TRIALS = 0.03, 500_000.0
+# What a call costs more while it must be ready to check a variant.
+_SLOW_CALL = 10_000.0
 NEVER = 1e30
 # How much of an array's lean is left after each task.
 _MEMORY = 0.995
@@ -48,10 +50,9 @@ def best_in_the_long_run(engine: Engine, task: Task) -> Prospect:
     if not host or not device:
         return host or device
     gain = host.score - device.score
-    lean = _lean(task, gain)
     # A task leaves its iteration's side only if that pays for the whole way there and back.
     if engine.is_iterative:
-        gain += device.round_trip if lean > 0 else -device.round_trip
+        gain += device.round_trip if _lean(task, gain) > 0 else -device.round_trip
     return device if gain > 0 else host
 
 
@@ -110,11 +111,15 @@ def trial(engine: Engine, task: Task, best: Prospect) -> Prospect:
     """Return a node to time the task on, if that costs little beside the work submitted so far."""
     plan = task.request.plan
     workers = min(node_of(engine, best).workers, width(engine, task))
-    work = plan.spent + plan.tasks * best.duration / workers
+    # What earlier tasks were expected to take may have rested on a run that compiled.
+    work = (plan.placed + plan.tasks) * best.duration / workers
     for each in engine.prospects:
         is_due = each.is_in_doubt or likely_way(task.request, each.node).is_wanted
-        if each != best and is_due and not plan.ways[each.node].running:
-            price = each.duration + (best.round_trip if each.node == HOST else each.round_trip)
+        way = plan.ways[each.node]
+        price = each.duration + (best.round_trip if each.node == HOST else each.round_trip)
+        if each != best and way.awaits_check and price <= plan.placed * _SLOW_CALL:
+            return each
+        if each != best and is_due and not way.running:
             if plan.risked + price <= _TRIAL_SHARE * work:
                 plan.risked += price
                 return each
