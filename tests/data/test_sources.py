@@ -171,7 +171,23 @@ def test_zarr_is_read_as_zarr_reads_it_whatever_its_codecs(version, cpu, tmp_pat
         a = wb.open(array)
         assert (a.read() == array[...]).all() and (a[5:19, 9].read() == array[5:19, 9]).all()
         local = local_chunks(array)
-        assert (local is not None and local.get((2, 4)) is not None) == (index < len(usual))
+        assert (local is not None and local.get((2, 4), VALUES[:0]) is not None) == (
+            index < len(usual)
+        )
+
+
+@pytest.mark.parametrize("codec", ["ZstdCodec", "BloscCodec"])
+@pytest.mark.parametrize("length", [2**14, 2**19])
+def test_a_chunk_is_decoded_in_place_only_if_it_has_the_right_size(codec, length, cpu, tmp_path):
+    zarr, values = pytest.importorskip("zarr"), np.arange(2.0 * length)
+    settings = {"data": values, "compressors": getattr(zarr.codecs, codec)()}
+    array = zarr.create_array(tmp_path / "a", chunks=(length,), **settings)
+    zarr.create_array(tmp_path / "b", chunks=(length - 1,), **settings)
+    assert local_chunks(array).get((1,), room := np.empty(length)) is room
+    assert (wb.open(array).read() == values).all()
+    (tmp_path / "b/c/1").replace(tmp_path / "a/c/1")
+    with pytest.raises(wb.TaskError, match="could not be read"):
+        wb.open(array).read()
 
 
 def test_halos_decode_each_chunk_once(cpu):

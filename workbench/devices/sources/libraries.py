@@ -126,9 +126,9 @@ class Zarr(Sliced):
         grid = Grid.of(self.shape, self.chunks)
         for place in itertools.product(*itertools.starmap(range, grid.cells(box))):
             chunk = tuple((i * n, (i + 1) * n) for i, n in zip(place, self.chunks, strict=True))
-            part, values = intersection(box, chunk), self._local.get(place)
-            found = self.get(part) if values is None else values[slices(part, chunk)]
-            target[slices(part, box)] = found
+            room = target[slices(part := intersection(box, chunk), box)]
+            if (values := self._local.get(place, room)) is not room:
+                room[...] = self.get(part) if values is None else values[slices(part, chunk)]
 
 
 class Hdf5(Sliced):

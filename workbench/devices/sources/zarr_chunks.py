@@ -22,16 +22,35 @@ class LocalChunks:
             Path(array.store.root, array.path),
             array.metadata.encode_chunk_key,
         )
-        self._shape, self._dtype = array.chunks, dtype
+        self._shape, self._dtype, self._compressor = array.chunks, dtype, compressor
         # Their settings are for encoding alone.
-        self._codec = compressor and sys.modules["numcodecs"].get_codec({"id": compressor})
+        self._codec: Any = compressor and sys.modules["numcodecs"].get_codec({"id": compressor})
 
-    def get(self, place: tuple[int, ...]) -> Array | None:
+    def get(self, place: tuple[int, ...], room: Array) -> Array | None:
+        """Return a chunk, which is `room` itself if it could be decoded in there."""
         with contextlib.suppress(Exception):
             raw = np.fromfile(self._folder / self._key(place), np.uint8)
-            decoded = self._codec.decode(raw) if self._codec else raw
+            fits = (room.shape, room.dtype) == (
+                self._shape,
+                self._dtype,
+            ) and room.flags.c_contiguous
+            if fits and _stated_size(self._compressor, raw[:16].tobytes()) == room.nbytes:
+                self._codec.decode(raw, room)
+                return room
+            decoded = self._codec.decode(raw) if self._compressor else raw
             return np.frombuffer(decoded, self._dtype).reshape(self._shape)
         return None
+
+
+def _stated_size(compressor: str, header: bytes) -> int | None:
+    """A codec that decodes into a buffer does not say whether it has filled it."""
+    if compressor == "blosc":
+        return int.from_bytes(header[4:8], "little")
+    # A frame with no dictionary whose size has four bytes, perhaps after that of its window.
+    if compressor == "zstd" and header[4] & 0b11000011 == 0b10000000:
+        start = 5 if header[4] & 0b100000 else 6
+        return int.from_bytes(header[start : start + 4], "little")
+    return None
 
 
 def local_chunks(array: Any) -> LocalChunks | None:
