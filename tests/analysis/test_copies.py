@@ -151,9 +151,8 @@ def test_so_do_those_whose_tiles_are_used_in_place(request, c_codelet, kind):
         ({}, True),
         ({"memory_limit": {"cuda": 1100}}, False),
         ({"memory_limit": {"cuda": 1100, "host": 1100}}, False),
-        ({"keep_host_copy": True}, True),
     ],
-    ids=["losing", "evicting", "spilling", "backed up"],
+    ids=["losing", "evicting", "spilling"],
 )
 def test_and_those_that_reduce_on_three_gpus(c_codelet, settings, loses):
     @wb.codelet(target="python")

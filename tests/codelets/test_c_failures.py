@@ -83,13 +83,12 @@ def test_a_wrong_use_is_explained(source, said):
         wb.codelet(source, target="cuda")
 
 
-@pytest.mark.parametrize("keep_host_copy", [False, True])
-def test_a_failure_in_a_chain_cancels_only_what_follows(c_codelet, monkeypatch, keep_host_copy):
+def test_a_failure_in_a_chain_cancels_only_what_follows(c_codelet, monkeypatch):
     require("opencl")
     make_opencl_chain(monkeypatch)
     body = 'if (i == 0 && --*left < 0) wb_fail("None is left.");'
     take = c_codelet("opencl", "take(long* left)", body)
-    with wb.Runtime(cpus=1, devices=["opencl"], keep_host_copy=keep_host_copy):
+    with wb.Runtime(cpus=1, devices=["opencl"]):
         left = wb.register(np.array([3]))
         tasks = [take(left) for _ in range(6)]
         for task in tasks[:3]:

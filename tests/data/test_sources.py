@@ -418,8 +418,7 @@ def test_a_program_that_ends_without_a_wait_writes_its_files(script, tmp_path):
         assert (load() == -VALUES).all() and (file["g/a"][...] == -VALUES).all()
 
 
-@pytest.mark.parametrize("keep", [False, True])
-def test_spoiled_data_is_never_written(keep, device, add, tmp_path):
+def test_spoiled_data_is_never_written(device, add, tmp_path):
     @wb.codelet
     def overreach(y: wb.RW, wrong: int):
         for i, j in wb.parallel(y.shape):
@@ -428,7 +427,7 @@ def test_spoiled_data_is_never_written(keep, device, add, tmp_path):
             y[i + wrong, 0] = -1
 
     source = Chunked(values := VALUES.copy())
-    with limited(1000, tmp_path, devices=[] if device == "cpu" else [device], keep_host_copy=keep):
+    with limited(1000, tmp_path, devices=[] if device == "cpu" else [device]):
         a = wb.open(source, "r+")
         for index, tile in enumerate(a.tiles()):
             if index % 2 and device == "cpu":
@@ -501,7 +500,7 @@ def test_a_write_that_fails_is_reported_and_tried_again(limit, tmp_path):
 @pytest.mark.parametrize("seed", range(4))
 def test_random_programs_equal_numpy(seed, device, add, tmp_path):
     chance, values, expected = random.Random(seed), VALUES.copy(), VALUES.copy()
-    settings = [{}, {"mode": "step"}, {"keep_host_copy": True}, {"scheduler": "eager"}][seed % 4]
+    settings = [{}, {"mode": "step"}, {"scheduler": "lws"}, {"scheduler": "eager"}][seed % 4]
     devices = [] if device == "cpu" else [device]
 
     def box(shape):

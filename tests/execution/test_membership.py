@@ -21,6 +21,7 @@ from tests.test_sequential_equivalence import (  # noqa: F401
     codelets,
 )
 from workbench.errors import NodeLostError
+from workbench.execution.recovery import checkpoints
 
 PATIENCE = 60
 
@@ -98,7 +99,7 @@ def test_just_the_tiles_that_were_only_there_are_lost_until_they_are_written(sta
     wb.wait()
     assert (shared.read() == 1).all() and (untouched.read() == 0).all()
     for handle in (lost, y, lost):
-        with pytest.raises(wb.TaskError, match=f"(?s)'y'.*lost with {device.name}.*keep_host_copy"):
+        with pytest.raises(wb.TaskError, match=f"(?s)'y'.*lost with {device.name}.*computed again"):
             handle.read()
     with pytest.raises(wb.TaskError, match="its data is lost"):
         add(1.0, lost).wait()
@@ -139,14 +140,6 @@ def test_a_loss_is_reported_if_it_has_a_consequence(start, add, consequence):
     else:
         with pytest.raises(wb.TaskError, match="only valid copy"):
             runtime.close()
-
-
-def test_with_a_host_copy_a_task_that_has_ended_has_lost_nothing(start, add):
-    runtime, device = start(keep_host_copy=True)
-    y = wb.register(np.zeros(8))
-    add.options(on="opencl")(1.0, y[2:]).wait()
-    lose(runtime, device)
-    assert y.read().tolist() == [0] * 2 + [1] * 6
 
 
 def test_a_retiring_node_runs_what_is_bound_to_it_and_hands_its_data_back(start, add, gate):
@@ -248,14 +241,9 @@ def test_the_dashboard_follows_a_node_that_joins_and_one_that_is_lost(start, add
     assert ">gone<" in runtime._repr_html_()
 
 
-def test_keep_host_copy_is_true_or_false():
-    with pytest.raises(TypeError, match="True or False"):
-        wb.Runtime(keep_host_copy="yes")
-
-
-@pytest.mark.parametrize("loses", [False, True], ids=["retiring", "lost with a host copy"])
+@pytest.mark.parametrize("loses", [False, True], ids=["retiring", "lost"])
 @pytest.mark.usefixtures("start")
-def test_random_programs_are_not_disturbed(all_variants, request, loses):  # noqa: F811
+def test_random_programs_are_not_disturbed(all_variants, request, monkeypatch, loses):  # noqa: F811
     departures = 0
     fewest = request.config.getoption("--programs") // 18
     # Whether a device gets enough work to die depends on timing, so there may be more programs.
@@ -265,23 +253,28 @@ def test_random_programs_are_not_disturbed(all_variants, request, loses):  # noq
         print("seed", seed)
         chance = random.Random(seed)
         limit = chance.choice([None, LIMITS[0]])
+        monkeypatch.setattr(checkpoints, "LOOKING_SECONDS", chance.choice([0, 0.02, 1000]))
+        monkeypatch.setattr(checkpoints, "LINEAGE_BYTES", chance.choice([0, 4000]))
         with wb.Runtime(
             cpus=2,
             devices=["opencl:0"],
             scheduler=SCHEDULERS[seed % len(SCHEDULERS)],
             memory_limit={"opencl": limit},
-            keep_host_copy=loses,
         ) as runtime:
             program = Program(seed, all_variants, ["opencl"], limit)
             # A graph binds its calls to the devices of the moment.
-            program.capture = program.submit
+            program.capture, devices = program.submit, []
             with wb.record() as run:
                 for step in range(120):
-                    if step % 30 == 0:
-                        lifetime = chance.randrange(60) if loses else float("inf")
-                        device = Mortal(lifetime).join(runtime)
-                    elif step % 30 == 25:
-                        runtime._executor.retire_device(device.name)
+                    if step % 15 == 0:
+                        lifetime = chance.randrange(100) if loses else float("inf")
+                        devices = [*devices[-1:], Mortal(lifetime).join(runtime)]
+                    elif step % 30 == 25 and loses:
+                        for device in devices[chance.randrange(2) :]:
+                            device.die()
+                            runtime._executor.lose_device(NodeLostError("died", [device.name]))
+                    elif step % 15 == 10:
+                        runtime._executor.retire_device(devices[0].name)
                     program.step()
                 program.check_outcomes()
         assert_possible(run.simulate(), run)

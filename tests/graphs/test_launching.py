@@ -240,11 +240,11 @@ def test_a_factorisation_can_be_captured(device):
 
 
 @pytest.mark.usefixtures("bundled")
-def test_a_bundle_that_writes_overlapping_regions_keeps_its_host_copy(c_codelet):
+def test_a_bundle_that_writes_overlapping_regions_brings_them_home(c_codelet):
     require("opencl")
     bump = c_codelet("opencl", "bump(long* y, long y_size)", "if (i < y_size) y[i] += 1;")
     boxes, expected = [np.s_[:4, :4], np.s_[2:, 2:], np.s_[1:3, :]], np.zeros((6, 6), int)
-    with wb.Runtime(cpus=1, devices=["opencl"], keep_host_copy=True):
+    with wb.Runtime(cpus=1, devices=["opencl"]):
         array = expected.copy()
         y = wb.register(array)
         with wb.capture() as graph:

@@ -1,4 +1,4 @@
-"""Workers of a real cluster are killed, retire and join. The result is right, or a clear error."""
+"""Workers of a real cluster are killed, retire and join."""
 
 import os
 import time
@@ -13,7 +13,6 @@ from workbench.devices.remote import worker_events
 
 # Several of the parts that a copy goes in.
 LARGE = 2**20
-both_ways = pytest.mark.parametrize("keep", [False, True], ids=["plain", "keep_host_copy"])
 
 
 @pytest.fixture(scope="module")
@@ -73,12 +72,9 @@ def stall(tmp_path, herd):
     return stall, kill
 
 
-@both_ways
-def test_a_task_whose_worker_is_killed_runs_again_and_so_do_those_behind_it(
-    herd, bump, stall, keep
-):
+def test_a_task_whose_worker_is_killed_runs_again_and_so_do_those_behind_it(herd, bump, stall):
     stall, kill = stall
-    with start(herd, keep_host_copy=keep) as runtime:
+    with start(herd) as runtime:
         y = wb.register(array := np.arange(8.0))
         with wb.record() as run:
             stall.options(on="remote")(y)
@@ -92,37 +88,23 @@ def test_a_task_whose_worker_is_killed_runs_again_and_so_do_those_behind_it(
     assert_possible(run.simulate(), run)
 
 
-@both_ways
-def test_what_only_the_killed_worker_had_is_lost_without_a_host_copy(herd, bump, stall, keep):
+def test_what_only_the_killed_worker_had_is_computed_again(herd, bump, stall):
     stall, kill = stall
-    with start(herd, keep_host_copy=keep):
+    with start(herd):
         y = wb.register(np.zeros(8), name="y")
-        first = bump.options(on="remote")(y)
-        first.wait()
-        # The data is there, so the next task goes there too.
-        stall.options(on="remote" if keep else first.worker)(y)
-        kill()
-        if keep:
-            assert (y.read() == 2).all()
-            return
-        with pytest.raises(
-            wb.TaskError, match=f"(?s)'y'.*lost with {first.worker}.*keep_host_copy"
-        ):
-            wb.wait()
-        with pytest.raises(wb.TaskError, match="'y' is lost"):
-            y.read()
-        wb.codelet(_fill, target="python").options(on="remote")(y)
-        assert (y.read() == 5).all()
+        with wb.record() as run:
+            first = bump.options(on="remote:0")(y)
+            first.wait()
+            # The data is there, so the next task goes there too.
+            stall.options(on="remote")(y)
+            kill()
+        assert (y.read() == 2).all()
+    assert_possible(run.simulate(), run)
 
 
-def _fill(y: wb.W):
-    y[...] = 5
-
-
-@both_ways
 @pytest.mark.parametrize("way", ["to it", "from it", "to it from a peer", "from it to a peer"])
-def test_a_worker_is_killed_half_way_through_a_copy(herd, bump, way, keep):
-    with start(herd, keep_host_copy=keep) as runtime:
+def test_a_worker_is_killed_half_way_through_a_copy(herd, bump, way):
+    with start(herd) as runtime:
         y, wanted = wb.register(np.arange(LARGE, dtype=float), name="y"), np.arange(LARGE) + 1
         victim = address_of(runtime, "remote:0")
         if way == "to it":
@@ -143,11 +125,7 @@ def test_a_worker_is_killed_half_way_through_a_copy(herd, bump, way, keep):
             herd.kill_in_a_copy(victim, "read")
             y.prefetch("remote:1")
             wb.wait()
-        if way.startswith("from it") and not keep:
-            with pytest.raises(wb.TaskError, match=r"(?s)'y' is lost.*remote:0"):
-                y.read()
-        else:
-            np.testing.assert_array_equal(y.read(), wanted)
+        np.testing.assert_array_equal(y.read(), wanted)
         until(lambda: gone(runtime, "remote:0"))
 
 

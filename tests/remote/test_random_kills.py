@@ -7,13 +7,14 @@ import contextlib
 import random
 import time
 from collections import Counter
+from functools import partial
 
 import numpy as np
-import pytest
 
 import workbench as wb
 from tests.remote.herd import Herd, until
 from tests.simulation.checks import assert_possible
+from workbench.execution.recovery import checkpoints
 
 P, TILES, STEPS = 1_000_003, 6, 80
 
@@ -42,9 +43,9 @@ def make_codelets():
 
 
 class Trial:
-    def __init__(self, seed, herd, runtime, keep):
+    def __init__(self, seed, herd, runtime):
         self.random = chance = random.Random(seed)
-        self.herd, self.runtime, self.keep, self.seen = herd, runtime, keep, Counter()
+        self.herd, self.runtime, self.seen = herd, runtime, Counter()
         # The larger tiles go in several parts.
         self.tile = chance.choice([16, 16, 300_000])
         self.oracle = np.arange(TILES * self.tile)
@@ -73,49 +74,39 @@ class Trial:
         function(k, self.oracle[first], self.oracle[second])
 
     def check(self, part):
-        try:
-            values = self.data[part].read()
-        except wb.TaskError as error:
-            assert not self.keep and "only valid copy" in str(error)
-            self.seen["errors"] += 1
-            with self.data[part].acquire(wb.W) as view:
-                view[...] = self.oracle[part]
-        else:
-            np.testing.assert_array_equal(values, self.oracle[part])
-            self.seen["right"] += 1
+        np.testing.assert_array_equal(self.data[part].read(), self.oracle[part])
+        self.seen["right"] += 1
 
     def disturb(self):
         herd, chance = self.herd, self.random
-        leaver = chance.choice(herd.workers())
-        newcomer = herd.add_worker()
-        connections = self.runtime._cluster.connections
-        until(lambda: newcomer in connections and connections[newcomer].name in self.present())
+        leavers = chance.sample(herd.workers(), chance.choice([1, 2]))
+        for newcomer in [herd.add_worker() for _ in leavers]:
+            until(partial(self.has_joined, newcomer))
         for _ in range(10):
             self.submit()
-        time.sleep(chance.random() * 0.02)
-        if chance.random() < 0.25:
-            herd.client.retire_workers([leaver])
-            self.seen["retired"] += 1
-        else:
-            self.seen["killed"] += 1
-        herd.kill(leaver)
+        for leaver in leavers:
+            time.sleep(chance.random() * 0.02)
+            if chance.random() < 0.25:
+                herd.client.retire_workers([leaver])
+                self.seen["retired"] += 1
+            else:
+                self.seen["killed"] += 1
+            herd.kill(leaver)
 
-    def present(self):
-        return {device.name for _, device in self.runtime._executor.machine.present()}
+    def has_joined(self, address):
+        return address in {each.address for _, each in self.runtime._executor.machine.present()}
 
 
-@pytest.mark.parametrize("keep", [False, True], ids=["plain", "keep_host_copy"])
-def test_every_value_is_right_or_is_said_to_be_lost(tmp_path, request, keep):
+def test_every_value_is_right(tmp_path, request, monkeypatch):
     seen, rounds = Counter(), request.config.getoption("--programs") // 18
-    tolerated = [] if keep else [wb.TaskError]
     with contextlib.closing(Herd(tmp_path)) as herd:
         herd.top_up(2)
         for seed in range(rounds):
             limit = [None, 12 * 2**20][seed % 2]
-            settings = {"remote": herd.client, "memory_limit": limit, "keep_host_copy": keep}
-            runtime = wb.Runtime(cpus=1, devices=[], **settings)
-            trial, dashboard = Trial(seed, herd, runtime, keep), wb.dashboard()
-            with contextlib.closing(dashboard), contextlib.suppress(*tolerated), wb.record() as run:
+            monkeypatch.setattr(checkpoints, "LINEAGE_BYTES", [2**25, 0, 2**14][seed % 3])
+            runtime = wb.Runtime(cpus=1, devices=[], remote=herd.client, memory_limit=limit)
+            trial, dashboard = Trial(seed, herd, runtime), wb.dashboard()
+            with contextlib.closing(dashboard), wb.record() as run:
                 for step in range(STEPS):
                     trial.step()
                     if step % 20 == 0:
@@ -123,8 +114,7 @@ def test_every_value_is_right_or_is_said_to_be_lost(tmp_path, request, keep):
                         assert not dashboard.problem and runtime.statistics().nodes
             for part in trial.tiles(TILES):
                 trial.check(part)
-            with contextlib.suppress(*tolerated):
-                runtime.close()
+            runtime.close()
             run.save(tmp_path / "run.wbrun")
             assert wb.load(tmp_path / "run.wbrun").explain()
             assert_possible(run.simulate(), run)

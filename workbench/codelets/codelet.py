@@ -47,6 +47,7 @@ class VariantSettings(TypedDict, total=False):
     libraries: Libraries | None
     concurrent: bool
     bounds_check: bool
+    repeatable: bool | None
 
 
 class _Forwarding(property):
@@ -152,6 +153,8 @@ class Codelet(HasCard):
         `name` chooses a kernel whose name is not the codelet's, or an instance: `"scale<float>"`.
         `concurrent=True` lets a `cupy` variant's work overlap that of others.
         `bounds_check=False` spares a `numba` variant the check of its indices.
+        With `repeatable=False`, a task that has ended on a remote worker never runs again to make
+        up for a loss. That is the default only for a variant that draws unseeded random numbers.
         """
         namespace = Scope(sys._getframe(1).f_globals)
         variant = make_variant(target, source_or_function, name or self.name, namespace, **settings)

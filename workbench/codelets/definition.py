@@ -52,6 +52,7 @@ def make_variant(
     libraries: Libraries | None = None,
     concurrent: bool = False,
     bounds_check: bool = True,
+    repeatable: bool | None = None,
 ) -> Variant:
     """`given` is a function, text, a path or a `Source`. Python source runs in `namespace`."""
     if target not in KIND_OF_TARGET:
@@ -99,7 +100,10 @@ def make_variant(
         raise ValueError(f"concurrent is for cupy. Leave it out for a {target} variant.")
     if not bounds_check and target != "numba":
         raise ValueError(f"bounds_check is for numba. Leave it out for a {target} variant.")
+    if not isinstance(repeatable, bool | None):
+        raise TypeError(f"repeatable= is True or False, not {repeatable!r}.")
     variant.concurrent, variant.bounds_check = concurrent, bounds_check
+    variant.repeatable = repeatable
     variant.rules, variant.layouts = rules, parse_layouts(layouts, namespace)
     declared = variant.declared()
     arrays = [parameter.name for parameter in declared if parameter.mode]

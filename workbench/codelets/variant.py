@@ -79,6 +79,8 @@ class Variant:
     concurrent: bool = False
     # Whether a `numba` variant checks its indices.
     bounds_check: bool = True
+    # Whether a task that has ended may run again after a loss. None leaves that to its code.
+    repeatable: bool | None = None
     # For a built-in `python` variant, the engine's own code that the host runs in its place.
     entry: Any = None
     verification: Verification = field(default_factory=Verification)
@@ -112,6 +114,7 @@ class Variant:
         declared = [(p.name, p.declared, p.dtype) for p in self.parameters]
         settings = (self.target, self.rules, sorted(self.layouts.items()))
         parts = parts if self.bounds_check else (parts, "unchecked")
+        parts = parts if self.repeatable is None else (parts, self.repeatable)
         return ("" if lasting else "~") + short_hash(settings, self.text, declared, parts)
 
     @property

@@ -22,6 +22,8 @@ BUNDLED = 32
 GATHERED = 64
 # Beside a mode: the region must be dense, even if its kernel takes strides.
 PACKED = 128
+# Beside the mode of a request's last access: it puts back lost values, out of turn.
+RESTORES = 256
 
 # Which kernels can use a region where it lies in a whole array: any, or those that take strides.
 DENSE, STRIDED = 1, 2
@@ -70,6 +72,20 @@ class Action(IntEnum):
     CONVERT = 2
     ALLOCATE = 3
     FREE = 4
+    KEEP = 5  # Puts values aside for the lineage.
+
+
+class Origin(IntEnum):
+    """What an entry of the lineage says. See `memory/lineage.py`."""
+
+    VOID = 0  # Nothing, since its operation was taken back.
+    RAN = 1  # A kernel made these values.
+    RAN_ONCE = 2  # The same, but it cannot be repeated, and so they were put aside.
+    SPOILED = 3  # The kernel did not succeed.
+    AT_HOME = 4  # They are what the home held then.
+    GIVEN = 5  # They came from a lasting node, and were put aside under the entry's detail.
+    KEPT = 6  # They were put aside in the same way, and the earlier entries also lead to them.
+    REPLACED = 7  # The home held them until then.
 
 
 class Stage(IntEnum):
@@ -140,7 +156,7 @@ class Note(IntEnum):
     DURATION = 4  # Plan, node and nanoseconds.
     LINK = 5  # Source, target, bytes, nanoseconds, and whether the data moved for the first time.
     HOMECOMING = 6  # An array whose home has come to take memory, or more of the disk, and when.
-    DROPPED = 7  # The token of a task that has ended.
+    DROPPED = 7  # The token of a task that has ended, and its position in the lineage or 0.
     MISSED = 8  # The loss of data that a task has had to do without.
     # The log keeps this one too.
     HELP = 9  # A task's serial number, a worker that ran parts of its loops, start and end.

@@ -5,7 +5,7 @@ A *box* is the address of a start and a stop for each of its array's axes.
 
 from __future__ import annotations
 
-from workbench.engine.constants import Action, Contents, Kind, Lane, Rule, Stage, State
+from workbench.engine.constants import Action, Contents, Kind, Lane, Origin, Rule, Stage, State
 from workbench.engine.language.containers import List, Vector
 from workbench.engine.language.records import Inline, Record
 
@@ -116,6 +116,14 @@ class Piece(Record):
     poison: int
     # If a commuting task did that, its serial number for as long as others of its group may run.
     spoiled_by_peer: int
+    # Whether the lineage leads to its planned values, and the entry that has put those aside.
+    is_logged: bool
+    kept_at: int
+    # The latest entry that relies on what its home holds, and what is putting that aside.
+    borrowed_at: int
+    keeper: Awaited
+    # While it is lost and is being made again, the number of that repair.
+    repair: int
     # A region with no elements has a piece of no bytes, so that its tasks have an order.
     nbytes: int
     box: int
@@ -211,6 +219,8 @@ class Root(Record):
     traffic: int
     is_pinned: bool
     has_lost_data: bool
+    # Where the lineage last names it.
+    logged_at: int
     # Whether any transfer has written to its home.
     has_come_home: bool
     # Its engine, for as long as a recording needs notes of where its pieces are valid.
@@ -343,6 +353,11 @@ class Plan(Record):
     # Whether any of its variants, or of its rivals, wants another layout.
     has_forms: bool
     front: Plan
+    # Whether a second run of a task might differ, or do harm; and its last entry in the lineage.
+    runs_once: bool
+    logged_at: int
+    # Its tasks repair a loss, and leave the perishable nodes only if none of those can run them.
+    repairs: bool
 
 
 class Row(Record):
@@ -504,6 +519,7 @@ class Task(Record):
     storage: Vector[int]
     visit: int
     next_hold: Task
+    logged_at: int
 
 
 class Batch(Record):
@@ -611,8 +627,11 @@ class Operation(Record):
     # Whether its times are its own, and so worth learning from.
     is_measured: bool
     task: Task
-    # For a launch: whether it also brings its results home before it ends.
+    # For a launch: whether it also puts its results aside before it ends.
     backs_up: bool
+    # Its position in the lineage, or 0, and for `KEEP` what that entry says.
+    entry: int
+    origin: Origin
     # For the others. A write-back `saves` a copy, and so may fail and lose nothing.
     source: Copy
     target: Copy
@@ -773,8 +792,8 @@ class Node(Record):
     cores: int
     kernels: int
     chains: bool
-    # Whether a copy to the host should wait until the kernel before it is known to have ended.
-    # The host's old values then survive to run the kernel again.
+    # It may be lost at any moment. A copy to the host then waits until the kernel before it is
+    # known to have ended, and the lineage has its kernels.
     is_perishable: bool
     # Which kernels there can be given a part of a buffer: `DENSE`, `STRIDED`, both or neither.
     takes_views: int
@@ -893,7 +912,6 @@ class Engine(Record):
     resident_first: bool
     dry: bool
     stepping: bool
-    keeps_host_copy: bool
     host: Node
     nodes: Vector[Node]
     # How many of them take views.
@@ -944,3 +962,9 @@ class Engine(Record):
     next_to_read: int
     reading: Vector[Reading]
     last_read: int
+    # The words of the lineage, and the position of the first, which is 0 if none is kept.
+    lineage: Vector[int]
+    lineage_start: int
+    # How many losses are being repaired, and the tasks that wait for that.
+    repairs: int
+    awaiting_repair: Vector[Mention]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from workbench.engine.constants import BUNDLED, PACKED, WRITES
+from workbench.engine.constants import BUNDLED, PACKED, RESTORES, WRITES
 from workbench.engine.language.containers import Vector
 from workbench.engine.language.primitives import WORD, load, store
 from workbench.engine.records import Bundle, Form, Piece, Region, Request, Row, Run, Task, Way
@@ -40,6 +40,10 @@ def after_row(request: Request, index: int) -> Row:
 
 def is_bundle(task: Task) -> bool:
     return task.request.accesses > 0 and mode_of(task.request, 0) & BUNDLED != 0
+
+
+def restores(request: Request) -> bool:
+    return request.accesses > 0 and mode_of(request, request.accesses - 1) & RESTORES != 0
 
 
 def bundle_of(task: Task) -> Bundle:

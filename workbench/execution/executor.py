@@ -38,6 +38,9 @@ from workbench.execution.loops.queues import PythonQueues
 from workbench.execution.loops.stepping import Stepper
 from workbench.execution.loops.workers import CpuWorker
 from workbench.execution.model_store import ModelStore, TuningStore
+from workbench.execution.recovery.checkpoints import Checkpoints
+from workbench.execution.recovery.replay import Replayer
+from workbench.execution.recovery.vault import Vault
 from workbench.execution.starting import load_engine
 from workbench.execution.tasks.callbacks import Callbacks
 from workbench.execution.tasks.ends import Awaiting
@@ -75,7 +78,6 @@ class Executor:
         mode: str | None,
         *,
         debug: bool = False,
-        keep_host_copy: bool = False,
     ) -> None:
         self.debug, self._joining = debug, threading.Lock()
         self.machine, self.cpus = machine, machine.cpus
@@ -92,12 +94,9 @@ class Executor:
             for node, device in machine.devices.items()
         }
         state = engine.state
-        state.dry, state.stepping, state.keeps_host_copy = (
-            mode == "dry",
-            mode == "step",
-            keep_host_copy,
-        )
-        needs_python = mode == "step" or debug or keep_host_copy
+        state.dry, state.stepping = mode == "dry", mode == "step"
+        state.lineage_start = int(not state.dry)
+        needs_python = mode == "step" or debug
         own = {} if needs_python else self.drivers
         self.ports: dict[int, Port] = {
             n: driver.open_port() for n, driver in own.items() if hasattr(driver, "open_port")
@@ -128,19 +127,25 @@ class Executor:
             mirrors=debug,
         )
         stores, jobs, drivers = self.registry.stores, submitter.jobs, self.drivers
+        vault = Vault(machine.spill_folder, stores)
+        self.checkpoints = checkpoints = Checkpoints(engine, vault)
         self._journal = journal = Journal(
-            engine, plans, log, submitter, stores, failures, machine.disk
+            engine, plans, log, submitter, stores, failures, machine.disk, checkpoints.keep_job
         )
         journal.publish_links()
+        replayer = Replayer(
+            engine, machine, plans, log, submitter, self.registry, vault, checkpoints
+        )
         self._membership = Membership(
-            machine, engine, drivers, plans, journal, stores, log, failures
+            machine, engine, drivers, plans, journal, stores, log, failures, replayer
         )
         self.planners, self.lose_device = self._membership.planners, self._membership.lose
         self.forget_plans = self._membership.forget_plans
         self.buffers = buffers = Buffers(drivers, self.ports, stores, plans.forms)
-        self._backups = Backups(Movers(drivers, stores, buffers), stores, log, journal, engine.poke)
+        movers = Movers(drivers, stores, buffers)
+        backups = Backups(movers, buffers, stores, vault, log)
         operations = Operations(
-            *(engine, machine, drivers, plans, jobs, stores, buffers, self._backups, errors),
+            *(engine, machine, drivers, plans, jobs, stores, buffers, backups, errors),
             on_lost=self.lose_device,
         )
         self._coordinator: Coordinator = Coordinator(
@@ -151,6 +156,7 @@ class Executor:
                 journal,
                 PythonQueues(machine, engine, drivers, operations),
                 self._membership,
+                checkpoints,
                 drivers,
                 jobs,
                 stores,
@@ -312,7 +318,7 @@ class Executor:
 
     def close(self, *, abandon: bool, exiting: bool = False) -> None:
         """Bring the data home and stop. With `abandon`, tasks that have not started are dropped."""
-        self.closing = True
+        self.closing = self.checkpoints.is_closing = True
         reason, known = "after Ctrl-C", self.waiting.has_reported_obstruction
         try:
             self.tags.abandon()
@@ -367,9 +373,9 @@ class Executor:
         self._coordinator.join()
         for threads in self._port_threads:
             threads.join()
-        self._backups.stop()
         self.catch_up()
         self._membership.close()
+        self.checkpoints.close()
         self.forget_plans()  # They may have memory on a device.
         self.callbacks.stop()
         self._save_models()

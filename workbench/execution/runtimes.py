@@ -57,10 +57,8 @@ class Runtime(HasCard):
     `scheduler` is `"dmdas"`, `"dmda"`, `"lws"`, `"prio"`, `"eager"` or a `wb.Policy`.
 
     `memory_limit` is bytes or text such as `"512MiB"` for each device, or a dict by node. Under a
-    limit on `"host"`, `wb.zeros` and its like spill to `spill_folder`.
-
-    With `keep_host_copy=True`, a task on a device ends only once its results are on the host too,
-    so the loss of a remote worker loses no data.
+    limit on `"host"`, `wb.zeros` and its like spill to `spill_folder`. A cluster's checkpoints go
+    there too.
 
     With `mode="step"` nothing runs in the background: `step()` and waits run the tasks on their own
     thread. With `mode="dry"` kernels are skipped, to time the runtime alone.
@@ -79,7 +77,6 @@ class Runtime(HasCard):
         spill_folder: str | os.PathLike[str] | None = None,
         bind: bool | Sequence[int] = False,
         mode: str | None = None,
-        keep_host_copy: bool = False,
         remote: Any = None,
         debug: bool = False,
     ) -> None:
@@ -92,8 +89,6 @@ class Runtime(HasCard):
         if mode not in (None, "step", "dry"):
             raise ValueError(f"There is no mode {mode!r}. Use 'step' or 'dry', or leave it out.")
         refuse_in_kernel("start a runtime")
-        if not isinstance(keep_host_copy, bool):
-            raise TypeError(f"keep_host_copy= is True or False, not {keep_host_copy!r}.")
         if not isinstance(debug, bool):
             raise TypeError(f"debug= is True or False, not {debug!r}.")
         if debug and remote is not None:
@@ -110,9 +105,7 @@ class Runtime(HasCard):
             machine = Topology(
                 len(cores), chosen, memory_limit, spill_folder, problems, standby(devices)
             )
-            self._executor = Executor(
-                machine, policy, cores, mode, debug=debug, keep_host_copy=keep_host_copy
-            )
+            self._executor = Executor(machine, policy, cores, mode, debug=debug)
             self._executor.cleanup.push(cleanup.pop_all())
         self._watched = Watched(self._executor)
         open_runtimes.append(self)

@@ -62,11 +62,14 @@ class Topology:
         # The node of all that `wb.open` opens, which joins at the first call.
         self.files_node: int | None = None
         self.chunk_cache: ChunkCache | None = None
+        given = None if spill_folder is None else _checked(spill_folder)
+        # Not the temporary folder, which is often in memory.
+        self.spill_folder: Callable[[], Path] = lambda: given or writable_cache_folder() / "spill"
         if "host" in limits:
-            self.disk = disk = Disk(_spill_folder(spill_folder), limits.get("disk"))
+            self.disk = disk = Disk(self.spill_folder(), limits.get("disk"))
             self.infos.append(NodeInfo(DISK, disk.hardware, disk.capacity, limits.get("disk")))
             self.nodes.append(Node(DISK, 0, None, self.infos[-1].make))
-        elif spill_folder is not None or "disk" in limits:
+        elif "disk" in limits or (given and not any(device.perishable for device in devices)):
             raise ValueError(
                 "Data spills to the disk only under a limit on the host. Add one, as in "
                 "`memory_limit={'host': '8GiB'}`."
@@ -164,10 +167,7 @@ def _limit(device: Device, given: int | None) -> int:
     return min(given or int(SHARE_OF_FREE * device.free_bytes()), device.capacity)
 
 
-def _spill_folder(given: str | os.PathLike[str] | None) -> Path:
-    if given is None:
-        # Not the temporary folder, which is often in memory.
-        return writable_cache_folder() / "spill"
+def _checked(given: str | os.PathLike[str]) -> Path:
     folder = Path(given).expanduser()
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise ValueError(f"spill_folder={str(folder)!r} is no folder that can be written. Make it.")

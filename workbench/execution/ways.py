@@ -117,6 +117,20 @@ class Plans:
                 self.by_id[ways.record.id] = self._known[key] = ways
             return self._known[key]
 
+    def for_repair(self, ways: Ways, alike: Mapping[int, int]) -> Ways:
+        """Return a plan with no rivals, in which each node runs what its like does in `ways`."""
+        with self.lock:
+            works = {node: ways.works[like] for node, like in alike.items()}
+            forms = {node: ways.forms[node] for node in alike if node in ways.forms}
+            made = self.get(works, forms, is_bound=False, is_shared=ways.is_shared, contest=ways)
+            made.record.follows_data, made.record.repairs = ways.record.follows_data, True
+            for node, like in alike.items():
+                ours, theirs = made.record.ways[node], ways.record.ways[like]
+                ours.template, ours.strided = theirs.template, theirs.strided
+                made.origins[node] = ways.origins.get(like, like)
+            self.publish(made)
+            return made
+
     def front_for(self, rivals: Sequence[Ways]) -> Ways:
         """Return the plan that places tasks which any of these may then run."""
         with self.lock:
@@ -143,10 +157,12 @@ class Plans:
         return ctypes.addressof(words)
 
     def _tidy(self) -> None:
-        """Forget those that no call and no task has."""
+        """Forget those that no call, no task and no entry of the lineage has."""
         if len(self._known) >= self._tidy_at and not self.are_all_needed():
             for key in list(self._known):
-                if sys.getrefcount(self._known[key]) == 3 and not self._known[key].record.tasks:
+                record = self._known[key].record
+                is_used = record.tasks or 0 < self._engine.state.lineage_start <= record.logged_at
+                if sys.getrefcount(self._known[key]) == 3 and not is_used:
                     del self.by_id[self._known.pop(key).record.id]
             self._tidy_at = max(2 * len(self._known), _FEWEST_TO_TIDY)
 

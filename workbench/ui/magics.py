@@ -55,6 +55,7 @@ def _parse_codelet_line(line: str) -> dict[str, Any]:
     parser.add_argument("--libraries", nargs="+", action="extend")
     parser.add_argument("--build-options", action="append")
     parser.add_argument("--no-bounds-check", dest="bounds_check", action="store_false")
+    parser.add_argument("--repeatable", action=argparse.BooleanOptionalAction)
     for option in _PHRASES:
         parser.add_argument(option, nargs="+", action="extend")
     try:

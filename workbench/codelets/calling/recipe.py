@@ -26,6 +26,7 @@ from workbench.codelets.parallel.translated import Translated
 from workbench.codelets.parallel.tree import Program
 from workbench.codelets.parallel.variant import ParallelVariant, translation_of
 from workbench.codelets.python.functions import FunctionVariant
+from workbench.codelets.python.repeating import runs_once
 from workbench.codelets.python.returned import call_for_value
 from workbench.codelets.python.values import is_on_gpu, with_own_streams
 from workbench.codelets.remote.launchers import launcher_for
@@ -109,8 +110,11 @@ class Recipe:
         )
         self._templates = {node: template for node, template in made if template}
         self.scalars = bytes(scalars)
+        nodes = plan.executor.machine.nodes
+        perishable = {plan.variants[node] for node in self.choices if nodes[node].perishable}
+        self.runs_once = any(map(runs_once, perishable))
         # Whether its tasks need a job: to run, to explain a verdict, or to keep a script alive.
-        self.needs_python = bool(self.call or self.compiled) or any(
+        self.needs_python = bool(self.call or self.compiled or self.runs_once) or any(
             node not in self._templates or getattr(plan.variants[node], "yields", False)
             for node in self.launchers
         )
@@ -170,6 +174,7 @@ class Recipe:
                 contest=contest,
             )
         self._ways[key].record.passes = self.costs.passes
+        self._ways[key].record.runs_once |= self.runs_once
         return self._ways[key]
 
     def by_kind(self) -> Iterator[Recipe]:

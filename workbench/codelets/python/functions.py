@@ -38,7 +38,7 @@ from workbench.errors import CompileError
 from workbench.modes import Mode, Reducer, as_declared, split
 
 RETURNS_A_VALUE = "Such a kernel cannot return a value. Write results to a wb.W or wb.RW argument."
-_SETTINGS = ("rules", "layouts", "concurrent", "bounds_check")
+_SETTINGS = ("rules", "layouts", "concurrent", "bounds_check", "repeatable")
 
 
 class _Built(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.codelets.calling.arguments import Arguments, Slot
+from workbench.codelets.calling.arguments import Arguments, Slot, arrays_in
 from workbench.codelets.calling.launchers import launch_nothing, make_call, make_launcher
 from workbench.codelets.calling.python_calls import call_on_buffers
 from workbench.codelets.calling.stage_launchers import stage_launcher
@@ -55,7 +55,9 @@ def _make(
         launcher, words = make_launcher(arguments, node, rules)
     if launcher is launch_nothing:
         return launcher, words
-    given = list(arguments.values.values())
+    # The lineage may keep a launcher for long, which must then keep no handle.
+    pairs = zip(arguments.plan.usage.parameters.values(), arguments.values.values(), strict=True)
+    given = [value for own, value in pairs if type(value) is Late or not arrays_in(own, value)]
     pickled = partial(_pickled, launcher, entry or variant, variant, given)
     if Late in map(type, given):
         return partial(_run_late, code, pickled), words

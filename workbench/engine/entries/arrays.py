@@ -55,6 +55,9 @@ def cut_piece(engine: Engine, root: Root, piece: Piece, axis: int, position: int
     fragment.uses, fragment.awaited_by = piece.uses, piece.awaited_by
     fragment.uses_on_host, fragment.uses_on_devices = piece.uses_on_host, piece.uses_on_devices
     fragment.has_moved, fragment.has_left_home = piece.has_moved, piece.has_left_home
+    fragment.is_logged, fragment.kept_at = piece.is_logged, piece.kept_at
+    fragment.borrowed_at, fragment.repair = piece.borrowed_at, piece.repair
+    copy_bytes(fragment.keeper.address, piece.keeper.address, piece.keeper.BYTES)
     if piece.is_stale:
         mark_stale(fragment, root)
     fragment.readers.assign(piece.readers)
@@ -78,7 +81,7 @@ def join_pieces(engine: Engine, root: Root, sweep: int) -> bool:
     first = last = piece = root.whole.runs[0].first
     while piece:
         is_used = piece.writer.serial != sweep or piece.readers.size > 0 or piece.reducing
-        is_special = piece.poison != 0 or piece.holders.size > 0
+        is_special = piece.poison != 0 or piece.holders.size > 0 or piece.repair != 0
         differs = (piece.written == 0) != (first.written == 0)
         differs |= not piece.written and piece.was_invalidated != first.was_invalidated
         if is_used or is_special or differs:
@@ -88,7 +91,7 @@ def join_pieces(engine: Engine, root: Root, sweep: int) -> bool:
     root.spare, first.next, first.nbytes = first.next, Piece(0), root.nbytes
     copy_bytes(first.box, root.whole.box, 2 * root.ndim * WORD)
     root.stale.size = 0
-    first.is_stale = first.is_listed = first.has_left_home = False
+    first.is_stale = first.is_listed = first.has_left_home = first.is_logged = False
     root.joins += 1
     root.whole.joins = root.joins
     return True

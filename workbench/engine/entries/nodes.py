@@ -114,8 +114,8 @@ def have_all_sunk(engine: Engine) -> bool:
 
 
 @transition
-def recover(engine: Engine, cause: int) -> None:
-    recovery.recover(engine, cause)
+def recover(engine: Engine, repair: int) -> None:
+    recovery.recover(engine, repair)
 
 
 @transition
@@ -182,3 +182,5 @@ def free_memory(engine: Engine) -> None:
     engine.prospects.release()
     engine.mail.release()
     engine.journal.release()
+    engine.lineage.release()
+    engine.awaiting_repair.release()

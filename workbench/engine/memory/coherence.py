@@ -17,9 +17,9 @@ from workbench.engine.memory.holders import (
     plan_fill,
     spell_out,
 )
+from workbench.engine.memory.keeping import overwrite_home
 from workbench.engine.memory.operations import (
-    is_pending,
-    mention,
+    add_user,
     new_operation,
     release,
     route,
@@ -28,19 +28,6 @@ from workbench.engine.memory.operations import (
 )
 from workbench.engine.records import Copy, Engine, Node, Operation, Piece, Region
 from workbench.engine.walks import contains, pieces, start, stop
-
-
-def add_user(piece: Piece, user: Operation) -> None:
-    users = piece.users
-    if users.size == users.capacity:
-        kept = 0
-        for index in range(users.size):
-            if is_pending(users[index]):
-                users.move(kept, index)
-                kept += 1
-        users.resize(2 * kept)
-        users.size = kept
-    mention(users.add(), user)
 
 
 def is_in_pinned_memory(copy: Copy) -> bool:
@@ -78,6 +65,8 @@ def _send(engine: Engine, it: Operation) -> None:
     elif ends == target:
         # The host's memory may be written only as it lands.
         it.follows, it.leads = not node.is_perishable, False
+    if target.is_home and target.root.logged_at:
+        overwrite_home(engine, it)
     for piece in pieces(it.runs):
         filler = filler_of(find(piece, source))
         if filler:
@@ -125,7 +114,7 @@ def _move_all(engine: Engine, source: Copy, target: Copy, region: Region, saves:
     _send(engine, it)
 
 
-def _unpack(engine: Engine, piece: Piece, node: Node, saves: Copy) -> None:
+def unpack(engine: Engine, piece: Piece, node: Node, saves: Copy) -> None:
     """See that a piece is valid somewhere in the usual layout."""
     source = nearest(piece, node).copy
     if source.form:
@@ -143,7 +132,7 @@ def fetch(engine: Engine, region: Region, target: Copy, saves: Copy) -> None:
     for piece in pieces(region.runs):
         if _is_wanted(engine, piece, target, saves):
             spell_out(piece, target.root)
-            _unpack(engine, piece, node, saves)
+            unpack(engine, piece, node, saves)
         if not _is_wanted(engine, piece, target, saves):
             is_uniform &= not piece.nbytes
             continue
@@ -212,7 +201,7 @@ def give_up_forms(engine: Engine, region: Region, written: Piece) -> None:
         ):
             for piece in pieces(other.region.runs):
                 if piece.nbytes:
-                    _unpack(engine, piece, other.node, Copy(0))
+                    unpack(engine, piece, other.node, Copy(0))
             for piece in pieces(other.region.runs):
                 if piece.nbytes:
                     find(piece, other).is_planned = False

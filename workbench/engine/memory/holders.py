@@ -63,6 +63,13 @@ def _is_settled(holder: Holder) -> bool:
     return holder.is_planned and holder.is_actual and not is_pending(holder.filler)
 
 
+def is_safe_at_home(piece: Piece) -> bool:
+    for holder in piece.holders:
+        if holder.copy.is_home:
+            return _is_settled(holder)
+    return not piece.holders.size
+
+
 def filler_of(holder: Holder) -> Operation:
     return holder.filler.operation if holder and is_pending(holder.filler) else Operation(0)
 
@@ -75,6 +82,7 @@ def plan_fill(piece: Piece, copy: Copy, filler: Operation) -> None:
 
 def plan_write(piece: Piece, copy: Copy, writer: Operation) -> None:
     spell_out(piece, copy.root)
+    piece.is_logged, piece.kept_at = False, 0
     for holder in piece.holders:
         holder.is_planned = False
     plan_fill(piece, copy, writer)
@@ -152,21 +160,14 @@ def nearest(piece: Piece, node: Node) -> Holder:
     return best
 
 
-def is_lasting(engine: Engine, node: Node) -> bool:
-    """Say whether the user wants all data kept where no loss can reach it, and this is so."""
-    return engine.keeps_host_copy and (node.index == HOST or not node.workers)
-
-
 def depends_on(engine: Engine, piece: Piece, copy: Copy) -> bool:
-    """Say whether `piece` would be lost with `copy`, or be left on no lasting node."""
+    """Say whether `piece` would be lost with `copy`."""
     if not piece.holders.size or not is_valid(piece, copy):
         return False
-    must_last = is_lasting(engine, copy.node) and is_lasting(engine, copy.root.home.node)
     for other in piece.holders:
         # Another form may be less exact than what it was converted from.
         is_as_good = other.copy != copy and (bool(copy.form) or not other.copy.form)
-        lasts = not must_last or is_lasting(engine, other.copy.node)
-        if is_as_good and lasts and _is_settled(other):
+        if is_as_good and _is_settled(other):
             return False
     return True
 

@@ -7,7 +7,7 @@ from workbench.engine.language.primitives import ensure
 from workbench.engine.language.records import create
 from workbench.engine.mail import wake_python
 from workbench.engine.memory.pins import pin
-from workbench.engine.records import Awaited, Copy, Engine, Node, Operation, Queue, Task
+from workbench.engine.records import Awaited, Copy, Engine, Node, Operation, Piece, Queue, Task
 from workbench.engine.sync import notify_all, notify_one
 from workbench.engine.tasks.states import (
     count_as_issued,
@@ -31,7 +31,7 @@ def new_operation(engine: Engine, action: Action, node: Node, lane: Lane) -> Ope
     it.is_measured = it.backs_up = it.is_first = False
     it.after.size = it.followers.size = it.runs.size = it.box.size = 0
     it.blockers = it.unlanded = it.error = it.start = it.end = it.worker = it.nbytes = 0
-    it.mark = it.staged_at = it.parts = 0
+    it.mark = it.staged_at = it.parts = it.entry = 0
     it.planned, it.expected, it.expected_end = engine.now, 0.0, 0.0
     return it
 
@@ -59,6 +59,19 @@ def is_pending(awaited: Awaited) -> bool:
 
 def mention(awaited: Awaited, it: Operation) -> None:
     awaited.operation, awaited.serial = it, it.serial if it else 0
+
+
+def add_user(piece: Piece, user: Operation) -> None:
+    users = piece.users
+    if users.size == users.capacity:
+        kept = 0
+        for index in range(users.size):
+            if is_pending(users[index]):
+                users.move(kept, index)
+                kept += 1
+        users.resize(2 * kept)
+        users.size = kept
+    mention(users.add(), user)
 
 
 def _line_up(it: Operation, earlier: Operation, is_input: bool) -> bool:

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from workbench.engine.constants import GATHERED, HOST, READS, WRITES, Action, Kind, Lane
 from workbench.engine.memory.binding import touch
-from workbench.engine.memory.coherence import add_user, give_up_forms, make_valid
+from workbench.engine.memory.coherence import give_up_forms, make_valid
 from workbench.engine.memory.copies import lies_at_home
 from workbench.engine.memory.holders import (
     filler_of,
     find,
     forget,
-    is_lasting,
     known_copy,
-    note_fill,
     note_write,
-    plan_fill,
     plan_write,
 )
-from workbench.engine.memory.operations import is_pending, new_operation, wait_for
-from workbench.engine.records import Engine, Node, Operation, Region, Task
+from workbench.engine.memory.lineage import is_logging, log_inputs, log_kernel, spare_home
+from workbench.engine.memory.operations import add_user, is_pending, new_operation, wait_for
+from workbench.engine.records import Engine, Node, Operation, Task
 from workbench.engine.walks import mode_of, pieces, region_of, takes_strides
 
 
@@ -37,6 +35,8 @@ def is_at_rest(task: Task, host: Node) -> bool:
             continue
         for piece in pieces(region.runs):
             if piece.holders.size or piece.users.size:
+                return False
+            if piece.borrowed_at and mode_of(request, access) & WRITES:
                 return False
         if is_gathered:
             region.valid_in, region.valid_at = region.root.home, region.root.changes
@@ -63,6 +63,8 @@ def _plan_read(engine: Engine, task: Task, node: Node, access: int, is_user: boo
     gathered, is_there = mode_of(task.request, access) & GATHERED != 0, True
     if gathered and known_copy(region) == copy:
         return
+    if is_logging(engine, node):
+        log_inputs(engine, region, node)
     make_valid(engine, region, copy)
     for piece in pieces(region.runs):
         filler = filler_of(find(piece, copy))
@@ -77,17 +79,19 @@ def _plan_read(engine: Engine, task: Task, node: Node, access: int, is_user: boo
         region.valid_in, region.valid_at = copy, region.root.changes
 
 
-def _wait_for_users(engine: Engine, task: Task, node: Node, region: Region) -> None:
+def _wait_for_users(engine: Engine, task: Task, node: Node, access: int) -> None:
+    region = region_of(task.request, access)
+    is_at_home = task.uses[access].copy.is_home
+    if region.root.logged_at:
+        spare_home(engine, task, access)
     for piece in pieces(region.runs):
+        if is_at_home and is_pending(piece.keeper):
+            wait_for(_launch_of(engine, task, node), piece.keeper.operation, False)
         if engine.has_forms:
             give_up_forms(engine, region, piece)
         for user in piece.users:
-            if is_pending(user):
+            if is_pending(user) and user.serial != piece.keeper.serial:
                 wait_for(_launch_of(engine, task, node), user.operation, False)
-
-
-def is_backed_up(engine: Engine, launch: Operation, region: Region) -> bool:
-    return bool(launch) and launch.backs_up and is_lasting(engine, region.root.home.node)
 
 
 def plan_writes(engine: Engine, task: Task) -> None:
@@ -104,8 +108,8 @@ def plan_writes(engine: Engine, task: Task) -> None:
                     piece.users.size = 0
                     if writer:
                         add_user(piece, writer)
-                    if is_backed_up(engine, writer, region):
-                        plan_fill(piece, region.root.home, writer)
+                        piece.is_logged = writer.entry != 0
+                        piece.kept_at = writer.entry * writer.backs_up
 
 
 def note_writes(engine: Engine, task: Task) -> None:
@@ -116,8 +120,6 @@ def note_writes(engine: Engine, task: Task) -> None:
             for piece in pieces(region.runs):
                 if piece.nbytes:
                     note_write(piece, copy, task.serial)
-                    if is_backed_up(engine, task.launch, region):
-                        note_fill(piece, region.root.home, task.launch.end, engine.now)
 
 
 def plan_data(engine: Engine, task: Task, node: Node) -> None:
@@ -127,7 +129,11 @@ def plan_data(engine: Engine, task: Task, node: Node) -> None:
         if _reads(engine, task, access):
             _plan_read(engine, task, node, access, is_user)
     # Writes come last, since the same data may be given twice with different modes.
+    writes = False
     for access in range(request.accesses):
         if mode_of(request, access) & WRITES:
-            _wait_for_users(engine, task, node, region_of(request, access))
+            writes = True
+            _wait_for_users(engine, task, node, access)
+    if writes and request.kind == Kind.KERNEL and is_logging(engine, node):
+        log_kernel(engine, task)
     plan_writes(engine, task)

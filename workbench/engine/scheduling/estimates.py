@@ -28,7 +28,7 @@ def width(engine: Engine, task: Task) -> float:
 def _guess(engine: Engine, task: Task, node: Node) -> float:
     """Go by the nodes that have been timed, or else by the task's flops and bytes."""
     request, on_one_core, nbytes = task.request, -1.0, 0
-    for index in range(request.plan.ways.size):
+    for index in range(engine.nodes.size):  # A plan has a way for a node before that has joined.
         way = likely_way(request, index)
         if way.is_open and way.expected >= 0 and (way.has_run_natively or not is_in_doubt(way)):
             scaled = way.expected * engine.nodes[index].speed

@@ -14,6 +14,7 @@ from workbench.engine.constants import (
     Kind,
     Letter,
     Note,
+    Origin,
     Stage,
     State,
 )
@@ -24,6 +25,7 @@ from workbench.engine.memory.copies import drop_spares, note_allocation, remove_
 from workbench.engine.memory.eviction import let_go, save
 from workbench.engine.memory.files import may_write_file
 from workbench.engine.memory.holders import filler_of, find, nearest, note_fill, tidy
+from workbench.engine.memory.keeping import amend
 from workbench.engine.memory.operations import land_later, spread_failure, unblock
 from workbench.engine.memory.pins import set_leaving, unpin
 from workbench.engine.memory.planning import note_writes
@@ -56,7 +58,8 @@ def complete(engine: Engine, it: Operation) -> None:
     it.stage = Stage.ENDED
     node.flying -= 1
     if node.is_sinking:
-        if it.error or not (it.action == Action.TRANSFER or it.backs_up):
+        # One with no end was never enqueued.
+        if it.error or not it.end or not (it.action == Action.TRANSFER or it.backs_up):
             it.unlanded += 1  # It will be taken back.
         if not node.flying:
             post(engine, Letter.SUNK, node.index, 0)
@@ -133,6 +136,8 @@ def _land_launch(engine: Engine, it: Operation) -> None:
         stage(engine, task)
         return
     end_kernel(engine, it.node)
+    if it.error or it.is_spoiled:
+        amend(engine, it, Origin.SPOILED)
     if it.is_spoiled or (not task.unfinished and not task.is_suspect and find_cause(engine, task)):
         task.error, task.row.worker = task.error or (0 if it.end else SKIPPED), -1
     else:

@@ -6,10 +6,9 @@ that is taken back needs: each piece returns to the copies that it actually has.
 
 from __future__ import annotations
 
-from workbench.engine.constants import PENDING, TAKEN_BACK, Action, Kind, Stage, State
+from workbench.engine.constants import PENDING, TAKEN_BACK, Action, Kind, Origin, Stage, State
 from workbench.engine.heaps import take
 from workbench.engine.memory.binding import drop_copies
-from workbench.engine.memory.coherence import add_user
 from workbench.engine.memory.copies import remove_copies
 from workbench.engine.memory.holders import (
     enter,
@@ -18,12 +17,19 @@ from workbench.engine.memory.holders import (
     plan_fill,
     tidy,
 )
-from workbench.engine.memory.operations import append
+from workbench.engine.memory.keeping import amend
+from workbench.engine.memory.operations import add_user, append
 from workbench.engine.memory.planning import plan_writes
 from workbench.engine.records import Copy, Engine, Node, Operation, Queue, Root, Task
 from workbench.engine.scheduling.landing import end_kernel, recycle, resume_sweep
 from workbench.engine.scheduling.placement import take_from_pool
-from workbench.engine.tasks.states import count_as_unissued, leave_node, move, send_back
+from workbench.engine.tasks.states import (
+    advance_later,
+    count_as_unissued,
+    leave_node,
+    move,
+    send_back,
+)
 from workbench.engine.walks import pieces, region_of
 
 
@@ -60,13 +66,14 @@ def drop_queued(queue: Queue, node: Node) -> None:
 def _withdraw(engine: Engine, it: Operation) -> None:
     was_issued = it.stage != Stage.PLANNED
     if it.action == Action.LAUNCH:
+        amend(engine, it, Origin.VOID)
         task = it.task
         if was_issued:
             end_kernel(engine, it.node)
         count_as_unissued(task)
         task.launch = Operation(0)
         if task.request.kind == Kind.KERNEL:
-            task.started = False
+            task.started, task.logged_at = False, 0
             task.row.status, task.row.start, task.row.worker = PENDING, 0, -1
         _take_back(engine, task)
     elif was_issued and it.runs.size and not it.target.is_stray:
@@ -109,21 +116,55 @@ def _plan_again(engine: Engine, it: Operation) -> None:
             plan_fill(piece, it.target, it)
 
 
-def _poison_the_missing(engine: Engine, root: Root, cause: int) -> None:
+def _find_the_missing(engine: Engine, root: Root, repair: int) -> None:
     for piece in pieces(root.whole.runs):
         is_missing = (
             not nearest(piece, engine.host) if piece.holders.size else root.home.node.is_lost
         )
         if is_missing and piece.nbytes:
-            piece.holders.size = 0
-            root.has_lost_data |= not piece.poison
-            piece.poison, piece.spoiled_by_peer = piece.poison or cause, 0
-            engine.any_poison = root.has_had_poison = True
+            piece.holders.size = piece.spoiled_by_peer = 0
+            piece.repair = piece.repair or (0 if piece.poison else repair)
+            root.has_lost_data |= piece.repair == repair
         tidy(piece)
 
 
-def recover(engine: Engine, cause: int) -> None:
-    """Forget the nodes that have sunk. `cause` becomes the poison of what was only there."""
+def end_repair(engine: Engine, repair: int, cause: int) -> None:
+    """`cause` becomes the poison of what is still missing."""
+    root = engine.roots.first
+    while root:
+        for piece in pieces(root.whole.runs):
+            if piece.repair == repair:
+                piece.repair, piece.is_logged = 0, False
+                root.has_lost_data |= not piece.poison
+                piece.poison = piece.poison or cause
+                engine.any_poison = root.has_had_poison = True
+        root = root.next
+    engine.repairs -= 1
+    engine.active -= 1
+    engine.changes += 1
+    for each in engine.awaiting_repair:
+        if each.task.serial == each.serial:
+            each.task.unissued -= 1
+            advance_later(engine, each.task)
+    engine.awaiting_repair.size = 0
+
+
+def _return_lineage_to_actual(root: Root) -> None:
+    """Whatever has reached a perishable node has an entry. The rest gets one before it does."""
+    for piece in pieces(root.whole.runs):
+        piece.is_logged, piece.kept_at = piece.is_logged and piece.repair != 0, 0
+        for holder in piece.holders:
+            piece.is_logged |= holder.is_actual and holder.copy.node.is_perishable
+
+
+def recover(engine: Engine, repair: int) -> None:
+    """Forget the nodes that have sunk. What was only there awaits the end of this repair."""
+    engine.repairs += 1
+    engine.active += 1  # So no wait sees a standstill.
+    root = engine.roots.first
+    while root:
+        _return_lineage_to_actual(root)
+        root = root.next
     for node in engine.nodes:
         if node.is_sinking:
             node.is_sinking, node.is_lost, node.is_retiring = False, True, False
@@ -153,7 +194,7 @@ def recover(engine: Engine, cause: int) -> None:
     reconsider(engine, True)
     root = engine.roots.first
     while root:
-        _poison_the_missing(engine, root, cause)
+        _find_the_missing(engine, root, repair)
         for node in engine.nodes:
             if node.is_lost:
                 remove_copies(engine, root, node)

@@ -23,6 +23,7 @@ from workbench.engine.memory.binding import (
     uses_views,
 )
 from workbench.engine.memory.eviction import retire, unstick
+from workbench.engine.memory.lineage import is_logging
 from workbench.engine.memory.next_use import unlink_uses
 from workbench.engine.memory.operations import new_operation, release, route
 from workbench.engine.memory.planning import is_at_rest, note_writes, plan_data
@@ -30,7 +31,7 @@ from workbench.engine.memory.spans import address_in
 from workbench.engine.records import Engine, Node, Task, Template
 from workbench.engine.scheduling.estimates import missing_bytes
 from workbench.engine.scheduling.rivals import choose_rival
-from workbench.engine.tasks.poison import is_spoiled, obstacle
+from workbench.engine.tasks.poison import awaits_repair, is_spoiled, obstacle
 from workbench.engine.tasks.states import (
     advance_later,
     finish,
@@ -59,10 +60,11 @@ def _leave(engine: Engine, task: Task) -> None:
 def is_fit_to_start(engine: Engine, task: Task) -> bool:
     """If something has changed since it was offered, end it or send it back, and say no."""
     cause = obstacle(engine, task) if task.request.kind == Kind.KERNEL else 0
-    if not cause and not task.unissued:
+    must_wait = task.unissued != 0 or awaits_repair(engine, task)
+    if not cause and not must_wait:
         return True
     _leave(engine, task)
-    if task.unissued or (task.unfinished and not task.cause):  # One may yet clear the poison.
+    if must_wait or (task.unfinished and not task.cause):  # One may yet clear the poison.
         send_back(engine, task)
     else:
         task.cause = cause
@@ -117,9 +119,10 @@ def _plan(engine: Engine, node: Node, task: Task) -> None:
         node.launched_time += task.estimate
     if task.request.kind == Kind.KERNEL and node.index != HOST:
         launch = task.launch = new_operation(engine, Action.LAUNCH, node, Lane.KERNELS)
-        route(engine, launch, _needs_python(engine, task, node))
+        runs_once = task.request.plan.runs_once or is_bundle(task)
+        launch.backs_up = runs_once and is_logging(engine, node) and _writes(task)
+        route(engine, launch, launch.backs_up or _needs_python(engine, task, node))
         launch.task, task.started = task, True
-        launch.backs_up = engine.keeps_host_copy and _writes(task)
         launch.leads = not launch.backs_up
     elif task.request.kind == Kind.KERNEL:
         mark_packed(task.request)
@@ -200,7 +203,8 @@ def start(engine: Engine, node: Node, task: Task) -> bool:
 def resume(engine: Engine, node: Node, task: Task) -> None:
     """Go on with a task whose buffers have been made."""
     move(task, State.QUEUED)
-    if task.unissued or (task.request.kind == Kind.KERNEL and obstacle(engine, task)):
+    must_wait = task.unissued != 0 or awaits_repair(engine, task)
+    if must_wait or (task.request.kind == Kind.KERNEL and obstacle(engine, task)):
         drop_copies(engine, task)
         is_fit_to_start(engine, task)
     else:
@@ -211,6 +215,9 @@ def start_errand(engine: Engine, task: Task) -> None:
     """It joins a queue only if it needs room, or if a copy that it finds may have no buffer yet."""
     request = task.request
     node, root = engine.nodes[request.plan.only], region_of(request, 0).root
+    if awaits_repair(engine, task):  # A sweep that was waiting for a write-back.
+        send_back(engine, task)
+        return
     if request.kind == Kind.RETIRE:
         retire(engine, region_of(request, 0))
     if request.kind == Kind.RETIRE or node.is_closed:

@@ -26,7 +26,15 @@ from workbench.engine.tasks.examining import examine
 from workbench.engine.tasks.frames import changes_data
 from workbench.engine.tasks.lifecycle import advance
 from workbench.engine.tasks.states import may_follow, move
-from workbench.engine.walks import add_to_mode, after_row, mode_of, pieces, region_of, scalars_of
+from workbench.engine.walks import (
+    add_to_mode,
+    after_row,
+    mode_of,
+    pieces,
+    region_of,
+    restores,
+    scalars_of,
+)
 
 # Readers that have ended matter only to the log, which keeps the edges of about this many.
 _READERS_KEPT = 8192
@@ -50,7 +58,7 @@ def new_task(engine: Engine, request: Request) -> Task:
     task.serial, task.rank = engine.serial, -request.priority if engine.by_priority else 0
     task.position, task.is_in_frame = engine.statement or task.serial, False
     task.successors.size = task.excluded.size = task.unfinished = task.unissued = task.depth = 0
-    task.cause = task.error = task.losses = task.options = 0
+    task.cause = task.error = task.losses = task.options = task.logged_at = 0
     task.failed = task.started = task.issued = task.watched = task.announced = False
     task.commutes = task.has_turn = task.avoids_views = task.is_suspect = False
     task.node, task.estimate = Node(0), 0.0
@@ -207,9 +215,10 @@ def admit(engine: Engine, request: Request) -> int:
             task.cause = row.cause
     if request.kind == Kind.KERNEL and request.plan.ways[HOST].strided:
         keep_apart(task.request)
-    for access in range(request.accesses):
+    in_turn = request.accesses - restores(request)
+    for access in range(in_turn):
         _use_region(engine, task, access)
-    for access in range(request.accesses):
+    for access in range(in_turn):
         root = region_of(request, access).root
         root.writes += mode_of(request, access) & (WRITES | MERGING) == WRITES
         if changes_data(request, access):

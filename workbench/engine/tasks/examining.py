@@ -21,6 +21,7 @@ from workbench.engine.constants import (
     PAGE_ROWS,
     READS,
     REFUSALS,
+    RESTORES,
     UNWRITTEN,
     WRITES,
     Kind,
@@ -55,10 +56,12 @@ def _check(engine: Engine, request: Request, region: Region, mode: int, piece: P
 
 
 def _check_region(request: Request, region: Region, mode: int) -> int:
-    if region.root.given_back:
+    if region.root.given_back and not mode & RESTORES:
         return GIVEN_BACK
     if min(region.joins, region.base.joins) < region.root.joins:
         return OUTDATED
+    if mode & RESTORES:
+        return 0
     if region.root.is_gathered and changes_order(request, mode):
         return NEEDS_DISPERSE
     return NEEDS_GATHER if wants_gathering(request, region, mode) else 0
@@ -76,6 +79,8 @@ def examine(engine: Engine, request: Request) -> int:
         refusal = _check_region(request, region, mode)
         if refusal:  # The runs of an outdated region lead nowhere.
             return refusal - REFUSALS * access
+        if mode & RESTORES:
+            continue
         if request.kind in (Kind.GATHER, Kind.DISPERSE) and region.root.crowded:
             region = region.root.crowded
             notes += region.root.stand_in.readers.size + 1

@@ -36,7 +36,7 @@ from workbench.engine.scheduling.rivals import front_of, rival_of
 from workbench.engine.scheduling.starting import is_fit_to_start, start_errand
 from workbench.engine.tasks.commute import set_owner, take_turn
 from workbench.engine.tasks.frames import hold_back, note_begun
-from workbench.engine.tasks.poison import close_groups, find_cause, spoil
+from workbench.engine.tasks.poison import awaits_repair, close_groups, find_cause, spoil
 from workbench.engine.tasks.states import (
     end_later,
     finish,
@@ -45,7 +45,7 @@ from workbench.engine.tasks.states import (
     move,
     report_progress,
 )
-from workbench.engine.walks import bundle_of, is_bundle, mode_of, pieces, region_of
+from workbench.engine.walks import bundle_of, is_bundle, mode_of, pieces, region_of, restores
 
 
 def offer(engine: Engine, task: Task) -> None:
@@ -69,6 +69,13 @@ def _may_go_on(engine: Engine, task: Task) -> bool:
         return False
     # A predecessor may yet clear the poison.
     if task.unfinished and (task.commutes or find_cause(engine, task)):
+        return False
+    if engine.repairs and task.unfinished and restores(task.request):
+        return False  # It must end as it lands, before another loss can come between.
+    if awaits_repair(engine, task):
+        mention = engine.awaiting_repair.add()
+        mention.task, mention.serial = task, task.serial
+        task.unissued += 1
         return False
     return not (engine.frames and hold_back(engine, task)) and take_turn(task)
 
@@ -111,10 +118,11 @@ def advance(engine: Engine, task: Task) -> None:
         _grant(engine, task)
 
 
-def _drop_job(engine: Engine, token: int) -> None:
+def _drop_job(engine: Engine, token: int, logged_at: int) -> None:
     if token:
-        begin_note(engine, Note.DROPPED, 1)
+        begin_note(engine, Note.DROPPED, 2)
         engine.journal.append(token)
+        engine.journal.append(logged_at)
 
 
 def note_miss(engine: Engine, cause: int) -> None:
@@ -139,6 +147,9 @@ def _judge(engine: Engine, task: Task) -> None:
         engine.cancelled += 1
         note_miss(engine, cause)
     row.status = CANCELLED if cause else FAILED if task.failed else DONE
+    if engine.repairs and not row.cause and restores(task.request):
+        for piece in pieces(region_of(task.request, task.request.accesses - 1).runs):
+            piece.repair = 0
 
 
 def _hand_on(engine: Engine, piece: Piece, contenders: Vector[Ticket]) -> None:
@@ -211,9 +222,9 @@ def end(engine: Engine, task: Task) -> None:
         _end_turn(engine, task)
     if task.announced:
         post(engine, Letter.ENDED, task.serial, 0)
-    _drop_job(engine, request.token)
+    _drop_job(engine, request.token, task.logged_at)
     for index in range(front_of(request).rivals):
-        _drop_job(engine, rival_of(request, index).token)
+        _drop_job(engine, rival_of(request, index).token, 0)
     _release_successors(engine, task)
     report_progress(engine, task)
     task.row.task = Task(0)

@@ -6,7 +6,7 @@ group. Anything else would make cancellation depend on timing.
 
 from __future__ import annotations
 
-from workbench.engine.constants import ABANDONED, COMMUTES, READS, WRITES
+from workbench.engine.constants import ABANDONED, COMMUTES, READS, RESTORES, WRITES, Kind
 from workbench.engine.records import Engine, Request, Task
 from workbench.engine.walks import is_bundle, mode_of, pieces, region_of
 
@@ -38,6 +38,17 @@ def find_cause(engine: Engine, task: Task) -> int:
     return poison_in(task.request)
 
 
+def awaits_repair(engine: Engine, task: Task) -> bool:
+    """Say whether any of its data is lost, and may yet be made again."""
+    request = task.request
+    for access in range(request.accesses if engine.repairs and request.kind < Kind.JOIN else 0):
+        if not mode_of(request, access) & RESTORES:
+            for piece in pieces(region_of(request, access).runs):
+                if piece.repair:
+                    return True
+    return False
+
+
 def obstacle(engine: Engine, task: Task) -> int:
     """Return why `task` must not start, or 0."""
     cause = find_cause(engine, task)
@@ -51,7 +62,7 @@ def spoil(engine: Engine, request: Request, serial: int, cause: int) -> None:
     for access in range(request.accesses if engine.any_poison else 0):
         region, mode = region_of(request, access), mode_of(request, access)
         region.root.has_had_poison |= cause != 0 and mode & WRITES != 0
-        if not region.root.has_had_poison:
+        if not region.root.has_had_poison or mode & RESTORES:
             continue
         for piece in pieces(region.runs):
             if not mode & WRITES:  # A reader ends a group, and in a bundle no join has said so.

@@ -5,6 +5,7 @@ import itertools
 import operator
 import os
 import sys
+import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -91,6 +92,8 @@ class Registry:
         self.assignments: object = None
         self.plain_copies = PlainCopies(machine, waiting)
         self.stores: dict[int, Store] = {}
+        # Whoever holds it can use a new array, though the runtime may be closing.
+        self.releasing = threading.RLock()
         # Counts the arrays that have been given back, or are on their way.
         self.releases = 0
         # Stores whose handle is gone, and which are not yet released.
@@ -220,10 +223,17 @@ class Registry:
             raise ValueError(f"A shape cannot have a negative length: {shape}.")
         check_dtype(np.dtype(dtype), "The new array")
         dtype = np.empty(0, dtype).dtype if np.dtype(dtype).kind in "SU" else dtype  # `str` is U1.
-        lengths, base, home = lengths + np.dtype(dtype).shape, np.dtype(dtype).base, None
-        if disk := self._machine.disk:
-            home = DiskHome(self._machine.disk_node, disk.array(lengths, base))
-        return self._adopt(lengths, base, name, None, home)
+        lengths, base = lengths + np.dtype(dtype).shape, np.dtype(dtype).base
+        return self._adopt(lengths, base, name, None, self._new_home(lengths, base))
+
+    def shadow(self, shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> Handle:
+        """As `empty`, for the runtime's own threads."""
+        home = self._new_home(shape, dtype)
+        return self._adopt(shape, dtype, f"{name} (recovery)", None, home, is_ours=True)
+
+    def _new_home(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DiskHome | None:
+        disk = self._machine.disk
+        return DiskHome(self._machine.disk_node, disk.array(shape, dtype)) if disk else None
 
     def _adopt(
         self,
@@ -234,8 +244,9 @@ class Registry:
         home: DiskHome | SourceHome | DeviceHome | None = None,
         *,
         written: bool = False,
+        is_ours: bool = False,
     ) -> Handle:
-        if not this_thread.capture:
+        if not (this_thread.capture or is_ours):
             refuse_in_kernel("register data")
         if name is not None and not isinstance(name, str):
             raise TypeError(f"A handle's name is a string, not {type(name).__name__}.")
@@ -375,5 +386,6 @@ class Registry:
             self.release(store)
 
     def release_all(self) -> None:
-        for store in list(self.stores.values()):
-            self.release(store)
+        with self.releasing:
+            for store in list(self.stores.values()):
+                self.release(store)

@@ -2,6 +2,7 @@
 
 import threading
 from array import array
+from collections.abc import Callable
 from itertools import permutations
 
 from workbench.basics.interrupts import uninterrupted
@@ -14,6 +15,7 @@ from workbench.execution.engines import Engine
 from workbench.execution.log.log import Log
 from workbench.execution.log.notes import Words, with_kinds
 from workbench.execution.tasks.failures import Failures
+from workbench.execution.tasks.jobs import Job
 from workbench.execution.tasks.submission import Submitter
 from workbench.execution.ways import Plans, Ways
 
@@ -32,6 +34,7 @@ class Journal:
         stores: dict[int, Store],
         failures: Failures,
         disk: Disk | None,
+        keep_job: Callable[[int, Job], None],
     ) -> None:
         self._engine, self._plans, self._log, self._submitter = engine, plans, log, submitter
         self._stores, self._failures, self._disk = stores, failures, disk
@@ -39,7 +42,7 @@ class Journal:
         self._timed: set[Ways] = set()
         self._links: set[tuple[str, str]] = set()
         self._collect = engine.bind(serving.collect_notes)
-        self.has_learned = False
+        self._keep_job, self.has_learned = keep_job, False
 
     def publish_links(self, makes: set[tuple[str, str]] | None = None) -> None:
         """Tell the engine of the links between these makes of node, or of all."""
@@ -76,13 +79,15 @@ class Journal:
         """Act on the notes that are not merely the log's. Those come for few of the tasks."""
         for note, *it in with_kinds(words.buffer_info(), Note.CONVERSION, Note.MISSED).tolist():
             if note == _DROPPED:
+                if it[1] and (job := self._submitter.jobs.get(it[0])):
+                    self._keep_job(it[1], job)
                 self._submitter.jobs.pop(it[0], None)
             elif note == _DURATION:
                 self._note_duration(*it[:3])
             elif note == Note.LINK:
                 self._note_link(*it[:5])
             elif note == Note.HOMECOMING:
-                self.note_homecoming(self._stores[it[0]])
+                self._note_homecoming(self._stores[it[0]])
             elif note == Note.CONVERSION:
                 self._note_conversion(*it)
             else:
@@ -116,7 +121,7 @@ class Journal:
         self._links.add(sample[:2])
         self.has_learned = True
 
-    def note_homecoming(self, store: Store) -> None:
+    def _note_homecoming(self, store: Store) -> None:
         if self._disk and isinstance(home := store.elsewhere, DiskHome):
             self._log.note_spill(home.node, store.id, home.file.stored, self._disk.used)
         else:

@@ -1,85 +1,111 @@
-"""`keep_host_copy`: a kernel on a device ends only once its results are at home too.
+"""Putting values aside for the lineage: for a `KEEP`, or as a kernel that runs only once ends.
 
-No result takes the place of the old values until all have reached the host. So whenever the device
-is lost, the host has either all that the task needs or all that it has made.
+Such a kernel ends only when all that it wrote is in the vault. So nothing can have seen its results
+and then be given those of a second run.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any
 
 import numpy as np
 
-from workbench.basics.boxes import Box, extent, slices, whole
+from workbench.basics.boxes import Box, extent, volume
 from workbench.basics.clock import now
 from workbench.data.store import Store
-from workbench.devices.base import Fence
-from workbench.engine.constants import HOST
-from workbench.engine.records import Copy
-from workbench.execution.arrays.homes import DiskHome, SourceHome
-from workbench.execution.log.journal import Journal
+from workbench.devices.base import Ended, Fence
+from workbench.engine.constants import HOST, Origin
+from workbench.engine.records import Copy, Operation
 from workbench.execution.log.log import Log
+from workbench.execution.loops.buffers import Buffers, box_at
 from workbench.execution.loops.movers import Movers
-
-_THREADS = 8
+from workbench.execution.recovery.vault import Kept, Vault, home_reader, within
+from workbench.modes import Array
 
 
 class Backups:
     def __init__(
         self,
         movers: Movers,
+        buffers: Buffers,
         stores: Mapping[int, Store],
+        vault: Vault,
         log: Log,
-        journal: Journal,
-        wake: Callable[[], object],
     ) -> None:
-        self._movers, self._stores, self._log, self._journal = movers, stores, log, journal
-        self._wake, self._threads = wake, ThreadPoolExecutor(_THREADS, "workbench backups")
+        self._movers, self._buffers, self._stores = movers, buffers, stores
+        self._vault, self._log = vault, log
+        # Gives something to the vault's feeder.
+        self.run_soon: Callable[[Any], None]
+        self._lock, self._copying, self._since = threading.Lock(), 0, 0
 
-    def after(self, kernel: Fence, results: Sequence[tuple[Copy, Box]], is_sure: bool) -> Fence:
-        """Unless it `is_sure`, the kernel may succeed and leave spoiled data all the same."""
+    def keep(self, it: Operation) -> Fence:
+        began, kept = now(), self._copy(it.source, box_at(it.box.data, it.source.root.ndim))
+        if it.origin == Origin.REPLACED:
+            self._vault.put_replaced(it.entry, kept)
+        else:
+            self._vault.put(it.entry, [kept])
+        return Ended(began, now())
 
-        def begin() -> Future[None]:
-            future = self._threads.submit(self._bring_home, results, is_sure)
-            future.add_done_callback(lambda _: self._wake())
-            return future
+    def after(self, kernel: Fence, position: int, results: Sequence[tuple[Copy, Box]]) -> Fence:
+        def keep() -> None:
+            self._vault.put(position, [self._copy(*each) for each in results])
 
-        return _BackedUp(kernel, begin)
+        return _BackedUp(kernel, keep, self.run_soon)
 
-    def _bring_home(self, results: Sequence[tuple[Copy, Box]], is_sure: bool) -> None:
-        arrived = []
-        for copy, box in results:
-            ((like, read),), began = self._movers.ends(copy, box), now()
-            read(whole(extent(box)), values := np.empty(like.shape, like.dtype))
-            arrived.append((self._stores[copy.root.id], box, values))
-            move = (copy.root.id, copy.node.index, HOST, values.nbytes, began, now(), box)
-            self._log.note_transfers([move])
-        for store, box, values in arrived:
-            began, home = now(), store.elsewhere
-            if isinstance(home, DiskHome):
-                home.file.write(box, values, must=True)
-            elif isinstance(home, SourceHome):
-                for part in [box] if is_sure else store.sound_parts(box):
-                    home.file.write(part, values[slices(part, box)])
-            else:
-                store.view(box)[...] = values
-            if home:
-                move = (store.id, HOST, home.node, values.nbytes, began, now(), box)
-                self._log.note_transfers([move])
-            self._journal.note_homecoming(store)
+    def _copy(self, copy: Copy, box: Box) -> Kept:
+        store, node, began = self._stores[copy.root.id], copy.node.index, now()
 
-    def stop(self) -> None:
-        self._threads.shutdown()
+        def read(part: Box) -> Array:
+            if copy.is_home:
+                return home_reader(store)(part)
+            if node == HOST:
+                return self._buffers.on_host(copy, part)
+            ((_, step),), values = self._movers.ends(copy, box), np.empty(extent(part), store.dtype)
+            step(within(part, box), values)
+            return values
+
+        with self._timed():
+            kept = self._vault.copy(store, box, read)
+        if node != HOST:
+            nbytes = volume(box) * store.dtype.itemsize
+            self._log.note_transfers([(store.id, node, HOST, nbytes, began, now(), box)])
+        return kept
+
+    @contextlib.contextmanager
+    def _timed(self) -> Iterator[None]:
+        self._count(1)
+        try:
+            yield
+        finally:
+            self._count(-1)
+
+    def _count(self, change: int) -> None:
+        with self._lock:
+            self._vault.busy += (now() - self._since) * bool(self._copying)
+            self._copying, self._since = self._copying + change, now()
 
 
 class _BackedUp:
-    def __init__(self, kernel: Fence, begin: Callable[[], Future[None]]) -> None:
-        self._kernel, self._begin = kernel, begin
+    def __init__(
+        self, kernel: Fence, keep: Callable[[], None], run_soon: Callable[[Any], None]
+    ) -> None:
+        self._kernel, self._keep, self._run_soon = kernel, keep, run_soon
         self._times: tuple[int, int] | None = None
+        self._kept = Future[None]()
+
+    def enqueue(self) -> None:
+        """A feeder calls this, as it does for an operation."""
+        try:
+            self._kept.set_result(self._keep())
+        except Exception as error:
+            self._kept.set_exception(error)
 
     def poll(self) -> tuple[int, int] | None:
         if not self._times:
             if not (times := self._kernel.poll()):
                 return None
             self._times, self.worker = times, getattr(self._kernel, "worker", 0)
-            self._backup = self._begin()
-        return self._backup.result() or self._times if self._backup.done() else None
+            self._run_soon(self)
+        return self._kept.result() or self._times if self._kept.done() else None

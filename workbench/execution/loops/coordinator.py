@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from queue import SimpleQueue
 
@@ -20,6 +20,7 @@ from workbench.execution.loops.membership import Membership
 from workbench.execution.loops.pinning import Pinning
 from workbench.execution.loops.queues import PythonQueues
 from workbench.execution.loops.user_policy import ask
+from workbench.execution.recovery.checkpoints import Checkpoints
 from workbench.execution.tasks.errors import Errors
 from workbench.execution.tasks.failures import Failures
 from workbench.execution.tasks.jobs import Job
@@ -27,7 +28,7 @@ from workbench.execution.threads import start_thread
 from workbench.execution.ways import Plans
 from workbench.models.policies import DEFAULT, Policy
 
-_CHORES_US = 20_000
+_CHORES_US, _WAITING_US = 20_000, 2_000
 # Waking this thread takes the GIL from the caller, so errands that can wait are done together.
 _MANY_ERRANDS = 32
 # A notebook's kernel is often killed, so the models are saved whenever the tasks have ended and no
@@ -43,6 +44,7 @@ class Coordinator:
     journal: Journal
     queues: PythonQueues
     membership: Membership
+    checkpoints: Checkpoints
     drivers: Mapping[int, Driver]
     jobs: dict[int, Job]
     stores: Mapping[int, Store]
@@ -58,6 +60,8 @@ class Coordinator:
         self._errands: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._thread: threading.Thread | None = None
         self._pinning = Pinning()
+        # What takes several steps, since it waits for the engine in between.
+        self._unfinished: list[Iterator[None]] = []
         # The nanoseconds of the steps that had something to do.
         self.busy = 0
 
@@ -113,19 +117,28 @@ class Coordinator:
         pause = self.queues.poll()
         if self.engine.state.has_changed and self.membership.poll() and pause == FOREVER:
             pause = _CHORES_US
+        if self.checkpoints.is_due():
+            self._unfinished.append(self.checkpoints.take())
+        if self._unfinished:
+            self._unfinished = [each for each in self._unfinished if next(each, each) is None]
+            pause = _WAITING_US if pause == FOREVER else min(pause, _WAITING_US)
         return 0 if busy or self.engine.state.mail.size else pause
+
+    def _begin(self, steps: Iterator[None]) -> None:
+        if next(steps, steps) is None:
+            self._unfinished.append(steps)
 
     def _read(self, letter: int, first: int, second: int) -> None:
         if letter == Letter.FAILED:
             self._report(records.Task(first), second)
         elif letter == Letter.GRANTED:
-            self._end_sweep(records.Task(first))
+            self._begin(self._end_sweep(records.Task(first)))
         elif letter == Letter.ENDED:
             self.on_ended(first)
         elif letter == Letter.EMPTIED:
             self.membership.let_go(first)
         elif letter == Letter.SUNK:
-            self.membership.recover()
+            self._begin(self.membership.recover())
         elif store := self.stores.get(first):
             self._pinning.pin(store, self.drivers[second])
 
@@ -153,9 +166,11 @@ class Coordinator:
         self.failures.record(task.serial, what, error)
         self.engine.bind(serving.end_failed)(task)
 
-    def _end_sweep(self, task: records.Task) -> None:
+    def _end_sweep(self, task: records.Task) -> Iterator[None]:
         job, poison = self.jobs.pop(task.request.token), 0
         store, is_last = job.regions[0].store, job.kind == Kind.RELEASE
+        if is_last and store.root.logged_at:
+            yield from self.checkpoints.do_without(store)
         if task.error:
             poison, error = task.serial, self.errors.get(task.error)
             self.failures.record(poison, f"{store.name!r} could not be brought home.", error)
@@ -176,7 +191,7 @@ class Coordinator:
         self._pinning.unpin(idle=not engine.state.operations.first)
         if engine in blas.limit.engines:
             blas.limit.lift_if_idle(engine)
-        if engine in blas.limit.engines or self._pinning.needless:
+        if engine in blas.limit.engines or self._pinning.needless or self.checkpoints.has_news():
             wanted = _CHORES_US
         if self.journal.has_learned:
             is_quiet = self._is_quiet and not engine.state.active

@@ -5,7 +5,7 @@ taken back, so that nothing stale can be written to a buffer that goes on to be 
 """
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 from weakref import WeakValueDictionary
 
@@ -13,11 +13,13 @@ from workbench.basics.latch import Latch
 from workbench.data.store import Store
 from workbench.devices.base import Device, Driver
 from workbench.engine import records
-from workbench.engine.entries import nodes
+from workbench.engine.constants import DONE
+from workbench.engine.entries import lineage, nodes
 from workbench.errors import NodeLostError
 from workbench.execution.engines import Engine
 from workbench.execution.log.journal import Journal
 from workbench.execution.log.log import Log
+from workbench.execution.recovery.replay import Replayer
 from workbench.execution.tasks.failures import Failures
 from workbench.execution.topology import Topology
 from workbench.execution.ways import Plans
@@ -42,9 +44,11 @@ class Membership:
         stores: dict[int, Store],
         log: Log,
         failures: Failures,
+        replayer: Replayer,
     ) -> None:
         self._machine, self._engine, self._drivers, self._plans = machine, engine, drivers, plans
         self._journal, self._stores, self._log, self._failures = journal, stores, log, failures
+        self._replayer = replayer
         # Those who remember which nodes can run a call.
         self.planners = WeakValueDictionary[int, Planner]()
         self._lock = threading.RLock()
@@ -121,25 +125,37 @@ class Membership:
         self._machine.leaving.discard(node)
         self.forget_plans()
 
-    def recover(self) -> None:
+    def recover(self) -> Iterator[None]:
+        """It yields while it has to wait."""
         with self._lock:
             if not self._engine.bind(nodes.have_all_sunk)():
                 return
             lost, self._lost = self._lost, {}
-            cause = next(iter(lost.values()))
-            # It is recorded first, since a thread that waits may run into the poison at once.
-            with self._failures.loss(cause) as (number, describe):
-                self._engine.bind(nodes.recover)(number)
-                stores = [
-                    store for store in list(self._stores.values()) if store.root.has_lost_data
-                ]
-                for store in stores:
-                    store.root.has_lost_data = False
-                if stores:
-                    describe(_describe(cause, [repr(store.name) for store in stores]))
+            checkpoints = self._replayer.checkpoints
+            checkpoints.losses = repair = checkpoints.losses + 1
+            self._engine.bind(nodes.recover)(repair)
             for node in lost:
                 for latch in self._latches.pop(node, ()):
                     latch.set()
+        if stores := self._with_lost_data():
+            last_operation = self._engine.state.operation_serial
+            while not checkpoints.have_landed(last_operation, True):
+                yield
+            for page, index in self._replayer.restore(repair, stores):
+                while page.rows["status"][index] < DONE:
+                    yield
+        cause = next(iter(lost.values()))
+        # It is recorded first, since a thread that waits may run into the poison at once.
+        with self._failures.loss(cause) as (number, describe):
+            self._engine.bind(lineage.end_repair)(repair, number)
+            if stores := self._with_lost_data():
+                describe(_describe(cause, [repr(store.name) for store in stores]))
+
+    def _with_lost_data(self) -> list[Store]:
+        stores = [store for store in list(self._stores.values()) if store.root.has_lost_data]
+        for store in stores:
+            store.root.has_lost_data = False
+        return stores
 
     def forget_plans(self) -> None:
         for reference in self.planners.valuerefs():  # Another thread may be adding one.
@@ -156,6 +172,6 @@ def _describe(cause: NodeLostError, names: Sequence[str]) -> str:
     more = f" and {len(names) - _NAMES_SHOWN} more" if names[_NAMES_SHOWN:] else ""
     return (
         f"The only valid copy of {', '.join(names[:_NAMES_SHOWN])}{more}, or of a part of it, was "
-        f"lost with {' and '.join(cause.nodes)}. Write it again with the mode wb.W. With "
-        "`wb.Runtime(keep_host_copy=True)` such a loss loses nothing."
+        f"lost with {' and '.join(cause.nodes)}, and could not be computed again. Write it again "
+        "with the mode wb.W."
     )

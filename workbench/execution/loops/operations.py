@@ -18,7 +18,6 @@ from workbench.engine.language.primitives import load_c_int
 from workbench.engine.loops.feeding import is_skipped
 from workbench.engine.records import Operation
 from workbench.errors import NodeLostError
-from workbench.execution.arrays.homes import DeviceHome
 from workbench.execution.engines import Engine
 from workbench.execution.loops.backups import Backups
 from workbench.execution.loops.buffers import Buffers, box_at
@@ -47,7 +46,7 @@ class Operations:
         on_lost: Callable[[NodeLostError], None],
     ) -> None:
         self._engine, self._machine, self._drivers, self._plans = engine, machine, drivers, plans
-        self._jobs, self._stores, self._buffers, self._backups = jobs, stores, buffers, backups
+        self._jobs, self._stores, self._buffers, self.backups = jobs, stores, buffers, backups
         self._errors, self._on_lost = errors, on_lost
         self._movers, self._report = (
             Movers(drivers, stores, buffers),
@@ -81,6 +80,8 @@ class Operations:
                 return self._movers.move(it, lane)
             if it.action == Action.CONVERT:
                 return self._convert(it)
+            if it.action == Action.KEEP:
+                return self.backups.keep(it)
             if self._engine.state.dry:
                 return Ended(now(), now())
             token = it.task.request.token
@@ -115,7 +116,7 @@ class Operations:
         results, fences, node = {}, [kernel], it.node.index
         for use, region, mode in zip(it.task.uses, job.regions, job.modes, strict=True):
             copy, box = use.copy, region.area.box
-            if mode.writes and volume(box) and not isinstance(region.store.elsewhere, DeviceHome):
+            if mode.writes and volume(box):
                 results[copy.twin or copy, box] = copy
         for (usual, _), copy in results.items():
             if copy.form:
@@ -126,8 +127,7 @@ class Operations:
                 both = [self._buffers.on_device(each, copy.box) for each in (usual, copy)]
                 unpack = self._plans.forms[copy.form.id].converters[node][1]
                 fences.append(unpack.launcher(self._drivers[node], both))
-        fence, is_sure = Several(fences) if fences[1:] else kernel, not job.bundled
-        return self._backups.after(fence, list(results), is_sure and not it.task.commutes)
+        return self.backups.after(Several(fences) if fences[1:] else kernel, it.entry, [*results])
 
     def _convert(self, it: Operation) -> Fence:
         usual, other = (it.target, it.source) if it.source.form else (it.source, it.target)

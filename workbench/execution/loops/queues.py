@@ -8,7 +8,7 @@ from typing import cast
 from workbench.basics.clock import now
 from workbench.devices.base import ChainingDriver, Driver
 from workbench.devices.cpu import usable_cores
-from workbench.engine.constants import FOREVER, Action, Lane
+from workbench.engine.constants import FOREVER, HOST, Action, Lane
 from workbench.engine.entries import serving
 from workbench.execution.engines import Engine
 from workbench.execution.loops.lanes import Chain, Feeder, FileQueue, Line, PendingOperation
@@ -21,6 +21,8 @@ _SHORTEST_PAUSE_US, _LONGEST_PAUSE_US = 20, 2000
 _PAUSE_SHARE = 16
 # For files, beside one for each core that may decode them.
 _SPARE_THREADS = 6
+# The key of what is put aside for the lineage, from whichever node.
+_VAULT, _VAULT_THREADS = (HOST, None), 6
 
 
 class PythonQueues:
@@ -45,6 +47,8 @@ class PythonQueues:
         self._prompt: dict[int, ChainingDriver] = {}
         # How many have been taken, and the serial number of the last task that ran.
         self.count = self.last_run = 0
+        if any(node.perishable for node in machine.nodes):
+            self._serve_vault()
 
     def _take_all(self) -> None:
         while self._engine.state.for_python.first and (it := self._take()):
@@ -57,6 +61,10 @@ class PythonQueues:
             files = self._machine.files_node
             if files and it.source and files in (it.source.node.index, it.target.node.index):
                 key = (files, None)
+            if it.entry and _VAULT not in self._groups:
+                self._serve_vault()
+            if it.action == Action.KEEP:
+                key = _VAULT
             if key not in self._groups:
                 self._groups[key] = self._new_group(*key)
             self._groups[key].put(PendingOperation(it, self._operations, Lane(it.lane)))
@@ -65,6 +73,12 @@ class PythonQueues:
         """Start their threads now, which Python may refuse once the program has ended."""
         feeder = self._feeder(node, Lane.COPIES_OUT, usable_cores() + _SPARE_THREADS)
         self._groups[node, None] = FileQueue(feeder, usable_cores())
+
+    def _serve_vault(self) -> None:
+        """As for files. A cluster's first workers are there from the start."""
+        feeder = self._feeder(HOST, Lane.COPIES_IN, _VAULT_THREADS)
+        self._groups[_VAULT] = FileQueue(feeder, _VAULT_THREADS // 2)
+        self._operations.backups.run_soon = feeder.put
 
     def _new_group(self, node: int, lane: Lane | None) -> Line | Chain:
         if lane is not None:

@@ -111,7 +111,8 @@ class Submitter:
         """
         results: list[int] = []
         for region in job.regions:
-            if region.store.needs_sweep and job.kind <= Kind.READ and not self._merger:
+            is_due = region.store.needs_sweep and job.kind <= Kind.READ and not self._merger
+            if is_due and not this_thread.is_ours:  # The coordinator must not wait.
                 self._sweep(region.store, job.kind)
         try:
             return self._submit(job, entry, scalars, after, flops, worker, results)

@@ -1,0 +1,207 @@
+"""What a killed worker alone had is computed again, and comes out as it was."""
+
+import gc
+import logging
+import weakref
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.remote.herd import until
+from tests.remote.test_faults import address_of, gone, herd, shared_herd, start  # noqa: F401
+from workbench.devices.disk import Disk
+from workbench.execution.recovery import checkpoints
+
+# Its values are put aside on the disk.
+LARGE = 2**17
+
+
+@pytest.fixture
+def runtime(herd, tmp_path):  # noqa: F811
+    with start(herd, spill_folder=tmp_path) as runtime:
+        yield runtime
+
+
+@pytest.fixture
+def kill(herd, runtime):  # noqa: F811
+    def kill(*names):
+        for name in names:
+            herd.kill(address_of(runtime, name))
+        until(lambda: all(gone(runtime, name) for name in names))
+
+    return kill
+
+
+@pytest.fixture(scope="module")
+def mix():
+    @wb.codelet(target="python")
+    def mix(x: wb.R, y: wb.RW):
+        y[...] = (3 * y + x) % 1009
+
+    return mix
+
+
+@pytest.mark.parametrize("size", [8, LARGE])
+@pytest.mark.parametrize("how", ["a task", "acquire", "a write-back", "the user", "a file"])
+def test_no_task_runs_again_from_a_source_that_has_been_overwritten(kill, mix, tmp_path, how, size):
+    values, y = np.arange(size), wb.zeros(size, int)
+    np.save(path := tmp_path / "x.npy", values)
+    x = wb.open(path) if how == "a file" else wb.register(array := values.copy())
+    mix.options(on="remote:0")(x, y).wait()
+    if how == "a task":
+        mix.options(on="cpu")(x, x)
+    elif how == "acquire":
+        with x.acquire(wb.RW) as view:
+            view[...] = 7
+    elif how == "a write-back":
+        mix.options(on="remote:1")(x, x)
+    elif how == "the user":
+        x.unregister()
+        array[...] = 7
+    else:
+        wb.open(path, "r+")[...] = 7
+    wb.wait()
+    kill("remote:0")
+    np.testing.assert_array_equal(y.read(), values % 1009)
+
+
+def test_each_step_gets_the_values_that_it_had_though_every_worker_dies(kill, mix):
+    x, y, wanted = wb.zeros(LARGE, int), wb.zeros(LARGE, int), np.zeros(LARGE, int)
+    for step in range(6):
+        with x.acquire(wb.W) as view:
+            view[...] = step
+        mix.options(on=[f"remote:{step % 2}"])(x, y)
+        wanted = (3 * wanted + step) % 1009
+        last = mix(np.full(LARGE, step + 1), y)
+        wanted = (3 * wanted + step + 1) % 1009
+    last.wait()
+    y.prefetch("remote:0")
+    wb.wait()
+    kill("remote:0", "remote:1")
+    np.testing.assert_array_equal(y.read(), wanted)
+
+
+def test_a_value_stays_as_it_was_returned_and_its_takers_get_it_again(kill):
+    @wb.codelet(target="python")
+    def count(y: wb.RW, more):
+        y += more[0]
+        return y[:2]
+
+    y = wb.ones(4)
+    first = count.options(on="remote:0")(y, [1.0])
+    count.options(on="remote:0")(y, first).wait()
+    (mine := first.result())[:] = -1
+    kill("remote:0")
+    assert y.read().tolist() == [4] * 4 and first.result() is mine and (mine == -1).all()
+
+
+@pytest.mark.parametrize("source", ["global", "legacy", "unseeded", "argument", "seeded"])
+def test_random_numbers_come_out_as_they_were(runtime, kill, source):
+    draw = {
+        "global": "generator.random(8)",
+        "legacy": "np.random.rand(8)",
+        "unseeded": "np.random.default_rng().random(8)",
+        "argument": "given.random(8)",
+        "seeded": "np.random.default_rng(5).random(8)",
+    }[source]
+    exec(f"def noise(y, given): y += {draw}", space := {"np": np, "generator": _generator()})
+    noise = wb.codelet(space["noise"], target="python", modes={"y": wb.RW})
+    y = wb.zeros(8)
+    for _ in range(2):
+        noise.options(on="remote:0")(y, _generator())
+    seen = wb.codelet(_total, target="python").options(on="remote:0")(y).result()
+    moved = runtime.statistics().bytes_transferred
+    kill("remote:0")
+    assert y.read().sum() == seen
+    # Only those that it cannot draw again have come to the notebook beforehand.
+    assert (moved > 0) == (source not in ("argument", "seeded"))
+
+
+def _generator():
+    return np.random.default_rng()
+
+
+def _total(y: wb.R):
+    return y.sum()
+
+
+@pytest.mark.parametrize(("repeatable", "runs"), [(None, 2), (False, 1)])
+def test_a_side_effect_happens_again_unless_the_variant_says_no(kill, tmp_path, repeatable, runs):
+    def note(y: wb.RW, path):
+        y += 1
+        with open(path, "a") as file:  # noqa: PTH123
+            file.write("x")
+
+    y, path = wb.zeros(4), tmp_path / "notes"
+    wb.codelet(note, target="python", repeatable=repeatable).options(on="remote:0")(y, path).wait()
+    kill("remote:0")
+    assert (y.read() == 1).all() and path.read_text() == "x" * runs
+
+
+def test_reductions_halos_and_graphs_survive_two_losses(herd, runtime, kill):  # noqa: F811
+    @wb.codelet(target="python")
+    def relax(u: wb.R, v: wb.W, total: wb.Reduce):
+        v[...] = (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]) % 1009
+        total[()] += v.sum()
+
+    herd.add_worker()
+    until(lambda: "remote:2" in repr(runtime))
+    wanted, wanted_total = np.arange(144).reshape(12, 12), 0
+    u, v, total = wb.register(wanted.copy()), wb.empty((12, 12), int), wb.zeros((), int)
+    with wb.capture() as graph:
+        for old, new in [(u, v), (v, u)]:
+            for a, b in zip(old.tiles(6, halo=1, boundary="wrap"), new.tiles(6), strict=True):
+                relax.options(on="remote")(a, b, total)
+    for step in range(6):
+        launch = graph.launch()
+        for _ in range(2):
+            wanted = sum(np.roll(wanted, by, axis) for by in (1, -1) for axis in (0, 1)) % 1009
+            wanted_total += wanted.sum()
+        if step in (2, 4):
+            until(launch.done) if step == 2 else None
+            kill(f"remote:{step // 4}")
+    assert (u.read() == wanted).all() and total.read() == wanted_total
+
+
+def test_checkpoints_bound_the_lineage_and_what_runs_again(runtime, kill, mix, monkeypatch):
+    monkeypatch.setattr(checkpoints, "LOOKING_SECONDS", 0)
+    monkeypatch.setattr(checkpoints, "LINEAGE_BYTES", 2**13)
+    x, y, wanted = wb.ones(8, int), wb.zeros(8, int), 0
+    for _ in range(100):
+        mix.options(on="remote:0")(x, y).wait()
+        wanted = (3 * wanted + 1) % 1009
+    executor, before = runtime._executor, runtime.statistics().tasks
+    assert executor.engine.state.lineage.size < 1000 and len(executor.checkpoints.jobs) < 20
+    kill("remote:0")
+    assert (y.read() == wanted).all() and runtime.statistics().tasks < before + 30
+
+
+def test_the_lineage_keeps_no_array_and_no_value(runtime):
+    @wb.codelet(target="python")
+    def twice(x: wb.R, y: wb.W, more):
+        y[...] = 2 * x + more
+        return x
+
+    x, y = wb.register(array := np.ones(8)), wb.empty(8)
+    more = wb.codelet(_total, target="python")(x)
+    gone_too = [weakref.ref(array), weakref.ref(twice.options(on="remote:0")(x, y, more).result())]
+    del x, array, more
+    wb.wait()
+    until(lambda: gc.collect() is None or not any(each() is not None for each in gone_too))
+
+
+def test_with_no_room_for_a_source_the_loss_is_reported(kill, mix, monkeypatch, caplog):
+    monkeypatch.setattr(Disk, "_free_bytes", lambda _: 1000)
+    x, y, z = wb.register(np.ones(LARGE)), wb.zeros(LARGE, name="y"), wb.zeros(8)
+    mix.options(on="remote:0")(x, y)
+    mix.options(on="remote:0")(wb.ones(8), z)
+    with caplog.at_level(logging.WARNING, "workbench"), x.acquire(wb.RW) as view:
+        view += 1
+    assert "spill_folder" in caplog.text
+    wb.wait()
+    kill("remote:0")
+    with pytest.raises(wb.TaskError, match=r"'y'.* could not be computed again"):
+        y.read()
+    assert (z.read() == 1).all()
+    y[...] = 0

@@ -1,0 +1,1 @@
+"""Making again what was lost with a node. `engine/memory/lineage.py` has the idea."""
