@@ -1,6 +1,7 @@
 """The public runtime, and which one is current."""
 
 import atexit
+import concurrent.futures.thread  # noqa: F401  See `_finish_with_files`.
 import contextlib
 import os
 import sys
