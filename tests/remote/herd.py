@@ -1,16 +1,16 @@
 """A real Dask cluster on loopback whose processes start quickly, and may be killed."""
 
 import asyncio
-import itertools
 import logging
 import multiprocessing
 import os
 import signal
 import time
+from concurrent.futures import Future
 
 from distributed import Client, Scheduler, Worker
 
-from workbench.devices.remote.worker_nodes import WorkerNode
+from tests.remote.relay import Relays
 
 PATIENCE = 60
 _LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "dashboard": False}
@@ -23,22 +23,11 @@ _forks.set_forkserver_preload(
 def _serve(kind, pipe, arguments, settings):
     async def serve():
         async with kind(*arguments, **_LOCAL, **settings) as server:
-            pipe.send(server.address)
+            pipe.send(server.listen_address)
             await server.finished()
 
     logging.disable(logging.CRITICAL)
     asyncio.run(serve())
-
-
-def _die_in_a_copy(method):
-    real, calls = getattr(WorkerNode, method), itertools.count(1)
-
-    async def deadly(*args):
-        if next(calls) == 5:
-            os.kill(os.getpid(), signal.SIGKILL)
-        return await real(*args)
-
-    setattr(WorkerNode, method, deadly)
 
 
 def until(condition):
@@ -52,6 +41,7 @@ def until(condition):
 class Herd:
     def __init__(self, folder):
         self._folder, self.processes = folder, {}
+        self.relays = Relays()
         self.address = self._start(Scheduler, port=0)
         self.client = Client(self.address, set_as_default=False)
 
@@ -86,9 +76,22 @@ class Herd:
     def kill_process(self, pid):
         self.kill(next(address for address, each in self.processes.items() if each.pid == pid))
 
-    def kill_in_a_copy(self, address, method):
-        """Have a worker killed as it comes to `"read"` or `"write"` the fifth part of a copy."""
-        self.client.run(_die_in_a_copy, method, workers=[address])
+    def replace_by_relayed(self, count):
+        """Have just `count` workers, which everyone reaches through `relays`."""
+        for address in self.workers():
+            self.kill(address)
+        for _ in range(count):
+            self._add_relayed()
+
+    def _add_relayed(self):
+        own = Future()
+        port = self.relays.add(lambda: int(own.result().rpartition(":")[2]))
+        own.set_result(self.add_worker(contact_address=f"tcp://127.0.0.1:{port}"))
+        self.processes[f"tcp://127.0.0.1:{port}"] = self.processes.pop(own.result())
+
+    def kill_in_a_copy(self, address):
+        """Have a worker killed once the relays have passed 2 MiB more."""
+        self.relays.cut_after(2**21, lambda: self.kill(address))
 
     def freeze(self, address):
         os.kill(self.processes[address].pid, signal.SIGSTOP)
@@ -97,3 +100,4 @@ class Herd:
         self.client.close(timeout=5)
         for address in self.processes:
             self.kill(address)
+        self.relays.close()

@@ -64,17 +64,15 @@ def test_two_runtimes_share_a_cluster(client, add):
     assert (first.read()[0], second.read()[0]) == (2, 10)
 
 
-def test_a_dropped_connection_fails_its_fences_and_frees_the_worker(client):
+def test_a_dropped_connection_fails_what_is_asked_and_frees_the_worker(client):
     before, cluster = client.run(traces), Cluster(client, [], print, cpu_opencl=False)
     try:
         first, second = (device.connection for device in cluster.devices if device.kind == "remote")
-        fence = first.start(messages.Hold(announce=False))
         first._loop.soon(first._comm.abort)
         with pytest.raises(NodeLostError, match=r"remote:0 at tcp://127\.0\.0\.1") as caught:
-            first.wait(fence)
+            while True:
+                first.ask(messages.Measure(0))
         assert caught.value.nodes[0] == "remote:0" and second.loss is None
-        with pytest.raises(NodeLostError):
-            first.start(messages.Hold(announce=False))
         while client.run(traces)[first.address] != before[first.address]:
             time.sleep(0.01)
     finally:

@@ -1,9 +1,9 @@
 """How data moves to, from and between remote nodes."""
 
-import asyncio
 import contextlib
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,8 +11,7 @@ import pytest
 import workbench as wb
 from tests.conftest import require
 from workbench.devices.detection import detect
-from workbench.devices.remote import connection, copying, wire
-from workbench.devices.remote.messages import Block, Span
+from workbench.devices.remote.messages import Block
 from workbench.devices.remote.worker_nodes import DeviceNode
 
 MIB = 2**20
@@ -43,24 +42,8 @@ def test_a_chain_of_100_tasks_moves_its_data_once_each_way(remote, add):
     assert legs(run) == [("host", "remote:1", MIB), ("remote:1", "host", MIB)]
 
 
-def test_a_chain_does_not_pay_a_round_trip_per_task(remote, scale, monkeypatch):
-    batches, send = [], wire.send
-    monkeypatch.setattr(wire, "send", lambda c, m: batches.append(m) or send(c, m))
-    y = wb.register(np.ones(4))
-    scale.options(on="remote:0")(1, y).wait()
-    remote.pause()
-    for _ in range(200):
-        scale.options(on="remote:0")(-1, y)
-    batches.clear()
-    remote.resume()
-    assert (y.read() == 1).all()
-    assert len(batches) < 100
-
-
 @pytest.mark.parametrize("size", [5, MIB])
-def test_a_copy_between_remote_nodes_does_not_pass_through_the_notebook(
-    remote, scale, size, monkeypatch
-):
+def test_a_copy_between_remote_nodes_does_not_pass_through_the_notebook(remote, scale, size):
     @wb.codelet(target="python")
     def count(y: wb.W):
         y[:] = np.arange(y.size)
@@ -69,43 +52,12 @@ def test_a_copy_between_remote_nodes_does_not_pass_through_the_notebook(
     def total(x: wb.R, y: wb.W):
         y[:] = x.sum()
 
-    arrived, fill = [], copying.fill
-    monkeypatch.setattr(
-        connection, "fill", lambda a, data: arrived.append(a.nbytes) or fill(a, data)
-    )
     x, y = wb.empty(size), wb.empty(1)
     with wb.record() as run:
         count.options(on="remote:0")(x)
         total.options(on="remote:1")(x, y)
         assert y.read()[0] == size * (size - 1) // 2
     assert legs(run) == [("remote:0", "remote:1", 8 * size), ("remote:1", "host", 8)]
-    assert arrived == [8]
-
-
-def test_a_large_copy_does_not_delay_a_command(remote, scale, monkeypatch):
-    """The copy is held halfway for as long as it takes other tasks to come and go."""
-    parts, ask, held = [], copying.Channel.ask, [True]
-
-    async def slowly(channel, request):
-        parts.append(request.span.nbytes)
-        while len(parts) > 4 and held:
-            await asyncio.sleep(0.001)
-        return await ask(channel, request)
-
-    monkeypatch.setattr(copying.Channel, "ask", slowly)
-    large, small = wb.register(np.ones(2 * MIB)), wb.register(np.ones(8))
-    try:
-        waiting = scale.options(on="remote:0")(3, large)
-        while len(parts) < 5:
-            time.sleep(0.001)
-        for place in ("remote:0", "remote:1", "remote:0"):
-            scale.options(on=place)(2, small)
-        assert (small.read() == 8).all()
-        assert waiting.worker is None
-    finally:
-        held.clear()
-    assert (large.read() == 3).all()
-    assert max(parts) <= MIB
 
 
 def test_copies_overlap_a_kernel(remote, scale, tmp_path):
@@ -155,7 +107,7 @@ def test_every_shape_and_dtype_arrives_as_it_is(remote, shape, dtype):
 
 def held_bytes(dask_worker):
     sessions = [h.__self__ for name, h in dask_worker.handlers.items() if "workbench" in name]
-    return sum(s._memory.held_bytes for each in sessions for s in each._nodes.values())
+    return sum(each._transport.record.held_bytes for each in sessions)
 
 
 def test_a_node_keeps_within_its_limit_by_evicting(client, scale):
@@ -172,11 +124,10 @@ def test_a_node_keeps_within_its_limit_by_evicting(client, scale):
             scale.options(on="remote:1")(2, y)
 
 
-def test_data_for_a_full_device_waits_for_the_free_that_it_has_overtaken(monkeypatch):
+def test_a_kernel_on_a_full_device_waits_for_the_free_that_it_has_overtaken(monkeypatch):
     require("opencl")
-    node, refused = DeviceNode(detect("opencl")[0][0], None, {}), threading.Event()
-    old, new = (Block(number, 8, 1, "") for number in (1, 2))
-    allocate = node._memory.allocate
+    node, refused = DeviceNode(detect("opencl")[0][0], None, bytes), threading.Event()
+    allocate = node.driver.allocate
 
     def allocate_one(nbytes):
         if node._buffers:
@@ -184,18 +135,13 @@ def test_data_for_a_full_device_waits_for_the_free_that_it_has_overtaken(monkeyp
             raise MemoryError
         return allocate(nbytes)
 
-    async def replace():
-        span = Span(new, 0, (8,), (1,), 1)
-        writing = asyncio.create_task(node.write(span, b"replaced"))
-        await asyncio.to_thread(refused.wait)
-        node.free(old)
-        await writing
-        return bytes(await node.read(span))
-
-    monkeypatch.setattr(node._memory, "allocate", allocate_one)
-    with contextlib.closing(node):
-        node.buffer(old)
-        assert asyncio.run(replace()) == b"replaced"
+    monkeypatch.setattr(node.driver, "allocate", allocate_one)
+    with contextlib.closing(node), ThreadPoolExecutor() as threads:
+        node.buffer(Block(1, 8, 1, 1))
+        waiting = threads.submit(node.buffer, Block(2, 8, 1, 1))
+        refused.wait()
+        node.free(1)
+        assert waiting.result() is node._buffers[2]
 
 
 def test_the_scheduler_spreads_slow_tasks_and_measures_the_links(client):

@@ -104,25 +104,26 @@ def test_what_only_the_killed_worker_had_is_computed_again(herd, bump, stall):
 
 @pytest.mark.parametrize("way", ["to it", "from it", "to it from a peer", "from it to a peer"])
 def test_a_worker_is_killed_half_way_through_a_copy(herd, bump, way):
+    herd.replace_by_relayed(2)
     with start(herd) as runtime:
         y, wanted = wb.register(np.arange(LARGE, dtype=float), name="y"), np.arange(LARGE) + 1
         victim = address_of(runtime, "remote:0")
         if way == "to it":
-            herd.kill_in_a_copy(victim, "write")
+            herd.kill_in_a_copy(victim)
             y.prefetch("remote:0")
             bump(y)
         elif way == "from it":
             y.prefetch("remote:0")
             wb.wait()
-            herd.kill_in_a_copy(victim, "read")
+            herd.kill_in_a_copy(victim)
             bump.options(on="remote")(y)
         elif way == "to it from a peer":
             bump.options(on="remote:1")(y).wait()
-            herd.kill_in_a_copy(victim, "write")
+            herd.kill_in_a_copy(victim)
             y.prefetch("remote:0")
         else:
             bump.options(on="remote:0")(y).wait()
-            herd.kill_in_a_copy(victim, "read")
+            herd.kill_in_a_copy(victim)
             y.prefetch("remote:1")
             wb.wait()
         np.testing.assert_array_equal(y.read(), wanted)

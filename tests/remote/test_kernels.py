@@ -163,12 +163,12 @@ def test_code_is_sent_once_to_each_worker_and_again_when_its_cell_changes(remote
     sent = []
     for connection in remote._cluster.connections.values():
 
-        def tell(command, name=connection.name, tell=connection.tell):
-            if type(command).__name__ == "Code":
+        def put(message, name=connection.name, put=connection._outbox.put):
+            if type(message).__name__ == "Supply" and message.need.is_code:
                 sent.append(name)
-            tell(command)
+            put(message)
 
-        monkeypatch.setattr(connection, "tell", tell)
+        monkeypatch.setattr(connection._outbox, "put", put)
     source = "def step(a: float, y: wb.RW):\n    y {}= a"
     step, y = wb.codelet(source.format("+"), target="python"), wb.register(np.zeros(3))
     for a in range(10):

@@ -15,27 +15,7 @@ from tests.test_sequential_equivalence import (  # noqa: F401
 )
 
 
-@pytest.fixture
-def copies_of_both_kinds(client):
-    """Make some of these tiny arrays count as large, here and on the workers."""
-
-    def set_sizes(small, part):
-        from workbench.devices.remote import connection, copying, session
-
-        before = session.SMALL_BYTES, copying._PART_BYTES
-        connection.SMALL_BYTES = session.SMALL_BYTES = small
-        copying._PART_BYTES = part
-        return before
-
-    before = set_sizes(100, 300)
-    client.run(set_sizes, 100, 300)
-    yield
-    client.run(set_sizes, *before)
-    set_sizes(*before)
-
-
 @pytest.mark.parametrize("kind", ["", "opencl", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.usefixtures("copies_of_both_kinds")
 def test_random_programs_equal_running_them_in_order(client, kind, all_variants, request):  # noqa: F811
     devices = [kind] * (kind == "opencl")
     places = ["remote", "remote:0", "remote:1", *[f"remote/{kind}"] * bool(kind), *devices]

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.execution.calibration import Effort
 
 from .checks import assert_data_is_there, assert_possible
 from .paper import machine, ms, spans, task, trace
@@ -44,8 +43,8 @@ def test_the_threads_of_a_node_work_side_by_side(tmp_path):
 def test_data_goes_straight_to_another_node_and_each_message_takes_its_time(tmp_path):
     writer, reader = task(1, uses={1: "W"}), task(2, after=[1], uses={1: "R"}, worker=1)
     run = bound(tmp_path, cluster(tmp_path, 2, latency=LATENCY), writer, reader)
-    # A command, the kernel, its report, a command, the copy, its report, and a command.
-    assert spans(run) == {1: ("remote:0", 10, 11), 2: ("remote:1", 62, 63)}
+    # An order, the kernel, its report, the next orders, and the copy. StarPU plans no further.
+    assert spans(run) == {1: ("remote:0", 10, 11), 2: ("remote:1", 42, 43)}
     assert copies(run) == [("remote:0", "remote:1", 31, 42)]
 
 
@@ -145,11 +144,3 @@ def test_a_clusters_run_is_run_again_there_or_here(recorded, scheduler_address):
     there, here = recorded.rerun(remote=scheduler_address), recorded.rerun()
     assert [name[:8] for name in there.tasks["worker"][:6]] == ["remote:0", "remote:1"] * 3
     assert set(here.tasks["worker"]) == {"cpu:0"}
-
-
-def test_an_operations_cost_takes_in_the_messages_but_not_twice_and_no_large_copy():
-    def cost(dispatching, relaying):
-        return Effort(1 + dispatching, 150, 1 + relaying, 11).per_operation(Effort(1, 50, 1, 1))
-
-    assert cost(2, 0) == 0.02 and cost(2, 1) == pytest.approx(0.028)
-    assert cost(10, 5) == 0.1 and cost(2, 7) == cost(2, 2)

@@ -106,6 +106,15 @@ class Lane(IntEnum):
     COPIES_OUT = 2
 
 
+class Halt(IntEnum):
+    """How far the peers have come to a stop. See `network/halting.py`."""
+
+    NONE = 0
+    WANTED = 1
+    SENT = 2
+    DONE = 3
+
+
 class Rule(IntEnum):
     """How a task that has a choice gets its node."""
 

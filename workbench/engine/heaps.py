@@ -11,13 +11,18 @@ def goes_before(rank: int, serial: int, other: Ticket) -> bool:
 
 
 def push(heap: Vector[Ticket], task: Task) -> None:
+    push_ticket(heap, task, task.rank, task.serial)
+
+
+def push_ticket(heap: Vector[Ticket], task: Task, rank: int, serial: int) -> None:
+    """No heap looks into its tasks, so this may be the address of anything."""
     at = heap.size
     heap.resize(at + 1)
-    while at > 0 and goes_before(task.rank, task.serial, heap[(at - 1) >> 1]):
+    while at > 0 and goes_before(rank, serial, heap[(at - 1) >> 1]):
         heap.move(at, (at - 1) >> 1)
         at = (at - 1) >> 1
     ticket = heap[at]
-    ticket.task, ticket.serial, ticket.rank = task, task.serial, task.rank
+    ticket.task, ticket.serial, ticket.rank = task, serial, rank
 
 
 def take(heap: Vector[Ticket], index: int) -> Task:

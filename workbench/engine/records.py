@@ -5,7 +5,17 @@ A *box* is the address of a start and a stop for each of its array's axes.
 
 from __future__ import annotations
 
-from workbench.engine.constants import Action, Contents, Kind, Lane, Origin, Rule, Stage, State
+from workbench.engine.constants import (
+    Action,
+    Contents,
+    Halt,
+    Kind,
+    Lane,
+    Origin,
+    Rule,
+    Stage,
+    State,
+)
 from workbench.engine.language.containers import List, Vector
 from workbench.engine.language.records import Inline, Record
 
@@ -38,11 +48,10 @@ class Ticket(Mention):
 
 
 class Awaited(Inline):
-    """A mention of an operation, and whether it produces what another reads."""
+    """A mention of an operation."""
 
     operation: Operation
     serial: int
-    is_input: bool
 
 
 class Reading(Mention):
@@ -645,6 +654,9 @@ class Operation(Record):
     # For its loop: the group that it is enqueued with, where it is staged, and its parts.
     mark: int
     staged_at: int
+    # On the network its mark is its number. Its times come from other clocks than its leaders'.
+    progress: int
+    earliest: int
     # The address of an `int` on the host, by which a kernel can fail its task.
     verdict: int
     parts: int
@@ -781,9 +793,8 @@ class Node(Record):
     # Nodes of one make have the same number. The speed is a guess, in cores.
     make: int
     speed: float
-    # What a task there costs beside its kernel, and what each input from elsewhere costs all.
+    # What a task there costs beside its kernel.
     overhead: float
-    toll: float
     # How long its threads take to notice that an operation can start, and that it has ended.
     lag: float
     # How much work it is given at once. The rest waits, and can still be overtaken or cancelled.
@@ -795,6 +806,11 @@ class Node(Record):
     # It may be lost at any moment. A copy to the host then waits until the kernel before it is
     # known to have ended, and the lineage has its kernels.
     is_perishable: bool
+    # For a remote node: its worker's index among the peers, and its own among that worker's nodes.
+    peer: int
+    unit: int
+    # Its kernels that may have been running as it was lost.
+    suspects: int
     # Which kernels there can be given a part of a buffer: `DENSE`, `STRIDED`, both or neither.
     takes_views: int
     # Copies from this size on, of memory that is not pinned, go to the queue `staging`.
@@ -887,6 +903,7 @@ class Engine(Record):
     dirty: Node
     landing: Operation
     rethinks: bool
+    rings: bool
 
     offered: Vector[Ticket]
     advancing: Vector[Mention]
@@ -941,6 +958,11 @@ class Engine(Record):
     spare_operation: Operation
     operation_serial: int
     for_python: Queue
+    # The operations of all remote nodes, and the socket that wakes the thread that sends them.
+    network: Queue
+    bell: int
+    is_network_asleep: bool
+    halt: Halt
     # Changes of layout on the host, for which a CPU worker steps out to Python.
     conversions: Queue
     journal: Vector[int]

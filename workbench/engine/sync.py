@@ -17,6 +17,7 @@ from workbench.engine.language.primitives import (
     new_semaphore,
     post_semaphore,
     read_clock,
+    send_bytes,
     wait_semaphore,
     yield_processor,
 )
@@ -39,9 +40,13 @@ def lock(engine: Engine) -> None:
 
 def unlock(engine: Engine) -> None:
     """Release the lock, and only then wake those who were notified under it."""
-    waiter = engine.to_wake
+    waiter, rings = engine.to_wake, engine.rings
     engine.to_wake = Waiter(0)
+    if rings:
+        engine.rings = False
     atomic_store(engine.address, 0)
+    if rings:
+        send_bytes(engine.bell, engine.address, 1, 0)
     while waiter:
         following, semaphore = waiter.next, waiter.semaphore
         if atomic_exchange(waiter.address, _WOKEN) == _ASLEEP:
@@ -79,6 +84,12 @@ def notify_one(engine: Engine, condition: Condition) -> None:
 def notify_all(engine: Engine, condition: Condition) -> None:
     while condition.first:
         notify_one(engine, condition)
+
+
+def wake_network(engine: Engine) -> None:
+    """Its thread sleeps on sockets, so it takes a byte on one of those."""
+    if engine.is_network_asleep:
+        engine.is_network_asleep, engine.rings = False, True
 
 
 def _withdraw(condition: Condition, waiter: Waiter) -> bool:

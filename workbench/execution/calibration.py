@@ -22,21 +22,14 @@ from workbench.models.nodes import Node
 
 
 class Effort(NamedTuple):
-    """The seconds that Python's loops and a cluster's thread have worked, of those `elapsed`."""
+    """The seconds that Python's loops have worked."""
 
     dispatching: float
     operations: int
-    relaying: float
-    elapsed: float
 
     def per_operation(self, since: "Effort") -> float:
-        dispatching, operations, relaying, elapsed = map(operator.sub, self, since)
-        if not operations:
-            return 0.0
-        # They share the GIL, so what is relayed while the loops work is in their time.
-        beside = max(1 - dispatching / elapsed, 0.0)
-        # More than that went on large copies, which is part of their links' speed.
-        return float((dispatching + beside * min(relaying, dispatching)) / operations)
+        dispatching, operations = map(operator.sub, self, since)
+        return float(dispatching / operations) if operations else 0.0
 
 
 def calibration(

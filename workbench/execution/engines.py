@@ -22,8 +22,10 @@ T = TypeVar("T")
 _DEPTH_NS = 25e6
 # Threads beside a device on the host's cores sleep between looks, where others spin.
 _LAG_NS, _LAG_ON_CORES_NS = 15e3, 80e3
-# What a copy to or from a remote node costs this process.
-_RELAY_NS = 400e3
+# A remote node hears of its next work only after a round trip.
+_REMOTE_DEPTH_NS = 100e6
+# Fresh pages cost more than copying into them does, so a worker keeps some freed buffers.
+_REMOTE_SPARE_BYTES = 256 * 2**20
 
 
 class Engine:
@@ -34,7 +36,8 @@ class Engine:
         self.packer = self._new_worker(-1)
         self.coordinator = self._new_worker(-1)
         self._makes: dict[str, int] = {}
-        self._remote: list[records.Node] = []
+        # Whether it sends the operations of remote nodes itself, and not through their drivers.
+        self.sends_orders = True
         self.submit: Callable[[bytes], int] = native(submitting.submit)  # type: ignore[arg-type]
         self.submit_batch = self.bind(submitting.submit_batch)
         self.turn_page = self.bind(submitting.turn_page)
@@ -81,6 +84,10 @@ class Engine:
     ) -> records.Node:
         """Make the record of the first of `all_nodes` that has none. `add_node` comes next."""
         index, node = len(self.nodes), all_nodes[len(self.nodes)]
+        if node.peer:
+            fields |= {"peer": node.peer, "unit": node.unit, "has_loop": self.sends_orders}
+            fields = {"depth": _REMOTE_DEPTH_NS} | fields
+            fields["most_spare_bytes"] = 0 if node.unit else _REMOTE_SPARE_BYTES
         fields = {
             "index": index,
             "limit": node.limit or NO_LIMIT,
@@ -104,9 +111,6 @@ class Engine:
             self._add_link(all_nodes, other, index)
         for other in range(index):
             self._add_link(all_nodes, index, other)
-        self._remote += [record] * node.name.startswith("remote:")
-        for each in self._remote:
-            each.toll = _RELAY_NS * sum(other.workers for other in self._remote)
         return record
 
     def _add_link(self, all_nodes: Sequence[Node], source: int, target: int) -> None:

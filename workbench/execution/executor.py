@@ -32,6 +32,7 @@ from workbench.execution.loops.buffers import Buffers
 from workbench.execution.loops.coordinator import Coordinator
 from workbench.execution.loops.membership import Membership
 from workbench.execution.loops.movers import Movers
+from workbench.execution.loops.network import RemoteTasks
 from workbench.execution.loops.operations import Operations
 from workbench.execution.loops.ports import PortThreads, add_nodes
 from workbench.execution.loops.queues import PythonQueues
@@ -85,14 +86,16 @@ class Executor:
         self.closing, self.began, self.ended = False, now(), 0
         # What is closed after the drivers, such as a cluster.
         self.cleanup = contextlib.ExitStack()
-        # The seconds that a cluster's thread has spent on messages.
-        self.relayed: Callable[[], float] = lambda: 0.0
         load_engine()
         self.engine = engine = Engine(CLOCK)
-        self.drivers = {
-            node: self._open(device, machine.nodes[node].limit)
-            for node, device in machine.devices.items()
-        }
+        self._remote = RemoteTasks(engine)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self._remote.close)
+            self.drivers = {
+                node: self._open(device, machine.nodes[node].limit)
+                for node, device in machine.devices.items()
+            }
+            on_failure.pop_all()
         state = engine.state
         state.dry, state.stepping = mode == "dry", mode == "step"
         state.lineage_start = int(not state.dry)
@@ -101,6 +104,7 @@ class Executor:
         self.ports: dict[int, Port] = {
             n: driver.open_port() for n, driver in own.items() if hasattr(driver, "open_port")
         }
+        engine.sends_orders = not needs_python
         add_nodes(engine, machine, self.ports)
         # Kernels that are skipped or checked say nothing of their cost.
         self.tunings = TuningStore()
@@ -148,6 +152,7 @@ class Executor:
             *(engine, machine, drivers, plans, jobs, stores, buffers, backups, errors),
             on_lost=self.lose_device,
         )
+        self._remote.operations, self._remote.jobs = operations, jobs
         self._coordinator: Coordinator = Coordinator(
             *(
                 engine,
@@ -191,6 +196,7 @@ class Executor:
         return self.registry.poisons() | self.log.failures_in_use()
 
     def _open(self, device: Device, limit: int | None) -> Driver:
+        self._remote.connect(device)
         driver = device.open(limit, self.engine.poke)
         if device.name == EMULATED:
             cast(Any, driver).checks_everything = self.debug
@@ -261,12 +267,11 @@ class Executor:
             return question(self.plans.models)
 
     def effort(self) -> Effort:
-        busy, elapsed = self._coordinator.busy * 1e-9, (now() - self.began) * 1e-9
-        return Effort(busy, self._coordinator.queues.count, self.relayed(), elapsed)
+        return Effort(self._coordinator.busy * 1e-9, self._coordinator.queues.count)
 
     def costs(self, since: Effort | None = None) -> Costs:
         """Return what an operation has cost this process, after an earlier `effort`."""
-        return Costs(dispatch=self.effort().per_operation(since or Effort(0, 0, 0, 0)))
+        return Costs(dispatch=self.effort().per_operation(since or Effort(0, 0)))
 
     def run_soon(self, errand: Callable[[], object], can_wait: bool = False) -> None:
         self._coordinator.run_soon(errand, can_wait)
@@ -373,6 +378,7 @@ class Executor:
         self._coordinator.join()
         for threads in self._port_threads:
             threads.join()
+        self._remote.close()
         self.catch_up()
         self._membership.close()
         self.checkpoints.close()

@@ -24,6 +24,7 @@ from workbench.execution.cores import cores_for_workers
 from workbench.execution.executor import Executor
 from workbench.execution.exiting import at_end_of_child, fail_on_exit
 from workbench.execution.log.pages import Page
+from workbench.execution.starting import load_engine
 from workbench.execution.statistics import Statistics, measure
 from workbench.execution.tasks.task import Task
 from workbench.execution.threads import refuse_in_kernel
@@ -257,6 +258,7 @@ def _connect(
             "Run `pip install 'codelet-workbench[remote]'`."
         ) from None
     cpu_opencl = devices is None or "opencl" in devices
+    load_engine()  # Or workers on this machine would each compile it too.
     cluster = Cluster(remote, own, problems.append, cpu_opencl=cpu_opencl)
     # The last to register is the first to run, and the data must be home before Dask closes.
     atexit.unregister(_close_at_exit)

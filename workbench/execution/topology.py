@@ -11,12 +11,13 @@ from workbench.devices import cpu
 from workbench.devices.base import Device, Problem
 from workbench.devices.detection import has_no_gpu
 from workbench.devices.disk import Disk
+from workbench.devices.remote.device import RemoteDevice
 from workbench.devices.sources.source import ChunkCache
 from workbench.engine.constants import HOST
 from workbench.errors import WorkbenchError
 from workbench.models.descriptions import DISK, EMULATED, FILES, NodeInfo, WorkerInfo, worker_names
 from workbench.models.machine_checks import MOST_NODES
-from workbench.models.nodes import PYTHON_TASK_SECONDS, Node
+from workbench.models.nodes import PYTHON_TASK_SECONDS, REMOTE_TASK_SECONDS, Node
 
 _CACHE_BYTES = 64 * 2**20
 
@@ -143,10 +144,12 @@ class Topology:
         info = NodeInfo(device.name, device.hardware, device.capacity, limit, device.cores)
         node, name, workers = len(self.nodes), device.name, device.workers
         self.workers += [WorkerInfo(each, node) for each in worker_names(name, workers)]
-        traits = (device.cores, PYTHON_TASK_SECONDS, peers, device.chains, device.perishable)
+        place = (device.connection.peer, device.node) if isinstance(device, RemoteDevice) else ()
+        overhead = REMOTE_TASK_SECONDS if place else PYTHON_TASK_SECONDS
+        traits = (device.cores, overhead, peers, device.chains, device.perishable)
         is_gpu = getattr(device, "is_gpu", not device.cores)
         self.nodes.append(
-            Node(name, workers, limit, info.make, *traits, is_gpu, device.largest_buffer)
+            Node(name, workers, limit, info.make, *traits, is_gpu, device.largest_buffer, *place)
         )
         self.infos.append(info)
 

@@ -224,5 +224,8 @@ class Plans:
         if work and work.size <= (self.nodes[new].limit or work.size):
             way = records.Way(address + new * records.Way.BYTES)
             way.is_open = way.is_timed = True
+            if self.nodes[new].peer:  # Its worker asks for the code.
+                like = ways.record.ways[origin]
+                way.template, way.strided = like.template, like.strided
             way.expected, way.needed = -1.0, _RUNS_NEEDED
             ways.works[new], ways.origins[new] = work, ways.origins.get(origin, origin)

@@ -6,7 +6,7 @@ from typing import Any
 from workbench.basics.units import format_bytes
 from workbench.models.models import Work
 
-COMPILED_TASK_SECONDS, PYTHON_TASK_SECONDS = 3e-6, 50e-6
+COMPILED_TASK_SECONDS, REMOTE_TASK_SECONDS, PYTHON_TASK_SECONDS = 3e-6, 5e-6, 50e-6
 """What a task on a device costs beside its kernel, by the kind of loop that feeds the device."""
 
 
@@ -32,6 +32,9 @@ class Node:
     perishable: bool = False
     is_gpu: bool = False
     largest_buffer: int = 2**62
+    # For a remote one: its worker's index among the peers, and its own among that worker's nodes.
+    peer: int = 0
+    unit: int = 0
 
     def fits(self, nbytes: int) -> bool:
         return self.limit is None or nbytes <= self.limit

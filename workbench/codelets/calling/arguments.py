@@ -119,7 +119,8 @@ class Arguments:
         ):
             names = [name for name in self.places if variant.takes_strides(name, plan.usage)]
         else:
-            names = list(plan.entry.strided) if node == HOST and plan.entry else []
+            entry = plan.entry if node == HOST else plan.remote_entries.get(node)
+            names = list(entry.strided) if entry else []
         return sum(1 << self.places[name] for name in names if self.places[name] < 63)
 
     def pointed_to(self, pointer: str, variant: CVariant) -> Slot:

@@ -98,7 +98,11 @@ class Plan:
         self.may_call_blas = self.entry.may_call_blas if self.entry else host is not None
         self.is_bound = ":" in (on or "")
         # A request has those of the host's compiled variant, and then those that others declare.
-        own = list(self.entry.scalars if self.entry else ())
+        first = self.entry or next(filter(None, map(self._remote_entry, self.variants)), None)
+        own = list(first.scalars if first else ())
+        # For the remote nodes whose engines can run it with no Python.
+        entries = {node: self._remote_entry(node) for node in self.variants}
+        self.remote_entries = {n: e for n, e in entries.items() if e and list(e.scalars) == own}
         self.scalars = own + [
             (name, dtype)
             for name, dtypes in self.scalar_types.items()
@@ -118,6 +122,13 @@ class Plan:
         self._contenders += self.variants.values()
         self.rivals: list[Plan] = [] if leader else list(self._find_rivals())
         self.may_call_blas |= any(rival.may_call_blas for rival in self.rivals)
+
+    def _remote_entry(self, node: int) -> Entry | None:
+        variant, record = self.variants[node], self.executor.engine.nodes[node]
+        if not (record.peer and record.has_loop and variant.kind == "cpu") or variant.layouts:
+            return None
+        entry: Entry | None = self.parcels[variant].entry or variant.entry
+        return None if not entry or entry.wrapper or variant.steps_out else entry
 
     def new_value(self) -> Callable[[], Value]:
         """Return what makes the `Value` for one of its tasks."""

@@ -35,6 +35,11 @@ def template_of(plan: Plan, node: int, launcher: object, scalars: bytearray) -> 
     Their scripts may differ, so the address of a script is added to the call's `scalars`.
     """
     port, variant = plan.executor.ports.get(node), plan.variants[node]
+    if node in plan.remote_entries:  # A worker knows the variant by the key of its code.
+        if variant not in plan.templates:
+            code = plan.parcels[variant].code
+            plan.templates[variant] = Template(new_template([], function=code.key), code)
+        return plan.templates[variant]
     if not port or variant.layouts or variant.prints:
         return None
     key: tuple[Any, ...]

@@ -253,7 +253,7 @@ class _Relay(NamedTuple):
     def run(self, code: Code, details: object, args: Sequence[object]) -> Fence:
         checked = Code.of(partial(_build, code.pickled))
         told = (pickle.dumps(self.check), len(self.buffers), details)
-        fence: Fence = self.driver.run(checked, told, [*self.buffers, *args])
+        fence: Fence = self.driver.run(checked, told, [*self.buffers, *args], is_awaited=True)
         return fence
 
 

@@ -20,9 +20,11 @@ from workbench.codelets.launch import Sizes
 from workbench.codelets.python.functions import FunctionVariant
 from workbench.codelets.python.returned import call_for_value
 from workbench.devices.base import Device, Driver
-from workbench.devices.remote.code import Runner, with_limits
+from workbench.devices.remote.code import Runner, with_entry, with_limits
+from workbench.engine.binding import c_address
 from workbench.engine.constants import PACKED, RETURNED, RETURNED_NONE
 from workbench.engine.language.primitives import WORD
+from workbench.engine.loops.assignment import assign_on_host
 from workbench.execution.loops.exceptions import recover
 from workbench.execution.threads import this_thread
 from workbench.modes import Array
@@ -32,17 +34,20 @@ _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3, ctypes.c_char_
 _RESULT, _ERROR, _ACCESSES = range(3)
 
 
-def build_numba(variant: NumbaVariant, usage: Usage, device: None) -> Runner:
+def build_numba(variant: NumbaVariant, usage: Usage, strided: list[str], device: None) -> Runner:
     for member in variant.snapshot.family.values():
         # Such a function is only a name, until the module that uses it has been imported.
         if any(isinstance(value, ExternalFunction) for value in member.globals.values()):
             importlib.import_module(member.function.__globals__["__name__"])
-    return partial(_run_compiled, callable_entry(variant.compile(usage)))
+    if not set(strided) <= set((entry := variant.compile(usage)).strided):
+        raise variant.error("The worker compiles it otherwise. Install the notebook's numba there.")
+    return with_entry(partial(_run_compiled, callable_entry(entry)), entry.address, recover)
 
 
 def build_c(made: program.Program, entry_source: str, device: None) -> Runner:
-    return partial(
-        _run_compiled, partial(_as_engine, _ENTRY(program.entry_address(made, entry_source)))
+    address = program.entry_address(made, entry_source)
+    return with_entry(
+        partial(_run_compiled, partial(_as_engine, _ENTRY(address))), address, recover
     )
 
 
@@ -93,6 +98,10 @@ def _call(entry: Any, scalars: bytes, arrays: Sequence[tuple[int, Sizes, Sizes]]
 
 def build_function(variant: FunctionVariant, device: Device | None) -> Runner:
     return partial(_run_launcher, variant)
+
+
+def build_assignment(variant: FunctionVariant, device: None) -> Runner:
+    return with_entry(build_function(variant, device), c_address(assign_on_host), recover)
 
 
 def build_numba_cuda(variant: NumbaCudaVariant, usage: Usage, device: Device) -> Runner:

@@ -55,11 +55,12 @@ def pack(variant: Sent, usage: Usage) -> Parcel:
     )
     if isinstance(variant, NumbaVariant):
         # Compiling it here too gives its errors at the call.
-        entry, build = variant.compile(usage), partial(shipped.build_numba, twin, plain)
+        entry = variant.compile(usage)
+        build = partial(shipped.build_numba, twin, plain, list(entry.strided))
     elif isinstance(variant, NumbaCudaVariant):
         entry, build = variant.interface(usage), partial(shipped.build_numba_cuda, twin, plain)
-    else:
-        build = partial(shipped.build_function, twin)
+    else:  # Only the built-in assignment has an entry, which is the engine's own.
+        build = partial(shipped.build_assignment if variant.entry else shipped.build_function, twin)
     try:
         return Parcel(Code.of(build), entry)
     except Exception as error:

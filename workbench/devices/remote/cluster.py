@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import threading
 import uuid
 from collections.abc import Callable, Coroutine, Sequence
@@ -42,8 +41,9 @@ class Cluster:
 
         `report` is told of each device that is left out.
         """
-        self._cpu_opencl, self._numbers, self._report = cpu_opencl, itertools.count(), report
+        self._cpu_opencl, self._report = cpu_opencl, report
         self.connections: dict[str, Connection] = {}
+        self._peers: dict[int, Connection] = {}
         self._events: WorkerEvents | None = None
         # The hardware that is in use, each with its worker or None for this process, and the code
         # that is known to compile for each make.
@@ -65,7 +65,6 @@ class Cluster:
 
     def serve(self, runtime: Members) -> None:
         """From now on, tell a runtime that has `devices` of the workers that come and go."""
-        runtime.relayed = lambda: self._loop.seconds
         cloudpickle.register_pickle_by_value(scheduler_plugin)
         self.client.run_on_scheduler(scheduler_plugin.attach, self._dialler.handler)
         self._wait(self._follow(runtime, self.client.scheduler.address))
@@ -130,12 +129,9 @@ class Cluster:
 
     async def _open(self, addresses: list[str]) -> list[tuple[Connection, list[messages.Offer]]]:
         async def open_one(address: str) -> tuple[Connection, list[messages.Offer]]:
-            if address in self.connections:  # The one before it has been removed.
-                self._tell_all(messages.Meet(address))
-            connection = self.connections[address] = Connection(
-                *(f"remote:{next(self._numbers)}", address, self._dialler, self._loop),
-                self.connections.__getitem__,
-                self._note_change,
+            peer = len(self._peers) + 1
+            connection = self.connections[address] = self._peers[peer] = Connection(
+                peer, address, self._dialler, self._loop, self._peers, self._note_change
             )
             try:
                 return connection, await connection.open()
@@ -148,20 +144,8 @@ class Cluster:
         return await asyncio.gather(*map(open_one, addresses))
 
     def _note_change(self, connection: Connection) -> None:
-        if connection.loss:
-            self.forget(connection)
         if self._events:
             self._events.note_change(connection)
-
-    def forget(self, connection: Connection) -> None:
-        """Have the other workers end their copies to and from one that is gone."""
-        self._tell_all(messages.Forget(connection.address))
-
-    def _tell_all(self, command: messages.Command) -> None:
-        for connection in self.connections.values():
-            if not connection.loss:
-                connection.tell(command)
-                connection.flush()
 
     def _stop(self, thread: threading.Thread) -> None:
         loop = self._loop.loop

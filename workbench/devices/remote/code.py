@@ -4,9 +4,11 @@ import functools
 import hashlib
 import io
 import random
+import weakref
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -22,15 +24,21 @@ On a processor there is no driver and no fence, and a buffer is an array of byte
 """
 
 
-class Code(NamedTuple):
-    key: str
+alive: "weakref.WeakValueDictionary[int, Code]" = weakref.WeakValueDictionary()
+"""A worker asks for code by its key, so whoever has sent a key keeps the code."""
+
+
+@dataclass(frozen=True)
+class Code:
+    key: int
     pickled: bytes
 
     @classmethod
     def of(cls, build: Callable[[Any], Runner]) -> "Code":
         """The worker calls `build` with the node's device, or with None for its processor."""
         pickled = by_value(build)
-        return cls(hashlib.sha256(pickled).hexdigest()[:32], pickled)
+        key = int.from_bytes(hashlib.sha256(pickled).digest()[:8], signed=True) or 1
+        return alive.setdefault(key, cls(key, pickled))
 
     @classmethod
     def of_c(cls, source: str, name: str, options: Sequence[str]) -> "Code":
@@ -74,6 +82,12 @@ def _build_c(source: str, name: str, options: Sequence[str], device: Device) -> 
 def with_limits(runner: Runner, limits: LaunchLimits) -> Runner:
     """Have a worker answer the building of `runner` with the limits of its launches."""
     vars(runner)["limits"] = limits
+    return runner
+
+
+def with_entry(runner: Runner, address: int, explain: Callable[..., BaseException]) -> Runner:
+    """Let a worker's engine call a compiled variant itself, and `explain` what that returns."""
+    vars(runner).update(address=address, explain=explain)
     return runner
 
 

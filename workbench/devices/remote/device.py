@@ -9,17 +9,18 @@ from workbench.devices.base import Buffer, Device, Driver, Fence, Kernel, Window
 from workbench.devices.launch_limits import UNKNOWN, Geometry, LaunchLimits
 from workbench.devices.remote import messages
 from workbench.devices.remote.code import Code
-from workbench.devices.remote.messages import Block, Offer, Span
+from workbench.devices.remote.hub import Hub
+from workbench.devices.remote.messages import Block, Offer
 from workbench.engine.constants import Lane
 from workbench.errors import NodeLostError
 from workbench.modes import Array
 
 if TYPE_CHECKING:
-    from workbench.devices.remote.connection import Connection, RemoteFence
+    from workbench.devices.remote.connection import Connection
 
-_blocks = itertools.count(1)
+_blocks = itertools.count(-1, -1)
 
-Built: TypeAlias = dict[tuple[str, str], LaunchLimits]
+Built: TypeAlias = dict[tuple[str, int], LaunchLimits]
 """All the code that is known to compile, by the hardware and its key."""
 
 
@@ -61,66 +62,62 @@ class RemoteDevice:
         """Raise what building the code raises. One device answers for all of its make."""
         key = (self.hardware, kernel.key)
         if key not in self._built:
-            self.connection.define(kernel)
             with contextlib.suppress(NodeLostError):  # No task will run here.
                 self._built[key] = self.connection.ask(messages.Build(self.node, kernel.key))
         return self._built.get(key, UNKNOWN)
 
+    def join(self, hub: Hub) -> None:
+        """This comes before `open`."""
+        self.connection.join(hub)
+        self._hub = hub
+
     def open(
         self, limit: int | None = None, wake: Callable[[], object] = lambda: None
     ) -> "RemoteDriver":
-        self.connection.wake = wake
         self.connection.ask(messages.Open(self.node, limit))
-        return RemoteDriver(self.connection, self.node)
+        return RemoteDriver(self._hub, self.connection.peer, self.node)
 
 
 class RemoteDriver(Driver):
+    """It keeps no order. The engine sends the operations that follow each other itself."""
+
     blocks = False
 
-    def __init__(self, connection: "Connection", node: int) -> None:
-        self._connection, self._node = connection, node
-        self.flush = connection.flush
-        self._after: Sequence[Any] = ()
-        self._inputs: Sequence[int] = ()
-        self._priority = 0
+    def __init__(self, hub: Hub, peer: int, node: int) -> None:
+        self._hub, self._peer, self._node = hub, peer, node
+
+    def block(self, number: int, nbytes: int) -> Block:
+        """The engine's own have positive numbers."""
+        return Block(number, nbytes, self._node, self._peer)
 
     def allocate(self, nbytes: int) -> Buffer:
-        return Block(next(_blocks), nbytes, self._node, self._connection.address)
+        return self.block(next(_blocks), nbytes)
 
     def free(self, buffer: Buffer) -> None:
-        if not self._connection.loss:
-            self._connection.tell(messages.Free(buffer))
+        self._hub.free(buffer)
 
-    def follow(self, lane: Lane, fences: Sequence[Fence], priority: int) -> None:
-        self._after, self._priority, self._inputs = fences, priority, ()
+    def follow(self, lane: Lane, fences: Sequence[Any], priority: int) -> None:
+        for fence in fences:
+            fence.wait()
 
-    def require(self, fences: Sequence[Any]) -> None:
-        self._inputs = [fence.id for fence in fences]
+    def flush(self) -> None:
+        """All is on its way."""
 
     def copy(self, source: Array | Window, target: Array | Window, lane: Lane) -> Fence:
-        return self._copy(source, target, self._after, self._inputs)
+        return self._hub.copy(source, target)
 
     def copy_now(self, source: Array | Window, target: Array | Window) -> None:
-        self._connection.wait(self._copy(source, target, (), ()))
-
-    def _copy(
-        self, source: Any, target: Any, after: Sequence[Any], inputs: Sequence[int]
-    ) -> "RemoteFence":
-        if not isinstance(source, Window):
-            return self._connection.start_copy(source, Span.of(target), False, after, inputs)
-        if not isinstance(target, Window):
-            return self._connection.start_copy(target, Span.of(source), True, after, inputs)
-        send = messages.Send(Span.of(source), Span.of(target))
-        return self._connection.start(send, after, inputs)
+        self._hub.copy(source, target).wait()
 
     def launch(self, kernel: Kernel, args: Sequence[object], geometry: Geometry) -> Fence:
         return self.run(kernel, geometry, args)
 
-    def run(self, code: Code, details: object, args: Sequence[object]) -> Fence:
-        """Have the worker call what `code` builds."""
-        self._connection.define(code)
-        action = messages.Run(self._node, self._priority, code.key, details, args)
-        return self._connection.start(action, self._after, self._inputs)
+    def run(
+        self, code: Code, details: object, args: Sequence[object], *, is_awaited: bool = False
+    ) -> Fence:
+        """Have the worker call what `code` builds. The fence may say nothing unless awaited."""
+        run = messages.Run(code.key, details, args, is_awaited)
+        return self._hub.run(self._peer, self._node, code, run)
 
     def close(self) -> None:
         """The worker frees everything when the cluster closes its connection."""

@@ -1,15 +1,7 @@
-"""What the notebook and a worker say to each other. Both send lists of these."""
+"""What Python in the notebook and on a worker say to each other. Both send lists of these."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
-
-from workbench.basics.boxes import Box, byte_offset, extent
-from workbench.devices.base import Window
-from workbench.devices.remote.code import Code
-
-SMALL_BYTES = 32 * 1024
-"""Data of up to this size travels with the commands, and the rest on connections of its own."""
 
 
 class Block(NamedTuple):
@@ -17,33 +9,9 @@ class Block(NamedTuple):
 
     id: int
     nbytes: int
-    # Which of the worker's nodes it is on, and the worker's address.
+    # Which of the worker's nodes it is on, and the worker's index among the peers.
     node: int
-    address: str
-
-
-class Span(NamedTuple):
-    """A box within a block, as in `Window`. Its elements are only so many bytes."""
-
-    block: Block
-    offset: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    itemsize: int
-
-    @classmethod
-    def of(cls, window: Window) -> "Span":
-        return cls(
-            window.buffer, window.offset, window.shape, window.strides, window.dtype.itemsize
-        )
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.itemsize
-
-    def part(self, box: Box) -> "Span":
-        offset = self.offset + byte_offset(box, self.strides)
-        return Span(self.block, offset, extent(box), self.strides, self.itemsize)
+    peer: int
 
 
 class Offer(NamedTuple):
@@ -60,33 +28,15 @@ class Offer(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Call the code that was defined under `key` with `details`, and `args` for their blocks."""
+    """Call the code that has `key` with `details`, and `args` for their blocks.
 
-    node: int
-    priority: int
-    key: str
+    It travels within an order. Only a failure or a value is answered, unless it `is_awaited`.
+    """
+
+    key: int
     details: Any
     args: Sequence[Any]
-
-
-class Request(NamedTuple):
-    """Write `data` to a span, or with none, read it."""
-
-    span: Span
-    data: Any = None
-
-
-class Send(NamedTuple):
-    """Copy to any node of the cluster."""
-
-    source: Span
-    target: Span
-
-
-class Hold(NamedTuple):
-    """Keep the place of a copy that the notebook makes, until `Release`. It may want a `Ready`."""
-
-    announce: bool
+    is_awaited: bool
 
 
 class Measure(NamedTuple):
@@ -112,64 +62,59 @@ class Build(NamedTuple):
     """Compile code now, to learn whether it can be, and its `LaunchLimits`."""
 
     node: int
-    key: str
+    key: int
 
 
-Action: TypeAlias = Run | Request | Send | Hold | Measure | Try | Open | Build
+Action: TypeAlias = Measure | Try | Open | Build
 
 
-class Start(NamedTuple):
-    """Do `action` once the operations in `after` have ended. The answer is `Done`."""
-
+class Ask(NamedTuple):
     id: int
-    after: Sequence[int]
-    # Those that make what it reads. If one has failed, it fails too.
-    inputs: Sequence[int]
     action: Action
 
 
-class Release(NamedTuple):
-    id: int
-    failed: bool
+class Need(NamedTuple):
+    """A worker asks for code at its first use, or for the address of a peer."""
+
+    is_code: bool
+    key: int
 
 
-class Free(NamedTuple):
-    block: Block
-
-
-class Forget(NamedTuple):
-    """Another worker is lost, so copies to and from it must end."""
-
-    address: str
-
-
-class Meet(NamedTuple):
-    """A worker has joined, perhaps at the address of one that was lost."""
-
-    address: str
+class Supply(NamedTuple):
+    need: Need
+    value: Any
 
 
 class Close(NamedTuple):
     """Free everything, and then hang up."""
 
 
-Command: TypeAlias = Start | Code | Release | Free | Forget | Meet | Close
+class Answer(NamedTuple):
+    """`error` comes from `exceptions.pack`."""
+
+    id: int
+    data: Any
+    error: Any
+
+
+class Held(NamedTuple):
+    """An order has ended with something for Python. Times are on the worker's clock."""
+
+    number: int
+    operation: int
+    start: int
+    end: int
+    worker: int
+    data: Any
+    error: Any
+
+
+class Unreachable(NamedTuple):
+    """A connection to a peer could not be made, or has dropped."""
+
+    peer: int
+    reason: str
 
 
 class Leaving(NamedTuple):
     """The worker is closing, and waits until the runtime has taken its data back."""
-
-
-class Ready(NamedTuple):
-    id: int
-
-
-class Done(NamedTuple):
-    """Times are on the worker's clock. `error` comes from `exceptions.pack`."""
-
-    id: int
-    start: int
-    end: int
-    worker: int = 0
-    data: Any = None
-    error: Any = None

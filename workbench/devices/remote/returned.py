@@ -9,9 +9,10 @@ import cloudpickle
 from cloudpickle.cloudpickle import _DYNAMIC_CLASS_TRACKER_BY_CLASS as _KEYS
 from cloudpickle.cloudpickle import _DYNAMIC_CLASS_TRACKER_BY_ID as _CLASSES
 
-from workbench.devices.remote.messages import SMALL_BYTES
 from workbench.errors import WorkbenchError
 
+# A larger pickle is sent as it lies.
+_SMALL_BYTES = 32 * 1024
 # cloudpickle has a key for each class that has travelled by value. These began on this worker.
 _own_classes = weakref.WeakSet[type]()
 
@@ -40,7 +41,7 @@ def pack(content: object) -> Any:
             f"The {type(content).__name__} that it returns cannot leave the remote worker, since "
             f"it cannot be pickled ({error}). Return plain data, or call it with `on='cpu'`."
         ) from None
-    return file.getvalue() if file.tell() <= SMALL_BYTES else pickle.PickleBuffer(file.getbuffer())
+    return file.getvalue() if file.tell() <= _SMALL_BYTES else pickle.PickleBuffer(file.getbuffer())
 
 
 def unpack(packed: Any) -> object:

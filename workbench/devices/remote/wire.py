@@ -2,13 +2,15 @@
 
 import asyncio
 import pickle
-import time
+import socket
 from collections import deque
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, NamedTuple
 
-from distributed.comm import Comm, connect
+from distributed.comm import Comm, connect, tcp
 from distributed.protocol import to_serialize
+
+_PUMPED_BYTES = 2**20
 
 
 class Dialler(NamedTuple):
@@ -16,14 +18,69 @@ class Dialler(NamedTuple):
 
     handler: str
     security: Mapping[str, Any]
-    # The address of the worker that calls, or "" for the notebook.
-    caller: str = ""
 
-    async def dial(self, address: str, role: str) -> Comm:
+    async def dial(self, address: str, role: str, peer: int = 0) -> Comm:
         comm: Comm = await connect(address, **self.security)
-        await comm.write({"op": self.handler, "role": role, "caller": self.caller, "reply": False})
+        await comm.write({"op": self.handler, "role": role, "peer": peer, "reply": False})
         comm.allow_offload = False
         return comm
+
+    async def dial_socket(self, address: str, caller: int, pumps: "Tasks") -> socket.socket:
+        """Return a socket whose other end `answer_socket` gets. The caller speaks first."""
+        comm = await self.dial(address, "frames", caller)
+        if await comm.read() != "ready":
+            comm.abort()
+            raise OSError("it no longer serves this runtime")
+        connected, pump = _as_socket(comm)
+        pumps.start(pump)
+        return connected
+
+
+async def answer_socket(comm: Comm, use: Callable[[socket.socket], object]) -> None:
+    # No turn of the loop comes between these two, in which the comm could read what is ours.
+    await comm.write("ready")
+    connected, pump = _as_socket(comm)
+    use(connected)
+    await pump
+
+
+def _as_socket(comm: Comm) -> tuple[socket.socket, Coroutine[Any, Any, None]]:
+    """Return a socket for compiled code, and what must run for its bytes to arrive.
+
+    A message costs a comm as long as a short kernel takes. So once Dask has made a plain TCP
+    connection, its socket is used as it is. Any other, as with TLS, carries the bytes in messages.
+    """
+    if type(comm) is tcp.TCP:
+        connected = comm.stream.socket.dup()
+        comm.abort()
+        return connected, asyncio.sleep(0)
+    connected, ours = socket.socketpair()
+    ours.setblocking(False)
+    return connected, _pump(comm, ours)
+
+
+async def _pump(comm: Comm, ours: socket.socket) -> None:
+    loop = asyncio.get_running_loop()
+
+    async def outwards() -> None:
+        while data := await loop.sock_recv(ours, _PUMPED_BYTES):
+            await comm.write(data)
+            if stream := getattr(comm, "stream", None):  # It would buffer without limit.
+                await stream.write(b"")
+
+    async def inwards() -> None:
+        while True:
+            await loop.sock_sendall(ours, await comm.read())
+
+    both = [asyncio.create_task(outwards()), asyncio.create_task(inwards())]
+    try:
+        await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        comm.abort()
+        for task in both:
+            task.cancel()
+        with ours:
+            await asyncio.gather(*both, return_exceptions=True)
 
 
 async def send(comm: Comm, message: object) -> None:
@@ -44,10 +101,7 @@ class Loop:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self._calls: deque[Callable[[], object]] = deque()
-        self._deferred: set[Callable[[], object]] = set()
         self._is_woken = False
-        # The processor time of its thread, when it was last given work.
-        self.seconds = 0.0
 
     def soon(self, call: Callable[[], object]) -> None:
         self._calls.append(call)
@@ -55,18 +109,8 @@ class Loop:
             self._is_woken = True
             self.loop.call_soon_threadsafe(self._serve)
 
-    def once_idle(self, call: Callable[[], object]) -> None:
-        """On the loop: call once, after the other messages that have arrived are read."""
-        if call not in self._deferred:
-            self._deferred.add(call)
-            self.loop.call_soon(self._call_deferred, call)
-
-    def _call_deferred(self, call: Callable[[], object]) -> None:
-        self._deferred.remove(call)
-        call()
-
     def _serve(self) -> None:
-        self._is_woken, self.seconds = False, time.thread_time()
+        self._is_woken = False
         while self._calls:
             self._calls.popleft()()
 
@@ -88,31 +132,19 @@ class Tasks:
 
 
 class Outbox:
-    """Any thread adds messages, and all that have gathered by their turn go as one."""
+    """Any thread puts messages, and all that have gathered by their turn go as one."""
 
     def __init__(self, loop: Loop) -> None:
         self._loop, self._due = loop, asyncio.Event()
         self._messages: deque[Any] = deque()
-        self._has_timer = False
-        self.add = self._messages.append
 
-    def flush(self) -> None:
-        if self._messages:
-            self._loop.soon(self._due.set)
+    def put(self, message: object) -> None:
+        self._messages.append(message)
+        self._loop.soon(self._due.set)
 
-    def flush_within(self, seconds: float) -> None:
-        """Wait a little for company, since a message costs far more than what it carries."""
-        if not self._has_timer:
-            self._has_timer = True
-            self._loop.soon(lambda: self._loop.loop.call_later(seconds, self._time_out))
-
-    def _time_out(self) -> None:
-        self._has_timer = False
-        self._due.set()
-
-    async def serve(self, comm: Comm, wrap: Callable[[list[Any]], object] = list) -> None:
+    async def serve(self, comm: Comm) -> None:
         while True:
             await self._due.wait()
             self._due.clear()
             if batch := [self._messages.popleft() for _ in range(len(self._messages))]:
-                await send(comm, wrap(batch))
+                await send(comm, batch)

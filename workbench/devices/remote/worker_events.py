@@ -6,7 +6,7 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from distributed.comm import Comm
@@ -29,8 +29,6 @@ _log = logging.getLogger("workbench")
 class Members(Protocol):
     """A runtime, as far as its devices go."""
 
-    relayed: Callable[[], float]
-
     def add_device(self, device: Device) -> Latch: ...
 
     def retire_device(self, name: str) -> Latch: ...
@@ -43,8 +41,6 @@ class Workers(Protocol):
     def connections(self) -> Mapping[str, Connection]: ...
 
     def connect(self, addresses: Sequence[str]) -> Sequence[Device]: ...
-
-    def forget(self, connection: Connection) -> None: ...
 
 
 class WorkerEvents:
@@ -125,7 +121,6 @@ class WorkerEvents:
             await self._take_data_back(connection)
         if connection and not connection.loss:
             await connection.close(_CLOSING_SECONDS)
-            self._cluster.forget(connection)
         if news == RETIRED and self._comm:
             with contextlib.suppress(OSError):
                 await self._comm.write(address)

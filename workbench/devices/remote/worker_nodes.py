@@ -1,91 +1,58 @@
-"""A memory node as its worker has it: buffers, and threads that run kernels on them."""
+"""A memory node as Python on its worker has it: its buffers, and the code that is built for it."""
 
-import asyncio
 import contextlib
-import itertools
+import ctypes
 import pickle
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from queue import PriorityQueue
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from workbench.basics.clock import now
 from workbench.devices.base import Buffer, Device, Fence, Window
-from workbench.devices.pool import Pool
 from workbench.devices.remote.code import Runner
-from workbench.devices.remote.copying import as_bytes, fill, opaque
-from workbench.devices.remote.messages import Block, Run, Span
+from workbench.devices.remote.messages import Block, Run
+from workbench.devices.remote.transport import Transport
+from workbench.engine.binding import native
 from workbench.engine.constants import Lane
+from workbench.engine.network import crews
 from workbench.errors import WorkbenchError
-from workbench.modes import Array
 
-# Fresh pages cost more than copying into them does, so some freed buffers are kept.
-_CACHE_BYTES = 256 * 2**20
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _PAUSE_SHARE = 20e-6, 2e-3, 16
 _ROOM_SECONDS = 2.0
-_FIRST = float("-inf")
 
 Times = tuple[int, int]
 
 
 class WorkerNode:
-    """The worker's own memory and processor."""
+    """The worker's own memory and processor. The engine has the buffers."""
 
     device: Device | None = None
 
-    def __init__(self, workers: int, limit: int | None, codes: Mapping[str, bytes]) -> None:
-        self._codes = codes
-        self._memory = self._open(limit)
-        self._buffers: dict[int, Buffer] = {}
-        self._runners: dict[str, Runner] = {}
-        self._allocating, self._building = threading.Lock(), threading.Lock()
-        self._queue: PriorityQueue[tuple[float, int, Callable[[int], None] | None]]
-        self._queue, self._order = PriorityQueue(), itertools.count()
-        self._threads = [
-            threading.Thread(target=self._serve, args=[i], name="workbench kernels", daemon=True)
-            for i in range(workers)
-        ]
-        for thread in self._threads:
-            thread.start()
-
-    def _open(self, limit: int | None) -> Any:
-        def create(nbytes: int) -> Array:
-            return np.empty(nbytes, np.uint8)
-
-        return Pool(create, lambda _: None, limit=limit, most_cached=_CACHE_BYTES, largest=2**62)
-
-    def put(self, priority: float, work: Callable[[int], None]) -> None:
-        """Have a thread call `work` with its number."""
-        self._queue.put((-priority, next(self._order), work))
-
-    def has_backlog(self) -> bool:
-        return not self._queue.empty()
-
-    def _serve(self, index: int) -> None:
-        while work := self._queue.get()[-1]:
-            work(index)
+    def __init__(self, transport: Transport | None, code: Callable[[int], bytes]) -> None:
+        self._transport, self._code, self._building = transport, code, threading.Lock()
+        self._runners: dict[int, Runner] = {}
 
     def buffer(self, block: Block) -> Buffer:
-        if (found := self._buffers.get(block.id)) is not None:
-            return found
-        with self._allocating:
-            if block.id not in self._buffers:
-                self._buffers[block.id] = self._memory.allocate(block.nbytes)
-            return self._buffers[block.id]
+        """A variant may keep its argument, so the array has a share in its memory."""
+        assert self._transport
+        if not (memory := self._transport.call(crews.borrow_memory, block.id, block.nbytes)):
+            raise MemoryError("The worker has no room for its data. Lower `memory_limit`.")
+        lent: Any = (ctypes.c_char * block.nbytes).from_address(memory.data)
+        weakref.finalize(lent, native(crews.return_memory), self._transport.engine, memory)
+        return np.frombuffer(lent, np.uint8)
 
-    def free(self, block: Block) -> None:
-        with self._allocating:
-            if (buffer := self._buffers.pop(block.id, None)) is not None:
-                self._memory.free(buffer)
+    def free(self, number: int) -> None:
+        """The engine does."""
 
-    def runner(self, key: str) -> Runner:
+    def runner(self, key: int) -> Runner:
         if key not in self._runners:
             with self._building:
                 if key not in self._runners:
-                    self._runners[key] = _load(self._codes[key])(self.device)
+                    self._runners[key] = _load(self._code(key))(self.device)
         return self._runners[key]
 
     def _resolve(self, args: Sequence[Any]) -> list[Any]:
@@ -105,31 +72,8 @@ class WorkerNode:
         runner(None, action.details, args)
         return start, now()
 
-    def _array(self, span: Span) -> Array:
-        buffer = self.buffer(span.block)
-        return np.ndarray(span.shape, opaque(span.itemsize), buffer, span.offset, span.strides)
-
-    def move(self, source: Span, target: Span) -> Times:
-        start = now()
-        self._array(target)[...] = self._array(source)
-        return start, now()
-
-    async def read(self, span: Span) -> pickle.PickleBuffer:
-        return as_bytes(self._array(span))
-
-    async def write(self, span: Span, data: Any) -> None:
-        fill(self._array(span), data)
-
     def close(self) -> None:
-        """Wait for the kernels that are running, drop the rest, and free every buffer."""
-        for _ in self._threads:
-            self._queue.put((_FIRST, next(self._order), None))
-        for thread in self._threads:
-            thread.join()
-        self._queue.queue.clear()
-        with self._allocating, contextlib.suppress(Exception):  # The device may be dead.
-            self._buffers.clear()
-            self._memory.close()
+        self._runners.clear()
 
 
 class DeviceNode(WorkerNode):
@@ -137,33 +81,41 @@ class DeviceNode(WorkerNode):
 
     device: Device
 
-    def __init__(self, device: Device, limit: int | None, codes: Mapping[str, bytes]) -> None:
-        self.device = device
-        super().__init__(1, limit, codes)
-
-    def _open(self, limit: int | None) -> Any:
-        return self.device.open(limit)
+    def __init__(self, device: Device, limit: int | None, code: Callable[[int], bytes]) -> None:
+        super().__init__(None, code)
+        self.device, self._allocating = device, threading.Lock()
+        self.driver: Any = device.open(limit)
+        self._buffers: dict[int, Buffer] = {}
 
     def buffer(self, block: Block) -> Buffer:
-        """Data may overtake the command that frees the room for it. This is never on the loop."""
+        """A kernel may overtake the order that frees the room for it, on the other thread."""
         deadline = time.monotonic() + _ROOM_SECONDS
-        while time.monotonic() < deadline:
-            with contextlib.suppress(MemoryError):
-                return super().buffer(block)
+        while True:
+            try:
+                with self._allocating:
+                    if block.id not in self._buffers:
+                        self._buffers[block.id] = self.driver.allocate(block.nbytes)
+                    return self._buffers[block.id]
+            except MemoryError:
+                if time.monotonic() > deadline:
+                    raise
             time.sleep(_LONGEST_PAUSE)
-        return super().buffer(block)
+
+    def free(self, number: int) -> None:
+        with self._allocating, contextlib.suppress(Exception):  # The device may be dead.
+            if (buffer := self._buffers.pop(number, None)) is not None:
+                self.driver.free(buffer)
 
     def run(self, action: Run) -> Times:
         runner, args = self.runner(action.key), self._resolve(action.args)
-        return self._wait(lambda: runner(self._memory, action.details, args))
+        return self._wait(lambda: runner(self.driver, action.details, args))
 
-    def move(self, source: Span, target: Span) -> Times:
-        ends = self._window(source), self._window(target)
-        return self._wait(lambda: self._memory.copy(*ends, Lane.KERNELS))
+    def move(self, source: Window, target: Window) -> Times:
+        return self._wait(lambda: self.driver.copy(source, target, Lane.KERNELS))
 
     def _wait(self, enqueue: Callable[[], Fence | None]) -> Times:
         if self.device.chains:
-            self._memory.follow(Lane.KERNELS, (), 0)
+            self.driver.follow(Lane.KERNELS, (), 0)
         began, fence = time.monotonic(), enqueue()
         assert fence is not None
         while (times := fence.poll()) is None:
@@ -171,18 +123,11 @@ class DeviceNode(WorkerNode):
             time.sleep(min(_SHORTEST_PAUSE + waited / _PAUSE_SHARE, _LONGEST_PAUSE))
         return times
 
-    def _window(self, span: Span) -> Window:
-        buffer = self.buffer(span.block)
-        return Window(buffer, span.offset, span.shape, span.strides, opaque(span.itemsize))
-
-    async def read(self, span: Span) -> pickle.PickleBuffer:
-        values = np.empty(span.shape, opaque(span.itemsize))
-        await asyncio.to_thread(lambda: self._memory.copy_now(self._window(span), values))
-        return as_bytes(values)
-
-    async def write(self, span: Span, data: Any) -> None:
-        values = np.frombuffer(data, opaque(span.itemsize)).reshape(span.shape)
-        await asyncio.to_thread(lambda: self._memory.copy_now(values, self._window(span)))
+    def close(self) -> None:
+        super().close()
+        with self._allocating, contextlib.suppress(Exception):
+            self._buffers.clear()
+            self.driver.close()
 
 
 def _load(pickled: bytes) -> Any:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from workbench.engine.constants import HOST, Kind, Letter, State
+from workbench.engine.constants import HOST, Halt, Kind, Letter, State
 from workbench.engine.language.entries import entry
 from workbench.engine.language.primitives import copy_bytes, free
 from workbench.engine.mail import post
+from workbench.engine.network.halting import ask_to_halt, recall
 from workbench.engine.records import Engine, Node, Operation, Plan, Task, Way, Worker
 from workbench.engine.scheduling import recovery
 from workbench.engine.scheduling.placement import may_run
 from workbench.engine.settling import transition
-from workbench.engine.sync import free_waiter, new_waiter, notify_all
+from workbench.engine.sync import free_waiter, new_waiter, notify_all, wake_network
 from workbench.engine.tasks.states import pump_later, wake_all_workers
 
 
@@ -96,6 +97,8 @@ def sink(engine: Engine, node: Node) -> None:
         return
     node.is_closed = node.is_sinking = engine.has_changed = True
     node.is_retiring = False
+    if node.peer:
+        ask_to_halt(engine)
     for queue in (node.queue, node.staging, engine.for_python):
         recovery.drop_queued(queue, node)
     recovery.reconsider(engine, True)
@@ -110,11 +113,12 @@ def have_all_sunk(engine: Engine) -> bool:
         if node.is_sinking and node.flying:
             return False
         found |= node.is_sinking
-    return found
+    return found and engine.halt in (Halt.NONE, Halt.DONE)
 
 
 @transition
 def recover(engine: Engine, repair: int) -> None:
+    recall(engine)
     recovery.recover(engine, repair)
 
 
@@ -122,6 +126,7 @@ def recover(engine: Engine, repair: int) -> None:
 def close(engine: Engine) -> None:
     engine.closed = engine.poked = True
     wake_all_workers(engine)
+    wake_network(engine)
     for condition in (engine.for_python.has_work, engine.progress, engine.drained):
         notify_all(engine, condition)
     for node in engine.nodes:

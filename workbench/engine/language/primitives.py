@@ -120,6 +120,22 @@ def advise(address: int, nbytes: int, advice: int) -> None:
     _c("madvise", ctypes.c_int, 3)(address, nbytes, advice)
 
 
+def poll_sockets(entries: int, count: int, milliseconds: int) -> int:
+    return _c("poll", ctypes.c_int, 3)(entries, count, milliseconds)
+
+
+def send_bytes(socket: int, address: int, nbytes: int, flags: int) -> int:
+    return _c("send", ctypes.c_int64, 4)(socket, address, nbytes, flags)
+
+
+def receive_bytes(socket: int, address: int, nbytes: int, flags: int) -> int:
+    return _c("recv", ctypes.c_int64, 4)(socket, address, nbytes, flags)
+
+
+def close_socket(socket: int) -> None:
+    _c("close", ctypes.c_int, 1)(socket)
+
+
 def read_clock(clock: int) -> int:
     return time.clock_gettime_ns(clock)
 

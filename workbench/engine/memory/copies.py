@@ -106,6 +106,11 @@ def add_copy(engine: Engine, region: Region, node: Node, form: Form, twin: Copy)
         note_allocation(engine, copy, copy.nbytes, False)
         return copy
     drop_spares(engine, node, node.limit - node.used)
+    if node.peer and not form:  # Its worker makes the buffer when it first meets this number.
+        engine.operation_serial += 1
+        copy.buffer = engine.operation_serial
+        note_allocation(engine, copy, copy.nbytes, False)
+        return copy
     it = new_operation(engine, Action.ALLOCATE, node, Lane.KERNELS)
     it.target, it.nbytes = copy, min(size_class(copy.nbytes), node.largest_buffer)
     node.allocations += 1

@@ -8,7 +8,7 @@ from workbench.engine.language.records import create
 from workbench.engine.mail import wake_python
 from workbench.engine.memory.pins import pin
 from workbench.engine.records import Awaited, Copy, Engine, Node, Operation, Piece, Queue, Task
-from workbench.engine.sync import notify_all, notify_one
+from workbench.engine.sync import notify_all, notify_one, wake_network
 from workbench.engine.tasks.states import (
     count_as_issued,
     count_as_unissued,
@@ -31,7 +31,7 @@ def new_operation(engine: Engine, action: Action, node: Node, lane: Lane) -> Ope
     it.is_measured = it.backs_up = it.is_first = False
     it.after.size = it.followers.size = it.runs.size = it.box.size = 0
     it.blockers = it.unlanded = it.error = it.start = it.end = it.worker = it.nbytes = 0
-    it.mark = it.staged_at = it.parts = it.entry = 0
+    it.mark = it.staged_at = it.parts = it.entry = it.progress = it.earliest = 0
     it.planned, it.expected, it.expected_end = engine.now, 0.0, 0.0
     return it
 
@@ -45,6 +45,19 @@ def route(engine: Engine, it: Operation, in_python: bool) -> None:
         it.queue = engine.conversions if it.action == Action.CONVERT else engine.for_python
     # The host's own copies keep no order.
     it.is_chained, it.follows, it.leads = node.chains, node.index != HOST, node.index != HOST
+    if node.peer:
+        # Python can hand the network a kernel, but carries out its other operations itself.
+        is_kernel = it.action in (Action.LAUNCH, Action.CONVERT)
+        is_sent = node.has_loop and (is_kernel or not in_python)
+        if is_sent or (it.action == Action.FREE and not in_python):
+            it.queue = engine.network
+        else:
+            leave_to_python(engine, it)
+
+
+def leave_to_python(engine: Engine, it: Operation) -> None:
+    """It goes to a remote node by that one's driver, which keeps no order."""
+    it.queue, it.follows, it.leads = engine.for_python, False, False
 
 
 def route_apart(it: Operation, queue: Queue) -> None:
@@ -74,15 +87,14 @@ def add_user(piece: Piece, user: Operation) -> None:
     mention(users.add(), user)
 
 
-def _line_up(it: Operation, earlier: Operation, is_input: bool) -> bool:
+def _line_up(it: Operation, earlier: Operation) -> bool:
     """Leave it to the device to run `it` after one that is issued, and say if it can."""
-    if not (it.follows and earlier.leads and it.node == earlier.node):
+    is_together = it.node == earlier.node or (it.node.peer != 0 and earlier.node.peer != 0)
+    if not (it.follows and earlier.leads and is_together):
         return False
     if not it.is_chained and it.lane != earlier.lane:
         return False
-    awaited = it.after.add()
-    mention(awaited, earlier)
-    awaited.is_input = is_input
+    mention(it.after.add(), earlier)
     return True
 
 
@@ -98,7 +110,7 @@ def wait_for(it: Operation, earlier: Operation, is_input: bool) -> None:
         return
     follower = followers.add()
     follower.operation, follower.is_input = it, is_input
-    follower.is_lined_up = earlier.stage != Stage.PLANNED and _line_up(it, earlier, is_input)
+    follower.is_lined_up = earlier.stage != Stage.PLANNED and _line_up(it, earlier)
     it.blockers += not follower.is_lined_up
     it.unlanded += 1
 
@@ -160,7 +172,7 @@ def issue(engine: Engine, it: Operation) -> None:
         if it.leads and not (it.task.commutes or it.error or it.is_spoiled):
             count_as_issued(engine, it.task)
     for follower in it.followers:
-        if _line_up(follower.operation, it, follower.is_input):
+        if _line_up(follower.operation, it):
             follower.is_lined_up = True
             unblock(engine, follower.operation)
 
@@ -184,6 +196,8 @@ def _enqueue(engine: Engine, queue: Queue, it: Operation) -> None:
     append(queue, it)
     if queue == engine.for_python:
         wake_python(engine)
+    elif queue == engine.network:
+        wake_network(engine)
     elif it.node.index != HOST:
         notify_all(engine, queue.has_work)
     elif engine.has_work.first:

@@ -93,7 +93,7 @@ def missing_bytes(task: Task, node: Node) -> int:
 
 
 def _add_input(engine: Engine, prospect: Prospect, region: Region, node: Node) -> None:
-    last, tolls = node, 0
+    last = node
     for piece in pieces(region.runs):
         source = region.root.home
         engine.is_iterative |= piece.uses >= _MANY_USES
@@ -108,12 +108,10 @@ def _add_input(engine: Engine, prospect: Prospect, region: Region, node: Node) -
             if source.node != last:
                 time += _latency(engine, source.node, node)
                 prospect.shared_lag += share * max(node.lag, source.node.lag)
-                last, tolls = source.node, 1
+                last = source.node
             prospect.transfer += time
             prospect.shared_transfer += time * share
             prospect.missing_bytes += piece.nbytes
-    # All the remote workers wait while this process relays an input.
-    prospect.score += tolls * max(node.toll, last.toll)
 
 
 def _add_way_back(engine: Engine, prospect: Prospect, region: Region, node: Node) -> None:
@@ -183,5 +181,3 @@ def add_prospect(engine: Engine, task: Task, node: Node) -> None:
         prospect.transfer += making_room
         prospect.shared_transfer = prospect.transfer + making_room
     prospect.worker_free = _worker_free(engine, task, node, prospect.duration)
-    if prospect.score:
-        prospect.worker_free = max(prospect.worker_free, prospect.inputs_exist) + prospect.score

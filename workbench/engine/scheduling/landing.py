@@ -58,8 +58,9 @@ def complete(engine: Engine, it: Operation) -> None:
     it.stage = Stage.ENDED
     node.flying -= 1
     if node.is_sinking:
-        # One with no end was never enqueued.
-        if it.error or not it.end or not (it.action == Action.TRANSFER or it.backs_up):
+        # One with no end was never enqueued. What follows an order may have run elsewhere by now.
+        is_kept = it.end != 0 and (it.action == Action.TRANSFER or it.backs_up)
+        if it.error or not (is_kept or it.earliest):
             it.unlanded += 1  # It will be taken back.
         if not node.flying:
             post(engine, Letter.SUNK, node.index, 0)
@@ -305,6 +306,8 @@ def land(engine: Engine, it: Operation) -> None:
     saver = it.saves.node if it.saves else Node(0)
     if it.error and not it.queue:
         spread_failure(it)
+    if it.end:
+        it.start, it.end = max(it.start, it.earliest), max(it.end, it.earliest)
     if action in (Action.TRANSFER, Action.CONVERT):
         _land_transfer(engine, it)
     elif action == Action.ALLOCATE:
@@ -312,6 +315,8 @@ def land(engine: Engine, it: Operation) -> None:
     for follower in it.followers:
         later = follower.operation
         later.unlanded -= 1
+        if later.earliest:
+            later.earliest = max(later.earliest, it.end)
         if not follower.is_lined_up:
             unblock(engine, later)
         elif later.stage == Stage.ENDED and not later.unlanded:

@@ -25,7 +25,7 @@ from workbench.engine.memory.binding import (
 from workbench.engine.memory.eviction import retire, unstick
 from workbench.engine.memory.lineage import is_logging
 from workbench.engine.memory.next_use import unlink_uses
-from workbench.engine.memory.operations import new_operation, release, route
+from workbench.engine.memory.operations import leave_to_python, new_operation, release, route
 from workbench.engine.memory.planning import is_at_rest, note_writes, plan_data
 from workbench.engine.memory.spans import address_in
 from workbench.engine.records import Engine, Node, Task, Template
@@ -123,7 +123,13 @@ def _plan(engine: Engine, node: Node, task: Task) -> None:
         launch.backs_up = runs_once and is_logging(engine, node) and _writes(task)
         route(engine, launch, launch.backs_up or _needs_python(engine, task, node))
         launch.task, task.started = task, True
-        launch.leads = not launch.backs_up
+        # Python waits for the end of these, and what puts lost values back is a copy of its own.
+        plan = task.request.plan
+        if node.peer and (
+            launch.backs_up or (launch.in_python and plan.repairs and plan.follows_data)
+        ):
+            leave_to_python(engine, launch)
+        launch.leads &= not launch.backs_up
     elif task.request.kind == Kind.KERNEL:
         mark_packed(task.request)
     if task.has_copies:

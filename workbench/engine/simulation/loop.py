@@ -91,6 +91,7 @@ def _react(sim: Simulation) -> bool:
     """
     settle(sim.engine)
     is_busy = _read_mail(sim) | program.release_holds(sim) | _drain(sim, sim.engine.for_python)
+    is_busy |= _drain(sim, sim.engine.network)
     for node in sim.engine.nodes:
         is_busy |= _drain(sim, node.queue)
     if sim.is_waiting and program.is_wait_over(sim):

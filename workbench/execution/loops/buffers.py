@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import itertools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -72,6 +73,9 @@ class Buffers:
             home = self._stores[copy.root.id].elsewhere
             assert isinstance(home, DeviceHome)
             return home.adopted.window.buffer
+        if copy.node.peer and not copy.form:
+            driver: Any = self._drivers[copy.node.index]
+            return driver.block(copy.buffer, copy.nbytes)
         port = None if copy.form else self._ports.get(copy.node.index)
         if port:
             return port.wrap(copy.buffer, copy.nbytes)

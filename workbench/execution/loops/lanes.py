@@ -7,7 +7,7 @@ from queue import SimpleQueue
 
 from workbench.devices.base import ChainingDriver, Ended, Fence, Several
 from workbench.engine.binding import native
-from workbench.engine.constants import Action, Lane
+from workbench.engine.constants import Lane
 from workbench.engine.loops.feeding import is_skipped
 from workbench.engine.records import Operation
 from workbench.execution.loops.operations import Operations
@@ -23,9 +23,9 @@ class PendingOperation:
     operation: Operation
     operations: Operations
     lane: Lane
-    # For a device that chains: its driver, and the operations to follow, and which are inputs.
+    # For a device that chains: its driver, and the operations to follow.
     driver: ChainingDriver | None = None
-    earlier: Sequence[tuple["PendingOperation", bool]] = ()
+    earlier: Sequence["PendingOperation"] = ()
     followers: list["PendingOperation"] = field(default_factory=list)
     blockers: int = 0
     with_feeder: bool = False
@@ -48,10 +48,6 @@ class PendingOperation:
     def _follow(self, driver: ChainingDriver) -> None:
         it = self.operation
         driver.follow(self.lane, self._fences(), it.task.request.priority if it.task else 0)
-        # A driver that can call an operation off is told which failures should make it do so.
-        if self.earlier and (require := getattr(driver, "require", None)):
-            inputs = (each for each, is_input in self.earlier if is_input)
-            require([part for each in inputs for part in each._parts()])
 
     def _parts(self) -> list[Fence]:
         parts = self.fence.parts if isinstance(self.fence, Several) else [self.fence]
@@ -61,7 +57,7 @@ class PendingOperation:
         """Return what the device must wait for, so as to follow all the earlier operations."""
         found, stack, seen = (
             list[Fence](),
-            [each for each, _ in self.earlier],
+            list(self.earlier),
             set[PendingOperation](),
         )
         while stack:
@@ -69,7 +65,7 @@ class PendingOperation:
                 seen.add(op)
                 found += (parts := op._parts())
                 # If it never reached the device, it stands for those before it.
-                stack += [] if parts else [each for each, _ in op.earlier]
+                stack += [] if parts else op.earlier
         return found
 
     def poll(self) -> bool:
@@ -182,15 +178,10 @@ class Chain:
 
     def put(self, op: PendingOperation) -> None:
         it = op.operation
-        found = ((self.pending.get(each.serial), each.is_input) for each in it.after)
         op.driver = self._driver
-        op.earlier = [
-            (other, bool(is_input) and _spoils(other.operation, it))
-            for other, is_input in found
-            if other
-        ]
+        op.earlier = list(filter(None, (self.pending.get(each.serial) for each in it.after)))
         self.pending[it.serial], op.blockers = op, len(op.earlier)
-        for other, _ in op.earlier:
+        for other in op.earlier:
             other.followers.append(op)
         if not op.blockers:
             self._front[op] = None
@@ -201,7 +192,7 @@ class Chain:
         """It goes to its lane once the earlier operations will have their fences by its turn."""
         if self._feeder is None:
             op.enqueue()
-        elif all(e.enqueued or (e.with_feeder and e.lane == op.lane) for e, _ in op.earlier):
+        elif all(e.enqueued or (e.with_feeder and e.lane == op.lane) for e in op.earlier):
             op.with_feeder = True
             self._feeder(op.lane).put(op)
         else:
@@ -240,10 +231,3 @@ class Chain:
                 self._running[op.worker] = op
                 found.append(op)
         return found
-
-
-def _spoils(earlier: Operation, it: Operation) -> bool:
-    """What a failed kernel wrote is still copied, since only poison says who may use it."""
-    return earlier.action != Action.LAUNCH or (
-        it.action == Action.LAUNCH and not earlier.task.commutes
-    )

@@ -6,7 +6,7 @@ from workbench.basics.limits import SHARE_OF_FREE, Limits, limits_by_node
 from workbench.engine.constants import HOST
 from workbench.models.descriptions import DISK, FILES, Costs, NodeInfo
 from workbench.models.machines.machine import Machine
-from workbench.models.nodes import COMPILED_TASK_SECONDS, PYTHON_TASK_SECONDS, Node
+from workbench.models.nodes import COMPILED_TASK_SECONDS, REMOTE_TASK_SECONDS, Node
 from workbench.runs.simulation.measured import is_gpu, with_usual_links
 
 
@@ -41,7 +41,7 @@ class Platform:
         if index == HOST or info.is_storage:
             return Node(info.name, max(workers, index == HOST), limit, make)
         peers = {at for at in range(len(self.infos)) if (index, at) in self.links}
-        overhead = PYTHON_TASK_SECONDS if info.site else COMPILED_TASK_SECONDS
+        overhead = REMOTE_TASK_SECONDS if info.site else COMPILED_TASK_SECONDS
         return Node(
             *(info.name, workers, limit, make, info.cores),
             # StarPU's machines have no costs of ours.
@@ -50,6 +50,8 @@ class Platform:
             chains=True,
             perishable=bool(info.site),
             is_gpu=is_gpu(info),
+            peer=index if info.site else 0,
+            unit=int("/" in info.name),
         )
 
     def find(self, name: str) -> int | None:
