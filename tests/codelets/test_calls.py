@@ -295,3 +295,16 @@ def test_what_a_kernel_prints_reaches_sys_stdout(accelerator, c_codelet, capsys)
         say(n, y)
     wb.wait()
     assert capsys.readouterr().out == "got 0\ngot 1\ngot 2\n"
+
+
+def test_a_comprehension_does_not_make_numba_drop_writes_through_views(cpu):
+    def mark(table: wb.RW):
+        for i, row in enumerate(table):
+            row[i] = 5
+        for row in table:
+            row += 1
+        return [row.sum() for row in table]
+
+    expected, table = np.zeros((2, 2)), np.zeros((2, 2))
+    assert wb.codelet(mark)(table).result() == mark(expected)
+    assert (table == expected).all()

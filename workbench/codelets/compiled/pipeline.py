@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from numba.core import ir, ir_utils
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import register_pass
 from numba.core.typed_passes import NativeLowering, NopythonTypeInference
@@ -18,7 +19,30 @@ class _CheckedLowering(NativeLowering):  # type: ignore[misc]
     lowering_class = CheckedLower
 
 
+def _keep_store(statement: Any, _: object, live: set[str], *others: object) -> Any:
+    """Once it has inlined a comprehension or a helper, numba drops the stores that nothing reads.
+
+    It overlooks most views in that, such as the rows of `for row in array`.
+    """
+    if isinstance(statement, ir.SetItem):
+        live.add(statement.target.name)
+    elif getattr(statement.value, "op", None) == "inplace_binop":
+        live.add(statement.value.lhs.name)
+    return statement
+
+
 class Compiler(CompilerBase):  # type: ignore[misc]
+    def compile_extra(self, function: Any) -> Any:
+        """numba compiles on one thread at a time, so the hooks reach no other code."""
+        hooks = ir_utils.remove_dead_extensions
+        added = dict.fromkeys({ir.SetItem, ir.Assign} - hooks.keys(), _keep_store)
+        hooks.update(added)
+        try:
+            return super().compile_extra(function)
+        finally:
+            for kind in added:
+                del hooks[kind]
+
     def define_pipelines(self) -> list[Any]:
         pipeline = DefaultPassBuilder.define_nopython_pipeline(self.state)
         if self.state.flags.boundscheck:
