@@ -234,3 +234,13 @@ def test_a_cuda_fault_is_reported_and_poisons_its_outputs(script):
     assert "crash failed on cuda:0" in result.stdout, result.stderr
     assert result.stdout.endswith("alive\n")
     assert result.returncode == ("TaskError" in result.stderr)  # The second may have failed too.
+
+
+def test_the_traceback_of_a_cause_begins_in_the_kernel(cpu):
+    @wb.codelet(target="python")
+    def refuse():
+        raise ValueError
+
+    with pytest.raises(wb.TaskError) as caught:
+        refuse().wait()
+    assert caught.value.__cause__.__traceback__.tb_frame.f_code.co_name == "refuse"

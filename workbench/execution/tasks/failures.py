@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import count, islice, takewhile
 from pathlib import Path
+from types import TracebackType
 
 from workbench.basics.places import PACKAGE, place, where_raised
 from workbench.basics.units import plural
@@ -48,6 +49,7 @@ class Failures:
         # The frames would keep the task's arrays alive.
         traceback.clear_frames(cause.__traceback__)
         detail = "".join(traceback.format_exception_only(cause)).strip()
+        cause.__traceback__ = _users_frames(cause) or cause.__traceback__
         error = TaskError(f"{what}\n{detail}")
         error.__cause__ = cause
         with self._lock:
@@ -154,13 +156,17 @@ def _order(number: int) -> tuple[int, int]:
     return number if number >= ASIDE else number % _STEP, number
 
 
-def _frames(error: TaskError) -> str:
-    """Return the traceback of its cause, from the first frame that is the user's."""
-    assert error.__cause__ is not None
-    frames = error.__cause__.__traceback__
+def _users_frames(cause: BaseException) -> TracebackType | None:
+    """Return its traceback from the first frame that is not ours."""
+    frames = cause.__traceback__
     while frames and Path(frames.tb_frame.f_code.co_filename).is_relative_to(PACKAGE):
         frames = frames.tb_next
-    cause = error.__cause__
+    return frames
+
+
+def _frames(error: TaskError) -> str:
+    assert error.__cause__ is not None
+    cause, frames = error.__cause__, _users_frames(error.__cause__)
     text = "".join(traceback.format_exception(type(cause), cause, frames, -_FRAMES_SHOWN))
     # Compiled code leaves no frames, but the message has its line.
     return _FRAME.sub(lambda at: place(at[1], int(at[2])), text).strip() if frames else str(error)

@@ -197,7 +197,7 @@ class Task(HasCard):
         )
 
     if not TYPE_CHECKING:
-        __getitem__ = __float__ = __neg__ = __abs__ = __lt__ = __gt__ = _refuse_as_value
+        __getitem__ = __float__ = __int__ = __neg__ = __abs__ = __lt__ = __gt__ = _refuse_as_value
         __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = _refuse_as_value
         __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _refuse_as_value
 
