@@ -13,7 +13,7 @@ from workbench.data.csr import Csr, is_sparse
 from workbench.data.data_types import DataType
 from workbench.data.handle import Handle
 from workbench.devices.sources.source import Source
-from workbench.execution.runtimes import open_runtimes, runtime
+from workbench.execution.runtimes import finish_before_libraries, open_runtimes, runtime
 from workbench.execution.tasks.several import wait_for
 from workbench.execution.tasks.task import Task
 from workbench.execution.tasks.waiting import TimeLimit
@@ -64,6 +64,7 @@ def open(source: object, mode: str = "r", name: str | None = None) -> Handle:
     if isinstance(source, Handle | CompositeHandle):
         raise TypeError(f"{source.name!r} is a handle already. Pass it to codelets as it is.")
     opened, executor = Source(source, mode), runtime()._executor
+    finish_before_libraries()
     return executor.registry.open(opened, name, executor.files_node())
 
 

@@ -1,5 +1,6 @@
 """`wb.open`: data whose home is a file, or another library's array."""
 
+import gc
 import random
 import threading
 import time
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.devices.sources import locks
 from workbench.devices.sources.zarr_chunks import local_chunks
 
 SHAPE, CHUNKS = (20, 30), (8, 7)
@@ -353,9 +355,9 @@ def test_a_library_that_may_not_be_thread_safe_gets_one_call_at_a_time(cpu):
 
 
 def test_the_program_may_use_netcdf4_while_its_tasks_do(script, tmp_path):
-    pytest.importorskip("netCDF4")
+    pytest.importorskip("netCDF4"), pytest.importorskip("xarray")
     result = script(f"""
-        import os, queue, netCDF4
+        import os, queue, netCDF4, xarray
         os.chdir({str(tmp_path)!r})
         @wb.codelet(target="python")
         def negate(x: wb.R, y: wb.W):
@@ -370,7 +372,8 @@ def test_the_program_may_use_netcdf4_while_its_tasks_do(script, tmp_path):
             (variable := make(f"{{day}}.nc"))[:] = day
             variable.group().close()
             outputs.append(make(f"out{{day}}.nc"))
-            a, b = wb.open(netCDF4.Dataset(f"{{day}}.nc")["t"]), wb.open(outputs[-1], "r+")
+            dataset = (netCDF4.Dataset, xarray.open_dataset)[day % 2](f"{{day}}.nc")
+            a, b = wb.open(dataset["t"]), wb.open(outputs[-1], "r+")
             for x, y in zip(a.tiles(), b.tiles()):
                 task = negate(x, y)
         task.add_done_callback(ended.put)
@@ -379,6 +382,23 @@ def test_the_program_may_use_netcdf4_while_its_tasks_do(script, tmp_path):
         print(all((variable[:] == -day).all() for day, variable in enumerate(outputs)))
     """)
     assert (result.returncode, result.stdout, result.stderr) == (0, "True\n", "")
+
+
+def test_a_call_of_netcdf4_may_need_a_lock_of_the_paused_thread(monkeypatch):
+    monkeypatch.setattr(locks, "_STUCK_SECONDS", 0.02)
+    lock, asked = threading.Lock(), []
+
+    def call():
+        with locks.only_thread_in("netCDF4"):
+            asked.append(gc.isenabled())
+            asked.append(lock.acquire(timeout=PATIENCE))
+
+    with lock:
+        (thread := threading.Thread(target=call)).start()
+        while not asked:
+            pass
+    thread.join()
+    assert asked == [False, True] and gc.isenabled()
 
 
 @pytest.mark.parametrize("how", ["wait", "task", "unregister", "drop", "close", "again"])
@@ -402,7 +422,8 @@ def test_a_program_that_ends_without_a_wait_writes_its_files(script, tmp_path):
     (_, folder, load), (dataset, h5, _) = stored("zarr", tmp_path), stored("h5py", tmp_path)
     dataset.file.close()
     result = script(f"""
-        import time, h5py, zarr
+        import sys, time, h5py, zarr
+        sys.ps1, sys.last_value = ">>> ", KeyboardInterrupt()  # As at a prompt, after a Ctrl-C.
         @wb.codelet(target="python")
         def slowly(x: wb.RW, y: wb.W):
             time.sleep(0.01)
@@ -416,6 +437,24 @@ def test_a_program_that_ends_without_a_wait_writes_its_files(script, tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
     with pytest.importorskip("h5py").File(h5) as file:
         assert (load() == -VALUES).all() and (file["g/a"][...] == -VALUES).all()
+
+
+def test_calls_that_come_too_late_for_zarr_fail_and_do_not_hang(script, tmp_path):
+    result = script(f"""
+        import threading, time, zarr
+        @wb.codelet(target="python")
+        def slowly(x: wb.W):
+            x[...] = 1
+            time.sleep(0.01)
+        wb.Runtime(cpus=1, devices=[])
+        a = wb.open(zarr.open_array({str(stored("zarr", tmp_path)[1])!r}), "r+")
+        def late():
+            threading.main_thread().join()
+            for tile in a.tiles():
+                slowly(tile)
+        threading.Thread(target=late).start()
+    """)
+    assert result.returncode == 1 and "could not be written" in result.stderr
 
 
 def test_spoiled_data_is_never_written(device, add, tmp_path):

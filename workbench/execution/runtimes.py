@@ -275,12 +275,21 @@ def runtime() -> Runtime:
             return open_runtimes[-1] if open_runtimes else Runtime()
 
 
+def _ends_by_interrupt(forgotten: Runtime) -> bool:
+    """At a prompt the last error may be long past, and the tasks since then are wanted."""
+    executor = forgotten._executor
+    has_gone_on = executor.waiting.interrupted_at != executor.engine.state.serial
+    is_interrupt = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    return is_interrupt and not (hasattr(sys, "ps1") and has_gone_on)
+
+
 @atexit.register
 def _close_at_exit() -> None:
-    interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    interrupted = False
     for forgotten in reversed(open_runtimes[:]):
         try:
-            if failure := forgotten._close(abandon=interrupted, exiting=True):
+            abandon = interrupted or _ends_by_interrupt(forgotten)
+            if failure := forgotten._close(abandon=abandon, exiting=True):
                 traceback.print_exception(failure)
                 fail_on_exit()
         except KeyboardInterrupt:
@@ -292,7 +301,7 @@ def _finish_with_files() -> None:
     for forgotten in open_runtimes[::-1]:
         if forgotten._executor.machine.files_node is None:
             continue
-        if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        if _ends_by_interrupt(forgotten):
             forgotten.cancel_pending()
         forgotten.resume()
         with contextlib.suppress(WorkbenchError):  # Closing reports it.
@@ -300,6 +309,12 @@ def _finish_with_files() -> None:
                 forgotten._executor.wait()
             except KeyboardInterrupt:
                 forgotten.cancel_pending()
+
+
+def finish_before_libraries() -> None:
+    """Threads that outlive the main one may submit more. Zarr would then stop under their calls."""
+    atexit.unregister(_finish_with_files)
+    atexit.register(_finish_with_files)
 
 
 # The last to register is the first to run, and the pools' module has been imported by now.

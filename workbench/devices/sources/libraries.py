@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import psutil
 
 from workbench.basics.boxes import Box, intersection, slices, whole
 from workbench.basics.chunks import Grid
-from workbench.devices.sources.locks import datasets, only_thread_in
+from workbench.devices.sources.locks import THROUGH_XARRAY, datasets, only_thread_in
 from workbench.devices.sources.npy import NpyFile
 from workbench.devices.sources.zarr_chunks import local_chunks
 from workbench.errors import DataError
@@ -217,6 +218,8 @@ class Xarray(Sliced):
         if stored := variable.encoding.get("preferred_chunks"):
             self.chunks = [stored.get(axis, length) for axis, length in variable.sizes.items()]
         self.chunks = variable.chunks or self.chunks
+        if "netCDF4" in sys.modules and Path(self.file).is_file():
+            self.is_thread_safe, self._library = False, THROUGH_XARRAY
         if self.file or not isinstance(variable._data, np.ndarray):
             self.refusal = (
                 "is xarray's, which would change a copy in memory and not the file. Give the array "

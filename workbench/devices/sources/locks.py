@@ -14,47 +14,63 @@ import time
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 from workbench.basics.latch import Latch
 
 _locks = defaultdict[str, Any](threading.RLock)
+# xarray takes its own lock for each call of netCDF4.
+_HDF5, THROUGH_XARRAY = "h5py", "xarray on netCDF4"
 # These may all be linked to one copy of HDF5.
-_HDF5 = "h5py"
-_ON_HDF5 = {_HDF5, "netCDF4", "h5netcdf", "tables"}
+_ON_HDF5 = {_HDF5, "netCDF4", THROUGH_XARRAY, "h5netcdf", "tables"}
 # A call from one of these modules is a wait. Any other is taken for one if it stays still so long.
-_WAITING = {"threading", "selectors", "xarray.backends.locks", __name__, Latch.__module__}
+_WAITING = {"threading", "selectors", __name__, Latch.__module__}
 _WAITING |= {"workbench.execution.tasks.waiting"}
-_STILL_SECONDS, _LOOK_SECONDS, _LONGEST_BREAK_SECONDS = 0.5, 2e-4, 2e-3
+_STILL_SECONDS, _LOOK_SECONDS, _BREAK_SECONDS = 0.5, 2e-4, 2e-3
+# A call that stands still so long may need a lock that the main thread has, such as an import's.
+_STUCK_SECONDS = 2.0
 _MANY_UNUSED = 64
 
 
 @contextlib.contextmanager
 def only_thread_in(library: str) -> Iterator[None]:
     with _locks[_HDF5 if library in _ON_HDF5 else library], contextlib.ExitStack() as held:
+        is_main = threading.current_thread() is threading.main_thread()
+        if library in ("netCDF4", THROUGH_XARRAY) and not is_main:
+            held.enter_context(_main_thread.stopped())
         if library == "netCDF4":
             backend = sys.modules.get("xarray.backends.netCDF4_")
             held.enter_context(getattr(backend, "NETCDF4_PYTHON_LOCK", contextlib.nullcontext()))
-            if threading.current_thread() is not threading.main_thread():
-                held.enter_context(_main_thread.stopped())
         yield
 
 
 class _MainThread:
     def __init__(self) -> None:
-        self._is_called = self._is_here = False
-        self._call_ended: Latch | None = None
+        self._is_called = self._is_here = self._has_begun = False
+        # Of the call that is under way or wants to be: its end, and its thread's CPU clock.
+        self._call: tuple[Latch, int] | None = None
+        self._asked_at = self._stays_until = 0.0
         # Its CPU time, and since when that has stood still.
         self._rest = (0.0, 0.0)
 
     def __bool__(self) -> bool:
         """The main thread runs this as a pending call. Unlike a ctypes callback, it can raise."""
         self._is_called = False
+        if not self._has_begun:
+            if _is_in_xarray(sys._getframe()):
+                return False
+            # Else a program that polls, or makes long calls, would let one tile by for each.
+            now = time.monotonic()
+            self._stays_until = now + min(now - self._asked_at, _STILL_SECONDS)
         try:
-            if ended := self._call_ended:
+            while call := self._call:
                 self._is_here = True
-                while not ended.wait(1):
-                    pass
+                if not _wait_unless_stuck(*call):
+                    break
+                while not self._call and time.monotonic() < self._stays_until:
+                    time.sleep(_LOOK_SECONDS)
+                self._is_here = False
         finally:
             self._is_here = False
         return False
@@ -62,21 +78,26 @@ class _MainThread:
     @contextlib.contextmanager
     def stopped(self) -> Iterator[None]:
         """If it is waiting, it is stopped only once it wakes."""
-        self._call_ended = ended = Latch()
+        ended, was_collecting = Latch(), False
+        self._asked_at = time.monotonic()
+        self._call = ended, time.pthread_getcpuclockid(threading.get_ident())
         try:
-            while not (self._is_here or self._call()):
+            while not (self._is_here or self._summon()):
                 time.sleep(_LOOK_SECONDS)
-            began = time.monotonic()
+            self._has_begun, began, was_collecting = True, time.monotonic(), gc.isenabled()
+            gc.disable()  # A finalizer may want a lock that the main thread has, as h5py's do.
             yield
         finally:
-            self._call_ended, was_here = None, self._is_here
+            if was_collecting:
+                gc.enable()
+            self._call, self._has_begun, was_here = None, False, self._is_here
             ended.set()
+        if was_here and time.monotonic() > self._stays_until:  # The program gets its turn too.
             while self._is_here:
                 time.sleep(0)
-        if was_here:  # The program gets its turn too.
-            time.sleep(min(time.monotonic() - began, _LONGEST_BREAK_SECONDS))
+            time.sleep(min(time.monotonic() - began, _BREAK_SECONDS))
 
-    def _call(self) -> bool:
+    def _summon(self) -> bool:
         """Have it come at its next bytecode, and say whether it is only waiting until then."""
         if not self._is_called:
             self._is_called, api = True, ctypes.pythonapi
@@ -85,12 +106,29 @@ class _MainThread:
                 return False
         ident = threading.main_thread().ident or 0
         frame = sys._current_frames().get(ident)
-        if frame is None or frame.f_globals.get("__name__") in _WAITING:
-            return True
+        is_waiting = frame is None or frame.f_globals.get("__name__") in _WAITING
+        if is_waiting and not _is_in_xarray(frame):
+            return self._is_called
         used = time.clock_gettime(time.pthread_getcpuclockid(ident))
         if used != self._rest[0]:
             self._rest = used, time.monotonic()
         return time.monotonic() - self._rest[1] > _STILL_SECONDS
+
+
+def _is_in_xarray(frame: FrameType | None) -> bool:
+    """There a thread may hold the locks that our call needs."""
+    while frame and not frame.f_globals.get("__name__", "").startswith("xarray.backends"):
+        frame = frame.f_back
+    return frame is not None
+
+
+def _wait_unless_stuck(ended: Latch, clock: int) -> bool:
+    used = None
+    with contextlib.suppress(OSError):  # Its thread has ended.
+        while not ended.wait(_STUCK_SECONDS / 2):
+            if used == (used := time.clock_gettime(clock)):
+                return False
+    return True
 
 
 class _Datasets:
@@ -127,7 +165,7 @@ class _Datasets:
 
 def _forget_after_fork() -> None:
     _locks.clear()
-    _main_thread._call_ended = None
+    _main_thread._call = None
 
 
 _main_thread, datasets = _MainThread(), _Datasets()

@@ -29,7 +29,7 @@ class DataPlot {
     const y_scale = is_log ? new Bokeh.LogScale() : new Bokeh.LinearScale();
     const bare = { toolbar_location: null, context_menu: null, background_fill_color: null, border_fill_color: null };
     this.figure = new Bokeh.Plot({ x_range: this.x, y_range: this.y, y_scale, outline_line_alpha: kind === "image" ? 0 : 0.2, min_border_left: 56, ...bare });
-    const ticker = (isIndex) => new Bokeh.BasicTicker({ min_interval: isIndex ? 1 : 0, num_minor_ticks: 0 });
+    const ticker = (isIndex) => new Bokeh.BasicTicker({ min_interval: isIndex ? 1 : 0, num_minor_ticks: 0, desired_num_ticks: kind === "image" ? 4 : 6 });
     const across = new Bokeh.LinearAxis({ ticker: ticker(kind !== "history"), axis_label: kind === "history" ? "seconds of running" : null });
     const upright = is_log ? new Bokeh.LogAxis() : new Bokeh.LinearAxis({ ticker: ticker(kind === "image") });
     this.axes = [across, upright];
