@@ -24,6 +24,7 @@ from workbench.execution.arrays.holds import Holds
 from workbench.execution.arrays.registry import Registry
 from workbench.execution.arrays.write_back import WriteBack
 from workbench.execution.calibration import Effort
+from workbench.execution.demand import Demand
 from workbench.execution.engines import Engine
 from workbench.execution.log.journal import Journal
 from workbench.execution.log.log import Log
@@ -144,7 +145,7 @@ class Executor:
             machine, engine, drivers, plans, journal, stores, log, failures, replayer
         )
         self.planners, self.lose_device = self._membership.planners, self._membership.lose
-        self.forget_plans = self._membership.forget_plans
+        self.forget_plans, self.demand = self._membership.forget_plans, Demand(machine, engine)
         self.buffers = buffers = Buffers(drivers, self.ports, stores, plans.forms)
         movers = Movers(drivers, stores, buffers)
         backups = Backups(movers, buffers, stores, vault, log)

@@ -60,14 +60,22 @@ class Cluster:
             thread = threading.Thread(target=serve, name="workbench cluster", daemon=True)
             thread.start()
             cleanup.callback(self._stop, thread)
+            # It comes first, since an adaptive cluster may have no worker until it asks for one.
+            cloudpickle.register_pickle_by_value(scheduler_plugin)
+            self.client.run_on_scheduler(scheduler_plugin.attach, self._dialler.handler)
+            cleanup.callback(self._detach)
             self.devices = self.connect(self._first_workers())
             self.close = cleanup.pop_all().close
 
     def serve(self, runtime: Members) -> None:
         """From now on, tell a runtime that has `devices` of the workers that come and go."""
-        cloudpickle.register_pickle_by_value(scheduler_plugin)
-        self.client.run_on_scheduler(scheduler_plugin.attach, self._dialler.handler)
         self._wait(self._follow(runtime, self.client.scheduler.address))
+
+    def _detach(self) -> None:
+        """Once the plugin has a connection, it goes with that."""
+        if not self._events:
+            with contextlib.suppress(Exception):
+                self.client.run_on_scheduler(scheduler_plugin.detach, self._dialler.handler)
 
     async def _follow(self, runtime: Members, scheduler: str) -> None:
         comm = await self._dialler.dial(scheduler, "news")

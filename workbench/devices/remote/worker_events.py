@@ -14,7 +14,7 @@ from distributed.comm import Comm
 from workbench.basics.latch import Latch
 from workbench.devices.base import Device
 from workbench.devices.remote.connection import Connection
-from workbench.devices.remote.scheduler_plugin import JOINED, RETIRED, VANISHED
+from workbench.devices.remote.scheduler_plugin import ADAPTING, JOINED, RETIRED, VANISHED
 from workbench.devices.remote.wire import Tasks
 from workbench.errors import NodeLostError
 
@@ -34,6 +34,8 @@ class Members(Protocol):
     def retire_device(self, name: str) -> Latch: ...
 
     def lose_device(self, error: NodeLostError) -> None: ...
+
+    def demand(self, seconds: float) -> tuple[int, list[str]]: ...
 
 
 class Workers(Protocol):
@@ -65,7 +67,11 @@ class WorkerEvents:
     async def _listen(self, comm: Comm) -> None:
         try:
             while True:
-                self._hear(*await comm.read())
+                news, detail = await comm.read()
+                if news == ADAPTING:
+                    await comm.write(self._runtime.demand(detail))
+                else:
+                    self._hear(news, detail)
         except OSError:
             # Its workers close when they notice, and nobody is left to say if one freezes.
             working = [each for each in self._cluster.connections.values() if not each.loss]

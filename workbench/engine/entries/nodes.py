@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from workbench.engine.constants import HOST, Halt, Kind, Letter, State
+from workbench.engine.constants import HOST, NO_LIMIT, Halt, Kind, Letter, State
 from workbench.engine.language.entries import entry
 from workbench.engine.language.primitives import copy_bytes, free
 from workbench.engine.mail import post
@@ -10,6 +10,7 @@ from workbench.engine.network.halting import ask_to_halt, recall
 from workbench.engine.records import Engine, Node, Operation, Plan, Task, Way, Worker
 from workbench.engine.scheduling import recovery
 from workbench.engine.scheduling.placement import may_run
+from workbench.engine.scheduling.rivals import likely_way
 from workbench.engine.settling import transition
 from workbench.engine.sync import free_waiter, new_waiter, notify_all, wake_network
 from workbench.engine.tasks.states import pump_later, wake_all_workers
@@ -81,6 +82,26 @@ def has_duties(engine: Engine, node: Node) -> bool:
         if is_to_come and may_run(engine, task, node):
             return True
     return False
+
+
+@transition
+def backlog(engine: Engine, unknown: float, most: float) -> int:
+    """Return how many of the perishable nodes' workers would do their tasks in `most` nanoseconds.
+
+    No more are of use than there are tasks side by side. One never timed takes `unknown`.
+    """
+    work, count, first, last = 0.0, 0, NO_LIMIT, 0
+    for task in engine.tasks:
+        is_to_come = State.ENDED < task.state <= State.PLANNED and task.request.kind == Kind.KERNEL
+        for index in range(engine.nodes.size - 1 if is_to_come else 0, HOST, -1):
+            if engine.nodes[index].is_perishable and task.request.plan.ways[index].is_open:
+                expected = likely_way(task.request, index).expected
+                work += (
+                    expected if expected >= 0 else unknown * (not task.request.plan.follows_data)
+                )
+                count, first, last = count + 1, min(first, task.depth), max(last, task.depth)
+                break
+    return min(int(work / most) + 1, -(-count // (last - first + 1))) if count else 0
 
 
 @transition
