@@ -6,9 +6,19 @@ that is taken back needs: each piece returns to the copies that it actually has.
 
 from __future__ import annotations
 
-from workbench.engine.constants import PENDING, TAKEN_BACK, Action, Kind, Origin, Stage, State
+from workbench.engine.constants import (
+    PENDING,
+    TAKEN_BACK,
+    WRITES,
+    Action,
+    Kind,
+    Origin,
+    Stage,
+    State,
+)
 from workbench.engine.heaps import take
 from workbench.engine.memory.binding import drop_copies
+from workbench.engine.memory.coherence import give_up_forms
 from workbench.engine.memory.copies import remove_copies
 from workbench.engine.memory.holders import (
     enter,
@@ -30,7 +40,7 @@ from workbench.engine.tasks.states import (
     move,
     send_back,
 )
-from workbench.engine.walks import pieces, region_of
+from workbench.engine.walks import mode_of, pieces, region_of
 
 
 def _take_back(engine: Engine, task: Task) -> None:
@@ -106,9 +116,12 @@ def _return_to_actual(root: Root) -> None:
 
 def _plan_again(engine: Engine, it: Operation) -> None:
     if it.action == Action.LAUNCH:
-        for access in range(it.task.request.accesses):
-            for piece in pieces(region_of(it.task.request, access).runs):
+        request = it.task.request
+        for access in range(request.accesses):
+            for piece in pieces(region_of(request, access).runs):
                 add_user(piece, it)
+                if mode_of(request, access) & WRITES:
+                    give_up_forms(engine, region_of(request, access), piece)
         plan_writes(engine, it.task)
     for piece in pieces(it.runs):
         add_user(piece, it)
