@@ -139,6 +139,8 @@ class Store:
         self._home = np.empty((), dtype) if elsewhere else contents
         self._on_first_use, self._funnel = on_first_use, funnel
         self._used = self.is_discarded = False
+        # Whether it was too large to be brought from a cluster when its runtime closed.
+        self.was_left_abroad = False
         # The user's array, to be unlocked at the end. None if the data is ours alone.
         self.lent: Array | None = None
         # Whether the user sees what comes home: in that array, or in a file.
@@ -201,7 +203,7 @@ class Store:
     @property
     def may_be_on_a_device(self) -> bool:
         root = self.root
-        return self.was_sent or bool(root.offered) or root.held.size > HOST + 1
+        return self.was_sent or bool(root.offered or root.stays_abroad) or root.held.size > HOST + 1
 
     @property
     def piece_count(self) -> int:

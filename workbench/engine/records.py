@@ -212,6 +212,10 @@ class Root(Record):
     # Whether the user has the array itself, or the file that it is written to.
     is_lent: bool
     is_in_file: bool
+    # Its tasks leave the perishable nodes only if none of those can run them.
+    stays_abroad: bool
+    # Remote workers read its file themselves.
+    is_read_abroad: bool
     whole: Region
     # If it is lent, the pieces that have been stale since Python last asked.
     stale: Vector[Piece]
@@ -365,8 +369,8 @@ class Plan(Record):
     # Whether a second run of a task might differ, or do harm; and its last entry in the lineage.
     runs_once: bool
     logged_at: int
-    # Its tasks repair a loss, and leave the perishable nodes only if none of those can run them.
-    repairs: bool
+    # On a device, its launcher is a copy by the driver.
+    is_a_copy: bool
 
 
 class Row(Record):
@@ -513,6 +517,7 @@ class Task(Record):
     has_copies: bool
     launch: Operation
     avoids_views: bool
+    stays_abroad: bool
     is_pooled: bool
     # Whether it counts among its node's `launched`.
     is_launched: bool
@@ -649,6 +654,8 @@ class Operation(Record):
     box: Vector[int]
     nbytes: int
     is_first: bool
+    # It did not pass through the host, though its link does.
+    is_direct: bool
     # For `FREE`.
     buffer: int
     # For its loop: the group that it is enqueued with, where it is staged, and its parts.

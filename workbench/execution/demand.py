@@ -3,7 +3,6 @@
 import math
 
 from workbench.basics.clock import now
-from workbench.devices import cpu
 from workbench.engine.entries import nodes
 from workbench.execution.engines import Engine
 from workbench.execution.topology import Topology
@@ -31,12 +30,7 @@ class Demand:
         room = sum(record.limit for record in records) / count
         for_data = sum(record.used for record in records) / (_SHARE_OF_MEMORY * room)
         in_use = min(self._threads_in_use() / _BUSY_SHARE / threads, count)
-        # A worker that retires may have to bring its data here.
-        spare, needed = cpu.available_bytes() // 2, set()
-        for record, device in sorted(remote, key=lambda pair: pair[0].used):
-            spare -= 0 if record.tasks or self._machine.disk else record.used
-            if record.tasks or spare < 0:
-                needed.add(getattr(device, "address", ""))
+        needed = {getattr(device, "address", "") for record, device in remote if record.tasks}
         return math.ceil(max(wanted, for_data, in_use, len(needed), 1)), list(needed)
 
     def _threads_in_use(self) -> float:

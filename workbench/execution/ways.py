@@ -123,7 +123,8 @@ class Plans:
             works = {node: ways.works[like] for node, like in alike.items()}
             forms = {node: ways.forms[node] for node in alike if node in ways.forms}
             made = self.get(works, forms, is_bound=False, is_shared=ways.is_shared, contest=ways)
-            made.record.follows_data, made.record.repairs = ways.record.follows_data, True
+            made.record.follows_data = ways.record.follows_data
+            made.record.is_a_copy = ways.record.is_a_copy
             for node, like in alike.items():
                 ours, theirs = made.record.ways[node], ways.record.ways[like]
                 ours.template, ours.strided = theirs.template, theirs.strided

@@ -3,14 +3,17 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from workbench.basics.boxes import Box
 from workbench.devices.base import Buffer, Device, Driver, Fence, Kernel, Window
 from workbench.devices.launch_limits import UNKNOWN, Geometry, LaunchLimits
-from workbench.devices.remote import messages
+from workbench.devices.remote import messages, reading
 from workbench.devices.remote.code import Code
 from workbench.devices.remote.hub import Hub
 from workbench.devices.remote.messages import Block, Offer
+from workbench.devices.sources.elsewhere import Directions
 from workbench.engine.constants import Lane
 from workbench.errors import NodeLostError
 from workbench.modes import Array
@@ -118,6 +121,11 @@ class RemoteDriver(Driver):
         """Have the worker call what `code` builds. The fence may say nothing unless awaited."""
         run = messages.Run(code.key, details, args, is_awaited)
         return self._hub.run(self._peer, self._node, code, run)
+
+    def read_file(self, directions: Directions, box: Box, target: Window) -> Fence:
+        """Have the worker read a box of a file itself."""
+        details = directions, box, replace(target, buffer=None)
+        return self.run(reading.code(), details, [target.buffer], is_awaited=True)
 
     def close(self) -> None:
         """The worker frees everything when the cluster closes its connection."""

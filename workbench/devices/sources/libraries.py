@@ -1,10 +1,12 @@
-"""What differs among the libraries whose arrays can be opened. None of them is imported."""
+"""What differs among the libraries whose arrays can be opened. Only an opener imports one."""
 
 import contextlib
+import importlib
 import itertools
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,8 @@ from workbench.modes import Array
 
 _DECLARES_GAPS = {"_FillValue", "missing_value", "valid_min", "valid_max", "valid_range"}
 
+Opener = Callable[[], contextlib.AbstractContextManager[Any]]
+
 
 class Sliced:
     """Anything with a shape and slicing."""
@@ -33,7 +37,7 @@ class Sliced:
     # What is decoded as a whole, and what is encoded so if that is more. See `Grid.of`.
     chunks: Any = None
     shards: Any = None
-    is_fortran = False
+    is_fortran = keeps_file_open = False
 
     def __init__(self, array: Any) -> None:
         self.array, self._library = array, _library_of(array)
@@ -60,6 +64,10 @@ class Sliced:
 
     def why_read_only(self) -> str:
         return self.refusal
+
+    def opener(self) -> Opener | None:
+        """Return what opens it in another process, if it lies in `file`."""
+        return None
 
     def find_dtype(self) -> np.dtype[Any]:
         dtype = getattr(self.array, "dtype", None)
@@ -99,6 +107,9 @@ class Npy(Sliced):
     def describe(self) -> None:
         self.file, self.is_fortran = str(self.array.path), self.array.is_fortran
 
+    def opener(self) -> Opener:
+        return partial(contextlib.nullcontext, self.file)
+
     def read(self, box: Box, target: Array) -> None:
         self.array.read(box, target)
 
@@ -120,6 +131,10 @@ class Zarr(Sliced):
         self.inner = array.path
         self.refusal = "is read-only. Open it in Zarr with mode='r+'" * array.read_only
 
+    def opener(self) -> Opener | None:
+        is_plain = type(self.array.store).__name__ == "LocalStore"
+        return partial(_open_zarr, self.file, self.inner) if is_plain else None
+
     def read(self, box: Box, target: Array) -> None:
         if not self._local:
             super().read(box, target)
@@ -133,12 +148,20 @@ class Zarr(Sliced):
 
 
 class Hdf5(Sliced):
+    keeps_file_open = True
+
     def describe(self) -> None:
         self._file = file = self.array.file
         self.chunks, self.inner = self.array.chunks, (self.array.name or "").lstrip("/")
         self.file = _absolute(file.filename)
         if file.mode == "r":
             self.refusal = "is read-only. Open its file with `h5py.File(path, 'r+')`"
+
+    def opener(self) -> Opener | None:
+        """A file that is open for writing may lack what has been written."""
+        with self.lock():
+            is_plain = self._file.mode == "r" and self._file.driver == "sec2"
+        return partial(_open_within, "h5py", "File", self.file, self.inner) if is_plain else None
 
     def read(self, box: Box, target: Array) -> None:
         _check_open(self.array)
@@ -156,6 +179,8 @@ class Hdf5(Sliced):
 class NetCdf(Sliced):
     """Its values are what the library makes of them: scaled, and with NaN where they are masked."""
 
+    keeps_file_open = True
+
     def describe(self) -> None:
         variable, group = self.array, self.array.group()
         self.chunks = chunks if isinstance(chunks := variable.chunking(), list) else None
@@ -166,6 +191,11 @@ class NetCdf(Sliced):
             group = group.parent
         self._root = group
         datasets.keep(group, self)
+
+    def opener(self) -> Opener | None:
+        settings = {"set_auto_mask": self.array.mask, "set_auto_scale": self.array.scale}
+        opener = partial(_open_within, "netCDF4", "Dataset", self.file, self.inner, **settings)
+        return opener if self.why_read_only() else None
 
     def find_dtype(self) -> np.dtype[Any]:
         # `dtype` is that of the packed values, and a scalar that is masked has none of its own.
@@ -207,7 +237,7 @@ class Dask(Sliced):
 
 
 class Xarray(Sliced):
-    is_thread_safe = True
+    is_thread_safe = keeps_file_open = True
 
     def describe(self) -> None:
         given = self.array
@@ -226,8 +256,33 @@ class Xarray(Sliced):
                 "itself, as in `netCDF4.Dataset(path, 'r+')['name']` or `zarr.open_array(path)`"
             )
 
+    def opener(self) -> Opener | None:
+        """One that has not been loaded is pickled as its path, and closes its file as it goes."""
+        is_lazy = self.file and self.array.chunks is None and not self.array._in_memory
+        return partial(contextlib.nullcontext, self.array) if is_lazy else None
+
     def get(self, box: Box) -> Array:
         return np.asarray(self.array[_index(box)].values)
+
+
+def _open_zarr(folder: str, inner: str) -> contextlib.AbstractContextManager[Any]:
+    zarr = importlib.import_module("zarr")
+    return contextlib.nullcontext(zarr.open_array(folder, path=inner, mode="r"))
+
+
+@contextlib.contextmanager
+def _open_within(library: str, kind: str, path: str, inner: str, **settings: bool) -> Iterator[Any]:
+    with only_thread_in(library):
+        file = getattr(importlib.import_module(library), kind)(path, "r")
+    try:
+        with only_thread_in(library):
+            array = file[inner]
+            for method, value in settings.items():
+                getattr(array, method)(value)
+        yield array
+    finally:
+        with only_thread_in(library):
+            file.close()
 
 
 _BY_LIBRARY = {"zarr": Zarr, "h5py": Hdf5, "netCDF4": NetCdf, "dask": Dask, "xarray": Xarray}

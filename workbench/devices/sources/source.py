@@ -58,7 +58,7 @@ class Source:
                 "file, use its library, such as `zarr.create_array` or `np.lib.format.open_memmap`."
             )
         self.given, self.writable = given, mode == "r+"
-        self._array = array = adapt(given, writable=self.writable)
+        self.adapted = array = adapt(given, writable=self.writable)
         self.name = PurePath(array.inner or array.file).name or None
         # Equal for the same data, however it was opened, if it has a file.
         self.identity = str(PurePath(array.file, array.inner)) if array.file else id(given)
@@ -83,7 +83,7 @@ class Source:
 
     def tiling(self, elements: int) -> Grid:
         """Return its chunks, or else tiles of at most so many elements that lie together."""
-        lengths, step = [], -1 if self._array.is_fortran else 1
+        lengths, step = [], -1 if self.adapted.is_fortran else 1
         for length in self.shape[::-step]:
             lengths.append(max(min(length, elements), 1))
             elements //= lengths[-1]
@@ -95,7 +95,7 @@ class Source:
             return iter(())
         if self.chunks:
             return self.chunks.split(box, partial(self._is_one_call, self.chunks))
-        step = -1 if self._array.is_fortran else 1
+        step = -1 if self.adapted.is_fortran else 1
         return (part[::step] for part in slabs(box[::step], self.dtype.itemsize, _PART_BYTES))
 
     def _is_one_call(self, chunks: Grid, box: Box) -> bool:
@@ -111,10 +111,10 @@ class Source:
         with self._naming(box, "written"):
             for part in self.parts(box):
                 around = self._units.around(part) if self._units else whole(self.shape)
-                with self._turn(around, alone=True), self._array.lock():
+                with self._turn(around, alone=True), self.adapted.lock():
                     if cache := self.cache:
                         cache.discard(self, part)
-                    self._array.write(part, values[slices(part, box)])
+                    self.adapted.write(part, values[slices(part, box)])
 
     def close(self) -> None:
         """From now on others may change the file. It can still be read."""
@@ -129,15 +129,15 @@ class Source:
             if chunk != box and volume(chunk) * self.dtype.itemsize <= _LARGEST_CACHED_BYTES:
                 target[...] = self._decoded(chunk, cache)[slices(box, chunk)]
                 return
-        with self._turn(box, alone=False), self._array.lock():
-            self._array.read(box, target)
+        with self._turn(box, alone=False), self.adapted.lock():
+            self.adapted.read(box, target)
 
     def _decoded(self, chunk: Box, cache: ChunkCache) -> Array:
         with self._turn(chunk, alone=True):
             if (values := cache.get(self, chunk)) is None:
                 values = np.empty(extent(chunk), self.dtype)
-                with self._array.lock():
-                    self._array.read(chunk, values)
+                with self.adapted.lock():
+                    self.adapted.read(chunk, values)
                 cache.put(self, chunk, values)
             return values
 

@@ -110,9 +110,24 @@ def _instead_of_spilling(engine: Engine, victim: Copy, task: Task) -> Copy:
     return Copy(0) if may_wait else spare_copy(engine, 0) or victim
 
 
+def _heir(engine: Engine, copy: Copy) -> Node:
+    """Return the remote node that has the most room for a copy on one that retires, if any has."""
+    heir, most = Node(0), copy.nbytes
+    for node in engine.nodes:
+        stays = node.peer != 0 and not (node.is_closed or node.is_leaving)
+        if stays and node.make == copy.node.make and node.limit - node.used >= most:
+            heir, most = node, node.limit - node.used
+    return heir
+
+
 def _write_back_target(engine: Engine, copy: Copy) -> Copy:
     """Return where to write `copy` back to: its home, or the host if that spares the disk."""
     home, host, region = copy.root.home, engine.host, copy.region
+    # The notebook may have no room for what it has never had.
+    is_inherited = copy.node.is_retiring and not copy.root.is_lent and not copy.form
+    heir = _heir(engine, copy) if is_inherited else Node(0)
+    if heir:
+        return find_copy(region, heir, Form(0)) or add_copy(engine, region, heir, Form(0), Copy(0))
     if copy.node == host or home.node.workers or not region.data:
         return home
     found = find_copy(region, host, Form(0))

@@ -6,7 +6,7 @@ have been read. So reads follow the order of submission, a few tasks ahead of th
 
 from __future__ import annotations
 
-from workbench.engine.constants import COMMUTES, READS, WRITES, Kind, State
+from workbench.engine.constants import COMMUTES, HOST, READS, WRITES, Kind, State
 from workbench.engine.memory.coherence import fetch
 from workbench.engine.memory.copies import add_copy, find_copy, remove_copy
 from workbench.engine.memory.eviction import spare_copy
@@ -20,6 +20,8 @@ _TASKS_AHEAD, _SHARE_OF_LIMIT = 8, 4
 
 def _reads_file(task: Task, access: int) -> bool:
     region = region_of(task.request, access)
+    if region.root.is_read_abroad and task.request.plan.only != HOST:
+        return False
     return region.root.is_in_file and mode_of(task.request, access) & READS != 0
 
 

@@ -28,7 +28,7 @@ def new_operation(engine: Engine, action: Action, node: Node, lane: Lane) -> Ope
     it.node, it.lane, it.queue, it.task = node, lane, Queue(0), Task(0)
     it.source = it.target = it.saves = Copy(0)
     it.is_chained = it.follows = it.leads = it.in_python = it.is_spoiled = False
-    it.is_measured = it.backs_up = it.is_first = False
+    it.is_measured = it.backs_up = it.is_first = it.is_direct = False
     it.after.size = it.followers.size = it.runs.size = it.box.size = 0
     it.blockers = it.unlanded = it.error = it.start = it.end = it.worker = it.nbytes = 0
     it.mark = it.staged_at = it.parts = it.entry = it.progress = it.earliest = 0

@@ -179,6 +179,8 @@ def _note_transfer(engine: Engine, it: Operation) -> None:
     if target.node.links[source.node.index].is_direct:
         _note_hop(engine, it, source.node.index, target.node.index)
         _sample_link(engine, it, source.node.index, target.node.index)
+    elif it.is_direct:
+        _note_hop(engine, it, source.node.index, target.node.index)
     else:
         _note_hop(engine, it, source.node.index, HOST)
         _note_hop(engine, it, HOST, target.node.index)

@@ -51,7 +51,7 @@ def _standing(task: Task, node: Node) -> int:
         return 0
     if task.losses and node.index == HOST:  # Here it would take the user's own process with it.
         return 2 if task.losses == 1 else 0
-    if task.request.plan.repairs and not node.is_perishable:
+    if task.stays_abroad and not node.is_perishable:
         return 2
     return 1 if node.is_leaving else 3
 

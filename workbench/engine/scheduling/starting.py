@@ -124,10 +124,7 @@ def _plan(engine: Engine, node: Node, task: Task) -> None:
         route(engine, launch, launch.backs_up or _needs_python(engine, task, node))
         launch.task, task.started = task, True
         # Python waits for the end of these, and what puts lost values back is a copy of its own.
-        plan = task.request.plan
-        if node.peer and (
-            launch.backs_up or (launch.in_python and plan.repairs and plan.follows_data)
-        ):
+        if node.peer and (launch.backs_up or task.request.plan.is_a_copy):
             leave_to_python(engine, launch)
         launch.leads &= not launch.backs_up
     elif task.request.kind == Kind.KERNEL:

@@ -60,7 +60,7 @@ def new_task(engine: Engine, request: Request) -> Task:
     task.successors.size = task.excluded.size = task.unfinished = task.unissued = task.depth = 0
     task.cause = task.error = task.losses = task.options = task.logged_at = 0
     task.failed = task.started = task.issued = task.watched = task.announced = False
-    task.commutes = task.has_turn = task.avoids_views = task.is_suspect = False
+    task.commutes = task.has_turn = task.avoids_views = task.is_suspect = task.stays_abroad = False
     task.node, task.estimate = Node(0), 0.0
     page = request.page
     row = task.row = Row(page.rows + page.size * task.row.BYTES)
@@ -220,6 +220,7 @@ def admit(engine: Engine, request: Request) -> int:
         _use_region(engine, task, access)
     for access in range(in_turn):
         root = region_of(request, access).root
+        task.stays_abroad |= root.stays_abroad
         root.writes += mode_of(request, access) & (WRITES | MERGING) == WRITES
         if changes_data(request, access):
             root.last_position = task.position

@@ -137,6 +137,12 @@ class Holds:
 
     def check_given_back(self, handle: Handle) -> bool:
         """Raise if data that was given back is spoiled. Say whether all of it was written."""
+        if handle._store.was_left_abroad:
+            raise DataError(
+                f"{handle.name!r} did not fit in this process's memory, and so was dropped when "
+                "its runtime closed. Before that, read the parts that you need, or assign it to a "
+                "file from `wb.open(path, 'r+')`."
+            )
         if handle._store.is_discarded:  # A `__del__` in a cycle still has a handle that has gone.
             raise given_back(handle)
         poison, written = handle._store.state(handle._box)

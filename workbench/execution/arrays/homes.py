@@ -1,6 +1,6 @@
 """The homes of arrays that do not lie on the host."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -9,6 +9,7 @@ from workbench.basics.boxes import Box, extent
 from workbench.data.store import lies_densely
 from workbench.devices.base import Adopted
 from workbench.devices.disk import DiskArray
+from workbench.devices.sources.elsewhere import Directions
 from workbench.devices.sources.source import Source
 from workbench.modes import Array
 
@@ -34,8 +35,13 @@ class DiskHome(FileHome[DiskArray]):
     """Where new data spills."""
 
 
+@dataclass(frozen=True)
 class SourceHome(FileHome[Source]):
     """What `wb.open` was given."""
+
+    # How a cluster's workers get to it, and for each node that has tried, whether it could.
+    directions: Directions | None = None
+    is_shared_with: dict[int, bool] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

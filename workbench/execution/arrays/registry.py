@@ -23,10 +23,12 @@ from workbench.data.handle import Handle
 from workbench.data.locks import WriteLock, own_view
 from workbench.data.registered_memory import RegisteredMemory, view_key
 from workbench.data.store import Region, Store
+from workbench.devices import cpu
 from workbench.devices.base import Driver
 from workbench.devices.cuda.foreign import locate
 from workbench.devices.cuda.pinning import is_pinned
 from workbench.devices.rectangles import dense_strides
+from workbench.devices.sources.elsewhere import directions_to
 from workbench.devices.sources.source import Source
 from workbench.engine.constants import HOST, Kind
 from workbench.engine.entries import arrays
@@ -58,6 +60,7 @@ _kinds = itertools.count()
 _FINALIZER_SECONDS, _FINALIZER_BYTES_PER_SECOND = 1.0, 5e8
 # A copy of this size takes less than its own bookkeeping, which no limit counts either.
 _UNCOUNTED_BYTES = 4096
+_WORTH_COUNTING_BYTES, _SHARE_AT_CLOSING = 2**20, 0.75
 _LINGERING_BYTES, _AMPLE_BYTES = 2**16, 2**28
 
 
@@ -92,6 +95,9 @@ class Registry:
         self.assignments: object = None
         self.plain_copies = PlainCopies(machine, waiting)
         self.stores: dict[int, Store] = {}
+        self._has_cluster = any(node.perishable for node in machine.nodes)
+        # With a cluster, the large arrays that began blank.
+        self._large: dict[Store, None] = {}
         # Whoever holds it can use a new array, though the runtime may be closing.
         self.releasing = threading.RLock()
         # Counts the arrays that have been given back, or are on their way.
@@ -189,11 +195,13 @@ class Registry:
         for store, registry in list(_opened.get(source.identity, {}).items()):
             if source.writable or store.writable:
                 registry.give_back(store)
-        source.cache, home = self._machine.chunk_cache, SourceHome(node, source)
+        directions = directions_to(source) if self._has_cluster else None
+        source.cache, home = self._machine.chunk_cache, SourceHome(node, source, directions)
         name = source.name if name is None else name
         handle = self._adopt(source.shape, source.dtype, name, None, home, written=True)
         store, limit = handle._store, self._machine.nodes[HOST].limit or 0
         store.writable, store.root.is_in_file = source.writable, True
+        store.root.is_read_abroad = directions is not None
         store.chunks = source.tiling(min(_TILE_ELEMENTS, limit // _LIMIT_PER_ELEMENT))
         if source.writable:
             store.mark_lent()
@@ -224,12 +232,26 @@ class Registry:
         check_dtype(np.dtype(dtype), "The new array")
         dtype = np.empty(0, dtype).dtype if np.dtype(dtype).kind in "SU" else dtype  # `str` is U1.
         lengths, base = lengths + np.dtype(dtype).shape, np.dtype(dtype).base
-        return self._adopt(lengths, base, name, None, self._new_home(lengths, base))
+        handle = self._adopt(lengths, base, name, None, self._new_home(lengths, base))
+        if self._has_cluster:
+            self._note_new_data(handle._store)
+        return handle
+
+    def _note_new_data(self, store: Store) -> None:
+        """If it may not all fit here, it is left to the cluster."""
+        if store.nbytes >= _WORTH_COUNTING_BYTES:
+            self._large[store] = None
+            limit = self._machine.nodes[HOST].limit or cpu.available_bytes() // 2
+            if sum(each.nbytes for each in list(self._large)) > limit:
+                for each in list(self._large):
+                    each.root.stays_abroad = True
 
     def shadow(self, shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> Handle:
         """As `empty`, for the runtime's own threads."""
         home = self._new_home(shape, dtype)
-        return self._adopt(shape, dtype, f"{name} (recovery)", None, home, is_ours=True)
+        handle = self._adopt(shape, dtype, f"{name} (recovery)", None, home, is_ours=True)
+        handle._store.root.stays_abroad = True
+        return handle
 
     def _new_home(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DiskHome | None:
         disk = self._machine.disk
@@ -326,7 +348,7 @@ class Registry:
         Return its serial number, unless it had been submitted before.
         """
         if not store.root.given_back:
-            mode = Mode.W if self._is_unseen(store) else Mode.RW
+            mode = Mode.W if self._is_unseen(store) or store.was_left_abroad else Mode.RW
             job = self._submitter.errand(Kind.RELEASE, store.whole(), mode)
             with contextlib.suppress(Refusal):  # Another thread came first.
                 page, index = self._submitter.submit(job)
@@ -362,6 +384,7 @@ class Registry:
                         s: r for s, r in others.items() if s is not store
                     }
         self._write_back.forget(store)
+        self._large.pop(store, None)
         store.forget_regions()
         if self._is_unseen(store):
             store.discard()
@@ -386,6 +409,13 @@ class Registry:
             self.release(store)
 
     def release_all(self) -> None:
+        """The smallest come home first, and none that would exhaust the memory."""
         with self.releasing:
+            room = cpu.available_bytes() * _SHARE_AT_CLOSING
+            for store in sorted(self._large.copy(), key=lambda store: store.nbytes):
+                root = store.root
+                if root.stays_abroad and root.offered and not (store.elsewhere or root.given_back):
+                    room -= 0 if self._is_unseen(store) else min(root.offered, store.nbytes)
+                    store.was_left_abroad = room < 0
             for store in list(self.stores.values()):
                 self.release(store)

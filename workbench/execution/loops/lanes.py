@@ -145,16 +145,20 @@ class FileQueue:
         self._feed()
 
     def _feed(self) -> None:
-        while self._waiting and len(self.pending) < max(len(self._feeder.threads), 1):
-            nbytes = sum(op.operation.nbytes for op in (*self.pending, self._waiting[0]))
-            if len(self.pending) >= self._width and nbytes > _FILE_BYTES_AT_ONCE:
+        # One that is enqueued has ended, or is a remote worker's to read.
+        ours = [op for op in self.pending if not op.enqueued] if self._waiting else []
+        while self._waiting and len(ours) < max(len(self._feeder.threads), 1):
+            nbytes = sum(op.operation.nbytes for op in (*ours, self._waiting[0]))
+            if len(ours) >= self._width and nbytes > _FILE_BYTES_AT_ONCE:
                 break
             self.pending.append(op := self._waiting.popleft())
+            ours.append(op)
             self._feeder.put(op)
 
     def take_ended(self) -> Iterator[PendingOperation]:
         ended = [op for op in self.pending if op.poll()]
-        self.pending = [op for op in self.pending if op not in ended]
+        if gone := set(ended):
+            self.pending = [op for op in self.pending if op not in gone]
         self._feed()
         return iter(ended)
 

@@ -1,8 +1,10 @@
 """How Python carries out a transfer: by a driver, or through a temporary buffer on the host."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,12 +15,15 @@ from workbench.devices.base import Driver, Ended, Fence, Several, Window
 from workbench.devices.sources.source import Source
 from workbench.engine.constants import HOST, Lane
 from workbench.engine.records import Copy, Operation
+from workbench.errors import NodeLostError
 from workbench.execution.arrays.homes import DiskHome, SourceHome
 from workbench.execution.loops.buffers import Buffers, box_at
 from workbench.modes import Array
 
 # The most that a transfer through the host holds there at once.
 _STAGE_BYTES = 4 * 2**20
+
+_log = logging.getLogger("workbench")
 
 Step = Callable[[Box, Array], None]
 """Moves a box, counted from the transfer's corner, to or from a host array."""
@@ -35,7 +40,7 @@ class Movers:
         box, may_fail = box_at(it.box.data, source.root.ndim), bool(it.saves)
         home = self._stores[source.root.id].elsewhere
         if isinstance(home, SourceHome) and (source.is_home or target.is_home):
-            return self._move_with_file(it, home.file, box)
+            return self._read_there(it, home, box) or self._move_with_file(it, home.file, box)
         if not target.node.links[source.node.index].is_direct:
             ends = zip(self.ends(source, box), self.ends(target, box, True, may_fail), strict=True)
             return _stage([(like, read, write) for (like, read), (_, write) in ends])
@@ -47,6 +52,26 @@ class Movers:
         pairs = zip(*(self._buffers.parts(copy, box) for copy in (source, target)), strict=True)
         fences = [self._drivers[node].copy(giver, taker, lane) for giver, taker in pairs]
         return fences[0] if len(fences) == 1 else Several(fences)
+
+    def _read_there(self, it: Operation, home: SourceHome, box: Box) -> Fence | None:
+        """Have a remote worker read it, if that can. Its first read tells."""
+        node = it.target.node.index
+        read = getattr(self._drivers.get(node), "read_file", None)
+        if not (read and home.directions and home.is_shared_with.get(node, True)):
+            return None
+        fence: Any = read(home.directions, box, self._buffers.window(it.target, box))
+        if node not in home.is_shared_with:
+            try:
+                fence.wait()
+            except NodeLostError:
+                raise
+            except Exception as error:
+                _log.info("%s comes by way of this process. %s", home.file.title, error)
+                home.is_shared_with[node] = False
+                return None
+            home.is_shared_with[node] = True
+        it.is_direct = True
+        return cast(Fence, fence)
 
     def _move_with_file(self, it: Operation, file: Source, box: Box) -> Fence:
         """What is spoiled counts as written, and the file keeps its old values there."""

@@ -149,7 +149,7 @@ class _Replay:
     ) -> Job:
         """It fills its last region: from `read`, or else from its first."""
         ways = self._of.plans.get(dict.fromkeys(self._nodes, _WORK), is_bound=False)
-        ways.record.follows_data = ways.record.repairs = True
+        ways.record.follows_data = ways.record.is_a_copy = True
         shape, dtype = regions[0].writable.shape, regions[0].store.dtype
         window = Window(None, 0, shape, dense_strides(shape, dtype.itemsize), dtype)
         launchers = dict.fromkeys(self._nodes, partial(_move_on_device, window, read))
