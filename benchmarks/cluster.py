@@ -1,34 +1,29 @@
-"""Graphs of 1 ms kernels on a Dask cluster, beside the same in `dask.delayed` on that cluster."""
+"""Short tasks and large arrays on a local Dask cluster, beside Dask itself and one process."""
 
 import contextlib
-import functools
 import importlib
-import itertools
 import os
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg
 from distributed import Client, LocalCluster
-from numpy.typing import NDArray
 
 import workbench as wb
 from benchmarks import on_workbench
 from benchmarks.cholesky_cpu import Problem, with_tasks
-from benchmarks.method import Settings, Trial
-from benchmarks.peers import compare
-from benchmarks.report import Row, at_least
+from benchmarks.cluster_heat import Heat
+from benchmarks.method import OURS, Settings, Trial, check
+from benchmarks.peers import Contest, Peer, compare
+from benchmarks.report import Row, at_least, at_most, within
 from benchmarks.stencil import Stencil, average, spin_seconds, spins_for
 
 delayed: Any = importlib.import_module("dask").delayed
 
-_PEER = "dask.delayed"
-_KERNEL_SECONDS, _STEPS = 1e-3, 40
-# A `gemm` on such tiles is 34 million operations, which take a core about a millisecond.
-_TILE, _TILES = 256, 16
-_Matrix = NDArray[np.float64]
+_PEER, _ARRAY, _ALONE = "dask.delayed", "dask.array", "one process"
+_KERNEL_SECONDS = 1e-3
 
 
 def _average(left: float, centre: float, right: float, spins: int) -> float:
@@ -49,66 +44,156 @@ def stencil_delayed(client: Any, stencil: Stencil) -> float:
     return seconds
 
 
-def _potrf(a: _Matrix) -> Any:
-    return scipy.linalg.lapack.dpotrf(a, lower=True, clean=False)[0]
+def _nothing(value: int) -> int:
+    return value + 1
 
 
-def _trsm(a: _Matrix, b: _Matrix) -> Any:
-    return scipy.linalg.blas.dtrsm(1, a, b, side=1, lower=True, trans_a=True)
+def empty_delayed(client: Any, chains: int, length: int) -> float:
+    start, step = time.perf_counter(), delayed(_nothing, traverse=False)
+    ends: list[Any] = [0] * chains
+    for _ in range(length):
+        ends = [step(end) for end in ends]
+    check(_PEER, client.gather(client.compute(ends, optimize_graph=False)), [length] * chains)
+    return chains * length / (time.perf_counter() - start)
 
 
-def _syrk(a: _Matrix, c: _Matrix) -> Any:
-    return scipy.linalg.blas.dsyrk(-1, a, 1, c, lower=True)
+@wb.codelet
+def _count(cell: wb.RW) -> None:
+    cell[0] += 1
 
 
-def _gemm(a: _Matrix, b: _Matrix, c: _Matrix) -> Any:
-    return scipy.linalg.blas.dgemm(-1, a, b, 1, c, trans_b=True)
+def empty_tasks(chains: int, length: int) -> float:
+    """Each chain has a tile of one array, so all the workers get some."""
+    cells = wb.register(np.zeros(chains))
+    tiles, start = list(cells.tiles(1)), time.perf_counter()
+    for _ in range(length):
+        for tile in tiles:
+            _count(tile)
+    wb.wait()
+    seconds = time.perf_counter() - start
+    check(OURS, cells.unregister(), [length] * chains)
+    return chains * length / seconds
 
 
-def cholesky_delayed(client: Any, problem: Problem, tile: int) -> float:
+def cholesky_array(client: Any, problem: Problem, tile: int) -> float:
     """Return the rate from array to array. The data avoids Dask's scheduler, which is faster."""
-    array = problem.fresh().T
-    potrf, trsm, syrk, gemm = map(delayed, (_potrf, _trsm, _syrk, _gemm))
-    start, count = time.perf_counter(), len(array) // tile
-    pairs = itertools.combinations_with_replacement(range(count), 2)
-    views = {(i, j): array[i * tile :, j * tile :][:tile, :tile] for j, i in pairs}
-    sent = client.scatter(list(map(np.asfortranarray, views.values())), direct=True, hash=False)
-    a = dict(zip(views, sent, strict=True))
-    for j in range(count):
-        for k in range(j):
-            a[j, j] = syrk(a[j, k], a[j, j])
-        a[j, j] = potrf(a[j, j])
-        for i in range(j + 1, count):
-            for k in range(j):
-                a[i, j] = gemm(a[i, k], a[j, k], a[i, j])
-            a[i, j] = trsm(a[j, j], a[i, j])
-    futures = client.compute(list(a.values()), optimize_graph=False)
+    array: Any = importlib.import_module("dask.array")
+    matrix = problem.fresh()
+    start, starts = time.perf_counter(), range(0, len(matrix), tile)
+    views = {(i, j): matrix[i : i + tile, j : j + tile] for i in starts for j in starts if j <= i}
+    sent = client.scatter(list(map(np.ascontiguousarray, views.values())), direct=True, hash=False)
+    lower = {
+        place: array.from_delayed(future, view.shape, view.dtype)
+        for (place, view), future in zip(views.items(), sent, strict=True)
+    }
+    whole = array.block(
+        [[lower[i, j] if j <= i else lower[j, i].T for j in starts] for i in starts]
+    )
+    blocks = array.linalg.cholesky(whole, lower=True).to_delayed()
+    futures = client.compute([blocks[i // tile, j // tile] for i, j in views])
     for view, values in zip(views.values(), client.gather(futures, direct=True), strict=True):
         view[...] = values
-    return problem.gigaflops(_PEER, array, lower=True, seconds=time.perf_counter() - start)
+    seconds = time.perf_counter() - start
+    return problem.gigaflops(_ARRAY, matrix.T, lower=False, seconds=seconds)
 
 
-def compare_on(client: Any, settings: Settings, steps: int, tiles: int) -> Iterator[Row]:
-    """The notebook's own cores run no kernel, on either side."""
-    stencil = Stencil(settings.workers, steps, spins_for(_KERNEL_SECONDS))
-    efficiency = functools.partial(stencil.efficiency, stencil.spins * spin_seconds())
-    problem = Problem(tiles * _TILE)
-    factorise = functools.partial(cholesky_delayed, client, problem, _TILE)
-    contests: dict[str, tuple[Trial, dict[str, Trial]]] = {
-        "stencil's efficiency": (
+class Sizes(NamedTuple):
+    stencil_steps: int = 100
+    chain: int = 2000
+    matrix: int = 16384
+    # How many tiles a side `dask.array` is tried with.
+    cuts: tuple[int, ...] = (8, 16)
+    grid: int = 16384
+    grid_steps: int = 200
+
+
+_QUICK = Sizes(matrix=8192, cuts=(8,), grid=8192, grid_steps=50)
+
+
+class Contests:
+    """The notebook's own cores run no kernel, but for the peer that is one process."""
+
+    def __init__(self, client: Any, settings: Settings, sizes: Sizes) -> None:
+        self._client, self._settings, self._sizes = client, settings, sizes
+
+    def __iter__(self) -> Iterator[Contest]:
+        yield Contest("stencil's efficiency", self._stencil)
+        yield Contest("empty tasks a second", self._empty)
+        yield Contest("Cholesky's GFLOP/s", self._cholesky)
+        yield Contest("heat, ms a step", self._heat)
+
+    def _runtime(self) -> wb.Runtime:
+        return wb.Runtime(cpus=0, devices=[], remote=self._client)
+
+    def _in_one_process(self, trial: Callable[[], Trial]) -> Peer:
+        def run() -> float:
+            with wb.Runtime(cpus=self._settings.workers, devices=[]):
+                return trial()()
+
+        return lambda: {_ALONE: run}
+
+    def _predicted(self, figure: str, trial: Trial) -> Row:
+        """A run is predicted from its own kernels and links. The simulator places every task."""
+        with wb.record() as run:
+            trial()
+        workers, ours = self._settings.workers, run.simulate().makespan
+        row = Row("cluster", workers, f"{figure}: predicted s", ours, "real", run.makespan)
+        return row.with_target(within(0.15))
+
+    def _faster(self, figure: str, ours: Trial, peers: Mapping[str, Peer]) -> dict[str, Row]:
+        return compare("cluster", figure, self._settings, ours, peers, higher_is_better=True)
+
+    def _on_its_own(self, figure: str, ours: Trial, theirs: Trial, least: float) -> Iterator[Row]:
+        with self._runtime():
+            yield (row := self._faster(figure, ours, {_PEER: {_PEER: theirs}.copy})[_PEER])
+            yield Row("cluster", row.workers, figure, row.ours).with_target(at_least(least))
+            yield self._predicted(figure, ours)
+
+    def _stencil(self, figure: str) -> Iterator[Row]:
+        spins = spins_for(_KERNEL_SECONDS)
+        stencil = Stencil(self._settings.workers, self._sizes.stencil_steps, spins)
+        efficiency = partial(stencil.efficiency, spins * spin_seconds())
+        return self._on_its_own(
+            figure,
             lambda: efficiency(on_workbench.wall_seconds(stencil)),
-            {_PEER: lambda: efficiency(stencil_delayed(client, stencil))},
-        ),
-        "Cholesky's GFLOP/s": (
-            functools.partial(with_tasks, problem, _TILE),
-            {_PEER: factorise},
-        ),
-    }
-    with wb.Runtime(cpus=0, devices=[], remote=client):
-        for figure, (ours, theirs) in contests.items():
-            peers = {_PEER: theirs.copy}
-            rows = compare("cluster", figure, settings, ours, peers, higher_is_better=True)
-            yield rows[_PEER].with_target(at_least(1))
+            lambda: efficiency(stencil_delayed(self._client, stencil)),
+            0.8,
+        )
+
+    def _empty(self, figure: str) -> Iterator[Row]:
+        chains, length = 4 * self._settings.workers, self._sizes.chain
+        theirs = partial(empty_delayed, self._client, chains, -(-length // 100))
+        return self._on_its_own(figure, partial(empty_tasks, chains, length), theirs, 50_000)
+
+    def _cholesky(self, figure: str) -> Iterator[Row]:
+        problem, side = Problem(self._sizes.matrix), self._sizes.matrix
+        ours = partial(with_tasks, problem)
+        theirs = partial(cholesky_array, self._client, problem)
+        tiles = [side // count for count in self._sizes.cuts]
+        peers = {
+            _ARRAY: lambda: {f"{_ARRAY} {tile}": partial(theirs, tile) for tile in tiles},
+            _ALONE: self._in_one_process(lambda: ours),
+        }
+        with self._runtime():
+            rows = self._faster(figure, ours, peers)
+            yield rows[_ARRAY].with_target(at_least(2))
+            yield rows[_ALONE].with_target(at_least(0.7))
+            yield self._predicted(figure, ours)
+
+    def _heat(self, figure: str) -> Iterator[Row]:
+        heat = Heat(self._sizes.grid, self._sizes.grid_steps, self._settings.workers)
+        peers = {
+            _ARRAY: lambda: {_ARRAY: partial(heat.with_dask, self._client)},
+            "mpi4py": heat.with_mpi,
+            _ALONE: self._in_one_process(heat.prepared),
+        }
+        targets = {_ARRAY: at_most(0.5), "mpi4py": at_most(1 / 0.7)}
+        with self._runtime():
+            ours = heat.prepared()
+            yield from compare(
+                "cluster", figure, self._settings, ours, peers, targets=targets
+            ).values()
+            yield self._predicted(figure, ours)
 
 
 @contextlib.contextmanager
@@ -129,6 +214,6 @@ def processes(count: int) -> Iterator[Any]:
         yield client
 
 
-def run(settings: Settings) -> Iterator[Row]:
+def run(settings: Settings) -> Iterator[Contest]:
     with processes(settings.workers) as client:
-        yield from compare_on(client, settings, _STEPS, _TILES)
+        yield from Contests(client, settings, _QUICK if settings.quick else Sizes())

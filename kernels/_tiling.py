@@ -114,4 +114,8 @@ def _for_cpus(n: int) -> int:
 
 
 def _for_others(n: int) -> int:
+    if remote := sum(name.startswith("remote:") for name in wb.runtime().statistics().workers):
+        # Tiles stay with their owners, so it takes more of them to even out the load.
+        largest = n / math.sqrt(64 * remote)
+        return 256 if largest < 384 else 512 if largest < 1024 else 1024
     return 256 if n < 4096 else 512 if n < 16384 else 1024

@@ -335,8 +335,14 @@ def test_each_stage_of_growth_checks_its_count_of_tasks(tmp_path):
         growth._simulate(STENCIL, file)
 
 
-def test_both_sides_of_the_clusters_graphs_match_their_oracles(scheduler_address, tmp_path):
+def test_both_sides_of_the_clusters_graphs_match_their_oracles(
+    scheduler_address, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("gc.collect", int)
+    monkeypatch.setattr("benchmarks.cholesky_cpu._SETTLING_SECONDS", 0)
     with Client(scheduler_address, set_as_default=False) as client:
-        rows = list(cluster.compare_on(client, Settings(2, 1, tmp_path), steps=3, tiles=2))
-    assert [row.figure for row in rows] == ["stencil's efficiency", "Cholesky's GFLOP/s"]
-    assert all(row.ours and row.theirs for row in rows)
+        sizes = cluster.Sizes(stencil_steps=3, chain=3, matrix=32, cuts=(2,), grid=30, grid_steps=2)
+        contests = cluster.Contests(client, Settings(2, 1, tmp_path), sizes)
+        rows = [row for each in contests for row in each.measure(each.figure)]
+    assert {"dask.delayed", "dask.array", "one process", "real"} < {row.peer for row in rows}
+    assert all(row.ours and (row.theirs or row.peer in ("", "mpi4py")) for row in rows)

@@ -1,6 +1,7 @@
 """Remote nodes in a simulation: on paper, in milliseconds, and beside a real cluster."""
 
 import time
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -61,6 +62,13 @@ def test_copies_share_each_direction_of_a_nodes_card(tmp_path, sources, targets,
     assert [end - start for _, _, start, end in copies(run)] == [takes, takes]
 
 
+def test_data_that_many_nodes_need_spreads_as_a_tree(tmp_path):
+    readers = [task(1 + node, after=[1], uses={1: "R"}, worker=node) for node in range(1, 16)]
+    run = bound(tmp_path, cluster(tmp_path, 16), task(1, uses={1: "W"}), *readers)
+    sent = Counter(source for source, *_ in copies(run))
+    assert sum(sent.values()) == 15 and max(sent.values()) == sent["remote:0"] == 4
+
+
 def test_the_notebooks_card_bounds_what_all_the_nodes_get_from_it(tmp_path):
     tasks = [task(job, uses={job: "R"}) for job in range(1, 17)]
     run = trace(tmp_path, *tasks).simulate(machine=cluster(tmp_path, 16))
@@ -83,7 +91,7 @@ def test_the_notebook_becomes_the_limit_and_the_explanation_says_so(tmp_path):
         for nodes in (2, 60)
     )
     assert few.explain().bottleneck == "computation"
-    assert ms(many) == pytest.approx(600 * 0.1 * 1.5, rel=0.1)
+    assert ms(many) == pytest.approx(600 * 0.1, rel=0.1)
     assert many.explain().bottleneck == "small tasks" and "the notebook spent" in many.explain()
 
 
@@ -138,6 +146,12 @@ def test_it_moves_what_a_real_cluster_does(recorded, tmp_path):
         recorded.save(tmp_path / name)
     assert "remote:1" in (tmp_path / "run.csv").read_text()
     assert wb.load(tmp_path / "tasks.rec").summary().tasks == 7
+
+
+def test_a_dependency_between_nodes_costs_one_message_between_them(recorded):
+    far = recorded.machine.edited(latency=100)
+    starts = recorded.simulate(machine=far).tasks["start"][:6]
+    assert np.diff(starts) == pytest.approx(100, rel=0.1)
 
 
 def test_a_clusters_run_is_run_again_there_or_here(recorded, scheduler_address):

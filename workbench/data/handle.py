@@ -18,6 +18,7 @@ import numpy as np
 from workbench.basics.boxes import Box, contains, extent, whole
 from workbench.basics.chunks import Grid
 from workbench.basics.showing import HasCard
+from workbench.data.distribution import Owners
 from workbench.data.not_arrays import with_advice
 from workbench.data.observers import Action, observers
 from workbench.data.store import Region, Store
@@ -50,6 +51,9 @@ class HandleRegistry(Protocol):
 
     @property
     def invalidate(self) -> Callable[[Handle], None]: ...
+
+    @property
+    def distribute(self) -> Callable[[Handle, Grid, Owners], None]: ...
 
     def empty(self, shape: Any, dtype: Any, name: str | None) -> Handle: ...
 
@@ -307,6 +311,18 @@ class Handle(HasCard):
         with contextlib.suppress(ValueError):  # The next line explains a wrong name.
             self._prepare("cpu" if node == "host" else node)
         self._do("prefetch", self._registry.prefetch, node)
+
+    def distribute(self, tile: int | Sequence[int], owners: Owners = "block") -> Handle:
+        """Say which node owns each tile of this shape, and return this handle.
+
+        From now on a task runs at the owner of the tile that it writes, so each tile stays there.
+        `"block"` gives each remote node a run of neighbouring tiles, and `"cyclic"` deals them out
+        over a grid of the nodes. A function gets a tile's index, and returns the number of a
+        remote node or any node's name.
+        """
+        grid = Tiling(self.name, self.shape, self.dtype, tile, 0, None).grid
+        self._registry.distribute(self, grid, owners)
+        return self
 
     def _within(self, data: Handle) -> Handle:
         starts = self._store.padding.starts if self._store.padding else ()

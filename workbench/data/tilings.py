@@ -95,13 +95,13 @@ class Tiling:
         self.given_boundary = boundary
         self.boundary, self.constant = _parse(boundary, dtype)
         self.tile = tuple(min(length, n or 1) for length, n in zip(tile, lengths, strict=True))
-        self._grid = Grid.of(lengths, [uneven.get(axis, n) for axis, n in enumerate(tile)])
-        self.shape = tuple(map(len, self._grid.starts))
+        self.grid = Grid.of(lengths, [uneven.get(axis, n) for axis, n in enumerate(tile)])
+        self.shape = tuple(map(len, self.grid.starts))
         self.tiles: dict[tuple[int, ...], Tile] = {}
 
     def spans(self, place: tuple[int, ...]) -> Box:
         """Return a tile's box within what is tiled, of which it may stick out."""
-        spans, grid = [], self._grid
+        spans, grid = [], self.grid
         for axis, (i, halo, n) in enumerate(zip(place, self.halo, grid.shape, strict=True)):
             start, stop = grid.edge(axis, i) - halo, grid.edge(axis, i + 1) + halo
             spans.append((max(start, 0), min(stop, n)) if self.boundary is None else (start, stop))

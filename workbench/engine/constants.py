@@ -123,6 +123,14 @@ class Rule(IntEnum):
     NEAREST = 2
 
 
+class Spread(IntEnum):
+    """How an array's tiles lie on remote nodes. See `scheduling/tilings.py`."""
+
+    CYCLIC = 0
+    BLOCK = 1
+    STATED = 2
+
+
 class Boundary(IntEnum):
     """What an assignment finds beyond the edge of its data. See `loops/assignment.py`."""
 

@@ -13,6 +13,7 @@ from workbench.engine.constants import (
     Lane,
     Origin,
     Rule,
+    Spread,
     Stage,
     State,
 )
@@ -71,6 +72,8 @@ class Holder(Inline):
     is_actual: bool
     is_planned: bool
     filler: Awaited
+    # How many transfers in a row, between remote nodes, it takes until it is free to send.
+    turns: int
 
 
 class Piece(Record):
@@ -114,6 +117,10 @@ class Piece(Record):
     # Whether it is among its root's `stale`.
     is_listed: bool
     has_moved: bool
+    # The node of its last write, and where it counts for a plan. See `scheduling/owners.py`.
+    written_on: int
+    counted_by: int
+    counted_on: int
     # It began blank, and only kernels on exactly this box have used it. See `keep_apart`.
     is_apart: bool
     # The commuting task whose turn it is, and those that wait for theirs.
@@ -241,6 +248,11 @@ class Root(Record):
     # What its iteration has lately gained by running on devices, or would have. See `policies`.
     lean: float
     has_had_poison: bool
+    # The sides of its latest tiles, and if the user has stated them, the node of each.
+    spread: Spread
+    sides: Vector[int]
+    cuts: Vector[int]
+    owners: Vector[int]
     # Whether it has been put among the engine's `roots`.
     is_listed: bool
     # What the joins left over. Another thread may still look at them, so they are not freed.
@@ -344,6 +356,8 @@ class Way(Inline):
     # Its tasks since one was timed, and the mean of the runs that overlapped others.
     untimed: int
     shared_mean: float
+    # The pieces that its tasks write, as of the plan's `counted_in`.
+    owned: int
 
 
 class Plan(Record):
@@ -371,6 +385,7 @@ class Plan(Record):
     logged_at: int
     # On a device, its launcher is a copy by the driver.
     is_a_copy: bool
+    counted_in: int
 
 
 class Row(Record):
@@ -519,8 +534,9 @@ class Task(Record):
     avoids_views: bool
     stays_abroad: bool
     is_pooled: bool
-    # Whether it counts among its node's `launched`.
+    # Whether it counts among its node's `launched`, and among the `blocked` of those.
     is_launched: bool
+    is_blocked: bool
     # How many nodes were lost while they ran it, and whether it may have stopped one.
     losses: int
     is_suspect: bool
@@ -788,6 +804,8 @@ class Node(Record):
     backlog: float
     launched: int
     launched_time: float
+    # On a remote node, those of them that wait for another task.
+    blocked: int
     # The most that its copies may take. An array's home is not among them.
     limit: int
     workers: int
@@ -938,8 +956,9 @@ class Engine(Record):
     stepping: bool
     host: Node
     nodes: Vector[Node]
-    # How many of them take views.
+    # How many of them take views. Whether any is remote, or any array has stated owners.
     viewers: int
+    has_owners: bool
     # Those that still have parts for idle workers.
     loops: List[Loop]
     has_changed: bool
@@ -980,6 +999,11 @@ class Engine(Record):
     survey: Vector[int]
     # Whether the data of the task being placed has many uses.
     is_iterative: bool
+    # The remote workers that could run it, though only its owners are compared.
+    remote_workers: int
+    alike: Vector[Node]
+    # How often a task has found no other pending.
+    bursts: int
     # What has been risked on trials that the work of their own plans could not pay for.
     risked: float
     # Whether some node waits for room that any landing, or the end of any kernel, may make.

@@ -15,28 +15,26 @@ from workbench.models.descriptions import (
     LinkInfo,
     NodeInfo,
     RecipeInfo,
-    dispatch_factor,
 )
 from workbench.models.models import Models, Work
 from workbench.models.nodes import Node
 
 
 class Effort(NamedTuple):
-    """The seconds that Python's loops have worked."""
+    """The seconds that Python's loops have worked, or with a cluster the thread for its orders."""
 
     dispatching: float
     operations: int
 
     def per_operation(self, since: "Effort") -> float:
         dispatching, operations = map(operator.sub, self, since)
-        return float(dispatching / operations) if operations else 0.0
+        return float(dispatching / operations) if operations > 0 and dispatching > 0 else 0.0
 
 
 def calibration(
     nodes: Sequence[Node], models: Models, works: Iterable[tuple[str, Work]], costs: Costs
 ) -> Calibration:
     """`works` are the makes of node and the work whose durations are wanted, if they are known."""
-    costs = replace(costs, dispatch=costs.dispatch / dispatch_factor(node.name for node in nodes))
     links, firsts = [], []
     for source, target in itertools.permutations(range(len(nodes)), 2):
         if HOST in (source, target) or target in nodes[source].peers:

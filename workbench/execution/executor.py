@@ -268,6 +268,8 @@ class Executor:
             return question(self.plans.models)
 
     def effort(self) -> Effort:
+        if self.engine.sends_orders and (sent := self._remote.effort())[1]:
+            return Effort(*sent)
         return Effort(self._coordinator.busy * 1e-9, self._coordinator.queues.count)
 
     def costs(self, since: Effort | None = None) -> Costs:

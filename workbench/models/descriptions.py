@@ -1,10 +1,8 @@
 """What the tables of a run refer to: the machine, the data and the codelets."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-# About this many remote nodes double the notebook's work on each task.
-_DOUBLING_NODES = 120
 EMULATED = "cuda:cpu"
 """The CUDA device that the host's cores emulate."""
 DISK, FILES = "disk", "files"
@@ -102,7 +100,7 @@ class Costs:
     task: float = 0.0
     # From when a task is ready until a worker that was idle starts it.
     wake: float = 0.0
-    # Python, for each task or transfer that it directs. See `dispatch_factor`.
+    # The notebook, for each task or transfer that it sends to a remote node or directs in Python.
     dispatch: float = 0.0
     # A device, between two tasks that were both in its queue.
     launch: float = 0.0
@@ -203,11 +201,6 @@ def kind_of(node: str) -> str:
     """Such as `cuda`. That of `remote:0/cuda:1` is `remote/cuda`."""
     kinds = (part.partition(":")[0] for part in node.split("/"))
     return "cpu" if node == "host" else "/".join(kinds)
-
-
-def dispatch_factor(nodes: Iterable[str]) -> float:
-    """Return how many times `Costs.dispatch` an operation takes among the nodes of these names."""
-    return 1 + sum(name.startswith("remote:") for name in nodes) / _DOUBLING_NODES
 
 
 def worker_numbers(nodes: Sequence[NodeInfo], workers: Sequence[WorkerInfo]) -> list[int]:

@@ -91,6 +91,11 @@ def _on_host(signature: Signature) -> OnHost:
     return variant
 
 
+def is_assignment(source: str) -> bool:
+    """A run knows the host's variant only by its source."""
+    return source.startswith("def assign(target") and "with_numpy(target, [" in source
+
+
 def _with_numpy(target: Array, sources: Sequence[Array], scalars: Sequence[int]) -> None:
     boundary, words = scalars[0], scalars[1 + 4 * target.ndim :]
     reaches = (scalars[1 + 4 * axis : 5 + 4 * axis] for axis in range(target.ndim))

@@ -8,6 +8,7 @@ import ctypes
 import pickle
 import socket
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -93,9 +94,10 @@ class Hub:
 
     def _hear(self, event: int, first: int, start: int, end: int) -> None:
         if event == Event.LAUNCH:
-            self._launching.it = Operation(first)
+            self._launching.it, began = Operation(first), time.thread_time_ns()
             self._tasks.launch(self._launching.it)
             self._launching.it = None
+            self._transport.record.busy += time.thread_time_ns() - began
         elif event == Event.BROKEN:
             self._members[first].lose("its connection has closed")
         elif event == Event.ENDED:
@@ -173,7 +175,7 @@ class Hub:
             except Exception as failure:
                 error = failure
         skew = self._call(orders.skew_of, peer) or 0
-        start, end = (min(time + skew, now()) for time in (held.start, held.end))
+        start, end = (min(each + skew, now()) for each in (held.start, held.end))
         if fence:
             fence.worker = held.worker
             fence.end(start, end, error)
@@ -185,6 +187,10 @@ class Hub:
             for each in fence.peers:
                 self._call(orders.put_frame, each, Topic.DROP, held.number)
             self._end(held.number, start, end, error)
+
+    def effort(self) -> tuple[float, int]:
+        """Return the seconds that the orders have cost this process, and their number."""
+        return self._transport.record.busy * 1e-9, self._transport.record.orders
 
     def close(self) -> None:
         self._transport.close()

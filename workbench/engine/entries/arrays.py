@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from workbench.engine.constants import Spread
 from workbench.engine.language.entries import entry
 from workbench.engine.language.primitives import WORD, copy_bytes, free, store
 from workbench.engine.language.records import create
@@ -182,6 +183,16 @@ def _free_pieces(piece: Piece) -> None:
         piece = following
 
 
+@transition
+def state_owners(engine: Engine, root: Root, words: int, cuts: int, tiles: int) -> None:
+    """`words` has so many of `Root.cuts`, and then a node for each tile."""
+    engine.has_owners, root.spread = True, Spread.STATED
+    root.cuts.resize(cuts)
+    root.owners.resize(tiles)
+    copy_bytes(root.cuts.data, words, cuts * WORD)
+    copy_bytes(root.owners.data, words + cuts * WORD, tiles * WORD)
+
+
 @entry
 def free_root(root: Root) -> None:
     """Free it once nothing can look at it any more."""
@@ -193,6 +204,9 @@ def free_root(root: Root) -> None:
         free(copy.address)
     root.copies.release()
     root.held.release()
+    root.sides.release()
+    root.cuts.release()
+    root.owners.release()
     root.stale.release()
     root.contenders.release()
     free(root.home.address)

@@ -45,6 +45,7 @@ def add_node(engine: Engine, node: Node) -> None:
     """Every node has a link from it by now, and every plan a way for it."""
     engine.nodes.append(node)
     engine.viewers += node.takes_views != 0
+    engine.has_owners |= node.peer != 0
     if node.index == HOST:
         engine.host, engine.budget = node, node.workers
     recovery.reconsider(engine, True)
@@ -206,6 +207,7 @@ def free_memory(engine: Engine) -> None:
     engine.to_read.release()
     engine.reading.release()
     engine.prospects.release()
+    engine.alike.release()
     engine.mail.release()
     engine.journal.release()
     engine.lineage.release()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from workbench.engine.constants import BUNDLED, HOST, PACKED, STRIDED, Kind
+from workbench.engine.constants import BUNDLED, DENSE, HOST, PACKED, STRIDED, WRITES, Kind
 from workbench.engine.memory.copies import (
     add_copy,
     bare_copy,
@@ -14,7 +14,7 @@ from workbench.engine.memory.copies import (
 from workbench.engine.memory.eviction import make_room
 from workbench.engine.memory.pins import pin, set_leaving, unpin
 from workbench.engine.records import Copy, Engine, Form, Node, Region, Request, Task, Use, Way
-from workbench.engine.walks import add_to_mode, form_of, mode_of, region_of, takes_strides
+from workbench.engine.walks import add_to_mode, contains, form_of, mode_of, region_of, takes_strides
 
 
 def keep_apart(request: Request) -> None:
@@ -44,6 +44,21 @@ def mark_packed(request: Request) -> None:
             add_to_mode(request, access, PACKED)
 
 
+def _enclosing_copy(region: Region, node: Node) -> Copy:
+    """Return the largest copy that has a part of `region` by now, and room for all of it.
+
+    So a stencil writes its tile within the copy that has the halo around it for the next step.
+    """
+    found = Copy(0)
+    for holder in region.runs[0].first.holders:
+        copy = holder.copy
+        is_fit = copy.node == node and not (bool(copy.form) or copy.is_leaving or copy.is_stray)
+        is_larger = copy.nbytes > (found.nbytes if found else region.nbytes)
+        if is_fit and is_larger and contains(copy.box, region.box, region.root.ndim):
+            found = copy
+    return found
+
+
 def _seek(engine: Engine, task: Task, node: Node, access: int, use: Use) -> None:
     """Find the copy, or else the region of which one is wanted. A form's twin comes first."""
     request = task.request
@@ -62,6 +77,13 @@ def _seek(engine: Engine, task: Task, node: Node, access: int, use: Use) -> None
         use.copy = region.root.home
     elif form:
         use.copy = find_copy(region, node, Form(0))
+    elif node.peer:
+        fits = region.fits_whole & (DENSE | STRIDED if strided else DENSE) != 0
+        is_compiled = strided or way.template != 0
+        is_compiled &= not (request.in_python or request.plan.runs_once)
+        is_due = not use.copy or mode_of(request, access) & WRITES != 0
+        if fits and is_compiled and is_due and region.nbytes and not node.is_crowded:
+            use.copy = _enclosing_copy(region, node) or use.copy
     elif may_be_view(region, node, strided) and not task.avoids_views:
         found = find_copy(whole, node, Form(0))
         if found or deserves_whole_copy(engine, region, node):
@@ -156,7 +178,7 @@ def touch(engine: Engine, task: Task, access: int) -> None:
     copy.is_prefetched = task.request.kind == Kind.PREFETCH
     if copy.twin:
         copy.twin.is_retired = False
-    # The whole array has taken the place of the region's own copy.
+    # A larger copy has taken the place of the region's own copy.
     own = find_copy(region, copy.node, Form(0)) if copy.region != region.base else Copy(0)
     if own and not own.twins:
         pin(own)

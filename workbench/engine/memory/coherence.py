@@ -72,6 +72,9 @@ def _send(engine: Engine, it: Operation) -> None:
         if filler:
             wait_for(it, filler, True)
         plan_fill(piece, target, it)
+        if source.node.peer and find(piece, source):
+            find(piece, source).turns += source.node != target.node
+            find(piece, target).turns = find(piece, source).turns
         add_user(piece, it)
         it.is_first |= not piece.has_moved
         piece.has_moved = True

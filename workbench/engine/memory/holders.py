@@ -76,12 +76,13 @@ def filler_of(holder: Holder) -> Operation:
 
 def plan_fill(piece: Piece, copy: Copy, filler: Operation) -> None:
     holder = enter(piece, copy)
-    holder.is_planned = True
+    holder.is_planned, holder.turns = True, 0
     mention(holder.filler, filler)
 
 
 def plan_write(piece: Piece, copy: Copy, writer: Operation) -> None:
     spell_out(piece, copy.root)
+    piece.written_on = copy.node.index
     piece.is_logged, piece.kept_at = False, 0
     for holder in piece.holders:
         holder.is_planned = False
@@ -150,12 +151,14 @@ def _distance(source: Node, target: Node) -> int:
 def nearest(piece: Piece, node: Node) -> Holder:
     """Return the best source for `node`, in the usual layout if there is one.
 
-    Of equals the newest is preferred, since it tends to hold the neighbouring pieces too.
+    Of equals the newest is preferred, since it tends to hold the neighbouring pieces too. Of other
+    remote nodes it is the first to be free, so that a piece which many need spreads as a tree.
     """
     best, least = Holder(0), 2 * _FARTHEST
     for holder in piece.holders:
         distance = _distance(holder.copy.node, node) + _FARTHEST * bool(holder.copy.form)
-        if holder.is_planned and distance <= least:
+        is_later = distance == least == 1 and node.peer != 0 and holder.turns >= best.turns
+        if holder.is_planned and distance <= least and not is_later:
             best, least = holder, distance
     return best
 

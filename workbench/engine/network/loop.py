@@ -233,11 +233,13 @@ def _hear(network: Network, peer: Peer) -> None:
         is_broken = not _read(peer)
     if (is_readable or is_broken) and not peer.is_gone:
         enter(engine)
+        began, has_data = engine.now, peer.received > 2 * _SLACK_BYTES
         _obey_inbox(network, peer)
         if is_broken:
             _hang_up(peer)
             step_out(network, Event.BROKEN, peer.index, 0, 0)
         leave(engine)
+        network.busy += 0 if has_data else read_clock(engine.clock) - began
 
 
 @blocking
@@ -246,9 +248,10 @@ def exchange(engine: Engine, network: Network) -> bool:
     network.events.size = 0
     while not network.events.size:
         enter(engine)
-        is_closed = engine.closed
+        is_closed, began = engine.closed, engine.now
         timeout = 0 if is_closed else _collect(network)
         leave(engine)
+        network.busy += read_clock(engine.clock) - began
         if is_closed:
             return False
         _poll(network, timeout)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from workbench.engine.constants import Action, Stage
+from workbench.engine.constants import DENSE, Action, Stage
 from workbench.engine.language.primitives import WORD, copy_bytes, load, store
 from workbench.engine.memory.operations import is_pending, take
 from workbench.engine.memory.spans import offset_in, stride_in
@@ -69,9 +69,9 @@ def _put_kernel(network: Network, it: Operation) -> Order:
         operand.itemsize, operand.ndim, dense = copy.root.itemsize, ndim, copy.root.itemsize
         for axis in range(ndim - 1, -1, -1):
             count = load(region.address + region.BYTES, axis)
-            is_own = copy.region == region.base
+            is_dense = copy.region == region.base or region.fits_whole & DENSE != 0
             store(shape, axis, count)
-            store(shape, ndim + axis, dense if is_own else stride_in(copy, axis_of(region, axis)))
+            store(shape, ndim + axis, dense if is_dense else stride_in(copy, axis_of(region, axis)))
             dense *= count
         operand = Operand(shape + 2 * ndim * WORD)
     return Order(launch.address)

@@ -130,6 +130,8 @@ class Network(Record):
 
     # In the notebook: the last number, and the serial number and bytes of a launch from Python.
     orders: int
+    # The time that they and their reports have taken.
+    busy: int
     prepared: int
     pickled: int
     pickled_bytes: int

@@ -12,13 +12,14 @@ from workbench.engine.constants import (
     TRIAL,
     Kind,
     Rule,
+    Spread,
     State,
 )
 from workbench.engine.heaps import push, take
 from workbench.engine.language.primitives import copy_bytes
 from workbench.engine.memory.residence import with_most_data
-from workbench.engine.records import Engine, Node, Prospect, Task
-from workbench.engine.scheduling import policies
+from workbench.engine.records import Engine, Node, Prospect, Region, Task
+from workbench.engine.scheduling import owners, policies, tilings
 from workbench.engine.scheduling.estimates import add_prospect, duration
 from workbench.engine.scheduling.rivals import front_of, is_in_doubt, likely_way
 from workbench.engine.scheduling.starting import is_direct, is_fit_to_start, start
@@ -67,18 +68,58 @@ def may_run(engine: Engine, task: Task, node: Node) -> bool:
     return 0 < _standing(task, node) == highest_standing(engine, task)
 
 
+def _stated_node(engine: Engine, task: Task, tile: Region, highest: int) -> Node:
+    """If the owner cannot run the task, another node of the same worker may."""
+    owner = tilings.stated_owner(engine, tile)
+    if _standing(task, owner) == highest:
+        return owner
+    for node in engine.nodes:
+        if node.peer == owner.peer != 0 and _standing(task, node) == highest:
+            return node
+    return Node(0)
+
+
+def _owner_like(engine: Engine, task: Task, tile: Region, like: Node, highest: int) -> Node:
+    engine.alike.size = 0
+    for node in engine.nodes:
+        if node.peer and node.make == like.make and _standing(task, node) == highest:
+            engine.alike.append(node)
+    return owners.choose_owner(engine, task, tile)
+
+
 def survey(engine: Engine, task: Task) -> bool:
-    """Work out the prospects of a task. If it has none, end it and say no."""
-    engine.prospects.size, engine.is_iterative = 0, False
+    return _survey(engine, task, Region(0))
+
+
+def _survey(engine: Engine, task: Task, tile: Region) -> bool:
+    """Work out the prospects of a task. If it has none, end it and say no.
+
+    The owner of `tile` stands for the remote nodes of its make, and one that is stated for all.
+    """
+    engine.prospects.size, engine.is_iterative, engine.remote_workers = 0, False, 0
     task.request.plan, highest = front_of(task.request), highest_standing(engine, task)
     if not highest:
         task.error = task.error or NO_NODE
         finish(engine, task)
         return False
     task.error = 0
+    if tile and tile.root.spread == Spread.STATED:
+        stated = _stated_node(engine, task, tile, highest)
+        if stated:
+            add_prospect(engine, task, stated)
+            return True
+    make, owner = -1, Node(0)
+    is_owned = bool(tile) and engine.rule == Rule.EARLIEST_FINISH
+    # A fill or a copy goes where its data is, which is on the host unless that has no worker.
+    if task.request.plan.follows_data and _standing(task, engine.host) == highest:
+        is_owned = False
     for node in engine.nodes:
         if _standing(task, node) == highest:
-            add_prospect(engine, task, node)
+            if node.peer and is_owned and node.make != make:
+                make, owner = node.make, _owner_like(engine, task, tile, node, highest)
+            if node == owner or not (node.peer and owner):
+                add_prospect(engine, task, node)
+            engine.remote_workers += node.workers * (node.peer != 0)
     return True
 
 
@@ -160,7 +201,8 @@ def place_by_finish(engine: Engine, task: Task) -> bool:
 
 def place(engine: Engine, task: Task) -> bool:
     """Say no if it must wait for a trial to end."""
-    if not is_fit_to_start(engine, task) or not survey(engine, task):
+    tile = tilings.anchor_of(task.request) if engine.has_owners else Region(0)
+    if not is_fit_to_start(engine, task) or not _survey(engine, task, tile):
         return True
     if engine.prospects.size == 1:
         node = policies.node_of(engine, engine.prospects[0])
@@ -176,8 +218,10 @@ def place(engine: Engine, task: Task) -> bool:
         chosen = policies.nearest(engine)
         chosen.is_in_doubt = False
         accept(engine, task, chosen, CHOSEN)
-    else:
-        return place_by_finish(engine, task)
+    elif not place_by_finish(engine, task):
+        return False
+    if tile and task.node:
+        owners.count_owner(engine, task, tile)
     return True
 
 

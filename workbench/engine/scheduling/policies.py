@@ -40,7 +40,8 @@ def best_in_the_long_run(engine: Engine, task: Task) -> Prospect:
     """Return the node that would get through all the tasks on this data soonest."""
     host, device, tasks = Prospect(0), Prospect(0), width(engine, task)
     for each in engine.prospects:
-        workers = min(node_of(engine, each).workers, tasks)
+        node = node_of(engine, each)
+        workers = min(engine.remote_workers if node.peer else node.workers, tasks)
         each.score = each.shared_transfer + (each.conversion + each.duration) / workers
         each.score += each.shared_lag / tasks
         if each.node == HOST:

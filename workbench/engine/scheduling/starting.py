@@ -44,7 +44,7 @@ from workbench.engine.tasks.states import (
 )
 from workbench.engine.walks import is_bundle, mode_of, region_of
 
-_TASKS_PER_WORKER = 2
+_TASKS_PER_WORKER, _BLOCKED_PER_WORKER = 2, 64
 # How far down its queue a node looks for a task whose data it has.
 _LOOK_AHEAD = 15
 # A hold goes before every other task of its node.
@@ -117,6 +117,8 @@ def _plan(engine: Engine, node: Node, task: Task) -> None:
         task.is_launched = True
         node.launched += 1
         node.launched_time += task.estimate
+        task.is_blocked = node.peer != 0 and task.unfinished > 0
+        node.blocked += task.is_blocked
     if task.request.kind == Kind.KERNEL and node.index != HOST:
         launch = task.launch = new_operation(engine, Action.LAUNCH, node, Lane.KERNELS)
         runs_once = task.request.plan.runs_once or is_bundle(task)
@@ -252,6 +254,11 @@ def _has_time(engine: Engine, node: Node) -> bool:
     if node.launched < _TASKS_PER_WORKER * node.workers:
         return True
     first = node.waiting[0].task
+    # Those that wait for other workers keep none busy.
+    if node.launched - node.blocked < _TASKS_PER_WORKER * node.workers and (
+        node.blocked < _BLOCKED_PER_WORKER * node.workers or not first.unfinished
+    ):
+        return True
     # One that has waited for a trial must not also wait for all that has gone by it.
     if first.request.plan.rivals and is_direct(engine, node, first):
         return True

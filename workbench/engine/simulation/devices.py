@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from workbench.engine.constants import HOST, NO_LIMIT, Action, Lane, Stage
+from workbench.engine.network.frames import PART_BYTES
 from workbench.engine.records import Operation
 from workbench.engine.scheduling.landing import complete
 from workbench.engine.simulation import agenda
 from workbench.engine.simulation.agenda import later, schedule, step_of
 from workbench.engine.simulation.links import first_route, send
 from workbench.engine.simulation.records import Channel, Due, Event, Simulation, Team
-
-# Copies of up to this size cross the network with the commands. Larger ones take turns.
-_SMALL_BYTES = 32 * 1024
 
 
 def dispatch(sim: Simulation, it: Operation) -> None:
@@ -28,7 +26,7 @@ def dispatch(sim: Simulation, it: Operation) -> None:
         if earlier.serial == awaited.serial and earlier.mark:
             event.blockers += not Event(earlier.mark).has_ended
     if device.is_remote:
-        # The notebook sends its own data with no command ahead of it.
+        # The notebook sends its own data with no order ahead of it.
         is_pushed = it.action == Action.TRANSFER and it.source.node.index == HOST
         way = 0.0 if is_pushed else sim.devices[HOST].routes[it.node.index].latency
         arrival = later(agenda.in_python(sim, 1), way)
@@ -44,7 +42,7 @@ def unblock(sim: Simulation, event: Event) -> None:
     it, device = event.operation, sim.devices[event.operation.node.index]
     event.channel = device.channels[it.lane]
     if it.lane != Lane.KERNELS and first_route(sim, it).channel:
-        event.channel = first_route(sim, it).channel if it.nbytes > _SMALL_BYTES else Channel(0)
+        event.channel = first_route(sim, it).channel if it.nbytes >= PART_BYTES else Channel(0)
     if not event.channel:
         _begin(sim, event)
         return
@@ -99,18 +97,29 @@ def conversion_time(sim: Simulation, it: Operation) -> float:
     return sim.conversions[2 * pair + bool(it.target.form)]
 
 
+def _message_time(sim: Simulation, source: int, target: int) -> float:
+    route = sim.devices[source].routes[target]
+    return route.latency if sim.devices[source].is_remote and route and route.channel else 0.0
+
+
 def end(sim: Simulation, event: Event) -> None:
     it, now = event.operation, sim.engine.now
     if event.route and event.route.target != it.target.node.index:
         send(sim, event, sim.devices[HOST].routes[it.target.node.index], now)
         return
-    it.end, event.has_ended, device = now, True, sim.devices[it.node.index]
-    is_afar = device.is_remote and not (bool(event.route) and event.route.target == HOST)
-    schedule(sim, event, Due.REPORT, later(now, device.routes[HOST].latency if is_afar else 0.0))
+    it.end, event.has_ended = now, True
+    last = it.target.node.index if it.action == Action.TRANSFER else it.node.index
+    schedule(sim, event, Due.REPORT, later(now, _message_time(sim, last, HOST)))
     # What follows it joins the channel first, since it may be more urgent than what is there.
     for follower in it.followers:
         if follower.is_lined_up and follower.operation.stage == Stage.TAKEN:
-            unblock(sim, Event(follower.operation.mark))
+            way = _message_time(sim, last, follower.operation.node.index)
+            if way:
+                signal = agenda.new_event(sim)
+                signal.operation = follower.operation
+                schedule(sim, signal, Due.SIGNAL, later(now, way))
+            else:
+                unblock(sim, Event(follower.operation.mark))
     if event.worker:
         event.worker.token = 0
     if event.channel:

@@ -47,6 +47,9 @@ def _happen(sim: Simulation, event: Event) -> None:
         cpus.finish_task(sim, event)
     elif event.due == Due.ARRIVAL:
         devices.unblock(sim, event)
+    elif event.due == Due.SIGNAL:
+        devices.unblock(sim, Event(event.operation.mark))
+        agenda.discard(sim, event)
     elif event.due == Due.DEPARTURE:
         links.share(sim, event)
     elif event.due == Due.FLOW_END:

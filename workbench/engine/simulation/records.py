@@ -30,6 +30,7 @@ class Due(IntEnum):
     HOP_END = 6
     KERNEL_END = 7
     REPORT = 8  # The engine hears of an operation's end.
+    SIGNAL = 9  # One remote node hears that an operation has ended on another.
 
 
 class Event(Record):

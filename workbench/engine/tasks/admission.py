@@ -196,6 +196,8 @@ def arrive(engine: Engine, task: Task) -> None:
     note_reads(engine, task)
     if not engine.pending or task.depth > engine.deepest:
         engine.deepest = task.depth
+    if not engine.pending:
+        engine.bursts += 1
     engine.pending += 1
     engine.changes += 1
     advance(engine, task)

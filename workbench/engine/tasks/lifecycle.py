@@ -38,6 +38,7 @@ from workbench.engine.tasks.commute import set_owner, take_turn
 from workbench.engine.tasks.frames import hold_back, note_begun
 from workbench.engine.tasks.poison import awaits_repair, close_groups, find_cause, spoil
 from workbench.engine.tasks.states import (
+    count_as_unblocked,
     end_later,
     finish,
     leave_node,
@@ -193,6 +194,8 @@ def _release_successors(engine: Engine, task: Task) -> None:
         successor.unfinished -= 1
         successor.ready_from = max(successor.ready_from, task.row.end, task.ready_from)
         successor.row.ready = 0 if successor.unfinished else successor.ready_from
+        if not successor.unfinished:
+            count_as_unblocked(successor)
         if successor.state == State.SETTLED and not successor.unfinished:
             end_later(engine, successor)
         else:

@@ -119,8 +119,15 @@ def join_node(task: Task, node: Node) -> None:
     way_of(task).running += 1
 
 
+def count_as_unblocked(task: Task) -> None:
+    if task.is_blocked:
+        task.is_blocked = False
+        task.node.blocked -= 1
+
+
 def leave_node(engine: Engine, task: Task) -> None:
     node = task.node
+    count_as_unblocked(task)
     way_of(task).running -= 1
     if task.request.plan.front:
         task.request.plan.front.ways[node.index].running -= 1

@@ -1,11 +1,16 @@
-"""`prefetch`, `wont_use` and `invalidate`, which take their turn among the tasks."""
+"""`distribute`; and `prefetch`, `wont_use` and `invalidate`, which take their turn as tasks."""
 
+from array import array
 from functools import partial
 
+from workbench.basics.chunks import Grid
+from workbench.data.distribution import Owners, owners_of
 from workbench.data.handle import Handle
 from workbench.engine.constants import HOST, Kind
+from workbench.engine.entries.arrays import state_owners
 from workbench.execution.arrays.holds import given_back, read_only
 from workbench.execution.arrays.sizes import check_fits
+from workbench.execution.engines import Engine
 from workbench.execution.tasks.submission import Refusal, Submitter
 from workbench.execution.tasks.waiting import Waiting
 from workbench.execution.threads import refuse_in_kernel, this_thread
@@ -14,20 +19,48 @@ from workbench.modes import Mode
 
 
 class Hints:
-    def __init__(self, machine: Topology, submitter: Submitter, waiting: Waiting) -> None:
+    def __init__(
+        self, engine: Engine, machine: Topology, submitter: Submitter, waiting: Waiting
+    ) -> None:
+        self._state_owners = engine.bind(state_owners)
         self._machine, self._submitter, self._waiting = machine, submitter, waiting
 
     def prefetch(self, handle: Handle, name: str) -> None:
-        node = self._machine.find(name)
-        if node is None:
-            names = ["host", *(device.name for _, device in self._machine.present())]
-            raise ValueError(f"Data cannot be prefetched to {name!r}. Use one of {names}.")
+        node = self._node_named(name, "prefetched to")
         check_fits(self._machine, handle, node, "Prefetching")
         handle._store.was_sent |= node != HOST
         if capture := this_thread.capture:
             capture.add_hint(handle, partial(handle.prefetch, name))
         else:
             self._submit(handle, Mode.R, node, Kind.PREFETCH)
+
+    def distribute(self, handle: Handle, grid: Grid, owners: Owners) -> None:
+        """With no cluster the GPUs share the tiles, and with neither only names have an effect."""
+        if handle._store.root.given_back:
+            raise given_back(handle)
+        if handle._padded is not None:
+            raise ValueError("A tile with a halo cannot be distributed. Distribute its array.")
+        present = self._machine.present()
+        names = [each.name for _, each in present if each.kind == "remote"]
+        names = names or [each.name for node, each in present if self._machine.nodes[node].is_gpu]
+        found = owners_of(tuple(map(len, grid.starts)), owners, names or [""])
+        nodes = {name: self._node_named(name, "owned by") for name in set(found) if name}
+        if not found or "" in found:
+            return
+        starts = dict(zip(handle._axes, grid.starts, strict=True))
+        words = array("q")
+        for axis, (corner, _) in enumerate(handle._box):
+            own = starts.get(axis, [0])
+            words.extend([len(own), *(corner + each for each in own)])
+        cuts = len(words)
+        words.extend(map(nodes.__getitem__, found))
+        self._state_owners(handle._store.root, words.buffer_info()[0], cuts, len(found))
+
+    def _node_named(self, name: str, use: str) -> int:
+        if (node := self._machine.find(name)) is None:
+            names = ["host", *(device.name for _, device in self._machine.present())]
+            raise ValueError(f"Data cannot be {use} {name!r}. Use one of {names}.")
+        return node
 
     def wont_use(self, handle: Handle) -> None:
         if capture := this_thread.capture:

@@ -42,6 +42,9 @@ class RemoteTasks:
     def wake(self) -> None:
         self._engine.poke()
 
+    def effort(self) -> tuple[float, int]:
+        return self._hub.effort() if self._hub else (0.0, 0)
+
     def close(self) -> None:
         if self._hub:
             self._hub.close()

@@ -7,7 +7,7 @@ from workbench.models.descriptions import LinkInfo, NodeInfo, WorkerInfo, worker
 from workbench.models.machines.parts import Parts, assumed_link
 
 # What the notebook was measured to spend on a task or transfer of a remote node.
-_DISPATCH_SECONDS = 400e-6
+_DISPATCH_SECONDS = 2e-6
 
 
 def with_a_remote_node(parts: Parts) -> Parts:
@@ -25,7 +25,7 @@ def with_a_remote_node(parts: Parts) -> Parts:
             known,
             links=(*known.links, assumed_link(0, index), assumed_link(index, 0)),
             durations=tuple(dict.fromkeys([*known.durations, *durations])),
-            costs=replace(known.costs, dispatch=max(known.costs.dispatch, _DISPATCH_SECONDS)),
+            costs=replace(known.costs, dispatch=_DISPATCH_SECONDS),
         ),
     )
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench.basics.grids import format_rate, printable
 from workbench.basics.units import format_bytes, format_seconds, plural
-from workbench.models.descriptions import FILES, dispatch_factor
+from workbench.models.descriptions import FILES
 from workbench.modes import Mode
 from workbench.runs.analysis.evictions import EvictionTraffic
 from workbench.runs.analysis.intervals import covered
@@ -91,7 +91,7 @@ def _dispatching(trace: Trace, summary: Summary) -> float:
     afar = {node.name for node in trace.nodes if node.site}
     tasks = sum(worker.tasks for worker in summary.workers.values() if worker.node in afar)
     moves = sum(link.transfers for ends, link in summary.links.items() if afar.intersection(ends))
-    return (tasks + moves) * trace.calibration.costs.dispatch * dispatch_factor(afar)
+    return (tasks + moves) * trace.calibration.costs.dispatch
 
 
 def _hides_transfers(trace: Trace, summary: Summary) -> bool:

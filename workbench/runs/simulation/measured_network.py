@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.engine.constants import HOST
-from workbench.models.descriptions import LinkInfo, dispatch_factor
+from workbench.models.descriptions import LinkInfo
 from workbench.models.links import TELLING_BYTES
 from workbench.traces.trace import Table, Trace
+
+_SMALL_BYTES = 32 * 1024
 
 _Links = dict[tuple[int, int], LinkInfo]
 _Seconds = NDArray[np.float64]
@@ -29,7 +31,7 @@ def network_links(trace: Trace, known: Mapping[tuple[int, int], LinkInfo]) -> _L
     moved = moved[crosses_network(trace, moved)]
     alone = np.minimum(*(_fair_seconds(moved, site[moved[end]]) for end in ("source", "target")))
     make = np.unique([node.make for node in nodes], return_inverse=True)[1]
-    message, fitted = _message_seconds(trace, moved), dict[tuple[int, int], LinkInfo]()
+    message, fitted = _message_seconds(moved), dict[tuple[int, int], LinkInfo]()
     links = {}
     for (source, target), link in known.items():
         if site[source] != site[target]:
@@ -38,9 +40,7 @@ def network_links(trace: Trace, known: Mapping[tuple[int, int], LinkInfo]) -> _L
                 if not own.any():  # The network is the same, whatever hardware is behind it.
                     own = (moved["source"] == HOST) == (source == HOST)
                     own &= (moved["target"] == HOST) == (target == HOST)
-                # A copy between two nodes has ended once it is acknowledged.
-                latency = message and message * (1 if HOST in (source, target) else 2)
-                fitted[makes] = _fitted(link, moved[own], alone[own], latency)
+                fitted[makes] = _fitted(link, moved[own], alone[own], message)
             links[source, target] = replace(fitted[makes], source=source, target=target)
     return links
 
@@ -51,8 +51,6 @@ def _sites(trace: Trace) -> NDArray[np.intp]:
 
 def _fitted(link: LinkInfo, moved: Table, alone: _Seconds, latency: float | None) -> LinkInfo:
     seconds, large = moved["end"] - moved["start"], moved["bytes"] >= TELLING_BYTES
-    if not large.all():
-        latency = min(float(np.median(seconds[~large])), latency or np.inf)
     latency = latency or link.latency
     if not large.any():
         return replace(link, latency=latency)
@@ -77,20 +75,10 @@ def _fair_seconds(moved: Table, cards: NDArray[np.intp]) -> _Seconds:
     return seconds
 
 
-def _message_seconds(trace: Trace, moved: Table) -> float | None:
-    """A task whose data has come from another node starts after a report and a command."""
-    tasks, gaps = trace.tasks[np.isfinite(trace.tasks["end"])], [np.zeros(0)]
-    nodes = trace.nodes_of(tasks["worker"])
-    for node in np.unique(moved["target"][moved["target"] != HOST]):
-        own, coming = tasks[nodes == node], moved[moved["target"] == node]
-        times = np.concatenate([coming["end"], own["end"]])
-        order = np.argsort(times, kind="stable")
-        before = np.searchsorted(times[order], own["start"], "right") - 1
-        from_peer = np.append(coming["source"] != HOST, np.zeros(len(own), bool))
-        waited = (before >= 0) & from_peer[order[before]]
-        gaps.append((own["start"] - times[order[before]])[waited])
-    if not len(found := np.concatenate(gaps)):
-        return None
-    there_and_back = float(np.median(found))
-    deciding = trace.calibration.costs.dispatch * dispatch_factor(n.name for n in trace.nodes)
-    return max(there_and_back - deciding, there_and_back / 2) / 2
+def _message_seconds(moved: Table) -> float | None:
+    """A worker's clock is set by its messages, so one to it seems to take both ways' time."""
+    small = moved[(moved["bytes"] < _SMALL_BYTES) & (moved["target"] != HOST)]
+    seconds, from_peer = small["end"] - small["start"], small["source"] != HOST
+    if from_peer.any():
+        return float(np.median(seconds[from_peer]))
+    return float(np.median(seconds)) / 2 if len(small) else None

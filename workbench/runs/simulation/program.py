@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.codelets.assignments.variants import is_assignment
 from workbench.engine.constants import HOST, Kind
 from workbench.engine.records import Task
 from workbench.engine.simulation.records import (
@@ -84,12 +85,14 @@ class Program:
         trace, data, steps, simulator = self.trace, self.data, self._own, self._simulator
         platform, found = simulator.platform, []
         choices = Choices(trace, platform, data, durations.works)
+        moving = {variant.model for variant in trace.variants if is_assignment(variant.source)}
         distinct, numbers = choices.of_tasks(orders.workers)
         for recipe, nodes, workers in distinct:
             works = {node: durations.works[recipe][node] for node in nodes}
             strided = {n: -1 for n in nodes if (recipe, platform.infos[n].kind) in data.strided}
             is_shared = any(work.is_shared for work in trace.recipes[recipe].works)
             ways = self.plans.get(works, choices.forms[recipe], None, strided, is_shared=is_shared)
+            ways.record.follows_data = any(w.model in moving for w in trace.recipes[recipe].works)
             self._ways.append(ways)
             width = sum(len(platform.crews[node]) for node in nodes)
             found.append((Kind.KERNEL, ways.address, simulator.team(workers).address, width))

@@ -19,12 +19,11 @@ from workbench.errors import WorkbenchError
 from workbench.execution.engines import Engine
 from workbench.execution.log.pages import OPTION, ROW
 from workbench.execution.loops.user_policy import ask
-from workbench.models.descriptions import EMULATED, dispatch_factor
+from workbench.models.descriptions import EMULATED
 from workbench.models.policies import Policy, name_of
 from workbench.runs.simulation.platform import Platform
 
 _TURNS_AT_ONCE = 50_000
-_COPIES_AT_ONCE = 2
 
 
 def nanoseconds(seconds: Any) -> Any:
@@ -40,7 +39,7 @@ class Simulator:
         self._teams: dict[tuple[int, ...], Team] = {}
         costs, engine = platform.costs, self.engine
         for index, (info, crew) in enumerate(zip(platform.infos, platform.crews, strict=True)):
-            fields: dict[str, object] = {"has_loop": not info.site, "most_spare_bytes": NO_LIMIT}
+            fields: dict[str, object] = {"has_loop": True, "most_spare_bytes": NO_LIMIT}
             if hands_over and index != HOST and len(crew) > 1:
                 fields["depth"] = float(NO_LIMIT)
             views = {"cuda": DENSE | STRIDED, "opencl": STRIDED}.get(info.kind, 0)
@@ -51,7 +50,7 @@ class Simulator:
         self.record = record = Simulation.new(
             engine=engine.state, first_cost=costs.first_transfer * 1e9
         )
-        record.python_cost = 1e9 * costs.dispatch * dispatch_factor(n.name for n in platform.infos)
+        record.python_cost = 1e9 * costs.dispatch
         times = nanoseconds(np.array([costs.task, costs.wake, costs.launch])).tolist()
         record.task_cost, record.wake_cost, record.launch_cost = times
         self.makes = {info.make: index for index, info in enumerate(platform.infos)}
@@ -78,7 +77,7 @@ class Simulator:
             )
             own, routes[source, target] = [buses[index] for index in link.buses], route
             if sites[source] != sites[target]:
-                route.channel = self._channel(_COPIES_AT_ONCE)
+                route.channel = self._channel(2)  # So the latency of one passes during the next.
                 ends = [cards[sites[source], "out"], cards[sites[target], "in"]]
                 for card in ends:
                     card.bandwidth = max(card.bandwidth, route.bandwidth)

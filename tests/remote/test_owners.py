@@ -1,0 +1,142 @@
+"""Where tiles lie: as the user has stated, or as the runtime finds."""
+
+import time
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import workbench as wb
+
+
+@pytest.fixture
+def cluster(client):
+    with wb.Runtime(cpus=0, devices=[], remote=client) as runtime:
+        yield runtime
+
+
+@pytest.fixture(scope="module")
+def bump():
+    @wb.codelet(target="python")
+    def bump(y: wb.RW):
+        y += 1
+
+    return bump
+
+
+def nodes_of(tasks):
+    wb.wait()
+    return "".join(task.worker.removeprefix("remote:")[0] for task in tasks)
+
+
+@pytest.mark.parametrize(
+    ("shape", "owners", "wanted"),
+    [
+        ((3, 2), "block", "000111"),
+        ((3, 2), "cyclic", "010101"),
+        ((3, 2), lambda i, j: i + j, "011001"),
+        ((3, 2), lambda index: index[0], "001100"),
+        ((3, 2), lambda i, j: "host" if i == j else "remote:1", "c11c11"),
+        ((4,), lambda i: i // 3, "0001"),
+        ((4,), lambda index: 1 - index[0], "1010"),
+    ],
+)
+def test_a_task_runs_at_the_stated_owner_of_what_it_writes(remote, bump, shape, owners, wanted):
+    y = wb.register(np.zeros([4 * n - 1 for n in shape])).distribute(4, owners)
+    for _ in range(2):
+        assert nodes_of([bump(tile) for tile in y.tiles(4)]) == wanted
+    assert (y.read() == 2).all()
+
+
+def test_owners_hold_for_other_tiles_and_for_arrays_that_are_used_alongside(remote, bump):
+    @wb.codelet(target="python")
+    def double(x: wb.R, y: wb.W):
+        y[...] = 2 * x
+
+    x, y = wb.register(np.ones(10)), wb.empty(10)
+    x[2:].distribute(4, lambda i: 1 - i)
+    assert nodes_of([bump(tile) for tile in x.tiles(2)]) == "11100"
+    assert nodes_of([double(*pair) for pair in zip(x.tiles(2), y.tiles(2), strict=True)]) == "11100"
+    assert nodes_of([bump(y[:2]), bump.options(on="remote:0")(y[:2])]) == "10"
+    assert y.read().tolist() == [6, 6, *[4] * 8]
+
+
+def test_with_no_cluster_owners_change_nothing(bump):
+    with wb.Runtime(cpus=1, devices=[]):
+        y = wb.zeros(8).distribute(2, "cyclic")
+        for tile in y.tiles(2):
+            bump(tile)
+        assert (y.read() == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("tile", "owners", "error", "words"),
+    [
+        (2, "blocks", ValueError, "'block', 'cyclic' or a function"),
+        (2, lambda i: i / 2, TypeError, r"gave 0.0 for the tile \(0,\)"),
+        (2, lambda i: "remote:7", ValueError, "cannot be owned by 'remote:7'"),
+        ((2, 2), "block", ValueError, "cannot tile"),
+    ],
+)
+def test_wrong_owners_are_refused(remote, tile, owners, error, words):
+    with pytest.raises(error, match=words):
+        wb.zeros(8).distribute(tile, owners)
+
+
+def _relax(u: wb.R, v: wb.W):
+    for i in range(v.shape[0]):
+        for j in range(v.shape[1]):
+            v[i, j] = (u[i, j + 1] + u[i + 2, j + 1] + u[i + 1, j] + u[i + 1, j + 2]) / 4
+
+
+def test_a_stencil_moves_only_the_halos_between_its_blocks(cluster):
+    relax, side, steps = wb.codelet(_relax), 64, 4
+    wanted = np.random.default_rng(0).random((side, side))
+    grids = [wb.register(wanted.copy()).copy(), wb.empty((side, side))]
+
+    def sweep():
+        for _ in range(steps):
+            u, v = grids
+            for old, new in zip(u.tiles(16, halo=1, boundary=0), v.tiles(16), strict=True):
+                relax(old, new)
+            grids.reverse()
+        wb.wait()
+
+    sweep()
+    with wb.record() as run:
+        sweep()
+    moved = run.transfers[run.transfers["target"] != "host"]
+    assert set(moved["source"]) == {"remote:0", "remote:1"}
+    # A row goes each way, and each of its corners may go to a second tile.
+    assert 2 * side <= moved["bytes"].sum() / 8 / steps <= 2 * (side + 6)
+    for _ in range(2 * steps):
+        old = np.pad(wanted, 1)
+        wanted = (old[:-2, 1:-1] + old[2:, 1:-1] + old[1:-1, :-2] + old[1:-1, 2:]) / 4
+    np.testing.assert_array_equal(grids[0].read(), wanted)
+
+
+def test_separate_arrays_are_shared_out_evenly_and_stay(cluster):
+    @wb.codelet(target="python")
+    def nap(y: wb.RW):
+        time.sleep(0.02)
+
+    cells = [wb.register(np.zeros(1)) for _ in range(4)]
+    for cell in cells:
+        nap.options(on="remote:0")(cell)
+    wb.wait()
+    cluster.pause()
+    steps = [[nap(cell) for cell in cells] for _ in range(3)]
+    cluster.resume()
+    first, *later = map(nodes_of, steps)
+    assert Counter(first) == {"0": 2, "1": 2} and later == [first] * 2
+
+
+def test_an_owner_that_is_far_behind_is_relieved(cluster):
+    @wb.codelet(target="python")
+    def nap(y: wb.RW):
+        time.sleep(0.01)
+
+    tiles = wb.register(np.zeros(32)).tiles(1)
+    for _ in range(2):
+        used = nodes_of([nap(tiles[index]) for index in range(0, 32, 2)])
+    assert used.count("1") >= 3
