@@ -140,3 +140,26 @@ def test_an_owner_that_is_far_behind_is_relieved(cluster):
     for _ in range(2):
         used = nodes_of([nap(tiles[index]) for index in range(0, 32, 2)])
     assert used.count("1") >= 3
+
+
+@pytest.mark.parametrize("is_stated", [False, True])
+def test_the_first_owner_does_not_take_all_the_copies_of_a_reduction(cluster, is_stated, tmp_path):
+    @wb.codelet(target="python")
+    def add_up(file, is_second: bool, u: wb.R, v: wb.W, total: wb.Reduce):
+        """None of the first owner's tasks ends before the second has run one."""
+        deadline = time.monotonic() + 30
+        while not (file.exists() or is_second):
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
+        if is_second:
+            file.touch()
+        v[...] = u[1:-1]
+        total += v.sum()
+
+    u, v, total = wb.register(np.ones(258)), wb.empty(256), wb.register(np.zeros(()))
+    if is_stated:
+        v.distribute(8)
+    for tile in range(32):
+        old, new = u[8 * tile : 8 * tile + 10], v[8 * tile : 8 * tile + 8]
+        add_up(tmp_path / "go", tile >= 16, old, new, total)
+    assert total.read() == 256

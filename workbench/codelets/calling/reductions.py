@@ -1,8 +1,8 @@
 """`wb.Reduce`: private copies for the tasks, and the tree that merges them when the result is used.
 
-There are at most as many copies as workers that can run the tasks. The first tasks each start one,
-and later ones take whichever is free. The copies are rows of an ordinary array on which the tasks
-commute, so memory limits, failures and recordings treat them like any other data.
+There is a copy for each worker that can run the tasks, or on a cluster two. The first tasks each
+start one, and later ones take whichever is free. The copies are rows of an ordinary array on which
+the tasks commute, so memory limits, failures and recordings treat them like any other data.
 """
 
 import contextlib
@@ -55,6 +55,9 @@ class PrivateCopies:
         self._options, executor = Options(priority=options.priority), beside.executor
         start, merge = codelets_of(reducer, target)
         self.count = beside.workers_on(nodes) if target.size else 1
+        may_leave = any(executor.machine.nodes[node].perishable for node in nodes)
+        # A remote worker hears of its next turn only after a round trip, so it has two.
+        self.count *= 2 if may_leave and self.count > 1 and target.nbytes < _LARGE_BYTES else 1
         self._array = rows_like(executor, target, self.count, f"private copies of {target.name}")
         self.store = self._array._store
         # A lone device takes its tasks in order, and then needs no wait on the host between them.
@@ -66,7 +69,6 @@ class PrivateCopies:
         on = "cpu" if list(nodes) == [HOST] and len(beside.crew) != 1 else options.on
         self._start = _recipe(start, on, executor, first)
         # The merge comes later, when the nodes that the tasks were bound to may have left.
-        may_leave = any(executor.machine.nodes[node].perishable for node in nodes)
         self._merge = _recipe(merge, None if may_leave else on, executor, target, first)
 
     def start_one(self, after: tuple[Task, ...] = ()) -> None:
@@ -134,6 +136,10 @@ class _Reduction:
                 follows = store.root.last_position
                 made.store.share = Share(store.id, self.target._axes, UFUNCS[how], follows)
         copies = self._copies[key]
+        # Where neighbouring tiles have one owner, its tasks would each start a copy, and keep it.
+        if copies.count > 1 and any(each.store.root.spread for each in job.regions):
+            while len(copies.started) < copies.count:
+                copies.start_one(self.after)
         if is_new := len(copies.started) < copies.count:
             copies.start_one(self.after)
         job.regions[access], mode = copies.started[-1]._region(), copies.mode

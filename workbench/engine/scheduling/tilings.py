@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from workbench.engine.constants import COMMUTES, READS, WRITES, Spread
+from workbench.engine.constants import ANY_COPY, COMMUTES, READS, WRITES, Spread
 from workbench.engine.records import Engine, Node, Region, Request, Root
 from workbench.engine.walks import length, mode_of, region_of, start, stop
 
@@ -15,7 +15,7 @@ _THIN = 8
 
 def _weight(request: Request, access: int) -> int:
     region, mode = region_of(request, access), mode_of(request, access)
-    if mode & COMMUTES and region.runs[0].first.private_copy:
+    if mode & ANY_COPY or (mode & COMMUTES and region.runs[0].first.private_copy):
         return 0
     return region.nbytes * (4 if mode & WRITES else 1)
 

@@ -6,9 +6,10 @@ can wait for each other.
 
 from __future__ import annotations
 
-from workbench.engine.constants import ANY_COPY, COMMUTES
+from workbench.engine.constants import ANY_COPY, COMMUTES, Spread
 from workbench.engine.heaps import push
-from workbench.engine.records import Piece, Region, Task
+from workbench.engine.records import Engine, Piece, Region, Task
+from workbench.engine.scheduling.tilings import anchor_of, owner_among, stated_owner
 from workbench.engine.walks import mode_of, pieces, region_of, set_region
 
 
@@ -19,16 +20,41 @@ def _find(region: Region, is_owned: bool) -> Piece:
     return Piece(0)
 
 
-def _must_wait(task: Task, region: Region, mode: int) -> bool:
-    if mode & ANY_COPY:
-        if _find(region, False):
-            return False
-        push(region.root.contenders, task)
-        return True
-    piece = _find(region, True)
-    if piece:
+def _own_copy(engine: Engine, task: Task, copies: Region) -> Piece:
+    """Return the private copy that goes with its tile, if it cannot take just any.
+
+    Neighbouring tiles may have one owner, whose tasks would take all the copies from the others.
+    """
+    tile, count = anchor_of(task.request) if engine.has_owners else Region(0), 0
+    if not tile or tile.root.spread == Spread.CYCLIC:
+        return Piece(0)
+    for _ in pieces(copies.runs):
+        count += 1
+    if tile.root.spread == Spread.STATED:
+        crew = stated_owner(engine, tile).crew
+        worker = crew[task.serial // 2 % crew.size].index if crew.size else 0
+        index = (worker + task.serial % 2 * (count // 2)) % count
+    else:
+        index = owner_among(tile, count)
+    for piece in pieces(copies.runs):
+        if not index:
+            return piece
+        index -= 1
+    return Piece(0)
+
+
+def _must_wait(engine: Engine, task: Task, region: Region, mode: int) -> bool:
+    if not mode & ANY_COPY:
+        piece = _find(region, True)
+    else:
+        piece = _own_copy(engine, task, region)
+        if not piece and not _find(region, False):
+            push(region.root.contenders, task)
+            return True
+    is_taken = bool(piece) and bool(piece.owner)
+    if is_taken:
         push(piece.contenders, task)
-    return bool(piece)
+    return is_taken
 
 
 def set_owner(task: Task, owner: Task) -> None:
@@ -39,18 +65,20 @@ def set_owner(task: Task, owner: Task) -> None:
                 piece.owner = owner
 
 
-def take_turn(task: Task) -> bool:
+def take_turn(engine: Engine, task: Task) -> bool:
     """Say whether `task` may go on. If not, it is queued for a piece that another task has."""
     if not task.commutes or task.has_turn:
         return True
     request = task.request
     for access in range(request.accesses):
         mode = mode_of(request, access)
-        if mode & COMMUTES and _must_wait(task, region_of(request, access), mode):
+        if mode & COMMUTES and _must_wait(engine, task, region_of(request, access), mode):
             return False
     for access in range(request.accesses):
         if mode_of(request, access) & ANY_COPY:
-            set_region(request, access, _find(region_of(request, access), False).private_copy)
+            copies = region_of(request, access)
+            piece = _own_copy(engine, task, copies) or _find(copies, False)
+            set_region(request, access, piece.private_copy)
     set_owner(task, task)
     task.has_turn = True
     return True

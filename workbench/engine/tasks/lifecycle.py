@@ -78,7 +78,7 @@ def _may_go_on(engine: Engine, task: Task) -> bool:
         mention.task, mention.serial = task, task.serial
         task.unissued += 1
         return False
-    return not (engine.frames and hold_back(engine, task)) and take_turn(task)
+    return not (engine.frames and hold_back(engine, task)) and take_turn(engine, task)
 
 
 def _grant(engine: Engine, task: Task) -> None:
