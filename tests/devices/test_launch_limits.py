@@ -114,7 +114,7 @@ def test_a_launch_that_a_device_cannot_make_runs_elsewhere(opencl, add):
     assert y[0] == 1 and "opencl:0 cannot launch the opencl variant" in opencl._repr_html_()
     if opencl._executor.devices[0].cores:  # PoCL compiles for each new size of block.
         with no_room(0):
-            add(1.0, y := np.zeros(7))
+            add(1.0, y := np.zeros(1237))  # No other test has launched this size.
         assert y[0] == 1 and "cannot write its cache" in opencl._repr_html_()
 
 

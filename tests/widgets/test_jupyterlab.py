@@ -174,8 +174,9 @@ def test_a_watched_wave_moves_while_a_cell_waits_and_is_saved(lab):
     (lab.folder / "hurry").touch()
     expect(notebook.page.locator(".wb-watch")).to_have_count(2)
     expect(readout).to_have_text(re.compile("about 2000$"))
+    # The kernel's status also says "idle" after each message of a widget.
     notebook.page.wait_for_function(
-        "jupyterapp.shell.currentWidget.sessionContext.session.kernel.status === 'idle'"
+        "jupyterapp.shell.currentWidget.model.cells.get(0).executionCount > 0"
     )
     outputs = notebook.page.evaluate("jupyterapp.shell.currentWidget.model.toJSON()")
     stills = [each["data"].get("image/svg+xml") for each in outputs["cells"][0]["outputs"]]

@@ -5,6 +5,7 @@ over by every front end that has a widget renderer, working or not. A view that 
 """
 
 import secrets
+import threading
 import time
 import weakref
 from typing import Any
@@ -22,6 +23,7 @@ from workbench.ui.widgets.sampler import SAMPLER
 QUIET_SECONDS = 1.5
 _STYLE = f"<style>{assets.text('widgets/fallback.css')}</style>"
 _displayed: weakref.WeakSet["WithFallback"] = weakref.WeakSet()
+_renewing = threading.RLock()
 
 
 class WithFallback(anywidget.AnyWidget):
@@ -95,8 +97,9 @@ class WithFallback(anywidget.AnyWidget):
             self._renew_if_stale()
 
     def _renew_if_stale(self) -> None:
-        if self._stale_since is not None:
-            self._send_still(update=True)
+        with _renewing:  # Or the sampler's older picture could arrive after the cell's last.
+            if self._stale_since is not None:
+                self._send_still(update=True)
 
 
 def _renew_all(_result: object) -> None:
