@@ -586,3 +586,14 @@ def test_a_run_shows_its_files_and_can_be_saved_simulated_and_run_again(cpu, tmp
         moves = each.transfers
         assert moves[moves["source"] == "files"]["bytes"].sum() == VALUES.nbytes
     assert len(output.writes) == len(b.tiles())
+
+
+def test_a_recording_does_not_copy_a_file_that_is_larger_than_the_memory(cpu):
+    vast = wb.open(np.broadcast_to(1.0, (10**6, 10**6)))
+    with wb.record(data=True) as run:
+        assert vast[:2, :2].copy().read().sum() == 4
+    with pytest.raises(wb.RerunError, match="too large to copy"):
+        run.rerun()
+    with wb.record() as run:
+        vast[:2, :2].copy().read()
+    assert len(run.rerun().tasks) == len(run.tasks)

@@ -198,3 +198,12 @@ def test_blas_has_one_thread_inside_tasks_and_all_of_them_afterwards(cpu):
         look(y)
         wb.wait()
         assert (y[0], threads()) == (1, {2})
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_runtime_whose_coordinator_has_failed_can_be_closed():
+    with wb.Runtime(cpus=1, devices=[]) as runtime:
+        kept = wb.zeros(3)
+        runtime._executor.run_soon(lambda: 1 / 0)
+        runtime._executor._coordinator.join()
+    assert "closed" in repr(runtime) and kept.shape == (3,)

@@ -369,7 +369,8 @@ class Executor:
 
     def _drain(self) -> None:
         self.wait()
-        while self.registry.stores:  # Another thread has registered more, or is inside `acquire`.
+        # Another thread may have registered more, or be inside `acquire`.
+        while self.registry.stores and not self.engine.state.closed:
             self.registry.release_all()
             self.wait()
 

@@ -35,7 +35,7 @@ def rerun(
 ) -> tuple[Trace, Program | None]:
     """Return the new run's trace, and `program`. Without that, it is taken from the attachments."""
     _check_possible(trace, program)
-    missing = ", ".join(_some(missing_inputs(program))) if program else ""
+    missing = ", ".join(_some(missing_inputs(program))) if program and not program.problem else ""
     if missing and not stand_ins:
         raise RerunError(
             f"This run did not keep the values of {missing}, since a plain recording keeps only "

@@ -7,13 +7,18 @@ from functools import partial
 from typing import Any
 
 from workbench.basics.boxes import Box, whole
+from workbench.basics.units import format_bytes
 from workbench.data.handle import Handle
 from workbench.data.store import Store
+from workbench.devices import cpu
 from workbench.errors import WorkbenchError
 from workbench.execution.arrays.homes import SourceHome
 from workbench.execution.executor import Executor
 from workbench.runs.reruns.contents import Sampler, at_rest, fetch
 from workbench.runs.reruns.program import Contents, Data, Event, Place, Program
+
+# A file may be copied twice, and the runtime may take half of the free memory.
+_SHARE_OF_FREE = 4
 
 
 class Inventory:
@@ -51,8 +56,14 @@ class Inventory:
 
     def _add(self, root: Handle) -> None:
         store, program = root._store, self._program
+        is_file = isinstance(store.elsewhere, SourceHome)
+        if is_file and program.has_data and store.nbytes > cpu.available_bytes() // _SHARE_OF_FREE:
+            program.problem = (
+                f"{store.name!r} ({format_bytes(store.nbytes)}) was too large to copy. Use a "
+                "smaller file, or leave `data=True` out, and a rerun reads the file again."
+            )
         try:
-            initial = self.sampler.initial(store)
+            initial = None if program.problem else self.sampler.initial(store)
         except WorkbenchError as error:
             initial, program.problem = None, f"The input {store.name!r} could not be read: {error}"
         fortran = store.lent is not None and store.lent.flags.fnc
@@ -73,7 +84,8 @@ class Inventory:
 
     def _expect_output(self, store: Store) -> None:
         data = self._program.arrays[self.arrays[store.id]]
-        if self._program.has_data and not data.written and not store.root.given_back:
+        is_wanted = self._program.has_data and not self._program.problem
+        if is_wanted and not data.written and not store.root.given_back:
             self._outputs.add(store.id)
             store.on_release.append(self._take_output)
         data.written = True
