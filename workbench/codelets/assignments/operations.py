@@ -1,5 +1,6 @@
 """What handles ask for: assignments, copies, and the tasks that must come before a read."""
 
+import math
 from typing import Any, cast
 
 import numpy as np
@@ -10,9 +11,10 @@ from workbench.codelets.calling.binding import PlainArrays
 from workbench.codelets.options import Options
 from workbench.codelets.parameters import Parameter
 from workbench.codelets.python.late import after_waiting
-from workbench.data.arrays import check_array
+from workbench.data.arrays import check_array, not_an_array
 from workbench.data.composite import CompositeHandle
 from workbench.data.handle import Handle
+from workbench.devices import cpu
 from workbench.engine.constants import Boundary
 from workbench.errors import NoWorkerError
 from workbench.execution.arrays.holds import given_back, read_only
@@ -24,6 +26,7 @@ from workbench.modes import Mode
 
 _ANYWHERE, _ON_HOST = Options(), Options("cpu")
 _VALUE = Parameter("value", Mode.R)
+_ALWAYS_FITS = 2**24
 
 
 def assign(target: Handle, value: object) -> None:
@@ -40,10 +43,22 @@ def assign(target: Handle, value: object) -> None:
         _assign_handle(planner, target, value)
     elif isinstance(value, CompositeHandle):
         raise TypeError(f"{value!r} is several arrays. Assign one array to {target.name!r}.")
+    elif _is_too_large_to_load(value):
+        raise TypeError(
+            f"The value must fit in memory or be a handle, {not_an_array(value)} Assign that."
+        )
     elif (array := np.asarray(value, target.dtype)).size == 1:
         _fill(planner, _with_all_axes(target), array.tobytes(), _options(planner, target, target))
     else:
         _assign_array(planner, target, array)
+
+
+def _is_too_large_to_load(value: Any) -> bool:
+    """Another library's array may lie in a file, or have yet to be computed."""
+    if isinstance(value, np.ndarray) or not isinstance(getattr(value, "dtype", None), np.dtype):
+        return False
+    nbytes = math.prod(np.shape(value)) * value.dtype.itemsize
+    return bool(nbytes > _ALWAYS_FITS and nbytes > cpu.available_bytes() // 2)
 
 
 def copy(handle: Handle, name: str | None) -> Handle:
