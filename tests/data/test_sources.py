@@ -4,6 +4,7 @@ import gc
 import random
 import threading
 import time
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -382,6 +383,23 @@ def test_the_program_may_use_netcdf4_while_its_tasks_do(script, tmp_path):
         print(all((variable[:] == -day).all() for day, variable in enumerate(outputs)))
     """)
     assert (result.returncode, result.stdout, result.stderr) == (0, "True\n", "")
+
+
+def test_only_the_main_thread_drops_what_would_close_a_netcdf_file(cpu, tmp_path):
+    xarray, threads = pytest.importorskip("xarray"), []
+    xarray.DataArray(VALUES, name="a").to_netcdf(tmp_path / "a.nc", engine="netcdf4")
+    variable = xarray.open_dataset(tmp_path / "a.nc")["a"]
+    weakref.finalize(variable, lambda: threads.append(threading.current_thread()))
+    cpu.pause()
+    add_up(wb.open(variable), total := wb.zeros(()))
+    del variable
+    cpu.resume()
+    assert total.read() == VALUES.sum()
+    deadline = time.monotonic() + PATIENCE
+    while not threads and time.monotonic() < deadline:
+        wb.wait()
+        gc.collect()
+    assert threads == [threading.main_thread()]
 
 
 def test_a_call_of_netcdf4_may_need_a_lock_of_the_paused_thread(monkeypatch):

@@ -248,9 +248,11 @@ class Xarray(Sliced):
         if stored := variable.encoding.get("preferred_chunks"):
             self.chunks = [stored.get(axis, length) for axis, length in variable.sizes.items()]
         self.chunks = variable.chunks or self.chunks
-        if "netCDF4" in sys.modules and Path(self.file).is_file():
+        is_lazy = not isinstance(variable._data, np.ndarray)
+        if is_lazy and "netCDF4" in sys.modules and Path(self.file).is_file():
             self.is_thread_safe, self._library = False, THROUGH_XARRAY
-        if self.file or not isinstance(variable._data, np.ndarray):
+            datasets.keep(given, self)
+        if self.file or is_lazy:
             self.refusal = (
                 "is xarray's, which would change a copy in memory and not the file. Give the array "
                 "itself, as in `netCDF4.Dataset(path, 'r+')['name']` or `zarr.open_array(path)`"
