@@ -41,6 +41,7 @@ _BENCHMARKS = {
     "out-of-core": "cholesky_gpu.run_out_of_core",
     "sources": "sources.run",
     "cluster": "cluster.run",
+    "faults": "faults.run",
     "hybrid": "hybrid.run",
     "schedulers": "hybrid.run_schedulers",
     "prediction": "prediction.run",
@@ -60,7 +61,7 @@ _QUICK_ROUNDS = 3
 def _usual_workers(name: str, cores: int) -> list[int]:
     if name == "moving":
         return [1]
-    if name == "cluster" and cores >= 8:
+    if name in ("cluster", "faults") and cores >= 8:
         return [cores - 2]
     if name not in _BESIDE_STARPU or cores <= 2:
         return [cores]

@@ -1015,7 +1015,8 @@ class Engine(Record):
     next_to_read: int
     reading: Vector[Reading]
     last_read: int
-    # The words of the lineage, and the position of the first, which is 0 if none is kept.
+    # The words of the lineage, and the position of the first. No entry has position 0.
+    keeps_lineage: bool
     lineage: Vector[int]
     lineage_start: int
     # How many losses are being repaired, and the tasks that wait for that.

@@ -99,7 +99,7 @@ class Executor:
             on_failure.pop_all()
         state = engine.state
         state.dry, state.stepping = mode == "dry", mode == "step"
-        state.lineage_start = int(not state.dry)
+        state.keeps_lineage, state.lineage_start = not state.dry, 1
         needs_python = mode == "step" or debug
         own = {} if needs_python else self.drivers
         self.ports: dict[int, Port] = {

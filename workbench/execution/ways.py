@@ -162,7 +162,7 @@ class Plans:
         if len(self._known) >= self._tidy_at and not self.are_all_needed():
             for key in list(self._known):
                 record = self._known[key].record
-                is_used = record.tasks or 0 < self._engine.state.lineage_start <= record.logged_at
+                is_used = record.tasks or record.logged_at >= self._engine.state.lineage_start > 0
                 if sys.getrefcount(self._known[key]) == 3 and not is_used:
                     del self.by_id[self._known.pop(key).record.id]
             self._tidy_at = max(2 * len(self._known), _FEWEST_TO_TIDY)

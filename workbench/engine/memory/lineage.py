@@ -31,7 +31,7 @@ from workbench.engine.walks import axis_of, mode_of, pieces, region_of, scalars_
 
 
 def is_logging(engine: Engine, node: Node) -> bool:
-    return node.is_perishable and engine.lineage_start != 0
+    return node.is_perishable and engine.keeps_lineage
 
 
 def _keep_one(engine: Engine, piece: Piece, node: Node, origin: Origin) -> None:

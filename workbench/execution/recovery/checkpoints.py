@@ -171,6 +171,8 @@ class Checkpoints:
                 last_operation = state.operation_serial
                 while not self.have_landed(last_operation, True):
                     yield
+        if self._vault.nbytes - self._kept_bytes > _SMALL_BYTES:
+            self._looked_at = 0  # It may have been the last that a checkpoint would have to copy.
         if root.logged_at >= state.lineage_start:
             self.outlines[store.id] = Outline(store.shape, store.dtype, store.name, root.logged_at)
 
