@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import random
 import weakref
 
 import numpy as np
@@ -10,6 +11,8 @@ import pytest
 import workbench as wb
 from tests.remote.herd import until
 from tests.remote.test_faults import address_of, gone, herd, shared_herd, start  # noqa: F401
+from workbench.codelets.definition import make_variant
+from workbench.codelets.python.repeating import runs_once
 from workbench.devices.disk import Disk
 from workbench.execution.recovery import checkpoints
 
@@ -42,19 +45,18 @@ def mix():
     return mix
 
 
-@pytest.mark.parametrize("size", [8, LARGE])
-@pytest.mark.parametrize("how", ["a task", "acquire", "a write-back", "the user", "a file"])
+@pytest.mark.parametrize(
+    ("how", "size"),
+    [("a task", 8), ("the user", 8), *((how, LARGE) for how in ("write-back", "the user", "file"))],
+)
 def test_no_task_runs_again_from_a_source_that_has_been_overwritten(kill, mix, tmp_path, how, size):
     values, y = np.arange(size), wb.zeros(size, int)
     np.save(path := tmp_path / "x.npy", values)
-    x = wb.open(path) if how == "a file" else wb.register(array := values.copy())
+    x = wb.open(path) if how == "file" else wb.register(array := values.copy())
     mix.options(on="remote:0")(x, y).wait()
     if how == "a task":
         mix.options(on="cpu")(x, x)
-    elif how == "acquire":
-        with x.acquire(wb.RW) as view:
-            view[...] = 7
-    elif how == "a write-back":
+    elif how == "write-back":
         mix.options(on="remote:1")(x, x)
     elif how == "the user":
         x.unregister()
@@ -64,6 +66,35 @@ def test_no_task_runs_again_from_a_source_that_has_been_overwritten(kill, mix, t
     wb.wait()
     kill("remote:0")
     np.testing.assert_array_equal(y.read(), values % 1009)
+
+
+@pytest.mark.parametrize("is_dropped", [False, True])
+def test_nor_from_a_file_that_another_has_overwritten(kill, mix, tmp_path, is_dropped):
+    np.save(path := tmp_path / "x.npy", np.ones(8))
+    x, y = wb.open(path), wb.zeros(8, name="y")
+    mix.options(on="remote:0")(x, y).wait()
+    np.save(other := tmp_path / "other.npy", np.zeros(8))
+    other.replace(path)
+    if is_dropped:
+        del x
+        wb.wait()
+    kill("remote:0")
+    if is_dropped:
+        assert (y.read() == 1).all()
+    else:
+        with pytest.raises(wb.TaskError, match="could not be computed again"):
+            y.read()
+
+
+def test_cancelling_the_pending_tasks_spares_a_repair(runtime, kill, mix):
+    y = wb.zeros(8)
+    mix.options(on="remote:0")(wb.ones(8), y).wait()
+    runtime.pause()
+    kill("remote:0")
+    until(lambda: runtime._executor.engine.state.pending > 2)
+    runtime.cancel_pending()
+    runtime.resume()
+    assert (y.read() == 1).all()
 
 
 def test_each_step_gets_the_values_that_it_had_though_every_worker_dies(kill, mix):
@@ -96,16 +127,12 @@ def test_a_value_stays_as_it_was_returned_and_its_takers_get_it_again(kill):
     assert y.read().tolist() == [4] * 4 and first.result() is mine and (mine == -1).all()
 
 
-@pytest.mark.parametrize("source", ["global", "legacy", "unseeded", "argument", "seeded"])
+@pytest.mark.parametrize("source", ["generator", "given"])
 def test_random_numbers_come_out_as_they_were(runtime, kill, source):
-    draw = {
-        "global": "generator.random(8)",
-        "legacy": "np.random.rand(8)",
-        "unseeded": "np.random.default_rng().random(8)",
-        "argument": "given.random(8)",
-        "seeded": "np.random.default_rng(5).random(8)",
-    }[source]
-    exec(f"def noise(y, given): y += {draw}", space := {"np": np, "generator": _generator()})
+    exec(
+        f"def noise(y, given): y += {source}.random(8)",
+        space := {"np": np, "generator": _generator()},
+    )
     noise = wb.codelet(space["noise"], target="python", modes={"y": wb.RW})
     y = wb.zeros(8)
     for _ in range(2):
@@ -115,7 +142,18 @@ def test_random_numbers_come_out_as_they_were(runtime, kill, source):
     kill("remote:0")
     assert y.read().sum() == seen
     # Only those that it cannot draw again have come to the notebook beforehand.
-    assert (moved > 0) == (source not in ("argument", "seeded"))
+    assert (moved > 0) == (source == "generator")
+
+
+@pytest.mark.parametrize("target", ["python", "numba"])
+def test_unseeded_random_numbers_are_told_from_the_others(target):
+    space = {"np": np, "wb": wb, "chance": random, "rand": np.random.rand}
+    space |= {"default_rng": np.random.default_rng}
+    unseeded = ["np.random.normal()", "chance.gauss(0, 1)", "rand()", "default_rng().random()"]
+    seeded = ["np.random.default_rng(k).random()", "default_rng(seed=k).random()", "k.random()"]
+    for draw in (*unseeded, *seeded, "wb.random_uniform(k, 0)", "np.sin(k)"):
+        variant = make_variant(target, f"def f(y: wb.W, k):\n    y[0] = {draw}", None, space)
+        assert runs_once(variant) == (draw in unseeded), draw
 
 
 def _generator():

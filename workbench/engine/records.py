@@ -223,6 +223,8 @@ class Root(Record):
     stays_abroad: bool
     # Remote workers read its file themselves.
     is_read_abroad: bool
+    # It stands for another array while a loss is repaired.
+    is_shadow: bool
     whole: Region
     # If it is lent, the pieces that have been stale since Python last asked.
     stale: Vector[Piece]

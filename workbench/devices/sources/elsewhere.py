@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import pickle
-import uuid
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,8 +23,8 @@ class Directions(NamedTuple):
     file: str
     stamp: tuple[int, ...]
     keeps_file_open: bool
-    # The same file may have been changed and opened again.
-    opening: str
+    # In nanoseconds. The same file may be changed, and opened again.
+    opened_at: int
 
 
 def directions_to(source: Source) -> Directions | None:
@@ -33,15 +33,28 @@ def directions_to(source: Source) -> Directions | None:
     with contextlib.suppress(Exception):
         if not source.writable and (opener := array.opener()):
             pickled = pickle.dumps((opener, source.shape, source.dtype))
-            stamp, opening = _stamp(array.file), uuid.uuid4().hex
-            way = Directions(pickled, array.file, stamp, array.keeps_file_open, opening)
+            # Other arrays may come and go in the same folder.
+            file = source.identity if Path(array.file).is_dir() else array.file
+            way = Directions(
+                pickled, str(file), _stamp(file), array.keeps_file_open, time.time_ns()
+            )
             return way if len(pickled) <= _MOST_BYTES else None
     return None
 
 
-def _stamp(file: str) -> tuple[int, ...]:
-    status = Path(file).stat()
+def _stamp(file: object) -> tuple[int, ...]:
+    status = Path(str(file)).stat()
     return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def has_changed(directions: Directions) -> bool:
+    """Say whether anyone has written to it since it was opened."""
+    try:
+        parts = Path(directions.file).rglob("*") if Path(directions.file).is_dir() else ()
+        is_newer = any(part.stat().st_mtime_ns > directions.opened_at for part in parts)
+        return is_newer or _stamp(directions.file) != directions.stamp
+    except OSError:
+        return True
 
 
 def read(directions: Directions, box: Box, target: Array) -> None:

@@ -87,6 +87,7 @@ def join_pieces(engine: Engine, root: Root, sweep: int) -> bool:
         differs |= not piece.written and piece.was_invalidated != first.was_invalidated
         if is_used or is_special or differs:
             return False
+        first.borrowed_at = max(first.borrowed_at, piece.borrowed_at)
         last, piece = piece, piece.next
     last.next = root.spare
     root.spare, first.next, first.nbytes = first.next, Piece(0), root.nbytes

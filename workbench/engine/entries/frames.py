@@ -79,6 +79,8 @@ def _mark_unfinished(engine: Engine, frame: Frame, pages: int, count: int) -> No
 
 def _readable_copy(engine: Engine, frame: Frame, piece: Piece) -> Copy:
     """Return a valid copy in the usual layout. If there is none, see that one comes."""
+    if piece.repair:
+        return Copy(0)
     best, other = Copy(0) if piece.holders.size else frame.root.home, Copy(0)
     for holder in piece.holders:
         copy = holder.copy

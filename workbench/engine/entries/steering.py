@@ -9,6 +9,7 @@ from workbench.engine.scheduling.recovery import reconsider
 from workbench.engine.settling import transition
 from workbench.engine.tasks.lifecycle import advance
 from workbench.engine.tasks.states import finish, pump_all_later, pump_later, wake_all_workers
+from workbench.engine.walks import region_of
 
 
 def _wake_everything(engine: Engine) -> None:
@@ -44,6 +45,8 @@ def cancel(engine: Engine, row: Row) -> bool:
     """Keep a task from running unless it has started, and say whether it will not run."""
     if row.status != PENDING or engine.closed or row.task.started:
         return row.status == CANCELLED
+    if row.task.request.accesses and region_of(row.task.request, 0).root.is_shadow:
+        return False  # It makes up for one that had ended.
     row.task.cause = row.task.cause or WITHDRAWN
     if row.task.node:
         pump_later(engine, row.task.node)

@@ -80,7 +80,8 @@ def spare_home(engine: Engine, task: Task, access: int) -> None:
     region = region_of(task.request, access)
     root = region.root
     is_due = task.uses[access].copy.is_home or (root.is_lent and not root.is_in_file)
-    if is_due and task.request.kind != Kind.RELEASE:  # For that, Python finds the cheapest way.
+    # A sweep changes no value, and for a release Python finds the cheapest way.
+    if is_due and task.request.kind not in (Kind.SWEEP, Kind.RELEASE):
         keep_home(engine, root, region.runs, region.box)
 
 

@@ -39,6 +39,7 @@ from workbench.engine.tasks.states import (
     leave_node,
     move,
     send_back,
+    wake_frames,
 )
 from workbench.engine.walks import mode_of, pieces, region_of
 
@@ -160,6 +161,7 @@ def end_repair(engine: Engine, repair: int, cause: int) -> None:
             each.task.unissued -= 1
             advance_later(engine, each.task)
     engine.awaiting_repair.size = 0
+    wake_frames(engine)
 
 
 def _return_lineage_to_actual(root: Root) -> None:

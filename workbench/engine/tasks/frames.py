@@ -8,14 +8,23 @@ its own pieces have been read, so there is no barrier.
 
 from __future__ import annotations
 
-from workbench.engine.constants import COMMUTES, MERGING, NO_LIMIT, READS, WRITES, Contents, Kind
+from workbench.engine.constants import (
+    COMMUTES,
+    MERGING,
+    NO_LIMIT,
+    READS,
+    RESTORES,
+    WRITES,
+    Contents,
+    Kind,
+)
 from workbench.engine.records import Engine, Frame, Request, Task
 from workbench.engine.tasks.states import advance_later, wake_frames
 from workbench.engine.walks import mode_of, pieces, region_of
 
 
 def changes_data(request: Request, access: int) -> bool:
-    return mode_of(request, access) & WRITES != 0 and request.kind < Kind.JOIN
+    return mode_of(request, access) & (WRITES | RESTORES) == WRITES and request.kind < Kind.JOIN
 
 
 def note_begun(task: Task) -> None:

@@ -250,7 +250,7 @@ class Registry:
         """As `empty`, for the runtime's own threads."""
         home = self._new_home(shape, dtype)
         handle = self._adopt(shape, dtype, f"{name} (recovery)", None, home, is_ours=True)
-        handle._store.root.stays_abroad = True
+        handle._store.root.stays_abroad = handle._store.root.is_shadow = True
         return handle
 
     def _new_home(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DiskHome | None:

@@ -17,7 +17,7 @@ from workbench.engine.entries import lineage
 from workbench.engine.language.primitives import WORD
 from workbench.execution.engines import Engine
 from workbench.execution.recovery.history import Entry, entries
-from workbench.execution.recovery.vault import Kept, Vault, home_reader
+from workbench.execution.recovery.vault import Kept, Vault, home_reader, is_overwritten
 from workbench.execution.tasks.jobs import Job
 
 # A checkpoint is due after this many times its cost in work, so it adds a twentieth at most.
@@ -53,6 +53,7 @@ class Checkpoints:
         self.outlines: dict[int, Outline] = {}
         # How many there have been of each.
         self.taken = self.losses = 0
+        self._most_bytes = cpu.memory_bytes() // 4
         self.is_closing = self._is_under_way = False
         self._job_bytes = self._launchers = self._changes = 0
         self._seconds_per_byte, self._looked_at = _SECONDS_PER_BYTE, time.monotonic()
@@ -87,9 +88,11 @@ class Checkpoints:
         nodes = (node for node in self._engine.nodes if node.is_perishable)
         return {n.index: sum(w.busy for w in n.crew) * 1e-9 / n.workers for n in nodes}
 
+    def _length(self) -> int:
+        return (self._position() - self._end) * WORD + self._job_bytes
+
     def _is_too_long(self, exposed: int) -> bool:
-        nbytes = (self._position() - self._end) * WORD + self._job_bytes
-        return nbytes > max(LINEAGE_BYTES, min(exposed, cpu.memory_bytes()) // 8)
+        return self._length() > max(LINEAGE_BYTES, min(exposed, self._most_bytes * 4) // 8)
 
     def has_news(self) -> bool:
         state = self._state
@@ -130,9 +133,14 @@ class Checkpoints:
         self._is_under_way = True
         while not self.have_landed(last_operation, False):
             yield
+            # It waits for a long kernel, while countless others go by.
+            if self._length() > self._most_bytes and not self._state.repairs:
+                vault.warn("The list of tasks since the last checkpoint is too long to keep.")
+                self._drop(end := self._position(), set())
+                self._end = end
         self._is_under_way = False
         if losses != self.losses or first < self._state.lineage_start:
-            return losses == self.losses
+            return False
         needed = {each.detail for each in self.entries(first, stop) if each.origin == Origin.KEPT}
         if not all(position in vault for position in needed):
             self._engine.bind(lineage.forget_kept)()
@@ -155,18 +163,24 @@ class Checkpoints:
 
     def do_without(self, store: Store) -> Iterator[None]:
         """See that the lineage no longer needs the home of an array that is being given back."""
-        state, root, box = self._state, store.root, whole(store.shape)
+        state, vault, root, box = self._state, self._vault, store.root, whole(store.shape)
         if borrowed := self._engine.bind(lineage.borrowed_bytes)(root):
             # A checkpoint waits for every kernel that is under way, which must be worth it.
             is_worth_it = not state.operations.first or borrowed > VAULT_BYTES
             is_worth_it &= not state.repairs and self._exposed(_PIECE_BYTES) < borrowed
+            is_small = store.nbytes <= _SMALL_BYTES
             # Until the runtime has closed, the user cannot change it.
-            if self.is_closing and (root.is_in_file or not store.elsewhere):
-                self._vault.put_replaced(self._position(), Kept(store.id, box, home_reader(store)))
-            elif store.nbytes <= _SMALL_BYTES:
-                kept = self._vault.copy(store, box, home_reader(store))
-                self._vault.put_replaced(self._position(), kept)
-            elif not (is_worth_it and (yield from self.take(store))):
+            is_safe = self.is_closing and (root.is_in_file or not store.elsewhere)
+            if is_worth_it and not (is_small or is_safe) and (yield from self.take(store)):
+                pass
+            elif is_overwritten(store):
+                if state.repairs or not (yield from self.take(store)):
+                    vault.put_replaced(self._position(), Kept(store.id, box, None))
+            elif is_safe or is_small:
+                read = home_reader(store)
+                kept = Kept(store.id, box, read) if is_safe else vault.copy(store, box, read)
+                vault.put_replaced(self._position(), kept)
+            else:
                 self._engine.bind(lineage.keep_all_of_home)(root)
                 last_operation = state.operation_serial
                 while not self.have_landed(last_operation, True):

@@ -25,7 +25,7 @@ from workbench.execution.log.log import Log
 from workbench.execution.log.pages import Page
 from workbench.execution.recovery.checkpoints import Checkpoints, Outline
 from workbench.execution.recovery.history import Entry, History, Load
-from workbench.execution.recovery.vault import Reader, Vault
+from workbench.execution.recovery.vault import Reader, Vault, is_overwritten
 from workbench.execution.tasks.jobs import Job, Label
 from workbench.execution.tasks.submission import Submitter
 from workbench.execution.topology import Topology
@@ -85,11 +85,12 @@ class Replayer:
 
 class _Replay:
     def __init__(self, of: Replayer) -> None:
-        self._of, machine = of, of.machine
+        self._of, machine, stores = of, of.machine, of.registry.stores
         self._shadows: dict[int, Handle] = {}
         self._plans: dict[tuple[int, int], Ways | None] = {}
         self._loads: deque[tuple[int, Page, int]] = deque()
         self._loaded = 0
+        self._is_overwritten = functools.cache(lambda key: is_overwritten(stores.get(key)))
         self._present = dict(machine.present())
         self._nodes = [HOST] * bool(machine.cpus) + list(self._present)
 
@@ -113,7 +114,7 @@ class _Replay:
         if entry.origin != Origin.AT_HOME:
             position = entry.position if entry.origin == Origin.RAN_ONCE else entry.detail
             return vault.reader(position, array, box)
-        if not vault.has_home(entry.position, array, box):
+        if self._is_overwritten(array) or not vault.has_home(entry.position, array, box):
             return None
         return partial(vault.read_home, entry.position, array, self._of.outline(array).dtype)
 

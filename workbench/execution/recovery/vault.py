@@ -23,7 +23,9 @@ from workbench.basics.boxes import (
 from workbench.basics.units import format_bytes
 from workbench.data.store import Store
 from workbench.devices.disk import Disk
+from workbench.devices.sources.elsewhere import has_changed
 from workbench.errors import NodeLostError
+from workbench.execution.arrays.homes import SourceHome
 from workbench.modes import Array
 
 _SMALL_BYTES, _MEMORY_BYTES, _SLAB_BYTES = 2**18, 2**25, 2**22
@@ -66,11 +68,11 @@ class Vault:
 
     def has_room(self, nbytes: int) -> bool:
         if nbytes > _MEMORY_BYTES and self._disk.used + nbytes > self._disk.capacity:
-            self._warn(f"{format_bytes(nbytes)} would take over half of {self._disk.folder}.")
+            self.warn(f"{format_bytes(nbytes)} would take over half of {self._disk.folder}.")
             return False
         return True
 
-    def _warn(self, cause: object) -> None:
+    def warn(self, cause: object) -> None:
         if not self._has_warned:
             self._has_warned = True
             _log.warning(
@@ -93,7 +95,7 @@ class Vault:
         except NodeLostError:
             raise
         except Exception as error:
-            self._warn(error)
+            self.warn(error)
             return Kept(store.id, box, None)
 
         def read_back(part: Box) -> Array:
@@ -187,6 +189,12 @@ def home_reader(store: Store) -> Reader:
         return store.elsewhere.read
     home = store.home
     return lambda box: home[slices(box)]
+
+
+def is_overwritten(store: Store | None) -> bool:
+    """Say whether its file has been changed behind the runtime's back, as far as that shows."""
+    home = store and store.elsewhere
+    return isinstance(home, SourceHome) and bool(home.directions and has_changed(home.directions))
 
 
 def within(part: Box, box: Box) -> Box:
