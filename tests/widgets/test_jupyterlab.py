@@ -156,6 +156,7 @@ wb.watch(u)
 for _ in range(2000):
     step(u.tiles(64, halo=1, boundary="wrap")[0, 0], v)
     u, v = v, u
+u[...] = 9000  # Beyond the limits of every earlier frame, so that it sets its own.
 wb.wait()
 wb.watch(u[0])"""
 
@@ -170,16 +171,14 @@ def test_a_watched_wave_moves_while_a_cell_waits_and_is_saved(lab):
         image.locator(".wb-data").hover(position={"x": 200, "y": 200})
         expect(readout).to_have_text(re.compile(rf"^(?!{re.escape(shown)}$).*about"))
         shown = readout.inner_text()
-    assert not shown.endswith("2000")
+    assert not shown.endswith("9000")
     (lab.folder / "hurry").touch()
     expect(notebook.page.locator(".wb-watch")).to_have_count(2)
-    expect(readout).to_have_text(re.compile("about 2000$"))
-    # The kernel's status also says "idle" after each message of a widget.
+    expect(readout).to_have_text(re.compile("about 9000$"))
+    # Outputs come on another channel than the end of the cell, and may reach the page later.
     notebook.page.wait_for_function(
-        "jupyterapp.shell.currentWidget.model.cells.get(0).executionCount > 0"
+        "jupyterapp.shell.currentWidget.model.toJSON().cells[0].outputs"
+        ".filter((each) => each.data?.['image/svg+xml']?.includes('>9000<')).length === 2"
     )
-    outputs = notebook.page.evaluate("jupyterapp.shell.currentWidget.model.toJSON()")
-    stills = [each["data"].get("image/svg+xml") for each in outputs["cells"][0]["outputs"]]
-    assert [">2000<" in still for still in stills if still] == [True, True]
     assert notebook.errors == notebook.outside_requests == []
     notebook.close()
