@@ -622,6 +622,8 @@ class Follower(Inline):
     is_input: bool
     # It is in the same device's queue, which keeps the order.
     is_lined_up: bool
+    # On the network it gets no signal from this one, since it waits for another that follows it.
+    is_implied: bool
 
 
 class Operation(Record):

@@ -25,7 +25,7 @@ _LAG_NS, _LAG_ON_CORES_NS = 15e3, 80e3
 # A remote node hears of its next work only after a round trip.
 _REMOTE_DEPTH_NS = 100e6
 # Fresh pages cost more than copying into them does, so a worker keeps some freed buffers.
-_REMOTE_SPARE_BYTES = 256 * 2**20
+_SPARE_SHARE, _MOST_SPARE_BYTES = 4, 2**31
 
 
 class Engine:
@@ -87,7 +87,8 @@ class Engine:
         if node.peer:
             fields |= {"peer": node.peer, "unit": node.unit, "has_loop": self.sends_orders}
             fields = {"depth": _REMOTE_DEPTH_NS} | fields
-            fields["most_spare_bytes"] = 0 if node.unit else _REMOTE_SPARE_BYTES
+            spare = min((node.limit or NO_LIMIT) // _SPARE_SHARE, _MOST_SPARE_BYTES)
+            fields["most_spare_bytes"] = 0 if node.unit else spare
         fields = {
             "index": index,
             "limit": node.limit or NO_LIMIT,

@@ -10,8 +10,8 @@ from workbench.engine.memory.copies import size_class
 from workbench.engine.network import tables
 from workbench.engine.network.records import Memory, Network
 
-# As in NumPy. A fault for each small page costs more than the data takes to arrive.
-_HUGE_BYTES, _HUGE_PAGES = 4 * 2**20, getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL)
+# A fault for each small page costs more than the data takes to arrive. Neighbours share huge ones.
+_HUGE_BYTES, _HUGE_PAGES = 2**20, getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL)
 _PAGE_BYTES = mmap.PAGESIZE
 
 
@@ -24,7 +24,7 @@ def memory_of(network: Network, buffer: int, nbytes: int) -> Memory:
     if not data:
         return Memory(0)
     if nbytes >= _HUGE_BYTES:
-        advise(data - data % _PAGE_BYTES, nbytes, _HUGE_PAGES)
+        advise(data - data % _PAGE_BYTES, data % _PAGE_BYTES + size_class(nbytes), _HUGE_PAGES)
     memory = create(Memory, 0)
     memory.data, memory.nbytes, memory.users = data, nbytes, 1
     network.held_bytes += nbytes

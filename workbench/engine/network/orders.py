@@ -24,7 +24,7 @@ from workbench.engine.network.frames import (
 from workbench.engine.network.peers import peer_at, put, put_signal, step_out, tell
 from workbench.engine.network.records import Event, Network
 from workbench.engine.network.transfers import axis_at
-from workbench.engine.records import Axis, Copy, Engine, Operation, Template
+from workbench.engine.records import Axis, Copy, Engine, Follower, Operation, Template
 from workbench.engine.scheduling.landing import complete, show_running
 from workbench.engine.scheduling.learning import is_link_due, is_worth_timing
 from workbench.engine.settling import transition
@@ -36,6 +36,7 @@ _OPERAND, _AXIS = Operand.BYTES, Axis.BYTES
 _TELLING_BYTES = 2**20
 # So that the lock changes hands, and the first orders leave, while more are made.
 _ORDERS_AT_ONCE = 256
+_AFTERS_SEARCHED = 64
 
 
 def first_peer(it: Operation) -> int:
@@ -114,6 +115,27 @@ def _is_under_way(it: Operation, index: int) -> bool:
     return is_pending(it.after[index]) and it.after[index].operation.stage == Stage.TAKEN
 
 
+def _is_after(it: Operation, earlier: Operation) -> bool:
+    for awaited in it.after:  # noqa: SIM110
+        if awaited.operation == earlier and is_pending(awaited):
+            return True
+    return False
+
+
+def _drop_implied(it: Operation) -> None:
+    """A writer that waits for a remote reader need not hear of the copy that this one has read."""
+    for awaited in it.after:
+        own, is_implied = Follower(0), False
+        if is_pending(awaited) and awaited.operation.action == Action.TRANSFER:
+            for follower in awaited.operation.followers:
+                if follower.operation == it:
+                    own = follower
+                elif follower.is_lined_up and follower.operation.action == Action.LAUNCH:
+                    is_implied |= _is_after(it, follower.operation)
+        if is_implied and not (own.is_input or own.is_implied):
+            own.is_implied, awaited.serial = True, 0
+
+
 def _put_order(network: Network, it: Operation) -> None:
     network.orders += 1
     it.mark, it.progress, it.earliest = network.orders, Progress.NONE, network.engine.now
@@ -128,6 +150,8 @@ def _put_order(network: Network, it: Operation) -> None:
     order.operation, order.taint, order.node = it.address, _taint(it), it.node.unit
     # A small transfer need not wait for a large one.
     order.rank = it.task.rank if it.task else -int(it.nbytes < PART_BYTES)
+    if it.after.size <= _AFTERS_SEARCHED:
+        _drop_implied(it)
     for index in range(it.after.size):
         order.blockers += _is_under_way(it, index)
     if last_peer(it) != first_peer(it):
@@ -181,7 +205,8 @@ def _release_followers(network: Network, it: Operation) -> None:
         tell(network, first_peer(it), Topic.DROP, it.mark)
     for follower in it.followers:
         later = follower.operation
-        if follower.is_lined_up and later.stage == Stage.TAKEN and not network.engine.halt:
+        is_waiting = follower.is_lined_up and not follower.is_implied
+        if is_waiting and later.stage == Stage.TAKEN and not network.engine.halt:
             put_signal(network, first_peer(later), later.mark, _taint(later))
 
 
