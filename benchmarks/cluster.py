@@ -5,6 +5,7 @@ import importlib
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -98,7 +99,7 @@ def cholesky_array(client: Any, problem: Problem, tile: int) -> float:
 
 
 class Sizes(NamedTuple):
-    stencil_steps: int = 100
+    stencil_steps: int = 300
     chain: int = 2000
     matrix: int = 16384
     # How many tiles a side `dask.array` is tried with.
@@ -138,7 +139,8 @@ class Contests:
             trial()
         workers, ours = self._settings.workers, run.simulate().makespan
         row = Row("cluster", workers, f"{figure}: predicted s", ours, "real", run.makespan)
-        return row.with_target(within(0.15))
+        note = f"kernels alone take {run.summary().work / workers:.3f} s"
+        return replace(row, note=note).with_target(within(0.15))
 
     def _faster(self, figure: str, ours: Trial, peers: Mapping[str, Peer]) -> dict[str, Row]:
         return compare("cluster", figure, self._settings, ours, peers, higher_is_better=True)
@@ -152,11 +154,12 @@ class Contests:
     def _stencil(self, figure: str) -> Iterator[Row]:
         spins = spins_for(_KERNEL_SECONDS)
         stencil = Stencil(self._settings.workers, self._sizes.stencil_steps, spins)
-        efficiency = partial(stencil.efficiency, spins * spin_seconds())
+        # Dask is as slow in each step as in the next, and would take minutes for all.
+        short, seconds = replace(stencil, steps=-(-stencil.steps // 10)), spins * spin_seconds()
         return self._on_its_own(
             figure,
-            lambda: efficiency(on_workbench.wall_seconds(stencil)),
-            lambda: efficiency(stencil_delayed(self._client, stencil)),
+            lambda: stencil.efficiency(seconds, on_workbench.wall_seconds(stencil)),
+            lambda: short.efficiency(seconds, stencil_delayed(self._client, short)),
             0.8,
         )
 
@@ -170,7 +173,7 @@ class Contests:
         ours = partial(with_tasks, problem)
         theirs = partial(cholesky_array, self._client, problem)
         tiles = [side // count for count in self._sizes.cuts]
-        peers = {
+        peers: dict[str, Peer] = {
             _ARRAY: lambda: {f"{_ARRAY} {tile}": partial(theirs, tile) for tile in tiles},
             _ALONE: self._in_one_process(lambda: ours),
         }
@@ -182,7 +185,7 @@ class Contests:
 
     def _heat(self, figure: str) -> Iterator[Row]:
         heat = Heat(self._sizes.grid, self._sizes.grid_steps, self._settings.workers)
-        peers = {
+        peers: dict[str, Peer] = {
             _ARRAY: lambda: {_ARRAY: partial(heat.with_dask, self._client)},
             "mpi4py": heat.with_mpi,
             _ALONE: self._in_one_process(heat.prepared),

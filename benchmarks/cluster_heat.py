@@ -106,10 +106,14 @@ class Heat:
         if not (importlib.util.find_spec("mpi4py") and shutil.which("mpiexec")):
             raise Absent("it needs mpi4py and mpiexec")
 
+        start = ["mpiexec", "-n", str(self.workers), sys.executable, "-m", "benchmarks.heat_mpi"]
+        if (tried := subprocess.run([*start, "64", "1"], capture_output=True)).returncode:
+            said = tried.stderr.decode(errors="replace").replace("-" * 4, "").split()
+            raise Absent(f"mpiexec fails: {' '.join(said[:12])}")
+
         def run() -> float:
-            command = ["mpiexec", "-n", self.workers, sys.executable, "-m", "benchmarks.heat_mpi"]
-            words = map(str, [*command, self.side, self.steps])
-            seconds, squares = map(float, subprocess.check_output(list(words)).split())
+            printed = subprocess.check_output([*start, str(self.side), str(self.steps)])
+            seconds, squares = map(float, printed.split())
             self._check("mpi4py", squares, self.steps)
             return 1e3 * seconds / self.steps
 

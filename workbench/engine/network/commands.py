@@ -27,9 +27,15 @@ from workbench.engine.sync import notify_one, wake_network
 
 _REPORT, _REGION = Report.BYTES, Region.BYTES
 _AS_ROOT = Operand.offset("itemsize") - Root.offset("itemsize")
+_MANY_COMMANDS = 32
 _FIRST = -(2**63) + 1
 # numba takes any attribute that is named `view` for NumPy's method.
 _VIEW = Region.offset("view") // WORD
+
+
+def is_well_supplied(network: Network) -> bool:
+    """Say whether it can go on for a while before the notebook hears from it."""
+    return network.outstanding >= _MANY_COMMANDS and not network.is_urgent
 
 
 def command_at(network: Network, number: int) -> Command:
@@ -80,6 +86,7 @@ def accept(network: Network, order: Order) -> None:
     command.order = Order(command.address + command.BYTES)
     copy_bytes(command.order.address, order.address, order.words * WORD)
     network.all_commands.append(command)
+    network.outstanding += 1
     tables.insert(network.commands, command.address, 0 if is_chore(command) else order.number)
     if not is_chore(command):
         network.newest = order.number
@@ -163,7 +170,8 @@ def report(network: Network, command: Command, progress: Progress, end: int, wor
     made.start, made.end, made.worker = command.start, end, worker
     if order.topic == Topic.TRANSFER:
         made.origin = Transfer(order.address).source.peer
-    if not network.is_napping or not order.operation or progress == Progress.HELD:
+    network.is_urgent |= not order.operation or progress == Progress.HELD
+    if network.is_urgent or not network.is_napping:
         wake_network(network.engine)
 
 
@@ -185,6 +193,7 @@ def drop(network: Network, command: Command) -> None:
         command.is_dropped = True
         tables.remove(network.commands, command.address)
         network.all_commands.remove(command)
+        network.outstanding -= 1
     if not (command.is_with_crew or command.is_sending):
         command.followers.release()
         command.span.axes.release()

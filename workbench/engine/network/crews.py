@@ -68,8 +68,8 @@ def _next_command(network: Network, thread: Thread) -> Command:
     engine, crew = network.engine, thread.crew
     while not engine.closed:
         if not crew.ready.size:
-            if peer_at(network, NOTEBOOK).pending.size:  # More work may hang on those reports.
-                wake_network(engine)
+            if peer_at(network, NOTEBOOK).pending.size and not commands.is_well_supplied(network):
+                wake_network(engine)  # More work may hang on those reports.
             wait(engine, crew.has_work, thread.worker.waiter, WATCH_NS, FOREVER)
             continue
         command = Command(take(crew.ready, 0).address)

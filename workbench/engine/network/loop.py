@@ -43,7 +43,8 @@ _FRAME = Header.BYTES
 _WANTED, _CAME, _UNUSED = 32, 48, 2**32 - 1
 _READABLE, _WRITABLE = select.POLLIN, select.POLLOUT
 _QUIETLY = int(getattr(socket, "MSG_NOSIGNAL", 0))
-_NAP_MS = 1
+# How long reports wait for company: on any worker, and in nanoseconds on one with much to do.
+_NAP_MS, _LONGEST_HOLD = 1, 5 * 10**6
 # What is read beyond the frame that has begun, and so must be moved if it ends in half a frame.
 _SLACK_BYTES = 2**15
 # A vector that one large frame has grown beyond this many words is given back.
@@ -150,6 +151,11 @@ def _give_orders(network: Network) -> None:
         _obey_inbox(network, own)
 
 
+def _may_hold_reports(network: Network) -> bool:
+    is_recent = network.engine.now < network.reported_at + _LONGEST_HOLD
+    return is_recent and commands.is_well_supplied(network)
+
+
 def _collect(network: Network) -> int:
     """Move what is pending to the outboxes, and return how long the loop may then sleep."""
     engine, peer, timeout = network.engine, network.first, FOREVER
@@ -159,7 +165,7 @@ def _collect(network: Network) -> int:
         peer = peer.next
     if network.index == NOTEBOOK:
         _give_orders(network)
-    peer, network.is_napping = network.first, False
+    peer, network.is_napping, network.holds_reports = network.first, False, False
     while peer:
         if peer.is_gone:
             peer.pending.release()
@@ -167,11 +173,15 @@ def _collect(network: Network) -> int:
             if (peer.pending.size or peer.transfers.size) and not peer.is_dialled:
                 peer.is_dialled = True
                 step_out(network, Event.DIAL, peer.index, 0, 0)
+        elif peer.index == NOTEBOOK and _may_hold_reports(network):
+            network.is_napping = network.holds_reports = True
+            timeout = 1 + (network.reported_at + _LONGEST_HOLD - engine.now) // 10**6
         elif peer.pending.size and not peer.outbox.size:
             _swap(peer.outbox, peer.pending)
             if peer.index == NOTEBOOK:
                 add_frame(peer.outbox, Topic.TIME, read_clock(engine.clock), _FRAME, 0)
-                network.is_napping, timeout = True, _NAP_MS
+                network.is_napping, network.is_urgent, timeout = True, False, _NAP_MS
+                network.reported_at = engine.now
         if peer.is_ahead and Header(peer.inbox.data).number <= network.newest:
             timeout = 0
         peer = peer.next
@@ -210,7 +220,8 @@ def _poll(network: Network, timeout: int) -> None:
     polled.append(network.bell | _READABLE << _WANTED)
     while peer:
         _write(network, peer)
-        has_more = peer.outbox.size or peer.pending.size or peer.transfers.size
+        is_held = peer.index == NOTEBOOK and network.holds_reports
+        has_more = peer.outbox.size + peer.transfers.size + (0 if is_held else peer.pending.size)
         # Nothing comes on a socket that only goes out, but for its end.
         events = (_WRITABLE if has_more else 0) | (_READABLE if peer.output != peer.input else 0)
         peer.polled = polled.size

@@ -5,7 +5,7 @@ from __future__ import annotations
 from workbench.engine.language.containers import Vector
 from workbench.engine.language.primitives import WORD, clear_bytes
 from workbench.engine.language.records import create
-from workbench.engine.network.frames import Header, Signal, Taint, Topic
+from workbench.engine.network.frames import NOTEBOOK, Header, Signal, Taint, Topic
 from workbench.engine.network.records import Event, Network, Peer
 from workbench.engine.sync import wake_network
 
@@ -40,6 +40,7 @@ def add_frame(words: Vector[int], topic: Topic, number: int, fields: int, extra:
 def put(network: Network, peer: int, topic: Topic, number: int, fields: int, extra: int) -> int:
     """As `add_frame`. It must be filled in before the next is put."""
     wake_network(network.engine)
+    network.is_urgent |= peer == NOTEBOOK
     return add_frame(peer_at(network, peer).pending, topic, number, fields, extra)
 
 

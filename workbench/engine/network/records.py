@@ -116,11 +116,15 @@ class Network(Record):
     bell: int
     polled: Vector[int]
     events: Vector[int]
-    # Reports have just gone, so the next ones can wait for company.
+    # Reports have just gone, so the next ones can wait for company, unless one is urgent.
     is_napping: bool
+    is_urgent: bool
+    holds_reports: bool
+    reported_at: int
 
     commands: Table
     all_commands: List[Command]
+    outstanding: int
     newest: int
     buffers: Table
     held_bytes: int

@@ -80,6 +80,9 @@ def show_running(engine: Engine, it: Operation, worker: int) -> None:
 def _share_worker_time(it: Operation) -> Worker:
     """A GPU runs several kernels at once, but it is one worker. Each gets a part of its time."""
     worker = it.node.crew[it.worker]
+    if it.node.peer:  # Its kernels never overlap, but land in another order than they have run.
+        worker.free_at, worker.busy = max(worker.free_at, it.end), worker.busy + it.end - it.start
+        return worker
     worker.overlapping = _MEAN_OF if it.start < worker.free_at else max(worker.overlapping - 1, 0)
     first, last = max(it.start, worker.gap_start), min(it.end, worker.gap_end)
     it.start = min(max(it.start, worker.free_at), it.end)

@@ -58,7 +58,7 @@ def _adopt_spread(request: Request, tile: Region) -> None:
             for each in (root, other):
                 if each.spread == Spread.CYCLIC:
                     each.spread = Spread.BLOCK
-        if other.spread > root.spread != Spread.STATED and _has_same_shape(root, other):
+        if other.spread > root.spread and _has_same_shape(root, other):
             root.spread = other.spread
             root.cuts.assign(other.cuts)
             root.owners.assign(other.owners)
@@ -67,7 +67,7 @@ def _adopt_spread(request: Request, tile: Region) -> None:
 def anchor_of(request: Request) -> Region:
     """Return the region whose owner is to run a task, if it has any data."""
     tile = _heaviest(request, Spread.CYCLIC)
-    if not tile or tile.root.spread == Spread.STATED:
+    if not tile:
         return tile
     _adopt_spread(request, tile)
     stated = _heaviest(request, Spread.STATED)
