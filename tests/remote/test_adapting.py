@@ -35,6 +35,21 @@ def test_a_cluster_grows_from_nothing_and_shrinks_with_no_loss(tmp_path):
         until(lambda: not cluster.scheduler.workers)
 
 
+def test_a_worker_that_joins_gets_a_share_of_tasks_that_had_never_been_timed(herd, tmp_path):  # noqa: F811
+    @wb.codelet(target="python")
+    def linger(y: wb.RW, flag):
+        time.sleep(0 if flag.exists() else 0.1)
+
+    with start(herd) as runtime:
+        y, flag = wb.zeros((30, 8)), tmp_path / "joined"
+        tasks = [linger.options(on="remote")(row, flag) for _ in range(20) for row in y]
+        herd.add_worker()
+        until(lambda: "remote:2" in repr(runtime))
+        flag.touch()
+        wb.wait()
+        assert sum(task.worker == "remote:2" for task in tasks) > 20
+
+
 def test_a_chain_asks_for_one_worker_and_a_wide_graph_for_many(herd, gate):  # noqa: F811
     def target():
         return herd.client.sync(herd.client.scheduler.adaptive_target, target_duration="1ms")

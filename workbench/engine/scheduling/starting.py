@@ -30,7 +30,7 @@ from workbench.engine.memory.planning import is_at_rest, note_writes, plan_data
 from workbench.engine.memory.spans import address_in
 from workbench.engine.records import Engine, Node, Task, Template
 from workbench.engine.scheduling.estimates import missing_bytes
-from workbench.engine.scheduling.rivals import choose_rival
+from workbench.engine.scheduling.rivals import choose_rival, likely_way
 from workbench.engine.tasks.poison import awaits_repair, is_spoiled, obstacle
 from workbench.engine.tasks.states import (
     advance_later,
@@ -265,6 +265,12 @@ def _has_time(engine: Engine, node: Node) -> bool:
     if first.request.kind == Kind.HOLD:
         return True
     kernels = node.launched_time - node.launched * node.overhead
+    # What has been sent cannot go to a worker that joins, so a guess must not send minutes of it.
+    way = likely_way(first.request, node.index)
+    if node.peer and way.is_timed and not first.request.plan.follows_data:
+        if way.expected < 0:
+            return False
+        kernels = max(kernels, node.launched * (way.expected - first.estimate))
     return node.launched < MOST_LAUNCHED and kernels < node.depth * node.workers
 
 
