@@ -236,6 +236,13 @@ def test_netcdf_is_scaled_and_its_gaps_are_nan_both_ways(cpu, tmp_path):
             wb.open(counts).read()
         counts.set_auto_mask(False)
         assert wb.open(counts).read().tolist() == [101, 102, -9, 104]
+        t[...] = 1e6
+        with pytest.raises(wb.WorkbenchError, match=r"1e\+06 is beyond what it can hold"):
+            wb.wait()
+        assert packed[:].tolist() == [102, 103, None, 105]
+        t[...] = 90
+        wb.wait()
+        assert packed[:].tolist() == [90] * 4
 
 
 @pytest.mark.parametrize("values", [np.float32(3), np.zeros((0, 4)), np.ones(3, ">i2, <f4")])

@@ -213,9 +213,24 @@ class NetCdf(Sliced):
         is_packed = np.dtype(self.array.dtype).kind != values.dtype.kind
         if values.dtype.kind == "f" and (is_packed or (self._has_gaps and self.array.mask)):
             gaps = np.isnan(values)
+            if is_packed:
+                self._check_range(values[~gaps])
             values = np.ma.MaskedArray(np.where(gaps, 0, values), gaps)
         super().write(box, values)
         self._root.sync()
+
+    def _check_range(self, values: Array) -> None:
+        """The library would let them wrap round."""
+        variable, stored = self.array, np.dtype(self.array.dtype)
+        is_unsigned = str(getattr(variable, "_Unsigned", "")).lower() == "true"
+        limits = np.iinfo(f"u{stored.itemsize}" if is_unsigned else stored)
+        scale, offset = getattr(variable, "scale_factor", 1), getattr(variable, "add_offset", 0)
+        packed = np.rint((values - offset) / scale)
+        if (beyond := values[(packed < limits.min) | (packed > limits.max)]).size:
+            raise ValueError(
+                f"{beyond[0]:g} is beyond what it can hold, packed into {stored}. Clip the values, "
+                "or write them to a variable of floats"
+            )
 
     def why_read_only(self) -> str:
         """The library does not say in which mode a file is open, but the system does."""
