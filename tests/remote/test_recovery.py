@@ -210,7 +210,7 @@ def test_checkpoints_bound_the_lineage_and_what_runs_again(runtime, kill, mix, m
         mix.options(on="remote:0")(x, y).wait()
         wanted = (3 * wanted + 1) % 1009
     executor, before = runtime._executor, runtime.statistics().tasks
-    assert executor.engine.state.lineage.size < 1000 and len(executor.checkpoints.jobs) < 20
+    until(lambda: executor.engine.state.lineage.size < 1000 and len(executor.checkpoints.jobs) < 20)
     kill("remote:0")
     assert (y.read() == wanted).all() and runtime.statistics().tasks < before + 30
 
