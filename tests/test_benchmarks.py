@@ -20,6 +20,7 @@ from benchmarks import (
     cholesky_cpu,
     cli,
     cluster,
+    faults,
     gpu_launch,
     growth,
     halos,
@@ -333,6 +334,13 @@ def test_each_stage_of_growth_checks_its_count_of_tasks(tmp_path):
         assert growth._with_memory(name, STENCIL, file)[f"{name}, peak MiB"] > 10
     with pytest.raises(WrongResult, match="count of tasks"):
         growth._simulate(STENCIL, file)
+
+
+def test_the_cost_of_safety_is_timed_on_right_results(scheduler_address, tmp_path, monkeypatch):
+    monkeypatch.setattr("gc.collect", int)
+    work = faults.Mixing(8, 4, 2)
+    (row,) = faults.cost(scheduler_address, Settings(2, 1, tmp_path), lambda: work.seconds, "cost")
+    assert row.ours and row.theirs
 
 
 def test_both_sides_of_the_clusters_graphs_match_their_oracles(

@@ -10,10 +10,12 @@ from collections import Counter
 from functools import partial
 
 import numpy as np
+import pytest
 
 import workbench as wb
 from tests.remote.herd import Herd, until
 from tests.simulation.checks import assert_possible
+from tests.test_sequential_equivalence import LIMITS, SCHEDULERS, Program, all_variants, codelets  # noqa: F401
 from workbench.execution.recovery import checkpoints
 
 P, TILES, STEPS = 1_000_003, 6, 80
@@ -122,3 +124,39 @@ def test_every_value_is_right(tmp_path, request, monkeypatch):
             herd.top_up(2)
     print(dict(seen))
     assert seen["killed"] and seen["right"]
+
+
+def test_nor_do_kills_disturb_graphs_layouts_and_failures(
+    tmp_path,
+    request,
+    monkeypatch,
+    all_variants,  # noqa: F811
+):
+    """It takes seconds for each program, and so is only for a long run."""
+    if not (count := request.config.getoption("--programs") // 100):
+        pytest.skip("needs --programs 100 or more")
+    monkeypatch.setattr(checkpoints, "LOOKING_SECONDS", 0.01)
+    first = request.config.getoption("--first-seed")
+    with contextlib.closing(Herd(tmp_path)) as herd:
+        for seed in range(first, first + count):
+            print("seed", seed)
+            herd.top_up(3)
+            chance = random.Random(seed)
+            monkeypatch.setattr(checkpoints, "LINEAGE_BYTES", chance.choice([2**25, 2**13]))
+            limit = chance.choice([None, None, LIMITS[0]])
+            with wb.Runtime(
+                cpus=1,
+                devices=[],
+                remote=herd.client,
+                scheduler=SCHEDULERS[seed % len(SCHEDULERS)],
+                memory_limit=dict.fromkeys(["remote", "host"][: chance.choice([1, 2])], limit),
+            ) as runtime:
+                program = Program(seed, all_variants, ["remote"] * 3, limit)
+                moments = [chance.randrange(20, 150)] * 2
+                moments[1] += chance.choice([0, 1, 20])
+                for step in range(170):
+                    for _ in range(moments.count(step)):
+                        herd.kill(chance.choice(herd.workers()))
+                    program.step()
+                program.check_outcomes()
+            program.check_after_closing(runtime.statistics())

@@ -5,6 +5,7 @@ import functools
 import inspect
 import re
 import types
+import weakref
 from collections.abc import Iterator
 
 from workbench.codelets.python import bytecode, values
@@ -19,12 +20,18 @@ _MAKERS = re.compile(r"default_rng|Random|RandomState|SeedSequence|PCG64\w*|Phil
 _IN_C = re.compile(r"\b(s?rand|random|[dlm]rand48)\s*\(|\brandom_device\b")
 
 
+_known = weakref.WeakKeyDictionary[Variant, bool]()
+
+
 def runs_once(variant: Variant) -> bool:
-    if variant.repeatable is None:
-        # A translation is a variant of its own, whose random numbers come from counters.
-        is_python = isinstance(variant, FunctionVariant)
-        return _draws(variant) if is_python else bool(_IN_C.search(variant.text))  # type: ignore[arg-type]
-    return not variant.repeatable
+    variant = getattr(variant, "origin", variant)  # A translation does what its function does.
+    if variant.repeatable is not None:
+        return not variant.repeatable
+    if variant not in _known and isinstance(variant, FunctionVariant):
+        _known[variant] = _draws(variant)
+    elif variant not in _known:
+        _known[variant] = bool(_IN_C.search(variant.text))
+    return _known[variant]
 
 
 def _draws(variant: FunctionVariant) -> bool:
