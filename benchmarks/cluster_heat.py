@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import re
 import shutil
 import subprocess
 import sys
@@ -113,7 +114,7 @@ class Heat:
 
         def run() -> float:
             printed = subprocess.check_output([*start, str(self.side), str(self.steps)])
-            seconds, squares = map(float, printed.split())
+            seconds, squares = map(float, re.findall(rb"(?:Seconds|Squares): (\S+)", printed))
             self._check("mpi4py", squares, self.steps)
             return 1e3 * seconds / self.steps
 

@@ -51,7 +51,7 @@ def main(side: int, steps: int) -> None:
     world.Barrier()
     seconds, squares = time.perf_counter() - began, world.reduce(float((u[1:-1] ** 2).sum()))
     if not world.rank:
-        print(seconds, squares)
+        print(f"Seconds: {seconds} Squares: {squares}")
 
 
 if __name__ == "__main__":

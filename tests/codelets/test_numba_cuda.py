@@ -134,3 +134,17 @@ def test_compile_errors_come_at_the_call_with_their_line(cuda, source, words):
     k = wb.codelet(source, target="numba-cuda")
     with pytest.raises(wb.CompileError, match=words):
         k(wb.register(np.zeros(1)))
+
+
+@pytest.mark.gpu
+def test_an_inlined_closure_loses_no_write_through_a_view(cuda):
+    @wb.codelet(target="numba-cuda", threads=1, block=1)
+    def mark(table: wb.RW):
+        def twice(x):
+            return 2 * x
+
+        for row in table:
+            row[0] = twice(1.0)
+
+    mark(table := np.zeros((3, 2)))
+    assert table.tolist() == [[2, 0]] * 3

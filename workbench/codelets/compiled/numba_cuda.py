@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import sys
 import threading
 import types
 import weakref
@@ -13,6 +14,7 @@ import numba
 import numpy as np
 
 from workbench.codelets.calling.argument_types import ArrayType, Usage
+from workbench.codelets.compiled.pipeline import keeping_stores
 from workbench.codelets.compiled.variant import CompiledVariant, EntryWriter
 from workbench.codelets.indexing.accesses import Trace
 from workbench.codelets.indexing.from_python import trace_of
@@ -148,7 +150,9 @@ class NumbaCudaVariant(CompiledVariant):
 
         namespace = {**writer.namespace(self.snapshot.rebuild(jit)), "__name__": __name__}
         exec(writer.source, namespace)
-        with self._compiling(namespace["kernel"]):
+        # Later versions of numba-cuda have a copy of their own.
+        utilities = sys.modules.get("numba.cuda.core.ir_utils", numba.core.ir_utils)
+        with self._compiling(namespace["kernel"]), keeping_stores(utilities):
             for dispatcher, signatures in reversed(helpers):
                 for signature in signatures:
                     dispatcher.compile_device(signature.args, signature.return_type)

@@ -1,9 +1,12 @@
 """numba's compiler, as `numba` variants and their helpers go through it."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from numba.core import ir, ir_utils
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import register_pass
 from numba.core.typed_passes import NativeLowering, NopythonTypeInference
 from numba.core.untyped_passes import InlineClosureLikes, InlineInlinables
@@ -24,24 +27,32 @@ def _keep_store(statement: Any, _: object, live: set[str], *others: object) -> A
 
     It overlooks most views in that, such as the rows of `for row in array`.
     """
-    if isinstance(statement, ir.SetItem):
+    if hasattr(statement, "index"):
         live.add(statement.target.name)
     elif getattr(statement.value, "op", None) == "inplace_binop":
         live.add(statement.value.lhs.name)
     return statement
 
 
-class Compiler(CompilerBase):  # type: ignore[misc]
-    def compile_extra(self, function: Any) -> Any:
-        """numba compiles on one thread at a time, so the hooks reach no other code."""
-        hooks = ir_utils.remove_dead_extensions
-        added = dict.fromkeys({ir.SetItem, ir.Assign} - hooks.keys(), _keep_store)
+@contextlib.contextmanager
+def keeping_stores(utilities: Any) -> Iterator[None]:
+    """`utilities` is numba's `ir_utils`, or numba-cuda's. The lock keeps the hooks to our code."""
+    with global_compiler_lock:
+        hooks = utilities.remove_dead_extensions
+        kinds = {ir.SetItem, ir.Assign, utilities.ir.SetItem, utilities.ir.Assign}
+        added = dict.fromkeys(kinds - hooks.keys(), _keep_store)
         hooks.update(added)
         try:
-            return super().compile_extra(function)
+            yield
         finally:
             for kind in added:
                 del hooks[kind]
+
+
+class Compiler(CompilerBase):  # type: ignore[misc]
+    def compile_extra(self, function: Any) -> Any:
+        with keeping_stores(ir_utils):
+            return super().compile_extra(function)
 
     def define_pipelines(self) -> list[Any]:
         pipeline = DefaultPassBuilder.define_nopython_pipeline(self.state)
