@@ -206,6 +206,8 @@ def processes(count: int) -> Iterator[Any]:
         LocalCluster(
             n_workers=count,
             threads_per_worker=1,
+            # A runtime uses its workers' GPUs, and the peers have only the cores.
+            env={"CUDA_VISIBLE_DEVICES": ""},
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
         ) as cluster,
