@@ -9,8 +9,6 @@ from pathlib import Path
 from types import FrameType, TracebackType
 from typing import Any, NamedTuple
 
-import cloudpickle
-
 from workbench.basics.places import PACKAGE
 
 _MOST_CAUSES = 8
@@ -26,6 +24,8 @@ class Packed(NamedTuple):
 
 
 def pack(error: BaseException, causes: int = _MOST_CAUSES) -> Packed:
+    import cloudpickle  # It comes with Dask, which only a worker is sure to have.
+
     steps = traceback.walk_tb(error.__traceback__)
     frames = [(frame.f_code.co_filename, frame.f_code.co_name, line) for frame, line in steps]
     while frames and Path(frames[0][0]).is_relative_to(PACKAGE):
