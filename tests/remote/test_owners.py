@@ -159,7 +159,9 @@ def test_the_first_owner_does_not_take_all_the_copies_of_a_reduction(cluster, is
     u, v, total = wb.register(np.ones(258)), wb.empty(256), wb.register(np.zeros(()))
     if is_stated:
         v.distribute(8)
-    for tile in range(32):
-        old, new = u[8 * tile : 8 * tile + 10], v[8 * tile : 8 * tile + 8]
-        add_up(tmp_path / "go", tile >= 16, old, new, total)
-    assert total.read() == 256
+    # The first sweep waits for nothing. It shows the runtime that the tiles lie in blocks.
+    for sweep, file in enumerate([tmp_path, tmp_path / "go"], start=1):
+        for tile in range(32):
+            old, new = u[8 * tile : 8 * tile + 10], v[8 * tile : 8 * tile + 8]
+            add_up(file, tile >= 16, old, new, total)
+        assert total.read() == 256 * sweep

@@ -10,7 +10,6 @@ from collections import Counter
 from functools import partial
 
 import numpy as np
-import pytest
 
 import workbench as wb
 from tests.remote.herd import Herd, until
@@ -132,9 +131,7 @@ def test_nor_do_kills_disturb_graphs_layouts_and_failures(
     monkeypatch,
     all_variants,  # noqa: F811
 ):
-    """It takes seconds for each program, and so is only for a long run."""
-    if not (count := request.config.getoption("--programs") // 100):
-        pytest.skip("needs --programs 100 or more")
+    count = max(request.config.getoption("--programs") // 100, 1)  # Each takes seconds.
     monkeypatch.setattr(checkpoints, "LOOKING_SECONDS", 0.01)
     first = request.config.getoption("--first-seed")
     with contextlib.closing(Herd(tmp_path)) as herd:
