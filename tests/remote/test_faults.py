@@ -43,15 +43,6 @@ def gone(runtime, name):
     return runtime.statistics().nodes[name].gone
 
 
-@pytest.fixture(scope="module")
-def bump():
-    @wb.codelet(target="python")
-    def bump(y: wb.RW):
-        y += 1
-
-    return bump
-
-
 @pytest.fixture
 def stall(tmp_path, herd):
     """The first time that it runs, it updates half of its data and stands still."""

@@ -15,15 +15,6 @@ def cluster(client):
         yield runtime
 
 
-@pytest.fixture(scope="module")
-def bump():
-    @wb.codelet(target="python")
-    def bump(y: wb.RW):
-        y += 1
-
-    return bump
-
-
 def nodes_of(tasks):
     wb.wait()
     return "".join(task.worker.removeprefix("remote:")[0] for task in tasks)
