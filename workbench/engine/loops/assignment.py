@@ -13,14 +13,13 @@ from workbench.engine.language.containers import Vector
 from workbench.engine.language.entries import entry
 from workbench.engine.language.primitives import WORD, free, load
 from workbench.engine.language.records import Inline, Record, create
-from workbench.engine.loops.sharing import share
+from workbench.engine.loops.sharing import COPY_PART_BYTES, ERROR_INFO, share
 from workbench.engine.memory.spans import add_axis, begin_span, copy_on_host
 from workbench.engine.records import Region, Span, Worker
 
 # numba takes any attribute that is named `view` for NumPy's method.
 _DATA, _VIEW = Region.offset("data") // WORD, Region.offset("view") // WORD
-_ERROR_INFO = Worker.offset("error_info")
-_PART_BYTES, _PARTS_PER_WORKER = 2**18, 4
+_PARTS_PER_WORKER = 4
 
 
 class Reach(Inline):
@@ -163,9 +162,9 @@ def assign_part(_result: int, _error_info: int, whole: Assignment, part: int) ->
 @entry
 def assign_on_host(_result: int, error_info: int, accesses: int, scalars: int) -> int:
     """A worker calls this as it does a compiled variant, with its own place for an error."""
-    worker, target = Worker(error_info - _ERROR_INFO), Region(load(accesses, 0))
+    worker, target = Worker(error_info - ERROR_INFO), Region(load(accesses, 0))
     rows = load(target.address + target.BYTES, 0) if target.ndim and worker.width > 1 else 1
-    parts = max(min(rows, target.nbytes // _PART_BYTES, _PARTS_PER_WORKER * worker.width), 1)
+    parts = max(min(rows, target.nbytes // COPY_PART_BYTES, _PARTS_PER_WORKER * worker.width), 1)
     whole = _new_assignment(accesses, scalars, parts)
     if parts > 1:
         share(worker, worker.assign_part, whole.address, parts, error_info)

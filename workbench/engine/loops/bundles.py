@@ -9,14 +9,13 @@ from __future__ import annotations
 from workbench.engine.constants import ABANDONED, RETURNED, RETURNED_NONE
 from workbench.engine.language.entries import entry
 from workbench.engine.language.primitives import call_variant, load
+from workbench.engine.loops.sharing import ERROR_INFO
 from workbench.engine.memory.spans import copy_on_host
 from workbench.engine.records import Bundle, Engine, Request, Span, Task, Worker
 from workbench.engine.sync import lock, unlock
 from workbench.engine.tasks.lifecycle import note_miss
 from workbench.engine.tasks.poison import is_spoiled, poison_in, spoil
 from workbench.engine.walks import accesses_of, bundle_of, scalars_of
-
-_ERROR_INFO = Worker.offset("error_info")
 
 
 def _present(bundle: Bundle) -> Request:
@@ -64,7 +63,7 @@ def end_call(engine: Engine, task: Task, cause: int) -> None:
 
 def call(worker: Worker, request: Request) -> bool:
     """Run a compiled variant, and say whether it returned."""
-    error_info = worker.address + _ERROR_INFO
+    error_info = worker.address + ERROR_INFO
     status = call_variant(request.entry, error_info, accesses_of(request), scalars_of(request))
     if status in (RETURNED, RETURNED_NONE):
         return True

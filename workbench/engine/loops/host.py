@@ -18,9 +18,16 @@ from workbench.engine.language.containers import Vector
 from workbench.engine.language.entries import blocking, entry
 from workbench.engine.language.primitives import copy_bytes, read_clock
 from workbench.engine.loops.bundles import call, run_bundle
-from workbench.engine.loops.sharing import WATCH_NS, help_out, note_help, share
+from workbench.engine.loops.sharing import (
+    COPY_PART_BYTES,
+    ERROR_INFO,
+    WATCH_NS,
+    help_out,
+    note_help,
+    share,
+)
 from workbench.engine.memory import operations
-from workbench.engine.memory.spans import copy_on_host, lay_out
+from workbench.engine.memory.spans import copy_box, copy_on_host, lay_out
 from workbench.engine.records import Engine, Span, Task, Ticket, Worker
 from workbench.engine.scheduling.landing import complete
 from workbench.engine.scheduling.learning import is_worth_timing, learn
@@ -31,8 +38,7 @@ from workbench.engine.tasks.states import finish, may_start, move, wake_workers
 from workbench.engine.walks import is_bundle
 
 # A large copy is cut into parts, with which idle workers help, unless its rows are short.
-_PART_BYTES, _MOST_PARTS, _SHORT_ROW = 2**18, 64, 64
-_ERROR_INFO = Worker.offset("error_info")
+_MOST_PARTS, _SHORT_ROW = 64, 64
 
 
 def _parts_of(span: Span) -> int:
@@ -40,7 +46,7 @@ def _parts_of(span: Span) -> int:
     for axis in span.axes:
         nbytes *= axis.length
     most = _MOST_PARTS if span.axes[0].length >= _SHORT_ROW else 1
-    return min(nbytes // _PART_BYTES, outer.length, most)
+    return min(nbytes // COPY_PART_BYTES, outer.length, most)
 
 
 @entry
@@ -58,17 +64,19 @@ def copy_part(_result: int, _error_info: int, owner: Worker, part: int) -> int:
 
 
 def _pack(engine: Engine, worker: Worker) -> None:
-    it, span = operations.take(engine.host.queue), worker.span
+    it, span, parts = operations.take(engine.host.queue), worker.span, 0
     wake_workers(engine)
-    lay_out(span, it.source, it.target, it.box.data)
-    parts = _parts_of(span) if worker.copy_part and engine.running + 1 < engine.budget else 0
+    is_large = it.nbytes >= 2 * COPY_PART_BYTES
+    if is_large and worker.copy_part != 0 and engine.running + 1 < engine.budget:
+        lay_out(span, it.source, it.target, it.box.data)
+        parts = _parts_of(span)
     engine.running += parts > 1
     unlock(engine)
     it.start = read_clock(engine.clock)
     if parts > 1:
-        share(worker, worker.copy_part, worker.address, parts, worker.address + _ERROR_INFO)
+        share(worker, worker.copy_part, worker.address, parts, worker.address + ERROR_INFO)
     else:
-        copy_on_host(span, span.axes.size - 1, span.source, span.target)
+        copy_box(span, it.source, it.target, it.box.data)
     it.end = read_clock(engine.clock)
     lock(engine)
     engine.running -= parts > 1

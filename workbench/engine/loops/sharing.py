@@ -30,11 +30,13 @@ WATCH_NS = 100_000
 # A task that is expected to take this long calls for help at once. So does a loop that was long
 # the last time. Others first run a part alone, to see.
 _SURELY_LONG, _LOOPS_KEPT = 1_000_000, 16
+# A copy is shared in parts of at least this size.
+COPY_PART_BYTES = 2**18
 # How long a helper stays for the next loop, and how often it looks for other work meanwhile.
 _STAY_NS, _GLANCE_NS = 50_000, 4000
 # The bits of a loop's door.
 _INSIDE, _OPEN, _AWAITED = 2**16 - 1, 2**16, 2**17
-_PART_ERROR = Worker.offset("part_error")
+ERROR_INFO, _PART_ERROR = Worker.offset("error_info"), Worker.offset("part_error")
 _OPENED, _DOOR, _HELPED = Loop.offset("opened"), Loop.offset("door"), Loop.offset("helped")
 
 

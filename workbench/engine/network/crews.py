@@ -7,18 +7,16 @@ from workbench.engine.heaps import take
 from workbench.engine.language.entries import blocking
 from workbench.engine.language.primitives import call_variant, read_clock
 from workbench.engine.language.records import create
-from workbench.engine.loops.sharing import WATCH_NS
+from workbench.engine.loops.sharing import ERROR_INFO, WATCH_NS
 from workbench.engine.memory.spans import add_axis, begin_span, copy_on_host
 from workbench.engine.network import buffers, commands, tables
 from workbench.engine.network.frames import NOTEBOOK, Launch, Progress, Taint, Topic, Transfer
 from workbench.engine.network.peers import peer_at
 from workbench.engine.network.records import Command, Crew, Kernel, Memory, Network, Thread
 from workbench.engine.network.transfers import axis_at, lay_out_end
-from workbench.engine.records import Engine, Span, Worker
+from workbench.engine.records import Engine, Span
 from workbench.engine.settling import transition
 from workbench.engine.sync import lock, notify_one, unlock, wait, wake_network
-
-_ERROR_INFO = Worker.offset("error_info")
 
 
 def _copy(span: Span, transfer: Transfer) -> None:
@@ -47,7 +45,7 @@ def _carry_out(network: Network, thread: Thread, command: Command, kernel: Kerne
         return True
     if not kernel:
         return not (launch.key or launch.pickled)
-    error_info, scalars = thread.worker.address + _ERROR_INFO, launch.address + launch.BYTES
+    error_info, scalars = thread.worker.address + ERROR_INFO, launch.address + launch.BYTES
     status = call_variant(kernel.entry, error_info, command.accesses, scalars)
     thread.status = RETURNED if status == RETURNED_NONE else status
     return thread.status == RETURNED

@@ -53,6 +53,10 @@ def _taint(it: Operation) -> Taint:
     return Taint.SPOILED if it.is_spoiled else Taint.NONE
 
 
+def _does_nothing(engine: Engine, it: Operation) -> bool:
+    return _taint(it) == Taint.SKIPPED or (engine.dry and it.action == Action.LAUNCH)
+
+
 def _put_kernel(network: Network, it: Operation) -> Order:
     task, request, extra = it.task, it.task.request, it.task.request.scalars * WORD
     for access in range(request.accesses):
@@ -141,7 +145,7 @@ def _put_order(network: Network, it: Operation) -> None:
     it.mark, it.progress, it.earliest = network.orders, Progress.NONE, network.engine.now
     if it.action == Action.TRANSFER:
         order = _put_transfer(network, it)
-    elif _taint(it) == Taint.SKIPPED or (network.engine.dry and it.action == Action.LAUNCH):
+    elif _does_nothing(network.engine, it):
         order = _put_pickled(network, it, 0)
     elif it.in_python:
         order = _put_pickled(network, it, network.pickled_bytes)
@@ -173,11 +177,10 @@ def put_orders(network: Network) -> None:
         it = engine.network.first
         if not it or engine.halt:
             break
-        is_idle = _taint(it) == Taint.SKIPPED or (engine.dry and it.action == Action.LAUNCH)
         if it.action == Action.FREE:
             _put_free(network, it.node.peer, it.node.unit, it.buffer)
             complete(engine, take(engine.network))
-        elif it.in_python and not is_idle and network.prepared != it.serial:
+        elif it.in_python and not _does_nothing(engine, it) and network.prepared != it.serial:
             network.prepared, network.pickled_bytes = it.serial, 0
             step_out(network, Event.LAUNCH, it.address, 0, 0)
             break

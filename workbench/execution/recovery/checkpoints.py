@@ -107,11 +107,11 @@ class Checkpoints:
         if self._is_under_way or state.repairs or self.is_closing:
             return False
         exposed, garbage = self._exposed(), self._vault.nbytes - self._kept_bytes
-        links = self._engine.nodes[0].links
-        slowest = max(links[node].per_byte * 1e-9 for node in self._work_done())
+        links, work_done = self._engine.nodes[0].links, self._work_done()
+        slowest = max(links[node].per_byte * 1e-9 for node in work_done)
         cost = self._exposed(_PIECE_BYTES) * self._seconds_per_byte
         cost = cost if self.taken else max(cost, exposed * slowest)
-        work = max(done - self._work.get(node, 0) for node, done in self._work_done().items())
+        work = max(done - self._work.get(node, 0) for node, done in work_done.items())
         return (
             work >= max(WORK_PER_COST * cost, LEAST_WORK_SECONDS)
             or garbage > (max(VAULT_BYTES, 2 * exposed) if exposed else _SMALL_BYTES)
